@@ -1,0 +1,1 @@
+"""Does a PyTorch library still work under torch.compile, and whose fault is it if not?"""

@@ -1,0 +1,7 @@
+"""`python -m compileci`."""
+
+import sys
+
+from compileci.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,140 @@
+"""One environment for each build, shared by every config and shard."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+import compileci
+from compileci.builds.uv import run, uv
+from compileci.common import cache, console, files
+from compileci.common.errors import SetupError, UsageError
+from compileci.results.plan import Build
+
+HARNESS = Path(compileci.__file__).parent / "harness"
+THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+#: Pinned, because the harness uses private parts of the two plugins.
+TOOLS = {"pytest": "9.2.0", "pytest-xdist": "3.9.0", "pytest-json-report": "1.5.0"}
+
+
+@dataclass(frozen=True)
+class Environment:
+    """An interpreter that can run tests."""
+
+    python: Path
+    python_version: str
+    build: Build
+    #: A folder with the test tools that the interpreter lacks.
+    tools: Path | None = None
+
+
+@contextmanager
+def managed(build: Build) -> Iterator[Environment]:
+    """The environment of a build, made if need be. It cannot be removed while this is open."""
+    key = files.digest(build.packages, build.python, build.urls, build.content, TOOLS)
+    entry = cache.Entry("environments", f"torch-{build.packages['torch']}-{key[:8]}")
+    python = entry.path / "bin" / "python"
+    with entry.in_use():
+        if entry.ready.exists() and not python.exists():
+            entry.ready.unlink(missing_ok=True)  # its interpreter was uninstalled
+        found = _made(entry, lambda held: _install(build, python, held))
+        yield Environment(python, found["python"], build)
+
+
+@contextmanager
+def existing(python: Path, companions: list[str]) -> Iterator[Environment]:
+    """An environment of the user's. Nothing is installed into it."""
+    found = _describe(python, [], {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"})
+    have = {str(canonicalize_name(name)): version for name, version in found["packages"].items()}
+    if "torch" not in have:
+        raise UsageError(f"--python: {python} has no torch installed")
+    names = [name for name in ["torch", *companions] if canonicalize_name(name) in have]
+    packages = {name: have[canonicalize_name(name)] for name in names}
+    build = Build(packages=packages, python=found["python"], source="existing")
+    missing = [tool for tool in TOOLS if tool not in have]
+    if not missing:
+        yield Environment(python, found["python"], build)
+        return
+    entry = cache.Entry("tools", files.digest(found, TOOLS))
+    with entry.in_use():
+        _made(entry, lambda held: _install_tools(python, missing, have, entry.path, held))
+        yield Environment(python, found["python"], build, entry.path)
+
+
+def _made(entry: cache.Entry, make: Callable[[int], dict[str, Any]]) -> dict[str, Any]:
+    """Make an entry once, however many sessions ask. What a dead session left is thrown away."""
+    with cache.lock(entry.lock_file("make")) as held:
+        if not entry.ready.exists():
+            shutil.rmtree(entry.path, ignore_errors=True)
+            try:
+                files.replace(entry.ready, json.dumps(make(held)).encode())
+            except BaseException:
+                shutil.rmtree(entry.path, ignore_errors=True)
+                raise
+            cache.trim(entry.kind)
+        found: dict[str, Any] = json.loads(entry.ready.read_bytes())
+        return found
+
+
+def _install(build: Build, python: Path, held: int) -> dict[str, Any]:
+    console.say(f"installing {build} (once for this build)")
+    failure = f"{build} could not be installed"
+    base = sys.executable if build.python == THIS_PYTHON else build.python
+    uv(
+        "venv",
+        "--no-project",
+        f"--python={base}",
+        python.parents[1],
+        failure=failure,
+        holding=[held],
+    )
+    install = ("pip", "install", f"--python={python}", "--compile-bytecode")
+    wheels = [
+        f"{name} @ {build.urls[name]}" if name in build.urls else f"{name}=={version}"
+        for name, version in build.packages.items()
+    ]
+    tools = [f"{tool}=={version}" for tool, version in TOOLS.items()]
+    if build.index:  # it has no pytest, and answers 403 when asked
+        uv(*install, f"--default-index={build.index}", *wheels, failure=failure, holding=[held])
+        wheels = []
+    uv(*install, *wheels, *tools, failure=failure, holding=[held])
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    env["TORCHVISION_WARN_WHEN_EXTENSION_LOADING_FAILS"] = "1"
+    found = _describe(python, ["--try", *build.packages], env)
+    have = {canonicalize_name(name): version for name, version in found["packages"].items()}
+    for name, version in build.packages.items():
+        got = have.get(canonicalize_name(name), "0")
+        if Version(got).public != Version(version).public:
+            raise SetupError(f"asked for {name} {version}, but {got} was installed")
+    return found
+
+
+def _install_tools(
+    python: Path, missing: list[str], have: dict[str, str], folder: Path, held: int
+) -> dict[str, Any]:
+    console.say(f"installing {', '.join(missing)} beside {python}")
+    uv(
+        *("pip", "install", f"--python={python}", f"--target={folder}", "--compile-bytecode"),
+        *("--constraints=-", *(f"{tool}<={TOOLS[tool]}" for tool in missing)),
+        stdin="\n".join(f"{name}=={Version(v).public}" for name, v in have.items()),
+        failure=f"{', '.join(missing)} could not be installed",
+        holding=[held],
+    )
+    return {}
+
+
+def _describe(python: Path, arguments: list[str], env: dict[str, str]) -> dict[str, Any]:
+    failure = f"the new build does not work in {python}" if arguments else f"{python} does not run"
+    output = run([python, HARNESS / "facts.py", *arguments], failure, env=env)
+    found: dict[str, Any] = json.loads(output.splitlines()[-1])
+    return found

@@ -1,0 +1,119 @@
+"""PyTorch's wheel index: which wheels it lists for this machine, and what they require."""
+
+from __future__ import annotations
+
+import io
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import requests
+from packaging import tags
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+from pypi_simple import NoSuchProjectError, PyPISimple, UnsupportedContentTypeError
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
+
+from compileci.builds.uv import without_passwords
+from compileci.common.errors import IndexUnreachableError, SetupError
+
+DEFAULT_ROOT = "https://download.pytorch.org/whl"
+_FOLDERS = {"release": "", "test": "/test", "nightly": "/nightly"}
+_TIMEOUT = (5, 60)
+
+
+@dataclass(frozen=True)
+class Wheel:
+    """One file of the index."""
+
+    version: Version
+    url: str
+    metadata_url: str | None
+
+
+class Index:
+    """One channel and variant of the index, as one Python on this machine sees it."""
+
+    def __init__(self, channel: str, variant: str, python: str) -> None:
+        root = os.environ.get("COMPILECI_TORCH_INDEX") or DEFAULT_ROOT
+        if root.strip().lower() == "off":
+            raise IndexUnreachableError("PyTorch's index is turned off (COMPILECI_TORCH_INDEX=off)")
+        self.url = f"{root.strip().rstrip('/')}{_FOLDERS[channel]}/{variant}"
+        self._variant = variant
+        version = tuple(map(int, python.split(".")))
+        self._tags = {*tags.cpython_tags(version), *tags.compatible_tags(version)}
+        self._requires: dict[Wheel, list[Requirement]] = {}
+        self._session = requests.Session()
+        self._session.headers["User-Agent"] = "compileci"  # the CDN refuses Python's default
+        retry = Retry(
+            total=3, connect=1, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504)
+        )
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(max_retries=retry))
+
+    def wheels(self, project: str) -> list[Wheel]:
+        """One usable wheel for each version, newest first. Pages are sorted as text."""
+        with self._reaching():
+            page = PyPISimple(self.url, session=self._session).get_project_page(
+                project,
+                timeout=_TIMEOUT,
+            )
+        found: dict[str, Wheel] = {}
+        for package in page.packages:
+            try:
+                _, version, _, wheel_tags = parse_wheel_filename(package.filename)
+            except InvalidWheelFilename:
+                continue
+            # A page also lists wheels of other variants. macOS wheels name no variant.
+            ours = version.local == self._variant or (not version.local and self._variant == "cpu")
+            if not ours or package.is_yanked or not wheel_tags & self._tags:
+                continue
+            if version.local or version.public not in found:
+                metadata = package.metadata_url if package.has_metadata else None
+                digest = (
+                    f"#sha256={package.digests['sha256']}" if "sha256" in package.digests else ""
+                )
+                found[version.public] = Wheel(version, package.url + digest, metadata)
+        return sorted(found.values(), key=lambda wheel: wheel.version, reverse=True)
+
+    def accepts(self, companion: Wheel, torch: Version) -> bool:
+        """Whether a companion's own metadata allows this torch."""
+        if companion not in self._requires:
+            declared = parse_email(self._metadata(companion))[0].get("requires_dist", [])
+            self._requires[companion] = [Requirement(line) for line in declared]
+        return all(
+            need.specifier.contains(torch, prereleases=True)
+            for need in self._requires[companion]
+            if need.name == "torch" and (not need.marker or need.marker.evaluate())
+        )
+
+    def _metadata(self, wheel: Wheel) -> bytes:
+        with self._reaching():
+            response = self._session.get(wheel.metadata_url or wheel.url, timeout=_TIMEOUT)
+        try:
+            response.raise_for_status()
+            if wheel.metadata_url:
+                return response.content
+            with zipfile.ZipFile(io.BytesIO(response.content)) as archive:
+                name = next(n for n in archive.namelist() if n.endswith(".dist-info/METADATA"))
+                return archive.read(name)
+        except (requests.HTTPError, zipfile.BadZipFile, StopIteration) as error:
+            message = without_passwords(f"{wheel.url} is listed but cannot be read")
+            raise SetupError(message, without_passwords(str(error))) from None
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (
+            requests.RequestException,
+            NoSuchProjectError,
+            UnsupportedContentTypeError,
+        ) as error:
+            message = without_passwords(f"PyTorch's index cannot be reached at {self.url}")
+            raise IndexUnreachableError(message, without_passwords(str(error))) from None

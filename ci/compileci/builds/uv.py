@@ -1,0 +1,57 @@
+"""Calling uv and other short-lived programs."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from compileci.common.errors import SetupError
+
+#: UV_TORCH_BACKEND overrides whichever index is named for torch; the others redirect an install.
+_IGNORED = ("UV_TORCH_BACKEND", "UV_SYSTEM_PYTHON", "VIRTUAL_ENV", "UV_PYTHON")
+
+
+def run(
+    command: Sequence[str | Path],
+    failure: str,
+    *,
+    stdin: str = "",
+    env: dict[str, str] | None = None,
+    holding: Sequence[int] = (),
+) -> str:
+    """A program's output, or a SetupError that says `failure`. It inherits the locks `holding`."""
+    try:
+        done = subprocess.run(
+            command,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env=env,
+            pass_fds=holding,
+            check=False,
+        )
+    except OSError as error:
+        raise SetupError(failure, str(error)) from None
+    if done.returncode:
+        log = f"{done.stdout}{done.stderr}"[-16_000:] or f"exit status {done.returncode}"
+        raise SetupError(failure, without_passwords(log))
+    return done.stdout
+
+
+def uv(*arguments: str | Path, failure: str, stdin: str = "", holding: Sequence[int] = ()) -> str:
+    """Run uv with the user's own index settings."""
+    env = {name: value for name, value in os.environ.items() if name not in _IGNORED}
+    # From the root folder, so that no project's overrides or constraints change the build.
+    command = [find_uv_bin(), "--color=never", "--directory=/", *arguments]
+    return run(command, failure, stdin=stdin, env=env, holding=holding)
+
+
+def without_passwords(text: str) -> str:
+    """A mirror's URL may hold credentials, and reports get published."""
+    return re.sub(r"(?<=://)[^/\s@]+@", "", text)

@@ -1,0 +1,122 @@
+"""Reduce a failure to its causes. They are worked out on reading, so old reports get new rules."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from compileci.causes import messages, mismatch
+from compileci.causes.scrub import file_name, scrub
+from compileci.results.outcomes import Error, Failure, Result
+
+_FRAME = re.compile(r'^\s+File "([^"\n]+)", line \S+ in (.+)', re.MULTILINE)
+_HARNESS = re.compile(r"/(?:compileci/harness|_pytest|pluggy|xdist|execnet|pytest)/|^<|/runpy\.py")
+_EXIT_CODE = re.compile(
+    r"(?i)\b(?:exit(?:ed)?(?: with)?(?: non-zero)?[ _]?(?:code|status)|return ?code)\W{0,3}-?\d+\W*$"
+    r"|died with <Signals"
+)
+_SAYS_NOTHING = re.compile(r"(?:assert (?:not )?(?:False|True|None|0|tensor\(False\)))?")
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Equal texts mean the same fault, unless the cause is `generic`."""
+
+    text: str
+    #: It says too little to be recognised: a bare exit code, or a death without a stack.
+    generic: bool = False
+    #: A wrong result. Passing on a retry does not excuse it.
+    mismatch: bool = False
+    death: bool = False
+    excerpt: str = field(default="", compare=False)
+
+
+def causes_of(result: Result) -> tuple[Cause, ...]:
+    """The distinct causes of all attempts, first attempt first."""
+    return tuple(dict.fromkeys(c for failure in result.failures for c in _of_failure(failure)))
+
+
+def of_graph_break(reason: str) -> Cause:
+    """The cause that a new graph break counts as."""
+    return Cause(scrub(f"graph break: {messages.break_reason(reason)}"), excerpt=reason)
+
+
+def joined(causes: Iterable[Cause]) -> str:
+    """One text for a test that failed in several ways."""
+    return " + ".join(sorted(cause.text for cause in causes))
+
+
+def _of_failure(failure: Failure) -> list[Cause]:
+    if failure.death:
+        return [_of_death(failure)]
+    if not any(error.message for error in failure.errors):
+        return [Cause("failed without a message", generic=True)]
+    line = _failing_line(failure.text)
+    return [_of_error(error, file_name(failure.file), line) for error in failure.errors]
+
+
+@functools.lru_cache(maxsize=4096)
+def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
+    kind, whole = messages.unwrap(error.message)
+    text = messages.without_trailer(whole)
+    excerpt = f"{kind}: {text}" if kind else text
+    file = file_name(error.path)
+    place = "" if file in ("", test_file) else ":".join(filter(None, [file, error.function]))
+    where = f" (in {place})" if place else ""
+
+    if kind == "Mismatch":
+        return Cause(scrub(mismatch.ours(text)), mismatch=True, excerpt=text)
+    if close := mismatch.of_assert_close(text):
+        return Cause(close, mismatch=True, excerpt=text)
+    if fake := messages.fake_tensor_error(whole):
+        return Cause(scrub(fake), excerpt=fake)
+    if kind == "NotCompiled":
+        where = ""
+    elif "Developer debug context:" in text or kind in ("Unsupported", "UserError"):
+        # Dynamo raises these from a few helpers of its own; what matters is the code it read.
+        traced = messages.traced_function(whole)
+        text, where = messages.break_reason(text), f" (tracing {traced})" if traced else ""
+        excerpt = re.sub(r"(?m)^\s*(?:Hint:.*)?\n", "", excerpt)
+    elif kind in ("CppCompileError", "CUDACompileError"):
+        text, where = messages.compiler_error(text), ""
+    elif not place and _SAYS_NOTHING.fullmatch(text) and failing_line:
+        where = f" (at {failing_line})"
+    if target := messages.operator(whole):
+        where = f" [{target}]{where}"
+    bare_exit = bool(_EXIT_CODE.search(text)) or (
+        kind == "SystemExit" and not text.strip("-0123456789")
+    )
+    return Cause(
+        scrub(": ".join(filter(None, [kind, text])) + where),
+        generic=bare_exit or not (text or where),
+        mismatch=kind in ("", "AssertionError") and mismatch.is_comparison(text + failing_line),
+        excerpt=excerpt,
+    )
+
+
+def _failing_line(longrepr: str) -> str:
+    """The source line above pytest's last `E` lines."""
+    source = found = ""
+    for line in longrepr.splitlines():
+        if line.startswith("E "):
+            found = source
+        elif line.strip(" ^~"):
+            source = line.lstrip("> ")
+    return found
+
+
+def _of_death(failure: Failure) -> Cause:
+    kind = "timeout" if failure.death == "timeout" else f"crash ({failure.death})"
+    threads = re.split(r"(?m)^(?=(?:Current thread|Thread) 0x)", failure.text)[1:]
+    # A crash is in the current thread. The signal that asks for a stack may reach any of them.
+    mark = "/_pytest/" if failure.death == "timeout" else "Current thread"
+    thread = next((text for text in threads if mark in text), "".join(threads[-1:]))
+    frames = [frame for frame in _FRAME.findall(thread) if not _HARNESS.search(frame[0])]
+    said = failure.text.partition(threads[0])[0] if threads else failure.text
+    excerpt = "\n".join([*filter(None, said.splitlines()[-6:]), *thread.splitlines()[1:]])
+    if not frames:
+        return Cause(kind, generic=True, death=True, excerpt=excerpt)
+    path, function = frames[0]
+    return Cause(scrub(f"{kind} in {file_name(path)}:{function}"), death=True, excerpt=excerpt)

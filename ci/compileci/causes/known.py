@@ -1,0 +1,104 @@
+"""known_failures.yaml: faults that are not this project's, each with its reason."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from packaging.specifiers import SpecifierSet
+from pydantic import AfterValidator, Field, model_validator
+
+from compileci.causes.cause import Cause
+from compileci.causes.scrub import scrub
+from compileci.common import wildcard
+from compileci.common.yamlfile import (
+    Document,
+    Section,
+    VersionRange,
+    format_version,
+    in_range,
+    one_or_many,
+)
+
+FORMAT = 1
+FILE_NAME = "known_failures.yaml"
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be empty")
+    return text.strip()
+
+
+def _reason(text: str) -> str:
+    if text.strip(" .\n").upper() in ("", "TODO", "TBD", "FIXME"):
+        raise ValueError("say why this failure is not the project's to fix")
+    return text.strip()
+
+
+Texts = Annotated[
+    list[Annotated[str, AfterValidator(_filled)]], Field(min_length=1), one_or_many(str)
+]
+
+
+class KnownFailure(Section):
+    """Excuses these tests, in these cells, on these versions, for failing with this cause."""
+
+    tests: Texts
+    cells: Texts = ["*"]
+    torch: VersionRange = ""
+    #: As a report prints it. Several, if releases word one fault differently.
+    cause: Texts
+    reason: Annotated[str, AfterValidator(_reason)]
+    link: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+
+    def applies(self, cell: str, torch: str | None) -> bool:
+        """Whether it is in force in this cell."""
+        versions = not self.torch or (torch is not None and in_range(torch, self.torch))
+        return versions and _any_fits(self.cells, cell)
+
+    def names(self, test: str) -> bool:
+        """Whether it is about this test."""
+        return _any_fits(self.tests, test)
+
+    def excuses(self, test: str, cause: Cause) -> bool:
+        """A generic cause could be any fault, so then the test must be named without a `*`."""
+        named = test in self.tests if cause.generic else self.names(test)
+        return named and any(cause.text in (text, scrub(text)) for text in self.cause)
+
+    def covers(self, other: KnownFailure) -> bool:
+        """Whether the other entry certainly excuses nothing more than this one."""
+        return (
+            set(other.cause) <= set(self.cause)
+            and all(self.names(pattern) for pattern in other.tests)
+            and all(_any_fits(self.cells, pattern) for pattern in other.cells)
+            and set(SpecifierSet(self.torch)) <= set(SpecifierSet(other.torch))
+        )
+
+
+class KnownFailures(Section):
+    """The whole file."""
+
+    version: Annotated[int, format_version(FORMAT)] = FORMAT
+    failures: list[KnownFailure] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _needs_a_heading(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            raise ValueError("put the list under a `failures:` key")  # noqa: TRY004 - for pydantic
+        return given
+
+
+def parse(name: str, content: bytes) -> list[KnownFailure]:
+    """The entries of the file called `name`."""
+    return Document.parse(name, content).validate(KnownFailures).failures
+
+
+def unexcused(entries: Iterable[KnownFailure], test: str, causes: Iterable[Cause]) -> list[Cause]:
+    """The causes that no entry covers."""
+    return [c for c in causes if not any(entry.excuses(test, c) for entry in entries)]
+
+
+def _any_fits(patterns: list[str], text: str) -> bool:
+    return any(wildcard.matches(pattern, text) for pattern in patterns)

@@ -1,0 +1,62 @@
+"""`compileci accept`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from compileci.causes.accepting import accept
+from compileci.cli import options
+from compileci.common import console, files
+from compileci.common.errors import Exit, UnreadableError
+from compileci.matrix import load
+from compileci.pipeline.project import Project
+from compileci.results.folding import read_run
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "New entries have an empty reason, and no run starts until it is written."
+    add = parser.add_argument
+    add(
+        "head",
+        nargs="?",
+        type=Path,
+        default=Path("reports"),
+        metavar="HEAD",
+        help="default: reports",
+    )
+    options.add_matrix(parser)
+    add("--suite", type=Path, metavar="PATH", help="edit the known failures of this suite instead")
+    add(
+        "--force",
+        action="store_true",
+        help="drop what passed, even if it covers cells that did not run",
+    )
+    add("--dry-run", action="store_true", help="print the new file, and leave the old one")
+
+
+def execute(arguments: argparse.Namespace) -> Exit:
+    matrix = load.load(arguments.matrix)
+    path = Project.of(matrix, arguments.suite).known_path
+    run = read_run(arguments.head)
+    if run.problems:
+        raise UnreadableError(run.problems[0].message)
+    content = path.read_bytes() if path.exists() else b""
+    scope = [(cell.name, load.version_of(matrix.file.torch[cell.torch])) for cell in matrix.cells]
+    edit = accept(str(path), content, list(run.cells.values()), scope, force=arguments.force)
+    for cause in edit.added:
+        console.say(f"added, and needs a reason: {cause}")
+    for entry in edit.dropped:
+        console.say(f"dropped, as it now passes: {entry.cause[0]}")
+    for entry in edit.kept:
+        console.say(
+            f"passes here, but kept for cells that did not run (--force drops it): {entry.cause[0]}"
+        )
+    if arguments.dry_run:
+        options.emit(edit.content.decode(errors="replace"))
+    elif edit.content != content:
+        files.replace(path.resolve(), edit.content)
+        console.say(f"wrote {path}")
+    else:
+        console.say(f"{path} needs no change")
+    return Exit.OK

@@ -1,0 +1,38 @@
+"""`compileci list`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from compileci.cli import options
+from compileci.common.errors import Exit
+from compileci.matrix import load
+from compileci.matrix.cells import AXES
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("cells", nargs="*", metavar="CELL", help="names or globs; by default all")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    options.add_matrix(parser)
+
+
+def execute(arguments: argparse.Namespace) -> Exit:
+    matrix = load.load(arguments.matrix)
+    cells = matrix.select(arguments.cells or ["*"])
+    if arguments.json:
+        events = {event: set(matrix.on(event)) for event in load.EVENTS}
+        rows = [
+            {
+                "name": cell.name,
+                **{axis: getattr(cell, axis) for axis in AXES},
+                "blocking": matrix.blocks(cell),
+                "events": [event for event, picked in events.items() if cell in picked],
+            }
+            for cell in cells
+        ]
+        options.emit(json.dumps(rows, indent=1) + "\n")
+    else:
+        width = max(len(cell.name) for cell in cells)
+        options.emit("".join(f"{cell.name:{width}}  {cell.description}\n" for cell in cells))
+    return Exit.OK

@@ -1,0 +1,73 @@
+"""The entry point: the only place where an error becomes an exit code."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+import traceback
+from collections.abc import Sequence
+
+from compileci.common import console
+from compileci.common.errors import CompileCIError, Exit
+
+#: Each is a module of this package with `configure(parser)` and `execute(arguments)`.
+COMMANDS = {
+    "list": "list the cells of the matrix",
+    "run": "run cells, write their reports and judge them",
+    "plan": "fix the cells, builds, shard counts and timings of a run",
+    "split": "split tests into shards by their timings",
+    "report": "fold reports into verdicts",
+    "record": "add a run of trunk to the history",
+    "trend": "show failing tests build after build",
+    "accept": "turn a run's failures into known-failure entries",
+    "clean": "show the caches, and free them",
+    "schema": "print the JSON Schema of matrix.yaml",
+}
+
+
+def parser_for(chosen: Sequence[str]) -> argparse.ArgumentParser:
+    """A parser with the options of the chosen commands. The others are not even imported."""
+    parser = argparse.ArgumentParser(
+        prog="compileci",
+        description="Does a PyTorch library still work under torch.compile, and if not, whose fault is it?",
+        epilog="Exit codes: 0 nothing blocks, 1 a blocking failure, 2 wrong arguments, 3 incomplete.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        if name in chosen:
+            module = importlib.import_module(f"compileci.cli.{name}")
+            module.configure(command)
+            command.set_defaults(execute=module.execute)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    cut = words.index("--") if "--" in words and words[0] == "run" else len(words)
+    try:
+        arguments = parser_for(words[:1]).parse_args(words[:cut])
+        arguments.pytest_args = words[cut + 1 :]
+        return int(arguments.execute(arguments))
+    except CompileCIError as error:
+        console.say(f"error: {error}\n{getattr(error, 'log', '')}".rstrip())
+        return error.exit_code
+    except (
+        FileNotFoundError,
+        IsADirectoryError,
+        NotADirectoryError,
+        PermissionError,
+        FileExistsError,
+    ) as error:
+        console.say(f"error: {error.filename}: {error.strerror}")
+        return Exit.USAGE
+    except KeyboardInterrupt:
+        console.say("cancelled")
+        return Exit.INCOMPLETE
+    except Exception:  # Python's own exit code, 1, would claim that a test failed
+        console.say(
+            f"{traceback.format_exc()}error: compileci itself failed, so nothing was judged"
+        )
+        return Exit.INCOMPLETE

@@ -1,0 +1,43 @@
+"""`compileci record`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from compileci.cli import options
+from compileci.common import console
+from compileci.common.errors import Exit
+from compileci.results import history
+from compileci.results.folding import read_run
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "head", type=Path, metavar="HEAD", help="the folder of a trunk run's reports"
+    )
+    options.add_history(parser, "the history to add it to", required=True)
+    parser.add_argument(
+        "--keep",
+        type=options.small_count,
+        default=history.KEEP_RUNS,
+        metavar="N",
+        help=f"runs to keep of each cell; default: {history.KEEP_RUNS}",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> Exit:
+    run = read_run(arguments.head)
+    store = history.History(arguments.history)
+    refusals = [problem.message for problem in run.problems]
+    for cell in run.cells.values():
+        if reason := history.why_not_trunk(cell):
+            refusals.append(f"{cell.name}: {reason}")
+        else:
+            root = arguments.head if arguments.head.is_dir() else arguments.head.parent
+            news = "recorded" if store.record(cell, root) else "already recorded"
+            options.emit(f"{cell.name}: {news}\n")
+    store.prune(arguments.keep)
+    for refusal in refusals:
+        console.say(f"not recorded: {refusal}")
+    return Exit.INCOMPLETE if refusals else Exit.OK

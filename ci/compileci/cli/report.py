@@ -1,0 +1,50 @@
+"""`compileci report`."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+from pathlib import Path
+
+from compileci.cli import options
+from compileci.common.errors import Exit
+from compileci.matrix import load
+from compileci.render import comment, data, terminal
+from compileci.results.folding import read_run
+from compileci.results.history import History
+from compileci.results.plan import Plan
+from compileci.triage.judge import judge
+
+FORMATS = {"terminal": terminal.summary, "markdown": comment.comment, "json": data.as_json}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("head", type=Path, metavar="HEAD", help="the folder of this run's reports, or one report")
+    add("--base", type=Path, metavar="BASE", help="the same for the base commit")
+    add("--plan", type=Path, metavar="FILE", help="hold the reports against this plan")
+    options.add_history(parser, "trunk's history, as evidence")
+    add("--trunk", action="store_true", help="judge it as trunk, where old failures block too")
+    add("--pending", action="store_true", help="show shards without a report as still running")
+    add("--matrix", type=Path, metavar="FILE", help="take log_rules from this file as well")
+    add("--format", choices=FORMATS, default="terminal", help="default: terminal")
+
+
+def execute(arguments: argparse.Namespace) -> Exit:
+    plan = Plan.read(arguments.plan) if arguments.plan else None
+    rules = load.load(arguments.matrix).file.log_rules if arguments.matrix else []
+    gc.disable()  # reports make millions of objects and no cycles
+    try:
+        judgement = judge(
+            read_run(arguments.head, plan),
+            read_run(arguments.base) if arguments.base else None,
+            plan=plan,
+            trunk_runs=History(arguments.history).runs if arguments.history else None,
+            trunk=arguments.trunk,
+            pending=arguments.pending,
+            log_rules=rules,
+        )
+    finally:
+        gc.enable()
+    options.emit(FORMATS[arguments.format](judgement))
+    return judgement.exit_code

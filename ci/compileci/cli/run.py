@@ -1,0 +1,95 @@
+"""`compileci run`."""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+from pathlib import Path
+
+from compileci.cli import options
+from compileci.common import console
+from compileci.common.errors import Exit, UsageError
+from compileci.matrix import load
+from compileci.pipeline.project import Project
+from compileci.pipeline.request import Request
+from compileci.pipeline.run import run
+from compileci.render import terminal
+from compileci.results.history import History
+from compileci.results.plan import Plan
+from compileci.running.stop import STOP
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Arguments after -- go to pytest: compileci run 'compile-eager-*' -- -k resize"
+    add = parser.add_argument
+    add("cells", nargs="+", metavar="CELL", help="names or globs")
+    options.add_matrix(parser)
+    options.add_build(parser)
+    add("--python", metavar="PATH", help="run in this existing environment, and leave it unchanged")
+    add("--suite", type=Path, metavar="PATH", help="a pytest folder or file to run instead")
+    add("--shard", type=_shard, metavar="I/N", help="run only the I-th of N parts, counted from 1")
+    add("--plan", type=Path, metavar="FILE", help="take builds, shard counts and timings from it")
+    options.add_history(parser, "trunk's history, for timings and evidence")
+    add("--against", metavar="REF", help="rerun failures on this commit, to see whose they are")
+    add("--timeout", type=options.positive, metavar="SECONDS", help="the limit for one test")
+    add("--deadline", type=options.positive, metavar="SECONDS", help="the limit for a whole shard")
+    add(
+        "--workers",
+        type=options.small_count,
+        metavar="N",
+        help="default: as cores and memory allow",
+    )
+    add("--resume", action="store_true", help="keep the results of a run that was cut short")
+    add("--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
+
+
+def execute(arguments: argparse.Namespace) -> Exit:
+    matrix = load.load(arguments.matrix)
+    cells = matrix.select(arguments.cells)
+    if (arguments.torch or arguments.pins) and (arguments.python or arguments.plan):
+        raise UsageError("--torch and --with choose a build, which --python or --plan has done")
+    project = Project.of(matrix, arguments.suite)
+    plan = Plan.read(arguments.plan) if arguments.plan else None
+    if plan:  # a glob means the plan's cells that it matches
+        cells = [cell for cell in cells if plan.find(cell.name)] or cells
+    against = project.base(arguments.against) if arguments.against else plan and plan.base
+    if arguments.against and project.checkout and not project.checkout.contains(str(against)):
+        console.say(
+            f"warning: HEAD lacks commits of {arguments.against}; their merge base is fairer"
+        )
+    request = Request(
+        project=project,
+        out=arguments.out,
+        torch=arguments.torch,
+        pins=dict(arguments.pins),
+        python=_interpreter(arguments.python) if arguments.python else None,
+        shard=arguments.shard,
+        plan=plan,
+        history=History(arguments.history) if arguments.history else None,
+        against=against or None,
+        timeout=arguments.timeout,
+        deadline=arguments.deadline,
+        workers=arguments.workers,
+        resume=arguments.resume,
+        fallback=not arguments.no_fallback,
+        pytest_args=arguments.pytest_args,
+    )
+    judgement = run(request, cells, STOP)
+    options.emit("\n" + terminal.summary(judgement))
+    return judgement.exit_code
+
+
+def _shard(text: str) -> tuple[int, int]:
+    index, slash, total = text.partition("/")
+    if not slash or options.small_count(index) > options.small_count(total):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, not '{text}'")
+    return int(index), int(total)
+
+
+def _interpreter(given: str) -> Path:
+    """Symbolic links are kept: a virtual environment is found through them."""
+    path = Path(given).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else given)
+    if found is None:
+        raise UsageError(f"--python: {given} is not an interpreter or an environment's folder")
+    return Path(found).absolute()

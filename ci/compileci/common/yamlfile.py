@@ -1,0 +1,187 @@
+"""Read a hand-written YAML file into a model, and point at the line of each mistake."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import yaml
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from compileci.common.errors import UsageError, nearest
+
+MAX_BYTES = 1 << 20
+
+Location = Sequence[str | int]
+M = TypeVar("M", bound=BaseModel)
+
+
+class Section(BaseModel):
+    """A mapping with fixed keys. A key with nothing after it counts as absent."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                context = {"key": str(key), "hint": nearest(str(key), cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
+        return {key: value for key, value in given.items() if value is not None}
+
+
+def one_or_many(item: Any) -> BeforeValidator:
+    """Let a list of one item be written without its brackets."""
+    return BeforeValidator(
+        lambda given: given if isinstance(given, (list, tuple)) else [given],
+        json_schema_input_type=item | list[item],
+    )
+
+
+def format_version(newest: int) -> AfterValidator:
+    """Refuse a file that a later release wrote, rather than misread it."""
+
+    def check(version: int) -> int:
+        if not 1 <= version <= newest:
+            raise ValueError(f"this compileci reads format {newest}; upgrade it to read {version}")
+        return version
+
+    return AfterValidator(check)
+
+
+def _version_range(text: str) -> str:
+    text = text.strip().removeprefix("torch")
+    text = f"=={text}" if text[:1].isdigit() else text
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier:
+        raise ValueError(f"'{text}' is not a version range such as '>=2.14,<2.16'") from None
+    return text
+
+
+VersionRange = Annotated[str, AfterValidator(_version_range)]
+
+
+def in_range(version: str, versions: str) -> bool:
+    """A nightly or source build counts as the release it leads to, unless the range names one."""
+    parsed = Version(version)
+    return all(
+        bound.contains(parsed.public if "dev" in bound.version else parsed.base_version, True)
+        for bound in SpecifierSet(versions)
+    )
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Keeps scalars as text, so that `2.10` stays 2.10 and `on` a word. The model converts them."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML's own way to configure a loader
+        first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
+        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            if (name := str(key.value)) in lines:
+                problem = f"the key '{name}' is already on line {lines[name]}"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            lines[name] = key.start_mark.line + 1
+        return node
+
+
+@dataclass(frozen=True)
+class Document:
+    """A parsed file that still knows its lines."""
+
+    name: str
+    root: yaml.Node | None
+    data: Any
+
+    @classmethod
+    def parse(cls, name: str, content: bytes) -> Document:
+        """Parse the bytes of the file called `name`."""
+        if len(content) > MAX_BYTES:
+            raise UsageError(f"{name}: larger than the limit of {MAX_BYTES >> 20} MiB")
+        try:
+            loader = _TextLoader(content)
+            root = loader.get_single_node()
+            return cls(name, root, loader.construct_document(root) if root else {})
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            problem = ", ".join(filter(None, [error.context, error.problem]))
+            raise UsageError(f"{name}:{line}: {problem}.{_syntax_hint(problem)}") from None
+        except (yaml.YAMLError, RecursionError) as error:
+            raise UsageError(f"{name}: not YAML text in UTF-8: {error}") from None
+
+    def validate(self, model: type[M]) -> M:
+        """The file as a model, or an error that lists its mistakes."""
+        try:
+            return model.model_validate(self.data)
+        except ValidationError as error:
+            mistakes = (self.mistake(*_explain(details)) for details in error.errors()[:20])
+            raise UsageError("\n".join(map(str, mistakes))) from None
+
+    def mistake(self, location: Location, message: str) -> UsageError:
+        """An error that names the file, the line and the key."""
+        node, line = self.root, self.root.start_mark.line if self.root else 0
+        for step in location:
+            if isinstance(node, yaml.MappingNode):
+                for key, value in node.value:
+                    if key.value == step:
+                        node, line = value, key.start_mark.line
+            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+                node = node.value[step]
+                line = node.start_mark.line if node else line
+        path = "".join(
+            f"[{s}]" if isinstance(s, int) else f".{s}" for s in location if s != "[key]"
+        )
+        return UsageError(f"{self.name}:{line + 1}: {path.lstrip('.') or 'the file'}: {message}")
+
+
+def _syntax_hint(problem: str) -> str:
+    if "'\\t'" in problem:
+        return " Indent with spaces, not tabs."
+    if any(sign in problem for sign in ("alias", "block scalar", "mapping values")):
+        return " Put quotes around a value that starts with * or >, or that holds ': '."
+    return ""
+
+
+def _explain(error: ErrorDetails) -> tuple[Location, str]:
+    location, context = error["loc"], error.get("ctx", {})
+    match error["type"]:
+        case "unknown_key":
+            return (*location, context["key"]), error["msg"]
+        case "literal_error":
+            choices = context["expected"].split("'")[1::2]
+            return (
+                location,
+                f"'{error['input']}' is not valid. {nearest(str(error['input']), choices)}",
+            )
+        case "bool_parsing":
+            hint = nearest(error["input"], ["true", "false"])
+            return location, f"'{error['input']}' is not valid. {hint}"
+        case "missing":
+            return location, "this key is required"
+        case "value_error":
+            return location, str(context["error"])
+        case "model_type" | "dict_type":
+            return location, "expected `key: value` pairs"
+    shown = f", not '{error['input']}'" if isinstance(error["input"], str) else ""
+    return location, f"{error['msg']}{shown}"

@@ -1,0 +1,84 @@
+"""Keep a test's result independent of the tests before it and of what is cached."""
+
+from __future__ import annotations
+
+import os
+import random
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+_CONFIGS = ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.config")
+
+
+@contextmanager
+def fresh_compiler() -> Iterator[None]:
+    """Forget what dynamo has compiled, and begin an empty graph cache.
+
+    The tag is part of the key of every cached graph but not of a compiled binary. So torch's
+    caches stay on, binaries are shared, and no graph comes from another test or an earlier run.
+    Modules that are not loaded yet are left so: they read the tag from the environment.
+    """
+    tag = uuid.uuid4().hex
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.reset()
+    if config := sys.modules.get("torch.compiler.config"):
+        config.cache_key_tag = tag  # type: ignore[attr-defined]
+    with mock.patch.dict(os.environ, TORCH_COMPILE_CACHE_KEY_TAG=tag):
+        yield
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Run a test body from fixed seeds, and undo its changes to torch's global settings."""
+    random.seed(0)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(0)
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(0)
+            if torch.cuda.is_initialized():
+                torch.cuda.manual_seed_all(0)
+            _restore_settings(stack, torch)
+        for module in filter(None, map(sys.modules.get, _CONFIGS)):
+            stack.callback(_restore_overrides, module, _overrides(module))
+        yield
+
+
+def _restore_settings(stack: ExitStack, torch: Any) -> None:
+    def restore(read: Any, write: Any, value: object) -> None:
+        if read() != value:
+            write(value)
+
+    for read, write in [
+        (torch.get_default_dtype, torch.set_default_dtype),
+        (torch.is_grad_enabled, torch.set_grad_enabled),
+        (torch.get_num_threads, torch.set_num_threads),
+        (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
+    ]:
+        stack.callback(restore, read, write, read())
+
+
+def _overrides(module: Any) -> dict[str, Any]:
+    return {key: getattr(module, key) for key, entry in module._config.items() if not entry.alias}
+
+
+def _restore_overrides(module: Any, before: dict[str, Any]) -> None:
+    for key, value in _overrides(module).items():
+        if value is not before[key] and value != before[key]:
+            setattr(module, key, before[key])
+
+
+def device_error() -> BaseException | None:
+    """The error that a device-side assert has left behind; it fails all later CUDA calls."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return None
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError as error:
+        return error
+    return None

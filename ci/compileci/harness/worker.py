@@ -1,0 +1,156 @@
+"""The plugin of a process that runs tests: it journals each one as it starts and ends."""
+
+from __future__ import annotations
+
+import copy
+import faulthandler
+import gc
+import json
+import os
+import signal
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from compileci.harness import entries, facts, isolation
+from compileci.harness.launch import Launch
+
+#: The `compile_check` fixture's object, on the test that asked for it.
+CHECKER = pytest.StashKey[Any]()
+
+
+class Worker:
+    """Journals the collection and every result, and runs the tests that the controller picks."""
+
+    def __init__(self, launch: Launch, config: pytest.Config) -> None:
+        self._launch = launch
+        self._config = config
+        self._entry: dict[str, Any] = {}
+        self._seen: dict[str, Any] = {}
+        self._reported_modules: set[str] = set()
+        self._last_words = os.open(
+            launch.folder / f"stderr-{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        )
+        if hasattr(config, "workerinput"):
+            os.dup2(self._last_words, 2)  # C++ prints why it aborts here, not to sys.stderr
+        launch.write("worker")
+        # Importing torch makes millions of objects and no garbage; see `_tune_collector`.
+        gc.disable()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self) -> None:
+        faulthandler.enable(self._last_words)
+        faulthandler.register(signal.SIGUSR2, self._last_words)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        yield
+        settings = self._launch.settings
+        found = None
+        if settings["describe"] and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
+            found = facts.loaded(settings["describe"], self._config.option.compileci_device)
+        self._report_imports()
+        self._launch.write("collected", tests=[item.nodeid for item in items], facts=found)
+        _tune_collector()
+        by_id = {item.nodeid: item for item in items}
+        items[:] = [by_id[test] for test in self._launch.wait_for_order() if test in by_id]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        os.ftruncate(self._last_words, 0)
+        self._entry = entries.new_entry(item)
+        self._launch.write("start", test=item.nodeid)
+        try:
+            with isolation.fresh_compiler():
+                result = yield
+        except BaseException as error:  # pytest.exit, say: it ends this test, not the shard
+            entries.add_abort(self._entry, error)
+            self._write_result()
+            os._exit(1)
+        if checker := item.stash.get(CHECKER, None):
+            self._entry["metadata"] = {"compileci": checker.stats}
+        if item.user_properties:
+            self._entry["user_properties"] = [{str(k): _plain(v)} for k, v in item.user_properties]
+        self._report_imports()
+        self._write_result()
+        if self._launch.settings["one_test_each"] or isolation.device_error():
+            os._exit(0)  # pytest-xdist, or else the controller, starts another process
+        return result
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        with isolation.isolated():
+            yield
+        if error := isolation.device_error():
+            raise error  # kernels run asynchronously: the assert may fire after the test's end
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        self._seen = {}
+        if call.excinfo and report.failed:
+            others = entries.hidden_by(call.excinfo.value)
+            if call.when == "call" and (checker := item.stash.get(CHECKER, None)):
+                others += checker.other_errors
+            shown = call.excinfo.traceback.filter(call.excinfo)
+            self._seen = {
+                "function": shown[-1].name if shown else None,
+                "also": [entries.crash_of(error) for error in others],
+            }
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if str(report.outcome) == "rerun":  # pytest-rerunfailures: keep the failed attempt
+            failed = copy.copy(report)
+            failed.outcome = "failed"
+            entries.add_stage(self._entry, failed, self._seen)
+            self._launch.write("rerun", entry=self._entry)
+            self._entry = {key: self._entry[key] for key in ("nodeid", "lineno")}
+            self._entry["outcome"] = "passed"
+        else:
+            entries.add_stage(self._entry, report, self._seen)
+        # The journal has the details. What goes on to pytest-xdist must not be able to abort it.
+        if report.longrepr and not report.skipped:
+            report.longrepr = entries.clip(report.longreprtext)
+        report.sections = [(title, entries.clip(text)) for title, text in report.sections]
+        report.user_properties = [(key, _plain(value)) for key, value in report.user_properties]
+
+    def _write_result(self) -> None:
+        self._launch.write("result", entry=self._entry)
+
+    def _report_imports(self) -> None:
+        """Say where each package came from, so that a run on the base can prove whose code ran."""
+        origins = {}
+        for name in sys.modules.keys() - self._reported_modules:
+            self._reported_modules.add(name)
+            parent = name.rpartition(".")[0]
+            if name.partition(".")[0] in sys.stdlib_module_names or (parent and _file(parent)):
+                continue
+            if path := _file(name):
+                origins[name] = os.path.realpath(path)
+        if origins:
+            self._launch.write("imports", origins=origins)
+
+
+def _file(module: str) -> str | None:
+    path = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    return path if isinstance(path, str) and os.path.isabs(path) else None
+
+
+def _plain(value: object) -> Any:
+    try:
+        return json.loads(json.dumps(value, default=str))
+    except (TypeError, ValueError):
+        return ascii(value)
+
+
+def _tune_collector() -> None:
+    """Tracing allocates heavily, and each full collection would walk all of torch again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    gc.enable()

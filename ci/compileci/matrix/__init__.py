@@ -1,0 +1,1 @@
+"""matrix.yaml, and the cells that it expands to."""

@@ -1,0 +1,169 @@
+"""Read matrix.yaml, check what its parts say about each other, and expand it."""
+
+from __future__ import annotations
+
+import fnmatch
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from compileci.common.errors import UsageError, nearest
+from compileci.common.yamlfile import Document, Location, in_range
+from compileci.matrix.cells import Cell
+from compileci.matrix.schema import Event, MatrixFile, Selector, TorchSpec
+
+EVENTS: tuple[str, ...] = get_args(Event)
+MAX_CELLS = 5000
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A checked matrix.yaml."""
+
+    path: Path
+    file: MatrixFile
+    cells: list[Cell]
+    #: Why each remaining combination is not a cell.
+    left_out: dict[Cell, str]
+
+    def select(self, patterns: Iterable[str]) -> list[Cell]:
+        """The cells that names or globs pick, once each. One that picks nothing is an error."""
+        picked: dict[Cell, None] = {}
+        for pattern in patterns:
+            found = [cell for cell in self.cells if fnmatch.fnmatchcase(cell.name, pattern)]
+            picked.update(dict.fromkeys(found or [self._spelt_out(pattern)]))
+        return list(picked)
+
+    def on(self, event: str) -> list[Cell]:
+        """The cells of `pull_request`, `push` or `schedule`."""
+        return _picked(self.cells, getattr(self.file.events, event))
+
+    def blocks(self, cell: Cell) -> bool:
+        """False for a cell that is listed under `unstable`."""
+        return not any(map(cell.fits, self.file.unstable))
+
+    def twin(self, cell: Cell, label: str) -> Cell | None:
+        """The same config and device on another torch label."""
+        wanted = (cell.config, cell.device, label)
+        return next((c for c in self.cells if (c.config, c.device, c.torch) == wanted), None)
+
+    def _spelt_out(self, name: str) -> Cell:
+        for cell in [*self.cells, *self.left_out]:
+            labels = [True, False] if cell.default_torch else [True]
+            devices = [True, False] if cell.device == "cpu" else [True]
+            if any(cell.spelt(torch=t, device=d) == name for t in labels for d in devices):
+                if cell in self.left_out:
+                    raise UsageError(f"{name} cannot run: {self.left_out[cell]}.")
+                return cell
+        names = [cell.name for cell in self.cells]
+        raise UsageError(f"no cell of {self.path.name} is called '{name}'. {nearest(name, names)}")
+
+
+def load(path: Path) -> Matrix:
+    """Read a matrix from disk."""
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file. Run from its folder, or pass --matrix FILE.")
+    return parse(path, path.read_bytes())
+
+
+def parse(path: Path, content: bytes) -> Matrix:
+    """Read a matrix from bytes, such as those of another commit."""
+    document = Document.parse(str(path), content)
+    file = document.validate(MatrixFile)
+    _check_names(document, file)
+    cells: list[Cell] = []
+    left_out: dict[Cell, str] = {}
+    for cell, can_run in _combinations(document, file):
+        if can_run:
+            cells.append(cell)
+        else:
+            left_out[cell] = (
+                f"its config needs torch{cell.requires}, and '{cell.torch}' is not that"
+            )
+        if len(cells) > MAX_CELLS:
+            raise document.mistake([], f"more than the limit of {MAX_CELLS} cells")
+    _check_selectors(document, file, ["exclude"], file.exclude, cells)
+    left_out |= dict.fromkeys(_picked(cells, file.exclude), f"{path.name} excludes it")
+    cells = [cell for cell in cells if cell not in left_out]
+    if not cells:
+        raise document.mistake(["exclude"], "no cell is left")
+    _check_selectors(document, file, ["unstable"], file.unstable, cells)
+    for event in EVENTS:
+        _check_selectors(document, file, ["events", event], getattr(file.events, event), cells)
+    return Matrix(path.absolute(), file, cells, left_out)
+
+
+def _picked(cells: list[Cell], selectors: list[Selector]) -> list[Cell]:
+    return [cell for cell in cells if any(map(cell.fits, selectors))]
+
+
+def version_of(spec: TorchSpec) -> str:
+    """What a label counts as before it is resolved: without a version, newer than any other."""
+    return spec.version or "9999"
+
+
+def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, bool]]:
+    seen: set[tuple[str, str, bool]] = set()
+    for index, block in enumerate(file.configs):
+        labels = [
+            label
+            for label, spec in file.torch.items()
+            if in_range(version_of(spec), block.requires)
+        ]
+        if not labels:
+            raise document.mistake(["configs", index, "requires"], "no torch label meets it")
+        for config in itertools.product(block.backend, block.shapes, block.fullgraph):
+            backend, shapes, fullgraph = config
+            if config in seen:
+                message = f"{backend}, {shapes}, fullgraph {str(fullgraph).lower()} is listed twice"
+                raise document.mistake(["configs", index], message)
+            seen.add(config)
+            for label, device in itertools.product(file.torch, file.devices):
+                cell = Cell(
+                    backend=backend,
+                    shapes=shapes,
+                    fullgraph=fullgraph,
+                    torch=label,
+                    device=device,
+                    requires=block.requires,
+                    default_torch=label == labels[0],
+                )
+                yield cell, label in labels
+
+
+def _check_names(document: Document, file: MatrixFile) -> None:
+    for label, spec in file.torch.items():
+        if label in file.devices:
+            raise document.mistake(["torch", label], "a device has this name too")
+        if spec.fallback is None:
+            continue
+        where = ["torch", label, "fallback"]
+        if spec.fallback not in file.torch:
+            hint = nearest(spec.fallback, file.torch)
+            raise document.mistake(where, f"there is no label '{spec.fallback}'. {hint}")
+        if file.torch[spec.fallback].channel != "release":
+            raise document.mistake(where, "only a release can stand in for an unreachable index")
+    for name, device in file.devices.items():
+        if device.type == "cuda" and device.variant == "cpu":
+            raise document.mistake(["devices", name], "a GPU needs a `variant`, such as cu130")
+
+
+def _check_selectors(
+    document: Document, file: MatrixFile, where: Location, given: list[Selector], cells: list[Cell]
+) -> None:
+    for index, selector in enumerate(given):
+        if selector == Selector():
+            raise document.mistake([*where, index], "is empty; write '*' for every cell")
+        for key, valid in [("torch", list(file.torch)), ("device", list(file.devices))]:
+            for value in getattr(selector, key):
+                if value not in valid:
+                    message = f"there is no '{value}'. {nearest(value, valid)}"
+                    raise document.mistake([*where, index, key], message)
+        for name in selector.name:
+            if not _picked(cells, [Selector(name=[name])]):
+                hint = nearest(name, [cell.name for cell in cells])
+                raise document.mistake([*where, index], f"no cell is called '{name}'. {hint}")
+        if not _picked(cells, [selector]):
+            raise document.mistake([*where, index], "matches no cell")

@@ -1,0 +1,240 @@
+"""The keys of matrix.yaml. Their docstrings become the descriptions of its JSON Schema."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from typing import Annotated, Any, Literal
+
+from packaging.version import InvalidVersion, Version
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from compileci.common.yamlfile import Section, VersionRange, format_version, one_or_many
+
+FORMAT = 1
+MAX_SHARDS = 256
+
+Backend = Literal["eager", "aot_eager", "inductor"]
+Shapes = Literal["static", "auto", "dynamic"]
+Event = Literal["pull_request", "push", "schedule"]
+
+
+def _name(text: str) -> str:
+    # nox compares session names as parsed Python, where 2.10 equals 2.1.
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", text) or text == "fullgraph":
+        raise ValueError(
+            f"'{text}' cannot be part of a cell's name: start with a letter, and go on with "
+            "lower-case letters, digits and underscores"
+        )
+    return text
+
+
+def _version(text: str) -> str:
+    try:
+        return Version(text).public
+    except InvalidVersion:
+        raise ValueError(
+            f"'{text}' is not a version such as 2.16.0, nor the channel 'nightly' or 'test'"
+        ) from None
+
+
+def _shards(given: Any) -> Any:
+    if given != "auto" and not (str(given).isdecimal() and 1 <= int(given) <= MAX_SHARDS):
+        raise ValueError(f"expected 'auto' or a count from 1 to {MAX_SHARDS}, not '{given}'")
+    return given
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
+Text = Annotated[
+    str, BeforeValidator(lambda given: given, json_schema_input_type=str | float | bool)
+]
+
+
+class TorchSpec(Section):
+    """Which torch a label stands for."""
+
+    channel: Literal["release", "test", "nightly"] = "release"
+    """PyTorch's index to take it from."""
+    version: Annotated[Text, AfterValidator(_version)] | None = None
+    """An exact version. Without one, the channel's newest."""
+    date: datetime.date | None = None
+    """The day of a nightly."""
+    fallback: str | None = None
+    """The label to run instead when PyTorch's index cannot be reached."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> TorchSpec:
+        if self.date and (self.channel != "nightly" or self.version):
+            raise ValueError("`date` goes with `channel: nightly`, in place of a version")
+        return self
+
+
+def torch_shorthand(given: Any) -> Any:
+    """Expand `2.16.0`, `2.17.0.dev20261220`, `nightly`, `test` or `2026-12-20`."""
+    if not isinstance(given, str):
+        return given
+    if given in ("nightly", "test", "release"):
+        return {"channel": given}
+    if day := re.fullmatch(r"(?:nightly[-@=])?(20\d\d)-?(\d\d)-?(\d\d)", given):
+        return {"channel": "nightly", "date": "-".join(day.groups())}
+    version = Version(_version(given))
+    channel = "nightly" if version.is_devrelease else "test" if version.pre else "release"
+    return {"channel": channel, "version": given}
+
+
+class Device(Section):
+    """Where tensors live, and the build of torch for it."""
+
+    type: Literal["cpu", "cuda"] = "cpu"
+    """The torch device. A device called `cuda` has that type without saying so."""
+    variant: Word = "cpu"
+    """The folder of PyTorch's index, such as cpu or cu130."""
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Text] = {}
+    """Environment variables for the tests."""
+
+
+class Configs(Section):
+    """Every combination of the listed values is a config."""
+
+    backend: Annotated[list[Backend], Field(min_length=1), one_or_many(Backend)]
+    """Backends of torch.compile."""
+    shapes: Annotated[list[Shapes], Field(min_length=1), one_or_many(Shapes)] = ["auto"]
+    """static, auto and dynamic are torch.compile's dynamic=False, None and True."""
+    fullgraph: Annotated[list[bool], Field(min_length=1), one_or_many(bool)] = [False]
+    """Whether a graph break is an error."""
+    requires: VersionRange = ""
+    """The torch versions that can run these configs."""
+
+
+class Selector(Section):
+    """The cells that have one of the listed values for every given key."""
+
+    name: Annotated[list[str], one_or_many(str)] = []
+    """Cell names, in which * stands for anything. A selector that is only text is one of these."""
+    torch: Annotated[list[str], one_or_many(str)] = []
+    device: Annotated[list[str], one_or_many(str)] = []
+    backend: Annotated[list[Backend], one_or_many(Backend)] = []
+    shapes: Annotated[list[Shapes], one_or_many(Shapes)] = []
+    fullgraph: Annotated[list[bool], one_or_many(bool)] = []
+
+
+def _short_for(key: str, model: type) -> BeforeValidator:
+    return BeforeValidator(
+        lambda given: {key: given} if isinstance(given, str) else given,
+        json_schema_input_type=model | str,
+    )
+
+
+Selectors = Annotated[
+    list[Annotated[Selector, _short_for("name", Selector)]], one_or_many(Selector | str)
+]
+
+
+class Events(Section):
+    """The cells that `compileci plan` picks for each event."""
+
+    pull_request: Selectors = []
+    push: Selectors = []
+    schedule: Selectors = []
+
+
+class Suite(Section):
+    """The tests. Paths are relative to matrix.yaml."""
+
+    path: str
+    """A pytest folder or file."""
+    known_failures: str | None = None
+    """By default known_failures.yaml in the suite's folder, if it is there."""
+    times: dict[str, Annotated[float, Field(gt=0)]] = {}
+    """Seconds by test pattern, used until a time is measured. The first match wins."""
+    timeout: float = Field(300, gt=0)
+    """Seconds that one test may take."""
+
+
+class Retry(Section):
+    """The budget of one shard for retrying unexpected failures."""
+
+    times: int = Field(2, ge=0, le=10)
+    """Retries of one test."""
+    max_tests: int = Field(10, ge=0)
+    """Tests that are retried."""
+    max_seconds: float = Field(300, gt=0)
+    """Time for all retries together."""
+
+
+class Sharding(Section):
+    """How `compileci plan` spreads a cell over machines."""
+
+    shards: Annotated[int | Literal["auto"], BeforeValidator(_shards)] = 1
+    """Machines for each cell, or auto for as many as `target_minutes` needs."""
+    target_minutes: float = Field(10, gt=0)
+    """How long a shard should take, with its set-up."""
+    setup_minutes: float = Field(2, ge=0)
+    """What a machine spends before its first test."""
+    workers: int = Field(2, ge=1)
+    """Tests that one machine is expected to run at once."""
+
+    @model_validator(mode="after")
+    def _leaves_time(self) -> Sharding:
+        if self.setup_minutes >= self.target_minutes:
+            raise ValueError("target_minutes must be more than setup_minutes")
+        return self
+
+
+class LogRule(Section):
+    """Recognises a failure outside the tests by its log."""
+
+    name: str = Field(min_length=1)
+    match: Annotated[
+        list[Annotated[str, Field(min_length=3)]], Field(min_length=1), one_or_many(str)
+    ]
+    """Text in a line of the log, in any letter case. * stands for anything."""
+    remedy: str = Field(min_length=1)
+
+
+def _device_defaults(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    devices = {name: {} if device is None else device for name, device in given.items()}
+    if isinstance(devices.get("cuda"), dict):
+        devices["cuda"] = {"type": "cuda", **devices["cuda"]}
+    return devices
+
+
+class MatrixFile(Section):
+    """What compileci runs: torch versions x devices x compile configs."""
+
+    version: Annotated[int, format_version(FORMAT)] = FORMAT
+    """The format of this file."""
+    torch: dict[
+        Name,
+        Annotated[
+            TorchSpec,
+            BeforeValidator(torch_shorthand, json_schema_input_type=TorchSpec | str | float),
+        ],
+    ] = Field(min_length=1)
+    """Labels for torch builds. A cell's name leaves out the first that its config can use."""
+    packages: Annotated[list[Word], one_or_many(str)] = []
+    """Packages that are built against torch and resolved with it, such as torchvision."""
+    python: Annotated[Text, Field(pattern=r"^3\.\d+$")] | None = None
+    """The Python of the test environments. By default the one that runs compileci."""
+    devices: Annotated[
+        dict[Name, Device],
+        Field(min_length=1),
+        BeforeValidator(_device_defaults, json_schema_input_type=dict[str, Device | None]),
+    ] = {"cpu": Device()}
+    """A cell's name leaves out the device called cpu."""
+    configs: Annotated[list[Configs], Field(min_length=1), one_or_many(Configs)]
+    exclude: Selectors = []
+    """Cells that do not exist."""
+    unstable: Selectors = []
+    """Cells that run and are reported, but never block."""
+    events: Events = Events()
+    suite: Annotated[Suite, _short_for("path", Suite)]
+    graph_breaks: Literal["block", "report"] = "block"
+    """Whether a graph break that the base does not have is a new failure, or only news."""
+    retry: Retry = Retry()
+    sharding: Sharding = Sharding()
+    log_rules: list[LogRule] = []
+    """Tried before the built-in rules."""

@@ -1,0 +1,1 @@
+"""One cell from start to end: install, plan, run, retry, ask the base, judge."""

@@ -1,0 +1,48 @@
+"""The reports that earlier runs left in the output folder: what they teach, and which must go."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from compileci.common.errors import UnreadableError
+from compileci.pipeline.request import Request
+from compileci.results import folding, journal, reading
+from compileci.results.header import Header
+from compileci.results.writing import Entries
+
+_KEEP_RUNS = 10
+
+
+def learn(request: Request, cell: str) -> None:
+    """Remember a cell's times once all its shards are here.
+
+    Learning from fewer would give this machine timings that the others lack, and so another split.
+    """
+    paths = sorted((request.out / cell).glob("shard-*.json"))
+    run = folding.read_files(request.out, paths).cells.get(cell) if paths else None
+    if run and run.complete and run.header and request.learned.record(run, request.out):
+        request.learned.prune(keep=_KEEP_RUNS)
+
+
+def earlier_attempt(report: Path) -> tuple[Header, Entries, float] | None:
+    """What an earlier attempt at a shard got done, journal included, and the seconds it took."""
+    try:
+        document = reading.load(report)
+        parsed = reading.parse(report.name, document)
+    except UnreadableError:
+        return None
+    return (parsed.header, Entries.of(document), parsed.seconds) if parsed.header else None
+
+
+def siblings(report: Path) -> Iterator[tuple[Path, Header]]:
+    """The other shards' reports in the same folder."""
+    for path in sorted(report.parent.glob("shard-*-of-*.json")):
+        if path != report and (found := earlier_attempt(path)):
+            yield path, found[0]
+
+
+def discard(report: Path) -> None:
+    """Delete a report of an earlier plan, which could never be folded with this one."""
+    for path in (report, journal.beside(report), report.with_suffix(".log")):
+        path.unlink(missing_ok=True)

@@ -1,0 +1,169 @@
+"""Fix each cell's build and shards before anything runs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from compileci.builds.environments import THIS_PYTHON
+from compileci.builds.resolve import Wanted, resolve
+from compileci.common import console
+from compileci.common.errors import IndexUnreachableError, SetupError, UsageError, nearest
+from compileci.common.yamlfile import in_range
+from compileci.matrix.cells import Cell
+from compileci.matrix.load import Matrix
+from compileci.matrix.schema import MAX_SHARDS, TorchSpec, torch_shorthand
+from compileci.pipeline.request import Job, Request
+from compileci.results.header import Fallback
+from compileci.results.history import History
+from compileci.results.plan import Build, Plan, PlannedCell
+from compileci.sharding import split, timings
+
+
+def jobs(request: Request, cells: list[Cell]) -> list[Job]:
+    """The shards to run, once each, though several cells may fall back to the same one."""
+    found: dict[tuple[str, int], Job] = {}
+    for cell in cells:
+        for job in _planned(request, request.plan, cell) if request.plan else [_job(request, cell)]:
+            if job.fallback or (job.cell.name, job.shard) not in found:
+                found[job.cell.name, job.shard] = job
+    _warn_of_fallbacks(list(found.values()))
+    return list(found.values())
+
+
+def make_plan(request: Request, event: str, cells: list[Cell]) -> Plan:
+    """Resolve every build once, and pin the timings and shard counts."""
+    matrix, checkout = request.project.matrix, request.project.checkout
+    planned = []
+    for job in jobs(request, cells):
+        if event == "pull_request" and not (request.torch or request.pins or job.fallback):
+            job = _on_trunks_nightly(request, job)  # noqa: PLW2901
+        if not isinstance(job.build, Build):
+            raise job.build or UsageError("a plan needs builds that it can install")
+        seconds = cell_timings(matrix, job.cell, request.history)
+        planned.append(
+            PlannedCell(
+                name=job.cell.name,
+                build=job.build,
+                shards=_shard_count(matrix, seconds),
+                timings=seconds,
+                fallback=job.fallback,
+            )
+        )
+    commit = checkout.commit() if checkout else None
+    return Plan(event=event, commit=commit, base=request.against, cells=planned)
+
+
+def cell_timings(matrix: Matrix, cell: Cell, history: History | None) -> dict[str, float]:
+    """The cell's measured times, or else those of the most similar cell that has some."""
+    if history is None:
+        return {}
+    recorded = set(history.cells())
+    for other in timings.by_likeness(cell, (c for c in matrix.cells if c.name in recorded)):
+        if found := timings.measured(history.runs(other.name)):
+            return found
+    return {}
+
+
+def check_requirement(cell: Cell, build: Build) -> None:
+    """Refuse a build that the cell's config cannot use."""
+    if not in_range(build.packages["torch"], cell.requires):
+        raise UsageError(f"{cell.name} needs torch{cell.requires}, so it cannot run on {build}")
+
+
+def _on_trunks_nightly(request: Request, job: Job) -> Job:
+    """A pull request runs on the newest nightly that trunk has completed, if that is still listed."""
+    spec = request.project.matrix.file.torch[job.cell.torch]
+    if spec.channel != "nightly" or spec.version or spec.date or not request.history:
+        return job
+    builds = (run.build for run in request.history.runs(job.cell.name) if run.complete)
+    last = next((build for build in builds if build and build.source == "nightly"), None)
+    if last is None:
+        return job
+    pins = {name: Version(version).public for name, version in last.packages.items()}
+    spec = TorchSpec(channel="nightly", version=pins.pop("torch"))
+    build = _build(dataclasses.replace(request, pins=pins), job.cell, spec)
+    if isinstance(build, SetupError):
+        console.say(f"{job.cell.name}: taking the newest nightly, not trunk's: {build}")
+        return job
+    return dataclasses.replace(job, build=build)
+
+
+def _shard_count(matrix: Matrix, seconds: dict[str, float]) -> int:
+    rules = matrix.file.sharding
+    if rules.shards != "auto":
+        return rules.shards
+    target, setup = rules.target_minutes * 60, rules.setup_minutes * 60
+    return split.shard_count(list(seconds.values()), rules.workers, target, setup, MAX_SHARDS)
+
+
+def _planned(request: Request, plan: Plan, cell: Cell) -> Iterator[Job]:
+    planned = plan.find(cell.name)
+    if planned is None:
+        hint = nearest(cell.name, [planned.name for planned in plan.cells])
+        raise UsageError(f"the plan does not have {cell.name}. {hint}")
+    if request.shard and request.shard[1] != planned.shards:
+        raise UsageError(
+            f"the plan gives {planned.name} {planned.shards} shards, not {request.shard[1]}"
+        )
+    for shard in [request.shard[0]] if request.shard else range(1, planned.shards + 1):
+        yield Job(
+            cell=request.project.matrix.select([planned.name])[0],
+            build=None if request.python else planned.build,
+            fallback=planned.fallback,
+            shard=shard,
+            shards=planned.shards,
+            timings=planned.timings,
+        )
+
+
+def _job(request: Request, cell: Cell) -> Job:
+    shard, shards = request.shard or (1, 1)
+    if request.python:
+        return Job(cell=cell, build=None, shard=shard, shards=shards)
+    matrix = request.project.matrix
+    spec = _spec(matrix, request.torch or cell.torch)
+    build, fallback = _build(request, cell, spec), None
+    label = spec.fallback if isinstance(spec, TorchSpec) and request.fallback else None
+    if label and isinstance(build, IndexUnreachableError) and (twin := matrix.twin(cell, label)):
+        fallback = Fallback(cell=cell.name, reason=str(build))
+        cell, build = twin, _build(request, twin, matrix.file.torch[label])
+    return Job(cell=cell, build=build, fallback=fallback, shard=shard, shards=shards)
+
+
+def _spec(matrix: Matrix, text: str) -> TorchSpec | str:
+    if text in matrix.file.torch:
+        return matrix.file.torch[text]
+    if text.partition("#")[0].partition("?")[0].endswith(".whl"):
+        return text
+    try:
+        return TorchSpec.model_validate(torch_shorthand(text))
+    except ValueError:
+        hint = nearest(text, matrix.file.torch)
+        raise UsageError(f"--torch: '{text}' is no label, version, date or wheel. {hint}") from None
+
+
+def _build(request: Request, cell: Cell, spec: TorchSpec | str) -> Build | SetupError:
+    file = request.project.matrix.file
+    companions = tuple((dict.fromkeys(file.packages) | request.pins).items())
+    wanted = Wanted(spec, companions, file.python or THIS_PYTHON, file.devices[cell.device].variant)
+    try:
+        build = resolve(wanted)
+    except SetupError as error:
+        return error
+    check_requirement(cell, build)
+    return build
+
+
+def _warn_of_fallbacks(jobs: list[Job]) -> None:
+    fallen = {job.cell.name: job.fallback for job in jobs if job.fallback}
+    for reason, number in Counter(fallback.reason for fallback in fallen.values()).items():
+        name, fallback = next(item for item in fallen.items() if item[1].reason == reason)
+        more = f" (and {console.count(number - 1, 'more cell')} likewise)" if number > 1 else ""
+        console.shout(
+            f"FALLBACK: {reason}. {fallback.cell} is NOT tested; {name} runs in its place{more}. "
+            "--no-fallback makes this an error."
+        )

@@ -1,0 +1,57 @@
+"""Retry unexpected failures, each in a new process with an empty graph cache."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from compileci.causes.cause import causes_of
+from compileci.causes.known import KnownFailure, unexcused
+from compileci.common import console
+from compileci.matrix.schema import Retry
+from compileci.results.outcomes import Result, combined, result_of
+from compileci.results.writing import Entries
+from compileci.running.execute import Execution, only
+from compileci.running.launch import Target
+from compileci.running.stop import Stop
+
+
+def results_of(entries: Entries) -> dict[str, Result]:
+    """Each test's attempts, folded, in order of id."""
+    return {
+        test: combined([result_of(entry) for entry in attempts])
+        for test, attempts in sorted(entries.attempts.items())
+    }
+
+
+def unexpected(results: dict[str, Result], known: list[KnownFailure]) -> dict[str, Result]:
+    """The tests that failed in a way that no entry covers."""
+    return {t: r for t, r in results.items() if unexcused(known, t, causes_of(r))}
+
+
+def retry(
+    execution: Execution, target: Target, known: list[KnownFailure], budget: Retry, stop: Stop
+) -> None:
+    """A retry that is cut off by the budget leaves the failure as it was."""
+    stop = stop.within(budget.max_seconds)
+    chosen = list(unexpected(results_of(execution.entries), known))[: budget.max_tests]
+    for attempts in range(1, budget.times + 1):
+        results = results_of(execution.entries)
+        tests = [test for test in chosen if _is_worth_another(results[test], attempts)]
+        if tests and not stop.reason:
+            console.say(
+                f"retrying {console.count(len(tests), 'failed test')}, each in a new process"
+            )
+            workers = min(target.workers, len(tests))
+            alone = dataclasses.replace(target, workers=workers, describe=[], one_test_each=True)
+            execution.run(alone, only(tests), stop)
+
+
+def _is_worth_another(result: Result, attempts: int) -> bool:
+    if result.passed_on_retry or result.attempts != attempts:
+        return False
+    # No retry can excuse a wrong result or a death without a stack, and a hang is dear. One
+    # retry still tells the reader whether it repeats.
+    causes = causes_of(result)
+    futile = any(cause.mismatch or (cause.death and cause.generic) for cause in causes)
+    hung = any(failure.death == "timeout" for failure in result.failures)
+    return attempts == 1 or not (futile or hung)

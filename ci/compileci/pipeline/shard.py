@@ -1,0 +1,287 @@
+"""Run one shard and keep its report true at every moment."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from packaging.version import Version
+
+from compileci.builds import environments
+from compileci.builds.environments import HARNESS, Environment
+from compileci.builds.uv import without_passwords
+from compileci.causes.known import KnownFailure
+from compileci.common import console, files
+from compileci.common.errors import SetupError
+from compileci.pipeline import folder, planning, retry
+from compileci.pipeline.base import Base
+from compileci.pipeline.request import Job, Request
+from compileci.results import journal, writing
+from compileci.results.header import BaseAnswers, Header, Installed, Problem
+from compileci.results.plan import Build
+from compileci.running import machine
+from compileci.running.execute import Execution
+from compileci.running.launch import Target
+from compileci.running.progress import Progress
+from compileci.running.stop import Stop
+from compileci.running.workspace import Workspace, workspace
+from compileci.sharding import split, timings
+from compileci.triage.evidence import new_breaks
+
+
+class Shard:
+    """Creating one replaces the shard's old report, so that no stale result can pass for its own."""
+
+    def __init__(
+        self, request: Request, job: Job, header: Header, known: list[KnownFailure]
+    ) -> None:
+        self._request = request
+        self._job = job
+        self._header = header
+        self._known = known
+        self._began = time.monotonic()
+        self.path = job.report(request.out)
+        self._execution = Execution(journal.Journal(journal.beside(self.path)))
+        self._earlier = folder.earlier_attempt(self.path) if request.resume else None
+        if self._earlier:  # kept on disk until it is known whether they can be used
+            earlier, entries, seconds = self._earlier
+            earlier.state = "cancelled"
+            writing.write(self.path, writing.document(earlier, entries, "", seconds))
+        else:
+            self._write()
+        self._execution.journal.path.write_bytes(b"")
+        self.path.with_suffix(".log").open("ab" if self._earlier else "wb").close()
+
+    def run(self, stop: Stop) -> None:
+        """Install, run, retry and ask the base. Whatever happens, a report is left."""
+        self._began = time.monotonic()
+        stop = stop.within(self._request.deadline)
+        problem = None
+        try:
+            with ExitStack() as resources:
+                if not stop.reason:
+                    with stop.catching_signals(at_once=True):
+                        space = self._set_up(resources)
+                    problem = self._test(space, stop)
+        except SetupError as error:
+            problem = Problem(message=str(error), log=error.log)
+        except OSError as error:
+            problem = Problem(message="the shard could not go on", log=str(error))
+        except KeyboardInterrupt:
+            pass  # `stop` has the reason
+        header, entries = self._header, self._execution.entries
+        unfinished = header.plan is None or any(t not in entries.attempts for t in header.own_tests)
+        reason = stop.reason if unfinished or stop.signals else None
+        header.state = "cancelled" if reason else "finished"
+        header.problems += filter(None, [problem, reason and Problem(message=reason)])
+        if self._earlier and header.plan is None:  # a failed attempt to resume loses nothing
+            header.planned, header.plan = self._earlier[0].planned, self._earlier[0].plan
+            header.build, self._execution.entries = self._earlier[0].build, self._earlier[1]
+        self._write()
+        self._execution.journal.path.unlink(missing_ok=True)
+
+    def _set_up(self, resources: ExitStack) -> Workspace:
+        request, job = self._request, self._job
+        if isinstance(job.build, SetupError):
+            raise job.build
+        compiler = None
+        if job.cell.backend == "inductor":
+            compiler = machine.compiler({**os.environ, **self._device_env})
+        if request.python:
+            opened = environments.existing(request.python, request.project.matrix.file.packages)
+        else:
+            assert job.build  # noqa: S101 - planning leaves it out only for --python
+            opened = environments.managed(job.build)
+        environment = resources.enter_context(opened)
+        planning.check_requirement(job.cell, environment.build)
+        self._header.machine["compiler"] = compiler
+        self._header.options = _build_options(environment) + self._header.options
+        return resources.enter_context(workspace(environment, compiler))
+
+    @property
+    def _device_env(self) -> dict[str, str]:
+        return self._request.project.matrix.file.devices[self._job.cell.device].env
+
+    def _test(self, space: Workspace, stop: Stop) -> Problem | None:
+        target = self._target(space)
+        execution = self._execution
+        self._began = time.monotonic()
+        problem = execution.run(target, lambda *found: self._choose(space, target, *found), stop)
+        execution.on_result = lambda _entry: None
+        if self._job.cell.backend == "inductor":
+            space.note_compiled(self._binaries, execution.entries.attempts)
+        retry.retry(execution, target, self._known, self._request.project.matrix.file.retry, stop)
+        if self._request.against and self._header.plan:
+            self._header.base = self._ask_base(self._request.against, target, space, stop)
+        return problem
+
+    @property
+    def _binaries(self) -> str:
+        """A fullgraph cell generates the same code as its twin."""
+        cell = self._job.cell
+        return f"{cell.shapes}-{cell.device}"
+
+    def _target(self, space: Workspace) -> Target:
+        request, cell = self._request, self._job.cell
+        file = request.project.matrix.file
+        arguments = [
+            f"--compileci-backend={cell.backend}",
+            f"--compileci-shapes={cell.shapes}",
+            f"--compileci-device={file.devices[cell.device].type}",
+            *(["--compileci-fullgraph"] if cell.fullgraph else []),
+            *([] if request.names_tests else [str(request.project.suite)]),
+            *request.pytest_args,
+        ]
+        return Target(
+            python=space.environment.python,
+            root=request.project.root,
+            env=space.variables(self._device_env, HARNESS),
+            arguments=arguments,
+            workers=request.workers or machine.worker_count(),
+            timeout=request.timeout or file.suite.timeout,
+            scratch=space.scratch,
+            log=self.path.with_suffix(".log"),
+            describe=list(space.environment.build.packages),
+        )
+
+    def _choose(
+        self, space: Workspace, target: Target, tests: list[str], facts: dict[str, Any] | None
+    ) -> list[str]:
+        """Called with the collection: fix the plan, and say what to run."""
+        request, job, header = self._request, self._job, self._header
+        self._note_facts(space.environment, facts or {})
+        pinned = job.timings
+        if pinned is None:
+            pinned = planning.cell_timings(
+                request.project.matrix, job.cell, request.history or request.learned
+            )
+        measured = timings.lookup(set(tests), pinned)
+        seconds = timings.estimates(tests, measured, request.project.matrix.file.suite.times)
+        self._plan(tests, seconds)
+        order = self._in_order(
+            [t for t in header.own_tests if t not in self._execution.entries.attempts]
+        )
+        header.machine["workers"] = target.workers
+        header.warm = (
+            sorted(space.compiled_before(self._binaries).intersection(order))
+            if job.cell.backend == "inductor"
+            else []
+        )
+        if measured:
+            header.predicted_seconds = split.predict(
+                [seconds[t] for t in header.own_tests], target.workers
+            )
+        if not tests and not self._execution.entries.collectors:
+            header.problems.append(Problem(message="no test was selected"))
+        self._write()
+        console.say(
+            f"  {len(order)} of {console.count(len(tests), 'test')} to run, {len(measured)} with a "
+            f"measured time; {console.count(target.workers, 'worker')}; {header.build}"
+        )
+        self._execution.on_result = Progress({test: seconds[test] for test in order})
+        return order
+
+    def _note_facts(self, environment: Environment, facts: dict[str, Any]) -> None:
+        build = self._header.build = Installed(
+            packages=facts["packages"],
+            python=environment.python_version,
+            torch_commit=facts["torch_commit"],
+            source=environment.build.source,
+        )
+        self._header.machine |= {key: facts[key] for key in ("cpu_capability", "gpu")}
+        wanted = self._job.build
+        if isinstance(wanted, Build) and _public(wanted.packages) != _public(build.packages):
+            raise SetupError(f"the tests loaded {build} instead of {wanted}; check PYTHONPATH")
+        if not facts["device_present"]:
+            raise SetupError("this machine has no usable cuda device")
+
+    def _plan(self, tests: list[str], seconds: dict[str, float]) -> None:
+        """Split the tests, unless an earlier shard or attempt has split the very same ones."""
+        header = self._header
+        build = header.build.key if header.build else None
+        same = (
+            header.cell,
+            header.commit,
+            header.changes,
+            header.run_plan,
+            build,
+            header.pytest_args,
+        )
+        others = list(folder.siblings(self.path))
+        earlier = [self._earlier[0]] if self._earlier else []
+        for other in [*earlier, *(found for _, found in others)]:
+            same_tests = sorted(test for shard in other.planned for test in shard) == tests
+            if (
+                same_tests
+                and other.shards == header.shards
+                and other.plan == files.digest(same, other.planned)
+            ):
+                header.planned = other.planned
+                break
+        else:
+            header.planned = split.split(seconds, header.shards)
+        header.plan = files.digest(same, header.planned)
+        for path, other in others:
+            if other.shards != header.shards or other.plan not in (None, header.plan):
+                folder.discard(path)
+        if self._earlier and self._earlier[0].plan == header.plan:
+            self._execution.entries.attempts |= self._earlier[1].attempts
+            self._began -= self._earlier[2]
+        elif self._request.resume:
+            console.say(
+                "  nothing to resume: no earlier results have this code, build and selection"
+            )
+
+    def _in_order(self, longest_first: list[str]) -> list[str]:
+        """What failed last time goes first, so that the answer to "did I fix it?" comes early."""
+        last = next(self._request.learned.runs(self._job.cell.name), None)
+        if last is None and self._request.history:
+            last = next(self._request.history.runs(self._job.cell.name), None)
+        failed = retry.unexpected(last.results, self._known) if last else {}
+        return sorted(longest_first, key=lambda test: test not in failed)
+
+    def _ask_base(self, commit: str, target: Target, space: Workspace, stop: Stop) -> BaseAnswers:
+        project, history = self._request.project, self._request.history
+        assert project.checkout  # noqa: S101 - `against` is a commit of it
+        base = Base(project, project.checkout, commit, self._job.cell)
+        results = retry.results_of(self._execution.entries)
+        trunk = next(history.runs(self._job.cell.name), None) if history else None
+        tests = list(retry.unexpected(results, self._known))
+        edited = base.has_other_tests()
+        for test, result in results.items():
+            before = trunk.results.get(test) if trunk else None
+            if result.status == "skipped" and edited and before is None:
+                tests.append(test)
+            elif result.status == "passed" and result.graphs and result.graphs.breaks:
+                # With no record of trunk, any graph break may be a new one.
+                if before is None or before.status != "passed" or new_breaks(result, before):
+                    tests.append(test)
+        if (tests or edited) and not stop.reason:
+            return base.ask(tests, target, self._execution.origins, space, stop)
+        return BaseAnswers(commit=commit, policy=base.policy())
+
+    def _write(self) -> None:
+        seconds = time.monotonic() - self._began
+        root = str(self._request.project.root)
+        writing.write(
+            self.path, writing.document(self._header, self._execution.entries, root, seconds)
+        )
+
+
+def _public(packages: dict[str, str]) -> dict[str, str]:
+    return {name: Version(version).public for name, version in packages.items()}
+
+
+def _build_options(environment: Environment) -> list[str]:
+    """The options of `compileci run` that give exactly this build again."""
+    build = environment.build
+    if build.source == "existing":
+        return ["--python", str(environment.python)]
+    versions = _public(build.packages)
+    torch = versions.pop("torch")
+    if build.source == "wheel":
+        torch = without_passwords(build.urls["torch"])
+    pins = [part for name, version in versions.items() for part in ("--with", f"{name}=={version}")]
+    return ["--torch", torch, *pins]

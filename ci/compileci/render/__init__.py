@@ -1,0 +1,1 @@
+"""A judgement in; a comment, a terminal summary or JSON out."""

@@ -1,0 +1,199 @@
+"""The pull-request comment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from compileci.common.console import count
+from compileci.render import outline
+from compileci.render.markup import block, link, span, table
+from compileci.render.outline import Group, Section
+from compileci.triage.judgement import Judgement
+
+#: GitHub's limit is 65,536. The rest is left for a bot's marker and footer.
+MAX_BYTES = 64_500
+
+
+@dataclass(frozen=True)
+class Detail:
+    """How much is shown."""
+
+    #: Causes that get a full entry: of each blocking section, and of each other one.
+    full: int
+    full_unrelated: int
+    #: Items of any other list, and lines of an excerpt.
+    items: int
+    lines: int
+    #: Blocking causes that get at least a line, and its length.
+    causes: int = 100_000
+    width: int = 600
+
+
+def _levels(causes: int) -> Iterator[Detail]:
+    """Detail goes first. The blocking causes are shortened last, and cut only if they cannot fit."""
+    yield from (
+        Detail(50, 30, 150, 8),
+        Detail(30, 5, 50, 6),
+        Detail(10, 2, 15, 4),
+        Detail(3, 0, 5, 3),
+    )
+    for width in (600, 280, 180, 120, 80, 50):
+        yield Detail(0, 0, 0, 0, width=width)
+    while causes:
+        causes = min(causes * 9 // 10, 5000)
+        yield Detail(0, 0, 0, 0, causes, 50)
+
+
+def comment(judgement: Judgement) -> str:
+    """Markdown of at most MAX_BYTES bytes."""
+    sections = outline.sections(judgement)
+    title = outline.title(judgement)
+    for detail in _levels(max([1, *(len(section.groups) for section in sections)])):
+        body = "\n\n".join(filter(None, _Comment(judgement, detail).parts(title, sections))) + "\n"
+        if len(body.encode()) <= MAX_BYTES:
+            break
+    return body
+
+
+@dataclass(frozen=True)
+class _Comment:
+    judgement: Judgement
+    detail: Detail
+
+    def parts(self, title: str, sections: list[Section]) -> Iterator[str]:
+        yield f"## {title}"
+        yield self._context()
+        yield self._fallbacks()
+        yield from (self._section(section) for section in sections if section.urgent)
+        yield self._obstacles()
+        yield from (self._section(section) for section in sections if not section.urgent)
+        yield self._loosened()
+        yield self._table()
+        yield self._graph_changes()
+        yield self._unused_known()
+
+    def _context(self) -> str:
+        judgement = self.judgement
+        builds = {str(c.header.build): None for c in judgement.cells if c.header and c.header.build}
+        words = [f"compileci ran {count(len(judgement.cells), 'cell')}"]
+        for label, commit in [
+            ("at", judgement.commit),
+            ("against the base", judgement.base_commit),
+        ]:
+            words += [f"{label} {span(commit[:12])}"] if commit else []
+        words += [f"with {_some(list(builds), 4)}"] if builds else []
+        return " ".join(words) + "."
+
+    def _fallbacks(self) -> str:
+        found = outline.fallbacks(self.judgement)
+        if not found:
+            return ""
+        asked, ran, reasons = zip(*found, strict=True)
+        return (
+            f"> **Fallback: {_some(asked, 3)} did not run.** The results are those of "
+            f"{_some(ran, 3)}, because {span(reasons[0])}."
+        )
+
+    def _section(self, section: Section) -> str:
+        detail = self.detail
+        full = detail.full if section.urgent else detail.full_unrelated
+        listed = max(full, detail.causes if section.urgent else detail.items)
+        entries = [self._entry(group) for group in section.groups[:full]]
+        lines = [
+            f"- {span(group.first.cause or 'no cause', detail.width)} ({group.size:,})"
+            for group in section.groups[full:listed]
+        ]
+        if (rest := len(section.groups) - listed) > 0 and section.groups[0].first.cause:
+            lines.append(f"- and {count(rest, 'more cause')}: see `compileci report`")
+        return _folded(
+            section.heading, section.summary, [*entries, "\n".join(lines)], section.urgent
+        )
+
+    def _entry(self, group: Group) -> str:
+        first = group.first
+        header = outline.header_of(self.judgement, first.cell)
+        links = [
+            link("run", header.run_url if header else None),
+            link("upstream report", first.link),
+        ]
+        facts = [
+            f"- {count(len(group.tests), 'test')}: {_some(group.tests, 3 if first.cause else 10)}",
+            f"- {count(len(group.cells), 'cell')}: {_some(group.cells, 8)}",
+            " ".join(filter(None, [f"- Evidence: {span(first.evidence, 500)}", *links])),
+        ]
+        if not first.cause:
+            return "\n".join(facts)
+        parts = [f"#### {span(first.cause, self.detail.width)}", "\n".join(facts)]
+        if first.excerpt and first.excerpt != first.cause:
+            parts.append(block(first.excerpt, self.detail.lines))
+        command = outline.command(header, first)
+        if len(command) <= 1000 and "\n" not in command:  # a shortened command would not run
+            parts.append(block(command, 1, 1000))
+        return "\n\n".join(parts)
+
+    def _obstacles(self) -> str:
+        found = outline.obstacles(self.judgement)
+        parts = []
+        for obstacle, cells in found[: self.detail.items]:
+            lines = [f"- {span(obstacle.message)}{f' in {_some(cells, 4)}' if cells else ''}"]
+            if not obstacle.blocks:
+                lines[0] += " (does not block)"
+            if obstacle.rule and obstacle.remedy:
+                lines.append(
+                    f"  - Recognised as {span(obstacle.rule)}. Remedy: {span(obstacle.remedy)}"
+                )
+            elif obstacle.log:
+                lines.append("  - Not recognised. The log ends:")
+            parts.append("\n".join(lines))
+            end = obstacle.log.splitlines()[-2 * self.detail.lines :]
+            parts += [block("\n".join(end), len(end))] if obstacle.log else []
+        parts.append(_more(len(found) - self.detail.items))
+        urgent = any(obstacle.blocks for obstacle, _ in found)
+        return _folded("INCOMPLETE", count(len(found), "problem"), parts, urgent) if found else ""
+
+    def _loosened(self) -> str:
+        found = self.judgement.loosened.items()
+        lines = [f"- {kind}: {span(detail)}" for kind, details in found for detail in details]
+        return self._list("CHANGES TO THE RULES", "change", lines)
+
+    def _table(self) -> str:
+        cells = sorted(self.judgement.cells, key=lambda cell: not (cell.failed or cell.not_run))
+        rows = [
+            (span(name, 100, in_table=True), span(torch, 60, in_table=True), *rest)
+            for name, torch, *rest in map(outline.table_row, cells[: self.detail.items])
+        ]
+        parts = [
+            table(outline.TABLE_COLUMNS, rows, 2) if rows else "",
+            _more(len(cells) - len(rows)),
+        ]
+        return _folded("MATRIX", count(len(cells), "cell"), parts, False) if cells else ""
+
+    def _graph_changes(self) -> str:
+        found = outline.graph_changes(self.judgement)
+        lines = [
+            f"- {span(function)}: {text} in {_some(cells, 3)}" for function, text, cells in found
+        ]
+        return self._list("GRAPHS", "change", lines)
+
+    def _unused_known(self) -> str:
+        lines = [f"- {span(cause)} in {span(cell)}" for cell, cause in self.judgement.unused_known]
+        return self._list("KNOWN, BUT NOT SEEN", "failure", lines)
+
+    def _list(self, heading: str, noun: str, lines: list[str]) -> str:
+        parts = ["\n".join(lines[: self.detail.items]), _more(len(lines) - self.detail.items)]
+        return _folded(heading, count(len(lines), noun), parts, False) if lines else ""
+
+
+def _some(texts: Sequence[str], most: int) -> str:
+    shown = ", ".join(span(text, 160) for text in texts[:most])
+    return f"{shown} and {len(texts) - most:,} more" if len(texts) > most else shown
+
+
+def _more(number: int) -> str:
+    return f"{number:,} not shown: see `compileci report`." if number > 0 else ""
+
+
+def _folded(heading: str, summary: str, parts: list[str], is_open: bool) -> str:  # noqa: FBT001
+    opening = f"<details{' open' * is_open}><summary><b>{heading}</b> - {summary}</summary>"
+    return "\n\n".join(filter(None, [opening, *parts, "</details>"]))

@@ -1,0 +1,51 @@
+"""A judgement as JSON, with nothing cut."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from typing import Any
+
+from compileci.render import outline
+from compileci.triage.judgement import CellSummary, Judgement
+
+FORMAT = 1
+
+
+def as_json(judgement: Judgement) -> str:
+    """Tests that simply passed are left out."""
+    document = {
+        "format": FORMAT,
+        "conclusion": judgement.conclusion,
+        "title": outline.title(judgement),
+        "trunk": judgement.trunk,
+        "commit": judgement.commit,
+        "base_commit": judgement.base_commit,
+        "tests": [
+            {
+                "cell": finding.cell,
+                "nodeid": finding.nodeid,
+                "verdict": finding.verdict.value,
+                "cause": finding.cause,
+                "evidence": finding.evidence,
+                "blocks": judgement.blocks(finding.verdict) or finding.verdict.value == "not_run",
+            }
+            for finding in judgement.findings
+        ],
+        "problems": list(map(dataclasses.asdict, judgement.obstacles)),
+        "cells": list(map(_cell, judgement.cells)),
+        "graph_changes": list(map(dataclasses.asdict, judgement.graph_changes)),
+        "rule_changes": judgement.loosened,
+        "known_not_seen": [
+            {"cell": cell, "cause": cause} for cell, cause in judgement.unused_known
+        ],
+    }
+    return json.dumps(document, indent=1) + "\n"
+
+
+def _cell(cell: CellSummary) -> dict[str, Any]:
+    counts = {key: value for key, value in vars(cell).items() if key != "header"}
+    details = (
+        cell.header.model_dump(include={"build", "fallback", "machine"}) if cell.header else {}
+    )
+    return counts | details

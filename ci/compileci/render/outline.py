@@ -1,0 +1,211 @@
+"""What the comment and the terminal both say, in order, before any markup."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from compileci.common.console import count, duration
+from compileci.results.header import Header
+from compileci.triage.judgement import (
+    CellSummary,
+    Finding,
+    GraphChange,
+    Judgement,
+    Obstacle,
+    Verdict,
+)
+
+#: Sections in order, each with its heading and what it means.
+SECTIONS = {
+    Verdict.NEW: ("NEW FAILURES", "the base does not have them"),
+    Verdict.UNCLASSIFIED: ("UNCLASSIFIED", "no base says whose they are"),
+    Verdict.NOT_RUN: ("NOT RUN", "planned, but without a result"),
+    Verdict.UPSTREAM: ("UPSTREAM", "they began with a new torch"),
+    Verdict.BROKEN_TRUNK: ("BROKEN TRUNK", "the base fails the same way"),
+    Verdict.FLAKY: ("FLAKY", "the same code both fails and passes"),
+    Verdict.KNOWN: ("KNOWN", "listed with a reason"),
+    Verdict.UNSTABLE: ("UNSTABLE", "in cells that do not block"),
+    Verdict.FIXED: ("FIXED", "they failed before"),
+    Verdict.REMOVED: ("REMOVED", "the base has them"),
+    Verdict.NEWLY_SKIPPED: ("NEWLY SKIPPED", "the base runs them"),
+}
+_UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNSTABLE)
+TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
+
+
+@dataclass(frozen=True)
+class Group:
+    """One cause, in however many tests and cells."""
+
+    first: Finding
+    tests: list[str]
+    cells: list[str]
+    size: int
+
+
+@dataclass(frozen=True)
+class Section:
+    """The findings of one verdict, the most widespread cause first."""
+
+    verdict: Verdict
+    groups: list[Group]
+    urgent: bool
+
+    @property
+    def heading(self) -> str:
+        """`KNOWN`, say."""
+        return SECTIONS[self.verdict][0]
+
+    @property
+    def summary(self) -> str:
+        """Its counts and its meaning."""
+        size = count(sum(group.size for group in self.groups), "test")
+        causes = f", {count(len(self.groups), 'cause')}" if self.groups[0].first.cause else ""
+        return f"{size}{causes}: {SECTIONS[self.verdict][1]}"
+
+
+def sections(judgement: Judgement) -> list[Section]:
+    """Those that have findings."""
+    found: dict[Verdict, dict[str | None, list[Finding]]] = defaultdict(lambda: defaultdict(list))
+    for finding in judgement.findings:
+        found[finding.verdict][finding.cause].append(finding)
+    return [
+        Section(
+            verdict,
+            sorted(
+                map(_group, found[verdict].values()), key=lambda g: (-g.size, g.first.cause or "")
+            ),
+            judgement.blocks(verdict),
+        )
+        for verdict in SECTIONS
+        if verdict in found
+    ]
+
+
+def _group(findings: list[Finding]) -> Group:
+    first = min(findings, key=lambda finding: (finding.cell, finding.nodeid))
+    tests, cells = sorted({f.nodeid for f in findings}), sorted({f.cell for f in findings})
+    return Group(first, tests, cells, len(findings))
+
+
+def title(judgement: Judgement) -> str:
+    """The answer to "can I merge?", with the counts. It holds none of the user's text."""
+    verdicts = Counter(finding.verdict for finding in judgement.findings)
+    gaps = Counter(obstacle.kind for obstacle in judgement.obstacles if obstacle.blocks)
+    unrelated = sum(verdicts[v] for v in _UNRELATED if not judgement.blocks(v))
+    numbers = [
+        (verdicts[Verdict.NEW], "new failure"),
+        (verdicts[Verdict.UNCLASSIFIED], "unclassified failure"),
+        (verdicts[Verdict.UPSTREAM] * judgement.trunk, "upstream failure"),
+        (verdicts[Verdict.BROKEN_TRUNK] * judgement.trunk, "older failure"),
+        (gaps["error"] + gaps["missing"], "problem"),
+        (gaps["pending"], "pending cell"),
+        (gaps["cancelled"], "cancelled cell"),
+        (verdicts[Verdict.NOT_RUN], "missing result"),
+        (unrelated, "unrelated failure"),
+        (verdicts[Verdict.KNOWN], "known failure"),
+    ]
+    counts = [count(number, noun) for number, noun in numbers if number]
+    counts.append(f"{sum(cell.passed for cell in judgement.cells):,} passed")
+    on_trunk, on_a_change = {
+        "success": ("✅ Trunk is green", "✅ OK to merge"),
+        "failure": ("❌ Trunk is red", "❌ Do not merge"),
+        "incomplete": ("⚠️ Trunk's run is incomplete", "⚠️ Incomplete, do not merge yet"),
+    }[judgement.conclusion]
+    answer = on_trunk if judgement.trunk else on_a_change
+    return f"{answer}: {', '.join(counts)}{_own_judge(judgement, verdicts)}"
+
+
+def _own_judge(judgement: Judgement, verdicts: Counter[Verdict]) -> str:
+    numbers = {kind: len(details) for kind, details in judgement.loosened.items()}
+    for verdict, kind in [
+        (Verdict.REMOVED, "test removed"),
+        (Verdict.NEWLY_SKIPPED, "test newly skipped"),
+    ]:
+        numbers[kind] = (
+            len({f.nodeid for f in judgement.findings if f.verdict == verdict})
+            if verdicts[verdict]
+            else 0
+        )
+    parts = [count(n, kind, _plural(kind)) for kind, n in numbers.items() if n]
+    return f" (also: {', '.join(parts)})" if parts else ""
+
+
+def _plural(kind: str) -> str:
+    words = kind.split()
+    noun = 1 if words[0] == "known" else 0
+    return " ".join(word + "s" * (index == noun) for index, word in enumerate(words))
+
+
+def fallbacks(judgement: Judgement) -> list[tuple[str, str, str]]:
+    """The cell that was asked for, the one that ran, and why."""
+    headers = (cell.header for cell in judgement.cells if cell.header)
+    return [(h.fallback.cell, h.cell, h.fallback.reason) for h in headers if h.fallback]
+
+
+def obstacles(judgement: Judgement) -> list[tuple[Obstacle, list[str]]]:
+    """Each distinct obstacle with its cells, those that block first."""
+    cells: dict[tuple[str, bool], tuple[Obstacle, list[str]]] = {}
+    for obstacle in sorted(judgement.obstacles, key=lambda obstacle: not obstacle.blocks):
+        _, found = cells.setdefault((obstacle.message, obstacle.blocks), (obstacle, []))
+        found += [obstacle.cell] if obstacle.cell else []
+    return list(cells.values())
+
+
+def graph_changes(judgement: Judgement) -> list[tuple[str, str, list[str]]]:
+    """A function, how its graphs changed, and in which cells."""
+    found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for change in judgement.graph_changes:
+        found[change.function, _describe(change)][change.cell] = None
+    return [(function, text, list(cells)) for (function, text), cells in sorted(found.items())]
+
+
+def _describe(change: GraphChange) -> str:
+    pairs = [("graphs", change.graphs), ("graph breaks", change.breaks)]
+    text = ", ".join(
+        f"{name} {before} → {after}" for name, (before, after) in pairs if before != after
+    )
+    return text if change.same_build else f"{text} (on another build)"
+
+
+def table_row(cell: CellSummary) -> tuple[str, ...]:
+    """The values under TABLE_COLUMNS. Only the first two hold the user's text."""
+    build = cell.header.build if cell.header else None
+    time = duration(cell.seconds)
+    if cell.predicted_seconds is not None:
+        time += f" (predicted {duration(cell.predicted_seconds)})"
+    difference = "" if cell.base_failed is None else signed(cell.failed - cell.base_failed)
+    numbers = (
+        f"{cell.passed:,}",
+        f"{cell.failed:,}",
+        difference,
+        f"{cell.skipped:,}",
+        f"{cell.not_run:,}",
+    )
+    return (cell.name, build.torch if build else "", *numbers, time)
+
+
+def signed(number: int) -> str:
+    """`+3`, `-40` or `0`."""
+    return f"{number:+}" if number else "0"
+
+
+def header_of(judgement: Judgement, cell: str) -> Header | None:
+    """The header of one of a cell's reports."""
+    return next((found.header for found in judgement.cells if found.name == cell), None)
+
+
+def command(header: Header | None, finding: Finding) -> str:
+    """Runs the one test again, on the exact build."""
+    test = f"./{finding.nodeid}" if finding.nodeid.startswith("-") else finding.nodeid
+    if header is None:
+        return shlex.join(["pytest", test])
+    given = header.pytest_args
+    selects = [i for i, argument in enumerate(given) if argument in ("-k", "-m", "--deselect")]
+    dropped = {*selects, *(index + 1 for index in selects)}
+    kept = [
+        a for i, a in enumerate(given) if i not in dropped and not ("::" in a or a.endswith(".py"))
+    ]
+    return shlex.join(["compileci", "run", finding.cell, *header.options, "--", *kept, test])

@@ -1,0 +1,97 @@
+"""The summary that a session ends with. It says what the comment says."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from compileci.common.console import count, inert
+from compileci.render import outline
+from compileci.render.markup import shorten
+from compileci.render.outline import Section
+from compileci.triage.judgement import Judgement
+
+_LISTED = 5
+_EXCERPT_LINES = 8
+
+
+def summary(judgement: Judgement) -> str:
+    """Plain text. The answer comes last, where a terminal leaves the reader."""
+    sections = outline.sections(judgement)
+    parts = [
+        *(_section(judgement, section) for section in sections if not section.urgent),
+        _news(judgement),
+        *(_section(judgement, section) for section in sections if section.urgent),
+        _obstacles(judgement),
+        [columns([outline.TABLE_COLUMNS, *map(outline.table_row, judgement.cells)], 2)],
+        [
+            f"FALLBACK: {asked} was NOT tested. These are the results of {ran}: {reason}."
+            for asked, ran, reason in outline.fallbacks(judgement)
+        ],
+        [outline.title(judgement)],
+    ]
+    return inert("\n\n".join(filter(None, map("\n".join, parts)))) + "\n"
+
+
+def columns(rows: Sequence[Sequence[str]], left: int) -> str:
+    """An aligned table. The first `left` columns are aligned left, the others right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            value.ljust(width) if index < left else value.rjust(width)
+            for index, (value, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+
+
+def _section(judgement: Judgement, section: Section) -> Iterator[str]:
+    yield f"{section.heading} - {section.summary}"
+    for group in section.groups:
+        first = group.first
+        yield f"  {first.cause or first.evidence}"
+        yield from (f"    {test}" for test in _some(group.tests))
+        yield f"    in: {', '.join(_some(group.cells))}"
+        if first.cause:
+            yield f"    evidence: {' '.join(filter(None, [*first.evidence.split(), first.link]))}"
+        if section.urgent:
+            excerpt = first.excerpt.splitlines()[:_EXCERPT_LINES]
+            yield from (f"    | {shorten(line, 200)}" for line in excerpt)
+            yield f"    rerun: {outline.command(outline.header_of(judgement, first.cell), first)}"
+
+
+def _obstacles(judgement: Judgement) -> Iterator[str]:
+    if found := outline.obstacles(judgement):
+        yield f"INCOMPLETE - {count(len(found), 'problem')}"
+    for obstacle, cells in found:
+        yield f"  {obstacle.message}{'' if obstacle.blocks else ' (does not block)'}"
+        if cells:
+            yield f"    in: {', '.join(_some(cells))}"
+        if obstacle.rule:
+            yield f"    {obstacle.rule}: {obstacle.remedy}"
+        elif obstacle.log:
+            yield "    not recognised; the log ends:"
+        if obstacle.log:
+            yield textwrap.indent(obstacle.log, "    | ")
+
+
+def _news(judgement: Judgement) -> Iterator[str]:
+    lists = {
+        "CHANGES TO THE RULES": [
+            f"{kind}: {detail}"
+            for kind, details in judgement.loosened.items()
+            for detail in details
+        ],
+        "GRAPHS": [
+            f"{function}: {text} in {', '.join(_some(cells))}"
+            for function, text, cells in outline.graph_changes(judgement)
+        ],
+        "KNOWN, BUT NOT SEEN": [f"{cause} in {cell}" for cell, cause in judgement.unused_known],
+    }
+    for heading, lines in lists.items():
+        yield from [heading, *(f"  {line}" for line in lines)] if lines else []
+
+
+def _some(texts: list[str]) -> list[str]:
+    rest = [f"and {len(texts) - _LISTED:,} more"] if len(texts) > _LISTED else []
+    return texts[:_LISTED] + rest

@@ -1,0 +1,78 @@
+"""The table of failing tests over builds."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+
+from compileci.common.console import inert
+from compileci.render import markup
+from compileci.render.outline import signed
+from compileci.render.terminal import columns
+from compileci.triage.trend import Count, Trend
+
+_GAPS = "A + marks an incomplete run, in which more tests may have failed."
+
+
+def as_terminal(trends: list[Trend]) -> str:
+    """One aligned table for each torch label."""
+    tables = []
+    for trend in trends:
+        versions = [
+            f"failing tests: {trend.label}",
+            *(b.torch for b in trend.builds),
+            "diff to previous",
+        ]
+        commits = ["", *((build.torch_commit or "")[:10] for build in trend.builds), ""]
+        tables.append(columns([versions, commits, *_rows(trend, str)], 1))
+    return inert(_with_note(trends, tables))
+
+
+def as_markdown(trends: list[Trend]) -> str:
+    """The same for an issue."""
+
+    def code(text: str) -> str:
+        return markup.span(text, 100, in_table=True)
+
+    tables = []
+    for trend in trends:
+        builds = [f"{code(b.torch)} {code((b.torch_commit or '')[:10])}" for b in trend.builds]
+        heading = [f"failing tests: {code(trend.label)}", *builds, "diff to previous"]
+        tables.append(markup.table(heading, _rows(trend, code), 1))
+    return _with_note(trends, tables)
+
+
+def as_json(trends: list[Trend]) -> str:
+    """The same for programs."""
+    tables = [
+        {
+            "label": trend.label,
+            "builds": [build.model_dump() for build in trend.builds],
+            "cells": [
+                {
+                    "name": cell,
+                    "failing": [count and count.failing for count in counts],
+                    "complete": [count and count.complete for count in counts],
+                    "difference": trend.difference(cell),
+                }
+                for cell, counts in trend.rows.items()
+            ],
+        }
+        for trend in trends
+    ]
+    return json.dumps(tables, indent=1) + "\n"
+
+
+def _rows(trend: Trend, name: Callable[[str], str]) -> Iterator[list[str]]:
+    for cell, counts in trend.rows.items():
+        difference = trend.difference(cell)
+        yield [name(cell), *map(_count, counts), "" if difference is None else signed(difference)]
+
+
+def _count(count: Count | None) -> str:
+    return "" if count is None else f"{count.failing}{'' if count.complete else '+'}"
+
+
+def _with_note(trends: list[Trend], tables: list[str]) -> str:
+    counts = (count for trend in trends for row in trend.rows.values() for count in row if count)
+    return "\n\n".join(tables + [_GAPS] * any(not count.complete for count in counts)) + "\n"

@@ -1,0 +1,1 @@
+"""The report format, reading it, the plan of a run, and history."""

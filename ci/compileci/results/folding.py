@@ -1,0 +1,248 @@
+"""Put the reports of one commit together, and hold them against what was planned."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compileci.common import files
+from compileci.common.console import count
+from compileci.common.errors import UnreadableError
+from compileci.results import reading
+from compileci.results.header import Header, Installed, Policy, Problem
+from compileci.results.outcomes import NOT_RUN, Result
+from compileci.results.plan import Plan
+from compileci.results.reading import Report
+
+MAX_FILES = 5000
+
+
+@dataclass
+class CellRun:
+    """One cell's results over all its shards. A planned test without one has `NOT_RUN`."""
+
+    name: str
+    #: The reports that count: of the newest plan, the newest attempt at each shard.
+    reports: list[Report] = field(default_factory=list)
+    results: dict[str, Result] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    #: Shards that sent nothing, apart from the problems because they may still be running.
+    missing_shards: list[str] = field(default_factory=list)
+    #: False if only one of several shards was asked for.
+    whole: bool = True
+
+    @property
+    def headers(self) -> list[Header]:
+        """Those of its reports; none if they are plain."""
+        return [report.header for report in self.reports if report.header]
+
+    @property
+    def header(self) -> Header | None:
+        """The header of a shard that got as far as any."""
+        return max(self.headers, key=lambda header: header.plan is not None, default=None)
+
+    @property
+    def build(self) -> Installed | None:
+        """What it ran on, if that is recorded."""
+        return self.header.build if self.header else None
+
+    @property
+    def policy(self) -> Policy:
+        """What its commit says about judging it."""
+        return self.header.policy if self.header else Policy()
+
+    @property
+    def complete(self) -> bool:
+        """Whether every planned test has a result, and nothing else went wrong."""
+        lost = any(result.status == "not_run" for result in self.results.values())
+        return not (self.problems or self.missing_shards or lost)
+
+    def same_selection(self, other: CellRun) -> bool:
+        """Whether both gave pytest the same arguments, so that their counts can be compared."""
+        mine, theirs = (run.header.pytest_args if run.header else [] for run in (self, other))
+        return mine == theirs
+
+    def same_build(self, other: CellRun) -> bool:
+        """Two plain runs count as the same build."""
+        if self.build and other.build:
+            return self.build.key == other.build.key
+        return bool(self.reports and other.reports) and not (self.headers or other.headers)
+
+
+@dataclass
+class Run:
+    """The reports of one commit."""
+
+    cells: dict[str, CellRun] = field(default_factory=dict)
+    #: Those that belong to no cell.
+    problems: list[Problem] = field(default_factory=list)
+    #: Logs without a report beside them, which may say why there is none.
+    stray_logs: list[Problem] = field(default_factory=list)
+
+
+def read_run(folder: Path, plan: Plan | None = None) -> Run:
+    """Fold every report below a folder, or a single file."""
+    if not folder.exists():
+        run = fold([], plan)
+        run.problems.append(Problem(message=f"{folder} does not exist"))
+        return run
+    if folder.is_file():
+        return read_files(folder.parent, [folder], plan)
+    paths = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths += [Path(parent, name) for name in sorted(names) if name.endswith((".json", ".log"))]
+        if len(paths) > MAX_FILES:
+            return Run(problems=[Problem(message=f"{folder} has more than {MAX_FILES} files")])
+    reports = [path for path in paths if path.suffix == ".json"]
+    run = read_files(folder, reports, plan)
+    explained = {path.with_suffix(".log") for path in reports}
+    run.stray_logs = [
+        Problem(message=f"{path.relative_to(folder)} has no report", log=files.tail(path))
+        for path in paths
+        if path.suffix == ".log"
+        and path not in explained
+        and path.is_file()
+        and not path.is_symlink()
+    ]
+    return run
+
+
+def read_files(
+    root: Path, paths: Iterable[Path], plan: Plan | None = None, only_shard: int | None = None
+) -> Run:
+    """Fold the given reports. With `only_shard`, the other shards are not expected."""
+    reports, problems = [], []
+    splits: dict[str, list[list[str]]] = {}
+    for path in paths:
+        name = path.relative_to(root).as_posix()
+        try:
+            document = reading.load(path)
+            if plan and document.keys() >= {"cells", "event"} and "tests" not in document:
+                continue  # the plan itself, downloaded beside the reports
+            report = reading.parse(name, document)
+        except UnreadableError as error:
+            problems.append(Problem(message=f"{name} cannot be read: {error}"))
+            continue
+        if (header := report.header) and header.plan:  # shards repeat the split; keep one copy
+            split = splits.setdefault(header.plan, header.planned)
+            header.planned = split if split == header.planned else header.planned
+        reports.append(report)
+    run = fold(reports, plan, only_shard)
+    run.problems[:0] = problems
+    if not run.cells and not run.problems:
+        run.problems.append(Problem(message=f"there is no report in {root}"))
+    return run
+
+
+def fold(reports: Iterable[Report], plan: Plan | None = None, only_shard: int | None = None) -> Run:
+    """Group reports by cell. A plain report's cell is the folder that it lies in."""
+    by_cell: dict[str, list[Report]] = defaultdict(list)
+    for report in reports:
+        folder = report.name.rpartition("/")[0] or "."
+        by_cell[report.header.cell if report.header else folder].append(report)
+    planned = {cell.name: cell.shards for cell in plan.cells} if plan else {}
+    run = Run()
+    for name in dict.fromkeys([*planned, *sorted(by_cell)]):
+        cell = run.cells[name] = CellRun(name)
+        current = _of_this_plan(cell, by_cell[name], plan)
+        if any(report.header for report in current):
+            _merge_shards(cell, current, only_shard)
+        elif current:
+            _merge_plain(cell, current)
+        else:
+            shards = planned.get(name, 0)
+            cell.missing_shards = [f"{index}/{shards}" for index in range(1, shards + 1)]
+        executed = any(r.status in ("passed", "failed") for r in cell.results.values())
+        cell.whole = only_shard is None or not any(header.shards > 1 for header in cell.headers)
+        if not executed and cell.whole and cell.complete:
+            cell.problems.append(Problem(message="it executed no test"))
+    _check_one_commit(run)
+    return run
+
+
+def _of_this_plan(cell: CellRun, reports: list[Report], plan: Plan | None) -> list[Report]:
+    if plan is None:
+        return reports
+    plan_id, current = plan.id, []
+    for report in reports:
+        if report.header and report.header.run_plan == plan_id:
+            current.append(report)
+        else:
+            cell.problems.append(Problem(message=f"{report.name} is not from this run's plan"))
+    return current
+
+
+def _merge_plain(cell: CellRun, reports: list[Report]) -> None:
+    cell.reports = reports
+    for report in reports:
+        both = cell.results.keys() & report.results.keys()
+        overlap = {test: reading.worse(cell.results[test], report.results[test]) for test in both}
+        cell.results |= report.results | overlap
+        cell.problems += [problem for problem in report.problems if problem not in cell.problems]
+        report.results = {}
+
+
+def _newest_attempts(cell: CellRun, reports: list[Report]) -> list[tuple[Header, Report]]:
+    """Newest first, one for each shard, all of the newest plan."""
+    ours = [(report.header, report) for report in reports if report.header]
+    ours.sort(key=lambda pair: (pair[0].run_attempt, pair[0].started), reverse=True)
+    messages = [f"{r.name} was not written by compileci" for r in reports if not r.header]
+    newest: dict[tuple[int, int], tuple[Header, Report]] = {}
+    for header, report in ours:
+        first, kept = newest.setdefault((header.shard, header.shards), (header, report))
+        if kept is not report and first.started == header.started:
+            messages.append(f"{report.name} and {kept.name} are the same shard twice")
+    latest = next((header for header, _ in newest.values() if header.plan), ours[0][0])
+    current = []
+    for header, report in newest.values():
+        agrees = (header.plan, header.planned) == (latest.plan, latest.planned)
+        if header.shards == latest.shards and (agrees or header.plan is None):
+            current.append((header, report))
+        else:
+            messages.append(
+                f"{report.name} is from an earlier plan (another commit, build, selection or "
+                "split), so it was left out; delete it or run that shard again"
+            )
+    cell.problems += [Problem(message=message) for message in messages]
+    return current
+
+
+def _merge_shards(cell: CellRun, reports: list[Report], only_shard: int | None) -> None:
+    current = sorted(_newest_attempts(cell, reports), key=lambda pair: pair[0].shard)
+    cell.reports = [report for _, report in current]
+    lead = cell.header or current[0][0]
+    expected = [only_shard] if only_shard else range(1, lead.shards + 1)
+    for index in expected if lead.planned else ():
+        cell.results.update(dict.fromkeys(lead.planned[index - 1], NOT_RUN))
+    for header, report in current:
+        shard = f"shard {header.shard}/{header.shards}"
+        problems = list(report.problems)
+        if header.state == "running":
+            problems.append(Problem(message=f"{shard} was killed, or is still running"))
+        elif not problems and (header.state != "finished" or header.plan is None):
+            problems.append(Problem(message=f"{shard} did not finish"))
+        if extra := report.results.keys() - header.own_tests:
+            problems.append(Problem(message=f"{shard} ran {count(len(extra), 'test')} not its own"))
+            for test in extra:
+                report.results[test] = reading.worse(report.results[test], NOT_RUN)
+        if header.plan and header.build and lead.build and header.build.key != lead.build.key:
+            problems.append(Problem(message=f"{shard} ran on another build: {header.build}"))
+        cell.results.update(report.results)
+        cell.problems += [problem for problem in problems if problem not in cell.problems]
+        report.results = {}
+    arrived = {header.shard for header, _ in current}
+    cell.missing_shards = [f"{index}/{lead.shards}" for index in expected if index not in arrived]
+
+
+def _check_one_commit(run: Run) -> None:
+    headers = [header for cell in run.cells.values() for header in cell.headers]
+    newest = max(headers, key=lambda header: header.started, default=None)
+    for header in headers:
+        if newest and header.commit != newest.commit:
+            message = f"its report is stale: commit {header.commit}, not {newest.commit}"
+            if (problem := Problem(message=message)) not in run.cells[header.cell].problems:
+                run.cells[header.cell].problems.append(problem)

@@ -1,0 +1,130 @@
+"""The `compileci` key of a report: everything but the results themselves."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from packaging.version import Version
+from pydantic import BaseModel, Field, field_validator
+
+FORMAT = 1
+
+
+class Installed(BaseModel, frozen=True):
+    """A build as the tests saw it. Evidence counts only between equal `key`s."""
+
+    packages: dict[str, str]
+    python: str
+    torch_commit: str | None = None
+    #: nightly, test or release (PyTorch's indexes), default, wheel or existing.
+    source: str = "existing"
+
+    @field_validator("packages")
+    @classmethod
+    def _has_torch(cls, packages: dict[str, str]) -> dict[str, str]:
+        for version in [packages.get("torch", ""), *packages.values()]:
+            Version(version)
+        return packages
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What makes two builds the same."""
+        return sorted(self.packages.items()), self.python.split(".")[:2], self.torch_commit
+
+    @property
+    def torch(self) -> str:
+        """torch's version, with its variant."""
+        return self.packages["torch"]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {version}" for name, version in self.packages.items())
+
+
+class Problem(BaseModel, frozen=True):
+    """Something outside the tests that makes a result incomplete."""
+
+    message: str
+    log: str = ""
+
+
+class Fallback(BaseModel, frozen=True):
+    """This cell ran in place of one whose build could not be had."""
+
+    cell: str
+    reason: str
+
+
+class Policy(BaseModel, frozen=True):
+    """What a commit's matrix and known failures say about judging a cell."""
+
+    blocking: bool = True
+    graph_breaks: str = "block"
+    known_failures: list[dict[str, Any]] = []
+    log_rules: list[dict[str, Any]] = []
+    #: Every cell of the matrix, and those that pull requests run.
+    cells: list[str] = []
+    pull_request_cells: list[str] = []
+
+
+class BaseAnswers(BaseModel, frozen=True):
+    """What the base commit did with the same build."""
+
+    commit: str
+    policy: Policy | None = None
+    #: Every test that the base has. None if it was not asked, or could not run.
+    collected: list[str] | None = None
+    #: pytest-json-report entries.
+    tests: list[dict[str, Any]] = []
+    error: Problem | None = None
+
+
+class Header(BaseModel):
+    """One attempt at one shard."""
+
+    format: int = FORMAT
+    cell: str
+    #: The cell's torch label, device, backend, shapes and fullgraph.
+    axes: dict[str, str | bool] = {}
+    shard: int = Field(1, ge=1)
+    shards: int = Field(1, ge=1, le=256)
+    #: When it began, and the attempt of the CI run. Together they say which attempt is newest.
+    started: float = Field(ge=0, lt=1e11)
+    run_attempt: int = 1
+    #: running, finished or cancelled. A report that says running has a journal beside it.
+    state: str = "running"
+
+    commit: str | None = None
+    #: A hash of uncommitted changes to the code, if there are any.
+    changes: str | None = None
+    #: pull_request, push, schedule or another event of the CI.
+    event: str | None = None
+    run_url: str | None = None
+    build: Installed | None = None
+    fallback: Fallback | None = None
+    #: cpu_capability, compiler, gpu, workers.
+    machine: dict[str, str | int | None] = {}
+    #: What a reproducing command needs: options of `compileci run`, and pytest's arguments.
+    options: list[str] = []
+    pytest_args: list[str] = []
+
+    #: The id of the plan file, if there was one.
+    run_plan: str | None = None
+    #: A hash of all that the shards of a cell must agree on. None until tests are collected.
+    plan: str | None = None
+    #: The test ids of every shard.
+    planned: list[list[str]] = []
+    predicted_seconds: float | None = None
+    #: Tests whose binaries were probably cached already.
+    warm: list[str] = []
+
+    not_run: list[str] = []
+    #: Every attempt, as pytest-json-report entries, of the tests that had more than one.
+    attempts: dict[str, list[dict[str, Any]]] = {}
+    problems: list[Problem] = []
+    policy: Policy = Policy()
+    base: BaseAnswers | None = None
+
+    @property
+    def own_tests(self) -> list[str]:
+        """The tests that this shard has to run."""
+        return self.planned[self.shard - 1] if self.planned else []

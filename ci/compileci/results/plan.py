@@ -1,0 +1,76 @@
+"""A run's plan: the cells, builds, shard counts and timings that every machine must use."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError
+
+from compileci.common import files
+from compileci.common.errors import UsageError
+from compileci.common.yamlfile import format_version
+from compileci.results.header import Fallback
+
+FORMAT = 1
+
+
+class Build(BaseModel, frozen=True):
+    """Exact versions of torch and its companions, and where to get them."""
+
+    packages: dict[str, str]
+    python: str
+    #: nightly, test or release (PyTorch's indexes), default, wheel or existing.
+    source: str
+    #: Packages that are not listed here come from the installer's default index.
+    urls: dict[str, str] = {}
+    #: Where to find dependencies that only PyTorch's index has, such as a nightly triton.
+    index: str | None = None
+    #: The hash of a local wheel, which may be rebuilt under the same name.
+    content: str | None = None
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {version}" for name, version in self.packages.items())
+
+
+class PlannedCell(BaseModel, frozen=True):
+    """One cell of a plan."""
+
+    name: str
+    build: Build
+    shards: int = Field(ge=1, le=256)
+    timings: dict[str, float] = {}
+    fallback: Fallback | None = None
+
+
+class Plan(BaseModel, frozen=True):
+    """With a plan, a cell that uploads nothing is missed."""
+
+    format: Annotated[int, format_version(FORMAT)] = FORMAT
+    event: str
+    commit: str | None = None
+    #: The commit that the change is judged against.
+    base: str | None = None
+    cells: list[PlannedCell] = Field(min_length=1)
+
+    @property
+    def id(self) -> str:
+        """What the reports of this plan carry. Keys that a later release adds must not alter it."""
+        cells = [(c.name, c.build.packages, c.shards, c.timings) for c in self.cells]
+        return files.digest(self.event, self.commit, self.base, cells)
+
+    def find(self, name: str) -> PlannedCell | None:
+        """A cell, or the one that runs in its place."""
+        return next(
+            (c for c in self.cells if name in (c.name, c.fallback and c.fallback.cell)), None
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> Plan:
+        """Read the file that `compileci plan` wrote."""
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or "the file"
+            raise UsageError(f"{path} is not a plan: {where}: {first['msg']}") from None

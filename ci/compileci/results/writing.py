@@ -1,0 +1,77 @@
+"""Build a shard's report: a pytest-json-report document with one more key."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from compileci.common import files
+from compileci.results.header import Header
+from compileci.results.journal import Event
+from compileci.results.outcomes import Entry, result_of
+
+
+def report_path(out: Path, cell: str, shard: int, shards: int) -> Path:
+    """Where a shard's report goes."""
+    return out / cell / f"shard-{shard}-of-{shards}.json"
+
+
+@dataclass
+class Entries:
+    """The results so far."""
+
+    #: By test, oldest first.
+    attempts: dict[str, list[Entry]] = field(default_factory=dict)
+    collectors: dict[str, Entry] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, document: dict[str, Any]) -> Entries:
+        """Those of a report that compileci wrote."""
+        retried = document["compileci"].get("attempts", {})
+        return cls(
+            {test["nodeid"]: retried.get(test["nodeid"], [test]) for test in document["tests"]},
+            {collector["nodeid"]: collector for collector in document.get("collectors", ())},
+        )
+
+    def add(self, event: Event) -> None:
+        """Take what an event of the journal holds. Adding one twice changes nothing."""
+        if event["event"] in ("result", "rerun"):
+            attempts = self.attempts.setdefault(event["entry"]["nodeid"], [])
+            if event["entry"] not in attempts:
+                attempts.append(event["entry"])
+        elif event["event"] == "collector":
+            self.collectors[event["collector"]["nodeid"]] = event["collector"]
+
+
+def document(header: Header, entries: Entries, root: str, seconds: float) -> dict[str, Any]:
+    """The report. `tests` holds each test's first attempt, so a retry hides nothing."""
+    tests = [attempts[0] for _, attempts in sorted(entries.attempts.items())]
+    header.attempts = {test: found for test, found in entries.attempts.items() if len(found) > 1}
+    header.not_run = [test for test in header.own_tests if test not in entries.attempts]
+    collectors = list(entries.collectors.values())
+    if header.state != "finished" or header.problems or header.not_run:
+        exitcode = 2
+    else:
+        failed = any(result_of(test).failures for test in tests)
+        exitcode = int(failed or any(found["outcome"] == "failed" for found in collectors))
+    outcomes = Counter(test["outcome"] for test in tests)
+    return {
+        "created": time.time(),
+        "duration": seconds,
+        "exitcode": exitcode,
+        "root": root,
+        "environment": {},
+        "summary": {**outcomes, "total": len(tests), "collected": len(header.own_tests)},
+        **({"collectors": collectors} if collectors else {}),
+        "tests": tests,
+        "compileci": header.model_dump(),
+    }
+
+
+def write(path: Path, report: dict[str, Any]) -> None:
+    """Replace a report atomically."""
+    files.replace(path, json.dumps(report).encode())

@@ -1,0 +1,69 @@
+"""What this machine offers: cores, memory, processor and C++ compiler."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from compileci.builds.uv import run
+from compileci.common.errors import SetupError
+
+#: torch takes about 0.7 GB, and the C++ compiler that it starts as much again.
+BYTES_PER_WORKER = 1.5e9
+
+
+def worker_count(
+    cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
+) -> int:
+    """One for each core that this process may use, as far as the free memory goes."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores: float = len(affinity(0)) if affinity else os.cpu_count() or 1
+    memory: float = psutil.virtual_memory().available
+    for group in _control_groups(cgroups, own):
+        quota = _numbers(group, "cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+        if len(quota) == 2:
+            cores = min(cores, math.ceil(quota[0] / quota[1]))
+        memory = min([memory, *_numbers(group, "memory.max", "memory/memory.limit_in_bytes")])
+    return max(1, int(min(cores, memory / BYTES_PER_WORKER)))
+
+
+def _control_groups(root: Path, own: Path) -> Iterator[Path]:
+    """A container's limits may sit on its own control group or on any above it."""
+    lines = own.read_text().splitlines() if own.exists() else []
+    path = Path(next((line[4:] for line in lines if line.startswith("0::/")), ""))
+    return (root / folder for folder in [path, *path.parents])
+
+
+def _numbers(group: Path, *names: str) -> list[int]:
+    """The limits in those of the files that exist. "max" and -1 mean that there is none."""
+    texts = [(group / name).read_text() for name in names if (group / name).exists()]
+    return [int(word) for text in texts for word in text.split() if word.isdecimal()]
+
+
+@functools.cache
+def processor() -> str:
+    """Binaries are built with -march=native, so they fit only the model and flags named here."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().partition("\n\n")[0].splitlines() if info.exists() else []
+    named = [line for line in lines if line.startswith(("model", "flags", "Features", "CPU part"))]
+    return "\n".join([platform.machine(), *named])
+
+
+def compiler(env: dict[str, str]) -> str:
+    """The name and version of the C++ compiler that inductor will call."""
+    name = env.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
+    path = shutil.which(name, path=env.get("PATH"))
+    if path is None:
+        raise SetupError(
+            f"the inductor backend needs a C++ compiler, and '{name}' was not found",
+            "no C++ compiler on PATH",
+        )
+    return run([path, "--version"], f"the C++ compiler '{name}' does not run").partition("\n")[0]

@@ -1,0 +1,107 @@
+"""What a test process is given: its compile cache, the staged harness and its variables."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from compileci.builds.environments import Environment
+from compileci.common import cache, console, files
+from compileci.running import machine
+
+#: Set in the user's shell, these would let a test pass without compiling, or hide the faults
+#: that only show with torch's caches on. A device's `env` in the matrix can still set them.
+NEUTRALISED = (
+    "TORCHDYNAMO_SUPPRESS_ERRORS",
+    "TORCHDYNAMO_DISABLE",
+    "TORCH_COMPILE_DISABLE",
+    "TORCH_COMPILE_FORCE_DISABLE_CACHES",
+    "TORCHINDUCTOR_FORCE_DISABLE_CACHES",
+    "TORCHINDUCTOR_FX_GRAPH_CACHE",
+    "TORCHINDUCTOR_AUTOGRAD_CACHE",
+)
+#: They would select tests unseen, or come from a pytest that is running compileci itself.
+_PYTEST_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST")
+#: Graphs are cached under a tag that only one test ever uses, so they are garbage afterwards.
+_SPENT = ("inductor/fxgraph", "inductor/aotautograd", "scratch")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The compile cache of one build on one kind of machine, and a scratch folder in it."""
+
+    environment: Environment
+    folder: Path
+    scratch: Path
+
+    def variables(
+        self, device_env: Mapping[str, str], harness: Path, first_on_path: Iterable[Path] = ()
+    ) -> dict[str, str]:
+        """The environment variables of a test process."""
+        env = {k: v for k, v in os.environ.items() if k not in NEUTRALISED + _PYTEST_VARIABLES}
+        # Inductor writes torch's thread count into the code that it generates, so that count is
+        # left as users have it. Idle threads sleep instead of spinning, and each worker runs
+        # one compiler at a time.
+        env.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        env.setdefault("OPENBLAS_NUM_THREADS", "1")
+        env.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+        env.setdefault("PYTHONHASHSEED", "0")
+        env["TORCHINDUCTOR_CACHE_DIR"] = str(self.folder / "inductor")
+        env["TMPDIR"] = str(self.folder / "tmp")  # precompiled headers ignore the variable above
+        if self.environment.build.source == "existing":
+            env["PYTHONDONTWRITEBYTECODE"] = "1"
+        else:
+            env["PATH"] = os.pathsep.join(
+                [str(self.environment.python.parent), env.get("PATH", "")]
+            )
+        env.update(device_env)
+        path = [
+            self._staged(harness),
+            *first_on_path,
+            env.get("PYTHONPATH"),
+            self.environment.tools,
+        ]
+        env["PYTHONPATH"] = os.pathsep.join(str(part) for part in path if part)
+        return env
+
+    def compiled_before(self, config: str) -> set[str]:
+        """The tests whose binaries for this config are probably here."""
+        path = self.folder / f"{config}.tests"
+        return set(path.read_text("utf-8").splitlines()) if path.exists() else set()
+
+    def note_compiled(self, config: str, tests: Iterable[str]) -> None:
+        """Remember that these tests have run."""
+        known = sorted(self.compiled_before(config).union(tests))
+        files.replace(self.folder / f"{config}.tests", "\n".join(known).encode(errors="replace"))
+
+    def _staged(self, harness: Path) -> Path:
+        """A folder with the harness and nothing else of compileci."""
+        stage = Path(tempfile.mkdtemp(dir=self.scratch))
+        shutil.copytree(harness, stage / "compileci" / "harness")
+        (stage / "compileci" / "__init__.py").touch()
+        return stage
+
+
+@contextmanager
+def workspace(environment: Environment, compiler: str | None) -> Iterator[Workspace]:
+    """Binaries, instruction-set probes and headers stay for the next cell and the next run."""
+    for name in [*NEUTRALISED, "PYTEST_ADDOPTS"]:
+        if name in os.environ:
+            console.say(f"ignoring {name}: it would change what is tested")
+    build = environment.build
+    key = files.digest(build.packages, str(environment.python), machine.processor(), compiler)
+    entry = cache.Entry("compiled", key[:12])  # short: sockets in TMPDIR have 108 bytes for a path
+    try:
+        with entry.in_use() as folder:
+            for name in ("tmp", "scratch"):
+                (folder / name).mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder / "scratch") as scratch:
+                yield Workspace(environment, folder, Path(scratch))
+    finally:
+        entry.remove(*_SPENT)
+        cache.trim("compiled")

@@ -1,0 +1,1 @@
+"""Tests and timings in, shards out."""

@@ -1,0 +1,1 @@
+"""A run, its base and trunk's history in; verdicts out."""

@@ -1,0 +1,176 @@
+"""What the base and trunk say about one cell. The change's own results are never evidence."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from compileci.causes.cause import Cause, causes_of, of_graph_break
+from compileci.results.folding import CellRun
+from compileci.results.header import Policy
+from compileci.results.outcomes import Result
+
+#: A cell's trunk runs, newest first.
+TrunkRuns = Callable[[str], Iterable[CellRun]]
+
+#: The base ran all that it has, and this test is not among them.
+ABSENT = Result("not_run")
+#: Flakiness older than this many trunk runs excuses nothing.
+FLAKE_WINDOW = 20
+
+
+def fails_with(result: Result | None, causes: Iterable[Cause]) -> bool:
+    """Whether a result has every one of these causes. A generic cause matches nothing."""
+    theirs = causes_of(result) if result else ()
+    return bool(theirs) and all(not cause.generic and cause in theirs for cause in causes)
+
+
+def new_breaks(result: Result, before: Result | None) -> list[Cause]:
+    """The graph breaks that a passing test has beyond those of an earlier pass."""
+    if not (before and before.graphs and result.graphs) or before.status != "passed":
+        return []
+    if result.graphs.breaks == before.graphs.breaks:
+        return []
+    now, then = (Counter(map(of_graph_break, g.breaks)) for g in (result.graphs, before.graphs))
+    return list(now - then)
+
+
+def _commit(run: CellRun) -> str | None:
+    return run.header.commit if run.header else None
+
+
+@dataclass
+class Evidence:
+    """Gathers the base's answers, its stored reports and trunk's history for a cell."""
+
+    cell: CellRun
+    #: The same cell in the base's reports.
+    stored: CellRun | None
+    base_commit: str | None
+    trunk_runs: TrunkRuns | None
+    trunk: bool
+
+    @functools.cached_property
+    def history(self) -> list[CellRun]:
+        """Trunk's runs, newest first, without the run that is being judged."""
+        own = {header.started for header in self.cell.headers}
+        runs = self.trunk_runs(self.cell.name) if self.trunk_runs else ()
+        return [run for run in runs if own.isdisjoint(header.started for header in run.headers)]
+
+    @functools.cached_property
+    def of_base(self) -> list[CellRun]:
+        """Whole runs of the base commit, on any build."""
+        recorded = (
+            [r for r in self.history if _commit(r) == self.base_commit] if self.base_commit else []
+        )
+        return [self.stored, *recorded] if self.stored else recorded
+
+    @functools.cached_property
+    def reference(self) -> CellRun | None:
+        """The run to show differences against. It need not be evidence."""
+        runs = [*self._on_this_build, *self.of_base] or self.history
+        return runs[0] if runs else None
+
+    @functools.cached_property
+    def policy(self) -> Policy | None:
+        """What the base's matrix and known failures say."""
+        asked = (header.base.policy for header in self.cell.headers if header.base)
+        stored = (run.policy for run in self.of_base if run.header)
+        return next(filter(None, asked), None) or next(stored, None)
+
+    @functools.cached_property
+    def base_tests(self) -> frozenset[str] | None:
+        """Every test that the base has, if it was asked."""
+        answers = (header.base for header in self.cell.headers if header.base)
+        return next((frozenset(a.collected) for a in answers if a.collected is not None), None)
+
+    @functools.cached_property
+    def answers(self) -> dict[str, Result]:
+        """The results of asking the base."""
+        return {t: r for report in self.cell.reports for t, r in report.base_results.items()}
+
+    @functools.cached_property
+    def _on_this_build(self) -> list[CellRun]:
+        return [run for run in self.of_base if self.cell.same_build(run)]
+
+    @functools.cached_property
+    def _has_complete_base(self) -> bool:
+        return any(run.complete for run in self._on_this_build)
+
+    @property
+    def is_own_base(self) -> bool:
+        """On trunk: whether only the build can have changed since the last run."""
+        return (
+            self.trunk and self.base_commit is not None and self.base_commit == _commit(self.cell)
+        )
+
+    def on_base(self, test: str) -> Result | None:
+        """The base's result on this build, or ABSENT, or None if nobody knows."""
+        result = self.answers.get(test)
+        if result and result.status != "not_run":
+            return result
+        for run in self._on_this_build:
+            if (result := run.results.get(test)) and result.status != "not_run":
+                return result
+        if self.base_tests is not None:
+            return None if test in self.base_tests else ABSENT
+        return ABSENT if self._has_complete_base else None
+
+    def is_added(self, test: str) -> bool:
+        """Whether the change brings this test. For that, the base's build does not matter."""
+        if (result := self.on_base(test)) is not None:
+            return result is ABSENT
+        return any(test not in run.results and run.complete for run in self.of_base)
+
+    def why_no_base(self) -> str:
+        """For a failure that cannot be classified."""
+        for header in self.cell.headers:
+            if header.base and header.base.error:
+                return f"the base could not answer: {header.base.error.message}"
+        if self._on_this_build:
+            return "the base has no result for this test"
+        if self.of_base:
+            return f"the base ran on another build ({self.of_base[0].build}); ask it with --against"
+        return "there is no result of a base to compare with; ask one with --against"
+
+    def flaked_on_trunk(self, test: str, causes: list[Cause]) -> str | None:
+        """How often the same code and build both failed this way and passed."""
+        runs = [run for run in self.history[:FLAKE_WINDOW] if test in run.results]
+        passing = [run for run in runs if run.results[test].status == "passed"]
+        flakes = sum(
+            run.results[test].passed_on_retry
+            or any(_commit(other) == _commit(run) and other.same_build(run) for other in passing)
+            for run in runs
+            if fails_with(run.results[test], causes)
+        )
+        return (
+            f"it flaked this way in {flakes} of {len(runs)} recent trunk runs" if flakes else None
+        )
+
+    def last_good_build(self, test: str, causes: list[Cause]) -> CellRun | None:
+        """The run in which trunk last passed, if it has failed only so, and only on other builds."""
+        failing = [self.cell]
+        for run, result in self._trunk_results(test):
+            if result.status == "passed" or result.passed_on_retry:
+                return None if any(map(run.same_build, failing)) else run
+            if not fails_with(result, causes):
+                return None
+            failing.append(run)
+        return None
+
+    def seen(self, test: str, causes: list[Cause]) -> str:
+        """The first and last build on which trunk failed with these causes."""
+        builds = [
+            r.build for r in self.history if r.build and fails_with(r.results.get(test), causes)
+        ]
+        if not builds:
+            return ""
+        return f"; on trunk first seen with torch {builds[-1].torch}, last with {builds[0].torch}"
+
+    def _trunk_results(self, test: str) -> Iterator[tuple[CellRun, Result]]:
+        runs = [*self.history, self.stored] if self.stored else self.history
+        for run in sorted(runs, key=lambda r: r.header.started if r.header else 0, reverse=True):
+            if (result := run.results.get(test)) and result.status in ("passed", "failed"):
+                yield run, result

@@ -1,0 +1,47 @@
+# /// script
+# requires-python = ">=3.10"
+# dependencies = [
+#   "nox>=2025.2.9",
+#   "packaging>=24.2",
+#   "platformdirs>=4",
+#   "psutil>=6",
+#   "pydantic>=2.10",
+#   "pypi-simple>=1.6",
+#   "pyyaml>=6",
+#   "requests>=2.32",
+#   "uv>=0.8",
+# ]
+# ///
+"""A session for every cell of matrix.yaml, and the project's own checks."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+sys.path.insert(0, str(ROOT / "ci"))
+
+from compileci import sessions  # noqa: E402 - needs the path above
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+
+sessions.register(ROOT / "matrix.yaml")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff, strict mypy and import-linter."""
+    session.install("-r", "requirements.lock", "-e", ".")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Test compileci itself. `-- test/unit` leaves out the tests that need torch."""
+    session.install("-r", "requirements.lock", "-e", ".")
+    session.run("pytest", "--numprocesses=auto", "--dist=worksteal", *session.posargs)

@@ -1,0 +1,18 @@
+"""Differences from eager that are not faults. Each was seen with torch and torchvision alone."""
+
+from compileci.harness import Tolerance
+
+
+def one_level(reason):
+    return {"uint8": Tolerance(atol=1, reason=reason)}
+
+
+BLEND = one_level(
+    "eager blends with a fused multiply-add and inductor without; the cast to uint8 truncates, "
+    "so a last-bit difference next to a whole number moves the result by one level"
+)
+WEIGHTED_SUM = one_level(
+    "a weighted sum of pixels is added up in another order and then rounded to uint8, so a value "
+    "next to a half may land on either side"
+)
+FIXED_POINT = one_level("eager resamples uint8 with fixed-point weights, and inductor with floats")
