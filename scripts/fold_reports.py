@@ -11,7 +11,8 @@ TOOLS = ROOT / ".nox" / "tools"
 
 if __name__ == "__main__":
     if TOOLS.exists() and Path(sys.prefix) != TOOLS:  # scripts/nox has installed what this needs
-        os.execv(TOOLS / "bin" / "python", [TOOLS / "bin" / "python", __file__, *sys.argv[1:]])
+        python = str(TOOLS / "bin" / "python")
+        os.execv(python, [python, __file__, *sys.argv[1:]])
     if not all(map(importlib.util.find_spec, ["packaging", "pydantic", "yaml"])):
         print("error: run scripts/nox --list once, or pip install this project", file=sys.stderr)
         sys.exit(2)

@@ -131,7 +131,7 @@ def _rewritten(
     if key is None:
         lines += ["failures:"] if pairs else [f"version: {known.FORMAT}", "failures:"]
         end = len(lines)
-    elif not items:
+    elif not items or listed is None:
         lines[key.start_mark.line] = lines[key.start_mark.line].replace(" []", "")
         end = key.start_mark.line + 1
     elif listed.flow_style:

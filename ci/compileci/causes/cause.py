@@ -14,8 +14,8 @@ from compileci.results.outcomes import Error, Failure, Result
 _FRAME = re.compile(r'^\s+File "([^"\n]+)", line \S+ in (.+)', re.MULTILINE)
 _HARNESS = re.compile(r"/(?:compileci/harness|_pytest|pluggy|xdist|execnet|pytest)/|^<|/runpy\.py")
 _EXIT_CODE = re.compile(
-    r"(?i)\b(?:exit(?:ed)?(?: with)?(?: non-zero)?[ _]?(?:code|status)|return ?code)\W{0,3}-?\d+\W*$"
-    r"|died with <Signals"
+    r"(?i)\b(?:exit(?:ed)?(?: with)?(?: non-zero)?[ _]?(?:code|status)|return ?code)"
+    r"\W{0,3}-?\d+\W*$|died with <Signals"
 )
 _SAYS_NOTHING = re.compile(r"(?:assert (?:not )?(?:False|True|None|0|tensor\(False\)))?")
 

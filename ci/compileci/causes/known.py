@@ -86,7 +86,7 @@ class KnownFailures(Section):
     @classmethod
     def _needs_a_heading(cls, given: Any) -> Any:
         if isinstance(given, list):
-            raise ValueError("put the list under a `failures:` key")  # noqa: TRY004 - for pydantic
+            raise ValueError("put the list under a `failures:` key")
         return given
 
 

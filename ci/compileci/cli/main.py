@@ -30,8 +30,8 @@ def parser_for(chosen: Sequence[str]) -> argparse.ArgumentParser:
     """A parser with the options of the chosen commands. The others are not even imported."""
     parser = argparse.ArgumentParser(
         prog="compileci",
-        description="Does a PyTorch library still work under torch.compile, and if not, whose fault is it?",
-        epilog="Exit codes: 0 nothing blocks, 1 a blocking failure, 2 wrong arguments, 3 incomplete.",
+        description="Does a PyTorch library work under torch.compile? If not, whose fault is it?",
+        epilog="Exit codes: 0 nothing blocks, 1 a failure blocks, 2 wrong usage, 3 incomplete.",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in COMMANDS.items():

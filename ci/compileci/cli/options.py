@@ -31,7 +31,7 @@ def add_build(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--torch",
         metavar="LABEL|VERSION|WHEEL",
-        help="another torch than the cell's: a label, a version, a nightly's date, a wheel or its URL",
+        help="another torch: a label, a version, a nightly's date, or a wheel's path or URL",
     )
     parser.add_argument(
         "--with",

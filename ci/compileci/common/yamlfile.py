@@ -90,7 +90,7 @@ def in_range(version: str, versions: str) -> bool:
 class _TextLoader(yaml.SafeLoader):
     """Keeps scalars as text, so that `2.10` stays 2.10 and `on` a word. The model converts them."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML's own way to configure a loader
+    yaml_implicit_resolvers = {
         first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
         for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }

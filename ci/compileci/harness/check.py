@@ -127,7 +127,7 @@ class _Subject:
             torch.manual_seed(seed)
         return function(*args, **kwargs), inputs
 
-    def _inputs(self, call: Call) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _inputs(self, call: Call) -> Any:
         # deepcopy keeps strides, offsets and sharing between arguments; clone() does not.
         args, kwargs = copy.deepcopy((call.args, call.kwargs))
         return tree_map_only(torch.Tensor, lambda t: t.to(self.device), (args, kwargs))

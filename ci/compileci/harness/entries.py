@@ -26,7 +26,7 @@ def crash_of(error: BaseException) -> dict[str, Any]:
 
 
 def hidden_by(error: BaseException) -> list[BaseException]:
-    """The errors that a group or a `raise ... from` stands for. torch's own wrappers quote theirs."""
+    """The errors behind a group or a `raise ... from`. torch's own wrappers quote theirs."""
     if type(error).__module__.startswith("torch."):
         return []
     if type(error).__name__.endswith("ExceptionGroup"):

@@ -33,7 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
     launch.guard()
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Coordinator(launch))
-    if not config.pluginmanager.has_plugin("dsession"):
+    if hasattr(config, "workerinput") or not config.option.tx or config.option.collectonly:
         config.pluginmanager.register(Worker(launch, config))
 
 

@@ -76,7 +76,7 @@ def _without_hints(reason: str) -> str:
     return "\n".join(kept)[:1000]
 
 
-class _OperatorCount(TorchDispatchMode):
+class _OperatorCount(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
     count = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -42,7 +42,9 @@ class Worker:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self) -> None:
         faulthandler.enable(self._last_words)
-        faulthandler.register(signal.SIGUSR2, self._last_words)
+        # Chained to the default action, which is to die: the signal ends a blocking call early,
+        # and a test that had timed out would otherwise go on and pass.
+        faulthandler.register(signal.SIGUSR2, self._last_words, chain=True)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
@@ -139,7 +141,7 @@ class Worker:
 
 def _file(module: str) -> str | None:
     path = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
-    return path if isinstance(path, str) and os.path.isabs(path) else None
+    return path if isinstance(path, str) and path.startswith("/") else None
 
 
 def _plain(value: object) -> Any:

@@ -148,18 +148,18 @@ class Suite(Section):
     """By default known_failures.yaml in the suite's folder, if it is there."""
     times: dict[str, Annotated[float, Field(gt=0)]] = {}
     """Seconds by test pattern, used until a time is measured. The first match wins."""
-    timeout: float = Field(300, gt=0)
+    timeout: float = Field(default=300, gt=0)
     """Seconds that one test may take."""
 
 
 class Retry(Section):
     """The budget of one shard for retrying unexpected failures."""
 
-    times: int = Field(2, ge=0, le=10)
+    times: int = Field(default=2, ge=0, le=10)
     """Retries of one test."""
-    max_tests: int = Field(10, ge=0)
+    max_tests: int = Field(default=10, ge=0)
     """Tests that are retried."""
-    max_seconds: float = Field(300, gt=0)
+    max_seconds: float = Field(default=300, gt=0)
     """Time for all retries together."""
 
 
@@ -168,11 +168,11 @@ class Sharding(Section):
 
     shards: Annotated[int | Literal["auto"], BeforeValidator(_shards)] = 1
     """Machines for each cell, or auto for as many as `target_minutes` needs."""
-    target_minutes: float = Field(10, gt=0)
+    target_minutes: float = Field(default=10, gt=0)
     """How long a shard should take, with its set-up."""
-    setup_minutes: float = Field(2, ge=0)
+    setup_minutes: float = Field(default=2, ge=0)
     """What a machine spends before its first test."""
-    workers: int = Field(2, ge=1)
+    workers: int = Field(default=2, ge=1)
     """Tests that one machine is expected to run at once."""
 
     @model_validator(mode="after")
@@ -196,7 +196,9 @@ class LogRule(Section):
 def _device_defaults(given: Any) -> Any:
     if not isinstance(given, dict):
         return given
-    devices = {name: {} if device is None else device for name, device in given.items()}
+    devices: dict[str, Any] = {
+        name: {} if device is None else device for name, device in given.items()
+    }
     if isinstance(devices.get("cuda"), dict):
         devices["cuda"] = {"type": "cuda", **devices["cuda"]}
     return devices

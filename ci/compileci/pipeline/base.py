@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,25 @@ from compileci.pipeline.git import Checkout
 from compileci.pipeline.project import Project, policy
 from compileci.results.header import BaseAnswers, Policy, Problem
 from compileci.results.journal import Journal
+from compileci.results.outcomes import Result
 from compileci.running.execute import Execution, only
 from compileci.running.launch import Target
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace
+from compileci.triage.evidence import new_breaks
+
+
+def doubtful(
+    results: dict[str, Result], trunk: dict[str, Result], *, suite_edited: bool
+) -> Iterator[str]:
+    """Tests that did not fail, but may have a new graph break or be newly skipped."""
+    for test, result in results.items():
+        before = trunk.get(test)
+        if result.status == "passed" and result.graphs and result.graphs.breaks:
+            if before is None or before.status != "passed" or new_breaks(result, before):
+                yield test
+        elif result.status == "skipped" and suite_edited and before is None:
+            yield test
 
 
 @dataclass

@@ -75,7 +75,7 @@ def check_requirement(cell: Cell, build: Build) -> None:
 
 
 def _on_trunks_nightly(request: Request, job: Job) -> Job:
-    """A pull request runs on the newest nightly that trunk has completed, if that is still listed."""
+    """A pull request runs on the last nightly that trunk completed, if that is still listed."""
     spec = request.project.matrix.file.torch[job.cell.torch]
     if spec.channel != "nightly" or spec.version or spec.date or not request.history:
         return job

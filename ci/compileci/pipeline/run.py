@@ -41,7 +41,8 @@ def run(request: Request, cells: list[Cell], stop: Stop) -> Judgement:
             folder.learn(request, job.cell.name)
     only_shard = request.shard[0] if request.shard else None
     head = folding.read_files(request.out, [shard.path for shard in shards], only_shard=only_shard)
-    return judge(head, plan=request.plan, trunk_runs=request.history and request.history.runs)
+    trunk_runs = request.history.runs if request.history else None
+    return judge(head, plan=request.plan, trunk_runs=trunk_runs)
 
 
 def _claim(locks: ExitStack, request: Request, job: Job) -> None:

@@ -16,7 +16,7 @@ from compileci.causes.known import KnownFailure
 from compileci.common import console, files
 from compileci.common.errors import SetupError
 from compileci.pipeline import folder, planning, retry
-from compileci.pipeline.base import Base
+from compileci.pipeline.base import Base, doubtful
 from compileci.pipeline.request import Job, Request
 from compileci.results import journal, writing
 from compileci.results.header import BaseAnswers, Header, Installed, Problem
@@ -28,11 +28,10 @@ from compileci.running.progress import Progress
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace, workspace
 from compileci.sharding import split, timings
-from compileci.triage.evidence import new_breaks
 
 
 class Shard:
-    """Creating one replaces the shard's old report, so that no stale result can pass for its own."""
+    """Creating one replaces the shard's old report, so that nothing stale passes for its own."""
 
     def __init__(
         self, request: Request, job: Job, header: Header, known: list[KnownFailure]
@@ -75,7 +74,7 @@ class Shard:
         unfinished = header.plan is None or any(t not in entries.attempts for t in header.own_tests)
         reason = stop.reason if unfinished or stop.signals else None
         header.state = "cancelled" if reason else "finished"
-        header.problems += filter(None, [problem, reason and Problem(message=reason)])
+        header.problems += filter(None, [problem, Problem(message=reason) if reason else None])
         if self._earlier and header.plan is None:  # a failed attempt to resume loses nothing
             header.planned, header.plan = self._earlier[0].planned, self._earlier[0].plan
             header.build, self._execution.entries = self._earlier[0].build, self._earlier[1]
@@ -92,7 +91,7 @@ class Shard:
         if request.python:
             opened = environments.existing(request.python, request.project.matrix.file.packages)
         else:
-            assert job.build  # noqa: S101 - planning leaves it out only for --python
+            assert job.build
             opened = environments.managed(job.build)
         environment = resources.enter_context(opened)
         planning.check_requirement(job.cell, environment.build)
@@ -244,20 +243,13 @@ class Shard:
 
     def _ask_base(self, commit: str, target: Target, space: Workspace, stop: Stop) -> BaseAnswers:
         project, history = self._request.project, self._request.history
-        assert project.checkout  # noqa: S101 - `against` is a commit of it
+        assert project.checkout
         base = Base(project, project.checkout, commit, self._job.cell)
         results = retry.results_of(self._execution.entries)
         trunk = next(history.runs(self._job.cell.name), None) if history else None
-        tests = list(retry.unexpected(results, self._known))
         edited = base.has_other_tests()
-        for test, result in results.items():
-            before = trunk.results.get(test) if trunk else None
-            if result.status == "skipped" and edited and before is None:
-                tests.append(test)
-            elif result.status == "passed" and result.graphs and result.graphs.breaks:
-                # With no record of trunk, any graph break may be a new one.
-                if before is None or before.status != "passed" or new_breaks(result, before):
-                    tests.append(test)
+        tests = list(retry.unexpected(results, self._known))
+        tests += doubtful(results, trunk.results if trunk else {}, suite_edited=edited)
         if (tests or edited) and not stop.reason:
             return base.ask(tests, target, self._execution.origins, space, stop)
         return BaseAnswers(commit=commit, policy=base.policy())

@@ -31,7 +31,7 @@ class Detail:
 
 
 def _levels(causes: int) -> Iterator[Detail]:
-    """Detail goes first. The blocking causes are shortened last, and cut only if they cannot fit."""
+    """Detail goes first. Blocking causes are shortened last, and cut only if they cannot fit."""
     yield from (
         Detail(50, 30, 150, 8),
         Detail(30, 5, 50, 6),
@@ -194,6 +194,6 @@ def _more(number: int) -> str:
     return f"{number:,} not shown: see `compileci report`." if number > 0 else ""
 
 
-def _folded(heading: str, summary: str, parts: list[str], is_open: bool) -> str:  # noqa: FBT001
+def _folded(heading: str, summary: str, parts: list[str], is_open: bool) -> str:
     opening = f"<details{' open' * is_open}><summary><b>{heading}</b> - {summary}</summary>"
     return "\n\n".join(filter(None, [opening, *parts, "</details>"]))

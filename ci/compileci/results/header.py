@@ -85,8 +85,8 @@ class Header(BaseModel):
     cell: str
     #: The cell's torch label, device, backend, shapes and fullgraph.
     axes: dict[str, str | bool] = {}
-    shard: int = Field(1, ge=1)
-    shards: int = Field(1, ge=1, le=256)
+    shard: int = Field(default=1, ge=1)
+    shards: int = Field(default=1, ge=1, le=256)
     #: When it began, and the attempt of the CI run. Together they say which attempt is newest.
     started: float = Field(ge=0, lt=1e11)
     run_attempt: int = 1

@@ -61,7 +61,7 @@ NOT_RUN = Result("not_run", attempts=0)
 
 
 def result_of(entry: Entry) -> Result:
-    """Read one attempt. A malformed entry raises KeyError, TypeError, AttributeError or ValueError."""
+    """Read one attempt. A malformed entry raises one of `reading.MALFORMED`."""
     seconds = 0.0
     all_passed = True
     for name in _STAGES:

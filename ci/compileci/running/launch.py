@@ -115,7 +115,7 @@ class Launch:
     def _start(self) -> subprocess.Popen[bytes]:
         target = self._target
         command = [
-            *(target.python, "-m", "pytest", "-p", "compileci.harness.plugin"),
+            *(str(target.python), "-m", "pytest", "-p", "compileci.harness.plugin"),
             f"--compileci-launch={self._folder}",
             f"--rootdir={target.root}",
             f"--override-ini=cache_dir={self._folder / 'pytest'}",

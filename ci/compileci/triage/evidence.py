@@ -150,7 +150,7 @@ class Evidence:
         )
 
     def last_good_build(self, test: str, causes: list[Cause]) -> CellRun | None:
-        """The run in which trunk last passed, if it has failed only so, and only on other builds."""
+        """Trunk's last passing run, if since then it has failed only so, and on other builds."""
         failing = [self.cell]
         for run, result in self._trunk_results(test):
             if result.status == "passed" or result.passed_on_retry:

@@ -1,0 +1,113 @@
+#!/usr/bin/env python3
+"""Time `compileci report` on large runs, against json.load of the same files."""
+
+from __future__ import annotations
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from compileci.results import writing
+from compileci.results.header import Header, Installed
+
+CELLS, SHARDS = 8, 5
+ONLY_LOAD = """
+import json, pathlib, sys, time
+began = time.perf_counter()
+for path in pathlib.Path(sys.argv[1]).rglob("*.json"):
+    with path.open() as file:
+        json.load(file)
+print(time.perf_counter() - began)
+"""
+
+
+def entry(test: str, rng: random.Random, *, plain: bool) -> dict[str, Any]:
+    """As the plugin or the harness writes it. One in a hundred fails, with one of 50 causes."""
+    found: dict[str, Any] = {"nodeid": test, "lineno": 17, "outcome": "passed"}
+    found |= {
+        s: {"duration": rng.random(), "outcome": "passed"} for s in ("setup", "call", "teardown")
+    }
+    if plain:
+        found["keywords"] = [
+            test.rpartition("::")[2],
+            "parametrize",
+            "pytestmark",
+            "test_ops.py",
+            "",
+        ]
+    else:
+        stats = {"function": "resize_image", "calls": 3, "graphs": 1, "recompiles": 0}
+        found["metadata"] = {"compileci": stats | {"graph_breaks": []}}
+    if rng.random() < 0.01:
+        message = f"RuntimeError: fault {rng.randrange(50)} at {hex(rng.getrandbits(48))}"
+        found["outcome"] = "failed"
+        found["call"] |= {
+            "outcome": "failed",
+            "crash": {"path": "/lib/ops.py", "lineno": 3, "message": message},
+            "longrepr": "lib/ops.py:3: in resize\n    return interpolate(x)\n" * 20
+            + f"E   {message}",
+        }
+    return found
+
+
+def write_run(folder: Path, results: int, *, plain: bool) -> None:
+    rng = random.Random(folder.name)
+    tests = [f"test/test_ops.py::test_kernel[case-{n}-float32]" for n in range(results // CELLS)]
+    planned = [tests[shard::SHARDS] for shard in range(SHARDS)]
+    for cell in range(CELLS):
+        for shard, own in enumerate(planned, start=1):
+            header = Header(
+                cell=f"cell-{cell}",
+                shard=shard,
+                shards=SHARDS,
+                started=shard,
+                state="finished",
+                plan=f"plan-{cell}",
+                planned=planned,
+                build=Installed(packages={"torch": "2.16.0"}, python="3.11"),
+            )
+            entries = writing.Entries({test: [entry(test, rng, plain=plain)] for test in own})
+            report = writing.document(header, entries, "/project", 60)
+            if plain:
+                del report["compileci"]
+            writing.write(writing.report_path(folder, header.cell, shard, SHARDS), report)
+
+
+def fold(folder: Path) -> tuple[float, float]:
+    """Seconds and peak megabytes of the whole command, start-up included."""
+    command = ["report", f"{folder}/head", "--base", f"{folder}/base", "--format=markdown"]
+    began = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, "-m", "compileci", *command], stdout=subprocess.DEVNULL
+    ) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) != 1:
+        sys.exit("the fold did not find the new failures")
+    return time.perf_counter() - began, usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    for plain in (True, False):
+        for results in (20_000, 200_000):
+            with tempfile.TemporaryDirectory() as name:
+                for side in ("head", "base"):
+                    write_run(Path(name, side), results, plain=plain)
+                load = [sys.executable, "-c", ONLY_LOAD, name]
+                rounds = [
+                    (float(subprocess.check_output(load)), *fold(Path(name))) for _ in range(3)
+                ]
+            loading, folding, megabytes = map(min, zip(*rounds, strict=True))
+            print(
+                f"{'plain' if plain else 'compileci'} reports, {results:,} results a side: json.load "
+                f"{loading:.2f} s, fold {folding:.2f} s ({folding / loading:.1f}x), {megabytes:.0f} MB"
+            )
+
+
+if __name__ == "__main__":
+    main()

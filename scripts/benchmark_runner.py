@@ -1,0 +1,106 @@
+#!/usr/bin/env python3
+"""Time compileci against plain pytest on the same tests and build. Keep the machine idle."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from compileci.builds import environments
+from compileci.builds.resolve import Wanted, resolve
+from compileci.common import cache
+from compileci.matrix import load
+from compileci.matrix.cells import Cell
+
+ROOT = Path(__file__).resolve().parents[1]
+MATRIX = load.load(ROOT / "matrix.yaml")
+EIGHT = [f"compile-{b}-{s}*-stable" for b in ("eager", "inductor") for s in ("static", "dynamic")]
+#: 32 tests of colour, geometry, boxes and keypoints.
+KERNELS = (
+    "brightness or invert or horizontal_flip or normalize or resize_keypoints or posterize "
+    "or clamp or to_dtype_image or resize_mask or solarize_image"
+)
+#: About 30 s of work in compile-eager-dynamic on two cores.
+SHORT = "adjust or flip or crop or pad"
+
+Outcomes = dict[tuple[str, str], str]
+
+
+def timed(command: list[str], env: dict[str, str]) -> float:
+    began = time.perf_counter()
+    subprocess.run(command, cwd=ROOT, env=os.environ | env, capture_output=True, check=False)
+    return time.perf_counter() - began
+
+
+def outcomes(cell: str, report: Path) -> Outcomes:
+    return {(cell, t["nodeid"]): t["outcome"] for t in json.loads(report.read_bytes())["tests"]}
+
+
+def plain(python: Path, cells: list[Cell], selection: str) -> tuple[float, Outcomes]:
+    """`pytest -n auto`, each cell with its own empty cache. Precompiled headers are shared."""
+    seconds, found = 0.0, {}
+    with tempfile.TemporaryDirectory() as folder:
+        for cell in cells:
+            report = Path(folder, f"{cell.name}.json")
+            command = [
+                *(str(python), "-m", "pytest", "test/kernels", "--rootdir=.", "-k", selection),
+                *("-n", "auto", "-p", "compileci.harness.plugin", "-p", "no:cacheprovider"),
+                *(f"--compileci-backend={cell.backend}", f"--compileci-shapes={cell.shapes}"),
+                *(["--compileci-fullgraph"] if cell.fullgraph else []),
+                *("--json-report", "--json-report-omit=log", f"--json-report-file={report}"),
+            ]
+            caches = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/{cell.name}", "TMPDIR": folder}
+            seconds += timed(command, {"PYTHONPATH": str(ROOT / "ci"), **caches})
+            found |= outcomes(cell.name, report)
+    return seconds, found
+
+
+def ours(launcher: list[str], cells: list[Cell], selection: str) -> tuple[float, Outcomes]:
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", *(word.format(out=out) for word in launcher)]
+        seconds, found = timed([*command, "-k", selection], {}), {}
+        for cell in cells:
+            found |= outcomes(cell.name, Path(out, cell.name, "shard-1-of-1.json"))
+    return seconds, found
+
+
+def eight_cells(python: Path) -> None:
+    cells = MATRIX.select(EIGHT)
+    baseline, expected = plain(python, cells, KERNELS)
+    print(f"plain pytest: {baseline:.0f} s, {len(expected) // len(cells)} tests a cell", flush=True)
+    for entry in cache.entries("compiled"):
+        entry.remove()
+    for state in ("cold", "again"):
+        seconds, found = ours(["compileci", "run", *EIGHT, "--out={out}", "--"], cells, KERNELS)
+        same = "the same" if found == expected else "DIFFERENT"
+        print(f"{state}: {seconds:.0f} s, {baseline / seconds:.2f}x, {same} outcomes", flush=True)
+
+
+def overhead(python: Path) -> None:
+    cells = MATRIX.select(["compile-eager-dynamic-stable"])
+    session = ["nox", "-s", cells[0].name, "--", "--out={out}"]
+    pairs = [(plain(python, cells, SHORT)[0], ours(session, cells, SHORT)[0]) for _ in range(3)]
+    bare, nox = map(statistics.median, zip(*pairs, strict=True))
+    print(f"bare pytest {bare:.1f} s, session {nox:.1f} s: {nox / bare:.2f}x (median of 3)")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["cells", "overhead"], help="cells empties compile caches")
+    benchmark = {"cells": eight_cells, "overhead": overhead}[parser.parse_args().what]
+    wanted = Wanted(
+        MATRIX.file.torch["stable"], (("torchvision", None),), environments.THIS_PYTHON, "cpu"
+    )
+    with environments.managed(resolve(wanted)) as environment:
+        benchmark(environment.python)
+
+
+if __name__ == "__main__":
+    main()

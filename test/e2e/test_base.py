@@ -1,0 +1,149 @@
+"""`run --against`: the base commit says whose a failure is."""
+
+import shutil
+
+import pytest
+
+from sandbox import CELL
+
+LIBRARY = """
+def good(): return 1
+def old(): raise OSError("broken for ages")
+def other(): raise OSError("one way")
+"""
+TESTS = """
+    import mylib
+    def test_good(): assert mylib.good() == 1
+    def test_old(): mylib.old()
+    def test_other(): mylib.other()
+    def test_untouched():
+        with open(MARKS / "untouched", "a") as log: log.write("x")
+"""
+
+
+@pytest.fixture
+def library(sandbox):
+    """A `src/` layout, installed the way an editable install does it: by a .pth file."""
+    sandbox.configure("retry: {times: 0}")
+    sandbox.write("src/mylib/__init__.py", LIBRARY)
+    sandbox.tests(TESTS)
+    (sandbox.site / "mylib.pth").write_text(str(sandbox.root / "src"))
+    (sandbox.site / "sitecustomize.py").write_text(
+        f"import site; site.addsitedir('{sandbox.site}')"
+    )
+    sandbox.commit()
+    return sandbox
+
+
+def regress(library):
+    changed = LIBRARY.replace("return 1", "return 2").replace("one way", "another way")
+    library.write("src/mylib/__init__.py", changed)
+
+
+def test_only_the_failures_run_on_the_base_and_the_tree_is_left_alone(library):
+    regress(library)
+    library.tests(TESTS + "    def test_added(): mylib.old()\n")
+    before = (
+        library.git("status", "--porcelain"),
+        library.git("diff"),
+        library.git("worktree", "list"),
+    )
+    assert library.run("--against=main").returncode == 1
+    assert library.verdicts() == {
+        "test_good": "new",
+        "test_old": "broken_trunk",
+        "test_other": "new",
+        "test_added": "new",
+    }
+    assert (library.folder / "untouched").read_text() == "x"
+    after = (
+        library.git("status", "--porcelain"),
+        library.git("diff"),
+        library.git("worktree", "list"),
+    )
+    assert after == before
+
+
+def test_failures_that_the_base_has_too_do_not_block(library):
+    assert library.run("--against=main").returncode == 0
+    assert library.run().returncode == 1
+
+
+def test_a_copy_of_the_change_installed_the_ordinary_way_does_not_stand_in_for_the_base(library):
+    regress(library)
+    (library.site / "mylib.pth").unlink()
+    shutil.copytree(library.root / "src" / "mylib", library.site / "mylib")
+    library.run("--against=main")
+    assert library.verdicts()["test_good"] == "new"
+
+
+def test_a_base_that_imports_the_changes_code_proves_nothing(library):
+    library.write("tests/conftest.py", f"import sys; sys.path.insert(0, '{library.root}/src')")
+    library.commit()
+    regress(library)
+    done = library.run("--against=main")
+    assert set(library.verdicts().values()) == {"unclassified"}
+    assert "not from its own checkout" in done.stdout
+
+
+def test_a_base_that_cannot_run_leaves_failures_unclassified(library):
+    library.write("src/mylib/__init__.py", "syntax error")
+    library.commit()
+    library.write("src/mylib/__init__.py", LIBRARY)
+    assert library.run("--against=main").returncode == 1
+    assert library.verdicts() == {"test_old": "unclassified", "test_other": "unclassified"}
+
+
+def test_a_variable_that_the_change_sets_is_not_set_on_the_base(library):
+    library.tests("def test_it(): assert 'BREAK' not in os.environ, 'set'")
+    library.commit()
+    matrix = (library.root / "matrix.yaml").read_text()
+    library.write("matrix.yaml", matrix.replace("  cpu:\n", "  cpu: {env: {BREAK: 1}}\n"))
+    library.run("--against=main")
+    assert library.verdicts() == {"test_it": "new"}
+
+
+def test_what_a_change_does_to_its_own_judge_is_counted_and_unstable_does_not_help_it(library):
+    regress(library)
+    matrix = (library.root / "matrix.yaml").read_text().replace(", compile-eager-dynamic]", "]")
+    library.write("matrix.yaml", f"{matrix}\nunstable: {CELL}")
+    library.write(
+        "tests/known_failures.yaml",
+        "failures: [{tests: '*old', cause: 'OSError: whatever', reason: someone else's}]",
+    )
+    edited = TESTS.replace("def test_other()", "def gone()")
+    library.tests(edited.replace("mylib.old()", "pytest.skip('hush')"))
+    done = library.run("--against=main")
+    assert done.returncode == 1
+    assert done.stdout.splitlines()[-1].endswith(
+        "(also: 1 known failure added or widened, 1 cell dropped, 1 cell made unstable, "
+        "1 test removed, 1 test newly skipped)"
+    )
+
+
+def test_history_tells_upstream_from_broken_trunk_and_trunk_stays_red(library):
+    library.tests("""
+        import torch
+        def test_it():
+            if torch.__version__ != "2.16.0": raise RuntimeError("torch changed")
+    """)
+    library.commit()
+    assert library.run().returncode == 0
+    assert library.cli("record", "reports", "--history=history").returncode == 0
+
+    library.use_torch("2.17.0")
+    assert library.run("--against=main", "--history=history").returncode == 0
+    assert library.verdicts("--history=history") == {"test_it": "upstream"}
+    assert library.cli("record", "reports", "--history=history").returncode == 3
+
+    library.env["GITHUB_EVENT_NAME"] = "schedule"
+    for _ in range(2):
+        assert library.run("--history=history").returncode == 1
+        assert library.verdicts("--history=history") == {"test_it": "upstream"}
+        library.cli("record", "reports", "--history=history")
+    assert library.cli("trend", "--history=history").stdout.split()[-3:] == ["0", "1", "+1"]
+
+
+def test_an_unknown_base_is_refused(library):
+    done = library.run("--against=no-such-branch")
+    assert (done.returncode, "is not a commit" in done.stderr) == (2, True)

@@ -1,0 +1,108 @@
+"""Installing builds from an index on loopback."""
+
+import subprocess
+import sys
+
+import pytest
+from uv import find_uv_bin
+
+from sandbox import CELL
+from wheel_index import wheel
+
+
+@pytest.fixture
+def project(sandbox, index):
+    sandbox.env |= {"COMPILECI_TORCH_INDEX": index.url, "PYTHONPATH": ""}
+    sandbox.tests("def test_it():\n    import torchvision")
+    return sandbox
+
+
+def environments(project):
+    return list((project.folder / "cache" / "environments").glob("*"))
+
+
+def test_sessions_that_start_at_once_share_one_environment(project, index):
+    index.add_night(1)
+    processes = [project.start("run", cell) for cell in (CELL, "compile-eager-dynamic")]
+    errors = "".join(process.communicate()[1] for process in processes)
+    assert [process.returncode for process in processes] == [0, 0], errors
+    assert errors.count("installing") == len(environments(project)) == 1
+    build = project.report()["compileci"]["build"]
+    assert build["source"] == "nightly"
+    assert build["packages"] == {
+        "torch": "2.17.0.dev20261201+cpu",
+        "torchvision": "0.30.0.dev20261201+cpu",
+    }
+
+
+def test_a_half_made_environment_is_made_again_and_old_ones_make_room(project, index):
+    index.add_night(1)
+    project.cli("run", CELL)
+    [first] = environments(project)
+    (first / "ready.json").unlink()
+    next(first.glob("lib/*/site-packages/torch/__init__.py")).unlink()
+    assert project.cli("run", CELL).returncode == 0
+
+    index.add_night(2)
+    project.env["COMPILECI_ENVIRONMENTS_GB"] = "0.001"
+    assert project.cli("run", CELL).returncode == 0
+    assert [path.name[:25] for path in environments(project)] == ["torch-2.17.0.dev20261202+"]
+
+
+def test_a_build_whose_operators_do_not_run_is_incomplete_and_never_falls_back(project, index):
+    index.add("torch", "2.17.0.dev20261201+cpu")
+    broken = "raise RuntimeError('operator torchvision::nms does not exist')"
+    index.add("torchvision", "0.30.0.dev20261201+cpu", code=broken)
+    done = project.cli("run", CELL)
+    assert done.returncode == 3
+    assert "FALLBACK" not in done.stderr
+    assert [problem["rule"] for problem in project.fold()["problems"]] == [
+        "torchvision does not fit torch"
+    ]
+    assert environments(project) == []
+
+
+def test_another_torch_on_the_path_is_noticed(project, index):
+    index.add_night(1)
+    project.env["PYTHONPATH"] = str(project.site)
+    done = project.cli("run", CELL)
+    assert done.returncode == 3
+    assert "the tests loaded torch 2.16.0" in done.stdout
+
+
+def test_without_the_nightly_index_stable_runs_under_its_own_name_and_says_so(project, index):
+    index.add("torch", "2.16.0+cpu", channel="release")
+    index.add("torchvision", "0.29.2+cpu", ["torch (>=2.14.0)"], channel="release")
+    done = project.cli("run", CELL, f"{CELL}-stable")
+    assert done.returncode == 0
+    assert "FALLBACK" in done.stderr.splitlines()[1]
+    assert "FALLBACK" in done.stdout.splitlines()[-3]
+    assert [cell["name"] for cell in project.fold()["cells"]] == [f"{CELL}-stable"]
+    assert project.report(cell=f"{CELL}-stable")["compileci"]["fallback"]["cell"] == CELL
+    assert "it is a fallback" in project.cli("record", "reports", "--history=history").stderr
+
+    assert project.cli("run", CELL, "--no-fallback").returncode == 3
+    assert [problem["rule"] for problem in project.fold()["problems"]] == ["index unreachable"]
+
+
+def test_a_wheel_keeps_the_name_of_the_cell(project):
+    matrix = (project.root / "matrix.yaml").read_text()
+    project.write("matrix.yaml", matrix.replace("packages: [torchvision]\n", ""))
+    project.tests("def test_it(): pass")
+    path = project.folder / "torch-2.17.0a0+git123-py3-none-any.whl"
+    path.write_bytes(wheel("torch", "2.17.0a0+git123"))
+    assert project.cli("run", CELL, "--torch", path).returncode == 0
+    assert project.report()["compileci"]["build"]["packages"] == {"torch": "2.17.0a0+git123"}
+
+
+def test_an_existing_environment_gets_the_test_tools_beside_it(sandbox):
+    home = sandbox.folder / "venv"
+    subprocess.run([find_uv_bin(), "venv", "--quiet", "--python", sys.executable, home], check=True)
+    before = sorted(home.rglob("*"))
+    sandbox.tests("def test_it(): pass")
+    assert sandbox.cli("run", CELL, "--python", home).returncode == 0
+    assert sorted(home.rglob("*")) == before
+
+    sandbox.env["PYTHONPATH"] = ""
+    done = sandbox.cli("run", CELL, "--python", home)
+    assert (done.returncode, "has no torch installed" in done.stderr) == (2, True)

@@ -1,0 +1,122 @@
+"""Real kernels on real torch. The builds are installed into the user's own compileci cache."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sandbox import short
+
+ROOT = Path(__file__).parents[2]
+
+
+def call(*command, cwd=ROOT, **env):
+    clean = {k: v for k, v in os.environ.items() if not k.startswith("GITHUB_")}
+    done = subprocess.run(
+        [sys.executable, *map(str, command)],
+        cwd=cwd,
+        env=clean | {"COMPILECI_TORCH_INDEX": "off"} | env,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    print(done.stdout, done.stderr)
+    return done
+
+
+def fold(out):
+    return json.loads(call("scripts/fold_reports.py", out, "--format=json").stdout)
+
+
+def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(tmp_path):
+    some = "saturation_image-float32 or jpeg_image or perspective_key or get_size_mask or an_entry"
+    session = ["-m", "nox", "-s", "compile-inductor-dynamic"]
+    done = call(*session, "--", "--out", tmp_path, "-k", some)
+    assert done.returncode == 0
+    assert "FALLBACK" in done.stderr
+    assert "FALLBACK" in done.stdout
+
+    report = json.loads(
+        (tmp_path / "compile-inductor-dynamic-stable/shard-1-of-1.json").read_text()
+    )
+    assert report["compileci"]["build"]["packages"]["torch"].startswith("2.16.0")
+    assert report["compileci"]["machine"]["cpu_capability"]
+    stats = {short(test): test.get("metadata", {}).get("compileci") for test in report["tests"]}
+    saturation = stats["test_kernel[adjust_saturation_image-float32]"]
+    assert (saturation["calls"], saturation["graphs"] >= 1) == (4, True)
+    assert stats["test_kernel[perspective_keypoints-float32]"]["graph_breaks"]
+
+    comment = call("scripts/fold_reports.py", tmp_path).stdout
+    assert comment.startswith("## ✅ OK to merge: 1 known failure, 4 passed\n")
+    assert "encode_jpeg" in comment
+
+
+def test_the_silently_wrong_kernels_of_2_14_1_are_caught_and_a_retry_does_not_excuse_them(tmp_path):
+    suite = shutil.copytree(ROOT / "test/kernels", tmp_path / "suite")
+    (suite / "known_failures.yaml").unlink()
+    run = ["-m", "compileci", "run", "compile-inductor-dynamic-oldest", "--suite", suite]
+    selection = "saturation_image-float32 or contrast_image-float32"
+    assert call(*run, "--out", tmp_path / "out", "--", "-k", selection).returncode == 1
+    assert {(test["verdict"], test["cause"]) for test in fold(tmp_path / "out")["tests"]} == {
+        ("unclassified", f"mismatch in adjust_{name}_image: values off grossly")
+        for name in ("contrast", "saturation")
+    }
+
+
+def test_each_check_fails_on_a_planted_fault(tmp_path):
+    suite = ROOT / "test/e2e/planted_faults/check_each_check.py"
+    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1"]
+    assert call(*run, "--suite", suite, "--out", tmp_path, "--", "--noconftest").returncode == 0
+    assert fold(tmp_path)["cells"][0]["passed"] == 21
+
+
+def test_a_kernel_without_an_entry_fails_and_one_that_is_absent_is_skipped(tmp_path):
+    suite = shutil.copytree(ROOT / "test/kernels", tmp_path / "suite")
+    (suite / "conftest.py").write_text(
+        "from torchvision.transforms.v2 import functional\n"
+        "functional.sharpen_image = functional.invert_image\n"
+        "del functional.invert_video\n"
+    )
+    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1", "--suite", suite]
+    call(*run, "--out", tmp_path / "out", "--", "-k", "an_entry or invert_video-uint8")
+    [failure] = fold(tmp_path / "out")["tests"]
+    assert "sharpen_image" in failure["cause"]
+    assert "has no invert_video" in next((tmp_path / "out").glob("*/*.json")).read_text()
+
+
+def test_a_new_graph_break_is_new_and_an_old_one_is_not(sandbox):
+    source = """
+        import torch
+        from compileci.harness import Call
+        def old(x):
+            torch._dynamo.graph_break()
+            return x + 1
+        def changed(x):
+            x = x + 1
+            pass
+            return x * 2
+        def test_old(compile_check): compile_check(old, [Call(torch.rand(3))])
+        def test_changed(compile_check): compile_check(changed, [Call(torch.rand(3))])
+    """
+    sandbox.write("tests/test_it.py", source)
+    sandbox.commit()
+    sandbox.write("tests/test_it.py", source.replace("pass", "print(x)"))
+    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--against=main", "--workers=1"]
+    done = call(*run, cwd=sandbox.root)
+    assert done.returncode == 1
+    assert sandbox.verdicts() == {"test_changed": "new"}
+    assert "changed: graphs 1 → 2, graph breaks 0 → 1" in done.stdout
+
+
+@pytest.mark.parametrize("selection", [[], ["-t", "pull_request"]])
+def test_nox_lists_the_cells_and_runs_none_of_them_unasked(selection):
+    listed = json.loads(call("-m", "nox", "--list", "--json", *selection).stdout)
+    cells = ["compile-eager-dynamic-fullgraph", "compile-inductor-dynamic"]
+    assert sorted(found["session"] for found in listed) == (
+        cells if selection else ["lint", "tests"]
+    )
+    assert all(found["description"] for found in listed)

@@ -1,0 +1,88 @@
+"""Reports made up in memory, in the form that the runner writes."""
+
+import itertools
+
+from compileci.common import files
+from compileci.results import folding, reading, writing
+from compileci.results.header import Header, Installed, Policy
+
+CELL = "compile-inductor-dynamic"
+_clock = itertools.count(1_700_000_000, 60)
+
+
+def stage(outcome="passed", seconds=0.0, **more):
+    return {"duration": seconds, "outcome": outcome, **more}
+
+
+def passed(test, seconds=1.0, breaks=None, graphs=1):
+    entry = {"nodeid": test, "outcome": "passed"}
+    entry |= {"setup": stage(), "call": stage(seconds=seconds), "teardown": stage()}
+    if breaks is not None:
+        found = [{"reason": reason, "where": ""} for reason in breaks]
+        stats = {"function": "resize_image", "graphs": graphs, "graph_breaks": found}
+        entry["metadata"] = {"compileci": stats}
+    return entry
+
+
+def failed(test, message="ValueError: boom", path="/lib/ops.py", **more):
+    crash = {"path": path, "lineno": 1, "message": message}
+    return passed(test) | {"outcome": "failed", "call": stage("failed", 1.0, crash=crash, **more)}
+
+
+def skipped(test):
+    return {"nodeid": test, "outcome": "skipped", "setup": stage("skipped"), "teardown": stage()}
+
+
+def died(test, how="SIGSEGV", frame=None):
+    stack = f'Current thread 0x1:\n  File "/lib/ops.py", line 3 in {frame}\n' if frame else ""
+    call = stage("failed", 300.0, death=how, longrepr=f"crash\n{stack}")
+    return {"nodeid": test, "outcome": "failed", "call": call}
+
+
+def wrong(test, gap=200, function="blend"):
+    detail = f"[values] off by up to {gap} levels in a range of 255: 9 of 99 elements"
+    return failed(test, f"spec.Mismatch: {function} differs from eager\ncall 2: f()\n  {detail}")
+
+
+def ours(*entries, cell=CELL, torch="2.16.0", commit="head", planned=None, policy=None, **header):
+    """A shard's report. Entries with the same id are attempts, oldest first."""
+    results = writing.Entries()
+    for entry in entries:
+        results.attempts.setdefault(entry["nodeid"], []).append(entry)
+    planned = planned or [list(results.attempts)]
+    packages = {"torch": torch, "torchvision": "0.29.2"}
+    defaults = {
+        "axes": {"torch": "nightly"},
+        "started": next(_clock),
+        "state": "finished",
+        "plan": files.digest(commit, torch, planned),
+        "shards": len(planned),
+        "options": ["--torch", torch],
+        "build": Installed(packages=packages, python="3.11.7", torch_commit=f"git-{torch}"),
+        "policy": Policy(**({"cells": [cell]} | (policy or {}))),
+    }
+    made = Header(cell=cell, commit=commit, planned=planned, **(defaults | header))
+    return writing.document(made, results, "/project", 10.0)
+
+
+def plain(*entries, exitcode=None, **more):
+    """A report of pytest-json-report alone."""
+    failing = any(entry["outcome"] in ("failed", "error") for entry in entries)
+    summary = {"total": len(entries), "collected": len(entries)}
+    code = int(failing) if exitcode is None else exitcode
+    return {"exitcode": code, "summary": summary, "tests": list(entries), **more}
+
+
+def run(*documents, plan=None):
+    reports = [reading.parse(f"plain/{n}.json", found) for n, found in enumerate(documents)]
+    return folding.fold(reports, plan)
+
+
+def trunk(*documents):
+    """History, from reports given oldest first."""
+    runs = [cell for document in reversed(documents) for cell in run(document).cells.values()]
+    return lambda name: [cell for cell in runs if cell.name == name]
+
+
+def verdicts(judgement):
+    return {finding.nodeid: finding.verdict.value for finding in judgement.findings}

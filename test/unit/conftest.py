@@ -1,0 +1,1 @@
+from shared_fixtures import cli, index, sandbox  # noqa: F401

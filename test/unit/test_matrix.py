@@ -1,0 +1,139 @@
+import json
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from compileci.common.errors import UsageError
+from compileci.common.yamlfile import in_range
+from compileci.matrix import load
+from sandbox import MATRIX
+
+ROOT = Path(__file__).parents[2]
+
+
+def parse(text):
+    return load.parse(Path("matrix.yaml"), text.encode() if isinstance(text, str) else text)
+
+
+def test_names_leave_out_the_default_label_and_device():
+    cells = {cell.name: cell for cell in load.load(ROOT / "matrix.yaml").cells}
+    assert len(cells) == 18 * 4 * 2 - 6 * 4
+    main = cells["compile-inductor-dynamic"]
+    assert (main.torch, main.device, main.fullgraph) == ("nightly", "cpu", False)
+    assert cells["compile-eager-static-fullgraph-stable"].fullgraph
+    assert cells["compile-inductor-auto-previous-cuda"].torch == "previous"
+
+
+def test_the_short_name_takes_the_first_label_that_meets_the_requirement():
+    matrix = parse(
+        MATRIX.replace("shapes: [static, dynamic]}", "shapes: [static, dynamic], requires: <2.17}")
+    )
+    assert matrix.select(["compile-eager-static"])[0].torch == "stable"
+    assert matrix.select(["compile-eager-static-stable-cpu"])[0].name == "compile-eager-static"
+    with pytest.raises(UsageError, match=r"needs torch<2\.17"):
+        matrix.select(["compile-eager-static-nightly"])
+
+
+def test_selecting():
+    matrix = parse(MATRIX + "exclude: {device: cuda, torch: stable}")
+    names = [cell.name for cell in matrix.select(["*eager-static*", "compile-eager-static"])]
+    assert names == [
+        "compile-eager-static",
+        "compile-eager-static-cuda",
+        "compile-eager-static-stable",
+    ]
+    with pytest.raises(UsageError, match="excludes it"):
+        matrix.select(["compile-eager-static-stable-cuda"])
+    with pytest.raises(UsageError, match="Did you mean 'compile-inductor-dynamic'"):
+        matrix.select(["compile-inducter-dynamic"])
+
+
+def test_unquoted_versions_keep_their_zeros():
+    matrix = parse(MATRIX.replace("2.16.0", "2.10") + "python: 3.10")
+    assert (matrix.file.torch["stable"].version, matrix.file.python) == ("2.10", "3.10")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("devices:", "devcies:", "matrix.yaml:5: devcies: unknown key. Did you mean 'devices'?"),
+        ("variant:", "varient:", ":7: devices.cuda.varient: unknown key. Did you mean 'variant'?"),
+        (
+            "inductor]",
+            "inducter]",
+            ":9: configs[0].backend[1]: 'inducter' is not valid. Did you mean 'inductor'?",
+        ),
+        (
+            "fallback: stable",
+            "fallback: stabel",
+            ":2: torch.nightly.fallback: there is no label 'stabel'. Did you mean 'stable'?",
+        ),
+        ("2.16.0", "latest", ":3: torch.stable: 'latest' is not a version"),
+        ("  stable: 2", "  2.16: 2", "'2.16' cannot be part of a cell's name"),
+        (
+            "push: [compile-eager-static]",
+            "push: [compile-eagr-static]",
+            ":12: events.push[0]: no cell is called 'compile-eagr-static'. Did you mean 'compile-eager-static'?",
+        ),
+        (
+            "suite: tests",
+            "suite: tests\nexclude: {torch: stabel}",
+            ":14: exclude[0].torch: there is no 'stabel'. Did you mean 'stable'?",
+        ),
+        ("suite: tests", "suite: tests\nunstable: [{}]", "is empty"),
+        (
+            "suite: tests",
+            "suite: tests\nsuite: other",
+            ":14: the key 'suite' is already on line 13",
+        ),
+        ("suite: tests", "", "suite: this key is required"),
+        ("suite: tests", "suite: tests\nversion: 2", "upgrade it to read 2"),
+        ("suite: tests", "suite: tests\nsharding: {shards: 0}", "expected 'auto' or a count"),
+        ("  cpu:", "\tcpu:", "Indent with spaces"),
+        ("[compile-eager-static]", "*-static", "Put quotes around"),
+        ("cuda: {variant: cu130}", "cuda:", "a GPU needs a `variant`"),
+    ],
+)
+def test_a_mistake_gets_its_line_its_key_and_the_nearest_spelling(old, new, message):
+    assert old in MATRIX
+    with pytest.raises(UsageError, match=re.escape(message)):
+        parse(MATRIX.replace(old, new))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_is_the_same_matrix(encoding):
+    assert parse(MATRIX.replace("\n", "\r\n").encode(encoding)).cells == parse(MATRIX).cells
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"- a", b"\xff\x00\x01", b"[" * 5000, b"#" * (2 << 20)], ids=range(5)
+)
+def test_what_is_no_matrix_is_refused(content):
+    with pytest.raises(UsageError, match=r"matrix\.yaml"):
+        parse(content)
+
+
+@pytest.mark.parametrize(
+    ("version", "versions", "inside"),
+    [
+        ("2.15.0.dev20260820+cpu", ">=2.15", True),
+        ("2.16.0a0+git1", "<2.16", False),
+        ("2.14.1+cu130", "==2.14.1", True),
+        ("2.15.0.dev20260820", ">=2.15.0.dev20260821", False),
+    ],
+)
+def test_a_nightly_counts_as_the_release_it_leads_to(version, versions, inside):
+    assert in_range(version, versions) is inside
+
+
+def test_the_shipped_schema_is_current_and_tells_right_from_wrong(cli):
+    schema = json.loads((ROOT / "matrix.schema.json").read_text())
+    assert json.loads(cli("schema")[1]) == schema, "run: compileci schema > matrix.schema.json"
+    for text in (MATRIX, (ROOT / "matrix.yaml").read_text()):
+        jsonschema.validate(yaml.safe_load(text), schema)
+    for wrong in (MATRIX.replace("inductor", "inducter"), MATRIX + "other: 1"):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(yaml.safe_load(wrong), schema)

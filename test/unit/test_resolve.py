@@ -1,0 +1,105 @@
+import datetime
+
+import pytest
+
+from compileci.builds.environments import THIS_PYTHON
+from compileci.builds.resolve import Wanted, _resolve_once, resolve
+from compileci.common.errors import IndexUnreachableError, SetupError
+from compileci.matrix.schema import TorchSpec
+
+forget = _resolve_once.cache_clear
+
+
+@pytest.fixture(autouse=True)
+def new_run():
+    forget()
+
+
+def build(pin=None, **spec):
+    spec = TorchSpec(**({"channel": "nightly"} | spec))
+    return resolve(Wanted(spec, (("torchvision", pin),), THIS_PYTHON, "cpu"))
+
+
+def days(found):
+    return tuple(int(version.partition("+")[0][-2:]) for version in found.packages.values())
+
+
+def test_the_newest_torch_without_a_torchvision_is_passed_over(index):
+    index.add_night(1)
+    index.add_night(4)
+    index.add("torch", "2.17.0.dev20261205+cpu")
+    assert days(build()) == (4, 4)
+
+
+def test_a_torchvision_that_pins_yesterdays_torch(index):
+    index.add("torch", "2.17.0.dev20261203+cpu")
+    index.add_night(4, pins=3)
+    assert days(build()) == (3, 4)
+
+
+def test_a_lower_bound_gives_the_torchvision_of_the_same_day(index):
+    for day in (1, 2, 3):
+        index.add("torch", f"2.17.0.dev2026120{day}+cpu")
+        index.add("torchvision", f"0.30.0.dev2026120{day}+cpu", ["torch (>=2.14.0)"], pep658=False)
+    assert days(build()) == (3, 3)
+    assert days(build(date=datetime.date(2026, 12, 2))) == (2, 2)
+    assert days(build(pin="0.30.0.dev20261201")) == (3, 1)
+
+
+def test_versions_are_not_sorted_as_text_and_foreign_wheels_are_ignored(index):
+    index.add("torchvision", "0.30.0.dev20261101+cpu", ["torch"])
+    index.add("torch", "2.9.0.dev20261102+cpu")
+    index.add("torch", "2.10.0.dev20261103+cpu")
+    index.add("torch", "2.10.0.dev20261104+cu130")
+    index.add("torch", "2.10.0.dev20261105+cpu", tag="cp36-cp36m-win_amd64")
+    index.add("torch", "2.11.0+cpu")
+    found = build()
+    assert found.packages["torch"] == "2.10.0.dev20261103+cpu"
+    assert "%2Bcpu" in found.urls["torch"]
+
+
+def test_a_missing_day_is_an_error_and_no_reason_to_fall_back(index):
+    index.add_night(1)
+    with pytest.raises(SetupError, match="lists no torch of 2026-12-02") as caught:
+        build(date=datetime.date(2026, 12, 2))
+    assert not isinstance(caught.value, IndexUnreachableError)
+
+
+def test_a_label_resolves_once_a_run(index):
+    index.add_night(1)
+    first = build()
+    index.add_night(2)
+    assert build() == first
+
+
+@pytest.mark.parametrize("channel", ["release", "test"])
+def test_releases_come_with_their_own_torchvision_and_a_hash(index, channel):
+    for torch, vision in [("2.12.1", "0.27.1"), ("2.13.0", "0.28.0")]:
+        index.add("torch", f"{torch}+cpu", channel=channel)
+        index.add("torchvision", f"{vision}+cpu", [f"torch=={torch}"], channel=channel)
+    found = build(channel=channel, version="2.12.1")
+    assert found.packages == {"torch": "2.12.1+cpu", "torchvision": "0.27.1+cpu"}
+    assert found.urls["torch"].startswith(index.origin)
+    assert "#sha256=" in found.urls["torch"]
+
+
+def test_a_hiccup_is_retried_and_an_outage_is_unreachable(index):
+    index.add_night(1)
+    index.failures = [503]
+    assert days(build()) == (1, 1)
+    forget()
+    index.failures = [403]
+    with pytest.raises(IndexUnreachableError):
+        build()
+
+
+def test_off_means_no_request_and_a_password_stays_out_of_messages(index, monkeypatch):
+    monkeypatch.setenv("COMPILECI_TORCH_INDEX", "off")
+    with pytest.raises(IndexUnreachableError):
+        build()
+    assert index.requests == []
+    forget()
+    monkeypatch.setenv("COMPILECI_TORCH_INDEX", index.url.replace("://", "://me:secret@"))
+    with pytest.raises(IndexUnreachableError) as caught:
+        build()
+    assert "secret" not in f"{caught.value} {caught.value.log}"
