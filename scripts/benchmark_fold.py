@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import random
 import subprocess
@@ -104,8 +103,9 @@ def main() -> None:
                 ]
             loading, folding, megabytes = map(min, zip(*rounds, strict=True))
             print(
-                f"{'plain' if plain else 'compileci'} reports, {results:,} results a side: json.load "
-                f"{loading:.2f} s, fold {folding:.2f} s ({folding / loading:.1f}x), {megabytes:.0f} MB"
+                f"{'plain' if plain else 'compileci'} reports, {results:,} results a side: "
+                f"json.load {loading:.2f} s, fold {folding:.2f} s ({folding / loading:.1f}x), "
+                f"{megabytes:.0f} MB"
             )
 
 

@@ -45,7 +45,8 @@ def outcomes(cell: str, report: Path) -> Outcomes:
 
 def plain(python: Path, cells: list[Cell], selection: str) -> tuple[float, Outcomes]:
     """`pytest -n auto`, each cell with its own empty cache. Precompiled headers are shared."""
-    seconds, found = 0.0, {}
+    seconds = 0.0
+    found: Outcomes = {}
     with tempfile.TemporaryDirectory() as folder:
         for cell in cells:
             report = Path(folder, f"{cell.name}.json")
@@ -65,7 +66,8 @@ def plain(python: Path, cells: list[Cell], selection: str) -> tuple[float, Outco
 def ours(launcher: list[str], cells: list[Cell], selection: str) -> tuple[float, Outcomes]:
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", *(word.format(out=out) for word in launcher)]
-        seconds, found = timed([*command, "-k", selection], {}), {}
+        seconds = timed([*command, "-k", selection], {})
+        found: Outcomes = {}
         for cell in cells:
             found |= outcomes(cell.name, Path(out, cell.name, "shard-1-of-1.json"))
     return seconds, found

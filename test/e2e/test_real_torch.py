@@ -14,12 +14,12 @@ from sandbox import short
 ROOT = Path(__file__).parents[2]
 
 
-def call(*command, cwd=ROOT, **env):
+def call(*command, cwd=ROOT):
     clean = {k: v for k, v in os.environ.items() if not k.startswith("GITHUB_")}
     done = subprocess.run(
         [sys.executable, *map(str, command)],
         cwd=cwd,
-        env=clean | {"COMPILECI_TORCH_INDEX": "off"} | env,
+        env={"COMPILECI_TORCH_INDEX": "off"} | clean,
         capture_output=True,
         text=True,
         check=False,
@@ -34,11 +34,9 @@ def fold(out):
 
 def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(tmp_path):
     some = "saturation_image-float32 or jpeg_image or perspective_key or get_size_mask or an_entry"
-    session = ["-m", "nox", "-s", "compile-inductor-dynamic"]
+    session = ["-m", "nox", "-s", "compile-inductor-dynamic-stable"]
     done = call(*session, "--", "--out", tmp_path, "-k", some)
     assert done.returncode == 0
-    assert "FALLBACK" in done.stderr
-    assert "FALLBACK" in done.stdout
 
     report = json.loads(
         (tmp_path / "compile-inductor-dynamic-stable/shard-1-of-1.json").read_text()

@@ -1,4 +1,4 @@
-"""Reading report files: planned equals reported, and no file can crash the fold or pass for green."""
+"""Planned equals reported, and no file can crash the fold or pass for green."""
 
 import copy
 import json

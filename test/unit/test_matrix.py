@@ -76,7 +76,8 @@ def test_unquoted_versions_keep_their_zeros():
         (
             "push: [compile-eager-static]",
             "push: [compile-eagr-static]",
-            ":12: events.push[0]: no cell is called 'compile-eagr-static'. Did you mean 'compile-eager-static'?",
+            ":12: events.push[0]: no cell is called 'compile-eagr-static'. "
+            "Did you mean 'compile-eager-static'?",
         ),
         (
             "suite: tests",

@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def test_the_slowest_shard_is_within_one_test_of_the_fastest_and_starts_with_its
     times = [[seconds[test] for test in part] for part in split(seconds, shards)]
     slowest = max(times, key=sum)
     assert sum(slowest) - min(map(sum, times)) <= max(slowest, default=0) + 1e-3
-    assert all(a >= b - 1e-5 for part in times for a, b in zip(part, part[1:], strict=False))
+    assert all(a >= b - 1e-5 for part in times for a, b in itertools.pairwise(part))
 
 
 def test_swapping_beats_longest_first_alone():

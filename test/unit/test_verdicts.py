@@ -1,4 +1,4 @@
-"""The table of docs/verdicts.md, and the cases in which judging a job by one log line goes wrong."""
+"""The table of docs/verdicts.md, and the cases where judging by one log line goes wrong."""
 
 import pytest
 

@@ -18,6 +18,8 @@ COMMANDS = {
     "plan": "fix the cells, builds, shard counts and timings of a run",
     "split": "split tests into shards by their timings",
     "report": "fold reports into verdicts",
+    "comment": "write the pull request's comment, or the nightly's issue, on GitHub",
+    "actions": "run a step of the GitHub workflow",
     "record": "add a run of trunk to the history",
     "trend": "show failing tests build after build",
     "accept": "turn a run's failures into known-failure entries",

@@ -92,6 +92,13 @@ class Device(Section):
     """The folder of PyTorch's index, such as cpu or cu130."""
     env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Text] = {}
     """Environment variables for the tests."""
+    runner: Annotated[list[Annotated[str, Field(min_length=1)]], one_or_many(str)] = []
+    """Labels of its GitHub runner. A CPU has ubuntu-latest; a GPU without any is left out."""
+
+    @property
+    def runners(self) -> list[str]:
+        """The labels, with the default filled in."""
+        return self.runner or (["ubuntu-latest"] if self.type == "cpu" else [])
 
 
 class Configs(Section):

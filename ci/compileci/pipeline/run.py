@@ -79,6 +79,7 @@ def _headers(request: Request, jobs: list[Job], known: list[KnownFailure]) -> li
             changes=changes,
             event=plan.event if plan else env.get("GITHUB_EVENT_NAME"),
             run_url=run_url,
+            job=env.get("COMPILECI_JOB"),
             fallback=job.fallback,
             options=[] if project.suite == own_suite else ["--suite", str(project.suite)],
             pytest_args=request.pytest_args,

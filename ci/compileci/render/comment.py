@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from compileci.common.console import count
 from compileci.render import outline
-from compileci.render.markup import block, link, span, table
+from compileci.render.markup import block, link, some, span, table
 from compileci.render.outline import Group, Section
+from compileci.results.header import Header
 from compileci.triage.judgement import Judgement
 
 #: GitHub's limit is 65,536. The rest is left for a bot's marker and footer.
 MAX_BYTES = 64_500
+
+
+class Job(NamedTuple):
+    """A job of the CI run."""
+
+    name: str
+    url: str | None
+    conclusion: str | None
+
+
+class Links(NamedTuple):
+    """Where the run and its jobs really are. They take the place of what the reports claim."""
+
+    run: str
+    jobs: list[Job]
 
 
 @dataclass(frozen=True)
@@ -45,12 +62,23 @@ def _levels(causes: int) -> Iterator[Detail]:
         yield Detail(0, 0, 0, 0, causes, 50)
 
 
-def comment(judgement: Judgement) -> str:
-    """Markdown of at most MAX_BYTES bytes."""
+def pending(commit: str, run_url: str) -> str:
+    """Stands in while a run is under way, so that no old result passes for its own."""
+    testing = f"compileci is testing {span(commit[:12])}. {link('Watch the run', run_url)}"
+    return f"## ⏳ Pending, do not merge yet\n\n{testing}\n"
+
+
+def comment(judgement: Judgement, links: Links | None = None, lead: str = "") -> str:
+    """Markdown of at most MAX_BYTES bytes. `lead` is ready Markdown to go below the title."""
     sections = outline.sections(judgement)
     title = outline.title(judgement)
     for detail in _levels(max([1, *(len(section.groups) for section in sections)])):
-        body = "\n\n".join(filter(None, _Comment(judgement, detail).parts(title, sections))) + "\n"
+        body = (
+            "\n\n".join(
+                filter(None, _Comment(judgement, links, detail).parts(title, lead, sections))
+            )
+            + "\n"
+        )
         if len(body.encode()) <= MAX_BYTES:
             break
     return body
@@ -59,12 +87,14 @@ def comment(judgement: Judgement) -> str:
 @dataclass(frozen=True)
 class _Comment:
     judgement: Judgement
+    links: Links | None
     detail: Detail
 
-    def parts(self, title: str, sections: list[Section]) -> Iterator[str]:
+    def parts(self, title: str, lead: str, sections: list[Section]) -> Iterator[str]:
         yield f"## {title}"
         yield self._context()
         yield self._fallbacks()
+        yield lead
         yield from (self._section(section) for section in sections if section.urgent)
         yield self._obstacles()
         yield from (self._section(section) for section in sections if not section.urgent)
@@ -72,6 +102,7 @@ class _Comment:
         yield self._table()
         yield self._graph_changes()
         yield self._unused_known()
+        yield self._jobs()
 
     def _context(self) -> str:
         judgement = self.judgement
@@ -82,8 +113,9 @@ class _Comment:
             ("against the base", judgement.base_commit),
         ]:
             words += [f"{label} {span(commit[:12])}"] if commit else []
-        words += [f"with {_some(list(builds), 4)}"] if builds else []
-        return " ".join(words) + "."
+        words += [f"with {some(list(builds), 4)}"] if builds else []
+        rerun = f" {link('See or rerun the run', self.links.run)}" if self.links else ""
+        return f"{' '.join(words)}.{rerun}"
 
     def _fallbacks(self) -> str:
         found = outline.fallbacks(self.judgement)
@@ -91,8 +123,8 @@ class _Comment:
             return ""
         asked, ran, reasons = zip(*found, strict=True)
         return (
-            f"> **Fallback: {_some(asked, 3)} did not run.** The results are those of "
-            f"{_some(ran, 3)}, because {span(reasons[0])}."
+            f"> **Fallback: {some(asked, 3)} did not run.** The results are those of "
+            f"{some(ran, 3)}, because {span(reasons[0])}."
         )
 
     def _section(self, section: Section) -> str:
@@ -112,14 +144,11 @@ class _Comment:
 
     def _entry(self, group: Group) -> str:
         first = group.first
-        header = outline.header_of(self.judgement, first.cell)
-        links = [
-            link("run", header.run_url if header else None),
-            link("upstream report", first.link),
-        ]
+        header = outline.header_of(self.judgement, first)
+        links = [self._log_link(header), link("upstream report", first.link)]
         facts = [
-            f"- {count(len(group.tests), 'test')}: {_some(group.tests, 3 if first.cause else 10)}",
-            f"- {count(len(group.cells), 'cell')}: {_some(group.cells, 8)}",
+            f"- {count(len(group.tests), 'test')}: {some(group.tests, 3 if first.cause else 10)}",
+            f"- {count(len(group.cells), 'cell')}: {some(group.cells, 8)}",
             " ".join(filter(None, [f"- Evidence: {span(first.evidence, 500)}", *links])),
         ]
         if not first.cause:
@@ -132,11 +161,28 @@ class _Comment:
             parts.append(block(command, 1, 1000))
         return "\n\n".join(parts)
 
+    def _log_link(self, header: Header | None) -> str:
+        if header is None or self.links is None:
+            return link("run", header.run_url if header else None)
+        return link(
+            "log", next((job.url for job in self.links.jobs if job.name == header.job), None)
+        )
+
+    def _jobs(self) -> str:
+        jobs = sorted(
+            self.links.jobs if self.links else [], key=lambda job: job.conclusion == "success"
+        )
+        lines = [
+            f"- {span(job.name, 100)}: {span(job.conclusion or 'running')} {link('log', job.url)}"
+            for job in jobs
+        ]
+        return self._list("JOBS", "job", lines)
+
     def _obstacles(self) -> str:
         found = outline.obstacles(self.judgement)
         parts = []
         for obstacle, cells in found[: self.detail.items]:
-            lines = [f"- {span(obstacle.message)}{f' in {_some(cells, 4)}' if cells else ''}"]
+            lines = [f"- {span(obstacle.message)}{f' in {some(cells, 4)}' if cells else ''}"]
             if not obstacle.blocks:
                 lines[0] += " (does not block)"
             if obstacle.rule and obstacle.remedy:
@@ -172,7 +218,7 @@ class _Comment:
     def _graph_changes(self) -> str:
         found = outline.graph_changes(self.judgement)
         lines = [
-            f"- {span(function)}: {text} in {_some(cells, 3)}" for function, text, cells in found
+            f"- {span(function)}: {text} in {some(cells, 3)}" for function, text, cells in found
         ]
         return self._list("GRAPHS", "change", lines)
 
@@ -183,11 +229,6 @@ class _Comment:
     def _list(self, heading: str, noun: str, lines: list[str]) -> str:
         parts = ["\n".join(lines[: self.detail.items]), _more(len(lines) - self.detail.items)]
         return _folded(heading, count(len(lines), noun), parts, False) if lines else ""
-
-
-def _some(texts: Sequence[str], most: int) -> str:
-    shown = ", ".join(span(text, 160) for text in texts[:most])
-    return f"{shown} and {len(texts) - most:,} more" if len(texts) > most else shown
 
 
 def _more(number: int) -> str:

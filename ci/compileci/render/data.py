@@ -44,7 +44,7 @@ def as_json(judgement: Judgement) -> str:
 
 
 def _cell(cell: CellSummary) -> dict[str, Any]:
-    counts = {key: value for key, value in vars(cell).items() if key != "header"}
+    counts = {key: value for key, value in vars(cell).items() if key != "headers"}
     details = (
         cell.header.model_dump(include={"build", "fallback", "machine"}) if cell.header else {}
     )

@@ -32,6 +32,12 @@ def span(text: str, limit: int = 300, *, in_table: bool = False) -> str:
     return f"{ticks}{padding}{text}{padding}{ticks}"
 
 
+def some(texts: Sequence[str], most: int) -> str:
+    """The first few, and how many more there are."""
+    shown = ", ".join(span(text, 160) for text in texts[:most])
+    return f"{shown} and {len(texts) - most:,} more" if len(texts) > most else shown
+
+
 def block(text: str, lines: int, width: int = 200) -> str:
     """A fenced block of the first lines, cut before it is wrapped so that it always closes."""
     kept = [shorten(line, width) for line in printable(text).strip("\n").splitlines()[:lines]]

@@ -192,9 +192,10 @@ def signed(number: int) -> str:
     return f"{number:+}" if number else "0"
 
 
-def header_of(judgement: Judgement, cell: str) -> Header | None:
-    """The header of one of a cell's reports."""
-    return next((found.header for found in judgement.cells if found.name == cell), None)
+def header_of(judgement: Judgement, finding: Finding) -> Header | None:
+    """The header of the shard that a test belongs to, or else of another of its cell."""
+    cell = next(cell for cell in judgement.cells if cell.name == finding.cell)
+    return next((h for h in cell.headers if finding.nodeid in h.own_tests), cell.header)
 
 
 def command(header: Header | None, finding: Finding) -> str:

@@ -57,7 +57,7 @@ def _section(judgement: Judgement, section: Section) -> Iterator[str]:
         if section.urgent:
             excerpt = first.excerpt.splitlines()[:_EXCERPT_LINES]
             yield from (f"    | {shorten(line, 200)}" for line in excerpt)
-            yield f"    rerun: {outline.command(outline.header_of(judgement, first.cell), first)}"
+            yield f"    rerun: {outline.command(outline.header_of(judgement, first), first)}"
 
 
 def _obstacles(judgement: Judgement) -> Iterator[str]:

@@ -18,6 +18,8 @@ from compileci.results.plan import Plan
 from compileci.results.reading import Report
 
 MAX_FILES = 5000
+#: A CI job's own log. It is of interest only if no report lies below it.
+JOB_LOG = "job.log"
 
 
 @dataclass
@@ -100,6 +102,7 @@ def read_run(folder: Path, plan: Plan | None = None) -> Run:
     reports = [path for path in paths if path.suffix == ".json"]
     run = read_files(folder, reports, plan)
     explained = {path.with_suffix(".log") for path in reports}
+    explained |= {parent / JOB_LOG for path in reports for parent in path.parents}
     run.stray_logs = [
         Problem(message=f"{path.relative_to(folder)} has no report", log=files.tail(path))
         for path in paths

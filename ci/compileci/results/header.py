@@ -99,6 +99,8 @@ class Header(BaseModel):
     #: pull_request, push, schedule or another event of the CI.
     event: str | None = None
     run_url: str | None = None
+    #: The name of the CI job, for a link to its log.
+    job: str | None = None
     build: Installed | None = None
     fallback: Fallback | None = None
     #: cpu_capability, compiler, gpu, workers.

@@ -132,7 +132,7 @@ def _summary(evidence: Evidence) -> CellSummary:
     predictions = [h.predicted_seconds for h in cell.headers if h.predicted_seconds is not None]
     return CellSummary(
         cell.name,
-        cell.header,
+        sorted(cell.headers, key=lambda header: header.plan is None),
         counts["passed"],
         counts["failed"],
         counts["skipped"],

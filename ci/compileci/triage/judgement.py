@@ -74,7 +74,8 @@ class CellSummary:
     """A row of the matrix table. `failed` includes known and flaky failures."""
 
     name: str
-    header: Header | None
+    #: Those of its shards, one that got as far as any first.
+    headers: list[Header]
     passed: int
     failed: int
     skipped: int
@@ -84,6 +85,11 @@ class CellSummary:
     #: Of the slowest shard.
     seconds: float
     predicted_seconds: float | None
+
+    @property
+    def header(self) -> Header | None:
+        """For what all its shards share."""
+        return self.headers[0] if self.headers else None
 
 
 @dataclass

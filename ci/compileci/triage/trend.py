@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
+from compileci.causes.cause import causes_of, joined
 from compileci.results.folding import CellRun
 from compileci.results.header import Installed
+from compileci.triage.evidence import TrunkRuns
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,42 @@ def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
 
 def _failing(run: CellRun) -> int:
     return sum(result.status == "failed" for result in run.results.values())
+
+
+@dataclass
+class Overnight:
+    """By cause, the (cell, test) pairs that changed since the last scheduled run."""
+
+    broke: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    fixed: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+
+
+def overnight(tonight: Iterable[CellRun], trunk_runs: TrunkRuns) -> Overnight:
+    """What a new torch broke and fixed. Known failures count; a cell whose build stayed does not.
+
+    Each cell is held against its last run on the build of the previous scheduled run, which
+    has the latest code that was tried with that build.
+    """
+    news = Overnight()
+    for cell in tonight:
+        began = min(header.started for header in cell.headers)
+        past = [run for run in trunk_runs(cell.name) if run.header and run.header.started < began]
+        last_night = next(
+            (run for run in past if run.header and run.header.event == "schedule"), None
+        )
+        if last_night is None or cell.same_build(last_night):
+            continue
+        before = next(run for run in past if run.same_build(last_night))
+        for test in sorted(cell.results.keys() & before.results.keys()):
+            now, then = cell.results[test], before.results[test]
+            if (
+                now.passed_on_retry
+                or then.passed_on_retry
+                or then.status not in ("passed", "failed")
+            ):
+                continue
+            if now.status == "failed" and set(causes_of(now)) != set(causes_of(then)):
+                news.broke.setdefault(joined(causes_of(now)), []).append((cell.name, test))
+            elif (then.status, now.status) == ("failed", "passed"):
+                news.fixed.setdefault(joined(causes_of(then)), []).append((cell.name, test))
+    return news

@@ -102,8 +102,9 @@ def test_nothing_to_compile_is_fine_but_not_compiled_is_not(monkeypatch):
         return list(image.shape)
 
     checker()(size, CALLS)
-    with pytest.raises(NotCompiled):
-        checker()(torch.compiler.disable(scale), CALLS)
+    hidden = torch.compiler.disable(scale)
+    with pytest.raises(NotCompiled, match="no compiled graph ran"):
+        checker()(lambda image, factor: hidden(image, factor), CALLS)  # noqa: PLW0108 - or it is unwrapped
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
     for function in (scale, size):
         with pytest.raises(NotCompiled, match="never traced"):

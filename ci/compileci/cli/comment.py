@@ -1,0 +1,64 @@
+"""`compileci comment`."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from compileci.cli import options
+from compileci.common import console
+from compileci.common.errors import Exit, UsageError
+from compileci.github import actions, trunk
+from compileci.github.bot import Bot
+from compileci.github.branch import Branch
+from compileci.github.client import Client
+from compileci.github.posts import DEFAULT_AUTHOR
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Without --pr it acts on the workflow_run event that started the job. "
+        "It needs GITHUB_TOKEN, GITHUB_REPOSITORY and GITHUB_SERVER_URL."
+    )
+    add = parser.add_argument
+    add("--pr", type=int, metavar="NUMBER", help="write this pull request's comment anew")
+    add("--trunk", action="store_true", help="record trunk's run, and update the nightly's issue")
+    add("--author", default=DEFAULT_AUTHOR, help=f"the token's login; default: {DEFAULT_AUTHOR}")
+    add("--dry-run", action="store_true", help="print what would be sent, and change nothing")
+
+
+def execute(arguments: argparse.Namespace) -> Exit:
+    client = Client.from_environment()
+    with tempfile.TemporaryDirectory() as scratch:
+        branch = Branch.from_environment(Path(scratch, "history"))
+        bot = Bot(
+            client, branch, Path(scratch), arguments.author, _show if arguments.dry_run else None
+        )
+        if arguments.pr:
+            pulls = [client.get(f"/pulls/{arguments.pr}")]
+        else:
+            event = actions.event()
+            if "workflow_run" not in event:
+                raise UsageError("this job was not started by workflow_run; pass --pr NUMBER")
+            run = event["workflow_run"]
+            if arguments.trunk:
+                if not trunk.is_trunk(run, event["repository"]["default_branch"]):
+                    raise UsageError(
+                        "only a push or a scheduled run of the default branch is trunk"
+                    )
+                trunk.publish(bot, run)
+                return Exit.OK
+            pulls = list(bot.pull_requests(run))
+        for pull in pulls:
+            done = bot.refresh(pull, force=bool(arguments.pr))
+            console.say(f"pull request {pull['number']}: {done}{' (dry run)' * arguments.dry_run}")
+        if not pulls:
+            console.say("no open pull request has this branch as its head")
+    return Exit.OK
+
+
+def _show(method: str, path: str, fields: dict[str, Any]) -> None:
+    others = "".join(f"{key}: {value}\n" for key, value in fields.items() if key != "body")
+    options.emit(console.inert(f"{method} {path}\n{others}\n{fields['body']}"))

@@ -1,0 +1,110 @@
+"""Fetch a run's artifacts. A fork chooses their names, sizes and contents."""
+
+from __future__ import annotations
+
+import shutil
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from compileci.common.errors import UsageError
+from compileci.github.client import Client, GitHubError
+from compileci.results import folding, reading
+from compileci.results.header import Problem
+from compileci.results.plan import Plan
+
+MAX_ARTIFACTS = 600
+MAX_ZIP_BYTES = 64 << 20
+#: Of all artifacts together, unpacked.
+MAX_TOTAL_BYTES = 1 << 30
+_WANTED = (".json", ".journal", ".log")
+
+
+@dataclass
+class Artifacts:
+    """The plan and the reports of one workflow run, unpacked into a folder."""
+
+    folder: Path
+    plan: Plan | None = None
+    problems: list[Problem] = field(default_factory=list)
+    _bytes: int = 0
+    _files: int = 0
+
+    @property
+    def reports(self) -> Path:
+        """The folder to fold."""
+        return self.folder / "reports"
+
+    @classmethod
+    def fetch(cls, client: Client, run: int, folder: Path) -> Artifacts:
+        """What cannot be had becomes a problem, never an exception."""
+        found = cls(folder)
+        found.reports.mkdir(parents=True)
+        listed = list(client.pages(f"/actions/runs/{run}/artifacts", "artifacts"))
+        reports = [artifact for artifact in listed if artifact["name"].startswith("report-")]
+        if len(reports) > MAX_ARTIFACTS:
+            found.problems.append(Problem(message=f"the run has over {MAX_ARTIFACTS} artifacts"))
+            return found
+        for artifact in reports:
+            found._take(client, artifact, found.reports / str(int(artifact["id"])))
+        plans = [artifact for artifact in listed if artifact["name"].startswith("plan-")]
+        if plans:
+            found._take(client, max(plans, key=lambda artifact: artifact["id"]), folder / "plan")
+        found.plan = found.read_plan(folder / "plan" / "plan.json")
+        return found
+
+    def read_plan(self, path: Path) -> Plan | None:
+        """Without a plan, nobody knows what is missing."""
+        try:
+            return Plan.read(path)
+        except (OSError, UsageError):
+            self.problems.append(Problem(message="the run has no plan that can be read"))
+            return None
+
+    def read(self) -> folding.Run:
+        """The reports, held against the plan."""
+        run = folding.read_run(self.reports, self.plan)
+        run.problems[:0] = self.problems
+        return run
+
+    def _take(self, client: Client, artifact: dict[str, Any], target: Path) -> None:
+        archive = self.folder / "download.zip"
+        try:
+            if artifact["expired"]:
+                raise GitHubError("it has expired")
+            if artifact["size_in_bytes"] > MAX_ZIP_BYTES:
+                raise GitHubError(f"it is over the limit of {MAX_ZIP_BYTES >> 20} MiB")
+            client.download(f"/actions/artifacts/{int(artifact['id'])}/zip", archive, MAX_ZIP_BYTES)
+            self._unpack(archive, target)
+        except (
+            GitHubError,
+            zipfile.BadZipFile,
+            zlib.error,
+            OSError,
+            EOFError,
+            RuntimeError,
+            ValueError,
+        ) as error:
+            self.problems.append(Problem(message=f"the artifact {artifact['name']}: {error}"))
+
+    def _unpack(self, archive: Path, target: Path) -> None:
+        with zipfile.ZipFile(archive) as zipped:
+            for member in zipped.infolist():
+                name = PurePosixPath(member.filename)
+                if member.is_dir() or name.suffix not in _WANTED:
+                    continue
+                if name.is_absolute() or ".." in name.parts:
+                    raise ValueError("a file in it has a path that leads outside")
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ValueError("it is packed in a way that GitHub does not use")
+                # zipfile stops reading at the stated size, so that size can be trusted.
+                self._bytes += member.file_size
+                self._files += 1
+                too_large = member.file_size > reading.MAX_BYTES or self._bytes > MAX_TOTAL_BYTES
+                if too_large or self._files > folding.MAX_FILES:
+                    raise ValueError("it unpacks to more than the limit")
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                with zipped.open(member) as source, (target / name).open("wb") as file:
+                    shutil.copyfileobj(source, file)

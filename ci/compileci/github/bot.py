@@ -1,0 +1,116 @@
+"""The pull-request comment. It runs with a write token, and so runs nothing of the pull request's.
+
+Whatever event wakes it, it shows the newest run of the pull request's present head. So events
+that arrive late, twice or not at all cannot leave an old result standing.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from compileci.github.artifacts import Artifacts
+from compileci.github.branch import Branch
+from compileci.github.client import Client
+from compileci.github.posts import Post, Stamp
+from compileci.render.comment import Job, Links, comment, pending
+from compileci.results.history import History
+from compileci.triage.judge import judge
+from compileci.triage.judgement import Judgement, Obstacle
+
+SILENT_LABEL = "compileci-silent"
+WORKFLOW = "compile.yml"
+#: The job of WORKFLOW that is the required check.
+CHECK_JOB = "verdict"
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Bot:
+    """Writes for one repository."""
+
+    client: Client
+    branch: Branch
+    scratch: Path
+    author: str
+    instead: Callable[[str, str, Json], None] | None = None
+
+    def pull_requests(self, run: Json) -> Iterator[Json]:
+        """The open ones from a run's branch. For a fork, the run itself lists none."""
+        if source := run.get("head_repository"):
+            head = f"{source['owner']['login']}:{run['head_branch']}"
+            for pull in self.client.pages("/pulls", state="open", head=head):
+                if _comes_from(run, pull):
+                    yield pull
+
+    def refresh(self, pull: Json, *, force: bool = False) -> str:
+        """Bring a pull request's comment up to date, and say what was done."""
+        if any(label["name"] == SILENT_LABEL for label in pull["labels"]):
+            return f"silenced by the label {SILENT_LABEL}"
+        run = self._newest_run(pull)
+        if run is None:
+            return "its head has no run"
+        if run["status"] == "completed":
+            text = comment(*self.judged(run))
+        else:
+            text = pending(run["head_sha"], run["html_url"])
+        path = f"/issues/{pull['number']}/comments"
+        if self.client.get(f"/pulls/{pull['number']}")["head"]["sha"] != run["head_sha"]:
+            return "it was pushed to meanwhile"
+        post = Post(
+            self.client,
+            "comment",
+            self.author,
+            lambda: self.client.pages(path),
+            path,
+            "/issues/comments/{id}",
+            self.instead,
+        )
+        return post.put(Stamp.of(run), text, {}, force=force)
+
+    def judged(self, run: Json) -> tuple[Judgement, Links]:
+        """Judge a finished run from its artifacts, with the real history and the real links."""
+        artifacts = Artifacts.fetch(self.client, run["id"], self.scratch / f"run-{run['id']}")
+        self.branch.fetch()
+        return self.judged_from(run, artifacts, self.branch.history)
+
+    def judged_from(
+        self, run: Json, artifacts: Artifacts, history: History
+    ) -> tuple[Judgement, Links]:
+        """The same, from what has been fetched already."""
+        judgement = judge(artifacts.read(), plan=artifacts.plan, trunk_runs=history.runs)
+        listed = self.client.pages(f"/actions/runs/{run['id']}/jobs", "jobs", filter="latest")
+        jobs = [Job(job["name"], job["html_url"], job["conclusion"]) for job in listed]
+        passed = any(job.name == CHECK_JOB and job.conclusion == "success" for job in jobs)
+        if run["conclusion"] == "cancelled":
+            judgement.obstacles.append(
+                Obstacle(None, "the run was cancelled", not passed, "cancelled")
+            )
+        if judgement.conclusion == "success" and not passed:
+            judgement.obstacles.append(Obstacle(None, f"the check '{CHECK_JOB}' did not pass"))
+        # The tested merge has a hash of its own, which the reader would not know.
+        return dataclasses.replace(judgement, commit=run["head_sha"]), Links(run["html_url"], jobs)
+
+    def _newest_run(self, pull: Json) -> Json | None:
+        runs = self.client.pages(
+            f"/actions/workflows/{WORKFLOW}/runs",
+            "workflow_runs",
+            head_sha=pull["head"]["sha"],
+            event="pull_request",
+        )
+        # One branch can be the head of several pull requests. The title only chooses among the
+        # runs of this very commit and branch, so a fork gains nothing by forging it.
+        mark = f"(#{pull['number']})"
+        own = (r for r in runs if _comes_from(r, pull) and r["display_title"].endswith(mark))
+        return max(own, key=Stamp.of, default=None)
+
+
+def _comes_from(run: Json, pull: Json) -> bool:
+    source, head = run.get("head_repository"), pull["head"]
+    if not (source and head["repo"]):  # the fork was deleted
+        return False
+    return (source["id"], run["head_branch"]) == (head["repo"]["id"], head["ref"])

@@ -1,0 +1,89 @@
+"""History as a branch of the repository."""
+
+from __future__ import annotations
+
+import base64
+import os
+import random
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from compileci.builds.uv import run
+from compileci.common.errors import SetupError
+from compileci.github.client import token, variable
+from compileci.results.history import History
+
+NAME = "compileci-history"
+_TRIES = 8
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A copy of the branch in a scratch folder.
+
+    The branch is always a single commit, so that pruning really frees space. A push succeeds
+    only if the branch is still as it was fetched.
+    """
+
+    url: str
+    token: str
+    folder: Path
+
+    @classmethod
+    def from_environment(cls, folder: Path) -> Branch:
+        """That of the repository whose workflow is running."""
+        url = f"{variable('GITHUB_SERVER_URL').rstrip('/')}/{variable('GITHUB_REPOSITORY')}"
+        return cls(url, token(), folder.absolute())
+
+    @property
+    def history(self) -> History:
+        """What the last fetch brought."""
+        return History(self.folder)
+
+    def fetch(self) -> str:
+        """Replace the copy. Returns the branch's commit, or "" if there is no branch yet."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        self._git("init", "--quiet")
+        if not self._git("ls-remote", self.url, f"refs/heads/{NAME}"):
+            return ""
+        self._git("fetch", "--quiet", "--depth=1", self.url, f"refs/heads/{NAME}")
+        self._git("read-tree", "--reset", "-u", "FETCH_HEAD")
+        return self._git("rev-parse", "FETCH_HEAD")
+
+    def update(self, change: Callable[[History], None]) -> None:
+        """Apply a change to the newest state of the branch, again if someone else pushed first."""
+        for tries_left in reversed(range(_TRIES)):
+            fetched = self.fetch()
+            change(self.history)
+            self._git("add", "--all", "--force")
+            if not self._git("diff", "--cached", "--name-only", *filter(None, [fetched])):
+                return
+            commit = self._git("commit-tree", "-m", "Record trunk's runs", self._git("write-tree"))
+            lease = f"--force-with-lease=refs/heads/{NAME}:{fetched}"
+            try:
+                self._git("push", "--quiet", lease, self.url, f"{commit}:refs/heads/{NAME}")
+            except SetupError:
+                if not tries_left:
+                    raise
+                time.sleep(random.uniform(0.2, 1.5))
+            else:
+                return
+
+    def _git(self, *arguments: str) -> str:
+        # Through the environment, the token is in no command line, file or error message.
+        basic = base64.b64encode(f"x-access-token:{self.token}".encode()).decode()
+        settings = {
+            f"http.{self.url}.extraheader": f"Authorization: Basic {basic}",
+            "user.name": "compileci",
+            "user.email": "compileci@users.noreply.github.com",
+            "commit.gpgsign": "false",
+        }
+        env = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(settings))}
+        for index, (key, value) in enumerate(settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        failure = f"git {arguments[0]} failed for the branch {NAME}"
+        return run(["git", "-C", self.folder, *arguments], failure, env=env).strip()

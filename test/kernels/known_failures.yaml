@@ -1,0 +1,62 @@
+# Faults of torch or torchvision, each reproduced without compileci. docs/faults.md has the
+# reproducers, and docs/verdicts.md the format.
+version: 1
+failures:
+  - tests:
+      - "*[adjust_saturation_image-*]"
+      - "*[adjust_saturation_video-*]"
+      - "*[adjust_contrast_image-*]"
+      - "*[adjust_contrast_video-*]"
+    cells: ["compile-inductor-dynamic*", "compile-inductor-auto*"]
+    torch: ">=2.12,<2.15"
+    cause:
+      - "mismatch in adjust_saturation_image: values off grossly"
+      - "mismatch in adjust_saturation_video: values off grossly"
+      - "mismatch in adjust_contrast_image: values off grossly"
+      - "mismatch in adjust_contrast_video: values off grossly"
+    reason: Once the factor is symbolic, inductor's results are wrong for later factors. Right again in 2.15.0.
+
+  - tests: "*[rotate_image-expand-*]"
+    cells: ["compile-inductor-dynamic*", "compile-inductor-auto*"]
+    torch: ">=2.14"
+    cause: "AttributeError: type object 'TensorReferenceAnalysis' has no attribute 'python_mod' (in interp.py:_run_sympy_handler)"
+    reason: The pass that turns symbolic floats into tensors has no rule for Python's modulo.
+
+  - tests: ["*[jpeg_image-*]", "*[jpeg_video-*]"]
+    torch: ">=2.14"
+    cause: "image.encode_jpeg fails on fake tensors: RuntimeError('encode_jpeg, encode_jpeg.cpp, Input tensor should be on CPU')"
+    reason: torchvision registers no fake implementation of its JPEG encoder.
+
+  - tests: ["*[pad_image-uint8-channels_last]", "*[crop_image-uint8-channels_last]"]
+    cells: "compile-inductor-*"
+    torch: ">=2.14"
+    cause: ["mismatch in pad_image: layout", "mismatch in crop_image: layout"]
+    reason: >-
+      Reshaping a channels-last batch of one gives other strides on fake tensors than on real ones,
+      so the padded result is channels-last where eager's is contiguous. The values are right.
+
+  - tests: "*[resize_image-float32-channels_last]"
+    cells: ["compile-eager-*", "compile-aot_eager-*"]
+    torch: ">=2.14"
+    cause: "mismatch in resize_image: layout"
+    reason: >-
+      Reshaping a channels-last batch of one gives other strides on fake tensors than on real ones,
+      so the trace skips torchvision's stride repair and the result is contiguous. The values are right.
+
+  - tests: "*[perspective_*]"
+    cells: "*-fullgraph*"
+    torch: ">=2.14"
+    cause: "Unsupported: Dynamic shape operator: aten.linalg_lstsq.default (tracing _get_perspective_coeffs)"
+    reason: The coefficients come from a least-squares fit, which dynamo cannot put into a graph.
+
+  - tests: ["*[jpeg_image-*]", "*[jpeg_video-*]"]
+    cells: "*-fullgraph*"
+    torch: ">=2.14"
+    cause: "Unsupported: Attempted to call function marked as skipped: module: _warnings, qualname: warn (tracing _warn_deprecated)"
+    reason: torchvision's encode_jpeg gives a deprecation warning, which dynamo cannot trace.
+
+  - tests: "*[to_pil_image-*]"
+    cells: "*-fullgraph*"
+    torch: ">=2.14"
+    cause: "Unsupported: Unsupported ndarray attribute access: tp_getattro_impl NumpyNdarrayVariable() dtype (tracing to_pil_image)"
+    reason: The kernel goes through NumPy to make a PIL image, which no graph can hold.
