@@ -45,3 +45,14 @@ def tests(session: nox.Session) -> None:
     """Test compileci itself. `-- test/unit` leaves out the tests that need torch."""
     session.install("-r", "requirements.lock", "-e", ".")
     session.run("pytest", "--numprocesses=auto", "--dist=worksteal", *session.posargs)
+
+
+@nox.session(default=False)
+def workflows(session: nox.Session) -> None:
+    """Lint the GitHub workflows, test the bot against a stand-in, and run the workflows in act."""
+    session.install("-r", "requirements.lock", "-e", ".")
+    tools = ROOT / ".nox" / "github"
+    session.run("python", "scripts/install_github_tools.py", str(tools))
+    session.run(str(tools / "bin" / "actionlint"), external=True)
+    session.run("zizmor", "--offline", "--quiet", ".github")
+    session.run("pytest", "test/github", "--numprocesses=auto", *session.posargs)

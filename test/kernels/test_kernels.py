@@ -24,6 +24,8 @@ def cases():
 def test_kernel(kernel, variant, compile_check):
     if not hasattr(functional, kernel.name):
         pytest.skip(f"torchvision {torchvision.__version__} has no {kernel.name}")
+    if kernel.cpu_only and compile_check.device != "cpu":
+        pytest.skip(f"{kernel.name} takes only CPU tensors")
     torch.default_generator.manual_seed(0)
     compile_check(
         getattr(functional, kernel.name),

@@ -121,6 +121,14 @@ def test_no_reports_is_not_green(fold):
     assert says(fold({"notes.txt": b""}), "there is no report")
 
 
+def test_a_base_that_is_absent_does_not_block_but_a_damaged_one_does(fold, tmp_path):
+    base = tmp_path / "base"
+    assert fold({"r.json": plain(passed(A))}, "--base", base)["conclusion"] == "success"
+    base.mkdir()
+    (base / "r.json").write_text("{")
+    assert says(fold({}, "--base", base), "base: r.json cannot be read")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_report_saved_on_windows(fold, encoding):
     content = json.dumps(plain(passed(A)), indent=1).replace("\n", "\r\n").encode(encoding)

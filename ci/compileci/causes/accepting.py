@@ -87,7 +87,7 @@ def _passes(entry: KnownFailure, runs: list[CellRun]) -> bool:
             named and whole and run.complete and all(r.status == "passed" for r in named.values())
         ):
             return False
-    return bool(applying) and not any(cause.startswith("graph break") for cause in entry.cause)
+    return bool(applying) and not entry.is_graph_break
 
 
 def _additions(entries: list[KnownFailure], runs: list[CellRun]) -> list[dict[str, object]]:

@@ -11,6 +11,8 @@ from compileci.causes import messages, mismatch
 from compileci.causes.scrub import file_name, scrub
 from compileci.results.outcomes import Error, Failure, Result
 
+GRAPH_BREAK = "graph break: "
+
 _FRAME = re.compile(r'^\s+File "([^"\n]+)", line \S+ in (.+)', re.MULTILINE)
 _HARNESS = re.compile(r"/(?:compileci/harness|_pytest|pluggy|xdist|execnet|pytest)/|^<|/runpy\.py")
 _EXIT_CODE = re.compile(
@@ -40,7 +42,7 @@ def causes_of(result: Result) -> tuple[Cause, ...]:
 
 def of_graph_break(reason: str) -> Cause:
     """The cause that a new graph break counts as."""
-    return Cause(scrub(f"graph break: {messages.break_reason(reason)}"), excerpt=reason)
+    return Cause(scrub(f"{GRAPH_BREAK}{messages.break_reason(reason)}"), excerpt=reason)
 
 
 def joined(causes: Iterable[Cause]) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
-from compileci.causes.cause import Cause
+from compileci.causes.cause import GRAPH_BREAK, Cause
 from compileci.causes.scrub import scrub
 from compileci.common import wildcard
 from compileci.common.yamlfile import (
@@ -51,6 +51,11 @@ class KnownFailure(Section):
     cause: Texts
     reason: Annotated[str, AfterValidator(_reason)]
     link: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+
+    @property
+    def is_graph_break(self) -> bool:
+        """Such an entry is at work even though its tests pass."""
+        return any(cause.startswith(GRAPH_BREAK) for cause in self.cause)
 
     def applies(self, cell: str, torch: str | None) -> bool:
         """Whether it is in force in this cell."""

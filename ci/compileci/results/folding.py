@@ -83,14 +83,12 @@ class Run:
     problems: list[Problem] = field(default_factory=list)
     #: Logs without a report beside them, which may say why there is none.
     stray_logs: list[Problem] = field(default_factory=list)
+    #: There was no report at all, as opposed to none that could be read.
+    absent: bool = False
 
 
 def read_run(folder: Path, plan: Plan | None = None) -> Run:
     """Fold every report below a folder, or a single file."""
-    if not folder.exists():
-        run = fold([], plan)
-        run.problems.append(Problem(message=f"{folder} does not exist"))
-        return run
     if folder.is_file():
         return read_files(folder.parent, [folder], plan)
     paths = []
@@ -137,7 +135,9 @@ def read_files(
     run = fold(reports, plan, only_shard)
     run.problems[:0] = problems
     if not run.cells and not run.problems:
-        run.problems.append(Problem(message=f"there is no report in {root}"))
+        run.absent = True
+        where = f"there is no report in {root}" if root.exists() else f"{root} does not exist"
+        run.problems.append(Problem(message=where))
     return run
 
 

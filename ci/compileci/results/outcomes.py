@@ -69,7 +69,7 @@ def result_of(entry: Entry) -> Result:
             seconds += stage.get("duration", 0)
             all_passed = all_passed and stage["outcome"] == "passed"
     outcome = entry["outcome"]
-    if all_passed and outcome == "passed" and "call" in entry and "teardown" in entry:
+    if all_passed and outcome == "passed" and entry.get("call"):
         result = Result("passed", seconds)
     else:
         result = _unusual(entry, outcome, seconds)
@@ -105,7 +105,7 @@ def _unusual(entry: Entry, outcome: str, seconds: float) -> Result:
         return Result("failed", seconds, (Failure((), file=file),))
     if "skipped" in outcomes:
         return Result("skipped", seconds)
-    if "call" not in stages or "teardown" not in stages:
+    if "call" not in stages:
         return NOT_RUN
     if outcome == "rerun":  # pytest-rerunfailures: the earlier failure's text is lost
         return Result("failed", seconds, (Failure((), file=file),), 2, passed_on_retry=True)

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from compileci.causes import logs
-from compileci.causes.cause import causes_of
 from compileci.causes.known import KnownFailure
 from compileci.matrix.schema import LogRule
 from compileci.results.folding import CellRun, Run
@@ -159,12 +158,9 @@ def _graph_changes(evidence: Evidence) -> Iterator[GraphChange]:
 
 
 def _is_unused(entry: KnownFailure, cell: CellRun) -> bool:
-    """Whether tests that it names ran, and none of them failed as it says."""
-    ran = {
-        t: r for t, r in cell.results.items() if r.status in ("passed", "failed") and entry.names(t)
-    }
-    used = any(entry.excuses(t, cause) for t, result in ran.items() for cause in causes_of(result))
-    return bool(ran) and not used and not entry.cause[0].startswith("graph break")
+    """Whether tests that it names ran, and all of them passed."""
+    statuses = {result.status for test, result in cell.results.items() if entry.names(test)}
+    return statuses - {"skipped"} == {"passed"} and not entry.is_graph_break
 
 
 def _loosened(
@@ -195,4 +191,7 @@ def _compare_cells(judgement: Judgement, head: Run, base: Run, plan: Plan | None
         elif plan is None:
             message = "the base ran this cell, and this run has no report of it (nor a --plan)"
             judgement.obstacles.append(Obstacle(name, message, kind="missing"))
-    judgement.obstacles += [Obstacle(None, f"base: {p.message}") for p in base.problems]
+    # A base that is simply not there excuses nothing, so it need not block a run that passes.
+    judgement.obstacles += [
+        Obstacle(None, f"base: {p.message}", not base.absent) for p in base.problems
+    ]

@@ -40,6 +40,8 @@ class Kernel:
     #: What the kernel is told about its boxes or keypoints: `format`, `canvas_size`.
     context: tuple = ()
     mutates: bool = False
+    #: The kernel itself, uncompiled, refuses tensors on a GPU.
+    cpu_only: bool = False
     smoke: tuple = ()
 
     def __post_init__(self):

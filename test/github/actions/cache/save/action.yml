@@ -1,0 +1,11 @@
+name: cache/save
+description: Notes the key of a folder that exists.
+inputs:
+  path: {description: a folder}
+  key: {description: the key}
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      env: {KEY: "${{ inputs.key }}", FOLDER: "${{ inputs.path }}"}
+      run: test -d "$FOLDER" && echo "$KEY" >> "$STAND_IN_CACHE_KEYS"

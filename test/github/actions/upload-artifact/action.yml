@@ -1,0 +1,15 @@
+name: upload-artifact
+description: Copies a folder, without hidden files. A name can be used once.
+inputs:
+  name: {description: the artifact}
+  path: {description: a folder}
+  if-no-files-found: {description: ignored; it is always an error}
+  retention-days: {description: ignored}
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      env: {NAME: "${{ inputs.name }}", FROM: "${{ inputs.path }}"}
+      run: |
+        mkdir "$STAND_IN_ARTIFACTS/$NAME"
+        cp -r "$FROM"/* "$STAND_IN_ARTIFACTS/$NAME"
