@@ -8,7 +8,7 @@ failures:
       - "*[adjust_contrast_image-*]"
       - "*[adjust_contrast_video-*]"
     cells: ["compile-inductor-dynamic*", "compile-inductor-auto*"]
-    torch: ">=2.12,<2.15"
+    torch: ">=2.14,<2.15"
     cause:
       - "mismatch in adjust_saturation_image: values off grossly"
       - "mismatch in adjust_saturation_video: values off grossly"
@@ -42,6 +42,31 @@ failures:
     reason: >-
       Reshaping a channels-last batch of one gives other strides on fake tensors than on real ones,
       so the trace skips torchvision's stride repair and the result is contiguous. The values are right.
+
+  - tests: "*[resize_image-uint8-channels_last]"
+    cells: ["compile-eager-*", "compile-aot_eager-*"]
+    torch: ">=2.14,<2.16"
+    cause: "mismatch in resize_image: layout"
+    reason: As for float32, the compiled result is contiguous where eager's is channels-last.
+
+  - tests: "*[resized_crop_image-uint8-channels_last]"
+    cells: "compile-inductor-*"
+    torch: ">=2.14,<2.16"
+    cause: "mismatch in resized_crop_image: layout"
+    reason: Inductor's result is channels-last where eager's is contiguous. The values are right.
+
+  - tests: ["*[affine_*]", "*[rotate_bounding_boxes-*]", "*[rotate_keypoints-*]"]
+    cells: "*-fullgraph*"
+    torch: ">=2.14,<2.15"
+    cause: "Unsupported: Observed exception: raised exception TypeError('isinstance() arg 2 must be a type, a tuple of types, or a union') (tracing _affine_parse_args)"
+    reason: Dynamo rejects an isinstance check of the arguments that Python accepts. Right in 2.15.0.
+
+  - tests: ["*[affine_keypoints-*]", "*[rotate_keypoints-*]"]
+    torch: ">=2.14,<2.15"
+    cause:
+      - "NotCompiled: affine_keypoints runs tensor operators, but no compiled graph ran"
+      - "NotCompiled: rotate_keypoints runs tensor operators, but no compiled graph ran"
+    reason: Without fullgraph, dynamo gives up on these two kernels, and they run wholly in eager.
 
   - tests: "*[perspective_*]"
     cells: "*-fullgraph*"

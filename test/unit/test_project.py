@@ -1,0 +1,57 @@
+"""Things that are written twice stay the same, and the docs keep step with the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from compileci.causes import known
+from compileci.cli.main import COMMANDS, parser_for
+from compileci.matrix.schema import MatrixFile
+from compileci.sessions import split_arguments
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_noxfile_asks_for_the_projects_dependencies():
+    def dependencies(name):
+        listed = re.search(r"dependencies = \[(.*?)\]", (ROOT / name).read_text(), re.DOTALL)[1]
+        return re.findall(r'"(.+)"', listed)
+
+    assert dependencies("noxfile.py") == dependencies("pyproject.toml") != []
+
+
+def test_a_session_takes_our_options_among_those_of_pytest():
+    given = ["-m", "smoke", "--shard", "1/3", "--resume", "--out=x", "--", "--timeout", "5"]
+    assert split_arguments(given) == (
+        ["--shard", "1/3", "--resume", "--out=x"],
+        ["-m", "smoke", "--timeout", "5"],
+    )
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_and_option_is_documented(command):
+    section = (
+        (ROOT / "docs/commands.md")
+        .read_text()
+        .partition(f"\n## {command}\n")[2]
+        .partition("\n## ")[0]
+    )
+    parser = parser_for([command])._subparsers._group_actions[0].choices[command]
+    options = {name for action in parser._actions for name in action.option_strings} - {
+        "-h",
+        "--help",
+    }
+    assert section
+    assert set(re.findall(r"`(--[a-z-]+)", section)) | {"--matrix"} == options | {"--matrix"}
+
+
+def test_every_key_of_the_matrix_is_documented():
+    schema = MatrixFile.model_json_schema()
+    keys = {key for model in [schema, *schema["$defs"].values()] for key in model["properties"]}
+    text = (ROOT / "docs/matrix.md").read_text()
+    assert [key for key in sorted(keys) if not re.search(rf"`([\w.*]+\.)?{key}`", text)] == []
+
+
+def test_the_shipped_known_failures_are_valid():
+    assert known.parse("known", (ROOT / "test/kernels/known_failures.yaml").read_bytes())
