@@ -2,7 +2,7 @@
 # report.yml does the writing. Make the job "verdict" the required check. See docs/github.md.
 name: compileci
 
-# The bot finds a pull request's runs by the number at the end.
+# By the number at the end, the bot tells apart two pull requests that share a branch.
 run-name: >-
   ${{ github.event.pull_request
   && format('{0} (#{1})', github.event.pull_request.title, github.event.pull_request.number)

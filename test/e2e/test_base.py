@@ -1,5 +1,6 @@
 """`run --against`: the base commit says whose a failure is."""
 
+import json
 import shutil
 
 import pytest
@@ -75,6 +76,20 @@ def test_a_copy_of_the_change_installed_the_ordinary_way_does_not_stand_in_for_t
     shutil.copytree(library.root / "src" / "mylib", library.site / "mylib")
     library.run("--against=main")
     assert library.verdicts()["test_good"] == "new"
+
+
+def test_an_installed_copy_of_a_package_in_an_unusual_folder_proves_nothing(library):
+    library.git("mv", "src", "python")
+    library.commit()
+    (library.site / "mylib.pth").unlink()
+    shutil.copytree(library.root / "python" / "mylib", library.site / "mylib")
+    info = library.site / "mylib-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: mylib\nVersion: 1\n")
+    (info / "RECORD").write_text("mylib/__init__.py,,\n")
+    (info / "direct_url.json").write_text(json.dumps({"url": library.root.as_uri()}))
+    library.run("--against=main")
+    assert set(library.verdicts().values()) == {"unclassified"}
 
 
 def test_a_base_that_imports_the_changes_code_proves_nothing(library):

@@ -44,6 +44,7 @@ def test_a_plugin_that_fails_the_session(sandbox):
     sandbox.tests(FINE)
     sandbox.write("tests/conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 1")
     assert "but no test did" in sandbox.run().stdout
+    assert sandbox.run("--resume").returncode == 3
 
 
 def test_stopping_at_the_first_failure_lists_the_rest(sandbox):

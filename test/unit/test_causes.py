@@ -57,7 +57,8 @@ def test_real_failures_have_one_cause_for_each_fault_across_tests_and_releases()
 @pytest.mark.parametrize(
     "wrapped",
     [
-        "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:\nKeyError: 'x'\n\nSet TORCH_LOGS=1",
+        "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:\n"
+        "KeyError: 'x'\n\nSet TORCH_LOGS=1",
         "torch._inductor.exc.InductorError: KeyError: 'x'",
         "torch._dynamo.exc.InternalTorchDynamoError: KeyError: 'x'\n\nfrom user code:\n File ...",
         "InductorError: SubprocException: In a subprocess:\nTraceback:\n  File ...\nKeyError: 'x'",
@@ -67,9 +68,15 @@ def test_wrappers_are_looked_through(wrapped):
     assert text(wrapped) == text("KeyError: 'x'") == "KeyError: 'x' (in ops.py)"
 
 
-CPP = "InductorError: CppCompileError: C++ compile error\n\nCommand:\ng++ {0}\n\nOutput:\n{0}:9:1: error: {1}"
+CPP = (
+    "InductorError: CppCompileError: C++ compile error\n\nCommand:\ng++ {0}"
+    "\n\nOutput:\n{0}:9:1: error: {1}"
+)
 LOWERING = "InductorError: LoweringException: AssertionError: \n  target: {}\n  args[0]: {}"
-CLOSE = "AssertionError: Tensor-likes are not close!\n\nMismatched elements: {} / 561\nGreatest absolute difference: {} at index (0,)"
+CLOSE = (
+    "AssertionError: Tensor-likes are not close!\n\nMismatched elements: {} / 561"
+    "\nGreatest absolute difference: {} at index (0,)"
+)
 
 
 @pytest.mark.parametrize(

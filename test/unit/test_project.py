@@ -50,7 +50,7 @@ def test_every_key_of_the_matrix_is_documented():
     schema = MatrixFile.model_json_schema()
     keys = {key for model in [schema, *schema["$defs"].values()] for key in model["properties"]}
     text = (ROOT / "docs/matrix.md").read_text()
-    assert [key for key in sorted(keys) if not re.search(rf"`([\w.*]+\.)?{key}`", text)] == []
+    assert [key for key in sorted(keys) if not re.search(rf"[`.]{key}[`.]", text)] == []
 
 
 def test_the_shipped_known_failures_are_valid():

@@ -7,6 +7,7 @@ that arrive late, twice or not at all cannot leave an old result standing.
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,9 +105,14 @@ class Bot:
         )
         # One branch can be the head of several pull requests. The title only chooses among the
         # runs of this very commit and branch, so a fork gains nothing by forging it.
-        mark = f"(#{pull['number']})"
-        own = (r for r in runs if _comes_from(r, pull) and r["display_title"].endswith(mark))
+        own = (r for r in runs if _comes_from(r, pull) and _number_of(r) in (None, pull["number"]))
         return max(own, key=Stamp.of, default=None)
+
+
+def _number_of(run: Json) -> int | None:
+    """The pull request that a run's title names, unless a long title has lost its end."""
+    found = re.search(r"\(#([0-9]{1,12})\)$", run["display_title"])
+    return int(found[1]) if found else None
 
 
 def _comes_from(run: Json, pull: Json) -> bool:

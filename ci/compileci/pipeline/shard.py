@@ -228,6 +228,8 @@ class Shard:
         if self._earlier and self._earlier[0].plan == header.plan:
             self._execution.entries.attempts |= self._earlier[1].attempts
             self._began -= self._earlier[2]
+            if not self._earlier[0].not_run:  # nothing runs again, so nothing would mend these
+                header.problems += [p for p in self._earlier[0].problems if not p.is_cancellation]
         elif self._request.resume:
             console.say(
                 "  nothing to resume: no earlier results have this code, build and selection"

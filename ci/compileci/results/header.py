@@ -46,6 +46,11 @@ class Problem(BaseModel, frozen=True):
     message: str
     log: str = ""
 
+    @property
+    def is_cancellation(self) -> bool:
+        """Whether someone stopped the run on purpose."""
+        return self.message.startswith("cancelled")
+
 
 class Fallback(BaseModel, frozen=True):
     """This cell ran in place of one whose build could not be had."""

@@ -120,8 +120,8 @@ class Evidence:
 
     def is_added(self, test: str) -> bool:
         """Whether the change brings this test. For that, the base's build does not matter."""
-        if (result := self.on_base(test)) is not None:
-            return result is ABSENT
+        if self.base_tests is not None:
+            return test not in self.base_tests
         return any(test not in run.results and run.complete for run in self.of_base)
 
     def why_no_base(self) -> str:

@@ -113,7 +113,7 @@ def _note(judgement: Judgement, kind: str, detail: str) -> None:
 def _obstacle(
     cell: str | None, problem: Problem, rules: list[LogRule], *, blocks: bool = True
 ) -> Obstacle:
-    if problem.message.startswith("cancelled"):
+    if problem.is_cancellation:
         return Obstacle(cell, problem.message, blocks, "cancelled")
     if found := logs.recognise(f"{problem.message}\n{problem.log}", rules):
         rule, line = found

@@ -1,0 +1,91 @@
+"""Make a run on the base import the base's code, and prove that it did."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from compileci.common import cache
+from compileci.common.errors import SetupError
+
+
+@dataclass(frozen=True)
+class Trees:
+    """The change's working tree and the base's copy."""
+
+    head: Path
+    base: Path
+
+    def is_head(self, path: Path) -> bool:
+        """Whether a file belongs to the change. Environments and caches may lie in its tree."""
+        inside = path.is_relative_to(self.head) and not path.is_relative_to(cache.root().resolve())
+        return inside and "site-packages" not in path.relative_to(self.head).parts
+
+    def moved(self, path: Path) -> Path:
+        """The base's counterpart of a path."""
+        path = path.resolve()
+        return self.base / path.relative_to(self.head) if self.is_head(path) else path
+
+    def moved_argument(self, argument: str) -> str:
+        """The same for an argument of pytest that is an absolute path."""
+        if f"{argument}/".startswith(f"{self.head}/"):
+            return f"{self.base}{argument.removeprefix(str(self.head))}"
+        return argument
+
+    def import_roots(self, origins: set[tuple[str, str]], env: dict[str, str]) -> list[Path]:
+        """The folders to put first on the path, ahead of an editable install of the change."""
+        roots = [Path(entry).resolve() for entry in env["PYTHONPATH"].split(os.pathsep)]
+        for module, file in sorted(origins):
+            path = Path(file)
+            if self.is_head(path):
+                roots.append(_import_root(module, path))
+            else:  # perhaps a copy of the project that was installed the ordinary way
+                roots += [self.head / folder for folder in self._offering(module)]
+        return list(dict.fromkeys(self.moved(root) for root in roots if self.is_head(root)))
+
+    def prove(self, origins: set[tuple[str, str]], entries: list[dict[str, Any]]) -> None:
+        """Raise unless the run used the base's code. Otherwise any regression would be excused."""
+        copies = self._installed_from_head(origins)
+        for module, file in sorted(origins):
+            path = Path(file)
+            from_base = path.is_relative_to(self.base.parent)
+            if self.is_head(path) or path in copies or (self._offering(module) and not from_base):
+                raise SetupError(f"it imported {module} from {file}, not from its own checkout")
+        for entry in entries:  # a process that died could not report its last imports
+            stack = (
+                entry.get("call", {}).get("longrepr", "")
+                if "death" in entry.get("call", {})
+                else ""
+            )
+            for line in stack.splitlines():
+                if line.startswith('  File "') and self.is_head(Path(line.split('"')[1])):
+                    raise SetupError(f"it ran the change's code: {line.strip()}")
+
+    def _offering(self, module: str) -> list[str]:
+        """The usual source folders in which the base has a package of this name."""
+        name = module.replace(".", "/")
+        candidates = (f"{name}/__init__.py", f"{name}.py")
+        return [f for f in (".", "src") if any((self.base / f / c).is_file() for c in candidates)]
+
+    def _installed_from_head(self, origins: set[tuple[str, str]]) -> set[Path]:
+        """The files of packages that were built from the change's tree and then installed."""
+        folders = {str(_import_root(module, Path(file))) for module, file in origins}
+        found: set[Path] = set()
+        for package in metadata.distributions(path=sorted(folders)):
+            url = urlsplit(json.loads(package.read_text("direct_url.json") or "{}").get("url", ""))
+            source = Path(unquote(url.path)).resolve()
+            if url.scheme == "file" and source.is_dir() and self.is_head(source):
+                files = (str(file.locate()) for file in package.files or ())
+                found.update(Path(file) for file in files if "editable" not in Path(file).name)
+        return found
+
+
+def _import_root(module: str, file: Path) -> Path:
+    """The folder on the import path in which a module was found."""
+    depth = module.count(".") + (file.stem == "__init__")
+    return file.parents[min(depth, len(file.parents) - 1)]
