@@ -1,5 +1,5 @@
 # Faults of torch or torchvision, each reproduced without compileci. docs/faults.md has the
-# reproducers, and docs/verdicts.md the format.
+# details, and docs/verdicts.md the format.
 version: 1
 failures:
   - tests:

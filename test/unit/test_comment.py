@@ -103,7 +103,15 @@ def test_links_go_to_the_run_and_leave_no_backlink():
     entry = {"tests": "t", "cause": "ValueError: boom (in ops.py)", "reason": "r"}
     policy = {"known_failures": [entry | {"link": "https://github.com/pytorch/pytorch/issues/1"}]}
     page = Page(
-        comment(judge(run(ours(failed("t"), policy=policy, run_url="https://ci.example/runs/7"))))
+        comment(
+            judge(
+                run(
+                    ours(
+                        failed("t"), failed("u"), policy=policy, run_url="https://ci.example/runs/7"
+                    )
+                )
+            )
+        )
     )
     assert page.links == [
         "https://ci.example/runs/7",

@@ -94,6 +94,7 @@ def test_unquoted_versions_keep_their_zeros():
         ("suite: tests", "suite: tests\nversion: 2", "upgrade it to read 2"),
         ("suite: tests", "suite: tests\nsharding: {shards: 0}", "expected 'auto' or a count"),
         ("  cpu:", "\tcpu:", "Indent with spaces"),
+        ("packages: ", "packages:\N{NO-BREAK SPACE}", "no-break space"),
         ("[compile-eager-static]", "*-static", "Put quotes around"),
         ("cuda: {variant: cu130}", "cuda:", "a GPU needs a `variant`"),
     ],

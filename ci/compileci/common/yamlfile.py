@@ -126,7 +126,8 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problem = ", ".join(filter(None, [error.context, error.problem]))
-            raise UsageError(f"{name}:{line}: {problem}.{_syntax_hint(problem)}") from None
+            hint = _syntax_hint(problem, content.splitlines()[max(0, line - 2) : line])
+            raise UsageError(f"{name}:{line}: {problem}.{hint}") from None
         except (yaml.YAMLError, RecursionError) as error:
             raise UsageError(f"{name}: not YAML text in UTF-8: {error}") from None
 
@@ -155,7 +156,9 @@ class Document:
         return UsageError(f"{self.name}:{line + 1}: {path.lstrip('.') or 'the file'}: {message}")
 
 
-def _syntax_hint(problem: str) -> str:
+def _syntax_hint(problem: str, lines: list[bytes]) -> str:
+    if any("\N{NO-BREAK SPACE}".encode() in line for line in lines):
+        return " There is a no-break space here or on the line above; type a plain space."
     if "'\\t'" in problem:
         return " Indent with spaces, not tabs."
     if any(sign in problem for sign in ("alias", "block scalar", "mapping values")):

@@ -11,7 +11,7 @@ from compileci.render import outline
 from compileci.render.markup import block, link, some, span, table
 from compileci.render.outline import Group, Section
 from compileci.results.header import Header
-from compileci.triage.judgement import Judgement
+from compileci.triage.judgement import Judgement, Verdict
 
 #: GitHub's limit is 65,536. The rest is left for a bot's marker and footer.
 MAX_BYTES = 64_500
@@ -131,7 +131,10 @@ class _Comment:
         detail = self.detail
         full = detail.full if section.urgent else detail.full_unrelated
         listed = max(full, detail.causes if section.urgent else detail.items)
-        entries = [self._entry(group) for group in section.groups[:full]]
+        if section.verdict == Verdict.KNOWN:  # they are in every run, so they get a line each
+            entries = ["\n".join(map(_known, section.groups[:full]))]
+        else:
+            entries = [self._entry(group) for group in section.groups[:full]]
         lines = [
             f"- {span(group.first.cause or 'no cause', detail.width)} ({group.size:,})"
             for group in section.groups[full:listed]
@@ -145,11 +148,10 @@ class _Comment:
     def _entry(self, group: Group) -> str:
         first = group.first
         header = outline.header_of(self.judgement, first)
-        links = [self._log_link(header), link("upstream report", first.link)]
         facts = [
             f"- {count(len(group.tests), 'test')}: {some(group.tests, 3 if first.cause else 10)}",
             f"- {count(len(group.cells), 'cell')}: {some(group.cells, 8)}",
-            " ".join(filter(None, [f"- Evidence: {span(first.evidence, 500)}", *links])),
+            f"- Evidence: {span(first.evidence, 500)} {self._log_link(header)}".rstrip(),
         ]
         if not first.cause:
             return "\n".join(facts)
@@ -229,6 +231,14 @@ class _Comment:
     def _list(self, heading: str, noun: str, lines: list[str]) -> str:
         parts = ["\n".join(lines[: self.detail.items]), _more(len(lines) - self.detail.items)]
         return _folded(heading, count(len(lines), noun), parts, False) if lines else ""
+
+
+def _known(group: Group) -> str:
+    first = group.first
+    return (
+        f"- {span(first.cause or '')}: {some(group.tests, 1)} in {some(group.cells, 2)}. "
+        f"{span(first.evidence, 500)} {link('upstream report', first.link)}"
+    ).rstrip()
 
 
 def _more(number: int) -> str:
