@@ -46,6 +46,10 @@ class Worker:
         # and a test that had timed out would otherwise go on and pass.
         faulthandler.register(signal.SIGUSR2, self._last_words, chain=True)
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        gc.freeze()  # pytest and Python both end with full collections
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         yield
