@@ -23,11 +23,11 @@ suite: tests
 retry: {times: 0}
 sharding: {shards: 2}
 """
-# With equal times the split alternates, so that `test_blur` and `test_flip` are in shard 1.
+# Without timings the split alternates. With trunk's, the slow `test_crop` has shard 1 to itself.
 TESTS = """
-    import kernels
+    import kernels, time
     def test_blur(): assert kernels.blur() == 1
-    def test_crop(): kernels.crop()
+    def test_crop(): kernels.crop(); time.sleep(2)
     def test_flip(): kernels.flip()
 """
 KERNELS = """
@@ -188,7 +188,7 @@ def test_a_push_then_a_pull_request_that_breaks_things_then_its_fix(actions, git
     assert "/job/" in sections["NEW FAILURES"]
     assert "test_flip" in sections["BROKEN TRUNK"]
     assert "test_crop" in sections["NOT RUN"]
-    assert "shard 2/2 was killed" in sections["INCOMPLETE"]
+    assert "shard 1/2 was killed" in sections["INCOMPLETE"]
     assert "dev20261201" in comment["body"]
 
     pull["head"]["sha"], merge = actions.push_to_pull_request(KERNELS + "# fixed\n")
