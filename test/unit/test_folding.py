@@ -1,14 +1,11 @@
 """Planned equals reported, and no file can crash the fold or pass for green."""
 
-import copy
 import json
 import subprocess
 import sys
 import textwrap
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from compileci.common.errors import UnreadableError
 from compileci.render import comment, data, terminal
@@ -177,15 +174,13 @@ RICH = ours(
 JUNK = [None, -1, 1e999, float("nan"), "", "x", "\udc80", [], [[]], {}, {"x": 1}, True, 10**400]
 
 
-@given(st.data())
-def test_no_damage_to_a_report_crashes_the_fold(choices):
-    for _ in range(20):
-        document = copy.deepcopy(RICH)
-        *parents, key = choices.draw(st.sampled_from(places(RICH)[1:]))
-        holder = document
+@pytest.mark.parametrize("junk", JUNK, ids=range(len(JUNK)))
+def test_no_damage_to_a_report_crashes_the_fold(junk):
+    for *parents, key in places(RICH)[1:]:
+        holder = document = json.loads(json.dumps(RICH))
         for step in parents:
             holder = holder[step]
-        holder[key] = choices.draw(st.sampled_from(JUNK))
+        holder[key] = junk
         try:
             head = run(document)
         except UnreadableError:

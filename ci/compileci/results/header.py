@@ -120,7 +120,7 @@ class Header(BaseModel):
     plan: str | None = None
     #: The test ids of every shard.
     planned: list[list[str]] = []
-    predicted_seconds: float | None = None
+    predicted_seconds: float | None = Field(default=None, ge=0, lt=1e11)
     #: Tests whose binaries were probably cached already.
     warm: list[str] = []
 

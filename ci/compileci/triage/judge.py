@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from compileci.causes import logs
 from compileci.causes.known import KnownFailure
@@ -75,7 +75,7 @@ def _valid(model: type[M], recorded: list[dict[str, Any]]) -> list[M]:
     """Entries recorded in a report. One that is not valid excuses and recognises nothing."""
     found = []
     for data in recorded:
-        with suppress(ValidationError):
+        with suppress(ValueError):
             found.append(model.model_validate(data))
     return found
 
