@@ -37,6 +37,7 @@ def test_three_shards_in_turn_run_every_test_once_and_then_use_what_they_measure
     done = sandbox.run("--shard=1/2")
     assert ran(sandbox) == ["slow"]
     assert "predicted" in done.stdout
+    assert done.stdout.splitlines()[-1] == "✅ Nothing blocks in this shard: 1 passed"
     assert [path.name for path in (sandbox.root / "reports" / CELL).glob("*.json")] == [
         "shard-1-of-2.json"
     ]

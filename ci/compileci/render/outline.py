@@ -115,6 +115,8 @@ def title(judgement: Judgement) -> str:
         "incomplete": ("⚠️ Trunk's run is incomplete", "⚠️ Incomplete, do not merge yet"),
     }[judgement.conclusion]
     answer = on_trunk if judgement.trunk else on_a_change
+    if judgement.conclusion == "success" and not judgement.whole:
+        answer = "✅ Nothing blocks in this shard"
     return f"{answer}: {', '.join(counts)}{_own_judge(judgement, verdicts)}"
 
 

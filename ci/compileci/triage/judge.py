@@ -39,6 +39,7 @@ def judge(
     commits = [header.commit for header in sorted(headers, key=lambda h: h.started, reverse=True)]
     judgement = Judgement(
         trunk=trunk or not events.isdisjoint(TRUNK_EVENTS),
+        whole=all(cell.whole for cell in head.cells.values()),
         commit=next(iter(commits), plan.commit if plan else None),
         base_commit=_base_commit(head, base, plan),
     )

@@ -97,6 +97,8 @@ class Judgement:
     """Everything that there is to say about a run."""
 
     trunk: bool = False
+    #: False if only one of several shards was judged.
+    whole: bool = True
     commit: str | None = None
     base_commit: str | None = None
     cells: list[CellSummary] = field(default_factory=list)
