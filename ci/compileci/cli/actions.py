@@ -85,7 +85,7 @@ def _check(arguments: argparse.Namespace) -> Exit:
     artifacts = Artifacts(arguments.folder)
     artifacts.plan = artifacts.read_plan(arguments.folder / "plan" / "plan.json")
     history = History(arguments.folder / "history")
-    judgement = judge(artifacts.read(), plan=artifacts.plan, trunk_runs=history.runs)
+    judgement = judge(artifacts.folded, plan=artifacts.plan, trunk_runs=history.runs)
     actions.add_summary(comment(judgement))
     options.emit(terminal.summary(judgement) + actions.error_commands(judgement))
     return judgement.exit_code

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import shutil
 import zipfile
 import zlib
@@ -63,7 +64,8 @@ class Artifacts:
             self.problems.append(Problem(message="the run has no plan that can be read"))
             return None
 
-    def read(self) -> folding.Run:
+    @functools.cached_property
+    def folded(self) -> folding.Run:
         """The reports, held against the plan."""
         run = folding.read_run(self.reports, self.plan)
         run.problems[:0] = self.problems

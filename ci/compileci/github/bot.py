@@ -18,7 +18,6 @@ from compileci.github.branch import Branch
 from compileci.github.client import Client
 from compileci.github.posts import Post, Stamp
 from compileci.render.comment import Job, Links, comment, pending
-from compileci.results.history import History
 from compileci.triage.judge import judge
 from compileci.triage.judgement import Judgement, Obstacle
 
@@ -56,7 +55,9 @@ class Bot:
         if run is None:
             return "its head has no run"
         if run["status"] == "completed":
-            text = comment(*self.judged(run))
+            artifacts = Artifacts.fetch(self.client, run["id"], self.scratch / str(pull["number"]))
+            self.branch.fetch()
+            text = comment(*self.judged(run, artifacts))
         else:
             text = pending(run["head_sha"], run["html_url"])
         path = f"/issues/{pull['number']}/comments"
@@ -73,17 +74,11 @@ class Bot:
         )
         return post.put(Stamp.of(run), text, {}, force=force)
 
-    def judged(self, run: Json) -> tuple[Judgement, Links]:
-        """Judge a finished run from its artifacts, with the real history and the real links."""
-        artifacts = Artifacts.fetch(self.client, run["id"], self.scratch / f"run-{run['id']}")
-        self.branch.fetch()
-        return self.judged_from(run, artifacts, self.branch.history)
-
-    def judged_from(
-        self, run: Json, artifacts: Artifacts, history: History
-    ) -> tuple[Judgement, Links]:
-        """The same, from what has been fetched already."""
-        judgement = judge(artifacts.read(), plan=artifacts.plan, trunk_runs=history.runs)
+    def judged(self, run: Json, artifacts: Artifacts) -> tuple[Judgement, Links]:
+        """Judge a finished run, with the fetched history and the real links."""
+        judgement = judge(
+            artifacts.folded, plan=artifacts.plan, trunk_runs=self.branch.history.runs
+        )
         listed = self.client.pages(f"/actions/runs/{run['id']}/jobs", "jobs", filter="latest")
         jobs = [Job(job["name"], job["html_url"], job["conclusion"]) for job in listed]
         passed = any(job.name == CHECK_JOB and job.conclusion == "success" for job in jobs)

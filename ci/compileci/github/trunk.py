@@ -26,7 +26,7 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
     """Record a finished run of trunk. A scheduled one also rewrites the tracking issue."""
     artifacts = Artifacts.fetch(bot.client, run["id"], bot.scratch / "run")
     cells = []
-    for cell in artifacts.read().cells.values():
+    for cell in artifacts.folded.cells.values():
         other_commit = cell.header and cell.header.commit != run["head_sha"]
         if reason := why_not_trunk(cell) or (other_commit and "it is of another commit"):
             console.say(f"not recorded: {cell.name}: {reason}")
@@ -47,7 +47,7 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
     if run["event"] != "schedule":
         return
     history = bot.branch.history
-    judgement, links = bot.judged_from(run, artifacts, history)
+    judgement, links = bot.judged(run, artifacts)
     tables = trends((past for cell in cells for past in history.runs(cell.name)), _TREND_BUILDS)
     text = issue(judgement, links, tables, overnight(cells, history.runs))
     post = Post(
