@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,26 +36,36 @@ class Environment:
     build: Build
     #: A folder with the test tools that the interpreter lacks.
     tools: Path | None = None
+    #: Every distribution's version, by its canonical name.
+    installed: dict[str, str] = field(default_factory=dict)
+
+
+def entry_of(build: Build) -> cache.Entry:
+    """Where a build's environment is, or would be."""
+    key = files.digest(build.packages, build.python, build.urls, build.content, TOOLS)
+    return cache.Entry("environments", f"torch-{build.packages['torch']}-{key[:8]}")
 
 
 @contextmanager
-def managed(build: Build) -> Iterator[Environment]:
-    """The environment of a build, made if need be. It cannot be removed while this is open."""
-    key = files.digest(build.packages, build.python, build.urls, build.content, TOOLS)
-    entry = cache.Entry("environments", f"torch-{build.packages['torch']}-{key[:8]}")
+def managed(build: Build, *, transient: bool = False) -> Iterator[Environment]:
+    """The environment of a build, made if need be. It cannot be removed while this is open.
+
+    With `transient`, removing it frees its space, because uv keeps no copy of the build.
+    """
+    entry = entry_of(build)
     python = entry.path / "bin" / "python"
     with entry.in_use():
         if entry.ready.exists() and not python.exists():
             entry.ready.unlink(missing_ok=True)  # its interpreter was uninstalled
-        found = _made(entry, lambda held: _install(build, python, held))
-        yield Environment(python, found["python"], build)
+        found = _made(entry, lambda held: _install(build, python, held, transient))
+        yield Environment(python, found["python"], build, None, _versions(found))
 
 
 @contextmanager
 def existing(python: Path, companions: list[str]) -> Iterator[Environment]:
     """An environment of the user's. Nothing is installed into it."""
     found = _describe(python, [], {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"})
-    have = {str(canonicalize_name(name)): version for name, version in found["packages"].items()}
+    have = _versions(found)
     if "torch" not in have:
         raise UsageError(f"--python: {python} has no torch installed")
     names = [name for name in ["torch", *companions] if canonicalize_name(name) in have]
@@ -63,12 +73,16 @@ def existing(python: Path, companions: list[str]) -> Iterator[Environment]:
     build = Build(packages=packages, python=found["python"], source="existing")
     missing = [tool for tool in TOOLS if tool not in have]
     if not missing:
-        yield Environment(python, found["python"], build)
+        yield Environment(python, found["python"], build, None, have)
         return
     entry = cache.Entry("tools", files.digest(found, TOOLS))
     with entry.in_use():
         _made(entry, lambda held: _install_tools(python, missing, have, entry.path, held))
-        yield Environment(python, found["python"], build, entry.path)
+        yield Environment(python, found["python"], build, entry.path, have)
+
+
+def _versions(found: dict[str, Any]) -> dict[str, str]:
+    return {str(canonicalize_name(name)): version for name, version in found["packages"].items()}
 
 
 def _made(entry: cache.Entry, make: Callable[[int], dict[str, Any]]) -> dict[str, Any]:
@@ -86,7 +100,7 @@ def _made(entry: cache.Entry, make: Callable[[int], dict[str, Any]]) -> dict[str
         return found
 
 
-def _install(build: Build, python: Path, held: int) -> dict[str, Any]:
+def _install(build: Build, python: Path, held: int, transient: bool) -> dict[str, Any]:
     console.say(f"installing {build} (once for this build)")
     failure = f"{build} could not be installed"
     base = sys.executable if build.python == THIS_PYTHON else build.python
@@ -104,14 +118,16 @@ def _install(build: Build, python: Path, held: int) -> dict[str, Any]:
         for name, version in build.packages.items()
     ]
     tools = [f"{tool}=={version}" for tool, version in TOOLS.items()]
-    if build.index:  # it has no pytest, and answers 403 when asked
-        uv(*install, f"--default-index={build.index}", *wheels, failure=failure, holding=[held])
+    # PyTorch's index has no pytest, and answers 403 when asked.
+    apart = [f"--default-index={build.index}"] * bool(build.index) + ["--no-cache"] * transient
+    if apart:
+        uv(*install, *apart, *wheels, failure=failure, holding=[held])
         wheels = []
     uv(*install, *wheels, *tools, failure=failure, holding=[held])
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     env["TORCHVISION_WARN_WHEN_EXTENSION_LOADING_FAILS"] = "1"
     found = _describe(python, ["--try", *build.packages], env)
-    have = {canonicalize_name(name): version for name, version in found["packages"].items()}
+    have = _versions(found)
     for name, version in build.packages.items():
         got = have.get(canonicalize_name(name), "0")
         if Version(got).public != Version(version).public:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -12,7 +13,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from compileci.builds.index import Index, Wheel
-from compileci.builds.uv import uv, without_passwords
+from compileci.builds.uv import uv, uv_or_offline, without_passwords
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
 from compileci.matrix.schema import TorchSpec
 from compileci.results.plan import Build
@@ -122,25 +123,30 @@ def _preferred(wheels: list[Wheel], torch: Wheel) -> list[Wheel]:
 
 def _from_default_index(torch: str, wanted: Wanted) -> dict[str, str]:
     lines = [torch, *(f"{name}=={pin}" if pin else name for name, pin in wanted.companions)]
-    compile_ = functools.partial(
-        uv,
+    output = uv_or_offline(
         *("pip", "compile", "-", "--no-header", "--no-annotate", "--only-binary=:all:"),
         f"--python-version={wanted.python}",
         stdin="\n".join(lines),
         failure=f"no build was found for {', '.join(map(without_passwords, lines))}",
     )
-    try:
-        output = compile_()
-    except SetupError as error:
-        try:
-            output = compile_("--offline")  # what was resolved before works without a network
-        except SetupError:
-            raise error from None
     pins = dict(line.split("==", 1) for line in output.splitlines() if "==" in line)
     names = ["torch", *(name for name, _ in wanted.companions)]
     return {
         name: pins[canonicalize_name(name)] for name in names if canonicalize_name(name) in pins
     }
+
+
+def releases_between(low: Version, high: Version, python: str) -> Iterator[Version]:
+    """Those of the default index, newest first. uv knows where that is, but cannot list it."""
+    while high > low:
+        output = uv(
+            *("pip", "compile", "-", "--no-deps", "--no-header", "--no-annotate"),
+            *("--only-binary=:all:", f"--python-version={python}"),
+            stdin=f"torch<{high.base_version}",
+            failure=f"the default index lists no torch before {high}",
+        )
+        high = _public(Version(output.strip().partition("==")[2]))
+        yield high
 
 
 def _from_wheel(location: str, wanted: Wanted) -> Build:

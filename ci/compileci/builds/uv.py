@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from uv import find_uv_bin
 
@@ -44,12 +45,29 @@ def run(
     return done.stdout
 
 
-def uv(*arguments: str | Path, failure: str, stdin: str = "", holding: Sequence[int] = ()) -> str:
+def uv(
+    *arguments: str | Path,
+    failure: str,
+    stdin: str = "",
+    holding: Sequence[int] = (),
+    variables: Mapping[str, str] | None = None,
+) -> str:
     """Run uv with the user's own index settings."""
     env = {name: value for name, value in os.environ.items() if name not in _IGNORED}
     # From the root folder, so that no project's overrides or constraints change the build.
     command = [find_uv_bin(), "--color=never", "--directory=/", *arguments]
-    return run(command, failure, stdin=stdin, env=env, holding=holding)
+    return run(command, failure, stdin=stdin, env={**(variables or {}), **env}, holding=holding)
+
+
+def uv_or_offline(*arguments: str | Path, **options: Any) -> str:
+    """The same. If that fails, what uv has seen before may still work without a network."""
+    try:
+        return uv(*arguments, **options)
+    except SetupError as error:
+        try:
+            return uv(*arguments, "--offline", **options)
+        except SetupError:
+            raise error from None
 
 
 def without_passwords(text: str) -> str:

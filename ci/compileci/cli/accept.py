@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
+import functools
 from pathlib import Path
 
 from compileci.causes.accepting import accept
@@ -11,7 +13,7 @@ from compileci.common import console, files
 from compileci.common.errors import Exit, UnreadableError
 from compileci.matrix import load
 from compileci.pipeline.project import Project
-from compileci.results.folding import read_run
+from compileci.results.folding import CellRun, Run, read_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,13 +39,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
-    path = Project.of(matrix, arguments.suite).known_path
+    project = Project.of(matrix, arguments.suite)
     run = read_run(arguments.head)
     if run.problems:
         raise UnreadableError(run.problems[0].message)
+    for path in project.known_paths:
+        _edit(path, _part_of(run, project, path), matrix, arguments)
+    return Exit.OK
+
+
+def _part_of(run: Run, project: Project, path: Path) -> list[CellRun]:
+    """The results of the suites that keep their known failures in this file."""
+
+    @functools.cache
+    def belongs(file: str) -> bool:
+        owners = (suite.known_path for suite in project.suites if suite.holds(project.root / file))
+        return next(owners, project.known_path) == path
+
+    return [
+        dataclasses.replace(
+            cell, results={t: r for t, r in cell.results.items() if belongs(t.partition("::")[0])}
+        )
+        for cell in run.cells.values()
+    ]
+
+
+def _edit(
+    path: Path, runs: list[CellRun], matrix: load.Matrix, arguments: argparse.Namespace
+) -> None:
     content = path.read_bytes() if path.exists() else b""
     scope = [(cell.name, load.version_of(matrix.file.torch[cell.torch])) for cell in matrix.cells]
-    edit = accept(str(path), content, list(run.cells.values()), scope, force=arguments.force)
+    edit = accept(str(path), content, runs, scope, force=arguments.force)
     for cause in edit.added:
         console.say(f"added, and needs a reason: {cause}")
     for entry in edit.dropped:
@@ -59,4 +85,3 @@ def execute(arguments: argparse.Namespace) -> Exit:
         console.say(f"wrote {path}")
     else:
         console.say(f"{path} needs no change")
-    return Exit.OK

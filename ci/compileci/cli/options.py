@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import argparse
 import math
+import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from compileci.common import console
+from compileci.common.errors import UsageError
 from compileci.matrix.schema import MAX_SHARDS
 
 
@@ -47,6 +52,26 @@ def add_build(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_python(parser: argparse.ArgumentParser) -> None:
+    """The options for an environment of the user's."""
+    add = parser.add_argument
+    add("--python", metavar="PATH", help="run in this existing environment, and leave it unchanged")
+    add("--no-install", action="store_true", help="the environment has the project already")
+
+
+def build_choice(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options of `add_build` and `add_python`, as fields of a Request."""
+    if (arguments.torch or arguments.pins) and (arguments.python or vars(arguments).get("plan")):
+        raise UsageError("--torch and --with choose a build, which --python or --plan has done")
+    return {
+        "torch": arguments.torch,
+        "pins": dict(arguments.pins),
+        "fallback": not arguments.no_fallback,
+        "python": _interpreter(arguments.python) if arguments.python else None,
+        "install": not arguments.no_install,
+    }
+
+
 def positive(text: str) -> float:
     """A number above 0."""
     if not 0 < float(text) < math.inf:
@@ -75,3 +100,17 @@ def emit(text: str) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()
+
+
+def emit_lines(lines: Iterable[str]) -> None:
+    """Write lines that may hold a test's own text."""
+    emit(console.inert("".join(f"{line}\n" for line in lines)))
+
+
+def _interpreter(given: str) -> Path:
+    """Symbolic links are kept: a virtual environment is found through them."""
+    path = Path(given).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else given)
+    if found is None:
+        raise UsageError(f"--python: {given} is not an interpreter or an environment's folder")
+    return Path(found).absolute()

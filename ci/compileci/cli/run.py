@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import shutil
 from pathlib import Path
 
 from compileci.cli import options
 from compileci.common import console
-from compileci.common.errors import Exit, UsageError
+from compileci.common.errors import Exit
 from compileci.matrix import load
 from compileci.pipeline.project import Project
 from compileci.pipeline.request import Request
@@ -25,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("cells", nargs="+", metavar="CELL", help="names or globs")
     options.add_matrix(parser)
     options.add_build(parser)
-    add("--python", metavar="PATH", help="run in this existing environment, and leave it unchanged")
+    options.add_python(parser)
     add("--suite", type=Path, metavar="PATH", help="a pytest folder or file to run instead")
     add("--shard", type=_shard, metavar="I/N", help="run only the I-th of N parts, counted from 1")
     add("--plan", type=Path, metavar="FILE", help="take builds, shard counts and timings from it")
@@ -46,8 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
     cells = matrix.select(arguments.cells)
-    if (arguments.torch or arguments.pins) and (arguments.python or arguments.plan):
-        raise UsageError("--torch and --with choose a build, which --python or --plan has done")
+    choice = options.build_choice(arguments)
     project = Project.of(matrix, arguments.suite)
     plan = Plan.read(arguments.plan) if arguments.plan else None
     if plan:  # a glob means the plan's cells that it matches
@@ -60,9 +58,6 @@ def execute(arguments: argparse.Namespace) -> Exit:
     request = Request(
         project=project,
         out=arguments.out,
-        torch=arguments.torch,
-        pins=dict(arguments.pins),
-        python=_interpreter(arguments.python) if arguments.python else None,
         shard=arguments.shard,
         plan=plan,
         history=History(arguments.history) if arguments.history else None,
@@ -71,8 +66,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
         deadline=arguments.deadline,
         workers=arguments.workers,
         resume=arguments.resume,
-        fallback=not arguments.no_fallback,
         pytest_args=arguments.pytest_args,
+        **choice,
     )
     judgement = run(request, cells, STOP)
     options.emit("\n" + terminal.summary(judgement))
@@ -84,12 +79,3 @@ def _shard(text: str) -> tuple[int, int]:
     if not slash or options.small_count(index) > options.small_count(total):
         raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, not '{text}'")
     return int(index), int(total)
-
-
-def _interpreter(given: str) -> Path:
-    """Symbolic links are kept: a virtual environment is found through them."""
-    path = Path(given).expanduser()
-    found = shutil.which(path / "bin" / "python" if path.is_dir() else given)
-    if found is None:
-        raise UsageError(f"--python: {given} is not an interpreter or an environment's folder")
-    return Path(found).absolute()

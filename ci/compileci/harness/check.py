@@ -1,28 +1,65 @@
-"""Compile a function once, call it several times, and hold every call against eager."""
+"""The `compile_check` fixture: run a function under the cell's config and hold it against eager."""
 
 from __future__ import annotations
 
-import copy
-import random
-from collections.abc import Callable, Iterable
+import dataclasses
+import fnmatch
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+import pytest
 import torch
-import torch._inductor.config
-from torch.utils._pytree import tree_map_only
 
-from compileci.harness import compare, tracing
+from compileci.harness import aliasing, compare, gradients, lowering, shapes, tracing, trial
 from compileci.harness.compare import Difference
 from compileci.harness.isolation import fresh_compiler
-from compileci.harness.spec import SHAPES, Call, CompileConfig, Mismatch, NotCompiled, Tolerance
+from compileci.harness.runners import Function, NotApplicable, call_module, runners_of
+from compileci.harness.spec import Call, CompileConfig, GraphBudget, Mismatch, OverBudget, Tolerance
+from compileci.harness.tensors import tensors_in
+from compileci.harness.trial import EagerError, Trial
 
-_UNCHANGED = Tolerance(reason="an input must not be written to")
+#: Makes one call both ways, and says how they differ.
+Check = Callable[[Trial], list[Difference]]
+
+
+@dataclass(frozen=True)
+class ToleranceRule:
+    """A tolerance of matrix.yaml: for the functions that fit a pattern, given these dtypes."""
+
+    pattern: str
+    tolerance: Tolerance
+    dtypes: Collection[str] = ()
+
+    def fits(self, names: Iterable[str], call: Call) -> bool:
+        """Whether it is for this call of a function with these names."""
+        given = {str(t.dtype).removeprefix("torch.") for t in tensors_in((call.args, call.kwargs))}
+        named = any(fnmatch.fnmatchcase(name, self.pattern) for name in names)
+        return named and (not self.dtypes or not given.isdisjoint(self.dtypes))
+
+
+@dataclass(frozen=True)
+class Job:
+    """One use of the fixture."""
+
+    check: Check
+    function: Function
+    calls: list[Call]
+    name: str
+    tolerance: Tolerance | None = None
+    mutates: bool = False
+    #: Once it has failed, the first error's text.
+    failure: str = ""
 
 
 @dataclass
 class Checker:
-    """The `compile_check` fixture: call it with a function and the calls to make."""
+    """Every check takes a function or an `nn.Module`, and the calls to make.
+
+    The function is compiled once for all calls. Each side gets its own copy of the arguments and
+    of the module, on the cell's device. A check that cannot apply skips the test, and says why.
+    """
 
     config: CompileConfig
     device: str = "cpu"
@@ -30,115 +67,222 @@ class Checker:
     stats: dict[str, Any] = field(default_factory=dict)
     #: Errors beside the one that was raised. A known fault must not hide them.
     other_errors: list[BaseException] = field(default_factory=list)
+    #: For calls without a tolerance of their own. The first that fits wins.
+    tolerances: list[ToleranceRule] = field(default_factory=list)
+    #: Whether every error so far was raised without any compiling.
+    fails_eagerly: bool = False
+    #: The first that has failed, for `compileci repro`.
+    failed_job: Job | None = None
+    #: Entered around each job, by the parts of the plugin that need to see it.
+    around: Callable[[Job], AbstractContextManager[object]] = nullcontext
 
     def __call__(
         self,
-        function: Callable[..., Any],
+        function: Function,
         calls: Iterable[Call],
         *,
         tolerance: Tolerance | None = None,
         mutates: bool = False,
         name: str | None = None,
     ) -> None:
-        """Fail unless every call, compiled, really ran compiled and agrees with eager.
+        """Fail unless every call really ran compiled and agrees with eager.
 
-        Tensor arguments are copied to the cell's device. With `mutates`, the function may write
-        to its inputs, and must write what eager writes.
+        With `mutates`, the function may write to its inputs, and must write what eager writes.
         """
-        name = name or getattr(function, "__name__", type(function).__name__)
+        self._do(trial.values, function, calls, name, tolerance, mutates)
+
+    def gradients(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        *,
+        mode: Literal["first_order", "second_order", "forward_mode"] = "first_order",
+        tolerance: Tolerance | None = None,
+        mutates: bool = False,
+        name: str | None = None,
+    ) -> None:
+        """Derivatives agree, for the tensors that require a gradient or else for all floats."""
+        check = gradients.CHECKS[mode]
+        if mode != "first_order":
+            self._require(mode)
+        calls = [gradients.differentiable(call, mutates=mutates) for call in calls]
+        with torch.enable_grad():
+            self._do(check, function, calls, name, tolerance, mutates)
+
+    def aliasing(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        *,
+        tolerance: Tolerance | None = None,
+        name: str | None = None,
+    ) -> None:
+        """A result shares memory with an input exactly when eager's does; inputs change alike."""
+        self._do(aliasing.sharing, function, calls, name, tolerance, mutates=True)
+
+    def shapes(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        *,
+        by: Literal["fake_tensors", "torchscript"] = "fake_tensors",
+        complete: bool = False,
+        name: str | None = None,
+    ) -> None:
+        """No predicted size is wrong. With `complete`, every size is predicted."""
+        predict = {"fake_tensors": shapes.by_fake_tensors, "torchscript": shapes.by_torchscript}[by]
+        if by == "torchscript":
+            self._require(by)
+        self._do(shapes.check(predict, complete=complete), function, calls, name)
+
+    def graphs(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        budget: GraphBudget,
+        *,
+        name: str | None = None,
+    ) -> None:
+        """The calls together make no more graphs and graph breaks than the budget allows."""
+        self._require("compile")
+        graphs, breaks = self.stats.get("graphs", 0), len(self.stats.get("graph_breaks", ()))
+        name = self._do(_only_compiled, function, calls, name)
+        graphs, found = self.stats["graphs"] - graphs, self.stats["graph_breaks"][breaks:]
+        if graphs > budget.graphs or len(found) > budget.breaks:
+            raise OverBudget(
+                f"{name} made {graphs} graphs and {len(found)} graph breaks; its budget is "
+                f"{budget.graphs} and {budget.breaks}"
+            )
+
+    def against_cpu(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        *,
+        tolerance: Tolerance | None = None,
+        name: str | None = None,
+    ) -> None:
+        """The result on the cell's device agrees with what eager gives on the CPU."""
+        self._do(trial.values_on_cpu, function, calls, name, tolerance)
+
+    def declarations(
+        self, function: Function, calls: Iterable[Call], *, name: str | None = None
+    ) -> None:
+        """Every operator that it runs writes to and aliases only what its schema declares."""
+        self._do(aliasing.declarations, function, calls, name)
+
+    def remaps(
+        self, alias: Function, original: Function, calls: Iterable[Call], *, name: str | None = None
+    ) -> None:
+        """An alias turns into the same operators as its original."""
+        self._do(lowering.remapping(original), alias, calls, name)
+
+    def autodiff(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        nodes: Collection[str],
+        *,
+        name: str | None = None,
+    ) -> None:
+        """TorchScript differentiates these nodes, such as `aten::mul`, symbolically."""
+        self._require("fuser")
+        calls = [gradients.differentiable(call, mutates=False) for call in calls]
+        self._do(lowering.autodiff(nodes), function, calls, name)
+
+    @contextmanager
+    def recording(self, name: str) -> Iterator[None]:
+        """Add the graphs and graph breaks that arise inside to `stats`."""
+        self.stats.setdefault("function", name)
+        for key in ("calls", "graphs", "recompiles"):
+            self.stats.setdefault(key, 0)
+        with tracing.watch() as activity:
+            before = activity.graphs
+            try:
+                yield
+            finally:
+                self.stats["graphs"] += activity.graphs - before
+                self.stats.setdefault("graph_breaks", []).extend(tracing.graph_breaks())
+
+    def tolerance_for(self, names: Iterable[str], call: Call) -> Tolerance | None:
+        """The matrix's tolerance for a call, if it has one."""
+        names = list(names)
+        return next((rule.tolerance for rule in self.tolerances if rule.fits(names, call)), None)
+
+    def errors_of(self, job: Job) -> list[BaseException]:
+        """Make all of a job's calls, since the later ones may fail in another way."""
+        findings: list[str] = []
+        errors: list[BaseException] = []
+        skipped: list[NotApplicable] = []
+        runners = runners_of(job.function, job.name, self.config)
+        with fresh_compiler(), runners[0].settings(), self.recording(job.name):
+            at_first = tracing.ACTIVITY.graphs
+            for runner in runners:
+                for number, call in enumerate(job.calls, start=1):
+                    before = tracing.ACTIVITY.graphs
+                    tolerance = job.tolerance or self.tolerance_for(_names(job), call)
+                    one = Trial(runner, call, number, self.device, tolerance, job.mutates)
+                    try:
+                        findings += lines_of(one, job.check(one))
+                    except NotApplicable as reason:
+                        skipped.append(reason)
+                    except Exception as error:
+                        errors.append(error)
+                    self.stats["recompiles"] += at_first < before < tracing.ACTIVITY.graphs
+            self.stats["calls"] += len(job.calls)
+        if len(skipped) == len(runners) * len(job.calls):
+            pytest.skip(f"{job.name}: {skipped[0]}")
+        return [mismatch(job.name, findings)] * bool(findings) + errors
+
+    def _require(self, need: str) -> None:
+        if need not in self.config.abilities:
+            pytest.skip(f"this config has no {need.replace('_', ' ')}")
+
+    def _do(
+        self,
+        check: Check,
+        function: Function,
+        calls: Iterable[Call],
+        name: str | None,
+        tolerance: Tolerance | None = None,
+        mutates: bool = False,
+    ) -> str:
+        name = name or str(getattr(function, "__name__", type(function).__name__))
         calls = list(calls)
         if not calls:
             raise ValueError(f"no calls were given for {name}, so nothing would be checked")
-        subject = _Subject(function, name, self.device, tolerance, mutates)
-        findings: list[str] = []
-        errors: list[BaseException] = []
-        recompiles = 0
-        with (
-            fresh_compiler(),
-            torch._dynamo.config.patch(suppress_errors=False, fail_on_recompile_limit_hit=True),
-            torch._inductor.config.patch(fallback_random=True),
-            tracing.watch() as activity,
-        ):
-            compiled = torch.compile(
-                function,
-                backend=self.config.backend,
-                dynamic=SHAPES[self.config.shapes],
-                fullgraph=self.config.fullgraph,
-            )
-            for number, call in enumerate(calls, start=1):
-                graphs_before = activity.graphs
-                try:
-                    found = subject.compare(compiled, call, number, activity)
-                except Exception as error:  # the later calls may fail in another way
-                    errors.append(error)
-                    continue
-                recompiles += 0 < graphs_before < activity.graphs
-                if found:
-                    findings.append(f"call {number}: {name}({_show(call)})")
-                    findings.extend(f"  {difference}" for difference in found)
-            self._record(name, len(calls), activity.graphs, recompiles)
-        if findings:
-            errors.insert(0, Mismatch("\n".join([f"{name} differs from eager", *findings])))
-        if errors:
+        if isinstance(function, torch.nn.Module):  # it may update its buffers
+            calls = [Call(function, *call.args, **call.kwargs) for call in calls]
+            function, mutates = call_module, True
+        job = Job(check, function, calls, name, tolerance, mutates)
+        with self.around(job):
+            found = self.errors_of(job)
+            if not found:
+                return name
+            self.fails_eagerly = all(isinstance(error, EagerError) for error in found)
+            errors = [e.__cause__ or e if isinstance(e, EagerError) else e for e in found]
             self.other_errors.extend(errors[1:])
+            self.failed_job = self.failed_job or dataclasses.replace(job, failure=str(errors[0]))
             raise errors[0]
 
-    def _record(self, name: str, calls: int, graphs: int, recompiles: int) -> None:
-        self.stats.setdefault("function", name)
-        for key, count in [("calls", calls), ("graphs", graphs), ("recompiles", recompiles)]:
-            self.stats[key] = self.stats.get(key, 0) + count
-        self.stats.setdefault("graph_breaks", []).extend(tracing.graph_breaks())
+
+def _only_compiled(one: Trial) -> list[Difference]:
+    one.compiled()
+    return []
 
 
-@dataclass
-class _Subject:
-    function: Callable[..., Any]
-    name: str
-    device: str
-    tolerance: Tolerance | None
-    mutates: bool
-
-    def compare(
-        self, compiled: Callable[..., Any], call: Call, seed: int, activity: tracing.Activity
-    ) -> list[Difference]:
-        expected, eager_inputs = self._run(self.function, call, seed)
-        runs_before = activity.graph_runs
-        actual, inputs = self._run(compiled, call, seed)
-        if activity.graph_runs == runs_before:
-            if not tracing.was_traced():
-                raise NotCompiled(f"dynamo never traced {self.name}; is compiling turned off?")
-            args, kwargs = self._inputs(call)
-            if tracing.runs_operators(lambda: self.function(*args, **kwargs)):
-                raise NotCompiled(f"{self.name} runs tensor operators, but no compiled graph ran")
-        found = list(compare.differences(actual, expected, self.tolerance))
-        if self.mutates:
-            changes = compare.differences(_tensors(inputs), _tensors(eager_inputs), self.tolerance)
-        else:
-            changes = compare.differences(
-                _tensors(inputs), _tensors(self._inputs(call)), _UNCHANGED
-            )
-        return found + [Difference(f"input {change.check}", change.detail) for change in changes]
-
-    def _run(self, function: Callable[..., Any], call: Call, seed: int) -> tuple[Any, Any]:
-        args, kwargs = inputs = self._inputs(call)
-        random.seed(seed)
-        torch.default_generator.manual_seed(seed)
-        if self.device != "cpu":
-            torch.manual_seed(seed)
-        return function(*args, **kwargs), inputs
-
-    def _inputs(self, call: Call) -> Any:
-        # deepcopy keeps strides, offsets and sharing between arguments; clone() does not.
-        args, kwargs = copy.deepcopy((call.args, call.kwargs))
-        return tree_map_only(torch.Tensor, lambda t: t.to(self.device), (args, kwargs))
+def _names(job: Job) -> list[str]:
+    subject = type(job.calls[0].args[0]) if job.function is call_module else job.function
+    return [job.name, f"{getattr(subject, '__module__', '')}.{getattr(subject, '__name__', '')}"]
 
 
-def _tensors(inputs: Any) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
-    tree_map_only(torch.Tensor, found.append, inputs)
-    return found
+def lines_of(one: Trial, found: list[Difference]) -> list[str]:
+    """What a Mismatch says about one call. Nothing, if it agreed."""
+    label = f", {one.runner.label}" if one.runner.label else ""
+    heading = f"call {one.seed}{label}: {compare.describe_call(one.runner.name, one.call)}"
+    return [heading, *(f"  {difference}" for difference in found)] if found else []
 
 
-def _show(call: Call) -> str:
-    named = (f"{key}={compare.describe(value)}" for key, value in call.kwargs.items())
-    return ", ".join([*map(compare.describe, call.args), *named])
+def mismatch(name: str, lines: list[str]) -> Mismatch:
+    """The error for a function's differing calls."""
+    return Mismatch("\n".join([f"{name} differs from eager", *lines]))

@@ -7,9 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 import pytest
+from xdist.scheduler import LoadScheduling
 
 from compileci.harness.entries import clip
 from compileci.harness.launch import Launch
+from compileci.harness.notes import family
 
 
 class Coordinator:
@@ -23,6 +25,10 @@ class Coordinator:
             collector = {"nodeid": report.nodeid, "outcome": report.outcome, "result": []}
             self._launch.write("collector", collector={**collector, "longrepr": _text(report)})
 
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
+        return _ByFamily(config, log) if config.option.compileci_compile else None
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if not error:
@@ -32,6 +38,18 @@ class Coordinator:
         with suppress(subprocess.TimeoutExpired):
             process.wait(timeout=2)
         self._launch.write("died", worker=process.pid, status=process.returncode)
+
+
+class _ByFamily(LoadScheduling):  # type: ignore[misc, unused-ignore]
+    """Never parts the cases of one parametrised test, which the controller has put in a row."""
+
+    def _send_tests(self, node: Any, num: int) -> None:
+        tests, pending = self.collection or [], self.pending
+        while 0 < num < len(pending) and (
+            family(tests[pending[num]]) == family(tests[pending[num - 1]])
+        ):
+            num += 1
+        super()._send_tests(node, num)
 
 
 def _text(report: pytest.CollectReport) -> str:

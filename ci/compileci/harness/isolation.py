@@ -31,17 +31,22 @@ def fresh_compiler() -> Iterator[None]:
         yield
 
 
+def seed(number: int) -> None:
+    """Seed Python, and NumPy and torch if they are loaded."""
+    random.seed(number)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(number)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(number)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(number)
+
+
 @contextmanager
 def isolated() -> Iterator[None]:
-    """Run a test body from fixed seeds, and undo its changes to torch's global settings."""
-    random.seed(0)
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(0)
+    """Undo a test body's changes to torch's global settings."""
     with ExitStack() as stack:
         if torch := sys.modules.get("torch"):
-            torch.default_generator.manual_seed(0)
-            if torch.cuda.is_initialized():
-                torch.cuda.manual_seed_all(0)
             _restore_settings(stack, torch)
         for module in filter(None, map(sys.modules.get, _CONFIGS)):
             stack.callback(_restore_overrides, module, _overrides(module))

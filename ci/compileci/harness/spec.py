@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 #: The `dynamic` argument of torch.compile for each shapes setting.
 SHAPES: dict[str, bool | None] = {"static": False, "auto": None, "dynamic": True}
+#: What a test can ask of its cell with the marker `compileci_needs`.
+NEEDS = (
+    *("compile", "script", "trace", "export", "torchscript", "fuser"),
+    *("second_order", "forward_mode", "accelerator"),
+)
 
 
 class Call:
@@ -33,12 +39,47 @@ class Tolerance:
 
 
 @dataclass(frozen=True, kw_only=True)
+class GraphBudget:
+    """The most graphs and graph breaks that all calls together may cause."""
+
+    graphs: int = 1
+    breaks: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class CompileConfig:
-    """How the cell calls torch.compile."""
+    """How the cell runs a function. `backend`, `shapes` and `fullgraph` are for torch.compile."""
 
     backend: Any = "inductor"
     shapes: str = "auto"
     fullgraph: bool = False
+    #: compile, script, trace or export.
+    kind: str = "compile"
+    #: Whether TorchScript may fuse operators.
+    fuser: bool = True
+
+    @classmethod
+    def named(cls, name: str) -> CompileConfig:
+        """The config that a cell's name starts with, such as `compile-eager-static` or `export`."""
+        if found := re.fullmatch(rf"compile-(\w+)-({'|'.join(SHAPES)})(-fullgraph)?", name):
+            return cls(backend=found[1], shapes=found[2], fullgraph=bool(found[3]))
+        if name == "export" or re.fullmatch(r"(script|trace)(-nofuser)?", name):
+            return cls(kind=name.partition("-")[0], fuser="-" not in name)
+        raise ValueError(
+            f"'{name}' is not compile-BACKEND-static|auto|dynamic[-fullgraph], "
+            "script[-nofuser], trace[-nofuser] or export"
+        )
+
+    @property
+    def abilities(self) -> set[str]:
+        """The words of `NEEDS` that hold for this config."""
+        found = {self.kind}
+        if self.kind in ("script", "trace"):
+            found |= {"torchscript", "fuser"} if self.fuser else {"torchscript"}
+        # AOTAutograd wraps a graph in an autograd function that has neither.
+        if self.kind != "compile" or self.backend not in ("aot_eager", "inductor"):
+            found |= {"second_order", "forward_mode"}
+        return found
 
 
 class Mismatch(AssertionError):
@@ -47,3 +88,7 @@ class Mismatch(AssertionError):
 
 class NotCompiled(AssertionError):
     """A call ran without the compiler, so agreeing with eager proves nothing."""
+
+
+class OverBudget(AssertionError):
+    """A function made more graphs, or more graph breaks, than its budget allows."""

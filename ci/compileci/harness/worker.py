@@ -9,16 +9,15 @@ import json
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Generator
+from contextlib import nullcontext
 from typing import Any
 
 import pytest
 
-from compileci.harness import entries, facts, isolation
+from compileci.harness import entries, facts, isolation, notes
 from compileci.harness.launch import Launch
-
-#: The `compile_check` fixture's object, on the test that asked for it.
-CHECKER = pytest.StashKey[Any]()
 
 
 class Worker:
@@ -52,13 +51,25 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        yield
+        try:
+            yield
+        except Exception as error:
+            mistake = isinstance(error, pytest.UsageError)
+            log = "" if mistake else entries.clip(traceback.format_exc())
+            message = str(error) if mistake else "the collection could not be finished"
+            self._launch.write("refused", message=message, log=log, mistake=mistake)
+            raise
         settings = self._launch.settings
         found = None
         if settings["describe"] and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
             found = facts.loaded(settings["describe"], self._config.option.compileci_device)
         self._report_imports()
-        self._launch.write("collected", tests=[item.nodeid for item in items], facts=found)
+        self._launch.write(
+            "collected",
+            tests=[item.nodeid for item in items],
+            facts=found,
+            watched=self._config.stash.get(notes.WATCHED, []),
+        )
         _tune_collector()
         by_id = {item.nodeid: item for item in items}
         items[:] = [by_id[test] for test in self._launch.wait_for_order() if test in by_id]
@@ -69,14 +80,16 @@ class Worker:
         self._entry = entries.new_entry(item)
         self._launch.write("start", test=item.nodeid)
         try:
-            with isolation.fresh_compiler():
+            # Where calls are watched, the cases of one test share a compiler; see replay.py.
+            watched = notes.WATCHED in self._config.stash
+            with nullcontext() if watched else isolation.fresh_compiler():
                 result = yield
         except BaseException as error:  # pytest.exit, say: it ends this test, not the shard
             entries.add_abort(self._entry, error)
             self._write_result()
             os._exit(1)
-        if checker := item.stash.get(CHECKER, None):
-            self._entry["metadata"] = {"compileci": checker.stats}
+        if found := notes.metadata(item, failed=self._entry["outcome"] in ("failed", "error")):
+            self._entry["metadata"] = found
         if item.user_properties:
             self._entry["user_properties"] = [{str(k): _plain(v)} for k, v in item.user_properties]
         self._report_imports()
@@ -84,6 +97,11 @@ class Worker:
         if self._launch.settings["one_test_each"] or isolation.device_error():
             os._exit(0)  # pytest-xdist, or else the controller, starts another process
         return result
+
+    @pytest.fixture(autouse=True)
+    def _compileci_seed(self) -> None:
+        """After the wider fixtures, which run for only some tests, and before the test's own."""
+        isolation.seed(0)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None]:
@@ -100,7 +118,7 @@ class Worker:
         self._seen = {}
         if call.excinfo and report.failed:
             others = entries.hidden_by(call.excinfo.value)
-            if call.when == "call" and (checker := item.stash.get(CHECKER, None)):
+            if call.when == "call" and (checker := item.stash.get(notes.CHECKER, None)):
                 others += checker.other_errors
             shown = call.excinfo.traceback.filter(call.excinfo)
             self._seen = {

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
+import functools
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +14,8 @@ from typing import get_args
 
 from compileci.common.errors import UsageError, nearest
 from compileci.common.yamlfile import Document, Location, in_range
-from compileci.matrix.cells import Cell
-from compileci.matrix.schema import Event, MatrixFile, Selector, TorchSpec
+from compileci.matrix.cells import TORCHSCRIPT, Cell
+from compileci.matrix.schema import Configs, Event, MatrixFile, Selector, Suite, TorchSpec
 
 EVENTS: tuple[str, ...] = get_args(Event)
 MAX_CELLS = 5000
@@ -72,6 +75,8 @@ def parse(path: Path, content: bytes) -> Matrix:
     """Read a matrix from bytes, such as those of another commit."""
     document = Document.parse(str(path), content)
     file = document.validate(MatrixFile)
+    if not file.named_suites:
+        raise document.mistake(["suite"], "this key is required, or else `suites`")
     _check_names(document, file)
     cells: list[Cell] = []
     left_out: dict[Cell, str] = {}
@@ -79,9 +84,7 @@ def parse(path: Path, content: bytes) -> Matrix:
         if can_run:
             cells.append(cell)
         else:
-            left_out[cell] = (
-                f"its config needs torch{cell.requires}, and '{cell.torch}' is not that"
-            )
+            left_out[cell] = f"its config needs {cell.needs}, and '{cell.torch}' is not that"
         if len(cells) > MAX_CELLS:
             raise document.mistake([], f"more than the limit of {MAX_CELLS} cells")
     _check_selectors(document, file, ["exclude"], file.exclude, cells)
@@ -92,6 +95,10 @@ def parse(path: Path, content: bytes) -> Matrix:
     _check_selectors(document, file, ["unstable"], file.unstable, cells)
     for event in EVENTS:
         _check_selectors(document, file, ["events", event], getattr(file.events, event), cells)
+    for name, count in Counter(cell.name for cell in cells).items():
+        if count > 1:
+            raise document.mistake([], f"two cells would be called {name}; rename a label")
+    _check_suites(document, file, cells)
     return Matrix(path.absolute(), file, cells, left_out)
 
 
@@ -105,32 +112,57 @@ def version_of(spec: TorchSpec) -> str:
 
 
 def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, bool]]:
-    seen: set[tuple[str, str, bool]] = set()
+    seen: set[str] = set()
     for index, block in enumerate(file.configs):
-        labels = [
-            label
-            for label, spec in file.torch.items()
-            if in_range(version_of(spec), block.requires)
-        ]
-        if not labels:
-            raise document.mistake(["configs", index, "requires"], "no torch label meets it")
-        for config in itertools.product(block.backend, block.shapes, block.fullgraph):
-            backend, shapes, fullgraph = config
-            if config in seen:
-                message = f"{backend}, {shapes}, fullgraph {str(fullgraph).lower()} is listed twice"
-                raise document.mistake(["configs", index], message)
-            seen.add(config)
+        for config in _configs(block):
+            labels = [
+                label
+                for label, spec in file.torch.items()
+                if in_range(version_of(spec), config.requires)
+            ]
+            if not labels:
+                where: Location = ["configs", index, *["requires"] * bool(block.requires)]
+                raise document.mistake(where, f"no torch label meets it: {config.needs}")
+            if config.config in seen:
+                raise document.mistake(["configs", index], f"{config.config} is listed twice")
+            seen.add(config.config)
             for label, device in itertools.product(file.torch, file.devices):
-                cell = Cell(
-                    backend=backend,
-                    shapes=shapes,
-                    fullgraph=fullgraph,
-                    torch=label,
-                    device=device,
-                    requires=block.requires,
-                    default_torch=label == labels[0],
-                )
+                first = label == labels[0]
+                cell = dataclasses.replace(config, torch=label, device=device, default_torch=first)
                 yield cell, label in labels
+
+
+def _configs(block: Configs) -> Iterator[Cell]:
+    """A block's configs, as cells without a label or a device."""
+    config = functools.partial(Cell, torch="", device="", requires=block.requires)
+    for kind in block.kind:
+        if kind == "compile":
+            for backend, shapes, whole in itertools.product(
+                block.backend, block.shapes, block.fullgraph
+            ):
+                yield config(backend=backend, shapes=shapes, fullgraph=whole)
+        elif kind == "export":
+            yield config(kind=kind)
+        else:
+            requires = ",".join(dict.fromkeys(filter(None, [block.requires, TORCHSCRIPT])))
+            yield from (config(kind=kind, fuser=on, requires=requires) for on in block.fuser)
+
+
+def runs_in(suite: Suite, cell: Cell) -> bool:
+    """Whether a cell runs a suite."""
+    listed = not suite.cells or any(map(cell.fits, suite.cells))
+    return listed and not any(map(cell.fits, suite.skip))
+
+
+def _check_suites(document: Document, file: MatrixFile, cells: list[Cell]) -> None:
+    for name, suite in file.named_suites.items():
+        where = ["suite"] if file.suite else ["suites", name]
+        _check_selectors(document, file, [*where, "cells"], suite.cells, cells)
+        _check_selectors(document, file, [*where, "skip"], suite.skip, cells)
+    for cell in cells:
+        if not any(runs_in(suite, cell) for suite in file.named_suites.values()):
+            message = f"{cell.name} would run no suite; give it one, or list it under `exclude`"
+            raise document.mistake(["suite" if file.suite else "suites"], message)
 
 
 def _check_names(document: Document, file: MatrixFile) -> None:

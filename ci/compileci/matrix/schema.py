@@ -10,12 +10,23 @@ from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from compileci.common.yamlfile import Section, VersionRange, format_version, one_or_many
+from compileci.matrix.selectors import (
+    Backend,
+    Kind,
+    Selectors,
+    Shapes,
+    Text,
+    Variables,
+    Word,
+    short_for,
+)
+from compileci.matrix.selectors import Selector as Selector
+from compileci.matrix.suites import AnySuite, Arguments, Install
+from compileci.matrix.suites import Suite as Suite
 
 FORMAT = 1
 MAX_SHARDS = 256
 
-Backend = Literal["eager", "aot_eager", "inductor"]
-Shapes = Literal["static", "auto", "dynamic"]
 Event = Literal["pull_request", "push", "schedule"]
 
 
@@ -45,10 +56,6 @@ def _shards(given: Any) -> Any:
 
 
 Name = Annotated[str, AfterValidator(_name)]
-Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
-Text = Annotated[
-    str, BeforeValidator(lambda given: given, json_schema_input_type=str | float | bool)
-]
 
 
 class TorchSpec(Section):
@@ -90,7 +97,7 @@ class Device(Section):
     """The torch device. A device called `cuda` has that type without saying so."""
     variant: Word = "cpu"
     """The folder of PyTorch's index, such as cpu or cu130."""
-    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Text] = {}
+    env: Variables = {}
     """Environment variables for the tests."""
     runner: Annotated[list[Annotated[str, Field(min_length=1)]], one_or_many(str)] = []
     """Labels of its GitHub runner. A CPU has ubuntu-latest; a GPU without any is left out."""
@@ -104,38 +111,32 @@ class Device(Section):
 class Configs(Section):
     """Every combination of the listed values is a config."""
 
-    backend: Annotated[list[Backend], Field(min_length=1), one_or_many(Backend)]
-    """Backends of torch.compile."""
+    kind: Annotated[list[Kind], Field(min_length=1), one_or_many(Kind)] = ["compile"]
+    """torch.compile, torch.jit.script, torch.jit.trace or torch.export."""
+    backend: Annotated[list[Backend], one_or_many(Backend)] = []
+    """Backends of torch.compile. The kind compile needs at least one."""
     shapes: Annotated[list[Shapes], Field(min_length=1), one_or_many(Shapes)] = ["auto"]
     """static, auto and dynamic are torch.compile's dynamic=False, None and True."""
     fullgraph: Annotated[list[bool], Field(min_length=1), one_or_many(bool)] = [False]
     """Whether a graph break is an error."""
+    fuser: Annotated[list[bool], Field(min_length=1), one_or_many(bool)] = [True]
+    """For script and trace: whether TorchScript may fuse operators."""
     requires: VersionRange = ""
-    """The torch versions that can run these configs."""
+    """The torch versions that can run these configs. script and trace also need <2.16."""
 
-
-class Selector(Section):
-    """The cells that have one of the listed values for every given key."""
-
-    name: Annotated[list[str], one_or_many(str)] = []
-    """Cell names, in which * stands for anything. A selector that is only text is one of these."""
-    torch: Annotated[list[str], one_or_many(str)] = []
-    device: Annotated[list[str], one_or_many(str)] = []
-    backend: Annotated[list[Backend], one_or_many(Backend)] = []
-    shapes: Annotated[list[Shapes], one_or_many(Shapes)] = []
-    fullgraph: Annotated[list[bool], one_or_many(bool)] = []
-
-
-def _short_for(key: str, model: type) -> BeforeValidator:
-    return BeforeValidator(
-        lambda given: {key: given} if isinstance(given, str) else given,
-        json_schema_input_type=model | str,
-    )
-
-
-Selectors = Annotated[
-    list[Annotated[Selector, _short_for("name", Selector)]], one_or_many(Selector | str)
-]
+    @model_validator(mode="after")
+    def _keys_fit_the_kinds(self) -> Configs:
+        if "compile" in self.kind and not self.backend:
+            raise ValueError("`backend` is required, or a `kind` other than compile")
+        for keys, kinds in [
+            ({"backend", "shapes", "fullgraph"}, {"compile"}),
+            ({"fuser"}, {"script", "trace"}),
+        ]:
+            if (given := keys & self.model_fields_set) and kinds.isdisjoint(self.kind):
+                raise ValueError(
+                    f"`{min(given)}` is only for the kind {' or '.join(sorted(kinds))}"
+                )
+        return self
 
 
 class Events(Section):
@@ -144,19 +145,6 @@ class Events(Section):
     pull_request: Selectors = []
     push: Selectors = []
     schedule: Selectors = []
-
-
-class Suite(Section):
-    """The tests. Paths are relative to matrix.yaml."""
-
-    path: str
-    """A pytest folder or file."""
-    known_failures: str | None = None
-    """By default known_failures.yaml in the suite's folder, if it is there."""
-    times: dict[str, Annotated[float, Field(gt=0)]] = {}
-    """Seconds by test pattern, used until a time is measured. The first match wins."""
-    timeout: float = Field(default=300, gt=0)
-    """Seconds that one test may take."""
 
 
 class Retry(Section):
@@ -234,16 +222,38 @@ class MatrixFile(Section):
         BeforeValidator(_device_defaults, json_schema_input_type=dict[str, Device | None]),
     ] = {"cpu": Device()}
     """A cell's name leaves out the device called cpu."""
-    configs: Annotated[list[Configs], Field(min_length=1), one_or_many(Configs)]
+    configs: Annotated[
+        list[Annotated[Configs, short_for("kind", Configs)]],
+        Field(min_length=1),
+        one_or_many(Configs | str),
+    ]
     exclude: Selectors = []
     """Cells that do not exist."""
     unstable: Selectors = []
     """Cells that run and are reported, but never block."""
     events: Events = Events()
-    suite: Annotated[Suite, _short_for("path", Suite)]
+    event_args: dict[Event, Arguments] = {}
+    """More arguments for pytest in the runs that are planned for an event."""
+    project: Annotated[Install, short_for("path", Install)] | None = None
+    """How to install the project under test. Without this, tests import it from the checkout."""
+    suite: AnySuite | None = None
+    """The tests, if there is only one suite."""
+    suites: dict[Word, AnySuite] = {}
+    """Several suites, by name. A cell runs each in a pytest of its own."""
     graph_breaks: Literal["block", "report"] = "block"
     """Whether a graph break that the base does not have is a new failure, or only news."""
     retry: Retry = Retry()
     sharding: Sharding = Sharding()
     log_rules: list[LogRule] = []
     """Tried before the built-in rules."""
+
+    @model_validator(mode="after")
+    def _has_one_list_of_suites(self) -> MatrixFile:
+        if self.suite and self.suites:
+            raise ValueError("give either `suite` or `suites`, not both")
+        return self
+
+    @property
+    def named_suites(self) -> dict[str, Suite]:
+        """Whichever of the two keys was used."""
+        return {"tests": self.suite} if self.suite else self.suites

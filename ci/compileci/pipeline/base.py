@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 from compileci.builds.environments import HARNESS
@@ -13,8 +13,10 @@ from compileci.common import console
 from compileci.common.errors import SetupError, UsageError
 from compileci.matrix import load
 from compileci.matrix.cells import Cell
-from compileci.pipeline.git import Checkout
+from compileci.matrix.schema import Device
 from compileci.pipeline.project import Project, policy
+from compileci.pipeline.request import Request
+from compileci.pipeline.targets import Targets, harness_options, variables
 from compileci.pipeline.trees import Trees
 from compileci.results.header import BaseAnswers, Policy, Problem
 from compileci.results.journal import Journal
@@ -39,56 +41,63 @@ def doubtful(
             yield test
 
 
-@dataclass
 class Base:
     """The base of one cell."""
 
-    project: Project
-    checkout: Checkout
-    commit: str
-    cell: Cell
-
-    def __post_init__(self) -> None:
+    def __init__(self, request: Request, commit: str, cell: Cell) -> None:
+        assert request.project.checkout
+        self._request = request
+        self._project = request.project
+        self._checkout = request.project.checkout
+        self._commit = commit
+        self._cell = cell
         self._matrix = self._read_matrix()
 
     def policy(self) -> Policy | None:
         """Its matrix and known failures, or None if it has no matrix that can be read."""
         if self._matrix is None:
             return None
-        content = self.checkout.read(self.commit, self.project.known_path)
-        try:
-            entries = known.parse("the base's known failures", content) if content else []
-        except UsageError:
-            entries = []
-        return policy(self._matrix, self.cell, entries)
+        entries = []
+        for path in self._project.known_paths:
+            if content := self._checkout.read(self._commit, path):
+                with suppress(UsageError):
+                    entries += known.parse("the base's known failures", content)
+        return policy(self._matrix, self._cell, entries)
 
     def has_other_tests(self) -> bool:
-        """Whether the change touches the suite, so that tests may be gone or newly skipped."""
-        suite = self.project.suite
-        return suite.is_relative_to(self.checkout.top) and self.checkout.differs(self.commit, suite)
+        """Whether the change touches the suites, so that tests may be gone or newly skipped."""
+        paths = [suite.path for suite in self._project.suites]
+        inside = [path for path in paths if path.is_relative_to(self._checkout.top)]
+        theirs = (self._matrix or self._project.matrix).file.named_suites
+        return theirs != self._project.matrix.file.named_suites or any(
+            self._checkout.differs(self._commit, path) for path in inside
+        )
 
     def ask(
         self,
         tests: list[str],
-        head: Target,
+        head: Targets,
         origins: set[tuple[str, str]],
         space: Workspace,
         stop: Stop,
     ) -> BaseAnswers:
         """Run these tests there. `origins` are the packages that the change's own run imported."""
-        answers = BaseAnswers(commit=self.commit, policy=self.policy())
-        console.say(f"asking the base {self.commit[:12]} about {console.count(len(tests), 'test')}")
+        answers = BaseAnswers(commit=self._commit, policy=self.policy())
+        console.say(
+            f"asking the base {self._commit[:12]} about {console.count(len(tests), 'test')}"
+        )
         try:
             return answers.model_copy(update=self._run(tests, head, origins, space, stop))
-        except SetupError as error:
+        except (SetupError, UsageError) as error:
             console.say(f"the base could not answer: {error}")
-            return answers.model_copy(update={"error": Problem(message=str(error), log=error.log)})
+            problem = Problem(message=str(error), log=getattr(error, "log", ""))
+            return answers.model_copy(update={"error": problem})
 
     def _read_matrix(self) -> load.Matrix | None:
-        path = self.project.matrix.path.resolve()
-        if not path.is_relative_to(self.checkout.top):
-            return self.project.matrix  # the change cannot have touched it
-        content = self.checkout.read(self.commit, path)
+        path = self._project.matrix.path.resolve()
+        if not path.is_relative_to(self._checkout.top):
+            return self._project.matrix  # the change cannot have touched it
+        content = self._checkout.read(self._commit, path)
         try:
             return load.parse(path, content) if content else None
         except UsageError:
@@ -97,40 +106,74 @@ class Base:
     def _run(
         self,
         tests: list[str],
-        head: Target,
+        head: Targets,
         origins: set[tuple[str, str]],
         space: Workspace,
         stop: Stop,
     ) -> dict[str, Any]:
-        trees = Trees(self.checkout.top, space.scratch.resolve() / "base")
-        self.checkout.export(self.commit, trees.base)
-        if not trees.moved(self.project.suite).exists():
-            return {"collected": []}
-        # A variable that the change sets, or its edit of the harness, may be what breaks the test.
-        devices = (self._matrix or self.project.matrix).file.devices
-        device_env = devices[self.cell.device].env if self.cell.device in devices else {}
-        harness = trees.moved(HARNESS) if trees.moved(HARNESS).exists() else HARNESS
-        target = dataclasses.replace(
-            head,
-            root=trees.moved(head.root),
-            env=space.variables(device_env, harness, trees.import_roots(origins, head.env)),
-            arguments=[trees.moved_argument(argument) for argument in head.arguments],
-            workers=max(1, min(head.workers, len(tests))),
-            describe=[],
-        )
+        trees = Trees(self._checkout.top, space.scratch.resolve() / "base")
+        self._checkout.export(self._commit, trees.base)
+        targets = self._targets(trees, next(iter(head.by_suite.values())), origins, space)
         execution = Execution(Journal(space.scratch / "base.journal"))
         execution.journal.path.touch()
-        collected: list[str] = []
+        problem = None
+        for name, target in targets.by_suite.items():
 
-        def choose(found: list[str], facts: dict[str, Any] | None) -> list[str]:
-            collected.extend(found)
-            return only(tests)(found, facts)
+            def choose(found: list[str], _facts: object, name: str = name) -> list[str]:
+                targets.collected[name] = found
+                return only(targets.with_siblings(only(tests)(found, None)))(found, None)
 
-        problem = execution.run(target, choose, stop)
+            if not stop.reason:
+                workers = max(1, min(target.workers, len(tests)))
+                fewer = dataclasses.replace(target, workers=workers)
+                problem = execution.run(fewer, choose, stop) or problem
         entries = [attempts[0] for attempts in execution.entries.attempts.values()]
         trees.prove(execution.origins, entries)
         if broken := [c for c in execution.entries.collectors.values() if c["outcome"] == "failed"]:
             problem = Problem(message=f"{broken[0]['nodeid']} could not be collected there")
         elif stop.reason:
             problem = Problem(message=stop.reason)
-        return {"tests": entries, "error": problem, "collected": None if problem else collected}
+        return {"tests": entries, "error": problem, "collected": None if problem else targets.tests}
+
+    def _targets(
+        self, trees: Trees, head: Target, origins: set[tuple[str, str]], space: Workspace
+    ) -> Targets:
+        """By the base's own matrix: a variable or a pattern of the change may be what breaks."""
+        matrix = self._matrix or self._project.matrix
+        suites = Project.suites_in(matrix, self._project.other_suite)
+        request = dataclasses.replace(
+            self._request, project=dataclasses.replace(self._project, matrix=matrix, suites=suites)
+        )
+        chosen = [
+            (suite, arguments)
+            for suite in request.project.suites_of(self._cell)
+            if trees.moved(suite.path).exists()
+            and (arguments := request.arguments_for(suite)) is not None
+        ]
+        if chosen and request.install:
+            needs = request.project.needs([suite for suite, _ in chosen])
+            space = space.with_project(dataclasses.replace(needs, home=trees.moved(needs.home)))
+        device = matrix.file.devices.get(self._cell.device, Device())
+        kind = self._project.matrix.file.devices[self._cell.device].type
+        harness = trees.moved(HARNESS) if trees.moved(HARNESS).exists() else HARNESS
+        first = trees.import_roots(origins, head.env)
+        return Targets(
+            {
+                suite.name: dataclasses.replace(
+                    head,
+                    python=space.active.python,
+                    root=trees.moved(head.root),
+                    env=space.variables(
+                        variables(device.env, kind, suite.settings), harness, first
+                    ),
+                    arguments=[
+                        *harness_options(self._cell, kind, suite.settings),
+                        *map(trees.moved_argument, arguments),
+                    ],
+                    timeout=request.timeout or suite.settings.timeout,
+                    describe=[],
+                    keeps_families=bool(suite.settings.compile),
+                )
+                for suite, arguments in chosen
+            }
+        )

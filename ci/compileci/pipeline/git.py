@@ -44,6 +44,14 @@ class Checkout:
         found = _git(self.top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
         return found.decode().strip() if found else None
 
+    def default_branch(self) -> str:
+        """The one that origin names, or else main or master, or else the present one."""
+        if remote := _git(self.top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
+            return os.fsdecode(remote).strip().removeprefix("origin/")
+        usual = (name for name in ("main", "master") if self.commit(f"refs/heads/{name}"))
+        present = os.fsdecode(_git(self.top, "branch", "--show-current") or b"").strip()
+        return next(usual, present or "main")
+
     def contains(self, commit: str) -> bool:
         """Whether HEAD descends from a commit."""
         return _git(self.top, "merge-base", "--is-ancestor", commit, "HEAD") is not None

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
+from typing import Any
 
 from packaging.version import Version
 
@@ -43,7 +45,7 @@ def make_plan(request: Request, event: str, cells: list[Cell]) -> Plan:
             job = _on_trunks_nightly(request, job)  # noqa: PLW2901
         if not isinstance(job.build, Build):
             raise job.build or UsageError("a plan needs builds that it can install")
-        seconds = cell_timings(matrix, job.cell, request.history)
+        seconds = cell_timings(matrix, job.cell, request.history, event)
         planned.append(
             PlannedCell(
                 name=job.cell.name,
@@ -57,13 +59,23 @@ def make_plan(request: Request, event: str, cells: list[Cell]) -> Plan:
     return Plan(event=event, commit=commit, base=request.against, cells=planned)
 
 
-def cell_timings(matrix: Matrix, cell: Cell, history: History | None) -> dict[str, float]:
-    """The cell's measured times, or else those of the most similar cell that has some."""
+def cell_timings(
+    matrix: Matrix, cell: Cell, history: History | None, event: str | None = None
+) -> dict[str, float]:
+    """The cell's measured times, or else those of the most similar cell that has some.
+
+    For an event, tests that only another event's arguments select are left out where possible.
+    """
     if history is None:
         return {}
     recorded = set(history.cells())
+    by_event: dict[Any, list[str]] = matrix.file.event_args
     for other in timings.by_likeness(cell, (c for c in matrix.cells if c.name in recorded)):
-        if found := timings.measured(history.runs(other.name)):
+        runs = list(islice(history.runs(other.name), timings.WINDOW))
+        if event and by_event:
+            selection = by_event.get(event, [])
+            runs = [r for r in runs if r.header and r.header.pytest_args == selection] or runs
+        if found := timings.measured(runs):
             return found
     return {}
 
@@ -71,7 +83,7 @@ def cell_timings(matrix: Matrix, cell: Cell, history: History | None) -> dict[st
 def check_requirement(cell: Cell, build: Build) -> None:
     """Refuse a build that the cell's config cannot use."""
     if not in_range(build.packages["torch"], cell.requires):
-        raise UsageError(f"{cell.name} needs torch{cell.requires}, so it cannot run on {build}")
+        raise UsageError(f"{cell.name} needs {cell.needs}, so it cannot run on {build}")
 
 
 def _on_trunks_nightly(request: Request, job: Job) -> Job:
@@ -125,7 +137,7 @@ def _job(request: Request, cell: Cell) -> Job:
     if request.python:
         return Job(cell=cell, build=None, shard=shard, shards=shards)
     matrix = request.project.matrix
-    spec = _spec(matrix, request.torch or cell.torch)
+    spec = spec_of(matrix, request.torch or cell.torch)
     build, fallback = _build(request, cell, spec), None
     label = spec.fallback if isinstance(spec, TorchSpec) and request.fallback else None
     if label and isinstance(build, IndexUnreachableError) and (twin := matrix.twin(cell, label)):
@@ -134,7 +146,8 @@ def _job(request: Request, cell: Cell) -> Job:
     return Job(cell=cell, build=build, fallback=fallback, shard=shard, shards=shards)
 
 
-def _spec(matrix: Matrix, text: str) -> TorchSpec | str:
+def spec_of(matrix: Matrix, text: str, option: str = "--torch") -> TorchSpec | str:
+    """A label, a version or a date as a TorchSpec. A wheel's place stays text."""
     if text in matrix.file.torch:
         return matrix.file.torch[text]
     if text.partition("#")[0].partition("?")[0].endswith(".whl"):
@@ -143,7 +156,9 @@ def _spec(matrix: Matrix, text: str) -> TorchSpec | str:
         return TorchSpec.model_validate(torch_shorthand(text))
     except ValueError:
         hint = nearest(text, matrix.file.torch)
-        raise UsageError(f"--torch: '{text}' is no label, version, date or wheel. {hint}") from None
+        raise UsageError(
+            f"{option}: '{text}' is no label, version, date or wheel. {hint}"
+        ) from None
 
 
 def _build(request: Request, cell: Cell, spec: TorchSpec | str) -> Build | SetupError:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from compileci.common.errors import SetupError
 from compileci.matrix.cells import Cell
-from compileci.pipeline.project import Project
+from compileci.pipeline.project import Project, Tests
 from compileci.results.header import Fallback
 from compileci.results.history import History
 from compileci.results.plan import Build, Plan
@@ -46,6 +47,17 @@ class Request:
     resume: bool = False
     fallback: bool = True
     pytest_args: list[str] = field(default_factory=list)
+    #: False leaves out the matrix's `project` and `requirements`.
+    install: bool = True
+    retry: bool = True
+    #: Say nothing of the tests' progress.
+    quiet: bool = False
+    #: The build will soon be removed again, so uv must not keep its wheels.
+    transient: bool = False
+    #: What `graphs`, `blame` or `repro` asks of the harness; see harness/probe.py.
+    probe: dict[str, Any] = field(default_factory=dict)
+    #: Variables that win over all others.
+    env: dict[str, str] = field(default_factory=dict)
 
     @property
     def learned(self) -> History:
@@ -53,16 +65,29 @@ class Request:
         return History(self.out / ".timings")
 
     @property
-    def names_tests(self) -> bool:
-        """Whether pytest's arguments name files or tests, which then replace the whole suite."""
-        root, suite = self.project.root, self.project.suite
-        return any(
-            not argument.startswith("-")
+    def selection(self) -> list[str]:
+        """pytest's arguments: those that the matrix has for the plan's event, then the user's."""
+        by_event: dict[Any, list[str]] = self.project.matrix.file.event_args
+        return [*by_event.get(self.plan and self.plan.event, ()), *self.pytest_args]
+
+    def arguments_for(self, suite: Tests) -> list[str] | None:
+        """The selection with the paths to run, or None if it names only other suites' tests."""
+        arguments, root = self.selection, self.project.root
+        named = {
+            index: path
+            for index, (before, argument) in enumerate(
+                zip(["", *arguments], arguments, strict=False)
+            )
+            if not argument.startswith("-")
             and before not in _TAKES_A_PATH
-            and (path := (root / argument.partition("::")[0]).resolve()).is_relative_to(suite)
-            and (path.is_dir() or path.suffix == ".py")
-            for before, argument in zip(["", *self.pytest_args], self.pytest_args, strict=False)
-        )
+            and ((path := root / argument.partition("::")[0]).is_dir() or path.suffix == ".py")
+            and any(other.holds(path) for other in self.project.suites)
+        }
+        if not named:
+            return [str(suite.path), *arguments]
+        foreign = {index for index, path in named.items() if not suite.holds(path)}
+        kept = [argument for index, argument in enumerate(arguments) if index not in foreign]
+        return kept if len(foreign) < len(named) else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,10 @@ from compileci.causes.cause import causes_of
 from compileci.causes.known import KnownFailure, unexcused
 from compileci.common import console
 from compileci.matrix.schema import Retry
+from compileci.pipeline.targets import Targets
 from compileci.results.outcomes import Result, combined, result_of
 from compileci.results.writing import Entries
 from compileci.running.execute import Execution, only
-from compileci.running.launch import Target
 from compileci.running.stop import Stop
 
 
@@ -29,7 +29,7 @@ def unexpected(results: dict[str, Result], known: list[KnownFailure]) -> dict[st
 
 
 def retry(
-    execution: Execution, target: Target, known: list[KnownFailure], budget: Retry, stop: Stop
+    execution: Execution, targets: Targets, known: list[KnownFailure], budget: Retry, stop: Stop
 ) -> None:
     """A retry that is cut off by the budget leaves the failure as it was."""
     stop = stop.within(budget.max_seconds)
@@ -38,12 +38,12 @@ def retry(
         results = results_of(execution.entries)
         tests = [test for test in chosen if _is_worth_another(results[test], attempts)]
         if tests and not stop.reason:
-            console.say(
-                f"retrying {console.count(len(tests), 'failed test')}, each in a new process"
-            )
-            workers = min(target.workers, len(tests))
-            alone = dataclasses.replace(target, workers=workers, describe=[], one_test_each=True)
-            execution.run(alone, only(tests), stop)
+            console.say(f"retrying {console.count(len(tests), 'failed test')} in new processes")
+            for target, own in targets.of(tests):
+                # The cases of a family need one process, so those share the new ones.
+                workers, alone = min(target.workers, len(own)), not target.keeps_families
+                again = dataclasses.replace(target, workers=workers, one_test_each=alone)
+                execution.run(again, only(targets.with_siblings(own)), stop)
 
 
 def _is_worth_another(result: Result, attempts: int) -> bool:

@@ -22,9 +22,17 @@ from compileci.triage.judgement import Judgement
 
 
 def run(request: Request, cells: list[Cell], stop: Stop) -> Judgement:
-    """Run the cells in turn. They share environments and compiled binaries."""
+    """Run the cells in turn, and judge them."""
+    head = run_jobs(request, planning.jobs(request, cells), stop)
+    trunk_runs = request.history.runs if request.history else None
+    return judge(head, plan=request.plan, trunk_runs=trunk_runs)
+
+
+def run_jobs(request: Request, jobs: list[Job], stop: Stop) -> folding.Run:
+    """Run shards in turn. They share environments and compiled binaries."""
     known = request.project.known_failures()
-    jobs = planning.jobs(request, cells)
+    if not request.out.exists():
+        files.replace(request.out / ".gitignore", b"*\n")
     with stop.catching_signals(), ExitStack() as locks:
         for job in jobs:
             _claim(locks, request, job)
@@ -36,13 +44,12 @@ def run(request: Request, cells: list[Cell], stop: Stop) -> Judgement:
             for j, h in zip(jobs, _headers(request, jobs, known), strict=True)
         ]
         for job, shard in zip(jobs, shards, strict=True):
-            console.say(f"{job.cell.name}{f' {job.shard}/{job.shards}' * (job.shards > 1)}")
+            if not request.quiet:
+                console.say(f"{job.cell.name}{f' {job.shard}/{job.shards}' * (job.shards > 1)}")
             shard.run(stop)
             folder.learn(request, job.cell.name)
     only_shard = request.shard[0] if request.shard else None
-    head = folding.read_files(request.out, [shard.path for shard in shards], only_shard=only_shard)
-    trunk_runs = request.history.runs if request.history else None
-    return judge(head, plan=request.plan, trunk_runs=trunk_runs)
+    return folding.read_files(request.out, [shard.path for shard in shards], only_shard=only_shard)
 
 
 def _claim(locks: ExitStack, request: Request, job: Job) -> None:
@@ -65,7 +72,8 @@ def _headers(request: Request, jobs: list[Job], known: list[KnownFailure]) -> li
         run_url = "{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}/actions/runs/{GITHUB_RUN_ID}".format(
             **env
         )
-    own_suite = (project.matrix.path.parent / project.matrix.file.suite.path).resolve()
+    options = ["--suite", str(project.other_suite)] if project.other_suite else []
+    options += [] if request.install else ["--no-install"]
     changes = project.changes()
     return [
         Header(
@@ -81,8 +89,8 @@ def _headers(request: Request, jobs: list[Job], known: list[KnownFailure]) -> li
             run_url=run_url,
             job=env.get("COMPILECI_JOB"),
             fallback=job.fallback,
-            options=[] if project.suite == own_suite else ["--suite", str(project.suite)],
-            pytest_args=request.pytest_args,
+            options=options,
+            pytest_args=request.selection,
             run_plan=plan.id if plan else None,
             policy=policy(project.matrix, job.cell, known),
         )

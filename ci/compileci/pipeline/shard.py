@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from contextlib import ExitStack
@@ -14,20 +15,23 @@ from compileci.builds.environments import HARNESS, Environment
 from compileci.builds.uv import without_passwords
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
-from compileci.common.errors import SetupError
+from compileci.common.errors import SetupError, UsageError
+from compileci.matrix.schema import Device
 from compileci.pipeline import folder, planning, retry
 from compileci.pipeline.base import Base, doubtful
+from compileci.pipeline.project import Tests
 from compileci.pipeline.request import Job, Request
+from compileci.pipeline.targets import Targets, harness_options, variables
 from compileci.results import journal, writing
 from compileci.results.header import BaseAnswers, Header, Installed, Problem
-from compileci.results.plan import Build
 from compileci.running import machine
-from compileci.running.execute import Execution
+from compileci.running.execute import Execution, only
 from compileci.running.launch import Target
 from compileci.running.progress import Progress
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace, workspace
 from compileci.sharding import split, timings
+from compileci.sharding.families import family, split_keeping
 
 
 class Shard:
@@ -57,7 +61,7 @@ class Shard:
         """Install, run, retry and ask the base. Whatever happens, a report is left."""
         self._began = time.monotonic()
         stop = stop.within(self._request.deadline)
-        problem = None
+        problem = mistake = None
         try:
             with ExitStack() as resources:
                 if not stop.reason:
@@ -66,6 +70,8 @@ class Shard:
                     problem = self._test(space, stop)
         except SetupError as error:
             problem = Problem(message=str(error), log=error.log)
+        except UsageError as error:
+            problem, mistake = Problem(message=str(error)), error
         except OSError as error:
             problem = Problem(message="the shard could not go on", log=str(error))
         except KeyboardInterrupt:
@@ -80,6 +86,8 @@ class Shard:
             header.build, self._execution.entries = self._earlier[0].build, self._earlier[1]
         self._write()
         self._execution.journal.path.unlink(missing_ok=True)
+        if mistake:
+            raise mistake
 
     def _set_up(self, resources: ExitStack) -> Workspace:
         request, job = self._request, self._job
@@ -87,33 +95,64 @@ class Shard:
             raise job.build
         compiler = None
         if job.cell.backend == "inductor":
-            compiler = machine.compiler({**os.environ, **self._device_env})
+            compiler = machine.compiler({**os.environ, **self._device.env})
         if request.python:
             opened = environments.existing(request.python, request.project.matrix.file.packages)
         else:
             assert job.build
-            opened = environments.managed(job.build)
+            opened = environments.managed(job.build, transient=request.transient)
         environment = resources.enter_context(opened)
         planning.check_requirement(job.cell, environment.build)
         self._header.machine["compiler"] = compiler
         self._header.options = _build_options(environment) + self._header.options
-        return resources.enter_context(workspace(environment, compiler))
+        space = resources.enter_context(workspace(environment, compiler))
+        return space.with_project(request.project.needs(self._suites)) if request.install else space
 
     @property
-    def _device_env(self) -> dict[str, str]:
-        return self._request.project.matrix.file.devices[self._job.cell.device].env
+    def _device(self) -> Device:
+        return self._request.project.matrix.file.devices[self._job.cell.device]
+
+    @property
+    def _suites(self) -> list[Tests]:
+        suites = self._request.project.suites_of(self._job.cell)
+        return [suite for suite in suites if self._request.arguments_for(suite) is not None]
 
     def _test(self, space: Workspace, stop: Stop) -> Problem | None:
-        target = self._target(space)
+        if not self._suites:
+            raise UsageError(f"the matrix keeps these tests out of {self._job.cell.name}")
         execution = self._execution
+        targets = Targets({suite.name: self._target(space, suite) for suite in self._suites})
         self._began = time.monotonic()
-        problem = execution.run(target, lambda *found: self._choose(space, target, *found), stop)
+        problem = self._first_attempts(targets, space, stop)
         execution.on_result = lambda _entry: None
         if self._job.cell.backend == "inductor":
             space.note_compiled(self._binaries, execution.entries.attempts)
-        retry.retry(execution, target, self._known, self._request.project.matrix.file.retry, stop)
+        if self._request.retry:
+            budget = self._request.project.matrix.file.retry
+            retry.retry(execution, targets, self._known, budget, stop)
         if self._request.against and self._header.plan:
-            self._header.base = self._ask_base(self._request.against, target, space, stop)
+            self._header.base = self._ask_base(self._request.against, targets, space, stop)
+        return problem
+
+    def _first_attempts(self, targets: Targets, space: Workspace, stop: Stop) -> Problem | None:
+        """The split needs every suite's tests, so the later suites are collected beforehand."""
+        first, *later = targets.by_suite
+        for name in later:
+            if (problem := targets.collect(name, self._execution, stop)) or stop.reason:
+                return problem
+        order: list[str] = []
+
+        def choose(tests: list[str], facts: dict[str, Any] | None) -> list[str]:
+            targets.collected[first] = tests
+            self._note_facts(space.active, facts or {})
+            order.extend(self._choose(space, targets))
+            return only(order)(tests, facts)
+
+        problem = self._execution.run(targets.by_suite[first], choose, stop)
+        own = set(targets.collected.get(first, ()))
+        for target, tests in targets.of([test for test in order if test not in own]):
+            if not stop.reason:
+                problem = self._execution.run(target, only(tests), stop) or problem
         return problem
 
     @property
@@ -122,47 +161,53 @@ class Shard:
         cell = self._job.cell
         return f"{cell.shapes}-{cell.device}"
 
-    def _target(self, space: Workspace) -> Target:
-        request, cell = self._request, self._job.cell
-        file = request.project.matrix.file
-        arguments = [
-            f"--compileci-backend={cell.backend}",
-            f"--compileci-shapes={cell.shapes}",
-            f"--compileci-device={file.devices[cell.device].type}",
-            *(["--compileci-fullgraph"] if cell.fullgraph else []),
-            *([] if request.names_tests else [str(request.project.suite)]),
-            *request.pytest_args,
-        ]
+    def _target(self, space: Workspace, suite: Tests) -> Target:
+        request, device = self._request, self._device
         return Target(
-            python=space.environment.python,
+            python=space.active.python,
             root=request.project.root,
-            env=space.variables(self._device_env, HARNESS),
-            arguments=arguments,
+            env=space.variables(variables(device.env, device.type, suite.settings), HARNESS)
+            | request.env,
+            arguments=[
+                *harness_options(self._job.cell, device.type, suite.settings),
+                *[f"--compileci-probe={json.dumps(request.probe)}"] * bool(request.probe),
+                *(request.arguments_for(suite) or ()),
+            ],
             workers=request.workers or machine.worker_count(),
-            timeout=request.timeout or file.suite.timeout,
+            timeout=request.timeout or suite.settings.timeout,
             scratch=space.scratch,
             log=self.path.with_suffix(".log"),
-            describe=list(space.environment.build.packages),
+            describe=list(space.active.build.packages),
+            keeps_families=bool(suite.settings.compile),
         )
 
-    def _choose(
-        self, space: Workspace, target: Target, tests: list[str], facts: dict[str, Any] | None
-    ) -> list[str]:
+    def _choose(self, space: Workspace, targets: Targets) -> list[str]:
         """Called with the collection: fix the plan, and say what to run."""
         request, job, header = self._request, self._job, self._header
-        self._note_facts(space.environment, facts or {})
+        tests, workers = targets.tests, next(iter(targets.by_suite.values())).workers
         pinned = job.timings
         if pinned is None:
             pinned = planning.cell_timings(
                 request.project.matrix, job.cell, request.history or request.learned
             )
         measured = timings.lookup(set(tests), pinned)
-        seconds = timings.estimates(tests, measured, request.project.matrix.file.suite.times)
-        self._plan(tests, seconds)
-        order = self._in_order(
-            [t for t in header.own_tests if t not in self._execution.entries.attempts]
+        seconds: dict[str, float] = {}
+        for suite in self._suites:
+            seconds |= timings.estimates(
+                targets.collected[suite.name], measured, suite.settings.times
+            )
+        self._plan(tests, seconds, targets.together)
+        header.watched = sorted(self._execution.watched)
+        header.families = sorted(
+            {family(test) for test in targets.together if family(test) != test}
         )
-        header.machine["workers"] = target.workers
+        attempts = self._execution.entries.attempts
+        order = targets.with_siblings(
+            self._in_order([t for t in header.own_tests if t not in attempts])
+        )
+        for test in order:  # a resumed family starts from its first case
+            attempts.pop(test, None)
+        header.machine["workers"] = workers
         header.warm = (
             sorted(space.compiled_before(self._binaries).intersection(order))
             if job.cell.backend == "inductor"
@@ -170,16 +215,17 @@ class Shard:
         )
         if measured:
             header.predicted_seconds = split.predict(
-                [seconds[t] for t in header.own_tests], target.workers
+                [seconds[t] for t in header.own_tests], workers
             )
         if not tests and not self._execution.entries.collectors:
             header.problems.append(Problem(message="no test was selected"))
         self._write()
-        console.say(
-            f"  {len(order)} of {console.count(len(tests), 'test')} to run, {len(measured)} with a "
-            f"measured time; {console.count(target.workers, 'worker')}; {header.build}"
-        )
-        self._execution.on_result = Progress({test: seconds[test] for test in order})
+        if not request.quiet:
+            console.say(
+                f"  {len(order)} of {console.count(len(tests), 'test')} to run, {len(measured)} "
+                f"with a measured time; {console.count(workers, 'worker')}; {header.build}"
+            )
+            self._execution.on_result = Progress({test: seconds[test] for test in order})
         return order
 
     def _note_facts(self, environment: Environment, facts: dict[str, Any]) -> None:
@@ -190,13 +236,13 @@ class Shard:
             source=environment.build.source,
         )
         self._header.machine |= {key: facts[key] for key in ("cpu_capability", "gpu")}
-        wanted = self._job.build
-        if isinstance(wanted, Build) and _public(wanted.packages) != _public(build.packages):
+        wanted = environment.build
+        if self._job.build and _public(wanted.packages) != _public(build.packages):
             raise SetupError(f"the tests loaded {build} instead of {wanted}; check PYTHONPATH")
         if not facts["device_present"]:
             raise SetupError("this machine has no usable cuda device")
 
-    def _plan(self, tests: list[str], seconds: dict[str, float]) -> None:
+    def _plan(self, tests: list[str], seconds: dict[str, float], together: set[str]) -> None:
         """Split the tests, unless an earlier shard or attempt has split the very same ones."""
         header = self._header
         build = header.build.key if header.build else None
@@ -220,7 +266,7 @@ class Shard:
                 header.planned = other.planned
                 break
         else:
-            header.planned = split.split(seconds, header.shards)
+            header.planned = split_keeping(seconds, header.shards, together)
         header.plan = files.digest(same, header.planned)
         for path, other in others:
             if other.shards != header.shards or other.plan not in (None, header.plan):
@@ -243,17 +289,16 @@ class Shard:
         failed = retry.unexpected(last.results, self._known) if last else {}
         return sorted(longest_first, key=lambda test: test not in failed)
 
-    def _ask_base(self, commit: str, target: Target, space: Workspace, stop: Stop) -> BaseAnswers:
-        project, history = self._request.project, self._request.history
-        assert project.checkout
-        base = Base(project, project.checkout, commit, self._job.cell)
+    def _ask_base(self, commit: str, targets: Targets, space: Workspace, stop: Stop) -> BaseAnswers:
+        history = self._request.history
+        base = Base(self._request, commit, self._job.cell)
         results = retry.results_of(self._execution.entries)
         trunk = next(history.runs(self._job.cell.name), None) if history else None
         edited = base.has_other_tests()
         tests = list(retry.unexpected(results, self._known))
         tests += doubtful(results, trunk.results if trunk else {}, suite_edited=edited)
         if (tests or edited) and not stop.reason:
-            return base.ask(tests, target, self._execution.origins, space, stop)
+            return base.ask(tests, targets, self._execution.origins, space, stop)
         return BaseAnswers(commit=commit, policy=base.policy())
 
     def _write(self) -> None:

@@ -100,6 +100,7 @@ class _Comment:
         yield from (self._section(section) for section in sections if not section.urgent)
         yield self._loosened()
         yield self._table()
+        yield self._reach()
         yield self._graph_changes()
         yield self._unused_known()
         yield self._jobs()
@@ -153,14 +154,16 @@ class _Comment:
             f"- {count(len(group.cells), 'cell')}: {some(group.cells, 8)}",
             f"- Evidence: {span(first.evidence, 500)} {self._log_link(header)}".rstrip(),
         ]
+        facts += [f"- It {outline.EAGER_LABEL}."] * first.eager
         if not first.cause:
             return "\n".join(facts)
         parts = [f"#### {span(first.cause, self.detail.width)}", "\n".join(facts)]
         if first.excerpt and first.excerpt != first.cause:
             parts.append(block(first.excerpt, self.detail.lines))
-        command = outline.command(header, first)
-        if len(command) <= 1000 and "\n" not in command:  # a shortened command would not run
-            parts.append(block(command, 1, 1000))
+        commands = filter(None, [outline.command(header, first), outline.bisect_command(header, first)])
+        # A shortened command would not run.
+        parts += [block(line, 1, 1000) for line in commands if len(line) <= 1000 and "
+" not in line]
         return "\n\n".join(parts)
 
     def _log_link(self, header: Header | None) -> str:
@@ -217,6 +220,21 @@ class _Comment:
         ]
         return _folded("MATRIX", count(len(cells), "cell"), parts, False) if cells else ""
 
+    def _reach(self) -> str:
+        found, most = outline.reach(self.judgement), self.detail.items
+        line, gaps = outline.reach_summary(found)
+        rows = [
+            (span(name, 100, in_table=True), *(f"{number:,}" for number in counts[:3]))
+            for name, counts in found.items()
+            if counts.calls
+        ]
+        parts = [
+            "\n".join(f"- {why}: {some(names, max(most, 1))}" for why, names in gaps.items()),
+            table(outline.REACH_COLUMNS, rows[:most], 1) if rows[:most] else "",
+            _more(len(rows) - most),
+        ]
+        return _folded("FUNCTIONS", line, parts, False) if found else ""
+
     def _graph_changes(self) -> str:
         found = outline.graph_changes(self.judgement)
         lines = [
@@ -237,6 +255,7 @@ def _known(group: Group) -> str:
     first = group.first
     return (
         f"- {span(first.cause or '')}: {some(group.tests, 1)} in {some(group.cells, 2)}. "
+        f"{f'It {outline.EAGER_LABEL}. ' * first.eager}"
         f"{span(first.evidence, 500)} {link('upstream report', first.link)}"
     ).rstrip()
 

@@ -28,6 +28,7 @@ def as_json(judgement: Judgement) -> str:
                 "verdict": finding.verdict.value,
                 "cause": finding.cause,
                 "evidence": finding.evidence,
+                "fails_without_compiling": finding.eager,
                 "blocks": judgement.blocks(finding.verdict) or finding.verdict.value == "not_run",
             }
             for finding in judgement.findings
@@ -44,7 +45,10 @@ def as_json(judgement: Judgement) -> str:
 
 
 def _cell(cell: CellSummary) -> dict[str, Any]:
-    counts = {key: value for key, value in vars(cell).items() if key != "headers"}
+    counts = {key: value for key, value in vars(cell).items() if key not in ("headers", "reach")}
+    if cell.reach:
+        counts["functions"] = {name: found._asdict() for name, found in cell.reach.items()}
+        counts["never_reached"] = [name for name, found in cell.reach.items() if not found.calls]
     details = (
         cell.header.model_dump(include={"build", "fallback", "machine"}) if cell.header else {}
     )

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from compileci.common.console import count, duration
 from compileci.results.header import Header
+from compileci.results.outcomes import Reach
+from compileci.sharding.families import family
 from compileci.triage.judgement import (
     CellSummary,
     Finding,
@@ -33,6 +35,8 @@ SECTIONS = {
 }
 _UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNSTABLE)
 TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
+REACH_COLUMNS = ("function", "calls", "compared", "graphs")
+EAGER_LABEL = "fails without compiling too"
 
 
 @dataclass(frozen=True)
@@ -68,9 +72,9 @@ class Section:
 
 def sections(judgement: Judgement) -> list[Section]:
     """Those that have findings."""
-    found: dict[Verdict, dict[str | None, list[Finding]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[Verdict, dict[object, list[Finding]]] = defaultdict(lambda: defaultdict(list))
     for finding in judgement.findings:
-        found[finding.verdict][finding.cause].append(finding)
+        found[finding.verdict][finding.cause, finding.eager].append(finding)
     return [
         Section(
             verdict,
@@ -87,12 +91,41 @@ def sections(judgement: Judgement) -> list[Section]:
 def _group(findings: list[Finding]) -> Group:
     first = min(findings, key=lambda finding: (finding.cell, finding.nodeid))
     tests, cells = sorted({f.nodeid for f in findings}), sorted({f.cell for f in findings})
-    return Group(first, tests, cells, len(findings))
+    return Group(first, tests, cells, len(tests if first.eager else findings))
+
+
+def _counted(judgement: Judgement) -> Counter[Verdict]:
+    """A test that fails without compiling counts once, however many cells have run it."""
+    eager = {(f.verdict, f.nodeid, f.cause) for f in judgement.findings if f.eager}
+    others = Counter(finding.verdict for finding in judgement.findings if not finding.eager)
+    return others + Counter(verdict for verdict, _, _ in eager)
+
+
+def reach(judgement: Judgement) -> dict[str, Reach]:
+    """The watched functions, with the counts of all cells together."""
+    found: dict[str, Reach] = defaultdict(Reach)
+    for cell in judgement.cells:
+        for name, counts in cell.reach.items():
+            found[name] = found[name].plus(counts)
+    return dict(sorted(found.items()))
+
+
+def reach_summary(found: dict[str, Reach]) -> tuple[str, dict[str, list[str]]]:
+    """One line of counts, and the functions that were not compared, by the reason."""
+    gaps = {
+        "never reached": [name for name, counts in found.items() if not counts.calls],
+        "called, but never compared on its own": [
+            name for name, counts in found.items() if counts.calls and not counts.compared
+        ],
+    }
+    compared = sum(bool(counts.compared) for counts in found.values())
+    line = f"{compared:,} of {count(len(found), 'function')} compared with eager"
+    return line, {reason: names for reason, names in gaps.items() if names}
 
 
 def title(judgement: Judgement) -> str:
     """The answer to "can I merge?", with the counts. It holds none of the user's text."""
-    verdicts = Counter(finding.verdict for finding in judgement.findings)
+    verdicts = _counted(judgement)
     gaps = Counter(obstacle.kind for obstacle in judgement.obstacles if obstacle.blocks)
     unrelated = sum(verdicts[v] for v in _UNRELATED if not judgement.blocks(v))
     numbers = [
@@ -200,9 +233,16 @@ def header_of(judgement: Judgement, finding: Finding) -> Header | None:
     return next((h for h in cell.headers if finding.nodeid in h.own_tests), cell.header)
 
 
+def _test_argument(header: Header | None, finding: Finding) -> str:
+    """A case that shares a compiled function with its siblings needs them to fail again."""
+    test = finding.nodeid
+    test = family(test) if header and family(test) in header.families else test
+    return f"./{test}" if test.startswith("-") else test
+
+
 def command(header: Header | None, finding: Finding) -> str:
     """Runs the one test again, on the exact build."""
-    test = f"./{finding.nodeid}" if finding.nodeid.startswith("-") else finding.nodeid
+    test = _test_argument(header, finding)
     if header is None:
         return shlex.join(["pytest", test])
     given = header.pytest_args
@@ -212,3 +252,14 @@ def command(header: Header | None, finding: Finding) -> str:
         a for i, a in enumerate(given) if i not in dropped and not ("::" in a or a.endswith(".py"))
     ]
     return shlex.join(["compileci", "run", finding.cell, *header.options, "--", *kept, test])
+
+
+def bisect_command(header: Header | None, finding: Finding) -> str | None:
+    """Finds the build that brought an `upstream` failure, if torch's version has changed."""
+    if not (header and header.build and finding.last_good):
+        return None
+    good, bad = (version.partition("+")[0] for version in (finding.last_good, header.build.torch))
+    options = header.options
+    suite = options[options.index("--suite") :][:2] if "--suite" in options else []
+    words = [_test_argument(header, finding), "--cell", finding.cell, "--good", good, "--bad", bad]
+    return shlex.join(["compileci", "bisect", *words, *suite]) if good != bad else None

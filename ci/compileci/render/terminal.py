@@ -12,6 +12,7 @@ from compileci.render.outline import Section
 from compileci.triage.judgement import Judgement
 
 _LISTED = 5
+_FUNCTIONS = 20
 _EXCERPT_LINES = 8
 
 
@@ -20,6 +21,7 @@ def summary(judgement: Judgement) -> str:
     sections = outline.sections(judgement)
     parts = [
         *(_section(judgement, section) for section in sections if not section.urgent),
+        _reach(judgement),
         _news(judgement),
         *(_section(judgement, section) for section in sections if section.urgent),
         _obstacles(judgement),
@@ -49,7 +51,7 @@ def _section(judgement: Judgement, section: Section) -> Iterator[str]:
     yield f"{section.heading} - {section.summary}"
     for group in section.groups:
         first = group.first
-        yield f"  {first.cause or first.evidence}"
+        yield f"  {first.cause or first.evidence}{f' [{outline.EAGER_LABEL}]' * first.eager}"
         yield from (f"    {test}" for test in _some(group.tests))
         yield f"    in: {', '.join(_some(group.cells))}"
         if first.cause:
@@ -58,6 +60,10 @@ def _section(judgement: Judgement, section: Section) -> Iterator[str]:
             excerpt = first.excerpt.splitlines()[:_EXCERPT_LINES]
             yield from (f"    | {shorten(line, 200)}" for line in excerpt)
             yield f"    rerun: {outline.command(outline.header_of(judgement, first), first)}"
+        if first.last_good and (
+            bisect := outline.bisect_command(outline.header_of(judgement, first), first)
+        ):
+            yield f"    bisect: {bisect}"
 
 
 def _obstacles(judgement: Judgement) -> Iterator[str]:
@@ -73,6 +79,18 @@ def _obstacles(judgement: Judgement) -> Iterator[str]:
             yield "    not recognised; the log ends:"
         if obstacle.log:
             yield textwrap.indent(obstacle.log, "    | ")
+
+
+def _reach(judgement: Judgement) -> Iterator[str]:
+    if found := outline.reach(judgement):
+        line, gaps = outline.reach_summary(found)
+        yield f"FUNCTIONS - {line}"
+        rows = [(name, *map(str, counts[:3])) for name, counts in found.items() if counts.calls]
+        if 0 < len(rows) <= _FUNCTIONS:
+            yield textwrap.indent(columns([outline.REACH_COLUMNS, *rows], 1), "  ")
+        yield from (
+            f"  {why}: {', '.join(_some(names, _FUNCTIONS))}" for why, names in gaps.items()
+        )
 
 
 def _news(judgement: Judgement) -> Iterator[str]:
@@ -92,6 +110,5 @@ def _news(judgement: Judgement) -> Iterator[str]:
         yield from [heading, *(f"  {line}" for line in lines)] if lines else []
 
 
-def _some(texts: list[str]) -> list[str]:
-    rest = [f"and {len(texts) - _LISTED:,} more"] if len(texts) > _LISTED else []
-    return texts[:_LISTED] + rest
+def _some(texts: list[str], most: int = _LISTED) -> list[str]:
+    return texts[:most] + [f"and {len(texts) - most:,} more"] * (len(texts) > most)

@@ -13,7 +13,7 @@ from compileci.common.console import count
 from compileci.common.errors import UnreadableError
 from compileci.results import reading
 from compileci.results.header import Header, Installed, Policy, Problem
-from compileci.results.outcomes import NOT_RUN, Result
+from compileci.results.outcomes import NOT_RUN, Reach, Result
 from compileci.results.plan import Plan
 from compileci.results.reading import Report
 
@@ -61,6 +61,15 @@ class CellRun:
         """Whether every planned test has a result, and nothing else went wrong."""
         lost = any(result.status == "not_run" for result in self.results.values())
         return not (self.problems or self.missing_shards or lost)
+
+    @property
+    def reach(self) -> dict[str, Reach]:
+        """Every watched function, with the counts of all tests."""
+        found = dict.fromkeys(self.header.watched if self.header else (), Reach())
+        for result in self.results.values() if found else ():
+            for name, counts in (result.reach or {}).items():
+                found[name] = found.get(name, Reach()).plus(counts)
+        return found
 
     def same_selection(self, other: CellRun) -> bool:
         """Whether both gave pytest the same arguments, so that their counts can be compared."""
@@ -161,10 +170,24 @@ def fold(reports: Iterable[Report], plan: Plan | None = None, only_shard: int | 
             cell.missing_shards = [f"{index}/{shards}" for index in range(1, shards + 1)]
         executed = any(r.status in ("passed", "failed") for r in cell.results.values())
         cell.whole = only_shard is None or not any(header.shards > 1 for header in cell.headers)
-        if not executed and cell.whole and cell.complete:
-            cell.problems.append(Problem(message="it executed no test"))
+        lack = _why_nothing_compared(cell) if executed else "it executed no test"
+        if lack and cell.whole and cell.complete:
+            cell.problems.append(Problem(message=lack))
     _check_one_commit(run)
     return run
+
+
+def _why_nothing_compared(cell: CellRun) -> str | None:
+    reach = list(cell.reach.values())
+    if not reach or any(counts.compared for counts in reach):
+        return None
+    if any(counts.elsewhere for counts in reach):
+        why = "saw no tensor on its device; pass {device} to the tests in the suite's args or env"
+    elif any(counts.calls for counts in reach):
+        why = "no call had a tensor argument, returned, and ran compiled"
+    else:
+        why = f"no test calls one of the {count(len(reach), 'function')} that `compile` matches"
+    return f"it compared nothing: {why}"
 
 
 def _of_this_plan(cell: CellRun, reports: list[Report], plan: Plan | None) -> list[Report]:

@@ -69,6 +69,9 @@ class Policy(BaseModel, frozen=True):
     #: Every cell of the matrix, and those that pull requests run.
     cells: list[str] = []
     pull_request_cells: list[str] = []
+    #: Of the cell's suites: the patterns of `compile`, and each tolerance as a line.
+    compiles: list[str] = []
+    tolerances: list[str] = []
 
 
 class BaseAnswers(BaseModel, frozen=True):
@@ -88,7 +91,7 @@ class Header(BaseModel):
 
     format: int = FORMAT
     cell: str
-    #: The cell's torch label, device, backend, shapes and fullgraph.
+    #: The cell's torch label, device, kind, backend, shapes, fullgraph and fuser.
     axes: dict[str, str | bool] = {}
     shard: int = Field(default=1, ge=1)
     shards: int = Field(default=1, ge=1, le=256)
@@ -123,6 +126,9 @@ class Header(BaseModel):
     predicted_seconds: float | None = Field(default=None, ge=0, lt=1e11)
     #: Tests whose binaries were probably cached already.
     warm: list[str] = []
+    #: The functions that `compile` matched, and the parametrised tests that run as a whole.
+    watched: list[str] = []
+    families: list[str] = []
 
     not_run: list[str] = []
     #: Every attempt, as pytest-json-report entries, of the tests that had more than one.

@@ -45,6 +45,20 @@ class Graphs(NamedTuple):
     breaks: tuple[str, ...]
 
 
+class Reach(NamedTuple):
+    """What became of the calls that tests made to a watched function."""
+
+    calls: int = 0
+    compared: int = 0
+    graphs: int = 0
+    #: Calls whose tensors were all on another device than the cell's.
+    elsewhere: int = 0
+
+    def plus(self, other: Reach) -> Reach:
+        """The counts of both."""
+        return Reach(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+
 @dataclass(slots=True)
 class Result:
     """All attempts of a test. `status` and `seconds` are those of the first."""
@@ -55,6 +69,9 @@ class Result:
     attempts: int = 1
     passed_on_retry: bool = False
     graphs: Graphs | None = None
+    #: It failed before anything was compiled, so it fails under plain pytest too.
+    fails_eagerly: bool = False
+    reach: dict[str, Reach] | None = None
 
 
 NOT_RUN = Result("not_run", attempts=0)
@@ -73,10 +90,21 @@ def result_of(entry: Entry) -> Result:
         result = Result("passed", seconds)
     else:
         result = _unusual(entry, outcome, seconds)
-    if "metadata" in entry and (stats := entry["metadata"].get("compileci")):
+    if "metadata" in entry:
+        _add_metadata(result, entry["metadata"])
+    return result
+
+
+def _add_metadata(result: Result, metadata: dict[str, Any]) -> None:
+    if stats := metadata.get("compileci"):
         breaks = tuple(str(found["reason"]) for found in stats["graph_breaks"])
         result.graphs = Graphs(str(stats["function"]), int(stats["graphs"]), breaks)
-    return result
+    if calls := metadata.get("compileci_calls"):
+        result.reach = {
+            name: Reach(*(int(counts.get(key, 0)) for key in Reach._fields))
+            for name, counts in calls.items()
+        }
+    result.fails_eagerly = bool(result.failures and metadata.get("compileci_eager"))
 
 
 def combined(attempts: Sequence[Result]) -> Result:
@@ -90,6 +118,8 @@ def combined(attempts: Sequence[Result]) -> Result:
         len(attempts),
         bool(failures) and attempts[-1].status == "passed",
         first.graphs,
+        bool(failures) and all(attempt.fails_eagerly for attempt in attempts if attempt.failures),
+        first.reach,
     )
 
 

@@ -23,6 +23,8 @@ class Execution:
     entries: Entries = field(default_factory=Entries)
     #: The file of each package that the tests imported.
     origins: set[tuple[str, str]] = field(default_factory=set)
+    #: The functions whose calls the tests watch.
+    watched: set[str] = field(default_factory=set)
     #: Told of each result as it arrives.
     on_result: Callable[[dict[str, Any]], None] = lambda _entry: None
 
@@ -50,6 +52,8 @@ class Execution:
         self.entries.add(event)
         if event["event"] == "result":
             self.on_result(event["entry"])
+        elif event["event"] == "collected":
+            self.watched.update(event.get("watched", ()))
         elif event["event"] == "imports":
             self.origins.update(event["origins"].items())
 

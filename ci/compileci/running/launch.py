@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from compileci.common import files
+from compileci.common.errors import UsageError
 from compileci.results.header import Problem
 from compileci.results.journal import Event, Journal
 from compileci.results.outcomes import Entry
@@ -41,9 +42,11 @@ class Target:
     #: Packages whose versions a worker should report, with the facts of the machine.
     describe: list[str] = field(default_factory=list)
     one_test_each: bool = False
+    #: Whether the cases of a parametrised test must run in one process, in their own order.
+    keeps_families: bool = False
 
 
-#: Given the collected ids and the facts, says which tests to run, in order.
+#: Given the collected ids, in pytest's order, and the facts, says which tests to run, in order.
 Choose = Callable[[list[str], dict[str, Any] | None], list[str]]
 
 
@@ -162,6 +165,10 @@ class Launch:
                 case "collected":
                     self._collecting.discard(pid)
                     self._on_collected(event["tests"], event["facts"])
+                case "refused" if event["mistake"]:
+                    raise UsageError(event["message"])
+                case "refused":
+                    self.fail(event["message"], event["log"])
                 case "start":
                     self._running[pid] = _Running(event["test"], time.monotonic())
                 case "result":
@@ -180,14 +187,14 @@ class Launch:
                 "workers collected different tests; ids must not vary", "\n".join(differing[:50])
             )
         elif self.pending is None and (facts or not self._target.describe):
-            order = self._choose(self._collected, facts)
+            order = self._choose(tests, facts)
             self.pending = dict.fromkeys(order)
             files.replace(self._folder / "order.json", json.dumps(self._dealt(order)).encode())
 
     def _dealt(self, order: list[str]) -> list[str]:
         """pytest-xdist gives each worker two neighbours to begin with: keep the longest apart."""
         workers = self._target.workers
-        if len(order) < 2 * workers:
+        if len(order) < 2 * workers or self._target.keeps_families:
             return order
         pairs = zip(order[:workers], reversed(order[workers : 2 * workers]), strict=True)
         return [test for pair in pairs for test in pair] + order[2 * workers :]

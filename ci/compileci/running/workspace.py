@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compileci.builds.environments import Environment
+from compileci.builds.overlay import Needs, overlay
 from compileci.common import cache, console, files
 from compileci.running import machine
 
@@ -20,6 +22,7 @@ NEUTRALISED = (
     "TORCHDYNAMO_SUPPRESS_ERRORS",
     "TORCHDYNAMO_DISABLE",
     "TORCH_COMPILE_DISABLE",
+    "PYTORCH_JIT",
     "TORCH_COMPILE_FORCE_DISABLE_CACHES",
     "TORCHINDUCTOR_FORCE_DISABLE_CACHES",
     "TORCHINDUCTOR_FX_GRAPH_CACHE",
@@ -38,6 +41,18 @@ class Workspace:
     environment: Environment
     folder: Path
     scratch: Path
+    #: The environment with the project in it, if that is installed.
+    overlay: Environment | None = None
+
+    @property
+    def active(self) -> Environment:
+        """The environment that the tests run in."""
+        return self.overlay or self.environment
+
+    def with_project(self, needs: Needs) -> Workspace:
+        """The same caches, with a checkout and its requirements installed over the build."""
+        folder = Path(tempfile.mkdtemp(dir=self.scratch), "overlay")
+        return dataclasses.replace(self, overlay=overlay(self.environment, needs, folder))
 
     def variables(
         self, device_env: Mapping[str, str], harness: Path, first_on_path: Iterable[Path] = ()
@@ -59,6 +74,8 @@ class Workspace:
             env["PATH"] = os.pathsep.join(
                 [str(self.environment.python.parent), env.get("PATH", "")]
             )
+        if self.active.python != self.environment.python:
+            env["PATH"] = os.pathsep.join([str(self.active.python.parent), env.get("PATH", "")])
         env.update(device_env)
         path = [
             self._staged(harness),

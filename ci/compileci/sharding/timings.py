@@ -16,7 +16,7 @@ from compileci.results.folding import CellRun
 WINDOW = 10
 SAMPLES = 5
 #: How much a difference on each axis changes a test's time, roughly.
-_WEIGHTS = {"backend": 16, "device": 8, "shapes": 4, "fullgraph": 2, "torch": 1}
+_WEIGHTS = {"kind": 32, "backend": 16, "device": 8, "shapes": 4, "fullgraph": 2, "torch": 1}
 
 
 def measured(runs: Iterable[CellRun]) -> dict[str, float]:

@@ -97,7 +97,7 @@ class Evidence:
 
     @functools.cached_property
     def _has_complete_base(self) -> bool:
-        return any(run.complete for run in self._on_this_build)
+        return any(run.complete and self._offers_all(run) for run in self._on_this_build)
 
     @property
     def is_own_base(self) -> bool:
@@ -122,7 +122,13 @@ class Evidence:
         """Whether the change brings this test. For that, the base's build does not matter."""
         if self.base_tests is not None:
             return test not in self.base_tests
-        return any(test not in run.results and run.complete for run in self.of_base)
+        whole = (run for run in self.of_base if run.complete and self._offers_all(run))
+        return any(test not in run.results for run in whole)
+
+    def _offers_all(self, run: CellRun) -> bool:
+        """A scheduled run may select tests that the base has, and that its push did not run."""
+        header = self.cell.header
+        return not (header and header.event == "schedule") or self.cell.same_selection(run)
 
     def why_no_base(self) -> str:
         """For a failure that cannot be classified."""

@@ -140,6 +140,7 @@ def _summary(evidence: Evidence) -> CellSummary:
         base_failed,
         max((report.seconds for report in cell.reports), default=0.0),
         max(predictions, default=None),
+        cell.reach if cell.whole else {},
     )
 
 
@@ -177,6 +178,11 @@ def _loosened(
     }
     for name in sorted(dropped):
         yield "cell dropped", name
+    for line in sorted({*head.tolerances} - {*base.tolerances}):
+        yield "tolerance added or changed", line
+    for pattern in sorted({*base.compiles} ^ {*head.compiles}):
+        if (pattern in head.compiles) == pattern.startswith("!"):
+            yield "pattern narrowed", pattern
     if base.blocking and not head.blocking:
         yield "cell made unstable", cell.name
     if base.graph_breaks == "block" and head.graph_breaks != "block":

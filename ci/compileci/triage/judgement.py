@@ -7,6 +7,7 @@ from enum import Enum
 
 from compileci.common.errors import Exit
 from compileci.results.header import Header
+from compileci.results.outcomes import Reach
 
 
 class Verdict(str, Enum):
@@ -41,6 +42,10 @@ class Finding:
     evidence: str = ""
     excerpt: str = ""
     link: str | None = None
+    #: It fails without compiling too.
+    eager: bool = False
+    #: For `upstream`: the version of torch with which trunk last passed it.
+    last_good: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,8 @@ class CellSummary:
     #: Of the slowest shard.
     seconds: float
     predicted_seconds: float | None
+    #: By watched function. Empty if only one of several shards was judged.
+    reach: dict[str, Reach] = field(default_factory=dict)
 
     @property
     def header(self) -> Header | None:

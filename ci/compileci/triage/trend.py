@@ -90,7 +90,7 @@ def overnight(tonight: Iterable[CellRun], trunk_runs: TrunkRuns) -> Overnight:
         )
         if last_night is None or cell.same_build(last_night):
             continue
-        before = next(run for run in past if run.same_build(last_night))
+        before = next(r for r in past if r.same_build(last_night) and r.same_selection(last_night))
         for test in sorted(cell.results.keys() & before.results.keys()):
             now, then = cell.results[test], before.results[test]
             if (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from compileci.causes.cause import Cause, causes_of, joined
 from compileci.causes.known import KnownFailure, unexcused
@@ -47,7 +47,9 @@ class CellJudge:
         self, test: str, verdict: Verdict, causes: list[Cause], why: str, link: str | None = None
     ) -> Finding:
         cause, excerpt = (joined(causes), causes[0].excerpt) if causes else (None, "")
-        return Finding(self.evidence.cell.name, test, verdict, cause, why, excerpt, link)
+        cell = self.evidence.cell
+        eager = test in cell.results and cell.results[test].fails_eagerly
+        return Finding(cell.name, test, verdict, cause, why, excerpt, link, eager)
 
     def _not_run(self, test: str) -> Finding:
         verdict = Verdict.NOT_RUN if self.blocking else Verdict.UNSTABLE
@@ -82,7 +84,9 @@ class CellJudge:
             why += "; passing on a retry does not excuse it"
         if any(entry.names(test) for entry in self.known):
             why += "; its known-failure entry is for another cause"
-        return self._finding(test, verdict, causes, why + self.evidence.seen(test, causes))
+        finding = self._finding(test, verdict, causes, why + self.evidence.seen(test, causes))
+        good = self.evidence.last_good_build(test, causes) if verdict == Verdict.UPSTREAM else None
+        return replace(finding, last_good=good.build.torch) if good and good.build else finding
 
     def _flaky(self, test: str, result: Result, causes: list[Cause]) -> str | None:
         if any(cause.mismatch or (cause.death and cause.generic) for cause in causes):

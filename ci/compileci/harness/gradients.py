@@ -1,0 +1,106 @@
+"""Derivatives, compiled against eager: first order, second order and forward mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch.autograd import forward_ad
+
+from compileci.harness import compare
+from compileci.harness.compare import Difference, Rules
+from compileci.harness.runners import Function, NotApplicable
+from compileci.harness.spec import Call
+from compileci.harness.tensors import Inputs, is_inexact, tensors_in, with_tensors
+from compileci.harness.trial import Trial, Use
+
+Tensors = list[torch.Tensor]
+
+
+def differentiable(call: Call, *, mutates: bool) -> Call:
+    """The call with gradients required of its float tensors, unless it has chosen some itself."""
+    inputs = Inputs(call)
+    if all(isinstance(leaf, torch.nn.Parameter) for leaf in inputs.leaves):
+        arguments = [*inputs.args, *inputs.kwargs.values()]
+        plain = tensors_in([a for a in arguments if not isinstance(a, torch.nn.Module)])
+        for tensor in filter(is_inexact, plain):
+            tensor.requires_grad_()
+    writable = (t.clone() if mutates and type(t) is torch.Tensor else t for t in inputs.tensors)
+    args, kwargs = with_tensors((inputs.args, inputs.kwargs), writable)
+    return Call(*args, **kwargs)
+
+
+def _direction(like: torch.Tensor, index: int) -> torch.Tensor:
+    """Random, since ones would hide a permutation, and the same in every precision."""
+    generator = torch.Generator().manual_seed(index)
+    dtype = torch.complex64 if like.is_complex() else torch.float32
+    drawn = torch.rand(like.shape, generator=generator, dtype=dtype, device="cpu") + 0.5
+    return (drawn if like.is_complex() else drawn.bfloat16()).to(like.device, like.dtype)
+
+
+def backward(result: object, leaves: Sequence[torch.Tensor], *, again: bool = False) -> Tensors:
+    """The gradient for each leaf. One that autograd does not reach is zero."""
+    outputs = list(enumerate(tensors_in(result)))
+    outputs = [(index, tensor) for index, tensor in outputs if tensor.requires_grad]
+    found = [None] * len(leaves)
+    if outputs and leaves:
+        found = torch.autograd.grad(
+            [tensor for _, tensor in outputs],
+            leaves,
+            [_direction(tensor, index) for index, tensor in outputs],
+            allow_unused=True,
+            create_graph=again,
+        )
+    return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
+
+
+def first_order(inputs: Inputs, function: Function) -> Tensors:
+    """Reverse mode."""
+    return backward(inputs.given_to(function), inputs.leaves)
+
+
+def second_order(inputs: Inputs, function: Function) -> Tensors:
+    """The result is squared, so that even a linear function has a second derivative."""
+    squares = [tensor * tensor for tensor in tensors_in(inputs.given_to(function))]
+    return backward(backward(squares, inputs.leaves, again=True), inputs.leaves)
+
+
+def forward_mode(inputs: Inputs, function: Function) -> Tensors:
+    """The tangents of the results."""
+    with forward_ad.dual_level():
+        duals = [
+            forward_ad.make_dual(t.detach(), _direction(t, index)) if t.requires_grad else t
+            for index, t in enumerate(inputs.tensors)
+        ]
+        args, kwargs = with_tensors((inputs.args, inputs.kwargs), duals)
+        outputs = map(forward_ad.unpack_dual, tensors_in(function(*args, **kwargs)))
+        return [torch.zeros_like(p) if t is None else t for p, t in outputs if is_inexact(p)]
+
+
+_NAMES: dict[Use, str] = {
+    first_order: "gradient",
+    second_order: "second gradient",
+    forward_mode: "tangent",
+}
+
+
+def differences(trial: Trial, use: Use, actual: Tensors, expected: Tensors) -> list[Difference]:
+    """A gradient is a long sum in an order of the compiler's choice, hence the referee."""
+    rules = Rules(layout=False, referee=trial.referee(use))
+    found = compare.differences(actual, expected, trial.tolerance, rules)
+    return [difference.of(_NAMES[use]) for difference in found]
+
+
+def _check(use: Use) -> Callable[[Trial], list[Difference]]:
+    """The check of one kind of derivative."""
+
+    def compared(trial: Trial) -> list[Difference]:
+        expected = trial.eager(use).result
+        if not any(tensor.any() for tensor in expected):
+            raise NotApplicable("eager's derivative is zero, so agreeing with it proves nothing")
+        return differences(trial, use, trial.compiled(use).result, expected)
+
+    return compared
+
+
+CHECKS = {use.__name__: _check(use) for use in _NAMES}

@@ -1,0 +1,192 @@
+"""The plugin for a project's own tests: after each, its calls are made again and compared.
+
+The test itself runs as it always does. So it sees eager results, and if it fails, it would fail
+without compileci too.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import pytest
+import torch
+
+from compileci.harness import check, compare, gradients, isolation, notes, settings, tracing
+from compileci.harness.check import Checker, Job
+from compileci.harness.compare import Difference
+from compileci.harness.patterns import Subject
+from compileci.harness.runners import NotApplicable, Runner, runners_of
+from compileci.harness.spec import Call, NotCompiled
+from compileci.harness.tensors import Inputs
+from compileci.harness.trial import EagerError, Trial, values
+from compileci.harness.watcher import Recorded, Watcher
+
+_ERRORS = pytest.StashKey[list[tuple[BaseException, str]]]()
+#: The budget bounds the compiles. A helper after a graph break may need several for each call.
+_NO_LIMIT = {"recompile_limit": 10_000, "accumulated_recompile_limit": 10_000}
+
+
+class Replay:
+    """The cases of one parametrised test share their compiled functions and their budgets."""
+
+    def __init__(self, config: pytest.Config, subjects: list[Subject]) -> None:
+        option = config.option
+        self._watcher = Watcher(subjects, option.compileci_device, option.compileci_max_compiles)
+        self._family: str | None = None
+        self._compiler = ExitStack()
+        self._runners: dict[Subject, list[Runner]] = {}
+        self._calls: dict[Subject, list[Call]] = defaultdict(list)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if self._family != (family := notes.family(item.nodeid)):
+            self._family = family
+            self._compiler.close()
+            self._compiler.enter_context(isolation.fresh_compiler())
+            for state in (self._runners, self._calls, self._watcher.budgets):
+                state.clear()
+        self._watcher.counts.clear()
+        return (yield)
+
+    def pytest_unconfigure(self) -> None:
+        self._compiler.close()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        # The calls of a wider fixture would fall to whichever test happened to come first.
+        with self._watcher.watching(on=fixturedef.scope == "function"):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        self._watcher.recorded.clear()
+        settings.checker(item).around = self._beside_a_check
+        torch._dynamo.utils.clear_compilation_metrics()
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        checker = settings.checker(item)
+        try:
+            with self._watcher.watching():
+                return (yield)
+        except KeyboardInterrupt:
+            self._watcher.recorded.clear()
+            raise
+        finally:
+            checker.fails_eagerly |= not (checker.stats or tracing.was_traced())
+            item.stash[_ERRORS] = self._compare(checker)
+            counts = {name: dict(+found) for name, found in self._watcher.counts.items()}
+            item.stash[notes.CALLS] = counts
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        # The report is changed, because a raised error would be swallowed by xfail or unittest.
+        report = yield
+        checker = settings.checker(item)
+        if call.when == "setup" and report.failed:
+            checker.fails_eagerly = not tracing.was_traced()
+        if call.when != "call" or not (errors := item.stash.get(_ERRORS, [])):
+            return report
+        checker.fails_eagerly = False
+        checker.other_errors += [error for error, _ in errors[not report.failed :]]
+        if not report.failed:
+            call.excinfo = pytest.ExceptionInfo.from_exception(errors[0][0])
+            report.outcome, report.longrepr = "failed", item.repr_failure(call.excinfo)
+            vars(report).pop("wasxfail", None)
+        if add_section := getattr(report.longrepr, "addsection", None):
+            lines = (f"{type(error).__name__} in {where}" for error, where in errors)
+            add_section("the test's calls, made again under the cell's config", "\n".join(lines))
+        return report
+
+    @contextmanager
+    def _beside_a_check(self, job: Job) -> Iterator[None]:
+        """`compile_check` does its own comparing. One more eager run shows what it reaches."""
+        with self._watcher.watching(on=False):
+            self._watcher.only_counts = True
+            for call in job.calls:
+                with suppress(Exception):
+                    inputs = Inputs(call, lambda tensor: tensor.to(self._watcher.device))
+                    with self._watcher.watching():
+                        inputs.given_to(job.function)
+            self._watcher.only_counts = False
+            yield
+
+    def _compare(self, checker: Checker) -> list[tuple[BaseException, str]]:
+        """The errors of the recorded calls, each with the call that it came from."""
+        errors: list[tuple[BaseException, str]] = []
+        findings: dict[str, list[str]] = defaultdict(list)
+        for recorded in self._watcher.recorded:
+            name, counts = recorded.subject.name, self._watcher.counts[recorded.subject.name]
+            graphs, compared = tracing.ACTIVITY.graphs, False
+            for one in self._trials(checker, recorded):
+                try:
+                    with (
+                        checker.recording(name),
+                        one.runner.settings(),
+                        torch._dynamo.config.patch(_NO_LIMIT),
+                        recorded.modes.again(),
+                    ):
+                        lines = check.lines_of(one, _differences(one))
+                    findings[name] += lines
+                    failure = "\n".join(lines)
+                except (EagerError, NotApplicable, NotCompiled):
+                    continue
+                except Exception as error:
+                    errors.append((error, compare.describe_call(name, recorded.call)))
+                    failure = repr(error)
+                compared = True
+                if failure and not checker.failed_job:
+                    calls, function = list(self._calls[recorded.subject]), one.runner.function
+                    checker.failed_job = Job(
+                        values, function, calls, name, one.tolerance, True, failure
+                    )
+            checker.stats["calls"] += compared
+            counts.update(compared=compared, graphs=tracing.ACTIVITY.graphs - graphs)
+        self._watcher.recorded.clear()
+        for name, lines in findings.items():
+            try:
+                if lines:
+                    raise check.mismatch(name, lines)
+            except AssertionError as error:  # pytest reports only an error that was raised
+                errors.insert(0, (error, name))
+        return errors
+
+    def _trials(self, checker: Checker, recorded: Recorded) -> list[Trial]:
+        subject, call = recorded.subject, recorded.call
+        if subject not in self._runners:
+            assert subject.function
+            # A function that the library itself compiles has no eager result but its original's.
+            eager = inspect.unwrap(
+                subject.function, stop=lambda f: not hasattr(f, "_torchdynamo_orig_callable")
+            )
+            self._runners[subject] = runners_of(eager, subject.name, checker.config)
+        self._calls[subject].append(call)
+        number = len(self._calls[subject])
+        tolerance = checker.tolerance_for(subject.names, call)
+        return [
+            Trial(runner, call, number, None, tolerance, mutates=True, refereed=True)
+            for runner in self._runners[subject]
+        ]
+
+
+def _differences(one: Trial) -> list[Difference]:
+    """Results and inputs, and gradients where they are required and eager can give them."""
+    expected, actual = one.eager(), one.compiled()
+    found = one.results(actual.result, expected.result) + one.writes(actual, expected)
+    if found:
+        if again := one.results(one.eager().result, expected.result):
+            raise NotApplicable(f"eager disagrees with itself: {again[0]}")
+        return found
+    try:
+        wanted = gradients.backward(expected.result, expected.inputs.leaves)
+    except RuntimeError:
+        return []
+    got = gradients.backward(actual.result, actual.inputs.leaves)
+    return gradients.differences(one, gradients.first_order, got, wanted)

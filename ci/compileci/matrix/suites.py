@@ -1,0 +1,116 @@
+"""The keys of matrix.yaml that say what is tested: the project and its suites."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import Annotated, Any, Literal
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from compileci.common.yamlfile import Section, one_or_many
+from compileci.matrix.selectors import Selectors, Text, Variables, Word, short_for
+
+Dtype = Literal[
+    "bool", "uint8", "int8", "int16", "int32", "int64",
+    "float16", "bfloat16", "float32", "float64", "complex64", "complex128",
+]  # fmt: skip
+
+
+def _requirement(text: str) -> str:
+    if not text.endswith(".txt"):
+        try:
+            Requirement(text)
+        except InvalidRequirement:
+            raise ValueError(
+                f"'{text}' is neither a requirement such as 'scipy>=1.14' nor a .txt file"
+            ) from None
+    elif text.startswith("-"):
+        raise ValueError("give the file's path alone, without -r")
+    return text
+
+
+def _pattern(text: str) -> str:
+    if not re.fullmatch(r"!?[^\W\d]\w*(\.[\w*]+)+", text):
+        raise ValueError(f"'{text}' is not a dotted name from its package on, such as mylib.ops.*")
+    return text
+
+
+def _has_a_positive(patterns: list[str]) -> list[str]:
+    if patterns and all(pattern.startswith("!") for pattern in patterns):
+        raise ValueError("a pattern with '!' only takes away from those without one")
+    return patterns
+
+
+def _words(given: Any) -> Any:
+    """One line is split as a shell would split it."""
+    return shlex.split(given) if isinstance(given, str) else given
+
+
+Requirements = Annotated[list[Annotated[str, AfterValidator(_requirement)]], one_or_many(str)]
+Arguments = Annotated[list[Text], BeforeValidator(_words, json_schema_input_type=list[Text] | str)]
+
+
+class Install(Section):
+    """How to install the project under test. It never replaces the chosen torch."""
+
+    path: str = "."
+    """Its folder, relative to matrix.yaml."""
+    extras: Annotated[list[Word], one_or_many(str)] = []
+    """Its optional dependencies that the tests need."""
+    groups: Annotated[list[Word], one_or_many(str)] = []
+    """Its dependency groups that the tests need."""
+    requirements: Requirements = []
+    """More requirements, or .txt files of them."""
+    build_isolation: bool = True
+    """False for a project whose build imports torch, so that it is built against the cell's."""
+
+
+class Tolerance(Section):
+    """Each element must satisfy |compiled - eager| <= atol + rtol * |eager|."""
+
+    atol: float = Field(default=0, ge=0)
+    rtol: float = Field(default=0, ge=0, lt=1)
+    dtypes: Annotated[list[Dtype], one_or_many(Dtype)] = []
+    """Only for calls that are given a tensor of one of these types."""
+    reason: str = Field(pattern=r"\S")
+    """Why this difference is not a fault."""
+
+
+class Suite(Section):
+    """Some tests, and how to run them. Paths are relative to matrix.yaml."""
+
+    path: str
+    """A pytest folder or file."""
+    known_failures: str | None = None
+    """By default known_failures.yaml in the suite's folder, if it is there."""
+    times: dict[str, Annotated[float, Field(gt=0)]] = {}
+    """Seconds by test pattern, used until a time is measured. The first match wins."""
+    timeout: float = Field(default=300, gt=0)
+    """Seconds that one test may take."""
+    cells: Selectors = []
+    """The cells that run it. By default all."""
+    skip: Selectors = []
+    """Cells that do not run it."""
+    env: Variables = {}
+    """Environment variables for its tests. {device} stands for cpu or cuda."""
+    args: Arguments = []
+    """Arguments for pytest. {device} stands for cpu or cuda."""
+    requirements: Requirements = []
+    """Packages that it needs, or .txt files of them."""
+    compile: Annotated[
+        list[Annotated[str, AfterValidator(_pattern)]],
+        AfterValidator(_has_a_positive),
+        one_or_many(str),
+    ] = []
+    """Functions and nn.Module classes whose calls by the tests are compiled too. ! excludes."""
+    max_compiles: int = Field(default=8, ge=1, le=1000)
+    """Signatures that are compiled for one function in one test, with all its cases."""
+    tolerances: dict[str, Annotated[list[Tolerance], one_or_many(Tolerance)]] = {}
+    """By function pattern. The first that fits a call wins."""
+    operators: Annotated[list[str], one_or_many(str)] = []
+    """For the operator suite: patterns of OpInfo names, in place of those that the kernels use."""
+
+
+AnySuite = Annotated[Suite, short_for("path", Suite)]

@@ -1,0 +1,25 @@
+"""Split tests of which some must stay with the other cases of their parametrised test."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from compileci.sharding.split import split
+
+
+def family(nodeid: str) -> str:
+    """A test's id without its parameters. The harness has the same rule."""
+    path, separator, name = nodeid.partition("::")
+    return path + separator + name.partition("[")[0]
+
+
+def split_keeping(
+    seconds: Mapping[str, float], shards: int, together: Collection[str]
+) -> list[list[str]]:
+    """As `split`, but each family among `together` goes to one shard, as a whole."""
+    units: dict[str, list[str]] = defaultdict(list)
+    for test in sorted(seconds):
+        units[family(test) if test in together else test].append(test)
+    totals = {unit: sum(seconds[test] for test in tests) for unit, tests in units.items()}
+    return [[test for unit in part for test in units[unit]] for part in split(totals, shards)]
