@@ -13,6 +13,7 @@ from compileci.common.errors import CompileCIError, Exit
 
 #: Each is a module of this package with `configure(parser)` and `execute(arguments)`.
 COMMANDS = {
+    "init": "set up a repository: matrix.yaml, noxfile.py, workflows and a suite",
     "list": "list the cells of the matrix",
     "run": "run cells, write their reports and judge them",
     "plan": "fix the cells, builds, shard counts and timings of a run",
@@ -23,6 +24,10 @@ COMMANDS = {
     "record": "add a run of trunk to the history",
     "trend": "show failing tests build after build",
     "accept": "turn a run's failures into known-failure entries",
+    "graphs": "print a test's captured graphs, and each graph break with its source line",
+    "bisect": "find the build of torch that broke a test, or fixed it",
+    "blame": "find the layer of torch that a failure lies in, and workarounds",
+    "repro": "write a standalone script for a failure, and draft the upstream issue",
     "clean": "show the caches, and free them",
     "schema": "print the JSON Schema of matrix.yaml",
 }

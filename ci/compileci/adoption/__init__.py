@@ -1,0 +1,1 @@
+"""`compileci init`: the files that another repository needs."""

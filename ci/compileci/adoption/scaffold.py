@@ -1,0 +1,104 @@
+"""The content of each file that `init` offers, by its path in the repository."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import yaml
+
+from compileci.adoption.origin import SHIPPED, VENDORED, Origin
+from compileci.adoption.survey import Survey
+from compileci.common.errors import UsageError
+from compileci.matrix import load
+
+STARTER = "compile_tests"
+WORKFLOWS = (".github/workflows/compile.yml", ".github/workflows/report.yml")
+_SUITES = ("test/kernels", "test/operators")
+_TEMPLATES = Path(__file__).parent / "templates"
+
+_INSTALL = """\
+      - name: Install compileci
+        env:
+          COMPILECI: {requirement}
+        run: |
+          python -m venv "$RUNNER_TEMP/compileci"
+          "$RUNNER_TEMP/compileci/bin/pip" install --quiet "$COMPILECI"
+          echo "$RUNNER_TEMP/compileci/bin" >> "$GITHUB_PATH"
+"""
+
+
+def _filled(name: str, **values: str) -> bytes:
+    return Template((_TEMPLATES / f"{name}.txt").read_text("utf-8")).substitute(values).encode()
+
+
+def starter(found: Survey) -> dict[str, bytes]:
+    """A matrix that compiles what the library's own tests call, and a place for new tests."""
+    shared: dict[str, Any] = {"requirements": found.requirements} if found.requirements else {}
+    if found.project is None and found.source != ".":
+        shared["env"] = {"PYTHONPATH": found.source}
+    watching = {**shared, "compile": [f"{found.package}.*"]}
+    suites = {"existing": {"path": found.tests, **watching}} if found.tests else {}
+    suites["written"] = {"path": STARTER, **(shared if found.tests else watching)}
+    setup = {"python": found.python, "packages": found.companions, "project": found.project}
+    stable = load.load(SHIPPED / "matrix.yaml").file.torch["stable"].version
+    return {
+        "matrix.yaml": _filled(
+            "matrix.yaml",
+            stable=str(stable),
+            setup=_yaml({key: value for key, value in setup.items() if value}),
+            suites=_yaml({"suites": suites}),
+        ),
+        f"{STARTER}/test_starter.py": _filled("test_starter.py", package=found.package),
+    }
+
+
+def _yaml(data: dict[str, Any]) -> str:
+    # Through JSON, so that a list in two places is written twice and not as an alias.
+    plain = json.loads(json.dumps(data))
+    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).rstrip()
+
+
+def torchvision() -> dict[str, bytes]:
+    """This repository's own matrix and suites."""
+    matrix = re.sub(rb"\A# yaml-language-server:.*\n", b"", (SHIPPED / "matrix.yaml").read_bytes())
+    paths = sorted(path for suite in _SUITES for path in (SHIPPED / suite).rglob("*"))
+    return {"matrix.yaml": matrix.replace(b" See docs/matrix.md.", b"")} | {
+        path.relative_to(SHIPPED).as_posix(): path.read_bytes()
+        for path in paths
+        if path.suffix in (".py", ".ini", ".yaml")
+    }
+
+
+def noxfile_for(root: Path) -> str:
+    """Where the sessions go. A project's own noxfile.py is left to the project."""
+    own = root / "noxfile.py"
+    free = not own.exists() or b"compileci" in own.read_bytes()
+    return "noxfile.py" if free else f"{VENDORED}/noxfile.py"
+
+
+def automation(source: Origin, noxfile: str, branch: str, python: str) -> dict[str, bytes]:
+    """The noxfile, and this repository's own workflows with compileci installed from `source`."""
+    for text in (source.requirement, branch):
+        if "${{" in text:
+            raise UsageError(f"GitHub would take part of '{text}' for an expression")
+    home = "parent" if noxfile == "noxfile.py" else f"parents[{noxfile.count('/')}]"
+    files = {noxfile: _filled("noxfile.py", home=home)}
+    if source.wheel:
+        files[source.requirement] = source.wheel
+    install = _INSTALL.format(requirement=json.dumps(source.requirement))
+    for name in WORKFLOWS:
+        text = (SHIPPED / name).read_text("utf-8")
+        for old, new in [
+            ('python-version: "3.11"\n', f'python-version: "{python}"\n{install}'),
+            ('"$GITHUB_WORKSPACE/scripts/nox"', f'nox --noxfile "$GITHUB_WORKSPACE/{noxfile}"'),
+            ("scripts/compileci", "compileci"),
+            ("branches: [main]", f"branches: [{json.dumps(branch)}]"),
+            (" See docs/github.md.", ""),
+        ]:
+            text = text.replace(old, new)
+        files[name] = text.encode()
+    return files

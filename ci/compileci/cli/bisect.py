@@ -1,0 +1,63 @@
+"""`compileci bisect`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from compileci.builds.environments import THIS_PYTHON
+from compileci.cli import one_test, options
+from compileci.common import console
+from compileci.common.errors import Exit, UsageError
+from compileci.culprit import candidates, wording
+from compileci.culprit.bisect import Bisector
+from compileci.matrix.load import Matrix
+from compileci.matrix.schema import TorchSpec
+from compileci.pipeline import planning
+from compileci.running.stop import STOP
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "If --good is newer than --bad, it looks for the fix. "
+        "After an interruption, the same command goes on where it stopped."
+    )
+    one_test.configure(parser, on_one_build=False)
+    add = parser.add_argument
+    add("--good", required=True, metavar="VERSION", help="a version, a nightly's date or a label")
+    add("--bad", required=True, metavar="VERSION", help="one on which the test fails")
+    add(
+        "--repeat",
+        type=options.small_count,
+        default=1,
+        metavar="N",
+        help="the fewest passes that make a build good; a test seen to flake gets more anyway",
+    )
+    add("--restart", action="store_true", help="forget an interrupted search")
+    add("--json", action="store_true", help="print JSON")
+
+
+def execute(arguments: argparse.Namespace) -> Exit:
+    request, cell = one_test.request_for(arguments)
+    matrix = request.project.matrix
+    good, bad = _end(matrix, "--good", arguments.good), _end(matrix, "--bad", arguments.bad)
+    python, variant = matrix.file.python or THIS_PYTHON, matrix.file.devices[cell.device].variant
+    versions = candidates.row(good, bad, python, variant)
+    console.say(f"{console.count(len(versions), 'build')} from {versions[0]} to {versions[-1]}")
+    found = Bisector(request, cell, versions, STOP, arguments.repeat).run(
+        resume=not arguments.restart
+    )
+    if arguments.json:
+        fix = {"last_bad": found.first_bad, "first_good": found.last_good}
+        document = found.model_dump() | (fix if found.looked_for == "fix" else {})
+        options.emit(json.dumps(document, indent=1) + "\n")
+    else:
+        options.emit_lines(wording.of_bisection(found))
+    return Exit.OK
+
+
+def _end(matrix: Matrix, option: str, text: str) -> TorchSpec:
+    spec = planning.spec_of(matrix, text, option)
+    if isinstance(spec, str):
+        raise UsageError(f"{option}: a wheel has no place in a row of builds; give a version")
+    return spec

@@ -1,0 +1,26 @@
+"""`compileci blame`."""
+
+from __future__ import annotations
+
+import argparse
+
+from compileci.cli import one_test, options
+from compileci.common.errors import Exit
+from compileci.culprit import wording
+from compileci.culprit.blame import Blamer
+from compileci.running.stop import STOP
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It runs the test about fifteen times, each in a new process."
+    one_test.configure(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def execute(arguments: argparse.Namespace) -> Exit:
+    found = Blamer(*one_test.job_for(arguments), STOP).run()
+    if arguments.json:
+        options.emit(found.model_dump_json(indent=1) + "\n")
+    else:
+        options.emit_lines(wording.of_blame(found))
+    return Exit.OK if found.layer else Exit.INCOMPLETE

@@ -1,0 +1,68 @@
+"""What the commands that ask about one test share: its arguments, and the request they come to."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from compileci.cli import options
+from compileci.common.errors import UsageError
+from compileci.matrix import load
+from compileci.matrix.cells import Cell
+from compileci.pipeline import planning
+from compileci.pipeline.project import Project
+from compileci.pipeline.request import Job, Request
+
+
+def configure(parser: argparse.ArgumentParser, *, on_one_build: bool = True) -> None:
+    """TEST, and the options that say where and how it runs."""
+    add = parser.add_argument
+    add("test", metavar="TEST", help="a pytest id, or else a name to select with -k")
+    add("--cell", metavar="CELL", help="default: the first that pull requests run")
+    options.add_matrix(parser)
+    add("--suite", type=Path, metavar="PATH", help="the pytest folder or file that has the test")
+    add("--timeout", type=options.positive, metavar="SECONDS", help="the limit for one run of it")
+    if on_one_build:
+        options.add_build(parser)
+        options.add_python(parser)
+
+
+def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
+    """A test outside the matrix's suites is run as a suite of its own."""
+    matrix = load.load(arguments.matrix)
+    cells = (
+        matrix.select([arguments.cell])
+        if arguments.cell
+        else [*matrix.on("pull_request"), *matrix.cells][:1]
+    )
+    if len(cells) > 1:
+        raise UsageError(f"--cell: '{arguments.cell}' matches {len(cells)} cells; name one")
+    project = Project.of(matrix, arguments.suite)
+    name, separator, rest = arguments.test.partition("::")
+    folders = [
+        Path(),
+        project.root,
+        *(s.path if s.path.is_dir() else s.path.parent for s in project.suites),
+    ]
+    file = next((f / name for f in folders if name.endswith(".py") and (f / name).is_file()), None)
+    if file:
+        if not any(suite.holds(file) for suite in project.suites):
+            project = Project.of(matrix, file)
+        selection = [f"{file.resolve()}{separator}{rest}"]
+    elif separator or name.endswith(".py"):
+        raise UsageError(f"there is no test file {name}")
+    else:
+        selection = ["-k", name, "-m", "full or not full"]
+    request = Request(
+        project=project,
+        timeout=arguments.timeout,
+        pytest_args=selection,
+        **(options.build_choice(arguments) if "torch" in arguments else {}),
+    )
+    return request, cells[0]
+
+
+def job_for(arguments: argparse.Namespace) -> tuple[Request, Job]:
+    """The same, with the build resolved."""
+    request, cell = request_for(arguments)
+    return request, planning.jobs(request, [cell])[0]

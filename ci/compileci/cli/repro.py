@@ -1,0 +1,57 @@
+"""`compileci repro`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from pathlib import Path
+
+from compileci.cli import one_test, options
+from compileci.common import console, files
+from compileci.common.errors import Exit, UsageError
+from compileci.culprit import wording
+from compileci.culprit.repro import reproduce
+from compileci.running.stop import STOP
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The draft includes what bisect and blame have found. Nothing is posted."
+    one_test.configure(parser)
+    add = parser.add_argument
+    add(
+        "--out",
+        type=Path,
+        default=Path("repro"),
+        metavar="DIR",
+        help="for repro.py and issue.md; default: repro",
+    )
+    add("--force", action="store_true", help="replace those two files if they are there")
+    add(
+        "--reduce",
+        type=options.positive,
+        default=120,
+        metavar="SECONDS",
+        help="the time for making the script smaller; default: 120",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> Exit:
+    script, draft = arguments.out / "repro.py", arguments.out / "issue.md"
+    if not arguments.force and (there := next(filter(Path.exists, [script, draft]), None)):
+        raise UsageError(f"{there} is there already; pass --force, or another --out")
+    request, job = one_test.job_for(arguments)
+    found = reproduce(request, job, STOP, arguments.reduce)
+    rerun = ["compileci", "run", job.cell.name, "--torch", found.build.torch.partition("+")[0]]
+    rerun += ["--suite", str(suite)] if (suite := request.project.other_suite) else []
+    command = shlex.join([*rerun, "--", found.test])
+    files.replace(draft, wording.issue(found, job.cell.config, command).encode())
+    if found.script is None:
+        script.unlink(missing_ok=True)
+        console.say(f"no script could be written: {found.remark}. {draft} names the test instead.")
+        return Exit.INCOMPLETE
+    files.replace(script, found.script.encode())
+    options.emit(found.script)
+    console.say(
+        f"confirmed: it fails on {found.build} ({found.remark})\nwrote {script} and {draft}"
+    )
+    return Exit.OK

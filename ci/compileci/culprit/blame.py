@@ -1,0 +1,153 @@
+"""Find the layer of torch that a failure lies in, and the switches that make it go away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from compileci.common import console
+from compileci.common.errors import UsageError
+from compileci.common.yamlfile import Document, Section, VersionRange, in_range
+from compileci.culprit.notebook import Notebook, Page
+from compileci.pipeline.probing import Attempt, attempt
+from compileci.pipeline.request import Job, Request
+from compileci.running.stop import Stop
+
+#: Each layer with the backend that ends after it.
+LAYERS = {
+    "eager": None,
+    "dynamo": "eager",
+    "AOTAutograd": "aot_eager",
+    "decompositions": "aot_eager_decomp_partition",
+    "inductor": "inductor",
+}
+#: The parts of a layer that torch's own compiler bisector can turn off.
+_SUBSYSTEMS = {
+    "decompositions": ["decomposition"],
+    "inductor": ["pre_grad_passes", "joint_graph_passes", "post_grad_passes", "lowerings"],
+}
+PASSES, FAILS = "passes", "fails"
+
+
+class Switch(Section):
+    """An entry of switches.yaml."""
+
+    name: str
+    how: str
+    layers: list[str]
+    torch: VersionRange = ""
+    compile: dict[str, bool] = {}
+    settings: dict[str, int | bool] = {}
+    env: dict[str, str] = {}
+    fuser: bool = True
+
+
+class _Switches(Section):
+    switches: list[Switch]
+
+
+class Outcome(BaseModel):
+    """One run. `result` is PASSES, FAILS with the same cause, or what else happened."""
+
+    name: str
+    how: str = ""
+    result: str
+
+
+class Blame(Page):
+    """The answer."""
+
+    cause: str
+    build: dict[str, str]
+    #: A key of LAYERS, TorchScript or export. None if the failure did not come again.
+    layer: str | None
+    layers: list[Outcome]
+    #: The first part of the layer without which the test passes.
+    subsystem: str | None = None
+    remark: str = ""
+    switches: list[Outcome] = []
+    workarounds: list[Outcome] = []
+
+
+def switches() -> list[Switch]:
+    """The entries of switches.yaml."""
+    path = Path(__file__).with_name("switches.yaml")
+    return Document.parse(path.name, path.read_bytes()).validate(_Switches).switches
+
+
+@dataclass
+class Blamer:
+    """Every question is one run of the test, in a new process."""
+
+    request: Request
+    job: Job
+    stop: Stop
+
+    def run(self) -> Blame:
+        """The test must fail as it is."""
+        first = attempt(self.request, self.job, self.stop).checked()
+        if first.passed or first.build is None:
+            raise UsageError(f"the test passes on {first.build}, so there is nothing to blame")
+        self._cause = first.causes[0]
+        console.say(f"as it is: {self._cause.text}")
+        layers = list(self._layers())
+        layer = layers[-1].name if layers[-1].result == FAILS else None
+        blame = Blame(
+            cause=self._cause.text, build=first.build.packages, layer=layer, layers=layers
+        )
+        if layer is None:
+            blame.remark = "the failure did not come again, so the test may be flaky"
+        elif any(outcome.result != PASSES for outcome in layers[:-1]):
+            blame.remark = "an earlier layer fails in another way, and may hide this failure"
+        else:
+            self._narrow(blame, layer)
+        blame.switches = [
+            self._outcome(
+                s.name,
+                s.how,
+                s.model_dump(include={"compile", "settings", "fuser"}, exclude_defaults=True),
+                s.env,
+            )
+            for s in switches()
+            if layer in s.layers and in_range(first.build.torch, s.torch)
+        ]
+        blame.workarounds = [outcome for outcome in blame.switches if outcome.result == PASSES]
+        Notebook(self.request, self.job.cell).write("blame", blame)
+        return blame
+
+    def _layers(self) -> Iterator[Outcome]:
+        """From plain eager upwards, until the failure shows."""
+        kind = self.job.cell.kind
+        steps = {name: {"compile": {"backend": backend}} for name, backend in LAYERS.items()}
+        if kind != "compile":
+            steps = {"eager": steps["eager"], "export" if kind == "export" else "TorchScript": {}}
+        for name, probe in steps.items():
+            yield (outcome := self._outcome(name, "", probe, {}))
+            if outcome.result == FAILS:
+                return
+
+    def _narrow(self, blame: Blame, layer: str) -> None:
+        if layer not in _SUBSYSTEMS:
+            return
+        env = {"TORCH_BISECT_BACKEND": str(LAYERS[layer])}
+        if self._outcome("under torch's compiler bisector", "", {}, env).result != FAILS:
+            blame.remark = (
+                "torch's compiler bisector cannot narrow it down: it bypasses the graph caches, "
+                "and the failure goes away under it"
+            )
+            return
+        for name in _SUBSYSTEMS[layer]:
+            without = env | {"TORCH_BISECT_SUBSYSTEM": name, "TORCH_BISECT_MAX": "-1"}
+            if self._outcome(f"without {name}", "", {}, without).result == PASSES:
+                blame.subsystem = name
+                return
+
+    def _outcome(self, name: str, how: str, probe: dict[str, Any], env: dict[str, str]) -> Outcome:
+        found: Attempt = attempt(self.request, self.job, self.stop, probe=probe, env=env)
+        result = FAILS if found.shows(self._cause) else PASSES if found.passed else str(found)
+        console.say(f"{name}: {result}")
+        return Outcome(name=name, how=how, result=result)

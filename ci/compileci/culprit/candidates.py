@@ -1,0 +1,66 @@
+"""The builds of torch that lie between two versions or dates."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from compileci.builds.index import Index
+from compileci.builds.resolve import releases_between
+from compileci.common import console
+from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
+from compileci.matrix.schema import TorchSpec
+
+
+def row(good: TorchSpec, bad: TorchSpec, python: str, variant: str) -> list[str]:
+    """Public versions from the good end to the bad one, which may be the older."""
+    ends = [good, bad]
+    listed: list[Version] = []
+    if any(end.channel == "nightly" for end in ends):
+        listed += (v for v in _listed("nightly", python, variant) if v.is_devrelease)
+    first, last = (_version(end, other, listed) for end, other in (ends, ends[::-1]))
+    if first == last:
+        raise UsageError(f"--good and --bad are the same build, {first}")
+    low, high = sorted([first, last])
+    if any(end.channel != "nightly" for end in ends):
+        try:
+            listed += (v for v in _listed("release", python, variant) if not v.is_prerelease)
+        except IndexUnreachableError:
+            listed += releases_between(low, high, python)
+    found = sorted({low, high, *(v for v in listed if low < v < high)}, reverse=first > last)
+    return list(map(str, found))
+
+
+def _listed(channel: str, python: str, variant: str) -> Iterator[Version]:
+    return (
+        Version(wheel.version.public) for wheel in Index(channel, variant, python).wheels("torch")
+    )
+
+
+def _version(end: TorchSpec, other: TorchSpec, nightlies: list[Version]) -> Version:
+    if end.version:
+        return Version(end.version)
+    if end.channel != "nightly":
+        raise UsageError("give the version of a release, such as 2.16.0")
+    if not nightlies:
+        raise SetupError("the index lists no nightly for this Python and platform")
+    if end.date is None:
+        return max(nightlies)
+    day, other_day = (
+        _day(end.date),
+        _day(other.date) if other.date else Version(other.version or "0").dev,
+    )
+    # A missing day is replaced by one further out, so that the range still holds the change.
+    outwards = 1 if other_day and other_day < day else -1
+    found = min(
+        nightlies, key=lambda v: (((v.dev or 0) - day) * outwards < 0, abs((v.dev or 0) - day))
+    )
+    if found.dev != day:
+        console.say(f"there is no nightly of {end.date}; taking {found}")
+    return found
+
+
+def _day(date: datetime.date) -> int:
+    return int(f"{date:%Y%m%d}")

@@ -1,0 +1,102 @@
+"""Have the harness write a failing check as a script, and hold its failure against the test's."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from compileci.causes.cause import Cause, causes_of
+from compileci.common.errors import UsageError
+from compileci.culprit.bisect import Bisection
+from compileci.culprit.blame import Blame
+from compileci.culprit.notebook import Notebook
+from compileci.pipeline.probing import Attempt, attempt
+from compileci.pipeline.request import Job, Request
+from compileci.results.header import Installed
+from compileci.results.outcomes import Error, Failure, Result
+from compileci.running.stop import Stop
+
+_NO_CHECK = "the test does not fail in `compile_check` or in a call that `compile` matches"
+_PLACE = re.compile(r" \((?:in|at|tracing) [^()]*\)$")
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """All that an issue for PyTorch needs."""
+
+    test: str
+    cause: Cause
+    build: Installed
+    machine: dict[str, object]
+    #: None if no script fails as the test does. `remark` then says why.
+    script: str | None
+    remark: str
+    #: The end of what the script printed.
+    error: str
+    bisections: list[Bisection]
+    blame: Blame | None
+
+
+def reproduce(request: Request, job: Job, stop: Stop, seconds: float) -> Reproduction:
+    """`seconds` bounds the reducing, which compiles once for each step."""
+    timeout = seconds + 4 * (request.timeout or request.project.suites[0].settings.timeout)
+    found: Attempt = attempt(request, job, stop, probe={"reproduce": seconds}, timeout=timeout)
+    if found.checked().passed or found.build is None:
+        raise UsageError(f"the test passes on {found.build}, so there is nothing to reproduce")
+    test, answer = next(
+        ((test, answer) for test, answer in found.answers.items() if answer),
+        (next(iter(found.answers)), {"refused": _NO_CHECK}),
+    )
+    cause, script, error = found.causes[0], None, _last_error(answer.get("stderr", ""))
+    if "refused" in answer:
+        remark = answer["refused"]
+    elif not answer["failed"]:
+        remark = "the script passes in a process of its own"
+    elif same := next((own for own in found.causes if _is_the_same(own, error)), None):
+        cause, script = same, answer["script"]
+        remark = "calls {} → {}, tensor elements {:,} → {:,}".format(
+            *answer["calls"], *answer["elements"]
+        )
+    else:
+        remark = f"the script fails in another way: {error.partition(chr(10))[0]}"
+    notebook = Notebook(request, job.cell)
+    bisections = (notebook.read(name, Bisection) for name in ("break", "fix"))
+    blame = notebook.read("blame", Blame)
+    return Reproduction(
+        test,
+        cause,
+        found.build,
+        found.machine,
+        script,
+        remark,
+        error,
+        [each for each in bisections if each and each.cause == cause.text],
+        blame
+        if blame and (blame.cause, blame.build) == (cause.text, found.build.packages)
+        else None,
+    )
+
+
+def _last_error(stderr: str) -> str:
+    """What follows the frames of the last traceback."""
+    _, found, rest = stderr.rpartition("Traceback (most recent call last):\n")
+    return re.sub(r"\A(?: .*\n)*", "", rest).strip() if found else stderr[-2000:].strip()
+
+
+def _is_the_same(cause: Cause, error: str) -> bool:
+    """A script words a wrong result as torch.testing does, and does not know where errors arise."""
+    (other,) = causes_of(Result("failed", failures=(Failure((Error(error),)),)))
+    if cause.mismatch:
+        size = other.text.partition("mismatch: ")[2]
+        checks = {
+            "stride()": "layout",
+            "sharing memory": "alias",
+            "'dtype'": "dtype",
+            "'shape'": "shape",
+        }
+        named = [check for sign, check in checks.items() if sign in error]
+        return any(check in cause.text for check in filter(None, [size, *named]))
+    gist = _PLACE.sub("", cause.text)
+    if gist.startswith("TorchScriptError: "):
+        return gist.partition(": ")[2] in error
+    return gist == _PLACE.sub("", other.text)
