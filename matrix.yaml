@@ -12,6 +12,9 @@ packages: [torchvision]
 
 devices:
   cpu:
+  # What a processor without AVX2 computes. torchvision and inductor both take other paths there.
+  scalar:
+    env: {ATEN_CPU_CAPABILITY: default}
   cuda:
     variant: cu132
     env:
@@ -24,11 +27,20 @@ configs:
     fullgraph: [false, true]
     # Older releases cannot give each test a graph cache of its own.
     requires: ">=2.7.1"
+  # torch 2.16 has removed these two, so their short names mean `previous`.
+  - kind: [script, trace]
+    fuser: [true, false]
+  - kind: export
 
 # aot_eager only tells a fault of AOTAutograd from one of inductor. That is not worth GPU time,
 # and on a nightly it is not worth blocking for.
 exclude:
   - {backend: aot_eager, device: cuda}
+  # Without AVX2 only the arithmetic changes, so one config of each backend is enough there.
+  - {device: scalar, shapes: [static, auto]}
+  - {device: scalar, fullgraph: true}
+  - {device: scalar, backend: aot_eager}
+  - {device: scalar, kind: [trace, export]}
 unstable:
   - {backend: aot_eager, torch: nightly}
 
@@ -41,17 +53,32 @@ events:
     - compile-eager-dynamic-fullgraph
     - compile-inductor-dynamic-stable
   schedule: "*"
+event_args:
+  schedule: -m "full or not full"
 
-suite:
-  path: test/kernels
-  times:
-    "*[rotate_image-expand-*": 90
-    "*[adjust_hue_*": 25
-    "*[affine_*": 12
-    "*[elastic_*": 12
-    "*[perspective_*": 12
-    "*[get_*": 0.2
-    "*": 5
+suites:
+  kernels:
+    path: test/kernels
+    times:
+      "*test_shapes_*": 0.2
+      "*[rotate_image-expand-*": 90
+      "*[adjust_hue_*": 25
+      "*[affine_*": 12
+      "*[elastic_*": 12
+      "*[perspective_*": 12
+      "*[get_*": 0.2
+      "*": 5
+  operators: &operators
+    path: test/operators
+    requirements: expecttest
+    skip: {backend: inductor}
+    times: {"*test_shapes_*": 0.1, "*test_declarations*": 0.1, "*": 2}
+  # Inductor takes seconds for each variant of an operator, so most wait for the scheduled run.
+  operators_briefly:
+    <<: *operators
+    cells: {backend: inductor}
+    skip: []
+    args: --brief
 
 sharding:
   shards: auto

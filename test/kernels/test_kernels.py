@@ -1,5 +1,6 @@
-"""Every catalogue case, compiled under the cell's config and compared with eager."""
+"""Every catalogue entry gets every check that applies to it, each as a test of its own."""
 
+import itertools
 import re
 
 import pytest
@@ -10,30 +11,106 @@ from torchvision.transforms.v2 import functional
 from kernel_catalogue import KERNELS, LEFT_OUT
 
 KERNEL_NAME = re.compile(r"[a-z]\w*_(image|video|mask|bounding_boxes|keypoints)")
+needs = pytest.mark.compileci_needs
 
 
-def cases():
-    for kernel in KERNELS:
-        for variant in kernel.variants:
-            marks = [pytest.mark.smoke] if variant in kernel.smoke else []
-            name = "-".join(filter(None, [kernel.name, kernel.case, variant]))
-            yield pytest.param(kernel, variant, id=name, marks=marks)
+def samples(chosen, *, full=lambda kernel, variant: False, smoke=False):
+    """Parametrise over the variants that are `chosen`. `full` sets more of them aside."""
+
+    def marks(kernel, variant):
+        wide = kernel.full or full(kernel, variant)
+        return [pytest.mark.full] * wide + [pytest.mark.smoke] * (smoke and variant in kernel.smoke)
+
+    return pytest.mark.parametrize(
+        ("kernel", "variant"),
+        [
+            pytest.param(kernel, variant, id=kernel.label(variant), marks=marks(kernel, variant))
+            for kernel in KERNELS
+            for variant in kernel.variants
+            if chosen(kernel, variant)
+        ],
+    )
 
 
-@pytest.mark.parametrize(("kernel", "variant"), list(cases()))
-def test_kernel(kernel, variant, compile_check):
+def differentiable(kernel, variant):
+    return kernel.differentiable and variant == "float32" and not kernel.full
+
+
+def not_an_image(kernel, variant):
+    return kernel.kind != "image"
+
+
+def main_variant(kernel, variant):
+    """One variant of each ordinary entry: float32 where there is one."""
+    plain = [name for name in kernel.variants if "-" not in name] or kernel.variants
+    return not kernel.full and variant == plain[-1]
+
+
+@pytest.fixture
+def check(kernel, variant, compile_check):
+    """Applies one of `compile_check`'s checks to the first `most` calls of the sample."""
     if not hasattr(functional, kernel.name):
         pytest.skip(f"torchvision {torchvision.__version__} has no {kernel.name}")
     if kernel.cpu_only and compile_check.device != "cpu":
         pytest.skip(f"{kernel.name} takes only CPU tensors")
-    torch.default_generator.manual_seed(0)
-    compile_check(
-        getattr(functional, kernel.name),
-        kernel.calls(variant),
-        tolerance=kernel.tolerance(variant),
-        mutates=kernel.mutates,
-        name=kernel.name,
-    )
+
+    def apply(method, *arguments, most=None, **options):
+        torch.default_generator.manual_seed(0)
+        calls = itertools.islice(kernel.calls(variant), most)
+        function = getattr(functional, kernel.name)
+        getattr(compile_check, method)(function, calls, *arguments, name=kernel.name, **options)
+
+    return apply
+
+
+@samples(lambda kernel, variant: True, smoke=True)
+def test_kernel(kernel, variant, check):
+    check("__call__", tolerance=kernel.tolerance(variant), mutates=kernel.mutates)
+
+
+@samples(differentiable, full=not_an_image)
+def test_gradient(kernel, check):
+    check("gradients", most=2, mutates=kernel.mutates)
+
+
+@needs("second_order")
+@samples(differentiable, full=not_an_image)
+def test_second_gradient(kernel, check):
+    check("gradients", most=2, mutates=kernel.mutates, mode="second_order")
+
+
+@needs("forward_mode")
+@samples(differentiable, full=not_an_image)
+def test_forward_mode(kernel, check):
+    check("gradients", most=2, mutates=kernel.mutates, mode="forward_mode")
+
+
+@samples(main_variant, full=not_an_image)
+def test_aliasing(kernel, variant, check):
+    check("aliasing", most=1, tolerance=kernel.tolerance(variant))
+
+
+@samples(main_variant)
+def test_shapes_by_fake_tensors(kernel, check):
+    check("shapes", most=2, complete="fake_tensors" in kernel.predicted_by)
+
+
+@needs("torchscript")
+@samples(main_variant)
+def test_shapes_by_torchscript(kernel, check):
+    check("shapes", most=2, by="torchscript", complete="torchscript" in kernel.predicted_by)
+
+
+@needs("compile")
+@samples(lambda kernel, variant: kernel.budget)
+def test_graph_budget(kernel, check):
+    check("graphs", kernel.budget)
+
+
+@needs("accelerator")
+@samples(lambda kernel, variant: not (kernel.full or kernel.random or kernel.cpu_only))
+def test_against_cpu(kernel, variant, check):
+    check("against_cpu", tolerance=kernel.tolerance(variant))
 
 
 @pytest.mark.smoke

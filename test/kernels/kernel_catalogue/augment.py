@@ -17,5 +17,7 @@ def _erase(**more):
 KERNELS = [
     *pixel_kernels("erase", _erase(), image={"smoke": ("uint8",)}),
     Kernel("erase_image", _erase(inplace=[True] * 3), "inplace", ("float32",), mutates=True),
-    *pixel_kernels("jpeg", each(quality=[30, 75, 90]), variants=("uint8",), cpu_only=True),
+    *pixel_kernels(
+        "jpeg", each(quality=[30, 75, 90]), variants=("uint8",), cpu_only=True, predicted_by=()
+    ),
 ]

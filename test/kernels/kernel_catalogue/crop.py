@@ -1,6 +1,13 @@
 """Kernels that move pixels without computing new ones: flips, crops and padding."""
 
-from kernel_catalogue.entry import WITH_CHANNELS_LAST, Kernel, each, pixel_kernels, shape_kernels
+from kernel_catalogue.entry import (
+    BOTH_WAYS,
+    WITH_CHANNELS_LAST,
+    Kernel,
+    each,
+    pixel_kernels,
+    shape_kernels,
+)
 
 # The last window leaves the image, which makes the kernel pad.
 WINDOWS = each(top=[2, 5, -3], left=[4, 7, 20], height=[9, 12, 10], width=[20, 25, 22])
@@ -16,7 +23,7 @@ KERNELS = [
     *pixel_kernels("vertical_flip"),
     Kernel("vertical_flip_mask"),
     *shape_kernels("vertical_flip"),
-    *pixel_kernels("crop", WINDOWS, image={"variants": WITH_CHANNELS_LAST}),
+    *pixel_kernels("crop", WINDOWS, predicted_by=BOTH_WAYS, image={"variants": WITH_CHANNELS_LAST}),
     Kernel("crop_mask", WINDOWS, smoke=("uint8",)),
     *shape_kernels("crop", WINDOWS, boxes={"context": ("format",)}, keypoints={"context": ()}),
     *pixel_kernels("center_crop", CENTRES),

@@ -20,6 +20,16 @@ VARIANTS = {
     "keypoints": ("float32",),
 }
 WITH_CHANNELS_LAST = (*BOTH, "uint8-channels_last")
+BOTH_WAYS = ("fake_tensors", "torchscript")
+FORMS = {
+    "channels_last": lambda image: image[None].contiguous(memory_format=torch.channels_last),
+    "batch": lambda image: torch.stack(
+        [image, image.flip(-1), image.flip(-2), image] * 2
+    ).unflatten(0, (2, 4)),
+    "empty": lambda image: image[None][:0],
+    "grey": lambda image: image[:1].clone(),
+    "strided": lambda image: image.repeat_interleave(2, dim=-1)[..., 1::2],
+}
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,8 @@ class Kernel:
     arguments: tuple = ({}, {}, {})
     #: Tells apart several entries of one kernel.
     case: str = ""
-    #: `dtype` or `dtype-channels_last`, a test each. The default depends on the kind of input.
+    #: `dtype` or `dtype-form`, with a form of FORMS; a test each.
+    #: The default depends on the kind of input.
     variants: tuple | None = None
     #: By dtype. Without one, integers must be equal and floats equal up to rounding.
     tolerances: dict = field(default_factory=dict)
@@ -42,7 +53,18 @@ class Kernel:
     mutates: bool = False
     #: The kernel itself, uncompiled, refuses tensors on a GPU.
     cpu_only: bool = False
+    #: False if eager has no gradient: the result is whole numbers, or the kernel overwrites a
+    #: tensor that backward needs.
+    differentiable: bool = True
+    #: The ways of shape analysis, `fake_tensors` and `torchscript`, that must predict every size.
+    predicted_by: tuple = ("fake_tensors",)
+    #: It draws random numbers, which a GPU does differently.
+    random: bool = False
     smoke: tuple = ()
+    #: One of the wider samples, which run only with `-m full`.
+    full: bool = False
+    #: A GraphBudget for its calls together.
+    budget: object = None
 
     def __post_init__(self):
         if self.variants is None:
@@ -52,17 +74,19 @@ class Kernel:
     def kind(self):
         return next(kind for kind in VARIANTS if self.name.endswith(kind))
 
+    def label(self, variant):
+        return "-".join(filter(None, [self.name, self.case, variant]))
+
     def tolerance(self, variant):
         return self.tolerances.get(variant.partition("-")[0])
 
     def calls(self, variant):
-        dtype_name, _, layout = variant.partition("-")
+        dtype_name, _, form = variant.partition("-")
         dtype = getattr(torch, dtype_name)
         for index, arguments in enumerate(self.arguments):
             size = SIZES[index % len(SIZES)]
             first = (self.make_input or INPUTS[self.kind])(index, size, dtype)
-            if layout:
-                first = first[None].contiguous(memory_format=torch.channels_last)
+            first = FORMS[form](first) if form else first
             context = {"format": BoundingBoxFormat.XYXY, "canvas_size": size}
             named = {key: context[key] for key in self.context}
             named |= {k: v(size, dtype) if callable(v) else v for k, v in arguments.items()}

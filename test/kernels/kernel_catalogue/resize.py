@@ -2,7 +2,15 @@
 
 from torchvision.transforms import InterpolationMode
 
-from kernel_catalogue.entry import WITH_CHANNELS_LAST, Kernel, each, pixel_kernels, shape_kernels
+from compileci.harness import GraphBudget
+from kernel_catalogue.entry import (
+    WITH_CHANNELS_LAST,
+    Kernel,
+    each,
+    pixel_kernels,
+    pixels,
+    shape_kernels,
+)
 from kernel_catalogue.tolerances import FIXED_POINT
 
 TARGETS = [[11, 22], [13, 26], [29, 47]]
@@ -10,7 +18,22 @@ RESIZES = each(size=TARGETS)
 CROPS = each(top=[2, 5, 4], left=[4, 7, 6], height=[14, 16, 10], width=[27, 30, 24], size=TARGETS)
 BICUBIC = each(size=TARGETS, interpolation=[InterpolationMode.BICUBIC] * 3, antialias=[False] * 3)
 
+
+def _photo(name, **arguments):
+    """The commonest call of a training pipeline must be one graph."""
+    return Kernel(
+        name,
+        ({"size": [256, 256], **arguments},),
+        "photo",
+        ("uint8-channels_last",),
+        make_input=lambda _, size, dtype: pixels((3, 500, 400), dtype),
+        budget=GraphBudget(graphs=1, breaks=0),
+    )
+
+
 KERNELS = [
+    _photo("resize_image"),
+    _photo("resized_crop_image", top=20, left=30, height=450, width=340),
     *pixel_kernels(
         "resize",
         RESIZES,

@@ -24,6 +24,8 @@ PERSPECTIVE = each(
         [[2, 3], [30, 2], [30, 15], [2, 15]],
     ],
 )
+# The least-squares fit of the coefficients has no shape on fake tensors.
+FITTED = {"predicted_by": ()}
 ELASTIC = each(displacement=[lambda size, _: (torch.rand(1, *size, 2) - 0.5) * 0.2] * 3)
 
 
@@ -38,12 +40,18 @@ KERNELS = [
     *shape_kernels("affine", AFFINE),
     *pixel_kernels("rotate", _bilinear(ROTATE), tolerances=WEIGHTED_SUM),
     # Two calls, because each takes most of a minute to compile with dynamic shapes.
-    Kernel("rotate_image", each(angle=ANGLES[:2], expand=[True] * 2), "expand", ("float32",)),
+    Kernel(
+        "rotate_image",
+        each(angle=ANGLES[:2], expand=[True] * 2),
+        "expand",
+        ("float32",),
+        predicted_by=(),
+    ),
     Kernel("rotate_mask", ROTATE),
     *shape_kernels("rotate", ROTATE),
-    *pixel_kernels("perspective", PERSPECTIVE, tolerances=WEIGHTED_SUM),
-    Kernel("perspective_mask", PERSPECTIVE),
-    *shape_kernels("perspective", PERSPECTIVE),
+    *pixel_kernels("perspective", PERSPECTIVE, tolerances=WEIGHTED_SUM, **FITTED),
+    Kernel("perspective_mask", PERSPECTIVE, **FITTED),
+    *shape_kernels("perspective", PERSPECTIVE, boxes=FITTED, keypoints=FITTED),
     *pixel_kernels("elastic", ELASTIC, tolerances=WEIGHTED_SUM, image={"smoke": ("float32",)}),
     Kernel("elastic_mask", ELASTIC),
     *shape_kernels("elastic", ELASTIC),
