@@ -160,10 +160,13 @@ class _Comment:
         parts = [f"#### {span(first.cause, self.detail.width)}", "\n".join(facts)]
         if first.excerpt and first.excerpt != first.cause:
             parts.append(block(first.excerpt, self.detail.lines))
-        commands = filter(None, [outline.command(header, first), outline.bisect_command(header, first)])
+        commands = filter(
+            None, [outline.command(header, first), outline.bisect_command(header, first)]
+        )
         # A shortened command would not run.
-        parts += [block(line, 1, 1000) for line in commands if len(line) <= 1000 and "
-" not in line]
+        parts += [
+            block(line, 1, 1000) for line in commands if len(line) <= 1000 and "\n" not in line
+        ]
         return "\n\n".join(parts)
 
     def _log_link(self, header: Header | None) -> str:
