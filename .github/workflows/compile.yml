@@ -186,3 +186,9 @@ jobs:
           path: ${{ runner.temp }}/run/reports
       - name: Hold the reports against the plan
         run: scripts/compileci actions check --folder "$RUNNER_TEMP/run"
+      - name: Upload the results page, which the comment links to
+        if: always()
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: page-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/run/page

@@ -20,6 +20,7 @@ from compileci.pipeline.project import Project
 from compileci.pipeline.request import Request
 from compileci.render import terminal
 from compileci.render.comment import comment
+from compileci.render.page import page
 from compileci.results.history import History
 from compileci.running import machine
 from compileci.triage.judge import judge
@@ -32,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=_STEPS,
         help="plan the run; name this machine's compile cache; judge the run",
     )
-    add("--folder", type=Path, default=Path(), help="holds plan/, history/ and reports/")
+    add("--folder", type=Path, default=Path(), help="holds plan/, history/, reports/ and page/")
     add("--torch", default="", help="for a manual run: the torch to try")
     options.add_matrix(parser)
 
@@ -86,6 +87,8 @@ def _check(arguments: argparse.Namespace) -> Exit:
     artifacts.plan = artifacts.read_plan(arguments.folder / "plan" / "plan.json")
     history = History(arguments.folder / "history")
     judgement = judge(artifacts.folded, plan=artifacts.plan, trunk_runs=history.runs)
+    html = page(judgement, artifacts.folded, history.recent(artifacts.folded.cells))
+    files.replace(arguments.folder / "page" / "compileci.html", html.encode())
     actions.add_summary(comment(judgement))
     options.emit(terminal.summary(judgement) + actions.error_commands(judgement))
     return judgement.exit_code

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import gc
+from itertools import chain
 from pathlib import Path
 
 from compileci.cli import options
 from compileci.common.errors import Exit
 from compileci.matrix import load
 from compileci.render import comment, data, terminal
+from compileci.render.page import page
 from compileci.results.folding import read_run
 from compileci.results.history import History
 from compileci.results.plan import Plan
@@ -27,24 +29,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--trunk", action="store_true", help="judge it as trunk, where old failures block too")
     add("--pending", action="store_true", help="show shards without a report as still running")
     add("--matrix", type=Path, metavar="FILE", help="take log_rules from this file as well")
-    add("--format", choices=FORMATS, default="terminal", help="default: terminal")
+    add("--format", choices=[*FORMATS, "html"], default="terminal", help="default: terminal")
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
     plan = Plan.read(arguments.plan) if arguments.plan else None
     rules = load.load(arguments.matrix).file.log_rules if arguments.matrix else []
+    history = History(arguments.history) if arguments.history else None
     gc.disable()  # reports make millions of objects and no cycles
     try:
+        head = read_run(arguments.head, plan)
+        base = read_run(arguments.base) if arguments.base else None
         judgement = judge(
-            read_run(arguments.head, plan),
-            read_run(arguments.base) if arguments.base else None,
+            head,
+            base,
             plan=plan,
-            trunk_runs=History(arguments.history).runs if arguments.history else None,
+            trunk_runs=history.runs if history else None,
             trunk=arguments.trunk,
             pending=arguments.pending,
             log_rules=rules,
         )
     finally:
         gc.enable()
-    options.emit(FORMATS[arguments.format](judgement))
+    if arguments.format == "html":
+        earlier = history.recent(head.cells) if history else ()
+        options.emit(page(judgement, head, chain(earlier, base.cells.values() if base else ())))
+    else:
+        options.emit(FORMATS[arguments.format](judgement))
     return judgement.exit_code

@@ -30,6 +30,8 @@ class Artifacts:
     folder: Path
     plan: Plan | None = None
     problems: list[Problem] = field(default_factory=list)
+    #: The id of the artifact with the results page. It is linked, and never fetched.
+    page: int | None = None
     _bytes: int = 0
     _files: int = 0
 
@@ -44,6 +46,8 @@ class Artifacts:
         found = cls(folder)
         found.reports.mkdir(parents=True)
         listed = list(client.pages(f"/actions/runs/{run}/artifacts", "artifacts"))
+        pages = (int(a["id"]) for a in listed if a["name"].startswith("page-") and not a["expired"])
+        found.page = max(pages, default=None)
         reports = [artifact for artifact in listed if artifact["name"].startswith("report-")]
         if len(reports) > MAX_ARTIFACTS:
             found.problems.append(Problem(message=f"the run has over {MAX_ARTIFACTS} artifacts"))

@@ -88,8 +88,10 @@ class Bot:
             )
         if judgement.conclusion == "success" and not passed:
             judgement.obstacles.append(Obstacle(None, f"the check '{CHECK_JOB}' did not pass"))
+        page = f"{run['html_url']}/artifacts/{artifacts.page}" if artifacts.page else None
+        links = Links(run["html_url"], jobs, page)
         # The tested merge has a hash of its own, which the reader would not know.
-        return dataclasses.replace(judgement, commit=run["head_sha"]), Links(run["html_url"], jobs)
+        return dataclasses.replace(judgement, commit=run["head_sha"]), links
 
     def _newest_run(self, pull: Json) -> Json | None:
         runs = self.client.pages(

@@ -143,6 +143,7 @@ class Replay:
                     failure = repr(error)
                 compared = True
                 if failure and not checker.failed_job:
+                    checker.stats["function"] = name
                     calls, function = list(self._calls[recorded.subject]), one.runner.function
                     checker.failed_job = Job(
                         values, function, calls, name, one.tolerance, True, failure

@@ -30,6 +30,8 @@ class Links(NamedTuple):
 
     run: str
     jobs: list[Job]
+    #: The download of the results page.
+    page: str | None = None
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,10 @@ class _Comment:
             words += [f"{label} {span(commit[:12])}"] if commit else []
         words += [f"with {some(list(builds), 4)}"] if builds else []
         rerun = f" {link('See or rerun the run', self.links.run)}" if self.links else ""
-        return f"{' '.join(words)}.{rerun}"
+        page = (
+            f" · {link('Results page', self.links.page)}" if self.links and self.links.page else ""
+        )
+        return f"{' '.join(words)}.{rerun}{page}"
 
     def _fallbacks(self) -> str:
         found = outline.fallbacks(self.judgement)

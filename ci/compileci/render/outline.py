@@ -47,6 +47,7 @@ class Group:
     tests: list[str]
     cells: list[str]
     size: int
+    findings: list[Finding]
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def sections(judgement: Judgement) -> list[Section]:
 def _group(findings: list[Finding]) -> Group:
     first = min(findings, key=lambda finding: (finding.cell, finding.nodeid))
     tests, cells = sorted({f.nodeid for f in findings}), sorted({f.cell for f in findings})
-    return Group(first, tests, cells, len(tests if first.eager else findings))
+    return Group(first, tests, cells, len(tests if first.eager else findings), findings)
 
 
 def _counted(judgement: Judgement) -> Counter[Verdict]:

@@ -7,7 +7,8 @@ import json
 import re
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,10 @@ class History:
                 yield _read(path, cell)
             except UnreadableError as error:
                 console.say(f"warning: ignoring {path}: {error}")
+
+    def recent(self, cells: Iterable[str], runs: int = 30) -> Iterator[CellRun]:
+        """The newest records of several cells."""
+        return (run for cell in cells for run in islice(self.runs(cell), runs))
 
     def record(self, cell: CellRun, root: Path) -> bool:
         """Store a cell whose reports lie below `root`. False if it is there already."""

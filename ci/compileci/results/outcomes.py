@@ -15,6 +15,8 @@ Status = Literal["passed", "failed", "skipped", "not_run"]
 #: pytest-xdist reports a dead worker under the last of these.
 _STAGES = ("setup", "call", "teardown", "???")
 _MAX_TEXT = 30_000
+#: The end of a traceback that is kept in memory.
+_TRACEBACK = 4000
 
 
 class Error(NamedTuple):
@@ -154,7 +156,7 @@ def _failure(stages: dict[str, Entry], file: str) -> Failure:
             errors.extend(map(_error, [stage["crash"], *stage.get("also", ())]))
         else:
             errors.append(Error(_without_source(longrepr)))
-    return Failure(tuple(errors), death, text if death else text[-2000:], file)
+    return Failure(tuple(errors), death, text if death else text[-_TRACEBACK:], file)
 
 
 def _error(crash: Entry) -> Error:

@@ -1,0 +1,5 @@
+"""The results page: one HTML file that needs nothing else."""
+
+from compileci.render.page.document import page
+
+__all__ = ["page"]
