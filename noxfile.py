@@ -48,6 +48,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def page(session: nox.Session) -> None:
+    """Test the results page in the Chromium that is on PATH."""
+    session.install("-r", "requirements.lock", "-e", ".")
+    session.run("pytest", "test/page", *session.posargs)
+
+
+@nox.session(default=False)
 def workflows(session: nox.Session) -> None:
     """Lint the GitHub workflows, test the bot against a stand-in, and run the workflows in act."""
     session.install("-r", "requirements.lock", "-e", ".")

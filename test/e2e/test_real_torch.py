@@ -1,39 +1,17 @@
-"""Real kernels on real torch. The builds are installed into the user's own compileci cache."""
+"""The shipped suites and the checks, on real torch."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from real import ROOT, call, fold
 from sandbox import short
-
-ROOT = Path(__file__).parents[2]
-
-
-def call(*command, cwd=ROOT):
-    clean = {k: v for k, v in os.environ.items() if not k.startswith("GITHUB_")}
-    done = subprocess.run(
-        [sys.executable, *map(str, command)],
-        cwd=cwd,
-        env={"COMPILECI_TORCH_INDEX": "off"} | clean,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    print(done.stdout, done.stderr)
-    return done
-
-
-def fold(out):
-    return json.loads(call("scripts/fold_reports.py", out, "--format=json").stdout)
 
 
 def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(tmp_path):
-    some = "saturation_image-float32 or jpeg_image or perspective_key or get_size_mask or an_entry"
+    kernels = "saturation_image-float32 or jpeg_image-uint8 or perspective_key or get_size_mask"
+    some = f"(test_kernel[ and ({kernels})) or an_entry or test_backward[flip-function-float32]"
     session = ["-m", "nox", "-s", "compile-inductor-dynamic-stable"]
     done = call(*session, "--", "--out", tmp_path, "-k", some)
     assert done.returncode == 0
@@ -49,7 +27,7 @@ def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(tmp_p
     assert stats["test_kernel[perspective_keypoints-float32]"]["graph_breaks"]
 
     comment = call("scripts/fold_reports.py", tmp_path).stdout
-    assert comment.startswith("## ✅ OK to merge: 1 known failure, 4 passed\n")
+    assert comment.startswith("## ✅ OK to merge: 1 known failure, 5 passed\n")
     assert "encode_jpeg" in comment
 
 
@@ -57,7 +35,7 @@ def test_the_silently_wrong_kernels_of_2_14_1_are_caught_and_a_retry_does_not_ex
     suite = shutil.copytree(ROOT / "test/kernels", tmp_path / "suite")
     (suite / "known_failures.yaml").unlink()
     run = ["-m", "compileci", "run", "compile-inductor-dynamic-oldest", "--suite", suite]
-    selection = "saturation_image-float32 or contrast_image-float32"
+    selection = "test_kernel[ and (saturation_image-float32 or contrast_image-float32)"
     assert call(*run, "--out", tmp_path / "out", "--", "-k", selection).returncode == 1
     assert {(test["verdict"], test["cause"]) for test in fold(tmp_path / "out")["tests"]} == {
         ("unclassified", f"mismatch in adjust_{name}_image: values off grossly")
@@ -65,11 +43,36 @@ def test_the_silently_wrong_kernels_of_2_14_1_are_caught_and_a_retry_does_not_ex
     }
 
 
-def test_each_check_fails_on_a_planted_fault(tmp_path):
-    suite = ROOT / "test/e2e/planted_faults/check_each_check.py"
-    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1"]
+@pytest.mark.parametrize(
+    ("file", "label", "tests"),
+    [
+        ("check_each_check", "stable", 21),
+        ("check_the_others", "stable", 21),
+        ("check_torchscript", "oldest", 10),
+    ],
+)
+def test_each_check_fails_on_a_planted_fault(file, label, tests, tmp_path):
+    suite = ROOT / f"test/e2e/planted_faults/{file}.py"
+    run = ["-m", "compileci", "run", f"compile-eager-static-{label}", "--workers=1"]
     assert call(*run, "--suite", suite, "--out", tmp_path, "--", "--noconftest").returncode == 0
-    assert fold(tmp_path)["cells"][0]["passed"] == 21
+    assert fold(tmp_path)["cells"][0]["passed"] == tests
+
+
+def test_torchscript_cells_run_both_suites_and_say_why_a_newer_torch_cannot(tmp_path):
+    run = ["-m", "compileci", "run", "--out", tmp_path, "--workers=1"]
+    some = "(test_hue and 0.25-uint8) or crop_mask or (test_operators and clamp-)"
+    assert call(*run, "script-oldest", "--", "-k", some).returncode == 0
+    report = json.loads((tmp_path / "script-oldest/shard-1-of-1.json").read_text())
+    passed = {
+        short(test).partition("[")[0] for test in report["tests"] if test["outcome"] == "passed"
+    }
+    assert passed >= {
+        "test_torchscript_agrees_with_eager",
+        "test_shapes_by_torchscript",
+        "test_backward",
+    }
+    for refused in (call(*run, "script-stable"), call(*run, "trace", "--torch", "2.16.0")):
+        assert (refused.returncode, "2.16 has removed torch.jit" in refused.stderr) == (2, True)
 
 
 def test_a_kernel_without_an_entry_fails_and_one_that_is_absent_is_skipped(tmp_path):
@@ -80,7 +83,7 @@ def test_a_kernel_without_an_entry_fails_and_one_that_is_absent_is_skipped(tmp_p
         "del functional.invert_video\n"
     )
     run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1", "--suite", suite]
-    call(*run, "--out", tmp_path / "out", "--", "-k", "an_entry or invert_video-uint8")
+    call(*run, "--out", tmp_path / "out", "--", "-k", "an_entry or test_kernel[invert_video-uint8]")
     [failure] = fold(tmp_path / "out")["tests"]
     assert "sharpen_image" in failure["cause"]
     assert "has no invert_video" in next((tmp_path / "out").glob("*/*.json")).read_text()

@@ -190,6 +190,10 @@ def test_a_push_then_a_pull_request_that_breaks_things_then_its_fix(actions, git
     assert "test_crop" in sections["NOT RUN"]
     assert "shard 1/2 was killed" in sections["INCOMPLETE"]
     assert "dev20261201" in comment["body"]
+    [page] = (actions.sandbox.folder / f"artifacts-{run['id']}").glob("page-*/compileci.html")
+    assert "<h1>Do not merge</h1>" in page.read_text()
+    [stored] = (found for found in github.artifacts[run["id"]] if found["name"] == page.parent.name)
+    assert f"[Results page]({run['html_url']}/artifacts/{stored['id']})" in comment["body"]
 
     pull["head"]["sha"], merge = actions.push_to_pull_request(KERNELS + "# fixed\n")
     run = github.add_run(pull["head"]["sha"])
@@ -213,3 +217,25 @@ def test_a_manual_run_takes_a_torch_and_one_that_does_not_exist_fails_the_check(
     jobs = actions.test(run, "main", {"inputs": {"torch": "2026-12-09"}})
     assert (jobs["plan"], jobs["verdict"]) == ("failure", "failure")
     assert "no such build" in actions.log
+
+
+def test_the_workflows_of_init_install_compileci_and_run_in_another_repository(
+    sandbox, github, index
+):
+    sandbox.write("matrix.yaml", MATRIX.replace("shards: 2", "shards: 1"))
+    sandbox.write("tests/test_kernels.py", "import kernels\ndef test_blur(): assert kernels.blur()")
+    sandbox.write("kernels.py", KERNELS)
+    assert sandbox.cli("init", "--from", ROOT).returncode == 0
+    commit = sandbox.commit()
+    for check in (
+        [ROOT / ".nox/github/bin/actionlint"],
+        [Path(sys.executable).with_name("zizmor"), "--offline", ".github"],
+    ):
+        subprocess.run(check, cwd=sandbox.root, check=True)
+    sandbox.git("push", "--quiet", str(github.remote), "main")
+    sandbox.git("remote", "add", "origin", "https://github.com/octo/lib")
+    index.add_night(1)
+    actions, push = Actions(sandbox, github, index), github.add_run(commit, "push")
+    assert set(actions.test(push, commit, {"ref": "refs/heads/main"}).values()) == {"success"}
+    actions.report(push)
+    assert "recorded 1 cell" in actions.log

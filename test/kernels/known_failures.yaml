@@ -36,7 +36,7 @@ failures:
       so the padded result is channels-last where eager's is contiguous. The values are right.
 
   - tests: "*[resize_image-float32-channels_last]"
-    cells: ["compile-eager-*", "compile-aot_eager-*"]
+    cells: ["compile-eager-*", "compile-aot_eager-*", "export*"]
     torch: ">=2.14"
     cause: "mismatch in resize_image: layout"
     reason: >-
@@ -44,7 +44,7 @@ failures:
       so the trace skips torchvision's stride repair and the result is contiguous. The values are right.
 
   - tests: "*[resize_image-uint8-channels_last]"
-    cells: ["compile-eager-*", "compile-aot_eager-*"]
+    cells: ["compile-eager-*", "compile-aot_eager-*", "export*"]
     torch: ">=2.14,<2.16"
     cause: "mismatch in resize_image: layout"
     reason: As for float32, the compiled result is contiguous where eager's is channels-last.
@@ -85,3 +85,77 @@ failures:
     torch: ">=2.14"
     cause: "Unsupported: Unsupported ndarray attribute access: tp_getattro_impl NumpyNdarrayVariable() dtype (tracing to_pil_image)"
     reason: The kernel goes through NumPy to make a PIL image, which no graph can hold.
+
+  # TorchScript
+
+  - tests: ["*[affine_*]", "*[rotate_*]", "*[perspective_*]"]
+    cells: "trace*"
+    cause:
+      - "mismatch in affine_image: values off grossly"
+      - "mismatch in affine_video: values off grossly"
+      - "mismatch in affine_mask: values off grossly"
+      - "mismatch in rotate_image: values off grossly"
+      - "mismatch in rotate_video: values off grossly"
+      - "mismatch in rotate_mask: values off grossly"
+      - "mismatch in perspective_image: values off grossly"
+      - "mismatch in perspective_video: values off grossly"
+      - "mismatch in perspective_mask: values off grossly"
+      - "mismatch in affine_image: gradient values off grossly"
+      - "mismatch in affine_image: second gradient values off grossly"
+      - "mismatch in affine_image: tangent values off grossly"
+      - "mismatch in affine_video: gradient values off grossly"
+      - "mismatch in affine_video: second gradient values off grossly"
+      - "mismatch in affine_video: tangent values off grossly"
+      - "mismatch in rotate_image: gradient values off grossly"
+      - "mismatch in rotate_image: second gradient values off grossly"
+      - "mismatch in rotate_image: tangent values off grossly"
+      - "mismatch in rotate_video: gradient values off grossly"
+      - "mismatch in rotate_video: second gradient values off grossly"
+      - "mismatch in rotate_video: tangent values off grossly"
+      - "mismatch in perspective_image: gradient values off grossly"
+      - "mismatch in perspective_image: second gradient values off grossly"
+      - "mismatch in perspective_image: tangent values off grossly"
+      - "mismatch in perspective_video: gradient values off grossly"
+      - "mismatch in perspective_video: second gradient values off grossly"
+      - "mismatch in perspective_video: tangent values off grossly"
+    reason: >-
+      The trace keeps the warp's matrix as a constant, which torchvision then divides in place.
+      So every call works with another matrix, and none with the right one.
+
+  - tests: ["*[center_crop_*]", "*[five_crop_*]", "*[ten_crop_*]"]
+    cells: "trace*"
+    cause: "TypeError: type Tensor doesn't define __round__ method (in _geometry.py:_center_crop_compute_crop_anchor)"
+    reason: While tracing, a size is a tensor, which Python's round() does not take.
+
+  - tests: "*[to_image-*]"
+    cells: "trace*"
+    cause: "mismatch in to_image: type"
+    reason: A trace returns plain tensors.
+
+  - tests: ["*[to_image-*]", "*[to_pil_image-*]", "*[get_size_bounding_boxes-*]", "*[get_size_keypoints-*]"]
+    cells: "script*"
+    cause:
+      - "TorchScriptError: builtins.RuntimeError: Cannot call @unused methods"
+      - "TorchScriptError: 'Tensor (inferred)' object has no attribute or method 'numpy'."
+      - "TorchScriptError: 'Tensor' object has no attribute or method 'canvas_size'."
+    reason: TorchScript knows neither tensor subclasses nor PIL images.
+
+  # torch.export
+
+  - tests: "*[perspective_*]"
+    cells: "export*"
+    torch: ">=2.14"
+    cause: "DynamicOutputShapeException: aten.linalg_lstsq.default (in fake_impls.py:dyn_shape)"
+    reason: The least-squares fit of the coefficients has no shape on fake tensors.
+
+  - tests: ["*[jpeg_image-*]", "*[jpeg_video-*]"]
+    cells: "export*"
+    torch: ">=2.14"
+    cause: "RuntimeError: encode_jpeg, encode_jpeg.cpp, Input tensor should be on CPU (in _ops.py:__call__)"
+    reason: torchvision registers no fake implementation of its JPEG encoder.
+
+  - tests: "*[to_image-*]"
+    cells: "export*"
+    torch: ">=2.14"
+    cause: "RuntimeError: Creating a new Tensor subclass Image but the raw Tensor object is already associated to a python object of type FakeTensor which is not a subclass of the requested type (in _image.py:__new__)"
+    reason: A fake tensor cannot be turned into another subclass.

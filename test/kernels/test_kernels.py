@@ -79,8 +79,7 @@ def test_second_gradient(kernel, check):
     check("gradients", most=2, mutates=kernel.mutates, mode="second_order")
 
 
-@needs("forward_mode")
-@samples(differentiable, full=not_an_image)
+@samples(differentiable, full=lambda kernel, variant: variant not in kernel.smoke)
 def test_forward_mode(kernel, check):
     check("gradients", most=2, mutates=kernel.mutates, mode="forward_mode")
 

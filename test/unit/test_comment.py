@@ -9,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compileci.render import data, terminal
-from compileci.render.comment import comment
+from compileci.render.comment import Links, comment
+from compileci.render.issue import issue
 from compileci.results.header import Fallback, Problem
 from compileci.triage.judge import judge
-from fakes import CELL, failed, ours, passed, run, wrong
+from compileci.triage.trend import Overnight
+from fakes import CELL, failed, ours, passed, run, trunk, wrong
 
 OUR_TAGS = {
     *(
@@ -199,3 +201,32 @@ def test_a_cancelled_cell_is_named():
     text = comment(judge(run(stopped)))
     assert text.startswith("## ⚠️ Incomplete, do not merge yet: 1 cancelled cell, 1 missing result")
     assert f"`cancelled by SIGTERM` in `{CELL}`" in text
+
+
+def test_an_upstream_cause_comes_with_its_bisect_command():
+    test = "t.py::test_it[0.7]"
+    before = ours(passed(test), torch="2.17.0.dev20261220+cpu")
+    tonight = ours(
+        failed(test), torch="2.17.0.dev20261224+cpu", event="schedule", families=["t.py::test_it"]
+    )
+    judgement = judge(run(tonight), trunk_runs=trunk(before))
+    ends = "--good 2.17.0.dev20261220 --bad 2.17.0.dev20261224"
+    command = f"compileci bisect t.py::test_it --cell {CELL} {ends}"
+    assert command in comment(judgement)
+    assert command in issue(judgement, Links("https://example.invalid/1", []), [], Overnight())
+
+
+def test_a_test_that_fails_without_compiling_is_counted_and_listed_once():
+    entry = failed("t.py::test_it") | {"metadata": {"compileci_eager": True}}
+    text = comment(judge(run(*(ours(entry, cell=cell) for cell in "abc"))))
+    assert "Do not merge: 1 unclassified failure," in text
+    assert text.count("fails without compiling too") == 1
+
+
+def test_a_wider_tolerance_and_a_narrower_pattern_are_counted_in_the_title():
+    policies = [
+        {"compiles": ["lib.*"]},
+        {"compiles": ["lib.*", "!lib.f"], "tolerances": ["f: atol 1"]},
+    ]
+    base, head = (run(ours(passed("t"), policy=policy)) for policy in policies)
+    assert "(also: 1 tolerance added or changed, 1 pattern narrowed)" in comment(judge(head, base))

@@ -1,5 +1,6 @@
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import jsonschema
@@ -20,7 +21,13 @@ def parse(text):
 
 def test_names_leave_out_the_default_label_and_device():
     cells = {cell.name: cell for cell in load.load(ROOT / "matrix.yaml").cells}
-    assert len(cells) == 18 * 4 * 2 - 6 * 4
+    kinds = Counter(cell.kind for cell in cells.values() if cell.device != "scalar")
+    assert kinds == {"compile": 18 * 4 * 2 - 6 * 4, "script": 8, "trace": 8, "export": 8}
+    assert [cells[name].torch for name in ("script", "trace-nofuser", "export")] == [
+        "previous",
+        "previous",
+        "nightly",
+    ]
     main = cells["compile-inductor-dynamic"]
     assert (main.torch, main.device, main.fullgraph) == ("nightly", "cpu", False)
     assert cells["compile-eager-static-fullgraph-stable"].fullgraph
@@ -139,3 +146,33 @@ def test_the_shipped_schema_is_current_and_tells_right_from_wrong(cli):
     for wrong in (MATRIX.replace("inductor", "inducter"), MATRIX + "other: 1"):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(yaml.safe_load(wrong), schema)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("suite: {path: t, compile: mylib}", "not a dotted name"),
+        ("suite: {path: t, compile: '!mylib.f'}", "only takes away"),
+        ("suite: {path: t, tolerances: {f: {atol: 1}}}", "reason: this key is required"),
+        ("suite: {path: t, requirements: 'six 1'}", "neither a requirement"),
+        ("suite: {path: t, skip: {backend: eager}}", "compile-eager-static would run no suite"),
+        ("suite: t\nsuites: {a: t}", "not both"),
+        ("suites: {a: {path: t, cells: scrip}}", "suites.a.cells[0]: no cell is called"),
+    ],
+)
+def test_a_mistake_in_a_suite(text, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        parse(MATRIX.replace("suite: tests", text))
+
+
+@pytest.mark.parametrize(
+    ("configs", "message"),
+    [
+        ("script", "torch 2.16 has removed torch.jit.script"),
+        ("{kind: export, fullgraph: true}", "`fullgraph` is only for the kind compile"),
+        ("{shapes: static}", "`backend` is required"),
+    ],
+)
+def test_a_mistake_in_a_config(configs, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        parse(f"torch: {{stable: 2.16.0}}\nconfigs: [{configs}]\nsuite: tests")

@@ -10,6 +10,7 @@ import fakes
 from compileci.matrix import load
 from compileci.running.machine import worker_count
 from compileci.sharding import timings
+from compileci.sharding.families import family, split_keeping
 from compileci.sharding.split import shard_count, split
 
 SECONDS = st.dictionaries(st.text(max_size=4), st.floats(0, 1000), max_size=40)
@@ -118,3 +119,15 @@ def test_workers_respect_a_containers_limits(tmp_path, monkeypatch, limits, work
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     assert worker_count(tmp_path, tmp_path / "own") == workers
+
+
+@given(
+    st.dictionaries(st.tuples(st.integers(0, 6), st.integers(0, 9)), st.floats(0, 100), min_size=1),
+    st.integers(1, 5),
+)
+def test_the_cases_of_a_watched_test_are_never_parted(times, shards):
+    seconds = {f"a[1].py::test_{name}[{case}]": time for (name, case), time in times.items()}
+    parts = split_keeping(seconds, shards, set(seconds))
+    assert sorted(test for part in parts for test in part) == sorted(seconds)
+    homes = {(family(test), index) for index, part in enumerate(parts) for test in part}
+    assert len(homes) == len({name for name, _ in times})

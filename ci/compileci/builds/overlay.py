@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from compileci.builds import borrowing
 from compileci.builds.environments import Environment
 from compileci.builds.uv import run, uv, uv_or_offline
 from compileci.common import cache, console, files
@@ -41,9 +42,10 @@ class Needs:
 
 def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment:
     """The environment to run the tests in. The same one, if it has all that they need."""
-    if not needs.project and all(_is_met(line, environment) for line in needs.requirements):
+    companions = [name for name in environment.build.packages if name != "torch"]
+    lacking = [line for line in needs.requirements if not _is_met(line, environment)]
+    if not (needs.project or lacking or any(borrowing.unbuilt(needs.home, companions))):
         return environment
-    console.say(f"installing {'the project' if needs.project else ', '.join(needs.requirements)}")
     python = folder / "bin" / "python"
     failure = "the project's requirements could not be installed"
     uv("venv", "--no-project", f"--python={environment.python}", folder, failure=failure)
@@ -51,17 +53,12 @@ def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment
     site = next(folder.glob("lib/python*/site-packages"))
     # Python reads these files in order of name. The project's own must come before the build.
     (site / "zzzz_build.pth").write_text(f"import site; list(map(site.addsitedir, {sites!a}))\n")
-    source = (needs.home / needs.project.path).resolve() if needs.project else None
-    if source and not any((source / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        raise SetupError(f"project: {source} has no pyproject.toml or setup.py to install it with")
-    install = _Installer(environment, needs, python, source)
-    if source is None:
-        install.requirements()
-        return dataclasses.replace(environment, python=python)
-    # A build writes into the checkout, where another shard may be building too.
-    with cache.lock(cache.root() / "locks" / files.digest(str(source))):
-        install.requirements()
-        install.project()
+    if needs.project or lacking:
+        console.say(f"installing {'the project' if needs.project else ', '.join(lacking)}")
+        _Installer(environment, needs, python).run()
+    for source in borrowing.unbuilt(needs.home, companions):
+        borrowing.borrow(source, sites, site)
+    # A project that is itself one of the companions has taken its place.
     own = {canonicalize_name(path.name.partition("-")[0]) for path in site.glob("*.dist-info")}
     packages = {n: v for n, v in environment.build.packages.items() if n not in own or n == "torch"}
     build = environment.build.model_copy(update={"packages": packages})
@@ -82,9 +79,26 @@ class _Installer:
     environment: Environment
     needs: Needs
     python: Path
-    source: Path | None
 
-    def requirements(self) -> None:
+    @property
+    def source(self) -> Path | None:
+        project = self.needs.project
+        return (self.needs.home / project.path).resolve() if project else None
+
+    def run(self) -> None:
+        if (source := self.source) is None:
+            self._requirements()
+            return
+        if not any((source / name).is_file() for name in ("pyproject.toml", "setup.py")):
+            raise SetupError(f"project: {source} has no pyproject.toml or setup.py to install with")
+        # A build writes into the checkout, where another shard may be building too.
+        with cache.lock(cache.root() / "locks" / files.digest(str(source))):
+            self._requirements()
+            # Editable, so that tracebacks name the checkout. Its extensions are built every time.
+            arguments = ("install", "--no-deps", "--reinstall", f"--editable={source}")
+            self._uv(*arguments, failure="the project could not be installed")
+
+    def _requirements(self) -> None:
         """Resolve them without the build's own packages, and install those that it lacks."""
         folder, have = self.python.parents[1], self.environment.installed
         companions = map(canonicalize_name, self.environment.build.packages)
@@ -109,11 +123,6 @@ class _Installer:
         if missing:
             failure = "the project's requirements could not be installed"
             self._uv("install", "--no-deps", "-r", "-", stdin="\n".join(missing), failure=failure)
-
-    def project(self) -> None:
-        """Editable, so that tracebacks name the checkout. Its extensions are built every time."""
-        arguments = ("install", "--no-deps", "--reinstall", f"--editable={self.source}")
-        self._uv(*arguments, failure="the project could not be installed")
 
     def _inputs(self, folder: Path) -> list[str]:
         project = self.needs.project

@@ -74,7 +74,7 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
         return Cause(close, mismatch=True, excerpt=text)
     if fake := messages.fake_tensor_error(whole):
         return Cause(scrub(fake), excerpt=fake)
-    if kind == "NotCompiled":
+    if kind in ("NotCompiled", "OverBudget", "TorchScriptError"):  # raised by the harness
         where = ""
     elif "Developer debug context:" in text or kind in ("Unsupported", "UserError"):
         # Dynamo raises these from a few helpers of its own; what matters is the code it read.

@@ -47,6 +47,8 @@ class Bisection(Page):
 class _Progress(Page):
     cause: str | None = None
     tried: dict[str, Tried] = {}
+    #: By version, the environments that this search has installed, and so may remove.
+    installed: dict[str, str] = {}
 
 
 @dataclass
@@ -67,8 +69,6 @@ class Bisector:
             f"search-{files.digest(self.versions[0], self.versions[-1], self.request.pins)}"
         )
         self._progress = _Progress()
-        #: The environments that this search has installed, and so may remove.
-        self._installed: dict[str, cache.Entry] = {}
 
     def run(self, *, resume: bool = True) -> Bisection:
         """Check both ends, then halve."""
@@ -131,9 +131,12 @@ class Bisector:
             tried.skipped = str(found) if found.problem else f"another failure: {found}"
             word = f"skipped: {tried.skipped}"
         console.say(f"torch {version}: {word}")
+        self._save()
+
+    def _save(self) -> None:
         # An install may have failed for want of a network, so that is tried again on resuming.
-        judged = {v: t for v, t in progress.tried.items() if t.packages}
-        self._notebook.write(self._page, _Progress(cause=progress.cause, tried=judged))
+        judged = {version: t for version, t in self._progress.tried.items() if t.packages}
+        self._notebook.write(self._page, self._progress.model_copy(update={"tried": judged}))
 
     def _attempt(self, version: str) -> Attempt:
         request = dataclasses.replace(self.request, torch=version, fallback=False, transient=True)
@@ -143,13 +146,15 @@ class Bisector:
         if isinstance(job.build, Build):
             entry = environments.entry_of(job.build)
             if not entry.ready.exists():
-                self._installed[version] = entry
+                self._progress.installed[version] = entry.name
+                self._save()
         return attempt(request, job, self.stop)
 
     def _free_all_but(self, *indexes: int) -> None:
         """So at most three builds are on disk: the two bounds, and the one being tried."""
-        for version in self._installed.keys() - {self.versions[index] for index in indexes}:
-            self._installed.pop(version).remove()
+        installed = self._progress.installed
+        for version in installed.keys() - {self.versions[index] for index in indexes}:
+            cache.Entry("environments", installed.pop(version)).remove()
 
     def _result(self) -> Bisection:
         row, versions = self._row, self.versions

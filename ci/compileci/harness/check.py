@@ -103,9 +103,13 @@ class Checker:
     ) -> None:
         """Derivatives agree, for the tensors that require a gradient or else for all floats."""
         check = gradients.CHECKS[mode]
-        if mode != "first_order":
+        if mode == "second_order":
             self._require(mode)
         calls = [gradients.differentiable(call, mutates=mutates) for call in calls]
+        if mode == "forward_mode" and self.config.kind == "compile":
+            name = name or _name_of(function)
+            function, calls = gradients.with_jvp_inside(*_as_function(function, calls))
+            check = gradients.JVP_INSIDE
         with torch.enable_grad():
             self._do(check, function, calls, name, tolerance, mutates)
 
@@ -247,14 +251,12 @@ class Checker:
         tolerance: Tolerance | None = None,
         mutates: bool = False,
     ) -> str:
-        name = name or str(getattr(function, "__name__", type(function).__name__))
+        name = name or _name_of(function)
         calls = list(calls)
         if not calls:
             raise ValueError(f"no calls were given for {name}, so nothing would be checked")
-        if isinstance(function, torch.nn.Module):  # it may update its buffers
-            calls = [Call(function, *call.args, **call.kwargs) for call in calls]
-            function, mutates = call_module, True
-        job = Job(check, function, calls, name, tolerance, mutates)
+        mutates = mutates or isinstance(function, torch.nn.Module)  # it may update its buffers
+        job = Job(check, *_as_function(function, calls), name, tolerance, mutates)
         with self.around(job):
             found = self.errors_of(job)
             if not found:
@@ -264,6 +266,16 @@ class Checker:
             self.other_errors.extend(errors[1:])
             self.failed_job = self.failed_job or dataclasses.replace(job, failure=str(errors[0]))
             raise errors[0]
+
+
+def _name_of(function: Function) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _as_function(function: Function, calls: list[Call]) -> tuple[Function, list[Call]]:
+    if not isinstance(function, torch.nn.Module):
+        return function, calls
+    return call_module, [Call(function, *call.args, **call.kwargs) for call in calls]
 
 
 def _only_compiled(one: Trial) -> list[Difference]:

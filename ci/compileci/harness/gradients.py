@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from compileci.harness import compare
 from compileci.harness.compare import Difference, Rules
@@ -77,10 +79,41 @@ def forward_mode(inputs: Inputs, function: Function) -> Tensors:
         return [torch.zeros_like(p) if t is None else t for p, t in outputs if is_inexact(p)]
 
 
+def _tangents(inputs: Inputs, function: Function) -> Tensors:
+    return [tensor for tensor in tensors_in(inputs.given_to(function)) if is_inexact(tensor)]
+
+
+def with_jvp_inside(function: Function, calls: list[Call]) -> tuple[Function, list[Call]]:
+    """A function that gives the tangents, and its calls, for the check JVP_INSIDE.
+
+    Dynamo does not compile a frame that is given dual tensors, but it does trace torch.func.jvp.
+    """
+
+    def tangents(directions: dict[int, torch.Tensor], /, *args: Any, **kwargs: Any) -> Any:
+        leaves, spec = tree_flatten((args, kwargs))
+
+        def primal(*chosen: torch.Tensor) -> Any:
+            replaced = {index: chosen[place] for place, index in enumerate(directions)}
+            given = tree_unflatten([replaced.get(i, leaf) for i, leaf in enumerate(leaves)], spec)
+            return function(*given[0], **given[1])
+
+        primals = tuple(leaves[index] for index in directions)
+        return torch.func.jvp(primal, primals, tuple(directions.values()))[1]
+
+    def with_directions(call: Call) -> Call:
+        leaves = enumerate(tree_flatten((call.args, call.kwargs))[0])
+        directions = {i: _direction(t, i) for i, t in leaves if getattr(t, "requires_grad", False)}
+        args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.detach, (call.args, call.kwargs))
+        return Call(directions, *args, **kwargs)
+
+    return tangents, list(map(with_directions, calls))
+
+
 _NAMES: dict[Use, str] = {
     first_order: "gradient",
     second_order: "second gradient",
     forward_mode: "tangent",
+    _tangents: "tangent",
 }
 
 
@@ -103,4 +136,5 @@ def _check(use: Use) -> Callable[[Trial], list[Difference]]:
     return compared
 
 
-CHECKS = {use.__name__: _check(use) for use in _NAMES}
+CHECKS = {use.__name__: _check(use) for use in (first_order, second_order, forward_mode)}
+JVP_INSIDE = _check(_tangents)

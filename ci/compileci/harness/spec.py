@@ -11,7 +11,7 @@ SHAPES: dict[str, bool | None] = {"static": False, "auto": None, "dynamic": True
 #: What a test can ask of its cell with the marker `compileci_needs`.
 NEEDS = (
     *("compile", "script", "trace", "export", "torchscript", "fuser"),
-    *("second_order", "forward_mode", "accelerator"),
+    *("second_order", "accelerator"),
 )
 
 
@@ -76,9 +76,9 @@ class CompileConfig:
         found = {self.kind}
         if self.kind in ("script", "trace"):
             found |= {"torchscript", "fuser"} if self.fuser else {"torchscript"}
-        # AOTAutograd wraps a graph in an autograd function that has neither.
+        # AOTAutograd wraps a graph in an autograd function whose backward has no derivative.
         if self.kind != "compile" or self.backend not in ("aot_eager", "inductor"):
-            found |= {"second_order", "forward_mode"}
+            found |= {"second_order"}
         return found
 
 

@@ -20,6 +20,11 @@ REFUSED = {
     "permute_channels_image": ["uint8-grey"],
     "to_pil_image": ["bfloat16", "uint8-batch", "float32-empty"],
 }
+# Eager builds these kernels' sampling grid in bfloat16 too. Its result is then a tenth to a
+# quarter of the range away from double precision, and so is no reference for anything.
+IMPRECISE = {
+    f"{warp}_image": ["bfloat16"] for warp in ("affine", "rotate", "perspective", "elastic")
+}
 RESAMPLING = ("NEAREST", "NEAREST_EXACT", "BILINEAR", "BICUBIC")
 FILLS = {"one": [0.25], "rgb": [0.2, 0.9, 0.5]}
 # Two calls are enough for a second size, and halve the time of these many samples.
@@ -53,7 +58,8 @@ def _other_inputs(kernel):
         (only,) = dtypes
         forms = [f"{only}-{variant.partition('-')[2]}" for variant in variants[2:]]
         variants = (*variants[:2] * (only != "uint8"), *forms)
-    taken = tuple(variant for variant in variants if variant not in REFUSED.get(kernel.name, ()))
+    left_out = (REFUSED | IMPRECISE).get(kernel.name, ())
+    taken = tuple(variant for variant in variants if variant not in left_out)
     return [_derived(kernel, "", taken)]
 
 

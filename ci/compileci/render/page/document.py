@@ -25,8 +25,11 @@ def page(judgement: Judgement, run: Run, earlier: Iterable[CellRun] = ()) -> str
     """`earlier` are the runs to plot beside this one."""
     data = content(judgement, run, trends(chain(earlier, run.cells.values()), _BUILDS))
     style, script = _asset("page.css"), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    # Without its emoji, for which a reader may have no font.
+    answer, _, counts = outline.title(judgement).partition(" ")[2].partition(": ")
     return Template(_asset("page.html")).substitute(
-        title=html.escape(outline.title(judgement)),
+        answer=html.escape(answer),
+        counts=html.escape(counts),
         conclusion=judgement.conclusion,
         # Whatever a test has printed, no script but this one can run, and nothing is fetched.
         policy=f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",

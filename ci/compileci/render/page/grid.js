@@ -65,7 +65,11 @@ function gridSection(view, open) {
   const headings = columns.map((cell) => {
     const { name, build } = data.cells[cell];
     const lines = name.replace(/^compile-/, "").replaceAll("-", "\n");
-    return el("th", { scope: "col", title: `${name}: ${build}`, "aria-label": name }, lines);
+    const states = rows.flatMap(({ squares }) => data.states[squares[cell]?.findIndex(Boolean)] ?? []);
+    const passing = states.filter((state) => state === "passed" || state === "breaks").length;
+    const tested = states.filter((state) => state !== "skipped").length;
+    const label = `${name}, ${build}: ${passing} of ${tested} functions pass`;
+    return el("th", { scope: "col", title: label, "aria-label": label }, lines, el("b", {}, `${passing}/${tested}`));
   });
   const head = el("thead", {}, el("tr", {}, el("th", { scope: "col" }, count(rows.length, "function")), headings));
   const legend = data.states.map((state) => el("li", {}, sign(state), ` ${LOOKS[state][1]}`));

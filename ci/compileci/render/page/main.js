@@ -104,7 +104,7 @@ drawHeader();
 readUrl();
 // Buttons and not links, because the fragment holds the filters.
 for (const section of document.querySelectorAll("section:not([hidden])")) {
-  const jump = el("button", { type: "button" }, section.firstElementChild.textContent);
+  const jump = el("button", { type: "button" }, section.dataset.short);
   jump.onclick = () => {
     section.focus({ preventScroll: true });
     section.scrollIntoView();

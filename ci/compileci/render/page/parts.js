@@ -46,7 +46,8 @@ function inPages(parent, items, size, make) {
   const button = el("button", { type: "button", class: "more" });
   let shown = 0;
   const grow = () => {
-    const added = items.slice(shown, (shown += size)).map(make);
+    const added = items.slice(shown, shown + size).map((item, index) => make(item, shown + index));
+    shown += size;
     parent.append(...added);
     button.textContent = `Show more (${(items.length - shown).toLocaleString("en")} left)`;
     button.hidden = shown >= items.length;

@@ -15,7 +15,7 @@ function spread(members) {
 function memberList(members) {
   const line = ([cell, test]) =>
     el("li", {}, el("code", {}, data.tests[test]), el("span", { class: "soft" }, ` in ${data.cells[cell].name}`));
-  return [el("h3", {}, "Tests"), ...list(members, 8, line, "ul")];
+  return [el("h3", {}, "Tests"), ...list(members, 5, line, "ul")];
 }
 
 function causeBody(group, members) {
@@ -36,7 +36,7 @@ function causeBody(group, members) {
 }
 
 function causeList(found, open) {
-  return list(found, 40, ({ group, members }, index) => {
+  return list(found, 20, ({ group, members }, index) => {
     const state = group.blocks ? "blocks" : group.verdict === "fixed" ? "passed" : "excused";
     const summary = [
       el("span", { class: `tag ${state}` }, `${LOOKS[state][0]} ${group.verdict}`),
@@ -51,7 +51,7 @@ function causeList(found, open) {
 function causesSection(view) {
   const found = inView(data.causes, view);
   if (!found.length) return nothing(view.isFiltered ? "No failure fits." : "No test has failed.");
-  return causeList(found, (group, index) => group.blocks && index < 3);
+  return causeList(found, (group, index) => group.blocks && index === 0);
 }
 
 function breakList(found) {

@@ -1,0 +1,163 @@
+"""compileci, installed outside its checkout, sets up other repositories."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from uv import find_uv_bin
+
+from compileci.builds import environments
+from compileci.builds.resolve import Wanted, resolve
+from compileci.matrix.schema import TorchSpec
+from real import ROOT, call
+
+PYPROJECT = """
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+[project]
+name = "small-lib"
+version = "1.0"
+dependencies = ["torch<2", "torchvision"]
+[project.optional-dependencies]
+test = ["six"]
+"""
+CELL = "compile-inductor-dynamic"
+
+
+def uv(*arguments):
+    subprocess.run([find_uv_bin(), "--quiet", *map(str, arguments)], check=True)
+
+
+def installed(requirement, folder):
+    uv("venv", f"--python={sys.executable}", folder)
+    uv("pip", "install", f"--python={folder}", requirement)
+    return folder / "bin" / "python"
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    uv("build", f"--out-dir={folder}", ROOT)
+    return installed(next(folder.glob("*.whl")), folder / "env")
+
+
+@pytest.fixture
+def stable(monkeypatch):
+    """The interpreter of the shipped matrix's stable build."""
+    monkeypatch.setenv("COMPILECI_TORCH_INDEX", os.environ.get("COMPILECI_TORCH_INDEX", "off"))
+    companions = (("torchvision", None),)
+    wanted = Wanted(TorchSpec(version="2.16.0"), companions, environments.THIS_PYTHON, "cpu")
+    with environments.managed(resolve(wanted)) as environment:
+        yield environment.python
+
+
+def small_library(sandbox):
+    (sandbox.root / "matrix.yaml").unlink()
+    sandbox.write("pyproject.toml", PYPROJECT)
+    sandbox.write("src/small_lib/__init__.py", "def shift(x):\n    return x + 1\n")
+    sandbox.write(
+        "tests/test_shift.py",
+        "import six, torch\nfrom small_lib import shift\n"
+        "def test_shift(): assert shift(torch.zeros(2, 5)).sum() == 10\n",
+    )
+    sandbox.commit()
+
+
+def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbox):
+    small_library(sandbox)
+    done = call("-m", "compileci", "init", cwd=sandbox.root, python=python)
+    assert done.stdout.split() == ["Next:", "nox", "-s", CELL]
+    [wheel] = (sandbox.root / ".github/compileci").glob("*.whl")
+    assert (
+        f".github/compileci/{wheel.name}"
+        in (sandbox.root / ".github/workflows/report.yml").read_text()
+    )
+    sandbox.commit()
+
+    sandbox.write(
+        "src/small_lib/__init__.py",
+        "import torch\ndef shift(x):\n    return x + 1 + torch.compiler.is_compiling()\n",
+    )
+    session = ["-m", "nox", "-s", CELL, "--", "--against=main", "--workers=1"]
+    assert call(*session, cwd=sandbox.root, python=python).returncode == 1
+    folded = sandbox.fold()
+    assert [(t["verdict"], t["cause"]) for t in folded["tests"]] == [
+        ("new", "mismatch in small_lib.shift: values off grossly")
+    ]
+    [cell] = folded["cells"]
+    assert (cell["passed"], cell["build"]["packages"]["torch"][:4]) == (2, "2.16")
+    assert sandbox.git("status", "--short") == "M src/small_lib/__init__.py"
+
+
+def test_a_one_line_break_in_a_copy_of_torchvision_is_new(python, stable, sandbox):
+    source = next(stable.parents[1].glob("lib/*/site-packages/torchvision"))
+    shutil.copytree(
+        source, sandbox.root / "torchvision", ignore=shutil.ignore_patterns("*.so", "*.pyc")
+    )
+    (sandbox.root / "matrix.yaml").unlink()
+    call("-m", "compileci", "init", "--suite=torchvision", cwd=sandbox.root, python=python)
+    for name in ("test/kernels/known_failures.yaml", "test/operators/test_operators.py"):
+        assert (sandbox.root / name).read_bytes() == (ROOT / name).read_bytes()
+    sandbox.commit()
+
+    file = sandbox.root / "torchvision/transforms/v2/functional/_geometry.py"
+    file.write_text(
+        file.read_text().replace(
+            "return image.flip(-1)", "return image.flip(-1 - torch.compiler.is_compiling())"
+        )
+    )
+    test = "test/kernels/test_kernels.py::test_kernel[horizontal_flip_image-uint8]"
+    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--against=main", "--workers=1"]
+    assert call(*run, "--", test, cwd=sandbox.root, python=python).returncode == 1
+    assert sandbox.verdicts() == {test.partition("::")[2]: "new"}
+
+
+def test_from_a_git_url_the_workflows_get_that_commit_and_nothing_is_overwritten(sandbox, tmp_path):
+    small_library(sandbox)
+    source = type(sandbox)(tmp_path / "source")
+    for name in ("ci", ".github", "test/kernels", "test/operators"):
+        shutil.copytree(ROOT / name, source.root / name)
+    for name in ("pyproject.toml", "README.md", "matrix.yaml"):
+        shutil.copy(ROOT / name, source.root)
+    url = f"git+{source.root.as_uri()}@{source.commit()}"
+    python = installed(url, tmp_path / "env")
+
+    own = {"noxfile.py": "import nox\n", ".github/workflows/report.yml": "mine\n"}
+    for name, text in own.items():
+        sandbox.write(name, text)
+    done = call("-m", "compileci", "init", cwd=sandbox.root, python=python)
+    assert {name: (sandbox.root / name).read_text() for name in own} == own
+    assert done.stdout.split() == ["Next:", "compileci", "run", CELL]
+    assert (
+        json.dumps(f"compileci @ {url}")
+        in (sandbox.root / ".github/workflows/compile.yml").read_text()
+    )
+    listed = call(
+        "-m", "nox", "-f", ".github/compileci/noxfile.py", "--list", cwd=sandbox.root, python=python
+    )
+    assert CELL in listed.stdout
+
+
+def test_the_fixture_works_under_plain_pytest_with_the_config_as_an_option(
+    python, stable, sandbox, monkeypatch
+):
+    sandbox.write(
+        "test_it.py",
+        """
+        import torch
+        from compileci.harness import Call
+        def test_it(compile_check):
+            compile_check(lambda x: x + torch.compiler.is_exporting(), [Call(torch.rand(3))])
+        """,
+    )
+    monkeypatch.setenv("PYTHONPATH", str(next(python.parents[1].glob("lib/*/site-packages"))))
+    plain = ["-m", "pytest", "-p", "no:xdist", "-p", "no:pytest_jsonreport"]
+    codes = [
+        call(*plain, f"--compileci-config={name}", cwd=sandbox.root, python=stable).returncode
+        for name in ("compile-eager-static", "export", "exported")
+    ]
+    assert codes == [0, 1, 4]

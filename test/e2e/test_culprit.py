@@ -1,0 +1,141 @@
+"""bisect on a loopback index with a stub for torch; blame, repro and graphs on real torch."""
+
+import json
+import signal
+
+import pytest
+
+from nightlies import DAYS, commit, planted, publish
+from real import call
+from sandbox import CELL
+
+MATRIX = """
+torch: {stable: 2.16.0}
+packages: [torchvision]
+configs: {backend: [eager, inductor], shapes: dynamic}
+suite: tests
+"""
+LIBRARY = """
+import torch
+
+def shift(x, by, loud=False):
+    y = x + by
+    if loud:
+        print("shifted")
+    return y + (torch.compiler.is_compiling() and by > 1)
+"""
+
+
+def test_an_interrupted_bisection_goes_on_and_links_the_commits_of_main(sandbox, index):
+    publish(index)
+    for day in DAYS:
+        message = f"{day} nightly release ({commit(day, 'main')})"
+        index.files[f"/repos/pytorch/pytorch/commits/{commit(day)}"] = json.dumps(
+            {"commit": {"message": message}}
+        ).encode()
+    sandbox.env |= {
+        "COMPILECI_TORCH_INDEX": index.url,
+        "GITHUB_API_URL": index.origin,
+        "PYTHONPATH": "",
+    }
+    sandbox.tests(
+        """
+        def test_it():
+            import torch
+            with (MARKS / "runs").open("a") as runs:
+                print(torch.NIGHT, len(list(MARKS.glob("cache/environments/*"))), file=runs)
+            if 0 < torch.NIGHT < 59 and not (MARKS / "halfway").exists():
+                (MARKS / "halfway").touch()
+                time.sleep(100)
+            if torch.NIGHT == 15:
+                raise OSError("another fault")
+            if torch.NIGHT >= 31:
+                raise ValueError("planted")
+        """
+    )
+    command = [
+        "bisect",
+        "tests/test_it.py::test_it",
+        "--cell",
+        CELL,
+        "--good",
+        DAYS[0],
+        "--bad",
+        DAYS[-1],
+        "--json",
+    ]
+    process = sandbox.start(*command)
+    sandbox.wait_for("halfway")
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert process.returncode == 3
+
+    found = json.loads(sandbox.cli(*command).stdout)
+    assert (found["last_good"], found["first_bad"]) == planted(31)
+    assert (len(found["skipped"]), found["also_changed"]) == (2, ["torchvision"])
+    assert found["commits"].endswith(f"/{commit(DAYS[29], 'main')}...{commit(DAYS[32], 'main')}")
+    runs = [line.split() for line in (sandbox.folder / "runs").read_text().splitlines()]
+    assert [night for night, _ in runs].count("59") == 3
+    assert len({night for night, _ in runs}) <= 2 + 6
+    assert max(int(on_disk) for _, on_disk in runs) == 3
+
+
+@pytest.fixture
+def ask(sandbox):
+    sandbox.write("matrix.yaml", MATRIX)
+    sandbox.write("lib.py", LIBRARY)
+    sandbox.write(
+        "tests/test_it.py",
+        """
+        import torch
+        from compileci.harness import Call
+        from lib import shift
+
+        def test_check(compile_check):
+            image = torch.rand(3, 17, 37)
+            compile_check(shift, [Call(image, by, loud=False) for by in (0.5, 1.5, 2.5)])
+
+        def test_own():
+            torch.compile(shift, backend="eager")(torch.rand(3), 0.5, loud=True)
+        """,
+    )
+    return lambda *arguments: call("-m", "compileci", *arguments, cwd=sandbox.root)
+
+
+def test_graphs_shows_a_tests_own_graphs_and_the_line_that_breaks_them(ask):
+    done = ask("graphs", "tests/test_it.py::test_own")
+    assert done.returncode == 0
+    assert "GRAPH 1\n  class GraphModule" in done.stdout
+    assert 'lib.py:7 in shift\n  > print("shifted")\n' in done.stdout
+    assert ask("graphs", "no_such_test").returncode == 3
+
+
+def test_repro_writes_a_reduced_script_that_fails_by_itself(ask, sandbox):
+    assert ask("repro", "test_check").returncode == 0
+    script = (sandbox.root / "repro/repro.py").read_text()
+    assert "calls = [\n    (torch.rand((3, 4, 5)), [1.5], {}),\n]" in script
+    assert "compileci" not in script
+    draft = (sandbox.root / "repro/issue.md").read_text()
+    assert all(part in draft for part in (script, "Tensor-likes are not close", "torch 2.16.0"))
+    assert ask("repro", "test_check").returncode == 2
+
+
+def test_blame_reaches_a_test_that_calls_torch_compile_itself(ask, sandbox):
+    sandbox.write(
+        "tests/test_it.py",
+        """
+        import torch
+        from torch.fx.experimental.symbolic_shapes import has_static_value
+        def size(x):
+            return x * 2 if has_static_value(x.shape[0]) else x
+        def test_own():
+            x = torch.ones(3)
+            compiled = torch.compile(size, dynamic=True, backend="eager")
+            torch.testing.assert_close(compiled(x), size(x))
+        """,
+    )
+    found = json.loads(ask("blame", "test_own", "--json").stdout)
+    assert (found["layer"], [each["name"] for each in found["workarounds"]]) == (
+        "dynamo",
+        ["static shapes"],
+    )

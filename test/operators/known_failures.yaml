@@ -1,0 +1,14 @@
+# Faults of torch, each reproduced without compileci. docs/faults.md has the details.
+version: 1
+failures:
+  - tests: "*[linalg.lstsq*]"
+    cells: "export*"
+    torch: ">=2.14"
+    cause: "DynamicOutputShapeException: aten.linalg_lstsq.default (in fake_impls.py:dyn_shape)"
+    reason: The operator has no shape on fake tensors.
+
+  - tests: "*[unsqueeze-inplace-*]"
+    cells: "export*"
+    torch: ">=2.14"
+    cause: "IndexError: list index out of range (in symbolic_shapes.py:produce_guards_verbose)"
+    reason: With dynamic shapes, the guards are made for the input after it has gained a dimension.

@@ -1,0 +1,202 @@
+"""The results page in headless Chromium."""
+
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from compileci.cli.main import main
+from fakes import failed, ours, passed, skipped, wrong
+
+EAGER, INDUCTOR = "compile-eager-static", "compile-inductor-dynamic"
+HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><!-- $data"
+KNOWN = {"tests": "*jpeg*", "cause": "ValueError: no encoder (in ops.py)", "reason": "upstream's"}
+
+
+def case(name):
+    return f"test_k.py::test_kernel[{name}]"
+
+
+def checking(function, entry, breaks=()):
+    found = [{"reason": reason, "where": ""} for reason in breaks]
+    stats = {"function": function, "graphs": 1, "graph_breaks": found}
+    return entry | {"metadata": {"compileci": stats}}
+
+
+def reports(torch="2.16.0", *, blur=True, event=None):
+    shared = [
+        checking("jpeg", failed(case("jpeg"), "ValueError: no encoder")),
+        checking("pad", passed(case("pad-uint8")), ["Tensor.item() call"]),
+        checking("crop", passed(case("crop-uint8"))),
+        skipped(case("crop-cuda")),
+    ]
+    blurred = wrong(case("blur"), function="blur") if blur else passed(case("blur"))
+    options = {"torch": torch, "event": event, "policy": {"known_failures": [KNOWN]}}
+    return {
+        EAGER: ours(*shared, checking("blur", passed(case("blur"))), cell=EAGER, **options),
+        INDUCTOR: ours(*shared, checking("blur", blurred), cell=INDUCTOR, **options),
+    }
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+    )
+    assert program, "these tests need Chromium on PATH"
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=quiet)
+
+
+@pytest.fixture
+def show(browser, tmp_path, capfd):
+    """Writes reports, folds them with the command, and opens the page."""
+    trouble = []
+
+    def write(folder, documents):
+        for cell, document in documents.items():
+            (tmp_path / folder / cell).mkdir(parents=True)
+            (tmp_path / folder / cell / "shard.json").write_text(json.dumps(document))
+        return str(tmp_path / folder)
+
+    def opened(documents, *, earlier=(), fragment="", **context):
+        history = ["--history", str(tmp_path / "history")]
+        for number, past in enumerate(earlier):
+            main(["record", write(f"past{number}", past), *history])
+        capfd.readouterr()
+        main(["report", write("head", documents), "--format=html", *history * bool(earlier)])
+        file = tmp_path / "page.html"
+        file.write_text(capfd.readouterr().out, "utf-8")
+        page = browser.new_context(**context).new_page()
+        page.on("pageerror", trouble.append)
+        page.on("console", trouble.append)
+        page.on("request", lambda r: r.url.startswith(file.as_uri()) or trouble.append(r.url))
+        page.goto(file.as_uri() + fragment)
+        return page
+
+    yield opened
+    assert trouble == []
+
+
+def grid(page):
+    rows = page.locator(".matrix tbody tr").all()
+    return [row.locator("th, td").all_inner_texts() for row in rows]
+
+
+def test_the_grid_shows_the_worst_first_and_each_state_has_a_sign(show):
+    page = show(reports())
+    expect(page.locator("h1")).to_have_text("Do not merge")
+    assert grid(page) == [
+        ["blur", "✓", "✕"],
+        ["jpeg", "△", "△"],
+        ["pad", "◐", "◐"],
+        ["crop", "✓", "✓"],
+    ]
+    assert page.locator(".matrix thead b").all_inner_texts() == ["3/4", "2/4"]
+
+
+def test_a_missing_result_is_never_shown_as_a_pass(show):
+    planned = [[case("crop-a"), case("crop-b")]]
+    page = show(
+        {EAGER: ours(checking("crop", passed(case("crop-a"))), cell=EAGER, planned=planned)}
+    )
+    expect(page.locator("h1")).to_contain_text("Incomplete")
+    assert grid(page) == [["crop", "? 1/2"]]
+
+
+def test_a_cause_has_its_traceback_and_its_command(show):
+    broken = failed(case("blur"), longrepr="ops.py:7: in blur\nE   ValueError: boom")
+    page = show({INDUCTOR: ours(broken)})
+    page.get_by_text("Traceback").click()
+    expect(page.locator("#causes")).to_contain_text("ops.py:7: in blur")
+    expect(page.locator("#causes .command")).to_have_text(
+        f"compileci run {INDUCTOR} --torch 2.16.0 -- '{case('blur')}'"
+    )
+
+
+def test_search_and_filters_narrow_every_section_and_survive_in_the_url(show):
+    page = show(reports())
+    page.get_by_label("Search").fill("ENCODER")
+    page.get_by_role("combobox", name="Cell").select_option(INDUCTOR)
+    for _ in range(2):
+        assert grid(page) == [["jpeg", "△"]]
+        expect(page.locator("#causes summary")).to_have_count(1)
+        expect(page.locator("#breaks")).to_contain_text("No graph break fits")
+        expect(page.get_by_role("status")).to_have_text("1 of 10 results")
+        page.reload()
+    page.get_by_role("button", name="Clear").click()
+    expect(page.get_by_role("status")).to_have_text("10 results")
+    page.get_by_role("combobox", name="Show").select_option("breaks")
+    assert page.url.endswith("#show=breaks")
+    assert grid(page) == [["pad", "◐", "◐"]]
+    expect(page.locator("#breaks summary")).to_have_text("Tensor.item() call 1 test in 2 cells")
+
+
+def test_a_link_with_filters_that_this_run_lacks_shows_everything(show):
+    assert len(grid(show(reports(), fragment="#cell=gone&show=constructor"))) == 4
+
+
+def test_the_grid_works_by_keyboard_alone(show):
+    page = show(reports())
+    page.get_by_role("button", name="Cells").focus()
+    for key in ["Tab", "ArrowDown", "ArrowRight", "ArrowUp", "Enter"]:
+        page.keyboard.press(key)
+    expect(page.get_by_role("dialog")).to_contain_text("mismatch in blur: values off grossly")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name=f"blur in {INDUCTOR}")).to_be_focused()
+    page.keyboard.press("Tab")
+    expect(page.locator("#causes summary").first).to_be_focused()
+
+
+def test_failing_tests_are_plotted_over_builds(show):
+    earlier = [reports("2.14.1"), reports("2.15.0", blur=False)]
+    page = show(reports(event="schedule"), earlier=earlier)
+    name = f"Failing tests in {INDUCTOR}. 2.14.1: 2, 2.15.0: 1, 2.16.0: 2"
+    expect(page.get_by_role("img", name=name)).to_be_visible()
+    expect(page.locator("#causes .command").nth(1)).to_contain_text("--good 2.15.0 --bad 2.16.0")
+
+
+def test_output_stays_text(show):
+    entry = checking(
+        HOSTILE, failed(case(HOSTILE), f"ValueError: {HOSTILE}\ud800", longrepr=HOSTILE), [HOSTILE]
+    )
+    page = show({EAGER: ours(entry, cell=EAGER, problems=[{"message": HOSTILE, "log": HOSTILE}])})
+    page.locator("[data-square]").click()
+    for part in ("#notices", "#grid", "#causes", "#breaks", "dialog"):
+        expect(page.locator(part)).to_contain_text("<img src=x onerror=")
+    assert (page.locator("img").count(), page.title()) == (0, "compileci: Do not merge")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_it_fits_a_phone_and_has_contrast_in_both_schemes(show, scheme):
+    page = show(reports(), viewport={"width": 360, "height": 700}, color_scheme=scheme)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    colours = page.locator("body, .legend .tag").evaluate_all(
+        "nodes => nodes.map(n => getComputedStyle(n)).map(s => [s.color, s.backgroundColor])"
+    )
+    assert (luminance(colours[0][1]) < 0.1) == (scheme == "dark")
+    for pair in colours:
+        dark, light = sorted(map(luminance, pair))
+        assert (light + 0.05) / (dark + 0.05) >= 4.5
+
+
+def luminance(colour):
+    channels = (int(part) / 255 for part in colour[4:-1].split(","))
+    linear = (c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels)
+    return sum(weight * c for weight, c in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+
+def test_50_000_results_make_few_elements_and_all_can_be_found(show):
+    def entries():
+        for number in range(2500):
+            test = case(f"k{number}")
+            entry = passed(test) if number % 10 else failed(test, f"ValueError: kind{number}x")
+            yield checking(f"k{number}", entry)
+
+    page = show({f"cell-{n}": ours(*entries(), cell=f"cell-{n}") for n in range(20)})
+    expect(page.get_by_role("status")).to_have_text("50,000 results")
+    assert page.locator("*").count() < 10_000
+    page.get_by_label("Search").fill("k2499")
+    assert grid(page) == [["k2499", *["✓"] * 20]]

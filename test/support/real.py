@@ -1,0 +1,27 @@
+"""Run compileci with real torch. Builds are installed into the user's own compileci cache."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def call(*command, cwd=ROOT, python=sys.executable):
+    clean = {k: v for k, v in os.environ.items() if not k.startswith("GITHUB_")}
+    done = subprocess.run(
+        [python, *map(str, command)],
+        cwd=cwd,
+        env={"COMPILECI_TORCH_INDEX": "off"} | clean,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    print(done.stdout, done.stderr)
+    return done
+
+
+def fold(out):
+    return json.loads(call("scripts/fold_reports.py", out, "--format=json").stdout)
