@@ -53,6 +53,9 @@ def steep(x): return x + (x - x.detach()) * off()
 def decorated(x): return x + off()
 @logged
 def also_decorated(x): return x + 1
+@torch.compiler.disable
+def opted_out(x): return x + 1
+def read(x): return float(x)
 def broken(x): raise KeyError("nothing to do with compiling")
 
 class Scale(torch.nn.Module):
@@ -104,6 +107,8 @@ def test_compiles_it(x):
     torch.compile(ops.right, backend=lambda g, _: graphs.append(g) or g, fullgraph=True)(x)
     assert len(graphs) == 1
 def test_maps_it(x): torch.vmap(ops.right)(x)
+def test_opted_out(x): ops.opted_out(x)
+def test_read(x): ops.read(x[0, 0])
 def test_fails_anyway(x): ops.broken(x)
 @pytest.mark.xfail
 def test_expected_to_fail(x): wrong(x); assert False
@@ -142,6 +147,8 @@ def test_every_way_of_calling(sandbox):
         "test_wrong_module": "mismatch in mylib.ops.Shifted: values off grossly",
         "test_expected_to_fail": "mismatch in mylib.ops.wrong: values off grossly",
         "TestOld::test_style": "mismatch in mylib.ops.wrong: values off grossly",
+        "test_opted_out": "NotCompiled: mylib.ops.opted_out runs tensor operators, but no "
+        "compiled graph ran",
         "test_fails_anyway": "KeyError: 'nothing to do with compiling' (in ops.py:broken)",
     }
     folded = sandbox.fold()

@@ -36,8 +36,8 @@ def differentiable(kernel, variant):
     return kernel.differentiable and variant == "float32" and not kernel.full
 
 
-def not_an_image(kernel, variant):
-    return kernel.kind != "image"
+def secondary(kernel, variant):
+    return kernel.kind != "image" or kernel.slow
 
 
 def main_variant(kernel, variant):
@@ -68,13 +68,13 @@ def test_kernel(kernel, variant, check):
     check("__call__", tolerance=kernel.tolerance(variant), mutates=kernel.mutates)
 
 
-@samples(differentiable, full=not_an_image)
+@samples(differentiable, full=secondary)
 def test_gradient(kernel, check):
     check("gradients", most=2, mutates=kernel.mutates)
 
 
 @needs("second_order")
-@samples(differentiable, full=not_an_image)
+@samples(differentiable, full=secondary)
 def test_second_gradient(kernel, check):
     check("gradients", most=2, mutates=kernel.mutates, mode="second_order")
 
@@ -84,7 +84,7 @@ def test_forward_mode(kernel, check):
     check("gradients", most=2, mutates=kernel.mutates, mode="forward_mode")
 
 
-@samples(main_variant, full=not_an_image)
+@samples(main_variant, full=secondary)
 def test_aliasing(kernel, variant, check):
     check("aliasing", most=1, tolerance=kernel.tolerance(variant))
 

@@ -19,8 +19,8 @@ from compileci.harness import check, compare, gradients, isolation, notes, setti
 from compileci.harness.check import Checker, Job
 from compileci.harness.compare import Difference
 from compileci.harness.patterns import Subject
-from compileci.harness.runners import NotApplicable, Runner, runners_of
-from compileci.harness.spec import Call, NotCompiled
+from compileci.harness.runners import Function, NotApplicable, Runner, runners_of
+from compileci.harness.spec import Call
 from compileci.harness.tensors import Inputs
 from compileci.harness.trial import EagerError, Trial, values
 from compileci.harness.watcher import Recorded, Watcher
@@ -47,9 +47,11 @@ class Replay:
             self._family = family
             self._compiler.close()
             self._compiler.enter_context(isolation.fresh_compiler())
+            # A graph that the test compiles itself may be the one that runs for us later.
+            self._compiler.enter_context(tracing.watch())
             for state in (self._runners, self._calls, self._watcher.budgets):
                 state.clear()
-        self._watcher.counts.clear()
+        self._watcher.forget_calls()
         return (yield)
 
     def pytest_unconfigure(self) -> None:
@@ -63,7 +65,6 @@ class Replay:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        self._watcher.recorded.clear()
         settings.checker(item).around = self._beside_a_check
         torch._dynamo.utils.clear_compilation_metrics()
         return (yield)
@@ -136,7 +137,7 @@ class Replay:
                         lines = check.lines_of(one, _differences(one))
                     findings[name] += lines
                     failure = "\n".join(lines)
-                except (EagerError, NotApplicable, NotCompiled):
+                except (EagerError, NotApplicable):
                     continue
                 except Exception as error:
                     errors.append((error, compare.describe_call(name, recorded.call)))
@@ -162,12 +163,9 @@ class Replay:
     def _trials(self, checker: Checker, recorded: Recorded) -> list[Trial]:
         subject, call = recorded.subject, recorded.call
         if subject not in self._runners:
-            assert subject.function
-            # A function that the library itself compiles has no eager result but its original's.
-            eager = inspect.unwrap(
-                subject.function, stop=lambda f: not hasattr(f, "_torchdynamo_orig_callable")
+            self._runners[subject] = runners_of(
+                _as_users_call_it(subject.function), subject.name, checker.config
             )
-            self._runners[subject] = runners_of(eager, subject.name, checker.config)
         self._calls[subject].append(call)
         number = len(self._calls[subject])
         tolerance = checker.tolerance_for(subject.names, call)
@@ -175,6 +173,17 @@ class Replay:
             Trial(runner, call, number, None, tolerance, mutates=True, refereed=True)
             for runner in self._runners[subject]
         ]
+
+
+def _as_users_call_it(function: Function) -> Function:
+    """Given one of dynamo's own wrappers, torch.compile would look straight through it."""
+    if getattr(function, "_torchdynamo_disable", False):
+        return lambda *args, **kwargs: function(*args, **kwargs)  # noqa: PLW0108
+    # One that the library compiles itself has no eager result but its original's.
+    plain: Function = inspect.unwrap(
+        function, stop=lambda each: not hasattr(each, "_torchdynamo_orig_callable")
+    )
+    return plain
 
 
 def _differences(one: Trial) -> list[Difference]:

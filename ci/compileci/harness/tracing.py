@@ -26,6 +26,8 @@ class Activity:
 
 
 ACTIVITY = Activity()
+#: `float(x)` and its like run these, and no compiler has anything to do there.
+_ONLY_READING = {"aten._local_scalar_dense.default", "aten.detach.default"}
 _COMPILE_GRAPH = OutputGraph.call_user_compiler
 
 
@@ -103,4 +105,4 @@ def operators(function: Callable[[], object]) -> list[str]:
 
 def runs_operators(function: Callable[[], object]) -> bool:
     """If an eager call runs no tensor operator, there is nothing to compile."""
-    return bool(operators(function))
+    return not _ONLY_READING.issuperset(operators(function))

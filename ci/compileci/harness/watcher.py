@@ -110,6 +110,12 @@ class Watcher:
         #: Whether a call is only counted, because `compile_check` is already comparing it.
         self.only_counts = False
 
+    def forget_calls(self) -> None:
+        """Before each test. The budgets stay."""
+        self._outermost = None
+        self.counts.clear()
+        self.recorded.clear()
+
     @contextmanager
     def watching(self, *, on: bool = True) -> Iterator[None]:
         """Watch, or pause watching, in this thread."""

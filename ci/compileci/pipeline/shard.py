@@ -8,22 +8,19 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-from packaging.version import Version
-
 from compileci.builds import environments
-from compileci.builds.environments import HARNESS, Environment
-from compileci.builds.uv import without_passwords
+from compileci.builds.environments import HARNESS
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
 from compileci.common.errors import SetupError, UsageError
 from compileci.matrix.schema import Device
-from compileci.pipeline import folder, planning, retry
+from compileci.pipeline import folder, loaded, planning, retry
 from compileci.pipeline.base import Base, doubtful
 from compileci.pipeline.project import Tests
 from compileci.pipeline.request import Job, Request
 from compileci.pipeline.targets import Targets, harness_options, variables
 from compileci.results import journal, writing
-from compileci.results.header import BaseAnswers, Header, Installed, Problem
+from compileci.results.header import BaseAnswers, Header, Problem
 from compileci.running import machine
 from compileci.running.execute import Execution, only
 from compileci.running.launch import Target
@@ -104,7 +101,7 @@ class Shard:
         environment = resources.enter_context(opened)
         planning.check_requirement(job.cell, environment.build)
         self._header.machine["compiler"] = compiler
-        self._header.options = _build_options(environment) + self._header.options
+        self._header.options = loaded.build_options(environment) + self._header.options
         space = resources.enter_context(workspace(environment, compiler))
         return space.with_project(request.project.needs(self._suites)) if request.install else space
 
@@ -144,7 +141,7 @@ class Shard:
 
         def choose(tests: list[str], facts: dict[str, Any] | None) -> list[str]:
             targets.collected[first] = tests
-            self._note_facts(space.active, facts or {})
+            loaded.note(self._header, space.active, facts or {})
             order.extend(self._choose(space, targets))
             return only(order)(tests, facts)
 
@@ -228,20 +225,6 @@ class Shard:
             self._execution.on_result = Progress({test: seconds[test] for test in order})
         return order
 
-    def _note_facts(self, environment: Environment, facts: dict[str, Any]) -> None:
-        build = self._header.build = Installed(
-            packages=facts["packages"],
-            python=environment.python_version,
-            torch_commit=facts["torch_commit"],
-            source=environment.build.source,
-        )
-        self._header.machine |= {key: facts[key] for key in ("cpu_capability", "gpu")}
-        wanted = environment.build
-        if self._job.build and _public(wanted.packages) != _public(build.packages):
-            raise SetupError(f"the tests loaded {build} instead of {wanted}; check PYTHONPATH")
-        if not facts["device_present"]:
-            raise SetupError("this machine has no usable cuda device")
-
     def _plan(self, tests: list[str], seconds: dict[str, float], together: set[str]) -> None:
         """Split the tests, unless an earlier shard or attempt has split the very same ones."""
         header = self._header
@@ -307,20 +290,3 @@ class Shard:
         writing.write(
             self.path, writing.document(self._header, self._execution.entries, root, seconds)
         )
-
-
-def _public(packages: dict[str, str]) -> dict[str, str]:
-    return {name: Version(version).public for name, version in packages.items()}
-
-
-def _build_options(environment: Environment) -> list[str]:
-    """The options of `compileci run` that give exactly this build again."""
-    build = environment.build
-    if build.source == "existing":
-        return ["--python", str(environment.python)]
-    versions = _public(build.packages)
-    torch = versions.pop("torch")
-    if build.source == "wheel":
-        torch = without_passwords(build.urls["torch"])
-    pins = [part for name, version in versions.items() for part in ("--with", f"{name}=={version}")]
-    return ["--torch", torch, *pins]

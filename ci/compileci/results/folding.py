@@ -184,7 +184,7 @@ def _why_nothing_compared(cell: CellRun) -> str | None:
     if any(counts.elsewhere for counts in reach):
         why = "saw no tensor on its device; pass {device} to the tests in the suite's args or env"
     elif any(counts.calls for counts in reach):
-        why = "no call had a tensor argument, returned, and ran compiled"
+        why = "no call had a tensor argument and returned"
     else:
         why = f"no test calls one of the {count(len(reach), 'function')} that `compile` matches"
     return f"it compared nothing: {why}"

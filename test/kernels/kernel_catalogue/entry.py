@@ -60,6 +60,8 @@ class Kernel:
     predicted_by: tuple = ("fake_tensors",)
     #: It draws random numbers, which a GPU does differently.
     random: bool = False
+    #: It compiles so slowly that only its values are checked without `-m full`.
+    slow: bool = False
     smoke: tuple = ()
     #: One of the wider samples, which run only with `-m full`.
     full: bool = False

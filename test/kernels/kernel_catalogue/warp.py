@@ -46,6 +46,7 @@ KERNELS = [
         "expand",
         ("float32",),
         predicted_by=(),
+        slow=True,
     ),
     Kernel("rotate_mask", ROTATE),
     *shape_kernels("rotate", ROTATE),
