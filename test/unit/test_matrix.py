@@ -156,6 +156,8 @@ def test_the_shipped_schema_is_current_and_tells_right_from_wrong(cli):
         ("suite: {path: t, tolerances: {f: {atol: 1}}}", "reason: this key is required"),
         ("suite: {path: t, requirements: 'six 1'}", "neither a requirement"),
         ("suite: {path: t, skip: {backend: eager}}", "compile-eager-static would run no suite"),
+        ("suite:\n  path: t\n  compile:\n  - !mylib.f", "starts with *, ! or >"),
+        ("suite: t\nproject: .[test]", "list its extras under `extras`"),
         ("suite: t\nsuites: {a: t}", "not both"),
         ("suites: {a: {path: t, cells: scrip}}", "suites.a.cells[0]: no cell is called"),
     ],

@@ -161,8 +161,8 @@ def _syntax_hint(problem: str, lines: list[bytes]) -> str:
         return " There is a no-break space here or on the line above; type a plain space."
     if "'\\t'" in problem:
         return " Indent with spaces, not tabs."
-    if any(sign in problem for sign in ("alias", "block scalar", "mapping values")):
-        return " Put quotes around a value that starts with * or >, or that holds ': '."
+    if any(sign in problem for sign in ("alias", "block scalar", "mapping values", "the tag")):
+        return " Put quotes around a value that starts with *, ! or >, or that holds ': '."
     return ""
 
 

@@ -43,9 +43,17 @@ def _has_a_positive(patterns: list[str]) -> list[str]:
     return patterns
 
 
+def _without_extras(path: str) -> str:
+    if path.endswith("]"):
+        raise ValueError("give the folder as `path`, and list its extras under `extras`")
+    return path
+
+
 def _words(given: Any) -> Any:
     """One line is split as a shell would split it."""
-    return shlex.split(given) if isinstance(given, str) else given
+    if isinstance(given, str):
+        return shlex.split(given.replace("\N{NO-BREAK SPACE}", " "))
+    return [] if given is None else given
 
 
 Requirements = Annotated[list[Annotated[str, AfterValidator(_requirement)]], one_or_many(str)]
@@ -55,7 +63,7 @@ Arguments = Annotated[list[Text], BeforeValidator(_words, json_schema_input_type
 class Install(Section):
     """How to install the project under test. It never replaces the chosen torch."""
 
-    path: str = "."
+    path: Annotated[str, AfterValidator(_without_extras)] = "."
     """Its folder, relative to matrix.yaml."""
     extras: Annotated[list[Word], one_or_many(str)] = []
     """Its optional dependencies that the tests need."""
