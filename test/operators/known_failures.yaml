@@ -12,3 +12,17 @@ failures:
     torch: ">=2.14"
     cause: "IndexError: list index out of range (in symbolic_shapes.py:produce_guards_verbose)"
     reason: With dynamic shapes, the guards are made for the input after it has gained a dimension.
+
+  - tests: "*[linalg.lstsq*]"
+    cells: "*-fullgraph*"
+    torch: ">=2.14"
+    cause:
+      - "Unsupported: Dynamic shape operator: aten.linalg_lstsq.default (tracing operator)"
+      - "Unsupported: Dynamic shape operator: aten.linalg_lstsq.default (tracing <lambda>)"
+    reason: The shapes of its results depend on the data, so dynamo cannot put it into a graph.
+
+  - tests: ["*[squeeze*-inplace-*]", "*[unsqueeze-inplace-*]", "*[transpose-inplace-*]"]
+    cells: "*-fullgraph*"
+    torch: ">=2.14"
+    cause: "Unsupported: Inplace op on input tensor (tracing operator)"
+    reason: Dynamo does not let a graph change the sizes or strides of its input.

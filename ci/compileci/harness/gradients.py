@@ -95,7 +95,8 @@ def with_jvp_inside(function: Function, calls: list[Call]) -> tuple[Function, li
         def primal(*chosen: torch.Tensor) -> Any:
             replaced = {index: chosen[place] for place, index in enumerate(directions)}
             given = tree_unflatten([replaced.get(i, leaf) for i, leaf in enumerate(leaves)], spec)
-            return function(*given[0], **given[1])
+            results = tree_flatten(function(*given[0], **given[1]))[0]
+            return [r for r in results if isinstance(r, torch.Tensor) and is_inexact(r)]
 
         primals = tuple(leaves[index] for index in directions)
         return torch.func.jvp(primal, primals, tuple(directions.values()))[1]
