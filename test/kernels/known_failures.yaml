@@ -86,6 +86,13 @@ failures:
     cause: "Unsupported: Unsupported ndarray attribute access: tp_getattro_impl NumpyNdarrayVariable() dtype (tracing to_pil_image)"
     reason: The kernel goes through NumPy to make a PIL image, which no graph can hold.
 
+  - tests: "*::test_pipeline[tv_tensors]"
+    torch: ">=2.16"
+    cause: "FailOnRecompileLimitHit: Hard failure due to fail_on_recompile_limit_hit (in convert_frame.py:_compile)"
+    reason: >-
+      After a graph break, all transforms share the frame of _call_kernel, which is compiled anew for
+      each kernel and type. Past 8, dynamo would run the rest in eager.
+
   # TorchScript
 
   - tests: ["*[affine_*]", "*[rotate_*]", "*[perspective_*]"]

@@ -3,7 +3,7 @@
 import torch
 
 from kernel_catalogue.entry import BOTH_WAYS, Kernel, each, pixel_kernels
-from kernel_catalogue.tolerances import WEIGHTED_SUM
+from kernel_catalogue.tolerances import NARROW_PRODUCT, WEIGHTED_SUM
 
 MEANS = [[0.48, 0.45, 0.41], [0.3, 0.6, 0.2], [0.7, 0.1, 0.55]]
 STDS = [[0.23, 0.22, 0.25], [0.4, 0.15, 0.35], [0.8, 0.65, 0.9]]
@@ -37,7 +37,10 @@ KERNELS = [
         "gaussian_noise", each(mean=[0.05, -0.1, 0.15], sigma=[0.1, 0.2, 0.07]), random=True
     ),
     *pixel_kernels(
-        "to_dtype", each(dtype=[_other_dtype] * 3, scale=[True] * 3), differentiable=False
+        "to_dtype",
+        each(dtype=[_other_dtype] * 3, scale=[True] * 3),
+        tolerances=NARROW_PRODUCT,
+        differentiable=False,
     ),
     Kernel("to_image", predicted_by=()),
     Kernel("to_pil_image", differentiable=False, predicted_by=()),

@@ -16,3 +16,10 @@ WEIGHTED_SUM = one_level(
     "next to a half may land on either side"
 )
 FIXED_POINT = one_level("eager resamples uint8 with fixed-point weights, and inductor with floats")
+NARROW_PRODUCT = {
+    "bfloat16": Tolerance(
+        atol=1,
+        reason="eager rounds the scaled value to bfloat16 before it truncates it to uint8; "
+        "inductor does not, and gives what float64 gives",
+    )
+}
