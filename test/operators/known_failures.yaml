@@ -26,3 +26,9 @@ failures:
     torch: ">=2.14"
     cause: "Unsupported: Inplace op on input tensor (tracing operator)"
     reason: Dynamo does not let a graph change the sizes or strides of its input.
+
+  - tests: "*[linalg.lstsq*]"
+    cells: "compile-*"
+    torch: ">=2.14"
+    cause: "NotCompiled: linalg.lstsq runs tensor operators, but no compiled graph ran"
+    reason: Where graph breaks are allowed, the operator is one, and so it runs in eager.
