@@ -112,10 +112,10 @@ def test_graphs_shows_a_tests_own_graphs_and_the_line_that_breaks_them(ask):
 
 def test_repro_writes_a_reduced_script_that_fails_by_itself(ask, sandbox):
     assert ask("repro", "test_check").returncode == 0
-    script = (sandbox.root / "repro/repro.py").read_text()
+    script = (sandbox.root / "compileci-repro/repro.py").read_text()
     assert "calls = [\n    (torch.rand((3, 4, 5)), [1.5], {}),\n]" in script
     assert "compileci" not in script
-    draft = (sandbox.root / "repro/issue.md").read_text()
+    draft = (sandbox.root / "compileci-repro/issue.md").read_text()
     assert all(part in draft for part in (script, "Tensor-likes are not close", "torch 2.16.0"))
     assert ask("repro", "test_check").returncode == 2
 

@@ -113,3 +113,11 @@ def test_a_project_that_does_not_install_is_incomplete_unless_it_is_there_alread
     done = sandbox.run()
     assert (done.returncode, "has no pyproject.toml" in done.stdout) == (3, True)
     assert sandbox.run("--no-install").returncode == 0
+
+
+def test_setuptools_does_not_take_the_reports_for_a_second_package(sandbox):
+    sandbox.configure("project: .")
+    sandbox.write("pyproject.toml", '[project]\nname = "lib"\nversion = "1"')
+    sandbox.write("lib/__init__.py", "")
+    sandbox.tests("def test_it(): from importlib import metadata; assert metadata.version('lib')")
+    assert sandbox.run().returncode == 0

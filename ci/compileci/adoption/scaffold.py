@@ -15,7 +15,8 @@ from compileci.adoption.survey import Survey
 from compileci.common.errors import UsageError
 from compileci.matrix import load
 
-STARTER = "compile_tests"
+#: With a hyphen, so that no build tool takes it for a package.
+STARTER = "compile-tests"
 WORKFLOWS = (".github/workflows/compile.yml", ".github/workflows/report.yml")
 _SUITES = ("test/kernels", "test/operators")
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -59,7 +60,8 @@ def starter(found: Survey) -> dict[str, bytes]:
 def _yaml(data: dict[str, Any]) -> str:
     # Through JSON, so that a list in two places is written twice and not as an alias.
     plain = json.loads(json.dumps(data))
-    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True).rstrip()
+    text = yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)
+    return re.sub(r"(?m)^( *)- ", r"\1  - ", text).rstrip()
 
 
 def torchvision() -> dict[str, bytes]:

@@ -55,7 +55,7 @@ def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment
     (site / "zzzz_build.pth").write_text(f"import site; list(map(site.addsitedir, {sites!a}))\n")
     if needs.project or lacking:
         console.say(f"installing {'the project' if needs.project else ', '.join(lacking)}")
-        _Installer(environment, needs, python).run()
+        _install(environment, needs, python)
     for source in borrowing.unbuilt(needs.home, companions):
         borrowing.borrow(source, sites, site)
     # A project that is itself one of the companions has taken its place.
@@ -74,35 +74,52 @@ def _is_met(line: str, environment: Environment) -> bool:
     return plain and version is not None and wanted.specifier.contains(version, prereleases=True)
 
 
+def _install(environment: Environment, needs: Needs, python: Path) -> None:
+    if needs.project is None:
+        _Installer(environment, needs, python, None).run()
+        return
+    source = (needs.home / needs.project.path).resolve()
+    if not any((source / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        raise SetupError(f"project: {source} has no pyproject.toml or setup.py to install with")
+    # A build writes into the checkout, where another shard may be building too.
+    with cache.lock(cache.root() / "locks" / files.digest(str(source))):
+        try:
+            _Installer(environment, needs, python, source).run()
+        except SetupError as error:
+            if "Multiple top-level packages" not in error.log:
+                raise
+            view = _without_reports(source, python.parents[1] / "view")
+            _Installer(environment, needs, python, view).run()
+
+
+def _without_reports(source: Path, view: Path) -> Path:
+    """Left to find the package itself, setuptools takes our folder of reports for a second one."""
+    view.mkdir()
+    for entry in source.iterdir():
+        if not (entry.is_dir() and any(entry.glob("*/shard-*-of-*.json"))):
+            (view / entry.name).symlink_to(entry)
+    return view
+
+
 @dataclass(frozen=True)
 class _Installer:
     environment: Environment
     needs: Needs
     python: Path
-
-    @property
-    def source(self) -> Path | None:
-        project = self.needs.project
-        return (self.needs.home / project.path).resolve() if project else None
+    source: Path | None
 
     def run(self) -> None:
-        if (source := self.source) is None:
-            self._requirements()
-            return
-        if not any((source / name).is_file() for name in ("pyproject.toml", "setup.py")):
-            raise SetupError(f"project: {source} has no pyproject.toml or setup.py to install with")
-        # A build writes into the checkout, where another shard may be building too.
-        with cache.lock(cache.root() / "locks" / files.digest(str(source))):
-            self._requirements()
+        self._requirements()
+        if self.source:
             # Editable, so that tracebacks name the checkout. Its extensions are built every time.
-            arguments = ("install", "--no-deps", "--reinstall", f"--editable={source}")
-            self._uv(*arguments, failure="the project could not be installed")
+            arguments = ("install", "--no-deps", "--reinstall", f"--editable={self.source}")
+            self._uv(*arguments, failure="the project could not be built")
 
     def _requirements(self) -> None:
         """Resolve them without the build's own packages, and install those that it lacks."""
         folder, have = self.python.parents[1], self.environment.installed
         companions = map(canonicalize_name, self.environment.build.packages)
-        kept = {*companions, *filter(_KEPT.fullmatch, have)}
+        kept = {"compileci", *companions, *filter(_KEPT.fullmatch, have)}
         (folder / "never.txt").write_text("".join(f"{n}; sys_platform == 'never'\n" for n in kept))
         # uv prefers the versions that it finds in its output file.
         pins = {f"{name}=={Version(version).public}" for name, version in have.items()}

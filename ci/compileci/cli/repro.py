@@ -21,9 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--out",
         type=Path,
-        default=Path("repro"),
+        default=Path("compileci-repro"),
         metavar="DIR",
-        help="for repro.py and issue.md; default: repro",
+        help="for repro.py and issue.md; default: compileci-repro",
     )
     add("--force", action="store_true", help="replace those two files if they are there")
     add(
