@@ -86,6 +86,23 @@ failures:
     cause: "Unsupported: Unsupported ndarray attribute access: tp_getattro_impl NumpyNdarrayVariable() dtype (tracing to_pil_image)"
     reason: The kernel goes through NumPy to make a PIL image, which no graph can hold.
 
+  - tests: ["*::test_forward_mode[perspective_*]", "*::test_forward_mode[sanitize_*]"]
+    cells: "compile-*"
+    torch: ">=2.14"
+    cause:
+      - "NotCompiled: perspective_image runs tensor operators, but no compiled graph ran"
+      - "NotCompiled: perspective_video runs tensor operators, but no compiled graph ran"
+      - "NotCompiled: perspective_bounding_boxes runs tensor operators, but no compiled graph ran"
+      - "NotCompiled: perspective_keypoints runs tensor operators, but no compiled graph ran"
+      - "NotCompiled: sanitize_bounding_boxes runs tensor operators, but no compiled graph ran"
+      - "NotCompiled: sanitize_keypoints runs tensor operators, but no compiled graph ran"
+    reason: These kernels have a graph break, and dynamo cannot resume inside torch.func.jvp.
+
+  - tests: "*::test_forward_mode[to_image-*]"
+    cells: "compile-*"
+    cause: "RuntimeError: You are attempting to call Tensor.requires_grad_() (or perhaps using torch.autograd.functional.* APIs) inside of a function being transformed by a functorch transform. This is unsupported, please attempt to use the functorch transforms (e.g. grad... (3ab7634e)"
+    reason: Making an Image sets requires_grad, which torch.func.jvp forbids even in eager.
+
   - tests: "*::test_pipeline[tv_tensors]"
     torch: ">=2.16"
     cause: "FailOnRecompileLimitHit: Hard failure due to fail_on_recompile_limit_hit (in convert_frame.py:_compile)"

@@ -40,9 +40,10 @@ def causes_of(result: Result) -> tuple[Cause, ...]:
     return tuple(dict.fromkeys(c for failure in result.failures for c in _of_failure(failure)))
 
 
-def of_graph_break(reason: str) -> Cause:
+def of_graph_break(reason: str, place: str = "") -> Cause:
     """The cause that a new graph break counts as."""
-    return Cause(scrub(f"{GRAPH_BREAK}{messages.break_reason(reason)}"), excerpt=reason)
+    excerpt = f"at {'/'.join(place.split('/')[-2:])}\n{reason}" if place else reason
+    return Cause(scrub(f"{GRAPH_BREAK}{messages.break_reason(reason)}"), excerpt=excerpt)
 
 
 def joined(causes: Iterable[Cause]) -> str:

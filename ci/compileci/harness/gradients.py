@@ -14,7 +14,7 @@ from compileci.harness.compare import Difference, Rules
 from compileci.harness.runners import Function, NotApplicable
 from compileci.harness.spec import Call
 from compileci.harness.tensors import Inputs, is_inexact, tensors_in, with_tensors
-from compileci.harness.trial import Trial, Use
+from compileci.harness.trial import EagerError, Trial, Use
 
 Tensors = list[torch.Tensor]
 
@@ -129,7 +129,12 @@ def _check(use: Use) -> Callable[[Trial], list[Difference]]:
     """The check of one kind of derivative."""
 
     def compared(trial: Trial) -> list[Difference]:
-        expected = trial.eager(use).result
+        try:
+            expected = trial.eager(use).result
+        except EagerError as error:
+            if isinstance(error.__cause__, NotImplementedError):
+                raise NotApplicable("eager lacks this derivative in this torch") from error
+            raise
         if not any(tensor.any() for tensor in expected):
             raise NotApplicable("eager's derivative is zero, so agreeing with it proves nothing")
         return differences(trial, use, trial.compiled(use).result, expected)

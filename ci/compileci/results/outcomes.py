@@ -45,6 +45,8 @@ class Graphs(NamedTuple):
     function: str
     graphs: int
     breaks: tuple[str, ...]
+    #: For each break, `file:line in function`, or nothing.
+    places: tuple[str, ...] = ()
 
 
 class Reach(NamedTuple):
@@ -100,7 +102,8 @@ def result_of(entry: Entry) -> Result:
 def _add_metadata(result: Result, metadata: dict[str, Any]) -> None:
     if stats := metadata.get("compileci"):
         breaks = tuple(str(found["reason"]) for found in stats["graph_breaks"])
-        result.graphs = Graphs(str(stats["function"]), int(stats["graphs"]), breaks)
+        places = tuple(str(found.get("where", "")) for found in stats["graph_breaks"])
+        result.graphs = Graphs(str(stats["function"]), int(stats["graphs"]), breaks, places)
     if calls := metadata.get("compileci_calls"):
         result.reach = {
             name: Reach(*(int(counts.get(key, 0)) for key in Reach._fields))

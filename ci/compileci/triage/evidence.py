@@ -6,6 +6,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import starmap, zip_longest
 
 from compileci.causes.cause import Cause, causes_of, of_graph_break
 from compileci.results.folding import CellRun
@@ -33,7 +34,10 @@ def new_breaks(result: Result, before: Result | None) -> list[Cause]:
         return []
     if result.graphs.breaks == before.graphs.breaks:
         return []
-    now, then = (Counter(map(of_graph_break, g.breaks)) for g in (result.graphs, before.graphs))
+    now, then = (
+        Counter(starmap(of_graph_break, zip_longest(g.breaks, g.places, fillvalue="")))
+        for g in (result.graphs, before.graphs)
+    )
     return list(now - then)
 
 

@@ -42,17 +42,16 @@ class Trend:
 def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
     """The newest run of each cell on each of the last `builds` builds of its label."""
     points = [
-        (run.header, run.build, Count(_failing(run), run.complete))
+        (head.started, str(head.axes.get("torch", "")), head.cell, run.build, _count(run))
         for run in runs
-        if run.header and run.build
+        if (head := run.header) and run.build
     ]
     columns: dict[str, dict[str, Installed]] = {}
     counts: dict[str, dict[str, dict[str, Count]]] = {}
-    for header, build, count in sorted(points, key=lambda point: point[0].started):
-        label = str(header.axes.get("torch", ""))
+    for _, label, cell, build, count in sorted(points, key=lambda point: point[0]):
         key = f"{Version(build.torch).public} {build.torch_commit}"  # one column for CPU and CUDA
         columns.setdefault(label, {}).setdefault(key, build)
-        counts.setdefault(label, {}).setdefault(header.cell, {})[key] = count
+        counts.setdefault(label, {}).setdefault(cell, {})[key] = count
     tables = []
     for label, by_key in columns.items():
         keys = list(by_key)[-builds:]
@@ -63,8 +62,8 @@ def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
     return tables
 
 
-def _failing(run: CellRun) -> int:
-    return sum(result.status == "failed" for result in run.results.values())
+def _count(run: CellRun) -> Count:
+    return Count(sum(result.status == "failed" for result in run.results.values()), run.complete)
 
 
 @dataclass
