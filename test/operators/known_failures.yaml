@@ -32,3 +32,12 @@ failures:
     torch: ">=2.14"
     cause: "NotCompiled: linalg.lstsq runs tensor operators, but no compiled graph ran"
     reason: Where graph breaks are allowed, the operator is one, and so it runs in eager.
+
+  - tests: ["*[squeeze*-inplace-*]", "*[unsqueeze-inplace-*]", "*[transpose-inplace-*]"]
+    cells: "compile-*"
+    torch: ">=2.14"
+    cause:
+      - "NotCompiled: squeeze runs tensor operators, but no compiled graph ran"
+      - "NotCompiled: unsqueeze runs tensor operators, but no compiled graph ran"
+      - "NotCompiled: transpose runs tensor operators, but no compiled graph ran"
+    reason: Where graph breaks are allowed, changing an input's sizes is one, so it runs in eager.
