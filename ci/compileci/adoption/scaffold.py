@@ -21,6 +21,7 @@ WORKFLOWS = (".github/workflows/compile.yml", ".github/workflows/report.yml")
 _SUITES = ("test/kernels", "test/operators")
 _TEMPLATES = Path(__file__).parent / "templates"
 
+_BIN = "$RUNNER_TEMP/compileci/bin"
 _INSTALL = """\
       - name: Install compileci
         env:
@@ -28,7 +29,6 @@ _INSTALL = """\
         run: |
           python -m venv "$RUNNER_TEMP/compileci"
           "$RUNNER_TEMP/compileci/bin/pip" install --quiet "$COMPILECI"
-          echo "$RUNNER_TEMP/compileci/bin" >> "$GITHUB_PATH"
 """
 
 
@@ -96,8 +96,9 @@ def automation(source: Origin, noxfile: str, branch: str, python: str) -> dict[s
         text = (SHIPPED / name).read_text("utf-8")
         for old, new in [
             ('python-version: "3.11"\n', f'python-version: "{python}"\n{install}'),
-            ('"$GITHUB_WORKSPACE/scripts/nox"', f'nox --noxfile "$GITHUB_WORKSPACE/{noxfile}"'),
-            ("scripts/compileci", "compileci"),
+            ('"$GITHUB_WORKSPACE/scripts/nox"', f'"{_BIN}/nox" -f "$GITHUB_WORKSPACE/{noxfile}"'),
+            ("run: scripts/compileci", "run: |\n          scripts/compileci"),
+            ("scripts/compileci", f'"{_BIN}/compileci"'),
             ("branches: [main]", f"branches: [{json.dumps(branch)}]"),
             (" See docs/github.md.", ""),
         ]:
