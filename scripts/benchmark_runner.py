@@ -24,11 +24,11 @@ MATRIX = load.load(ROOT / "matrix.yaml")
 EIGHT = [f"compile-{b}-{s}*-stable" for b in ("eager", "inductor") for s in ("static", "dynamic")]
 #: 32 tests of colour, geometry, boxes and keypoints.
 KERNELS = (
-    "brightness or invert or horizontal_flip or normalize or resize_keypoints or posterize "
-    "or clamp or to_dtype_image or resize_mask or solarize_image"
+    "test_kernel[ and (brightness or invert or horizontal_flip or normalize or resize_keypoints or posterize "
+    "or clamp or to_dtype_image or resize_mask or solarize_image)"
 )
 #: About 30 s of work in compile-eager-dynamic on two cores.
-SHORT = "adjust or flip or crop or pad"
+SHORT = "test_kernel[ and (adjust or flip or crop or pad)"
 
 Outcomes = dict[tuple[str, str], str]
 
@@ -66,7 +66,7 @@ def plain(python: Path, cells: list[Cell], selection: str) -> tuple[float, Outco
 def ours(launcher: list[str], cells: list[Cell], selection: str) -> tuple[float, Outcomes]:
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", *(word.format(out=out) for word in launcher)]
-        seconds = timed([*command, "-k", selection], {})
+        seconds = timed([*command, "test/kernels", "-k", selection], {})
         found: Outcomes = {}
         for cell in cells:
             found |= outcomes(cell.name, Path(out, cell.name, "shard-1-of-1.json"))

@@ -8,6 +8,7 @@ runs:
     - shell: bash
       run: |
         dirname "$STAND_IN_PYTHON" >> "$GITHUB_PATH"
+        [ -e scripts/nox ] || exit 0
         mkdir .nox
         mkdir .nox/tools
         cp -a "$(dirname "$STAND_IN_PYTHON")/.."/{bin,pyvenv.cfg} .nox/tools/
