@@ -24,8 +24,8 @@ MATRIX = load.load(ROOT / "matrix.yaml")
 EIGHT = [f"compile-{b}-{s}*-stable" for b in ("eager", "inductor") for s in ("static", "dynamic")]
 #: 32 tests of colour, geometry, boxes and keypoints.
 KERNELS = (
-    "test_kernel[ and (brightness or invert or horizontal_flip or normalize or resize_keypoints or posterize "
-    "or clamp or to_dtype_image or resize_mask or solarize_image)"
+    "test_kernel[ and (brightness or invert or horizontal_flip or normalize or resize_keypoints "
+    "or posterize or clamp or to_dtype_image or resize_mask or solarize_image)"
 )
 #: About 30 s of work in compile-eager-dynamic on two cores.
 SHORT = "test_kernel[ and (adjust or flip or crop or pad)"

@@ -75,6 +75,12 @@ def test_torchscript_cells_run_both_suites_and_say_why_a_newer_torch_cannot(tmp_
         assert (refused.returncode, "2.16 has removed torch.jit" in refused.stderr) == (2, True)
 
 
+def test_every_marker_of_the_readme_and_the_matrix_is_known_to_both_suites():
+    for suite in ("kernels", "operators"):
+        markers = (ROOT / "test" / suite / "pytest.ini").read_text()
+        assert all(f"    {marker}: " in markers for marker in ("smoke", "full"))
+
+
 def test_a_kernel_without_an_entry_fails_and_one_that_is_absent_is_skipped(tmp_path):
     suite = shutil.copytree(ROOT / "test/kernels", tmp_path / "suite")
     (suite / "conftest.py").write_text(

@@ -43,7 +43,7 @@ failures:
       Reshaping a channels-last batch of one gives other strides on fake tensors than on real ones,
       so the trace skips torchvision's stride repair and the result is contiguous. The values are right.
 
-  - tests: "*[resize_image-uint8-channels_last]"
+  - tests: ["*[resize_image-uint8-channels_last]", "*[resize_image-photo-uint8-channels_last]"]
     cells: ["compile-eager-*", "compile-aot_eager-*", "export*"]
     torch: ">=2.14,<2.16"
     cause: "mismatch in resize_image: layout"
@@ -54,6 +54,12 @@ failures:
     torch: ">=2.14,<2.16"
     cause: "mismatch in resized_crop_image: layout"
     reason: Inductor's result is channels-last where eager's is contiguous. The values are right.
+
+  - tests: "*[resized_crop_image-*uint8-channels_last]"
+    cells: "compile-*-scalar"
+    torch: ">=2.16"
+    cause: "mismatch in resized_crop_image: layout"
+    reason: Without AVX2, the compiled result is channels-last where eager's is contiguous.
 
   - tests: ["*[affine_*]", "*[rotate_bounding_boxes-*]", "*[rotate_keypoints-*]"]
     cells: "*-fullgraph*"

@@ -151,9 +151,9 @@ def test_the_grid_works_by_keyboard_alone(show):
 
 
 def test_failing_tests_are_plotted_over_builds(show):
-    earlier = [reports("2.14.1"), reports("2.15.0", blur=False)]
+    earlier = [reports("2.14.1"), reports("2.13.0"), reports("2.15.0", blur=False)]
     page = show(reports(event="schedule"), earlier=earlier)
-    name = f"Failing tests in {INDUCTOR}. 2.14.1: 2, 2.15.0: 1, 2.16.0: 2"
+    name = f"Failing tests in {INDUCTOR}. 2.13.0: 2, 2.14.1: 2, 2.15.0: 1, 2.16.0: 2"
     expect(page.get_by_role("img", name=name)).to_be_visible()
     expect(page.locator("#causes .command").nth(1)).to_contain_text("--good 2.15.0 --bad 2.16.0")
 

@@ -28,7 +28,7 @@ _INSTALL = """\
           COMPILECI: {requirement}
         run: |
           python -m venv "$RUNNER_TEMP/compileci"
-          "$RUNNER_TEMP/compileci/bin/pip" install --quiet "$COMPILECI"
+          "$RUNNER_TEMP/compileci/bin/pip" install --quiet --no-compile "$COMPILECI"
 """
 
 

@@ -52,7 +52,7 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
     elif separator or name.endswith(".py"):
         raise UsageError(f"there is no test file {name}")
     else:
-        selection = ["-k", name, "-m", "full or not full"]
+        selection = ["-k", name]
     request = Request(
         project=project,
         timeout=arguments.timeout,

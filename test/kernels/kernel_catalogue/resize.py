@@ -11,7 +11,7 @@ from kernel_catalogue.entry import (
     pixels,
     shape_kernels,
 )
-from kernel_catalogue.tolerances import FIXED_POINT
+from kernel_catalogue.tolerances import FIXED_POINT, WITHOUT_AVX2
 
 TARGETS = [[11, 22], [13, 26], [29, 47]]
 RESIZES = each(size=TARGETS)
@@ -27,6 +27,7 @@ def _photo(name, **arguments):
         "photo",
         ("uint8-channels_last",),
         make_input=lambda _, size, dtype: pixels((3, 500, 400), dtype),
+        tolerances=WITHOUT_AVX2,
         budget=GraphBudget(graphs=1, breaks=0),
     )
 
@@ -37,6 +38,7 @@ KERNELS = [
     *pixel_kernels(
         "resize",
         RESIZES,
+        tolerances=WITHOUT_AVX2,
         image={
             "variants": (*WITH_CHANNELS_LAST, "float32-channels_last"),
             "smoke": ("uint8-channels_last",),
@@ -45,7 +47,9 @@ KERNELS = [
     Kernel("resize_image", BICUBIC, "bicubic", tolerances=FIXED_POINT),
     Kernel("resize_mask", RESIZES),
     *shape_kernels("resize", RESIZES),
-    *pixel_kernels("resized_crop", CROPS, image={"variants": WITH_CHANNELS_LAST}),
+    *pixel_kernels(
+        "resized_crop", CROPS, tolerances=WITHOUT_AVX2, image={"variants": WITH_CHANNELS_LAST}
+    ),
     Kernel("resized_crop_mask", CROPS),
     *shape_kernels(
         "resized_crop", CROPS, boxes={"context": ("format",)}, keypoints={"context": ()}

@@ -1,5 +1,7 @@
 """Differences from eager that are not faults. Each was seen with torch and torchvision alone."""
 
+import torch
+
 from compileci.harness import Tolerance
 
 
@@ -23,3 +25,8 @@ NARROW_PRODUCT = {
         "inductor does not, and gives what float64 gives",
     )
 }
+WITHOUT_AVX2 = (
+    one_level("without AVX2, torchvision resamples uint8 as floats in eager, but not when compiled")
+    if torch.backends.cpu.get_cpu_capability() == "DEFAULT"
+    else {}
+)

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
+from packaging.version import Version
+
 from compileci.causes.cause import GRAPH_BREAK, of_graph_break
 from compileci.common.console import printable
 from compileci.render import outline
@@ -162,8 +164,12 @@ def _notices(judgement: Judgement) -> list[dict[str, str]]:
 
 
 def _trend(trend: Trend) -> dict[str, Any]:
+    """In order of version, which is not that of time when an old release was tried later."""
+    order = sorted(range(len(trend.builds)), key=lambda i: Version(trend.builds[i].torch))
     rows = {
-        cell: [count and [count.failing, count.complete] for count in counts]
+        cell: [
+            count and [count.failing, count.complete] for count in map(counts.__getitem__, order)
+        ]
         for cell, counts in trend.rows.items()
     }
-    return {"builds": [build.torch.partition("+")[0] for build in trend.builds], "rows": rows}
+    return {"builds": [trend.builds[i].torch.partition("+")[0] for i in order], "rows": rows}
