@@ -121,7 +121,7 @@ class Bisector:
             progress.cause = found.causes[0].text
         if found.build:
             tried.packages, tried.torch_commit = found.build.packages, found.build.torch_commit
-        if any(cause.text == progress.cause for cause in found.causes):
+        if found.shows(progress.cause):
             tried.failures += 1
             word = f"bad: {progress.cause}"
         elif found.passed or tried.failures:

@@ -148,6 +148,6 @@ class Blamer:
 
     def _outcome(self, name: str, how: str, probe: dict[str, Any], env: dict[str, str]) -> Outcome:
         found: Attempt = attempt(self.request, self.job, self.stop, probe=probe, env=env)
-        result = FAILS if found.shows(self._cause) else PASSES if found.passed else str(found)
+        result = FAILS if found.shows(self._cause.text) else PASSES if found.passed else str(found)
         console.say(f"{name}: {result}")
         return Outcome(name=name, how=how, result=result)

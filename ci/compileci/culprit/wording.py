@@ -9,15 +9,12 @@ from compileci.culprit.bisect import Bisection
 from compileci.culprit.blame import Blame
 from compileci.culprit.repro import Reproduction
 from compileci.render.markup import block, shorten, span
-
-
-def _build(packages: dict[str, str]) -> str:
-    return ", ".join(f"{name} {version}" for name, version in packages.items())
+from compileci.results.header import build_text
 
 
 def of_bisection(found: Bisection) -> Iterator[str]:
     """The two builds, the older first."""
-    good, bad = _build(found.good_build), _build(found.bad_build)
+    good, bad = build_text(found.good_build), build_text(found.bad_build)
     yield f"cause: {found.cause}"
     if found.looked_for == "fix":
         yield from (f"last bad:   {bad}", f"first good: {good}")
@@ -37,7 +34,7 @@ def of_bisection(found: Bisection) -> Iterator[str]:
 def of_blame(found: Blame) -> Iterator[str]:
     """The layer, then what helps and what does not."""
     yield f"cause: {found.cause}"
-    yield f"build: {_build(found.build)}"
+    yield f"build: {build_text(found.build)}"
     yield f"layer: {', in '.join(filter(None, [found.layer or 'not found', found.subsystem]))}"
     yield from (f"  {each.name}: {shorten(each.result, 200)}" for each in found.layers)
     yield from filter(None, [found.remark])

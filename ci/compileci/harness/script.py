@@ -12,6 +12,7 @@ import torch
 
 from compileci.harness import aliasing, compare, gradients, trial
 from compileci.harness.check import Job
+from compileci.harness.runners import WARM_UP_CALLS
 from compileci.harness.spec import SHAPES, Call, CompileConfig
 from compileci.harness.tensors import Inputs, is_inexact, tensors_in
 
@@ -63,7 +64,7 @@ class Script:
             line = f"compiled = torch.compile({function}, {options})"
             return [*["torch._inductor.config.fallback_random = True"] * self._draws(), line], []
         fuser = ["torch._C._jit_set_texpr_fuser_enabled(False)"] * (not config.fuser)
-        warm_up = ["for _ in range(3):", f"    compiled(x.clone(), {rest})"]
+        warm_up = [f"for _ in range({WARM_UP_CALLS}):", f"    compiled(x.clone(), {rest})"]
         if config.kind == "script":
             return [*fuser, f"compiled = torch.jit.script({function})"], warm_up
         fixed = f"lambda x: {function}(x, {rest})"

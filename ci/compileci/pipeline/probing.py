@@ -35,9 +35,9 @@ class Attempt:
         """Whether it really ran, and nothing failed."""
         return not (self.causes or self.problem)
 
-    def shows(self, cause: Cause) -> bool:
+    def shows(self, cause: str | None) -> bool:
         """Whether it failed with this cause, among others or alone."""
-        return any(cause.text == own.text for own in self.causes)
+        return any(cause == own.text for own in self.causes)
 
     def checked(self) -> Attempt:
         """Itself, if the test ran."""

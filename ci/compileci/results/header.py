@@ -10,6 +10,11 @@ from pydantic import BaseModel, Field, field_validator
 FORMAT = 1
 
 
+def build_text(packages: dict[str, str]) -> str:
+    """`torch 2.16.0, torchvision 0.29.2`."""
+    return ", ".join(f"{name} {version}" for name, version in packages.items())
+
+
 class Installed(BaseModel, frozen=True):
     """A build as the tests saw it. Evidence counts only between equal `key`s."""
 
@@ -37,7 +42,7 @@ class Installed(BaseModel, frozen=True):
         return self.packages["torch"]
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {version}" for name, version in self.packages.items())
+        return build_text(self.packages)
 
 
 class Problem(BaseModel, frozen=True):

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from compileci.common import files
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import format_version
-from compileci.results.header import Fallback
+from compileci.results.header import Fallback, build_text
 
 FORMAT = 1
 
@@ -30,7 +30,7 @@ class Build(BaseModel, frozen=True):
     content: str | None = None
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {version}" for name, version in self.packages.items())
+        return build_text(self.packages)
 
 
 class PlannedCell(BaseModel, frozen=True):
