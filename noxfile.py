@@ -45,6 +45,15 @@ def tests(session: nox.Session) -> None:
     """Test compileci itself. `-- test/unit` leaves out the tests that need torch."""
     session.install("-r", "requirements.lock", "-e", ".")
     session.run("pytest", "--numprocesses=auto", "--dist=worksteal", *session.posargs)
+    if not session.posargs:
+        session.notify("harness")
+
+
+@nox.session(default=False)
+def harness(session: nox.Session) -> None:
+    """Show each check its planted faults, on real torch. `tests` ends with this session."""
+    session.install("-r", "requirements.lock", "-e", ".")
+    session.run("python", "scripts/test_harness.py", *session.posargs)
 
 
 @nox.session(default=False)

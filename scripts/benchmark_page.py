@@ -12,7 +12,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from compileci.render.page import page
-from compileci.triage.judge import judge
+from compileci.triage.classify_run import judge
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "test" / "support"))
 fakes = import_module("fakes")

@@ -53,8 +53,7 @@ def plain(python: Path, cells: list[Cell], selection: str) -> tuple[float, Outco
             command = [
                 *(str(python), "-m", "pytest", "test/kernels", "--rootdir=.", "-k", selection),
                 *("-n", "auto", "-p", "compileci.harness.plugin", "-p", "no:cacheprovider"),
-                *(f"--compileci-backend={cell.backend}", f"--compileci-shapes={cell.shapes}"),
-                *(["--compileci-fullgraph"] if cell.fullgraph else []),
+                *cell.config.options,
                 *("--json-report", "--json-report-omit=log", f"--json-report-file={report}"),
             ]
             caches = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/{cell.name}", "TMPDIR": folder}

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import nox
 
+from compileci.cli.invocation import Invocation
 from compileci.cli.main import main
-from compileci.common import console
+from compileci.common import console, pytest_args
 from compileci.common.errors import Exit, UsageError
 from compileci.matrix import load
-from compileci.running.stop import STOP
 
 
 def register(matrix_file: Path) -> None:
@@ -23,10 +23,11 @@ def register(matrix_file: Path) -> None:
     except UsageError as error:
         console.say(f"error: {error}")
         sys.exit(error.exit_code)
+    invocation = Invocation()
     events = {event: set(matrix.on(event)) for event in load.EVENTS}
     for cell in matrix.cells:
         tags = [*cell.tags, *(event for event, cells in events.items() if cell in cells)]
-        function = _cell_session(matrix.path, cell.name)
+        function = _cell_session(matrix.path, cell.name, invocation)
         function.__doc__ = cell.description
         nox.session(name=cell.name, python=False, default=False, tags=tags)(function)
 
@@ -34,13 +35,16 @@ def register(matrix_file: Path) -> None:
     def report(session: nox.Session) -> None:
         """Fold the reports into verdicts; takes the arguments of `compileci report`."""
         given = session.posargs
-        _run(session, ["report", *(given if given and given[0][0] != "-" else ["reports", *given])])
+        has_folder = given and not given[0].startswith("-")
+        _run(session, ["report", *(given if has_folder else ["reports", *given])], invocation)
 
 
-def _cell_session(matrix_file: Path, cell: str) -> Callable[[nox.Session], None]:
+def _cell_session(
+    matrix_file: Path, cell: str, invocation: Invocation
+) -> Callable[[nox.Session], None]:
     def run_cell(session: nox.Session) -> None:
-        ours, pytest_args = split_arguments(session.posargs)
-        _run(session, ["run", cell, f"--matrix={matrix_file}", *ours, "--", *pytest_args])
+        ours, theirs = split_arguments(session.posargs)
+        _run(session, ["run", cell, f"--matrix={matrix_file}", *ours, "--", *theirs], invocation)
 
     return run_cell
 
@@ -54,24 +58,18 @@ def split_arguments(given: list[str]) -> tuple[list[str], list[str]]:
     takes_value = {
         name: action.nargs != 0 for action in parser._actions for name in action.option_strings
     }
-    ours: list[str] = []
-    theirs: list[str] = []
-    words = iter(given)
-    for word in words:
-        if word == "--":
-            theirs.extend(words)
-        elif word.partition("=")[0] in takes_value:
-            ours += [word, next(words, "")] if takes_value.get(word) else [word]
-        else:
-            theirs.append(word)
-    return ours, theirs
+    cut = given.index("--") if "--" in given else len(given)
+    arguments = pytest_args.parse(given[:cut], more_options=takes_value)
+    ours = pytest_args.joined(each for each in arguments if each.option in takes_value)
+    theirs = pytest_args.joined(each for each in arguments if each.option not in takes_value)
+    return ours, [*theirs, *given[cut + 1 :]]
 
 
-def _run(session: nox.Session, arguments: list[str]) -> None:
+def _run(session: nox.Session, arguments: list[str], invocation: Invocation) -> None:
     # In nox's own process: it would kill a child half a second after Ctrl-C, report or not,
     # and the sessions of one call must resolve each label only once.
-    code = main(arguments)
-    if STOP.signals:
+    code = main(arguments, invocation)
+    if invocation.stop.signals:
         raise KeyboardInterrupt
     if code != Exit.OK:
         session.error(f"compileci exited with {code} ({Exit(code).name.lower()})")

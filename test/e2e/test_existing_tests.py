@@ -125,6 +125,7 @@ def library(sandbox, patterns='"mylib.ops.*", "!mylib.ops.debug", "!mylib.ops.of
     sandbox.write("mylib/__init__.py", "")
     sandbox.write("mylib/util.py", "def helper(x): return x")
     sandbox.write("mylib/ops.py", OPS)
+    sandbox.write("mylib/extra.py", "import not_installed")
     sandbox.write("tests/conftest.py", CONFTEST)
     sandbox.write("tests/test_it.py", TESTS)
 
@@ -183,13 +184,15 @@ def test_a_pattern_that_matches_nothing_is_an_error(sandbox):
 
 
 def test_a_cell_that_compares_nothing_is_incomplete(sandbox):
-    library(sandbox, "mylib.ops.plain, mylib.ops.right")
+    library(sandbox, "mylib.ops.plain, mylib.*.right")
     sandbox.write(
         "tests/test_it.py",
         "import mylib.ops, torch\ndef test_it(): mylib.ops.right(torch.ones(3, device='meta'))",
     )
     done = run(sandbox)
     assert (done.returncode, "saw no tensor on its device" in done.stdout) == (3, True)
+    assert "mylib.extra could not be imported" in done.stdout
+    assert list(sandbox.fold()["cells"][0]["unimportable"]) == ["mylib.extra"]
 
 
 def test_a_fault_that_needs_a_second_call_shows_in_parametrised_cases_and_in_their_retry(sandbox):

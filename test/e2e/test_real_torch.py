@@ -43,19 +43,30 @@ def test_the_silently_wrong_kernels_of_2_14_1_are_caught_and_a_retry_does_not_ex
     }
 
 
-@pytest.mark.parametrize(
-    ("file", "label", "tests"),
-    [
-        ("check_each_check", "stable", 21),
-        ("check_the_others", "stable", 21),
-        ("check_torchscript", "oldest", 10),
-    ],
-)
-def test_each_check_fails_on_a_planted_fault(file, label, tests, tmp_path):
-    suite = ROOT / f"test/e2e/planted_faults/{file}.py"
-    run = ["-m", "compileci", "run", f"compile-eager-static-{label}", "--workers=1"]
-    assert call(*run, "--suite", suite, "--out", tmp_path, "--", "--noconftest").returncode == 0
-    assert fold(tmp_path)["cells"][0]["passed"] == tests
+def test_one_gross_error_among_200_small_ones_is_not_excused_as_one_level(sandbox):
+    sandbox.write(
+        "tests/test_it.py",
+        """
+        import pytest, torch
+        from compileci.harness import Call
+        def shift(x, by):
+            return x + by * torch.compiler.is_compiling()
+        @pytest.mark.parametrize("middle", [1, 200])
+        def test_it(compile_check, middle):
+            image = torch.zeros(3, 17, 37, dtype=torch.uint8)
+            offsets = torch.tensor([1] * 100 + [middle] + [1] * 100, dtype=torch.uint8)
+            compile_check(shift, [Call(image, by.clone()) for by in offsets])
+        """,
+    )
+    sandbox.write(
+        "tests/known_failures.yaml",
+        "failures: [{tests: '*', cause: 'mismatch in shift: values off by one level', reason: r}]",
+    )
+    sandbox.configure("retry: {times: 0}")
+    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1"]
+    done = call(*run, cwd=sandbox.root)
+    assert sandbox.verdicts() == {"test_it[1]": "known", "test_it[200]": "unclassified"}
+    assert "shift differs from eager\n    | call 101: shift(" in done.stdout
 
 
 def test_torchscript_cells_run_both_suites_and_say_why_a_newer_torch_cannot(tmp_path):
@@ -73,12 +84,6 @@ def test_torchscript_cells_run_both_suites_and_say_why_a_newer_torch_cannot(tmp_
     }
     for refused in (call(*run, "script-stable"), call(*run, "trace", "--torch", "2.16.0")):
         assert (refused.returncode, "2.16 has removed torch.jit" in refused.stderr) == (2, True)
-
-
-def test_every_marker_of_the_readme_and_the_matrix_is_known_to_both_suites():
-    for suite in ("kernels", "operators"):
-        markers = (ROOT / "test" / suite / "pytest.ini").read_text()
-        assert all(f"    {marker}: " in markers for marker in ("smoke", "full"))
 
 
 def test_a_kernel_without_an_entry_fails_and_one_that_is_absent_is_skipped(tmp_path):

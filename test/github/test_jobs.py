@@ -7,7 +7,7 @@ from compileci.github.actions import error_commands
 from compileci.github.jobs import within_limit
 from compileci.matrix import load
 from compileci.results.plan import Build, Plan, PlannedCell
-from compileci.triage.judge import judge
+from compileci.triage.classify_run import judge
 from fakes import failed, ours, run
 
 MATRIX = load.load(Path(__file__).parents[2] / "matrix.yaml")

@@ -18,13 +18,15 @@ def samples(chosen, *, full=lambda kernel, variant: False, smoke=False):
     """Parametrise over the variants that are `chosen`. `full` sets more of them aside."""
 
     def marks(kernel, variant):
-        wide = kernel.full or full(kernel, variant)
-        return [pytest.mark.full] * wide + [pytest.mark.smoke] * (smoke and variant in kernel.smoke)
+        if kernel.full or full(kernel, variant):
+            yield pytest.mark.full
+        if smoke and variant in kernel.smoke:
+            yield pytest.mark.smoke
 
     return pytest.mark.parametrize(
         ("kernel", "variant"),
         [
-            pytest.param(kernel, variant, id=kernel.label(variant), marks=marks(kernel, variant))
+            pytest.param(kernel, variant, id=kernel.label(variant), marks=[*marks(kernel, variant)])
             for kernel in KERNELS
             for variant in kernel.variants
             if chosen(kernel, variant)

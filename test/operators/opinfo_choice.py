@@ -27,7 +27,9 @@ def _used_by_the_kernels():
 
     names = _Names()
     for kernel in KERNELS:
-        for variant in kernel.variants * (hasattr(functional, kernel.name) and not kernel.full):
+        if kernel.full or not hasattr(functional, kernel.name):
+            continue
+        for variant in kernel.variants:
             call = next(kernel.calls(variant))
             try:
                 with names:

@@ -24,7 +24,7 @@ def pytest_generate_tests(metafunc):
             variant,
             dtype,
             id=f"{op.full_name}-{variant}-{str(dtype).removeprefix('torch.')}",
-            marks=[pytest.mark.variant] * ((variant, dtype) != ("function", torch.float32)),
+            marks=() if (variant, dtype) == ("function", torch.float32) else pytest.mark.variant,
         )
         for op in opinfo_choice.chosen(tuple(option.compileci_operator))
         for variant, dtype in cases(op, option.compileci_device)

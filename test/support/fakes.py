@@ -1,8 +1,12 @@
 """Reports made up in memory, in the form that the runner writes."""
 
 import itertools
+import json
 
 from compileci.common import files
+from compileci.protocol import sentences
+from compileci.protocol.differences import CallKind, Difference, DifferingCall, MismatchRecord, Size
+from compileci.protocol.encoding import to_json
 from compileci.results import folding, reading, writing
 from compileci.results.header import Header, Installed, Policy
 
@@ -40,8 +44,13 @@ def died(test, how="SIGSEGV", frame=None):
 
 
 def wrong(test, gap=200, function="blend"):
-    detail = f"[values] off by up to {gap} levels in a range of 255: 9 of 99 elements"
-    return failed(test, f"spec.Mismatch: {function} differs from eager\ncall 2: f()\n  {detail}")
+    size = Size(gap=gap, span=255, integers=True, wrong=9, elements=99)
+    kind = CallKind(tensors=(), flags=(), grad_enabled=True)
+    call = DifferingCall(differences=(Difference("values", size=size),), kind=kind, number=2)
+    record = MismatchRecord(function, (call,))
+    entry = failed(test, f"spec.Mismatch: {sentences.of_mismatch(record)}")
+    entry["call"]["crash"]["mismatch"] = json.loads(to_json(record))
+    return entry
 
 
 def ours(*entries, cell=CELL, torch="2.16.0", commit="head", planned=None, policy=None, **header):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from compileci.causes.cause import Cause
 from compileci.culprit import bisect, search
 from compileci.culprit.search import Tried
-from compileci.pipeline.probing import Attempt
+from compileci.pipeline.single_test import Attempt
 from compileci.results.header import Installed, Problem
 from nightlies import BROKEN, DAYS, GAPS, OTHER_FAULT, planted, publish, version
 

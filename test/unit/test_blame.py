@@ -6,7 +6,7 @@ import pytest
 
 from compileci.causes.cause import Cause
 from compileci.culprit import blame
-from compileci.pipeline.probing import Attempt
+from compileci.pipeline.single_test import Attempt
 from compileci.results.header import Installed
 
 BACKENDS = list(blame.LAYERS.values())
@@ -19,9 +19,9 @@ def ask(sandbox, cli, monkeypatch):
     monkeypatch.setenv("COMPILECI_CACHE_DIR", sandbox.env["COMPILECI_CACHE_DIR"])
 
     def blamed(causes_under):
-        def attempt(request, job, stop, probe=None, env=None):
-            backend = (probe or {}).get("compile", {}).get("backend", "inductor")
-            causes = causes_under(BACKENDS.index(backend), f"{probe} {env}")
+        def attempt(request, spec, stop, question=None, env=None):
+            backend = question.compile.get("backend", "inductor") if question else "inductor"
+            causes = causes_under(BACKENDS.index(backend), f"{question} {env}")
             return Attempt(
                 tuple(map(Cause, causes)),
                 build=Installed(packages={"torch": "2.16.0"}, python="3.11"),

@@ -12,7 +12,7 @@ from compileci.render import data, terminal
 from compileci.render.comment import Links, comment
 from compileci.render.issue import issue
 from compileci.results.header import Fallback, Problem
-from compileci.triage.judge import judge
+from compileci.triage.classify_run import judge
 from compileci.triage.trend import Overnight
 from fakes import CELL, failed, ours, passed, run, trunk, wrong
 
@@ -196,11 +196,18 @@ def test_a_cancelled_cell_is_named():
         passed("a"),
         planned=[["a", "b"]],
         state="cancelled",
-        problems=[Problem(message="cancelled by SIGTERM")],
+        problems=[Problem(message="cancelled by SIGTERM", kind="cancelled")],
     )
     text = comment(judge(run(stopped)))
     assert text.startswith("## ⚠️ Incomplete, do not merge yet: 1 cancelled cell, 1 missing result")
     assert f"`cancelled by SIGTERM` in `{CELL}`" in text
+
+
+@pytest.mark.parametrize("revision", [1, 2])
+def test_a_collection_error_is_no_cancellation_whatever_its_folder_is_called(revision):
+    report = ours(passed("a"), revision=revision)
+    report["collectors"] = [{"nodeid": "cancelled_orders/test_it.py", "outcome": "failed"}]
+    assert [obstacle.kind for obstacle in judge(run(report)).obstacles] == ["error"]
 
 
 def test_an_upstream_cause_comes_with_its_bisect_command():

@@ -12,7 +12,7 @@ from compileci.render import comment, data, terminal
 from compileci.results import reading
 from compileci.results.header import BaseAnswers, Problem
 from compileci.results.plan import Build, Plan, PlannedCell
-from compileci.triage.judge import judge
+from compileci.triage.classify_run import judge
 from fakes import CELL, died, failed, ours, passed, plain, run
 
 A, B = "t.py::a", "t.py::b"

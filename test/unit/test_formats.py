@@ -3,7 +3,15 @@
 import json
 from pathlib import Path
 
+import pytest
+
+from compileci.causes import known
+from compileci.matrix import load
+
 FORMAT_1 = Path(__file__).parent / "data" / "format-1"
+#: Written by release ce02839 for a library with `compile` patterns, on torch 2.16.0, with only
+#: the folders of the machine changed. `expected` has what that release made of them.
+COMPILE = FORMAT_1.with_name("format-1-compile")
 
 
 def test_a_plan_a_report_and_history_of_format_1(cli):
@@ -15,3 +23,23 @@ def test_a_plan_a_report_and_history_of_format_1(cli):
     assert {test["nodeid"]: test["verdict"] for test in found["tests"]} == {
         name: name for name in ("known", "flaky", "new", "upstream", "not_run", "removed")
     }
+
+
+@pytest.mark.parametrize("run", ["reports", "cancelled", "killed"])
+def test_runs_of_a_library_with_compile_patterns_keep_their_verdicts(cli, run):
+    planned = [f"--plan={COMPILE / 'plan.json'}", f"--history={COMPILE / 'history'}"]
+    options = planned if run == "reports" else []
+    _, out, err = cli("report", COMPILE / run, *options, "--format=json")
+    assert (json.loads(out), err) == (
+        json.loads((COMPILE / f"expected/{run}.json").read_text()),
+        "",
+    )
+
+
+def test_its_matrix_has_the_same_cells_and_its_known_failures_the_same_entries(cli):
+    _, out, _ = cli("list", "--json", "--matrix", COMPILE / "matrix.yaml")
+    assert out == (COMPILE / "expected/cells.json").read_text()
+    stored = json.loads(next(COMPILE.glob("reports/*/*.json")).read_text())["compileci"]["policy"]
+    entries = known.parse("known", (COMPILE / "known_failures.yaml").read_bytes())
+    assert [each.model_dump(exclude_defaults=True) for each in entries] == stored["known_failures"]
+    assert load.load(COMPILE / "matrix.yaml").file.suite.compile == stored["compiles"]

@@ -1,7 +1,10 @@
 """What `compileci init` makes of a repository."""
 
+import shutil
+
 import pytest
 
+from compileci.adoption import scaffold
 from compileci.matrix import load
 
 URL = "git+https://user:secret@example.invalid/compileci@v1"
@@ -72,3 +75,14 @@ def test_when_it_cannot_tell_it_says_so_and_writes_nothing(init, tmp_path, files
     code, message = init(files)
     assert (code, says in message) == (2, True)
     assert {path.name for path in tmp_path.iterdir()} == files.keys()
+
+
+def test_a_shipped_workflow_that_it_cannot_adapt_is_an_error(init, tmp_path_factory, monkeypatch):
+    shipped = tmp_path_factory.mktemp("shipped")
+    shutil.copytree(scaffold.SHIPPED / ".github", shipped / ".github")
+    shutil.copy(scaffold.SHIPPED / "matrix.yaml", shipped)
+    workflow = shipped / ".github/workflows/report.yml"
+    workflow.write_text(workflow.read_text().replace('"3.11"', '"3.12"'))
+    monkeypatch.setattr(scaffold, "SHIPPED", shipped)
+    code, message = init({"lib.py": ""})
+    assert (code, "report.yml lacks 'python-version" in message) == (3, True)

@@ -21,7 +21,7 @@ def parse(text):
 
 def test_names_leave_out_the_default_label_and_device():
     cells = {cell.name: cell for cell in load.load(ROOT / "matrix.yaml").cells}
-    kinds = Counter(cell.kind for cell in cells.values() if cell.device != "scalar")
+    kinds = Counter(cell.config.kind for cell in cells.values() if cell.device != "scalar")
     assert kinds == {"compile": 18 * 4 * 2 - 6 * 4, "script": 8, "trace": 8, "export": 8}
     assert [cells[name].torch for name in ("script", "trace-nofuser", "export")] == [
         "previous",
@@ -29,7 +29,7 @@ def test_names_leave_out_the_default_label_and_device():
         "nightly",
     ]
     main = cells["compile-inductor-dynamic"]
-    assert (main.torch, main.device, main.fullgraph) == ("nightly", "cpu", False)
+    assert (main.torch, main.device, main.config.fullgraph) == ("nightly", "cpu", False)
     assert cells["compile-eager-static-fullgraph-stable"].fullgraph
     assert cells["compile-inductor-auto-previous-cuda"].torch == "previous"
 

@@ -53,5 +53,15 @@ def test_every_key_of_the_matrix_is_documented():
     assert [key for key in sorted(keys) if not re.search(rf"[`.]{key}[`.]", text)] == []
 
 
+@pytest.mark.parametrize("suite", ["kernels", "operators"])
+def test_every_marker_of_the_readme_and_the_matrix_is_known_to_the_suite(suite):
+    text = (ROOT / "README.md").read_text() + (ROOT / "matrix.yaml").read_text()
+    expressions = re.findall(r'(?<!python) -m ("[^"]+"|\w+)', text)
+    used = set(re.findall(r"\w+", " ".join(expressions))) - {"and", "or", "not"}
+    declared = re.findall(r"(?m)^    (\w+): ", (ROOT / "test" / suite / "pytest.ini").read_text())
+    assert used
+    assert used <= set(declared)
+
+
 def test_the_shipped_known_failures_are_valid():
     assert known.parse("known", (ROOT / "test/kernels/known_failures.yaml").read_bytes())

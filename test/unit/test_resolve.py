@@ -3,16 +3,9 @@ import datetime
 import pytest
 
 from compileci.builds.environments import THIS_PYTHON
-from compileci.builds.resolve import Wanted, _resolve_once, resolve
+from compileci.builds.resolve import Resolver, Wanted, resolve
 from compileci.common.errors import IndexUnreachableError, SetupError
 from compileci.matrix.schema import TorchSpec
-
-forget = _resolve_once.cache_clear
-
-
-@pytest.fixture(autouse=True)
-def new_run():
-    forget()
 
 
 def build(pin=None, **spec):
@@ -67,9 +60,10 @@ def test_a_missing_day_is_an_error_and_no_reason_to_fall_back(index):
 
 def test_a_label_resolves_once_a_run(index):
     index.add_night(1)
-    first = build()
+    resolver, wanted = Resolver(), Wanted(TorchSpec(channel="nightly"), (), THIS_PYTHON, "cpu")
+    first = resolver.resolve(wanted)
     index.add_night(2)
-    assert build() == first
+    assert resolver.resolve(wanted) == first != Resolver().resolve(wanted)
 
 
 @pytest.mark.parametrize("channel", ["release", "test"])
@@ -87,7 +81,6 @@ def test_a_hiccup_is_retried_and_an_outage_is_unreachable(index):
     index.add_night(1)
     index.failures = [503]
     assert days(build()) == (1, 1)
-    forget()
     index.failures = [403]
     with pytest.raises(IndexUnreachableError):
         build()
@@ -98,7 +91,6 @@ def test_off_means_no_request_and_a_password_stays_out_of_messages(index, monkey
     with pytest.raises(IndexUnreachableError):
         build()
     assert index.requests == []
-    forget()
     monkeypatch.setenv("COMPILECI_TORCH_INDEX", index.url.replace("://", "://me:secret@"))
     with pytest.raises(IndexUnreachableError) as caught:
         build()

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 import fakes
 from compileci.matrix import load
+from compileci.protocol.groups import group_of
 from compileci.running.machine import worker_count
 from compileci.sharding import timings
-from compileci.sharding.families import family, split_keeping
+from compileci.sharding.groups import split_keeping
 from compileci.sharding.split import shard_count, split
 
 SECONDS = st.dictionaries(st.text(max_size=4), st.floats(0, 1000), max_size=40)
@@ -85,6 +86,12 @@ def test_the_most_similar_cell_lends_its_timings():
     assert timings.by_likeness(cell, others) == others[::-1]
 
 
+def test_a_cell_without_the_fuser_prefers_its_own_timings():
+    matrix = load.load(Path(__file__).parents[2] / "matrix.yaml")
+    fused, unfused = matrix.select(["script", "script-nofuser"])
+    assert timings.by_likeness(unfused, [fused, unfused]) == [unfused, fused]
+
+
 def test_the_command_matches_ids_from_another_root_and_says_how_many_have_a_timing(cli, tmp_path):
     (tmp_path / "t.json").write_text(json.dumps({"old/x.py::slow": 9, "x.py::a": 1, "gone": 50}))
     (tmp_path / "ids").write_bytes("x.py::slow\r\nx.py::a\r\n\r\nx.py::b c\r\n".encode("utf-8-sig"))
@@ -129,5 +136,5 @@ def test_the_cases_of_a_watched_test_are_never_parted(times, shards):
     seconds = {f"a[1].py::test_{name}[{case}]": time for (name, case), time in times.items()}
     parts = split_keeping(seconds, shards, set(seconds))
     assert sorted(test for part in parts for test in part) == sorted(seconds)
-    homes = {(family(test), index) for index, part in enumerate(parts) for test in part}
+    homes = {(group_of(test), index) for index, part in enumerate(parts) for test in part}
     assert len(homes) == len({name for name, _ in times})

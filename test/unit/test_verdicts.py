@@ -4,7 +4,7 @@ import pytest
 
 from compileci.render.outline import title
 from compileci.results.header import BaseAnswers, Policy, Problem
-from compileci.triage.judge import judge
+from compileci.triage.classify_run import judge
 from fakes import CELL, died, failed, ours, passed, plain, run, skipped, trunk, verdicts, wrong
 
 A, B = "t.py::a", "t.py::b"
@@ -287,3 +287,11 @@ def test_a_cell_that_only_the_base_has_is_dropped_or_missing():
     assert "1 cell dropped" in title(judge(run(ours(passed(A))), base))
     still_there = ours(passed(A), policy={"cells": [CELL, "other"]})
     assert judge(run(still_there), base).conclusion == "incomplete"
+
+
+@pytest.mark.parametrize(
+    ("later", "revision", "expected"),
+    [(wrong, 2, {"t": "unclassified"}), (failed, 2, {"t": "flaky"}), (wrong, 1, {})],
+)
+def test_a_case_that_passed_and_then_failed_beside_a_retried_sibling(later, revision, expected):
+    assert verdicts(judge(run(ours(passed("t"), later("t"), revision=revision)))) == expected

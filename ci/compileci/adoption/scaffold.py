@@ -12,7 +12,7 @@ import yaml
 
 from compileci.adoption.origin import SHIPPED, VENDORED, Origin
 from compileci.adoption.survey import Survey
-from compileci.common.errors import UsageError
+from compileci.common.errors import SetupError, UsageError
 from compileci.matrix import load
 
 #: With a hyphen, so that no build tool takes it for a package.
@@ -66,9 +66,13 @@ def _yaml(data: dict[str, Any]) -> str:
 
 def torchvision() -> dict[str, bytes]:
     """This repository's own matrix and suites."""
-    matrix = re.sub(rb"\A# yaml-language-server:.*\n", b"", (SHIPPED / "matrix.yaml").read_bytes())
+    matrix = _adapted(
+        "matrix.yaml",
+        ("# yaml-language-server: $schema=matrix.schema.json\n", ""),
+        (" See docs/matrix.md.", ""),
+    )
     paths = sorted(path for suite in _SUITES for path in (SHIPPED / suite).rglob("*"))
-    return {"matrix.yaml": matrix.replace(b" See docs/matrix.md.", b"")} | {
+    return {"matrix.yaml": matrix} | {
         path.relative_to(SHIPPED).as_posix(): path.read_bytes()
         for path in paths
         if path.suffix in (".py", ".ini", ".yaml")
@@ -92,16 +96,29 @@ def automation(source: Origin, noxfile: str, branch: str, python: str) -> dict[s
     if source.wheel:
         files[source.requirement] = source.wheel
     install = _INSTALL.format(requirement=json.dumps(source.requirement))
-    for name in WORKFLOWS:
-        text = (SHIPPED / name).read_text("utf-8")
-        for old, new in [
-            ('python-version: "3.11"\n', f'python-version: "{python}"\n{install}'),
-            ('"$GITHUB_WORKSPACE/scripts/nox"', f'"{_BIN}/nox" -f "$GITHUB_WORKSPACE/{noxfile}"'),
-            ("run: scripts/compileci", "run: |\n          scripts/compileci"),
-            ("scripts/compileci", f'"{_BIN}/compileci"'),
-            ("branches: [main]", f"branches: [{json.dumps(branch)}]"),
-            (" See docs/github.md.", ""),
-        ]:
-            text = text.replace(old, new)
-        files[name] = text.encode()
+    python_step = ('python-version: "3.11"\n', f'python-version: "{python}"\n{install}')
+    commands = [
+        ("run: scripts/compileci", "run: |\n          scripts/compileci"),
+        ("scripts/compileci", f'"{_BIN}/compileci"'),
+    ]
+    compile_yml, report_yml = WORKFLOWS
+    files[compile_yml] = _adapted(
+        compile_yml,
+        python_step,
+        ('"$GITHUB_WORKSPACE/scripts/nox"', f'"{_BIN}/nox" -f "$GITHUB_WORKSPACE/{noxfile}"'),
+        *commands,
+        (" See docs/github.md.", ""),
+        ("branches: [main]", f"branches: [{json.dumps(branch)}]"),
+    )
+    files[report_yml] = _adapted(report_yml, python_step, *commands)
     return files
+
+
+def _adapted(name: str, *replacements: tuple[str, str]) -> bytes:
+    """One of this repository's own files. A replacement that did nothing would ship it broken."""
+    text = (SHIPPED / name).read_text("utf-8")
+    for old, new in replacements:
+        if old not in text:
+            raise SetupError(f"compileci's own {name} lacks {old!r}, so init cannot adapt it")
+        text = text.replace(old, new)
+    return text.encode()

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+from pydantic import TypeAdapter
 
-import compileci
+from compileci.builds import staging
 from compileci.builds.uv import run, uv
 from compileci.common import cache, console, files
 from compileci.common.errors import SetupError, UsageError
+from compileci.protocol.encoding import to_json
+from compileci.protocol.events import InstalledFacts
 from compileci.results.plan import Build
 
-HARNESS = Path(compileci.__file__).parent / "harness"
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 #: Pinned, because the harness uses private parts of the two plugins.
 TOOLS = {"pytest": "9.2.0", "pytest-xdist": "3.9.0", "pytest-json-report": "1.5.0"}
+#: Run with the staged harness in place of the working folder, which must shadow no package.
+_DESCRIBE = (
+    "import sys; sys.path.insert(0, sys.argv[1]); sys.path[:] = filter(None, sys.path); "
+    "from compileci.harness.worker import facts; facts.main(sys.argv[2:])"
+)
+_FACTS = TypeAdapter(InstalledFacts)
 
 
 @dataclass(frozen=True)
@@ -57,8 +64,9 @@ def managed(build: Build, *, transient: bool = False) -> Iterator[Environment]:
     with entry.in_use():
         if entry.ready.exists() and not python.exists():
             entry.ready.unlink(missing_ok=True)  # its interpreter was uninstalled
-        found = _made(entry, lambda held: _install(build, python, held, transient))
-        yield Environment(python, found["python"], build, None, _versions(found))
+        _make_once(entry, lambda held: _install(build, python, held, transient))
+        found = _FACTS.validate_json(entry.ready.read_bytes())
+        yield Environment(python, found.python, build, None, _versions(found))
 
 
 @contextmanager
@@ -70,37 +78,35 @@ def existing(python: Path, companions: list[str]) -> Iterator[Environment]:
         raise UsageError(f"--python: {python} has no torch installed")
     names = [name for name in ["torch", *companions] if canonicalize_name(name) in have]
     packages = {name: have[canonicalize_name(name)] for name in names}
-    build = Build(packages=packages, python=found["python"], source="existing")
+    build = Build(packages=packages, python=found.python, source="existing")
     missing = [tool for tool in TOOLS if tool not in have]
     if not missing:
-        yield Environment(python, found["python"], build, None, have)
+        yield Environment(python, found.python, build, None, have)
         return
-    entry = cache.Entry("tools", files.digest(found, TOOLS))
+    entry = cache.Entry("tools", files.digest(vars(found), TOOLS))
     with entry.in_use():
-        _made(entry, lambda held: _install_tools(python, missing, have, entry.path, held))
-        yield Environment(python, found["python"], build, entry.path, have)
+        _make_once(entry, lambda held: _install_tools(python, missing, have, entry.path, held))
+        yield Environment(python, found.python, build, entry.path, have)
 
 
-def _versions(found: dict[str, Any]) -> dict[str, str]:
-    return {str(canonicalize_name(name)): version for name, version in found["packages"].items()}
+def _versions(found: InstalledFacts) -> dict[str, str]:
+    return {str(canonicalize_name(name)): version for name, version in found.packages.items()}
 
 
-def _made(entry: cache.Entry, make: Callable[[int], dict[str, Any]]) -> dict[str, Any]:
+def _make_once(entry: cache.Entry, make: Callable[[int], InstalledFacts | None]) -> None:
     """Make an entry once, however many sessions ask. What a dead session left is thrown away."""
     with cache.lock(entry.lock_file("make")) as held:
         if not entry.ready.exists():
             shutil.rmtree(entry.path, ignore_errors=True)
             try:
-                files.replace(entry.ready, json.dumps(make(held)).encode())
+                files.replace(entry.ready, to_json(make(held)).encode())
             except BaseException:
                 shutil.rmtree(entry.path, ignore_errors=True)
                 raise
             cache.trim(entry.kind)
-        found: dict[str, Any] = json.loads(entry.ready.read_bytes())
-        return found
 
 
-def _install(build: Build, python: Path, held: int, transient: bool) -> dict[str, Any]:
+def _install(build: Build, python: Path, held: int, transient: bool) -> InstalledFacts:
     console.say(f"installing {build} (once for this build)")
     failure = f"{build} could not be installed"
     base = sys.executable if build.python == THIS_PYTHON else build.python
@@ -119,14 +125,16 @@ def _install(build: Build, python: Path, held: int, transient: bool) -> dict[str
     ]
     tools = [f"{tool}=={version}" for tool, version in TOOLS.items()]
     # PyTorch's index has no pytest, and answers 403 when asked.
-    apart = [f"--default-index={build.index}"] * bool(build.index) + ["--no-cache"] * transient
+    apart = [f"--default-index={build.index}"] if build.index else []
+    if transient:
+        apart.append("--no-cache")
     if apart:
         uv(*install, *apart, *wheels, failure=failure, holding=[held])
         wheels = []
     uv(*install, *wheels, *tools, failure=failure, holding=[held])
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     env["TORCHVISION_WARN_WHEN_EXTENSION_LOADING_FAILS"] = "1"
-    found = _describe(python, ["--try", *build.packages], env)
+    found = _describe(python, list(build.packages), env)
     have = _versions(found)
     for name, version in build.packages.items():
         got = have.get(canonicalize_name(name), "0")
@@ -137,7 +145,7 @@ def _install(build: Build, python: Path, held: int, transient: bool) -> dict[str
 
 def _install_tools(
     python: Path, missing: list[str], have: dict[str, str], folder: Path, held: int
-) -> dict[str, Any]:
+) -> None:
     console.say(f"installing {', '.join(missing)} beside {python}")
     uv(
         *("pip", "install", f"--python={python}", f"--target={folder}", "--compile-bytecode"),
@@ -146,11 +154,10 @@ def _install_tools(
         failure=f"{', '.join(missing)} could not be installed",
         holding=[held],
     )
-    return {}
 
 
-def _describe(python: Path, arguments: list[str], env: dict[str, str]) -> dict[str, Any]:
-    failure = f"the new build does not work in {python}" if arguments else f"{python} does not run"
-    output = run([python, HARNESS / "facts.py", *arguments], failure, env=env)
-    found: dict[str, Any] = json.loads(output.splitlines()[-1])
-    return found
+def _describe(python: Path, to_try: list[str], env: dict[str, str]) -> InstalledFacts:
+    failure = f"the new build does not work in {python}" if to_try else f"{python} does not run"
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [str(python), "-c", _DESCRIBE, str(staging.stage(Path(scratch))), *to_try]
+        return _FACTS.validate_json(run(command, failure, env=env).splitlines()[-1])

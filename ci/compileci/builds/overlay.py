@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from compileci.builds import borrowing
+from compileci.builds import source_over_wheel
 from compileci.builds.environments import Environment
 from compileci.builds.uv import run, uv, uv_or_offline
 from compileci.common import cache, console, files
@@ -44,7 +44,7 @@ def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment
     """The environment to run the tests in. The same one, if it has all that they need."""
     companions = [name for name in environment.build.packages if name != "torch"]
     lacking = [line for line in needs.requirements if not _is_met(line, environment)]
-    if not (needs.project or lacking or any(borrowing.unbuilt(needs.home, companions))):
+    if not (needs.project or lacking or any(source_over_wheel.unbuilt(needs.home, companions))):
         return environment
     python = folder / "bin" / "python"
     failure = "the project's requirements could not be installed"
@@ -56,8 +56,8 @@ def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment
     if needs.project or lacking:
         console.say(f"installing {'the project' if needs.project else ', '.join(lacking)}")
         _install(environment, needs, python)
-    for source in borrowing.unbuilt(needs.home, companions):
-        borrowing.borrow(source, sites, site)
+    for source in source_over_wheel.unbuilt(needs.home, companions):
+        source_over_wheel.borrow(source, sites, site)
     # A project that is itself one of the companions has taken its place.
     own = {canonicalize_name(path.name.partition("-")[0]) for path in site.glob("*.dist-info")}
     packages = {n: v for n, v in environment.build.packages.items() if n not in own or n == "torch"}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,23 +30,24 @@ class Wanted:
     variant: str
 
 
+class Resolver:
+    """Asking it again gives the same answer, so that one run uses one nightly."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Wanted, Build | SetupError] = {}
+
+    def resolve(self, wanted: Wanted) -> Build | SetupError:
+        """The build, or why it cannot be had."""
+        if wanted not in self._answers:
+            try:
+                self._answers[wanted] = resolve(wanted)
+            except SetupError as error:
+                self._answers[wanted] = error
+        return self._answers[wanted]
+
+
 def resolve(wanted: Wanted) -> Build:
-    """The build. Asking again gives the same answer, so that one run uses one nightly."""
-    answer = _resolve_once(wanted)
-    if isinstance(answer, SetupError):
-        raise answer
-    return answer
-
-
-@functools.cache
-def _resolve_once(wanted: Wanted) -> Build | SetupError:
-    try:
-        return _resolve(wanted)
-    except SetupError as error:
-        return error
-
-
-def _resolve(wanted: Wanted) -> Build:
+    """The build, as the indexes have it now."""
     spec = wanted.torch
     if isinstance(spec, str):
         return _from_wheel(spec, wanted)

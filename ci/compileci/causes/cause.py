@@ -9,12 +9,26 @@ from dataclasses import dataclass, field
 
 from compileci.causes import messages, mismatch
 from compileci.causes.scrub import file_name, scrub
+from compileci.protocol.differences import MismatchRecord
 from compileci.results.outcomes import Error, Failure, Result
 
 GRAPH_BREAK = "graph break: "
 
 _FRAME = re.compile(r'^\s+File "([^"\n]+)", line \S+ in (.+)', re.MULTILINE)
-_HARNESS = re.compile(r"/(?:compileci/harness|_pytest|pluggy|xdist|execnet|pytest)/|^<|/runpy\.py")
+_HARNESS = re.compile(
+    r"/(?:compileci/(?:harness|protocol)|_pytest|pluggy|xdist|execnet|pytest)/|^<|/runpy\.py"
+)
+#: Known failures quote causes, so a module of the harness keeps its name there when it moves.
+_HARNESS_FILES = {
+    "checks/checker.py": "check.py",
+    "checks/paired_call.py": "trial.py",
+    "runners/base.py": "runners.py",
+    "runners/compile.py": "runners.py",
+    "runners/dynamo_hooks.py": "tracing.py",
+    "runners/examples.py": "runners.py",
+    "runners/export.py": "runners.py",
+    "runners/torchscript.py": "runners.py",
+}
 _EXIT_CODE = re.compile(
     r"(?i)\b(?:exit(?:ed)?(?: with)?(?: non-zero)?[ _]?(?:code|status)|return ?code)"
     r"\W{0,3}-?\d+\W*$|died with <Signals"
@@ -32,7 +46,8 @@ class Cause:
     #: A wrong result. Passing on a retry does not excuse it.
     mismatch: bool = False
     death: bool = False
-    excerpt: str = field(default="", compare=False)
+    #: What to show of the failure: its text, or the record for `render` to word.
+    excerpt: str | MismatchRecord = field(default="", compare=False)
 
 
 def causes_of(result: Result) -> tuple[Cause, ...]:
@@ -65,12 +80,13 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
     kind, whole = messages.unwrap(error.message)
     text = messages.without_trailer(whole)
     excerpt = f"{kind}: {text}" if kind else text
-    file = file_name(error.path)
+    file = _file_in_a_cause(error.path)
     place = "" if file in ("", test_file) else ":".join(filter(None, [file, error.function]))
     where = f" (in {place})" if place else ""
 
-    if kind == "Mismatch":
-        return Cause(scrub(mismatch.ours(text)), mismatch=True, excerpt=text)
+    if record := error.mismatch:
+        shown = record if all(call.kind for call in record.calls) else text
+        return Cause(scrub(mismatch.of_record(record)), mismatch=True, excerpt=shown)
     if close := mismatch.of_assert_close(text):
         return Cause(close, mismatch=True, excerpt=text)
     if fake := messages.fake_tensor_error(whole):
@@ -97,6 +113,12 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
         mismatch=kind in ("", "AssertionError") and mismatch.is_comparison(text + failing_line),
         excerpt=excerpt,
     )
+
+
+def _file_in_a_cause(path: str) -> str:
+    """An error of torch's C++ code counts as raised by its caller, which may be the harness."""
+    _, is_ours, module = path.rpartition("/compileci/harness/")
+    return _HARNESS_FILES.get(module, file_name(path)) if is_ours else file_name(path)
 
 
 def _failing_line(longrepr: str) -> str:

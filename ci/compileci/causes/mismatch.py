@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import re
 
+from compileci.protocol.differences import DifferingCall, MismatchRecord, Size
+
 _NUMBER = r"(inf|nan|\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
-_CHECK = re.compile(
-    rf"^\s*\[([a-z ]+)\] (?:off by up to {_NUMBER} (levels )?in a range of {_NUMBER})?",
-    re.MULTILINE,
-)
 #: What torch.testing and numpy.testing say.
 _NOT_CLOSE = re.compile(
     r"(?:Tensor-likes|Scalars|Arrays) are not (?:close|equal|almost equal)|Not equal to tolerance"
@@ -16,23 +14,29 @@ _NOT_CLOSE = re.compile(
 _GREATEST = re.compile(
     rf"(?:Greatest absolute|Max absolute|Absolute) difference(?: among violations)?: {_NUMBER}"
 )
-#: From least to most, each with the share of the value range up to which it reaches.
-_SIZES = {"by one level": 0, "in the last digits": 1e-3, "slightly": 0.05, "grossly": float("inf")}
+#: From least to most. Known failures quote these words.
+_GRADES = ("by one level", "in the last digits", "slightly", "grossly")
+#: The shares of the value range up to which the second and the third reach.
+_LAST_DIGITS, _SLIGHTLY = 1e-3, 0.05
 
 
-def ours(text: str) -> str:
-    """For a `Mismatch` of the harness."""
-    function = text.partition(" differs from eager")[0].partition("\n")[0]
-    sizes: dict[str, list[str]] = {}
-    for check, gap, levels, span in _CHECK.findall(text):
-        found = sizes.setdefault(check, [])
-        if gap:
-            found.append(_size(float(gap), float(span), integers=bool(levels)))
+def of_record(record: MismatchRecord) -> str:
+    """For a `Mismatch` of the harness: each check that failed, at its worst."""
+    grades: dict[str, list[int]] = {}
+    for difference in record.differences:
+        found = grades.setdefault(difference.check, [])
+        if difference.size:
+            found.append(_grade(difference.size))
     checks = (
-        f"{check} off {max(found, key=list(_SIZES).index)}" if found else check
-        for check, found in sorted(sizes.items())
+        f"{check} off {_GRADES[max(found)]}" if found else check
+        for check, found in sorted(grades.items())
     )
-    return f"mismatch in {function}: {', '.join(checks)}"
+    return f"mismatch in {record.subject}: {', '.join(checks)}"
+
+
+def rank(call: DifferingCall) -> int:
+    """Higher for a call whose values are further off, in the steps that a cause tells apart."""
+    return max((_grade(found.size) for found in call.differences if found.size), default=0)
 
 
 def of_assert_close(text: str) -> str | None:
@@ -43,9 +47,8 @@ def of_assert_close(text: str) -> str | None:
     if not found:
         return "mismatch: values"
     integers = found[1].isdecimal()
-    return (
-        f"mismatch: values off {_size(float(found[1]), 255 if integers else 1, integers=integers)}"
-    )
+    size = Size(gap=float(found[1]), span=255 if integers else 1, integers=integers)
+    return f"mismatch: values off {_GRADES[_grade(size)]}"
 
 
 def is_comparison(text: str) -> bool:
@@ -54,7 +57,10 @@ def is_comparison(text: str) -> bool:
     return bool(re.search(signs, text))
 
 
-def _size(gap: float, span: float, *, integers: bool) -> str:
-    if integers and gap <= 1:
-        return "by one level"
-    return next((name for name, share in _SIZES.items() if gap <= share * span), "grossly")
+def _grade(size: Size) -> int:
+    """An index into `_GRADES`."""
+    if size.is_one_level:
+        return 0
+    if size.distance <= _LAST_DIGITS * size.span:
+        return 1
+    return 2 if size.distance <= _SLIGHTLY * size.span else 3

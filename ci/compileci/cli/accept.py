@@ -12,7 +12,7 @@ from compileci.cli import options
 from compileci.common import console, files
 from compileci.common.errors import Exit, UnreadableError
 from compileci.matrix import load
-from compileci.pipeline.project import Project
+from compileci.project.project import Project
 from compileci.results.folding import CellRun, Run, read_run
 
 

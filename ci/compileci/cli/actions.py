@@ -16,14 +16,14 @@ from compileci.github.branch import Branch
 from compileci.github.client import variable
 from compileci.matrix import load
 from compileci.pipeline.planning import make_plan
-from compileci.pipeline.project import Project
 from compileci.pipeline.request import Request
+from compileci.project.project import Project
 from compileci.render import terminal
 from compileci.render.comment import comment
 from compileci.render.page import page
 from compileci.results.history import History
 from compileci.running import machine
-from compileci.triage.judge import judge
+from compileci.triage.classify_run import judge
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,12 +9,11 @@ from compileci.builds.environments import THIS_PYTHON
 from compileci.cli import one_test, options
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
-from compileci.culprit import candidates, wording
+from compileci.culprit import candidates, formatting
 from compileci.culprit.bisect import Bisector
 from compileci.matrix.load import Matrix
 from compileci.matrix.schema import TorchSpec
 from compileci.pipeline import planning
-from compileci.running.stop import STOP
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +43,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     python, variant = matrix.file.python or THIS_PYTHON, matrix.file.devices[cell.device].variant
     versions = candidates.row(good, bad, python, variant)
     console.say(f"{console.count(len(versions), 'build')} from {versions[0]} to {versions[-1]}")
-    found = Bisector(request, cell, versions, STOP, arguments.repeat).run(
+    found = Bisector(request, cell, versions, arguments.invocation.stop, arguments.repeat).run(
         resume=not arguments.restart
     )
     if arguments.json:
@@ -52,7 +51,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         document = found.model_dump() | (fix if found.looked_for == "fix" else {})
         options.emit(json.dumps(document, indent=1) + "\n")
     else:
-        options.emit_lines(wording.of_bisection(found))
+        options.emit_lines(formatting.of_bisection(found))
     return Exit.OK
 
 

@@ -6,9 +6,8 @@ import argparse
 
 from compileci.cli import one_test, options
 from compileci.common.errors import Exit
-from compileci.culprit import wording
+from compileci.culprit import formatting
 from compileci.culprit.blame import Blamer
-from compileci.running.stop import STOP
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    found = Blamer(*one_test.job_for(arguments), STOP).run()
+    found = Blamer(*one_test.spec_for(arguments), arguments.invocation.stop).run()
     if arguments.json:
         options.emit(found.model_dump_json(indent=1) + "\n")
     else:
-        options.emit_lines(wording.of_blame(found))
+        options.emit_lines(formatting.of_blame(found))
     return Exit.OK if found.layer else Exit.INCOMPLETE

@@ -53,7 +53,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
             pulls = list(bot.pull_requests(run))
         for pull in pulls:
             done = bot.refresh(pull, force=bool(arguments.pr))
-            console.say(f"pull request {pull['number']}: {done}{' (dry run)' * arguments.dry_run}")
+            remark = " (dry run)" if arguments.dry_run else ""
+            console.say(f"pull request {pull['number']}: {done}{remark}")
         if not pulls:
             console.say("no open pull request has this branch as its head")
     return Exit.OK

@@ -13,7 +13,7 @@ from compileci.builds.environments import THIS_PYTHON
 from compileci.cli import options
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
-from compileci.pipeline.git import Checkout
+from compileci.project.git import Checkout
 
 _FIRST_CELL = "compile-inductor-dynamic"
 
@@ -72,7 +72,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     for note in (note for note, applies in notes.items() if applies):
         console.say(note)
     command = f"compileci run {_FIRST_CELL}" if "/" in noxfile else f"nox -s {_FIRST_CELL}"
-    there = f"cd {shlex.quote(str(arguments.folder))} && " * (root != Path.cwd())
+    there = "" if root == Path.cwd() else f"cd {shlex.quote(str(arguments.folder))} && "
     options.emit(f"\nNext:\n    {there}{command}\n")
     return Exit.OK
 

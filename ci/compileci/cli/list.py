@@ -8,7 +8,6 @@ import json
 from compileci.cli import options
 from compileci.common.errors import Exit
 from compileci.matrix import load
-from compileci.matrix.cells import AXES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +24,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         rows = [
             {
                 "name": cell.name,
-                **{axis: getattr(cell, axis) for axis in AXES},
+                **cell.axes,
                 "blocking": matrix.blocks(cell),
                 "events": [event for event, picked in events.items() if cell in picked],
             }

@@ -1,4 +1,4 @@
-"""The entry point: the only place where an error becomes an exit code."""
+"""The entry point. It turns the error that ends a command into a message and an exit code."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from compileci.cli.invocation import Invocation
 from compileci.common import console
 from compileci.common.errors import CompileCIError, Exit
 
@@ -50,13 +51,14 @@ def parser_for(chosen: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, invocation: Invocation | None = None) -> int:
     """Run a command and return its exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
     cut = words.index("--") if "--" in words and words[0] == "run" else len(words)
     try:
         arguments = parser_for(words[:1]).parse_args(words[:cut])
         arguments.pytest_args = words[cut + 1 :]
+        arguments.invocation = invocation or Invocation()
         return int(arguments.execute(arguments))
     except CompileCIError as error:
         console.say(f"error: {error}\n{getattr(error, 'log', '')}".rstrip())

@@ -10,8 +10,8 @@ from compileci.common.errors import UsageError
 from compileci.matrix import load
 from compileci.matrix.cells import Cell
 from compileci.pipeline import planning
-from compileci.pipeline.project import Project
-from compileci.pipeline.request import Job, Request
+from compileci.pipeline.request import Request, ShardSpec
+from compileci.project.project import Project
 
 
 def configure(parser: argparse.ArgumentParser, *, on_one_build: bool = True) -> None:
@@ -62,7 +62,7 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
     return request, cells[0]
 
 
-def job_for(arguments: argparse.Namespace) -> tuple[Request, Job]:
+def spec_for(arguments: argparse.Namespace) -> tuple[Request, ShardSpec]:
     """The same, with the build resolved."""
     request, cell = request_for(arguments)
-    return request, planning.jobs(request, [cell])[0]
+    return request, planning.shard_specs(request, [cell])[0]

@@ -10,8 +10,8 @@ from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
 from compileci.matrix import load
 from compileci.pipeline.planning import make_plan
-from compileci.pipeline.project import Project
 from compileci.pipeline.request import Request
+from compileci.project.project import Project
 from compileci.results.history import History
 
 

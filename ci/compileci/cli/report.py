@@ -15,7 +15,7 @@ from compileci.render.page import page
 from compileci.results.folding import read_run
 from compileci.results.history import History
 from compileci.results.plan import Plan
-from compileci.triage.judge import judge
+from compileci.triage.classify_run import judge
 
 FORMATS = {"terminal": terminal.summary, "markdown": comment.comment, "json": data.as_json}
 

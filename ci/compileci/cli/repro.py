@@ -9,9 +9,8 @@ from pathlib import Path
 from compileci.cli import one_test, options
 from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
-from compileci.culprit import wording
+from compileci.culprit import formatting
 from compileci.culprit.repro import reproduce
-from compileci.running.stop import STOP
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,12 +38,12 @@ def execute(arguments: argparse.Namespace) -> Exit:
     script, draft = arguments.out / "repro.py", arguments.out / "issue.md"
     if not arguments.force and (there := next(filter(Path.exists, [script, draft]), None)):
         raise UsageError(f"{there} is there already; pass --force, or another --out")
-    request, job = one_test.job_for(arguments)
-    found = reproduce(request, job, STOP, arguments.reduce)
-    rerun = ["compileci", "run", job.cell.name, "--torch", found.build.torch.partition("+")[0]]
+    request, spec = one_test.spec_for(arguments)
+    found = reproduce(request, spec, arguments.invocation.stop, arguments.reduce)
+    rerun = ["compileci", "run", spec.cell.name, "--torch", found.build.torch.partition("+")[0]]
     rerun += ["--suite", str(suite)] if (suite := request.project.other_suite) else []
     command = shlex.join([*rerun, "--", found.test])
-    files.replace(draft, wording.issue(found, job.cell.config, command).encode())
+    files.replace(draft, formatting.issue(found, spec.cell.config.name, command).encode())
     if found.script is None:
         script.unlink(missing_ok=True)
         console.say(f"no script could be written: {found.remark}. {draft} names the test instead.")

@@ -9,13 +9,12 @@ from compileci.cli import options
 from compileci.common import console
 from compileci.common.errors import Exit
 from compileci.matrix import load
-from compileci.pipeline.project import Project
 from compileci.pipeline.request import Request
 from compileci.pipeline.run import run
+from compileci.project.project import Project
 from compileci.render import terminal
 from compileci.results.history import History
 from compileci.results.plan import Plan
-from compileci.running.stop import STOP
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -67,9 +66,10 @@ def execute(arguments: argparse.Namespace) -> Exit:
         workers=arguments.workers,
         resume=arguments.resume,
         pytest_args=arguments.pytest_args,
+        resolver=arguments.invocation.resolver,
         **choice,
     )
-    judgement = run(request, cells, STOP)
+    judgement = run(request, cells, arguments.invocation.stop)
     options.emit("\n" + terminal.summary(judgement))
     return judgement.exit_code
 

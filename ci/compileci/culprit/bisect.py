@@ -11,12 +11,12 @@ from compileci.builds import environments
 from compileci.common import cache, console, files
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
 from compileci.culprit import commits, search
-from compileci.culprit.notebook import Notebook, Page
+from compileci.culprit.saved_results import SavedResult, SavedResults
 from compileci.culprit.search import Tried
 from compileci.matrix.cells import Cell
 from compileci.pipeline import planning
-from compileci.pipeline.probing import Attempt, attempt
-from compileci.pipeline.request import Job, Request
+from compileci.pipeline.request import Request, ShardSpec
+from compileci.pipeline.single_test import Attempt, attempt
 from compileci.results.plan import Build
 from compileci.running.stop import Stop
 
@@ -24,7 +24,7 @@ from compileci.running.stop import Stop
 _BAD_END_RUNS = (3, 8)
 
 
-class Bisection(Page):
+class Bisection(SavedResult):
     """The answer. For a fix, `last_good` is the newer of the two builds, as it is the good one."""
 
     cause: str
@@ -44,7 +44,7 @@ class Bisection(Page):
     remark: str
 
 
-class _Progress(Page):
+class _Progress(SavedResult):
     cause: str | None = None
     tried: dict[str, Tried] = {}
     #: By version, the environments that this search has installed, and so may remove.
@@ -64,15 +64,15 @@ class Bisector:
     repeat: int = 1
 
     def __post_init__(self) -> None:
-        self._notebook = Notebook(self.request, self.cell)
-        self._page = (
+        self._saved = SavedResults(self.request, self.cell)
+        self._file_name = (
             f"search-{files.digest(self.versions[0], self.versions[-1], self.request.pins)}"
         )
         self._progress = _Progress()
 
     def run(self, *, resume: bool = True) -> Bisection:
         """Check both ends, then halve."""
-        if resume and (earlier := self._notebook.read(self._page, _Progress)):
+        if resume and (earlier := self._saved.read(self._file_name, _Progress)):
             self._progress = earlier
             console.say(f"resuming, with {console.count(len(earlier.tried), 'build')} tried")
         for version in self.versions:
@@ -84,11 +84,11 @@ class Bisector:
                 self._free_all_but(*search.bounds(self._row))
             self._check_good_end()
         except UsageError:
-            self._notebook.forget(self._page)
+            self._saved.forget(self._file_name)
             raise
         result = self._result()
-        self._notebook.forget(self._page)
-        self._notebook.write(result.looked_for, result)
+        self._saved.forget(self._file_name)
+        self._saved.write(result.looked_for, result)
         return result
 
     @property
@@ -136,19 +136,19 @@ class Bisector:
     def _save(self) -> None:
         # An install may have failed for want of a network, so that is tried again on resuming.
         judged = {version: t for version, t in self._progress.tried.items() if t.packages}
-        self._notebook.write(self._page, self._progress.model_copy(update={"tried": judged}))
+        self._saved.write(self._file_name, self._progress.model_copy(update={"tried": judged}))
 
     def _attempt(self, version: str) -> Attempt:
         request = dataclasses.replace(self.request, torch=version, fallback=False, transient=True)
-        job: Job = planning.jobs(request, [self.cell])[0]
-        if isinstance(job.build, IndexUnreachableError):
-            raise SetupError(f"{job.build}; run the same command again to go on", job.build.log)
-        if isinstance(job.build, Build):
-            entry = environments.entry_of(job.build)
+        spec: ShardSpec = planning.shard_specs(request, [self.cell])[0]
+        if isinstance(spec.build, IndexUnreachableError):
+            raise SetupError(f"{spec.build}; run the same command again to go on", spec.build.log)
+        if isinstance(spec.build, Build):
+            entry = environments.entry_of(spec.build)
             if not entry.ready.exists():
                 self._progress.installed[version] = entry.name
                 self._save()
-        return attempt(request, job, self.stop)
+        return attempt(request, spec, self.stop)
 
     def _free_all_but(self, *indexes: int) -> None:
         """So at most three builds are on disk: the two bounds, and the one being tried."""

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
 from compileci.common import console
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document, Section, VersionRange, in_range
-from compileci.culprit.notebook import Notebook, Page
-from compileci.pipeline.probing import Attempt, attempt
-from compileci.pipeline.request import Job, Request
+from compileci.culprit.saved_results import SavedResult, SavedResults
+from compileci.pipeline.request import Request, ShardSpec
+from compileci.pipeline.single_test import Attempt, attempt
+from compileci.protocol.requests import Question
 from compileci.running.stop import Stop
 
 #: Each layer with the backend that ends after it.
@@ -58,7 +58,7 @@ class Outcome(BaseModel):
     result: str
 
 
-class Blame(Page):
+class Blame(SavedResult):
     """The answer."""
 
     cause: str
@@ -84,12 +84,12 @@ class Blamer:
     """Every question is one run of the test, in a new process."""
 
     request: Request
-    job: Job
+    spec: ShardSpec
     stop: Stop
 
     def run(self) -> Blame:
         """The test must fail as it is."""
-        first = attempt(self.request, self.job, self.stop).checked()
+        first = attempt(self.request, self.spec, self.stop).checked()
         if first.passed or first.build is None:
             raise UsageError(f"the test passes on {first.build}, so there is nothing to blame")
         self._cause = first.causes[0]
@@ -109,24 +109,26 @@ class Blamer:
             self._outcome(
                 s.name,
                 s.how,
-                s.model_dump(include={"compile", "settings", "fuser"}, exclude_defaults=True),
+                Question(compile=s.compile, settings=s.settings, fuser=s.fuser),
                 s.env,
             )
             for s in switches()
             if layer in s.layers and in_range(first.build.torch, s.torch)
         ]
         blame.workarounds = [outcome for outcome in blame.switches if outcome.result == PASSES]
-        Notebook(self.request, self.job.cell).write("blame", blame)
+        SavedResults(self.request, self.spec.cell).write("blame", blame)
         return blame
 
     def _layers(self) -> Iterator[Outcome]:
         """From plain eager upwards, until the failure shows."""
-        kind = self.job.cell.kind
-        steps = {name: {"compile": {"backend": backend}} for name, backend in LAYERS.items()}
+        kind = self.spec.cell.config.kind
+        steps: dict[str, Question | None] = {
+            name: Question(compile={"backend": backend}) for name, backend in LAYERS.items()
+        }
         if kind != "compile":
-            steps = {"eager": steps["eager"], "export" if kind == "export" else "TorchScript": {}}
-        for name, probe in steps.items():
-            yield (outcome := self._outcome(name, "", probe, {}))
+            steps = {"eager": steps["eager"], "export" if kind == "export" else "TorchScript": None}
+        for name, question in steps.items():
+            yield (outcome := self._outcome(name, "", question, {}))
             if outcome.result == FAILS:
                 return
 
@@ -134,7 +136,7 @@ class Blamer:
         if layer not in _SUBSYSTEMS:
             return
         env = {"TORCH_BISECT_BACKEND": str(LAYERS[layer])}
-        if self._outcome("under torch's compiler bisector", "", {}, env).result != FAILS:
+        if self._outcome("under torch's compiler bisector", "", None, env).result != FAILS:
             blame.remark = (
                 "torch's compiler bisector cannot narrow it down: it bypasses the graph caches, "
                 "and the failure goes away under it"
@@ -142,12 +144,14 @@ class Blamer:
             return
         for name in _SUBSYSTEMS[layer]:
             without = env | {"TORCH_BISECT_SUBSYSTEM": name, "TORCH_BISECT_MAX": "-1"}
-            if self._outcome(f"without {name}", "", {}, without).result == PASSES:
+            if self._outcome(f"without {name}", "", None, without).result == PASSES:
                 blame.subsystem = name
                 return
 
-    def _outcome(self, name: str, how: str, probe: dict[str, Any], env: dict[str, str]) -> Outcome:
-        found: Attempt = attempt(self.request, self.job, self.stop, probe=probe, env=env)
+    def _outcome(
+        self, name: str, how: str, question: Question | None, env: dict[str, str]
+    ) -> Outcome:
+        found: Attempt = attempt(self.request, self.spec, self.stop, question=question, env=env)
         result = FAILS if found.shows(self._cause.text) else PASSES if found.passed else str(found)
         console.say(f"{name}: {result}")
         return Outcome(name=name, how=how, result=result)

@@ -9,9 +9,10 @@ from compileci.causes.cause import Cause, causes_of
 from compileci.common.errors import UsageError
 from compileci.culprit.bisect import Bisection
 from compileci.culprit.blame import Blame
-from compileci.culprit.notebook import Notebook
-from compileci.pipeline.probing import Attempt, attempt
-from compileci.pipeline.request import Job, Request
+from compileci.culprit.saved_results import SavedResults
+from compileci.pipeline.request import Request, ShardSpec
+from compileci.pipeline.single_test import Attempt, attempt
+from compileci.protocol.requests import Question, Reproducer
 from compileci.results.header import Installed
 from compileci.results.outcomes import Error, Failure, Result
 from compileci.running.stop import Stop
@@ -37,31 +38,33 @@ class Reproduction:
     blame: Blame | None
 
 
-def reproduce(request: Request, job: Job, stop: Stop, seconds: float) -> Reproduction:
+def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> Reproduction:
     """`seconds` bounds the reducing, which compiles once for each step."""
     timeout = seconds + 4 * (request.timeout or request.project.suites[0].settings.timeout)
-    found: Attempt = attempt(request, job, stop, probe={"reproduce": seconds}, timeout=timeout)
+    found: Attempt = attempt(
+        request, spec, stop, question=Question(reproduce=seconds), timeout=timeout
+    )
     if found.checked().passed or found.build is None:
         raise UsageError(f"the test passes on {found.build}, so there is nothing to reproduce")
     test, answer = next(
-        ((test, answer) for test, answer in found.answers.items() if answer),
-        (next(iter(found.answers)), {"refused": _NO_CHECK}),
+        ((test, answer.reproducer) for test, answer in found.answers.items() if answer.reproducer),
+        (next(iter(found.answers)), Reproducer(refused=_NO_CHECK)),
     )
-    cause, script, error = found.causes[0], None, _last_error(answer.get("stderr", ""))
-    if "refused" in answer:
-        remark = answer["refused"]
-    elif not answer["failed"]:
+    cause, script, error = found.causes[0], None, _last_error(answer.stderr)
+    if answer.refused:
+        remark = answer.refused
+    elif not answer.failed:
         remark = "the script passes in a process of its own"
     elif same := next((own for own in found.causes if _is_the_same(own, error)), None):
-        cause, script = same, answer["script"]
+        cause, script = same, answer.script
         remark = "calls {} → {}, tensor elements {:,} → {:,}".format(
-            *answer["calls"], *answer["elements"]
+            *answer.calls, *answer.elements
         )
     else:
         remark = f"the script fails in another way: {error.partition(chr(10))[0]}"
-    notebook = Notebook(request, job.cell)
-    bisections = (notebook.read(name, Bisection) for name in ("break", "fix"))
-    blame = notebook.read("blame", Blame)
+    saved = SavedResults(request, spec.cell)
+    bisections = (saved.read(name, Bisection) for name in ("break", "fix"))
+    blame = saved.read("blame", Blame)
     return Reproduction(
         test,
         cause,

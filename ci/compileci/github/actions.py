@@ -11,7 +11,7 @@ from typing import Any
 from compileci.common.console import count, printable
 from compileci.github.client import variable
 from compileci.render import outline
-from compileci.triage.judgement import Judgement
+from compileci.triage.model import Judgement
 
 #: GitHub shows no more errors of one step.
 _MAX_ANNOTATIONS = 10

@@ -17,9 +17,9 @@ from compileci.github.artifacts import Artifacts
 from compileci.github.branch import Branch
 from compileci.github.client import Client
 from compileci.github.posts import Post, Stamp
-from compileci.render.comment import Job, Links, comment, pending
-from compileci.triage.judge import judge
-from compileci.triage.judgement import Judgement, Obstacle
+from compileci.render.comment import CiJob, Links, comment, pending
+from compileci.triage.classify_run import judge
+from compileci.triage.model import Judgement, Obstacle
 
 SILENT_LABEL = "compileci-silent"
 WORKFLOW = "compile.yml"
@@ -80,7 +80,7 @@ class Bot:
             artifacts.folded, plan=artifacts.plan, trunk_runs=self.branch.history.runs
         )
         listed = self.client.pages(f"/actions/runs/{run['id']}/jobs", "jobs", filter="latest")
-        jobs = [Job(job["name"], job["html_url"], job["conclusion"]) for job in listed]
+        jobs = [CiJob(job["name"], job["html_url"], job["conclusion"]) for job in listed]
         passed = any(job.name == CHECK_JOB and job.conclusion == "success" for job in jobs)
         if run["conclusion"] == "cancelled":
             judgement.obstacles.append(

@@ -19,7 +19,7 @@ _SPARE_MINUTES = 15
 
 
 @dataclass
-class _Job:
+class _MatrixJob:
     runner: list[str]
     build: str
     shard: str
@@ -41,33 +41,35 @@ def within_limit(plan: Plan, matrix: Matrix) -> tuple[Plan, list[dict[str, Any]]
     raise UsageError(f"these cells do not fit into GitHub's {MAX_JOBS} jobs; run fewer at once")
 
 
-def _pack(cells: list[PlannedCell], matrix: Matrix, room: float, stretch: int) -> list[_Job]:
+def _pack(cells: list[PlannedCell], matrix: Matrix, room: float, stretch: int) -> list[_MatrixJob]:
     """Unsharded cells share a job while they need the same runner and build, and fit its time."""
     by_name = {cell.name: cell for cell in matrix.cells}
     workers = matrix.file.sharding.workers
     times = {
         c.name: predict(list(c.timings.values()), workers) if c.timings else room for c in cells
     }
-    jobs: list[_Job] = []
+    jobs: list[_MatrixJob] = []
     for cell in sorted(cells, key=lambda cell: -times[cell.name]):
         runner = matrix.file.devices[by_name[cell.name].device].runners
         build = files.digest(cell.build.packages, cell.build.python)
         if cell.shards > 1:
             shards = range(1, cell.shards + 1)
-            jobs += [_Job(runner, build, f"{index}/{cell.shards}", [cell.name]) for index in shards]
+            jobs += [
+                _MatrixJob(runner, build, f"{index}/{cell.shards}", [cell.name]) for index in shards
+            ]
             continue
         alike = (
             job for job in jobs if (job.runner, job.build, job.shard) == (runner, build, "1/1")
         )
         job = next((job for job in alike if job.seconds + times[cell.name] <= room * stretch), None)
         if job is None:
-            jobs.append(job := _Job(runner, build, "1/1"))
+            jobs.append(job := _MatrixJob(runner, build, "1/1"))
         job.cells.append(cell.name)
         job.seconds += times[cell.name]
     return jobs
 
 
-def _entry(number: int, job: _Job) -> dict[str, Any]:
+def _entry(number: int, job: _MatrixJob) -> dict[str, Any]:
     minutes = min(_MINUTES_PER_SHARD, _MAX_MINUTES / len(job.cells))
     more = f" and {len(job.cells) - 1} more" if len(job.cells) > 1 else ""
     return {

@@ -1,6 +1,6 @@
 """The pytest plugin and the checks: the only part of compileci that runs beside torch.
 
-It imports nothing from the controller, records raw failures and excuses none. This module
+Of compileci it imports only `protocol`. It records raw failures and excuses none. This module
 imports torch only when `Checker` is asked for, so pytest's coordinating process starts quickly.
 """
 
@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from compileci.harness.spec import (
     Call,
-    CompileConfig,
     GraphBudget,
     Mismatch,
     NotCompiled,
     OverBudget,
     Tolerance,
 )
+from compileci.protocol.config import CompileConfig
 
 if TYPE_CHECKING:
-    from compileci.harness.check import Checker
+    from compileci.harness.checks.checker import Checker
 
 __all__ = [
     "Call",
@@ -34,6 +34,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name != "Checker":
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    from compileci.harness.check import Checker
+    from compileci.harness.checks.checker import Checker
 
     return Checker

@@ -9,40 +9,42 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from compileci.harness import notes, settings
+from compileci.harness import options, stash_keys
 from compileci.harness.spec import NEEDS
+from compileci.protocol.requests import Question
 
 if TYPE_CHECKING:
-    from compileci.harness.check import Checker
+    from compileci.harness.checks.checker import Checker
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    settings.add_options(parser)
+    options.add_options(parser)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    settings.config_of(config)
+    options.config_of(config)
     config.addinivalue_line(
         "markers", f"compileci_needs(*words): collect it only where the cell has {', '.join(NEEDS)}"
     )
     if config.option.compileci_launch is None:
         return
     # These need pytest-json-report and pytest-xdist, which plain pytest may be without.
-    from compileci.harness.coordinator import Coordinator
-    from compileci.harness.launch import Launch
-    from compileci.harness.worker import Worker
+    from compileci.harness.worker.channel import Channel
+    from compileci.harness.worker.coordinator import Coordinator
+    from compileci.harness.worker.worker import Worker
 
-    launch = Launch(Path(config.option.compileci_launch))
-    launch.guard()
+    channel = Channel(Path(config.option.compileci_launch))
+    channel.guard()
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Coordinator(launch))
+        config.pluginmanager.register(Coordinator(channel))
     if hasattr(config, "workerinput") or not config.option.tx or config.option.collectonly:
-        config.pluginmanager.register(Worker(launch, config))
+        config.pluginmanager.register(Worker(channel, config))
         if config.option.compileci_probe:
-            from compileci.harness.probe import Probe
+            from compileci.harness.diagnose.plugin import Diagnosis
 
-            config.pluginmanager.register(Probe(json.loads(config.option.compileci_probe)))
+            question = Question(**json.loads(config.option.compileci_probe))
+            config.pluginmanager.register(Diagnosis(question))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -50,8 +52,9 @@ def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None]:
     yield
-    has = settings.config_of(config).abilities
-    has |= {"accelerator"} if config.option.compileci_device != "cpu" else set()
+    has = options.config_of(config).abilities
+    if config.option.compileci_device != "cpu":
+        has.add("accelerator")
     unfit = {item: None for item in items if not _needs(item) <= has}
     if unfit:
         config.hook.pytest_deselected(items=list(unfit))
@@ -69,18 +72,18 @@ def _needs(item: pytest.Item) -> set[str]:
 
 def _watch(config: pytest.Config) -> None:
     """After the collection, so that the project's conftest has set up its imports."""
-    from compileci.harness import patterns
-    from compileci.harness.replay import Replay
+    from compileci.harness.capture import patterns
+    from compileci.harness.capture.replay import Replay
 
     try:
-        subjects = patterns.subjects(config.option.compileci_compile)
+        matches = patterns.matches(config.option.compileci_compile)
     except patterns.PatternError as error:
         raise pytest.UsageError(str(error)) from None
-    config.stash[notes.WATCHED] = [subject.name for subject in subjects]
-    config.pluginmanager.register(Replay(config, subjects))
+    config.stash[stash_keys.MATCHES] = matches
+    config.pluginmanager.register(Replay(config, matches.subjects))
 
 
 @pytest.fixture
 def compile_check(request: pytest.FixtureRequest) -> Checker:
     """Check a function under the cell's config: `compile_check(f, [Call(x), Call(y)])`."""
-    return settings.checker(request.node)
+    return options.checker(request.node)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
-#: The `dynamic` argument of torch.compile for each shapes setting.
-SHAPES: dict[str, bool | None] = {"static": False, "auto": None, "dynamic": True}
+from compileci.protocol import sentences
+from compileci.protocol.config import KINDS
+from compileci.protocol.differences import MismatchRecord
+
 #: What a test can ask of its cell with the marker `compileci_needs`.
-NEEDS = (
-    *("compile", "script", "trace", "export", "torchscript", "fuser"),
-    *("second_order", "accelerator"),
-)
+NEEDS = (*KINDS, "torchscript", "fuser", "second_order", "accelerator")
 
 
 class Call:
@@ -46,44 +44,18 @@ class GraphBudget:
     breaks: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class CompileConfig:
-    """How the cell runs a function. `backend`, `shapes` and `fullgraph` are for torch.compile."""
-
-    backend: Any = "inductor"
-    shapes: str = "auto"
-    fullgraph: bool = False
-    #: compile, script, trace or export.
-    kind: str = "compile"
-    #: Whether TorchScript may fuse operators.
-    fuser: bool = True
-
-    @classmethod
-    def named(cls, name: str) -> CompileConfig:
-        """The config that a cell's name starts with, such as `compile-eager-static` or `export`."""
-        if found := re.fullmatch(rf"compile-(\w+)-({'|'.join(SHAPES)})(-fullgraph)?", name):
-            return cls(backend=found[1], shapes=found[2], fullgraph=bool(found[3]))
-        if name == "export" or re.fullmatch(r"(script|trace)(-nofuser)?", name):
-            return cls(kind=name.partition("-")[0], fuser="-" not in name)
-        raise ValueError(
-            f"'{name}' is not compile-BACKEND-static|auto|dynamic[-fullgraph], "
-            "script[-nofuser], trace[-nofuser] or export"
-        )
-
-    @property
-    def abilities(self) -> set[str]:
-        """The words of `NEEDS` that hold for this config."""
-        found = {self.kind}
-        if self.kind in ("script", "trace"):
-            found |= {"torchscript", "fuser"} if self.fuser else {"torchscript"}
-        # AOTAutograd wraps a graph in an autograd function whose backward has no derivative.
-        if self.kind != "compile" or self.backend not in ("aot_eager", "inductor"):
-            found |= {"second_order"}
-        return found
-
-
 class Mismatch(AssertionError):
     """A compiled call disagreed with the eager one."""
+
+    #: What the report keeps. The message says the same to a reader of pytest's output.
+    record: MismatchRecord | None = None
+
+    @classmethod
+    def of(cls, record: MismatchRecord) -> Mismatch:
+        """The error for a subject's differing calls."""
+        error = cls(sentences.of_mismatch(record))
+        error.record = record
+        return error
 
 
 class NotCompiled(AssertionError):

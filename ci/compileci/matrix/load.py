@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,8 +13,9 @@ from typing import get_args
 
 from compileci.common.errors import UsageError, nearest
 from compileci.common.yamlfile import Document, Location, in_range
-from compileci.matrix.cells import TORCHSCRIPT, Cell
+from compileci.matrix.cells import Cell
 from compileci.matrix.schema import Configs, Event, MatrixFile, Selector, Suite, TorchSpec
+from compileci.protocol.config import KINDS, CompileConfig, axes_of
 
 EVENTS: tuple[str, ...] = get_args(Event)
 MAX_CELLS = 5000
@@ -112,40 +112,36 @@ def version_of(spec: TorchSpec) -> str:
 
 
 def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, bool]]:
-    seen: set[str] = set()
+    seen: set[CompileConfig] = set()
     for index, block in enumerate(file.configs):
-        for config in _configs(block):
+        for blank in _blank_cells(block):
             labels = [
                 label
                 for label, spec in file.torch.items()
-                if in_range(version_of(spec), config.requires)
+                if in_range(version_of(spec), blank.requires)
             ]
             if not labels:
-                where: Location = ["configs", index, *["requires"] * bool(block.requires)]
-                raise document.mistake(where, f"no torch label meets it: {config.needs}")
-            if config.config in seen:
-                raise document.mistake(["configs", index], f"{config.config} is listed twice")
-            seen.add(config.config)
+                where: Location = (
+                    ["configs", index, "requires"] if block.requires else ["configs", index]
+                )
+                raise document.mistake(where, f"no torch label meets it: {blank.needs}")
+            if blank.config in seen:
+                raise document.mistake(["configs", index], f"{blank.config.name} is listed twice")
+            seen.add(blank.config)
             for label, device in itertools.product(file.torch, file.devices):
                 first = label == labels[0]
-                cell = dataclasses.replace(config, torch=label, device=device, default_torch=first)
+                cell = dataclasses.replace(blank, torch=label, device=device, default_torch=first)
                 yield cell, label in labels
 
 
-def _configs(block: Configs) -> Iterator[Cell]:
+def _blank_cells(block: Configs) -> Iterator[Cell]:
     """A block's configs, as cells without a label or a device."""
-    config = functools.partial(Cell, torch="", device="", requires=block.requires)
-    for kind in block.kind:
-        if kind == "compile":
-            for backend, shapes, whole in itertools.product(
-                block.backend, block.shapes, block.fullgraph
-            ):
-                yield config(backend=backend, shapes=shapes, fullgraph=whole)
-        elif kind == "export":
-            yield config(kind=kind)
-        else:
-            requires = ",".join(dict.fromkeys(filter(None, [block.requires, TORCHSCRIPT])))
-            yield from (config(kind=kind, fuser=on, requires=requires) for on in block.fuser)
+    for kind in block.listed("kind"):
+        requires = ",".join(dict.fromkeys(filter(None, [block.requires, KINDS[kind].requires])))
+        names = [axis.name for axis in axes_of(kind)]
+        for values in itertools.product(*map(block.listed, names)):
+            config = CompileConfig(kind=kind, **dict(zip(names, values, strict=True)))
+            yield Cell(config=config, torch="", device="", requires=requires)
 
 
 def runs_in(suite: Suite, cell: Cell) -> bool:

@@ -10,19 +10,19 @@ from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from compileci.common.yamlfile import Section, VersionRange, format_version, one_or_many
+from compileci.matrix.selectors import Selector as Selector
 from compileci.matrix.selectors import (
-    Backend,
-    Kind,
     Selectors,
-    Shapes,
     Text,
     Variables,
     Word,
     short_for,
+    values_of,
+    with_a_key_for_each_axis,
 )
-from compileci.matrix.selectors import Selector as Selector
 from compileci.matrix.suites import AnySuite, Arguments, Install
 from compileci.matrix.suites import Suite as Suite
+from compileci.protocol.config import AXES, Axis, axes_of
 
 FORMAT = 1
 MAX_SHARDS = 256
@@ -30,9 +30,13 @@ MAX_SHARDS = 256
 Event = Literal["pull_request", "push", "schedule"]
 
 
+#: A label with such a name would read as part of the config.
+_RESERVED = {axis.word for axis in axes_of("compile") if axis.is_flag}
+
+
 def _name(text: str) -> str:
     # nox compares session names as parsed Python, where 2.10 equals 2.1.
-    if not re.fullmatch(r"[a-z][a-z0-9_]*", text) or text == "fullgraph":
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", text) or text in _RESERVED:
         raise ValueError(
             f"'{text}' cannot be part of a cell's name: start with a letter, and go on with "
             "lower-case letters, digits and underscores"
@@ -108,34 +112,32 @@ class Device(Section):
         return self.runner or (["ubuntu-latest"] if self.type == "cpu" else [])
 
 
+def _key_of_configs(axis: Axis) -> tuple[Any, Any]:
+    if axis.required:
+        return values_of(axis), Field(default=[], description=axis.doc)
+    return values_of(axis, Field(min_length=1)), Field(default=[axis.default], description=axis.doc)
+
+
+@with_a_key_for_each_axis(_key_of_configs)
 class Configs(Section):
     """Every combination of the listed values is a config."""
 
-    kind: Annotated[list[Kind], Field(min_length=1), one_or_many(Kind)] = ["compile"]
-    """torch.compile, torch.jit.script, torch.jit.trace or torch.export."""
-    backend: Annotated[list[Backend], one_or_many(Backend)] = []
-    """Backends of torch.compile. The kind compile needs at least one."""
-    shapes: Annotated[list[Shapes], Field(min_length=1), one_or_many(Shapes)] = ["auto"]
-    """static, auto and dynamic are torch.compile's dynamic=False, None and True."""
-    fullgraph: Annotated[list[bool], Field(min_length=1), one_or_many(bool)] = [False]
-    """Whether a graph break is an error."""
-    fuser: Annotated[list[bool], Field(min_length=1), one_or_many(bool)] = [True]
-    """For script and trace: whether TorchScript may fuse operators."""
     requires: VersionRange = ""
     """The torch versions that can run these configs. script and trace also need <2.16."""
 
+    def listed(self, axis: str) -> list[Any]:
+        """The values that it has for an axis."""
+        return list(getattr(self, axis))
+
     @model_validator(mode="after")
     def _keys_fit_the_kinds(self) -> Configs:
-        if "compile" in self.kind and not self.backend:
-            raise ValueError("`backend` is required, or a `kind` other than compile")
-        for keys, kinds in [
-            ({"backend", "shapes", "fullgraph"}, {"compile"}),
-            ({"fuser"}, {"script", "trace"}),
-        ]:
-            if (given := keys & self.model_fields_set) and kinds.isdisjoint(self.kind):
-                raise ValueError(
-                    f"`{min(given)}` is only for the kind {' or '.join(sorted(kinds))}"
-                )
+        for axis in AXES:
+            applies = not set(axis.kinds).isdisjoint(self.listed("kind"))
+            kinds = " or ".join(axis.kinds)
+            if applies and not self.listed(axis.name):
+                raise ValueError(f"`{axis.name}` is required, or a `kind` other than {kinds}")
+            if not applies and axis.name in self.model_fields_set:
+                raise ValueError(f"`{axis.name}` is only for the kind {kinds}")
         return self
 
 

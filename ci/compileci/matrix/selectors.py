@@ -1,16 +1,16 @@
-"""The axes of a cell, how matrix.yaml picks cells by them, and its other small value types."""
+"""How matrix.yaml picks cells by their axes, and its other small value types."""
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, create_model
 
 from compileci.common.yamlfile import Section, one_or_many
+from compileci.protocol.config import AXES, Axis
 
-Kind = Literal["compile", "script", "trace", "export"]
-Backend = Literal["eager", "aot_eager", "inductor"]
-Shapes = Literal["static", "auto", "dynamic"]
+M = TypeVar("M", bound=Section)
 
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
 Text = Annotated[
@@ -19,6 +19,23 @@ Text = Annotated[
 Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Text]
 
 
+def values_of(axis: Axis, *more: Any) -> Any:
+    """The type of an axis's key: one or many of its values. `more` is further metadata."""
+    value: Any = bool if axis.is_flag else Literal[axis.choices]
+    return Annotated[(list[value], *more, one_or_many(value))]
+
+
+def with_a_key_for_each_axis(
+    field_of: Callable[[Axis], tuple[Any, Any]],
+) -> Callable[[type[M]], type[M]]:
+    """Add the axes of a config to a section. `field_of` gives a key's type and default."""
+    fields: dict[str, Any] = {axis.name: field_of(axis) for axis in AXES}
+    return lambda section: create_model(
+        section.__name__, __base__=section, __doc__=section.__doc__, **fields
+    )
+
+
+@with_a_key_for_each_axis(lambda axis: (values_of(axis), []))
 class Selector(Section):
     """The cells that have one of the listed values for every given key."""
 
@@ -26,11 +43,6 @@ class Selector(Section):
     """Cell names, in which * stands for anything. A selector that is only text is one of these."""
     torch: Annotated[list[str], one_or_many(str)] = []
     device: Annotated[list[str], one_or_many(str)] = []
-    kind: Annotated[list[Kind], one_or_many(Kind)] = []
-    backend: Annotated[list[Backend], one_or_many(Backend)] = []
-    shapes: Annotated[list[Shapes], one_or_many(Shapes)] = []
-    fullgraph: Annotated[list[bool], one_or_many(bool)] = []
-    fuser: Annotated[list[bool], one_or_many(bool)] = []
 
 
 def short_for(key: str, model: type) -> BeforeValidator:

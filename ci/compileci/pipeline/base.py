@@ -7,28 +7,30 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from compileci.builds.environments import HARNESS
+from compileci.builds.staging import PACKAGE
 from compileci.causes import known
+from compileci.causes.known import KnownFailure
 from compileci.common import console
 from compileci.common.errors import SetupError, UsageError
 from compileci.matrix import load
 from compileci.matrix.cells import Cell
 from compileci.matrix.schema import Device
-from compileci.pipeline.project import Project, policy
+from compileci.pipeline import retry
 from compileci.pipeline.request import Request
 from compileci.pipeline.targets import Targets, harness_options, variables
-from compileci.pipeline.trees import Trees
+from compileci.project.project import Project, policy
+from compileci.project.trees import Trees
 from compileci.results.header import BaseAnswers, Policy, Problem
 from compileci.results.journal import Journal
 from compileci.results.outcomes import Result
-from compileci.running.execute import Execution, only
-from compileci.running.launch import Target
+from compileci.running.execute import Execution
+from compileci.running.pytest_process import Target
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace
 from compileci.triage.evidence import new_breaks
 
 
-def doubtful(
+def _doubtful(
     results: dict[str, Result], trunk: dict[str, Result], *, suite_edited: bool
 ) -> Iterator[str]:
     """Tests that did not fail, but may have a new graph break or be newly skipped."""
@@ -53,7 +55,25 @@ class Base:
         self._cell = cell
         self._matrix = self._read_matrix()
 
-    def policy(self) -> Policy | None:
+    def about(
+        self,
+        head: Execution,
+        entries: list[KnownFailure],
+        targets: Targets,
+        space: Workspace,
+        stop: Stop,
+    ) -> BaseAnswers:
+        """Ask it about whatever in a shard's results may be new. Without any, nothing runs."""
+        history, results = self._request.history, head.entries.results()
+        trunk = next(history.runs(self._cell.name), None) if history else None
+        edited = self._has_other_tests()
+        tests = list(retry.unexpected(results, entries))
+        tests += _doubtful(results, trunk.results if trunk else {}, suite_edited=edited)
+        if (tests or edited) and not stop.reason:
+            return self._ask(tests, targets, head.origins, space, stop)
+        return BaseAnswers(commit=self._commit, policy=self._policy())
+
+    def _policy(self) -> Policy | None:
         """Its matrix and known failures, or None if it has no matrix that can be read."""
         if self._matrix is None:
             return None
@@ -64,7 +84,7 @@ class Base:
                     entries += known.parse("the base's known failures", content)
         return policy(self._matrix, self._cell, entries)
 
-    def has_other_tests(self) -> bool:
+    def _has_other_tests(self) -> bool:
         """Whether the change touches the suites, so that tests may be gone or newly skipped."""
         paths = [suite.path for suite in self._project.suites]
         inside = [path for path in paths if path.is_relative_to(self._checkout.top)]
@@ -73,7 +93,7 @@ class Base:
             self._checkout.differs(self._commit, path) for path in inside
         )
 
-    def ask(
+    def _ask(
         self,
         tests: list[str],
         head: Targets,
@@ -82,7 +102,7 @@ class Base:
         stop: Stop,
     ) -> BaseAnswers:
         """Run these tests there. `origins` are the packages that the change's own run imported."""
-        answers = BaseAnswers(commit=self._commit, policy=self.policy())
+        answers = BaseAnswers(commit=self._commit, policy=self._policy())
         console.say(
             f"asking the base {self._commit[:12]} about {console.count(len(tests), 'test')}"
         )
@@ -113,23 +133,22 @@ class Base:
     ) -> dict[str, Any]:
         trees = Trees(self._checkout.top, space.scratch.resolve() / "base")
         self._checkout.export(self._commit, trees.base)
-        targets = self._targets(trees, next(iter(head.by_suite.values())), origins, space)
+        targets = self._targets(trees, head.first, origins, space)
         execution = Execution(Journal(space.scratch / "base.journal"))
         execution.journal.path.touch()
         problem = None
         for name, target in targets.by_suite.items():
-
-            def choose(found: list[str], _facts: object, name: str = name) -> list[str]:
-                targets.collected[name] = found
-                return only(targets.with_siblings(only(tests)(found, None)))(found, None)
-
-            if not stop.reason:
-                workers = max(1, min(target.workers, len(tests)))
-                fewer = dataclasses.replace(target, workers=workers)
-                problem = execution.run(fewer, choose, stop) or problem
+            if stop.reason:
+                break
+            fewer = dataclasses.replace(target, workers=max(1, min(target.workers, len(tests))))
+            with execution.start(fewer, stop) as process:
+                if collected := process.collect():
+                    targets.collected[name] = collected
+                chosen = targets.with_siblings(targets.in_suite(name, tests))
+                problem = execution.finish(process, chosen) or problem
         entries = [attempts[0] for attempts in execution.entries.attempts.values()]
         trees.prove(execution.origins, entries)
-        if broken := [c for c in execution.entries.collectors.values() if c["outcome"] == "failed"]:
+        if broken := execution.entries.broken_collectors:
             problem = Problem(message=f"{broken[0]['nodeid']} could not be collected there")
         elif stop.reason:
             problem = Problem(message=stop.reason)
@@ -155,7 +174,8 @@ class Base:
             space = space.with_project(dataclasses.replace(needs, home=trees.moved(needs.home)))
         device = matrix.file.devices.get(self._cell.device, Device())
         kind = self._project.matrix.file.devices[self._cell.device].type
-        harness = trees.moved(HARNESS) if trees.moved(HARNESS).exists() else HARNESS
+        # A repository that holds compileci itself is judged with the base's own harness.
+        package = trees.moved(PACKAGE) if trees.moved(PACKAGE / "harness").exists() else PACKAGE
         first = trees.import_roots(origins, head.env)
         return Targets(
             {
@@ -164,7 +184,7 @@ class Base:
                     python=space.active.python,
                     root=trees.moved(head.root),
                     env=space.variables(
-                        variables(device.env, kind, suite.settings), harness, first
+                        variables(device.env, kind, suite.settings), package, first
                     ),
                     arguments=[
                         *harness_options(self._cell, kind, suite.settings),
@@ -172,7 +192,7 @@ class Base:
                     ],
                     timeout=request.timeout or suite.settings.timeout,
                     describe=[],
-                    keeps_families=bool(suite.settings.compile),
+                    keeps_groups=bool(suite.settings.compile),
                 )
                 for suite, arguments in chosen
             }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from compileci.common.errors import UnreadableError
 from compileci.pipeline.request import Request
@@ -25,21 +26,34 @@ def learn(request: Request, cell: str) -> None:
         request.learned.prune(keep=_KEEP_RUNS)
 
 
-def earlier_attempt(report: Path) -> tuple[Header, Entries, float] | None:
-    """What an earlier attempt at a shard got done, journal included, and the seconds it took."""
+class EarlierAttempt(NamedTuple):
+    """What an earlier attempt at a shard got done, journal included."""
+
+    header: Header
+    entries: Entries
+    seconds: float
+
+
+def earlier_attempt(report: Path) -> EarlierAttempt | None:
+    """None if there is no report of compileci that can be read."""
     try:
         document = reading.load(report)
         parsed = reading.parse(report.name, document)
     except UnreadableError:
         return None
-    return (parsed.header, Entries.of(document), parsed.seconds) if parsed.header else None
+    if parsed.header is None:
+        return None
+    entries = Entries.of(document)
+    not_run = [test for test in parsed.header.own_tests if test not in entries.attempts]
+    header = parsed.header.model_copy(update={"not_run": not_run})
+    return EarlierAttempt(header, entries, parsed.seconds)
 
 
 def siblings(report: Path) -> Iterator[tuple[Path, Header]]:
     """The other shards' reports in the same folder."""
     for path in sorted(report.parent.glob("shard-*-of-*.json")):
         if path != report and (found := earlier_attempt(path)):
-            yield path, found[0]
+            yield path, found.header
 
 
 def discard(report: Path) -> None:

@@ -8,30 +8,30 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from packaging.version import Version
-
 from compileci.builds.environments import THIS_PYTHON
-from compileci.builds.resolve import Wanted, resolve
+from compileci.builds.resolve import Wanted
 from compileci.common import console
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError, nearest
 from compileci.common.yamlfile import in_range
 from compileci.matrix.cells import Cell
 from compileci.matrix.load import Matrix
 from compileci.matrix.schema import MAX_SHARDS, TorchSpec, torch_shorthand
-from compileci.pipeline.request import Job, Request
-from compileci.results.header import Fallback
+from compileci.pipeline.request import Request, ShardSpec
+from compileci.results.header import Fallback, public_versions
 from compileci.results.history import History
 from compileci.results.plan import Build, Plan, PlannedCell
 from compileci.sharding import split, timings
 
 
-def jobs(request: Request, cells: list[Cell]) -> list[Job]:
+def shard_specs(request: Request, cells: list[Cell]) -> list[ShardSpec]:
     """The shards to run, once each, though several cells may fall back to the same one."""
-    found: dict[tuple[str, int], Job] = {}
+    found: dict[tuple[str, int], ShardSpec] = {}
     for cell in cells:
-        for job in _planned(request, request.plan, cell) if request.plan else [_job(request, cell)]:
-            if job.fallback or (job.cell.name, job.shard) not in found:
-                found[job.cell.name, job.shard] = job
+        for shard_spec in (
+            _planned(request, request.plan, cell) if request.plan else [_spec(request, cell)]
+        ):
+            if shard_spec.fallback or (shard_spec.cell.name, shard_spec.shard) not in found:
+                found[shard_spec.cell.name, shard_spec.shard] = shard_spec
     _warn_of_fallbacks(list(found.values()))
     return list(found.values())
 
@@ -40,19 +40,19 @@ def make_plan(request: Request, event: str, cells: list[Cell]) -> Plan:
     """Resolve every build once, and pin the timings and shard counts."""
     matrix, checkout = request.project.matrix, request.project.checkout
     planned = []
-    for job in jobs(request, cells):
-        if event == "pull_request" and not (request.torch or request.pins or job.fallback):
-            job = _on_trunks_nightly(request, job)  # noqa: PLW2901
-        if not isinstance(job.build, Build):
-            raise job.build or UsageError("a plan needs builds that it can install")
-        seconds = cell_timings(matrix, job.cell, request.history, event)
+    for shard_spec in shard_specs(request, cells):
+        if event == "pull_request" and not (request.torch or request.pins or shard_spec.fallback):
+            shard_spec = _on_trunks_nightly(request, shard_spec)  # noqa: PLW2901
+        if not isinstance(shard_spec.build, Build):
+            raise shard_spec.build or UsageError("a plan needs builds that it can install")
+        seconds = cell_timings(matrix, shard_spec.cell, request.history, event)
         planned.append(
             PlannedCell(
-                name=job.cell.name,
-                build=job.build,
+                name=shard_spec.cell.name,
+                build=shard_spec.build,
                 shards=_shard_count(matrix, seconds),
                 timings=seconds,
-                fallback=job.fallback,
+                fallback=shard_spec.fallback,
             )
         )
     commit = checkout.commit() if checkout else None
@@ -86,22 +86,22 @@ def check_requirement(cell: Cell, build: Build) -> None:
         raise UsageError(f"{cell.name} needs {cell.needs}, so it cannot run on {build}")
 
 
-def _on_trunks_nightly(request: Request, job: Job) -> Job:
+def _on_trunks_nightly(request: Request, shard_spec: ShardSpec) -> ShardSpec:
     """A pull request runs on the last nightly that trunk completed, if that is still listed."""
-    spec = request.project.matrix.file.torch[job.cell.torch]
+    spec = request.project.matrix.file.torch[shard_spec.cell.torch]
     if spec.channel != "nightly" or spec.version or spec.date or not request.history:
-        return job
-    builds = (run.build for run in request.history.runs(job.cell.name) if run.complete)
+        return shard_spec
+    builds = (run.build for run in request.history.runs(shard_spec.cell.name) if run.complete)
     last = next((build for build in builds if build and build.source == "nightly"), None)
     if last is None:
-        return job
-    pins = {name: Version(version).public for name, version in last.packages.items()}
+        return shard_spec
+    pins = public_versions(last.packages)
     spec = TorchSpec(channel="nightly", version=pins.pop("torch"))
-    build = _build(dataclasses.replace(request, pins=pins), job.cell, spec)
+    build = _build(dataclasses.replace(request, pins=pins), shard_spec.cell, spec)
     if isinstance(build, SetupError):
-        console.say(f"{job.cell.name}: taking the newest nightly, not trunk's: {build}")
-        return job
-    return dataclasses.replace(job, build=build)
+        console.say(f"{shard_spec.cell.name}: taking the newest nightly, not trunk's: {build}")
+        return shard_spec
+    return dataclasses.replace(shard_spec, build=build)
 
 
 def _shard_count(matrix: Matrix, seconds: dict[str, float]) -> int:
@@ -112,7 +112,7 @@ def _shard_count(matrix: Matrix, seconds: dict[str, float]) -> int:
     return split.shard_count(list(seconds.values()), rules.workers, target, setup, MAX_SHARDS)
 
 
-def _planned(request: Request, plan: Plan, cell: Cell) -> Iterator[Job]:
+def _planned(request: Request, plan: Plan, cell: Cell) -> Iterator[ShardSpec]:
     planned = plan.find(cell.name)
     if planned is None:
         hint = nearest(cell.name, [planned.name for planned in plan.cells])
@@ -122,7 +122,7 @@ def _planned(request: Request, plan: Plan, cell: Cell) -> Iterator[Job]:
             f"the plan gives {planned.name} {planned.shards} shards, not {request.shard[1]}"
         )
     for shard in [request.shard[0]] if request.shard else range(1, planned.shards + 1):
-        yield Job(
+        yield ShardSpec(
             cell=request.project.matrix.select([planned.name])[0],
             build=None if request.python else planned.build,
             fallback=planned.fallback,
@@ -132,10 +132,10 @@ def _planned(request: Request, plan: Plan, cell: Cell) -> Iterator[Job]:
         )
 
 
-def _job(request: Request, cell: Cell) -> Job:
+def _spec(request: Request, cell: Cell) -> ShardSpec:
     shard, shards = request.shard or (1, 1)
     if request.python:
-        return Job(cell=cell, build=None, shard=shard, shards=shards)
+        return ShardSpec(cell=cell, build=None, shard=shard, shards=shards)
     matrix = request.project.matrix
     spec = spec_of(matrix, request.torch or cell.torch)
     build, fallback = _build(request, cell, spec), None
@@ -143,7 +143,7 @@ def _job(request: Request, cell: Cell) -> Job:
     if label and isinstance(build, IndexUnreachableError) and (twin := matrix.twin(cell, label)):
         fallback = Fallback(cell=cell.name, reason=str(build))
         cell, build = twin, _build(request, twin, matrix.file.torch[label])
-    return Job(cell=cell, build=build, fallback=fallback, shard=shard, shards=shards)
+    return ShardSpec(cell=cell, build=build, fallback=fallback, shard=shard, shards=shards)
 
 
 def spec_of(matrix: Matrix, text: str, option: str = "--torch") -> TorchSpec | str:
@@ -165,16 +165,18 @@ def _build(request: Request, cell: Cell, spec: TorchSpec | str) -> Build | Setup
     file = request.project.matrix.file
     companions = tuple((dict.fromkeys(file.packages) | request.pins).items())
     wanted = Wanted(spec, companions, file.python or THIS_PYTHON, file.devices[cell.device].variant)
-    try:
-        build = resolve(wanted)
-    except SetupError as error:
-        return error
-    check_requirement(cell, build)
+    build = request.resolver.resolve(wanted)
+    if isinstance(build, Build):
+        check_requirement(cell, build)
     return build
 
 
-def _warn_of_fallbacks(jobs: list[Job]) -> None:
-    fallen = {job.cell.name: job.fallback for job in jobs if job.fallback}
+def _warn_of_fallbacks(shard_specs: list[ShardSpec]) -> None:
+    fallen = {
+        shard_spec.cell.name: shard_spec.fallback
+        for shard_spec in shard_specs
+        if shard_spec.fallback
+    }
     for reason, number in Counter(fallback.reason for fallback in fallen.values()).items():
         name, fallback = next(item for item in fallen.items() if item[1].reason == reason)
         more = f" (and {console.count(number - 1, 'more cell')} likewise)" if number > 1 else ""

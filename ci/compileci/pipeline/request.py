@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from compileci.builds.resolve import Resolver
+from compileci.common import pytest_args
 from compileci.common.errors import SetupError
+from compileci.common.pytest_args import Argument
 from compileci.matrix.cells import Cell
-from compileci.pipeline.project import Project, Tests
+from compileci.project.project import Project, Tests
+from compileci.protocol.requests import Question
 from compileci.results.header import Fallback
 from compileci.results.history import History
 from compileci.results.plan import Build, Plan
 from compileci.results.writing import report_path
-
-_TAKES_A_PATH = (
-    "--deselect",
-    "--ignore",
-    "--ignore-glob",
-    "--cov",
-    "--basetemp",
-    "-c",
-    "-k",
-    "-m",
-    "-p",
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,10 +47,11 @@ class Request:
     quiet: bool = False
     #: The build will soon be removed again, so uv must not keep its wheels.
     transient: bool = False
-    #: What `graphs`, `blame` or `repro` asks of the harness; see harness/probe.py.
-    probe: dict[str, Any] = field(default_factory=dict)
+    #: What `graphs`, `blame` or `repro` asks of the harness.
+    question: Question | None = None
     #: Variables that win over all others.
     env: dict[str, str] = field(default_factory=dict)
+    resolver: Resolver = field(default_factory=Resolver)
 
     @property
     def learned(self) -> History:
@@ -70,28 +64,39 @@ class Request:
         by_event: dict[Any, list[str]] = self.project.matrix.file.event_args
         return [*by_event.get(self.plan and self.plan.event, ()), *self.pytest_args]
 
+    @property
+    def arguments(self) -> list[Argument]:
+        """The selection, read. Only a path inside a suite names tests."""
+
+        def names_tests(word: str) -> bool:
+            path = self._path_in(word)
+            is_tests = os.path.isdir(path) or path.suffix == ".py"  # noqa: PTH112 - for any word
+            return is_tests and any(suite.holds(path) for suite in self.project.suites)
+
+        return pytest_args.parse(self.selection, names_tests)
+
     def arguments_for(self, suite: Tests) -> list[str] | None:
         """The selection with the paths to run, or None if it names only other suites' tests."""
-        arguments, root = self.selection, self.project.root
-        named = {
-            index: path
-            for index, (before, argument) in enumerate(
-                zip(["", *arguments], arguments, strict=False)
-            )
-            if not argument.startswith("-")
-            and before not in _TAKES_A_PATH
-            and ((path := root / argument.partition("::")[0]).is_dir() or path.suffix == ".py")
-            and any(other.holds(path) for other in self.project.suites)
-        }
+        arguments = self.arguments
+        named = [argument for argument in arguments if argument.names_tests]
         if not named:
-            return [str(suite.path), *arguments]
-        foreign = {index for index, path in named.items() if not suite.holds(path)}
-        kept = [argument for index, argument in enumerate(arguments) if index not in foreign]
-        return kept if len(foreign) < len(named) else None
+            return [str(suite.path), *self.selection]
+        foreign = [each for each in named if not suite.holds(self._path_in(each.words[0]))]
+        if foreign == named:
+            return None
+        return pytest_args.joined(each for each in arguments if each not in foreign)
+
+    def suites_of(self, cell: Cell) -> list[Tests]:
+        """Those that the cell runs, and that the selection leaves."""
+        suites = self.project.suites_of(cell)
+        return [suite for suite in suites if self.arguments_for(suite) is not None]
+
+    def _path_in(self, word: str) -> Path:
+        return self.project.root / word.partition("::")[0]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class ShardSpec:
     """One shard of one cell."""
 
     cell: Cell

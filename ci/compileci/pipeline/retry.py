@@ -9,18 +9,9 @@ from compileci.causes.known import KnownFailure, unexcused
 from compileci.common import console
 from compileci.matrix.schema import Retry
 from compileci.pipeline.targets import Targets
-from compileci.results.outcomes import Result, combined, result_of
-from compileci.results.writing import Entries
-from compileci.running.execute import Execution, only
+from compileci.results.outcomes import Result
+from compileci.running.execute import Execution
 from compileci.running.stop import Stop
-
-
-def results_of(entries: Entries) -> dict[str, Result]:
-    """Each test's attempts, folded, in order of id."""
-    return {
-        test: combined([result_of(entry) for entry in attempts])
-        for test, attempts in sorted(entries.attempts.items())
-    }
 
 
 def unexpected(results: dict[str, Result], known: list[KnownFailure]) -> dict[str, Result]:
@@ -33,17 +24,17 @@ def retry(
 ) -> None:
     """A retry that is cut off by the budget leaves the failure as it was."""
     stop = stop.within(budget.max_seconds)
-    chosen = list(unexpected(results_of(execution.entries), known))[: budget.max_tests]
+    chosen = list(unexpected(execution.entries.results(), known))[: budget.max_tests]
     for attempts in range(1, budget.times + 1):
-        results = results_of(execution.entries)
+        results = execution.entries.results()
         tests = [test for test in chosen if _is_worth_another(results[test], attempts)]
         if tests and not stop.reason:
             console.say(f"retrying {console.count(len(tests), 'failed test')} in new processes")
             for target, own in targets.of(tests):
-                # The cases of a family need one process, so those share the new ones.
-                workers, alone = min(target.workers, len(own)), not target.keeps_families
+                # The cases of a test group need one process, so those share the new ones.
+                workers, alone = min(target.workers, len(own)), not target.keeps_groups
                 again = dataclasses.replace(target, workers=workers, one_test_each=alone)
-                execution.run(again, only(targets.with_siblings(own)), stop)
+                execution.run(again, targets.with_siblings(own), stop)
 
 
 def _is_worth_another(result: Result, attempts: int) -> bool:

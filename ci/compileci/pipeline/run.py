@@ -9,51 +9,57 @@ from contextlib import ExitStack
 from compileci.causes.known import KnownFailure
 from compileci.common import cache, console, files
 from compileci.common.errors import UsageError
-from compileci.matrix.cells import AXES, Cell
+from compileci.matrix.cells import Cell
 from compileci.pipeline import folder, planning
-from compileci.pipeline.project import policy
-from compileci.pipeline.request import Job, Request
+from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.shard import Shard
+from compileci.pipeline.shard_report import ShardReport
+from compileci.project.project import policy
 from compileci.results import folding
 from compileci.results.header import Header
 from compileci.running.stop import Stop
-from compileci.triage.judge import judge
-from compileci.triage.judgement import Judgement
+from compileci.triage.classify_run import judge
+from compileci.triage.model import Judgement
 
 
 def run(request: Request, cells: list[Cell], stop: Stop) -> Judgement:
     """Run the cells in turn, and judge them."""
-    head = run_jobs(request, planning.jobs(request, cells), stop)
+    head = run_shards(request, planning.shard_specs(request, cells), stop)
     trunk_runs = request.history.runs if request.history else None
     return judge(head, plan=request.plan, trunk_runs=trunk_runs)
 
 
-def run_jobs(request: Request, jobs: list[Job], stop: Stop) -> folding.Run:
+def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.Run:
     """Run shards in turn. They share environments and compiled binaries."""
     known = request.project.known_failures()
     if not request.out.exists():
         files.replace(request.out / ".gitignore", b"*\n")
     with stop.catching_signals(), ExitStack() as locks:
-        for job in jobs:
-            _claim(locks, request, job)
-        names = list(dict.fromkeys(job.cell.name for job in jobs))
+        for spec in specs:
+            _claim(locks, request, spec)
+        names = list(dict.fromkeys(spec.cell.name for spec in specs))
         for name in names:
             folder.learn(request, name)
-        shards = [
-            Shard(request, j, h, known)
-            for j, h in zip(jobs, _headers(request, jobs, known), strict=True)
+        reports = [
+            ShardReport(
+                spec.report(request.out), header, request.project.root, resume=request.resume
+            )
+            for spec, header in zip(specs, _headers(request, specs, known), strict=True)
         ]
-        for job, shard in zip(jobs, shards, strict=True):
+        for spec, report in zip(specs, reports, strict=True):
             if not request.quiet:
-                console.say(f"{job.cell.name}{f' {job.shard}/{job.shards}' * (job.shards > 1)}")
-            shard.run(stop)
-            folder.learn(request, job.cell.name)
+                part = f" {spec.shard}/{spec.shards}" if spec.shards > 1 else ""
+                console.say(f"{spec.cell.name}{part}")
+            Shard(request, spec, report, known).run(stop)
+            folder.learn(request, spec.cell.name)
     only_shard = request.shard[0] if request.shard else None
-    return folding.read_files(request.out, [shard.path for shard in shards], only_shard=only_shard)
+    return folding.read_files(
+        request.out, [report.path for report in reports], only_shard=only_shard
+    )
 
 
-def _claim(locks: ExitStack, request: Request, job: Job) -> None:
-    path = job.report(request.out).resolve()
+def _claim(locks: ExitStack, request: Request, spec: ShardSpec) -> None:
+    path = spec.report(request.out).resolve()
     try:
         locks.enter_context(
             cache.lock(cache.root() / "locks" / files.digest(str(path)), wait=False)
@@ -62,7 +68,7 @@ def _claim(locks: ExitStack, request: Request, job: Job) -> None:
         raise UsageError(f"another run is writing {path}; wait for it, or pass --out") from None
 
 
-def _headers(request: Request, jobs: list[Job], known: list[KnownFailure]) -> list[Header]:
+def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]) -> list[Header]:
     project, plan, env = request.project, request.plan, os.environ
     commit = project.checkout.commit() if project.checkout else None
     if plan and plan.commit != commit:
@@ -73,14 +79,15 @@ def _headers(request: Request, jobs: list[Job], known: list[KnownFailure]) -> li
             **env
         )
     options = ["--suite", str(project.other_suite)] if project.other_suite else []
-    options += [] if request.install else ["--no-install"]
+    if not request.install:
+        options.append("--no-install")
     changes = project.changes()
     return [
         Header(
-            cell=job.cell.name,
-            axes={axis: getattr(job.cell, axis) for axis in AXES},
-            shard=job.shard,
-            shards=job.shards,
+            cell=spec.cell.name,
+            axes=spec.cell.axes,
+            shard=spec.shard,
+            shards=spec.shards,
             started=time.time(),
             run_attempt=int(env.get("GITHUB_RUN_ATTEMPT") or 1),
             commit=commit,
@@ -88,11 +95,11 @@ def _headers(request: Request, jobs: list[Job], known: list[KnownFailure]) -> li
             event=plan.event if plan else env.get("GITHUB_EVENT_NAME"),
             run_url=run_url,
             job=env.get("COMPILECI_JOB"),
-            fallback=job.fallback,
+            fallback=spec.fallback,
             options=options,
             pytest_args=request.selection,
             run_plan=plan.id if plan else None,
-            policy=policy(project.matrix, job.cell, known),
+            policy=policy(project.matrix, spec.cell, known),
         )
-        for job in jobs
+        for spec in specs
     ]

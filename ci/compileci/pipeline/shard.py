@@ -1,292 +1,207 @@
-"""Run one shard and keep its report true at every moment."""
+"""One shard, from installing to asking the base. `Shard._steps` is the whole story."""
 
 from __future__ import annotations
 
-import json
+import dataclasses
 import os
-import time
 from contextlib import ExitStack
-from typing import Any
 
 from compileci.builds import environments
-from compileci.builds.environments import HARNESS
 from compileci.causes.known import KnownFailure
-from compileci.common import console, files
+from compileci.common import console
 from compileci.common.errors import SetupError, UsageError
-from compileci.matrix.schema import Device
-from compileci.pipeline import folder, loaded, planning, retry
-from compileci.pipeline.base import Base, doubtful
-from compileci.pipeline.project import Tests
-from compileci.pipeline.request import Job, Request
+from compileci.pipeline import base, folder, planning, rerun, retry, verify_build
+from compileci.pipeline.request import Request, ShardSpec
+from compileci.pipeline.shard_plan import Planner, ShardPlan
+from compileci.pipeline.shard_report import ShardReport
 from compileci.pipeline.targets import Targets, harness_options, variables
-from compileci.results import journal, writing
-from compileci.results.header import BaseAnswers, Header, Problem
+from compileci.project.project import Tests
+from compileci.protocol.encoding import to_json
+from compileci.protocol.events import Collected
+from compileci.results.header import Problem
 from compileci.running import machine
-from compileci.running.execute import Execution, only
-from compileci.running.launch import Target
+from compileci.running.execute import Execution
 from compileci.running.progress import Progress
+from compileci.running.pytest_process import PytestProcess, Target
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace, workspace
-from compileci.sharding import split, timings
-from compileci.sharding.families import family, split_keeping
 
 
 class Shard:
-    """Creating one replaces the shard's old report, so that nothing stale passes for its own."""
+    """Each step tells the report what it has found."""
 
     def __init__(
-        self, request: Request, job: Job, header: Header, known: list[KnownFailure]
+        self, request: Request, spec: ShardSpec, report: ShardReport, known: list[KnownFailure]
     ) -> None:
         self._request = request
-        self._job = job
-        self._header = header
+        self._spec = spec
+        self._report = report
         self._known = known
-        self._began = time.monotonic()
-        self.path = job.report(request.out)
-        self._execution = Execution(journal.Journal(journal.beside(self.path)))
-        self._earlier = folder.earlier_attempt(self.path) if request.resume else None
-        if self._earlier:  # kept on disk until it is known whether they can be used
-            earlier, entries, seconds = self._earlier
-            earlier.state = "cancelled"
-            writing.write(self.path, writing.document(earlier, entries, "", seconds))
-        else:
-            self._write()
-        self._execution.journal.path.write_bytes(b"")
-        self.path.with_suffix(".log").open("ab" if self._earlier else "wb").close()
+        self._suites = request.suites_of(spec.cell)
+        self._device = request.project.matrix.file.devices[spec.cell.device]
+        self._execution = Execution(report.journal, report.entries)
 
     def run(self, stop: Stop) -> None:
-        """Install, run, retry and ask the base. Whatever happens, a report is left."""
-        self._began = time.monotonic()
+        """Whatever happens, a report is left."""
+        self._report.start_clock()
         stop = stop.within(self._request.deadline)
-        problem = mistake = None
+        mistake = None
         try:
-            with ExitStack() as resources:
-                if not stop.reason:
-                    with stop.catching_signals(at_once=True):
-                        space = self._set_up(resources)
-                    problem = self._test(space, stop)
+            if not stop.reason:
+                with ExitStack() as resources:
+                    self._steps(resources, stop)
         except SetupError as error:
-            problem = Problem(message=str(error), log=error.log)
+            self._report.add_problem(Problem(message=str(error), log=error.log))
         except UsageError as error:
-            problem, mistake = Problem(message=str(error)), error
+            self._report.add_problem(Problem(message=str(error)))
+            mistake = error
         except OSError as error:
-            problem = Problem(message="the shard could not go on", log=str(error))
+            self._report.add_problem(Problem(message="the shard could not go on", log=str(error)))
         except KeyboardInterrupt:
             pass  # `stop` has the reason
-        header, entries = self._header, self._execution.entries
-        unfinished = header.plan is None or any(t not in entries.attempts for t in header.own_tests)
-        reason = stop.reason if unfinished or stop.signals else None
-        header.state = "cancelled" if reason else "finished"
-        header.problems += filter(None, [problem, Problem(message=reason) if reason else None])
-        if self._earlier and header.plan is None:  # a failed attempt to resume loses nothing
-            header.planned, header.plan = self._earlier[0].planned, self._earlier[0].plan
-            header.build, self._execution.entries = self._earlier[0].build, self._earlier[1]
-        self._write()
-        self._execution.journal.path.unlink(missing_ok=True)
+        self._report.finish(stop)
         if mistake:
             raise mistake
 
-    def _set_up(self, resources: ExitStack) -> Workspace:
-        request, job = self._request, self._job
-        if isinstance(job.build, SetupError):
-            raise job.build
+    def _steps(self, resources: ExitStack, stop: Stop) -> None:
+        with stop.catching_signals(at_once=True):
+            space = self._install(resources)
+        self._report.start_clock()
+        targets = self._prepare_targets(space)
+        if not self._collect_later_suites(targets, stop):
+            return
+        # The first suite's workers collect, and then wait for the plan. That saves one start.
+        with self._execution.start(targets.first, stop) as process:
+            collected = self._collect_first_suite(process, targets)
+            if collected is None:
+                return
+            self._verify_build(space, collected)
+            plan = self._plan(space, targets)
+            self._run_first_attempts(process, targets, plan, stop)
+        self._remember_binaries(space)
+        self._retry_failures(targets, stop)
+        self._ask_base(targets, space, stop)
+
+    def _install(self, resources: ExitStack) -> Workspace:
+        request, spec = self._request, self._spec
+        if isinstance(spec.build, SetupError):
+            raise spec.build
+        if not self._suites:
+            raise UsageError(f"the matrix keeps these tests out of {spec.cell.name}")
         compiler = None
-        if job.cell.backend == "inductor":
+        if spec.cell.config.builds_binaries:
             compiler = machine.compiler({**os.environ, **self._device.env})
         if request.python:
             opened = environments.existing(request.python, request.project.matrix.file.packages)
         else:
-            assert job.build
-            opened = environments.managed(job.build, transient=request.transient)
+            assert spec.build
+            opened = environments.managed(spec.build, transient=request.transient)
         environment = resources.enter_context(opened)
-        planning.check_requirement(job.cell, environment.build)
-        self._header.machine["compiler"] = compiler
-        self._header.options = loaded.build_options(environment) + self._header.options
+        planning.check_requirement(spec.cell, environment.build)
+        self._report.note_environment(
+            compiler, rerun.build_options(environment), rerun.portable(request, environment)
+        )
         space = resources.enter_context(workspace(environment, compiler))
         return space.with_project(request.project.needs(self._suites)) if request.install else space
 
-    @property
-    def _device(self) -> Device:
-        return self._request.project.matrix.file.devices[self._job.cell.device]
-
-    @property
-    def _suites(self) -> list[Tests]:
-        suites = self._request.project.suites_of(self._job.cell)
-        return [suite for suite in suites if self._request.arguments_for(suite) is not None]
-
-    def _test(self, space: Workspace, stop: Stop) -> Problem | None:
-        if not self._suites:
-            raise UsageError(f"the matrix keeps these tests out of {self._job.cell.name}")
-        execution = self._execution
-        targets = Targets({suite.name: self._target(space, suite) for suite in self._suites})
-        self._began = time.monotonic()
-        problem = self._first_attempts(targets, space, stop)
-        execution.on_result = lambda _entry: None
-        if self._job.cell.backend == "inductor":
-            space.note_compiled(self._binaries, execution.entries.attempts)
-        if self._request.retry:
-            budget = self._request.project.matrix.file.retry
-            retry.retry(execution, targets, self._known, budget, stop)
-        if self._request.against and self._header.plan:
-            self._header.base = self._ask_base(self._request.against, targets, space, stop)
-        return problem
-
-    def _first_attempts(self, targets: Targets, space: Workspace, stop: Stop) -> Problem | None:
-        """The split needs every suite's tests, so the later suites are collected beforehand."""
-        first, *later = targets.by_suite
-        for name in later:
-            if (problem := targets.collect(name, self._execution, stop)) or stop.reason:
-                return problem
-        order: list[str] = []
-
-        def choose(tests: list[str], facts: dict[str, Any] | None) -> list[str]:
-            targets.collected[first] = tests
-            loaded.note(self._header, space.active, facts or {})
-            order.extend(self._choose(space, targets))
-            return only(order)(tests, facts)
-
-        problem = self._execution.run(targets.by_suite[first], choose, stop)
-        own = set(targets.collected.get(first, ()))
-        for target, tests in targets.of([test for test in order if test not in own]):
-            if not stop.reason:
-                problem = self._execution.run(target, only(tests), stop) or problem
-        return problem
-
-    @property
-    def _binaries(self) -> str:
-        """A fullgraph cell generates the same code as its twin."""
-        cell = self._job.cell
-        return f"{cell.shapes}-{cell.device}"
+    def _prepare_targets(self, space: Workspace) -> Targets:
+        return Targets({suite.name: self._target(space, suite) for suite in self._suites})
 
     def _target(self, space: Workspace, suite: Tests) -> Target:
         request, device = self._request, self._device
+        arguments = harness_options(self._spec.cell, device.type, suite.settings)
+        if request.question:
+            arguments.append(f"--compileci-probe={to_json(request.question)}")
         return Target(
             python=space.active.python,
             root=request.project.root,
-            env=space.variables(variables(device.env, device.type, suite.settings), HARNESS)
-            | request.env,
-            arguments=[
-                *harness_options(self._job.cell, device.type, suite.settings),
-                *[f"--compileci-probe={json.dumps(request.probe)}"] * bool(request.probe),
-                *(request.arguments_for(suite) or ()),
-            ],
+            env=space.variables(variables(device.env, device.type, suite.settings)) | request.env,
+            arguments=[*arguments, *(request.arguments_for(suite) or ())],
             workers=request.workers or machine.worker_count(),
             timeout=request.timeout or suite.settings.timeout,
             scratch=space.scratch,
-            log=self.path.with_suffix(".log"),
+            log=self._report.log,
             describe=list(space.active.build.packages),
-            keeps_families=bool(suite.settings.compile),
+            keeps_groups=bool(suite.settings.compile),
         )
 
-    def _choose(self, space: Workspace, targets: Targets) -> list[str]:
-        """Called with the collection: fix the plan, and say what to run."""
-        request, job, header = self._request, self._job, self._header
-        tests, workers = targets.tests, next(iter(targets.by_suite.values())).workers
-        pinned = job.timings
-        if pinned is None:
-            pinned = planning.cell_timings(
-                request.project.matrix, job.cell, request.history or request.learned
-            )
-        measured = timings.lookup(set(tests), pinned)
-        seconds: dict[str, float] = {}
-        for suite in self._suites:
-            seconds |= timings.estimates(
-                targets.collected[suite.name], measured, suite.settings.times
-            )
-        self._plan(tests, seconds, targets.together)
-        header.watched = sorted(self._execution.watched)
-        header.families = sorted(
-            {family(test) for test in targets.together if family(test) != test}
-        )
-        attempts = self._execution.entries.attempts
-        order = targets.with_siblings(
-            self._in_order([t for t in header.own_tests if t not in attempts])
-        )
-        for test in order:  # a resumed family starts from its first case
-            attempts.pop(test, None)
-        header.machine["workers"] = workers
-        header.warm = (
-            sorted(space.compiled_before(self._binaries).intersection(order))
-            if job.cell.backend == "inductor"
-            else []
-        )
-        if measured:
-            header.predicted_seconds = split.predict(
-                [seconds[t] for t in header.own_tests], workers
-            )
-        if not tests and not self._execution.entries.collectors:
-            header.problems.append(Problem(message="no test was selected"))
-        self._write()
-        if not request.quiet:
-            console.say(
-                f"  {len(order)} of {console.count(len(tests), 'test')} to run, {len(measured)} "
-                f"with a measured time; {console.count(workers, 'worker')}; {header.build}"
-            )
-            self._execution.on_result = Progress({test: seconds[test] for test in order})
-        return order
+    def _collect_later_suites(self, targets: Targets, stop: Stop) -> bool:
+        """The split needs every suite's tests. False if one of them could not be collected."""
+        for name, target in list(targets.by_suite.items())[1:]:
+            with self._execution.start(dataclasses.replace(target, workers=0), stop) as process:
+                collected = process.collect()
+                problem = self._execution.finish(process, [])
+            self._report.add_problem(problem)
+            if problem or collected is None or stop.reason:
+                return False
+            targets.collected[name] = collected
+        return True
 
-    def _plan(self, tests: list[str], seconds: dict[str, float], together: set[str]) -> None:
-        """Split the tests, unless an earlier shard or attempt has split the very same ones."""
-        header = self._header
-        build = header.build.key if header.build else None
-        same = (
-            header.cell,
-            header.commit,
-            header.changes,
-            header.run_plan,
-            build,
-            header.pytest_args,
+    def _collect_first_suite(self, process: PytestProcess, targets: Targets) -> Collected | None:
+        if collected := process.collect():
+            targets.collected[self._suites[0].name] = collected
+        self._report.add_problem(process.problem)
+        return collected
+
+    def _verify_build(self, space: Workspace, collected: Collected) -> None:
+        assert collected.facts
+        build = verify_build.loaded(space.active, collected.facts)
+        self._report.note_build(build, collected.facts)
+        verify_build.check(space.active, build, collected.facts)
+
+    def _plan(self, space: Workspace, targets: Targets) -> ShardPlan:
+        report = self._report
+        siblings = dict(folder.siblings(report.path))
+        plan = Planner(self._request, self._spec, targets, self._known).plan(
+            report.header,
+            list(siblings.values()),
+            report.earlier.header if report.earlier else None,
+            space.compiled_before(self._spec.cell),
         )
-        others = list(folder.siblings(self.path))
-        earlier = [self._earlier[0]] if self._earlier else []
-        for other in [*earlier, *(found for _, found in others)]:
-            same_tests = sorted(test for shard in other.planned for test in shard) == tests
-            if (
-                same_tests
-                and other.shards == header.shards
-                and other.plan == files.digest(same, other.planned)
-            ):
-                header.planned = other.planned
-                break
-        else:
-            header.planned = split_keeping(seconds, header.shards, together)
-        header.plan = files.digest(same, header.planned)
-        for path, other in others:
-            if other.shards != header.shards or other.plan not in (None, header.plan):
+        for path, other in siblings.items():
+            if other.shards != self._spec.shards or other.plan not in (None, plan.hash):
                 folder.discard(path)
-        if self._earlier and self._earlier[0].plan == header.plan:
-            self._execution.entries.attempts |= self._earlier[1].attempts
-            self._began -= self._earlier[2]
-            if not self._earlier[0].not_run:  # nothing runs again, so nothing would mend these
-                header.problems += [p for p in self._earlier[0].problems if not p.is_cancellation]
-        elif self._request.resume:
+        if not plan.seconds and not report.entries.collectors:
+            report.add_problem(Problem(message="no test was selected"))
+        report.note_plan(plan)
+        self._announce(plan)
+        return plan
+
+    def _announce(self, plan: ShardPlan) -> None:
+        if self._request.resume and not plan.resumes:
             console.say(
                 "  nothing to resume: no earlier results have this code, build and selection"
             )
+        if not self._request.quiet:
+            console.say(
+                f"  {len(plan.order)} of {console.count(len(plan.seconds), 'test')} to run, "
+                f"{plan.measured} with a measured time; {console.count(plan.workers, 'worker')}; "
+                f"{self._report.header.build}"
+            )
 
-    def _in_order(self, longest_first: list[str]) -> list[str]:
-        """What failed last time goes first, so that the answer to "did I fix it?" comes early."""
-        last = next(self._request.learned.runs(self._job.cell.name), None)
-        if last is None and self._request.history:
-            last = next(self._request.history.runs(self._job.cell.name), None)
-        failed = retry.unexpected(last.results, self._known) if last else {}
-        return sorted(longest_first, key=lambda test: test not in failed)
+    def _run_first_attempts(
+        self, process: PytestProcess, targets: Targets, plan: ShardPlan, stop: Stop
+    ) -> None:
+        execution = self._execution
+        if not self._request.quiet:
+            execution.on_result = Progress({test: plan.seconds[test] for test in plan.order})
+        first = targets.in_suite(self._suites[0].name, plan.order)
+        self._report.add_problem(execution.finish(process, first))
+        started = set(first)
+        for target, tests in targets.of([test for test in plan.order if test not in started]):
+            if not stop.reason:
+                self._report.add_problem(execution.run(target, tests, stop))
+        execution.on_result = None
 
-    def _ask_base(self, commit: str, targets: Targets, space: Workspace, stop: Stop) -> BaseAnswers:
-        history = self._request.history
-        base = Base(self._request, commit, self._job.cell)
-        results = retry.results_of(self._execution.entries)
-        trunk = next(history.runs(self._job.cell.name), None) if history else None
-        edited = base.has_other_tests()
-        tests = list(retry.unexpected(results, self._known))
-        tests += doubtful(results, trunk.results if trunk else {}, suite_edited=edited)
-        if (tests or edited) and not stop.reason:
-            return base.ask(tests, targets, self._execution.origins, space, stop)
-        return BaseAnswers(commit=commit, policy=base.policy())
+    def _remember_binaries(self, space: Workspace) -> None:
+        space.note_compiled(self._spec.cell, self._report.entries.attempts)
 
-    def _write(self) -> None:
-        seconds = time.monotonic() - self._began
-        root = str(self._request.project.root)
-        writing.write(
-            self.path, writing.document(self._header, self._execution.entries, root, seconds)
-        )
+    def _retry_failures(self, targets: Targets, stop: Stop) -> None:
+        if self._request.retry:
+            budget = self._request.project.matrix.file.retry
+            retry.retry(self._execution, targets, self._known, budget, stop)
+
+    def _ask_base(self, targets: Targets, space: Workspace, stop: Stop) -> None:
+        if commit := self._request.against:
+            asked = base.Base(self._request, commit, self._spec.cell)
+            self._report.note_base(asked.about(self._execution, self._known, targets, space, stop))

@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compileci.common.console import count
-from compileci.render import outline
+from compileci.render import commands, outline
+from compileci.render.excerpts import excerpt
 from compileci.render.markup import block, link, some, span, table
 from compileci.render.outline import Group, Section
 from compileci.results.header import Header
-from compileci.triage.judgement import Judgement, Verdict
+from compileci.triage.model import Judgement, Verdict
 
 #: GitHub's limit is 65,536. The rest is left for a bot's marker and footer.
 MAX_BYTES = 64_500
 
 
-class Job(NamedTuple):
+class CiJob(NamedTuple):
     """A job of the CI run."""
 
     name: str
@@ -29,7 +30,7 @@ class Links(NamedTuple):
     """Where the run and its jobs really are. They take the place of what the reports claim."""
 
     run: str
-    jobs: list[Job]
+    jobs: list[CiJob]
     #: The download of the results page.
     page: str | None = None
 
@@ -159,19 +160,16 @@ class _Comment:
             f"- {count(len(group.cells), 'cell')}: {some(group.cells, 8)}",
             f"- Evidence: {span(first.evidence, 500)} {self._log_link(header)}".rstrip(),
         ]
-        facts += [f"- It {outline.EAGER_LABEL}."] * first.eager
+        if first.eager:
+            facts.append(f"- It {outline.EAGER_LABEL}.")
         if not first.cause:
             return "\n".join(facts)
         parts = [f"#### {span(first.cause, self.detail.width)}", "\n".join(facts)]
-        if first.excerpt and first.excerpt != first.cause:
-            parts.append(block(first.excerpt, self.detail.lines))
-        commands = filter(
-            None, [outline.command(header, first), outline.bisect_command(header, first)]
-        )
+        if (shown := excerpt(first.excerpt)) and shown != first.cause:
+            parts.append(block(shown, self.detail.lines))
+        lines = filter(None, [commands.rerun(header, first), commands.bisect(header, first)])
         # A shortened command would not run.
-        parts += [
-            block(line, 1, 1000) for line in commands if len(line) <= 1000 and "\n" not in line
-        ]
+        parts += [block(line, 1, 1000) for line in lines if len(line) <= 1000 and "\n" not in line]
         return "\n\n".join(parts)
 
     def _log_link(self, header: Header | None) -> str:
@@ -231,6 +229,9 @@ class _Comment:
     def _reach(self) -> str:
         found, most = outline.reach(self.judgement), self.detail.items
         line, gaps = outline.reach_summary(found)
+        unimportable = list(outline.unimportable(self.judgement).items())
+        if unimportable:
+            line += f"; {count(len(unimportable), 'module')} could not be imported"
         rows = [
             (span(name, 100, in_table=True), *(f"{number:,}" for number in counts[:3]))
             for name, counts in found.items()
@@ -238,6 +239,11 @@ class _Comment:
         ]
         parts = [
             "\n".join(f"- {why}: {some(names, max(most, 1))}" for why, names in gaps.items()),
+            "\n".join(
+                f"- {span(module)} {outline.UNIMPORTABLE_LABEL}: {span(error)}"
+                for module, error in unimportable[:most]
+            ),
+            _more(len(unimportable) - most),
             table(outline.REACH_COLUMNS, rows[:most], 1) if rows[:most] else "",
             _more(len(rows) - most),
         ]
@@ -261,10 +267,10 @@ class _Comment:
 
 def _known(group: Group) -> str:
     first = group.first
+    eager = f"It {outline.EAGER_LABEL}. " if first.eager else ""
     return (
         f"- {span(first.cause or '')}: {some(group.tests, 1)} in {some(group.cells, 2)}. "
-        f"{f'It {outline.EAGER_LABEL}. ' * first.eager}"
-        f"{span(first.evidence, 500)} {link('upstream report', first.link)}"
+        f"{eager}{span(first.evidence, 500)} {link('upstream report', first.link)}"
     ).rstrip()
 
 
@@ -273,5 +279,7 @@ def _more(number: int) -> str:
 
 
 def _folded(heading: str, summary: str, parts: list[str], is_open: bool) -> str:
-    opening = f"<details{' open' * is_open}><summary><b>{heading}</b> - {summary}</summary>"
+    opening = (
+        f"<details{' open' if is_open else ''}><summary><b>{heading}</b> - {summary}</summary>"
+    )
     return "\n\n".join(filter(None, [opening, *parts, "</details>"]))

@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from compileci.render import outline
-from compileci.triage.judgement import CellSummary, Judgement
+from compileci.triage.model import CellSummary, Judgement
 
 FORMAT = 1
 
@@ -49,6 +49,8 @@ def _cell(cell: CellSummary) -> dict[str, Any]:
     if cell.reach:
         counts["functions"] = {name: found._asdict() for name, found in cell.reach.items()}
         counts["never_reached"] = [name for name, found in cell.reach.items() if not found.calls]
+    if cell.header and cell.header.unimportable:
+        counts["unimportable"] = cell.header.unimportable
     details = (
         cell.header.model_dump(include={"build", "fallback", "machine"}) if cell.header else {}
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from compileci.common.console import count
 from compileci.render import comment, trend
 from compileci.render.markup import some, span
-from compileci.triage.judgement import Judgement
+from compileci.triage.model import Judgement
 from compileci.triage.trend import Overnight, Trend
 
 #: What the lists and the trend may take. The failures by cause get the rest.

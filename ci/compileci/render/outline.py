@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from compileci.common.console import count, duration
+from compileci.protocol.counts import SubjectCounts
 from compileci.results.header import Header
-from compileci.results.outcomes import Reach
-from compileci.sharding.families import family
-from compileci.triage.judgement import (
+from compileci.triage.model import (
     CellSummary,
     Finding,
     GraphChange,
@@ -36,6 +35,7 @@ SECTIONS = {
 _UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNSTABLE)
 TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
 REACH_COLUMNS = ("function", "calls", "compared", "graphs")
+UNIMPORTABLE_LABEL = "could not be imported, so nothing in it is compared"
 EAGER_LABEL = "fails without compiling too"
 
 
@@ -102,16 +102,16 @@ def _counted(judgement: Judgement) -> Counter[Verdict]:
     return others + Counter(verdict for verdict, _, _ in eager)
 
 
-def reach(judgement: Judgement) -> dict[str, Reach]:
+def reach(judgement: Judgement) -> dict[str, SubjectCounts]:
     """The watched functions, with the counts of all cells together."""
-    found: dict[str, Reach] = defaultdict(Reach)
+    found: dict[str, SubjectCounts] = defaultdict(SubjectCounts)
     for cell in judgement.cells:
         for name, counts in cell.reach.items():
             found[name] = found[name].plus(counts)
     return dict(sorted(found.items()))
 
 
-def reach_summary(found: dict[str, Reach]) -> tuple[str, dict[str, list[str]]]:
+def reach_summary(found: dict[str, SubjectCounts]) -> tuple[str, dict[str, list[str]]]:
     """One line of counts, and the functions that were not compared, by the reason."""
     gaps = {
         "never reached": [name for name, counts in found.items() if not counts.calls],
@@ -124,16 +124,35 @@ def reach_summary(found: dict[str, Reach]) -> tuple[str, dict[str, list[str]]]:
     return line, {reason: names for reason, names in gaps.items() if names}
 
 
-def title(judgement: Judgement) -> str:
+def unimportable(judgement: Judgement) -> dict[str, str]:
+    """The modules in which the `compile` patterns could not look, each with its error."""
+    headers = (header for cell in judgement.cells for header in cell.headers)
+    return dict(sorted(item for header in headers for item in header.unimportable.items()))
+
+
+class Title(NamedTuple):
     """The answer to "can I merge?", with the counts. It holds none of the user's text."""
+
+    sign: str
+    answer: str
+    counts: str
+
+
+def title(judgement: Judgement) -> str:
+    """The first line of the comment, and the last of the terminal's summary."""
+    return "{} {}: {}".format(*title_parts(judgement))
+
+
+def title_parts(judgement: Judgement) -> Title:
+    """The same, for the page to set apart."""
     verdicts = _counted(judgement)
     gaps = Counter(obstacle.kind for obstacle in judgement.obstacles if obstacle.blocks)
     unrelated = sum(verdicts[v] for v in _UNRELATED if not judgement.blocks(v))
     numbers = [
         (verdicts[Verdict.NEW], "new failure"),
         (verdicts[Verdict.UNCLASSIFIED], "unclassified failure"),
-        (verdicts[Verdict.UPSTREAM] * judgement.trunk, "upstream failure"),
-        (verdicts[Verdict.BROKEN_TRUNK] * judgement.trunk, "older failure"),
+        (verdicts[Verdict.UPSTREAM] if judgement.trunk else 0, "upstream failure"),
+        (verdicts[Verdict.BROKEN_TRUNK] if judgement.trunk else 0, "older failure"),
         (gaps["error"] + gaps["missing"], "problem"),
         (gaps["pending"], "pending cell"),
         (gaps["cancelled"], "cancelled cell"),
@@ -143,15 +162,15 @@ def title(judgement: Judgement) -> str:
     ]
     counts = [count(number, noun) for number, noun in numbers if number]
     counts.append(f"{sum(cell.passed for cell in judgement.cells):,} passed")
-    on_trunk, on_a_change = {
-        "success": ("✅ Trunk is green", "✅ OK to merge"),
-        "failure": ("❌ Trunk is red", "❌ Do not merge"),
-        "incomplete": ("⚠️ Trunk's run is incomplete", "⚠️ Incomplete, do not merge yet"),
+    sign, on_trunk, on_a_change = {
+        "success": ("✅", "Trunk is green", "OK to merge"),
+        "failure": ("❌", "Trunk is red", "Do not merge"),
+        "incomplete": ("⚠️", "Trunk's run is incomplete", "Incomplete, do not merge yet"),
     }[judgement.conclusion]
     answer = on_trunk if judgement.trunk else on_a_change
     if judgement.conclusion == "success" and not judgement.whole:
-        answer = "✅ Nothing blocks in this shard"
-    return f"{answer}: {', '.join(counts)}{_own_judge(judgement, verdicts)}"
+        answer = "Nothing blocks in this shard"
+    return Title(sign, answer, ", ".join(counts) + _own_judge(judgement, verdicts))
 
 
 def _own_judge(judgement: Judgement, verdicts: Counter[Verdict]) -> str:
@@ -172,7 +191,8 @@ def _own_judge(judgement: Judgement, verdicts: Counter[Verdict]) -> str:
 def _plural(kind: str) -> str:
     words = kind.split()
     noun = 1 if words[0] == "known" else 0
-    return " ".join(word + "s" * (index == noun) for index, word in enumerate(words))
+    words[noun] += "s"
+    return " ".join(words)
 
 
 def fallbacks(judgement: Judgement) -> list[tuple[str, str, str]]:
@@ -232,35 +252,3 @@ def header_of(judgement: Judgement, finding: Finding) -> Header | None:
     """The header of the shard that a test belongs to, or else of another of its cell."""
     cell = next(cell for cell in judgement.cells if cell.name == finding.cell)
     return next((h for h in cell.headers if finding.nodeid in h.own_tests), cell.header)
-
-
-def _test_argument(header: Header | None, finding: Finding) -> str:
-    """A case that shares a compiled function with its siblings needs them to fail again."""
-    test = finding.nodeid
-    test = family(test) if header and family(test) in header.families else test
-    return f"./{test}" if test.startswith("-") else test
-
-
-def command(header: Header | None, finding: Finding) -> str:
-    """Runs the one test again, on the exact build."""
-    test = _test_argument(header, finding)
-    if header is None:
-        return shlex.join(["pytest", test])
-    given = header.pytest_args
-    selects = [i for i, argument in enumerate(given) if argument in ("-k", "-m", "--deselect")]
-    dropped = {*selects, *(index + 1 for index in selects)}
-    kept = [
-        a for i, a in enumerate(given) if i not in dropped and not ("::" in a or a.endswith(".py"))
-    ]
-    return shlex.join(["compileci", "run", finding.cell, *header.options, "--", *kept, test])
-
-
-def bisect_command(header: Header | None, finding: Finding) -> str | None:
-    """Finds the build that brought an `upstream` failure, if torch's version has changed."""
-    if not (header and header.build and finding.last_good):
-        return None
-    good, bad = (version.partition("+")[0] for version in (finding.last_good, header.build.torch))
-    options = header.options
-    suite = options[options.index("--suite") :][:2] if "--suite" in options else []
-    words = [_test_argument(header, finding), "--cell", finding.cell, "--good", good, "--bad", bad]
-    return shlex.join(["compileci", "bisect", *words, *suite]) if good != bad else None

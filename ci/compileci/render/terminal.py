@@ -6,10 +6,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from compileci.common.console import count, inert
-from compileci.render import outline
+from compileci.render import commands, outline
+from compileci.render.excerpts import excerpt
 from compileci.render.markup import shorten
 from compileci.render.outline import Section
-from compileci.triage.judgement import Judgement
+from compileci.triage.model import Judgement
 
 _LISTED = 5
 _FUNCTIONS = 20
@@ -51,18 +52,20 @@ def _section(judgement: Judgement, section: Section) -> Iterator[str]:
     yield f"{section.heading} - {section.summary}"
     for group in section.groups:
         first = group.first
-        yield f"  {first.cause or first.evidence}{f' [{outline.EAGER_LABEL}]' * first.eager}"
+        header = outline.header_of(judgement, first)
+        label = f" [{outline.EAGER_LABEL}]" if first.eager else ""
+        yield f"  {first.cause or first.evidence}{label}"
         yield from (f"    {test}" for test in _some(group.tests))
         yield f"    in: {', '.join(_some(group.cells))}"
         if first.cause:
             yield f"    evidence: {' '.join(filter(None, [*first.evidence.split(), first.link]))}"
         if section.urgent:
-            excerpt = first.excerpt.splitlines()[:_EXCERPT_LINES]
-            yield from (f"    | {shorten(line, 200)}" for line in excerpt)
-            yield f"    rerun: {outline.command(outline.header_of(judgement, first), first)}"
-        if first.last_good and (
-            bisect := outline.bisect_command(outline.header_of(judgement, first), first)
-        ):
+            lines = excerpt(first.excerpt).splitlines()[:_EXCERPT_LINES]
+            yield from (f"    | {shorten(line, 200)}" for line in lines)
+            yield f"    rerun: {commands.rerun(header, first)}"
+            if here := commands.rerun_here(header, first):
+                yield f"    or in the same environment: {here}"
+        if bisect := commands.bisect(header, first):
             yield f"    bisect: {bisect}"
 
 
@@ -91,6 +94,9 @@ def _reach(judgement: Judgement) -> Iterator[str]:
         yield from (
             f"  {why}: {', '.join(_some(names, _FUNCTIONS))}" for why, names in gaps.items()
         )
+    modules = outline.unimportable(judgement).items()
+    lines = [f"  {module} {outline.UNIMPORTABLE_LABEL}: {error}" for module, error in modules]
+    yield from _some(lines, _FUNCTIONS)
 
 
 def _news(judgement: Judgement) -> Iterator[str]:
@@ -111,4 +117,4 @@ def _news(judgement: Judgement) -> Iterator[str]:
 
 
 def _some(texts: list[str], most: int = _LISTED) -> list[str]:
-    return texts[:most] + [f"and {len(texts) - most:,} more"] * (len(texts) > most)
+    return [*texts[:most], f"and {len(texts) - most:,} more"] if len(texts) > most else texts

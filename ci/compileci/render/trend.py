@@ -75,4 +75,5 @@ def _count(count: Count | None) -> str:
 
 def _with_note(trends: list[Trend], tables: list[str]) -> str:
     counts = (count for trend in trends for row in trend.rows.values() for count in row if count)
-    return "\n\n".join(tables + [_GAPS] * any(not count.complete for count in counts)) + "\n"
+    notes = [] if all(count.complete for count in counts) else [_GAPS]
+    return "\n\n".join(tables + notes) + "\n"

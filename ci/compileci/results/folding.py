@@ -11,9 +11,10 @@ from pathlib import Path
 from compileci.common import files
 from compileci.common.console import count
 from compileci.common.errors import UnreadableError
+from compileci.protocol.counts import SubjectCounts
 from compileci.results import reading
 from compileci.results.header import Header, Installed, Policy, Problem
-from compileci.results.outcomes import NOT_RUN, Reach, Result
+from compileci.results.outcomes import NOT_RUN, Result
 from compileci.results.plan import Plan
 from compileci.results.reading import Report
 
@@ -63,12 +64,12 @@ class CellRun:
         return not (self.problems or self.missing_shards or lost)
 
     @property
-    def reach(self) -> dict[str, Reach]:
+    def reach(self) -> dict[str, SubjectCounts]:
         """Every watched function, with the counts of all tests."""
-        found = dict.fromkeys(self.header.watched if self.header else (), Reach())
+        found = dict.fromkeys(self.header.watched if self.header else (), SubjectCounts())
         for result in self.results.values() if found else ():
             for name, counts in (result.reach or {}).items():
-                found[name] = found.get(name, Reach()).plus(counts)
+                found[name] = found.get(name, SubjectCounts()).plus(counts)
         return found
 
     def same_selection(self, other: CellRun) -> bool:
@@ -139,7 +140,8 @@ def read_files(
             continue
         if (header := report.header) and header.plan:  # shards repeat the split; keep one copy
             split = splits.setdefault(header.plan, header.planned)
-            header.planned = split if split == header.planned else header.planned
+            if split == header.planned:
+                report.header = header.model_copy(update={"planned": split})
         reports.append(report)
     run = fold(reports, plan, only_shard)
     run.problems[:0] = problems

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from packaging.version import Version
 from pydantic import BaseModel, Field, field_validator
 
 FORMAT = 1
+#: Within the format, what a reader may count on. Revision 1 has no records of differences.
+REVISION = 2
 
 
 def build_text(packages: dict[str, str]) -> str:
     """`torch 2.16.0, torchvision 0.29.2`."""
     return ", ".join(f"{name} {version}" for name, version in packages.items())
+
+
+def public_versions(packages: dict[str, str]) -> dict[str, str]:
+    """Without the variants, such as `+cpu`."""
+    return {name: Version(version).public for name, version in packages.items()}
 
 
 class Installed(BaseModel, frozen=True):
@@ -50,11 +57,8 @@ class Problem(BaseModel, frozen=True):
 
     message: str
     log: str = ""
-
-    @property
-    def is_cancellation(self) -> bool:
-        """Whether someone stopped the run on purpose."""
-        return self.message.startswith("cancelled")
+    #: Cancelled means that someone stopped the run on purpose.
+    kind: Literal["error", "cancelled"] = "error"
 
 
 class Fallback(BaseModel, frozen=True):
@@ -91,12 +95,23 @@ class BaseAnswers(BaseModel, frozen=True):
     error: Problem | None = None
 
 
-class Header(BaseModel):
+class Rerun(BaseModel, frozen=True):
+    """The parts of a command that runs one test again, on any machine."""
+
+    #: Options of compileci: for the build, and for the matrix and the suite.
+    build: list[str] = []
+    places: list[str] = []
+    #: Without those that select tests.
+    pytest_args: list[str] = []
+
+
+class Header(BaseModel, frozen=True):
     """One attempt at one shard."""
 
     format: int = FORMAT
+    revision: int = REVISION
     cell: str
-    #: The cell's torch label, device, kind, backend, shapes, fullgraph and fuser.
+    #: The cell's torch label and device, and the axes of its config.
     axes: dict[str, str | bool] = {}
     shard: int = Field(default=1, ge=1)
     shards: int = Field(default=1, ge=1, le=256)
@@ -118,9 +133,10 @@ class Header(BaseModel):
     fallback: Fallback | None = None
     #: cpu_capability, compiler, gpu, workers.
     machine: dict[str, str | int | None] = {}
-    #: What a reproducing command needs: options of `compileci run`, and pytest's arguments.
+    #: As it ran: options of `compileci run`, and pytest's arguments.
     options: list[str] = []
     pytest_args: list[str] = []
+    rerun: Rerun | None = None
 
     #: The id of the plan file, if there was one.
     run_plan: str | None = None
@@ -131,8 +147,10 @@ class Header(BaseModel):
     predicted_seconds: float | None = Field(default=None, ge=0, lt=1e11)
     #: Tests whose binaries were probably cached already.
     warm: list[str] = []
-    #: The functions that `compile` matched, and the parametrised tests that run as a whole.
+    #: The subjects that `compile` matched, and the modules in which it could not look.
     watched: list[str] = []
+    unimportable: dict[str, str] = {}
+    #: The test groups that run as a whole.
     families: list[str] = []
 
     not_run: list[str] = []

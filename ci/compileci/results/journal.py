@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-Event = dict[str, Any]
+from pydantic import TypeAdapter
+
+from compileci.protocol.events import EVENTS, Event
 
 
 def beside(report: Path) -> Path:
@@ -18,12 +20,12 @@ def beside(report: Path) -> Path:
 class Journal:
     """Reads a journal while it grows, and adds the results of tests that died."""
 
-    def __init__(self, path: Path, position: int = 0) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self._position = position
+        self._position = 0
 
     def read(self) -> Iterator[Event]:
-        """The events since the last read."""
+        """The events since the last read. Those that a later release has added are passed over."""
         with self.path.open("rb") as file:
             file.seek(self._position)
             for line in file:
@@ -31,11 +33,18 @@ class Journal:
                     return  # still being written
                 self._position += len(line)
                 try:
-                    yield json.loads(line)
+                    fields = json.loads(line)
                 except ValueError:
                     continue  # blank, or its writer was killed; that test has no result
+                if fields["event"] in EVENTS:
+                    yield _validator(fields["event"]).validate_python(fields)
 
-    def write(self, event: str, **fields: Any) -> None:
-        """Append an event. The leading newline ends whatever a killed writer left."""
+    def write(self, event: Event) -> None:
+        """Append an event."""
         with self.path.open("ab", buffering=0) as file:
-            file.write(f"\n{json.dumps({'event': event, **fields})}\n".encode())
+            file.write(event.line())
+
+
+@functools.cache
+def _validator(name: str) -> TypeAdapter[Event]:
+    return TypeAdapter(EVENTS[name])

@@ -7,9 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-Entry = dict[str, Any]
+from pydantic import TypeAdapter
+
+from compileci.protocol.counts import Metadata, SubjectCounts
+from compileci.protocol.differences import MismatchRecord
+from compileci.protocol.events import Entry
+from compileci.results import without_records
+
 Status = Literal["passed", "failed", "skipped", "not_run"]
 
 #: pytest-xdist reports a dead worker under the last of these.
@@ -17,6 +23,7 @@ _STAGES = ("setup", "call", "teardown", "???")
 _MAX_TEXT = 30_000
 #: The end of a traceback that is kept in memory.
 _TRACEBACK = 4000
+_MISMATCH = TypeAdapter(MismatchRecord)
 
 
 class Error(NamedTuple):
@@ -25,6 +32,8 @@ class Error(NamedTuple):
     message: str
     path: str = ""
     function: str = ""
+    #: For a `Mismatch` of the harness.
+    mismatch: MismatchRecord | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,23 +58,9 @@ class Graphs(NamedTuple):
     places: tuple[str, ...] = ()
 
 
-class Reach(NamedTuple):
-    """What became of the calls that tests made to a watched function."""
-
-    calls: int = 0
-    compared: int = 0
-    graphs: int = 0
-    #: Calls whose tensors were all on another device than the cell's.
-    elsewhere: int = 0
-
-    def plus(self, other: Reach) -> Reach:
-        """The counts of both."""
-        return Reach(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
-
-
 @dataclass(slots=True)
 class Result:
-    """All attempts of a test. `status` and `seconds` are those of the first."""
+    """All attempts of a test. It has failed if any has; `seconds` are those of the first."""
 
     status: Status
     seconds: float = 0.0
@@ -75,7 +70,7 @@ class Result:
     graphs: Graphs | None = None
     #: It failed before anything was compiled, so it fails under plain pytest too.
     fails_eagerly: bool = False
-    reach: dict[str, Reach] | None = None
+    reach: dict[str, SubjectCounts] | None = None
 
 
 NOT_RUN = Result("not_run", attempts=0)
@@ -99,21 +94,21 @@ def result_of(entry: Entry) -> Result:
     return result
 
 
-def _add_metadata(result: Result, metadata: dict[str, Any]) -> None:
+def _add_metadata(result: Result, metadata: Metadata) -> None:
     if stats := metadata.get("compileci"):
         breaks = tuple(str(found["reason"]) for found in stats["graph_breaks"])
         places = tuple(str(found.get("where", "")) for found in stats["graph_breaks"])
         result.graphs = Graphs(str(stats["function"]), int(stats["graphs"]), breaks, places)
     if calls := metadata.get("compileci_calls"):
-        result.reach = {
-            name: Reach(*(int(counts.get(key, 0)) for key in Reach._fields))
-            for name, counts in calls.items()
-        }
+        result.reach = {name: SubjectCounts.of(counts) for name, counts in calls.items()}
     result.fails_eagerly = bool(result.failures and metadata.get("compileci_eager"))
 
 
-def combined(attempts: Sequence[Result]) -> Result:
-    """Fold a test's attempts, oldest first. A later one can add a failure but never remove one."""
+def merged(entries: Sequence[Entry]) -> Result:
+    """A test's attempts, oldest first. A later one can add a failure but never remove one."""
+    if len(entries) == 1:
+        return result_of(entries[0])
+    attempts = list(map(result_of, entries))
     failures = tuple(failure for attempt in attempts for failure in attempt.failures)
     first = attempts[0]
     return Result(
@@ -121,7 +116,7 @@ def combined(attempts: Sequence[Result]) -> Result:
         first.seconds,
         failures,
         len(attempts),
-        bool(failures) and attempts[-1].status == "passed",
+        bool(failures) and "passed" in (first.status, attempts[-1].status),
         first.graphs,
         bool(failures) and all(attempt.fails_eagerly for attempt in attempts if attempt.failures),
         first.reach,
@@ -158,13 +153,18 @@ def _failure(stages: dict[str, Entry], file: str) -> Failure:
         elif "crash" in stage:
             errors.extend(map(_error, [stage["crash"], *stage.get("also", ())]))
         else:
-            errors.append(Error(_without_source(longrepr)))
+            errors.append(_error({"message": _without_source(longrepr)}))
     return Failure(tuple(errors), death, text if death else text[-_TRACEBACK:], file)
 
 
 def _error(crash: Entry) -> Error:
-    message = str(crash["message"])[:_MAX_TEXT]
-    return Error(message, str(crash.get("path") or ""), str(crash.get("function") or ""))
+    message = str(crash["message"])
+    if "mismatch" in crash:
+        mismatch: MismatchRecord | None = _MISMATCH.validate_python(crash["mismatch"])
+    else:
+        mismatch = without_records.mismatch_in(message)
+    path, function = str(crash.get("path") or ""), str(crash.get("function") or "")
+    return Error(message[:_MAX_TEXT], path, function, mismatch)
 
 
 def _without_source(longrepr: str) -> str:

@@ -13,9 +13,9 @@ from pydantic import ValidationError
 
 from compileci.common.console import count
 from compileci.common.errors import UnreadableError
-from compileci.results import journal, writing
+from compileci.results import journal, without_records, writing
 from compileci.results.header import FORMAT, Header, Problem
-from compileci.results.outcomes import NOT_RUN, Result, combined, result_of
+from compileci.results.outcomes import NOT_RUN, Result, merged, result_of
 
 MAX_BYTES = 64 << 20
 #: What malformed data raises on its way through this module.
@@ -83,22 +83,21 @@ def parse(name: str, document: dict[str, Any]) -> Report:
 
 def _parse(name: str, document: dict[str, Any]) -> Report:
     header = _header(document["compileci"]) if "compileci" in document else None
+    retried = header.attempts if header else {}
+    if header:  # the results below hold them, and take far less memory
+        header = header.model_copy(update={"attempts": {}})
     seconds = float(document.get("duration", 0))
     report = Report(name, header, seconds if math.isfinite(seconds) else 0.0)
     results = report.results
     for entry in document["tests"]:
         test = sys.intern(entry["nodeid"])
-        result = result_of(entry)
+        result = merged([entry, *retried[test][1:]]) if test in retried else result_of(entry)
         results[test] = worse(results[test], result) if test in results else result
     for collector in document.get("collectors", ()):
         _read_collector(report, collector)
     if header is None:
         _check_plain(report, document)
         return report
-    for test, attempts in header.attempts.items():
-        if test in results and results[test].status == "failed":
-            results[test] = combined([results[test], *map(result_of, attempts[1:])])
-    header.attempts = {}
     if header.base:
         report.base_results = {entry["nodeid"]: result_of(entry) for entry in header.base.tests}
     report.problems.extend(header.problems)
@@ -114,7 +113,9 @@ def worse(one: Result, other: Result) -> Result:
 def _header(data: dict[str, Any]) -> Header:
     if data["format"] > FORMAT:
         raise UnreadableError(f"it has format {data['format']}; upgrade compileci to read it")
-    header = Header.model_validate(data)
+    header = Header.model_validate(
+        data if data.get("revision", 1) > 1 else without_records.upgraded(data)
+    )
     if header.shard > header.shards or len(header.planned) not in (0, header.shards):
         raise UnreadableError("its shard numbers do not fit its plan")
     return header

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from compileci.common import files
+from compileci.protocol import events
+from compileci.protocol.events import Entry
 from compileci.results.header import Header
-from compileci.results.journal import Event
-from compileci.results.outcomes import Entry, result_of
+from compileci.results.outcomes import Result, merged, result_of
 
 
 def report_path(out: Path, cell: str, shard: int, shards: int) -> Path:
@@ -37,27 +38,37 @@ class Entries:
             {collector["nodeid"]: collector for collector in document.get("collectors", ())},
         )
 
-    def add(self, event: Event) -> None:
+    @property
+    def broken_collectors(self) -> list[Entry]:
+        """The files and folders that could not be collected."""
+        return [found for found in self.collectors.values() if found["outcome"] == "failed"]
+
+    def add(self, event: events.Event) -> None:
         """Take what an event of the journal holds. Adding one twice changes nothing."""
-        if event["event"] in ("result", "rerun"):
-            attempts = self.attempts.setdefault(event["entry"]["nodeid"], [])
-            if event["entry"] not in attempts:
-                attempts.append(event["entry"])
-        elif event["event"] == "collector":
-            self.collectors[event["collector"]["nodeid"]] = event["collector"]
+        if isinstance(event, (events.TestEnded, events.TestRerun)):
+            attempts = self.attempts.setdefault(event.entry["nodeid"], [])
+            if event.entry not in attempts:
+                attempts.append(event.entry)
+        elif isinstance(event, events.CollectorEnded):
+            self.collectors[event.collector["nodeid"]] = event.collector
+
+    def results(self) -> dict[str, Result]:
+        """Each test's attempts, merged, in order of id."""
+        return {test: merged(attempts) for test, attempts in sorted(self.attempts.items())}
 
 
 def document(header: Header, entries: Entries, root: str, seconds: float) -> dict[str, Any]:
     """The report. `tests` holds each test's first attempt, so a retry hides nothing."""
     tests = [attempts[0] for _, attempts in sorted(entries.attempts.items())]
-    header.attempts = {test: found for test, found in entries.attempts.items() if len(found) > 1}
-    header.not_run = [test for test in header.own_tests if test not in entries.attempts]
+    retried = {test: found for test, found in entries.attempts.items() if len(found) > 1}
+    not_run = [test for test in header.own_tests if test not in entries.attempts]
+    header = header.model_copy(update={"attempts": retried, "not_run": not_run})
     collectors = list(entries.collectors.values())
     if header.state != "finished" or header.problems or header.not_run:
         exitcode = 2
     else:
         failed = any(result_of(test).failures for test in tests)
-        exitcode = int(failed or any(found["outcome"] == "failed" for found in collectors))
+        exitcode = int(failed or bool(entries.broken_collectors))
     outcomes = Counter(test["outcome"] for test in tests)
     return {
         "created": time.time(),

@@ -5,14 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
+from compileci.protocol import events
 from compileci.results.header import Problem
-from compileci.results.journal import Event, Journal
-from compileci.results.outcomes import result_of
+from compileci.results.journal import Journal
 from compileci.results.writing import Entries
-from compileci.running.launch import Choose, Launch, Target
+from compileci.running.pytest_process import PytestProcess, Target
 from compileci.running.stop import Stop
+
+#: How pytest ends by its own choice. `-x`, say, must be obeyed.
+_DELIBERATE_ENDS = (None, 0, 1, 2, 5)
 
 
 @dataclass
@@ -23,58 +25,49 @@ class Execution:
     entries: Entries = field(default_factory=Entries)
     #: The file of each package that the tests imported.
     origins: set[tuple[str, str]] = field(default_factory=set)
-    #: The functions whose calls the tests watch.
-    watched: set[str] = field(default_factory=set)
     #: Told of each result as it arrives.
-    on_result: Callable[[dict[str, Any]], None] = lambda _entry: None
+    on_result: Callable[[events.Entry], None] | None = None
 
-    def run(self, target: Target, choose: Choose, stop: Stop) -> Problem | None:
-        """One attempt at each chosen test. Those that get none simply have no entry."""
+    def start(self, target: Target, stop: Stop) -> PytestProcess:
+        """For a caller that must see the collection before it can choose tests for `finish`."""
+        return PytestProcess(target, self.journal, self._observe, stop)
+
+    def run(self, target: Target, tests: list[str], stop: Stop) -> Problem | None:
+        """One attempt at each of these tests. Those that get none simply have no entry."""
+        return self.finish(self.start(target, stop), tests)
+
+    def finish(self, process: PytestProcess, tests: list[str]) -> Problem | None:
+        """The same, in a pytest that has been started."""
         while True:
             before = self._attempts()
-            launch = Launch(target, self.journal, choose, self._observe)
-            launch.run(stop)
-            if launch.problem or stop.reason:
-                return launch.problem
-            # 0, 1, 2 and 5 are how pytest ends by its own choice: -x, say, must be obeyed.
-            broke = launch.deaths or launch.status not in (None, 0, 1, 2, 5)
-            if not (launch.pending and broke and self._attempts() > before):
+            with process:
+                process.run(tests)
+            if process.problem or process.stop.reason:
+                return process.problem
+            broke = process.deaths or process.status not in _DELIBERATE_ENDS
+            if not (process.pending and broke and self._attempts() > before):
                 break
-            choose = only(list(launch.pending))
-            target = dataclasses.replace(target, describe=[])
-        if launch.pending:
-            launch.fail(f"pytest stopped early (exit code {launch.status})")
-        elif launch.status not in (None, 0, 5) and not self._explains(launch):
-            launch.fail(f"pytest failed (exit code {launch.status}), but no test did")
-        return launch.problem
+            tests = list(process.pending)
+            process = self.start(dataclasses.replace(process.target, describe=[]), process.stop)
+        if process.pending:
+            process.fail(f"pytest stopped early (exit code {process.status})")
+        elif process.status not in (None, 0, 5) and not self._explains(process):
+            process.fail(f"pytest failed (exit code {process.status}), but no test did")
+        return process.problem
 
-    def _observe(self, event: Event) -> None:
+    def _observe(self, event: events.Event) -> None:
         self.entries.add(event)
-        if event["event"] == "result":
-            self.on_result(event["entry"])
-        elif event["event"] == "collected":
-            self.watched.update(event.get("watched", ()))
-        elif event["event"] == "imports":
-            self.origins.update(event["origins"].items())
+        if isinstance(event, events.TestEnded) and self.on_result:
+            self.on_result(event.entry)
+        elif isinstance(event, events.Imported):
+            self.origins.update(event.origins.items())
 
     def _attempts(self) -> int:
         return sum(map(len, self.entries.attempts.values()))
 
-    def _explains(self, launch: Launch) -> bool:
+    def _explains(self, process: PytestProcess) -> bool:
         """Whether the results account for pytest's failure, as opposed to a plugin's veto."""
-        collectors = self.entries.collectors.values()
-        results = (result_of(e) for attempts in self.entries.attempts.values() for e in attempts)
-        failed = any(c["outcome"] == "failed" for c in collectors) or any(
-            r.failures for r in results
+        failed = self.entries.broken_collectors or any(
+            result.failures for result in self.entries.results().values()
         )
-        return launch.status in (1, 2) and bool(failed or launch.deaths)
-
-
-def only(tests: list[str]) -> Choose:
-    """Choose those of these tests that were collected."""
-
-    def choose(collected: list[str], _facts: object) -> list[str]:
-        present = set(collected)
-        return [test for test in tests if test in present]
-
-    return choose
+        return process.status in (1, 2) and bool(failed or process.deaths)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from typing import Any
 
 from compileci.common import console
+from compileci.protocol.events import Entry
 
 _EVERY_SECONDS = 10
 _PACE_TESTS = 20
@@ -24,7 +24,7 @@ class Progress:
         self._recent = deque([(time.monotonic(), self._work_left)], maxlen=_PACE_TESTS)
         self._shown = 0.0
 
-    def __call__(self, entry: dict[str, Any]) -> None:
+    def __call__(self, entry: Entry) -> None:
         """Count a result."""
         self._work_left -= self._left.pop(entry["nodeid"], 0.0)
         if entry["outcome"] in ("failed", "error"):

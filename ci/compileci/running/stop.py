@@ -54,7 +54,3 @@ class Stop:
             signal.alarm(0)
             for number, handler in before.items():
                 signal.signal(number, handler)
-
-
-#: That of this process: a signal cancels every session that is still to come.
-STOP = Stop()

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from compileci.builds import staging
 from compileci.builds.environments import Environment
 from compileci.builds.overlay import Needs, overlay
 from compileci.common import cache, console, files
+from compileci.matrix.cells import Cell
 from compileci.running import machine
 
 #: Set in the user's shell, these would let a test pass without compiling, or hide the faults
@@ -55,9 +56,12 @@ class Workspace:
         return dataclasses.replace(self, overlay=overlay(self.environment, needs, folder))
 
     def variables(
-        self, device_env: Mapping[str, str], harness: Path, first_on_path: Iterable[Path] = ()
+        self,
+        device_env: Mapping[str, str],
+        package: Path = staging.PACKAGE,
+        first_on_path: Iterable[Path] = (),
     ) -> dict[str, str]:
-        """The environment variables of a test process."""
+        """The environment variables of a test process. Its harness comes from `package`."""
         env = {k: v for k, v in os.environ.items() if k not in NEUTRALISED + _PYTEST_VARIABLES}
         # Inductor writes torch's thread count into the code that it generates, so that count is
         # left as users have it. Idle threads sleep instead of spinning, and each worker runs
@@ -78,7 +82,7 @@ class Workspace:
             env["PATH"] = os.pathsep.join([str(self.active.python.parent), env.get("PATH", "")])
         env.update(device_env)
         path = [
-            self._staged(harness),
+            staging.stage(self.scratch, package),
             *first_on_path,
             env.get("PYTHONPATH"),
             self.environment.tools,
@@ -86,22 +90,21 @@ class Workspace:
         env["PYTHONPATH"] = os.pathsep.join(str(part) for part in path if part)
         return env
 
-    def compiled_before(self, config: str) -> set[str]:
-        """The tests whose binaries for this config are probably here."""
-        path = self.folder / f"{config}.tests"
+    def compiled_before(self, cell: Cell) -> set[str]:
+        """The tests whose binaries for this cell are probably here."""
+        path = self._compiled_tests(cell)
         return set(path.read_text("utf-8").splitlines()) if path.exists() else set()
 
-    def note_compiled(self, config: str, tests: Iterable[str]) -> None:
+    def note_compiled(self, cell: Cell, tests: Iterable[str]) -> None:
         """Remember that these tests have run."""
-        known = sorted(self.compiled_before(config).union(tests))
-        files.replace(self.folder / f"{config}.tests", "\n".join(known).encode(errors="replace"))
+        if cell.config.builds_binaries:
+            known = sorted(self.compiled_before(cell).union(tests))
+            files.replace(self._compiled_tests(cell), "\n".join(known).encode(errors="replace"))
 
-    def _staged(self, harness: Path) -> Path:
-        """A folder with the harness and nothing else of compileci."""
-        stage = Path(tempfile.mkdtemp(dir=self.scratch))
-        shutil.copytree(harness, stage / "compileci" / "harness")
-        (stage / "compileci" / "__init__.py").touch()
-        return stage
+    def _compiled_tests(self, cell: Cell) -> Path:
+        """A fullgraph cell generates the same code as its twin."""
+        config = dataclasses.replace(cell.config, fullgraph=False)
+        return self.folder / f"{config.name}-{cell.device}.tests"
 
 
 @contextmanager

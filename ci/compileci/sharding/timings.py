@@ -10,13 +10,14 @@ from itertools import islice
 
 from compileci.common import wildcard
 from compileci.matrix.cells import Cell
+from compileci.protocol.config import AXES
 from compileci.results.folding import CellRun
 
 #: Runs that are looked at, and how many of a test's newest times are smoothed.
 WINDOW = 10
 SAMPLES = 5
 #: How much a difference on each axis changes a test's time, roughly.
-_WEIGHTS = {"kind": 32, "backend": 16, "device": 8, "shapes": 4, "fullgraph": 2, "torch": 1}
+_WEIGHTS = {"device": 8, "torch": 1} | {axis.name: axis.weight for axis in AXES}
 
 
 def measured(runs: Iterable[CellRun]) -> dict[str, float]:
@@ -44,10 +45,8 @@ def by_likeness(cell: Cell, others: Iterable[Cell]) -> list[Cell]:
     """The cells whose timings this one could borrow, most similar first."""
 
     def distance(other: Cell) -> tuple[int, bool, str]:
-        total = sum(
-            w for axis, w in _WEIGHTS.items() if getattr(cell, axis) != getattr(other, axis)
-        )
-        return total, (cell.backend == "inductor") != (other.backend == "inductor"), other.name
+        total = sum(w for axis, w in _WEIGHTS.items() if cell.axes[axis] != other.axes[axis])
+        return total, cell.config.builds_binaries != other.config.builds_binaries, other.name
 
     return sorted(others, key=distance)
 

@@ -11,11 +11,12 @@ from packaging.version import Version
 
 from compileci.causes.cause import GRAPH_BREAK, of_graph_break
 from compileci.common.console import printable
-from compileci.render import outline
+from compileci.render import commands, outline
+from compileci.render.excerpts import excerpt
 from compileci.render.outline import Section
 from compileci.results.folding import Run
 from compileci.results.outcomes import Result
-from compileci.triage.judgement import CellSummary, Finding, Judgement, Verdict
+from compileci.triage.model import CellSummary, Finding, Judgement, Verdict
 from compileci.triage.trend import Trend
 
 #: What a result can be, worst first. parts.js has a sign and words for each.
@@ -129,11 +130,11 @@ def _detail(judgement: Judgement, run: Run, finding: Finding) -> dict[str, Any]:
         run.cells[finding.cell].results.get(finding.nodeid),
     )
     failures = result.failures if result else ()
-    commands = [outline.command(header, finding), outline.bisect_command(header, finding)]
+    lines = [commands.rerun(header, finding), commands.bisect(header, finding)]
     return {
-        "error": printable(finding.excerpt[:2000]),
+        "error": printable(excerpt(finding.excerpt)[:2000]),
         "traceback": printable(failures[0].text[-6000:]) if failures else "",
-        "commands": [printable(command) for command in commands if command],
+        "commands": [printable(command) for command in lines if command],
     }
 
 
@@ -156,6 +157,8 @@ def _notices(judgement: Judgement) -> list[dict[str, str]]:
         text = obstacle.message + (f" (in {', '.join(cells)})" if cells else "")
         kind = "Incomplete" if obstacle.blocks else "Not blocking"
         found.append((kind, f"{text}. {obstacle.remedy or ''}".strip(), obstacle.log))
+    for module, error in outline.unimportable(judgement).items():
+        found.append(("Not blocking", f"{module} {outline.UNIMPORTABLE_LABEL}.", error))
     for kind, details in judgement.loosened.items():
         found += [("Rule changed", f"{kind}: {detail}", "") for detail in details]
     return [

@@ -14,7 +14,7 @@ from string import Template
 from compileci.render import outline
 from compileci.render.page.content import content
 from compileci.results.folding import CellRun, Run
-from compileci.triage.judgement import Judgement
+from compileci.triage.model import Judgement
 from compileci.triage.trend import trends
 
 _BUILDS = 20
@@ -25,8 +25,7 @@ def page(judgement: Judgement, run: Run, earlier: Iterable[CellRun] = ()) -> str
     """`earlier` are the runs to plot beside this one."""
     data = content(judgement, run, trends(chain(earlier, run.cells.values()), _BUILDS))
     style, script = _asset("page.css"), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
-    # Without its emoji, for which a reader may have no font.
-    answer, _, counts = outline.title(judgement).partition(" ")[2].partition(": ")
+    _, answer, counts = outline.title_parts(judgement)  # a reader may have no font for the sign
     return Template(_asset("page.html")).substitute(
         answer=html.escape(answer),
         counts=html.escape(counts),

@@ -1,0 +1,27 @@
+"""What the commands of one process share. Under nox, each session is a command."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from compileci.running.stop import Stop
+
+if TYPE_CHECKING:
+    from compileci.builds.resolve import Resolver
+
+
+@dataclass
+class Invocation:
+    """A command finds it as `arguments.invocation`."""
+
+    #: A signal cancels every session that is still to come.
+    stop: Stop = field(default_factory=Stop)
+
+    @functools.cached_property
+    def resolver(self) -> Resolver:
+        """Shared, so that all sessions run on the same nightly."""
+        from compileci.builds.resolve import Resolver  # slow to import, and few commands need it
+
+        return Resolver()

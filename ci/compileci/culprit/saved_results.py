@@ -1,0 +1,54 @@
+"""What bisect and blame have found out about a test, kept for resuming and for `repro`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from compileci.common import cache, files
+from compileci.matrix.cells import Cell
+from compileci.pipeline.request import Request
+
+FORMAT = 1
+
+
+class SavedResult(BaseModel):
+    """One file."""
+
+    format: int = FORMAT
+
+
+P = TypeVar("P", bound=SavedResult)
+
+
+class SavedResults:
+    """It is for one test, config and state of the code, so nothing stale is ever read."""
+
+    def __init__(self, request: Request, cell: Cell) -> None:
+        project = request.project
+        code = (project.checkout.commit() if project.checkout else None), project.changes()
+        key = files.digest(
+            str(project.root), code, request.pytest_args, cell.config.name, cell.device
+        )
+        self._folder = cache.root() / "culprits" / key
+
+    def read(self, name: str, model: type[P]) -> P | None:
+        """None if it is not there, or is in a form that this release cannot use."""
+        try:
+            result = model.model_validate_json(self._path(name).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+        return result if result.format <= FORMAT else None
+
+    def write(self, name: str, result: SavedResult) -> None:
+        """Replace one atomically."""
+        files.replace(self._path(name), result.model_dump_json().encode())
+
+    def forget(self, name: str) -> None:
+        """Remove a result."""
+        self._path(name).unlink(missing_ok=True)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.json"

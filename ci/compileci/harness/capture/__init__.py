@@ -1,0 +1,1 @@
+"""A project's existing tests: find the subjects, record their calls, compare them."""

@@ -1,0 +1,1 @@
+"""The `compile_check` fixture, and each check that it offers."""

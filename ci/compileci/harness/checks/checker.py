@@ -1,0 +1,311 @@
+"""The `compile_check` fixture: run a function under the cell's config and hold it against eager."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Literal
+
+import pytest
+import torch
+
+from compileci.harness.checks import (
+    aliasing,
+    describe,
+    gradients,
+    lowering,
+    paired_call,
+    shapes,
+)
+from compileci.harness.checks.paired_call import EagerError, PairedCall
+from compileci.harness.runners import dynamo_hooks, runners_of
+from compileci.harness.runners.base import Function, NotApplicable, call_module
+from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tolerance
+from compileci.harness.tensors import tensors_in
+from compileci.harness.worker.isolation import fresh_compiler
+from compileci.protocol.config import CompileConfig
+from compileci.protocol.counts import TestCounts
+from compileci.protocol.differences import Difference, DifferingCall, MismatchRecord
+
+#: Makes one call both ways, and says how they differ.
+Check = Callable[[PairedCall], list[Difference]]
+
+
+@dataclass(frozen=True)
+class ToleranceRule:
+    """A tolerance of matrix.yaml: for the functions that fit a pattern, given these dtypes."""
+
+    pattern: str
+    tolerance: Tolerance
+    dtypes: Collection[str] = ()
+
+    def fits(self, names: Iterable[str], call: Call) -> bool:
+        """Whether it is for this call of a function with these names."""
+        given = set(map(describe.dtype_name, tensors_in((call.args, call.kwargs))))
+        named = any(fnmatch.fnmatchcase(name, self.pattern) for name in names)
+        return named and (not self.dtypes or not given.isdisjoint(self.dtypes))
+
+
+@dataclass(frozen=True)
+class CheckRequest:
+    """One use of the fixture."""
+
+    check: Check
+    function: Function
+    calls: list[Call]
+    name: str
+    tolerance: Tolerance | None = None
+    mutates: bool = False
+    #: Once it has failed with a mismatch, the checks that it failed.
+    failed_checks: frozenset[str] = frozenset()
+
+
+@dataclass
+class Checker:
+    """Every check takes a function or an `nn.Module`, and the calls to make.
+
+    The function is compiled once for all calls. Each side gets its own copy of the arguments and
+    of the module, on the cell's device. A check that cannot apply skips the test, and says why.
+    """
+
+    config: CompileConfig
+    device: str = "cpu"
+    #: What the checks of one test saw; it goes into the report.
+    stats: TestCounts = field(default_factory=TestCounts)
+    #: Errors beside the one that was raised. A known fault must not hide them.
+    other_errors: list[BaseException] = field(default_factory=list)
+    #: For calls without a tolerance of their own. The first that fits wins.
+    tolerances: list[ToleranceRule] = field(default_factory=list)
+    #: Whether every error so far was raised without any compiling.
+    fails_eagerly: bool = False
+    #: The first that has failed, for `compileci repro`.
+    failed_job: CheckRequest | None = None
+    #: Entered around each job, by the parts of the plugin that need to see it.
+    around: Callable[[CheckRequest], AbstractContextManager[object]] = nullcontext
+    #: Counts the graphs. The plugin gives all checkers of a process the same one.
+    activity: dynamo_hooks.Activity = field(default_factory=dynamo_hooks.Activity)
+
+    def __call__(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        *,
+        tolerance: Tolerance | None = None,
+        mutates: bool = False,
+        name: str | None = None,
+    ) -> None:
+        """Fail unless every call really ran compiled and agrees with eager.
+
+        With `mutates`, the function may write to its inputs, and must write what eager writes.
+        """
+        self._do(paired_call.values, function, calls, name, tolerance, mutates)
+
+    def gradients(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        *,
+        mode: Literal["first_order", "second_order", "forward_mode"] = "first_order",
+        tolerance: Tolerance | None = None,
+        mutates: bool = False,
+        name: str | None = None,
+    ) -> None:
+        """Derivatives agree, for the tensors that require a gradient or else for all floats."""
+        check = gradients.CHECKS[mode]
+        if mode == "second_order":
+            self._require(mode)
+        calls = [gradients.differentiable(call, mutates=mutates) for call in calls]
+        if mode == "forward_mode" and self.config.kind == "compile":
+            name = name or _name_of(function)
+            function, calls = gradients.with_jvp_inside(*_as_function(function, calls))
+            check = gradients.JVP_INSIDE
+        with torch.enable_grad():
+            self._do(check, function, calls, name, tolerance, mutates)
+
+    def aliasing(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        *,
+        tolerance: Tolerance | None = None,
+        name: str | None = None,
+    ) -> None:
+        """A result shares memory with an input exactly when eager's does; inputs change alike."""
+        self._do(aliasing.sharing, function, calls, name, tolerance, mutates=True)
+
+    def shapes(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        *,
+        by: Literal["fake_tensors", "torchscript"] = "fake_tensors",
+        complete: bool = False,
+        name: str | None = None,
+    ) -> None:
+        """No predicted size is wrong. With `complete`, every size is predicted."""
+        predict = {"fake_tensors": shapes.by_fake_tensors, "torchscript": shapes.by_torchscript}[by]
+        if by == "torchscript":
+            self._require(by)
+        self._do(shapes.check(predict, complete=complete), function, calls, name)
+
+    def graphs(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        budget: GraphBudget,
+        *,
+        name: str | None = None,
+    ) -> None:
+        """The calls together make no more graphs and graph breaks than the budget allows."""
+        self._require("compile")
+        graphs, breaks = self.stats.get("graphs", 0), len(self.stats.get("graph_breaks", ()))
+        name = self._do(_only_compiled, function, calls, name)
+        graphs, found = self.stats["graphs"] - graphs, self.stats["graph_breaks"][breaks:]
+        if graphs > budget.graphs or len(found) > budget.breaks:
+            raise OverBudget(
+                f"{name} made {graphs} graphs and {len(found)} graph breaks; its budget is "
+                f"{budget.graphs} and {budget.breaks}"
+            )
+
+    def against_cpu(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        *,
+        tolerance: Tolerance | None = None,
+        name: str | None = None,
+    ) -> None:
+        """The result on the cell's device agrees with what eager gives on the CPU."""
+        self._do(paired_call.values_on_cpu, function, calls, name, tolerance)
+
+    def declarations(
+        self, function: Function, calls: Iterable[Call], *, name: str | None = None
+    ) -> None:
+        """Every operator that it runs writes to and aliases only what its schema declares."""
+        self._do(aliasing.declarations, function, calls, name)
+
+    def remaps(
+        self, alias: Function, original: Function, calls: Iterable[Call], *, name: str | None = None
+    ) -> None:
+        """An alias turns into the same operators as its original."""
+        self._do(lowering.remapping(original), alias, calls, name)
+
+    def autodiff(
+        self,
+        function: Function,
+        calls: Iterable[Call],
+        nodes: Collection[str],
+        *,
+        name: str | None = None,
+    ) -> None:
+        """TorchScript differentiates these nodes, such as `aten::mul`, symbolically."""
+        self._require("fuser")
+        calls = [gradients.differentiable(call, mutates=False) for call in calls]
+        self._do(lowering.autodiff(nodes), function, calls, name)
+
+    @contextmanager
+    def recording(self, name: str) -> Iterator[None]:
+        """Add the graphs and graph breaks that arise inside to `stats`."""
+        self.stats.setdefault("function", name)
+        self.stats.setdefault("calls", 0)
+        self.stats.setdefault("graphs", 0)
+        self.stats.setdefault("recompiles", 0)
+        with self.activity.watching():
+            before = self.activity.graphs
+            try:
+                yield
+            finally:
+                self.stats["graphs"] += self.activity.graphs - before
+                self.stats.setdefault("graph_breaks", []).extend(dynamo_hooks.graph_breaks())
+
+    def tolerance_for(self, names: Iterable[str], call: Call) -> Tolerance | None:
+        """The matrix's tolerance for a call, if it has one."""
+        names = list(names)
+        return next((rule.tolerance for rule in self.tolerances if rule.fits(names, call)), None)
+
+    def errors_of(self, job: CheckRequest) -> list[BaseException]:
+        """Make all of a job's calls, since the later ones may fail in another way."""
+        differing: list[DifferingCall] = []
+        errors: list[BaseException] = []
+        skipped: list[NotApplicable] = []
+        runners = runners_of(job.function, job.name, self.config, self.activity)
+        with fresh_compiler(), runners[0].settings(), self.recording(job.name):
+            at_first = self.activity.graphs
+            for runner in runners:
+                for number, call in enumerate(job.calls, start=1):
+                    before = self.activity.graphs
+                    tolerance = job.tolerance or self.tolerance_for(_names(job), call)
+                    pair = PairedCall(runner, call, number, self.device, tolerance, job.mutates)
+                    try:
+                        if found := job.check(pair):
+                            differing.append(pair.record(found))
+                    except NotApplicable as reason:
+                        skipped.append(reason)
+                    except Exception as error:
+                        errors.append(error)
+                    if at_first < before < self.activity.graphs:
+                        self.stats["recompiles"] += 1
+            self.stats["calls"] += len(job.calls)
+        if len(skipped) == len(runners) * len(job.calls):
+            pytest.skip(f"{job.name}: {skipped[0]}")
+        if differing:
+            errors.insert(0, Mismatch.of(MismatchRecord(job.name, tuple(differing))))
+        return errors
+
+    def _require(self, need: str) -> None:
+        if need not in self.config.abilities:
+            pytest.skip(f"this config has no {need.replace('_', ' ')}")
+
+    def _do(
+        self,
+        check: Check,
+        function: Function,
+        calls: Iterable[Call],
+        name: str | None,
+        tolerance: Tolerance | None = None,
+        mutates: bool = False,
+    ) -> str:
+        name = name or _name_of(function)
+        calls = list(calls)
+        if not calls:
+            raise ValueError(f"no calls were given for {name}, so nothing would be checked")
+        mutates = mutates or isinstance(function, torch.nn.Module)  # it may update its buffers
+        job = CheckRequest(check, *_as_function(function, calls), name, tolerance, mutates)
+        with self.around(job):
+            found = self.errors_of(job)
+            if not found:
+                return name
+            self.fails_eagerly = all(isinstance(error, EagerError) for error in found)
+            errors = [e.__cause__ or e if isinstance(e, EagerError) else e for e in found]
+            self.other_errors.extend(errors[1:])
+            if self.failed_job is None:
+                self.failed_job = dataclasses.replace(job, failed_checks=_failed_checks(errors[0]))
+            raise errors[0]
+
+
+def _name_of(function: Function) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _as_function(function: Function, calls: list[Call]) -> tuple[Function, list[Call]]:
+    if not isinstance(function, torch.nn.Module):
+        return function, calls
+    return call_module, [Call(function, *call.args, **call.kwargs) for call in calls]
+
+
+def _only_compiled(pair: PairedCall) -> list[Difference]:
+    pair.compiled()
+    return []
+
+
+def _names(job: CheckRequest) -> list[str]:
+    subject = type(job.calls[0].args[0]) if job.function is call_module else job.function
+    return [job.name, f"{getattr(subject, '__module__', '')}.{getattr(subject, '__name__', '')}"]
+
+
+def _failed_checks(error: BaseException) -> frozenset[str]:
+    record = error.record if isinstance(error, Mismatch) else None
+    return frozenset(found.check for found in record.differences) if record else frozenset()

@@ -1,0 +1,66 @@
+"""What a call turns into: the operator behind an alias, and TorchScript's autodiff nodes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+
+import torch
+
+from compileci.harness.checks.paired_call import PairedCall
+from compileci.harness.runners import dynamo_hooks
+from compileci.harness.runners.base import Function, NotApplicable
+from compileci.harness.runners.torchscript import TorchScript
+from compileci.protocol.differences import Difference
+
+
+def remapping(original: Function) -> Callable[[PairedCall], list[Difference]]:
+    """An alias comes to the same operators as its original, so compilers need to know only one."""
+
+    def compared(pair: PairedCall) -> list[Difference]:
+        mine, theirs = (_operators(pair, each) for each in (pair.runner.function, original))
+        return [] if mine == theirs else [Difference("operators", str(mine), str(theirs))]
+
+    return compared
+
+
+def _operators(pair: PairedCall, function: Function) -> list[str]:
+    runner = pair.runner
+    if isinstance(runner, TorchScript):
+        twin = type(runner)(function, runner.name, runner.config, runner.activity)
+        made = twin.made(pair.fresh)[0]
+        graph = made.inlined_graph.copy()
+        torch._C._jit_pass_constant_propagation(graph)  # drops the branches that are not taken
+        return re.findall(r"aten::\w+", re.sub("#.*", "", str(graph)))
+    inputs = pair.fresh()
+    with pair.eagerly():
+        overloads = dynamo_hooks.operators(lambda: inputs.given_to(function))
+    return [overload.rpartition(".")[0] for overload in overloads]
+
+
+def has_fuser(device: str | None) -> bool:
+    """On a CPU TorchScript fuses only with LLVM, which PyTorch's wheels may lack."""
+    needs_llvm = device == "cpu" and torch._C._jit_get_te_must_use_llvm_cpu()
+    return not needs_llvm or bool(torch._C._llvm_enabled())
+
+
+def autodiff(nodes: Collection[str]) -> Callable[[PairedCall], list[Difference]]:
+    """The optimised graph differentiates these nodes symbolically, which lets them be fused."""
+
+    def compared(pair: PairedCall) -> list[Difference]:
+        if not has_fuser(pair.device):
+            raise NotApplicable("this build of torch has no fuser for the CPU")
+        # Otherwise a subgraph of one or two nodes is inlined again.
+        torch._C._debug_set_autodiff_subgraph_inlining(False)
+        try:
+            pair.compiled()
+        finally:
+            torch._C._debug_set_autodiff_subgraph_inlining(True)
+        graph = torch.jit.last_executed_optimized_graph()
+        inside = "".join(
+            str(node.g("Subgraph")) for node in graph.findAllNodes("prim::DifferentiableGraph")
+        )
+        missing = [node for node in nodes if not re.search(rf"{re.escape(node)}\b", inside)]
+        return [Difference("autodiff", expected=str(missing))] if missing else []
+
+    return compared

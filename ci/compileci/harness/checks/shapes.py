@@ -1,0 +1,136 @@
+"""Shapes that are predicted without computing: by fake tensors, and by TorchScript's shape pass."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensorMode, fake_tensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
+from torch.utils._pytree import tree_leaves
+
+from compileci.harness.checks.paired_call import PairedCall
+from compileci.harness.runners.base import NotApplicable
+from compileci.harness.runners.torchscript import TorchScript, Traced
+from compileci.harness.tensors import with_tensors
+from compileci.protocol.differences import Difference
+
+#: For each result, its sizes. None stands for a size, or a whole shape, that is not predicted.
+Prediction = list[list[int | None] | None]
+_ROUNDS = 4
+_DATA_DEPENDENT = (
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+    fake_tensor.UnsupportedFakeTensorException,
+    fake_tensor.UnsupportedOperatorException,
+    GuardOnDataDependentSymNode,
+    NotImplementedError,
+)
+#: torch raises a plain RuntimeError for these.
+_READS_MEMORY = (
+    ".numpy() is not supported for tensor subclasses",
+    "Cannot access data pointer",
+    "Creating a new Tensor subclass",
+    "There was no fake impl registered",
+)
+
+
+class _NoPredictionError(Exception):
+    """This way of predicting does not apply to the call. Its cause says why."""
+
+
+def _tensors(result: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+
+
+def by_fake_tensors(pair: PairedCall) -> Prediction:
+    """Run the function on tensors that have no data, as torch.compile and torch.export do."""
+    inputs = pair.fresh()
+    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+    fakes = [mode.from_tensor(tensor, static_shapes=True) for tensor in inputs.tensors]
+    args, kwargs = with_tensors((inputs.args, inputs.kwargs), fakes)
+    try:
+        with mode:
+            results = _tensors(pair.runner.function(*args, **kwargs))
+    except RuntimeError as error:
+        if _needs_data(error):
+            raise _NoPredictionError from error
+        raise
+    return [[size if isinstance(size, int) else None for size in t.shape] for t in results]
+
+
+def _needs_data(error: RuntimeError) -> bool:
+    """Whether torch says that the call cannot run without data. Any other error is a fault."""
+    if isinstance(error, _DATA_DEPENDENT) or any(text in str(error) for text in _READS_MEMORY):
+        return True
+    # A C++ operator that has no fake kernel meets the fake tensor itself, and refuses it.
+    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    return files[-1] == torch._ops.__file__ and fake_tensor.__file__ not in files
+
+
+def by_torchscript(pair: PairedCall) -> Prediction:
+    """Trace the call, forget every shape but the inputs', and let the symbolic pass find them."""
+    runner = pair.runner
+    assert isinstance(runner, TorchScript)
+    tracer = Traced(runner.function, runner.name, runner.config, runner.activity)
+    try:
+        traced = tracer.made(pair.fresh)[0]
+    except (RuntimeError, TypeError) as error:  # it cannot be traced, which a trace cell reports
+        raise _NoPredictionError from error
+    graph = traced.inlined_graph.copy()
+    torch._C._jit_pass_lower_all_tuples(graph)
+    torch._C._jit_erase_non_input_shape_information(graph)
+    # Sizes that are read from a tensor become constants only once its shape is known.
+    for _ in range(_ROUNDS):
+        torch._C._jit_pass_peephole(graph)
+        torch._C._jit_pass_constant_propagation(graph)
+        torch._C._jit_pass_propagate_shapes_on_graph(graph)
+        if _is_complete(_output_sizes(graph)):
+            break
+    return _output_sizes(graph)
+
+
+def _output_sizes(graph: Any) -> Prediction:
+    shapes = (output.type().symbolic_sizes() for output in graph.outputs())
+    return [None if s is None else [size if size >= 0 else None for size in s] for s in shapes]
+
+
+def _is_complete(prediction: Prediction) -> bool:
+    return all(shape is not None and None not in shape for shape in prediction)
+
+
+def check(
+    predict: Callable[[PairedCall], Prediction], *, complete: bool
+) -> Callable[[PairedCall], list[Difference]]:
+    """A predicted size is never wrong. With `complete`, every size is predicted."""
+
+    def compared(pair: PairedCall) -> list[Difference]:
+        real = [list(tensor.shape) for tensor in _tensors(pair.eager().result)]
+        if not real:
+            raise NotApplicable("its result has no tensor")
+        try:
+            predicted = predict(pair)
+        except _NoPredictionError as refusal:
+            error = refusal.__cause__ or refusal
+            if complete:
+                raise error from error.__cause__
+            raise NotApplicable(f"no shape was predicted ({type(error).__name__})") from error
+        sides = str(predicted).replace("None", "?"), str(real)
+        if len(predicted) != len(real) or not all(map(_fits, predicted, real)):
+            return [Difference("predicted shape", *sides)]
+        if complete and not _is_complete(predicted):
+            return [Difference("unpredicted shape", *sides)]
+        if all(shape is None for shape in predicted):
+            raise NotApplicable("no shape was predicted")
+        return []
+
+    return compared
+
+
+def _fits(predicted: list[int | None] | None, real: list[int]) -> bool:
+    return predicted is None or (
+        len(predicted) == len(real)
+        and all(size in (None, actual) for size, actual in zip(predicted, real, strict=True))
+    )

@@ -1,0 +1,1 @@
+"""The test process's side of `compileci graphs`, `blame` and `repro`."""

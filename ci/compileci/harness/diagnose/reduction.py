@@ -1,0 +1,130 @@
+"""Make a failing check's script as small as it can be while it fails in the same way."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compileci.harness.checks.checker import Checker, CheckRequest
+from compileci.harness.diagnose.repro_script import Script, Unwritable, size_of
+from compileci.harness.spec import Call
+from compileci.harness.worker import isolation
+from compileci.protocol.requests import Reproducer
+
+#: Sizes of 0 and 1 are specialised, and two equal ones share a symbol.
+_SMALL = (4, 5)
+
+
+def reproducer(job: CheckRequest, checker: Checker, seconds: float) -> Reproducer:
+    """The script, and what came of running it in a process of its own, without the harness."""
+    deadline = time.monotonic() + seconds
+    try:
+        for literal in (False, True):
+            whole = script = Script(job, checker.config, checker.device, literal)
+            if wanted := _failure_of(script):
+                break
+        else:
+            return Reproducer(refused="the failure does not show outside the check")
+        for step in (_fewer_calls, _smaller_inputs, _fewer_arguments):
+            tried = 0
+            while time.monotonic() < deadline and (options := list(step(script.job))[tried:]):
+                smaller = _with_calls(script, options[0])
+                if _failure_of(smaller) == wanted:
+                    script = smaller
+                else:
+                    tried += 1
+        for candidate in (script, whole):  # an attempt may have failed through an earlier one
+            if (done := _run_alone(candidate.text())).returncode:
+                break
+    except Unwritable as reason:
+        return Reproducer(refused=str(reason))
+    return Reproducer(
+        script=candidate.text(),
+        failed=bool(done.returncode),
+        stderr=done.stderr[-20_000:],
+        calls=(len(job.calls), len(candidate.job.calls)),
+        elements=(size_of(job.calls), size_of(candidate.job.calls)),
+    )
+
+
+def _with_calls(script: Script, calls: list[Call]) -> Script:
+    return Script(
+        dataclasses.replace(script.job, calls=calls), script.config, script.device, script.literal
+    )
+
+
+def _failure_of(script: Script) -> str | None:
+    """The error's type and first lines without their numbers, and how large a difference is."""
+    code = compile(script.text(), "repro.py", "exec")
+    try:
+        with isolation.fresh_compiler(), isolation.isolated(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            exec(code, {"__name__": "repro"})
+    except Exception as error:
+        gap = re.search(r"Greatest absolute difference: (\S+)", str(error))
+        large = gap and float(gap[1]) > (12 if gap[1].isdecimal() else 0.05)
+        # A fake-tensor error quotes every argument, which is what is being reduced.
+        start = " ".join(str(error).splitlines()[:2]).partition("(*(")[0]
+        return f"{type(error).__name__} {large} {re.sub(r'0x[0-9a-f]+|[0-9]+', '', start)}"
+    return None
+
+
+def _fewer_calls(job: CheckRequest) -> Iterator[list[Call]]:
+    for index in reversed(range(len(job.calls))) if len(job.calls) > 1 else ():
+        yield job.calls[:index] + job.calls[index + 1 :]
+
+
+def _smaller_inputs(job: CheckRequest) -> Iterator[list[Call]]:
+    """Cut the last two dimensions of each call's first argument: to almost nothing, or by half."""
+    for limits in (lambda _: _SMALL, lambda sizes: [max(size // 2, _SMALL[1]) for size in sizes]):
+        calls = [
+            Call(_cut(c.args[0], limits(c.args[0].shape[-2:])), *c.args[1:], **c.kwargs)
+            for c in job.calls
+        ]
+        if size_of(calls) < size_of(job.calls):
+            yield calls
+
+
+def _cut(tensor: torch.Tensor, limits: Any) -> torch.Tensor:
+    if type(tensor) is not torch.Tensor or tensor.ndim < 2:
+        return tensor
+    return (
+        tensor.detach()[..., : limits[0], : limits[1]].clone().requires_grad_(tensor.requires_grad)
+    )
+
+
+def _fewer_arguments(job: CheckRequest) -> Iterator[list[Call]]:
+    for name, parameter in inspect.signature(job.function).parameters.items():
+        if parameter.default is not parameter.empty and any(name in c.kwargs for c in job.calls):
+            yield [
+                Call(*c.args, **{k: v for k, v in c.kwargs.items() if k != name}) for c in job.calls
+            ]
+
+
+def _run_alone(text: str) -> subprocess.CompletedProcess[str]:
+    harness = str(Path(__file__).parents[3])
+    path = [
+        entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry != harness
+    ]
+    with tempfile.TemporaryDirectory() as folder, isolation.fresh_compiler():
+        Path(folder, "repro.py").write_text(text, "utf-8")
+        return subprocess.run(
+            [sys.executable, "-W", "ignore", Path(folder, "repro.py")],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join([str(Path.cwd()), *path])},
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            check=False,
+        )

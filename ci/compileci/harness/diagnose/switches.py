@@ -1,0 +1,53 @@
+"""Run a test with another backend or other settings of torch, for `compileci blame`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+import torch._dynamo
+import torch._inductor.config
+
+from compileci.harness.runners import BY_KIND
+from compileci.harness.runners.base import Runner
+from compileci.protocol.requests import Question
+
+
+def apply(question: Question) -> ExitStack:
+    """Put its switches in force for the rest of this process."""
+    stack = ExitStack()
+    if question.compile:
+        stack.enter_context(_compiling_with(question.compile))
+    for name, value in question.settings.items():
+        owner, _, key = name.rpartition(".")
+        setattr(operator.attrgetter(owner)(torch), key, value)
+    if not question.fuser:
+        stack.enter_context(torch.jit.fuser("none"))
+    return stack
+
+
+@contextmanager
+def _compiling_with(overrides: dict[str, Any]) -> Iterator[None]:
+    real = torch.compile
+    off = overrides.get("backend", "") is None
+
+    @functools.wraps(real)
+    def replaced(model: Any = None, **given: Any) -> Any:
+        if off:
+            return (lambda function: function) if model is None else model
+        chosen = given | overrides
+        if not isinstance(given.get("backend", ""), str):
+            chosen["backend"] = given["backend"]  # a test's own backend may be what it asserts on
+        if chosen.get("backend", "inductor") != "inductor":
+            chosen |= {"mode": None, "options": None}
+        return real(model, **chosen)
+
+    with mock.patch.object(torch, "compile", replaced), ExitStack() as stack:
+        if off:
+            stack.enter_context(mock.patch.dict(BY_KIND, dict.fromkeys(BY_KIND, (Runner,))))
+        yield

@@ -1,0 +1,87 @@
+"""The plugin's options, and the objects that are made from them."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+import pytest
+
+from compileci.harness import stash_keys
+from compileci.harness.spec import Tolerance
+from compileci.protocol.config import AXES, CompileConfig
+from compileci.protocol.events import ToleranceSetting
+
+if TYPE_CHECKING:
+    from compileci.harness.checks.checker import Checker
+    from compileci.harness.runners.dynamo_hooks import Activity
+
+
+def add_options(parser: pytest.Parser) -> None:
+    """All of them start with `--compileci-`, so that none collides with a project's own."""
+    group = parser.getgroup("compileci")
+
+    def add(name: str, text: str, **more: object) -> None:
+        group.addoption(f"--compileci-{name}", help=text, **more)
+
+    def add_many(name: str, text: str, metavar: str) -> None:
+        add(name, f"{text} (may be repeated)", action="append", default=[], metavar=metavar)
+
+    add("config", "such as compile-inductor-dynamic, script, trace or export", metavar="NAME")
+    for axis in AXES:
+        text = f"without a config, its `{axis.name}`. {axis.doc}"
+        given = {"dest": f"compileci_{axis.name}", "default": axis.default, "help": text}
+        if axis.is_flag:
+            group.addoption(axis.option, action="store_const", const=not axis.default, **given)
+        else:
+            group.addoption(axis.option, choices=None if axis.open_ended else axis.choices, **given)
+    add("device", "the device of the tensor arguments", default="cpu")
+    add_many("compile", "compare the tests' own calls of these functions with eager", "PATTERN")
+    add("max-compiles", "signatures compiled for one function and test", type=int, default=8)
+    add_many("tolerance", "an object of pattern, atol, rtol, reason and dtypes", "JSON")
+    add_many("operator", "what a suite of operators should cover", "PATTERN")
+    add("launch", "set by `compileci run`")
+    add("probe", "set by `compileci graphs`, `blame` and `repro`")
+
+
+def config_of(config: pytest.Config) -> CompileConfig:
+    """The config that the options ask for."""
+    option = config.option
+    if not option.compileci_config:
+        return CompileConfig(**{a.name: getattr(option, f"compileci_{a.name}") for a in AXES})
+    try:
+        return CompileConfig.named(option.compileci_config)
+    except ValueError as error:
+        raise pytest.UsageError(f"--compileci-config: {error}") from None
+
+
+def checker(item: pytest.Item) -> Checker:
+    """A test's one Checker."""
+    from compileci.harness.checks.checker import Checker, ToleranceRule
+
+    if stash_keys.CHECKER not in item.stash:
+        option = item.config.option
+        rules = [
+            ToleranceRule(
+                given.pattern,
+                Tolerance(atol=given.atol, rtol=given.rtol, reason=given.reason),
+                given.dtypes,
+            )
+            for given in (
+                ToleranceSetting(**json.loads(text)) for text in option.compileci_tolerance
+            )
+        ]
+        item.stash[stash_keys.CHECKER] = Checker(
+            config_of(item.config),
+            option.compileci_device,
+            tolerances=rules,
+            activity=activity(item.config),
+        )
+    return item.stash[stash_keys.CHECKER]
+
+
+def activity(config: pytest.Config) -> Activity:
+    """The one count of a process's graphs. A graph may outlive the test that made it."""
+    from compileci.harness.runners.dynamo_hooks import Activity
+
+    return config.stash.setdefault(stash_keys.ACTIVITY, Activity())

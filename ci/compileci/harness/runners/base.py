@@ -1,0 +1,61 @@
+"""What every runner does: it turns a function into the one that runs under a config."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.tensors import Inputs
+from compileci.protocol.config import CompileConfig
+
+Function = Callable[..., Any]
+#: Makes a new copy of one call's arguments each time.
+Fresh = Callable[[], Inputs]
+
+
+class NotApplicable(Exception):
+    """The config cannot express this call, so there is nothing to check."""
+
+
+def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """A module is checked as the first argument of this, so that each side has its own copy."""
+    return module(*args, **kwargs)
+
+
+class Runner:
+    """One function under one config. What it has compiled lasts from call to call.
+
+    This base runs it eagerly, which only `compileci blame` asks for.
+    """
+
+    #: Tells apart the runners of a config that has several.
+    label = ""
+
+    def __init__(
+        self, function: Function, name: str, config: CompileConfig, activity: Activity
+    ) -> None:
+        self.function = function
+        self.name = name
+        self.config = config
+        self.activity = activity
+
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        """What must be in force while it is used."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # a project may have turned torch's own into errors
+            yield
+
+    def ready(self, fresh: Fresh) -> Function:
+        """The function to call in place of the eager one, with arguments like `fresh`'s."""
+        return self.function
+
+    @contextmanager
+    def assert_compiled(self, fresh: Fresh) -> Iterator[None]:
+        """Raise NotCompiled if the call inside ran as plain Python."""
+        yield

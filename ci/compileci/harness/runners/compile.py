@@ -1,0 +1,79 @@
+"""The runner of the kind `compile`."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch._inductor.config
+
+from compileci.harness.runners import dynamo_hooks
+from compileci.harness.runners.base import Fresh, Function, Runner
+from compileci.harness.spec import NotCompiled
+from compileci.protocol.config import SHAPES, CompileConfig
+
+
+def compile_arguments(config: CompileConfig) -> dict[str, Any]:
+    """What torch.compile is given, here and in a reproducer's script."""
+    arguments = {"backend": config.backend, "dynamic": SHAPES[config.shapes]}
+    if config.fullgraph:
+        arguments["fullgraph"] = True
+    return arguments
+
+
+class Compiled(Runner):
+    """torch.compile, called once for all calls."""
+
+    _compiled: Function | None = None
+    _was_traced = False
+
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        with (
+            super().settings(),
+            torch._dynamo.config.patch(
+                suppress_errors=False,
+                fail_on_recompile_limit_hit=True,
+                use_numpy_random_stream=True,
+            ),
+            torch._inductor.config.patch(fallback_random=True),
+        ):
+            yield
+
+    def ready(self, fresh: Fresh) -> Function:
+        if self._compiled is None:
+            function = _with_own_code(self.function)
+            self._compiled = torch.compile(function, **compile_arguments(self.config))
+        return self._compiled
+
+    @contextmanager
+    def assert_compiled(self, fresh: Fresh) -> Iterator[None]:
+        runs_before = self.activity.graph_runs
+        yield
+        ran = self.activity.graph_runs > runs_before
+        self._was_traced = self._was_traced or ran or dynamo_hooks.was_traced()
+        if not self._was_traced:
+            raise NotCompiled(f"dynamo never traced {self.name}; is compiling turned off?")
+        inputs = None if ran else fresh()
+        if inputs and dynamo_hooks.runs_operators(lambda: inputs.given_to(self.function)):
+            raise NotCompiled(f"{self.name} runs tensor operators, but no compiled graph ran")
+
+
+def _with_own_code(function: Function) -> Function:
+    """Dynamo's cache hangs on the code object, and a test may compile the function itself too."""
+    if not isinstance(function, types.FunctionType) or function.__dict__:
+        return function
+    if function.__globals__.get("__name__", "").partition(".")[0] == "torch":
+        return function  # dynamo knows torch's own functions by identity
+    twin = types.FunctionType(
+        function.__code__.replace(),
+        function.__globals__,
+        function.__name__,
+        function.__defaults__,
+        function.__closure__,
+    )
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin

@@ -1,0 +1,121 @@
+"""Watch what dynamo does: graphs made, graphs run, and graph breaks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo import utils as dynamo_utils
+from torch._dynamo.output_graph import OutputGraph
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from compileci.protocol.counts import GraphBreak
+
+#: `float(x)` and its like run these, and no compiler has anything to do there.
+_ONLY_READING = {"aten._local_scalar_dense.default", "aten.detach.default"}
+
+
+@dataclass
+class Activity:
+    """Counts that only grow. A graph counts its runs here for as long as dynamo keeps it."""
+
+    graphs: int = 0
+    graph_runs: int = 0
+    #: A list while `compileci graphs` wants to see each graph's text.
+    texts: list[str] | None = None
+    _is_watching: bool = False
+
+    def add_graph(self, text: Callable[[], object]) -> None:
+        """Count a graph that TorchScript or export has made."""
+        self.graphs += 1
+        self._keep(text)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Count the graphs that reach dynamo's backend, and each time that one of them runs.
+
+        A counting backend would be the public way, but dynamo and AOTAutograd look at the
+        backend's name and type, so it would test another compiler than the one users get.
+        """
+        dynamo_utils.counters.clear()
+        dynamo_utils.graph_break_reasons.clear()
+        dynamo_utils.clear_compilation_metrics()
+        with ExitStack() as stack:
+            if not self._is_watching:
+                hook = self._counting(OutputGraph.call_user_compiler)
+                stack.enter_context(mock.patch.object(OutputGraph, "call_user_compiler", hook))
+                stack.enter_context(mock.patch.object(self, "_is_watching", True))
+            yield
+
+    def _keep(self, text: Callable[[], object]) -> None:
+        if self.texts is not None:
+            self.texts.append(str(text()))
+
+    def _counting(self, compile_graph: Callable[..., Any]) -> Callable[..., Any]:
+        def _counted(output: Any, module: Any, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+            self._keep(lambda: module.print_readable(print_output=False))
+            graph = compile_graph(output, module, *args, **kwargs)
+            self.graphs += 1
+
+            @functools.wraps(graph)
+            def run(*inputs: Any, **named: Any) -> Any:
+                self.graph_runs += 1
+                return graph(*inputs, **named)
+
+            return run
+
+        return _counted
+
+
+def was_traced() -> bool:
+    """Whether dynamo looked at any frame since `watching` began, even one that made no graph."""
+    return bool(dynamo_utils.get_compilation_metrics())
+
+
+def graph_breaks() -> list[GraphBreak]:
+    """One record for each place that broke the graph, however often it was traced."""
+    found: dict[tuple[str, str], None] = {}
+    for cause in dynamo_utils.graph_break_reasons:
+        frame = cause.user_stack[-1] if cause.user_stack else None
+        where = f"{frame.filename}:{frame.lineno} in {frame.name}" if frame else ""
+        found[without_hints(cause.reason), where] = None
+    # A break that makes dynamo give up a whole frame (inside a loop, say) is only counted.
+    located = {reason for reason, _ in found}
+    for reason in map(without_hints, dynamo_utils.counters["graph_break"]):
+        if reason not in located:
+            found[reason, ""] = None
+    return [GraphBreak(reason=reason, where=where) for reason, where in found]
+
+
+def without_hints(reason: str) -> str:
+    """A graph break's reason, without dynamo's advice."""
+    lines = (line.strip() for line in reason.splitlines())
+    kept = (line for line in lines if line and not line.startswith(("Hint:", "For more details")))
+    return "\n".join(kept)[:1000]
+
+
+class _Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: list[str] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.names.append(str(func))
+        return func(*args, **(kwargs or {}))
+
+
+def operators(function: Callable[[], object]) -> list[str]:
+    """The tensor operators that an eager call runs, in order."""
+    with torch.no_grad(), _Operators() as seen:
+        function()
+    return list(seen.names)
+
+
+def runs_operators(function: Callable[[], object]) -> bool:
+    """If an eager call runs no tensor operator, there is nothing to compile."""
+    return not _ONLY_READING.issuperset(operators(function))

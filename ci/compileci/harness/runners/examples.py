@@ -1,0 +1,63 @@
+"""Tracing and exporting need a function of tensors alone, and example inputs for it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from compileci.harness.runners.base import Fresh, Function, NotApplicable
+from compileci.harness.spec import Call
+from compileci.harness.tensors import Inputs, tensors_in, with_tensors
+
+
+class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    """A call as a function from tensors to tensors, with all else fixed."""
+
+    def __init__(self, function: Function, inputs: Inputs, fresh: Fresh) -> None:
+        super().__init__()
+        self._held = function, (inputs.args, inputs.kwargs)
+        self._leaves, self._spec = tree_flatten(fresh().given_to(function))
+        self._kept = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)]
+        if not self._kept or len(tensors_in(self._leaves)) > len(self._kept):
+            raise NotApplicable("only tensors, alone or in containers, can be a graph's result")
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        function, given = self._held
+        args, kwargs = with_tensors(given, tensors)
+        leaves = tree_flatten(function(*args, **kwargs))[0]
+        return tuple(leaves[index] for index in self._kept)
+
+    def around(self, graph: Function) -> Function:
+        """Give a graph of this module the function's own signature and result."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            leaves = dict(enumerate(self._leaves))
+            leaves.update(zip(self._kept, graph(*tensors_in((args, kwargs))), strict=True))
+            return tree_unflatten(list(leaves.values()), self._spec)
+
+        return call
+
+
+def example_inputs(function: Function, fresh: Fresh, tensors: list[Any] | None = None) -> Inputs:
+    """Other values than the call's own, so that one baked into the graph gives a wrong result.
+
+    They are the given tensors, or else the call's, rotated. Eager must accept them.
+    """
+    own = fresh()
+    others = [] if tensors is None or len(tensors) != len(own.tensors) else [tensors]
+    for replacements in [*others, list(map(_rotated, own.tensors))]:
+        with suppress(Exception):
+            args, kwargs = with_tensors((own.args, own.kwargs), replacements)
+            Inputs(Call(*args, **kwargs)).given_to(function)
+            return Inputs(Call(*args, **kwargs))
+    return own
+
+
+def _rotated(tensor: torch.Tensor) -> torch.Tensor:
+    axis = next((axis for axis, size in enumerate(tensor.shape) if size > 1), None)
+    if axis is not None and 0 not in tensor.stride():
+        tensor.data.copy_(tensor.data.roll(1, axis))
+    return tensor

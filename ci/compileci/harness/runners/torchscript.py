@@ -1,0 +1,92 @@
+"""The runners of the kinds `script` and `trace`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+import torch
+
+from compileci.harness.runners.base import Fresh, Function, Runner, call_module
+from compileci.harness.runners.examples import FlatCall, example_inputs
+from compileci.harness.spec import NotCompiled
+from compileci.harness.tensors import Inputs
+
+#: TorchScript's executor profiles the first calls, and optimises only after them.
+WARM_UP_CALLS = 3
+
+
+class TorchScriptError(RuntimeError):
+    """TorchScript could not compile or run a function."""
+
+
+class TorchScript(Runner):
+    """What scripting and tracing share."""
+
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        if not hasattr(torch.jit, self.config.kind):
+            raise NotCompiled(f"torch {torch.__version__} has no torch.jit.{self.config.kind}")
+        # Turning the fuser on by name would also force it where torch has no code generator.
+        with super().settings(), nullcontext() if self.config.fuser else torch.jit.fuser("none"):
+            yield
+
+    def ready(self, fresh: Fresh) -> Function:
+        try:
+            function = self.made(fresh)[1]
+            for _ in range(WARM_UP_CALLS):
+                fresh().given_to(function)
+        except (RuntimeError, torch.jit.Error) as error:
+            if "<--- HERE" not in str(error):
+                raise
+            # Its message is mostly source code. The traceback still shows all of it.
+            first, *_, last = str(error).strip().splitlines()
+            gist = last if first.startswith("The following operation failed") else first
+            raise TorchScriptError(gist.rstrip(":"))  # noqa: B904 - a cause would count as another error
+        return function
+
+    def made(self, fresh: Fresh) -> tuple[Any, Function]:
+        """TorchScript's own object, and a function that takes the eager one's arguments."""
+        raise NotImplementedError
+
+    def _checked(self, made: Any) -> Any:
+        if not isinstance(made, (torch.jit.ScriptFunction, torch.jit.ScriptModule)):
+            raise NotCompiled(f"TorchScript left {self.name} as it was; is PYTORCH_JIT set to 0?")
+        self.activity.add_graph(lambda: made.inlined_graph)
+        return made
+
+
+class Scripted(TorchScript):
+    """torch.jit.script."""
+
+    _scripted: Any = None
+
+    def made(self, fresh: Fresh) -> tuple[Any, Function]:
+        inputs = fresh()
+        if self.function is call_module or self.function is _forward_of(inputs):
+            # Scripting shares a module's tensors, and a type's code is compiled only once.
+            return self._checked(torch.jit.script(inputs.args[0])), (
+                lambda module, /, *args, **kwargs: torch.jit.script(module)(*args, **kwargs)
+            )
+        if self._scripted is None:
+            self._scripted = self._checked(torch.jit.script(self.function))
+            # torch keeps a scripted function, with the profiles of an earlier test's calls.
+            with suppress(RuntimeError):  # it has never run
+                self._scripted._debug_flush_compilation_cache()
+        return self._scripted, self._scripted
+
+
+def _forward_of(inputs: Inputs) -> object:
+    first = next(iter(inputs.args), None)
+    return type(first).forward if isinstance(first, torch.nn.Module) else None
+
+
+class Traced(TorchScript):
+    """torch.jit.trace, anew for each call, because a trace fixes sizes and plain arguments."""
+
+    def made(self, fresh: Fresh) -> tuple[Any, Function]:
+        example = example_inputs(self.function, fresh)
+        flat = FlatCall(self.function, example, fresh)
+        traced = self._checked(torch.jit.trace(flat, tuple(example.tensors), check_trace=False))
+        return traced, flat.around(traced)

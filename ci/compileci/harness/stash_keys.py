@@ -1,0 +1,25 @@
+"""What the plugins leave on a test, or on pytest's config, for each other."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from compileci.protocol.requests import Answer
+
+if TYPE_CHECKING:  # these import torch
+    from compileci.harness.capture.patterns import Matches
+    from compileci.harness.checks.checker import Checker
+    from compileci.harness.runners.dynamo_hooks import Activity
+
+#: On a test: its `Checker`, if it has needed one.
+CHECKER: pytest.StashKey[Checker] = pytest.StashKey()
+#: On a test: by subject, the counts of its calls.
+CALLS: pytest.StashKey[dict[str, dict[str, int]]] = pytest.StashKey()
+#: On a test: what a command such as `graphs` or `repro` has asked for.
+ANSWER: pytest.StashKey[Answer] = pytest.StashKey()
+#: On the config: what the `compile` patterns match, if there are any.
+MATCHES: pytest.StashKey[Matches] = pytest.StashKey()
+#: On the config: the graphs that this process has made and run.
+ACTIVITY: pytest.StashKey[Activity] = pytest.StashKey()

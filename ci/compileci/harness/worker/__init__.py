@@ -1,0 +1,1 @@
+"""What runs the tests for the controller, and tells it each result."""

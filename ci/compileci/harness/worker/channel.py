@@ -1,0 +1,52 @@
+"""The test process's side of a launch: its instructions, its journal and its guard."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from compileci.protocol.events import Event, LaunchFolder, LaunchSettings
+
+# Waits for the end of the controller's pipe, then ends its own process group. TERM comes first
+# because a compiler then deletes its unfinished output, which would otherwise stay in the cache.
+_GUARD = "trap '' TERM INT; read line; kill -TERM 0; sleep 1; kill -KILL 0"
+
+
+class Channel:
+    """To and from the controller that has started this pytest."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = LaunchFolder(folder)
+        self.settings = LaunchSettings(**json.loads(self.folder.settings.read_bytes()))
+        self._journal = os.open(self.settings.journal, os.O_WRONLY | os.O_APPEND)
+        self._guard: subprocess.Popen[bytes] | None = None
+
+    def send(self, event: Event) -> None:
+        """Append an event in a single write, so that those of several workers never mix."""
+        os.write(self._journal, event.line())
+
+    def wait_for_order(self) -> list[str]:
+        """The tests to run, in order. The controller decides once it has seen the collection."""
+        path = self.folder.order
+        while not path.exists():
+            time.sleep(0.01)
+        order: list[str] = json.loads(path.read_bytes())
+        return order
+
+    def guard(self) -> None:
+        """Lead a process group that dies with the controller, even in a hang inside C."""
+        if os.getpgrp() != os.getpid():
+            os.setpgid(0, 0)
+        lifeline = os.open(self.folder.lifeline, os.O_RDONLY | os.O_NONBLOCK)
+        os.set_blocking(lifeline, True)
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD],
+            env={"PATH": os.defpath},
+            stdin=lifeline,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        os.close(lifeline)

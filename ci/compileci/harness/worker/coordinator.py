@@ -1,0 +1,59 @@
+"""The plugin of pytest's first process: it journals what no worker can."""
+
+from __future__ import annotations
+
+import subprocess
+from contextlib import suppress
+from typing import Any
+
+import pytest
+from xdist.scheduler import LoadScheduling
+
+from compileci.harness.worker.channel import Channel
+from compileci.harness.worker.entries import clip
+from compileci.protocol import events
+from compileci.protocol.groups import group_of
+
+
+class Coordinator:
+    """Journals failed or skipped collectors, and how each dead worker ended."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            collector = {"nodeid": report.nodeid, "outcome": report.outcome, "result": []}
+            self._channel.send(
+                events.CollectorEnded(collector={**collector, "longrepr": _text(report)})
+            )
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
+        return _ByGroup(config, log) if config.option.compileci_compile else None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if not error:
+            return
+        # pytest-xdist does not publish the exit status, hence the private path and its pin.
+        process = node.gateway._io.popen
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(timeout=2)
+        self._channel.send(events.WorkerDied(worker=process.pid, status=process.returncode))
+
+
+class _ByGroup(LoadScheduling):  # type: ignore[misc, unused-ignore]
+    """Never parts the cases of one parametrised test, which the controller has put in a row."""
+
+    def _send_tests(self, node: Any, num: int) -> None:
+        tests, pending = self.collection or [], self.pending
+        while 0 < num < len(pending) and (
+            group_of(tests[pending[num]]) == group_of(tests[pending[num - 1]])
+        ):
+            num += 1
+        super()._send_tests(node, num)
+
+
+def _text(report: pytest.CollectReport) -> str:
+    return clip(str(report.longrepr))

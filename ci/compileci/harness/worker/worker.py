@@ -1,0 +1,185 @@
+"""The plugin of a process that runs tests: it journals each one as it starts and ends."""
+
+from __future__ import annotations
+
+import copy
+import faulthandler
+import gc
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Generator
+from contextlib import nullcontext
+from typing import Any
+
+import pytest
+
+from compileci.harness import stash_keys
+from compileci.harness.worker import entries, facts, isolation
+from compileci.harness.worker.channel import Channel
+from compileci.protocol import events
+
+
+class Worker:
+    """Journals the collection and every result, and runs the tests that the controller picks."""
+
+    def __init__(self, channel: Channel, config: pytest.Config) -> None:
+        self._channel = channel
+        self._config = config
+        self._entry: events.Entry = {}
+        self._raised = entries.Raised()
+        self._reported_modules: set[str] = set()
+        self._last_words = os.open(
+            channel.folder.stderr_of(os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        )
+        if hasattr(config, "workerinput"):
+            os.dup2(self._last_words, 2)  # C++ prints why it aborts here, not to sys.stderr
+        channel.send(events.WorkerStarted())
+        # Importing torch makes millions of objects and no garbage; see `_tune_collector`.
+        gc.disable()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self) -> None:
+        faulthandler.enable(self._last_words)
+        # Chained to the default action, which is to die: the signal ends a blocking call early,
+        # and a test that had timed out would otherwise go on and pass.
+        faulthandler.register(signal.SIGUSR2, self._last_words, chain=True)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        gc.freeze()  # pytest and Python both end with full collections
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        try:
+            yield
+        except Exception as error:
+            mistake = isinstance(error, pytest.UsageError)
+            log = "" if mistake else entries.clip(traceback.format_exc())
+            message = str(error) if mistake else "the collection could not be finished"
+            self._channel.send(events.CollectionRefused(message=message, log=log, mistake=mistake))
+            raise
+        self._report_collection(items)
+        _tune_collector()
+        by_id = {item.nodeid: item for item in items}
+        items[:] = [by_id[test] for test in self._channel.wait_for_order() if test in by_id]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        os.ftruncate(self._last_words, 0)
+        self._entry = entries.new_entry(item)
+        self._channel.send(events.TestStarted(test=item.nodeid))
+        try:
+            # Where calls are watched, a test group shares a compiler; see capture/replay.py.
+            watched = stash_keys.MATCHES in self._config.stash
+            with nullcontext() if watched else isolation.fresh_compiler():
+                result = yield
+        except BaseException as error:  # pytest.exit, say: it ends this test, not the shard
+            entries.add_abort(self._entry, error)
+            self._write_result()
+            os._exit(1)
+        if found := entries.metadata(item, failed=self._entry["outcome"] in ("failed", "error")):
+            self._entry["metadata"] = found
+        if item.user_properties:
+            self._entry["user_properties"] = [{str(k): _plain(v)} for k, v in item.user_properties]
+        self._report_imports()
+        self._write_result()
+        if self._channel.settings.one_test_each or isolation.device_error():
+            os._exit(0)  # pytest-xdist, or else the controller, starts another process
+        return result
+
+    @pytest.fixture(autouse=True)
+    def _compileci_seed(self) -> None:
+        """After the wider fixtures, which run for only some tests, and before the test's own."""
+        isolation.seed(0)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        with isolation.isolated():
+            yield
+        if error := isolation.device_error():
+            raise error  # kernels run asynchronously: the assert may fire after the test's end
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        self._raised = entries.Raised()
+        if call.excinfo and report.failed:
+            others = entries.hidden_by(call.excinfo.value)
+            if call.when == "call" and (checker := item.stash.get(stash_keys.CHECKER, None)):
+                others += checker.other_errors
+            shown = call.excinfo.traceback.filter(call.excinfo)
+            function = shown[-1].name if shown else None
+            self._raised = entries.Raised(call.excinfo.value, function, others)
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if str(report.outcome) == "rerun":  # pytest-rerunfailures: keep the failed attempt
+            failed = copy.copy(report)
+            failed.outcome = "failed"
+            entries.add_stage(self._entry, failed, self._raised)
+            self._channel.send(events.TestRerun(entry=self._entry))
+            self._entry = {key: self._entry[key] for key in ("nodeid", "lineno")}
+            self._entry["outcome"] = "passed"
+        else:
+            entries.add_stage(self._entry, report, self._raised)
+        # The journal has the details. What goes on to pytest-xdist must not be able to abort it.
+        if report.longrepr and not report.skipped:
+            report.longrepr = entries.clip(report.longreprtext)
+        report.sections = [(title, entries.clip(text)) for title, text in report.sections]
+        report.user_properties = [(key, _plain(value)) for key, value in report.user_properties]
+
+    def _report_collection(self, items: list[pytest.Item]) -> None:
+        packages, found = self._channel.settings.describe, None
+        if packages and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
+            found = facts.loaded(packages, self._config.option.compileci_device)
+        self._report_imports()
+        matches = self._config.stash.get(stash_keys.MATCHES, None)
+        self._channel.send(
+            events.Collected(
+                tests=[item.nodeid for item in items],
+                facts=found,
+                watched=[subject.name for subject in matches.subjects] if matches else [],
+                unimportable=matches.unimportable if matches else {},
+            )
+        )
+
+    def _write_result(self) -> None:
+        self._channel.send(events.TestEnded(entry=self._entry))
+
+    def _report_imports(self) -> None:
+        """Say where each package came from, so that a run on the base can prove whose code ran."""
+        origins = {}
+        for name in sys.modules.keys() - self._reported_modules:
+            self._reported_modules.add(name)
+            parent = name.rpartition(".")[0]
+            if name.partition(".")[0] in sys.stdlib_module_names or (parent and _file(parent)):
+                continue
+            if path := _file(name):
+                origins[name] = os.path.realpath(path)
+        if origins:
+            self._channel.send(events.Imported(origins=origins))
+
+
+def _file(module: str) -> str | None:
+    path = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    return path if isinstance(path, str) and path.startswith("/") else None
+
+
+def _plain(value: object) -> Any:
+    try:
+        return json.loads(json.dumps(value, default=str))
+    except (TypeError, ValueError):
+        return ascii(value)
+
+
+def _tune_collector() -> None:
+    """Tracing allocates heavily, and each full collection would walk all of torch again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    gc.enable()

@@ -1,0 +1,66 @@
+"""What a report must carry so that one of its failures can be run again, here or elsewhere."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from packaging.version import Version
+
+from compileci.builds.environments import Environment
+from compileci.builds.uv import without_passwords
+from compileci.common import pytest_args
+from compileci.pipeline.request import Request
+from compileci.results.header import Rerun, public_versions
+from compileci.results.plan import Build
+
+
+def build_options(environment: Environment) -> list[str]:
+    """The options of `compileci run` that give exactly this build again, on this machine."""
+    build = environment.build
+    if build.source == "existing":
+        return ["--python", str(environment.python)]
+    wheel = without_passwords(build.urls["torch"]) if build.source == "wheel" else None
+    return _by_version(build, wheel)
+
+
+def portable(request: Request, environment: Environment) -> Rerun:
+    """The same without a path of this machine. It is meant for the folder that the run began in."""
+    project = request.project
+    matrix = project.matrix.path.resolve()
+    here = Path.cwd() if matrix.is_relative_to(Path.cwd()) else matrix.parent
+    options = _portable_build(environment, here)
+    if "--python" in options and not request.install:
+        options.append("--no-install")
+    places = [] if matrix == here / "matrix.yaml" else ["--matrix", _relative(matrix, here)]
+    if project.other_suite:
+        places += ["--suite", _relative(project.other_suite, here)]
+    words = pytest_args.for_one_test(request.arguments)
+    inside = f"{project.root}/"  # pytest starts there
+    return Rerun(build=options, places=places, pytest_args=[w.replace(inside, "") for w in words])
+
+
+def _portable_build(environment: Environment, here: Path) -> list[str]:
+    build = environment.build
+    if build.source == "existing":
+        if environment.python.is_relative_to(here):
+            return ["--python", _relative(environment.python, here)]
+        # No index has a build from source, which is a prerelease such as 2.17.0a0+git1234567.
+        from_source = any(Version(version).pre for version in build.packages.values())
+        return ["--python", "python"] if from_source else _by_version(build)
+    if build.source == "wheel" and (url := urlsplit(build.urls["torch"])).scheme == "file":
+        path = Path(url2pathname(url.path))
+        return _by_version(build, _relative(path, here) if path.is_relative_to(here) else path.name)
+    return build_options(environment)
+
+
+def _by_version(build: Build, wheel: str | None = None) -> list[str]:
+    versions = public_versions(build.packages)
+    torch = versions.pop("torch")
+    pins = [part for name, version in versions.items() for part in ("--with", f"{name}=={version}")]
+    return ["--torch", wheel or torch, *pins]
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)

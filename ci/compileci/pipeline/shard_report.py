@@ -1,0 +1,115 @@
+"""A shard's report, kept true at every moment. It is the only code that changes the header."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+from compileci.pipeline import folder
+from compileci.pipeline.shard_plan import ShardPlan
+from compileci.protocol.events import BuildFacts
+from compileci.results import journal, writing
+from compileci.results.header import BaseAnswers, Header, Installed, Problem, Rerun
+from compileci.results.writing import Entries
+from compileci.running.stop import Stop
+
+
+class ShardReport:
+    """Creating one replaces the shard's old report, so that nothing stale passes for its own."""
+
+    def __init__(self, path: Path, header: Header, root: Path, *, resume: bool) -> None:
+        self.path = path
+        self.log = path.with_suffix(".log")
+        self.journal = journal.Journal(journal.beside(path))
+        self.entries = Entries()
+        #: What `--resume` may go on from.
+        self.earlier = folder.earlier_attempt(path) if resume else None
+        self._header = header
+        self._root = root
+        self._began = time.monotonic()
+        if earlier := self.earlier:  # kept on disk until it is known whether it can be used
+            stopped = earlier.header.model_copy(update={"state": "cancelled"})
+            writing.write(path, writing.document(stopped, earlier.entries, "", earlier.seconds))
+        else:
+            self._write()
+        self.journal.path.write_bytes(b"")
+        self.log.open("ab" if self.earlier else "wb").close()
+
+    @property
+    def header(self) -> Header:
+        """As it is now."""
+        return self._header
+
+    def start_clock(self) -> None:
+        """The report's duration counts from here."""
+        self._began = time.monotonic()
+
+    def note_environment(self, compiler: str | None, options: list[str], rerun: Rerun) -> None:
+        """What was installed, and how to ask for it again."""
+        machine = self._header.machine | {"compiler": compiler}
+        self._update(machine=machine, options=options + self._header.options, rerun=rerun)
+
+    def note_build(self, build: Installed, facts: BuildFacts) -> None:
+        """What the tests have loaded."""
+        machine = {"cpu_capability": facts.cpu_capability, "gpu": facts.gpu}
+        self._update(build=build, machine=self._header.machine | machine)
+
+    def note_plan(self, plan: ShardPlan) -> None:
+        """Take over what a resumed attempt got done, and put the plan on disk."""
+        if plan.resumes and (earlier := self.earlier):
+            again = set(plan.order)  # a test group starts again from its first case
+            done = earlier.entries.attempts
+            self.entries.attempts |= {test: done[test] for test in done if test not in again}
+            self._began -= earlier.seconds
+            if not earlier.header.not_run:  # nothing runs again, so nothing would mend these
+                for problem in earlier.header.problems:
+                    if problem.kind != "cancelled":
+                        self.add_problem(problem)
+        self._update(
+            plan=plan.hash,
+            planned=plan.split,
+            predicted_seconds=plan.predicted_seconds,
+            warm=plan.warm,
+            watched=plan.watched,
+            unimportable=plan.unimportable,
+            families=plan.groups,
+            machine=self._header.machine | {"workers": plan.workers},
+        )
+        self._write()
+
+    def note_base(self, answers: BaseAnswers) -> None:
+        """What the base did with the same build."""
+        self._update(base=answers)
+
+    def add_problem(self, problem: Problem | None) -> None:
+        """Something that makes the shard incomplete."""
+        if problem and problem not in self._header.problems:
+            self._update(problems=[*self._header.problems, problem])
+
+    def finish(self, stop: Stop) -> None:
+        """Write the last state, and delete the journal."""
+        header = self._header
+        unfinished = header.plan is None or any(
+            test not in self.entries.attempts for test in header.own_tests
+        )
+        if stop.reason and (unfinished or stop.signals):
+            self.add_problem(
+                Problem(message=stop.reason, kind="cancelled" if stop.signals else "error")
+            )
+            self._update(state="cancelled")
+        else:
+            self._update(state="finished")
+        if self.earlier and header.plan is None:  # a failed attempt to resume loses nothing
+            before, self.entries = self.earlier.header, self.earlier.entries
+            self._update(planned=before.planned, plan=before.plan, build=before.build)
+        self._write()
+        self.journal.path.unlink(missing_ok=True)
+
+    def _update(self, **fields: Any) -> None:
+        self._header = self._header.model_copy(update=fields)
+
+    def _write(self) -> None:
+        seconds = time.monotonic() - self._began
+        document = writing.document(self._header, self.entries, str(self._root), seconds)
+        writing.write(self.path, document)

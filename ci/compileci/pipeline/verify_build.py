@@ -1,0 +1,28 @@
+"""The build that the tests really loaded, and whether it is the one that was asked for."""
+
+from __future__ import annotations
+
+from compileci.builds.environments import Environment
+from compileci.common.errors import SetupError
+from compileci.protocol.events import BuildFacts
+from compileci.results.header import Installed, public_versions
+
+
+def loaded(environment: Environment, facts: BuildFacts) -> Installed:
+    """From a worker's facts."""
+    return Installed(
+        packages=facts.packages,
+        python=environment.python_version,
+        torch_commit=facts.torch_commit,
+        source=environment.build.source,
+    )
+
+
+def check(environment: Environment, build: Installed, facts: BuildFacts) -> None:
+    """Refuse to go on with another build, or without the cell's device."""
+    wanted = environment.build
+    is_other = public_versions(wanted.packages) != public_versions(build.packages)
+    if is_other and wanted.source != "existing":
+        raise SetupError(f"the tests loaded {build} instead of {wanted}; check PYTHONPATH")
+    if not facts.device_present:
+        raise SetupError("this machine has no usable cuda device")

@@ -1,0 +1,1 @@
+"""The project under test, and its git checkout."""

@@ -1,0 +1,161 @@
+"""Where a run's tests, known failures and code are."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from compileci.builds.overlay import Needs
+from compileci.causes import known
+from compileci.causes.known import KnownFailure
+from compileci.common import files
+from compileci.common.errors import UsageError
+from compileci.matrix.cells import Cell
+from compileci.matrix.load import Matrix, runs_in
+from compileci.matrix.suites import Suite
+from compileci.project.git import Checkout
+from compileci.results.header import Policy
+
+
+@dataclass(frozen=True)
+class Tests:
+    """A suite of the matrix, found on disk."""
+
+    name: str
+    settings: Suite
+    path: Path
+    known_path: Path
+
+    @classmethod
+    def at(cls, name: str, settings: Suite, home: Path) -> Tests:
+        """`home` is the folder of the matrix."""
+        path = (home / settings.path).resolve()
+        beside = (path if path.is_dir() else path.parent) / known.FILE_NAME
+        named = settings.known_failures
+        return cls(name, settings, path, home / named if named else beside)
+
+    def holds(self, path: Path) -> bool:
+        """Whether a file or folder is part of it."""
+        return path.resolve().is_relative_to(self.path)
+
+
+@dataclass(frozen=True)
+class Project:
+    """A matrix with the suites that it runs."""
+
+    matrix: Matrix
+    suites: list[Tests]
+    #: pytest's working folder, to which test ids are relative.
+    root: Path
+    checkout: Checkout | None
+    #: The path that --suite gave, unless the matrix would run just that anyway.
+    other_suite: Path | None = None
+
+    @classmethod
+    def of(cls, matrix: Matrix, other_suite: Path | None = None) -> Project:
+        """The matrix's own suites, or another in their place."""
+        home = matrix.path.parent.resolve()
+        other = other_suite.resolve() if other_suite else None
+        if [other] == [suite.path for suite in cls.suites_in(matrix)]:
+            other = None
+        suites = cls.suites_in(matrix, other)
+        for suite in suites:
+            if not suite.path.exists():
+                raise UsageError(f"the suite {suite.path} does not exist")
+        first = suites[0].path
+        folder = first if first.is_dir() else first.parent
+        checkout = Checkout.around(folder)
+        for root in [home, *([checkout.top] if checkout else []), folder]:
+            if all(suite.path.is_relative_to(root) for suite in suites):
+                return cls(matrix, suites, root, checkout or Checkout.around(home), other)
+        raise UsageError("the suites must lie in one repository, or below matrix.yaml")
+
+    @staticmethod
+    def suites_in(matrix: Matrix, other: Path | None = None) -> list[Tests]:
+        """Where a matrix has its suites, whether they are there or not."""
+        home = matrix.path.parent.resolve()
+        suites = [Tests.at(name, suite, home) for name, suite in matrix.file.named_suites.items()]
+        return [_in_place_of(suites, other, home)] if other else suites
+
+    @property
+    def suite(self) -> Path:
+        """The first suite's path."""
+        return self.suites[0].path
+
+    @property
+    def known_path(self) -> Path:
+        """The first suite's known failures."""
+        return self.suites[0].known_path
+
+    def suites_of(self, cell: Cell) -> list[Tests]:
+        """Those that a cell runs."""
+        return [suite for suite in self.suites if runs_in(suite.settings, cell)]
+
+    def needs(self, suites: list[Tests]) -> Needs:
+        """What must be installed for these."""
+        requirements = [line for suite in suites for line in suite.settings.requirements]
+        return Needs(self.matrix.path.parent.resolve(), self.matrix.file.project, requirements)
+
+    def base(self, name: str) -> str:
+        """The full hash of the commit that --against names."""
+        if self.checkout is None:
+            raise UsageError(f"--against needs git, and {self.root} is not in a repository")
+        if commit := self.checkout.commit(name):
+            return commit
+        raise UsageError(f"--against: '{name}' is not a commit here. A shallow clone may lack it.")
+
+    @property
+    def known_paths(self) -> list[Path]:
+        """Each file of known failures once. Two suites may share one."""
+        return list(dict.fromkeys(suite.known_path for suite in self.suites))
+
+    def known_failures(self) -> list[KnownFailure]:
+        """The entries of the working tree."""
+        paths = [p for p in self.known_paths if p.name != known.FILE_NAME or p.exists()]
+        return [entry for path in paths for entry in known.parse(str(path), path.read_bytes())]
+
+    def changes(self) -> str | None:
+        """A hash of whatever code its commit does not pin down."""
+        tracked = self.checkout.changes() if self.checkout else None
+        if self.checkout and self.root.is_relative_to(self.checkout.top):
+            return tracked
+        paths = [suite.path for suite in self.suites]
+        sources = [f for p in paths for f in (sorted(p.rglob("*.py")) if p.is_dir() else [p])]
+        return files.digest(tracked, [hashlib.sha256(p.read_bytes()).hexdigest() for p in sources])
+
+
+def _in_place_of(suites: list[Tests], path: Path, home: Path) -> Tests:
+    """It gets the settings of the suite that it is part of, or of the only one."""
+    first = suites[0]
+    model = next((suite for suite in suites if suite.holds(path)), None)
+    plain = Suite(path=str(path), timeout=first.settings.timeout, times=first.settings.times)
+    settings = model.settings if model else first.settings if len(suites) == 1 else plain
+    known_failures = settings.known_failures if model else None
+    own: dict[str, object] = {
+        "path": str(path),
+        "known_failures": known_failures,
+        "cells": [],
+        "skip": [],
+    }
+    return Tests.at((model or first).name, settings.model_copy(update=own), home)
+
+
+def policy(matrix: Matrix, cell: Cell, entries: list[KnownFailure]) -> Policy:
+    """What a report must carry for it to be judged without the checkout."""
+    suites = [suite for suite in matrix.file.named_suites.values() if runs_in(suite, cell)]
+    return Policy(
+        blocking=matrix.blocks(cell) or cell.name not in {c.name for c in matrix.cells},
+        graph_breaks=matrix.file.graph_breaks,
+        known_failures=[entry.model_dump(exclude_defaults=True) for entry in entries],
+        log_rules=[rule.model_dump() for rule in matrix.file.log_rules],
+        cells=[cell.name for cell in matrix.cells],
+        pull_request_cells=[cell.name for cell in matrix.on("pull_request")],
+        compiles=[pattern for suite in suites for pattern in suite.compile],
+        tolerances=[
+            f"{pattern}: atol {rule.atol:g}, rtol {rule.rtol:g} {' '.join(rule.dtypes)}".rstrip()
+            for suite in suites
+            for pattern, rules in suite.tolerances.items()
+            for rule in rules
+        ],
+    )

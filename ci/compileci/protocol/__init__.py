@@ -1,0 +1,1 @@
+"""The records that the controller and the test process exchange. Standard library only."""

@@ -1,0 +1,54 @@
+"""What the harness counts during a test. It is stored as the `metadata` of the test's entry."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypedDict
+
+
+class GraphBreak(TypedDict):
+    """One place that broke the graph."""
+
+    reason: str
+    #: `file:line in function`, or nothing if dynamo gave up a whole frame.
+    where: str
+
+
+class TestCounts(TypedDict, total=False):
+    """What the compiler made of a test. It is empty until a check has begun."""
+
+    function: str
+    calls: int
+    graphs: int
+    recompiles: int
+    graph_breaks: list[GraphBreak]
+
+
+class SubjectCounts(NamedTuple):
+    """What became of the calls that tests made to a subject."""
+
+    calls: int = 0
+    compared: int = 0
+    graphs: int = 0
+    #: Calls whose tensors were all on another device than the cell's.
+    elsewhere: int = 0
+
+    @classmethod
+    def of(cls, stored: dict[str, int]) -> SubjectCounts:
+        """From an entry, which leaves out the counts that are zero."""
+        return cls(*(int(stored.get(name, 0)) for name in cls._fields))
+
+    def plus(self, other: SubjectCounts) -> SubjectCounts:
+        """The counts of both."""
+        return SubjectCounts(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+class Metadata(TypedDict, total=False):
+    """Keys with nothing to say are left out."""
+
+    compileci: TestCounts
+    #: By subject, the fields of `SubjectCounts`.
+    compileci_calls: dict[str, dict[str, int]]
+    #: The test failed before anything was compiled.
+    compileci_eager: bool
+    #: An `Answer`, if a `Question` was asked.
+    compileci_answer: Any

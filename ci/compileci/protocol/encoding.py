@@ -1,0 +1,15 @@
+"""Records as JSON. The controller validates what it reads against the same classes."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+
+
+def to_json(value: object) -> str:
+    """A record, or JSON values that hold records. Anything else is written as its text."""
+    return json.dumps(value, default=_fields)
+
+
+def _fields(value: object) -> object:
+    return vars(value) if dataclasses.is_dataclass(value) else str(value)

@@ -1,0 +1,177 @@
+"""One start of pytest: what the controller asks of it, and the events that it journals."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from compileci.protocol.encoding import to_json
+
+#: A test, or a collector, in the form that pytest-json-report gives it.
+Entry = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LaunchFolder:
+    """The scratch folder through which the controller instructs one start of pytest."""
+
+    path: Path
+
+    @property
+    def settings(self) -> Path:
+        """Holds the `LaunchSettings`."""
+        return self.path / "launch.json"
+
+    @property
+    def order(self) -> Path:
+        """Appears once the controller has seen the collection. It lists the tests to run."""
+        return self.path / "order.json"
+
+    @property
+    def lifeline(self) -> Path:
+        """A pipe that only the controller holds open, so that workers notice its death."""
+        return self.path / "lifeline"
+
+    def stderr_of(self, pid: int) -> Path:
+        """Where a worker leaves its stack when it crashes or is asked for it."""
+        return self.path / f"stderr-{pid}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchSettings:
+    """What the workers of one start of pytest are to do."""
+
+    #: The file that they append events to.
+    journal: str
+    #: The packages to give `BuildFacts` of. Without any, no facts are wanted.
+    describe: list[str]
+    #: Whether a worker ends after its first test.
+    one_test_each: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToleranceSetting:
+    """A tolerance of matrix.yaml, as the value of `--compileci-tolerance`."""
+
+    pattern: str
+    reason: str
+    atol: float = 0.0
+    rtol: float = 0.0
+    dtypes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InstalledFacts:
+    """What an environment holds, by its metadata."""
+
+    python: str
+    packages: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildFacts:
+    """The build and the machine, as a worker has loaded them."""
+
+    packages: dict[str, str]
+    torch_commit: str | None
+    cpu_capability: str
+    device_present: bool
+    gpu: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """A line of the journal. A killed run leaves its journal behind, so keys are only added."""
+
+    name: ClassVar[str]
+    pid: int = field(default_factory=os.getpid)
+
+    def line(self) -> bytes:
+        """The leading newline ends whatever a killed writer has left."""
+        return f"\n{to_json({'event': self.name, **vars(self)})}\n".encode()
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerStarted(Event):
+    """A process that will run tests has begun to collect them."""
+
+    name = "worker"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collected(Event):
+    """A worker has its tests, and waits for their order."""
+
+    name = "collected"
+    tests: list[str]
+    #: From one worker, if the settings ask for them.
+    facts: BuildFacts | None = None
+    #: The subjects that the suite's `compile` patterns match.
+    watched: list[str] = field(default_factory=list)
+    #: The modules in which the patterns could not look, each with its error.
+    unimportable: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectionRefused(Event):
+    """The collection could not be finished."""
+
+    name = "refused"
+    message: str
+    log: str
+    #: Whether the cause is in the user's arguments or matrix.
+    mistake: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectorEnded(Event):
+    """A file or folder could not be collected, or was skipped as a whole."""
+
+    name = "collector"
+    collector: Entry
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported(Event):
+    """Where packages came from, so that a run on the base can prove whose code ran."""
+
+    name = "imports"
+    origins: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestStarted(Event):
+    """The controller times the test from here."""
+
+    name = "start"
+    test: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestRerun(Event):
+    """An attempt has failed, and the project's own pytest-rerunfailures tries again."""
+
+    name = "rerun"
+    entry: Entry
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestEnded(Event):
+    """A result. For a test whose process died, the controller writes it."""
+
+    name = "result"
+    entry: Entry
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerDied(Event):
+    """pytest's first process has lost a worker."""
+
+    name = "died"
+    worker: int
+    status: int | None
+
+
+EVENTS: dict[str, type[Event]] = {kind.name: kind for kind in Event.__subclasses__()}

@@ -1,0 +1,61 @@
+"""What `graphs`, `blame` and `repro` ask about one test, and the harness's answers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """How to run a test differently, and what to find out about it."""
+
+    #: Arguments that replace those of every torch.compile. A backend of None turns it off.
+    compile: dict[str, Any] = field(default_factory=dict)
+    #: Values by dotted name below `torch`.
+    settings: dict[str, Any] = field(default_factory=dict)
+    #: False turns TorchScript's fuser off.
+    fuser: bool = True
+    #: Whether to answer with `CapturedGraphs`.
+    graphs: bool = False
+    #: The seconds to spend on making a `Reproducer` small. None asks for no script.
+    reproduce: float | None = None
+
+
+@dataclass(frozen=True)
+class BreakInSource:
+    """A graph break, with the line that caused it."""
+
+    reason: str
+    where: str
+    source: str
+
+
+@dataclass(frozen=True)
+class CapturedGraphs:
+    """The text of each graph, and each graph break."""
+
+    graphs: list[str] = field(default_factory=list)
+    breaks: list[BreakInSource] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reproducer:
+    """A failing check as a script, and what came of running it in a process of its own."""
+
+    #: Why there is no script, if there is none.
+    refused: str = ""
+    script: str = ""
+    failed: bool = False
+    stderr: str = ""
+    #: Before and after reducing.
+    calls: tuple[int, int] = (0, 0)
+    elements: tuple[int, int] = (0, 0)
+
+
+@dataclass(kw_only=True)
+class Answer:
+    """The parts that the `Question` asked for."""
+
+    graphs: CapturedGraphs = field(default_factory=CapturedGraphs)
+    reproducer: Reproducer | None = None

@@ -1,0 +1,45 @@
+"""A mismatch in words, for people only.
+
+`render` uses it for the comment, the terminal and the page. It lives here because a `Mismatch`
+under plain pytest needs the same words, where there is no controller.
+"""
+
+from __future__ import annotations
+
+from compileci.protocol.differences import Difference, MismatchRecord
+
+_USUAL = "got {got}, eager has {expected}"
+_BY_CHECK = {
+    "extra alias": "result {path} shares memory with input {got}, and eager's does not",
+    "lost alias": "result {path} is a copy, and eager's shares memory with input {expected}",
+    "declaration": "{got}",
+    "operators": "got {got}, not {expected}",
+    "autodiff": "{expected} not in a differentiable graph",
+    "predicted shape": "predicted {got}, eager has {expected}",
+    "unpredicted shape": "predicted {got}, eager has {expected}",
+}
+
+
+def of_mismatch(record: MismatchRecord) -> str:
+    """A heading, then each call with a line for each of its differences."""
+    lines = [f"{record.subject} differs from eager"]
+    for call in record.calls:
+        runner = f", {call.runner}" if call.runner else ""
+        lines.append(f"call {call.number}{runner}: {record.subject}({', '.join(call.arguments)})")
+        lines += [f"  {of_difference(difference)}" for difference in call.differences]
+    return "\n".join(lines)
+
+
+def of_difference(difference: Difference) -> str:
+    """One line, which starts with the check in brackets."""
+    detail = _BY_CHECK.get(difference.check, _USUAL).format(
+        got=difference.got, expected=difference.expected, path=difference.path.strip("[]")
+    )
+    if size := difference.size:
+        unit = " levels" if size.integers else ""
+        detail = (
+            f"off by up to {size.distance:.6g}{unit} in a range of {size.span:.6g}: "
+            f"{size.wrong} of {size.elements} elements; at {list(size.index)} {detail} "
+            f"(allowed: atol {size.atol:g}, rtol {size.rtol:g})"
+        )
+    return f"[{difference.check}] {detail}"

@@ -1,0 +1,15 @@
+"""The lines that show a reader what a cause was made from."""
+
+from __future__ import annotations
+
+from compileci.causes import mismatch
+from compileci.protocol import sentences
+from compileci.protocol.differences import MismatchRecord
+
+
+def excerpt(source: str | MismatchRecord) -> str:
+    """An error's own text, or a mismatch in words. Its worst calls go first, ahead of any cut."""
+    if isinstance(source, str):
+        return source
+    calls = sorted(source.calls, key=mismatch.rank, reverse=True)
+    return sentences.of_mismatch(MismatchRecord(source.subject, tuple(calls)))

@@ -1,0 +1,53 @@
+"""Reports that have only text where ours have records. No other module parses our own words.
+
+They come from plain pytest-json-report, and from revision 1 of compileci's reports.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+from compileci.protocol.differences import Difference, DifferingCall, MismatchRecord, Size
+
+_MISMATCH = re.compile(r"\s*(?:[A-Za-z_][\w<>]*\.)*Mismatch(?::\s*|\s*$)")
+_NUMBER = r"(inf|nan|\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
+_DIFFERENCE = re.compile(
+    rf"^[ \t]*\[([a-z ]+)\] (?:off by up to {_NUMBER} (levels )?in a range of {_NUMBER})?",
+    re.MULTILINE,
+)
+_CANCELLATION = re.compile(r"cancelled by SIG[A-Z]+")
+
+
+def mismatch_in(message: str) -> MismatchRecord | None:
+    """The checks and sizes that the message of a `Mismatch` shows. None for another error."""
+    if not (found := _MISMATCH.match(message)):
+        return None
+    text = message[found.end() :].strip()
+    differences = tuple(
+        Difference(check, size=_size(gap, span, integers=bool(levels)) if gap else None)
+        for check, gap, levels, span in dict.fromkeys(_DIFFERENCE.findall(text))
+    )
+    subject = text.partition(" differs from eager")[0].partition("\n")[0]
+    return MismatchRecord(subject, (DifferingCall(differences=differences),))
+
+
+def _size(gap: str, span: str, *, integers: bool) -> Size:
+    finite = math.isfinite(float(gap))
+    return Size(gap=float(gap) if finite else None, span=float(span), integers=integers)
+
+
+def upgraded(header: dict[str, Any]) -> dict[str, Any]:
+    """A header of revision 1, as the data that gives the verdicts which it had."""
+    problems = [
+        {**problem, "kind": "cancelled"} if _CANCELLATION.fullmatch(problem["message"]) else problem
+        for problem in header.get("problems", ())
+    ]
+    # A case that had passed, and ran again only beside a failing one, stayed passed.
+    attempts = {
+        test: entries
+        for test, entries in header.get("attempts", {}).items()
+        if entries and entries[0]["outcome"] in ("failed", "error")
+    }
+    return {**header, "revision": 1, "problems": problems, "attempts": attempts}

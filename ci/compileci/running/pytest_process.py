@@ -1,0 +1,282 @@
+"""Start pytest once and watch it from outside, where a crash or a hang inside C cannot reach."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compileci.common import files
+from compileci.common.errors import UsageError
+from compileci.protocol import events
+from compileci.protocol.encoding import to_json
+from compileci.results.header import Problem
+from compileci.results.journal import Journal
+from compileci.running import processes
+from compileci.running.stop import Stop
+
+_POLL = 0.02
+#: The least time allowed for importing and collecting, and for exiting after the last test.
+_STARTUP_SECONDS = 120
+_EXIT_SECONDS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """How to start pytest."""
+
+    python: Path
+    root: Path
+    env: dict[str, str]
+    arguments: list[str]
+    workers: int
+    timeout: float
+    scratch: Path
+    log: Path
+    #: Packages whose versions a worker should report, with the facts of the machine.
+    describe: list[str] = field(default_factory=list)
+    one_test_each: bool = False
+    #: Whether the cases of a parametrised test must run in one process, in their own order.
+    keeps_groups: bool = False
+
+
+@dataclass
+class _Running:
+    test: str
+    since: float
+    timed_out: bool = False
+
+
+class PytestProcess:
+    """One pytest with its workers. It starts with `collect` or `run`, and ends with its `with`."""
+
+    def __init__(
+        self, target: Target, journal: Journal, observe: Callable[[events.Event], None], stop: Stop
+    ) -> None:
+        self.target = target
+        self.stop = stop
+        self._journal = journal
+        self._observe = observe
+        self._folder = events.LaunchFolder(Path(tempfile.mkdtemp(dir=target.scratch)))
+        self._groups = processes.Groups(str(self._folder.path))
+        self._resources = ExitStack()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._running: dict[int, _Running] = {}
+        self._collecting: set[int] = set()
+        self._ids: list[str] | None = None
+        self._collected: events.Collected | None = None
+        self._last_event = time.monotonic()
+        self._log_start = 0
+        self._has_ended = False
+        #: The chosen tests that have no result yet. None until they have been chosen.
+        self.pending: dict[str, None] | None = None
+        self.problem: Problem | None = None
+        self.deaths = 0
+        #: pytest's exit status, unless it had to be stopped.
+        self.status: int | None = None
+
+    def __enter__(self) -> PytestProcess:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._resources.close()
+
+    def collect(self) -> events.Collected | None:
+        """Wait for the collection. None if pytest has ended instead; `problem` then says why."""
+        if self._process is None:
+            self._process = self._start()
+            self._wait(self._process, until=lambda: bool(self._collected and not self.problem))
+            if self._has_ended and not self.stop.reason:
+                self.fail(
+                    f"pytest ended before it had collected the tests ({_ending(self.status)})"
+                )
+        return None if self._has_ended else self._collected
+
+    def run(self, tests: list[str]) -> None:
+        """Run those of these tests that it has, and return with no process left."""
+        collected = self.collect()
+        if collected is None or self._process is None:
+            return
+        present = set(collected.tests)
+        order = [test for test in tests if test in present]
+        self.pending = dict.fromkeys(order)
+        files.replace(self._folder.order, to_json(self._dealt(order)).encode())
+        self._last_event = time.monotonic()
+        self._wait(self._process, until=lambda: False)
+
+    def fail(self, message: str, log: str = "") -> None:
+        """Note the first problem, with the end of pytest's output."""
+        log = log or files.tail(self.target.log, start=self._log_start)
+        self.problem = self.problem or Problem(message=message, log=log)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        target = self.target
+        settings = events.LaunchSettings(
+            journal=str(self._journal.path.absolute()),
+            describe=target.describe,
+            one_test_each=target.one_test_each,
+        )
+        self._folder.settings.write_text(to_json(settings))
+        os.mkfifo(self._folder.lifeline)
+        # Only this process holds the pipe open. However it dies, the workers' guards notice.
+        self._resources.enter_context(self._folder.lifeline.open("r+b", buffering=0))
+        command = [
+            *(str(target.python), "-m", "pytest", "-p", "compileci.harness.plugin"),
+            f"--compileci-launch={self._folder.path}",
+            f"--rootdir={target.root}",
+            f"--override-ini=cache_dir={self._folder.path / 'pytest'}",
+            *(f"--numprocesses={target.workers}", "--dist=load", "--maxschedchunk=1"),
+            *("--max-worker-restart=1000000", "--continue-on-collection-errors"),
+            *("--capture=sys", "--tb=short", "--color=no"),
+            *target.arguments,
+        ]
+        with target.log.open("ab") as log:
+            self._log_start = log.tell()
+            process = subprocess.Popen(
+                command,
+                cwd=target.root,
+                env={**target.env, processes.MARKER: str(self._folder.path)},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._groups.add(process.pid)
+        self._resources.callback(process.wait)
+        self._resources.callback(self._groups.end_all)
+        return process
+
+    def _wait(self, process: subprocess.Popen[bytes], until: Callable[[], bool]) -> None:
+        """Follow the journal until something holds, or else to the end."""
+        while process.poll() is None and not (self.stop.reason or self._is_over()):
+            time.sleep(_POLL)
+            self._read()
+            self._watch()
+            if until():
+                return
+        self.status = process.poll()
+        self._read()
+        if self.status is not None and process.pid in self._running:
+            self._died(process.pid, self.status)  # pytest ran the tests itself (-n 0)
+        self._resources.close()
+        self._running.clear()
+        self._read()
+        self._has_ended = True
+
+    def _is_over(self) -> bool:
+        done = self.pending == {}
+        if self.problem or (done and self.target.one_test_each):
+            return True
+        patience = _EXIT_SECONDS if done else max(_STARTUP_SECONDS, self.target.timeout)
+        if self._running or time.monotonic() - self._last_event < patience:
+            return False
+        if not done:
+            stacks = "".join(map(self._stack, list(self._collecting)))
+            self.fail(f"pytest started no test for {patience:g} s", stacks)
+        return True
+
+    def _read(self) -> None:
+        for event in self._journal.read():
+            self._last_event = time.monotonic()
+            self._observe(event)
+            match event:
+                case events.WorkerStarted():
+                    self._groups.add(event.pid)
+                    self._collecting.add(event.pid)
+                case events.Collected():
+                    self._on_collected(event)
+                case events.CollectionRefused(mistake=True):
+                    raise UsageError(event.message)
+                case events.CollectionRefused():
+                    self.fail(event.message, event.log)
+                case events.TestStarted():
+                    self._running[event.pid] = _Running(event.test, time.monotonic())
+                case events.TestEnded():
+                    self._running.pop(event.pid, None)
+                    (self.pending or {}).pop(event.entry["nodeid"], None)
+                case events.WorkerDied():
+                    self._died(event.worker, event.status)
+
+    def _on_collected(self, event: events.Collected) -> None:
+        self._collecting.discard(event.pid)
+        ids = sorted(event.tests)
+        if self._ids is None:
+            self._ids = ids
+        if len(set(ids)) != len(ids):
+            self.fail("two tests have the same id, so one of them could be lost")
+        elif ids != self._ids:
+            differing = sorted(set(ids).symmetric_difference(self._ids))
+            self.fail(
+                "workers collected different tests; ids must not vary", "\n".join(differing[:50])
+            )
+        elif self._collected is None and (event.facts or not self.target.describe):
+            self._collected = event
+
+    def _dealt(self, order: list[str]) -> list[str]:
+        """pytest-xdist gives each worker two neighbours to begin with: keep the longest apart."""
+        workers = self.target.workers
+        if len(order) < 2 * workers or self.target.keeps_groups:
+            return order
+        pairs = zip(order[:workers], reversed(order[workers : 2 * workers]), strict=True)
+        return [test for pair in pairs for test in pair] + order[2 * workers :]
+
+    def _watch(self) -> None:
+        self._groups.tick()
+        for pid, running in self._running.items():
+            seconds = time.monotonic() - running.since
+            if seconds > self.target.timeout and not running.timed_out:
+                running.timed_out = True
+                self._stack(pid)
+                self._groups.end(pid)
+            elif seconds > 1 and processes.is_dead(pid):
+                self._groups.end(pid)  # a child that it forked hides its death from pytest-xdist
+
+    def _stack(self, pid: int) -> str:
+        processes.send(pid, signal.SIGUSR2)
+        time.sleep(0.25)
+        return self._last_words(pid)
+
+    def _last_words(self, pid: int) -> str:
+        path = self._folder.stderr_of(pid)
+        return files.tail(path, 28_000) if path.exists() else ""
+
+    def _died(self, pid: int, status: int | None) -> None:
+        self.deaths += 1
+        self._groups.end(pid)
+        if running := self._running.pop(pid, None):
+            ending = "timeout" if running.timed_out else _ending(status)
+            seconds = time.monotonic() - running.since
+            entry = _death_entry(running.test, ending, seconds, self._last_words(pid))
+            self._journal.write(events.TestEnded(entry=entry))
+        elif pid in self._collecting or self.pending is None:
+            message = f"a worker died while collecting the tests ({_ending(status)})"
+            self.fail(message, self._last_words(pid))
+
+
+def _ending(status: int | None) -> str:
+    if status is not None and -status in list(signal.Signals):
+        return signal.Signals(-status).name
+    return f"exit status {status}"
+
+
+def _death_entry(test: str, ending: str, seconds: float, last_words: str) -> events.Entry:
+    if ending == "timeout":
+        message = f"timeout: the test was stopped after {seconds:.0f} s"
+    else:
+        message = f"crash: the test's process ended with {ending}"
+        if ending == "SIGKILL":
+            message += ", which is how the system ends a process when memory runs out"
+    call = {
+        "duration": seconds,
+        "outcome": "failed",
+        "death": ending,
+        "crash": {"path": test.partition("::")[0], "lineno": 0, "message": message},
+        "longrepr": f"{message}\n{last_words}",
+    }
+    return {"nodeid": test, "lineno": 0, "outcome": "failed", "call": call}

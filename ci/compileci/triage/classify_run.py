@@ -1,0 +1,204 @@
+"""Judge a whole run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from compileci.causes import logs
+from compileci.causes.known import KnownFailure
+from compileci.matrix.schema import LogRule
+from compileci.results.folding import CellRun, Run
+from compileci.results.header import Policy, Problem
+from compileci.results.history import TRUNK_EVENTS
+from compileci.results.plan import Plan
+from compileci.triage.classify_test import CellJudge
+from compileci.triage.evidence import Evidence, TrunkRuns
+from compileci.triage.model import CellSummary, GraphChange, Judgement, Obstacle
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def judge(
+    head: Run,
+    base: Run | None = None,
+    *,
+    plan: Plan | None = None,
+    trunk_runs: TrunkRuns | None = None,
+    trunk: bool = False,
+    pending: bool = False,
+    log_rules: Iterable[LogRule] = (),
+) -> Judgement:
+    """With `pending`, shards that have sent nothing are taken to be still running."""
+    headers = [header for cell in head.cells.values() for header in cell.headers]
+    events = {plan.event} if plan else {header.event for header in headers}
+    commits = [header.commit for header in sorted(headers, key=lambda h: h.started, reverse=True)]
+    judgement = Judgement(
+        trunk=trunk or not events.isdisjoint(TRUNK_EVENTS),
+        whole=all(cell.whole for cell in head.cells.values()),
+        commit=next(iter(commits), plan.commit if plan else None),
+        base_commit=_base_commit(head, base, plan),
+    )
+    rules = [*log_rules, *_valid(LogRule, headers[0].policy.log_rules if headers else [])]
+    judgement.obstacles += [_obstacle(None, problem, rules) for problem in head.problems]
+    for cell in head.cells.values():
+        stored = base.cells.get(cell.name) if base else None
+        evidence = Evidence(cell, stored, judgement.base_commit, trunk_runs, judgement.trunk)
+        if judgement.trunk and not evidence.base_commit and evidence.history:
+            previous = evidence.history[0].header
+            evidence.base_commit = previous.commit if previous else None
+        has_base = not judgement.trunk and bool(base or judgement.base_commit)
+        _judge_cell(judgement, evidence, rules, has_base=has_base, pending=pending)
+    if base:
+        _compare_cells(judgement, head, base, plan)
+    if head.problems or not all(cell.complete for cell in head.cells.values()):
+        judgement.obstacles += [
+            _obstacle(None, log, rules, blocks=False) for log in head.stray_logs
+        ]
+        # Unstable cells block nothing, but a run in which nothing at all was tested is not green.
+        tested = any(cell.passed or cell.failed for cell in judgement.cells)
+        if not tested and judgement.conclusion == "success":
+            judgement.obstacles.append(Obstacle(None, "no test was executed in any cell"))
+    return judgement
+
+
+def _base_commit(head: Run, base: Run | None, plan: Plan | None) -> str | None:
+    asked = (h.base.commit for cell in head.cells.values() for h in cell.headers if h.base)
+    stored = (h.commit for cell in (base.cells.values() if base else ()) for h in cell.headers)
+    return next(filter(None, [*asked, plan.base if plan else None, *stored]), None)
+
+
+def _valid(model: type[M], recorded: list[dict[str, Any]]) -> list[M]:
+    """Entries recorded in a report. One that is not valid excuses and recognises nothing."""
+    found = []
+    for data in recorded:
+        with suppress(ValueError):
+            found.append(model.model_validate(data))
+    return found
+
+
+def _judge_cell(
+    judgement: Judgement, evidence: Evidence, rules: list[LogRule], *, has_base: bool, pending: bool
+) -> None:
+    cell = evidence.cell
+    # A change cannot loosen the rules that judge it: they are the base's, or else the strictest.
+    policy = (evidence.policy or Policy()) if has_base else cell.policy
+    entries = _valid(KnownFailure, cell.policy.known_failures)
+    known = [e for e in entries if e.applies(cell.name, cell.build.torch if cell.build else None)]
+    cell_judge = CellJudge(evidence, known, policy.blocking, policy.graph_breaks == "block")
+    judgement.findings += cell_judge.findings()
+    judgement.cells.append(_summary(evidence))
+    judgement.graph_changes += _graph_changes(evidence)
+    judgement.unused_known += [(cell.name, e.cause[0]) for e in known if _is_unused(e, cell)]
+    judgement.obstacles += [
+        _obstacle(cell.name, p, rules, blocks=policy.blocking) for p in cell.problems
+    ]
+    if shards := cell.missing_shards:
+        kind, what = ("pending", "still running") if pending else ("missing", "no report")
+        message = f"{what}: shard {', '.join(shards)}"
+        judgement.obstacles.append(Obstacle(cell.name, message, policy.blocking, kind))
+    if has_base and evidence.policy and cell.header:
+        for kind, detail in _loosened(cell, entries, evidence.policy):
+            _note(judgement, kind, detail)
+
+
+def _note(judgement: Judgement, kind: str, detail: str) -> None:
+    if detail not in judgement.loosened.setdefault(kind, []):
+        judgement.loosened[kind].append(detail)
+
+
+def _obstacle(
+    cell: str | None, problem: Problem, rules: list[LogRule], *, blocks: bool = True
+) -> Obstacle:
+    if problem.kind == "cancelled":
+        return Obstacle(cell, problem.message, blocks, "cancelled")
+    if found := logs.recognise(f"{problem.message}\n{problem.log}", rules):
+        rule, line = found
+        log = "" if line == problem.message else line
+        return Obstacle(cell, problem.message, blocks, "error", rule.name, rule.remedy, log)
+    return Obstacle(cell, problem.message, blocks, log="\n".join(problem.log.splitlines()[-20:]))
+
+
+def _summary(evidence: Evidence) -> CellSummary:
+    cell, before = evidence.cell, evidence.reference
+    counts = Counter(result.status for result in cell.results.values())
+    base_failed = None
+    if before and cell.same_selection(before) and cell.complete and before.complete and cell.whole:
+        base_failed = sum(result.status == "failed" for result in before.results.values())
+    predictions = [h.predicted_seconds for h in cell.headers if h.predicted_seconds is not None]
+    return CellSummary(
+        cell.name,
+        sorted(cell.headers, key=lambda header: header.plan is None),
+        counts["passed"],
+        counts["failed"],
+        counts["skipped"],
+        counts["not_run"],
+        base_failed,
+        max((report.seconds for report in cell.reports), default=0.0),
+        max(predictions, default=None),
+        cell.reach if cell.whole else {},
+    )
+
+
+def _graph_changes(evidence: Evidence) -> Iterator[GraphChange]:
+    reference = evidence.reference.results if evidence.reference else {}
+    for test, result in evidence.cell.results.items():
+        if not (now := result.graphs) or result.status != "passed":
+            continue
+        on_base = evidence.on_base(test)
+        before = on_base or reference.get(test)
+        if before and (then := before.graphs) and before.status == "passed":
+            graphs, breaks = (then.graphs, now.graphs), (len(then.breaks), len(now.breaks))
+            if graphs[0] != graphs[1] or breaks[0] != breaks[1]:
+                yield GraphChange(
+                    evidence.cell.name, test, now.function, graphs, breaks, bool(on_base)
+                )
+
+
+def _is_unused(entry: KnownFailure, cell: CellRun) -> bool:
+    """Whether tests that it names ran, and all of them passed."""
+    statuses = {result.status for test, result in cell.results.items() if entry.names(test)}
+    return statuses - {"skipped"} == {"passed"} and not entry.is_graph_break
+
+
+def _loosened(
+    cell: CellRun, entries: list[KnownFailure], base: Policy
+) -> Iterator[tuple[str, str]]:
+    before = _valid(KnownFailure, base.known_failures)
+    for entry in entries:
+        if not any(old.covers(entry) for old in before):
+            yield "known failure added or widened", f"{entry.cause[0]} ({', '.join(entry.tests)})"
+    head = cell.policy
+    dropped = {*base.cells} - {*head.cells} | {*base.pull_request_cells} - {
+        *head.pull_request_cells
+    }
+    for name in sorted(dropped):
+        yield "cell dropped", name
+    for line in sorted({*head.tolerances} - {*base.tolerances}):
+        yield "tolerance added or changed", line
+    for pattern in sorted({*base.compiles} ^ {*head.compiles}):
+        if (pattern in head.compiles) == pattern.startswith("!"):
+            yield "pattern narrowed", pattern
+    if base.blocking and not head.blocking:
+        yield "cell made unstable", cell.name
+    if base.graph_breaks == "block" and head.graph_breaks != "block":
+        yield "rule relaxed", "new graph breaks no longer block"
+
+
+def _compare_cells(judgement: Judgement, head: Run, base: Run, plan: Plan | None) -> None:
+    """Without a plan, a cell that only the base has may have died before it wrote anything."""
+    matrix = next((cell.policy.cells for cell in head.cells.values() if cell.header), None)
+    for name in sorted(base.cells.keys() - head.cells.keys()):
+        if matrix is not None and name not in matrix:
+            _note(judgement, "cell dropped", name)
+        elif plan is None:
+            message = "the base ran this cell, and this run has no report of it (nor a --plan)"
+            judgement.obstacles.append(Obstacle(name, message, kind="missing"))
+    # A base that is simply not there excuses nothing, so it need not block a run that passes.
+    judgement.obstacles += [
+        Obstacle(None, f"base: {p.message}", not base.absent) for p in base.problems
+    ]

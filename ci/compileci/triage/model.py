@@ -1,0 +1,139 @@
+"""What judging a run yields. Every renderer shows this and nothing else."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from compileci.common.errors import Exit
+from compileci.protocol.counts import SubjectCounts
+from compileci.protocol.differences import MismatchRecord
+from compileci.results.header import Header
+
+
+class Verdict(str, Enum):
+    """docs/verdicts.md gives the evidence for each."""
+
+    UNSTABLE = "unstable"
+    NOT_RUN = "not_run"
+    KNOWN = "known"
+    FLAKY = "flaky"
+    UPSTREAM = "upstream"
+    BROKEN_TRUNK = "broken_trunk"
+    NEW = "new"
+    UNCLASSIFIED = "unclassified"
+    FIXED = "fixed"
+    REMOVED = "removed"
+    NEWLY_SKIPPED = "newly_skipped"
+
+
+#: The verdicts that make a run fail.
+BLOCKS_A_CHANGE = frozenset({Verdict.NEW, Verdict.UNCLASSIFIED})
+BLOCKS_TRUNK = BLOCKS_A_CHANGE | {Verdict.UPSTREAM, Verdict.BROKEN_TRUNK}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """The verdict on one test in one cell."""
+
+    cell: str
+    nodeid: str
+    verdict: Verdict
+    cause: str | None = None
+    evidence: str = ""
+    excerpt: str | MismatchRecord = ""
+    link: str | None = None
+    #: It fails without compiling too.
+    eager: bool = False
+    #: For `upstream`: the version of torch with which trunk last passed it.
+    last_good: str | None = None
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """A failure outside the tests. `rule` is None if no rule recognises it."""
+
+    cell: str | None
+    message: str
+    blocks: bool = True
+    #: missing, pending, cancelled or error.
+    kind: str = "error"
+    rule: str | None = None
+    remedy: str | None = None
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class GraphChange:
+    """A test that makes other graphs than on the base: (before, after) of each count."""
+
+    cell: str
+    nodeid: str
+    function: str
+    graphs: tuple[int, int]
+    breaks: tuple[int, int]
+    same_build: bool
+
+
+@dataclass(frozen=True)
+class CellSummary:
+    """A row of the matrix table. `failed` includes known and flaky failures."""
+
+    name: str
+    #: Those of its shards, one that got as far as any first.
+    headers: list[Header]
+    passed: int
+    failed: int
+    skipped: int
+    not_run: int
+    #: Failing tests on the base, if it ran the same selection.
+    base_failed: int | None
+    #: Of the slowest shard.
+    seconds: float
+    predicted_seconds: float | None
+    #: By watched function. Empty if only one of several shards was judged.
+    reach: dict[str, SubjectCounts] = field(default_factory=dict)
+
+    @property
+    def header(self) -> Header | None:
+        """For what all its shards share."""
+        return self.headers[0] if self.headers else None
+
+
+@dataclass
+class Judgement:
+    """Everything that there is to say about a run."""
+
+    trunk: bool = False
+    #: False if only one of several shards was judged.
+    whole: bool = True
+    commit: str | None = None
+    base_commit: str | None = None
+    cells: list[CellSummary] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    obstacles: list[Obstacle] = field(default_factory=list)
+    graph_changes: list[GraphChange] = field(default_factory=list)
+    #: What the change does to its own judge: details by kind, such as "cell dropped".
+    loosened: dict[str, list[str]] = field(default_factory=dict)
+    #: Known failures that did not happen: (cell, cause).
+    unused_known: list[tuple[str, str]] = field(default_factory=list)
+
+    def blocks(self, verdict: Verdict) -> bool:
+        """Whether a test with this verdict fails the run."""
+        return verdict in (BLOCKS_TRUNK if self.trunk else BLOCKS_A_CHANGE)
+
+    @property
+    def conclusion(self) -> str:
+        """success, failure or incomplete. A failure wins over a gap."""
+        verdicts = {finding.verdict for finding in self.findings}
+        if any(map(self.blocks, verdicts)):
+            return "failure"
+        if Verdict.NOT_RUN in verdicts or any(obstacle.blocks for obstacle in self.obstacles):
+            return "incomplete"
+        return "success"
+
+    @property
+    def exit_code(self) -> Exit:
+        """The conclusion, as commands return it."""
+        codes = {"success": Exit.OK, "failure": Exit.BLOCKED, "incomplete": Exit.INCOMPLETE}
+        return codes[self.conclusion]
