@@ -4,6 +4,7 @@
 #   "nox>=2025.2.9",
 #   "packaging>=24.2",
 #   "platformdirs>=4",
+#   "poetry-core>=2",
 #   "psutil>=6",
 #   "pydantic>=2.10",
 #   "pypi-simple>=1.6",

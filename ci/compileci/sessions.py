@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -66,6 +67,8 @@ def split_arguments(given: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _run(session: nox.Session, arguments: list[str], invocation: Invocation) -> None:
+    # nox shows every library's log, and urllib3's has eight lines for an unreachable index.
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
     # In nox's own process: it would kill a child half a second after Ctrl-C, report or not,
     # and the sessions of one call must resolve each label only once.
     code = main(arguments, invocation)

@@ -162,3 +162,35 @@ def test_history_tells_upstream_from_broken_trunk_and_trunk_stays_red(library):
 def test_an_unknown_base_is_refused(library):
     done = library.run("--against=no-such-branch")
     assert (done.returncode, "is not a commit" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("change", ["bump", "remove", "bump without its history"])
+def test_the_base_has_its_submodules_at_its_own_commits(sandbox, tmp_path, change):
+    inner = type(sandbox)(tmp_path / "inner")
+    inner.write("value.txt", "old")
+    inner.commit()
+    local = ["-c", "protocol.file.allow=always"]
+    sandbox.configure("retry: {times: 0}")
+    sandbox.tests(
+        "def test_it(): assert pathlib.Path('third/a b/value.txt').read_text() == 'old'\n"
+        "def test_other(): pass"
+    )
+    sandbox.commit()
+    sandbox.git(*local, "submodule", "add", "--name", "dep", inner.root.as_uri(), "third/a b")
+    sandbox.commit()
+    inner.write("value.txt", "new")
+    inner.commit()
+    if change == "bump":
+        sandbox.git(*local, "submodule", "update", "--remote")
+    elif change == "remove":
+        sandbox.git("rm", "--quiet", "third/a b")
+    else:
+        for folder in ("third/a b", ".git/modules"):
+            shutil.rmtree(sandbox.root / folder)
+        sandbox.git("clone", "--quiet", "--depth=1", inner.root.as_uri(), "third/a b")
+    status = sandbox.git("status", "--short")
+    sandbox.run("--against=HEAD")
+    [found] = sandbox.fold()["tests"]
+    expected = "has not been fetched" if "without" in change else "it passes on the base"
+    assert (expected in found["evidence"], found["blocks"]) == (True, True)
+    assert sandbox.git("status", "--short") == status

@@ -8,6 +8,7 @@ import pytest
 from nightlies import DAYS, commit, planted, publish
 from real import call
 from sandbox import CELL
+from wheel_index import STUBS
 
 MATRIX = """
 torch: {stable: 2.16.0}
@@ -139,3 +140,14 @@ def test_blame_reaches_a_test_that_calls_torch_compile_itself(ask, sandbox):
         "dynamo",
         ["static shapes"],
     )
+
+
+def test_a_build_that_cannot_compile_at_all_is_not_a_bad_one(sandbox, index):
+    broken = "def compile(f, **_):\n    raise ModuleNotFoundError('setuptools')"
+    working = "def compile(f, **_):\n    return lambda x: x"
+    for day, code in [(1, working), (2, broken), (3, broken)]:
+        index.add_night(day, code=(STUBS / "torch/__init__.py").read_text() + code)
+    sandbox.env |= {"COMPILECI_TORCH_INDEX": index.url, "PYTHONPATH": ""}
+    sandbox.tests("def test_it():\n    import torch\n    torch.compile(abs)(1)")
+    done = sandbox.cli("bisect", "test_it", "--good=2026-12-01", "--bad=2026-12-03")
+    assert (done.returncode, "cannot compile at all" in done.stderr) == (3, True)

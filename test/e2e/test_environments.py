@@ -6,7 +6,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from sandbox import CELL
+from sandbox import CELL, MATRIX
 from wheel_index import wheel
 
 
@@ -106,3 +106,38 @@ def test_an_existing_environment_gets_the_test_tools_beside_it(sandbox):
     sandbox.env["PYTHONPATH"] = ""
     done = sandbox.cli("run", CELL, "--python", home)
     assert (done.returncode, "has no torch installed" in done.stderr) == (2, True)
+
+
+def test_an_environment_has_the_setuptools_that_inductor_imports(project, index):
+    index.add_night(1)
+    project.tests("def test_it(): import setuptools")
+    assert project.cli("run", CELL).returncode == 0
+
+
+def test_under_nox_an_unreachable_index_prints_nothing_of_urllib3(project, index):
+    index.failures = [503] * 9
+    project.write(
+        "noxfile.py",
+        "import pathlib\nfrom compileci import sessions\n"
+        "sessions.register(pathlib.Path('matrix.yaml'))",
+    )
+    command = [sys.executable, "-m", "nox", "-s", CELL, "--", "--no-fallback"]
+    done = subprocess.run(
+        command, cwd=project.root, env=project.env, capture_output=True, text=True, check=False
+    )
+    assert "cannot be reached" in done.stdout
+    assert [line.split()[2] for line in done.stderr.splitlines() if line.startswith("nox >")] == [
+        "Running",
+        "Session",
+    ]
+
+
+def test_a_package_that_only_the_default_index_has_is_installed_beside_the_nightly(project, index):
+    index.add_night(1)
+    index.add("torch_scatter", "1.0", ["torch"], channel="default", code="pass")
+    index.links["/simple/torch-scatter/"] = index.links["/simple/torch_scatter/"]
+    project.env["UV_INDEX"] = index.default_url
+    project.write("matrix.yaml", MATRIX.replace("[torchvision]", "[torchvision, torch-scatter]"))
+    done = project.cli("run", CELL)
+    assert (done.returncode, "FALLBACK" in done.stderr) == (0, False)
+    assert project.report()["compileci"]["build"]["packages"]["torch-scatter"] == "1.0"

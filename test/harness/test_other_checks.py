@@ -2,8 +2,10 @@
 
 import dataclasses
 
+import numpy
 import pytest
 import torch
+from torchvision.transforms.v2 import functional
 
 from compileci.harness import (
     Call,
@@ -126,8 +128,13 @@ def test_a_fake_kernel_that_raises_is_a_failure_and_no_skip(error):
         lambda x: x + 1 if x.sum() > 0 else x,
         lambda x: torch.from_numpy(x.numpy()),
         operator("without_a_fake_kernel", torch.clone),
+        lambda x: x.tensor_split(torch.tensor([1, 2])),
+        lambda x: x * numpy.exp(x.mean().item()),
+        lambda x: (x, f"{x.sum():.2f}"),
+        lambda x: torch.testing.assert_close(x, x) or x,
+        lambda x: functional.jpeg((x[None] * 255).byte(), 50),
     ],
-    ids=["branch", "numpy", "operator"],
+    ids=["branch", "numpy", "operator", "indices", "number", "text", "wrapped", "c++"],
 )
 def test_a_call_that_needs_data_has_no_predicted_shape(function):
     with pytest.raises(pytest.skip.Exception, match="no shape was predicted"):

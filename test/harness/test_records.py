@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+import pytest
 import torch
 
 from compileci.harness import Call, Mismatch
@@ -70,3 +71,12 @@ def test_a_nan_is_stored_as_json_that_any_program_can_read():
     record = record_of(checker(spoiling(lambda t: t * torch.nan)), torch.neg, [Call(torch.ones(3))])
     json.dumps(json.loads(to_json(record)), allow_nan=False)
     assert record.differences[0].size.distance == float("inf")
+
+
+def test_an_error_in_a_finally_does_not_hide_a_mismatch():
+    with pytest.raises(KeyError) as raised:  # noqa: PT012
+        try:
+            checker(spoiling(torch.neg))(torch.exp, [Call(torch.ones(3))])
+        finally:
+            {}.pop("cleanup")
+    assert [type(error) for error in entries.hidden_by(raised.value)] == [Mismatch]

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from compileci.harness import Call, Mismatch, NotCompiled, Tolerance
+from compileci.harness.runners import dynamo_hooks
 from compileci.harness.worker import isolation
 from planting import checker, spoiling
 
@@ -158,3 +159,13 @@ def test_a_tests_settings_are_undone():
         torch._dynamo.config.specialize_float = True
     assert torch.get_default_dtype() == torch.float32
     assert not torch._dynamo.config.specialize_float
+
+
+def test_dynamo_cannot_look_through_the_count_of_graph_runs():
+    """torch 2.7 unwraps whatever carries this mark, which AOTAutograd's results do."""
+    activity = dynamo_hooks.Activity()
+    run = activity._counting(lambda *_: torch.compiler.disable(scale))(
+        None, torch.fx.symbolic_trace(scale)
+    )
+    assert (run(2, 3), activity.graph_runs) == (6, 1)
+    assert not hasattr(run, "_torchdynamo_orig_callable")

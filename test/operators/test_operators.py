@@ -74,7 +74,7 @@ def check(op, dtype, compile_check):
 
 
 def every_variant(op, device):
-    if op.has_nondeterministic_output:
+    if getattr(op, "has_nondeterministic_output", False):  # torch 2.7 does not have this field
         return []
     return [(variant, dtype) for variant in variants_of(op) for dtype in DTYPES]
 

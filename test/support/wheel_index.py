@@ -9,6 +9,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 STUBS = Path(__file__).parent / "stub_torch"
+#: With 403, and not 404, the answer for a package or a variant that the index does not have.
+ACCESS_DENIED = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
 
 
 def metadata(name, version, requires=()):
@@ -41,6 +43,7 @@ class WheelIndex:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
         self.origin = f"http://127.0.0.1:{self._server.server_port}"
         self.url = f"{self.origin}/whl"
+        self.default_url = f"{self.origin}/simple"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self):
@@ -58,7 +61,9 @@ class WheelIndex:
         code=None,
         pep658=True,
     ):
-        folder = "/whl/cpu" if channel == "release" else f"/whl/{channel}/cpu"
+        """The channel `default` stands for the installer's own index, at `default_url`."""
+        folders = {"release": "/whl/cpu", "default": "/simple"}
+        folder = folders.get(channel, f"/whl/{channel}/cpu")
         filename = f"{name}-{version}-{tag}.whl"
         path = f"{folder}/{quote(filename)}"
         self.files[path] = wheel(name, version, requires, code)
@@ -91,7 +96,9 @@ class WheelIndex:
             links = "\n".join(sorted(self.links[path]))
             page = f"<!DOCTYPE html>\n<html><body>\n{links}\n</body></html>\n<!--TIMESTAMP 1-->"
             return 200, page.encode()
-        return (200, self.files[path]) if path in self.files else (403, b"")
+        if path.startswith("/simple/") and path not in self.files:
+            return 404, b""
+        return (200, self.files[path]) if path in self.files else (403, ACCESS_DENIED)
 
     def _handler(self):
         index = self

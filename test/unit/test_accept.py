@@ -1,12 +1,17 @@
 import json
+import re
+import textwrap
 
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
-from compileci.causes import known
+from compileci.causes import editing, known
 from compileci.common.errors import UsageError
 from fakes import failed, ours, passed
 
-CELL = "compile-eager-static"
+CELL = "compile-eager-static-stable"
 FILE = f"""\
 # Ours, with care.
 version: 1
@@ -44,14 +49,20 @@ def accept(cli, sandbox):
             "accept", sandbox.root / "reports", "--matrix", sandbox.root / "matrix.yaml", *arguments
         )
         assert code == 0, err
-        return path.read_text()
+        return path.read_bytes().decode(errors="replace")
 
-    call.path = path
+    def after(*results, **header):
+        sandbox.write("reports/r.json", json.dumps(ours(*results, **{"cell": CELL} | header)))
+        return call()
+
+    call.path, call.after = path, after
     return call
 
 
 def entries(text):
-    return known.parse("known.yaml", text.replace("reason: ''", "reason: written").encode())
+    return known.parse(
+        "known.yaml", re.sub(r"""(reason"?: )(''|"")""", r"\1written", text).encode()
+    )
 
 
 def test_one_entry_a_cause_is_added_what_passes_is_dropped_and_comments_stay(accept):
@@ -63,8 +74,8 @@ def test_one_entry_a_cause_is_added_what_passes_is_dropped_and_comments_stay(acc
     ]
     added = entries(text)[-1]
     assert (added.cells, added.torch, added.cause) == (
-        [CELL],
-        "==2.16.0",
+        ["compile-eager-static", CELL],
+        ">=2.16.0",
         ["ValueError: boom (in ops.py)"],
     )
     assert all(
@@ -80,7 +91,12 @@ def test_a_new_entry_still_needs_its_reason(accept):
 
 
 @pytest.mark.parametrize(
-    "content", [None, "", "# nothing yet\n", "version: 1\nfailures: []\n", "failures:\r\n"]
+    "content",
+    [
+        *(None, "", "# nothing yet", "version: 1\nfailures: []\n", "failures:\r\n", "---\n"),
+        *("failures: [ ]  # none", "failures: null\nversion: 1", "failures:\n  [\n  ]\n...\n"),
+        *("{}", '{"version": 1}', '{"failures": []}', "\ufeff", "  version: 1\n...\n"),
+    ],
 )
 def test_it_starts_from_nothing(accept, content):
     accept.path.unlink() if content is None else accept.path.write_bytes(content.encode())
@@ -104,3 +120,80 @@ def test_a_dry_run_writes_nothing(accept):
 def test_mistakes_in_the_file(entry, message):
     with pytest.raises(UsageError, match=f"known.yaml:2: .*{message}"):
         known.parse("known.yaml", f"failures:\n- {entry}".encode())
+
+
+def test_one_reason_serves_new_entries_and_those_that_lack_one(accept):
+    accept()
+    text = accept("--reason", "Not ours: see #1")
+    assert known.parse("known", text.encode())[-1].reason == "Not ours: see #1"
+    accept.path.unlink()
+    assert {e.reason for e in known.parse("known", accept("--reason=Why").encode())} == {"Why"}
+
+
+def test_a_fault_of_the_newest_release_holds_for_the_nightly_and_an_older_ones_does_not(accept):
+    [entry] = entries(accept.after(failed("t")))[-1:]
+    assert entry.applies("compile-eager-static", "2.17.0.dev20261220+cpu")
+    assert not entry.applies("compile-eager-dynamic", "2.17.0.dev20261220+cpu")
+    [entry] = entries(accept.after(failed("u", "OSError: x"), torch="2.14.1"))[-1:]
+    assert (entry.cells, entry.torch) == ([CELL], "==2.14.1")
+
+
+@pytest.mark.parametrize(
+    ("header", "stays"),
+    [
+        ({}, False),
+        ({"options": ["--suite", "tests/test_b.py"]}, True),
+        ({"pytest_args": ["-k", "b"]}, True),
+        ({"deselected": ["tests/test_a.py::test_f"]}, True),
+        ({"torch": "2.15.0"}, True),
+    ],
+)
+def test_an_entry_stays_unless_all_its_tests_ran_on_its_own_build(accept, header, stays):
+    accept.path.write_text(f"failures: [{{tests: tests/*, cells: {CELL}, cause: c, reason: r}}]")
+    assert bool(entries(accept.after(passed("tests/test_b.py::test_g"), **header))) == stays
+
+
+STYLES = [
+    "- tests: {0}\n  cause: c\n  reason: {1}",
+    "- {{tests: [{0}], cause: c, reason: {1}}}  # why",
+    "-\n  # a note\n  reason: {1}\n  cause: |\n    two\n    - lines\n\n  tests:\n  - {0}",
+]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(STYLES), st.booleans()), min_size=1, max_size=4),
+    st.sampled_from(["", "  "]),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["", "\n", "\n# The end.\nversion: 1\n"]),
+)
+def test_an_edit_changes_no_entry_that_stays(written, indent, newline, encoding, ending):
+    reasons = ["&why Caf\u00e9", *["*why"] * len(written)]
+    items = [style.format(f"t{n}", reasons[n]) for n, (style, _) in enumerate(written)]
+    text = f"failures:\n{textwrap.indent(chr(10).join(items), indent)}{ending}"
+    content = text.replace("\n", newline).encode(encoding)
+    dropped = [index for index, (_, drop) in enumerate(written) if drop]
+    new = {"tests": ["a: #1"], "cause": "d", "reason": "r"}
+    after = editing.edited(content, dropped, [new], "")
+    kept = [e for index, e in enumerate(known.parse("old", content)) if index not in dropped]
+    assert known.parse("new", after) == [*kept, known.KnownFailure(**new)]
+    before_the_ending = text.removesuffix(ending).replace("\n", newline).encode(encoding)
+    assert dropped or after.startswith(before_the_ending)
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=4), st.sampled_from([None, 2]), st.booleans())
+def test_the_same_for_a_list_in_brackets(drops, indent, adds):
+    old = [{"tests": f"t{n}", "cause": "c", "reason": "r"} for n in range(len(drops))]
+    new = [{"tests": "new", "cause": "c", "reason": "r"}] if adds else []
+    dropped = [index for index, drop in enumerate(drops) if drop]
+    after = editing.edited(json.dumps({"failures": old}, indent=indent).encode(), dropped, new, "")
+    kept = [entry for entry, drop in zip(old, drops, strict=True) if not drop]
+    assert yaml.safe_load(after) == {"failures": kept + new}
+
+
+def test_an_edit_that_would_change_an_old_entry_is_refused(accept, monkeypatch):
+    real = editing.edited
+    monkeypatch.setattr(editing, "edited", lambda *a: real(*a).replace(b"still", b"other"))
+    with pytest.raises(AssertionError, match="is left as it was"):
+        accept()
+    assert accept.path.read_text() == FILE

@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compileci.common import cache, files, wildcard
+from compileci.common.errors import UsageError
+from compileci.github.branch import Branch
 
 
 @pytest.fixture
@@ -47,3 +49,28 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path):
 @given(st.text("ab*", max_size=6), st.text("ab", max_size=6))
 def test_a_star_stands_for_anything(pattern, text):
     assert wildcard.matches(pattern, text) == fnmatch.fnmatchcase(text, pattern)
+
+
+def test_a_folder_of_the_users_in_the_cache_is_never_freed(entries, cli, tmp_path):
+    own = tmp_path / "environments" / "my-env"
+    own.mkdir(parents=True)
+    cli("clean", "--all")
+    assert (own.exists(), left()) == (True, [])
+
+
+def test_the_history_branch_never_replaces_a_folder_of_the_users(tmp_path):
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(UsageError, match="not compileci's to replace"):
+        Branch("unused", "token", tmp_path).fetch()
+    assert (tmp_path / "notes.txt").exists()
+
+
+def test_a_replaced_file_keeps_its_mode_and_a_link_to_it(tmp_path):
+    (tmp_path / "file").touch(0o600)
+    (tmp_path / "link").symlink_to("file")
+    files.replace(tmp_path / "link", b"new")
+    assert (tmp_path / "link").is_symlink()
+    assert ((tmp_path / "file").read_bytes(), (tmp_path / "file").stat().st_mode) == (
+        b"new",
+        0o100600,
+    )

@@ -1,8 +1,14 @@
 import gzip
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
+from compileci.common import files
+from compileci.project.git import Checkout
+from compileci.results.folding import read_run
 from compileci.results.header import BaseAnswers, Fallback
 from compileci.results.history import History
 from fakes import CELL, failed, ours, passed
@@ -106,3 +112,72 @@ def test_a_record_that_cannot_be_read_is_named_and_the_rest_are_used(
     (tmp_path / "history" / CELL / "9.json.gz").write_bytes(content)
     assert len(list(History(tmp_path / "history").runs(CELL))) == 1
     assert "9.json.gz" in capfd.readouterr().err
+
+
+def commits(tmp_path):
+    return [run.header.commit for run in History(tmp_path / "history").runs(CELL)]
+
+
+def test_pruning_deletes_nothing_that_compileci_did_not_write(record, tmp_path):
+    own = [
+        tmp_path / "history" / folder / f"{n}.json.gz" for folder in ("data", CELL) for n in "12"
+    ]
+    for path in own:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(gzip.compress(b"[1]"))
+    record(ours(passed("t")), options=["--keep=1"])
+    History(tmp_path / "history").prune(max_bytes=1)
+    assert all(path.exists() for path in own)
+    assert commits(tmp_path) == ["head"]
+
+
+def test_a_refused_record_prunes_nothing(record, tmp_path):
+    for number in "012":
+        record(ours(passed("t"), commit=number))
+    refused = ours(passed("t"), event="pull_request")
+    record(refused, options=["--keep=1"])
+    record(ours(passed("t"), cell="other"), refused, options=["--keep=1"])
+    assert commits(tmp_path) == ["2", "1", "0"]
+
+
+@pytest.mark.parametrize("length", [0, 100])
+def test_a_truncated_record_is_replaced_and_is_the_first_to_be_pruned(record, tmp_path, length):
+    old, cut, new = (ours(passed("t"), commit=name) for name in ("old", "cut", "new"))
+    record(old)
+    record(cut)
+    path = max((tmp_path / "history" / CELL).iterdir())
+    os.truncate(path, length)
+    assert "already" not in record(cut)[1]
+    assert commits(tmp_path) == ["cut", "old"]
+    os.truncate(path, length)
+    record(new, options=["--keep=2"])
+    assert (commits(tmp_path), path.exists()) == (["new", "old"], False)
+
+
+def test_records_at_once_all_succeed(tmp_path):
+    def record_many(writer):
+        history = History(tmp_path / "history")
+        for number in range(40):
+            report = ours(passed("t"), started=number)
+            files.replace(tmp_path / str(writer) / "r.json", json.dumps(report).encode())
+            history.record(read_run(tmp_path / str(writer)).cells[CELL], tmp_path / str(writer))
+            history.prune(keep=2)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(record_many, range(6)))
+    assert len(commits(tmp_path)) == 2
+
+
+def test_an_older_commit_that_ran_later_is_not_the_newest(record, cli, sandbox, tmp_path):
+    orders = []
+    for date in ("2026-01-02T00:00:00", "2026-01-02T00:00:00", "2026-01-01T00:00:00"):
+        with mock.patch.dict(os.environ, GIT_COMMITTER_DATE=date):
+            sandbox.commit()
+        orders.append(Checkout(sandbox.root).commit_order())
+    record(ours(passed("t"), commit="of revision 1"))
+    for number in (2, 0, 1):
+        result = passed("t") if number == 2 else failed("t")
+        record(ours(result, commit=str(number), commit_order=orders[number]))
+    assert commits(tmp_path) == ["2", "1", "0", "of revision 1"]
+    [table] = json.loads(cli("trend", "--history", tmp_path / "history", "--format=json")[1])
+    assert table["cells"][0]["failing"] == [0]

@@ -1,10 +1,13 @@
 """What `compileci init` makes of a repository."""
 
+import os
 import shutil
+import subprocess
 
 import pytest
 
-from compileci.adoption import scaffold
+import wheel_index
+from compileci.adoption import scaffold, survey
 from compileci.matrix import load
 
 URL = "git+https://user:secret@example.invalid/compileci@v1"
@@ -17,6 +20,7 @@ def init(tmp_path, cli):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         code, _, err = cli("init", tmp_path, "--from", URL, *arguments)
+        run.said = err
         return load.load(tmp_path / "matrix.yaml").file if code == 0 else (code, err)
 
     return run
@@ -86,3 +90,149 @@ def test_a_shipped_workflow_that_it_cannot_adapt_is_an_error(init, tmp_path_fact
     monkeypatch.setattr(scaffold, "SHIPPED", shipped)
     code, message = init({"lib.py": ""})
     assert (code, "report.yml lacks 'python-version" in message) == (3, True)
+
+
+LIBRARY = {"lib/__init__.py": "", "tests/test_a.py": ""}
+POETRY = """
+[build-system]
+requires = ["poetry-core"]
+[tool.poetry]
+name = "lib"
+[tool.poetry.dependencies]
+python = "^3.12"
+torchvision = "*"
+[tool.poetry.group.test.dependencies]
+six = "^1.16"
+helper = {path = "helper", develop = true}
+rich = {version = "~13.1", extras = ["jupyter"]}
+"""
+SETUP_CFG = "[options]\npython_requires = >=3.13\n[options.extras_require]\ntesting =\n  six"
+SETUP_PY = "import torch\nextras = {'tests': read(), 'docs': []}\nsetup(extras_require=extras)"
+
+
+@pytest.mark.parametrize(
+    ("files", "project", "requirements", "python"),
+    [
+        (
+            {"pyproject.toml": POETRY},
+            {},
+            ["six<2.0,>=1.16", "helper @ ./helper", "rich[jupyter]<13.2,>=13.1"],
+            "3.12",
+        ),
+        ({"setup.cfg": SETUP_CFG, "setup.py": ""}, {"extras": ["testing"]}, [], "3.13"),
+        ({"setup.cfg": SETUP_CFG}, None, ["six"], "3.13"),
+        ({"setup.py": SETUP_PY}, {"extras": ["tests"], "build_isolation": False}, [], None),
+        (
+            {"pyproject.toml": "[dependency-groups]\na = ['six']\ndev = [{include-group = 'a'}]"},
+            None,
+            ["six"],
+            None,
+        ),
+        (
+            {"requirements/base.txt": "", "requirements/test.txt": "", "requirements-dev.txt": ""},
+            None,
+            ["requirements/base.txt", "requirements/test.txt"],
+            None,
+        ),
+        (
+            {"requirements-dev.txt": "pytest==5.4\npytest-cov==2.0\nsix<2"},
+            None,
+            ["pytest", "pytest-cov", "six<2"],
+            None,
+        ),
+        (
+            {"pyproject.toml": "[project]\ndependencies = ['six']", "data/a": ""},
+            None,
+            ["six"],
+            None,
+        ),
+    ],
+    ids=[
+        "poetry",
+        "setup.cfg",
+        "setup.cfg alone",
+        "setup.py",
+        "groups",
+        "files",
+        "old pytest",
+        "flat",
+    ],
+)
+def test_it_reads_each_kind_of_packaging(init, files, project, requirements, python):
+    matrix = init(LIBRARY | files)
+    assert (matrix.project and matrix.project.model_dump(exclude_defaults=True)) == project
+    assert matrix.suites["existing"].requirements == requirements
+    assert python in (None, matrix.python)
+    assert matrix.packages == (["torchvision"] if files.get("pyproject.toml") == POETRY else [])
+
+
+@pytest.mark.parametrize(
+    ("files", "paths"),
+    [
+        ({"src/lib/__init__.py": "", "src/lib/tests/test_a.py": ""}, ["src/lib/tests"]),
+        ({"lib/__init__.py": "", "lib/a/test_a.py": "", "lib/b/b_test.py": ""}, ["lib"]),
+        ({"lib.py": "", "test_lib.py": "", ".venv/test_x.py": ""}, ["."]),
+        (
+            LIBRARY
+            | dict.fromkeys(["more/check_a.py", "more/in/check_b.py", "tests/check_c.py"], "")
+            | {"tox.ini": "[pytest]\ntestpaths = tests mo* more/in lib\npython_files = check_*.py"},
+            ["tests", "more"],
+        ),
+    ],
+)
+def test_it_finds_the_tests_wherever_they_are(init, files, paths):
+    assert [suite.path for suite in init(files).suites.values()] == [*paths, "compile-tests"]
+
+
+def test_it_never_writes_a_python_for_which_torch_has_no_wheel(init, monkeypatch):
+    monkeypatch.setattr(survey, "THIS_PYTHON", "3.10")
+    pyproject = "[project]\nname = 'lib'\nrequires-python = '%s'"
+    code, message = init(LIBRARY | {"pyproject.toml": pyproject % "<3.11"})
+    assert (code, "torch has wheels only for 3.11" in message) == (2, True)
+    assert init({"pyproject.toml": pyproject % ">=3.9"}).python == "3.11"
+
+
+def test_files_with_our_names_that_are_not_ours_get_ours_beside_them(init, tmp_path):
+    own = {
+        "noxfile.py": "import nox  # compileci comes later",
+        ".github/workflows/compile.yml": "name: C++",
+        ".github/workflows/report.yml": "name: coverage",
+        ".gitmodules": "",
+    }
+    init(LIBRARY | own)
+    assert {name: (tmp_path / name).read_text() for name in own} == own
+    workflows = tmp_path / ".github/workflows"
+    assert ".github/compileci/noxfile.py" in (workflows / "compileci.yml").read_text()
+    assert "submodules: recursive" in (workflows / "compileci.yml").read_text()
+    assert (workflows / "compileci-report.yml").read_text().count("--workflow=compileci.yml") == 2
+    init({})
+    assert "wrote" not in init.said
+
+
+def test_a_matrix_of_another_tool_is_an_error(init, tmp_path):
+    code, message = init(LIBRARY | {"matrix.yaml": "os: [linux]"})
+    assert (code, "mend or rename it" in message) == (2, True)
+    assert not (tmp_path / ".github").exists()
+
+
+@pytest.fixture
+def wheel(tmp_path_factory):
+    path = tmp_path_factory.mktemp("dist") / "compileci-1-py3-none-any.whl"
+    path.write_bytes(wheel_index.wheel("compileci", "1", code="pass"))
+    return path
+
+
+def test_a_truncated_wheel_is_an_error_in_either_place(init, tmp_path, wheel):
+    init(LIBRARY, "--from", wheel)
+    for path in (tmp_path / ".github/compileci" / wheel.name, wheel):
+        os.truncate(path, 100)
+        code, message = init({}, "--from", wheel)
+        assert (code, f"{path} is damaged" in message) == (2, True)
+
+
+@pytest.mark.parametrize(("ignored", "works"), [("*.whl", True), ("compileci/", False)])
+def test_a_gitignore_cannot_hide_the_wheel_in_silence(init, tmp_path, wheel, ignored, works):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    init(LIBRARY | {".gitignore": ignored}, "--from", wheel)
+    status = subprocess.check_output(["git", "status", "--short", "-uall"], cwd=tmp_path, text=True)
+    assert (wheel.name in status, "git add --force" not in init.said) == (works, works)

@@ -1,4 +1,5 @@
 import datetime
+import platform
 
 import pytest
 
@@ -95,3 +96,71 @@ def test_off_means_no_request_and_a_password_stays_out_of_messages(index, monkey
     with pytest.raises(IndexUnreachableError) as caught:
         build()
     assert "secret" not in f"{caught.value} {caught.value.log}"
+
+
+@pytest.fixture
+def indexes(index, monkeypatch, tmp_path):
+    """PyTorch's index, and the default one beside it."""
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.default_url)
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path))
+    return index
+
+
+def test_a_package_that_the_index_does_not_list_is_no_outage(indexes):
+    indexes.add_night(1)
+    wanted = Wanted(TorchSpec(channel="nightly"), (("scatter", None),), THIS_PYTHON, "cpu")
+    indexes.add("scatter", "2.0", ["torch==2.16.0"], channel="default", code="pass")
+    with pytest.raises(SetupError, match="does not list scatter") as caught:
+        resolve(wanted)
+    assert not isinstance(caught.value, IndexUnreachableError)
+
+
+def test_such_a_package_comes_from_the_default_index_where_it_fits(indexes):
+    indexes.add_night(1)
+    for version, needs in [("1.0", "torch>=2"), ("2.0", "torch==2.16.0")]:
+        indexes.add("scatter", version, [needs], channel="default", code="pass")
+    found = resolve(Wanted(TorchSpec(channel="nightly"), (("scatter", None),), THIS_PYTHON, "cpu"))
+    assert (found.packages["scatter"], list(found.urls)) == ("1.0", ["torch"])
+
+
+def test_a_variant_that_the_index_does_not_have_is_no_outage(index):
+    index.add_night(1)
+    with pytest.raises(SetupError, match="has no variant 'cu999'") as caught:
+        resolve(Wanted(TorchSpec(channel="nightly"), (), THIS_PYTHON, "cu999", "cuda"))
+    assert not isinstance(caught.value, IndexUnreachableError)
+
+
+def test_a_date_before_the_oldest_nightly_says_how_many_are_kept(index):
+    index.add_night(5)
+    with pytest.raises(SetupError, match="keeps only the last 60 nightlies"):
+        build(date=datetime.date(2026, 9, 1))
+
+
+@pytest.mark.parametrize(
+    ("needs", "variant", "works"),
+    [
+        (["nvidia-cublas"], "cu126", True),
+        (["nvidia-cublas"], "rocm7.2", False),
+        ([], "cu126", False),
+    ],
+)
+def test_the_default_index_ignores_the_variant(indexes, capfd, needs, variant, works):
+    indexes.add("torch", "2.16.0", needs, channel="default")
+    indexes.add("nvidia_cublas", "1.0", channel="default", code="pass")
+    indexes.links["/simple/nvidia-cublas/"] = indexes.links["/simple/nvidia_cublas/"]
+    found = Resolver().resolve(
+        Wanted(TorchSpec(version="2.16.0"), (), THIS_PYTHON, variant, "cuda")
+    )
+    if works:
+        assert "`variant: cu126` does not apply" in capfd.readouterr().err
+    assert ("would run on another device" not in str(found)) == works
+
+
+@pytest.mark.parametrize("spec", [TorchSpec(version="2.16.0"), TorchSpec(channel="nightly")])
+def test_a_python_without_a_wheel_is_replaced_unless_the_matrix_names_it(indexes, spec):
+    tag = f"cp312-cp312-manylinux_2_17_{platform.machine()}"
+    indexes.add("torch", "2.16.0", channel="default", tag=tag)
+    indexes.add("torch", "2.17.0.dev20261201+cpu", tag=tag)
+    assert resolve(Wanted(spec, (), "3.10", "cpu", any_python=True)).python == "3.12"
+    with pytest.raises(SetupError, match=r'no wheel for Python 3.10; write `python: "3.12"`'):
+        resolve(Wanted(spec, (), "3.10", "cpu"))

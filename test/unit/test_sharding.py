@@ -134,7 +134,7 @@ def test_workers_respect_a_containers_limits(tmp_path, monkeypatch, limits, work
 )
 def test_the_cases_of_a_watched_test_are_never_parted(times, shards):
     seconds = {f"a[1].py::test_{name}[{case}]": time for (name, case), time in times.items()}
-    parts = split_keeping(seconds, shards, set(seconds))
+    parts = split_keeping(seconds, shards, {test: group_of(test) for test in seconds})
     assert sorted(test for part in parts for test in part) == sorted(seconds)
     homes = {(group_of(test), index) for index, part in enumerate(parts) for test in part}
     assert len(homes) == len({name for name, _ in times})

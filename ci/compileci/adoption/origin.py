@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import tempfile
+import zipfile
+import zlib
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -46,6 +48,15 @@ def origin(given: str | None) -> Origin:
     return _of_url(record["url"])
 
 
+def is_a_whole_wheel(path: Path) -> bool:
+    """Whether a file is a wheel of compileci that can be unpacked."""
+    try:
+        with zipfile.ZipFile(path) as wheel:
+            return "compileci/__init__.py" in wheel.namelist() and wheel.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError):
+        return False
+
+
 def _of_url(url: str) -> Origin:
     parts = urlsplit(url)
     if parts.scheme == "file":
@@ -60,6 +71,8 @@ def _of_url(url: str) -> Origin:
 def _of_path(path: Path) -> Origin:
     """A runner cannot reach this machine's files, so the repository gets the wheel itself."""
     if path.is_file() and path.suffix == ".whl":
+        if not is_a_whole_wheel(path):
+            raise UsageError(f"{path} is damaged, or is no wheel of compileci; pass another --from")
         return Origin(f"{VENDORED}/{path.name}", path.read_bytes())
     if not path.exists():
         raise UsageError(f"compileci came from {path}, which is not there; pass --from WHEEL|URL")

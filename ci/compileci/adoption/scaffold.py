@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import json
-import re
 from pathlib import Path
 from string import Template
 from typing import Any
 
 import yaml
 
+from compileci.adoption.layout import STARTER
 from compileci.adoption.origin import SHIPPED, VENDORED, Origin
+from compileci.adoption.places import WORKFLOWS, Places
 from compileci.adoption.survey import Survey
 from compileci.common.errors import SetupError, UsageError
+from compileci.github.bot import WORKFLOW
 from compileci.matrix import load
 
-#: With a hyphen, so that no build tool takes it for a package.
-STARTER = "compile-tests"
-WORKFLOWS = (".github/workflows/compile.yml", ".github/workflows/report.yml")
 _SUITES = ("test/kernels", "test/operators")
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -42,26 +41,42 @@ def starter(found: Survey) -> dict[str, bytes]:
     if found.project is None and found.source != ".":
         shared["env"] = {"PYTHONPATH": found.source}
     watching = {**shared, "compile": [f"{found.package}.*"]}
-    suites = {"existing": {"path": found.tests, **watching}} if found.tests else {}
+    suites = {name: {"path": path, **watching} for name, path in _named(found.tests).items()}
+    if found.tests == ["."]:
+        suites["existing"]["args"] = f"--ignore={STARTER}"
     suites["written"] = {"path": STARTER, **(shared if found.tests else watching)}
     setup = {"python": found.python, "packages": found.companions, "project": found.project}
     stable = load.load(SHIPPED / "matrix.yaml").file.torch["stable"].version
-    return {
-        "matrix.yaml": _filled(
-            "matrix.yaml",
-            stable=str(stable),
-            setup=_yaml({key: value for key, value in setup.items() if value}),
-            suites=_yaml({"suites": suites}),
-        ),
-        f"{STARTER}/test_starter.py": _filled("test_starter.py", package=found.package),
-    }
+    files = {f"{STARTER}/test_starter.py": _filled("test_starter.py", package=found.package)}
+    if found.has_addopts:
+        files[f"{STARTER}/pytest.ini"] = _filled("pytest.ini")
+    files["matrix.yaml"] = _filled(
+        "matrix.yaml",
+        stable=str(stable),
+        setup=_yaml({key: value for key, value in setup.items() if value}),
+        suites=_yaml({"suites": suites}),
+    )
+    return files
+
+
+def _named(paths: list[str]) -> dict[str, str]:
+    """A suite's name for each path."""
+    return {"existing" if n == 1 else f"existing{n}": path for n, path in enumerate(paths, start=1)}
+
+
+class _ListsOnOneLine(yaml.SafeDumper):
+    """So that adding a requirement is a change of one line."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:  # noqa: ARG002
+        return super().represent_sequence(tag, sequence, flow_style=True)
 
 
 def _yaml(data: dict[str, Any]) -> str:
     # Through JSON, so that a list in two places is written twice and not as an alias.
     plain = json.loads(json.dumps(data))
-    text = yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)
-    return re.sub(r"(?m)^( *)- ", r"\1  - ", text).rstrip()
+    return yaml.dump(
+        plain, Dumper=_ListsOnOneLine, sort_keys=False, allow_unicode=True, width=1000
+    ).rstrip()
 
 
 def torchvision() -> dict[str, bytes]:
@@ -79,21 +94,18 @@ def torchvision() -> dict[str, bytes]:
     }
 
 
-def noxfile_for(root: Path) -> str:
-    """Where the sessions go. A project's own noxfile.py is left to the project."""
-    own = root / "noxfile.py"
-    free = not own.exists() or b"compileci" in own.read_bytes()
-    return "noxfile.py" if free else f"{VENDORED}/noxfile.py"
-
-
-def automation(source: Origin, noxfile: str, branch: str, python: str) -> dict[str, bytes]:
+def automation(
+    source: Origin, places: Places, branch: str, python: str, *, submodules: bool
+) -> dict[str, bytes]:
     """The noxfile, and this repository's own workflows with compileci installed from `source`."""
+    noxfile = places.noxfile
     for text in (source.requirement, branch):
         if "${{" in text:
             raise UsageError(f"GitHub would take part of '{text}' for an expression")
     home = "parent" if noxfile == "noxfile.py" else f"parents[{noxfile.count('/')}]"
     files = {noxfile: _filled("noxfile.py", home=home)}
     if source.wheel:
+        files[f"{VENDORED}/.gitignore"] = _filled("gitignore")
         files[source.requirement] = source.wheel
     install = _INSTALL.format(requirement=json.dumps(source.requirement))
     python_step = ('python-version: "3.11"\n', f'python-version: "{python}"\n{install}')
@@ -101,16 +113,22 @@ def automation(source: Origin, noxfile: str, branch: str, python: str) -> dict[s
         ("run: scripts/compileci", "run: |\n          scripts/compileci"),
         ("scripts/compileci", f'"{_BIN}/compileci"'),
     ]
-    compile_yml, report_yml = WORKFLOWS
-    files[compile_yml] = _adapted(
-        compile_yml,
+    for_compile = [
         python_step,
         ('"$GITHUB_WORKSPACE/scripts/nox"', f'"{_BIN}/nox" -f "$GITHUB_WORKSPACE/{noxfile}"'),
         *commands,
         (" See docs/github.md.", ""),
         ("branches: [main]", f"branches: [{json.dumps(branch)}]"),
-    )
-    files[report_yml] = _adapted(report_yml, python_step, *commands)
+    ]
+    if submodules:
+        for_compile.append(
+            ("fetch-depth: 2\n", "fetch-depth: 2\n          submodules: recursive\n")
+        )
+    for_report = [python_step, *commands]
+    if (name := Path(places.compile_workflow).name) != WORKFLOW:
+        for_report.append(('/compileci" comment', f'/compileci" comment --workflow={name}'))
+    files[places.compile_workflow] = _adapted(f"{WORKFLOWS}/{WORKFLOW}", *for_compile)
+    files[places.report_workflow] = _adapted(f"{WORKFLOWS}/report.yml", *for_report)
     return files
 
 

@@ -1,110 +1,148 @@
-"""What a repository's own files say about its package, its tests and their requirements."""
+"""From what a repository declares to the guesses that its first matrix.yaml is made of."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nox.project import load_toml
-from packaging.specifiers import SpecifierSet
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
+from compileci.adoption import declarations, layout
+from compileci.adoption.declarations import Declarations, RequirementSet
 from compileci.builds.environments import THIS_PYTHON
 from compileci.builds.overlay import BOUND_TO_TORCH
 from compileci.common.errors import UsageError
+from compileci.protocol import tools
 
-_NOT_THE_LIBRARY = re.compile(
-    r"tests?(_.*)?|testing|docs?|examples?|scripts|benchmarks?|setup|noxfile|conftest"
-)
-#: Names for a set of test requirements, the narrowest first.
-_FOR_TESTS = ("test", "tests", "testing", "dev")
-_PYTHONS = [f"3.{minor}" for minor in range(10, 16)]
+#: Those for which the shipped matrix's `stable` and `previous` have wheels.
+PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.15")
+#: A release of each line of pytest that the harness runs on.
+_PYTESTS = ("7.4.0", "7.4.4", *(f"8.{minor}.0" for minor in range(5)), tools.PINNED["pytest"])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
-    """The guesses that the first matrix.yaml is made of."""
+    """Read it over: nothing here has been tried yet."""
 
     package: str
-    #: The folder that holds the package: `.` or `src`.
+    #: The folder that holds the package, such as `.` or `src`.
     source: str
     #: The value of matrix.yaml's `project`. None if pip could not install it.
     project: dict[str, Any] | None
-    requirements: list[str]
-    companions: list[str]
-    tests: str | None
+    tests: list[str]
     python: str
+    #: Whether the project gives pytest options of its own, which may need its conftest.
+    has_addopts: bool
+    requirements: list[str] = field(default_factory=list)
+    companions: list[str] = field(default_factory=list)
+    #: What the user should know of the guesses.
+    remarks: list[str] = field(default_factory=list)
 
 
 def survey(root: Path, package: str | None) -> Survey:
     """Look around. Nothing of the repository's is run."""
-    try:
-        toml = load_toml(root / "pyproject.toml") if (root / "pyproject.toml").exists() else {}
-        declared = toml.get("project", {})
-        pythons = SpecifierSet(declared.get("requires-python", ""))
-    except ValueError as error:
-        raise UsageError(f"{root / 'pyproject.toml'} cannot be read: {error}") from None
-    package, source = _package(root, package, declared.get("name", root.name))
-    project = _project(root, toml)
-    names = [
-        name for kind in _FOR_TESTS for name in (f"requirements-{kind}", f"{kind}-requirements")
-    ]
-    lists = [name for name in (f"{name}.txt" for name in names) if (root / name).exists()][:1]
-    if project is None and (root / "requirements.txt").exists():
-        lists.insert(0, "requirements.txt")
-    files = [root / name for name in ("pyproject.toml", "setup.py", "setup.cfg", *lists)]
-    text = b"".join(file.read_bytes() for file in files if file.exists())
-    return Survey(
+    declared, settings = declarations.read(root), layout.pytest_settings(root)
+    package, source = layout.package_of(root, declared, package)
+    if declared.relies_on_discovery and source == "." and layout.is_crowded(root, package):
+        declared.is_installable = False  # the tests import it from the checkout instead
+    found = Survey(
         package=package,
         source=source,
-        project=project,
-        requirements=lists,
-        companions=[name for name in BOUND_TO_TORCH if name.encode() in text],
-        tests=_tests(root, toml, f"{source}/{package}"),
-        python=next((p for p in [THIS_PYTHON, *_PYTHONS] if f"{p}.99" in pythons), THIS_PYTHON),
+        project=_project(declared) if declared.is_installable else None,
+        tests=layout.test_paths(root, settings, root / source / package.replace(".", "/")),
+        python=python_for(declared.python),
+        has_addopts=bool(settings.addopts),
+    )
+    sets = [*_dependencies(root, declared), *_for_the_tests(declared.sets)]
+    for each in sets:
+        _add(found, each)
+    lines = [*declared.dependencies, *(line for each in sets for line in each.lines)]
+    if not declared.dependencies and (root / "setup.py").is_file():  # it computes them
+        lines += re.findall(r"[\"']([\w-]+)", (root / "setup.py").read_text(errors="replace"))
+    names = {canonicalize_name(wanted.name) for wanted in _requirements(lines)}
+    found.companions = [name for name in BOUND_TO_TORCH if name in names]
+    return found
+
+
+def python_for(versions: str = "") -> str:
+    """The one that is running if both the project and torch allow it, or else the oldest."""
+    try:
+        allowed = SpecifierSet(versions)
+    except InvalidSpecifier:
+        allowed = SpecifierSet()  # the install will say what is wrong with it
+    for python in sorted(PYTHONS, key=lambda python: python != THIS_PYTHON):
+        if f"{python}.99" in allowed or f"{python}.0" in allowed:
+            return python
+    raise UsageError(
+        f"the project needs Python {versions}, and the stable torch has wheels only for "
+        f"{PYTHONS[0]} to {PYTHONS[-1]}"
     )
 
 
-def _package(root: Path, given: str | None, name: str) -> tuple[str, str]:
-    found = {
-        path.stem if path.stem != "__init__" else path.parent.name: folder
-        for folder in (".", "src")
-        for pattern in ("*.py", "*/__init__.py")
-        for path in sorted((root / folder).glob(pattern))
-    }
-    own = [p for p in found if p.isidentifier() and not _NOT_THE_LIBRARY.fullmatch(p)]
-    likely = [p for p in own if p.lower() == re.sub(r"[-.]", "_", name.lower())] or own
-    if given and not all(part.isidentifier() for part in given.split(".")):
-        raise UsageError(f"--package: '{given}' is not a name that Python could import")
-    if not given and len(likely) != 1:
-        seen = f" ({', '.join(likely[:8])})" if likely else ""
-        raise UsageError(f"it is not clear which package{seen} is the library; pass --package NAME")
-    package = given or likely[0]
-    return package, found.get(package, ".")
-
-
-def _project(root: Path, toml: dict[str, Any]) -> dict[str, Any] | None:
-    if not ({"project", "build-system"} & toml.keys() or (root / "setup.py").exists()):
-        return None
+def _project(declared: Declarations) -> dict[str, Any]:
     project: dict[str, Any] = {"path": "."}
-    offered = {
-        "extras": toml.get("project", {}).get("optional-dependencies", {}),
-        "groups": toml.get("dependency-groups", {}),
-    }
-    choices = [(key, name) for name in _FOR_TESTS for key in offered if name in offered[key]]
-    project |= {key: [name] for key, name in choices[:1]}
-    needed = toml.get("build-system", {}).get("requires", [])
-    if any(re.match(r"torch\b(?!-)", line) for line in needed):
+    needed = declared.build_requirements
+    others = [line for line in needed if not re.match(r"torch\b(?![-_])", line)]
+    if others != needed:
         project["build_isolation"] = False
-        project["requirements"] = [line for line in needed if not re.match(r"torch\b(?!-)", line)]
+        if others:
+            project["requirements"] = others
     return project
 
 
-def _tests(root: Path, toml: dict[str, Any], package: str) -> str | None:
-    options = toml.get("tool", {}).get("pytest", {})
-    named = options.get("ini_options", options).get("testpaths", [])
-    for name in [*(named.split() if isinstance(named, str) else named), "tests", "test", package]:
-        if any((root / name).rglob("test*.py")) or any((root / name).rglob("*_test.py")):
-            return Path(name).as_posix()
-    return None
+def _dependencies(root: Path, declared: Declarations) -> list[RequirementSet]:
+    """The library's own, where installing it would not bring them."""
+    if declared.dependencies:
+        return (
+            [] if declared.is_installable else [RequirementSet("", "listed", declared.dependencies)]
+        )
+    paths = ("requirements.txt", "requirements/base.txt", "requirements/requirements.txt")
+    return [declarations.in_file(root, path) for path in paths if (root / path).is_file()][:1]
+
+
+def _for_the_tests(sets: list[RequirementSet]) -> list[RequirementSet]:
+    """All that are named after the tests. Without any, those for developing."""
+    for names in (declarations.FOR_TESTS, declarations.FOR_DEVELOPING):
+        if found := [each for each in sets if each.name.lower() in names]:
+            return found
+    return []
+
+
+def _add(found: Survey, chosen: RequirementSet) -> None:
+    """By reference where the matrix can refer to it, so that it follows the project's changes."""
+    wanted = _requirements(chosen.lines)
+    if old := next(filter(_is_an_old_pytest, wanted), None):
+        found.remarks.append(
+            f"The project asks for {old}, and compileci needs {tools.OLDEST['pytest']} or later. "
+            "matrix.yaml lists the other requirements, without the pins of pytest's plugins."
+        )
+        lines = [each.name if each.name.startswith("pytest") else str(each) for each in wanted]
+    elif chosen.how == "file":
+        lines = [chosen.path]
+    elif chosen.how != "listed" and found.project is not None:
+        found.project.setdefault(chosen.how, []).append(chosen.name)
+        return
+    else:
+        lines = list(map(str, wanted))
+    found.requirements = list(dict.fromkeys([*found.requirements, *lines]))
+
+
+def _requirements(lines: list[str]) -> list[Requirement]:
+    """Without options such as `-r`, and whatever else is no requirement."""
+    found = []
+    for line in lines:
+        try:
+            found.append(Requirement(line))
+        except InvalidRequirement:
+            continue
+    return found
+
+
+def _is_an_old_pytest(wanted: Requirement) -> bool:
+    bounds = [bound.version.removesuffix(".*") for bound in wanted.specifier]
+    allowed = wanted.specifier.filter([*_PYTESTS, *bounds])
+    return wanted.name == "pytest" and all(tools.too_old({"pytest": str(v)}) for v in allowed)

@@ -19,18 +19,20 @@ from compileci.builds import staging
 from compileci.builds.uv import run, uv
 from compileci.common import cache, console, files
 from compileci.common.errors import SetupError, UsageError
+from compileci.protocol import tools
 from compileci.protocol.encoding import to_json
 from compileci.protocol.events import InstalledFacts
 from compileci.results.plan import Build
 
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-#: Pinned, because the harness uses private parts of the two plugins.
-TOOLS = {"pytest": "9.2.0", "pytest-xdist": "3.9.0", "pytest-json-report": "1.5.0"}
+#: Inductor imports setuptools, which torch 2.9 does not ask for before Python 3.12.
+_UNDECLARED = ["setuptools"]
 #: Run with the staged harness in place of the working folder, which must shadow no package.
 _DESCRIBE = (
     "import sys; sys.path.insert(0, sys.argv[1]); sys.path[:] = filter(None, sys.path); "
     "from compileci.harness.worker import facts; facts.main(sys.argv[2:])"
 )
+PLUGINS = ("pytest-xdist", "pytest-json-report")
 _FACTS = TypeAdapter(InstalledFacts)
 
 
@@ -49,7 +51,9 @@ class Environment:
 
 def entry_of(build: Build) -> cache.Entry:
     """Where a build's environment is, or would be."""
-    key = files.digest(build.packages, build.python, build.urls, build.content, TOOLS)
+    key = files.digest(
+        build.packages, build.python, build.urls, build.content, tools.PINNED, _UNDECLARED
+    )
     return cache.Entry("environments", f"torch-{build.packages['torch']}-{key[:8]}")
 
 
@@ -79,11 +83,16 @@ def existing(python: Path, companions: list[str]) -> Iterator[Environment]:
     names = [name for name in ["torch", *companions] if canonicalize_name(name) in have]
     packages = {name: have[canonicalize_name(name)] for name in names}
     build = Build(packages=packages, python=found.python, source="existing")
-    missing = [tool for tool in TOOLS if tool not in have]
+    if reason := tools.too_old(have):
+        raise UsageError(f"--python: {reason}")
+    for plugin in PLUGINS:
+        if have.get(plugin, pinned := tools.PINNED[plugin]) != pinned:
+            console.say(f"using the environment's {plugin} {have[plugin]}, not our pin of {pinned}")
+    missing = [tool for tool in tools.PINNED if tool not in have]
     if not missing:
         yield Environment(python, found.python, build, None, have)
         return
-    entry = cache.Entry("tools", files.digest(vars(found), TOOLS))
+    entry = cache.Entry("tools", files.digest(vars(found), tools.PINNED))
     with entry.in_use():
         _make_once(entry, lambda held: _install_tools(python, missing, have, entry.path, held))
         yield Environment(python, found.python, build, entry.path, have)
@@ -118,20 +127,16 @@ def _install(build: Build, python: Path, held: int, transient: bool) -> Installe
         failure=failure,
         holding=[held],
     )
-    install = ("pip", "install", f"--python={python}", "--compile-bytecode")
-    wheels = [
-        f"{name} @ {build.urls[name]}" if name in build.urls else f"{name}=={version}"
-        for name, version in build.packages.items()
-    ]
-    tools = [f"{tool}=={version}" for tool, version in TOOLS.items()]
-    # PyTorch's index has no pytest, and answers 403 when asked.
-    apart = [f"--default-index={build.index}"] if build.index else []
+    install: tuple[str, ...] = ("pip", "install", f"--python={python}", "--compile-bytecode")
+    wheels = [f"{name} @ {url}" for name, url in build.urls.items()]
+    others = [f"{n}=={version}" for n, version in build.packages.items() if n not in build.urls]
     if transient:
-        apart.append("--no-cache")
-    if apart:
-        uv(*install, *apart, *wheels, failure=failure, holding=[held])
+        install += ("--no-cache",)
+    if build.index:  # PyTorch's index has no pytest, and answers 403 when asked
+        uv(*install, f"--default-index={build.index}", *wheels, failure=failure, holding=[held])
         wheels = []
-    uv(*install, *wheels, *tools, failure=failure, holding=[held])
+    pinned = [f"{tool}=={version}" for tool, version in tools.PINNED.items()]
+    uv(*install, *wheels, *others, *pinned, *_UNDECLARED, failure=failure, holding=[held])
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     env["TORCHVISION_WARN_WHEN_EXTENSION_LOADING_FAILS"] = "1"
     found = _describe(python, list(build.packages), env)
@@ -149,7 +154,7 @@ def _install_tools(
     console.say(f"installing {', '.join(missing)} beside {python}")
     uv(
         *("pip", "install", f"--python={python}", f"--target={folder}", "--compile-bytecode"),
-        *("--constraints=-", *(f"{tool}<={TOOLS[tool]}" for tool in missing)),
+        *("--constraints=-", *(f"{tool}<={tools.PINNED[tool]}" for tool in missing)),
         stdin="\n".join(f"{name}=={Version(v).public}" for name, v in have.items()),
         failure=f"{', '.join(missing)} could not be installed",
         holding=[held],

@@ -25,6 +25,12 @@ from compileci.common.errors import IndexUnreachableError, SetupError
 DEFAULT_ROOT = "https://download.pytorch.org/whl"
 _FOLDERS = {"release": "", "test": "/test", "nightly": "/nightly"}
 _TIMEOUT = (5, 60)
+#: Of each package, the nightly index lists this many versions.
+KEPT_NIGHTLIES = 60
+
+
+class NotListedError(IndexUnreachableError):
+    """There is no such page. The answer is 403, which a proxy in the way would give too."""
 
 
 @dataclass(frozen=True)
@@ -116,4 +122,7 @@ class Index:
             UnsupportedContentTypeError,
         ) as error:
             message = without_passwords(f"PyTorch's index cannot be reached at {self.url}")
-            raise IndexUnreachableError(message, without_passwords(str(error))) from None
+            status = error.response.status_code if isinstance(error, requests.HTTPError) else None
+            is_absent = status == 403 or isinstance(error, NoSuchProjectError)
+            kind = NotListedError if is_absent else IndexUnreachableError
+            raise kind(message, without_passwords(str(error))) from None

@@ -10,6 +10,7 @@ import dataclasses
 import json
 import re
 from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -17,14 +18,15 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from compileci.builds import source_over_wheel
-from compileci.builds.environments import Environment
+from compileci.builds.environments import PLUGINS, Environment
 from compileci.builds.uv import run, uv, uv_or_offline
 from compileci.common import cache, console, files
-from compileci.common.errors import SetupError
+from compileci.common.errors import SetupError, UsageError
 from compileci.matrix.suites import Install
+from compileci.protocol import tools
 
-#: Parts of the build, or of the harness's tools, whatever a project asks for.
-_KEPT = re.compile(r"torch|(pytorch-)?triton.*|nvidia-.*|cuda-.*|pytest-xdist|pytest-json-report")
+#: Parts of the build, whatever a project asks for.
+_KEPT = re.compile(r"torch|(pytorch-)?triton.*|nvidia-.*|cuda-.*")
 #: Each release of these loads only into the torch that it was built for.
 BOUND_TO_TORCH = ("torchvision", "torchaudio")
 _SITES = "import json, site; print(json.dumps(site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)))"  # noqa: E501
@@ -58,8 +60,12 @@ def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment
         _install(environment, needs, python)
     for source in source_over_wheel.unbuilt(needs.home, companions):
         source_over_wheel.borrow(source, sites, site)
+    own = {
+        str(canonicalize_name(d.name)): d.version for d in metadata.distributions(path=[str(site)])
+    }
+    if reason := tools.too_old(own):
+        raise UsageError(f"{reason}, which the project's requirements ask for")
     # A project that is itself one of the companions has taken its place.
-    own = {canonicalize_name(path.name.partition("-")[0]) for path in site.glob("*.dist-info")}
     packages = {n: v for n, v in environment.build.packages.items() if n not in own or n == "torch"}
     build = environment.build.model_copy(update={"packages": packages})
     return dataclasses.replace(environment, python=python, build=build)
@@ -83,13 +89,17 @@ def _install(environment: Environment, needs: Needs, python: Path) -> None:
         raise SetupError(f"project: {source} has no pyproject.toml or setup.py to install with")
     # A build writes into the checkout, where another shard may be building too.
     with cache.lock(cache.root() / "locks" / files.digest(str(source))):
+        installer = _Installer(environment, needs, python, source)
         try:
-            _Installer(environment, needs, python, source).run()
+            installer.run()
         except SetupError as error:
-            if "Multiple top-level packages" not in error.log:
+            if "Multiple top-level packages" in error.log:
+                view = _without_reports(source, python.parents[1] / "view")
+                dataclasses.replace(installer, source=view).run()
+            elif "no attribute 'build_editable'" in error.log:  # as in poetry.masonry.api
+                dataclasses.replace(installer, editable=False).run()
+            else:
                 raise
-            view = _without_reports(source, python.parents[1] / "view")
-            _Installer(environment, needs, python, view).run()
 
 
 def _without_reports(source: Path, view: Path) -> Path:
@@ -107,12 +117,15 @@ class _Installer:
     needs: Needs
     python: Path
     source: Path | None
+    #: So that tracebacks name the checkout.
+    editable: bool = True
 
     def run(self) -> None:
         self._requirements()
         if self.source:
-            # Editable, so that tracebacks name the checkout. Its extensions are built every time.
-            arguments = ("install", "--no-deps", "--reinstall", f"--editable={self.source}")
+            # Its extensions are built every time.
+            what = f"--editable={self.source}" if self.editable else str(self.source)
+            arguments = ("install", "--no-deps", "--reinstall", what)
             self._uv(*arguments, failure="the project could not be built")
 
     def _requirements(self) -> None:
@@ -122,7 +135,8 @@ class _Installer:
         kept = {"compileci", *companions, *filter(_KEPT.fullmatch, have)}
         (folder / "never.txt").write_text("".join(f"{n}; sys_platform == 'never'\n" for n in kept))
         # uv prefers the versions that it finds in its output file.
-        pins = {f"{name}=={Version(version).public}" for name, version in have.items()}
+        plugins = {name: have.get(name, tools.PINNED[name]) for name in PLUGINS}
+        pins = {f"{name}=={Version(v).public}" for name, v in (have | plugins).items()}
         (folder / "pins.txt").write_text("\n".join(sorted(pins)))
         self._uv(
             *("compile", "--no-header", "--no-annotate", *self._inputs(folder)),
@@ -130,8 +144,12 @@ class _Installer:
             failure="the project's requirements could not be resolved",
         )
         lines = (folder / "pins.txt").read_text("utf-8").splitlines()
-        own = f"-e {self.source.as_uri()}" if self.source else None
-        missing = [line for line in lines if line not in pins and line != own]
+        own = (f" {self.source.as_uri()}",) if self.source else ()
+        missing = [line for line in lines if line not in pins and not line.endswith(own)]
+        for line in [line for line in missing if line.partition("==")[0] in plugins]:
+            name = line.partition("==")[0]
+            console.say(f"the project's pin gives {line}; compileci keeps {name} {plugins[name]}")
+            missing.remove(line)
         for name in BOUND_TO_TORCH:
             if any(line.startswith(f"{name}==") for line in missing):
                 raise SetupError(
@@ -149,7 +167,8 @@ class _Installer:
         groups = []
         if project and self.source:
             extras = f"[{','.join(project.extras)}]" if project.extras else ""
-            lines.append(f"-e {self.source.as_uri()}{extras}")
+            itself = f"{self.source.as_uri()}{extras}"
+            lines.append(f"-e {itself}" if self.editable else itself)
             groups = [f"--group={self.source / 'pyproject.toml'}:{g}" for g in project.groups]
         (folder / "wanted.txt").write_text("\n".join(lines), "utf-8")
         return [*map(str, [folder / "wanted.txt", *paths]), *groups]
@@ -163,4 +182,10 @@ class _Installer:
         ):
             variables["SETUPTOOLS_SCM_PRETEND_VERSION"] = "0"  # the base's copy has no history
         python = f"--python={self.python}"
-        uv_or_offline("pip", *arguments, python, failure=failure, stdin=stdin, variables=variables)
+        uv_or_offline(
+            *("pip", *arguments, python),
+            failure=failure,
+            stdin=stdin,
+            variables=variables,
+            folder=self.needs.home,  # a file of requirements may say `-e .`
+        )

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from compileci.builds.index import Index, Wheel
-from compileci.builds.uv import uv, uv_or_offline, without_passwords
+from compileci.builds import default_index
+from compileci.builds.index import KEPT_NIGHTLIES, Index, NotListedError, Wheel
+from compileci.builds.uv import without_passwords
+from compileci.common import console
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
 from compileci.matrix.schema import TorchSpec
 from compileci.results.plan import Build
@@ -28,6 +32,23 @@ class Wanted:
     companions: tuple[tuple[str, str | None], ...]
     python: str
     variant: str
+    #: cpu or cuda.
+    device: str = "cpu"
+    #: Whether another Python will do if the build has no wheel for this one.
+    any_python: bool = False
+
+
+#: Where to look if a build has no wheel for the Python that was asked for.
+PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.10")
+_CUDA_LIBRARIES = re.compile(r"nvidia-.*|cuda-.*")
+
+
+class _NotInIndexError(SetupError):
+    """The index has answered, and lacks the build."""
+
+
+class _NoTorchError(_NotInIndexError):
+    """It lacks torch itself, at least for this Python."""
 
 
 class Resolver:
@@ -52,30 +73,51 @@ def resolve(wanted: Wanted) -> Build:
     if isinstance(spec, str):
         return _from_wheel(spec, wanted)
     try:
-        index = Index(spec.channel, wanted.variant, wanted.python)
-        if build := _from_index(index, spec, wanted):
-            return build
-    except IndexUnreachableError:
-        if spec.channel != "release":
+        return _for_this_python(spec, wanted)
+    except _NoTorchError:
+        others = (python for python in PYTHONS if python != wanted.python)
+        python = next((each for each in others if _has_torch(spec, wanted, each)), None)
+        if python is None:
             raise
+    lack = f"torch {spec.version or spec.channel} has no wheel for Python {wanted.python}"
+    if not wanted.any_python:
+        raise SetupError(f'{lack}; write `python: "{python}"` in the matrix')
+    console.say(f"{lack}, so the tests run on Python {python}")
+    return _for_this_python(spec, dataclasses.replace(wanted, python=python))
+
+
+def _for_this_python(spec: TorchSpec, wanted: Wanted) -> Build:
     if spec.channel != "release":
-        which = spec.version or (f"of {spec.date}" if spec.date else "build")
-        partners = "".join(f" with a fitting {name}" for name, _ in wanted.companions)
-        raise SetupError(
-            f"{without_passwords(index.url)} lists no torch {which}{partners} "
-            f"for Python {wanted.python} on this platform"
-        )
-    requirement = f"torch=={spec.version}" if spec.version else "torch"
-    packages = _from_default_index(requirement, wanted)
-    return Build(packages=packages, python=wanted.python, source="default")
+        return _from_index(spec, wanted)
+    try:
+        return _from_index(spec, wanted)
+    except (IndexUnreachableError, _NotInIndexError):
+        return _from_default_index(spec, wanted)
 
 
-def _from_index(index: Index, spec: TorchSpec, wanted: Wanted) -> Build | None:
-    candidates = [wheel for wheel in index.wheels("torch") if _is_asked_for(wheel.version, spec)]
-    listed = {
-        name: [w for w in index.wheels(name) if not pin or _public(w.version) == Version(pin)]
-        for name, pin in (wanted.companions if candidates else ())
-    }
+def _has_torch(spec: TorchSpec, wanted: Wanted, python: str) -> bool:
+    if spec.channel == "release":
+        return default_index.has_wheel(_requirement(spec), python)
+    wheels = Index(spec.channel, wanted.variant, python).wheels("torch")
+    return any(_is_asked_for(wheel.version, spec) for wheel in wheels)
+
+
+def _requirement(spec: TorchSpec) -> str:
+    return f"torch=={spec.version}" if spec.version else "torch"
+
+
+def _from_index(spec: TorchSpec, wanted: Wanted) -> Build:
+    index = Index(spec.channel, wanted.variant, wanted.python)
+    candidates = _torch_wheels(index, spec, wanted)
+    listed, unlisted = {}, {}
+    for name, pin in wanted.companions:
+        try:
+            wheels = index.wheels(name)
+        except NotListedError:
+            index.wheels("torch")  # an outage that has just begun would refuse this too
+            unlisted[name] = pin
+        else:
+            listed[name] = [w for w in wheels if not pin or _public(w.version) == Version(pin)]
     for torch in candidates:
         chosen = {"torch": torch}
         for name, wheels in listed.items():
@@ -83,14 +125,64 @@ def _from_index(index: Index, spec: TorchSpec, wanted: Wanted) -> Build | None:
             if partner := next(fitting, None):
                 chosen[name] = partner
         if len(chosen) == 1 + len(listed):
+            versions = {name: str(wheel.version) for name, wheel in chosen.items()}
             return Build(
-                packages={name: str(wheel.version) for name, wheel in chosen.items()},
+                packages=versions | _from_elsewhere(unlisted, torch.version, wanted.python),
                 python=wanted.python,
                 source=spec.channel,
                 urls={name: wheel.url for name, wheel in chosen.items()},
                 index=None if wanted.variant == "cpu" else index.url,
             )
-    return None
+    raise _NotInIndexError(_lacks(index, spec, wanted, listed))
+
+
+def _torch_wheels(index: Index, spec: TorchSpec, wanted: Wanted) -> list[Wheel]:
+    """Those that the label could mean, newest first."""
+    try:
+        wheels = index.wheels("torch")
+    except NotListedError:
+        if wanted.variant == "cpu":
+            raise
+        Index(spec.channel, "cpu", wanted.python).wheels("torch")  # or else it is an outage
+        message = f"PyTorch's {spec.channel} index has no variant '{wanted.variant}'"
+        raise _NotInIndexError(message) from None
+    if found := [wheel for wheel in wheels if _is_asked_for(wheel.version, spec)]:
+        return found
+    message = _lacks(index, spec, wanted, ())
+    day = int(f"{spec.date:%Y%m%d}") if spec.date else Version(spec.version or "0").dev
+    oldest = min((wheel.version.dev for wheel in wheels if wheel.version.dev), default=0)
+    if day and day < oldest:
+        message += (
+            f": it keeps only the last {KEPT_NIGHTLIES} nightlies, and the oldest is {oldest}"
+        )
+    raise _NoTorchError(message)
+
+
+def _lacks(index: Index, spec: TorchSpec, wanted: Wanted, partners: Iterable[str]) -> str:
+    which = spec.version or (f"of {spec.date}" if spec.date else "build")
+    fitting = "".join(f" with a fitting {name}" for name in partners)
+    return (
+        f"{without_passwords(index.url)} lists no torch {which}{fitting} "
+        f"for Python {wanted.python} on this platform"
+    )
+
+
+def _from_elsewhere(unlisted: dict[str, str | None], torch: Version, python: str) -> dict[str, str]:
+    """The companions that PyTorch's index does not carry at all."""
+    if not unlisted:
+        return {}
+    names = ", ".join(unlisted)
+    try:
+        found = default_index.among(default_index.beside(torch, unlisted.items(), python), unlisted)
+    except SetupError as error:
+        raise SetupError(
+            f"PyTorch's index does not list {names}, and the default index has no wheel of it "
+            f"that fits torch {torch}. To build it from source, move it from `packages` to "
+            "`project.requirements`, with `build_isolation: false`",
+            error.log,
+        ) from None
+    console.say(f"PyTorch's index does not list {names}; taking it from the default index")
+    return found
 
 
 def _public(version: Version) -> Version:
@@ -121,32 +213,26 @@ def _preferred(wheels: list[Wheel], torch: Wheel) -> list[Wheel]:
     return earlier[-1:] + nightlies[len(earlier) :]
 
 
-def _from_default_index(torch: str, wanted: Wanted) -> dict[str, str]:
-    lines = [torch, *(f"{name}=={pin}" if pin else name for name, pin in wanted.companions)]
-    output = uv_or_offline(
-        *("pip", "compile", "-", "--no-header", "--no-annotate", "--only-binary=:all:"),
-        f"--python-version={wanted.python}",
-        stdin="\n".join(lines),
-        failure=f"no build was found for {', '.join(map(without_passwords, lines))}",
-    )
-    pins = dict(line.split("==", 1) for line in output.splitlines() if "==" in line)
-    names = ["torch", *(name for name, _ in wanted.companions)]
-    return {
-        name: pins[canonicalize_name(name)] for name in names if canonicalize_name(name) in pins
-    }
-
-
-def releases_between(low: Version, high: Version, python: str) -> Iterator[Version]:
-    """Those of the default index, newest first. uv knows where that is, but cannot list it."""
-    while high > low:
-        output = uv(
-            *("pip", "compile", "-", "--no-deps", "--no-header", "--no-annotate"),
-            *("--only-binary=:all:", f"--python-version={python}"),
-            stdin=f"torch<{high.base_version}",
-            failure=f"the default index lists no torch before {high}",
+def _from_default_index(spec: TorchSpec, wanted: Wanted) -> Build:
+    """It has one build of a release for each platform, whatever the variant."""
+    try:
+        found = default_index.pins(_requirement(spec), wanted.companions, wanted.python)
+    except SetupError as error:
+        if default_index.has_wheel(_requirement(spec), wanted.python):
+            raise
+        raise _NoTorchError(str(error), error.log) from None
+    has_cuda = any(map(_CUDA_LIBRARIES.fullmatch, found))
+    its_own = f"the default index's {'CUDA' if has_cuda else 'CPU'} build of torch {found['torch']}"
+    is_cuda = re.fullmatch(r"cu\d+", wanted.variant)
+    if not (wanted.variant == "cpu" or (is_cuda and (has_cuda or wanted.device == "cpu"))):
+        raise SetupError(
+            f"the variant {wanted.variant} cannot be had from PyTorch's index, and {its_own} "
+            "would run on another device"
         )
-        high = _public(Version(output.strip().partition("==")[2]))
-        yield high
+    if has_cuda or is_cuda:
+        console.say(f"taking {its_own}; `variant: {wanted.variant}` does not apply there")
+    packages = default_index.among(found, ["torch", *(name for name, _ in wanted.companions)])
+    return Build(packages=packages, python=wanted.python, source="default")
 
 
 def _from_wheel(location: str, wanted: Wanted) -> Build:
@@ -164,7 +250,8 @@ def _from_wheel(location: str, wanted: Wanted) -> Build:
         raise UsageError(f"--torch: {error}") from None
     if name != "torch":
         raise UsageError(f"--torch: that is a wheel of {name}, not of torch")
-    companions = _from_default_index(f"torch @ {location}", wanted)
+    found = default_index.pins(f"torch @ {location}", wanted.companions, wanted.python)
+    companions = default_index.among(found, (name for name, _ in wanted.companions))
     return Build(
         packages={"torch": str(version), **companions},
         python=wanted.python,

@@ -51,11 +51,12 @@ def uv(
     stdin: str = "",
     holding: Sequence[int] = (),
     variables: Mapping[str, str] | None = None,
+    folder: Path = Path("/"),
 ) -> str:
     """Run uv with the user's own index settings."""
     env = {name: value for name, value in os.environ.items() if name not in _IGNORED}
-    # From the root folder, so that no project's overrides or constraints change the build.
-    command = [find_uv_bin(), "--color=never", "--directory=/", *arguments]
+    # The root folder as its project, so that no overrides or constraints change the build.
+    command = [find_uv_bin(), "--color=never", f"--directory={folder}", "--project=/", *arguments]
     return run(command, failure, stdin=stdin, env={**(variables or {}), **env}, holding=holding)
 
 

@@ -1,20 +1,20 @@
-"""Edit known_failures.yaml after a run, leaving every other line of it as it was."""
+"""What a run changes in known_failures.yaml: the entries that it adds, and those that it drops."""
 
 from __future__ import annotations
 
-import codecs
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
-import yaml
 from packaging.version import Version
 
-from compileci.causes import known
+from compileci.causes import editing, known
 from compileci.causes.cause import causes_of
 from compileci.causes.known import KnownFailure
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document
+from compileci.matrix.load import Matrix, version_of
 from compileci.results.folding import CellRun
 
 _PLACEHOLDER = "still to be written"
@@ -27,46 +27,66 @@ class Edit:
     content: bytes
     added: list[str] = field(default_factory=list)
     dropped: list[KnownFailure] = field(default_factory=list)
-    #: Entries that passed here, and are kept for the cells or versions that did not run.
+    #: Entries that passed here, and are kept for the cells or builds that did not run.
     kept: list[KnownFailure] = field(default_factory=list)
 
 
 def accept(
-    name: str, content: bytes, runs: list[CellRun], scope: Iterable[tuple[str, str]], *, force: bool
+    path: Path, content: bytes, runs: list[CellRun], matrix: Matrix, *, force: bool, reason: str
 ) -> Edit:
     """Add an entry for each unexpected cause, and drop those that now pass.
 
-    `scope` has every cell of the matrix with its torch version. An entry is dropped only if it
-    passed in all of those that it applies to, or with `force` in all that ran.
+    An entry is dropped only if all its tests passed in every cell that it applies to, each on its
+    label's own build. With `force`, the cells and builds that ran are enough.
     """
-    document = Document.parse(name, content)
-    entries = _entries(document)
+    entries = _entries(path, content, reason)
     edit = Edit(content)
-    ran = {run.name for run in runs}
-    others = [(cell, torch) for cell, torch in scope if cell not in ran]
+    retested = {run.name for run in runs if _is_on_its_own_build(run, matrix)}
+    others = [
+        (cell.name, version_of(matrix.file.torch[cell.torch]))
+        for cell in matrix.cells
+        if cell.name not in retested
+    ]
     obsolete = []
     for index, entry in enumerate(entries):
-        if _passes(entry, runs):
-            needed = not force and any(entry.applies(cell, torch) for cell, torch in others)
-            (edit.kept if needed else edit.dropped).append(entry)
-            obsolete += [] if needed else [index]
-    additions = _additions(entries, runs)
+        if not _passes(entry, runs, path.parent.resolve()):
+            continue
+        if force or not any(entry.applies(cell, torch) for cell, torch in others):
+            edit.dropped.append(entry)
+            obsolete.append(index)
+        else:
+            edit.kept.append(entry)
+    additions = _additions(entries, runs, matrix, reason)
     edit.added = [str(addition["cause"]) for addition in additions]
-    if additions or obsolete:
-        edit.content = _rewritten(document, content, obsolete, additions)
-        if len(_entries(Document.parse(name, edit.content))) != len(entries) - len(obsolete) + len(
-            additions
-        ):
-            raise UsageError(f"{name} is laid out in a way that cannot be edited safely")
+    if additions or obsolete or entries != _entries(path, content, ""):
+        edit.content = editing.edited(content, obsolete, additions, reason)
+        expected = [entry for index, entry in enumerate(entries) if index not in obsolete]
+        expected += [
+            KnownFailure.model_validate(new | {"reason": reason or _PLACEHOLDER})
+            for new in additions
+        ]
+        _prove(path, edit.content, expected)
     return edit
 
 
-def _entries(document: Document) -> list[KnownFailure]:
+def _prove(path: Path, content: bytes, expected: list[KnownFailure]) -> None:
+    """The new file must read as the old entries that stay, and then the new ones."""
+    refusal = f"{path} is left as it was, because the edit would not read back as intended"
+    try:
+        found = _entries(path, content, "")
+    except UsageError as error:
+        raise UsageError(f"{refusal}: {error}") from None
+    if found != expected:
+        raise UsageError(f"{refusal}; give each entry a dash and a `reason` of its own")
+
+
+def _entries(path: Path, content: bytes, reason: str) -> list[KnownFailure]:
     """The entries, those of an earlier `accept` that still lack their reason included."""
+    document = Document.parse(str(path), content)
     data = document.data
     if isinstance(data, dict) and isinstance(listed := data.get("failures"), list):
         filled = [
-            e | {"reason": e.get("reason") or _PLACEHOLDER} if isinstance(e, dict) else e
+            e | {"reason": e.get("reason") or reason or _PLACEHOLDER} if isinstance(e, dict) else e
             for e in listed
         ]
         document = Document(document.name, document.root, data | {"failures": filled})
@@ -77,20 +97,46 @@ def _torch(run: CellRun) -> str | None:
     return run.build.torch if run.build else None
 
 
-def _passes(entry: KnownFailure, runs: list[CellRun]) -> bool:
+def _is_on_its_own_build(run: CellRun, matrix: Matrix) -> bool:
+    """As opposed to one that `--torch` or `--python` has put in its place."""
+    cell = next((cell for cell in matrix.cells if cell.name == run.name), None)
+    if cell is None or run.header is None or run.build is None:
+        return True  # a plain report says nothing of its build
+    spec, version = matrix.file.torch[cell.torch], Version(run.build.torch)
+    if spec.version:
+        return Version(version.public) == Version(spec.version)
+    if spec.date:
+        return version.dev == int(f"{spec.date:%Y%m%d}")
+    is_newest = run.header.chosen_torch in (None, cell.torch) and run.build.source != "existing"
+    return is_newest and version.is_devrelease == (spec.channel == "nightly")
+
+
+def _passes(entry: KnownFailure, runs: list[CellRun], folder: Path) -> bool:
     """Whether every test that it names ran and passed, wherever it applies."""
     applying = [run for run in runs if entry.applies(run.name, _torch(run))]
     for run in applying:
         named = {test: result for test, result in run.results.items() if entry.names(test)}
-        whole = not (run.header and run.header.pytest_args) or named.keys() >= set(entry.tests)
-        if not (
-            named and whole and run.complete and all(r.status == "passed" for r in named.values())
-        ):
+        has_all = named.keys() >= set(entry.tests) or _leaves_none_out(entry, run, folder)
+        all_passed = all(result.status == "passed" for result in named.values())
+        if not (named and has_all and all_passed and run.complete):
             return False
     return bool(applying) and not entry.is_graph_break
 
 
-def _additions(entries: list[KnownFailure], runs: list[CellRun]) -> list[dict[str, object]]:
+def _leaves_none_out(entry: KnownFailure, run: CellRun, folder: Path) -> bool:
+    """Whether the run has every test that the entry could name. `folder` holds the file."""
+    for header in run.headers:
+        is_narrowed = header.pytest_args or header.other_suite not in (None, str(folder))
+        if is_narrowed or any(map(entry.names, header.deselected)):
+            return False
+    skipped = [path for report in run.reports for path in report.skipped_files]
+    starts = [pattern.partition("*")[0] for pattern in entry.tests]
+    return not any(a.startswith(b) or b.startswith(a) for a in skipped for b in starts)
+
+
+def _additions(
+    entries: list[KnownFailure], runs: list[CellRun], matrix: Matrix, reason: str
+) -> list[dict[str, Any]]:
     found: dict[str, list[tuple[str, CellRun]]] = defaultdict(list)
     for run in runs:
         applying = [entry for entry in entries if entry.applies(run.name, _torch(run))]
@@ -101,62 +147,27 @@ def _additions(entries: list[KnownFailure], runs: list[CellRun]) -> list[dict[st
     return [
         {
             "tests": sorted({test for test, _ in places}),
-            "cells": sorted({run.name for _, run in places}),
-            **_versions(_torch(run) for _, run in places),
+            **_scope({run.name: run for _, run in places}, matrix),
             "cause": cause,
-            "reason": "",
+            "reason": reason,
         }
         for cause, places in sorted(found.items())
     ]
 
 
-def _versions(seen: Iterable[str | None]) -> dict[str, str]:
-    releases = sorted({Version(Version(version).base_version) for version in seen if version})
-    if len(releases) > 1:
-        return {"torch": f">={releases[0]},<={releases[-1]}"}
-    return {"torch": f"=={releases[0]}"} if releases else {}
-
-
-def _rewritten(
-    document: Document, content: bytes, obsolete: list[int], additions: list[dict[str, object]]
-) -> bytes:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise UsageError(f"{document.name} is UTF-16; save it as UTF-8 so that it can be edited")
-    newline = "\r\n" if b"\r\n" in content else "\n"
-    lines = content.decode().splitlines()
-    pairs = document.root.value if document.root else []
-    key, listed = next(((k, v) for k, v in pairs if k.value == "failures"), (None, None))
-    items: list[yaml.Node] = listed.value if isinstance(listed, yaml.SequenceNode) else []
-    indent = "  "
-    if key is None:
-        lines += ["failures:"] if pairs else [f"version: {known.FORMAT}", "failures:"]
-        end = len(lines)
-    elif not items or listed is None:
-        lines[key.start_mark.line] = lines[key.start_mark.line].replace(" []", "")
-        end = key.start_mark.line + 1
-    elif listed.flow_style:
-        raise UsageError(
-            f"{document.name}: write `failures` with a dash for each entry, not in [ ]"
-        )
-    else:
-        indent, end = " " * listed.start_mark.column, _last_line(items[-1]) + 1
-    text = (
-        yaml.safe_dump(additions, sort_keys=False, allow_unicode=True, width=1000)
-        if additions
-        else ""
-    )
-    lines[end:end] = [indent + line for line in text.splitlines()]
-    for index in reversed(obsolete):
-        first = items[index].start_mark.line
-        while not lines[first].lstrip().startswith("-"):
-            first -= 1
-        del lines[first : _last_line(items[index]) + 1]
-    return (newline.join(lines) + newline).encode()
-
-
-def _last_line(node: yaml.Node) -> int:
-    """A block ends where the next thing starts, so its own end would take that one's comments."""
-    if isinstance(node, yaml.CollectionNode) and not node.flow_style:
-        last = node.value[-1]
-        return _last_line(last[1] if isinstance(node, yaml.MappingNode) else last)
-    return int(node.end_mark.line - (node.end_mark.column == 0))
+def _scope(runs: dict[str, CellRun], matrix: Matrix) -> dict[str, Any]:
+    """The cells and versions of a new entry. A fault of the newest release is the nightly's too."""
+    seen = sorted(Version(version) for version in map(_torch, runs.values()) if version)
+    if not seen:
+        return {"cells": sorted(runs)}
+    oldest, newest = seen[0].base_version, seen[-1].base_version
+    labels = matrix.file.torch
+    nightlies = [label for label, spec in labels.items() if spec.channel == "nightly"]
+    releases = [Version(s.version) for s in labels.values() if s.version and s.channel == "release"]
+    latest = [version for version in seen if not version.is_devrelease][-1:]
+    if not (nightlies and latest and all(latest[0] >= release for release in releases)):
+        versions = f"=={oldest}" if oldest == newest else f">={oldest},<={newest}"
+        return {"cells": sorted(runs), "torch": versions}
+    ran = [cell for cell in matrix.cells if cell.name in runs]
+    twins = (matrix.twin(cell, label) for cell in ran for label in nightlies)
+    return {"cells": sorted({*runs, *(t.name for t in twins if t)}), "torch": f">={oldest}"}

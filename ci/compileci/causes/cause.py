@@ -33,6 +33,7 @@ _EXIT_CODE = re.compile(
     r"(?i)\b(?:exit(?:ed)?(?: with)?(?: non-zero)?[ _]?(?:code|status)|return ?code)"
     r"\W{0,3}-?\d+\W*$|died with <Signals"
 )
+_PLACE = re.compile(r" \((?:in|at|tracing) [^()]*\)$")
 _SAYS_NOTHING = re.compile(r"(?:assert (?:not )?(?:False|True|None|0|tensor\(False\)))?")
 
 
@@ -49,10 +50,20 @@ class Cause:
     #: What to show of the failure: its text, or the record for `render` to word.
     excerpt: str | MismatchRecord = field(default="", compare=False)
 
+    @property
+    def gist(self) -> str:
+        """Its text without the place, for telling the same error in other code."""
+        return _PLACE.sub("", self.text)
+
 
 def causes_of(result: Result) -> tuple[Cause, ...]:
     """The distinct causes of all attempts, first attempt first."""
     return tuple(dict.fromkeys(c for failure in result.failures for c in _of_failure(failure)))
+
+
+def of_error(error: Error) -> Cause:
+    """The cause of an error that was raised outside a test."""
+    return _of_error(error, "", "")
 
 
 def of_graph_break(reason: str, place: str = "") -> Cause:

@@ -30,7 +30,8 @@ def _filled(text: str) -> str:
     return text.strip()
 
 
-def _reason(text: str) -> str:
+def a_reason(text: str) -> str:
+    """Refuse one that says nothing."""
     if text.strip(" .\n").upper() in ("", "TODO", "TBD", "FIXME"):
         raise ValueError("say why this failure is not the project's to fix")
     return text.strip()
@@ -49,7 +50,7 @@ class KnownFailure(Section):
     torch: VersionRange = ""
     #: As a report prints it. Several, if releases word one fault differently.
     cause: Texts
-    reason: Annotated[str, AfterValidator(_reason)]
+    reason: Annotated[str, AfterValidator(a_reason)]
     link: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
 
     @property

@@ -42,9 +42,12 @@
     - No matching distribution found
     - ResolutionImpossible
   remedy: Check the version and the Python. Nightlies leave the index after about two months.
+- name: the build imports what it does not declare
+  match: ["doesn't declare it as a build dependency"]
+  remedy: "Under `project` in matrix.yaml, set `build_isolation: false` and list it in `requirements`."
 - name: install failed
   match: [could not be installed, Failed to install, Failed to download, Hash mismatch]
   remedy: Run it again. If a nightly is broken, pin the day before with `date` in matrix.yaml.
 - name: import error
   match: [ModuleNotFoundError, "ImportError: ", "SyntaxError: "]
-  remedy: Fix the import, or run with `--python` in an environment that has the package.
+  remedy: Fix the import, or add the package to the suite's `requirements` in matrix.yaml.

@@ -31,7 +31,8 @@ def of_record(record: MismatchRecord) -> str:
         f"{check} off {_GRADES[max(found)]}" if found else check
         for check, found in sorted(grades.items())
     )
-    return f"mismatch in {record.subject}: {', '.join(checks)}"
+    subject = record.subject.partition("\n")[0]
+    return f"mismatch in {subject}: {', '.join(checks)}"
 
 
 def rank(call: DifferingCall) -> int:

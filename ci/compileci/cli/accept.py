@@ -7,9 +7,10 @@ import dataclasses
 import functools
 from pathlib import Path
 
+from compileci.causes import known
 from compileci.causes.accepting import accept
 from compileci.cli import options
-from compileci.common import console, files
+from compileci.common import console, files, yamlfile
 from compileci.common.errors import Exit, UnreadableError
 from compileci.matrix import load
 from compileci.project.project import Project
@@ -17,7 +18,9 @@ from compileci.results.folding import CellRun, Run, read_run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "New entries have an empty reason, and no run starts until it is written."
+    parser.epilog = (
+        "Without --reason, new entries have an empty one, and no run starts until it is written."
+    )
     add = parser.add_argument
     add(
         "head",
@@ -34,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="drop what passed, even if it covers cells that did not run",
     )
+    add("--reason", type=_reason, metavar="TEXT", help="for every entry that has none yet")
     add("--dry-run", action="store_true", help="print the new file, and leave the old one")
 
 
@@ -46,6 +50,13 @@ def execute(arguments: argparse.Namespace) -> Exit:
     for path in project.known_paths:
         _edit(path, _part_of(run, project, path), matrix, arguments)
     return Exit.OK
+
+
+def _reason(text: str) -> str:
+    try:
+        return known.a_reason(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _part_of(run: Run, project: Project, path: Path) -> list[CellRun]:
@@ -67,21 +78,22 @@ def _part_of(run: Run, project: Project, path: Path) -> list[CellRun]:
 def _edit(
     path: Path, runs: list[CellRun], matrix: load.Matrix, arguments: argparse.Namespace
 ) -> None:
-    content = path.read_bytes() if path.exists() else b""
-    scope = [(cell.name, load.version_of(matrix.file.torch[cell.torch])) for cell in matrix.cells]
-    edit = accept(str(path), content, runs, scope, force=arguments.force)
+    content = yamlfile.read(path) if path.exists() else b""
+    reason = arguments.reason or ""
+    edit = accept(path, content, runs, matrix, force=arguments.force, reason=reason)
     for cause in edit.added:
-        console.say(f"added, and needs a reason: {cause}")
+        console.say(f"added: {cause}" if reason else f"added, and needs a reason: {cause}")
     for entry in edit.dropped:
         console.say(f"dropped, as it now passes: {entry.cause[0]}")
     for entry in edit.kept:
         console.say(
-            f"passes here, but kept for cells that did not run (--force drops it): {entry.cause[0]}"
+            "passes here, but kept for cells or builds that did not run (--force drops it): "
+            + entry.cause[0]
         )
     if arguments.dry_run:
         options.emit(edit.content.decode(errors="replace"))
     elif edit.content != content:
-        files.replace(path.resolve(), edit.content)
+        files.replace(path, edit.content)
         console.say(f"wrote {path}")
     else:
         console.say(f"{path} needs no change")

@@ -12,7 +12,7 @@ from compileci.common import cache, console, files
 from compileci.common.errors import Exit, SetupError, UsageError
 from compileci.github import actions, jobs
 from compileci.github.artifacts import Artifacts
-from compileci.github.branch import Branch
+from compileci.github.branch import NOTICE, NOTICE_TEXT, Branch
 from compileci.github.client import variable
 from compileci.matrix import load
 from compileci.pipeline.planning import make_plan
@@ -66,7 +66,7 @@ def _plan(arguments: argparse.Namespace) -> Exit:
     files.replace(arguments.folder / "plan" / "plan.json", plan.model_dump_json().encode())
     for unused in {".git", *branch.history.cells()} - {cell.name for cell in plan.cells}:
         shutil.rmtree(branch.folder / unused)
-    (branch.folder / "README.txt").write_text("Trunk's history, as this run's plan saw it.\n")
+    files.replace(branch.folder / NOTICE, NOTICE_TEXT)
     actions.set_output("matrix", {"include": include})
     console.say(f"{console.count(len(plan.cells), 'cell')} in {console.count(len(include), 'job')}")
     return Exit.OK

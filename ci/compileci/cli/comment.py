@@ -11,7 +11,7 @@ from compileci.cli import options
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
 from compileci.github import actions, trunk
-from compileci.github.bot import Bot
+from compileci.github.bot import WORKFLOW, Bot
 from compileci.github.branch import Branch
 from compileci.github.client import Client
 from compileci.github.posts import DEFAULT_AUTHOR
@@ -26,6 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--pr", type=int, metavar="NUMBER", help="write this pull request's comment anew")
     add("--trunk", action="store_true", help="record trunk's run, and update the nightly's issue")
     add("--author", default=DEFAULT_AUTHOR, help=f"the token's login; default: {DEFAULT_AUTHOR}")
+    add(
+        "--workflow",
+        default=WORKFLOW,
+        metavar="FILE",
+        help=f"that runs the cells; default: {WORKFLOW}",
+    )
     add("--dry-run", action="store_true", help="print what would be sent, and change nothing")
 
 
@@ -34,7 +40,12 @@ def execute(arguments: argparse.Namespace) -> Exit:
     with tempfile.TemporaryDirectory() as scratch:
         branch = Branch.from_environment(Path(scratch, "history"))
         bot = Bot(
-            client, branch, Path(scratch), arguments.author, _show if arguments.dry_run else None
+            client,
+            branch,
+            Path(scratch),
+            arguments.author,
+            _show if arguments.dry_run else None,
+            arguments.workflow,
         )
         if arguments.pr:
             pulls = [client.get(f"/pulls/{arguments.pr}")]

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Sequence
 
 from compileci.cli.invocation import Invocation
-from compileci.common import console
+from compileci.common import console, files
 from compileci.common.errors import CompileCIError, Exit
 
 #: Each is a module of this package with `configure(parser)` and `execute(arguments)`.
@@ -32,6 +32,13 @@ COMMANDS = {
     "clean": "show the caches, and free them",
     "schema": "print the JSON Schema of matrix.yaml",
 }
+_WRONG_PATH = (
+    FileNotFoundError,
+    FileExistsError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+)
 
 
 def parser_for(chosen: Sequence[str]) -> argparse.ArgumentParser:
@@ -63,15 +70,9 @@ def main(argv: Sequence[str] | None = None, invocation: Invocation | None = None
     except CompileCIError as error:
         console.say(f"error: {error}\n{getattr(error, 'log', '')}".rstrip())
         return error.exit_code
-    except (
-        FileNotFoundError,
-        IsADirectoryError,
-        NotADirectoryError,
-        PermissionError,
-        FileExistsError,
-    ) as error:
-        console.say(f"error: {error.filename}: {error.strerror}")
-        return Exit.USAGE
+    except OSError as error:
+        console.say(f"error: {files.explained(error)}")
+        return Exit.USAGE if isinstance(error, _WRONG_PATH) else Exit.INCOMPLETE
     except KeyboardInterrupt:
         console.say("cancelled")
         return Exit.INCOMPLETE

@@ -30,11 +30,7 @@ def configure(parser: argparse.ArgumentParser, *, on_one_build: bool = True) -> 
 def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
     """A test outside the matrix's suites is run as a suite of its own."""
     matrix = load.load(arguments.matrix)
-    cells = (
-        matrix.select([arguments.cell])
-        if arguments.cell
-        else [*matrix.on("pull_request"), *matrix.cells][:1]
-    )
+    cells = matrix.select([arguments.cell]) if arguments.cell else [matrix.first_cell]
     if len(cells) > 1:
         raise UsageError(f"--cell: '{arguments.cell}' matches {len(cells)} cells; name one")
     project = Project.of(matrix, arguments.suite)

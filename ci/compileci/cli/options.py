@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import math
 import shutil
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from compileci.common import console
+from compileci.common import console, files
 from compileci.common.errors import UsageError
 from compileci.matrix.schema import MAX_SHARDS
 
@@ -97,9 +98,13 @@ def _pin(text: str) -> tuple[str, str]:
 
 def emit(text: str) -> None:
     """Write a result to stdout, in UTF-8 whatever the locale."""
-    sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
+    with files.naming("stdout"):
+        if sys.stdout is None:
+            raise OSError(errno.EBADF, "it is closed")
+        sys.stdout.flush()
+        # Not through its buffer: Python would try the failed write again on exit, and say so.
+        with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+            stdout.write(text.encode())
 
 
 def emit_lines(lines: Iterable[str]) -> None:

@@ -30,14 +30,17 @@ def execute(arguments: argparse.Namespace) -> Exit:
     run = read_run(arguments.head)
     store = history.History(arguments.history)
     refusals = [problem.message for problem in run.problems]
+    recorded = []
     for cell in run.cells.values():
         if reason := history.why_not_trunk(cell):
             refusals.append(f"{cell.name}: {reason}")
         else:
             root = arguments.head if arguments.head.is_dir() else arguments.head.parent
             news = "recorded" if store.record(cell, root) else "already recorded"
+            recorded.append(cell.name)
             options.emit(f"{cell.name}: {news}\n")
-    store.prune(arguments.keep)
+    if recorded:
+        store.prune(arguments.keep, cells=recorded if refusals else None)
     for refusal in refusals:
         console.say(f"not recorded: {refusal}")
     return Exit.INCOMPLETE if refusals else Exit.OK

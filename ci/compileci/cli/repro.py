@@ -43,9 +43,11 @@ def execute(arguments: argparse.Namespace) -> Exit:
     rerun = ["compileci", "run", spec.cell.name, "--torch", found.build.torch.partition("+")[0]]
     rerun += ["--suite", str(suite)] if (suite := request.project.other_suite) else []
     command = shlex.join([*rerun, "--", found.test])
+    is_ours = script.is_file() and draft.is_file() and script.read_bytes() in draft.read_bytes()
     files.replace(draft, formatting.issue(found, spec.cell.config.name, command).encode())
     if found.script is None:
-        script.unlink(missing_ok=True)
+        if is_ours:  # the script of an earlier draft, which would pass for this one's
+            script.unlink()
         console.say(f"no script could be written: {found.remark}. {draft} names the test instead.")
         return Exit.INCOMPLETE
     files.replace(script, found.script.encode())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,8 @@ CAPS = {
     "compiled": ("COMPILECI_COMPILED_GB", 5.0),
     "tools": ("COMPILECI_TOOLS_GB", 0.5),
 }
+#: A cache that CI has restored comes without its lock files, and is known by its name.
+_OUR_NAME = re.compile(r"torch-.+-[0-9a-f]{8}|[0-9a-f]{12}|[0-9a-f]{16}")
 
 
 def root() -> Path:
@@ -98,9 +101,10 @@ class Entry:
 
 
 def entries(kind: str) -> list[Entry]:
-    """Most recently used first."""
+    """Most recently used first. The cache may share its folder, so only ours are listed."""
     found = [Entry(kind, path.name) for path in (root() / kind).glob("*") if path.is_dir()]
-    return sorted(found, key=Entry.last_used, reverse=True)
+    ours = (e for e in found if e.lock_file("use").exists() or _OUR_NAME.fullmatch(e.name))
+    return sorted(ours, key=Entry.last_used, reverse=True)
 
 
 def cap(kind: str) -> float:

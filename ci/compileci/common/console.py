@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import textwrap
+from contextlib import suppress
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -24,7 +25,8 @@ def inert(text: str) -> str:
 
 def say(message: str) -> None:
     """Print a line of progress."""
-    print(inert(message), file=sys.stderr, flush=True)
+    with suppress(OSError):  # nobody is listening, which is no reason to stop the work
+        print(inert(message), file=sys.stderr, flush=True)
 
 
 def shout(message: str) -> None:

@@ -5,21 +5,52 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-def replace(path: Path, content: bytes) -> None:
-    """Write a file atomically, making its folder if need be."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+@contextmanager
+def naming(name: Path | str) -> Iterator[None]:
+    """Give a failed write the name of its file. A full disk's error has none."""
     try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(name)) from None
+
+
+def explained(error: OSError) -> str:
+    """One line: the file, if it is known, and what went wrong."""
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+
+
+def replace(path: Path, content: bytes) -> None:
+    """Write a file atomically, making its folder if need be. Its mode, and a link to it, stay."""
+    with naming(path):
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must stay a device
+            path.write_bytes(content)
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+        try:
+            with draft.open("xb") as file:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(target, draft)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def append(path: Path, content: bytes) -> None:
+    """Add to the end of a file."""
+    with naming(path), path.open("ab") as file:
+        file.write(content)
 
 
 def digest(*values: object) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import yaml
@@ -87,7 +88,13 @@ def in_range(version: str, versions: str) -> bool:
     )
 
 
-class _TextLoader(yaml.SafeLoader):
+def read(path: Path) -> bytes:
+    """A file's content, but no more of it than `Document.parse` needs to refuse it."""
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
+
+
+class TextLoader(yaml.SafeLoader):
     """Keeps scalars as text, so that `2.10` stays 2.10 and `on` a word. The model converts them."""
 
     yaml_implicit_resolvers = {
@@ -96,6 +103,7 @@ class _TextLoader(yaml.SafeLoader):
     }
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Refuse a key that is there twice."""
         node = super().compose_mapping_node(anchor)
         lines: dict[str, int] = {}
         for key, _ in node.value:
@@ -120,9 +128,10 @@ class Document:
         if len(content) > MAX_BYTES:
             raise UsageError(f"{name}: larger than the limit of {MAX_BYTES >> 20} MiB")
         try:
-            loader = _TextLoader(content)
+            loader = TextLoader(content)
             root = loader.get_single_node()
-            return cls(name, root, loader.construct_document(root) if root else {})
+            data = loader.construct_document(root) if root else None
+            return cls(name, root, {} if data is None else data)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problem = ", ".join(filter(None, [error.context, error.problem]))
@@ -139,8 +148,8 @@ class Document:
             mistakes = (self.mistake(*_explain(details)) for details in error.errors()[:20])
             raise UsageError("\n".join(map(str, mistakes))) from None
 
-    def mistake(self, location: Location, message: str) -> UsageError:
-        """An error that names the file, the line and the key."""
+    def line_of(self, location: Location) -> int:
+        """The line of a key, or else of the nearest key above it that is there."""
         node, line = self.root, self.root.start_mark.line if self.root else 0
         for step in location:
             if isinstance(node, yaml.MappingNode):
@@ -150,10 +159,15 @@ class Document:
             elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
                 node = node.value[step]
                 line = node.start_mark.line if node else line
+        return line + 1
+
+    def mistake(self, location: Location, message: str) -> UsageError:
+        """An error that names the file, the line and the key."""
+        line = self.line_of(location)
         path = "".join(
             f"[{s}]" if isinstance(s, int) else f".{s}" for s in location if s != "[key]"
         )
-        return UsageError(f"{self.name}:{line + 1}: {path.lstrip('.') or 'the file'}: {message}")
+        return UsageError(f"{self.name}:{line}: {path.lstrip('.') or 'the file'}: {message}")
 
 
 def _syntax_hint(problem: str, lines: list[bytes]) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from compileci.builds import environments
+from compileci.causes.cause import of_error
 from compileci.common import cache, console, files
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
 from compileci.culprit import commits, search
@@ -17,6 +18,9 @@ from compileci.matrix.cells import Cell
 from compileci.pipeline import planning
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.single_test import Attempt, attempt
+from compileci.protocol.requests import Question
+from compileci.results.header import Problem
+from compileci.results.outcomes import error_of
 from compileci.results.plan import Build
 from compileci.running.stop import Stop
 
@@ -49,6 +53,16 @@ class _Progress(SavedResult):
     tried: dict[str, Tried] = {}
     #: By version, the environments that this search has installed, and so may remove.
     installed: dict[str, str] = {}
+
+
+def _unless_nothing_compiles(found: Attempt, version: str) -> Attempt:
+    """If `x + x` fails as the test does, the build says nothing about the test's own fault."""
+    crashes = (answer.canary for answer in found.answers.values() if answer.canary)
+    for cause in (of_error(error_of(crash)) for crash in crashes):
+        if any(cause.gist == own.gist for own in found.causes):
+            message = f"torch {version} cannot compile at all here: {cause.text}"
+            return dataclasses.replace(found, causes=(), problem=Problem(message=message))
+    return found
 
 
 @dataclass
@@ -148,7 +162,8 @@ class Bisector:
             if not entry.ready.exists():
                 self._progress.installed[version] = entry.name
                 self._save()
-        return attempt(request, spec, self.stop)
+        asking = dataclasses.replace(request, question=Question(canary=True))
+        return _unless_nothing_compiles(attempt(asking, spec, self.stop), version)
 
     def _free_all_but(self, *indexes: int) -> None:
         """So at most three builds are on disk: the two bounds, and the one being tried."""

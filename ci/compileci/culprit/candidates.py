@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from compileci.builds.index import Index
-from compileci.builds.resolve import releases_between
+from compileci.builds.default_index import releases_between
+from compileci.builds.index import KEPT_NIGHTLIES, Index
 from compileci.common import console
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
 from compileci.matrix.schema import TorchSpec
@@ -58,7 +58,9 @@ def _version(end: TorchSpec, other: TorchSpec, nightlies: list[Version]) -> Vers
         nightlies, key=lambda v: (((v.dev or 0) - day) * outwards < 0, abs((v.dev or 0) - day))
     )
     if found.dev != day:
-        console.say(f"there is no nightly of {end.date}; taking {found}")
+        is_too_old = all(day < (version.dev or 0) for version in nightlies)
+        why = f", because the index keeps only the last {KEPT_NIGHTLIES}" if is_too_old else ""
+        console.say(f"there is no nightly of {end.date}{why}; taking {found}")
     return found
 
 

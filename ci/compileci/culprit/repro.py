@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from compileci.causes.cause import Cause, causes_of
+from compileci.causes.cause import Cause, of_error
 from compileci.common.errors import UsageError
 from compileci.culprit.bisect import Bisection
 from compileci.culprit.blame import Blame
@@ -14,11 +14,10 @@ from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.single_test import Attempt, attempt
 from compileci.protocol.requests import Question, Reproducer
 from compileci.results.header import Installed
-from compileci.results.outcomes import Error, Failure, Result
+from compileci.results.outcomes import Error
 from compileci.running.stop import Stop
 
 _NO_CHECK = "the test does not fail in `compile_check` or in a call that `compile` matches"
-_PLACE = re.compile(r" \((?:in|at|tracing) [^()]*\)$")
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ def _last_error(stderr: str) -> str:
 
 def _is_the_same(cause: Cause, error: str) -> bool:
     """A script words a wrong result as torch.testing does, and does not know where errors arise."""
-    (other,) = causes_of(Result("failed", failures=(Failure((Error(error),)),)))
+    other = of_error(Error(error))
     if cause.mismatch:
         size = other.text.partition("mismatch: ")[2]
         checks = {
@@ -99,7 +98,7 @@ def _is_the_same(cause: Cause, error: str) -> bool:
         }
         named = [check for sign, check in checks.items() if sign in error]
         return any(check in cause.text for check in filter(None, [size, *named]))
-    gist = _PLACE.sub("", cause.text)
+    gist = cause.gist
     if gist.startswith("TorchScriptError: "):
         return gist.partition(": ")[2] in error
-    return gist == _PLACE.sub("", other.text)
+    return gist == other.gist

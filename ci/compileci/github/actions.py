@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from compileci.common import files
 from compileci.common.console import count, printable
 from compileci.github.client import variable
 from compileci.render import outline
@@ -63,5 +64,4 @@ def _escape(text: str) -> str:
 
 
 def _append(name: str, text: str) -> None:
-    with Path(variable(name)).open("a", encoding="utf-8") as file:
-        file.write(text)
+    files.append(Path(variable(name)), text.encode())

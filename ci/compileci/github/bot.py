@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from compileci.github.artifacts import Artifacts
 from compileci.github.branch import Branch
@@ -22,8 +23,9 @@ from compileci.triage.classify_run import judge
 from compileci.triage.model import Judgement, Obstacle
 
 SILENT_LABEL = "compileci-silent"
+#: The usual name of the workflow that runs the cells.
 WORKFLOW = "compile.yml"
-#: The job of WORKFLOW that is the required check.
+#: The job of that workflow that is the required check.
 CHECK_JOB = "verdict"
 
 Json = dict[str, Any]
@@ -38,6 +40,7 @@ class Bot:
     scratch: Path
     author: str
     instead: Callable[[str, str, Json], None] | None = None
+    workflow: str = WORKFLOW
 
     def pull_requests(self, run: Json) -> Iterator[Json]:
         """The open ones from a run's branch. For a fork, the run itself lists none."""
@@ -95,7 +98,7 @@ class Bot:
 
     def _newest_run(self, pull: Json) -> Json | None:
         runs = self.client.pages(
-            f"/actions/workflows/{WORKFLOW}/runs",
+            f"/actions/workflows/{quote(self.workflow, safe='')}/runs",
             "workflow_runs",
             head_sha=pull["head"]["sha"],
             event="pull_request",

@@ -12,11 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compileci.builds.uv import run
-from compileci.common.errors import SetupError
+from compileci.common import files
+from compileci.common.errors import SetupError, UsageError
 from compileci.github.client import token, variable
 from compileci.results.history import History
 
 NAME = "compileci-history"
+#: Marks a folder as a copy of the branch, which may be thrown away.
+NOTICE, NOTICE_TEXT = "README.txt", b"Trunk's history, as this run's plan saw it.\n"
 _TRIES = 8
 
 
@@ -45,8 +48,12 @@ class Branch:
 
     def fetch(self) -> str:
         """Replace the copy. Returns the branch's commit, or "" if there is no branch yet."""
+        marks = (self.folder / ".git" / NAME, self.folder / NOTICE)
+        is_ours = any(mark.is_file() and mark.read_bytes() == NOTICE_TEXT for mark in marks)
+        if any(self.folder.glob("*")) and not is_ours:
+            raise UsageError(f"{self.folder} is not compileci's to replace; pass another --folder")
         shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir(parents=True)
+        files.replace(marks[0], NOTICE_TEXT)
         self._git("init", "--quiet")
         if not self._git("ls-remote", self.url, f"refs/heads/{NAME}"):
             return ""

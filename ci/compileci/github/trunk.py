@@ -36,7 +36,8 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
     def record(history: History) -> None:
         for cell in cells:
             history.record(cell, artifacts.reports)
-        history.prune()
+        if cells:
+            history.prune()
 
     if bot.instead:
         bot.branch.fetch()

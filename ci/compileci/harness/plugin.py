@@ -2,28 +2,59 @@
 
 from __future__ import annotations
 
+import argparse
+import functools
 import json
+import os
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pluggy
 import pytest
 
 from compileci.harness import options, stash_keys
 from compileci.harness.spec import NEEDS
+from compileci.protocol import tools
 from compileci.protocol.requests import Question
 
 if TYPE_CHECKING:
     from compileci.harness.checks.checker import Checker
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+# Before any hook is declared, which an older pluggy would meet with a TypeError.
+if _reason := tools.too_old({"pytest": pytest.__version__, "pluggy": pluggy.__version__}):
+    raise pytest.UsageError(_reason)
+
+from compileci.harness.worker import isolation, other_plugins
+
+
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add_options(parser)
+    if not pluginmanager.has_plugin("cacheprovider"):  # the controller sets this all the same
+        parser.addini("cache_dir", "not used")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+    _fit_other_plugins(early_config, early_config.known_args_namespace)  # pytest-cov reads these
+    return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    _fit_other_plugins(config, config.option)
+
+
+def _fit_other_plugins(config: pytest.Config, given: argparse.Namespace) -> None:
+    if getattr(given, "compileci_launch", None):
+        other_plugins.fit_to_a_shard(given, config.invocation_params.args)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     options.config_of(config)
+    config.pluginmanager.register(other_plugins.TimeoutWatch())
     config.addinivalue_line(
         "markers", f"compileci_needs(*words): collect it only where the cell has {', '.join(NEEDS)}"
     )
@@ -32,6 +63,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # These need pytest-json-report and pytest-xdist, which plain pytest may be without.
     from compileci.harness.worker.channel import Channel
     from compileci.harness.worker.coordinator import Coordinator
+    from compileci.harness.worker.last_words import LastWords
     from compileci.harness.worker.worker import Worker
 
     channel = Channel(Path(config.option.compileci_launch))
@@ -40,10 +72,20 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Coordinator(channel))
     if hasattr(config, "workerinput") or not config.option.tx or config.option.collectonly:
         config.pluginmanager.register(Worker(channel, config))
+        config.pluginmanager.register(LastWords(channel.folder.stderr_of(os.getpid())))
         if config.option.compileci_probe:
+            _answer(config, Question(**json.loads(config.option.compileci_probe)))
+
+
+def _answer(config: pytest.Config, question: Question) -> None:
+    if question.canary:
+        from compileci.harness.diagnose.canary import Canary
+
+        config.pluginmanager.register(Canary())
+    if question != Question(canary=question.canary):
+        with isolation.quietly():
             from compileci.harness.diagnose.plugin import Diagnosis
 
-            question = Question(**json.loads(config.option.compileci_probe))
             config.pluginmanager.register(Diagnosis(question))
 
 
@@ -56,11 +98,13 @@ def pytest_collection_modifyitems(
     if config.option.compileci_device != "cpu":
         has.add("accelerator")
     unfit = {item: None for item in items if not _needs(item) <= has}
+    config.stash[stash_keys.UNFIT] = [item.nodeid for item in unfit]
     if unfit:
         config.hook.pytest_deselected(items=list(unfit))
         items[:] = [item for item in items if item not in unfit]
     if config.option.compileci_compile and items:
-        _watch(config)
+        with isolation.quietly():
+            _watch(config)
 
 
 def _needs(item: pytest.Item) -> set[str]:
@@ -86,4 +130,8 @@ def _watch(config: pytest.Config) -> None:
 @pytest.fixture
 def compile_check(request: pytest.FixtureRequest) -> Checker:
     """Check a function under the cell's config: `compile_check(f, [Call(x), Call(y)])`."""
-    return options.checker(request.node)
+    paused = functools.partial(other_plugins.timeout_paused, request.node)
+    with paused(), isolation.quietly():  # the first use imports the compiler
+        checker = options.checker(request.node)
+    checker.compiling = paused
+    return checker

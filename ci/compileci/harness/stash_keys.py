@@ -21,5 +21,7 @@ CALLS: pytest.StashKey[dict[str, dict[str, int]]] = pytest.StashKey()
 ANSWER: pytest.StashKey[Answer] = pytest.StashKey()
 #: On the config: what the `compile` patterns match, if there are any.
 MATCHES: pytest.StashKey[Matches] = pytest.StashKey()
+#: On the config: the tests that need something which the cell does not have.
+UNFIT: pytest.StashKey[list[str]] = pytest.StashKey()
 #: On the config: the graphs that this process has made and run.
 ACTIVITY: pytest.StashKey[Activity] = pytest.StashKey()

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from compileci.common import yamlfile
 from compileci.common.errors import UsageError, nearest
 from compileci.common.yamlfile import Document, Location, in_range
 from compileci.matrix.cells import Cell
@@ -30,6 +31,8 @@ class Matrix:
     cells: list[Cell]
     #: Why each remaining combination is not a cell.
     left_out: dict[Cell, str]
+    #: For messages that name a line.
+    document: Document
 
     def select(self, patterns: Iterable[str]) -> list[Cell]:
         """The cells that names or globs pick, once each. One that picks nothing is an error."""
@@ -42,6 +45,11 @@ class Matrix:
     def on(self, event: str) -> list[Cell]:
         """The cells of `pull_request`, `push` or `schedule`."""
         return _picked(self.cells, getattr(self.file.events, event))
+
+    @property
+    def first_cell(self) -> Cell:
+        """The first that pull requests run, or else the first of all."""
+        return (self.on("pull_request") or self.cells)[0]
 
     def blocks(self, cell: Cell) -> bool:
         """False for a cell that is listed under `unstable`."""
@@ -68,7 +76,7 @@ def load(path: Path) -> Matrix:
     """Read a matrix from disk."""
     if not path.is_file():
         raise UsageError(f"{path} is not a file. Run from its folder, or pass --matrix FILE.")
-    return parse(path, path.read_bytes())
+    return parse(path, yamlfile.read(path))
 
 
 def parse(path: Path, content: bytes) -> Matrix:
@@ -99,7 +107,7 @@ def parse(path: Path, content: bytes) -> Matrix:
         if count > 1:
             raise document.mistake([], f"two cells would be called {name}; rename a label")
     _check_suites(document, file, cells)
-    return Matrix(path.absolute(), file, cells, left_out)
+    return Matrix(path.absolute(), file, cells, left_out, document)
 
 
 def _picked(cells: list[Cell], selectors: list[Selector]) -> list[Cell]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from compileci.common import console, files
 from compileci.common.errors import UnreadableError
 from compileci.pipeline.request import Request
 from compileci.results import folding, journal, reading
@@ -22,8 +24,19 @@ def learn(request: Request, cell: str) -> None:
     """
     paths = sorted((request.out / cell).glob("shard-*.json"))
     run = folding.read_files(request.out, paths).cells.get(cell) if paths else None
-    if run and run.complete and run.header and request.learned.record(run, request.out):
-        request.learned.prune(keep=_KEEP_RUNS)
+    if run and run.complete and run.header:
+        with only_warning("the timings"):
+            if request.learned.record(run, request.out):
+                request.learned.prune(keep=_KEEP_RUNS)
+
+
+@contextmanager
+def only_warning(what: str) -> Iterator[None]:
+    """For saving what only makes the next run faster."""
+    try:
+        yield
+    except OSError as error:
+        console.say(f"warning: {what} could not be saved: {files.explained(error)}")
 
 
 class EarlierAttempt(NamedTuple):

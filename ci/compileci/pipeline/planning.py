@@ -164,7 +164,8 @@ def spec_of(matrix: Matrix, text: str, option: str = "--torch") -> TorchSpec | s
 def _build(request: Request, cell: Cell, spec: TorchSpec | str) -> Build | SetupError:
     file = request.project.matrix.file
     companions = tuple((dict.fromkeys(file.packages) | request.pins).items())
-    wanted = Wanted(spec, companions, file.python or THIS_PYTHON, file.devices[cell.device].variant)
+    device, python = file.devices[cell.device], file.python or THIS_PYTHON
+    wanted = Wanted(spec, companions, python, device.variant, device.type, not file.python)
     build = request.resolver.resolve(wanted)
     if isinstance(build, Build):
         check_requirement(cell, build)

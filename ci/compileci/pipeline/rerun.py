@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -25,8 +27,11 @@ def build_options(environment: Environment) -> list[str]:
     return _by_version(build, wheel)
 
 
-def portable(request: Request, environment: Environment) -> Rerun:
-    """The same without a path of this machine. It is meant for the folder that the run began in."""
+def portable(request: Request, environment: Environment, positional: list[str]) -> Rerun:
+    """The same without a path of this machine. It is meant for the folder that the run began in.
+
+    `positional` are the words that pytest took for tests.
+    """
     project = request.project
     matrix = project.matrix.path.resolve()
     here = Path.cwd() if matrix.is_relative_to(Path.cwd()) else matrix.parent
@@ -36,9 +41,29 @@ def portable(request: Request, environment: Environment) -> Rerun:
     places = [] if matrix == here / "matrix.yaml" else ["--matrix", _relative(matrix, here)]
     if project.other_suite:
         places += ["--suite", _relative(project.other_suite, here)]
-    words = pytest_args.for_one_test(request.arguments)
-    inside = f"{project.root}/"  # pytest starts there
-    return Rerun(build=options, places=places, pytest_args=[w.replace(inside, "") for w in words])
+    words = _without_tests(_with_files_read(request.selection, project.root), positional)
+    root = re.compile(rf"{re.escape(str(project.root))}(/(?=.)|/?$)")  # pytest starts there
+    words = [
+        root.sub(lambda found: "." if found.end() == len(found.string) else "", w) for w in words
+    ]
+    return Rerun(build=options, places=places, pytest_args=words)
+
+
+def _with_files_read(words: list[str], root: Path) -> list[str]:
+    """pytest takes `@FILE` for the lines of that file."""
+    found = []
+    for word in words:
+        is_file = word.startswith("@") and (root / word[1:]).is_file()
+        found += (root / word[1:]).read_text().splitlines() if is_file else [word]
+    return found
+
+
+def _without_tests(words: list[str], positional: list[str]) -> list[str]:
+    """A word after an option of the project's is a test only if pytest has one left over."""
+    alone = [a.words[0] for a in pytest_args.parse(words, lambda _: False) if not a.option]
+    after_a_flag = Counter(positional) - Counter(alone)
+    arguments = pytest_args.parse(words, after_a_flag.__contains__)
+    return pytest_args.for_one_test(a for a in arguments if a.words[0] not in positional)
 
 
 def _portable_build(environment: Environment, here: Path) -> list[str]:

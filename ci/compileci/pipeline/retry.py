@@ -30,9 +30,11 @@ def retry(
         tests = [test for test in chosen if _is_worth_another(results[test], attempts)]
         if tests and not stop.reason:
             console.say(f"retrying {console.count(len(tests), 'failed test')} in new processes")
+            units = targets.units
             for target, own in targets.of(tests):
-                # The cases of a test group need one process, so those share the new ones.
-                workers, alone = min(target.workers, len(own)), not target.keeps_groups
+                # The tests of a unit need one process, so those share the new ones.
+                alone = not target.keeps_groups and all(units[test] == test for test in own)
+                workers = min(target.workers, len(own))
                 again = dataclasses.replace(target, workers=workers, one_test_each=alone)
                 execution.run(again, targets.with_siblings(own), stop)
 

@@ -82,6 +82,7 @@ def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]
     if not request.install:
         options.append("--no-install")
     changes = project.changes()
+    order = project.checkout.commit_order() if project.checkout else None
     return [
         Header(
             cell=spec.cell.name,
@@ -91,6 +92,7 @@ def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]
             started=time.time(),
             run_attempt=int(env.get("GITHUB_RUN_ATTEMPT") or 1),
             commit=commit,
+            commit_order=order,
             changes=changes,
             event=plan.event if plan else env.get("GITHUB_EVENT_NAME"),
             run_url=run_url,
@@ -98,6 +100,7 @@ def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]
             fallback=spec.fallback,
             options=options,
             pytest_args=request.selection,
+            chosen_torch=request.torch,
             run_plan=plan.id if plan else None,
             policy=policy(project.matrix, spec.cell, known),
         )

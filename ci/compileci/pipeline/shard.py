@@ -8,9 +8,9 @@ from contextlib import ExitStack
 
 from compileci.builds import environments
 from compileci.causes.known import KnownFailure
-from compileci.common import console
+from compileci.common import console, files
 from compileci.common.errors import SetupError, UsageError
-from compileci.pipeline import base, folder, planning, rerun, retry, verify_build
+from compileci.pipeline import base, folder, missing, planning, rerun, retry, verify_build
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.shard_plan import Planner, ShardPlan
 from compileci.pipeline.shard_report import ShardReport
@@ -56,7 +56,8 @@ class Shard:
             self._report.add_problem(Problem(message=str(error)))
             mistake = error
         except OSError as error:
-            self._report.add_problem(Problem(message="the shard could not go on", log=str(error)))
+            message = f"the shard could not go on: {files.explained(error)}"
+            self._report.add_problem(Problem(message=message))
         except KeyboardInterrupt:
             pass  # `stop` has the reason
         self._report.finish(stop)
@@ -72,13 +73,15 @@ class Shard:
             return
         # The first suite's workers collect, and then wait for the plan. That saves one start.
         with self._execution.start(targets.first, stop) as process:
-            collected = self._collect_first_suite(process, targets)
+            collected = self._collect(self._suites[0], process, targets)
             if collected is None:
                 return
             self._verify_build(space, collected)
+            self._note_how_to_rerun(space, targets)
             plan = self._plan(space, targets)
             self._run_first_attempts(process, targets, plan, stop)
         self._remember_binaries(space)
+        self._name_missing_packages(targets)
         self._retry_failures(targets, stop)
         self._ask_base(targets, space, stop)
 
@@ -98,9 +101,7 @@ class Shard:
             opened = environments.managed(spec.build, transient=request.transient)
         environment = resources.enter_context(opened)
         planning.check_requirement(spec.cell, environment.build)
-        self._report.note_environment(
-            compiler, rerun.build_options(environment), rerun.portable(request, environment)
-        )
+        self._report.note_environment(compiler, rerun.build_options(environment))
         space = resources.enter_context(workspace(environment, compiler))
         return space.with_project(request.project.needs(self._suites)) if request.install else space
 
@@ -127,20 +128,28 @@ class Shard:
 
     def _collect_later_suites(self, targets: Targets, stop: Stop) -> bool:
         """The split needs every suite's tests. False if one of them could not be collected."""
-        for name, target in list(targets.by_suite.items())[1:]:
-            with self._execution.start(dataclasses.replace(target, workers=0), stop) as process:
-                collected = process.collect()
+        for suite in self._suites[1:]:
+            target = dataclasses.replace(targets.by_suite[suite.name], workers=0)
+            with self._execution.start(target, stop) as process:
+                collected = self._collect(suite, process, targets)
                 problem = self._execution.finish(process, [])
             self._report.add_problem(problem)
             if problem or collected is None or stop.reason:
                 return False
-            targets.collected[name] = collected
         return True
 
-    def _collect_first_suite(self, process: PytestProcess, targets: Targets) -> Collected | None:
+    def _collect(self, suite: Tests, process: PytestProcess, targets: Targets) -> Collected | None:
+        before = self._report.entries.broken_collectors
         if collected := process.collect():
-            targets.collected[self._suites[0].name] = collected
+            targets.collected[suite.name] = collected
         self._report.add_problem(process.problem)
+        broken = [each for each in self._report.entries.broken_collectors if each not in before]
+        errors = [each["longrepr"] for each in broken]
+        if process.problem:
+            errors.append(process.problem.log)
+        for sentence in missing.advice(errors, self._request.project, suite):
+            console.say(f"  {sentence}")
+            self._report.add_problem(Problem(message=sentence))
         return collected
 
     def _verify_build(self, space: Workspace, collected: Collected) -> None:
@@ -148,6 +157,10 @@ class Shard:
         build = verify_build.loaded(space.active, collected.facts)
         self._report.note_build(build, collected.facts)
         verify_build.check(space.active, build, collected.facts)
+
+    def _note_how_to_rerun(self, space: Workspace, targets: Targets) -> None:
+        positional = [word for found in targets.collected.values() for word in found.positional]
+        self._report.note_rerun(rerun.portable(self._request, space.environment, positional))
 
     def _plan(self, space: Workspace, targets: Targets) -> ShardPlan:
         report = self._report
@@ -184,7 +197,9 @@ class Shard:
     ) -> None:
         execution = self._execution
         if not self._request.quiet:
-            execution.on_result = Progress({test: plan.seconds[test] for test in plan.order})
+            planned = {test: plan.seconds[test] for test in plan.order}
+            is_guess = not (plan.measured or any(suite.settings.times for suite in self._suites))
+            execution.on_result = Progress(planned, plan.workers, is_guess=is_guess)
         first = targets.in_suite(self._suites[0].name, plan.order)
         self._report.add_problem(execution.finish(process, first))
         started = set(first)
@@ -194,7 +209,17 @@ class Shard:
         execution.on_result = None
 
     def _remember_binaries(self, space: Workspace) -> None:
-        space.note_compiled(self._spec.cell, self._report.entries.attempts)
+        with folder.only_warning("the list of compiled tests"):
+            space.note_compiled(self._spec.cell, self._report.entries.attempts)
+
+    def _name_missing_packages(self, targets: Targets) -> None:
+        """Those that tests import only as they run. Their failures block by themselves."""
+        failed = retry.unexpected(self._report.entries.results(), self._known)
+        for suite in self._suites:
+            failures = (f for t in targets.in_suite(suite.name, failed) for f in failed[t].failures)
+            errors = (error.message for failure in failures for error in failure.errors)
+            for sentence in missing.advice(errors, self._request.project, suite):
+                console.say(f"  {sentence}")
 
     def _retry_failures(self, targets: Targets, stop: Stop) -> None:
         if self._request.retry:

@@ -10,7 +10,6 @@ from compileci.common import files
 from compileci.pipeline import planning, retry
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.targets import Targets
-from compileci.protocol.groups import group_of
 from compileci.results.header import Header
 from compileci.sharding import split, timings
 from compileci.sharding.groups import split_keeping
@@ -33,6 +32,7 @@ class ShardPlan:
     measured: int
     predicted_seconds: float | None
     #: These go into the header as they are; `Header` describes them.
+    deselected: list[str]
     warm: list[str]
     watched: list[str]
     unimportable: dict[str, str]
@@ -73,10 +73,11 @@ class Planner:
             seconds=seconds,
             measured=measured,
             predicted_seconds=prediction if measured else None,
+            deselected=sorted(test for found in collected for test in found.deselected),
             warm=sorted(test for test in order if test in compiled_before),
             watched=sorted({name for found in collected for name in found.watched}),
             unimportable={m: why for found in collected for m, why in found.unimportable.items()},
-            groups=sorted({group_of(t) for t in self.targets.together if group_of(t) != t}),
+            groups=sorted({unit for test, unit in self.targets.units.items() if unit != test}),
         )
 
     def _seconds(self) -> tuple[dict[str, float], int]:
@@ -101,7 +102,7 @@ class Planner:
             same_run = other.shards == header.shards and other.plan == _hash(header, other.planned)
             if same_tests and same_run:
                 return other.planned
-        return split_keeping(seconds, header.shards, self.targets.together)
+        return split_keeping(seconds, header.shards, self.targets.units)
 
     def _failed_first(self, longest_first: list[str]) -> list[str]:
         """What failed last time goes first, so that the answer to "did I fix it?" comes early."""

@@ -45,10 +45,14 @@ class ShardReport:
         """The report's duration counts from here."""
         self._began = time.monotonic()
 
-    def note_environment(self, compiler: str | None, options: list[str], rerun: Rerun) -> None:
+    def note_environment(self, compiler: str | None, options: list[str]) -> None:
         """What was installed, and how to ask for it again."""
         machine = self._header.machine | {"compiler": compiler}
-        self._update(machine=machine, options=options + self._header.options, rerun=rerun)
+        self._update(machine=machine, options=options + self._header.options)
+
+    def note_rerun(self, rerun: Rerun) -> None:
+        """How to run one of its tests again on another machine."""
+        self._update(rerun=rerun)
 
     def note_build(self, build: Installed, facts: BuildFacts) -> None:
         """What the tests have loaded."""
@@ -66,10 +70,12 @@ class ShardReport:
                 for problem in earlier.header.problems:
                     if problem.kind != "cancelled":
                         self.add_problem(problem)
+        first = self._header.shard == 1
         self._update(
             plan=plan.hash,
             planned=plan.split,
             predicted_seconds=plan.predicted_seconds,
+            deselected=plan.deselected if first and not self._header.pytest_args else [],
             warm=plan.warm,
             watched=plan.watched,
             unimportable=plan.unimportable,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ from compileci.matrix.cells import Cell
 from compileci.matrix.suites import Suite
 from compileci.protocol.encoding import to_json
 from compileci.protocol.events import Collected, ToleranceSetting
-from compileci.protocol.groups import group_of
+from compileci.protocol.groups import unit_of
 from compileci.running.pytest_process import Target
 
 
@@ -61,19 +62,32 @@ class Targets:
         return tests
 
     @property
-    def together(self) -> set[str]:
-        """The tests that need their sibling cases, because those share a compiled function."""
-        watching = (name for name in self.collected if self.by_suite[name].keeps_groups)
-        return {test for name in watching for test in self.collected[name].tests}
+    def units(self) -> dict[str, str]:
+        """For every test, in pytest's order, the id of what it is never parted from."""
+        units: dict[str, str] = {}
+        for name, found in self.collected.items():
+            files, groups = set(found.whole_files), self.by_suite[name].keeps_groups
+            units |= {test: unit_of(test, files, keeps_groups=groups) for test in found.tests}
+        return units
 
     def with_siblings(self, tests: Iterable[str]) -> list[str]:
-        """These tests and all that they need, each test group in a row and in its own order."""
-        together = self.together
-        cases: dict[str, list[str]] = {}
-        for test in (test for found in self.collected.values() for test in found.tests):
-            cases.setdefault(group_of(test) if test in together else test, []).append(test)
-        units = dict.fromkeys(group_of(test) if test in together else test for test in tests)
-        return [case for unit in units for case in cases[unit]]
+        """These tests and all that they need, each unit in a row and in its own order.
+
+        A suite with `compile` was written for plain pytest, and keeps that order throughout.
+        """
+        units, members = self.units, defaultdict(list)
+        for test, unit in units.items():
+            members[unit].append(test)
+        chosen = dict.fromkeys(units[test] for test in tests)
+        existing = (
+            found for name, found in self.collected.items() if self.by_suite[name].keeps_groups
+        )
+        in_order = dict.fromkeys(units[test] for found in existing for test in found.tests)
+        order = [
+            *(unit for unit in in_order if unit in chosen),
+            *(u for u in chosen if u not in in_order),
+        ]
+        return [test for unit in order for test in members[unit]]
 
     def in_suite(self, name: str, tests: Iterable[str]) -> list[str]:
         """Those of these tests that a suite has, in the given order."""

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import subprocess
+import tempfile
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from compileci.common.errors import SetupError
 
 _CODE = ("*.py", "*.yaml", "*.toml", "*.ini", "*.cfg")
+_SUBMODULE = re.compile(rb"(?:\A|(?<=\0))160000 (\w+) \d\t([^\0]+)")
 
 
 def _git(folder: Path, *arguments: str, **env: str) -> bytes | None:
@@ -44,6 +49,14 @@ class Checkout:
         found = _git(self.top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
         return found.decode().strip() if found else None
 
+    def commit_order(self) -> tuple[int, int] | None:
+        """Sorts HEAD after its ancestors, even if clocks were off or both have the same second."""
+        times = _git(self.top, "log", "--max-count=1000", "--no-show-signature", "--format=%ct")
+        count = _git(self.top, "rev-list", "--count", "HEAD")
+        if not (times and count):
+            return None
+        return min(max(map(int, times.split())), int(time.time())), int(count)
+
     def default_branch(self) -> str:
         """The one that origin names, or else main or master, or else the present one."""
         if remote := _git(self.top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
@@ -66,6 +79,10 @@ class Checkout:
         content += new + b"".join(path.read_bytes() for path in paths if path.is_file())
         return hashlib.sha256(content).hexdigest()[:16] if content else None
 
+    def ignored(self, paths: Iterable[Path]) -> list[Path]:
+        """Those that `git add` would pass over."""
+        return [path for path in paths if _git(self.top, "check-ignore", "--", str(path))]
+
     def differs(self, commit: str, path: Path) -> bool:
         """Whether tracked files under a path differ from those of a commit."""
         return _git(self.top, "diff", "--quiet", commit, "--", str(path)) is None
@@ -79,8 +96,47 @@ class Checkout:
         )
 
     def export(self, commit: str, folder: Path) -> None:
-        """Write a commit's files into a folder, through an index of their own."""
-        index = str(folder.with_suffix(".index"))
-        for step in [("read-tree", commit), ("checkout-index", "--all", f"--prefix={folder}/")]:
-            if _git(self.top, *step, GIT_INDEX_FILE=index) is None:
+        """Write a commit's files into a folder, with those of its submodules that are at hand."""
+        _export(_git_folder(self.top), commit, folder, self.top)
+
+
+def _git_folder(tree: Path) -> Path:
+    found = _git(tree, "rev-parse", "--absolute-git-dir") or b""
+    return Path(os.fsdecode(found.rstrip(b"\n")))
+
+
+def _export(repository: Path, commit: str, folder: Path, tree: Path) -> None:
+    """Through an index of its own. `tree` is the counterpart of `folder` in the user's checkout."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {
+            "GIT_DIR": str(repository),
+            "GIT_WORK_TREE": str(folder),
+            "GIT_INDEX_FILE": f"{scratch}/index",
+        }
+        for step in [("read-tree", "--no-recurse-submodules", commit), ("checkout-index", "--all")]:
+            if _git(folder, *step, **env) is None:
                 raise SetupError(f"git could not check out {commit}")
+        listing = _git(folder, "ls-files", "--stage", "-z", **env) or b""
+    for wanted, name in _SUBMODULE.findall(listing):
+        path, sha = os.fsdecode(name), wanted.decode()
+        places = [repository / "modules" / found for found in _names_of(folder, path)]
+        is_checked_out = (tree / path / ".git").exists()
+        if is_checked_out:
+            places.insert(0, _git_folder(tree / path))
+        if source := next((place for place in places if _has(place, sha, folder)), None):
+            _export(source, sha, folder / path, tree / path)
+        elif is_checked_out:  # without it the base might fail as the change does, and excuse it
+            raise SetupError(f"its submodule {path} is at {sha[:12]}, which has not been fetched")
+
+
+def _names_of(folder: Path, path: str) -> list[str]:
+    """git keeps a submodule under its name, also once the working tree has dropped it."""
+    listed = _git(folder, "config", "--file=.gitmodules", "-z", "--get-regexp", r"\.path$") or b""
+    pairs = (os.fsdecode(line).partition("\n") for line in listed.split(b"\0"))
+    return [key[len("submodule.") : -len(".path")] for key, _, value in pairs if value == path]
+
+
+def _has(repository: Path, commit: str, folder: Path) -> bool:
+    env = {"GIT_DIR": str(repository), "GIT_WORK_TREE": str(folder)}
+    return _git(folder, "cat-file", "-e", f"{commit}^{{commit}}", **env) is not None

@@ -9,7 +9,7 @@ from pathlib import Path
 from compileci.builds.overlay import Needs
 from compileci.causes import known
 from compileci.causes.known import KnownFailure
-from compileci.common import files
+from compileci.common import files, yamlfile
 from compileci.common.errors import UsageError
 from compileci.matrix.cells import Cell
 from compileci.matrix.load import Matrix, runs_in
@@ -113,7 +113,7 @@ class Project:
     def known_failures(self) -> list[KnownFailure]:
         """The entries of the working tree."""
         paths = [p for p in self.known_paths if p.name != known.FILE_NAME or p.exists()]
-        return [entry for path in paths for entry in known.parse(str(path), path.read_bytes())]
+        return [entry for path in paths for entry in known.parse(str(path), yamlfile.read(path))]
 
     def changes(self) -> str | None:
         """A hash of whatever code its commit does not pin down."""

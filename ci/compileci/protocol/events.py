@@ -30,6 +30,11 @@ class LaunchFolder:
         return self.path / "order.json"
 
     @property
+    def whole_files(self) -> Path:
+        """Appears before the order. It lists the files whose tests must share a worker."""
+        return self.path / "whole_files.json"
+
+    @property
     def lifeline(self) -> Path:
         """A pipe that only the controller holds open, so that workers notice its death."""
         return self.path / "lifeline"
@@ -106,6 +111,12 @@ class Collected(Event):
 
     name = "collected"
     tests: list[str]
+    #: The words that pytest took for paths or ids. Only it knows the project's own options.
+    positional: list[str] = field(default_factory=list)
+    #: Those that were collected and then left out, unless the cell cannot run them anyway.
+    deselected: list[str] = field(default_factory=list)
+    #: The files in which a test has a marker that makes it rest on others.
+    whole_files: list[str] = field(default_factory=list)
     #: From one worker, if the settings ask for them.
     facts: BuildFacts | None = None
     #: The subjects that the suite's `compile` patterns match.

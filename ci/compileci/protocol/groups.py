@@ -1,9 +1,22 @@
-"""A test group is a test function with all its `parametrize` cases."""
+"""Which tests must stay together. A test group is a test function with all its cases."""
 
 from __future__ import annotations
+
+from collections.abc import Collection
+
+#: With these, plugins and recipes make a test rest on earlier ones of its file.
+ORDERING_MARKERS = ("dependency", "depends", "incremental", "order", "run")
 
 
 def group_of(nodeid: str) -> str:
     """A test's id without its parameters."""
     path, separator, name = nodeid.partition("::")
     return path + separator + name.partition("[")[0]
+
+
+def unit_of(nodeid: str, whole_files: Collection[str], *, keeps_groups: bool) -> str:
+    """The id of what a test is never parted from: its file, its group, or only itself."""
+    path = nodeid.partition("::")[0]
+    if path in whole_files:
+        return path
+    return group_of(nodeid) if keeps_groups else nodeid

@@ -1,4 +1,4 @@
-"""What `graphs`, `blame` and `repro` ask about one test, and the harness's answers."""
+"""What `graphs`, `bisect`, `blame` and `repro` ask about one test, and the harness's answers."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ class Question:
     graphs: bool = False
     #: The seconds to spend on making a `Reproducer` small. None asks for no script.
     reproduce: float | None = None
+    #: Whether to try, after a failure, if the build can compile anything.
+    canary: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,3 +61,5 @@ class Answer:
 
     graphs: CapturedGraphs = field(default_factory=CapturedGraphs)
     reproducer: Reproducer | None = None
+    #: The error of compiling a trivial function, in the form of an entry's `crash`.
+    canary: dict[str, Any] | None = None

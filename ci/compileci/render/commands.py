@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 
 from compileci.common import pytest_args
-from compileci.protocol.groups import group_of
+from compileci.protocol.groups import group_of, unit_of
 from compileci.results.header import Header, Rerun
 from compileci.triage.model import Finding
 
@@ -60,7 +60,7 @@ def _parts(header: Header, finding: Finding) -> Rerun:
 
 
 def _test_argument(header: Header | None, finding: Finding) -> str:
-    """A case that shares a compiled function with its siblings needs them to fail again."""
-    test = finding.nodeid
-    test = group_of(test) if header and group_of(test) in header.families else test
+    """A test that shares a compiled function with others, or rests on them, needs them again."""
+    whole = header.families if header else []
+    test = unit_of(finding.nodeid, whole, keeps_groups=group_of(finding.nodeid) in whole)
     return f"./{test}" if test.startswith("-") else test

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from packaging.version import Version
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, NonNegativeInt, field_validator
 
 FORMAT = 1
 #: Within the format, what a reader may count on. Revision 1 has no records of differences.
@@ -122,6 +122,8 @@ class Header(BaseModel, frozen=True):
     state: str = "running"
 
     commit: str | None = None
+    #: Sorts commits, the older first: a time that no ancestor's exceeds, and a count of ancestors.
+    commit_order: tuple[NonNegativeInt, NonNegativeInt] | None = None
     #: A hash of uncommitted changes to the code, if there are any.
     changes: str | None = None
     #: pull_request, push, schedule or another event of the CI.
@@ -137,6 +139,8 @@ class Header(BaseModel, frozen=True):
     options: list[str] = []
     pytest_args: list[str] = []
     rerun: Rerun | None = None
+    #: What `--torch` said, if it was given.
+    chosen_torch: str | None = None
 
     #: The id of the plan file, if there was one.
     run_plan: str | None = None
@@ -144,13 +148,15 @@ class Header(BaseModel, frozen=True):
     plan: str | None = None
     #: The test ids of every shard.
     planned: list[list[str]] = []
+    #: In the first shard of a run without `pytest_args`: tests that the suite itself leaves out.
+    deselected: list[str] = []
     predicted_seconds: float | None = Field(default=None, ge=0, lt=1e11)
     #: Tests whose binaries were probably cached already.
     warm: list[str] = []
     #: The subjects that `compile` matched, and the modules in which it could not look.
     watched: list[str] = []
     unimportable: dict[str, str] = {}
-    #: The test groups that run as a whole.
+    #: The test groups and files that run as a whole.
     families: list[str] = []
 
     not_run: list[str] = []
@@ -159,6 +165,12 @@ class Header(BaseModel, frozen=True):
     problems: list[Problem] = []
     policy: Policy = Policy()
     base: BaseAnswers | None = None
+
+    @property
+    def other_suite(self) -> str | None:
+        """The path that `--suite` gave."""
+        after = self.options.index("--suite") + 1 if "--suite" in self.options else None
+        return self.options[after] if after else None
 
     @property
     def own_tests(self) -> list[str]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import gzip
 import json
+import math
 import re
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from compileci.common import console, files
 from compileci.common.errors import UnreadableError
@@ -25,6 +27,26 @@ MAX_UNPACKED = 256 << 20
 TRUNK_EVENTS = ("push", "schedule")
 
 _CELL_NAME = re.compile(r"\w[\w.-]*")
+#: When the run began, a hash of it, and its header's `commit_order` if it has one.
+_RECORD_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}-[0-9a-f]{16}(?:-(\d+)-(\d+))?\.json\.gz")
+
+T = TypeVar("T")
+
+
+def newest_first(
+    latest_first: list[T], commit_order: Callable[[T], tuple[int, int] | None]
+) -> list[T]:
+    """Put runs in the order of their commits. One that does not know its own keeps its place."""
+    orders = list(map(commit_order, latest_first))
+    known = [(order, run) for order, run in zip(orders, latest_first, strict=True) if order]
+    by_commit = (run for _, run in sorted(known, key=lambda pair: pair[0], reverse=True))
+    return [next(by_commit) if o else run for o, run in zip(orders, latest_first, strict=True)]
+
+
+def newest_runs_first(runs: Iterable[CellRun]) -> list[CellRun]:
+    """Of the newest commit first, and of one commit the latest first."""
+    latest_first = sorted(runs, key=lambda r: r.header.started if r.header else 0, reverse=True)
+    return newest_first(latest_first, lambda run: run.header.commit_order if run.header else None)
 
 
 def why_not_trunk(cell: CellRun) -> str | None:
@@ -51,7 +73,8 @@ class History:
 
     def cells(self) -> list[str]:
         """The cells that have a record."""
-        return sorted({path.parent.name for path in self.folder.glob("*/*.json.gz")})
+        paths = self.folder.glob("*/*.json.gz")
+        return sorted({path.parent.name for path in paths if _RECORD_NAME.fullmatch(path.name)})
 
     def runs(self, cell: str) -> Iterator[CellRun]:
         """A cell's records, newest first. One that cannot be read is named and is no evidence."""
@@ -59,60 +82,104 @@ class History:
             try:
                 yield _read(path, cell)
             except UnreadableError as error:
-                console.say(f"warning: ignoring {path}: {error}")
+                if path.exists():  # or else another `record` has just pruned it
+                    console.say(f"warning: ignoring {path}: {error}")
 
     def recent(self, cells: Iterable[str], runs: int = 30) -> Iterator[CellRun]:
         """The newest records of several cells."""
         return (run for cell in cells for run in islice(self.runs(cell), runs))
 
     def record(self, cell: CellRun, root: Path) -> bool:
-        """Store a cell whose reports lie below `root`. False if it is there already."""
+        """Store a cell whose reports lie below `root`. False if it is there already, and whole."""
         started = max(header.started for header in cell.headers)
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(started)) + f"{started % 1:.3f}"[1:]
         identity = files.digest([(h.plan, h.started, h.state) for h in cell.headers])
-        path = self.folder / cell.name / f"{stamp}-{identity}.json.gz"
-        if path.exists():
+        order = (cell.header and cell.header.commit_order) or ()
+        path = self.folder / cell.name / f"{'-'.join([stamp, identity, *map(str, order)])}.json.gz"
+        if _is_whole(path):
             return False
         reports = [_slim(reading.load(root / report.name)) for report in cell.reports]
         content = json.dumps({"format": FORMAT, "reports": reports}).encode()
         files.replace(path, gzip.compress(content, mtime=0))
         return True
 
-    def prune(self, keep: int = KEEP_RUNS, max_bytes: int = MAX_BYTES) -> int:
-        """Keep each cell's newest runs, dropping the deepest first while over the size limit."""
-        ranked = sorted(
-            (depth, path) for cell in self.cells() for depth, path in enumerate(self._files(cell))
-        )
-        total = dropped = 0
-        for depth, path in ranked:
-            total += path.stat().st_size
-            if depth >= keep or (depth > 0 and total > max_bytes):
-                path.unlink(missing_ok=True)
-                dropped += 1
-        return dropped
+    def prune(
+        self, keep: int = KEEP_RUNS, max_bytes: int = MAX_BYTES, cells: Iterable[str] | None = None
+    ) -> int:
+        """Keep the newest runs of `cells`, or of all. Over the size limit, the deepest go first.
+
+        Only a file with the name of a record is ever deleted, and a damaged one before any other.
+        """
+        records = {
+            cell: [path for path in self._files(cell) if _RECORD_NAME.fullmatch(path.name)]
+            for cell in self.cells()
+        }
+        limits = dict.fromkeys(records if cells is None else cells, keep)
+        for cell in {path.parent.name for path in _surplus(records, limits, max_bytes)}:
+            records[cell].sort(key=lambda path: not _is_whole(path))
+        dropped = _surplus(records, limits, max_bytes)
+        for path in dropped:
+            path.unlink(missing_ok=True)
+        return len(dropped)
 
     def _files(self, cell: str) -> list[Path]:
         if not _CELL_NAME.fullmatch(cell):
             return []
-        return sorted((self.folder / cell).glob("*.json.gz"), reverse=True)
+        latest_first = sorted((self.folder / cell).glob("*.json.gz"), reverse=True)
+        return newest_first(latest_first, _commit_order)
 
 
-def _read(path: Path, cell: str) -> CellRun:
+def _commit_order(path: Path) -> tuple[int, int] | None:
+    found = _RECORD_NAME.fullmatch(path.name)
+    return (int(found[1]), int(found[2])) if found and found[1] else None
+
+
+def _surplus(records: dict[str, list[Path]], limits: dict[str, int], max_bytes: int) -> list[Path]:
+    surplus, total = [], 0
+    for depth, path in sorted(pair for paths in records.values() for pair in enumerate(paths)):
+        with suppress(FileNotFoundError):  # another `record` may be pruning too
+            total += path.stat().st_size
+        if depth >= limits.get(path.parent.name, math.inf) or (depth > 0 and total > max_bytes):
+            surplus.append(path)
+    return surplus
+
+
+def _unpacked(path: Path) -> dict[str, Any]:
     try:
         with gzip.open(path) as file:
             content = file.read(MAX_UNPACKED + 1)
-        if len(content) > MAX_UNPACKED:
-            raise UnreadableError(f"it unpacks to more than {MAX_UNPACKED >> 20} MiB")
-        record = reading.decode(content)
+    except (OSError, EOFError, zlib.error) as error:
+        raise _damaged(error) from None
+    if len(content) > MAX_UNPACKED:
+        raise UnreadableError(f"it unpacks to more than {MAX_UNPACKED >> 20} MiB")
+    return reading.decode(content)
+
+
+def _is_whole(path: Path) -> bool:
+    """One of a later format is whole too."""
+    try:
+        return "format" in _unpacked(path)
+    except UnreadableError:
+        return False
+
+
+def _read(path: Path, cell: str) -> CellRun:
+    record = _unpacked(path)
+    try:
         if record["format"] > FORMAT:
             raise UnreadableError(f"it has format {record['format']}; upgrade compileci to read it")
         return folding.fold(reading.parse(path.name, r) for r in record["reports"]).cells[cell]
-    except (OSError, EOFError, zlib.error, *reading.MALFORMED) as error:
-        raise UnreadableError(f"it is damaged ({type(error).__name__}: {error})") from None
+    except reading.MALFORMED as error:
+        raise _damaged(error) from None
+
+
+def _damaged(error: Exception) -> UnreadableError:
+    return UnreadableError(f"it is damaged ({type(error).__name__}: {error})")
 
 
 def _slim(document: dict[str, Any]) -> dict[str, Any]:
     """Drop captured output. Errors stay raw, so that better rules for causes reach old runs."""
+    document["compileci"].pop("deselected", None)
     retries = [entry for found in document["compileci"]["attempts"].values() for entry in found]
     for entry in [*document["tests"], *retries]:
         for stage in filter(None, map(entry.get, ("setup", "call", "teardown"))):

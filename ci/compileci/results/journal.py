@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from compileci.common import files
 from compileci.protocol.events import EVENTS, Event
 
 
@@ -41,7 +42,7 @@ class Journal:
 
     def write(self, event: Event) -> None:
         """Append an event."""
-        with self.path.open("ab", buffering=0) as file:
+        with files.naming(self.path), self.path.open("ab", buffering=0) as file:
             file.write(event.line())
 
 

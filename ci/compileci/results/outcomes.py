@@ -71,6 +71,8 @@ class Result:
     #: It failed before anything was compiled, so it fails under plain pytest too.
     fails_eagerly: bool = False
     reach: dict[str, SubjectCounts] | None = None
+    #: It passed at first, and failed only when it ran again beside a failing sibling.
+    passed_first: bool = False
 
 
 NOT_RUN = Result("not_run", attempts=0)
@@ -120,6 +122,7 @@ def merged(entries: Sequence[Entry]) -> Result:
         first.graphs,
         bool(failures) and all(attempt.fails_eagerly for attempt in attempts if attempt.failures),
         first.reach,
+        bool(failures) and first.status == "passed",
     )
 
 
@@ -151,13 +154,14 @@ def _failure(stages: dict[str, Entry], file: str) -> Failure:
         if name == "???" or "death" in stage:
             death = str(stage.get("death", "unknown"))
         elif "crash" in stage:
-            errors.extend(map(_error, [stage["crash"], *stage.get("also", ())]))
+            errors.extend(map(error_of, [stage["crash"], *stage.get("also", ())]))
         else:
-            errors.append(_error({"message": _without_source(longrepr)}))
+            errors.append(error_of({"message": _without_source(longrepr)}))
     return Failure(tuple(errors), death, text if death else text[-_TRACEBACK:], file)
 
 
-def _error(crash: Entry) -> Error:
+def error_of(crash: Entry) -> Error:
+    """Read a stage's `crash`."""
     message = str(crash["message"])
     if "mismatch" in crash:
         mismatch: MismatchRecord | None = _MISMATCH.validate_python(crash["mismatch"])

@@ -3,40 +3,57 @@
 from __future__ import annotations
 
 import time
-from collections import deque
+from collections.abc import Callable
 
 from compileci.common import console
 from compileci.protocol.events import Entry
 
 _EVERY_SECONDS = 10
-_PACE_TESTS = 20
+#: Planned times count for as much as this long a stretch of the run itself.
+_TRUST_SECONDS = 60
+#: Without planned times, nothing is estimated before a tenth of the tests, or this many.
+_ENOUGH_TESTS = 100
 
 
 class Progress:
     """Prints whole lines, so that it reads the same in a terminal and in a CI log."""
 
-    def __init__(self, estimates: dict[str, float]) -> None:
-        self._left = dict(estimates)
-        self._tests = len(estimates)
-        self._work_left = sum(estimates.values())
+    def __init__(
+        self,
+        planned: dict[str, float],
+        workers: int,
+        *,
+        is_guess: bool,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        """`planned` has each test's seconds. With `is_guess`, none was measured or stated."""
+        self._left = dict(planned)
+        self._tests = len(planned)
+        self._workers = workers
+        self._trust = 0 if is_guess else _TRUST_SECONDS
+        self._clock = clock
+        self._began = self._shown = clock()
+        self._done_seconds = 0.0
         self._failed = 0
-        # The pace is that of the latest tests: estimates may be borrowed from a faster cell.
-        self._recent = deque([(time.monotonic(), self._work_left)], maxlen=_PACE_TESTS)
-        self._shown = 0.0
 
     def __call__(self, entry: Entry) -> None:
         """Count a result."""
-        self._work_left -= self._left.pop(entry["nodeid"], 0.0)
+        self._done_seconds += self._left.pop(entry["nodeid"], 0.0)
         if entry["outcome"] in ("failed", "error"):
             self._failed += 1
             console.say(f"  failed: {entry['nodeid']}")
-        now, work_left = time.monotonic(), max(self._work_left, 0.0)
-        self._recent.append((now, work_left))
-        if self._left and now - self._shown < _EVERY_SECONDS:
+        if self._left and self._clock() - self._shown < _EVERY_SECONDS:
             return
-        self._shown = now
-        then, work_then = self._recent[0]
-        pace = (now - then) / max(work_then - work_left, 1e-6)
-        rest = f", about {console.duration(work_left * pace)} left" if self._left else ""
+        self._shown = self._clock()
         done = self._tests - len(self._left)
+        has_a_basis = self._trust or done >= min(self._tests / 10, _ENOUGH_TESTS)
+        rest = ""
+        if self._left and has_a_basis:
+            rest = f", about {console.duration(self.seconds_left())} left"
         console.say(f"  {done}/{self._tests} tests, {self._failed} failed{rest}")
+
+    def seconds_left(self) -> float:
+        """The planned time of the rest, corrected by how the whole run has kept to its plan."""
+        spent = self._clock() - self._began + self._trust
+        expected = self._done_seconds / self._workers + self._trust
+        return sum(self._left.values()) / self._workers * spent / max(expected, 1e-6)

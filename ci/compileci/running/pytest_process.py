@@ -106,7 +106,10 @@ class PytestProcess:
         present = set(collected.tests)
         order = [test for test in tests if test in present]
         self.pending = dict.fromkeys(order)
-        files.replace(self._folder.order, to_json(self._dealt(order)).encode())
+        if not (self.target.keeps_groups or collected.whole_files):
+            order = self._dealt(order)
+        self._folder.whole_files.write_text(to_json(collected.whole_files))
+        files.replace(self._folder.order, to_json(order).encode())
         self._last_event = time.monotonic()
         self._wait(self._process, until=lambda: False)
 
@@ -128,12 +131,14 @@ class PytestProcess:
         self._resources.enter_context(self._folder.lifeline.open("r+b", buffering=0))
         command = [
             *(str(target.python), "-m", "pytest", "-p", "compileci.harness.plugin"),
+            *("-p", "xdist"),  # even if the project turns it off
             f"--compileci-launch={self._folder.path}",
             f"--rootdir={target.root}",
             f"--override-ini=cache_dir={self._folder.path / 'pytest'}",
             *(f"--numprocesses={target.workers}", "--dist=load", "--maxschedchunk=1"),
             *("--max-worker-restart=1000000", "--continue-on-collection-errors"),
-            *("--capture=sys", "--tb=short", "--color=no"),
+            "--maxfail=0",  # a project's own -x would end the shard at its first known failure
+            *("--tb=short", "--color=no"),
             *target.arguments,
         ]
         with target.log.open("ab") as log:
@@ -221,7 +226,7 @@ class PytestProcess:
     def _dealt(self, order: list[str]) -> list[str]:
         """pytest-xdist gives each worker two neighbours to begin with: keep the longest apart."""
         workers = self.target.workers
-        if len(order) < 2 * workers or self.target.keeps_groups:
+        if len(order) < 2 * workers:
             return order
         pairs = zip(order[:workers], reversed(order[workers : 2 * workers]), strict=True)
         return [test for pair in pairs for test in pair] + order[2 * workers :]

@@ -80,7 +80,7 @@ class CellJudge:
         if why := self._flaky(test, result, causes):
             return self._finding(test, Verdict.FLAKY, causes, why)
         verdict, why = self._against_base(test, causes)
-        if result.passed_on_retry:
+        if result.passed_on_retry and not result.passed_first:
             why += "; passing on a retry does not excuse it"
         if any(entry.names(test) for entry in self.known):
             why += "; its known-failure entry is for another cause"
@@ -93,6 +93,8 @@ class CellJudge:
             return None
         if self.evidence.is_added(test) and not self.evidence.trunk:
             return None
+        if result.passed_first:
+            return "it passed at first, with the same code and build"
         if result.passed_on_retry:
             return "it passed on a retry, with the same code and build"
         return self.evidence.flaked_on_trunk(test, causes) if result.attempts == 1 else None

@@ -11,6 +11,7 @@ from itertools import starmap, zip_longest
 from compileci.causes.cause import Cause, causes_of, of_graph_break
 from compileci.results.folding import CellRun
 from compileci.results.header import Policy
+from compileci.results.history import newest_runs_first
 from compileci.results.outcomes import Result
 
 #: A cell's trunk runs, newest first.
@@ -181,6 +182,6 @@ class Evidence:
 
     def _trunk_results(self, test: str) -> Iterator[tuple[CellRun, Result]]:
         runs = [*self.history, self.stored] if self.stored else self.history
-        for run in sorted(runs, key=lambda r: r.header.started if r.header else 0, reverse=True):
+        for run in newest_runs_first(runs):
             if (result := run.results.get(test)) and result.status in ("passed", "failed"):
                 yield run, result

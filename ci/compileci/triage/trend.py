@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from packaging.version import Version
 
 from compileci.causes.cause import causes_of, joined
 from compileci.results.folding import CellRun
 from compileci.results.header import Installed
+from compileci.results.history import newest_first
 from compileci.triage.evidence import TrunkRuns
 
 
@@ -39,19 +41,42 @@ class Trend:
         return None
 
 
+class _Point(NamedTuple):
+    started: float
+    commit_order: tuple[int, int] | None
+    label: str
+    cell: str
+    build: Installed
+    failing: Count
+
+    @property
+    def column(self) -> str:
+        """CPU and CUDA share one."""
+        return f"{Version(self.build.torch).public} {self.build.torch_commit}"
+
+
 def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
     """The newest run of each cell on each of the last `builds` builds of its label."""
     points = [
-        (head.started, str(head.axes.get("torch", "")), head.cell, run.build, _count(run))
+        _Point(
+            head.started,
+            head.commit_order,
+            str(head.axes.get("torch", "")),
+            head.cell,
+            run.build,
+            _count(run),
+        )
         for run in runs
         if (head := run.header) and run.build
     ]
+    points.sort(key=lambda point: point.started)
     columns: dict[str, dict[str, Installed]] = {}
+    for point in points:
+        columns.setdefault(point.label, {}).setdefault(point.column, point.build)
     counts: dict[str, dict[str, dict[str, Count]]] = {}
-    for _, label, cell, build, count in sorted(points, key=lambda point: point[0]):
-        key = f"{Version(build.torch).public} {build.torch_commit}"  # one column for CPU and CUDA
-        columns.setdefault(label, {}).setdefault(key, build)
-        counts.setdefault(label, {}).setdefault(cell, {})[key] = count
+    for point in newest_first(points[::-1], lambda point: point.commit_order):
+        row = counts.setdefault(point.label, {}).setdefault(point.cell, {})
+        row.setdefault(point.column, point.failing)
     tables = []
     for label, by_key in columns.items():
         keys = list(by_key)[-builds:]

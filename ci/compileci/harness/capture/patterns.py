@@ -15,7 +15,7 @@ import pytest
 import torch
 
 #: Importing one of these could run tests or a build.
-_NOT_LIBRARY = ("_*", "test", "tests", "test_*", "conftest", "setup")
+_NOT_LIBRARY = ("_*", "test", "tests", "test_*", "*_test", "conftest", "setup")
 
 
 class PatternError(Exception):

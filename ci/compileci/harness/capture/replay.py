@@ -25,7 +25,7 @@ from compileci.harness.runners import dynamo_hooks, runners_of
 from compileci.harness.runners.base import Function, NotApplicable, Runner
 from compileci.harness.spec import Call, Mismatch
 from compileci.harness.tensors import Inputs
-from compileci.harness.worker import isolation
+from compileci.harness.worker import isolation, other_plugins
 from compileci.protocol import sentences
 from compileci.protocol.differences import Difference, DifferingCall, MismatchRecord
 from compileci.protocol.groups import group_of
@@ -86,7 +86,8 @@ class Replay:
             raise
         finally:
             checker.fails_eagerly |= not (checker.stats or dynamo_hooks.was_traced())
-            item.stash[_ERRORS] = self._compare(checker)
+            with other_plugins.timeout_paused(item), isolation.quietly():
+                item.stash[_ERRORS] = self._compare(checker)
             counts = {name: dict(+found) for name, found in self._watcher.counts.items()}
             item.stash[stash_keys.CALLS] = counts
 

@@ -25,7 +25,7 @@ from compileci.harness.runners import dynamo_hooks, runners_of
 from compileci.harness.runners.base import Function, NotApplicable, call_module
 from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tolerance
 from compileci.harness.tensors import tensors_in
-from compileci.harness.worker.isolation import fresh_compiler
+from compileci.harness.worker import isolation
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import TestCounts
 from compileci.protocol.differences import Difference, DifferingCall, MismatchRecord
@@ -85,6 +85,8 @@ class Checker:
     failed_job: CheckRequest | None = None
     #: Entered around each job, by the parts of the plugin that need to see it.
     around: Callable[[CheckRequest], AbstractContextManager[object]] = nullcontext
+    #: Entered around all that a check does, for the plugin to pause the project's own timeout.
+    compiling: Callable[[], AbstractContextManager[object]] = nullcontext
     #: Counts the graphs. The plugin gives all checkers of a process the same one.
     activity: dynamo_hooks.Activity = field(default_factory=dynamo_hooks.Activity)
 
@@ -232,7 +234,7 @@ class Checker:
         errors: list[BaseException] = []
         skipped: list[NotApplicable] = []
         runners = runners_of(job.function, job.name, self.config, self.activity)
-        with fresh_compiler(), runners[0].settings(), self.recording(job.name):
+        with isolation.fresh_compiler(), runners[0].settings(), self.recording(job.name):
             at_first = self.activity.graphs
             for runner in runners:
                 for number, call in enumerate(job.calls, start=1):
@@ -274,7 +276,7 @@ class Checker:
             raise ValueError(f"no calls were given for {name}, so nothing would be checked")
         mutates = mutates or isinstance(function, torch.nn.Module)  # it may update its buffers
         job = CheckRequest(check, *_as_function(function, calls), name, tolerance, mutates)
-        with self.around(job):
+        with self.compiling(), isolation.quietly(), self.around(job):
             found = self.errors_of(job)
             if not found:
                 return name

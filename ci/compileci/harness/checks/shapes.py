@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, S
 from torch.utils._pytree import tree_leaves
 
 from compileci.harness.checks.paired_call import PairedCall
+from compileci.harness.runners import dynamo_hooks
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.runners.torchscript import TorchScript, Traced
 from compileci.harness.tensors import with_tensors
@@ -28,11 +29,14 @@ _DATA_DEPENDENT = (
     GuardOnDataDependentSymNode,
     NotImplementedError,
 )
-#: torch raises a plain RuntimeError for these.
+_ITEM = "aten._local_scalar_dense.default"
+#: These errors have no type of their own.
 _READS_MEMORY = (
     ".numpy() is not supported for tensor subclasses",
     "Cannot access data pointer",
     "Creating a new Tensor subclass",
+    "FakeTensor.__format__",
+    "its data is not allocated yet",
     "There was no fake impl registered",
 )
 
@@ -51,23 +55,31 @@ def by_fake_tensors(pair: PairedCall) -> Prediction:
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
     fakes = [mode.from_tensor(tensor, static_shapes=True) for tensor in inputs.tensors]
     args, kwargs = with_tensors((inputs.args, inputs.kwargs), fakes)
+    seen = dynamo_hooks.Operators()
     try:
-        with mode:
+        with mode, seen:
             results = _tensors(pair.runner.function(*args, **kwargs))
-    except RuntimeError as error:
-        if _needs_data(error):
+    except Exception as error:
+        # `x.item()` gives a symbol here, which NumPy and the like do not take for a number.
+        wants_a_number = _ITEM in seen.names and isinstance(error, (TypeError, ValueError))
+        if wants_a_number or _needs_data(error):
             raise _NoPredictionError from error
         raise
     return [[size if isinstance(size, int) else None for size in t.shape] for t in results]
 
 
-def _needs_data(error: RuntimeError) -> bool:
+def _needs_data(error: BaseException) -> bool:
     """Whether torch says that the call cannot run without data. Any other error is a fault."""
     if isinstance(error, _DATA_DEPENDENT) or any(text in str(error) for text in _READS_MEMORY):
         return True
+    if error.__cause__ and _needs_data(error.__cause__):
+        return True
     # A C++ operator that has no fake kernel meets the fake tensor itself, and refuses it.
-    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-    return files[-1] == torch._ops.__file__ and fake_tensor.__file__ not in files
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    operator = frame.f_locals.get("self")
+    return isinstance(operator, torch._ops.OpOverload) and not operator.has_kernel_for_dispatch_key(
+        torch._C.DispatchKey.Meta
+    )
 
 
 def by_torchscript(pair: PairedCall) -> Prediction:

@@ -9,6 +9,7 @@ import pytest
 
 from compileci.harness import options, stash_keys
 from compileci.harness.diagnose import graphs, reduction, switches
+from compileci.harness.worker import isolation, other_plugins
 from compileci.protocol.requests import Answer, Question
 
 
@@ -30,4 +31,6 @@ class Diagnosis:
             finally:
                 checker, seconds = options.checker(item), self._question.reproduce
                 if seconds is not None and checker.failed_job:
-                    answer.reproducer = reduction.reproducer(checker.failed_job, checker, seconds)
+                    with other_plugins.timeout_paused(item), isolation.quietly():
+                        failed = checker.failed_job
+                        answer.reproducer = reduction.reproducer(failed, checker, seconds)

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -69,8 +68,7 @@ def _failure_of(script: Script) -> str | None:
     """The error's type and first lines without their numbers, and how large a difference is."""
     code = compile(script.text(), "repro.py", "exec")
     try:
-        with isolation.fresh_compiler(), isolation.isolated(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with isolation.fresh_compiler(), isolation.isolated(), isolation.quietly():
             exec(code, {"__name__": "repro"})
     except Exception as error:
         gap = re.search(r"Greatest absolute difference: (\S+)", str(error))

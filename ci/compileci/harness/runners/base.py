@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 
 from compileci.harness.runners.dynamo_hooks import Activity
 from compileci.harness.tensors import Inputs
+from compileci.harness.worker import isolation
 from compileci.protocol.config import CompileConfig
 
 Function = Callable[..., Any]
@@ -47,8 +47,7 @@ class Runner:
     @contextmanager
     def settings(self) -> Iterator[None]:
         """What must be in force while it is used."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # a project may have turned torch's own into errors
+        with isolation.quietly():
             yield
 
     def ready(self, fresh: Fresh) -> Function:

@@ -59,14 +59,18 @@ class Activity:
     def _counting(self, compile_graph: Callable[..., Any]) -> Callable[..., Any]:
         def _counted(output: Any, module: Any, *args: Any, **kwargs: Any) -> Callable[..., Any]:
             self._keep(lambda: module.print_readable(print_output=False))
-            graph = compile_graph(output, module, *args, **kwargs)
+            graph: Callable[..., Any] = compile_graph(output, module, *args, **kwargs)
             self.graphs += 1
+            if not any(node.op.startswith("call_") for node in module.graph.nodes):
+                return graph  # torch 2.7 makes an empty graph before a call that it leaves to eager
 
             @functools.wraps(graph)
             def run(*inputs: Any, **named: Any) -> Any:
                 self.graph_runs += 1
                 return graph(*inputs, **named)
 
+            # `wraps` has copied this, by which an older dynamo would look straight through `run`.
+            vars(run).pop("_torchdynamo_orig_callable", None)
             return run
 
         return _counted
@@ -99,7 +103,9 @@ def without_hints(reason: str) -> str:
     return "\n".join(kept)[:1000]
 
 
-class _Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+    """Notes the name of each operator that runs inside."""
+
     def __init__(self) -> None:
         super().__init__()
         self.names: list[str] = []
@@ -111,7 +117,7 @@ class _Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
 
 def operators(function: Callable[[], object]) -> list[str]:
     """The tensor operators that an eager call runs, in order."""
-    with torch.no_grad(), _Operators() as seen:
+    with torch.no_grad(), Operators() as seen:
         function()
     return list(seen.names)
 

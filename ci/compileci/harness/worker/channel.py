@@ -22,11 +22,12 @@ class Channel:
         self.folder = LaunchFolder(folder)
         self.settings = LaunchSettings(**json.loads(self.folder.settings.read_bytes()))
         self._journal = os.open(self.settings.journal, os.O_WRONLY | os.O_APPEND)
+        self._write = os.write  # the real one: a wide fixture may replace this module's `os`
         self._guard: subprocess.Popen[bytes] | None = None
 
     def send(self, event: Event) -> None:
         """Append an event in a single write, so that those of several workers never mix."""
-        os.write(self._journal, event.line())
+        self._write(self._journal, event.line())
 
     def wait_for_order(self) -> list[str]:
         """The tests to run, in order. The controller decides once it has seen the collection."""
@@ -35,6 +36,10 @@ class Channel:
             time.sleep(0.01)
         order: list[str] = json.loads(path.read_bytes())
         return order
+
+    def whole_files(self) -> set[str]:
+        """Once the order is there: the files whose tests must share a worker."""
+        return set(json.loads(self.folder.whole_files.read_bytes()))
 
     def guard(self) -> None:
         """Lead a process group that dies with the controller, even in a hang inside C."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import subprocess
 from contextlib import suppress
 from typing import Any
@@ -12,7 +13,7 @@ from xdist.scheduler import LoadScheduling
 from compileci.harness.worker.channel import Channel
 from compileci.harness.worker.entries import clip
 from compileci.protocol import events
-from compileci.protocol.groups import group_of
+from compileci.protocol.groups import unit_of
 
 
 class Coordinator:
@@ -30,7 +31,10 @@ class Coordinator:
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
-        return _ByGroup(config, log) if config.option.compileci_compile else None
+        keeps_groups = bool(config.option.compileci_compile)
+        if config.option.dist != "load" and not keeps_groups:
+            return None  # the user has asked for another
+        return _ByUnit(config, log, self._channel, keeps_groups=keeps_groups)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
@@ -43,16 +47,24 @@ class Coordinator:
         self._channel.send(events.WorkerDied(worker=process.pid, status=process.returncode))
 
 
-class _ByGroup(LoadScheduling):  # type: ignore[misc, unused-ignore]
-    """Never parts the cases of one parametrised test, which the controller has put in a row."""
+class _ByUnit(LoadScheduling):  # type: ignore[misc, unused-ignore]
+    """Never parts the tests of one unit, which the controller has put in a row."""
+
+    def __init__(
+        self, config: pytest.Config, log: Any, channel: Channel, *, keeps_groups: bool
+    ) -> None:
+        super().__init__(config, log)
+        self._whole_files = functools.cache(channel.whole_files)
+        self._keeps_groups = keeps_groups
 
     def _send_tests(self, node: Any, num: int) -> None:
-        tests, pending = self.collection or [], self.pending
-        while 0 < num < len(pending) and (
-            group_of(tests[pending[num]]) == group_of(tests[pending[num - 1]])
-        ):
+        while 0 < num < len(self.pending) and self._unit(num) == self._unit(num - 1):
             num += 1
         super()._send_tests(node, num)
+
+    def _unit(self, place: int) -> str:
+        test = (self.collection or [])[self.pending[place]]
+        return unit_of(test, self._whole_files(), keeps_groups=self._keeps_groups)
 
 
 def _text(report: pytest.CollectReport) -> str:

@@ -55,7 +55,10 @@ def hidden_by(error: BaseException) -> list[BaseException]:
         return []
     if type(error).__name__.endswith("ExceptionGroup"):
         return list(getattr(error, "exceptions", ()))
-    return [error.__cause__] if error.__cause__ else []
+    if error.__cause__:
+        return [error.__cause__]
+    # An error in a `finally` takes the place of the one that was on its way.
+    return [error.__context__] if isinstance(error.__context__, Mismatch) else []
 
 
 def clip(text: str) -> str:

@@ -6,12 +6,21 @@ import os
 import random
 import sys
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 _CONFIGS = ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.config")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For the harness's own use of torch. A project may have turned warnings into errors."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 @contextmanager
@@ -24,7 +33,8 @@ def fresh_compiler() -> Iterator[None]:
     """
     tag = uuid.uuid4().hex
     if dynamo := sys.modules.get("torch._dynamo"):
-        dynamo.reset()
+        with quietly():
+            dynamo.reset()
     if config := sys.modules.get("torch.compiler.config"):
         config.cache_key_tag = tag  # type: ignore[attr-defined]
     with mock.patch.dict(os.environ, TORCH_COMPILE_CACHE_KEY_TAG=tag):
@@ -68,13 +78,15 @@ def _restore_settings(stack: ExitStack, torch: Any) -> None:
 
 
 def _overrides(module: Any) -> dict[str, Any]:
-    return {key: getattr(module, key) for key, entry in module._config.items() if not entry.alias}
+    with quietly():  # reading a deprecated setting warns
+        return {key: getattr(module, key) for key, e in module._config.items() if not e.alias}
 
 
 def _restore_overrides(module: Any, before: dict[str, Any]) -> None:
     for key, value in _overrides(module).items():
         if value is not before[key] and value != before[key]:
-            setattr(module, key, before[key])
+            with quietly():
+                setattr(module, key, before[key])
 
 
 def device_error() -> BaseException | None:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import copy
-import faulthandler
 import gc
 import json
 import os
-import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Generator
 from contextlib import nullcontext
 from typing import Any
@@ -20,6 +19,7 @@ from compileci.harness import stash_keys
 from compileci.harness.worker import entries, facts, isolation
 from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
+from compileci.protocol.groups import ORDERING_MARKERS
 
 
 class Worker:
@@ -31,21 +31,9 @@ class Worker:
         self._entry: events.Entry = {}
         self._raised = entries.Raised()
         self._reported_modules: set[str] = set()
-        self._last_words = os.open(
-            channel.folder.stderr_of(os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        )
-        if hasattr(config, "workerinput"):
-            os.dup2(self._last_words, 2)  # C++ prints why it aborts here, not to sys.stderr
         channel.send(events.WorkerStarted())
         # Importing torch makes millions of objects and no garbage; see `_tune_collector`.
         gc.disable()
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionstart(self) -> None:
-        faulthandler.enable(self._last_words)
-        # Chained to the default action, which is to die: the signal ends a blocking call early,
-        # and a test that had timed out would otherwise go on and pass.
-        faulthandler.register(signal.SIGUSR2, self._last_words, chain=True)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
@@ -53,6 +41,7 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        everything = [item.nodeid for item in items]
         try:
             yield
         except Exception as error:
@@ -61,14 +50,13 @@ class Worker:
             message = str(error) if mistake else "the collection could not be finished"
             self._channel.send(events.CollectionRefused(message=message, log=log, mistake=mistake))
             raise
-        self._report_collection(items)
+        self._report_collection(items, everything)
         _tune_collector()
         by_id = {item.nodeid: item for item in items}
         items[:] = [by_id[test] for test in self._channel.wait_for_order() if test in by_id]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        os.ftruncate(self._last_words, 0)
         self._entry = entries.new_entry(item)
         self._channel.send(events.TestStarted(test=item.nodeid))
         try:
@@ -134,15 +122,27 @@ class Worker:
         report.sections = [(title, entries.clip(text)) for title, text in report.sections]
         report.user_properties = [(key, _plain(value)) for key, value in report.user_properties]
 
-    def _report_collection(self, items: list[pytest.Item]) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        # pytest-xdist aborts on a text that it cannot encode, or a class that it cannot import.
+        text = f"{warning_message.category.__name__}: {warning_message.message}"
+        warning_message.message, warning_message.category = entries.clip(text), Warning
+
+    def _report_collection(self, items: list[pytest.Item], everything: list[str]) -> None:
         packages, found = self._channel.settings.describe, None
         if packages and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
-            found = facts.loaded(packages, self._config.option.compileci_device)
+            with isolation.quietly():
+                found = facts.loaded(packages, self._config.option.compileci_device)
         self._report_imports()
         matches = self._config.stash.get(stash_keys.MATCHES, None)
+        tests = [item.nodeid for item in items]
+        accounted_for = {*tests, *self._config.stash.get(stash_keys.UNFIT, ())}
         self._channel.send(
             events.Collected(
-                tests=[item.nodeid for item in items],
+                tests=tests,
+                whole_files=sorted({i.nodeid.partition("::")[0] for i in items if _is_ordered(i)}),
+                positional=list(self._config.option.file_or_dir),
+                deselected=[test for test in everything if test not in accounted_for],
                 facts=found,
                 watched=[subject.name for subject in matches.subjects] if matches else [],
                 unimportable=matches.unimportable if matches else {},
@@ -164,6 +164,10 @@ class Worker:
                 origins[name] = os.path.realpath(path)
         if origins:
             self._channel.send(events.Imported(origins=origins))
+
+
+def _is_ordered(item: pytest.Item) -> bool:
+    return any(mark.name in ORDERING_MARKERS for mark in item.iter_markers())
 
 
 def _file(module: str) -> str | None:

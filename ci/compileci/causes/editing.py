@@ -1,0 +1,184 @@
+"""Change the list in known_failures.yaml, and leave every other character of the file as it was.
+
+A round-trip library would indent, quote and wrap the user's entries anew.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from compileci.causes import known
+from compileci.common.yamlfile import TextLoader
+
+#: Replace the characters from one index up to another with a text.
+_Change = tuple[int, int, str]
+
+
+@dataclass(frozen=True)
+class _Span:
+    """Where a value is written. For an alias that is the alias, and `node` is what it means."""
+
+    start: int
+    end: int
+    node: yaml.Node
+    is_alias: bool
+    children: list[_Span] = field(default_factory=list)
+
+    def value_of(self, key: str) -> tuple[_Span, _Span] | None:
+        """A mapping's key and its value."""
+        pairs = zip(self.children[::2], self.children[1::2], strict=False)
+        return next(((k, v) for k, v in pairs if k.node.value == key), None)
+
+    @property
+    def is_in_brackets(self) -> bool:
+        """Whether it is a list in [ ], or a mapping in { }."""
+        return isinstance(self.node, yaml.CollectionNode) and bool(self.node.flow_style)
+
+    def aliases(self) -> list[_Span]:
+        """Those in it, at any depth."""
+        return [self] if self.is_alias else [a for child in self.children for a in child.aliases()]
+
+
+class _Locator(TextLoader):
+    """A node's own marks mislead: an alias has its anchor's, and a block takes later comments."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._text = text
+        self.spans: list[_Span] = []
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        siblings, self.spans = self.spans, []
+        node: Any = super().compose_node(parent, index)
+        children, self.spans = self.spans, siblings
+        start, is_alias = event.start_mark.index, isinstance(event, yaml.AliasEvent)
+        if is_alias or isinstance(node, yaml.ScalarNode):
+            end = start + len(self._text[start : event.end_mark.index].rstrip())
+        else:
+            end = node.end_mark.index if node.flow_style else children[-1].end
+        siblings.append(_Span(start, end, node, is_alias, children))
+        return node
+
+
+def edited(
+    content: bytes, dropped: Collection[int], added: list[dict[str, Any]], reason: str
+) -> bytes:
+    """Drop entries by their index, and add others. `reason` goes where an entry's is empty."""
+    encoding = yaml.reader.Reader(content).encoding or "utf-8"
+    text = content.decode(encoding)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    locator = _Locator(text)
+    locator.get_single_node()
+    root = locator.spans[0] if locator.spans else None
+    found = root.value_of("failures") if root else None
+    if root is None or found is None:
+        changes = [_new_list(text, root, added)]
+    elif root.is_in_brackets or (found[1].is_in_brackets and found[1].children):
+        changes = _in_brackets(found[1], dropped, added)
+    else:
+        changes = _with_dashes(text, *found, dropped, added)
+    if found:
+        changes += _within_entries(locator, found[1].children, dropped, reason)
+    for start, end, new in sorted(changes, reverse=True):
+        text = text[:start] + new.replace("\n", newline) + text[end:]
+    return text.encode(encoding)
+
+
+def _new_list(text: str, root: _Span | None, added: list[dict[str, Any]]) -> _Change:
+    if root and root.is_in_brackets:
+        pair = f'"failures": {_one_line(added)}'
+        return root.start + 1, root.start + 1, f"{pair}, " if root.children else pair
+    lines = f"failures:\n{_dashed(added, 2)}"
+    if root and root.children:
+        return _below(text, root.end, _indented(lines, root.node.start_mark.column))
+    return _below(text, len(text), f"version: {known.FORMAT}\n{lines}")
+
+
+def _with_dashes(
+    text: str, key: _Span, listed: _Span, dropped: Collection[int], added: list[dict[str, Any]]
+) -> list[_Change]:
+    entries = listed.children
+    if not entries:  # `[ ]`, `null` or nothing
+        lines = _dashed(added, key.node.start_mark.column + 2)
+        colon = text.index(":", key.end) + 1
+        return [(colon, listed.end, ""), _below(text, listed.end, lines)]
+    dashes = [_line_of_dash(text, entry) for entry in entries]
+    changes = [(dashes[i], _next_line(text, entries[i].end), "") for i in dropped]
+    if added:
+        indent = text.index("-", dashes[0]) - dashes[0]
+        changes.append(_below(text, listed.end, _dashed(added, indent)))
+    return changes
+
+
+def _in_brackets(
+    listed: _Span, dropped: Collection[int], added: list[dict[str, Any]]
+) -> list[_Change]:
+    entries = listed.children
+    if not entries:
+        return [(listed.start, listed.end, _one_line(added))]
+    changes: list[_Change] = []
+    for index in dropped:
+        entry = entries[index]
+        limit = entries[index + 1].start if index + 1 < len(entries) else listed.end - 1
+        changes.append((entry.start, limit, ""))
+    new = ", ".join(map(_one_line, added))
+    if len(entries) - 1 in dropped:
+        changes.append((listed.end - 1, listed.end - 1, new))
+    elif added:
+        changes.append((entries[-1].end, entries[-1].end, f", {new}"))
+    return changes
+
+
+def _within_entries(
+    locator: _Locator, entries: list[_Span], dropped: Collection[int], reason: str
+) -> list[_Change]:
+    """Fill in empty reasons, and write out the aliases whose anchors leave with an entry."""
+    gone = [range(entries[index].start, entries[index].end) for index in dropped]
+    changes: list[_Change] = []
+    for entry in (entry for index, entry in enumerate(entries) if index not in dropped):
+        for alias in entry.aliases():
+            if any(alias.node.start_mark.index in part for part in gone):
+                value = locator.construct_object(alias.node, deep=True)
+                changes.append((alias.start, alias.end, _one_line(value)))
+        _, given = entry.value_of("reason") or (None, None)
+        if reason and given and not (given.node.value or given.is_alias):
+            space = " " if given.start == given.end else ""
+            changes.append((given.start, given.end, space + _one_line(reason)))
+    return changes
+
+
+def _line_of_dash(text: str, entry: _Span) -> int:
+    """Where the line starts that has an entry's dash. The entry may begin on a later one."""
+    start = text.rfind("\n", 0, entry.start) + 1
+    while start and not text[start:].lstrip(" ").startswith("-"):
+        start = text.rfind("\n", 0, start - 1) + 1
+    return start
+
+
+def _next_line(text: str, index: int) -> int:
+    return text.find("\n", index) + 1 or len(text)
+
+
+def _below(text: str, index: int, lines: str) -> _Change:
+    at = _next_line(text, index)
+    ends_a_line = text[:at].lstrip("\ufeff")[-1:] in ("", "\n")
+    return at, at, lines if ends_a_line else f"\n{lines}"
+
+
+def _dashed(entries: list[dict[str, Any]], indent: int) -> str:
+    plain = json.loads(json.dumps(entries))  # so that nothing is written as an alias
+    return _indented(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=1000), indent)
+
+
+def _indented(lines: str, indent: int) -> str:
+    return "".join(f"{' ' * indent}{line}\n" for line in lines.removesuffix("\n").split("\n"))
+
+
+def _one_line(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

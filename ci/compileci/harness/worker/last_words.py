@@ -1,0 +1,57 @@
+"""Keep what a worker prints as it dies, where the controller can read it."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+_STDERR = 2
+
+
+class LastWords:
+    """C++ prints why it aborts to file descriptor 2, and pytest's capture dies with the process.
+
+    So during a test that descriptor leads to a file. `sys.stderr` is captured as always. These
+    hooks are not wrappers, and therefore run after pytest has begun to capture.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        # The real ones: a fixture, such as that of pyfakefs, may replace this module's `os`.
+        self._dup2, self._fstat, self._ftruncate = os.dup2, os.fstat, os.ftruncate
+        self._pytests_own = self._fstat(_STDERR).st_ino
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self) -> None:
+        """After pytest has enabled its own fault handler."""
+        faulthandler.enable(self._file)
+        # Chained to the default action, which is to die: the signal ends a blocking call early,
+        # and a test that had timed out would otherwise go on and pass.
+        faulthandler.register(signal.SIGUSR2, self._file, chain=True)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self) -> None:
+        """An import can crash too."""
+        self._dup2(self._file, _STDERR)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        """A new test begins with an empty file."""
+        self._ftruncate(self._file, 0)
+        self._pytests_own = self._fstat(_STDERR).st_ino
+        self._dup2(self._file, _STDERR)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        """Unless a fixture such as `capfd` has taken the descriptor for itself."""
+        if self._fstat(_STDERR).st_ino == self._pytests_own:
+            self._dup2(self._file, _STDERR)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self) -> None:
+        """The same."""
+        self.pytest_runtest_call()

@@ -1,0 +1,66 @@
+"""Keep a project's own pytest plugins from failing tests that pass under its plain pytest."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pytest
+
+#: On a test: pytest-timeout's settings, and when its timer began.
+_TIMER: pytest.StashKey[tuple[Any, float]] = pytest.StashKey()
+_YEAR = 3e7
+#: A timer goes on with at least this, so that it cannot go off while our own failure is reported.
+_REPORTING_SECONDS = 2.0
+
+
+def fit_to_a_shard(options: argparse.Namespace, typed: tuple[str, ...]) -> None:
+    """Drop what is meant for the whole suite in one process. `typed` is without `addopts`."""
+    if hasattr(options, "cov_fail_under"):
+        options.cov_fail_under = 0
+        # Unless it is asked for here: a part's coverage would replace the project's own files.
+        if not any(word.partition("=")[0] == "--cov" for word in typed):
+            options.no_cov = True
+    if hasattr(options, "session_timeout"):
+        options.session_timeout = _YEAR
+    if hasattr(options, "benchmark_disable"):  # under pytest-xdist it does so itself, but warns
+        options.benchmark_disable = True
+
+
+class TimeoutWatch:
+    """Notes each timer of pytest-timeout, so that `timeout_paused` can stop it and go on."""
+
+    @pytest.hookimpl(wrapper=True, optionalhook=True)
+    def pytest_timeout_set_timer(
+        self, item: pytest.Item, settings: Any
+    ) -> Generator[None, object, object]:
+        """It starts."""
+        item.stash[_TIMER] = settings, time.monotonic()
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, optionalhook=True)
+    def pytest_timeout_cancel_timer(self, item: pytest.Item) -> Generator[None, object, object]:
+        """It ends."""
+        if _TIMER in item.stash:
+            del item.stash[_TIMER]
+        return (yield)
+
+
+@contextmanager
+def timeout_paused(item: pytest.Item) -> Iterator[None]:
+    """A project's timeout is for its own test. Compiling has the suite's `timeout` instead."""
+    if _TIMER not in item.stash:
+        yield
+        return
+    settings, began = item.stash[_TIMER]
+    left = settings.timeout - (time.monotonic() - began)
+    item.config.hook.pytest_timeout_cancel_timer(item=item)
+    try:
+        yield
+    finally:
+        if left > 0:  # or else it has gone off already
+            rest = settings._replace(timeout=max(left, _REPORTING_SECONDS))
+            item.config.hook.pytest_timeout_set_timer(item=item, settings=rest)
