@@ -31,10 +31,16 @@ nox.options.reuse_venv = "yes"
 sessions.register(ROOT / "matrix.yaml")
 
 
+def install(session: nox.Session) -> None:
+    """With bytecode: the tests start Python hundreds of times, and would compile it each time."""
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    session.install("-r", "requirements.lock", "-e", ".", env={"UV_COMPILE_BYTECODE": "1"})
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff, strict mypy and import-linter."""
-    session.install("-r", "requirements.lock", "-e", ".")
+    install(session)
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -44,7 +50,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Test compileci itself. `-- test/unit` leaves out the tests that need torch."""
-    session.install("-r", "requirements.lock", "-e", ".")
+    install(session)
     session.run("pytest", "--numprocesses=auto", "--dist=worksteal", *session.posargs)
     if not session.posargs:
         session.notify("harness")
@@ -53,21 +59,21 @@ def tests(session: nox.Session) -> None:
 @nox.session(default=False)
 def harness(session: nox.Session) -> None:
     """Show each check its planted faults, on real torch. `tests` ends with this session."""
-    session.install("-r", "requirements.lock", "-e", ".")
+    install(session)
     session.run("python", "scripts/test_harness.py", *session.posargs)
 
 
 @nox.session(default=False)
 def page(session: nox.Session) -> None:
     """Test the results page in the Chromium that is on PATH."""
-    session.install("-r", "requirements.lock", "-e", ".")
+    install(session)
     session.run("pytest", "test/page", *session.posargs)
 
 
 @nox.session(default=False)
 def workflows(session: nox.Session) -> None:
     """Lint the GitHub workflows, test the bot against a stand-in, and run the workflows in act."""
-    session.install("-r", "requirements.lock", "-e", ".")
+    install(session)
     tools = ROOT / ".nox" / "github"
     session.run("python", "scripts/install_github_tools.py", str(tools))
     session.run(str(tools / "bin" / "actionlint"), external=True)

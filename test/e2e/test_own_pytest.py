@@ -168,6 +168,7 @@ def test_a_run_says_what_is_missing_and_which_line_adds_it(sandbox, files, says)
         sandbox.write(name, text)
     done = sandbox.run()
     assert (done.returncode in (1, 3), says in done.stderr) == (True, True)
+    assert all(says in problem["remedy"] for problem in sandbox.fold()["problems"])
 
 
 def test_a_file_of_requirements_may_install_the_project_itself(sandbox):

@@ -30,7 +30,7 @@ def test_names_leave_out_the_default_label_and_device():
     ]
     main = cells["compile-inductor-dynamic"]
     assert (main.torch, main.device, main.config.fullgraph) == ("nightly", "cpu", False)
-    assert cells["compile-eager-static-fullgraph-stable"].fullgraph
+    assert cells["compile-eager-static-fullgraph-stable"].config.fullgraph
     assert cells["compile-inductor-auto-previous-cuda"].torch == "previous"
 
 

@@ -149,7 +149,7 @@ class Shard:
             errors.append(process.problem.log)
         for sentence in missing.advice(errors, self._request.project, suite):
             console.say(f"  {sentence}")
-            self._report.add_problem(Problem(message=sentence))
+            self._report.note_missing(sentence)
         return collected
 
     def _verify_build(self, space: Workspace, collected: Collected) -> None:

@@ -88,6 +88,10 @@ class ShardReport:
         """What the base did with the same build."""
         self._update(base=answers)
 
+    def note_missing(self, sentence: str) -> None:
+        """What to add to the matrix so that the tests can be collected."""
+        self._update(missing=[*self._header.missing, sentence])
+
     def add_problem(self, problem: Problem | None) -> None:
         """Something that makes the shard incomplete."""
         if problem and problem not in self._header.problems:

@@ -163,6 +163,8 @@ class Header(BaseModel, frozen=True):
     #: Every attempt, as pytest-json-report entries, of the tests that had more than one.
     attempts: dict[str, list[dict[str, Any]]] = {}
     problems: list[Problem] = []
+    #: The packages that kept tests from being collected, and the lines that add them.
+    missing: list[str] = []
     policy: Policy = Policy()
     base: BaseAnswers | None = None
 

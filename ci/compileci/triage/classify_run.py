@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -95,7 +96,8 @@ def _judge_cell(
     judgement.graph_changes += _graph_changes(evidence)
     judgement.unused_known += [(cell.name, e.cause[0]) for e in known if _is_unused(e, cell)]
     judgement.obstacles += [
-        _obstacle(cell.name, p, rules, blocks=policy.blocking) for p in cell.problems
+        _with_advice(_obstacle(cell.name, problem, rules, blocks=policy.blocking), cell)
+        for problem in cell.problems
     ]
     if shards := cell.missing_shards:
         kind, what = ("pending", "still running") if pending else ("missing", "no report")
@@ -121,6 +123,14 @@ def _obstacle(
         log = "" if line == problem.message else line
         return Obstacle(cell, problem.message, blocks, "error", rule.name, rule.remedy, log)
     return Obstacle(cell, problem.message, blocks, log="\n".join(problem.log.splitlines()[-20:]))
+
+
+def _with_advice(obstacle: Obstacle, cell: CellRun) -> Obstacle:
+    """The run itself may know which packages a failed collection lacked."""
+    advice = "; ".join(cell.header.missing) if cell.header else ""
+    if advice and obstacle.log and obstacle.rule in (None, "import error"):
+        return replace(obstacle, rule=obstacle.rule or "missing plugin", remedy=advice)
+    return obstacle
 
 
 def _summary(evidence: Evidence) -> CellSummary:
