@@ -179,5 +179,6 @@ def test_an_older_commit_that_ran_later_is_not_the_newest(record, cli, sandbox, 
         result = passed("t") if number == 2 else failed("t")
         record(ours(result, commit=str(number), commit_order=orders[number]))
     assert commits(tmp_path) == ["2", "1", "0", "of revision 1"]
+    assert next(History(tmp_path / "history", by_commit=False).runs(CELL)).header.commit == "1"
     [table] = json.loads(cli("trend", "--history", tmp_path / "history", "--format=json")[1])
     assert table["cells"][0]["failing"] == [0]

@@ -56,7 +56,7 @@ class Request:
     @property
     def learned(self) -> History:
         """The runs that were completed in `out`. They give timings, and are never evidence."""
-        return History(self.out / ".timings")
+        return History(self.out / ".timings", by_commit=False)
 
     @property
     def selection(self) -> list[str]:

@@ -68,8 +68,10 @@ def why_not_trunk(cell: CellRun) -> str | None:
 class History:
     """Writers never touch the same file, so two of them cannot conflict."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, by_commit: bool = True) -> None:
+        """Without `by_commit`, the newest run is the last to have begun, whatever its commit."""
         self.folder = folder
+        self._by_commit = by_commit
 
     def cells(self) -> list[str]:
         """The cells that have a record."""
@@ -126,7 +128,7 @@ class History:
         if not _CELL_NAME.fullmatch(cell):
             return []
         latest_first = sorted((self.folder / cell).glob("*.json.gz"), reverse=True)
-        return newest_first(latest_first, _commit_order)
+        return newest_first(latest_first, _commit_order) if self._by_commit else latest_first
 
 
 def _commit_order(path: Path) -> tuple[int, int] | None:
