@@ -149,9 +149,8 @@ def _torch_wheels(index: Index, spec: TorchSpec, wanted: Wanted) -> list[Wheel]:
     if found := [wheel for wheel in wheels if _is_asked_for(wheel.version, spec)]:
         return found
     message = _lacks(index, spec, wanted, ())
-    day = int(f"{spec.date:%Y%m%d}") if spec.date else Version(spec.version or "0").dev
     oldest = min((wheel.version.dev for wheel in wheels if wheel.version.dev), default=0)
-    if day and day < oldest:
+    if spec.day and spec.day < oldest:
         message += (
             f": it keeps only the last {KEPT_NIGHTLIES} nightlies, and the oldest is {oldest}"
         )
@@ -193,7 +192,7 @@ def _is_asked_for(version: Version, spec: TorchSpec) -> bool:
     if spec.version:
         return _public(version) == Version(spec.version)
     if spec.date:
-        return version.dev == int(f"{spec.date:%Y%m%d}")
+        return version.dev == spec.day
     if spec.channel == "nightly":
         return version.is_devrelease  # a nightly page may list a release too
     return spec.channel == "test" or not version.is_prerelease

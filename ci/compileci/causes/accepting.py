@@ -106,7 +106,7 @@ def _is_on_its_own_build(run: CellRun, matrix: Matrix) -> bool:
     if spec.version:
         return Version(version.public) == Version(spec.version)
     if spec.date:
-        return version.dev == int(f"{spec.date:%Y%m%d}")
+        return version.dev == spec.day
     is_newest = run.header.chosen_torch in (None, cell.torch) and run.build.source != "existing"
     return is_newest and version.is_devrelease == (spec.channel == "nightly")
 

@@ -48,7 +48,7 @@ def replace(path: Path, content: bytes) -> None:
 
 
 def append(path: Path, content: bytes) -> None:
-    """Add to the end of a file."""
+    """Add to the end of a file. Other processes may be appending too."""
     with naming(path), path.open("ab") as file:
         file.write(content)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 from collections.abc import Iterator
 
 from packaging.version import Version
@@ -46,12 +45,9 @@ def _version(end: TorchSpec, other: TorchSpec, nightlies: list[Version]) -> Vers
         raise UsageError("give the version of a release, such as 2.16.0")
     if not nightlies:
         raise SetupError("the index lists no nightly for this Python and platform")
-    if end.date is None:
+    day, other_day = end.day, other.day
+    if day is None:
         return max(nightlies)
-    day, other_day = (
-        _day(end.date),
-        _day(other.date) if other.date else Version(other.version or "0").dev,
-    )
     # A missing day is replaced by one further out, so that the range still holds the change.
     outwards = 1 if other_day and other_day < day else -1
     found = min(
@@ -62,7 +58,3 @@ def _version(end: TorchSpec, other: TorchSpec, nightlies: list[Version]) -> Vers
         why = f", because the index keeps only the last {KEPT_NIGHTLIES}" if is_too_old else ""
         console.say(f"there is no nightly of {end.date}{why}; taking {found}")
     return found
-
-
-def _day(date: datetime.date) -> int:
-    return int(f"{date:%Y%m%d}")

@@ -74,6 +74,11 @@ class TorchSpec(Section):
     fallback: str | None = None
     """The label to run instead when PyTorch's index cannot be reached."""
 
+    @property
+    def day(self) -> int | None:
+        """The day of a nightly as its version has it, such as 20261220, if that is fixed."""
+        return int(f"{self.date:%Y%m%d}") if self.date else Version(self.version or "0").dev
+
     @model_validator(mode="after")
     def _consistent(self) -> TorchSpec:
         if self.date and (self.channel != "nightly" or self.version):

@@ -57,7 +57,7 @@ def earlier_attempt(report: Path) -> EarlierAttempt | None:
     if parsed.header is None:
         return None
     entries = Entries.of(document)
-    not_run = [test for test in parsed.header.own_tests if test not in entries.attempts]
+    not_run = entries.lacking(parsed.header.own_tests)
     header = parsed.header.model_copy(update={"not_run": not_run})
     return EarlierAttempt(header, entries, parsed.seconds)
 

@@ -100,9 +100,7 @@ class ShardReport:
     def finish(self, stop: Stop) -> None:
         """Write the last state, and delete the journal."""
         header = self._header
-        unfinished = header.plan is None or any(
-            test not in self.entries.attempts for test in header.own_tests
-        )
+        unfinished = header.plan is None or self.entries.lacking(header.own_tests)
         if stop.reason and (unfinished or stop.signals):
             self.add_problem(
                 Problem(message=stop.reason, kind="cancelled" if stop.signals else "error")

@@ -42,8 +42,7 @@ class Journal:
 
     def write(self, event: Event) -> None:
         """Append an event."""
-        with files.naming(self.path), self.path.open("ab", buffering=0) as file:
-            file.write(event.line())
+        files.append(self.path, event.line())
 
 
 @functools.cache

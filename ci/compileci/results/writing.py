@@ -52,6 +52,10 @@ class Entries:
         elif isinstance(event, events.CollectorEnded):
             self.collectors[event.collector["nodeid"]] = event.collector
 
+    def lacking(self, tests: list[str]) -> list[str]:
+        """Those of these tests that have no attempt."""
+        return [test for test in tests if test not in self.attempts]
+
     def results(self) -> dict[str, Result]:
         """Each test's attempts, merged, in order of id."""
         return {test: merged(attempts) for test, attempts in sorted(self.attempts.items())}
@@ -61,7 +65,7 @@ def document(header: Header, entries: Entries, root: str, seconds: float) -> dic
     """The report. `tests` holds each test's first attempt, so a retry hides nothing."""
     tests = [attempts[0] for _, attempts in sorted(entries.attempts.items())]
     retried = {test: found for test, found in entries.attempts.items() if len(found) > 1}
-    not_run = [test for test in header.own_tests if test not in entries.attempts]
+    not_run = entries.lacking(header.own_tests)
     header = header.model_copy(update={"attempts": retried, "not_run": not_run})
     collectors = list(entries.collectors.values())
     if header.state != "finished" or header.problems or header.not_run:
