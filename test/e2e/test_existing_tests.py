@@ -148,8 +148,6 @@ def test_every_way_of_calling(sandbox):
         "test_wrong_module": "mismatch in mylib.ops.Shifted: values off grossly",
         "test_expected_to_fail": "mismatch in mylib.ops.wrong: values off grossly",
         "TestOld::test_style": "mismatch in mylib.ops.wrong: values off grossly",
-        "test_opted_out": "NotCompiled: mylib.ops.opted_out runs tensor operators, but no "
-        "compiled graph ran",
         "test_fails_anyway": "KeyError: 'nothing to do with compiling' (in ops.py:broken)",
     }
     folded = sandbox.fold()
@@ -166,7 +164,7 @@ def test_every_way_of_calling(sandbox):
     assert {"cast", "helper", "debug"}.isdisjoint(counts)
     assert cell["never_reached"] == ["mylib.ops.logged", "mylib.ops.unused"]
     expected = {
-        "many": (199, 3),
+        "many": (199, 4),
         "outer": (1, 1),
         "inner": (1, 0),
         "plain": (1, 0),

@@ -41,6 +41,8 @@ def add_options(parser: pytest.Parser) -> None:
     add_many("tolerance", "an object of pattern, atol, rtol, reason and dtypes", "JSON")
     add_many("operator", "what a suite of operators should cover", "PATTERN")
     add("launch", "set by `compileci run`")
+    add("timeout", "set by `compileci run`: the seconds for one test", type=float)
+    add("eager-pass", "set by the compiled pass, for the process that it starts")
     add("probe", "set by `compileci graphs`, `blame` and `repro`")
 
 

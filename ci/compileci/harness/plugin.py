@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 if _reason := tools.too_old({"pytest": pytest.__version__, "pluggy": pluggy.__version__}):
     raise pytest.UsageError(_reason)
 
+from compileci.harness.capture import seeding
+from compileci.harness.capture.summary import Summary
 from compileci.harness.worker import isolation, other_plugins
 
 
@@ -38,6 +40,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
     _fit_other_plugins(early_config, early_config.known_args_namespace)  # pytest-cov reads these
+    if getattr(early_config.known_args_namespace, "compileci_compile", None):
+        seeding.begin()
     return (yield)
 
 
@@ -49,6 +53,8 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
 def _fit_other_plugins(config: pytest.Config, given: argparse.Namespace) -> None:
     if getattr(given, "compileci_launch", None):
         other_plugins.fit_to_a_shard(given, config.invocation_params.args)
+    if getattr(given, "compileci_eager_pass", None):
+        other_plugins.fit_to_the_eager_pass(given)
 
 
 @pytest.hookimpl(trylast=True)
@@ -58,7 +64,14 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", f"compileci_needs(*words): collect it only where the cell has {', '.join(NEEDS)}"
     )
+    if config.option.compileci_compile:
+        seeding.begin()  # a conftest may have loaded this plugin
+        config.pluginmanager.register(seeding.Collection())
+    if config.option.compileci_eager_pass:
+        return
     if config.option.compileci_launch is None:
+        if config.option.compileci_compile:
+            config.pluginmanager.register(Summary())
         return
     # These need pytest-json-report and pytest-xdist, which plain pytest may be without.
     from compileci.harness.worker.channel import Channel
@@ -117,14 +130,16 @@ def _needs(item: pytest.Item) -> set[str]:
 def _watch(config: pytest.Config) -> None:
     """After the collection, so that the project's conftest has set up its imports."""
     from compileci.harness.capture import patterns
-    from compileci.harness.capture.replay import Replay
+    from compileci.harness.capture.compiled_pass import CompiledPass
+    from compileci.harness.capture.eager_pass import EagerPass
 
     try:
         matches = patterns.matches(config.option.compileci_compile)
     except patterns.PatternError as error:
         raise pytest.UsageError(str(error)) from None
     config.stash[stash_keys.MATCHES] = matches
-    config.pluginmanager.register(Replay(config, matches.subjects))
+    kind = EagerPass if config.option.compileci_eager_pass else CompiledPass
+    config.pluginmanager.register(kind(config, matches))
 
 
 @pytest.fixture

@@ -31,6 +31,21 @@ class SubjectCounts(NamedTuple):
     graphs: int = 0
     #: Calls whose tensors were all on another device than the cell's.
     elsewhere: int = 0
+    #: Calls that the compiled pass was to compile.
+    chosen: int = 0
+    # Calls that were not compared, by the reason. `coverage.REASONS` has each in words.
+    failed: int = 0
+    lost: int = 0
+    left_to_eager: int = 0
+    unrepeatable: int = 0
+    not_saved: int = 0
+    second_order: int = 0
+    unreadable: int = 0
+    own_compiler: int = 0
+    wide_fixture: int = 0
+    no_operator: int = 0
+    raised: int = 0
+    inside: int = 0
 
     @classmethod
     def of(cls, stored: dict[str, int]) -> SubjectCounts:

@@ -153,6 +153,16 @@ class Imported(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EagerProgress(Event):
+    """A worker waits for its eager pass, and is alive."""
+
+    name = "eager"
+    #: Of the tests that it has asked for at once.
+    done: int
+    tests: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class TestStarted(Event):
     """The controller times the test from here."""
 

@@ -10,8 +10,8 @@ from compileci.protocol.differences import Difference, MismatchRecord
 
 _USUAL = "got {got}, eager has {expected}"
 _BY_CHECK = {
-    "extra alias": "result {path} shares memory with input {got}, and eager's does not",
-    "lost alias": "result {path} is a copy, and eager's shares memory with input {expected}",
+    "extra alias": "{result} shares memory with input {got}, and eager's does not",
+    "lost alias": "{result} is a copy, and eager's shares memory with input {expected}",
     "declaration": "{got}",
     "operators": "got {got}, not {expected}",
     "autodiff": "{expected} not in a differentiable graph",
@@ -32,9 +32,9 @@ def of_mismatch(record: MismatchRecord) -> str:
 
 def of_difference(difference: Difference) -> str:
     """One line, which starts with the check in brackets."""
-    detail = _BY_CHECK.get(difference.check, _USUAL).format(
-        got=difference.got, expected=difference.expected, path=difference.path.strip("[]")
-    )
+    wording = _BY_CHECK.get(difference.check, _USUAL)
+    result = f"result {difference.path.strip('[]')}" if difference.path else "the result"
+    detail = wording.format(got=difference.got, expected=difference.expected, result=result)
     if size := difference.size:
         unit = " levels" if size.integers else ""
         detail = (
@@ -42,4 +42,5 @@ def of_difference(difference: Difference) -> str:
             f"{size.wrong} of {size.elements} elements; at {list(size.index)} {detail} "
             f"(allowed: atol {size.atol:g}, rtol {size.rtol:g})"
         )
-    return f"[{difference.check}] {detail}"
+    where = f", in {difference.path}" if difference.path and wording is _USUAL else ""
+    return f"[{difference.check}] {detail}{where}"

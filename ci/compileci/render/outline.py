@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compileci.common.console import count, duration
+from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
 from compileci.results.header import Header
 from compileci.triage.model import (
@@ -113,15 +114,9 @@ def reach(judgement: Judgement) -> dict[str, SubjectCounts]:
 
 def reach_summary(found: dict[str, SubjectCounts]) -> tuple[str, dict[str, list[str]]]:
     """One line of counts, and the functions that were not compared, by the reason."""
-    gaps = {
-        "never reached": [name for name, counts in found.items() if not counts.calls],
-        "called, but never compared on its own": [
-            name for name, counts in found.items() if counts.calls and not counts.compared
-        ],
-    }
     compared = sum(bool(counts.compared) for counts in found.values())
     line = f"{compared:,} of {count(len(found), 'function')} compared with eager"
-    return line, {reason: names for reason, names in gaps.items() if names}
+    return line, coverage.gaps(found)
 
 
 def unimportable(judgement: Judgement) -> dict[str, str]:

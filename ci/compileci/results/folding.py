@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from pathlib import Path
 from compileci.common import files
 from compileci.common.console import count
 from compileci.common.errors import UnreadableError
+from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
 from compileci.results import reading
 from compileci.results.header import Header, Installed, Policy, Problem
@@ -172,21 +174,26 @@ def fold(reports: Iterable[Report], plan: Plan | None = None, only_shard: int | 
             cell.missing_shards = [f"{index}/{shards}" for index in range(1, shards + 1)]
         executed = any(r.status in ("passed", "failed") for r in cell.results.values())
         cell.whole = only_shard is None or not any(header.shards > 1 for header in cell.headers)
-        lack = _why_nothing_compared(cell) if executed else "it executed no test"
+        lack = _why_too_little_compared(cell) if executed else "it executed no test"
         if lack and cell.whole and cell.complete:
             cell.problems.append(Problem(message=lack))
     _check_one_commit(run)
     return run
 
 
-def _why_nothing_compared(cell: CellRun) -> str | None:
+def _why_too_little_compared(cell: CellRun) -> str | None:
+    # A test that has failed may not have come to its later calls.
+    passing = {test: each for test, each in cell.results.items() if each.status != "failed"}
+    if lost := coverage.too_many_lost(dataclasses.replace(cell, results=passing).reach):
+        return lost
     reach = list(cell.reach.values())
     if not reach or any(counts.compared for counts in reach):
         return None
     if any(counts.elsewhere for counts in reach):
         why = "saw no tensor on its device; pass {device} to the tests in the suite's args or env"
     elif any(counts.calls for counts in reach):
-        why = "no call had a tensor argument and returned"
+        gaps = coverage.gaps({name: each for name, each in cell.reach.items() if each.calls})
+        why = "; ".join(f"{reason} ({len(names):,})" for reason, names in gaps.items())
     else:
         why = f"no test calls one of the {count(len(reach), 'function')} that `compile` matches"
     return f"it compared nothing: {why}"

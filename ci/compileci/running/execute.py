@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from compileci.common import console
 from compileci.protocol import events
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
@@ -59,6 +60,8 @@ class Execution:
         self.entries.add(event)
         if isinstance(event, events.TestEnded) and self.on_result:
             self.on_result(event.entry)
+        elif isinstance(event, events.EagerProgress) and self.on_result:
+            console.say(f"  eager pass: {event.done}/{event.tests} tests")
         elif isinstance(event, events.Imported):
             self.origins.update(event.origins.items())
 

@@ -133,6 +133,7 @@ class PytestProcess:
             *(str(target.python), "-m", "pytest", "-p", "compileci.harness.plugin"),
             *("-p", "xdist"),  # even if the project turns it off
             f"--compileci-launch={self._folder.path}",
+            f"--compileci-timeout={target.timeout}",
             f"--rootdir={target.root}",
             f"--override-ini=cache_dir={self._folder.path / 'pytest'}",
             *(f"--numprocesses={target.workers}", "--dist=load", "--maxschedchunk=1"),

@@ -1,1 +1,1 @@
-"""A project's existing tests: find the subjects, record their calls, compare them."""
+"""A project's existing tests: find the subjects, note their eager calls, then compile those."""

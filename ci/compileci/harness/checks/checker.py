@@ -61,6 +61,8 @@ class CheckRequest:
     mutates: bool = False
     #: Once it has failed with a mismatch, the checks that it failed.
     failed_checks: frozenset[str] = frozenset()
+    #: Entered around every use of its calls outside their test.
+    guard: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 @dataclass

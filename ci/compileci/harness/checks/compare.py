@@ -35,7 +35,7 @@ ROUNDING = {
 #: Against the float64 reference: how many times eager's own error a result may have,
 #: and the share of the value range by which it may differ from eager even then.
 _REFERENCE_FACTOR = 3
-_REFERENCE_CAPS = {
+REFERENCE_CAPS = {
     **dict.fromkeys((torch.float32, torch.complex64), 1e-3),
     **dict.fromkeys((torch.float16, torch.bfloat16), 5e-2),
 }
@@ -162,14 +162,14 @@ def _tensor_differences(
     if got.shape != want.shape:
         yield _unequal("shape", list(got.shape), list(want.shape))
         return
-    if rules.layout and _layout(got) != _layout(want):
+    if rules.layout and layout_of(got) != layout_of(want):
         yield _unequal("layout", f"strides {got.stride()}", want.stride())
     if not (got.is_meta or want.is_meta):
         default = ROUNDING.get(want.dtype, EXACT)
         yield from _value_differences(got, want, tolerance or default, None if tolerance else exact)
 
 
-def _layout(tensor: torch.Tensor) -> list[int]:
+def layout_of(tensor: torch.Tensor) -> list[int]:
     """The strides that matter: those of an empty tensor or of a size-1 dimension never do."""
     if tensor.numel() == 0:
         return []
@@ -189,7 +189,7 @@ def _value_differences(
         wrong = ~torch.isclose(
             wide_got, wide_want, rtol=tolerance.rtol, atol=tolerance.atol, equal_nan=True
         )
-    if wrong.any() and want.dtype in _REFERENCE_CAPS and exact and (truth := exact()) is not None:
+    if wrong.any() and want.dtype in REFERENCE_CAPS and exact and (truth := exact()) is not None:
         wrong &= ~_rounds_no_worse(wide_got, wide_want, truth, want.dtype)
     if not wrong.any():
         return
@@ -225,7 +225,7 @@ def _rounds_no_worse(
         return torch.zeros_like(want, dtype=torch.bool)
     truth = truth.detach().cpu().as_subclass(torch.Tensor)
     eager_error = (want - truth).abs().nan_to_num(0.0, 0.0).max()
-    near_eager = (got - want).abs() <= _REFERENCE_CAPS[dtype] * _largest_finite(want)
+    near_eager = (got - want).abs() <= REFERENCE_CAPS[dtype] * _largest_finite(want)
     right = torch.isclose(got, truth.to(got.dtype), ROUNDING[dtype].rtol, ROUNDING[dtype].atol)
     return right | (near_eager & ((got - truth).abs() <= _REFERENCE_FACTOR * eager_error))
 

@@ -46,16 +46,18 @@ def kind_of(call: Call) -> CallKind:
             flags.append(briefly(leaf))
         else:
             plain.append(leaf)
-    tensors = tuple(
-        TensorKind(
-            dtype=dtype_name(tensor),
-            rank=tensor.ndim,
-            layout=_layout(tensor),
-            requires_grad=tensor.requires_grad,
-        )
-        for tensor in tensors_in(plain)
-    )
+    tensors = tuple(map(kind_of_tensor, tensors_in(plain)))
     return CallKind(tensors=tensors, flags=tuple(flags), grad_enabled=torch.is_grad_enabled())
+
+
+def kind_of_tensor(tensor: torch.Tensor) -> TensorKind:
+    """All but its sizes and values."""
+    return TensorKind(
+        dtype=dtype_name(tensor),
+        rank=tensor.ndim,
+        layout=_layout(tensor),
+        requires_grad=tensor.requires_grad,
+    )
 
 
 def _layout(tensor: torch.Tensor) -> str:

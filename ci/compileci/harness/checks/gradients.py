@@ -33,7 +33,7 @@ def differentiable(call: Call, *, mutates: bool) -> Call:
     return Call(*args, **kwargs)
 
 
-def _direction(like: torch.Tensor, index: int) -> torch.Tensor:
+def direction(like: torch.Tensor, index: int) -> torch.Tensor:
     """Random, since ones would hide a permutation, and the same in every precision."""
     generator = torch.Generator().manual_seed(index)
     dtype = torch.complex64 if like.is_complex() else torch.float32
@@ -50,7 +50,7 @@ def backward(result: object, leaves: Sequence[torch.Tensor], *, again: bool = Fa
         found = torch.autograd.grad(
             [tensor for _, tensor in outputs],
             leaves,
-            [_direction(tensor, index) for index, tensor in outputs],
+            [direction(tensor, index) for index, tensor in outputs],
             allow_unused=True,
             create_graph=again,
         )
@@ -72,7 +72,7 @@ def forward_mode(inputs: Inputs, function: Function) -> Tensors:
     """The tangents of the results."""
     with forward_ad.dual_level():
         duals = [
-            forward_ad.make_dual(t.detach(), _direction(t, index)) if t.requires_grad else t
+            forward_ad.make_dual(t.detach(), direction(t, index)) if t.requires_grad else t
             for index, t in enumerate(inputs.tensors)
         ]
         args, kwargs = with_tensors((inputs.args, inputs.kwargs), duals)
@@ -104,7 +104,7 @@ def with_jvp_inside(function: Function, calls: list[Call]) -> tuple[Function, li
 
     def with_directions(call: Call) -> Call:
         leaves = enumerate(tree_flatten((call.args, call.kwargs))[0])
-        directions = {i: _direction(t, i) for i, t in leaves if getattr(t, "requires_grad", False)}
+        directions = {i: direction(t, i) for i, t in leaves if getattr(t, "requires_grad", False)}
         args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.detach, (call.args, call.kwargs))
         return Call(directions, *args, **kwargs)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 
 import pytest
 
@@ -21,16 +21,29 @@ class Diagnosis:
         self._switched = switches.apply(question)  # undone if nothing refers to it
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        item.stash[stash_keys.ANSWER] = Answer()
+        with self._recording(item):  # a fixture may call a subject
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        answer = item.stash[stash_keys.ANSWER] = Answer()
-        with ExitStack() as stack:
-            if self._question.graphs:
-                stack.enter_context(graphs.recording(options.activity(item.config), answer.graphs))
-            try:
-                return (yield)
-            finally:
-                checker, seconds = options.checker(item), self._question.reproduce
-                if seconds is not None and checker.failed_job:
-                    with other_plugins.timeout_paused(item), isolation.quietly():
-                        failed = checker.failed_job
-                        answer.reproducer = reduction.reproducer(failed, checker, seconds)
+        with self._recording(item):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, object, object]:
+        report = yield
+        checker, seconds = options.checker(item), self._question.reproduce
+        if call.when == "teardown" and seconds is not None and checker.failed_job:
+            with other_plugins.timeout_paused(item), isolation.quietly():
+                found = reduction.reproducer(checker.failed_job, checker, seconds)
+            item.stash[stash_keys.ANSWER].reproducer = found
+        return report
+
+    def _recording(self, item: pytest.Item) -> AbstractContextManager[object]:
+        if not self._question.graphs:
+            return nullcontext()
+        return graphs.recording(options.activity(item.config), item.stash[stash_keys.ANSWER].graphs)

@@ -28,34 +28,40 @@ _SMALL = (4, 5)
 
 def reproducer(job: CheckRequest, checker: Checker, seconds: float) -> Reproducer:
     """The script, and what came of running it in a process of its own, without the harness."""
-    deadline = time.monotonic() + seconds
     try:
-        for literal in (False, True):
-            whole = script = Script(job, checker.config, checker.device, literal)
-            if wanted := _failure_of(script):
-                break
-        else:
-            return Reproducer(refused="the failure does not show outside the check")
-        for step in (_fewer_calls, _smaller_inputs, _fewer_arguments):
-            tried = 0
-            while time.monotonic() < deadline and (options := list(step(script.job))[tried:]):
-                smaller = _with_calls(script, options[0])
-                if _failure_of(smaller) == wanted:
-                    script = smaller
-                else:
-                    tried += 1
-        for candidate in (script, whole):  # an attempt may have failed through an earlier one
-            if (done := _run_alone(candidate.text())).returncode:
-                break
-    except Unwritable as reason:
+        with job.guard():
+            scripts = [(each, each.text()) for each in _reduced_and_whole(job, checker, seconds)]
+    except (Unwritable, PermissionError) as reason:
         return Reproducer(refused=str(reason))
+    for candidate, text in scripts:  # noqa: B007 - an attempt may have failed through an earlier one
+        if (done := _run_alone(text)).returncode:
+            break
     return Reproducer(
-        script=candidate.text(),
+        script=text,
         failed=bool(done.returncode),
         stderr=done.stderr[-20_000:],
         calls=(len(job.calls), len(candidate.job.calls)),
         elements=(size_of(job.calls), size_of(candidate.job.calls)),
     )
+
+
+def _reduced_and_whole(job: CheckRequest, checker: Checker, seconds: float) -> list[Script]:
+    deadline = time.monotonic() + seconds
+    for literal in (False, True):
+        whole = script = Script(job, checker.config, checker.device, literal)
+        if wanted := _failure_of(script):
+            break
+    else:
+        raise Unwritable("the failure does not show outside the check")
+    for step in (_fewer_calls, _smaller_inputs, _fewer_arguments):
+        tried = 0
+        while time.monotonic() < deadline and (options := list(step(script.job))[tried:]):
+            smaller = _with_calls(script, options[0])
+            if _failure_of(smaller) == wanted:
+                script = smaller
+            else:
+                tried += 1
+    return [script, whole]
 
 
 def _with_calls(script: Script, calls: list[Call]) -> Script:

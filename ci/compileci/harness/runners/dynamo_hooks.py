@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
 import torch
 from torch._dynamo import utils as dynamo_utils
+from torch._dynamo.convert_frame import CatchErrorsWrapper
+from torch._dynamo.exc import TorchRuntimeError
 from torch._dynamo.output_graph import OutputGraph
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -28,6 +30,8 @@ class Activity:
     graph_runs: int = 0
     #: A list while `compileci graphs` wants to see each graph's text.
     texts: list[str] | None = None
+    #: Entered around the backend's work on each graph.
+    around_backend: Callable[[], AbstractContextManager[object]] = nullcontext
     _is_watching: bool = False
 
     def add_graph(self, text: Callable[[], object]) -> None:
@@ -59,7 +63,8 @@ class Activity:
     def _counting(self, compile_graph: Callable[..., Any]) -> Callable[..., Any]:
         def _counted(output: Any, module: Any, *args: Any, **kwargs: Any) -> Callable[..., Any]:
             self._keep(lambda: module.print_readable(print_output=False))
-            graph: Callable[..., Any] = compile_graph(output, module, *args, **kwargs)
+            with self.around_backend():
+                graph: Callable[..., Any] = compile_graph(output, module, *args, **kwargs)
             self.graphs += 1
             if not any(node.op.startswith("call_") for node in module.graph.nodes):
                 return graph  # torch 2.7 makes an empty graph before a call that it leaves to eager
@@ -74,6 +79,25 @@ class Activity:
             return run
 
         return _counted
+
+
+@contextmanager
+def compiler_errors() -> Iterator[list[Exception]]:
+    """Those that dynamo raises inside, even if the compiled code then catches them."""
+    errors: list[Exception] = []
+    convert = CatchErrorsWrapper.__call__
+
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return convert(*args, **kwargs)
+        except TorchRuntimeError:  # eager would raise here too
+            raise
+        except Exception as error:
+            errors.append(error)
+            raise
+
+    with mock.patch.object(CatchErrorsWrapper, "__call__", noted):
+        yield errors
 
 
 def was_traced() -> bool:

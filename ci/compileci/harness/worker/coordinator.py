@@ -58,6 +58,7 @@ class _ByUnit(LoadScheduling):  # type: ignore[misc, unused-ignore]
         self._keeps_groups = keeps_groups
 
     def _send_tests(self, node: Any, num: int) -> None:
+        self.pending.sort()  # a dead worker's tests come back at the end
         while 0 < num < len(self.pending) and self._unit(num) == self._unit(num - 1):
             num += 1
         super()._send_tests(node, num)

@@ -31,14 +31,19 @@ def fresh_compiler() -> Iterator[None]:
     caches stay on, binaries are shared, and no graph comes from another test or an earlier run.
     Modules that are not loaded yet are left so: they read the tag from the environment.
     """
-    tag = uuid.uuid4().hex
+    with mock.patch.dict(os.environ):
+        begin_fresh_compiler()
+        yield
+
+
+def begin_fresh_compiler() -> None:
+    """The same, for good."""
+    tag = os.environ["TORCH_COMPILE_CACHE_KEY_TAG"] = uuid.uuid4().hex
     if dynamo := sys.modules.get("torch._dynamo"):
         with quietly():
             dynamo.reset()
     if config := sys.modules.get("torch.compiler.config"):
         config.cache_key_tag = tag  # type: ignore[attr-defined]
-    with mock.patch.dict(os.environ, TORCH_COMPILE_CACHE_KEY_TAG=tag):
-        yield
 
 
 def seed(number: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -28,6 +29,41 @@ def fit_to_a_shard(options: argparse.Namespace, typed: tuple[str, ...]) -> None:
         options.session_timeout = _YEAR
     if hasattr(options, "benchmark_disable"):  # under pytest-xdist it does so itself, but warns
         options.benchmark_disable = True
+
+
+def fit_to_the_eager_pass(options: argparse.Namespace) -> None:
+    """It runs the tests that it is asked for, by itself, and reports to nobody else."""
+    changes: dict[str, object] = {
+        **dict.fromkeys(("usepdb", "trace", "distload", "looponfail", "stepwise"), False),
+        "numprocesses": 0,
+        "dist": "no",
+        "tx": [],
+        "maxfail": 0,
+        "session_timeout": _YEAR,
+        "no_cov": True,
+        "cov_fail_under": 0,
+        "xmlpath": None,
+        "json_report": False,
+    }
+    vars(options).update({name: value for name, value in changes.items() if name in options})
+
+
+def arguments_of_the_eager_pass(config: pytest.Config) -> list[str]:
+    """What this process has chosen at random, and the other must choose alike."""
+    seed = getattr(config.option, "randomly_seed", None)
+    return [f"--randomly-seed={seed}"] if isinstance(seed, int) else []
+
+
+def fit_hypothesis(item: pytest.Item) -> None:
+    """Both passes must draw the same examples, and compiling takes longer than any deadline."""
+    test = getattr(item, "function", None)
+    if own := getattr(test, "_hypothesis_internal_use_settings", None):
+        checks = list(sys.modules["hypothesis"].HealthCheck)
+        fitted = type(own)(own, deadline=None, database=None, suppress_health_check=checks)
+        vars(test).update(
+            _hypothesis_internal_use_settings=fitted,
+            _hypothesis_internal_use_seed=vars(test).get("_hypothesis_internal_use_seed") or 0,
+        )
 
 
 class TimeoutWatch:

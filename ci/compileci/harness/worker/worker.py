@@ -7,6 +7,7 @@ import gc
 import json
 import os
 import sys
+import time
 import traceback
 import warnings
 from collections.abc import Generator
@@ -21,6 +22,8 @@ from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
 from compileci.protocol.groups import ORDERING_MARKERS
 
+_PROGRESS_SECONDS = 10
+
 
 class Worker:
     """Journals the collection and every result, and runs the tests that the controller picks."""
@@ -31,6 +34,9 @@ class Worker:
         self._entry: events.Entry = {}
         self._raised = entries.Raised()
         self._reported_modules: set[str] = set()
+        self._told_errors = 0
+        self._last_progress = time.monotonic()
+        config.stash[stash_keys.EAGER_PROGRESS] = self._report_eager_progress
         channel.send(events.WorkerStarted())
         # Importing torch makes millions of objects and no garbage; see `_tune_collector`.
         gc.disable()
@@ -57,10 +63,10 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._entry = entries.new_entry(item)
+        self._entry, self._told_errors = entries.new_entry(item), 0
         self._channel.send(events.TestStarted(test=item.nodeid))
         try:
-            # Where calls are watched, a test group shares a compiler; see capture/replay.py.
+            # Where calls are watched, a test group shares a compiler; see capture/compiler.py.
             watched = stash_keys.MATCHES in self._config.stash
             with nullcontext() if watched else isolation.fresh_compiler():
                 result = yield
@@ -81,7 +87,8 @@ class Worker:
     @pytest.fixture(autouse=True)
     def _compileci_seed(self) -> None:
         """After the wider fixtures, which run for only some tests, and before the test's own."""
-        isolation.seed(0)
+        if stash_keys.MATCHES not in self._config.stash:  # the two passes do their own seeding
+            isolation.seed(0)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None]:
@@ -98,8 +105,9 @@ class Worker:
         self._raised = entries.Raised()
         if call.excinfo and report.failed:
             others = entries.hidden_by(call.excinfo.value)
-            if call.when == "call" and (checker := item.stash.get(stash_keys.CHECKER, None)):
-                others += checker.other_errors
+            if checker := item.stash.get(stash_keys.CHECKER, None):
+                others += checker.other_errors[self._told_errors :]
+                self._told_errors = len(checker.other_errors)
             shown = call.excinfo.traceback.filter(call.excinfo)
             function = shown[-1].name if shown else None
             self._raised = entries.Raised(call.excinfo.value, function, others)
@@ -149,7 +157,13 @@ class Worker:
             )
         )
 
+    def _report_eager_progress(self, done: int, tests: int) -> None:
+        if time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
+            self._last_progress = time.monotonic()
+            self._channel.send(events.EagerProgress(done=done, tests=tests))
+
     def _write_result(self) -> None:
+        self._last_progress = time.monotonic()
         self._channel.send(events.TestEnded(entry=self._entry))
 
     def _report_imports(self) -> None:

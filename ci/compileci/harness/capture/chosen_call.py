@@ -1,0 +1,103 @@
+"""One call that the compiled pass has chosen, as the test is about to make it."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from compileci.harness.capture import effects
+from compileci.harness.capture.compiler import Compiler, as_users_call_it
+from compileci.harness.capture.findings import Findings
+from compileci.harness.capture.notes import CallNote
+from compileci.harness.capture.observation import Observation
+from compileci.harness.capture.saved_calls import NotSavedError, SavedCall
+from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.subjects import Subject
+from compileci.harness.checks import paired_call
+from compileci.harness.checks.checker import CheckRequest
+from compileci.harness.spec import Call
+from compileci.protocol.differences import Difference, DifferingCall
+
+
+@dataclass
+class ChosenCall:
+    """It takes the call's digests and its saved copy, and records what comes of it."""
+
+    subject: Subject
+    function: types.FunctionType
+    call: Call
+    #: Among the chosen calls of its subject in its test group, from 1.
+    number: int
+    note: CallNote
+    setting: Setting
+    compiler: Compiler
+    findings: Findings
+    #: Pauses the project's own timeout.
+    compiling: Callable[[], AbstractContextManager[object]]
+    #: For a reproducer: the subject's saved calls in this group.
+    history: list[SavedCall] = field(default_factory=list)
+    saved: SavedCall | None = None
+
+    def __post_init__(self) -> None:
+        self.observation = Observation(self.function, self.call, self.setting.temporary)
+        self.observation.begin()
+        self._kind = self.observation.kind()
+        self._arguments = self.observation.arguments(self.call)
+        tensors = Call(*self.observation.contents.tensors.values())
+        self.tolerance = self.findings.checker.tolerance_for(self.subject.names, tensors)
+
+    def save(self) -> None:
+        """If it can be."""
+        with suppress(NotSavedError):
+            self.saved = SavedCall(
+                self.function, self.call, self.observation, self.note, self.setting
+            )
+            self.history.append(self.saved)
+
+    def eagerly(self) -> Any:
+        """As the test would have made it."""
+        __tracebackhide__ = True
+        return self.function(*self.call.args, **self.call.kwargs)
+
+    def count(self, **counts: int) -> None:
+        """Add to fields of its subject's `SubjectCounts`."""
+        self.findings.count(self.subject.name, **counts)
+
+    def differs(self, found: list[Difference], runner: str = "") -> None:
+        """Record a wrong result."""
+        record = DifferingCall(
+            differences=tuple(found),
+            kind=self._kind,
+            number=self.number,
+            runner=runner,
+            arguments=self._arguments,
+        )
+        self.findings.differing[self.subject.name].append(record)
+        self._offer_to_repro(frozenset(difference.check for difference in found))
+
+    def fails(self, error: BaseException) -> None:
+        """Record an error that eager does not raise."""
+        self.findings.errors.append((error, f"{self.subject.name}({', '.join(self._arguments)})"))
+        self._offer_to_repro(frozenset())
+
+    def _offer_to_repro(self, checks: frozenset[str]) -> None:
+        checker = self.findings.checker
+        if checker.failed_job:
+            return
+        if checker.stats:  # a call that raises adds none
+            checker.stats["function"] = self.subject.name
+        if self.saved and not self.note.outcome.error and self.saved.repeats_its_note:
+            alike = (each for each in self.history if each.function is self.function)
+            checker.failed_job = CheckRequest(
+                paired_call.values,
+                as_users_call_it(self.function),
+                [each.copy() for each in alike if each.repeats_its_note],
+                self.subject.name,
+                self.tolerance,
+                mutates=True,
+                failed_checks=checks,
+                guard=effects.forbidden,
+            )

@@ -1,0 +1,203 @@
+"""All that some objects hold, by the path on which Python would reach it."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import enum
+import functools
+import pathlib
+import re
+import sys
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from compileci.harness.capture import objects, randomness
+from compileci.harness.capture.arrays import plainly
+from compileci.harness.capture.objects import is_a
+
+#: A call with more is not compared. The largest vision models have some 20,000.
+MAX_LEAVES = 200_000
+_MAX_DEPTH = 100
+NUMBERS = (bool, int, float, complex)
+#: Their `repr` says all about them.
+VALUE_TYPES = (
+    *(bytes, bytearray, range, slice, enum.Enum, pathlib.PurePath),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
+)
+SEQUENCES = (list, tuple, collections.deque)
+NAMESPACES = (types.SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
+#: A module's parameters, buffers and children read as its attributes.
+_REGISTRIES = ("_parameters", "_buffers", "_modules")
+_ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
+
+
+class TooLargeError(Exception):
+    """There are more than `MAX_LEAVES`."""
+
+
+@dataclass(frozen=True)
+class Label:
+    """Stands for a container, or for an object whose inside is not looked at."""
+
+    text: str
+
+
+class Place(NamedTuple):
+    """Where a value is held."""
+
+    path: str
+    holder: Any
+    key: Any
+    is_attribute: bool
+
+
+class Contents:
+    """Its leaves are tensors, arrays, numbers, strings, None and labels."""
+
+    def __init__(self, roots: dict[str, Any], temporary: re.Pattern[str]) -> None:
+        """What `temporary` matches in a string differs between the passes, and is no difference."""
+        self.roots = dict(roots)
+        self.leaves: dict[str, Any] = {}
+        self.places: dict[str, Place] = {}
+        #: The paths that lead through an attribute, and so to an object's state.
+        self.state: set[str] = set()
+        self.generators: dict[str, Any] = {}
+        self._temporary = temporary
+        self._seen: dict[int, str] = {}
+        with plainly():
+            for name, value in roots.items():
+                self._visit(name, value, Place("", self.roots, name, is_attribute=False), 0)
+
+    @property
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """By path."""
+        return {path: leaf for path, leaf in self.leaves.items() if is_a(leaf, torch.Tensor)}
+
+    def replace(self, path: str, value: Any) -> None:
+        """Put another number there. A tuple that holds it is made anew."""
+        parent, holder, key, is_attribute = self.places[path]
+        if is_attribute:
+            objects.set_attribute(holder, key, value)
+        elif is_a(holder, tuple):
+            holder = self._at(parent)  # an earlier number of it may have been replaced
+            items = [value if index == key else item for index, item in enumerate(holder)]
+            is_native = "n_fields" in vars(type(holder))  # as `torch.return_types` are
+            new = type(holder)(items) if is_native else tuple.__new__(type(holder), items)
+            objects.own_dict(new).update(objects.own_dict(holder))
+            self.replace(parent, new)
+        else:
+            base: Any = next(k for k in (dict, list, collections.deque) if is_a(holder, k))
+            base.__setitem__(holder, key, value)
+        self.leaves[path] = value
+
+    def _at(self, path: str) -> Any:
+        found = self.leaves[path]
+        if not is_a(found, Label):
+            return found
+        _, holder, key, is_attribute = self.places[path]
+        return objects.attributes(holder)[key] if is_attribute else holder[key]
+
+    def _visit(self, path: str, value: Any, place: Place, depth: int) -> None:
+        if len(self.leaves) > MAX_LEAVES:
+            raise TooLargeError
+        self.places[path] = place
+        if place.is_attribute or place.path in self.state:
+            self.state.add(path)
+        self.leaves[path] = leaf = self._leaf(path, value)
+        if value is None or is_a(leaf, (str, *NUMBERS)) or depth > _MAX_DEPTH:
+            return
+        # A tuple has no identity: a compiler may make one of two that are equal.
+        if not is_a(value, tuple) and self._seen.setdefault(id(value), path) != path:
+            return
+        for step, child, holder, key, is_attribute in self._parts(value):
+            self._visit(path + step, child, Place(path, holder, key, is_attribute), depth + 1)
+
+    def _leaf(self, path: str, value: Any) -> Any:
+        if value is None or type(value) in NUMBERS or has_values(value):
+            return value
+        if is_a(value, VALUE_TYPES) or objects.package_of(type(value)) in ("decimal", "fractions"):
+            return self._text(repr(value))
+        if is_a(value, str):
+            return self._text(str.__repr__(value))
+        if randomness.is_generator(value):
+            self.generators[path] = value
+        return Label(self._text(_label(value)))
+
+    def _text(self, text: str) -> str:
+        return _ADDRESS.sub("0x", self._temporary.sub("<temporary>", text))
+
+    def _parts(self, value: Any) -> Iterator[tuple[str, Any, Any, Any, bool]]:
+        """The step to each child, the child, its holder, its key and whether it is an attribute."""
+        if is_a(value, dict):
+            for index, (key, child) in enumerate(list(dict.items(value))):
+                # torch numbers the hooks of a whole process, also those that a compiler adds.
+                is_hook = type(key) is int and is_a(value, collections.OrderedDict)
+                name = f"#{index}" if is_hook else self._text(_key(key, index))
+                yield f"[{name}]", child, value, key, False
+        elif base := next((kind for kind in SEQUENCES if is_a(value, kind)), None):
+            for index, child in enumerate(list(base.__iter__(value))):
+                yield f"[{index}]", child, value, index, False
+        for name, child in held_by(value).items():
+            if name in _REGISTRIES and is_a(value, torch.nn.Module) and is_a(child, dict):
+                yield from ((f".{key}", part, child, key, False) for key, part in child.items())
+            elif "dynamo" not in str(name) and not (is_a(child, dict) and _is_unused(name, child)):
+                yield f".{name}", child, value, name, True
+
+
+def _is_unused(name: str, held: dict[Any, Any]) -> bool:
+    return not dict.__len__(held) and "_hooks" in str(name)
+
+
+def _key(key: Any, index: int) -> str:
+    is_plain = key is None or type(key) in (str, *NUMBERS) or is_a(key, VALUE_TYPES)
+    return repr(key) if is_plain else f"#{index}"
+
+
+def has_values(value: Any) -> bool:
+    """Whether it is a tensor or a numeric array whose values can be read."""
+    if is_a(value, torch.Tensor):
+        is_wrapper = type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        is_unborn = is_a(value, torch.nn.parameter.UninitializedTensorMixin)
+        return not (is_wrapper or is_unborn or value.is_meta or value.is_nested)
+    numpy = sys.modules.get("numpy")
+    is_array = numpy is not None and is_a(value, (numpy.ndarray, numpy.generic))
+    return is_array and value.dtype.kind in "biufc" and value.dtype.isnative
+
+
+def held_by(value: Any) -> dict[str, Any]:
+    """An object's attributes, if they can be data of a call."""
+    kind = type(value)
+    if is_a(value, types.FunctionType):
+        return {} if objects.is_machinery(value) else objects.cells(value)
+    if is_a(value, types.MethodType):
+        return {"__self__": value.__self__}
+    if is_a(value, functools.partial):
+        return {"func": value.func, "args": value.args, "keywords": value.keywords}
+    if is_a(value, torch.Tensor):
+        has_grad = has_values(value) and value.is_leaf and value.grad is not None
+        parts = {"values": value.unbind()} if value.is_nested and kind is torch.Tensor else {}
+        return objects.attributes(value) | parts | ({"grad": value.grad} if has_grad else {})
+    if is_a(value, (type, types.ModuleType)) or objects.package_of(kind) == "PIL":
+        return {}
+    is_closed = objects.is_machinery(kind) and not is_a(value, NAMESPACES)
+    return {} if is_closed or randomness.is_generator(value) else objects.attributes(value)
+
+
+def _label(value: Any) -> str:
+    kind = type(value)
+    if is_a(value, (type, types.FunctionType)):
+        return str(value.__name__)
+    if is_a(value, torch.Tensor) and value.is_meta:
+        return f"{kind.__name__} on meta"
+    if is_a(value, (set, frozenset)):
+        return f"{kind.__name__} of {sorted(_key(item, 0) for item in value)}"
+    if objects.package_of(kind) == "PIL" and hasattr(kind, "tobytes"):
+        return f"{kind.__name__} {value.mode} {value.size} #{hash(tuple(value.tobytes()))}"
+    if objects.package_of(kind) == "builtins" and hasattr(kind, "__next__"):
+        return "iterator"  # dynamo gives one of a list in place of a generator
+    return kind.__name__

@@ -1,0 +1,172 @@
+"""See a call write, delete, connect or start a process, and keep a saved call from doing so."""
+
+from __future__ import annotations
+
+import functools
+import io
+import logging
+import os
+import sys
+import tempfile
+import threading
+import types
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import torch
+import torch._dynamo
+
+_EVENTS = frozenset(
+    [
+        "os.chflags",
+        "os.chmod",
+        "os.chown",
+        "os.link",
+        "os.mkdir",
+        "os.remove",
+        "os.removexattr",
+        "os.rename",
+        "os.rmdir",
+        "os.setxattr",
+        "os.symlink",
+        "os.truncate",
+        "os.utime",
+        "shutil.copyfile",
+        "shutil.move",
+        "shutil.rmtree",
+        "sqlite3.connect",
+        "socket.bind",
+        "socket.connect",
+        "socket.getaddrinfo",
+        "socket.gethostbyaddr",
+        "socket.gethostbyname",
+        "socket.sendmsg",
+        "socket.sendto",
+        "os.exec",
+        "os.fork",
+        "os.forkpty",
+        "os.kill",
+        "os.killpg",
+        "os.posix_spawn",
+        "os.spawn",
+        "os.system",
+        "subprocess.Popen",
+        "_posixsubprocess.fork_exec",
+        "syslog.syslog",
+        "webbrowser.open",
+    ]
+)
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+#: Whatever these ask for, also through the libraries below, is the compiler's own work.
+_COMPILERS = ("torch._inductor", "torch._dynamo", "torch._functorch", "importlib._bootstrap")
+_THEIR_LIBRARIES = frozenset({"torch", "filelock", "triton", "sympy", "setuptools"})
+# The real ones: a test may have replaced them.
+_REAL = types.SimpleNamespace(
+    **{name: getattr(os, name) for name in ("chdir", "getcwd", "devnull")}
+)
+
+
+class BlockedError(PermissionError):
+    """A saved call has tried to have an effect."""
+
+
+@dataclass
+class Effects:
+    """What has been tried, by this thread and by those that it has started since."""
+
+    blocks: bool
+    events: list[str] = field(default_factory=list)
+    bystanders: set[int | None] = field(default_factory=set)
+
+
+_active: list[Effects] = []
+
+
+@functools.cache
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Made before the first test, whose mocks could be in the way."""
+    sys.addaudithook(_audit)  # it cannot be removed, so there is one
+    return tempfile.TemporaryDirectory(prefix="compileci-")
+
+
+@contextmanager
+def noticed(*, blocks: bool = False) -> Iterator[Effects]:
+    """Collect the effects of what runs inside."""
+    scratch_folder()
+    others = {thread.ident for thread in threading.enumerate()} - {threading.get_ident()}
+    effects = Effects(blocks, bystanders=others)
+    writer = torch.serialization._open_zipfile_writer_file
+    opens = writer.__init__
+
+    def audited(self: Any, name: str) -> None:  # `torch.save` opens its file in C++
+        sys.audit("open", name, "w", os.O_WRONLY)
+        opens(self, name)
+
+    _active.append(effects)
+    writer.__init__ = audited
+    try:
+        yield effects
+    finally:
+        writer.__init__ = opens
+        _active.pop()
+
+
+@contextmanager
+def blocked() -> Iterator[Effects]:
+    """For every use of a saved call: in an empty folder, with no effect and no output."""
+    with ExitStack() as stack:
+        stack.callback(_REAL.chdir, _REAL.getcwd())
+        _REAL.chdir(scratch_folder().name)
+        stack.enter_context(redirect_stdout(io.StringIO()))
+        stack.enter_context(redirect_stderr(io.StringIO()))
+        stack.enter_context(mock.patch.object(logging.Logger, "handle"))
+        yield stack.enter_context(noticed(blocks=True))
+
+
+@contextmanager
+def forbidden() -> Iterator[None]:
+    """As `blocked`, and raises BlockedError even if the code inside has swallowed it."""
+    with blocked() as tried:
+        try:
+            yield
+        finally:
+            if tried.events:
+                raise BlockedError(f"it tries to have an effect: {tried.events[0]}")
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _active or not (event in _EVENTS or (event == "open" and _writes(*arguments))):
+        return
+    effects = _active[-1]
+    if threading.get_ident() in effects.bystanders or _is_the_compilers(sys._getframe(1)):
+        return
+    effects.events.append(event)
+    if effects.blocks:
+        raise BlockedError(f"a saved call may not have an effect, such as {event}")
+
+
+def _writes(path: object, _mode: object, flags: int) -> bool:
+    return bool(flags & _WRITING) and path != _REAL.devnull
+
+
+def _is_the_compilers(frame: types.FrameType | None) -> bool:
+    """The nearest frame that is not of a mere helper decides."""
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        package = module.partition(".")[0]
+        if module.startswith(_COMPILERS):
+            return frame.f_code.co_name not in (
+                "_fn",
+                "compile_wrapper",
+                "inner",
+            )  # these call ours
+        if package not in sys.stdlib_module_names and package not in _THEIR_LIBRARIES:
+            return False
+        frame = frame.f_back
+    return False
+
+
+torch._dynamo.eval_frame.skip_code(_audit.__code__)

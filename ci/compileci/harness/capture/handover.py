@@ -1,0 +1,48 @@
+"""After a compiled call, give the test eager's values, so that rounding does not add up."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from compileci.harness.capture.arrays import Array, Store, plainly
+from compileci.harness.capture.contents import NUMBERS, Contents
+from compileci.harness.capture.objects import is_a
+from compileci.harness.capture.observation import Outcome, is_same
+
+
+def hand_over(
+    contents: Contents, actual: Outcome, expected: Outcome, store: Store, kept: Collection[str]
+) -> None:
+    """Write into the call's own result and arguments. The paths in `kept` stay as they are."""
+    for path in contents.leaves.keys() - kept:
+        got, want = actual.values[path], expected.values.get(path)
+        if is_same(got, want):
+            continue
+        if isinstance(got, Array) and isinstance(want, Array):
+            values = want.values(store) if got.shape == want.shape else None
+            if values is not None and (got.is_tensor or got.shape):
+                write(got.source, values)
+            elif values is not None:  # NumPy's scalars cannot be written to
+                scalar = got.source.dtype.type(values.item())
+                is_array = got.type_name == "ndarray"
+                contents.replace(path, scalar.__array__() if is_array else scalar)
+        elif type(got) is type(want) and type(want) in NUMBERS:
+            contents.replace(path, want)
+        elif want is None and path.endswith(".grad") and isinstance(got, Array):
+            with plainly():
+                contents.places[path].holder.grad = None
+
+
+def write(target: Any, values: torch.Tensor) -> None:
+    """Autograd does not notice, so the test can still run its backward."""
+    if not is_a(target, torch.Tensor):
+        if target.flags.writeable:
+            target[...] = values.numpy()
+        return
+    with plainly(), torch.inference_mode(target.is_inference()):
+        if target.layout == torch.strided and not target.is_quantized:
+            once = tuple(slice(None if step else 1) for step in target.stride())  # it is expanded
+            target.data[once].copy_(values[once])

@@ -1,0 +1,103 @@
+"""What the eager pass tells the compiled pass. It never leaves the machine."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from compileci.harness.capture.arrays import Array, Span
+from compileci.harness.capture.observation import Outcome, Values
+from compileci.harness.capture.randomness import States
+
+
+class Trait(enum.Flag):
+    """What a call was seen to do, beside computing."""
+
+    NONE = 0
+    #: It wrote, deleted, connected or started a process.
+    EFFECTS = enum.auto()
+    CALLS_A_MOCK = enum.auto()
+    #: It asked for the time, a process id or a unique name.
+    READS_A_CLOCK = enum.auto()
+    #: It drew from one of Python's generators; and from one that no seed governs.
+    DRAWS = enum.auto()
+    UNSEEDED = enum.auto()
+
+
+class ShownWarning(NamedTuple):
+    """The test may expect it."""
+
+    text: str
+    module: str
+    category: str
+    filename: str
+    lineno: int
+
+
+@dataclass
+class CallNote:
+    """One outermost call of a subject."""
+
+    #: Its arguments. Of their tensors, only the digests.
+    before: Values
+    outcome: Outcome
+    traits: Trait
+    #: The modules outside torch and Python whose code it ran.
+    modules: list[str]
+    #: The generators' states before and after, if it drew from any.
+    drawn: tuple[States, States] | None
+    warnings: list[ShownWarning]
+
+
+class Candidate(NamedTuple):
+    """A call that has been noted, and so can be chosen."""
+
+    subject: str
+    #: Among the outermost calls of its subject in its test, from 1.
+    number: int
+    kind: bytes
+    signature: bytes
+    raised: bool
+    requires_grad: bool
+    #: Of its `CallNote`.
+    span: Span
+
+
+class BackwardNote(NamedTuple):
+    """One of the test's own backwards."""
+
+    #: A digest of the tensors that it was given.
+    given: bytes
+    #: Each with what tells its tensor from others.
+    gradients: list[tuple[object, Array]]
+
+
+@dataclass
+class TestNotes:
+    """One test."""
+
+    #: The last lines of its error, if it has failed.
+    failure: str | None = None
+    #: By subject, fields of `SubjectCounts`.
+    counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    candidates: list[Candidate] = field(default_factory=list)
+    #: The subjects that it calls from outside any other.
+    outermost: set[str] = field(default_factory=set)
+    #: By their number from 1, each as a `BackwardNote`.
+    backwards: dict[int, Span] = field(default_factory=dict)
+    #: The number of the last one that has not raised.
+    last_backward: int = 0
+    #: Whether anything runs backward through a call's graph after that call has ended.
+    reuses_graphs: bool = False
+    #: Whether it differentiates a gradient, which AOTAutograd cannot.
+    second_order: bool = False
+    compiles_itself: bool = False
+    uses_the_fixture: bool = False
+
+    def with_own_counts(self) -> TestNotes:
+        """A copy for one attempt at the test, which adds to the counts."""
+        counts = {subject: Counter(each) for subject, each in self.counts.items()}
+        return dataclasses.replace(self, counts=defaultdict(Counter, counts))

@@ -1,0 +1,77 @@
+"""Look at a user's objects without running any of their code.
+
+`isinstance`, `getattr` and `repr` all can: a placeholder for an optional package answers them by
+importing it, or by raising. So everything here goes through the object's type.
+"""
+
+from __future__ import annotations
+
+import sys
+import types
+from contextlib import suppress
+from typing import Any
+
+#: Their objects belong to the test run, and are no data of a call.
+_TOOLS = frozenset({"_pytest", "pluggy", "pytest_mock", "mock", "hypothesis", "compileci"})
+
+
+def is_a(value: object, kinds: Any) -> bool:
+    """`isinstance`, which never asks the object for its `__class__`."""
+    return issubclass(type(value), kinds)
+
+
+def package_of(kind: type | types.FunctionType) -> str:
+    """The top-level package that defines a class or a function."""
+    return str(kind.__module__).partition(".")[0]
+
+
+def is_machinery(kind: type | types.FunctionType) -> bool:
+    """Whether a class is Python's own or a test tool's, such as a lock, a logger or a mock."""
+    package = package_of(kind)
+    return package in sys.stdlib_module_names or package in _TOOLS
+
+
+def own_dict(value: object) -> dict[str, Any]:
+    """Its `__dict__`, or an empty one."""
+    try:
+        found = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return found if is_a(found, dict) else {}
+
+
+def slots(kind: type) -> dict[str, Any]:
+    """The descriptors of a class's `__slots__`, by name."""
+    return {
+        name: member
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if type(member) is types.MemberDescriptorType
+    }
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """What it holds in its `__dict__` and its slots."""
+    found = dict(own_dict(value))
+    for name, member in slots(type(value)).items():
+        with suppress(AttributeError):
+            found[name] = member.__get__(value)
+    return found
+
+
+def set_attribute(value: object, name: str, held: object) -> None:
+    """Also on a frozen object, and past any `__setattr__`."""
+    if member := slots(type(value)).get(name):
+        member.__set__(value, held)
+    else:
+        own_dict(value)[name] = held
+
+
+def cells(function: types.FunctionType) -> dict[str, Any]:
+    """What a closure has captured."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            found[name] = cell.cell_contents
+    return found

@@ -1,0 +1,209 @@
+"""What came of one call: its result or error, its arguments afterwards, and its gradients."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import re
+import types
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from compileci.harness.capture import probe
+from compileci.harness.capture.arrays import Array, Store, plainly
+from compileci.harness.capture.contents import NUMBERS, Contents, Label, has_values
+from compileci.harness.capture.subjects import named_arguments
+from compileci.harness.checks import describe
+from compileci.harness.spec import Call
+from compileci.protocol.differences import CallKind, TensorKind
+
+#: Paths begin with one of these, or else with the name of an argument.
+RESULT, GRADIENT, ERROR = "<result>", "<gradient>", "<error>"
+#: The values of an unchanged argument are noted up to this size. Above it, its digest must do.
+_SMALL_BYTES = 1 << 16
+
+#: By path: an `Array`, a number, a string's `repr`, None or a `Label`.
+Values = dict[str, Any]
+
+
+@dataclass
+class Outcome:
+    """It can be compared with that of the same call in another process."""
+
+    values: Values
+    #: The paths of the arguments that are new, gone or different.
+    changed: set[str]
+    #: The paths of a result and of an input that share memory.
+    aliases: set[tuple[str, str]]
+    #: Its type and its message.
+    error: str | None = None
+    #: The paths of the tensors that gradients were taken of.
+    differentiated: list[str] = field(default_factory=list)
+
+    @property
+    def products(self) -> list[str]:
+        """The paths of the tensors and arrays that the call has returned or changed."""
+        return [
+            path
+            for path, value in self.values.items()
+            if isinstance(value, Array) and (path.startswith(RESULT) or path in self.changed)
+        ]
+
+    def stored(self, store: Store) -> Outcome:
+        """For the other process."""
+        values = dict(self.values)
+        for path, value in values.items():
+            if isinstance(value, Array):
+                is_news = path in self.changed or path.startswith((RESULT, GRADIENT))
+                values[path] = value.stored(store if is_news or _is_small(value) else None)
+        return dataclasses.replace(self, values=values)
+
+
+def _is_small(array: Array) -> bool:
+    return array.nbytes <= _SMALL_BYTES
+
+
+def is_same(one: object, other: object) -> bool:
+    """For values. NaN is the same as NaN, and 1 is not True."""
+    return type(one) is type(other) and (one == other or (one != one and other != other))
+
+
+def values_of(contents: Contents) -> Values:
+    """As they are now."""
+    arrays: dict[int, Array] = {}
+    values = dict(contents.leaves)
+    with plainly():
+        for path, leaf in values.items():
+            if has_values(leaf):
+                values[path] = arrays[id(leaf)] = arrays.get(id(leaf)) or Array.of(leaf)
+    return values
+
+
+class Observation:
+    """Make one before the call, and call `begin`. `end` gives the outcome."""
+
+    def __init__(
+        self, function: types.FunctionType, call: Call, temporary: re.Pattern[str]
+    ) -> None:
+        self._arguments = named_arguments(function, call)
+        self._temporary = temporary
+        self.contents = Contents(self._arguments, temporary)
+        #: It keeps the tensors alive, so that no address of their memory is used again.
+        self.before: Values = {}
+        self._memory: dict[str, int] = {}
+        self._edges: dict[str, Any] = {}
+
+    def begin(self) -> None:
+        """Take the digests of the arguments."""
+        self.before = values_of(self.contents)
+        self._memory = _memory_of(self.contents.tensors)
+        self._edges = probe.edges_of(self.contents.tensors)
+
+    def end(self, result: Any, error: BaseException | None = None) -> Outcome:
+        """From here on, `contents` are those afterwards, with the result."""
+        self.contents = Contents(self._arguments | {RESULT: result}, self._temporary)
+        values = values_of(self.contents)
+        paths = (path for path in values.keys() | self.before if not path.startswith(RESULT))
+        absent = Label("")
+        changed = {
+            p for p in paths if not is_same(values.get(p, absent), self.before.get(p, absent))
+        }
+        results = {p: t for p, t in self.contents.tensors.items() if p.startswith(RESULT)}
+        aliases = {
+            (result_path, path)
+            for result_path, memory in _memory_of(results).items()
+            for path, given in self._memory.items()
+            if memory == given
+        }
+        return Outcome(
+            values, changed, aliases, f"{type(error).__name__}: {error}" if error else None
+        )
+
+    def differentiable(self, outcome: Outcome) -> list[str]:
+        """The paths of the products that gradients can be taken of."""
+        tensors = self.contents.tensors
+        with plainly():
+            # Writing to a view rewrites the history of its base, and not that of the view.
+            written = (
+                tensors[path] for path in outcome.changed & tensors.keys() & set(self._edges)
+            )
+            if not self._edges or any(tensor._is_view() for tensor in written):
+                return []
+            return [p for p in outcome.products if p in tensors and tensors[p].grad_fn is not None]
+
+    def add_gradients(self, outcome: Outcome, paths: Collection[str], *, retain: bool) -> None:
+        """Of these products, for every input that requires one. Raises what autograd raises."""
+        tensors = self.contents.tensors
+        outputs = {path: tensors[path] for path in paths if path in tensors}
+        for path, gradient in probe.gradients(outputs, self._edges, retain=retain).items():
+            outcome.values[GRADIENT + path] = Array.of(gradient)
+        outcome.differentiated = list(paths)
+
+    def kind(self) -> CallKind:
+        """Of an object's state, only `training` and the kinds of its tensors count."""
+        given: list[TensorKind] = []
+        held: set[TensorKind] = set()
+        flags = []
+        with plainly():
+            for path, leaf in self.contents.leaves.items():
+                is_state = path in self.contents.state
+                if isinstance(leaf, torch.Tensor):
+                    (held.add if is_state else given.append)(describe.kind_of_tensor(leaf))
+                elif is_state and path.count(".") == 1 and path.endswith(".training"):
+                    flags.append(f"training={leaf}")
+                elif not is_state and (leaf is None or isinstance(leaf, (bool, str))):
+                    flags.append(str(leaf)[:80])
+        tensors = (*given, *sorted(held, key=repr))
+        return CallKind(tensors=tensors, flags=tuple(flags), grad_enabled=torch.is_grad_enabled())
+
+    def signature(self) -> bytes:
+        """With its kind, all that a compiler may tell apart: sizes, numbers, types and settings."""
+        parts: list[object] = []
+        with plainly():
+            for path, leaf in self.contents.leaves.items():
+                if not has_values(leaf):
+                    parts.append((path, leaf))
+                elif not path.endswith(".grad"):
+                    parts.append((path, type(leaf).__name__, leaf.dtype, tuple(leaf.shape)))
+        return digest(parts)
+
+    def arguments(self, call: Call) -> tuple[str, ...]:
+        """Each as it would be written, but briefly."""
+        return tuple(
+            f"{name}={self._brief(name)}" if name in call.kwargs else self._brief(name)
+            for name in self._arguments
+        )
+
+    def _brief(self, path: str) -> str:
+        value = self.before[path]
+        if isinstance(value, Label) and value.text in ("list", "tuple"):
+            items = (f"{path}[{index}]" for index in range(8))
+            inner = ", ".join(self._brief(item) for item in items if item in self.before)
+            return f"[{inner}]" if value.text == "list" else f"({inner})"
+        return brief(value)
+
+
+def brief(value: Any) -> str:
+    """One of `Values`, for a message."""
+    if isinstance(value, Array):
+        return value.brief
+    if isinstance(value, Label):
+        return value.text[:80]
+    return (repr(value) if isinstance(value, NUMBERS) else str(value))[:80]
+
+
+def digest(value: object) -> bytes:
+    """Of its `repr`."""
+    return hashlib.sha1(ascii(value).encode(), usedforsecurity=False).digest()
+
+
+def _memory_of(tensors: dict[str, torch.Tensor]) -> dict[str, int]:
+    with plainly():
+        return {
+            path: tensor.untyped_storage().data_ptr()
+            for path, tensor in tensors.items()
+            if tensor.layout == torch.strided and tensor.numel()
+        }

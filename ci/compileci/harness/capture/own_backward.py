@@ -1,0 +1,101 @@
+"""The gradients that a test takes itself, after a call of a subject."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import torch
+
+from compileci.harness.capture import handover, probe
+from compileci.harness.capture.arrays import Array, Store, plainly
+from compileci.harness.capture.contents import Contents, has_values
+from compileci.harness.capture.notes import BackwardNote
+from compileci.harness.checks import compare
+from compileci.harness.spec import Call, Tolerance
+from compileci.protocol.differences import Difference
+
+#: `Tensor.backward` calls the first.
+FUNCTIONS = (torch.autograd.backward, torch.autograd.grad)
+_NOTHING = re.compile("(?!)")
+
+
+def _gradients(call: Call, result: Any) -> list[tuple[object, Any, torch.Tensor | None]]:
+    """Each with its key, and its leaf if it has one. A leaf is known by its values."""
+    with plainly():
+        if result is not None:
+            return [(i, None, each) for i, each in enumerate(result) if has_values(each)]
+        roots = Contents({"": call.args[0]}, _NOTHING).tensors.values()
+        leaves = [node.variable for node in probe.nodes_behind(roots) if hasattr(node, "variable")]
+        return [
+            ((Array.of(leaf).digest, tuple(leaf.shape)), leaf, leaf.grad)
+            for leaf in leaves
+            if has_values(leaf) and has_values(leaf.grad)
+        ]
+
+
+def digest_of(call: Call) -> bytes:
+    """Before one of `FUNCTIONS` runs. Its gradients can be compared only if this is the same."""
+    tensors = Contents({"": (call.args, call.kwargs)}, _NOTHING).tensors
+    given = (t for path, t in tensors.items() if has_values(t) and not path.endswith(".grad"))
+    return b"".join(Array.of(tensor).digest for tensor in given)
+
+
+def note(given: bytes, call: Call, result: Any, store: Store) -> BackwardNote:
+    """After it has returned."""
+    found = _gradients(call, result)
+    return BackwardNote(given, [(key, Array.of(each).stored(store)) for key, _, each in found])
+
+
+def compare_and_hand_over(
+    call: Call, result: Any, noted: BackwardNote, store: Store, tolerance: Tolerance | None
+) -> list[Difference]:
+    """No float64 reference reaches here, so the largest gradient sets the scale of rounding."""
+    waiting = _gradients(call, result)
+    pairs: list[tuple[torch.Tensor, Array]] = []
+    missing: list[Array] = []
+    for key, expected in noted.gradients:
+        alike = [entry for entry in waiting if entry[0] == key]
+        if not alike:
+            missing.append(expected)
+            continue
+        nearest = (
+            alike[0] if len(alike) == 1 else min(alike, key=lambda e: _gap(e[2], expected, store))
+        )
+        waiting = [entry for entry in waiting if entry is not nearest]
+        if Array.of(nearest[2]).digest != expected.digest:
+            pairs.append((nearest[2], expected))
+    # A leaf that is in neither list has other values in the two passes.
+    is_in_step = not (missing and waiting)
+    span = (
+        max((_gap(None, each, store) for _, each in noted.gradients), default=0.0)
+        if pairs or missing
+        else 0
+    )
+    found: list[Difference] = []
+    for got, expected in [*pairs, *((None, each) for each in missing)]:
+        want = expected.values(store)
+        assert want is not None
+        mine = torch.zeros_like(want) if got is None else Array.of(got).values(store)
+        if is_in_step:
+            found += compare.differences(mine, want, _at_scale(want.dtype, span, tolerance))
+        if got is not None and got.shape == want.shape:
+            handover.write(got, want)
+    for _, leaf, gradient in waiting:
+        if leaf is not None and gradient is not None and not gradient.any():
+            leaf.grad = None  # compiled code gives zeros for "none"
+    return [difference.of("gradient") for difference in found]
+
+
+def _gap(got: torch.Tensor | None, expected: Array, store: Store) -> float:
+    want = expected.values(store)
+    assert want is not None
+    gap = want if got is None else want - Array.of(got).values(store)
+    return float(gap.abs().nan_to_num(0.0, 0.0).max()) if gap.numel() else 0.0
+
+
+def _at_scale(dtype: torch.dtype, span: float, own: Tolerance | None) -> Tolerance:
+    usual = compare.ROUNDING.get(dtype, compare.EXACT)
+    rounding = compare.REFERENCE_CAPS.get(dtype, usual.rtol) * span + usual.atol
+    own = own or usual
+    return Tolerance(atol=max(rounding, own.atol), rtol=own.rtol, reason=own.reason)

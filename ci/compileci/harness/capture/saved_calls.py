@@ -1,0 +1,138 @@
+"""A copy of a call, which can be made again where its test would not notice."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from compileci.harness.capture import effects, randomness, seeding
+from compileci.harness.capture.arrays import plainly
+from compileci.harness.capture.comparison import Comparison
+from compileci.harness.capture.copying import Copier, UncopyableError
+from compileci.harness.capture.modes import Modes
+from compileci.harness.capture.module_state import Globals
+from compileci.harness.capture.notes import CallNote, Trait
+from compileci.harness.capture.observation import Observation, Outcome
+from compileci.harness.capture.setting import Setting
+from compileci.harness.spec import Call
+from compileci.harness.tensors import widened
+from compileci.harness.worker import isolation
+
+#: Memory that eager only reads is shared with the test from this size on.
+_LARGE_BYTES = 1 << 20
+
+
+class NotSavedError(Exception):
+    """The call has effects, cannot be copied, or does something else from its copy."""
+
+
+class SavedCall:
+    """Make one just before the call."""
+
+    def __init__(
+        self,
+        function: types.FunctionType,
+        call: Call,
+        observation: Observation,
+        note: CallNote,
+        setting: Setting,
+    ) -> None:
+        if note.traits & (Trait.EFFECTS | Trait.CALLS_A_MOCK):
+            raise NotSavedError
+        self.function = function
+        self._note = note
+        self._setting = setting
+        tensors = observation.contents.tensors
+        with plainly():
+            read = {path: t for path, t in tensors.items() if t.layout == torch.strided}
+            written = {read[p].untyped_storage()._cdata for p in note.outcome.changed & set(read)}
+            self._shared = {t.untyped_storage()._cdata for t in read.values()} - written
+        self._call = call
+        try:
+            self._call = self.copy()
+        except (UncopyableError, RecursionError, RuntimeError, TypeError) as error:
+            raise NotSavedError from error
+        self._modes = Modes.now(setting.device)
+        self._globals = Globals(note.modules)
+        self._generators = randomness.of_process() | randomness.of_modules(note.modules)
+        self._states = randomness.states(self._generators)
+
+    def copy(self, change: Callable[[Any], Any] = lambda tensor: tensor) -> Call:
+        """New arguments each time."""
+        copier = Copier(lambda s: s._cdata in self._shared and s.nbytes() > _LARGE_BYTES, change)
+        args, kwargs = copier.copy((self._call.args, self._call.kwargs))
+        return Call(*args, **kwargs)
+
+    @contextmanager
+    def as_it_was(self) -> Iterator[None]:
+        """Around every use. Raises NotSavedError if anything inside has tried to have an effect."""
+        with ExitStack() as stack:
+            stack.callback(Globals(self._note.modules).restore)
+            stack.callback(
+                randomness.restore, self._generators, randomness.states(self._generators)
+            )
+            self._globals.restore()
+            randomness.restore(self._generators, self._states)
+            stack.enter_context(self._modes.again())
+            stack.enter_context(isolation.quietly())
+            try:
+                with effects.forbidden():
+                    yield
+            except effects.BlockedError as error:
+                raise NotSavedError from error
+
+    def again(self, turn: int = 0, *, in_float64: bool = False) -> Outcome | None:
+        """Eagerly. From turn to turn, all changes that a seed does not govern."""
+        try:
+            with self.as_it_was(), _unforeseeably(turn):
+                call = self.copy(widened) if in_float64 else self.copy()
+                observation = Observation(self.function, call, self._setting.temporary)
+                observation.begin()
+                try:
+                    outcome = observation.end(self.function(*call.args, **call.kwargs))
+                except Exception as error:
+                    return (
+                        None
+                        if in_float64 or not self._note.outcome.error
+                        else observation.end(None, error)
+                    )
+                if paths := self._note.outcome.differentiated:
+                    observation.add_gradients(outcome, paths, retain=False)
+                return outcome
+        except Exception:
+            return None
+
+    def in_float64(self) -> Outcome | None:
+        """The reference for its note, if the copy is true to that."""
+        return self.again(in_float64=True) if self.repeats_its_note else None
+
+    @functools.cached_property
+    def first(self) -> Outcome | None:
+        """The first turn."""
+        return self.again()
+
+    @functools.cached_property
+    def repeats_its_note(self) -> bool:
+        """Whether its tensors are those that the eager pass saw."""
+        if self.first is None:
+            return False
+        found = Comparison(self._setting.store).differences(self.first, self._note.outcome)
+        return not any(path in found for path in self._note.outcome.products)
+
+
+@contextmanager
+def _unforeseeably(turn: int) -> Iterator[None]:
+    """Other seeds for unseeded generators, and NaN in memory that is not initialised."""
+    with ExitStack() as stack:
+        if turn:
+            seeding.unseeded.position = turn, -1
+            was_on = torch.are_deterministic_algorithms_enabled()
+            warned = torch.is_deterministic_algorithms_warn_only_enabled()
+            stack.callback(torch._C._set_deterministic_algorithms, was_on, warn_only=warned)
+            torch._C._set_deterministic_algorithms(True, warn_only=True)
+        yield

@@ -1,0 +1,75 @@
+"""How far the eager pass runs ahead, and which calls of each test group are chosen."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import pytest
+
+from compileci.harness import options, stash_keys
+from compileci.harness.capture import choice
+from compileci.harness.capture.eager_process import EagerPassError, EagerProcess
+from compileci.harness.capture.notes import Candidate, TestNotes
+from compileci.protocol.groups import group_of
+
+
+@dataclass
+class Group:
+    """The cases of one test function that run in a row. Everything is by the id of a test."""
+
+    notes: dict[str, TestNotes] = field(default_factory=dict)
+    chosen: dict[str, list[Candidate]] = field(default_factory=lambda: defaultdict(list))
+    #: Of the tests that the eager pass gave no notes of.
+    errors: dict[str, EagerPassError] = field(default_factory=dict)
+
+
+class Schedule:
+    """The eager pass runs just the tests that this process runs, in the same order."""
+
+    def __init__(self, config: pytest.Config, eager: EagerProcess) -> None:
+        self._config = config
+        self._eager = eager
+        self._ahead: dict[str, TestNotes | EagerPassError] = {}
+        self._places: dict[pytest.Item, int] = {}
+
+    def group_from(self, item: pytest.Item) -> Group:
+        """This test, and the cases that follow it."""
+        items = item.session.items
+        self._places = self._places or {each: place for place, each in enumerate(items)}
+        coming = (items[place].nodeid for place in range(self._places[item], len(items)))
+        tests = list(itertools.takewhile(lambda t: group_of(t) == group_of(item.nodeid), coming))
+        workers = getattr(self._config, "workerinput", {}).get("workercount", 1)
+        if workers > 1 and not self._config.option.compileci_launch:
+            tests = tests[:1]  # plain pytest-xdist may give the next case to another worker
+        if not self._ahead.keys() >= set(tests):
+            rest = [each.nodeid for each in items[self._places[item] :]] if workers == 1 else tests
+            progress = self._config.stash.get(stash_keys.EAGER_PROGRESS, lambda _done, _of: None)
+            self._ahead = self._eager.run(
+                rest, are_all=workers == 1, progress=lambda done: progress(done, len(rest))
+            )
+        group = Group()
+        for test in tests:
+            if isinstance(found := self._ahead.pop(test), EagerPassError):
+                group.errors[test], found = found, TestNotes()
+            group.notes[test] = found
+        self._choose(group)
+        return group
+
+    def _choose(self, group: Group) -> None:
+        """Calls that raise have a budget of their own, so that they crowd out no others."""
+        config = options.config_of(self._config)
+        lacks_second_order = config.kind == "compile" and "second_order" not in config.abilities
+        pools: dict[object, list[tuple[bytes, bytes, tuple[str, Candidate]]]] = defaultdict(list)
+        for test, notes in group.notes.items():
+            for call in notes.candidates:
+                if call.requires_grad and notes.second_order and lacks_second_order:
+                    notes.counts[call.subject]["second_order"] += 1
+                else:
+                    pools[call.subject, call.raised].append(
+                        (call.kind, call.signature, (test, call))
+                    )
+        for pool in pools.values():
+            for test, call in choice.choose(pool, self._config.option.compileci_max_compiles):
+                group.chosen[test].append(call)

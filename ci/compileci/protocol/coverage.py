@@ -1,0 +1,63 @@
+"""Why a subject was not compared, and when a cell has compared too little to count."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from compileci.protocol.counts import SubjectCounts
+
+#: A cell that loses more of its chosen calls is incomplete.
+MAX_LOST_SHARE = 0.05
+#: By field of `SubjectCounts`. A subject gets the first that applies to one of its calls.
+REASONS = {
+    "failed": "failed to compile",
+    "lost": "arguments differed between the passes",
+    "left_to_eager": "left to eager",
+    "unrepeatable": "eager does not repeat its result",
+    "not_saved": "needs a saved call, and has none that fits",
+    "second_order": "differentiated twice, which this backend cannot",
+    "unreadable": "arguments too large or unreadable",
+    "own_compiler": "only under or after the test's own compiler or transform",
+    "wide_fixture": "only in a fixture of a wider scope",
+    "no_operator": "no tensor operator, or no tensor to compare",
+    "elsewhere": "no tensor on the cell's device",
+    "raised": "only calls that raise",
+    "inside": "only inside another subject",
+}
+NEVER_CALLED = "never reached"
+#: For reports that have no such counts.
+_UNKNOWN = "called, but never compared on its own"
+
+
+def reason_of(counts: SubjectCounts) -> str | None:
+    """None if it was compared."""
+    if counts.compared:
+        return None
+    if not counts.calls:
+        return NEVER_CALLED
+    return next((text for name, text in REASONS.items() if getattr(counts, name)), _UNKNOWN)
+
+
+def gaps(subjects: Mapping[str, SubjectCounts]) -> dict[str, list[str]]:
+    """The subjects that were not compared, by the reason."""
+    found: dict[str, list[str]] = {text: [] for text in (NEVER_CALLED, *REASONS.values(), _UNKNOWN)}
+    for name, counts in subjects.items():
+        if reason := reason_of(counts):
+            found[reason].append(name)
+    return {reason: names for reason, names in found.items() if names}
+
+
+def too_many_lost(subjects: Mapping[str, SubjectCounts]) -> str | None:
+    """A sentence, if there are."""
+    lost = sum(counts.lost for counts in subjects.values())
+    chosen = sum(counts.chosen for counts in subjects.values())
+    if lost <= MAX_LOST_SHARE * chosen:
+        return None
+    worst = sorted(
+        (name for name in subjects if subjects[name].lost), key=lambda n: -subjects[n].lost
+    )
+    return (
+        f"{lost:,} of its {chosen:,} chosen calls had other arguments in the compiled pass than in "
+        f"the eager pass, most of them calls of {', '.join(worst[:3])}. Their tests use the clock, "
+        "unseeded randomness or what an earlier run has left"
+    )

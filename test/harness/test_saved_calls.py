@@ -1,0 +1,111 @@
+"""A saved call has no effect, and leaves the test's objects and the library's state alone."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import types
+from contextlib import suppress
+
+import pytest
+import torch
+
+from compileci.harness import Call
+from compileci.harness.capture.arrays import Store
+from compileci.harness.capture.notes import CallNote, Trait
+from compileci.harness.capture.observation import Observation
+from compileci.harness.capture.saved_calls import NotSavedError, SavedCall
+from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.subjects import Index
+
+CALLS = []
+
+
+@pytest.fixture
+def save():
+    """Saves a call whose note is that of a harmless one, as if the eager pass had seen nothing."""
+    with tempfile.TemporaryFile() as file:
+        setting = Setting(Index([], ()), "cpu", 8, Store(file.fileno()), re.compile("(?!)"))
+
+        def saved(function, *args, traits=Trait.NONE):
+            observation = Observation(function, Call(*args), setting.temporary)
+            observation.begin()
+            outcome = observation.end(args[0] * 2)
+            note = CallNote(observation.before, outcome, traits, [__name__], None, [])
+            return SavedCall(function, Call(*args), observation, note, setting)
+
+        yield saved
+
+
+def in_a_thread(path):
+    def write():
+        with suppress(OSError):
+            path.write_text("")
+
+    thread = threading.Thread(target=write)
+    thread.start()
+    thread.join()
+
+
+EFFECTS = {
+    "write": lambda world: (world.folder / "new").write_text(""),
+    "overwrite": lambda world: (world.folder / "kept").write_text(""),
+    "write in a thread": lambda world: in_a_thread(world.folder / "new"),
+    "torch.save": lambda world: torch.save(torch.ones(1), world.folder / "new"),
+    "delete": lambda world: (world.folder / "kept").unlink(),
+    "rename": lambda world: (world.folder / "kept").rename(world.folder / "new"),
+    "connect": lambda world: socket.create_connection(world.address).close(),
+    "process": lambda world: subprocess.run(["touch", world.folder / "new"], check=True),
+    "shell": lambda world: os.system(f"touch '{world.folder}/new'"),
+}
+
+
+@pytest.mark.parametrize("name", EFFECTS)
+@pytest.mark.parametrize("swallows", [False, True])
+def test_it_has_no_effect(save, tmp_path, name, swallows):
+    def subject(x, world):
+        with suppress(*[Exception] if swallows else []):
+            EFFECTS[name](world)
+        return x * 2
+
+    def is_untouched():
+        with suppress(BlockingIOError), server.accept()[0]:
+            return False
+        return {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"kept": b"data"}
+
+    (tmp_path / "kept").write_text("data")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        world = types.SimpleNamespace(folder=tmp_path, address=server.getsockname())
+        saved = save(subject, torch.ones(3), world)
+        assert (saved.again(), saved.repeats_its_note, is_untouched()) == (None, False, True)
+        subject(torch.ones(3), world)
+        assert not is_untouched()
+
+
+@pytest.mark.parametrize("traits", [Trait.EFFECTS, Trait.CALLS_A_MOCK])
+def test_one_that_had_an_effect_is_not_saved(save, traits):
+    with pytest.raises(NotSavedError):
+        save(lambda x: x * 2, torch.ones(3), traits=traits)
+
+
+def test_one_that_holds_a_file_is_not_saved(save):
+    with pytest.raises(NotSavedError):
+        save(lambda x, file: x * 2, torch.ones(3), sys.__stdout__)
+
+
+def test_it_changes_only_its_copy(save):
+    count = torch.zeros(())
+
+    def subject(x, bump):
+        CALLS.append(bump())
+        return x.mul_(2)
+
+    x, state = torch.ones(3), torch.get_rng_state()
+    saved = save(subject, x, lambda: count.add_(torch.rand(())))
+    assert saved.repeats_its_note
+    assert (x.tolist(), count.item(), CALLS) == ([1, 1, 1], 0, [])
+    assert torch.equal(state, torch.get_rng_state())
