@@ -17,7 +17,7 @@ from compileci.results.header import Installed
 from compileci.results.outcomes import Error
 from compileci.running.stop import Stop
 
-_NO_CHECK = "the test does not fail in `compile_check` or in a call that `compile` matches"
+_NO_CHECK = "the test does not fail in `compile_check` or in a call that can be saved"
 
 
 @dataclass(frozen=True)

@@ -112,9 +112,9 @@ class Suite(Section):
         AfterValidator(_has_a_positive),
         one_or_many(str),
     ] = []
-    """Functions and nn.Module classes whose calls by the tests are compiled too. ! excludes."""
+    """Functions, classes and methods whose calls are compiled. Tests then run twice. ! excludes."""
     max_compiles: int = Field(default=8, ge=1, le=1000)
-    """Signatures that are compiled for one function in one test, with all its cases."""
+    """Signatures that are compiled for one subject in one test, with all its cases."""
     tolerances: dict[str, Annotated[list[Tolerance], one_or_many(Tolerance)]] = {}
     """By function pattern. The first that fits a call wins."""
     operators: Annotated[list[str], one_or_many(str)] = []
