@@ -78,7 +78,9 @@ def time_of(command: list[str]) -> None:
         subprocess.run([*command, "run", CELL, "--out", out], capture_output=True, check=False)
         seconds = time.perf_counter() - began
         report = [*command, "report", out, "--format", "json"]
-        [cell] = json.loads(subprocess.run(report, capture_output=True, check=False).stdout)["cells"]
+        [cell] = json.loads(subprocess.run(report, capture_output=True, check=False).stdout)[
+            "cells"
+        ]
     compared = sum(bool(counts["compared"]) for counts in cell["functions"].values())
     print(f"{seconds:.0f} s, {compared} subjects compared, {seconds / compared:.1f} s for each")
 
@@ -93,7 +95,9 @@ def main() -> None:
     if arguments.what == "memory":
         memory()
     else:
-        time_of([arguments.compileci] if arguments.compileci else [sys.executable, "-m", "compileci"])
+        time_of(
+            [arguments.compileci] if arguments.compileci else [sys.executable, "-m", "compileci"]
+        )
 
 
 if __name__ == "__main__":

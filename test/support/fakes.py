@@ -28,6 +28,26 @@ def passed(test, seconds=1.0, breaks=None, graphs=1):
     return entry
 
 
+def calling(entry, subject, *breaks, **counts):
+    """Add calls of a subject to an entry. A break is an operator and a line."""
+    counts = {"calls": 1} | (counts or {"compared": 1})
+    metadata = entry.setdefault("metadata", {})
+    metadata.setdefault("compileci_calls", {})[subject] = counts
+    if "inside" not in counts:
+        empty = {"function": subject, "graphs": 1, "graph_breaks": [], "subjects": {}}
+        stats = metadata.setdefault("compileci", empty)
+        stats["subjects"][subject] = 1
+        stats["graph_breaks"] += [
+            {
+                "reason": f"Dynamic shape operator\nDeveloper debug context: {operator}",
+                "where": f"/project/lib/ops.py:{line} in helper" if line else "",
+                "subject": subject,
+            }
+            for operator, line in breaks
+        ]
+    return entry
+
+
 def failed(test, message="ValueError: boom", path="/lib/ops.py", **more):
     crash = {"path": path, "lineno": 1, "message": message}
     return passed(test) | {"outcome": "failed", "call": stage("failed", 1.0, crash=crash, **more)}

@@ -72,7 +72,7 @@ def test_one_fault_in_8_cells_and_40_tests_is_one_entry_with_a_command():
     assert Page(text).tags.count("h4") == 1
     for expected in (
         "<details open><summary><b>NEW FAILURES",
-        "40 tests:",
+        "40 tests, the cheapest first:",
         "8 cells:",
         "off by up to 200",
         "| +40 |",

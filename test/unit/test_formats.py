@@ -1,6 +1,7 @@
 """Stored files open in every later release. For a new format add data; never regenerate it."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,16 @@ FORMAT_1 = Path(__file__).parent / "data" / "format-1"
 #: Written by release ce02839 for a library with `compile` patterns, on torch 2.16.0, with only
 #: the folders of the machine changed. `expected` has what that release made of them.
 COMPILE = FORMAT_1.with_name("format-1-compile")
+
+
+def only_keys_of(old, new):
+    """A later release may add keys to a record that has fixed ones, and nothing else."""
+    if isinstance(old, list):
+        return [only_keys_of(*pair) for pair in zip(old, new, strict=True)]
+    if isinstance(old, dict):
+        kept = old if old.keys() & {"nodeid", "calls"} else new
+        return {key: only_keys_of(old.get(key), new[key]) for key in kept}
+    return new
 
 
 def test_a_plan_a_report_and_history_of_format_1(cli):
@@ -30,10 +41,9 @@ def test_runs_of_a_library_with_compile_patterns_keep_their_verdicts(cli, run):
     planned = [f"--plan={COMPILE / 'plan.json'}", f"--history={COMPILE / 'history'}"]
     options = planned if run == "reports" else []
     _, out, err = cli("report", COMPILE / run, *options, "--format=json")
-    assert (json.loads(out), err) == (
-        json.loads((COMPILE / f"expected/{run}.json").read_text()),
-        "",
-    )
+    found, expected = json.loads(out), json.loads((COMPILE / f"expected/{run}.json").read_text())
+    found["title"] = re.sub(r", \d+ of \d+ functions compared \(.*?\)", "", found["title"])
+    assert (only_keys_of(expected, found), err) == (expected, "")
 
 
 def test_its_matrix_has_the_same_cells_and_its_known_failures_the_same_entries(cli):

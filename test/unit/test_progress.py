@@ -23,6 +23,21 @@ def test_without_any_planned_time_the_first_few_results_give_no_estimate(capfd):
     assert ["left" in line for line in capfd.readouterr().err.splitlines()] == [False, True]
 
 
+def test_both_passes_show_and_only_the_first_failures_are_named(capfd):
+    ticks = itertools.count(step=10)
+    progress = Progress(
+        dict.fromkeys("abcde", 1.0), 2, is_guess=True, named=1, clock=ticks.__next__
+    )
+    progress.eager_pass(worker=7, done=3)
+    progress.eager_pass(worker=8, done=1)
+    progress({"nodeid": "a", "outcome": "failed", "metadata": {"compileci_eager": True}})
+    for test in "bc":
+        progress({"nodeid": test, "outcome": "failed"})
+    said = capfd.readouterr().err
+    assert [line for line in said.splitlines() if "failed:" in line] == ["  failed: b"]
+    assert "eager pass 4/5, compiled pass 3/5 tests, 2 failed, 1 more without compiling" in said
+
+
 def test_without_any_planned_time_it_follows_the_run_alone():
     now = [0.0]
     progress = Progress(dict.fromkeys("abcde", 1.0), 2, is_guess=True, clock=lambda: now[0])

@@ -35,6 +35,7 @@ EVENTS = [
     events.CollectionRefused(message="no", log="", mistake=True),
     events.CollectorEnded(collector={"nodeid": "a.py"}),
     events.Imported(origins={"m": "/m.py"}),
+    events.EagerProgress(done=3),
     events.TestStarted(test="a"),
     events.TestRerun(entry={"nodeid": "a"}),
     events.TestEnded(entry={"nodeid": "a"}),

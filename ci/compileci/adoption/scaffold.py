@@ -41,7 +41,10 @@ def starter(found: Survey) -> dict[str, bytes]:
     if found.project is None and found.source != ".":
         shared["env"] = {"PYTHONPATH": found.source}
     watching = {**shared, "compile": [f"{found.package}.*"]}
-    suites = {name: {"path": path, **watching} for name, path in _named(found.tests).items()}
+    suites = {
+        name: {"path": path, **watching, "eager_failures": "report"}
+        for name, path in _named(found.tests).items()
+    }
     if found.tests == ["."]:
         suites["existing"]["args"] = f"--ignore={STARTER}"
     suites["written"] = {"path": STARTER, **(shared if found.tests else watching)}

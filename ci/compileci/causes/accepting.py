@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from packaging.version import Version
 
 from compileci.causes import editing, known
-from compileci.causes.cause import causes_of
+from compileci.causes.cause import Cause
 from compileci.causes.known import KnownFailure
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document
@@ -32,12 +33,20 @@ class Edit:
 
 
 def accept(
-    path: Path, content: bytes, runs: list[CellRun], matrix: Matrix, *, force: bool, reason: str
+    path: Path,
+    content: bytes,
+    runs: list[CellRun],
+    matrix: Matrix,
+    *,
+    force: bool,
+    reason: str,
+    of_subjects: Mapping[tuple[str, str], Iterable[Cause]] | None = None,
 ) -> Edit:
     """Add an entry for each unexpected cause, and drop those that now pass.
 
     An entry is dropped only if all its tests passed in every cell that it applies to, each on its
-    label's own build. With `force`, the cells and builds that ran are enough.
+    label's own build. With `force`, the cells and builds that ran are enough. `of_subjects` has,
+    by cell and test, the graph breaks and losses of coverage that the base does not have.
     """
     entries = _entries(path, content, reason)
     edit = Edit(content)
@@ -56,7 +65,7 @@ def accept(
             obsolete.append(index)
         else:
             edit.kept.append(entry)
-    additions = _additions(entries, runs, matrix, reason)
+    additions = _additions(entries, runs, matrix, reason, of_subjects or {})
     edit.added = [str(addition["cause"]) for addition in additions]
     if additions or obsolete or entries != _entries(path, content, ""):
         edit.content = editing.edited(content, obsolete, additions, reason)
@@ -120,7 +129,7 @@ def _passes(entry: KnownFailure, runs: list[CellRun], folder: Path) -> bool:
         all_passed = all(result.status == "passed" for result in named.values())
         if not (named and has_all and all_passed and run.complete):
             return False
-    return bool(applying) and not entry.is_graph_break
+    return bool(applying) and not entry.is_about_passing_tests
 
 
 def _leaves_none_out(entry: KnownFailure, run: CellRun, folder: Path) -> bool:
@@ -135,13 +144,20 @@ def _leaves_none_out(entry: KnownFailure, run: CellRun, folder: Path) -> bool:
 
 
 def _additions(
-    entries: list[KnownFailure], runs: list[CellRun], matrix: Matrix, reason: str
+    entries: list[KnownFailure],
+    runs: list[CellRun],
+    matrix: Matrix,
+    reason: str,
+    of_subjects: Mapping[tuple[str, str], Iterable[Cause]],
 ) -> list[dict[str, Any]]:
     found: dict[str, list[tuple[str, CellRun]]] = defaultdict(list)
     for run in runs:
         applying = [entry for entry in entries if entry.applies(run.name, _torch(run))]
+        policy = run.policy
         for test, result in run.results.items():
-            for cause in known.unexcused(applying, test, causes_of(result)):
+            for cause in known.unexcused(applying, test, of_subjects.get((run.name, test), ())):
+                found[cause.text].append((test, run))
+            for cause in known.unexpected(applying, policy, test, result):
                 if cause.mismatch or not result.passed_on_retry:
                     found[cause.text].append((test, run))
     return [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from compileci.causes import messages, mismatch
 from compileci.causes.scrub import file_name, scrub
@@ -13,6 +13,7 @@ from compileci.protocol.differences import MismatchRecord
 from compileci.results.outcomes import Error, Failure, Result
 
 GRAPH_BREAK = "graph break: "
+NO_LONGER_COMPARED = "no longer compared: "
 
 _FRAME = re.compile(r'^\s+File "([^"\n]+)", line \S+ in (.+)', re.MULTILINE)
 _HARNESS = re.compile(
@@ -49,6 +50,9 @@ class Cause:
     death: bool = False
     #: What to show of the failure: its text, or the record for `render` to word.
     excerpt: str | MismatchRecord = field(default="", compare=False)
+    #: The subject in which it showed, and a `file:line` in the user's code, if they are known.
+    subject: str = field(default="", compare=False)
+    place: str = field(default="", compare=False)
 
     @property
     def gist(self) -> str:
@@ -61,20 +65,37 @@ def causes_of(result: Result) -> tuple[Cause, ...]:
     return tuple(dict.fromkeys(c for failure in result.failures for c in _of_failure(failure)))
 
 
+def compiled_causes_of(result: Result) -> tuple[Cause, ...]:
+    """The same, without those that the test has when nothing is compiled."""
+    failures = []
+    for failure in () if result.fails_eagerly else result.failures:
+        errors = tuple(error for error in failure.errors if not error.eager)
+        if errors or failure.death or not failure.errors:
+            failures.append(replace(failure, errors=errors))
+    return causes_of(Result(result.status, failures=tuple(failures)))
+
+
 def of_error(error: Error) -> Cause:
     """The cause of an error that was raised outside a test."""
     return _of_error(error, "", "")
 
 
-def of_graph_break(reason: str, place: str = "") -> Cause:
+@functools.lru_cache(maxsize=4096)
+def of_graph_break(reason: str, place: str = "", subject: str = "") -> Cause:
     """The cause that a new graph break counts as."""
-    excerpt = f"at {'/'.join(place.split('/')[-2:])}\n{reason}" if place else reason
-    return Cause(scrub(f"{GRAPH_BREAK}{messages.break_reason(reason)}"), excerpt=excerpt)
+    text = scrub(f"{GRAPH_BREAK}{messages.break_reason(reason)}")
+    return Cause(text, excerpt=reason, subject=subject, place=messages.without_resume(place))
+
+
+def of_lost_coverage(subject: str, reason: str, excerpt: str, place: str) -> Cause:
+    """The cause for a subject that the base compares and the change does not."""
+    text = scrub(f"{NO_LONGER_COMPARED}{subject} ({reason})")
+    return Cause(text, excerpt=excerpt, subject=subject, place=messages.without_resume(place))
 
 
 def joined(causes: Iterable[Cause]) -> str:
     """One text for a test that failed in several ways."""
-    return " + ".join(sorted(cause.text for cause in causes))
+    return " + ".join(sorted({cause.text for cause in causes}))
 
 
 def _of_failure(failure: Failure) -> list[Cause]:
@@ -97,11 +118,13 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
 
     if record := error.mismatch:
         shown = record if all(call.kind for call in record.calls) else text
-        return Cause(scrub(mismatch.of_record(record)), mismatch=True, excerpt=shown)
+        text = scrub(mismatch.of_record(record))
+        return Cause(text, mismatch=True, excerpt=shown, subject=record.subject)
+    traced_at = messages.traced_place(whole)
     if close := mismatch.of_assert_close(text):
         return Cause(close, mismatch=True, excerpt=text)
     if fake := messages.fake_tensor_error(whole):
-        return Cause(scrub(fake), excerpt=fake)
+        return Cause(scrub(fake), excerpt=fake, subject=error.subject, place=traced_at)
     if kind in ("NotCompiled", "OverBudget", "TorchScriptError"):  # raised by the harness
         where = ""
     elif "Developer debug context:" in text or kind in ("Unsupported", "UserError"):
@@ -123,6 +146,8 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
         generic=bare_exit or not (text or where),
         mismatch=kind in ("", "AssertionError") and mismatch.is_comparison(text + failing_line),
         excerpt=excerpt,
+        subject=error.subject,
+        place=traced_at,
     )
 
 

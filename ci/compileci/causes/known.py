@@ -8,7 +8,13 @@ from typing import Annotated, Any
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
-from compileci.causes.cause import GRAPH_BREAK, Cause
+from compileci.causes.cause import (
+    GRAPH_BREAK,
+    NO_LONGER_COMPARED,
+    Cause,
+    causes_of,
+    compiled_causes_of,
+)
 from compileci.causes.scrub import scrub
 from compileci.common import wildcard
 from compileci.common.yamlfile import (
@@ -19,6 +25,8 @@ from compileci.common.yamlfile import (
     in_range,
     one_or_many,
 )
+from compileci.results.header import Policy
+from compileci.results.outcomes import Result
 
 FORMAT = 1
 FILE_NAME = "known_failures.yaml"
@@ -54,9 +62,9 @@ class KnownFailure(Section):
     link: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
 
     @property
-    def is_graph_break(self) -> bool:
-        """Such an entry is at work even though its tests pass."""
-        return any(cause.startswith(GRAPH_BREAK) for cause in self.cause)
+    def is_about_passing_tests(self) -> bool:
+        """An entry for a graph break or a loss of coverage is at work though its tests pass."""
+        return any(cause.startswith((GRAPH_BREAK, NO_LONGER_COMPARED)) for cause in self.cause)
 
     def applies(self, cell: str, torch: str | None) -> bool:
         """Whether it is in force in this cell."""
@@ -104,6 +112,14 @@ def parse(name: str, content: bytes) -> list[KnownFailure]:
 def unexcused(entries: Iterable[KnownFailure], test: str, causes: Iterable[Cause]) -> list[Cause]:
     """The causes that no entry covers."""
     return [c for c in causes if not any(entry.excuses(test, c) for entry in entries)]
+
+
+def unexpected(
+    entries: list[KnownFailure], policy: Policy, test: str, result: Result
+) -> list[Cause]:
+    """The causes of a test that neither an entry nor the suite's `eager_failures` covers."""
+    is_lenient = result.failures and policy.excuses_eager_failures(test)
+    return unexcused(entries, test, (compiled_causes_of if is_lenient else causes_of)(result))
 
 
 def _any_fits(patterns: list[str], text: str) -> bool:

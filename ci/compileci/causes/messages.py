@@ -20,7 +20,7 @@ _TRAILER = re.compile(
     r"|Search for `cuda|To execute this test, run|Use -v to get|Full diff:|Caused by: )",
     re.MULTILINE,
 )
-_USER_FRAME = re.compile(r'^\s*File "[^"\n]*", line \d+, in (\S+)', re.MULTILINE)
+_USER_FRAME = re.compile(r'^\s*File "([^"\n]*)", line (\d+), in (\S+)', re.MULTILINE)
 _FAKE_CALL = re.compile(r"(?:call_function|call_method|call_module) (<[^>\n]*>|[^\s(]+)\(")
 
 
@@ -49,8 +49,18 @@ def operator(text: str) -> str:
 
 def traced_function(text: str) -> str:
     """The function of the library that dynamo was reading."""
-    names = _USER_FRAME.findall(text.partition("from user code:")[2])
-    return re.sub(r"^torch_dynamo_resume_in_(.+)_at_\d+$", r"\1", names[-1]) if names else ""
+    return traced_place(text).rpartition(" in ")[2]
+
+
+def traced_place(text: str) -> str:
+    """The same, as `file:line in function`."""
+    frames = _USER_FRAME.findall(text.partition("from user code:")[2])
+    return without_resume("{}:{} in {}".format(*frames[-1])) if frames else ""
+
+
+def without_resume(place: str) -> str:
+    """After a graph break, dynamo goes on in a function with a name of its own making."""
+    return re.sub(r" in torch_dynamo_resume_in_(\S+)_at_\d+$", r" in \1", place)
 
 
 def fake_tensor_error(text: str) -> str | None:

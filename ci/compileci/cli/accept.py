@@ -9,12 +9,18 @@ from pathlib import Path
 
 from compileci.causes import known
 from compileci.causes.accepting import accept
+from compileci.causes.cause import Cause
 from compileci.cli import options
 from compileci.common import console, files, yamlfile
 from compileci.common.errors import Exit, UnreadableError
 from compileci.matrix import load
 from compileci.project.project import Project
 from compileci.results.folding import CellRun, Run, read_run
+from compileci.triage.classify_run import judge
+from compileci.triage.model import Verdict
+
+#: By cell and test, the graph breaks and losses of coverage that the base does not have.
+_OfSubjects = dict[tuple[str, str], tuple[Cause, ...]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,8 +53,13 @@ def execute(arguments: argparse.Namespace) -> Exit:
     run = read_run(arguments.head)
     if run.problems:
         raise UnreadableError(run.problems[0].message)
+    of_subjects = {
+        (finding.cell, finding.nodeid): finding.causes
+        for finding in judge(run).findings
+        if finding.verdict == Verdict.NEW and finding.is_of_a_subject
+    }
     for path in project.known_paths:
-        _edit(path, _part_of(run, project, path), matrix, arguments)
+        _edit(path, _part_of(run, project, path), matrix, of_subjects, arguments)
     return Exit.OK
 
 
@@ -76,11 +87,17 @@ def _part_of(run: Run, project: Project, path: Path) -> list[CellRun]:
 
 
 def _edit(
-    path: Path, runs: list[CellRun], matrix: load.Matrix, arguments: argparse.Namespace
+    path: Path,
+    runs: list[CellRun],
+    matrix: load.Matrix,
+    of_subjects: _OfSubjects,
+    arguments: argparse.Namespace,
 ) -> None:
     content = yamlfile.read(path) if path.exists() else b""
     reason = arguments.reason or ""
-    edit = accept(path, content, runs, matrix, force=arguments.force, reason=reason)
+    edit = accept(
+        path, content, runs, matrix, force=arguments.force, reason=reason, of_subjects=of_subjects
+    )
     for cause in edit.added:
         console.say(f"added: {cause}" if reason else f"added, and needs a reason: {cause}")
     for entry in edit.dropped:

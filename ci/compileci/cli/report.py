@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import gc
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 
@@ -16,8 +17,13 @@ from compileci.results.folding import read_run
 from compileci.results.history import History
 from compileci.results.plan import Plan
 from compileci.triage.classify_run import judge
+from compileci.triage.model import Judgement
 
-FORMATS = {"terminal": terminal.summary, "markdown": comment.comment, "json": data.as_json}
+FORMATS: dict[str, Callable[[Judgement], str]] = {
+    "terminal": terminal.summary,
+    "markdown": comment.comment,
+    "json": data.as_json,
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -70,7 +70,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         **choice,
     )
     judgement = run(request, cells, arguments.invocation.stop)
-    options.emit("\n" + terminal.summary(judgement))
+    options.emit("\n" + terminal.summary(judgement, str(arguments.out)))
     return judgement.exit_code
 
 

@@ -22,8 +22,8 @@ CALLS: pytest.StashKey[dict[str, dict[str, int]]] = pytest.StashKey()
 ANSWER: pytest.StashKey[Answer] = pytest.StashKey()
 #: On the config: what the `compile` patterns match, if there are any.
 MATCHES: pytest.StashKey[Matches] = pytest.StashKey()
-#: On the config: it is told again and again how many tests the eager pass has run, of how many.
-EAGER_PROGRESS: pytest.StashKey[Callable[[int, int], None]] = pytest.StashKey()
+#: On the config: it is told again and again how many tests the eager pass has run.
+EAGER_PROGRESS: pytest.StashKey[Callable[[int], None]] = pytest.StashKey()
 #: On the config: the tests that need something which the cell does not have.
 UNFIT: pytest.StashKey[list[str]] = pytest.StashKey()
 #: On the config: the graphs that this process has made and run.

@@ -115,6 +115,8 @@ class Suite(Section):
     """Functions, classes and methods whose calls are compiled. Tests then run twice. ! excludes."""
     max_compiles: int = Field(default=8, ge=1, le=1000)
     """Signatures that are compiled for one subject in one test, with all its cases."""
+    eager_failures: Literal["block", "report"] = "block"
+    """With `report`, a test that fails without compiling too is listed, and does not block."""
     tolerances: dict[str, Annotated[list[Tolerance], one_or_many(Tolerance)]] = {}
     """By function pattern. The first that fits a call wins."""
     operators: Annotated[list[str], one_or_many(str)] = []

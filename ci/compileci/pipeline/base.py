@@ -1,4 +1,4 @@
-"""Ask the base commit about a shard's failures, with the same build, in a checkout of its own."""
+"""Ask the base commit about a shard's results, with the same build, in a checkout of its own."""
 
 from __future__ import annotations
 
@@ -16,31 +16,24 @@ from compileci.matrix import load
 from compileci.matrix.cells import Cell
 from compileci.matrix.schema import Device
 from compileci.pipeline import retry
+from compileci.pipeline.base_tests import Question
 from compileci.pipeline.request import Request
 from compileci.pipeline.targets import Targets, harness_options, variables
-from compileci.project.project import Project, policy
+from compileci.project.project import policy
 from compileci.project.trees import Trees
-from compileci.results.header import BaseAnswers, Policy, Problem
+from compileci.results import subjects
+from compileci.results.folding import CellRun
+from compileci.results.header import BaseAnswers, Header, Policy, Problem
 from compileci.results.journal import Journal
 from compileci.results.outcomes import Result
 from compileci.running.execute import Execution
+from compileci.running.progress import Progress
 from compileci.running.pytest_process import Target
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace
-from compileci.triage.evidence import new_breaks
 
-
-def _doubtful(
-    results: dict[str, Result], trunk: dict[str, Result], *, suite_edited: bool
-) -> Iterator[str]:
-    """Tests that did not fail, but may have a new graph break or be newly skipped."""
-    for test, result in results.items():
-        before = trunk.get(test)
-        if result.status == "passed" and result.graphs and result.graphs.breaks:
-            if before is None or before.status != "passed" or new_breaks(result, before):
-                yield test
-        elif result.status == "skipped" and suite_edited and before is None:
-            yield test
+#: A question of more tests than these shows its progress.
+_FEW_TESTS = 20
 
 
 class Base:
@@ -58,20 +51,62 @@ class Base:
     def about(
         self,
         head: Execution,
+        header: Header,
         entries: list[KnownFailure],
         targets: Targets,
         space: Workspace,
         stop: Stop,
     ) -> BaseAnswers:
         """Ask it about whatever in a shard's results may be new. Without any, nothing runs."""
-        history, results = self._request.history, head.entries.results()
-        trunk = next(history.runs(self._cell.name), None) if history else None
-        edited = self._has_other_tests()
-        tests = list(retry.unexpected(results, entries))
-        tests += _doubtful(results, trunk.results if trunk else {}, suite_edited=edited)
-        if (tests or edited) and not stop.reason:
-            return self._ask(tests, targets, head.origins, space, stop)
-        return BaseAnswers(commit=self._commit, policy=self._policy())
+        results, edited = head.entries.results(), self._has_other_tests()
+        answers = BaseAnswers(commit=self._commit, policy=self._policy())
+        tests = list(retry.unexpected(results, entries, answers.policy or Policy()))
+        tests += self._perhaps_newly_skipped(results) if edited else []
+        breaking = [test for test, each in results.items() if each.graphs and each.graphs.breaks]
+        question = Question(header, tests)
+        if record := self._record(header):
+            update = {"subjects": subjects.compiled(record.results), "is_recorded": True}
+            answers = answers.model_copy(update=update)
+        elif self._may_have_lost(header, results, has_breaks=bool(breaking)):
+            if edited or header.watched:
+                question = Question(header, tests, wants_its_share=True)
+            elif breaking:  # the same tests check the same subjects, so no others are needed
+                question = Question(header, tests + breaking, wants_the_lost=True)
+            else:
+                answers = answers.model_copy(update={"subjects": {}})
+        if stop.reason or not (question.tests or question.wants_its_share or edited):
+            return answers
+        return answers.model_copy(update=self._ask(question, targets, head.origins, space, stop))
+
+    def _trunk_runs(self) -> Iterator[CellRun]:
+        return self._request.history.runs(self._cell.name) if self._request.history else iter(())
+
+    def _perhaps_newly_skipped(self, results: dict[str, Result]) -> list[str]:
+        trunk = next(self._trunk_runs(), None)
+        known = trunk.results if trunk else {}
+        return [t for t, result in results.items() if result.status == "skipped" and t not in known]
+
+    def _record(self, header: Header) -> CellRun | None:
+        """Trunk's run of all the same tests at the base, on this build."""
+        for run in self._trunk_runs():
+            theirs = run.header
+            if not (theirs and theirs.build and header.build and theirs.commit == self._commit):
+                continue
+            is_alike = theirs.build.key == header.build.key and (
+                (theirs.pytest_args, theirs.other_suite) == (header.pytest_args, header.other_suite)
+            )
+            if is_alike and run.is_by_subject and run.has_all_results:
+                return run
+        return None
+
+    def _may_have_lost(
+        self, header: Header, results: dict[str, Result], *, has_breaks: bool
+    ) -> bool:
+        """Whether a subject may be worse off than on the base. A shard sees only its own part."""
+        if header.shards == 1:
+            return has_breaks or bool(subjects.not_compared(results))
+        config = self._cell.config
+        return bool(header.watched) or (config.kind == "compile" and not config.fullgraph)
 
     def _policy(self) -> Policy | None:
         """Its matrix and known failures, or None if it has no matrix that can be read."""
@@ -82,7 +117,7 @@ class Base:
             if content := self._checkout.read(self._commit, path):
                 with suppress(UsageError):
                     entries += known.parse("the base's known failures", content)
-        return policy(self._matrix, self._cell, entries)
+        return policy(self._project.with_matrix(self._matrix), self._cell, entries)
 
     def _has_other_tests(self) -> bool:
         """Whether the change touches the suites, so that tests may be gone or newly skipped."""
@@ -95,23 +130,22 @@ class Base:
 
     def _ask(
         self,
-        tests: list[str],
+        question: Question,
         head: Targets,
         origins: set[tuple[str, str]],
         space: Workspace,
         stop: Stop,
-    ) -> BaseAnswers:
-        """Run these tests there. `origins` are the packages that the change's own run imported."""
-        answers = BaseAnswers(commit=self._commit, policy=self._policy())
-        console.say(
-            f"asking the base {self._commit[:12]} about {console.count(len(tests), 'test')}"
-        )
+    ) -> dict[str, Any]:
+        """Fields of `BaseAnswers`. `origins` are the packages that the change's run imported."""
+        about = console.count(len(question.tests), "test")
+        if question.wants_its_share:
+            about = "its graph breaks and coverage, which takes a run of its tests"
+        console.say(f"asking the base {self._commit[:12]} about {about}")
         try:
-            return answers.model_copy(update=self._run(tests, head, origins, space, stop))
+            return self._run(question, head, origins, space, stop)
         except (SetupError, UsageError) as error:
             console.say(f"the base could not answer: {error}")
-            problem = Problem(message=str(error), log=getattr(error, "log", ""))
-            return answers.model_copy(update={"error": problem})
+            return {"error": Problem(message=str(error), log=getattr(error, "log", ""))}
 
     def _read_matrix(self) -> load.Matrix | None:
         path = self._project.matrix.path.resolve()
@@ -125,7 +159,7 @@ class Base:
 
     def _run(
         self,
-        tests: list[str],
+        question: Question,
         head: Targets,
         origins: set[tuple[str, str]],
         space: Workspace,
@@ -136,15 +170,23 @@ class Base:
         targets = self._targets(trees, head.first, origins, space)
         execution = Execution(Journal(space.scratch / "base.journal"))
         execution.journal.path.touch()
-        problem = None
+        problem, asked = None, []
         for name, target in targets.by_suite.items():
             if stop.reason:
                 break
-            fewer = dataclasses.replace(target, workers=max(1, min(target.workers, len(tests))))
+            most = target.workers if question.wants_its_share else max(1, len(question.tests))
+            fewer = dataclasses.replace(target, workers=min(target.workers, most))
             with execution.start(fewer, stop) as process:
                 if collected := process.collect():
                     targets.collected[name] = collected
-                chosen = targets.with_siblings(targets.in_suite(name, tests))
+                units = targets.units
+                own = {test: units[test] for test in targets.in_suite(name, units)}
+                chosen = targets.with_siblings(question.among(own))
+                asked += chosen
+                execution.progress = None
+                if len(chosen) > _FEW_TESTS and not self._request.quiet:
+                    planned = dict.fromkeys(chosen, 1.0)
+                    execution.progress = Progress(planned, fewer.workers, is_guess=True, named=0)
                 problem = execution.finish(process, chosen) or problem
         entries = [attempts[0] for attempts in execution.entries.attempts.values()]
         trees.prove(execution.origins, entries)
@@ -152,17 +194,23 @@ class Base:
             problem = Problem(message=f"{broken[0]['nodeid']} could not be collected there")
         elif stop.reason:
             problem = Problem(message=stop.reason)
-        return {"tests": entries, "error": problem, "collected": None if problem else targets.tests}
+        elif not problem and (lacking := execution.entries.lacking(asked)):
+            problem = Problem(message=f"{lacking[0]} has no result there")
+        found: dict[str, Any] = {
+            "tests": entries,
+            "error": problem,
+            "collected": None if problem else targets.tests,
+        }
+        if not problem and (question.wants_its_share or question.wants_the_lost):
+            found["subjects"] = subjects.compiled(execution.entries.results())
+        return found
 
     def _targets(
         self, trees: Trees, head: Target, origins: set[tuple[str, str]], space: Workspace
     ) -> Targets:
         """By the base's own matrix: a variable or a pattern of the change may be what breaks."""
         matrix = self._matrix or self._project.matrix
-        suites = Project.suites_in(matrix, self._project.other_suite)
-        request = dataclasses.replace(
-            self._request, project=dataclasses.replace(self._project, matrix=matrix, suites=suites)
-        )
+        request = dataclasses.replace(self._request, project=self._project.with_matrix(matrix))
         chosen = [
             (suite, arguments)
             for suite in request.project.suites_of(self._cell)

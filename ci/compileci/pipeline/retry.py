@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 
+from compileci.causes import known
 from compileci.causes.cause import causes_of
-from compileci.causes.known import KnownFailure, unexcused
+from compileci.causes.known import KnownFailure
 from compileci.common import console
 from compileci.matrix.schema import Retry
 from compileci.pipeline.targets import Targets
+from compileci.results.header import Policy
 from compileci.results.outcomes import Result
 from compileci.running.execute import Execution
 from compileci.running.stop import Stop
 
 
-def unexpected(results: dict[str, Result], known: list[KnownFailure]) -> dict[str, Result]:
-    """The tests that failed in a way that no entry covers."""
-    return {t: r for t, r in results.items() if unexcused(known, t, causes_of(r))}
+def unexpected(
+    results: dict[str, Result], entries: list[KnownFailure], policy: Policy
+) -> dict[str, Result]:
+    """The tests that failed in a way that neither an entry nor their suite excuses."""
+    return {t: r for t, r in results.items() if known.unexpected(entries, policy, t, r)}
 
 
 def retry(
-    execution: Execution, targets: Targets, known: list[KnownFailure], budget: Retry, stop: Stop
+    execution: Execution, targets: Targets, failed: list[str], budget: Retry, stop: Stop
 ) -> None:
     """A retry that is cut off by the budget leaves the failure as it was."""
     stop = stop.within(budget.max_seconds)
-    chosen = list(unexpected(execution.entries.results(), known))[: budget.max_tests]
+    chosen = failed[: budget.max_tests]
     for attempts in range(1, budget.times + 1):
         results = execution.entries.results()
         tests = [test for test in chosen if _is_worth_another(results[test], attempts)]

@@ -102,7 +102,7 @@ def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]
             pytest_args=request.selection,
             chosen_torch=request.torch,
             run_plan=plan.id if plan else None,
-            policy=policy(project.matrix, spec.cell, known),
+            policy=policy(project, spec.cell, known),
         )
         for spec in specs
     ]

@@ -18,7 +18,7 @@ from compileci.pipeline.targets import Targets, harness_options, variables
 from compileci.project.project import Tests
 from compileci.protocol.encoding import to_json
 from compileci.protocol.events import Collected
-from compileci.results.header import Problem
+from compileci.results.header import Policy, Problem
 from compileci.running import machine
 from compileci.running.execute import Execution
 from compileci.running.progress import Progress
@@ -199,14 +199,14 @@ class Shard:
         if not self._request.quiet:
             planned = {test: plan.seconds[test] for test in plan.order}
             is_guess = not (plan.measured or any(suite.settings.times for suite in self._suites))
-            execution.on_result = Progress(planned, plan.workers, is_guess=is_guess)
+            execution.progress = Progress(planned, plan.workers, is_guess=is_guess)
         first = targets.in_suite(self._suites[0].name, plan.order)
         self._report.add_problem(execution.finish(process, first))
         started = set(first)
         for target, tests in targets.of([test for test in plan.order if test not in started]):
             if not stop.reason:
                 self._report.add_problem(execution.run(target, tests, stop))
-        execution.on_result = None
+        execution.progress = None
 
     def _remember_binaries(self, space: Workspace) -> None:
         with folder.only_warning("the list of compiled tests"):
@@ -214,7 +214,7 @@ class Shard:
 
     def _name_missing_packages(self, targets: Targets) -> None:
         """Those that tests import only as they run. Their failures block by themselves."""
-        failed = retry.unexpected(self._report.entries.results(), self._known)
+        failed = retry.unexpected(self._report.entries.results(), self._known, Policy())
         for suite in self._suites:
             failures = (f for t in targets.in_suite(suite.name, failed) for f in failed[t].failures)
             errors = (error.message for failure in failures for error in failure.errors)
@@ -224,9 +224,13 @@ class Shard:
     def _retry_failures(self, targets: Targets, stop: Stop) -> None:
         if self._request.retry:
             budget = self._request.project.matrix.file.retry
-            retry.retry(self._execution, targets, self._known, budget, stop)
+            results, policy = self._report.entries.results(), self._report.header.policy
+            failed = list(retry.unexpected(results, self._known, policy))
+            retry.retry(self._execution, targets, failed, budget, stop)
 
     def _ask_base(self, targets: Targets, space: Workspace, stop: Stop) -> None:
         if commit := self._request.against:
             asked = base.Base(self._request, commit, self._spec.cell)
-            self._report.note_base(asked.about(self._execution, self._known, targets, space, stop))
+            header = self._report.header
+            answers = asked.about(self._execution, header, self._known, targets, space, stop)
+            self._report.note_base(answers)

@@ -35,6 +35,7 @@ class ShardPlan:
     deselected: list[str]
     warm: list[str]
     watched: list[str]
+    places: dict[str, str]
     unimportable: dict[str, str]
     groups: list[str]
 
@@ -76,6 +77,7 @@ class Planner:
             deselected=sorted(test for found in collected for test in found.deselected),
             warm=sorted(test for test in order if test in compiled_before),
             watched=sorted({name for found in collected for name in found.watched}),
+            places={name: at for found in collected for name, at in found.places.items()},
             unimportable={m: why for found in collected for m, why in found.unimportable.items()},
             groups=sorted({unit for test, unit in self.targets.units.items() if unit != test}),
         )
@@ -110,7 +112,7 @@ class Planner:
         last = next(request.learned.runs(cell), None)
         if last is None and request.history:
             last = next(request.history.runs(cell), None)
-        failed = retry.unexpected(last.results, self.known) if last else {}
+        failed = retry.unexpected(last.results, self.known, last.policy) if last else {}
         return sorted(longest_first, key=lambda test: test not in failed)
 
 

@@ -78,6 +78,7 @@ class ShardReport:
             deselected=plan.deselected if first and not self._header.pytest_args else [],
             warm=plan.warm,
             watched=plan.watched,
+            places=plan.places,
             unimportable=plan.unimportable,
             families=plan.groups,
             machine=self._header.machine | {"workers": plan.workers},

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compileci.builds.overlay import Needs
@@ -78,6 +79,10 @@ class Project:
         suites = [Tests.at(name, suite, home) for name, suite in matrix.file.named_suites.items()]
         return [_in_place_of(suites, other, home)] if other else suites
 
+    def with_matrix(self, matrix: Matrix) -> Project:
+        """As another commit's matrix describes it. Its suites need not be there."""
+        return replace(self, matrix=matrix, suites=self.suites_in(matrix, self.other_suite))
+
     @property
     def suite(self) -> Path:
         """The first suite's path."""
@@ -141,10 +146,17 @@ def _in_place_of(suites: list[Tests], path: Path, home: Path) -> Tests:
     return Tests.at((model or first).name, settings.model_copy(update=own), home)
 
 
-def policy(matrix: Matrix, cell: Cell, entries: list[KnownFailure]) -> Policy:
+def policy(project: Project, cell: Cell, entries: list[KnownFailure]) -> Policy:
     """What a report must carry for it to be judged without the checkout."""
+    matrix = project.matrix
     suites = [suite for suite in matrix.file.named_suites.values() if runs_in(suite, cell)]
+    eager_failures: dict[str, str] = {}
+    for suite in project.suites_of(cell):
+        path = os.path.relpath(suite.path, project.root)
+        if eager_failures.get(path) != "block":  # two suites may divide one folder between them
+            eager_failures[path] = suite.settings.eager_failures
     return Policy(
+        eager_failures=eager_failures,
         blocking=matrix.blocks(cell) or cell.name not in {c.name for c in matrix.cells},
         graph_breaks=matrix.file.graph_breaks,
         known_failures=[entry.model_dump(exclude_defaults=True) for entry in entries],

@@ -11,6 +11,8 @@ class GraphBreak(TypedDict):
     reason: str
     #: `file:line in function`, or nothing if dynamo gave up a whole frame.
     where: str
+    #: What was being compiled.
+    subject: str
 
 
 class TestCounts(TypedDict, total=False):
@@ -21,6 +23,8 @@ class TestCounts(TypedDict, total=False):
     graphs: int
     recompiles: int
     graph_breaks: list[GraphBreak]
+    #: Each that was given to the compiler, with its graphs.
+    subjects: dict[str, int]
 
 
 class SubjectCounts(NamedTuple):

@@ -24,9 +24,10 @@ REASONS = {
     "raised": "only calls that raise",
     "inside": "only inside another subject",
 }
-NEVER_CALLED = "never reached"
+NEVER_CALLED = "never called"
 #: For reports that have no such counts.
 _UNKNOWN = "called, but never compared on its own"
+IN_ORDER = (NEVER_CALLED, *REASONS.values(), _UNKNOWN)
 
 
 def reason_of(counts: SubjectCounts) -> str | None:
@@ -40,7 +41,7 @@ def reason_of(counts: SubjectCounts) -> str | None:
 
 def gaps(subjects: Mapping[str, SubjectCounts]) -> dict[str, list[str]]:
     """The subjects that were not compared, by the reason."""
-    found: dict[str, list[str]] = {text: [] for text in (NEVER_CALLED, *REASONS.values(), _UNKNOWN)}
+    found: dict[str, list[str]] = {text: [] for text in IN_ORDER}
     for name, counts in subjects.items():
         if reason := reason_of(counts):
             found[reason].append(name)

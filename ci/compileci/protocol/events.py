@@ -119,8 +119,9 @@ class Collected(Event):
     whole_files: list[str] = field(default_factory=list)
     #: From one worker, if the settings ask for them.
     facts: BuildFacts | None = None
-    #: The subjects that the suite's `compile` patterns match.
+    #: The subjects that the suite's `compile` patterns match, and the `file:line` of each.
     watched: list[str] = field(default_factory=list)
+    places: dict[str, str] = field(default_factory=dict)
     #: The modules in which the patterns could not look, each with its error.
     unimportable: dict[str, str] = field(default_factory=dict)
 
@@ -154,12 +155,11 @@ class Imported(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class EagerProgress(Event):
-    """A worker waits for its eager pass, and is alive."""
+    """A worker's eager pass has got further, or is still at work."""
 
     name = "eager"
-    #: Of the tests that it has asked for at once.
+    #: The tests that it has run so far.
     done: int
-    tests: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,14 +8,19 @@ from typing import NamedTuple
 
 from compileci.common.console import count
 from compileci.render import commands, outline
+from compileci.render.coverage import COLUMNS, UNIMPORTABLE_LABEL, Coverage
 from compileci.render.excerpts import excerpt
+from compileci.render.groups import Group
 from compileci.render.markup import block, link, some, span, table
-from compileci.render.outline import Group, Section
+from compileci.render.outline import Section
 from compileci.results.header import Header
 from compileci.triage.model import Judgement, Verdict
 
 #: GitHub's limit is 65,536. The rest is left for a bot's marker and footer.
 MAX_BYTES = 64_500
+#: So that the comment fits one screen: a section with more causes than the first number shows
+#: the second number of them, a line each, and folds its entries.
+_OPEN_ENTRIES, _OPEN_LINES = 2, 8
 
 
 class CiJob(NamedTuple):
@@ -48,11 +53,15 @@ class Detail:
     #: Blocking causes that get at least a line, and its length.
     causes: int = 100_000
     width: int = 600
+    #: Functions that were not compared, for each reason. By default as for other lists.
+    gaps: int = 0
 
 
 def _levels(causes: int) -> Iterator[Detail]:
     """Detail goes first. Blocking causes are shortened last, and cut only if they cannot fit."""
     yield from (
+        Detail(50, 30, 150, 8, gaps=2000),
+        Detail(20, 5, 20, 8, gaps=2000),
         Detail(50, 30, 150, 8),
         Detail(30, 5, 50, 6),
         Detail(10, 2, 15, 4),
@@ -138,7 +147,10 @@ class _Comment:
         detail = self.detail
         full = detail.full if section.urgent else detail.full_unrelated
         listed = max(full, detail.causes if section.urgent else detail.items)
-        if section.verdict == Verdict.KNOWN:  # they are in every run, so they get a line each
+        if section.verdict in (
+            Verdict.KNOWN,
+            Verdict.EAGER_FAILURE,
+        ):  # they are in every run, so they get a line each
             entries = ["\n".join(map(_known, section.groups[:full]))]
         else:
             entries = [self._entry(group) for group in section.groups[:full]]
@@ -148,18 +160,26 @@ class _Comment:
         ]
         if (rest := len(section.groups) - listed) > 0 and section.groups[0].first.cause:
             lines.append(f"- and {count(rest, 'more cause')}: see `compileci report`")
-        return _folded(
-            section.heading, section.summary, [*entries, "\n".join(lines)], section.urgent
-        )
+        parts = [*entries, "\n".join(lines)]
+        if section.urgent and len(section.groups) > _OPEN_ENTRIES:
+            first = "\n".join(map(_in_brief, section.groups[:_OPEN_LINES]))
+            every = count(len(section.groups), "cause")
+            parts = [first, _folded("DETAILS", f"all {every}", parts, False)]
+        return _folded(section.heading, section.summary, parts, section.urgent)
 
     def _entry(self, group: Group) -> str:
         first = group.first
         header = outline.header_of(self.judgement, first)
+        cheapest = ", the cheapest first" if first.cause and len(group.tests) > 1 else ""
         facts = [
-            f"- {count(len(group.tests), 'test')}: {some(group.tests, 3 if first.cause else 10)}",
+            *([f"- In {where}"] if (where := _where(group, 5)) else []),
+            f"- {count(len(group.tests), 'test')}{cheapest}: "
+            + some(group.tests, 3 if first.cause else 10),
             f"- {count(len(group.cells), 'cell')}: {some(group.cells, 8)}",
             f"- Evidence: {span(first.evidence, 500)} {self._log_link(header)}".rstrip(),
         ]
+        if others := group.other_causes:
+            facts.append(f"- Other tests show it as {some(others, 3)}")
         if first.eager:
             facts.append(f"- It {outline.EAGER_LABEL}.")
         if not first.cause:
@@ -227,27 +247,27 @@ class _Comment:
         return _folded("MATRIX", count(len(cells), "cell"), parts, False) if cells else ""
 
     def _reach(self) -> str:
-        found, most = outline.reach(self.judgement), self.detail.items
-        line, gaps = outline.reach_summary(found)
-        unimportable = list(outline.unimportable(self.judgement).items())
+        coverage, most = Coverage.of(self.judgement), self.detail.items
+        line, unimportable = coverage.share, list(coverage.unimportable.items())
         if unimportable:
             line += f"; {count(len(unimportable), 'module')} could not be imported"
-        rows = [
-            (span(name, 100, in_table=True), *(f"{number:,}" for number in counts[:3]))
-            for name, counts in found.items()
-            if counts.calls
-        ]
+        rows = [(span(name, 100, in_table=True), *rest) for name, *rest in coverage.called[:most]]
         parts = [
-            "\n".join(f"- {why}: {some(names, max(most, 1))}" for why, names in gaps.items()),
             "\n".join(
-                f"- {span(module)} {outline.UNIMPORTABLE_LABEL}: {span(error)}"
+                f"- {gap.reason}{f' in {some(gap.cells, 3)}' if gap.cells else ''} "
+                f"({len(gap.subjects):,}): {some(gap.subjects, self.detail.gaps or max(most, 1))}"
+                for gap in coverage.gaps[: max(most, 20)]
+            ),
+            _more(len(coverage.gaps) - max(most, 20)),
+            "\n".join(
+                f"- {span(module)} {UNIMPORTABLE_LABEL}: {span(error)}"
                 for module, error in unimportable[:most]
             ),
             _more(len(unimportable) - most),
-            table(outline.REACH_COLUMNS, rows[:most], 1) if rows[:most] else "",
-            _more(len(rows) - most),
+            table(COLUMNS, rows, 1) if rows else "",
+            _more(len(coverage.called) - most),
         ]
-        return _folded("FUNCTIONS", line, parts, False) if found else ""
+        return _folded("FUNCTIONS", line, parts, False) if coverage.counts else ""
 
     def _graph_changes(self) -> str:
         found = outline.graph_changes(self.judgement)
@@ -263,6 +283,15 @@ class _Comment:
     def _list(self, heading: str, noun: str, lines: list[str]) -> str:
         parts = ["\n".join(lines[: self.detail.items]), _more(len(lines) - self.detail.items)]
         return _folded(heading, count(len(lines), noun), parts, False) if lines else ""
+
+
+def _where(group: Group, most: int) -> str:
+    return " at ".join(filter(None, [some(group.subjects, most), span(group.place, 120)]))
+
+
+def _in_brief(group: Group) -> str:
+    where = f" in {where}" if (where := _where(group, 1)) else ""
+    return f"- {span(group.first.cause or 'no cause', 120)}{where} ({count(group.size, 'test')})"
 
 
 def _known(group: Group) -> str:

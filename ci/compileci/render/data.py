@@ -6,6 +6,7 @@ import dataclasses
 import json
 from typing import Any
 
+from compileci.protocol.coverage import reason_of
 from compileci.render import outline
 from compileci.triage.model import CellSummary, Judgement
 
@@ -28,6 +29,8 @@ def as_json(judgement: Judgement) -> str:
                 "verdict": finding.verdict.value,
                 "cause": finding.cause,
                 "evidence": finding.evidence,
+                "functions": sorted({cause.subject for cause in finding.causes} - {""}),
+                "places": sorted({cause.place for cause in finding.causes} - {""}),
                 "fails_without_compiling": finding.eager,
                 "blocks": judgement.blocks(finding.verdict) or finding.verdict.value == "not_run",
             }
@@ -47,7 +50,10 @@ def as_json(judgement: Judgement) -> str:
 def _cell(cell: CellSummary) -> dict[str, Any]:
     counts = {key: value for key, value in vars(cell).items() if key not in ("headers", "reach")}
     if cell.reach:
-        counts["functions"] = {name: found._asdict() for name, found in cell.reach.items()}
+        counts["functions"] = {
+            name: found._asdict() | {"reason": reason_of(found)}
+            for name, found in cell.reach.items()
+        }
         counts["never_reached"] = [name for name, found in cell.reach.items() if not found.calls]
     if cell.header and cell.header.unimportable:
         counts["unimportable"] = cell.header.unimportable

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compileci.common.console import count, duration
-from compileci.protocol import coverage
-from compileci.protocol.counts import SubjectCounts
+from compileci.render.coverage import Coverage
+from compileci.render.groups import Group, groups
 from compileci.results.header import Header
 from compileci.triage.model import (
     CellSummary,
@@ -28,6 +28,7 @@ SECTIONS = {
     Verdict.BROKEN_TRUNK: ("BROKEN TRUNK", "the base fails the same way"),
     Verdict.FLAKY: ("FLAKY", "the same code both fails and passes"),
     Verdict.KNOWN: ("KNOWN", "listed with a reason"),
+    Verdict.EAGER_FAILURE: ("FAIL WITHOUT COMPILING", "the suite leaves them to other CI"),
     Verdict.UNSTABLE: ("UNSTABLE", "in cells that do not block"),
     Verdict.FIXED: ("FIXED", "they failed before"),
     Verdict.REMOVED: ("REMOVED", "the base has them"),
@@ -35,20 +36,7 @@ SECTIONS = {
 }
 _UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNSTABLE)
 TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
-REACH_COLUMNS = ("function", "calls", "compared", "graphs")
-UNIMPORTABLE_LABEL = "could not be imported, so nothing in it is compared"
 EAGER_LABEL = "fails without compiling too"
-
-
-@dataclass(frozen=True)
-class Group:
-    """One cause, in however many tests and cells."""
-
-    first: Finding
-    tests: list[str]
-    cells: list[str]
-    size: int
-    findings: list[Finding]
 
 
 @dataclass(frozen=True)
@@ -67,33 +55,22 @@ class Section:
     @property
     def summary(self) -> str:
         """Its counts and its meaning."""
-        size = count(sum(group.size for group in self.groups), "test")
+        findings = (finding for group in self.groups for finding in group.findings)
+        size = count(len({(f.nodeid, f.eager or f.cell) for f in findings}), "test")
         causes = f", {count(len(self.groups), 'cause')}" if self.groups[0].first.cause else ""
         return f"{size}{causes}: {SECTIONS[self.verdict][1]}"
 
 
 def sections(judgement: Judgement) -> list[Section]:
     """Those that have findings."""
-    found: dict[Verdict, dict[object, list[Finding]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[Verdict, list[Finding]] = defaultdict(list)
     for finding in judgement.findings:
-        found[finding.verdict][finding.cause, finding.eager].append(finding)
+        found[finding.verdict].append(finding)
     return [
-        Section(
-            verdict,
-            sorted(
-                map(_group, found[verdict].values()), key=lambda g: (-g.size, g.first.cause or "")
-            ),
-            judgement.blocks(verdict),
-        )
+        Section(verdict, groups(found[verdict]), judgement.blocks(verdict))
         for verdict in SECTIONS
         if verdict in found
     ]
-
-
-def _group(findings: list[Finding]) -> Group:
-    first = min(findings, key=lambda finding: (finding.cell, finding.nodeid))
-    tests, cells = sorted({f.nodeid for f in findings}), sorted({f.cell for f in findings})
-    return Group(first, tests, cells, len(tests if first.eager else findings), findings)
 
 
 def _counted(judgement: Judgement) -> Counter[Verdict]:
@@ -101,28 +78,6 @@ def _counted(judgement: Judgement) -> Counter[Verdict]:
     eager = {(f.verdict, f.nodeid, f.cause) for f in judgement.findings if f.eager}
     others = Counter(finding.verdict for finding in judgement.findings if not finding.eager)
     return others + Counter(verdict for verdict, _, _ in eager)
-
-
-def reach(judgement: Judgement) -> dict[str, SubjectCounts]:
-    """The watched functions, with the counts of all cells together."""
-    found: dict[str, SubjectCounts] = defaultdict(SubjectCounts)
-    for cell in judgement.cells:
-        for name, counts in cell.reach.items():
-            found[name] = found[name].plus(counts)
-    return dict(sorted(found.items()))
-
-
-def reach_summary(found: dict[str, SubjectCounts]) -> tuple[str, dict[str, list[str]]]:
-    """One line of counts, and the functions that were not compared, by the reason."""
-    compared = sum(bool(counts.compared) for counts in found.values())
-    line = f"{compared:,} of {count(len(found), 'function')} compared with eager"
-    return line, coverage.gaps(found)
-
-
-def unimportable(judgement: Judgement) -> dict[str, str]:
-    """The modules in which the `compile` patterns could not look, each with its error."""
-    headers = (header for cell in judgement.cells for header in cell.headers)
-    return dict(sorted(item for header in headers for item in header.unimportable.items()))
 
 
 class Title(NamedTuple):
@@ -154,9 +109,12 @@ def title_parts(judgement: Judgement) -> Title:
         (verdicts[Verdict.NOT_RUN], "missing result"),
         (unrelated, "unrelated failure"),
         (verdicts[Verdict.KNOWN], "known failure"),
+        (verdicts[Verdict.EAGER_FAILURE], "eager failure"),
     ]
     counts = [count(number, noun) for number, noun in numbers if number]
     counts.append(f"{sum(cell.passed for cell in judgement.cells):,} passed")
+    if (coverage := Coverage.of(judgement)).counts:
+        counts.append(coverage.share)
     sign, on_trunk, on_a_change = {
         "success": ("✅", "Trunk is green", "OK to merge"),
         "failure": ("❌", "Trunk is red", "Do not merge"),

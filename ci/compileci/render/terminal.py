@@ -6,8 +6,10 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from compileci.common.console import count, inert
-from compileci.render import commands, outline
+from compileci.render import advice, commands, outline
+from compileci.render.coverage import COLUMNS, UNIMPORTABLE_LABEL, Coverage
 from compileci.render.excerpts import excerpt
+from compileci.render.groups import Group
 from compileci.render.markup import shorten
 from compileci.render.outline import Section
 from compileci.triage.model import Judgement
@@ -15,22 +17,30 @@ from compileci.triage.model import Judgement
 _LISTED = 5
 _FUNCTIONS = 20
 _EXCERPT_LINES = 8
+#: At the end of a run, a section has so many full entries, and then so many of one line.
+_ENTRIES, _LINES = 5, 10
 
 
-def summary(judgement: Judgement) -> str:
-    """Plain text. The answer comes last, where a terminal leaves the reader."""
-    sections = outline.sections(judgement)
+def summary(judgement: Judgement, reports: str | None = None) -> str:
+    """Plain text. The answer comes last, where a terminal leaves the reader.
+
+    Given the folder that a run has just written, it is brief, and says what to do next.
+    """
+    sections, coverage = outline.sections(judgement), Coverage.of(judgement)
+    is_brief = reports is not None
+    steps = [*advice.next_steps(judgement, coverage, reports)] if reports else []
     parts = [
-        *(_section(judgement, section) for section in sections if not section.urgent),
-        _reach(judgement),
-        _news(judgement),
-        *(_section(judgement, section) for section in sections if section.urgent),
+        *(_section(judgement, s, is_brief=is_brief) for s in sections if not s.urgent),
+        _coverage(coverage, _FUNCTIONS if is_brief else len(coverage.counts)),
+        _news(judgement, _LINES if is_brief else None),
+        *(_section(judgement, s, is_brief=is_brief) for s in sections if s.urgent),
         _obstacles(judgement),
         [columns([outline.TABLE_COLUMNS, *map(outline.table_row, judgement.cells)], 2)],
         [
             f"FALLBACK: {asked} was NOT tested. These are the results of {ran}: {reason}."
             for asked, ran, reason in outline.fallbacks(judgement)
         ],
+        ["NEXT", *(f"  {step}" for step in steps)] if steps else [],
         [outline.title(judgement)],
     ]
     return inert("\n\n".join(filter(None, map("\n".join, parts)))) + "\n"
@@ -48,25 +58,40 @@ def columns(rows: Sequence[Sequence[str]], left: int) -> str:
     )
 
 
-def _section(judgement: Judgement, section: Section) -> Iterator[str]:
+def _section(judgement: Judgement, section: Section, *, is_brief: bool) -> Iterator[str]:
     yield f"{section.heading} - {section.summary}"
-    for group in section.groups:
-        first = group.first
-        header = outline.header_of(judgement, first)
-        label = f" [{outline.EAGER_LABEL}]" if first.eager else ""
-        yield f"  {first.cause or first.evidence}{label}"
-        yield from (f"    {test}" for test in _some(group.tests))
-        yield f"    in: {', '.join(_some(group.cells))}"
-        if first.cause:
-            yield f"    evidence: {' '.join(filter(None, [*first.evidence.split(), first.link]))}"
-        if section.urgent:
-            lines = excerpt(first.excerpt).splitlines()[:_EXCERPT_LINES]
-            yield from (f"    | {shorten(line, 200)}" for line in lines)
-            yield f"    rerun: {commands.rerun(header, first)}"
-            if here := commands.rerun_here(header, first):
-                yield f"    or in the same environment: {here}"
-        if bisect := commands.bisect(header, first):
-            yield f"    bisect: {bisect}"
+    full = _ENTRIES if is_brief else len(section.groups)
+    for group in section.groups[:full]:
+        yield from _entry(judgement, group, urgent=section.urgent)
+    for group in section.groups[full : full + _LINES]:
+        where = f" in {group.subjects[0]}" if group.subjects else ""
+        yield f"  {shorten(group.first.cause or '', 160)}{where} ({count(group.size, 'test')})"
+    if (rest := len(section.groups) - full - _LINES) > 0:
+        yield f"  and {count(rest, 'more cause')}"
+
+
+def _entry(judgement: Judgement, group: Group, *, urgent: bool) -> Iterator[str]:
+    first = group.first
+    header = outline.header_of(judgement, first)
+    label = f" [{outline.EAGER_LABEL}]" if first.eager else ""
+    yield f"  {first.cause or first.evidence}{label}"
+    if group.subjects:
+        yield f"    function: {', '.join(_some(group.subjects))}"
+    if group.place:
+        yield f"    at: {group.place}"
+    yield from (f"    {test}" for test in _some(group.tests))
+    yield f"    in: {', '.join(_some(group.cells))}"
+    yield from (f"    also as: {cause}" for cause in _some(group.other_causes))
+    if first.cause:
+        yield f"    evidence: {' '.join(filter(None, [*first.evidence.split(), first.link]))}"
+    if urgent:
+        lines = excerpt(first.excerpt).splitlines()[:_EXCERPT_LINES]
+        yield from (f"    | {shorten(line, 200)}" for line in lines)
+        yield f"    rerun: {commands.rerun(header, first)}"
+        if here := commands.rerun_here(header, first):
+            yield f"    or in the same environment: {here}"
+    if bisect := commands.bisect(header, first):
+        yield f"    bisect: {bisect}"
 
 
 def _obstacles(judgement: Judgement) -> Iterator[str]:
@@ -84,22 +109,20 @@ def _obstacles(judgement: Judgement) -> Iterator[str]:
             yield textwrap.indent(obstacle.log, "    | ")
 
 
-def _reach(judgement: Judgement) -> Iterator[str]:
-    if found := outline.reach(judgement):
-        line, gaps = outline.reach_summary(found)
-        yield f"FUNCTIONS - {line}"
-        rows = [(name, *map(str, counts[:3])) for name, counts in found.items() if counts.calls]
-        if 0 < len(rows) <= _FUNCTIONS:
-            yield textwrap.indent(columns([outline.REACH_COLUMNS, *rows], 1), "  ")
-        yield from (
-            f"  {why}: {', '.join(_some(names, _FUNCTIONS))}" for why, names in gaps.items()
-        )
-    modules = outline.unimportable(judgement).items()
-    lines = [f"  {module} {outline.UNIMPORTABLE_LABEL}: {error}" for module, error in modules]
-    yield from _some(lines, _FUNCTIONS)
+def _coverage(coverage: Coverage, most: int) -> Iterator[str]:
+    if coverage.counts:
+        yield f"FUNCTIONS - {coverage.share}"
+    if 0 < len(coverage.called) <= _FUNCTIONS:
+        yield textwrap.indent(columns([COLUMNS, *coverage.called], 1), "  ")
+    for gap in coverage.gaps:
+        where = f" in {', '.join(_some(list(gap.cells)))}" if gap.cells else ""
+        yield f"  {gap.reason}{where}: {', '.join(_some(gap.subjects, most))}"
+    modules = coverage.unimportable.items()
+    lines = [f"  {module} {UNIMPORTABLE_LABEL}: {error}" for module, error in modules]
+    yield from _some(lines, max(most, _FUNCTIONS))
 
 
-def _news(judgement: Judgement) -> Iterator[str]:
+def _news(judgement: Judgement, most: int | None) -> Iterator[str]:
     lists = {
         "CHANGES TO THE RULES": [
             f"{kind}: {detail}"
@@ -113,7 +136,8 @@ def _news(judgement: Judgement) -> Iterator[str]:
         "KNOWN, BUT NOT SEEN": [f"{cause} in {cell}" for cell, cause in judgement.unused_known],
     }
     for heading, lines in lists.items():
-        yield from [heading, *(f"  {line}" for line in lines)] if lines else []
+        shown = _some(lines, most or len(lines))
+        yield from [heading, *(f"  {line}" for line in shown)] if lines else []
 
 
 def _some(texts: list[str], most: int = _LISTED) -> list[str]:

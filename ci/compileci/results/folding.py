@@ -14,8 +14,8 @@ from compileci.common.console import count
 from compileci.common.errors import UnreadableError
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
-from compileci.results import reading
-from compileci.results.header import Header, Installed, Policy, Problem
+from compileci.results import reading, subjects
+from compileci.results.header import BY_SUBJECT, Header, Installed, Policy, Problem
 from compileci.results.outcomes import NOT_RUN, Result
 from compileci.results.plan import Plan
 from compileci.results.reading import Report
@@ -38,6 +38,8 @@ class CellRun:
     missing_shards: list[str] = field(default_factory=list)
     #: False if only one of several shards was asked for.
     whole: bool = True
+    #: Whether every test of the cell has a result.
+    has_all_results: bool = False
 
     @property
     def headers(self) -> list[Header]:
@@ -69,10 +71,19 @@ class CellRun:
     def reach(self) -> dict[str, SubjectCounts]:
         """Every watched function, with the counts of all tests."""
         found = dict.fromkeys(self.header.watched if self.header else (), SubjectCounts())
-        for result in self.results.values() if found else ():
-            for name, counts in (result.reach or {}).items():
-                found[name] = found.get(name, SubjectCounts()).plus(counts)
-        return found
+        return found | subjects.counts_of(self.results) if found else {}
+
+    @property
+    def is_by_subject(self) -> bool:
+        """Whether its reports say which subject each graph break belongs to."""
+        return bool(self.headers) and all(h.revision >= BY_SUBJECT for h in self.headers)
+
+    def relative(self, place: str) -> str:
+        """A `file:line` from the project's root, or from the package that holds the file."""
+        _, is_installed, rest = place.rpartition("/site-packages/")
+        roots = (f"{report.root}/" for report in self.reports if report.root)
+        inside = (place.removeprefix(root) for root in roots if place.startswith(root))
+        return rest if is_installed else next(inside, place)
 
     def same_selection(self, other: CellRun) -> bool:
         """Whether both gave pytest the same arguments, so that their counts can be compared."""
@@ -174,8 +185,9 @@ def fold(reports: Iterable[Report], plan: Plan | None = None, only_shard: int | 
             cell.missing_shards = [f"{index}/{shards}" for index in range(1, shards + 1)]
         executed = any(r.status in ("passed", "failed") for r in cell.results.values())
         cell.whole = only_shard is None or not any(header.shards > 1 for header in cell.headers)
+        cell.has_all_results = cell.whole and cell.complete
         lack = _why_too_little_compared(cell) if executed else "it executed no test"
-        if lack and cell.whole and cell.complete:
+        if lack and cell.has_all_results:
             cell.problems.append(Problem(message=lack))
     _check_one_commit(run)
     return run

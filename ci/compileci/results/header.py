@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from packaging.version import Version
@@ -9,7 +10,9 @@ from pydantic import BaseModel, Field, NonNegativeInt, field_validator
 
 FORMAT = 1
 #: Within the format, what a reader may count on. Revision 1 has no records of differences.
-REVISION = 2
+REVISION = 3
+#: From this one on, graph breaks and coverage are judged by subject, and not by test.
+BY_SUBJECT = 3
 
 
 def build_text(packages: dict[str, str]) -> str:
@@ -81,6 +84,23 @@ class Policy(BaseModel, frozen=True):
     #: Of the cell's suites: the patterns of `compile`, and each tolerance as a line.
     compiles: list[str] = []
     tolerances: list[str] = []
+    #: By a suite's path from the project's root, what it says of tests that fail without compiling.
+    eager_failures: dict[str, str] = {}
+
+    def excuses_eager_failures(self, test: str) -> bool:
+        """Whether the innermost suite that holds a test, or a folder, only reports them."""
+        path = PurePosixPath(test.partition("::")[0])
+        settings = (self.eager_failures.get(str(each)) for each in (path, *path.parents))
+        return next(filter(None, settings), None) == "report"
+
+
+class Compiled(BaseModel, frozen=True):
+    """What the compiler made of one subject, in all tests together."""
+
+    #: Whether a `compile` pattern matches it, and a call was compared.
+    compared: bool = False
+    #: The reason and the place of each graph break.
+    breaks: list[tuple[str, str]] = []
 
 
 class BaseAnswers(BaseModel, frozen=True):
@@ -93,6 +113,10 @@ class BaseAnswers(BaseModel, frozen=True):
     #: pytest-json-report entries.
     tests: list[dict[str, Any]] = []
     error: Problem | None = None
+    #: The subjects in this shard's share of the base's tests. None if it has given no answer.
+    subjects: dict[str, Compiled] | None = None
+    #: They are those of all its tests, from trunk's record of the base.
+    is_recorded: bool = False
 
 
 class Rerun(BaseModel, frozen=True):
@@ -153,8 +177,9 @@ class Header(BaseModel, frozen=True):
     predicted_seconds: float | None = Field(default=None, ge=0, lt=1e11)
     #: Tests whose binaries were probably cached already.
     warm: list[str] = []
-    #: The subjects that `compile` matched, and the modules in which it could not look.
+    #: The subjects that `compile` matched, the `file:line` of each, and where it could not look.
     watched: list[str] = []
+    places: dict[str, str] = {}
     unimportable: dict[str, str] = {}
     #: The test groups and files that run as a whole.
     families: list[str] = []

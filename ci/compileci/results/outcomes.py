@@ -34,6 +34,10 @@ class Error(NamedTuple):
     function: str = ""
     #: For a `Mismatch` of the harness.
     mismatch: MismatchRecord | None = None
+    #: The subject whose compiled call raised it, if that is known.
+    subject: str = ""
+    #: The test raises it without any compiling too.
+    eager: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +60,10 @@ class Graphs(NamedTuple):
     breaks: tuple[str, ...]
     #: For each break, `file:line in function`, or nothing.
     places: tuple[str, ...] = ()
+    #: For each break, its subject.
+    owners: tuple[str, ...] = ()
+    #: Each subject that was given to the compiler, with its graphs.
+    subjects: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(slots=True)
@@ -100,7 +108,11 @@ def _add_metadata(result: Result, metadata: Metadata) -> None:
     if stats := metadata.get("compileci"):
         breaks = tuple(str(found["reason"]) for found in stats["graph_breaks"])
         places = tuple(str(found.get("where", "")) for found in stats["graph_breaks"])
-        result.graphs = Graphs(str(stats["function"]), int(stats["graphs"]), breaks, places)
+        function, graphs = str(stats["function"]), int(stats["graphs"])
+        owners = tuple(str(found.get("subject", function)) for found in stats["graph_breaks"])
+        by_subject = stats.get("subjects", {function: graphs})
+        subjects = tuple((str(name), int(number)) for name, number in by_subject.items())
+        result.graphs = Graphs(function, graphs, breaks, places, owners, subjects)
     if calls := metadata.get("compileci_calls"):
         result.reach = {name: SubjectCounts.of(counts) for name, counts in calls.items()}
     result.fails_eagerly = bool(result.failures and metadata.get("compileci_eager"))
@@ -168,7 +180,8 @@ def error_of(crash: Entry) -> Error:
     else:
         mismatch = without_records.mismatch_in(message)
     path, function = str(crash.get("path") or ""), str(crash.get("function") or "")
-    return Error(message[:_MAX_TEXT], path, function, mismatch)
+    subject, eager = str(crash.get("subject", "")), crash.get("eager") is True
+    return Error(message[:_MAX_TEXT], path, function, mismatch, subject, eager)
 
 
 def _without_source(longrepr: str) -> str:

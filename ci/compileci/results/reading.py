@@ -31,6 +31,8 @@ class Report:
     name: str
     header: Header | None
     seconds: float
+    #: The folder in which pytest ran.
+    root: str = ""
     results: dict[str, Result] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     #: Files and folders that were skipped as a whole, and those that could not be collected.
@@ -88,6 +90,7 @@ def _parse(name: str, document: dict[str, Any]) -> Report:
         header = header.model_copy(update={"attempts": {}})
     seconds = float(document.get("duration", 0))
     report = Report(name, header, seconds if math.isfinite(seconds) else 0.0)
+    report.root = str(document.get("root", ""))
     results = report.results
     for entry in document["tests"]:
         test = sys.intern(entry["nodeid"])

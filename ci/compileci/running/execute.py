@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from compileci.common import console
 from compileci.protocol import events
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
 from compileci.results.writing import Entries
+from compileci.running.progress import Progress
 from compileci.running.pytest_process import PytestProcess, Target
 from compileci.running.stop import Stop
 
@@ -27,7 +26,7 @@ class Execution:
     #: The file of each package that the tests imported.
     origins: set[tuple[str, str]] = field(default_factory=set)
     #: Told of each result as it arrives.
-    on_result: Callable[[events.Entry], None] | None = None
+    progress: Progress | None = None
 
     def start(self, target: Target, stop: Stop) -> PytestProcess:
         """For a caller that must see the collection before it can choose tests for `finish`."""
@@ -58,10 +57,10 @@ class Execution:
 
     def _observe(self, event: events.Event) -> None:
         self.entries.add(event)
-        if isinstance(event, events.TestEnded) and self.on_result:
-            self.on_result(event.entry)
-        elif isinstance(event, events.EagerProgress) and self.on_result:
-            console.say(f"  eager pass: {event.done}/{event.tests} tests")
+        if isinstance(event, events.TestEnded) and self.progress:
+            self.progress(event.entry)
+        elif isinstance(event, events.EagerProgress) and self.progress:
+            self.progress.eager_pass(event.pid, event.done)
         elif isinstance(event, events.Imported):
             self.origins.update(event.origins.items())
 

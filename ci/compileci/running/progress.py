@@ -24,9 +24,16 @@ class Progress:
         workers: int,
         *,
         is_guess: bool,
+        named: int = 20,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`planned` has each test's seconds. With `is_guess`, none was measured or stated."""
+        """`planned` has each test's seconds. With `is_guess`, none was measured or stated.
+
+        The first `named` failures are named as they come.
+        """
+        self._named = named
+        self._eager: dict[int, int] = {}
+        self._failed_eagerly = 0
         self._left = dict(planned)
         self._tests = len(planned)
         self._workers = workers
@@ -39,18 +46,34 @@ class Progress:
     def __call__(self, entry: Entry) -> None:
         """Count a result."""
         self._done_seconds += self._left.pop(entry["nodeid"], 0.0)
-        if entry["outcome"] in ("failed", "error"):
+        if entry.get("metadata", {}).get("compileci_eager"):
+            self._failed_eagerly += 1
+        elif entry["outcome"] in ("failed", "error"):
             self._failed += 1
-            console.say(f"  failed: {entry['nodeid']}")
+            if self._failed <= self._named:
+                console.say(f"  failed: {entry['nodeid']}")
+        self._show()
+
+    def eager_pass(self, worker: int, done: int) -> None:
+        """A worker's eager pass has run so many tests."""
+        self._eager[worker] = done
+        self._show()
+
+    def _show(self) -> None:
         if self._left and self._clock() - self._shown < _EVERY_SECONDS:
             return
         self._shown = self._clock()
         done = self._tests - len(self._left)
+        parts = [f"{done}/{self._tests} tests", f"{self._failed} failed"]
+        if self._eager:
+            ahead = min(sum(self._eager.values()), self._tests)
+            parts[0] = f"eager pass {ahead}/{self._tests}, compiled pass {parts[0]}"
+        if self._failed_eagerly:
+            parts.append(f"{self._failed_eagerly} more without compiling")
         has_a_basis = self._trust or done >= min(self._tests / 10, _ENOUGH_TESTS)
-        rest = ""
         if self._left and has_a_basis:
-            rest = f", about {console.duration(self.seconds_left())} left"
-        console.say(f"  {done}/{self._tests} tests, {self._failed} failed{rest}")
+            parts.append(f"about {console.duration(self.seconds_left())} left")
+        console.say(f"  {', '.join(parts)}")
 
     def seconds_left(self) -> float:
         """The planned time of the rest, corrected by how the whole run has kept to its plan."""

@@ -12,14 +12,17 @@ from pydantic import BaseModel
 
 from compileci.causes import logs
 from compileci.causes.known import KnownFailure
+from compileci.common.console import count
 from compileci.matrix.schema import LogRule
+from compileci.results import subjects
 from compileci.results.folding import CellRun, Run
 from compileci.results.header import Policy, Problem
 from compileci.results.history import TRUNK_EVENTS
 from compileci.results.plan import Plan
 from compileci.triage.classify_test import CellJudge
 from compileci.triage.evidence import Evidence, TrunkRuns
-from compileci.triage.model import CellSummary, GraphChange, Judgement, Obstacle
+from compileci.triage.graph_changes import graph_changes
+from compileci.triage.model import CellSummary, Judgement, Obstacle
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -90,10 +93,10 @@ def _judge_cell(
     policy = (evidence.policy or Policy()) if has_base else cell.policy
     entries = _valid(KnownFailure, cell.policy.known_failures)
     known = [e for e in entries if e.applies(cell.name, cell.build.torch if cell.build else None)]
-    cell_judge = CellJudge(evidence, known, policy.blocking, policy.graph_breaks == "block")
+    cell_judge = CellJudge(evidence, known, policy)
     judgement.findings += cell_judge.findings()
     judgement.cells.append(_summary(evidence))
-    judgement.graph_changes += _graph_changes(evidence)
+    judgement.graph_changes += graph_changes(evidence)
     judgement.unused_known += [(cell.name, e.cause[0]) for e in known if _is_unused(e, cell)]
     judgement.obstacles += [
         _with_advice(_obstacle(cell.name, problem, rules, blocks=policy.blocking), cell)
@@ -106,6 +109,30 @@ def _judge_cell(
     if has_base and evidence.policy and cell.header:
         for kind, detail in _loosened(cell, entries, evidence.policy):
             _note(judgement, kind, detail)
+    if evidence.subjects:
+        for name in evidence.subjects.no_longer_called():
+            _note(judgement, "function no longer called", name)
+    elif evidence.was_asked_by_subject and cell.has_all_results:
+        judgement.obstacles += _unanswered(cell, policy)
+
+
+def _unanswered(cell: CellRun, policy: Policy) -> Iterator[Obstacle]:
+    """What only the base could have shown to be old."""
+    results = cell.results.values() if policy.graph_breaks == "block" else ()
+    doubtful = {found.subject for result in results for found in subjects.breaks_of(result)}
+    doubtful |= subjects.not_compared(cell.results).keys()
+    if doubtful:
+        errors = (header.base.error for header in cell.headers if header.base)
+        error = next(filter(None, errors), Problem(message="it was not asked"))
+        message = (
+            f"the base could not say whether the graph breaks or the gaps in coverage of "
+            f"{count(len(doubtful), 'function')} are new: {error.message}"
+        )
+        yield Obstacle(cell.name, message, policy.blocking, log=_end_of(error.log))
+
+
+def _end_of(log: str) -> str:
+    return "\n".join(log.splitlines()[-20:])
 
 
 def _note(judgement: Judgement, kind: str, detail: str) -> None:
@@ -122,7 +149,7 @@ def _obstacle(
         rule, line = found
         log = "" if line == problem.message else line
         return Obstacle(cell, problem.message, blocks, "error", rule.name, rule.remedy, log)
-    return Obstacle(cell, problem.message, blocks, log="\n".join(problem.log.splitlines()[-20:]))
+    return Obstacle(cell, problem.message, blocks, log=_end_of(problem.log))
 
 
 def _with_advice(obstacle: Obstacle, cell: CellRun) -> Obstacle:
@@ -154,25 +181,10 @@ def _summary(evidence: Evidence) -> CellSummary:
     )
 
 
-def _graph_changes(evidence: Evidence) -> Iterator[GraphChange]:
-    reference = evidence.reference.results if evidence.reference else {}
-    for test, result in evidence.cell.results.items():
-        if not (now := result.graphs) or result.status != "passed":
-            continue
-        on_base = evidence.on_base(test)
-        before = on_base or reference.get(test)
-        if before and (then := before.graphs) and before.status == "passed":
-            graphs, breaks = (then.graphs, now.graphs), (len(then.breaks), len(now.breaks))
-            if graphs[0] != graphs[1] or breaks[0] != breaks[1]:
-                yield GraphChange(
-                    evidence.cell.name, test, now.function, graphs, breaks, bool(on_base)
-                )
-
-
 def _is_unused(entry: KnownFailure, cell: CellRun) -> bool:
     """Whether tests that it names ran, and all of them passed."""
     statuses = {result.status for test, result in cell.results.items() if entry.names(test)}
-    return statuses - {"skipped"} == {"passed"} and not entry.is_graph_break
+    return statuses - {"skipped"} == {"passed"} and not entry.is_about_passing_tests
 
 
 def _loosened(
@@ -197,6 +209,9 @@ def _loosened(
         yield "cell made unstable", cell.name
     if base.graph_breaks == "block" and head.graph_breaks != "block":
         yield "rule relaxed", "new graph breaks no longer block"
+    for path, setting in head.eager_failures.items():
+        if setting == "report" and not base.excuses_eager_failures(path):
+            yield "rule relaxed", f"tests in {path} that fail without compiling no longer block"
 
 
 def _compare_cells(judgement: Judgement, head: Run, base: Run, plan: Plan | None) -> None:

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from compileci.causes.cause import Cause, causes_of, joined
+from compileci.causes.cause import GRAPH_BREAK, Cause, causes_of, compiled_causes_of, joined
 from compileci.causes.known import KnownFailure, unexcused
+from compileci.protocol.groups import group_of, unit_of
+from compileci.results.header import Policy
 from compileci.results.outcomes import Result
 from compileci.triage.evidence import ABSENT, Evidence, fails_with, new_breaks
 from compileci.triage.model import Finding, Verdict
+from compileci.triage.subjects import Change
+
+
+def evidence_of_a_subject(cause: Cause) -> str:
+    """Why a graph break or a loss of coverage is new."""
+    if cause.text.startswith(GRAPH_BREAK):
+        return "the base does not have this graph break on the same build"
+    return "the base compares it on the same build"
 
 
 @dataclass(frozen=True)
@@ -18,29 +30,25 @@ class CellJudge:
 
     evidence: Evidence
     known: list[KnownFailure]
-    blocking: bool
-    breaks_block: bool
+    #: The base's, if there is one.
+    policy: Policy
 
     def findings(self) -> Iterator[Finding]:
         """One for every test that did not simply pass."""
         evidence = self.evidence
         before = evidence.reference.results if evidence.reference else {}
+        of_subjects = self._of_subjects()
         for test, result in evidence.cell.results.items():
             if result.status == "failed":
-                yield self._failure(test, result, list(causes_of(result)))
+                yield self._failure(test, result)
             elif result.status == "not_run":
                 yield self._not_run(test)
-            elif (
-                result.graphs
-                and self.breaks_block
-                and result.status == "passed"
-                and (breaks := new_breaks(result, evidence.on_base(test)))
-            ):
-                yield self._new_break(test, breaks)
             elif (then := evidence.answers.get(test) or before.get(test)) and (
                 then.status != result.status and (news := self._news(test, result, then))
             ):
                 yield news
+            if test in of_subjects:
+                yield self._of_a_subject(test, of_subjects[test])
         yield from self._gone()
 
     def _finding(
@@ -48,15 +56,72 @@ class CellJudge:
     ) -> Finding:
         cause, excerpt = (joined(causes), causes[0].excerpt) if causes else (None, "")
         cell = self.evidence.cell
-        eager = test in cell.results and cell.results[test].fails_eagerly
-        return Finding(cell.name, test, verdict, cause, why, excerpt, link, eager)
+        return Finding(
+            cell.name,
+            test,
+            verdict,
+            cause,
+            why,
+            excerpt,
+            link,
+            eager=test in cell.results and cell.results[test].fails_eagerly,
+            causes=tuple(map(self._placed, causes)),
+            seconds=self._seconds.get(test, 0.0),
+        )
+
+    def _placed(self, cause: Cause) -> Cause:
+        """One without a line of its own gets that of its subject's definition."""
+        cell = self.evidence.cell
+        place = cause.place or (cell.header.places.get(cause.subject, "") if cell.header else "")
+        return replace(cause, place=cell.relative(place)) if place else cause
+
+    @functools.cached_property
+    def _seconds(self) -> dict[str, float]:
+        """By test, the time of all that must run with it."""
+        cell = self.evidence.cell
+        whole = set(cell.header.families if cell.header else ())
+        if not whole:
+            return {test: result.seconds for test, result in cell.results.items()}
+        units = {t: unit_of(t, whole, keeps_groups=group_of(t) in whole) for t in cell.results}
+        totals: dict[str, float] = defaultdict(float)
+        for test, unit in units.items():
+            totals[unit] += cell.results[test].seconds
+        return {test: totals[unit] for test, unit in units.items()}
+
+    def _of_subjects(self) -> dict[str, list[Cause]]:
+        """By test, the new graph breaks and the losses of coverage that it shows."""
+        results, found = self.evidence.cell.results, defaultdict(list)
+        changes = [*self.evidence.subjects.losses()] if self.evidence.subjects else []
+        changes += self._new_breaks() if self.policy.graph_breaks == "block" else []
+        for cause, tests in changes:
+            passing = [test for test in tests if results[test].status == "passed"]
+            for test in passing or tests:
+                found[test].append(cause)
+        return found
+
+    def _new_breaks(self) -> Iterator[Change]:
+        evidence = self.evidence
+        if evidence.subjects:
+            changes = evidence.subjects.new_breaks()
+            yield from (c for c in changes if not all(map(self._gets_further, c.tests)))
+        elif not evidence.was_asked_by_subject:
+            for test, result in evidence.cell.results.items():
+                if result.graphs and result.graphs.breaks and result.status == "passed":
+                    breaks = new_breaks(result, evidence.on_base(test))
+                    yield from (Change(cause, [test]) for cause in breaks)
+
+    def _gets_further(self, test: str) -> bool:
+        """A test that the change has mended may come to an old break for the first time."""
+        before = self.evidence.on_base(test)
+        now = self.evidence.cell.results[test]
+        return bool(before and before.status == "failed" and now.status == "passed")
 
     def _not_run(self, test: str) -> Finding:
-        verdict = Verdict.NOT_RUN if self.blocking else Verdict.UNSTABLE
+        verdict = Verdict.NOT_RUN if self.policy.blocking else Verdict.UNSTABLE
         return self._finding(test, verdict, [], "no result arrived")
 
     def _excused_in_advance(self, test: str, causes: list[Cause]) -> Finding | None:
-        if not self.blocking:
+        if not self.policy.blocking:
             return self._finding(
                 test, Verdict.UNSTABLE, causes, "the matrix lists the cell as unstable"
             )
@@ -65,15 +130,24 @@ class CellJudge:
         entry = next(entry for entry in self.known if entry.excuses(test, causes[0]))
         return self._finding(test, Verdict.KNOWN, causes, entry.reason, entry.link)
 
-    def _new_break(self, test: str, breaks: list[Cause]) -> Finding:
-        return self._excused_in_advance(test, breaks) or self._finding(
-            test,
-            Verdict.NEW,
-            unexcused(self.known, test, breaks),
-            "the base does not have this graph break on the same build",
-        )
+    def _of_a_subject(self, test: str, causes: list[Cause]) -> Finding:
+        finding = self._excused_in_advance(test, causes)
+        if finding is None:
+            causes = unexcused(self.known, test, causes)
+            reasons = dict.fromkeys(map(evidence_of_a_subject, causes))
+            finding = self._finding(test, Verdict.NEW, causes, "; ".join(reasons))
+        return replace(finding, eager=False, is_of_a_subject=True)
 
-    def _failure(self, test: str, result: Result, causes: list[Cause]) -> Finding:
+    def _eager_failure(self, test: str, causes: list[Cause]) -> Finding:
+        why = "the suite has `eager_failures: report`"
+        return replace(self._finding(test, Verdict.EAGER_FAILURE, causes, why), eager=True)
+
+    def _failure(self, test: str, result: Result) -> Finding:
+        causes = list(causes_of(result))
+        if self.policy.excuses_eager_failures(test):
+            if not (compiled := list(compiled_causes_of(result))):
+                return self._eager_failure(test, causes)
+            causes = compiled
         if finding := self._excused_in_advance(test, causes):
             return finding
         causes = unexcused(self.known, test, causes)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import starmap, zip_longest
 
 from compileci.causes.cause import Cause, causes_of, of_graph_break
 from compileci.results.folding import CellRun
-from compileci.results.header import Policy
+from compileci.results.header import Compiled, Policy
 from compileci.results.history import newest_runs_first
 from compileci.results.outcomes import Result
+from compileci.results.subjects import compiled
+from compileci.triage.subjects import Subjects
 
 #: A cell's trunk runs, newest first.
 TrunkRuns = Callable[[str], Iterable[CellRun]]
@@ -30,7 +32,7 @@ def fails_with(result: Result | None, causes: Iterable[Cause]) -> bool:
 
 
 def new_breaks(result: Result, before: Result | None) -> list[Cause]:
-    """The graph breaks that a passing test has beyond those of an earlier pass."""
+    """For reports that know no subjects: the breaks that a test has beyond an earlier pass."""
     if not (before and before.graphs and result.graphs) or before.status != "passed":
         return []
     if result.graphs.breaks == before.graphs.breaks:
@@ -39,7 +41,17 @@ def new_breaks(result: Result, before: Result | None) -> list[Cause]:
         Counter(starmap(of_graph_break, zip_longest(g.breaks, g.places, fillvalue="")))
         for g in (result.graphs, before.graphs)
     )
-    return list(now - then)
+    return [replace(cause, subject=result.graphs.function) for cause in now - then]
+
+
+def _together(shares: Iterable[dict[str, Compiled]]) -> dict[str, Compiled]:
+    found: dict[str, Compiled] = {}
+    for share in shares:
+        for name, more in share.items():
+            had = found.get(name, Compiled())
+            breaks = sorted({*had.breaks, *more.breaks})
+            found[name] = Compiled(compared=had.compared or more.compared, breaks=breaks)
+    return found
 
 
 def _commit(run: CellRun) -> str | None:
@@ -95,6 +107,24 @@ class Evidence:
     def answers(self) -> dict[str, Result]:
         """The results of asking the base."""
         return {t: r for report in self.cell.reports for t, r in report.base_results.items()}
+
+    @functools.cached_property
+    def subjects(self) -> Subjects | None:
+        """None unless it is known what the base has in all its tests."""
+        if not self.cell.is_by_subject:
+            return None
+        answers = [h.base for h in self.cell.headers if h.base and h.base.subjects is not None]
+        shards = self.cell.headers[0].shards
+        if len(answers) == shards or any(answer.is_recorded for answer in answers):
+            return Subjects(self.cell, _together(answer.subjects or {} for answer in answers))
+        records = (run for run in self._on_this_build if self.cell.same_selection(run))
+        record = next((run for run in records if run.is_by_subject and run.has_all_results), None)
+        return Subjects(self.cell, compiled(record.results)) if record else None
+
+    @functools.cached_property
+    def was_asked_by_subject(self) -> bool:
+        """Whether the run itself had a base to ask about its subjects."""
+        return self.cell.is_by_subject and any(header.base for header in self.cell.headers)
 
     @functools.cached_property
     def _on_this_build(self) -> list[CellRun]:

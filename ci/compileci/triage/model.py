@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum
 
+from compileci.causes.cause import Cause
 from compileci.common.errors import Exit
 from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.differences import MismatchRecord
@@ -14,6 +15,7 @@ from compileci.results.header import Header
 class Verdict(str, Enum):
     """docs/verdicts.md gives the evidence for each."""
 
+    EAGER_FAILURE = "eager_failure"
     UNSTABLE = "unstable"
     NOT_RUN = "not_run"
     KNOWN = "known"
@@ -47,6 +49,12 @@ class Finding:
     eager: bool = False
     #: For `upstream`: the version of torch with which trunk last passed it.
     last_good: str | None = None
+    #: Those that `cause` joins.
+    causes: tuple[Cause, ...] = ()
+    #: What it takes to run the test again, with those that it is never parted from.
+    seconds: float = 0.0
+    #: It is about what a subject has gained or lost. The test only shows that.
+    is_of_a_subject: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,7 @@ class Obstacle:
 
 @dataclass(frozen=True)
 class GraphChange:
-    """A test that makes other graphs than on the base: (before, after) of each count."""
+    """A subject that makes other graphs than on the base: (before, after) of each count."""
 
     cell: str
     nodeid: str

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from compileci.harness import origins
 from compileci.harness.capture import effects
 from compileci.harness.capture.compiler import Compiler, as_users_call_it
 from compileci.harness.capture.findings import Findings
@@ -80,6 +81,7 @@ class ChosenCall:
 
     def fails(self, error: BaseException) -> None:
         """Record an error that eager does not raise."""
+        origins.note(error, {"subject": self.subject.name})
         self.findings.errors.append((error, f"{self.subject.name}({', '.join(self._arguments)})"))
         self._offer_to_repro(frozenset())
 

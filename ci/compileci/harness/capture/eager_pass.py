@@ -15,6 +15,7 @@ from compileci.harness import options
 from compileci.harness.capture import effects
 from compileci.harness.capture.arrays import Store
 from compileci.harness.capture.eager_process import Order
+from compileci.harness.capture.notes import fingerprint
 from compileci.harness.capture.observer import Observer
 from compileci.harness.capture.patterns import Matches
 from compileci.harness.capture.phases import Pass
@@ -93,10 +94,12 @@ class EagerPass(Pass):
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         notes = self._observer.notes
+        if report.failed and call.excinfo:
+            notes.errors.add(fingerprint(call.excinfo.value, item.path))
         if report.failed and not notes.failure:
             error = call.excinfo.value if call.excinfo else None
             notes.failure = f"{type(error).__name__}: {error}" if error else report.longreprtext

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from compileci.harness.capture.notes import TestNotes
+from compileci.harness import origins
+from compileci.harness.capture.notes import TestNotes, fingerprint
 from compileci.harness.checks.checker import Checker
 from compileci.harness.spec import Mismatch
 from compileci.protocol.differences import DifferingCall, MismatchRecord
@@ -36,7 +37,7 @@ class Findings:
     #: Whether the test has so far been handed just what it got in the eager pass.
     is_in_step: bool = True
     has_failed: bool = False
-    _has_reported: bool = False
+    _fails_for_compiling: bool = False
 
     def count(self, subject: str, **counts: int) -> None:
         """Add to fields of `SubjectCounts`."""
@@ -48,7 +49,12 @@ class Findings:
         """Change the report of one stage, also if the test is expected to fail."""
         own = call.excinfo.value if call.excinfo and report.failed else None
         found = self._take()
-        self._has_reported |= bool(found)
+        self._fails_for_compiling |= bool(found)
+        if own and not self.notes.uses_the_fixture:
+            is_eager = fingerprint(own, item.path) in self.notes.errors
+            self._fails_for_compiling |= not is_eager
+            if is_eager and not (self.notes.compiles_itself or origins.of(own)):
+                origins.note(own, {"eager": True})
         self.has_failed |= report.failed or bool(found)
         eager_failure = None if self.notes.uses_the_fixture else self.notes.failure
         if eager_failure and call.when == "teardown" and not self.has_failed:
@@ -62,7 +68,7 @@ class Findings:
             errors += [own] if own and (self.is_in_step or self.notes.uses_the_fixture) else []
             _fail(report, item, call, errors.pop(0))
         self.checker.other_errors += errors
-        if self._has_reported:
+        if self._fails_for_compiling:
             self.checker.fails_eagerly = False
         elif self.notes.failure and not (self.notes.compiles_itself or self.checker.failed_job):
             self.checker.fails_eagerly = True

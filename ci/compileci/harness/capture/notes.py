@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import traceback
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from compileci.harness.capture.arrays import Array, Span
@@ -75,12 +77,21 @@ class BackwardNote(NamedTuple):
     gradients: list[tuple[object, Array]]
 
 
+def fingerprint(error: BaseException, test_file: Path) -> object:
+    """Tells a test's own error again in the other pass, where its message may differ."""
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = (line for frame, line in frames if frame.f_code.co_filename == str(test_file))
+    return type(error).__name__, next(lines, None)
+
+
 @dataclass
 class TestNotes:
     """One test."""
 
     #: The last lines of its error, if it has failed.
     failure: str | None = None
+    #: The `fingerprint` of each of its errors.
+    errors: set[object] = field(default_factory=set)
     #: By subject, fields of `SubjectCounts`.
     counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     candidates: list[Candidate] = field(default_factory=list)

@@ -33,6 +33,7 @@ class Schedule:
         self._eager = eager
         self._ahead: dict[str, TestNotes | EagerPassError] = {}
         self._places: dict[pytest.Item, int] = {}
+        self._done = 0
 
     def group_from(self, item: pytest.Item) -> Group:
         """This test, and the cases that follow it."""
@@ -45,10 +46,9 @@ class Schedule:
             tests = tests[:1]  # plain pytest-xdist may give the next case to another worker
         if not self._ahead.keys() >= set(tests):
             rest = [each.nodeid for each in items[self._places[item] :]] if workers == 1 else tests
-            progress = self._config.stash.get(stash_keys.EAGER_PROGRESS, lambda _done, _of: None)
-            self._ahead = self._eager.run(
-                rest, are_all=workers == 1, progress=lambda done: progress(done, len(rest))
-            )
+            self._ahead = self._eager.run(rest, are_all=workers == 1, progress=self._progress)
+            self._progress(len(self._ahead))
+            self._done += len(self._ahead)
         group = Group()
         for test in tests:
             if isinstance(found := self._ahead.pop(test), EagerPassError):
@@ -56,6 +56,10 @@ class Schedule:
             group.notes[test] = found
         self._choose(group)
         return group
+
+    def _progress(self, more: int) -> None:
+        if tell := self._config.stash.get(stash_keys.EAGER_PROGRESS, None):
+            tell(self._done + more)
 
     def _choose(self, group: Group) -> None:
         """Calls that raise have a budget of their own, so that they crowd out no others."""

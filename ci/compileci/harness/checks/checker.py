@@ -222,8 +222,11 @@ class Checker:
             try:
                 yield
             finally:
-                self.stats["graphs"] += self.activity.graphs - before
-                self.stats.setdefault("graph_breaks", []).extend(dynamo_hooks.graph_breaks())
+                graphs = self.activity.graphs - before
+                self.stats["graphs"] += graphs
+                self.stats.setdefault("graph_breaks", []).extend(dynamo_hooks.graph_breaks(name))
+                subjects = self.stats.setdefault("subjects", {})
+                subjects[name] = subjects.get(name, 0) + graphs
 
     def tolerance_for(self, names: Iterable[str], call: Call) -> Tolerance | None:
         """The matrix's tolerance for a call, if it has one."""

@@ -105,7 +105,7 @@ def was_traced() -> bool:
     return bool(dynamo_utils.get_compilation_metrics())
 
 
-def graph_breaks() -> list[GraphBreak]:
+def graph_breaks(subject: str = "") -> list[GraphBreak]:
     """One record for each place that broke the graph, however often it was traced."""
     found: dict[tuple[str, str], None] = {}
     for cause in dynamo_utils.graph_break_reasons:
@@ -117,7 +117,7 @@ def graph_breaks() -> list[GraphBreak]:
     for reason in map(without_hints, dynamo_utils.counters["graph_break"]):
         if reason not in located:
             found[reason, ""] = None
-    return [GraphBreak(reason=reason, where=where) for reason, where in found]
+    return [GraphBreak(reason=reason, where=where, subject=subject) for reason, where in found]
 
 
 def without_hints(reason: str) -> str:

@@ -9,10 +9,9 @@ from typing import Any
 import pytest
 from pytest_jsonreport import serialize
 
-from compileci.harness import stash_keys
+from compileci.harness import origins, stash_keys
 from compileci.harness.spec import Mismatch
 from compileci.protocol.counts import Metadata
-from compileci.protocol.differences import MismatchRecord
 from compileci.protocol.events import Entry
 
 #: Longer output is cut in the middle, so that one noisy test cannot make a report unreadable.
@@ -42,11 +41,11 @@ def crash_of(error: BaseException) -> dict[str, Any]:
     return crash | _record_of(error)
 
 
-def _record_of(error: BaseException | None) -> dict[str, MismatchRecord]:
+def _record_of(error: BaseException | None) -> dict[str, object]:
     """A message may be clipped. A mismatch's record is not, and its cause comes from that."""
     if isinstance(error, Mismatch) and error.record:
         return {"mismatch": error.record.condensed()}
-    return {}
+    return dict(origins.of(error))
 
 
 def hidden_by(error: BaseException) -> list[BaseException]:

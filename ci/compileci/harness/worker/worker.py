@@ -16,7 +16,7 @@ from typing import Any
 
 import pytest
 
-from compileci.harness import stash_keys
+from compileci.harness import origins, stash_keys
 from compileci.harness.worker import entries, facts, isolation
 from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
@@ -35,7 +35,7 @@ class Worker:
         self._raised = entries.Raised()
         self._reported_modules: set[str] = set()
         self._told_errors = 0
-        self._last_progress = time.monotonic()
+        self._eager_done, self._last_progress = 0, time.monotonic()
         config.stash[stash_keys.EAGER_PROGRESS] = self._report_eager_progress
         channel.send(events.WorkerStarted())
         # Importing torch makes millions of objects and no garbage; see `_tune_collector`.
@@ -105,6 +105,8 @@ class Worker:
         self._raised = entries.Raised()
         if call.excinfo and report.failed:
             others = entries.hidden_by(call.excinfo.value)
+            for hidden in others:
+                origins.inherit(hidden, call.excinfo.value)
             if checker := item.stash.get(stash_keys.CHECKER, None):
                 others += checker.other_errors[self._told_errors :]
                 self._told_errors = len(checker.other_errors)
@@ -153,17 +155,17 @@ class Worker:
                 deselected=[test for test in everything if test not in accounted_for],
                 facts=found,
                 watched=[subject.name for subject in matches.subjects] if matches else [],
+                places={each.name: each.place for each in matches.subjects} if matches else {},
                 unimportable=matches.unimportable if matches else {},
             )
         )
 
-    def _report_eager_progress(self, done: int, tests: int) -> None:
-        if time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
-            self._last_progress = time.monotonic()
-            self._channel.send(events.EagerProgress(done=done, tests=tests))
+    def _report_eager_progress(self, done: int) -> None:
+        if done > self._eager_done or time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
+            self._eager_done, self._last_progress = done, time.monotonic()
+            self._channel.send(events.EagerProgress(done=done))
 
     def _write_result(self) -> None:
-        self._last_progress = time.monotonic()
         self._channel.send(events.TestEnded(entry=self._entry))
 
     def _report_imports(self) -> None:

@@ -12,7 +12,9 @@ from packaging.version import Version
 from compileci.causes.cause import GRAPH_BREAK, of_graph_break
 from compileci.common.console import printable
 from compileci.render import commands, outline
+from compileci.render.coverage import UNIMPORTABLE_LABEL, Coverage
 from compileci.render.excerpts import excerpt
+from compileci.render.groups import Group
 from compileci.render.outline import Section
 from compileci.results.folding import Run
 from compileci.results.outcomes import Result
@@ -35,7 +37,10 @@ class _Indexes(dict[Hashable, int]):
 def content(judgement: Judgement, run: Run, trends: list[Trend]) -> dict[str, Any]:
     """`results` holds three numbers for each: its cell, its test and its state."""
     tests, cells = _Indexes(), {cell.name: index for index, cell in enumerate(judgement.cells)}
-    verdicts = {(f.cell, f.nodeid): f.verdict for f in judgement.findings if f.verdict not in _NEWS}
+    # A test can have two findings. The one that blocks comes last.
+    ranked = sorted(judgement.findings, key=lambda finding: judgement.blocks(finding.verdict))
+    verdicts = {(f.cell, f.nodeid): f.verdict for f in ranked if f.verdict not in _NEWS}
+    coverage = Coverage.of(judgement)
     results: list[int] = []
     breaks: dict[str, list[int]] = defaultdict(list)
     for name, index in cells.items():
@@ -57,8 +62,8 @@ def content(judgement: Judgement, run: Run, trends: list[Trend]) -> dict[str, An
         "results": results,
         "causes": causes,
         "breaks": _by_reason(breaks),
-        "notices": _notices(judgement),
-        "functions": [[name, *counts[:3]] for name, counts in outline.reach(judgement).items()],
+        "notices": _notices(judgement, coverage),
+        "functions": _functions(coverage),
         "trends": list(map(_trend, trends)),
     }
 
@@ -91,6 +96,20 @@ def _subjects(run: Run, tests: list[str]) -> list[str]:
     return [printable(checked.get(test) or guess(test)) for test in tests]
 
 
+def _functions(coverage: Coverage) -> list[list[str | int]]:
+    """Each with why it was not compared, and its counts."""
+    reasons: dict[str, list[str]] = defaultdict(list)
+    for gap in coverage.gaps:
+        for name in gap.subjects:
+            reasons[name].append(
+                f"{gap.reason} in {', '.join(gap.cells)}" if gap.cells else gap.reason
+            )
+    return [
+        [printable(name), printable("; ".join(reasons[name])), *counts[:3]]
+        for name, counts in coverage.counts.items()
+    ]
+
+
 def _cell(cell: CellSummary) -> dict[str, Any]:
     build = cell.header.build if cell.header else None
     return {"name": cell.name, "build": str(build or ""), "row": outline.table_row(cell)[1:]}
@@ -100,11 +119,11 @@ def _causes(judgement: Judgement, run: Run, cells: dict[str, int], tests: _Index
     found, room = [], _DETAILED[1]
     for section in sorted(outline.sections(judgement), key=lambda section: not section.urgent):
         for group in section.groups:
-            members = sorted(group.findings, key=lambda finding: (finding.cell, finding.nodeid))
+            members = group.findings
             detailed = members[: max(1, min(_DETAILED[0], room))]
             room -= len(detailed)
             found.append(
-                _cause(section, group.first)
+                _cause(section, group)
                 | {
                     "members": [n for f in members for n in (cells[f.cell], tests[f.nodeid])],
                     "details": [_detail(judgement, run, finding) for finding in detailed],
@@ -113,8 +132,10 @@ def _causes(judgement: Judgement, run: Run, cells: dict[str, int], tests: _Index
     return found
 
 
-def _cause(section: Section, first: Finding) -> dict[str, Any]:
+def _cause(section: Section, group: Group) -> dict[str, Any]:
+    first = group.first
     return {
+        "where": printable(" at ".join(filter(None, [", ".join(group.subjects), group.place]))),
         "verdict": section.verdict.value.replace("_", " "),
         "blocks": section.urgent,
         "text": printable(first.cause or first.evidence),
@@ -147,7 +168,7 @@ def _by_reason(breaks: dict[str, list[int]]) -> list[dict[str, Any]]:
     return sorted(found.values(), key=lambda entry: -len(entry["members"]))
 
 
-def _notices(judgement: Judgement) -> list[dict[str, str]]:
+def _notices(judgement: Judgement, coverage: Coverage) -> list[dict[str, str]]:
     """Whatever qualifies the results: fallbacks, what is missing, and changes to the rules."""
     found = [
         ("Fallback", f"{asked} was not tested. These are the results of {ran}: {reason}.", "")
@@ -157,8 +178,8 @@ def _notices(judgement: Judgement) -> list[dict[str, str]]:
         text = obstacle.message + (f" (in {', '.join(cells)})" if cells else "")
         kind = "Incomplete" if obstacle.blocks else "Not blocking"
         found.append((kind, f"{text}. {obstacle.remedy or ''}".strip(), obstacle.log))
-    for module, error in outline.unimportable(judgement).items():
-        found.append(("Not blocking", f"{module} {outline.UNIMPORTABLE_LABEL}.", error))
+    for module, error in coverage.unimportable.items():
+        found.append(("Not blocking", f"{module} {UNIMPORTABLE_LABEL}.", error))
     for kind, details in judgement.loosened.items():
         found += [("Rule changed", f"{kind}: {detail}", "") for detail in details]
     return [

@@ -25,6 +25,7 @@ function causeBody(group, members) {
   const [cell, test] = group.pairs[place];
   const link = /^https?:\/\//.test(group.link ?? "") && el("a", { href: group.link, rel: "noreferrer" }, "Upstream report");
   return [
+    group.where && el("p", {}, "In ", el("code", {}, group.where)),
     el("p", {}, group.evidence, " ", link),
     ...memberList(members),
     el("h3", {}, `${data.tests[test].split("::").pop()} in ${data.cells[cell].name}`),
@@ -67,10 +68,11 @@ function breaksSection(view) {
 
 function functionsSection(view) {
   const rows = data.functions
-    .filter(([name]) => view.fitsText(name))
-    .sort((a, b) => Boolean(a[2]) - Boolean(b[2]))
-    .map(([name, calls, ...rest]) => [name, calls || "never reached", ...rest]);
-  return data.functions.length ? table(["function", "calls", "compared", "graphs"], rows) : null;
+    .filter(([name, reason]) => view.fitsText(`${name} ${reason}`))
+    .sort((a, b) => Boolean(b[1]) - Boolean(a[1]))
+    .map(([name, reason, ...counts]) => [name, ...counts, reason]);
+  const columns = ["function", "calls", "compared", "graphs", "why it was not compared"];
+  return data.functions.length ? table(columns, rows) : null;
 }
 
 function cellsSection(view) {

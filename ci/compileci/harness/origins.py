@@ -1,0 +1,32 @@
+"""Note on an error where it has come from, for its record in the report."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+_KEY = "_compileci_origin"
+
+
+class Origin(TypedDict, total=False):
+    """More keys for a stage's `crash`."""
+
+    #: The subject whose compiled call raised it.
+    subject: str
+    #: The test fails at the same line, with the same type of error, when nothing is compiled.
+    eager: bool
+
+
+def note(error: BaseException, origin: Origin) -> None:
+    """This also works for a frozen error."""
+    vars(error)[_KEY] = origin
+
+
+def of(error: BaseException | None) -> Origin:
+    """Empty if nothing was noted."""
+    found: Origin = vars(error).get(_KEY, {}) if error is not None else {}
+    return found
+
+
+def inherit(hidden: BaseException, error: BaseException) -> None:
+    """An error that lies behind another has the same origin, unless it has its own."""
+    note(hidden, of(hidden) or of(error))

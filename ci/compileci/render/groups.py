@@ -1,0 +1,81 @@
+"""The entries that a reader sees: one for each fault, however many tests reach it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from compileci.causes.cause import GRAPH_BREAK, joined
+from compileci.triage.model import Finding, Verdict
+
+
+@dataclass(frozen=True)
+class Group:
+    """One fault, in however many tests and cells."""
+
+    #: Those of its findings, the one that is quickest to run again first.
+    findings: list[Finding]
+    tests: list[str]
+    cells: list[str]
+    subjects: list[str]
+
+    @property
+    def first(self) -> Finding:
+        """That of the cheapest test."""
+        return self.findings[0]
+
+    @property
+    def size(self) -> int:
+        """A test that fails without compiling counts once, however many cells have run it."""
+        return len(self.tests if self.first.eager else self.findings)
+
+    @property
+    def place(self) -> str:
+        """The source line, if one is known."""
+        return next((cause.place for cause in self.first.causes if cause.place), "")
+
+    @property
+    def other_causes(self) -> list[str]:
+        """How the same fault shows in other tests."""
+        return sorted({f.cause for f in self.findings if f.cause} - {self.first.cause})
+
+
+def groups(findings: Iterable[Finding]) -> list[Group]:
+    """Of findings with one verdict, the most widespread first."""
+    found: dict[object, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        for fault, part in _parts(finding):
+            found[fault, finding.eager].append(part)
+    return sorted(map(_group, found.values()), key=lambda g: (-g.size, g.first.cause or ""))
+
+
+def _parts(finding: Finding) -> Iterator[tuple[object, Finding]]:
+    """A test that shows faults of several subjects is listed under each."""
+    if finding.verdict == Verdict.KNOWN or not any(cause.subject for cause in finding.causes):
+        yield finding.cause, finding  # a known failure's reason belongs to its very cause
+        return
+    for cause in filter(lambda cause: cause.subject, finding.causes):
+        fault: object = cause.text
+        if cause.mismatch:
+            fault = "mismatch", cause.subject
+        elif cause.text.startswith(GRAPH_BREAK):
+            fault = str(cause.excerpt).partition("\n")[0], cause.place
+        yield fault, replace(finding, cause=cause.text, excerpt=cause.excerpt, causes=(cause,))
+    if rest := tuple(cause for cause in finding.causes if not cause.subject):
+        text = joined(rest)
+        yield text, replace(finding, cause=text, excerpt=rest[0].excerpt, causes=rest)
+
+
+def _group(findings: list[Finding]) -> Group:
+    ranked = sorted(findings, key=lambda finding: (finding.seconds, finding.cell, finding.nodeid))
+    once: dict[tuple[str, str], Finding] = {}
+    for finding in ranked:
+        once.setdefault((finding.cell, finding.nodeid), finding)
+    subjects = dict.fromkeys(cause.subject for finding in ranked for cause in finding.causes)
+    return Group(
+        list(once.values()),
+        list(dict.fromkeys(finding.nodeid for finding in ranked)),
+        sorted({finding.cell for finding in ranked}),
+        list(filter(None, subjects)),
+    )

@@ -1,0 +1,43 @@
+"""News for the reviewer: where a change makes other graphs than the base."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from compileci.results.outcomes import Graphs
+from compileci.triage.evidence import Evidence
+from compileci.triage.model import GraphChange
+
+
+def graph_changes(evidence: Evidence) -> Iterator[GraphChange]:
+    """Those of the tests that both have, and then the breaks that no such test shows."""
+    cell, told = evidence.cell.name, set()
+    for change in _in_the_same_tests(evidence):
+        told |= {change.function} if change.breaks[0] != change.breaks[1] else set()
+        yield change
+    if evidence.subjects:
+        for subject, test, breaks in evidence.subjects.with_more_breaks():
+            if subject not in told:
+                yield GraphChange(cell, test, subject, (0, 0), breaks, same_build=True)
+
+
+def _in_the_same_tests(evidence: Evidence) -> Iterator[GraphChange]:
+    reference = evidence.reference.results if evidence.reference else {}
+    for test, result in evidence.cell.results.items():
+        if not (now := result.graphs) or result.status != "passed":
+            continue
+        on_base = evidence.on_base(test)
+        before = on_base or reference.get(test)
+        if not (before and (then := before.graphs) and before.status == "passed") or then == now:
+            continue
+        earlier = _counts(then)
+        for subject, (graphs, breaks) in _counts(now).items():
+            had = earlier.get(subject, (graphs, breaks))
+            if had != (graphs, breaks):
+                pairs = (had[0], graphs), (had[1], breaks)
+                yield GraphChange(evidence.cell.name, test, subject, *pairs, bool(on_base))
+
+
+def _counts(graphs: Graphs) -> dict[str, tuple[int, int]]:
+    """By subject, its graphs and its breaks."""
+    return {name: (number, graphs.owners.count(name)) for name, number in graphs.subjects}
