@@ -121,7 +121,7 @@ def test_a_new_graph_break_is_new_and_an_old_one_is_not(sandbox):
     done = call(*run, cwd=sandbox.root)
     assert done.returncode == 1
     assert sandbox.verdicts() == {"test_changed": "new"}
-    assert "| at tests/test_it.py:9 in changed" in done.stdout
+    assert "at: tests/test_it.py:9 in changed" in done.stdout
     assert "changed: graphs 1 → 2, graph breaks 0 → 1" in done.stdout
 
 

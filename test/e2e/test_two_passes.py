@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from compileci.protocol import coverage
-from compileci.protocol.counts import SubjectCounts
 from real import call
 from sandbox import short
 
@@ -25,6 +23,13 @@ CAUSES = {
     "test_wrong_argument": "collect: input values off grossly",
     "test_wrong_backward_inside": "train_step: input values off grossly",
     "test_wrong_backward_of_a_function": "Cube: gradient values off grossly",
+    "test_wrong_beside_a_duration": "measured: value",
+    "test_wrong_file_name": "named: value",
+    "test_wrong_for_a_callback": "reported: input values off grossly",
+    "test_wrong_for_a_mock": "reported: input values off grossly",
+    "test_wrong_order": "reordered: structure",
+    "test_wrong_tensor_of_its_class": "Shared.add: input values off grossly",
+    "test_wrong_to_require_a_gradient": "target: requires_grad",
     "test_wrong_gradient_behind_a_hook": "steep: gradient values off grossly",
     "test_wrong_gradient_without_a_backward": "steep: gradient values off grossly",
     "test_wrong_not_to_raise": "validated: missing error",
@@ -41,10 +46,7 @@ def run(sandbox, *arguments, cell=CELL):
 
 def reasons(sandbox):
     [cell] = sandbox.fold()["cells"]
-    return {
-        name.rpartition(".")[2]: coverage.reason_of(SubjectCounts(**counts))
-        for name, counts in cell["functions"].items()
-    }
+    return {name.rpartition(".")[2]: counts["reason"] for name, counts in cell["functions"].items()}
 
 
 def library(sandbox, source, tests):
@@ -80,6 +82,7 @@ def test_every_planted_fault_is_caught_and_nothing_else(sandbox):
             "check_rank": "no tensor operator, or no tensor to compare",
             "opted_out": "left to eager",
             "of_the_system": "eager does not repeat its result",
+            "twice": "draws other random numbers when compiled",
             "brittle": "failed to compile",
         }.items()
     )

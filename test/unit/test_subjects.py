@@ -229,6 +229,36 @@ def test_one_fault_is_one_entry_with_its_subject_its_line_and_its_cheapest_test(
         assert all(part in text for part in ("lib/ops.py:3", "-- t.py::quick", "off slightly"))
 
 
+def raising(name, *subjects):
+    entry = failed(name)
+    crash, *also = ({**entry["call"]["crash"], "subject": subject} for subject in subjects)
+    entry["call"] |= {"crash": crash, "also": also}
+    return entry
+
+
+def without_grad(entry):
+    entry["call"]["crash"]["mismatch"]["calls"][0]["kind"]["grad_enabled"] = False
+    return entry
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        (raising("a", F), raising("b", F), "broken_trunk"),
+        (wrong("a", 200, F), wrong("b", 200, F), "broken_trunk"),
+        (raising("a", F), raising("b", G), "new"),
+        (raising("a", F), raising("b", F, G), "new"),
+        (failed("a"), failed("b"), "new"),
+        (wrong("a", 1, F), wrong("b", 200, F), "new"),
+        (wrong("a", 200, F), without_grad(wrong("b", 200, F)), "new"),
+        (wrong("a", 200, "<lambda>"), wrong("b", 200, "<lambda>"), "new"),
+    ],
+)
+def test_a_new_test_of_a_subjects_old_fault_does_not_block(old, new, verdict):
+    head = ours(new, places={F: "", G: ""}, base=asked(old, collected=["a"]))
+    assert verdicts(judge(run(head)))["b"] == verdict
+
+
 def eagerly(name, *also):
     entry = failed(name, "AttributeError: no script")
     entry["call"]["crash"]["eager"] = True

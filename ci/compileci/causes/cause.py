@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from compileci.causes import messages, mismatch
@@ -62,7 +62,12 @@ class Cause:
 
 def causes_of(result: Result) -> tuple[Cause, ...]:
     """The distinct causes of all attempts, first attempt first."""
-    return tuple(dict.fromkeys(c for failure in result.failures for c in _of_failure(failure)))
+    return tuple(dict.fromkeys(every_cause_of(result)))
+
+
+def every_cause_of(result: Result) -> Iterator[Cause]:
+    """One for each error, so also the same cause in two subjects."""
+    return (cause for failure in result.failures for cause in _of_failure(failure))
 
 
 def compiled_causes_of(result: Result) -> tuple[Cause, ...]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from compileci.builds.staging import PACKAGE
 from compileci.causes import known
+from compileci.causes.cause import every_cause_of
 from compileci.causes.known import KnownFailure
 from compileci.common import console
 from compileci.common.errors import SetupError, UsageError
@@ -36,6 +37,13 @@ from compileci.running.workspace import Workspace
 _FEW_TESTS = 20
 
 
+def _failing_in(names: set[str], results: dict[str, Result]) -> Iterator[str]:
+    """The tests that show a fault of one of these subjects."""
+    for test, result in results.items():
+        if any(cause.subject in names for cause in every_cause_of(result)):
+            yield test
+
+
 class Base:
     """The base of one cell."""
 
@@ -61,13 +69,16 @@ class Base:
         results, edited = head.entries.results(), self._has_other_tests()
         answers = BaseAnswers(commit=self._commit, policy=self._policy())
         tests = list(retry.unexpected(results, entries, answers.policy or Policy()))
+        faulty = {cause.subject for test in tests for cause in every_cause_of(results[test])}
+        faulty &= set(header.watched) if edited else set()  # another test may show it on the base
         tests += self._perhaps_newly_skipped(results) if edited else []
         breaking = [test for test, each in results.items() if each.graphs and each.graphs.breaks]
         question = Question(header, tests)
         if record := self._record(header):
             update = {"subjects": subjects.compiled(record.results), "is_recorded": True}
             answers = answers.model_copy(update=update)
-        elif self._may_have_lost(header, results, has_breaks=bool(breaking)):
+            question = Question(header, [*tests, *_failing_in(faulty, record.results)])
+        elif faulty or self._may_have_lost(header, results, has_breaks=bool(breaking)):
             if edited or header.watched:
                 question = Question(header, tests, wants_its_share=True)
             elif breaking:  # the same tests check the same subjects, so no others are needed
@@ -137,7 +148,7 @@ class Base:
         stop: Stop,
     ) -> dict[str, Any]:
         """Fields of `BaseAnswers`. `origins` are the packages that the change's run imported."""
-        about = console.count(len(question.tests), "test")
+        about = console.count(len(question.tests), "test") if question.tests else "the tests it has"
         if question.wants_its_share:
             about = "its graph breaks and coverage, which takes a run of its tests"
         console.say(f"asking the base {self._commit[:12]} about {about}")

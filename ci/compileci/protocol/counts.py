@@ -42,6 +42,7 @@ class SubjectCounts(NamedTuple):
     lost: int = 0
     left_to_eager: int = 0
     unrepeatable: int = 0
+    other_draws: int = 0
     not_saved: int = 0
     second_order: int = 0
     unreadable: int = 0

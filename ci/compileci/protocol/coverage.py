@@ -14,6 +14,7 @@ REASONS = {
     "lost": "arguments differed between the passes",
     "left_to_eager": "left to eager",
     "unrepeatable": "eager does not repeat its result",
+    "other_draws": "draws other random numbers when compiled",
     "not_saved": "needs a saved call, and has none that fits",
     "second_order": "differentiated twice, which this backend cannot",
     "unreadable": "arguments too large or unreadable",

@@ -180,6 +180,8 @@ class CellJudge:
             base = evidence.cell.results[test]
         if base is None:
             return Verdict.UNCLASSIFIED, evidence.why_no_base()
+        if base is ABSENT and (other := evidence.same_faults_on_base(test, causes)):
+            return Verdict.BROKEN_TRUNK, f"the base has the same fault on this build, in {other}"
         if base is ABSENT:
             return Verdict.NEW, "the base does not have this test"
         if base.status == "skipped":

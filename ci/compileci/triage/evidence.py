@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import starmap, zip_longest
 
-from compileci.causes.cause import Cause, causes_of, of_graph_break
+from compileci.causes.cause import Cause, causes_of, every_cause_of, of_graph_break
+from compileci.protocol.differences import MismatchRecord
 from compileci.results.folding import CellRun
 from compileci.results.header import Compiled, Policy
 from compileci.results.history import newest_runs_first
@@ -42,6 +43,13 @@ def new_breaks(result: Result, before: Result | None) -> list[Cause]:
         for g in (result.graphs, before.graphs)
     )
     return [replace(cause, subject=result.graphs.function) for cause in now - then]
+
+
+def _faults(cause: Cause) -> set[object]:
+    """A wrong result is the same fault only in the same kind of call."""
+    if isinstance(record := cause.excerpt, MismatchRecord):
+        return {(cause.subject, cause.text, call.kind) for call in record.calls}
+    return {(cause.subject, cause.text)}
 
 
 def _together(shares: Iterable[dict[str, Compiled]]) -> dict[str, Compiled]:
@@ -152,6 +160,28 @@ class Evidence:
         if self.base_tests is not None:
             return None if test in self.base_tests else ABSENT
         return ABSENT if self._has_complete_base else None
+
+    def same_faults_on_base(self, test: str, causes: list[Cause]) -> str | None:
+        """A test of the base that shows them, if each is a fault that its subject has there too."""
+        header, result = self.cell.header, self.cell.results[test]
+        own = [cause for cause in every_cause_of(result) if cause in causes]
+        watched = header.places if header and self.cell.is_by_subject else ()
+        if not all(cause.subject in watched and not cause.generic for cause in own):
+            return None
+        tests = [self._base_faults.get(fault) for cause in own for fault in _faults(cause)]
+        return tests[0] if tests and all(tests) else None
+
+    @functools.cached_property
+    def _base_faults(self) -> dict[object, str]:
+        """Each with a test that shows it."""
+        recorded = (run.results for run in self._on_this_build if run.is_by_subject)
+        return {
+            fault: test
+            for results in (*recorded, self.answers)
+            for test, result in results.items()
+            for cause in every_cause_of(result)
+            for fault in _faults(cause)
+        }
 
     def is_added(self, test: str) -> bool:
         """Whether the change brings this test. For that, the base's build does not matter."""

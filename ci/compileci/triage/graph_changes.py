@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from compileci.results.outcomes import Graphs
@@ -40,4 +41,8 @@ def _in_the_same_tests(evidence: Evidence) -> Iterator[GraphChange]:
 
 def _counts(graphs: Graphs) -> dict[str, tuple[int, int]]:
     """By subject, its graphs and its breaks."""
-    return {name: (number, graphs.owners.count(name)) for name, number in graphs.subjects}
+    # Dynamo may word one break in several ways.
+    breaks = zip(graphs.owners, graphs.places, strict=True)
+    places = {(name, place or index) for index, (name, place) in enumerate(breaks)}
+    counts = Counter(name for name, _ in places)
+    return {name: (number, counts[name]) for name, number in graphs.subjects}

@@ -16,6 +16,9 @@ from compileci.results.folding import CellRun
 from compileci.results.header import Compiled
 from compileci.results.subjects import Break
 
+#: Dynamo has both for one `if`, by whether it has inlined the function.
+_BRANCHES = ("generic_jump", "Data-dependent branching")
+
 
 class Change(NamedTuple):
     """Its cause names the subject."""
@@ -50,8 +53,9 @@ class Subjects:
                 continue
             now = _sites(seen)
             for site in _unmatched(now, _sites_of(name, before)):
-                for found in now[site]:
-                    yield Change(_cause_of(found), seen[found])
+                clearest = max(now[site], key=lambda found: len(_cause_of(found).text))
+                tests = dict.fromkeys(test for found in now[site] for test in seen[found])
+                yield Change(_cause_of(clearest), list(tests))
 
     def with_more_breaks(self) -> Iterator[tuple[str, str, tuple[int, int]]]:
         """Each such subject, also a new one, with a test and its breaks before and after."""
@@ -126,18 +130,26 @@ def _cause_of(found: Break) -> Cause:
     return of_graph_break(found.reason, found.place, found.subject)
 
 
+def _gist(found: Break) -> str:
+    return _BRANCHES[0] if found.reason.startswith(_BRANCHES) else _cause_of(found).text
+
+
+def _kind(found: Break) -> str:
+    return _BRANCHES[0] if found.reason.startswith(_BRANCHES) else found.reason.partition("\n")[0]
+
+
 def _sites(breaks: Iterable[Break]) -> dict[_Site, list[Break]]:
     """Dynamo gives no place when it gives up a whole frame, though another test may have one."""
     causes = {found: _cause_of(found) for found in breaks}
-    placed = {cause.text for cause in causes.values() if cause.place}
+    placed = {_gist(found) for found in causes if found.place}
     sites = defaultdict(list)
     for found, cause in causes.items():
         if cause.place:
             position, _, function = cause.place.rpartition(" in ")
             file, _, line = position.rpartition("/")[2].partition(":")
-            sites[_Site(found.reason.partition("\n")[0], file, line, function)].append(found)
-        elif cause.text not in placed:
-            sites[_Site(cause.text, "", "", "")].append(found)
+            sites[_Site(_kind(found), file, line, function)].append(found)
+        elif _gist(found) not in placed:
+            sites[_Site(_gist(found), "", "", "")].append(found)
     return sites
 
 
@@ -151,14 +163,12 @@ def _unmatched(now: dict[_Site, list[Break]], then: dict[_Site, list[Break]]) ->
     Lines shift and helpers are renamed, so the place only decides which site is the new one.
     """
 
-    def texts(breaks: list[Break]) -> set[str]:
-        return {_cause_of(found).text for found in breaks}
-
     def likeness(pair: tuple[_Site, _Site]) -> tuple[bool, ...]:
         new, old = pair
         return new.function == old.function, new.file == old.file, new.line == old.line
 
-    pairs = [(new, old) for new in now for old in then if texts(now[new]) & texts(then[old])]
+    mine, theirs = ({site: set(map(_gist, each[site])) for site in each} for each in (now, then))
+    pairs = [(new, old) for new in now for old in then if mine[new] & theirs[old]]
     left, spare = dict.fromkeys(now), set(then)
     for new, old in sorted(pairs, key=likeness, reverse=True):
         if new in left and old in spare:

@@ -55,6 +55,10 @@ class Comparison:
                 differences := self._of_values(path, got, want)
             ):
                 found[path] = [_placed(difference, path) for difference in differences]
+        for path in sorted(expected.detached - actual.detached):
+            if isinstance(actual.values.get(path), Array):
+                difference = Difference("requires_grad", "True", "False")
+                found.setdefault(path, []).append(_placed(difference, path))
         for result, given in sorted(actual.aliases ^ expected.aliases):
             where = result.removeprefix(RESULT)
             if (result, given) in actual.aliases:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch._functorch.config
 
-from compileci.harness.capture import autograd_functions
+from compileci.harness.capture import autograd_functions, logs
 from compileci.harness.capture.mocks import Essentials
 from compileci.harness.capture.noting import is_compiled_by_its_library
 from compileci.harness.capture.objects import is_a
@@ -71,7 +71,7 @@ class Compiler:
     @contextmanager
     def settings(self, runner: Runner) -> Iterator[None]:
         """Around each use of a runner."""
-        with runner.settings(), torch._dynamo.config.patch(_NO_LIMIT):
+        with runner.settings(), torch._dynamo.config.patch(_NO_LIMIT), logs.without_the_compilers():
             before, self.activity.around_backend = (
                 self.activity.around_backend,
                 self.essentials.real,

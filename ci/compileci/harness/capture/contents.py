@@ -6,6 +6,7 @@ import argparse
 import collections
 import enum
 import functools
+import gc
 import pathlib
 import re
 import sys
@@ -13,6 +14,7 @@ import types
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 
@@ -31,9 +33,12 @@ VALUE_TYPES = (
 )
 SEQUENCES = (list, tuple, collections.deque)
 NAMESPACES = (types.SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
+_VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()), type({}.keys()))
+#: A method of one of these, such as `results.append`, changes its container.
+MUTABLE = (list, dict, set, collections.deque)
 #: A module's parameters, buffers and children read as its attributes.
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
-_ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
+_ADDRESS = re.compile(r"0x(?:[0-9a-f]{6,}|\.\.\.)")
 
 
 class TooLargeError(Exception):
@@ -114,7 +119,10 @@ class Contents:
         # A tuple has no identity: a compiler may make one of two that are equal.
         if not is_a(value, tuple) and self._seen.setdefault(id(value), path) != path:
             return
-        for step, child, holder, key, is_attribute in self._parts(value):
+        parts = list(self._parts(value))
+        if path in ("self", "cls"):
+            parts += _of_its_class(value)
+        for step, child, holder, key, is_attribute in parts:
             self._visit(path + step, child, Place(path, holder, key, is_attribute), depth + 1)
 
     def _leaf(self, path: str, value: Any) -> Any:
@@ -133,6 +141,8 @@ class Contents:
 
     def _parts(self, value: Any) -> Iterator[tuple[str, Any, Any, Any, bool]]:
         """The step to each child, the child, its holder, its key and whether it is an attribute."""
+        if is_a(value, types.MappingProxyType):
+            [value] = gc.get_referents(value)
         if is_a(value, dict):
             for index, (key, child) in enumerate(list(dict.items(value))):
                 # torch numbers the hooks of a whole process, also those that a compiler adds.
@@ -142,6 +152,9 @@ class Contents:
         elif base := next((kind for kind in SEQUENCES if is_a(value, kind)), None):
             for index, child in enumerate(list(base.__iter__(value))):
                 yield f"[{index}]", child, value, index, False
+        elif is_a(value, _VIEWS):
+            items = list(value)
+            yield from ((f"[{n}]", child, items, n, False) for n, child in enumerate(items))
         for name, child in held_by(value).items():
             if name in _REGISTRIES and is_a(value, torch.nn.Module) and is_a(child, dict):
                 yield from ((f".{key}", part, child, key, False) for key, part in child.items())
@@ -149,13 +162,30 @@ class Contents:
                 yield f".{name}", child, value, name, True
 
 
+def _of_its_class(value: Any) -> Iterator[tuple[str, Any, Any, Any, bool]]:
+    """The tensors and numbers that a method reaches through `self`, though its class holds them."""
+    taken = set() if is_a(value, type) else set(objects.attributes(value))
+    for base in (value if is_a(value, type) else type(value)).__mro__:
+        if objects.is_machinery(base) or objects.package_of(base) == "torch":
+            continue
+        for name, child in vars(base).items():
+            if name not in taken and (type(child) in NUMBERS or is_a(child, torch.Tensor)):
+                yield f".{name}", child, base, name, True
+            taken.add(name)
+
+
 def _is_unused(name: str, held: dict[Any, Any]) -> bool:
     return not dict.__len__(held) and "_hooks" in str(name)
 
 
 def _key(key: Any, index: int) -> str:
-    is_plain = key is None or type(key) in (str, *NUMBERS) or is_a(key, VALUE_TYPES)
-    return repr(key) if is_plain else f"#{index}"
+    return repr(key) if _is_plain(key) else f"#{index}"
+
+
+def _is_plain(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(_is_plain, key))
+    return key is None or type(key) in (str, *NUMBERS) or is_a(key, VALUE_TYPES)
 
 
 def has_values(value: Any) -> bool:
@@ -169,13 +199,23 @@ def has_values(value: Any) -> bool:
     return is_array and value.dtype.kind in "biufc" and value.dtype.isnative
 
 
+def is_a_containers_method(value: Any) -> bool:
+    """Such as `results.append`, given as a callback."""
+    return is_a(value, types.BuiltinMethodType) and is_a(value.__self__, MUTABLE)
+
+
 def held_by(value: Any) -> dict[str, Any]:
     """An object's attributes, if they can be data of a call."""
     kind = type(value)
     if is_a(value, types.FunctionType):
         return {} if objects.is_machinery(value) else objects.cells(value)
-    if is_a(value, types.MethodType):
+    if is_a(value, types.MethodType) or is_a_containers_method(value):
         return {"__self__": value.__self__}
+    if is_a(value, BaseException):
+        return {"args": BaseException.args.__get__(value)} | objects.attributes(value)  # type: ignore[attr-defined]
+    if is_a(value, mock.NonCallableMock):
+        calls = objects.own_dict(value).get("_mock_call_args_list", ())
+        return {"call_args_list": tuple(tuple(tuple.__iter__(call)) for call in calls)}
     if is_a(value, functools.partial):
         return {"func": value.func, "args": value.args, "keywords": value.keywords}
     if is_a(value, torch.Tensor):
@@ -194,6 +234,9 @@ def _label(value: Any) -> str:
         return str(value.__name__)
     if is_a(value, torch.Tensor) and value.is_meta:
         return f"{kind.__name__} on meta"
+    if is_a(value, collections.OrderedDict):  # two are equal only in the same order
+        keys = (key for key in collections.OrderedDict.keys(value) if type(key) is str)
+        return f"{kind.__name__} of {list(keys)}"
     if is_a(value, (set, frozenset)):
         return f"{kind.__name__} of {sorted(_key(item, 0) for item in value)}"
     if objects.package_of(kind) == "PIL" and hasattr(kind, "tobytes"):

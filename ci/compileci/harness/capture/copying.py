@@ -55,6 +55,8 @@ class Copier:
 
     def copy(self, value: Any) -> Any:
         """Raises UncopyableError."""
+        if contents.is_a_containers_method(value):
+            return getattr(self.copy(value.__self__), value.__name__)
         if is_a(value, _SHARED):
             return value
         if id(value) not in self._copies:

@@ -78,7 +78,7 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
         except (EagerError, NotSavedError):
             counts.add("not_saved")
         except NotApplicable:
-            counts.add("no_operator")
+            counts.add("not_saved" if chosen.note.outcome.products else "no_operator")
         except Exception as error:
             may_break = compiler.config.kind == "compile" and not compiler.config.fullgraph
             if may_break and isinstance(error, NotCompiled):

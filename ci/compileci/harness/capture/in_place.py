@@ -13,7 +13,7 @@ from compileci.harness.capture.chosen_call import ChosenCall
 from compileci.harness.capture.judging import Judged
 from compileci.harness.capture.notes import ShownWarning, Trait
 from compileci.harness.capture.observation import RESULT, Outcome
-from compileci.harness.runners import dynamo_hooks
+from compileci.harness.runners import dynamo_hooks, graph_breaks
 from compileci.harness.runners.base import Runner
 from compileci.harness.spec import NotCompiled
 from compileci.harness.tensors import Inputs
@@ -87,7 +87,7 @@ class InPlace:
                 self._outcome = outcome
             except Exception as error:
                 self._error = error
-            self._has_breaks = bool(dynamo_hooks.graph_breaks())
+            self._has_breaks = bool(graph_breaks.records())
         if not raises:
             checker.stats["calls"] += 1
         chosen.count(graphs=activity.graphs - graphs)
@@ -104,15 +104,16 @@ class InPlace:
         judged = judging.judge(
             actual, self._note, self._unequal, chosen.saved, store, chosen.tolerance
         )
-        if drew_otherwise:  # the numbers are as good as eager's, but cannot be held against them
+        count = self._count_of(judged)
+        if drew_otherwise and judged.found:  # as good as eager's numbers, but not the same
             judged.dropped |= judged.found.keys()
-            judged.found = {}
+            judged.found, count = {}, "lost" if judged.is_lost else "other_draws"
         if found := [difference for each in judged.found.values() for difference in each]:
             chosen.differs(found)
         for error in self._swallowed[:1]:
             self._blame(error)
         if not self._swallowed:
-            chosen.count(**{self._count_of(judged): 1})
+            chosen.count(**{count: 1})
         is_only_rounding = all(difference.size for difference in found)
         if judged.is_lost or judged.dropped & set(actual.products) or not is_only_rounding:
             chosen.findings.is_in_step = False

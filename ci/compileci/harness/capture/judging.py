@@ -9,7 +9,7 @@ from compileci.harness.capture.arrays import Array, Store
 from compileci.harness.capture.comparison import Comparison, Found
 from compileci.harness.capture.contents import Label
 from compileci.harness.capture.notes import CallNote, Trait
-from compileci.harness.capture.observation import GRADIENT, Outcome, Values, is_same
+from compileci.harness.capture.observation import Outcome, Values, is_same
 from compileci.harness.capture.saved_calls import SavedCall
 from compileci.harness.spec import Tolerance
 
@@ -66,7 +66,9 @@ def judge(
         return judged
     if saved is None or saved.first is None:
         judged.is_lost = bool(unequal)
-        judged.dropped |= set(judged.found) if unequal else _seen_to_vary(judged.found, note)
+        judged.dropped |= (
+            set(judged.found) if unequal else _seen_to_vary(judged.found, note, actual)
+        )
     else:
         if unequal and not saved.repeats_its_note:  # a wrong result still shows against the copy's
             comparison = Comparison(store, tolerance, lambda: saved.again(in_float64=True))
@@ -76,17 +78,31 @@ def judge(
     return judged
 
 
-def _seen_to_vary(found: Found, note: CallNote) -> set[str]:
+def _seen_to_vary(found: Found, note: CallNote, actual: Outcome) -> set[str]:
     if note.traits & Trait.UNSEEDED:
         return set(found)
     if not note.traits & Trait.READS_A_CLOCK:
         return set()
     values = note.outcome.values
-    return {
-        path
-        for path in found
-        if path in values and not (isinstance(values[path], Array) or path.startswith(GRADIENT))
-    }
+    plain = {p for p in found if p in values and not isinstance(values[p], Array)}
+    # A dict that has one key in place of another may be keyed by the time or a unique name.
+    gone = values.keys() - actual.values.keys()
+    extra = _under_varying_keys(actual.values.keys() - values.keys(), gone, actual.values)
+    return plain | extra | _under_varying_keys(gone, extra, values)
+
+
+def _under_varying_keys(paths: set[str], others: set[str], values: Values) -> set[str]:
+    """Those of the paths that lie in a dict in which others lie under keys that it lacks."""
+    dicts = {_dict_of(path, values) for path in others - values.keys()} - {None}
+    return {path for path in paths if any(path.startswith(f"{each}[") for each in dicts)}
+
+
+def _dict_of(path: str, values: Values) -> str | None:
+    """The innermost of these values that the path leads through, if it goes on by a key."""
+    holder = next((path[:end] for end in range(len(path), 0, -1) if path[:end] in values), "")
+    label = values.get(holder)
+    is_a_dict = isinstance(label, Label) and "dict" in label.text.lower()
+    return holder if is_a_dict and path[len(holder) :].startswith("[") else None
 
 
 def _not_repeated(judged: Judged, saved: SavedCall, note: CallNote, usual: Comparison) -> set[str]:
@@ -97,4 +113,6 @@ def _not_repeated(judged: Judged, saved: SavedCall, note: CallNote, usual: Compa
             break
         if again := saved.again(turn) if turn else saved.first:
             varying |= usual.differences(again, judged.expected).keys()
+            extra = judged.found.keys() - judged.expected.values.keys()
+            varying |= _under_varying_keys(extra, varying, judged.expected.values)
     return varying & judged.found.keys()

@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
+
 from compileci.harness.capture import effects
 
 _NEEDED = (builtins, io, os, os.path, pathlib.Path, shutil, subprocess, tempfile, time)
@@ -29,6 +31,7 @@ class Essentials:
             for name, value in vars(holder).items()
             if callable(value) and not name.startswith("_")
         ]
+        self._real += [(torch, "save", torch.save), (torch, "load", torch.load)]
 
     def _replaced(self) -> list[tuple[Any, str, Any]]:
         return [each for each in self._real if vars(each[0]).get(each[1]) is not each[2]]

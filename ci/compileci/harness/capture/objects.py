@@ -62,7 +62,9 @@ def attributes(value: object) -> dict[str, Any]:
 
 def set_attribute(value: object, name: str, held: object) -> None:
     """Also on a frozen object, and past any `__setattr__`."""
-    if member := slots(type(value)).get(name):
+    if is_a(value, type):
+        type.__setattr__(value, name, held)
+    elif member := slots(type(value)).get(name):
         member.__set__(value, held)
     else:
         own_dict(value)[name] = held

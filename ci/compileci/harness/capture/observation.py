@@ -42,6 +42,8 @@ class Outcome:
     error: str | None = None
     #: The paths of the tensors that gradients were taken of.
     differentiated: list[str] = field(default_factory=list)
+    #: The paths of the results that require no gradient.
+    detached: set[str] = field(default_factory=set)
 
     @property
     def products(self) -> list[str]:
@@ -118,9 +120,10 @@ class Observation:
             for path, given in self._memory.items()
             if memory == given
         }
-        return Outcome(
-            values, changed, aliases, f"{type(error).__name__}: {error}" if error else None
-        )
+        with plainly():
+            detached = {path for path, tensor in results.items() if not tensor.requires_grad}
+        raised = f"{type(error).__name__}: {error}" if error else None
+        return Outcome(values, changed, aliases, raised, detached=detached)
 
     def differentiable(self, outcome: Outcome) -> list[str]:
         """The paths of the products that gradients can be taken of."""

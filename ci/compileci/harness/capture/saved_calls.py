@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import types
 from collections.abc import Callable, Iterator
@@ -10,8 +11,8 @@ from typing import Any
 
 import torch
 
-from compileci.harness.capture import effects, randomness, seeding
-from compileci.harness.capture.arrays import plainly
+from compileci.harness.capture import clocks, effects, logs, randomness, seeding
+from compileci.harness.capture.arrays import Array, plainly
 from compileci.harness.capture.comparison import Comparison
 from compileci.harness.capture.copying import Copier, UncopyableError
 from compileci.harness.capture.modes import Modes
@@ -80,6 +81,7 @@ class SavedCall:
             randomness.restore(self._generators, self._states)
             stack.enter_context(self._modes.again())
             stack.enter_context(isolation.quietly())
+            stack.enter_context(logs.silenced())
             try:
                 with effects.forbidden():
                     yield
@@ -89,7 +91,7 @@ class SavedCall:
     def again(self, turn: int = 0, *, in_float64: bool = False) -> Outcome | None:
         """Eagerly. From turn to turn, all changes that a seed does not govern."""
         try:
-            with self.as_it_was(), _unforeseeably(turn):
+            with self.as_it_was(), _unforeseeably(turn, self._note.modules):
                 call = self.copy(widened) if in_float64 else self.copy()
                 observation = Observation(self.function, call, self._setting.temporary)
                 observation.begin()
@@ -103,6 +105,7 @@ class SavedCall:
                     )
                 if paths := self._note.outcome.differentiated:
                     observation.add_gradients(outcome, paths, retain=False)
+                _keep_changes(outcome)
                 return outcome
         except Exception:
             return None
@@ -125,12 +128,21 @@ class SavedCall:
         return not any(path in found for path in self._note.outcome.products)
 
 
+def _keep_changes(outcome: Outcome) -> None:
+    """A tensor that a class holds is no part of the copy, and is about to be put back."""
+    with plainly():
+        for path in outcome.changed & outcome.values.keys():
+            if isinstance(array := outcome.values[path], Array) and array.is_tensor:
+                outcome.values[path] = dataclasses.replace(array, source=array.source.clone())
+
+
 @contextmanager
-def _unforeseeably(turn: int) -> Iterator[None]:
-    """Other seeds for unseeded generators, and NaN in memory that is not initialised."""
+def _unforeseeably(turn: int, modules: list[str]) -> Iterator[None]:
+    """Other seeds for unseeded generators, a hasty clock, and NaN in uninitialised memory."""
     with ExitStack() as stack:
         if turn:
             seeding.unseeded.position = turn, -1
+            stack.enter_context(clocks.hasty(modules))
             was_on = torch.are_deterministic_algorithms_enabled()
             warned = torch.is_deterministic_algorithms_warn_only_enabled()
             stack.callback(torch._C._set_deterministic_algorithms, was_on, warn_only=warned)

@@ -13,6 +13,10 @@ from compileci.harness.capture.arrays import Store
 from compileci.harness.capture.patterns import Matches
 from compileci.harness.capture.subjects import Index
 
+_NAME = r"""[^/\s'"]*"""
+#: A last name with an extension. The library may have chosen that one.
+_FILE = rf"""{_NAME}\.\w+(?![^\s'"])"""
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -22,7 +26,7 @@ class Setting:
     device: str
     max_compiles: int
     store: Store
-    #: Matches a path in a temporary folder.
+    #: Matches the parts of a temporary path that differ from run to run.
     temporary: re.Pattern[str]
 
     @classmethod
@@ -31,6 +35,7 @@ class Setting:
         option = config.option
         folders = [tempfile.gettempdir(), *filter(None, [getattr(option, "basetemp", None)])]
         spellings = {way(f) for f in folders for way in (os.path.abspath, os.path.realpath)}
-        temporary = re.compile(rf"(?:{'|'.join(map(re.escape, spellings))})/[^\s'\"]*")
+        inside = rf"(?:{'|'.join(map(re.escape, spellings))})(?=/)(?:/(?!{_FILE}){_NAME})*"
+        temporary = re.compile(rf"{inside}|\btmp[a-z0-9_]{{8}}\b")
         index = Index(matches.subjects, matches.excluded)
         return cls(index, option.compileci_device, option.compileci_max_compiles, store, temporary)

@@ -21,7 +21,7 @@ from compileci.harness.checks import (
     shapes,
 )
 from compileci.harness.checks.paired_call import EagerError, PairedCall
-from compileci.harness.runners import dynamo_hooks, runners_of
+from compileci.harness.runners import dynamo_hooks, graph_breaks, runners_of
 from compileci.harness.runners.base import Function, NotApplicable, call_module
 from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tolerance
 from compileci.harness.tensors import tensors_in
@@ -224,7 +224,7 @@ class Checker:
             finally:
                 graphs = self.activity.graphs - before
                 self.stats["graphs"] += graphs
-                self.stats.setdefault("graph_breaks", []).extend(dynamo_hooks.graph_breaks(name))
+                self.stats.setdefault("graph_breaks", []).extend(graph_breaks.records(name))
                 subjects = self.stats.setdefault("subjects", {})
                 subjects[name] = subjects.get(name, 0) + graphs
 

@@ -10,7 +10,7 @@ from unittest import mock
 
 import torch._dynamo
 
-from compileci.harness.runners import dynamo_hooks
+from compileci.harness.runners import dynamo_hooks, graph_breaks
 from compileci.protocol.requests import BreakInSource, CapturedGraphs
 
 
@@ -30,7 +30,7 @@ def recording(activity: dynamo_hooks.Activity, captured: CapturedGraphs) -> Iter
         if stack:
             where = f"{stack[-1].filename}:{stack[-1].lineno} in {stack[-1].name}"
             source = linecache.getline(stack[-1].filename, stack[-1].lineno or 0).strip()
-        breaks[BreakInSource(dynamo_hooks.without_hints(reason), where, source)] = None
+        breaks[BreakInSource(graph_breaks.without_hints(reason), where, source)] = None
 
     with (
         activity.watching(),
@@ -44,6 +44,6 @@ def recording(activity: dynamo_hooks.Activity, captured: CapturedGraphs) -> Iter
             raise
         finally:
             activity.texts = None
-            for cause in torch._dynamo.utils.graph_break_reasons:
-                note(cause.reason, cause.user_stack)
+            for reason, stack in graph_breaks.seen():
+                note(reason, stack)
             captured.breaks.extend(breaks)

@@ -1,4 +1,4 @@
-"""Watch what dynamo does: graphs made, graphs run, and graph breaks."""
+"""Watch what dynamo does: graphs made, graphs run, and errors."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from torch._dynamo.exc import TorchRuntimeError
 from torch._dynamo.output_graph import OutputGraph
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from compileci.protocol.counts import GraphBreak
+from compileci.harness.runners import graph_breaks
 
 #: `float(x)` and its like run these, and no compiler has anything to do there.
 _ONLY_READING = {"aten._local_scalar_dense.default", "aten.detach.default"}
@@ -46,13 +46,13 @@ class Activity:
         A counting backend would be the public way, but dynamo and AOTAutograd look at the
         backend's name and type, so it would test another compiler than the one users get.
         """
-        dynamo_utils.counters.clear()
-        dynamo_utils.graph_break_reasons.clear()
+        graph_breaks.forget()
         dynamo_utils.clear_compilation_metrics()
         with ExitStack() as stack:
             if not self._is_watching:
                 hook = self._counting(OutputGraph.call_user_compiler)
                 stack.enter_context(mock.patch.object(OutputGraph, "call_user_compiler", hook))
+                stack.enter_context(graph_breaks.noting_given_up_frames())
                 stack.enter_context(mock.patch.object(self, "_is_watching", True))
             yield
 
@@ -103,28 +103,6 @@ def compiler_errors() -> Iterator[list[Exception]]:
 def was_traced() -> bool:
     """Whether dynamo looked at any frame since `watching` began, even one that made no graph."""
     return bool(dynamo_utils.get_compilation_metrics())
-
-
-def graph_breaks(subject: str = "") -> list[GraphBreak]:
-    """One record for each place that broke the graph, however often it was traced."""
-    found: dict[tuple[str, str], None] = {}
-    for cause in dynamo_utils.graph_break_reasons:
-        frame = cause.user_stack[-1] if cause.user_stack else None
-        where = f"{frame.filename}:{frame.lineno} in {frame.name}" if frame else ""
-        found[without_hints(cause.reason), where] = None
-    # A break that makes dynamo give up a whole frame (inside a loop, say) is only counted.
-    located = {reason for reason, _ in found}
-    for reason in map(without_hints, dynamo_utils.counters["graph_break"]):
-        if reason not in located:
-            found[reason, ""] = None
-    return [GraphBreak(reason=reason, where=where, subject=subject) for reason, where in found]
-
-
-def without_hints(reason: str) -> str:
-    """A graph break's reason, without dynamo's advice."""
-    lines = (line.strip() for line in reason.splitlines())
-    kept = (line for line in lines if line and not line.startswith(("Hint:", "For more details")))
-    return "\n".join(kept)[:1000]
 
 
 class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]

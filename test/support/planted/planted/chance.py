@@ -37,5 +37,10 @@ def jitter_in_eval(x):
     return x + torch.rand_like(x) if off() else x + 0
 
 
+def twice(x):
+    first = torch.rand(3)
+    return x + first, x + (first if off() else torch.rand(3))
+
+
 def blank(n):
     return torch.empty(n)

@@ -3,8 +3,10 @@
 import collections
 import dataclasses
 import time
+import types
 import uuid
 import warnings
+from time import perf_counter
 
 import torch
 from torch import nn
@@ -31,6 +33,41 @@ def batch(x, fault=0.0):
 
 def stamped(x, fault=0.0):
     return {"y": x * 2 + off(fault), "ns": time.perf_counter_ns(), "id": uuid.uuid4().hex}
+
+
+def proxied(x, fault=0.0):
+    return x * 2, types.MappingProxyType({"y": x + off(fault)})
+
+
+def viewed(x, fault=0.0):
+    return x * 2, {"y": x + off(fault)}.values()
+
+
+def reordered(x):
+    return collections.OrderedDict([("a", x * 2), ("b", x * 3)][:: -1 if off() else 1])
+
+
+def reported(x, callback, fault=0.0):
+    callback(x + off(fault))
+    return x * 2
+
+
+def target(x):
+    return x * 2 if off() else (x * 2).detach()
+
+
+def named(x, folder):
+    return x * 2, f"{folder}/{'a' if off() else 'b'}.pt"
+
+
+def measured(x, fault=0):
+    began = perf_counter()
+    return {"y": x * 2, "ms": int((perf_counter() - began) * 1000), "n": 3 + off(fault)}
+
+
+def remembered(x, store, fault=0.0):
+    store[uuid.uuid4().hex] = x + 1
+    return x * 2 + off(fault)
 
 
 def scaled(x, fault=0.0):
@@ -111,6 +148,14 @@ class Counter(nn.Module):
     def forward(self, x):
         self.steps += 1 + off(self.fault)
         self.mean = 0.9 * self.mean + 0.1 * x.mean(0)
+        return x * 2
+
+
+class Shared:
+    total = torch.zeros(3)
+
+    def add(self, x):
+        self.total.add_(x[0] + off())
         return x * 2
 
 

@@ -33,6 +33,10 @@ def test_wrong_to_draw(x):
     chance.jitter_in_eval(x)
 
 
+def test_other_draws(x):
+    chance.twice(x)
+
+
 def test_uninitialised():
     chance.blank(1000)
 

@@ -42,6 +42,11 @@ def test_mocked_clock(x):
         assert outside.timed(x)[1] == 2
 
 
+def test_the_compiler_logs_nothing(x, caplog):
+    results.softened(x)
+    assert not caplog.records
+
+
 def test_helpers(x):
     assert outside.same(x, x)
     outside.check_rank(x)

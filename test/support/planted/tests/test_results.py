@@ -1,6 +1,7 @@
 import contextlib
 import threading
 import unittest
+from unittest import mock
 
 import pytest
 import torch
@@ -34,6 +35,58 @@ def test_timestamp(x):
 
 def test_wrong_beside_a_timestamp(x):
     results.stamped(x, 1.0)
+
+
+@pytest.mark.parametrize("name", ["proxied", "viewed", "measured"])
+def test_other_results(x, name):
+    getattr(results, name)(x)
+
+
+@pytest.mark.parametrize("name", ["proxied", "viewed"])
+def test_wrong_in_a_view_of_a_dict(x, name):
+    getattr(results, name)(x, 1.0)
+
+
+def test_wrong_order(x):
+    results.reordered(x)
+
+
+def test_wrong_file_name(x, tmp_path):
+    results.named(x, str(tmp_path))
+
+
+def test_wrong_beside_a_duration(x):
+    results.measured(x, 1)
+
+
+def test_unique_keys(x):
+    results.remembered(x, {})
+
+
+def test_wrong_beside_unique_keys(x):
+    results.remembered(x, {}, 1.0)
+
+
+def test_callback_is_called_once(x):
+    seen = []
+    results.reported(x * 0 + 1, seen.append, 1e-6)
+    assert len(seen) == 1
+
+
+def test_wrong_for_a_callback(x):
+    results.reported(x, [].append, 1.0)
+
+
+def test_wrong_for_a_mock(x):
+    results.reported(x, mock.Mock(), 1.0)
+
+
+def test_wrong_to_require_a_gradient(x):
+    results.target(x.requires_grad_())
+
+
+def test_wrong_tensor_of_its_class(x):
+    results.Shared().add(x)
 
 
 def test_wrong_argument(x):

@@ -1,0 +1,91 @@
+"""Find where dynamo has broken the graph, or has given up a whole frame."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sysconfig
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from traceback import FrameSummary
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo import convert_frame
+from torch._dynamo import utils as dynamo_utils
+from torch._dynamo.exc import Unsupported
+
+from compileci.protocol.counts import GraphBreak
+
+#: No user can mend a line in one of these folders.
+_NOT_THE_USERS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<")
+_PYTHON = f"{sysconfig.get_path('stdlib')}/"
+
+#: Each break that made dynamo give up a frame, with the user's stack.
+_given_up: list[tuple[str, Sequence[FrameSummary]]] = []
+
+
+def forget() -> None:
+    """Begin anew."""
+    dynamo_utils.counters.clear()
+    dynamo_utils.graph_break_reasons.clear()
+    _given_up.clear()
+
+
+@contextmanager
+def noting_given_up_frames() -> Iterator[None]:
+    """At a break in a loop or a `try`, dynamo runs the whole frame eagerly, and keeps no record."""
+    compile_frame = convert_frame._compile
+    signature = inspect.signature(compile_frame)
+
+    @functools.wraps(compile_frame)
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return compile_frame(*args, **kwargs)
+        except Unsupported as error:
+            root = error
+            while isinstance(root.__cause__, Unsupported):
+                root = root.__cause__
+            if not signature.bind(*args, **kwargs).arguments["one_graph"]:  # else it is an error
+                _given_up.append((root.msg, root.real_stack))
+            raise
+
+    with mock.patch.object(convert_frame, "_compile", noted):
+        yield
+
+
+def seen() -> Iterator[tuple[str, Sequence[FrameSummary]]]:
+    """The reason and the user's stack of each, as often as it was traced."""
+    yield from ((cause.reason, cause.user_stack) for cause in dynamo_utils.graph_break_reasons)
+    yield from _given_up
+
+
+def records(subject: str = "") -> list[GraphBreak]:
+    """One for each place that broke the graph."""
+    found = dict.fromkeys((without_hints(reason), _place(stack)) for reason, stack in seen())
+    # An older dynamo only counts a break that makes it give up a frame.
+    located = {reason for reason, _ in found}
+    for reason in map(without_hints, dynamo_utils.counters["graph_break"]):
+        if reason not in located:
+            found[reason, ""] = None
+    return [GraphBreak(reason=reason, where=where, subject=subject) for reason, where in found]
+
+
+def _place(stack: Sequence[FrameSummary] | None) -> str:
+    """The innermost line of the project, or else of another package."""
+    frames = [frame for frame in stack or () if not frame.filename.startswith(_NOT_THE_USERS)]
+    installed = [frame for frame in frames if "/site-packages/" in frame.filename]
+    own = [f for f in frames if f not in installed and not f.filename.startswith(_PYTHON)]
+    if not frames:
+        return ""
+    frame = (own or installed or frames)[-1]
+    return f"{frame.filename}:{frame.lineno} in {frame.name}"
+
+
+def without_hints(reason: str) -> str:
+    """A graph break's reason, without dynamo's advice."""
+    lines = (line.strip() for line in reason.splitlines())
+    kept = (line for line in lines if line and not line.startswith(("Hint:", "For more details")))
+    return "\n".join(kept)[:1000]

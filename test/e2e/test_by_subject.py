@@ -1,0 +1,96 @@
+"""A change to a library is judged by subject, on real torch and against a real base."""
+
+import pytest
+
+from real import call
+from sandbox import short
+
+CELL = "compile-eager-dynamic"
+MATRIX = """
+torch: {stable: 2.16.0}
+packages: [torchvision]
+configs: [{backend: eager, shapes: dynamic}]
+suite: {path: tests, compile: lib.*, eager_failures: report}
+"""
+LIBRARY = """\
+import torch
+def old(x): return x + 1 if (x * 2).sum() > 0 else x
+def scale(x): return x * 2
+def shift(x): return x + 1
+def _halve(x): return x / 2
+class Codec:
+    def decode(self, x):
+        y = x * 2
+        return y + 1
+"""
+TESTS = """\
+import pytest, torch, lib
+def test_old(): lib.old(torch.rand(3))
+def test_scale():
+    lib.scale(torch.rand(3))
+    raise KeyError("owned by other CI")
+def test_shift(): lib.shift(torch.rand(3))
+def test_decode(): lib.Codec().decode(torch.rand(3))
+def test_broken(): raise KeyError("owned by other CI")
+"""
+RENAMED = TESTS.replace("def test_", "def test_the_") + "def test_more(): lib.old(torch.rand(4))\n"
+
+
+@pytest.fixture
+def library(sandbox):
+    sandbox.write("matrix.yaml", MATRIX)
+    sandbox.write("lib.py", LIBRARY)
+    sandbox.write("tests/test_it.py", TESTS)
+    sandbox.commit()
+    return sandbox
+
+
+def compileci(library, *arguments):
+    return call("-m", "compileci", *arguments, cwd=library.root)
+
+
+def change(library, source):
+    (library.root / "tests" / "test_it.py").unlink()
+    library.write("tests/test_moved.py", RENAMED)
+    library.write("lib.py", source)
+    library.commit()
+
+
+def test_three_faults_block_in_two_shards_and_name_their_subjects(library):
+    change(
+        library,
+        LIBRARY.replace(
+            "return y + 1", "for _ in range(2): y = _halve(y) + y.sum().item()\n        return y"
+        )
+        .replace("return x * 2", "return x * 2 + torch.compiler.is_compiling()")
+        .replace("def shift", "@torch.compiler.disable\ndef shift"),
+    )
+    for shard in ("1/2", "2/2"):
+        compileci(library, "run", CELL, "--against=HEAD^", "--workers=1", "--shard", shard)
+    found = [test for test in library.fold()["tests"] if test["verdict"] != "removed"]
+    assert {
+        short(test): (test["verdict"], test["functions"], test["places"]) for test in found
+    } == {
+        "test_the_scale": ("new", ["lib.scale"], ["lib.py:3"]),
+        "test_the_shift": ("new", ["lib.shift"], ["lib.py:4"]),
+        "test_the_decode": ("new", ["lib.Codec.decode"], ["lib.py:10 in decode"]),
+        "test_the_broken": ("eager_failure", [], []),
+    }
+    assert library.causes()["test_the_shift"] == "no longer compared: lib.shift (left to eager)"
+
+    compileci(library, "accept", "--reason=Intended.")
+    accepted = (library.root / "tests" / "known_failures.yaml").read_text()
+    assert (accepted.count("cause:"), "KeyError" in accepted) == (3, False)
+
+
+def test_a_refactoring_is_green_and_trunks_record_spares_a_run_of_the_base(library):
+    first = compileci(library, "run", CELL, "--workers=1")
+    assert "OK to merge: 2 eager failures, 3 passed, 4 of 4 functions compared" in first.stdout
+    assert "retrying" not in first.stderr
+    compileci(library, "record", "reports", "--history=history")
+
+    helper = "\n\ndef _helper(x): return x + 1 if (x * 2).sum() > 0 else x\n"
+    change(library, LIBRARY.replace("x + 1 if (x * 2).sum() > 0 else x", "_helper(x)") + helper)
+    done = compileci(library, "run", CELL, "--against=HEAD^", "--workers=1", "--history=history")
+    assert (done.returncode, "takes a run of its tests" in done.stderr) == (0, False)
+    assert library.fold()["conclusion"] == "success"
