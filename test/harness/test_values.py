@@ -25,6 +25,7 @@ def test_a_right_kernel_passes_and_its_graphs_are_counted():
         "graphs": 3,
         "recompiles": 2,
         "graph_breaks": [],
+        "subjects": {"scale": 3},
     }
 
 
