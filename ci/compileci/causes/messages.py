@@ -49,13 +49,19 @@ def operator(text: str) -> str:
 
 def traced_function(text: str) -> str:
     """The function of the library that dynamo was reading."""
-    return traced_place(text).rpartition(" in ")[2]
+    return "".join(_traced_frames(text)[-1:]).rpartition(" in ")[2]
 
 
 def traced_place(text: str) -> str:
-    """The same, as `file:line in function`."""
+    """The innermost `file:line in function` of the project, or else of another package."""
+    frames = _traced_frames(text)
+    own = [frame for frame in frames if not re.search(r"/lib/python3|/compileci/harness/", frame)]
+    return "".join((own or [frame for frame in frames if "/site-packages/" in frame])[-1:])
+
+
+def _traced_frames(text: str) -> list[str]:
     frames = _USER_FRAME.findall(text.partition("from user code:")[2])
-    return without_resume("{}:{} in {}".format(*frames[-1])) if frames else ""
+    return [without_resume("{}:{} in {}".format(*frame)) for frame in frames]
 
 
 def without_resume(place: str) -> str:

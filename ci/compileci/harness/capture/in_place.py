@@ -114,7 +114,9 @@ class InPlace:
             self._blame(error)
         if not self._swallowed:
             chosen.count(**{count: 1})
-        is_only_rounding = all(difference.size for difference in found)
+        is_only_rounding = all(difference.size for difference in found) and (
+            actual.detached == judged.expected.detached
+        )
         if judged.is_lost or judged.dropped & set(actual.products) or not is_only_rounding:
             chosen.findings.is_in_step = False
         handover.hand_over(
