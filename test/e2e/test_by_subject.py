@@ -94,3 +94,78 @@ def test_a_refactoring_is_green_and_trunks_record_spares_a_run_of_the_base(libra
     done = compileci(library, "run", CELL, "--against=HEAD^", "--workers=1", "--history=history")
     assert (done.returncode, "takes a run of its tests" in done.stderr) == (0, False)
     assert library.fold()["conclusion"] == "success"
+
+
+OLD_BREAKS = """\
+import torch
+_KEPT = {}
+def _table():
+    if not _KEPT: _KEPT["scale"] = torch.ones(2).sum().item()
+    return _KEPT["scale"]
+def first(x): return x * _table() + 1
+def second(x): return x * _table() + 2
+@torch.compiler.disable
+def _slow(x): return x + 1
+def outer(x): return _slow(x * 2) * 2
+def wrapped(x): return x + 1 if x.sum() > 0 and x.max() > 0 else x
+def longer(x): return x + 2 if x.sum() > 0 else x
+def checked(x, debug):
+    x = x * 2
+    if debug and x.isnan().any(): raise ValueError
+    return x + 1
+def each(x, then):
+    then(x * 2)
+    return x + 1
+class Codec:
+    def decode(self, x): return x * 3
+"""
+THEIR_TESTS = """\
+import pytest, torch, lib
+from unittest import mock
+X = torch.ones(3)
+def test_first(): lib.first(X)
+def test_second(): lib.second(X)
+def test_outer(): lib.outer(X)
+def test_wrapped(): lib.wrapped(X)
+def test_longer(): lib.longer(X)
+@pytest.mark.parametrize("debug", [True, False])
+def test_checked(debug): lib.checked(X, debug)
+def test_each(): lib.each(X, lambda x: x)
+def test_decode(): lib.Codec().decode(X)
+"""
+WITH_CALLBACKS = """\
+def test_callback(): lib.each(X, lambda x: print(1))
+def test_mock(): lib.each(X, mock.Mock())
+"""
+
+
+def test_beside_old_breaks_only_the_new_ones_block(library):
+    library.write("lib.py", OLD_BREAKS)
+    library.write("tests/test_it.py", THEIR_TESTS)
+    library.commit()
+    library.write(
+        "lib.py",
+        OLD_BREAKS.replace("_slow", "_slower")
+        .replace("x.sum() > 0 and x.max() > 0", "(x.sum() > 0\n    and x.max() > 0)")
+        .replace("x + 2 if x.sum() > 0", "x + 2 if x.sum() > 0 and x.min() > 0")
+        .replace("if debug and", "if")
+        .replace("class Codec", "class Base")
+        .replace("x * 3", "x * 3 if x.sum() > 0 else x\nclass Codec(Base): pass"),
+    )
+    first = "def test_first(): lib.first(X)\n"
+    library.write("tests/test_it.py", THEIR_TESTS.replace(first, "") + first + WITH_CALLBACKS)
+    library.commit()
+    compileci(library, "run", CELL, "--against=HEAD^", "--workers=1")
+    blocking = {short(test) for test in library.fold()["tests"] if test["blocks"]}
+    assert blocking == {"test_longer", "test_checked[False]", "test_decode"}
+
+
+def test_a_callback_of_the_test_fails_no_full_graph(library):
+    library.write("matrix.yaml", MATRIX.replace("dynamic}", "dynamic, fullgraph: true}"))
+    library.write("lib.py", OLD_BREAKS)
+    library.write("tests/test_it.py", THEIR_TESTS + WITH_CALLBACKS)
+    chosen = ["--", "-k", "callback or mock or longer or decode"]
+    compileci(library, "run", f"{CELL}-fullgraph", "--workers=1", *chosen)
+    assert list(library.causes()) == ["test_longer"]
+    [cell] = library.fold()["cells"]
+    assert cell["functions"]["lib.each"]["reason"].startswith("the test's own callback or mock")

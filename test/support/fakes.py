@@ -48,6 +48,13 @@ def calling(entry, subject, *breaks, **counts):
     return entry
 
 
+def with_signature(entry, subject, signature):
+    """Name the one call that `calling` has added."""
+    stats = entry["metadata"]["compileci"]
+    stats["signatures"] = {subject: {signature: not stats["graph_breaks"]}}
+    return entry
+
+
 def failed(test, message="ValueError: boom", path="/lib/ops.py", **more):
     crash = {"path": path, "lineno": 1, "message": message}
     return passed(test) | {"outcome": "failed", "call": stage("failed", 1.0, crash=crash, **more)}

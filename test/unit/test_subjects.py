@@ -15,7 +15,7 @@ from compileci.results import subjects
 from compileci.results.header import BaseAnswers, Header, Policy, Problem
 from compileci.results.outcomes import result_of
 from compileci.triage.classify_run import judge
-from fakes import CELL, calling, failed, ours, passed, run, verdicts, wrong
+from fakes import CELL, calling, failed, ours, passed, run, verdicts, with_signature, wrong
 
 F, G = "lib.f", "lib.g"
 NONZERO, UNIQUE = ("nonzero", 5), ("unique", 9)
@@ -25,6 +25,17 @@ LENIENT = {"eager_failures": {"tests": "report", "tests/compiled": "block"}}
 
 def calls(name, subject, *breaks, seconds=1.0, **counts):
     return calling(passed(name, seconds), subject, *breaks, **counts)
+
+
+def same_call(signature, name, subject, *breaks, **counts):
+    return with_signature(calls(name, subject, *breaks, **counts), subject, signature)
+
+
+def warming(name, subject, *breaks):
+    entry = calls(name, subject, *breaks)
+    for found in entry["metadata"]["compileci"]["graph_breaks"]:
+        found["warms_up"] = True
+    return entry
 
 
 def watching(*entries, **header):
@@ -78,6 +89,46 @@ CHANGES = {
         [calls("a", F, NONZERO), calls("b", G)],
         [calls("a", F, NONZERO), calls("b", G, NONZERO)],
         {"b": f"{BREAK}nonzero"},
+    ),
+    "a break that spreads to a call that had none": (
+        [same_call("1", "a", F, NONZERO), same_call("2", "b", F)],
+        [same_call("1", "a", F, NONZERO), same_call("2", "renamed", F, NONZERO)],
+        {"renamed": f"{BREAK}nonzero"},
+    ),
+    "a new break, while the test of an old one is deleted": (
+        [same_call("1", "a", F, NONZERO), same_call("2", "b", F)],
+        [same_call("2", "b", F, ("nonzero", 7))],
+        {"b": f"{BREAK}nonzero"},
+    ),
+    "a new test that reaches an old break by a setting": (
+        [same_call("1", "a", F, NONZERO), same_call("2", "b", F)],
+        [same_call("2", "b", F), same_call("2", "c", F, NONZERO)],
+        {},
+    ),
+    "another subject fills the cache": (
+        [warming("a", F, NONZERO), calls("b", G)],
+        [calls("a", F), warming("b", G, NONZERO)],
+        {},
+    ),
+    "a new break in filling a cache": (
+        [warming("a", F, UNIQUE), calls("b", G)],
+        [calls("a", F), warming("b", G, NONZERO)],
+        {"b": f"{BREAK}nonzero"},
+    ),
+    "methods that have moved to a base class": (
+        [same_call("1", "a", "lib.A.f"), same_call("2", "b", "lib.B.f", UNIQUE)],
+        [same_call("1", "a", "lib.Base.f", NONZERO), same_call("2", "b", "lib.Base.f", UNIQUE)],
+        {"a": f"{BREAK}nonzero"},
+    ),
+    "a class that replaces another": (
+        [same_call("1", "a", "lib.A.f")],
+        [same_call("2", "a", "lib.B.f", NONZERO)],
+        {},
+    ),
+    "a function that replaces another": (
+        [same_call("1", "a", F)],
+        [same_call("1", "a", G, NONZERO)],
+        {},
     ),
     "a new subject": ([calls("a", F)], [calls("a", F), calls("b", G, NONZERO)], {}),
     "a subject that has moved": (
@@ -229,10 +280,26 @@ def test_one_fault_is_one_entry_with_its_subject_its_line_and_its_cheapest_test(
         assert all(part in text for part in ("lib/ops.py:3", "-- t.py::quick", "off slightly"))
 
 
+def test_one_if_is_one_entry_however_dynamo_words_it():
+    head = [calls("a", F, NONZERO), calls("b", G, NONZERO)]
+    for entry, words in zip(head, ["generic_jump X", "Data-dependent branching"], strict=True):
+        entry["metadata"]["compileci"]["graph_breaks"][0]["reason"] = words
+    [section] = sections(judge(run(watching(*head, base=asked(calls("a", F), calls("b", G))))))
+    assert [group.subjects for group in section.groups] == [[F, G]]
+
+
 def raising(name, *subjects):
     entry = failed(name)
     crash, *also = ({**entry["call"]["crash"], "subject": subject} for subject in subjects)
     entry["call"] |= {"crash": crash, "also": also}
+    return entry
+
+
+def in_another_call(entry):
+    crash = entry["call"]["crash"]
+    crash["signature"] = "other"
+    if "mismatch" in crash:
+        crash["mismatch"]["calls"][0]["arguments"] = ["3"]
     return entry
 
 
@@ -246,6 +313,8 @@ def without_grad(entry):
     [
         (raising("a", F), raising("b", F), "broken_trunk"),
         (wrong("a", 200, F), wrong("b", 200, F), "broken_trunk"),
+        (raising("a", F), in_another_call(raising("b", F)), "new"),
+        (wrong("a", 200, F), in_another_call(wrong("b", 200, F)), "new"),
         (raising("a", F), raising("b", G), "new"),
         (raising("a", F), raising("b", F, G), "new"),
         (failed("a"), failed("b"), "new"),
@@ -257,6 +326,21 @@ def without_grad(entry):
 def test_a_new_test_of_a_subjects_old_fault_does_not_block(old, new, verdict):
     head = ours(new, places={F: "", G: ""}, base=asked(old, collected=["a"]))
     assert verdicts(judge(run(head)))["b"] == verdict
+
+
+def test_a_renamed_test_is_told_of_its_known_failure_entry():
+    known = [{"tests": "a", "cause": "mismatch in lib.f: values off grossly", "reason": "r"}]
+    base = asked(wrong("a", 200, F), collected=["a"])
+    head = ours(wrong("b", 200, F), places={F: ""}, base=base, policy={"known_failures": known})
+    assert "until its known-failure entry names this test" in comment(judge(run(head)))
+
+
+def test_what_the_budget_leaves_out_is_said_and_so_is_a_lower_budget():
+    base = asked(calls("a", F), policy=Policy(max_compiles={"suite": 8}))
+    entry = calls("a", F, compared=1, over_budget=1)
+    judgement = judge(run(watching(entry, base=base, policy={"max_compiles": {"suite": 1}})))
+    assert title(judgement).endswith("1 of 1 function compared (100%) (also: 1 rule relaxed)")
+    assert "kinds of call beyond max_compiles: lib.f" in terminal.summary(judgement)
 
 
 def eagerly(name, *also):

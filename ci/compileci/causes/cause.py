@@ -53,6 +53,8 @@ class Cause:
     #: The subject in which it showed, and a `file:line` in the user's code, if they are known.
     subject: str = field(default="", compare=False)
     place: str = field(default="", compare=False)
+    #: For an error in a subject, a digest of the call's arguments.
+    signature: str = field(default="", compare=False)
 
     @property
     def gist(self) -> str:
@@ -129,7 +131,13 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
     if close := mismatch.of_assert_close(text):
         return Cause(close, mismatch=True, excerpt=text)
     if fake := messages.fake_tensor_error(whole):
-        return Cause(scrub(fake), excerpt=fake, subject=error.subject, place=traced_at)
+        return Cause(
+            scrub(fake),
+            excerpt=fake,
+            subject=error.subject,
+            place=traced_at,
+            signature=error.signature,
+        )
     if kind in ("NotCompiled", "OverBudget", "TorchScriptError"):  # raised by the harness
         where = ""
     elif "Developer debug context:" in text or kind in ("Unsupported", "UserError"):
@@ -153,6 +161,7 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
         excerpt=excerpt,
         subject=error.subject,
         place=traced_at,
+        signature=error.signature,
     )
 
 

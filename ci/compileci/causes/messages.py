@@ -20,6 +20,9 @@ _TRAILER = re.compile(
     r"|Search for `cuda|To execute this test, run|Use -v to get|Full diff:|Caused by: )",
     re.MULTILINE,
 )
+#: Dynamo has both for one `if`, by whether it has inlined the function.
+BRANCHING = "Data-dependent branching"
+_BRANCHES = ("generic_jump", BRANCHING)
 _USER_FRAME = re.compile(r'^\s*File "([^"\n]*)", line (\d+), in (\S+)', re.MULTILINE)
 _FAKE_CALL = re.compile(r"(?:call_function|call_method|call_module) (<[^>\n]*>|[^\s(]+)\(")
 
@@ -79,6 +82,11 @@ def fake_tensor_error(text: str) -> str | None:
     name = re.sub(r"<(?:built-in )?(?:function|method) (\w+).*", r"\1", call[1])
     first_line = re.split(r"\n|\\n", complaint, maxsplit=1)[0]
     return f"{name} fails on fake tensors: {first_line}"
+
+
+def break_kind(text: str) -> str:
+    """The first line of a graph break's reason, in one wording."""
+    return BRANCHING if text.startswith(_BRANCHES) else text.partition("\n")[0]
 
 
 def break_reason(text: str) -> str:

@@ -12,6 +12,8 @@ class Origin(TypedDict, total=False):
 
     #: The subject whose compiled call raised it.
     subject: str
+    #: A digest of that call's arguments.
+    signature: str
     #: The test fails at the same line, with the same type of error, when nothing is compiled.
     eager: bool
 

@@ -149,7 +149,8 @@ def _in_place_of(suites: list[Tests], path: Path, home: Path) -> Tests:
 def policy(project: Project, cell: Cell, entries: list[KnownFailure]) -> Policy:
     """What a report must carry for it to be judged without the checkout."""
     matrix = project.matrix
-    suites = [suite for suite in matrix.file.named_suites.values() if runs_in(suite, cell)]
+    named = {name: each for name, each in matrix.file.named_suites.items() if runs_in(each, cell)}
+    suites = named.values()
     eager_failures: dict[str, str] = {}
     for suite in project.suites_of(cell):
         path = os.path.relpath(suite.path, project.root)
@@ -157,6 +158,7 @@ def policy(project: Project, cell: Cell, entries: list[KnownFailure]) -> Policy:
             eager_failures[path] = suite.settings.eager_failures
     return Policy(
         eager_failures=eager_failures,
+        max_compiles={name: each.max_compiles for name, each in named.items() if each.compile},
         blocking=matrix.blocks(cell) or cell.name not in {c.name for c in matrix.cells},
         graph_breaks=matrix.file.graph_breaks,
         known_failures=[entry.model_dump(exclude_defaults=True) for entry in entries],

@@ -11,8 +11,12 @@ class GraphBreak(TypedDict):
     reason: str
     #: `file:line in function`, or nothing if dynamo gave up a whole frame.
     where: str
+    #: Tells apart the breaks of one line. Before Python 3.11 it is always 0.
+    column: int
     #: What was being compiled.
     subject: str
+    #: The call has changed a module's variables, as the first to fill a cache does.
+    warms_up: bool
 
 
 class TestCounts(TypedDict, total=False):
@@ -25,6 +29,8 @@ class TestCounts(TypedDict, total=False):
     graph_breaks: list[GraphBreak]
     #: Each that was given to the compiler, with its graphs.
     subjects: dict[str, int]
+    #: By subject and a digest of the arguments, whether that call compiled without a graph break.
+    signatures: dict[str, dict[str, bool]]
 
 
 class SubjectCounts(NamedTuple):
@@ -37,6 +43,8 @@ class SubjectCounts(NamedTuple):
     elsewhere: int = 0
     #: Calls that the compiled pass was to compile.
     chosen: int = 0
+    #: Calls of a kind that `max_compiles` has left no room for.
+    over_budget: int = 0
     # Calls that were not compared, by the reason. `coverage.REASONS` has each in words.
     failed: int = 0
     lost: int = 0
@@ -47,6 +55,7 @@ class SubjectCounts(NamedTuple):
     second_order: int = 0
     unreadable: int = 0
     own_compiler: int = 0
+    own_break: int = 0
     wide_fixture: int = 0
     no_operator: int = 0
     raised: int = 0

@@ -19,6 +19,7 @@ REASONS = {
     "second_order": "differentiated twice, which this backend cannot",
     "unreadable": "arguments too large or unreadable",
     "own_compiler": "only under or after the test's own compiler or transform",
+    "own_break": "the test's own callback or mock breaks the graph",
     "wide_fixture": "only in a fixture of a wider scope",
     "no_operator": "no tensor operator, or no tensor to compare",
     "elsewhere": "no tensor on the cell's device",
@@ -28,7 +29,9 @@ REASONS = {
 NEVER_CALLED = "never called"
 #: For reports that have no such counts.
 _UNKNOWN = "called, but never compared on its own"
-IN_ORDER = (NEVER_CALLED, *REASONS.values(), _UNKNOWN)
+#: Such a subject counts as compared.
+PARTLY = "compared, but with kinds of call beyond max_compiles"
+IN_ORDER = (NEVER_CALLED, *REASONS.values(), _UNKNOWN, PARTLY)
 
 
 def reason_of(counts: SubjectCounts) -> str | None:

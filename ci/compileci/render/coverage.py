@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from compileci.common.console import count
 from compileci.protocol.counts import SubjectCounts
-from compileci.protocol.coverage import IN_ORDER, reason_of
+from compileci.protocol.coverage import IN_ORDER, PARTLY, reason_of
 from compileci.triage.model import Judgement
 
 COLUMNS = ("function", "calls", "compared", "graphs")
@@ -16,7 +16,7 @@ UNIMPORTABLE_LABEL = "could not be imported, so nothing in it is compared"
 
 
 class Gap(NamedTuple):
-    """Subjects that were not compared, for one reason."""
+    """Subjects that were not compared, or only in part, for one reason."""
 
     reason: str
     #: Where that holds. Empty if it holds in every cell.
@@ -42,7 +42,8 @@ class Coverage:
         for cell in judgement.cells:
             for name, found in cell.reach.items():
                 counts[name] = counts[name].plus(found)
-                cells[name][reason_of(found)].append(cell.name)
+                partly = PARTLY if found.over_budget else None
+                cells[name][reason_of(found) or partly].append(cell.name)
         gaps: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
         for name, by_reason in sorted(cells.items()):
             for reason, where in by_reason.items():
@@ -61,7 +62,8 @@ class Coverage:
         """`68 of 77 functions compared (88%)`. It is rounded down, so that 100% means all."""
         total = len(self.counts)
         compared = sum(bool(counts.compared) for counts in self.counts.values())
-        everywhere = total - len({name for gap in self.gaps for name in gap.subjects})
+        missed = {name for gap in self.gaps if gap.reason != PARTLY for name in gap.subjects}
+        everywhere = total - len(missed)
         fewer = f"; {everywhere:,} in every cell" if everywhere < compared else ""
         percent = compared * 100 // max(total, 1)
         return f"{compared:,} of {count(total, 'function')} compared ({percent}%{fewer})"

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from compileci.causes.cause import GRAPH_BREAK, joined
+from compileci.causes.messages import break_kind
 from compileci.triage.model import Finding, Verdict
 
 
@@ -60,7 +61,7 @@ def _parts(finding: Finding) -> Iterator[tuple[object, Finding]]:
         if cause.mismatch:
             fault = "mismatch", cause.subject
         elif cause.text.startswith(GRAPH_BREAK):
-            fault = str(cause.excerpt).partition("\n")[0], cause.place
+            fault = break_kind(str(cause.excerpt)), cause.place
         yield fault, replace(finding, cause=cause.text, excerpt=cause.excerpt, causes=(cause,))
     if rest := tuple(cause for cause in finding.causes if not cause.subject):
         text = joined(rest)

@@ -76,8 +76,8 @@ def sections(judgement: Judgement) -> list[Section]:
 def _counted(judgement: Judgement) -> Counter[Verdict]:
     """A test that fails without compiling counts once, however many cells have run it."""
     eager = {(f.verdict, f.nodeid, f.cause) for f in judgement.findings if f.eager}
-    others = Counter(finding.verdict for finding in judgement.findings if not finding.eager)
-    return others + Counter(verdict for verdict, _, _ in eager)
+    others = {(f.verdict, f.nodeid, f.cell) for f in judgement.findings if not f.eager}
+    return Counter(verdict for verdict, _, _ in [*eager, *others])
 
 
 class Title(NamedTuple):

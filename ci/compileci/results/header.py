@@ -8,6 +8,8 @@ from typing import Any, Literal
 from packaging.version import Version
 from pydantic import BaseModel, Field, NonNegativeInt, field_validator
 
+from compileci.results.outcomes import Break
+
 FORMAT = 1
 #: Within the format, what a reader may count on. Revision 1 has no records of differences.
 REVISION = 3
@@ -86,6 +88,8 @@ class Policy(BaseModel, frozen=True):
     tolerances: list[str] = []
     #: By a suite's path from the project's root, what it says of tests that fail without compiling.
     eager_failures: dict[str, str] = {}
+    #: By the name of a suite with `compile` patterns.
+    max_compiles: dict[str, int] = {}
 
     def excuses_eager_failures(self, test: str) -> bool:
         """Whether the innermost suite that holds a test, or a folder, only reports them."""
@@ -99,8 +103,9 @@ class Compiled(BaseModel, frozen=True):
 
     #: Whether a `compile` pattern matches it, and a call was compared.
     compared: bool = False
-    #: The reason and the place of each graph break.
-    breaks: list[tuple[str, str]] = []
+    breaks: list[Break] = []
+    #: By a digest of a call's arguments, whether it has compiled without a break in every test.
+    signatures: dict[str, bool] = {}
 
 
 class BaseAnswers(BaseModel, frozen=True):

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from compileci.protocol.counts import Metadata, SubjectCounts
+from compileci.protocol.counts import Metadata, SubjectCounts, TestCounts
 from compileci.protocol.differences import MismatchRecord
 from compileci.protocol.events import Entry
 from compileci.results import without_records
@@ -38,6 +38,8 @@ class Error(NamedTuple):
     subject: str = ""
     #: The test raises it without any compiling too.
     eager: bool = False
+    #: With `subject`, a digest of the call's arguments.
+    signature: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,18 +54,27 @@ class Failure:
     file: str = ""
 
 
+class Break(NamedTuple):
+    """One graph break, as one test has seen it. See `protocol.counts.GraphBreak`."""
+
+    subject: str
+    reason: str
+    #: `file:line in function`, or nothing.
+    place: str
+    column: int = 0
+    warms_up: bool = False
+
+
 class Graphs(NamedTuple):
     """What the compiler made of a test."""
 
     function: str
     graphs: int
-    breaks: tuple[str, ...]
-    #: For each break, `file:line in function`, or nothing.
-    places: tuple[str, ...] = ()
-    #: For each break, its subject.
-    owners: tuple[str, ...] = ()
+    breaks: tuple[Break, ...]
     #: Each subject that was given to the compiler, with its graphs.
     subjects: tuple[tuple[str, int], ...] = ()
+    #: A subject, a digest of a call's arguments, and whether that call had no graph break.
+    signatures: tuple[tuple[str, str, bool], ...] = ()
 
 
 @dataclass(slots=True)
@@ -106,16 +117,32 @@ def result_of(entry: Entry) -> Result:
 
 def _add_metadata(result: Result, metadata: Metadata) -> None:
     if stats := metadata.get("compileci"):
-        breaks = tuple(str(found["reason"]) for found in stats["graph_breaks"])
-        places = tuple(str(found.get("where", "")) for found in stats["graph_breaks"])
-        function, graphs = str(stats["function"]), int(stats["graphs"])
-        owners = tuple(str(found.get("subject", function)) for found in stats["graph_breaks"])
-        by_subject = stats.get("subjects", {function: graphs})
-        subjects = tuple((str(name), int(number)) for name, number in by_subject.items())
-        result.graphs = Graphs(function, graphs, breaks, places, owners, subjects)
+        result.graphs = _graphs(stats)
     if calls := metadata.get("compileci_calls"):
         result.reach = {name: SubjectCounts.of(counts) for name, counts in calls.items()}
     result.fails_eagerly = bool(result.failures and metadata.get("compileci_eager"))
+
+
+def _graphs(stats: TestCounts) -> Graphs:
+    function, graphs = str(stats["function"]), int(stats["graphs"])
+    breaks = (
+        Break(
+            str(found.get("subject", function)),
+            str(found["reason"]),
+            str(found.get("where", "")),
+            int(found.get("column", 0)),
+            bool(found.get("warms_up")),
+        )
+        for found in stats["graph_breaks"]
+    )
+    by_subject = stats.get("subjects", {function: graphs})
+    subjects = ((str(name), int(number)) for name, number in by_subject.items())
+    signatures = (
+        (str(name), str(signature), bool(is_whole))
+        for name, calls in stats.get("signatures", {}).items()
+        for signature, is_whole in calls.items()
+    )
+    return Graphs(function, graphs, tuple(breaks), tuple(subjects), tuple(signatures))
 
 
 def merged(entries: Sequence[Entry]) -> Result:
@@ -181,7 +208,8 @@ def error_of(crash: Entry) -> Error:
         mismatch = without_records.mismatch_in(message)
     path, function = str(crash.get("path") or ""), str(crash.get("function") or "")
     subject, eager = str(crash.get("subject", "")), crash.get("eager") is True
-    return Error(message[:_MAX_TEXT], path, function, mismatch, subject, eager)
+    signature = str(crash.get("signature", ""))
+    return Error(message[:_MAX_TEXT], path, function, mismatch, subject, eager, signature)
 
 
 def _without_source(longrepr: str) -> str:

@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
 from compileci.protocol.counts import SubjectCounts
 from compileci.results.header import Compiled
-from compileci.results.outcomes import Result
+from compileci.results.outcomes import Break, Result
 
 
-class Break(NamedTuple):
-    """One graph break, as one test has seen it."""
-
-    subject: str
-    reason: str
-    #: `file:line in function`, or nothing.
-    place: str
-
-
-def breaks_of(result: Result) -> Iterator[Break]:
+def breaks_of(result: Result) -> tuple[Break, ...]:
     """Those of a test's first attempt."""
-    if graphs := result.graphs:
-        yield from map(Break, graphs.owners, graphs.breaks, graphs.places)
+    return result.graphs.breaks if result.graphs else ()
 
 
 def counts_of(results: Mapping[str, Result]) -> dict[str, SubjectCounts]:
@@ -47,16 +36,34 @@ def compiled(results: Mapping[str, Result]) -> dict[str, Compiled]:
     """The subjects that the compiler got through. Of any other, the breaks are not known."""
     counts = counts_of(results)
     names = {n for n, each in counts.items() if each.compared or each.left_to_eager}
-    breaks: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    breaks: dict[str, set[Break]] = defaultdict(set)
+    signatures: dict[str, dict[str, bool]] = defaultdict(dict)
     for result in results.values():
-        for name, _ in result.graphs.subjects if result.graphs else ():
+        if not result.graphs:
+            continue
+        for name, _ in result.graphs.subjects:
             if result.status == "passed" or (name in counts and not counts[name].failed):
                 names.add(name)
-        for found in breaks_of(result):
-            breaks[found.subject].add((found.reason, found.place))
+        for found in result.graphs.breaks:
+            breaks[found.subject].add(found)
+        for name, signature, is_whole in result.graphs.signatures:
+            signatures[name][signature] = signatures[name].get(signature, True) and is_whole
     return {
         name: Compiled(
-            compared=name in counts and counts[name].compared > 0, breaks=sorted(breaks[name])
+            compared=name in counts and counts[name].compared > 0,
+            breaks=sorted(breaks[name]),
+            signatures=signatures[name],
         )
         for name in sorted(names)
     }
+
+
+def together(parts: Iterable[Compiled]) -> Compiled:
+    """What several shards have seen of a subject."""
+    compared, breaks, signatures = False, set(), dict[str, bool]()
+    for part in parts:
+        compared |= part.compared
+        breaks |= set(part.breaks)
+        for signature, is_whole in part.signatures.items():
+            signatures[signature] = signatures.get(signature, True) and is_whole
+    return Compiled(compared=compared, breaks=sorted(breaks), signatures=signatures)

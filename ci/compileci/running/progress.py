@@ -66,7 +66,7 @@ class Progress:
         done = self._tests - len(self._left)
         parts = [f"{done}/{self._tests} tests", f"{self._failed} failed"]
         if self._eager:
-            ahead = min(sum(self._eager.values()), self._tests)
+            ahead = min(max(sum(self._eager.values()), done), self._tests)
             parts[0] = f"eager pass {ahead}/{self._tests}, compiled pass {parts[0]}"
         if self._failed_eagerly:
             parts.append(f"{self._failed_eagerly} more without compiling")

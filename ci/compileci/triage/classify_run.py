@@ -207,11 +207,18 @@ def _loosened(
             yield "pattern narrowed", pattern
     if base.blocking and not head.blocking:
         yield "cell made unstable", cell.name
+    yield from (("rule relaxed", rule) for rule in _relaxed(head, base))
+
+
+def _relaxed(head: Policy, base: Policy) -> Iterator[str]:
     if base.graph_breaks == "block" and head.graph_breaks != "block":
-        yield "rule relaxed", "new graph breaks no longer block"
+        yield "new graph breaks no longer block"
+    for name, most in head.max_compiles.items():
+        if most < (had := base.max_compiles.get(name, most)):
+            yield f"max_compiles of {name} lowered from {had} to {most}"
     for path, setting in head.eager_failures.items():
         if setting == "report" and not base.excuses_eager_failures(path):
-            yield "rule relaxed", f"tests in {path} that fail without compiling no longer block"
+            yield f"tests in {path} that fail without compiling no longer block"
 
 
 def _compare_cells(judgement: Judgement, head: Run, base: Run, plan: Plan | None) -> None:

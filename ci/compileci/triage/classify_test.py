@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from compileci.causes.cause import GRAPH_BREAK, Cause, causes_of, compiled_causes_of, joined
+from compileci.causes.cause import Cause, causes_of, compiled_causes_of, joined
 from compileci.causes.known import KnownFailure, unexcused
 from compileci.protocol.groups import group_of, unit_of
 from compileci.results.header import Policy
@@ -15,13 +15,6 @@ from compileci.results.outcomes import Result
 from compileci.triage.evidence import ABSENT, Evidence, fails_with, new_breaks
 from compileci.triage.model import Finding, Verdict
 from compileci.triage.subjects import Change
-
-
-def evidence_of_a_subject(cause: Cause) -> str:
-    """Why a graph break or a loss of coverage is new."""
-    if cause.text.startswith(GRAPH_BREAK):
-        return "the base does not have this graph break on the same build"
-    return "the base compares it on the same build"
 
 
 @dataclass(frozen=True)
@@ -88,15 +81,15 @@ class CellJudge:
             totals[unit] += cell.results[test].seconds
         return {test: totals[unit] for test, unit in units.items()}
 
-    def _of_subjects(self) -> dict[str, list[Cause]]:
+    def _of_subjects(self) -> dict[str, list[Change]]:
         """By test, the new graph breaks and the losses of coverage that it shows."""
         results, found = self.evidence.cell.results, defaultdict(list)
         changes = [*self.evidence.subjects.losses()] if self.evidence.subjects else []
         changes += self._new_breaks() if self.policy.graph_breaks == "block" else []
-        for cause, tests in changes:
-            passing = [test for test in tests if results[test].status == "passed"]
-            for test in passing or tests:
-                found[test].append(cause)
+        for change in changes:
+            passing = [test for test in change.tests if results[test].status == "passed"]
+            for test in passing or change.tests:
+                found[test].append(change)
         return found
 
     def _new_breaks(self) -> Iterator[Change]:
@@ -130,11 +123,12 @@ class CellJudge:
         entry = next(entry for entry in self.known if entry.excuses(test, causes[0]))
         return self._finding(test, Verdict.KNOWN, causes, entry.reason, entry.link)
 
-    def _of_a_subject(self, test: str, causes: list[Cause]) -> Finding:
+    def _of_a_subject(self, test: str, changes: list[Change]) -> Finding:
+        causes = [change.cause for change in changes]
         finding = self._excused_in_advance(test, causes)
         if finding is None:
             causes = unexcused(self.known, test, causes)
-            reasons = dict.fromkeys(map(evidence_of_a_subject, causes))
+            reasons = dict.fromkeys(each.evidence for each in changes if each.cause in causes)
             finding = self._finding(test, Verdict.NEW, causes, "; ".join(reasons))
         return replace(finding, eager=False, is_of_a_subject=True)
 
@@ -181,7 +175,10 @@ class CellJudge:
         if base is None:
             return Verdict.UNCLASSIFIED, evidence.why_no_base()
         if base is ABSENT and (other := evidence.same_faults_on_base(test, causes)):
-            return Verdict.BROKEN_TRUNK, f"the base has the same fault on this build, in {other}"
+            why = f"the base has the same fault on this build, in {other}"
+            if not unexcused(self.known, other, causes):
+                why += "; trunk will be red until its known-failure entry names this test too"
+            return Verdict.BROKEN_TRUNK, why
         if base is ABSENT:
             return Verdict.NEW, "the base does not have this test"
         if base.status == "skipped":
@@ -206,7 +203,8 @@ class CellJudge:
             return None
         same = self.evidence.on_base(test) is before
         why = "it fails on the base" if same else "it failed on trunk with another build or commit"
-        return self._finding(test, Verdict.FIXED, list(causes_of(before)), why)
+        causes = [replace(cause, place="") for cause in causes_of(before)]  # it is in other code
+        return self._finding(test, Verdict.FIXED, causes, why)
 
     def _gone(self) -> Iterator[Finding]:
         """Tests that the base has and this run does not."""

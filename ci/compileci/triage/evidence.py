@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import starmap, zip_longest
+from itertools import starmap
 
 from compileci.causes.cause import Cause, causes_of, every_cause_of, of_graph_break
 from compileci.protocol.differences import MismatchRecord
@@ -14,7 +14,7 @@ from compileci.results.folding import CellRun
 from compileci.results.header import Compiled, Policy
 from compileci.results.history import newest_runs_first
 from compileci.results.outcomes import Result
-from compileci.results.subjects import compiled
+from compileci.results.subjects import compiled, together
 from compileci.triage.subjects import Subjects
 
 #: A cell's trunk runs, newest first.
@@ -36,30 +36,26 @@ def new_breaks(result: Result, before: Result | None) -> list[Cause]:
     """For reports that know no subjects: the breaks that a test has beyond an earlier pass."""
     if not (before and before.graphs and result.graphs) or before.status != "passed":
         return []
-    if result.graphs.breaks == before.graphs.breaks:
-        return []
     now, then = (
-        Counter(starmap(of_graph_break, zip_longest(g.breaks, g.places, fillvalue="")))
-        for g in (result.graphs, before.graphs)
+        Counter(starmap(of_graph_break, {(each.reason, each.place) for each in graphs.breaks}))
+        for graphs in (result.graphs, before.graphs)
     )
     return [replace(cause, subject=result.graphs.function) for cause in now - then]
 
 
 def _faults(cause: Cause) -> set[object]:
-    """A wrong result is the same fault only in the same kind of call."""
+    """In another test, a failure is the same fault only in the same call."""
     if isinstance(record := cause.excerpt, MismatchRecord):
-        return {(cause.subject, cause.text, call.kind) for call in record.calls}
-    return {(cause.subject, cause.text)}
+        return {(cause.subject, cause.text, call.kind, call.arguments) for call in record.calls}
+    return {(cause.subject, cause.text, cause.signature)}
 
 
 def _together(shares: Iterable[dict[str, Compiled]]) -> dict[str, Compiled]:
-    found: dict[str, Compiled] = {}
+    parts = defaultdict(list)
     for share in shares:
-        for name, more in share.items():
-            had = found.get(name, Compiled())
-            breaks = sorted({*had.breaks, *more.breaks})
-            found[name] = Compiled(compared=had.compared or more.compared, breaks=breaks)
-    return found
+        for name, part in share.items():
+            parts[name].append(part)
+    return {name: together(each) for name, each in parts.items()}
 
 
 def _commit(run: CellRun) -> str | None:

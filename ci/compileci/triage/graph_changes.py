@@ -42,7 +42,6 @@ def _in_the_same_tests(evidence: Evidence) -> Iterator[GraphChange]:
 def _counts(graphs: Graphs) -> dict[str, tuple[int, int]]:
     """By subject, its graphs and its breaks."""
     # Dynamo may word one break in several ways.
-    breaks = zip(graphs.owners, graphs.places, strict=True)
-    places = {(name, place or index) for index, (name, place) in enumerate(breaks)}
-    counts = Counter(name for name, _ in places)
+    places = {(each.subject, each.place or n, each.column) for n, each in enumerate(graphs.breaks)}
+    counts = Counter(name for name, _, _ in places)
     return {name: (number, counts[name]) for name, number in graphs.subjects}

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from compileci.causes.cause import Cause, of_graph_break, of_lost_coverage
+from compileci.causes.cause import Cause, of_lost_coverage
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
+from compileci.protocol.groups import group_of
 from compileci.results import subjects
 from compileci.results.folding import CellRun
 from compileci.results.header import Compiled
-from compileci.results.subjects import Break
-
-#: Dynamo has both for one `if`, by whether it has inlined the function.
-_BRANCHES = ("generic_jump", "Data-dependent branching")
+from compileci.results.outcomes import Break
+from compileci.triage import break_sites
 
 
 class Change(NamedTuple):
@@ -26,16 +25,7 @@ class Change(NamedTuple):
     cause: Cause
     #: Those that show it.
     tests: list[str]
-
-
-class _Site(NamedTuple):
-    """One graph break. Dynamo may word it in another way for each call that reaches it."""
-
-    kind: str
-    #: Without its folder, which depends on the machine.
-    file: str
-    line: str
-    function: str
+    evidence: str = "the base does not have this graph break on the same build"
 
 
 @dataclass
@@ -46,21 +36,50 @@ class Subjects:
     base: dict[str, Compiled]
 
     def new_breaks(self) -> Iterator[Change]:
-        """Those of subjects that the base has compiled too, and has fewer of."""
-        for name, seen in self._breaks.items():
+        """Those of subjects that the base has compiled too."""
+        for name in self._breaks:
             before = self._on_base(name)
             if before is None or name in self._lost or self._has_begun_to_compile(name, before):
                 continue
-            now = _sites(seen)
-            for site in _unmatched(now, _sites_of(name, before)):
-                clearest = max(now[site], key=lambda found: len(_cause_of(found).text))
-                tests = dict.fromkeys(test for found in now[site] for test in seen[found])
-                yield Change(_cause_of(clearest), list(tests))
+            yield from [*self._more_breaks(name, before)] or self._in_whole_calls(name, before)
+
+    def _more_breaks(self, name: str, before: Compiled) -> Iterator[Change]:
+        seen = self._breaks[name]
+        for alike in break_sites.beyond(seen, before.breaks):
+            if not self._has_changed_hands(alike):
+                tests = dict.fromkeys(test for found in alike for test in seen[found])
+                yield Change(break_sites.cause_of(alike), list(tests))
+
+    def _has_changed_hands(self, alike: list[Break]) -> bool:
+        """A break in filling a cache falls to whichever subject is called first."""
+        theirs = (found for each in self.base.values() for found in each.breaks if found.warms_up)
+        return all(found.warms_up for found in alike) and break_sites.is_among(alike, theirs)
+
+    def _in_whole_calls(self, name: str, before: Compiled) -> Iterator[Change]:
+        """The breaks may be no more, and yet be in a call that had none."""
+        whole = (signature for signature, is_whole in before.signatures.items() if is_whole)
+        # If the call is still whole in another test, then a mock or a setting makes the break.
+        broken = {(name, each, False) for each in whole if (name, each, True) not in self._calls}
+        tests = [
+            test
+            for test, result in (self.cell.results.items() if broken & self._calls else ())
+            if result.graphs and not broken.isdisjoint(result.graphs.signatures)
+        ]
+        # Of the cases that share a compiled function, only the first sees its breaks.
+        groups = {
+            found: set(map(group_of, showing)) for found, showing in self._breaks[name].items()
+        }
+        for alike in break_sites.of(groups).values():
+            showing = [t for t in tests if any(group_of(t) in groups[found] for found in alike)]
+            if showing:
+                evidence = "the base compiles the same call without a graph break"
+                yield Change(break_sites.cause_of(alike), showing, evidence)
 
     def with_more_breaks(self) -> Iterator[tuple[str, str, tuple[int, int]]]:
         """Each such subject, also a new one, with a test and its breaks before and after."""
         for name, seen in self._breaks.items():
-            then, now = _sites_of(name, self._on_base(name) or Compiled()), _sites(seen)
+            before = self._on_base(name) or Compiled()
+            then, now = break_sites.of(before.breaks), break_sites.of(seen)
             if len(now) > len(then):
                 yield name, next(iter(seen.values()))[0], (len(then), len(now))
 
@@ -70,7 +89,8 @@ class Subjects:
             tests = [t for t, result in self.cell.results.items() if name in (result.reach or ())]
             first = next(iter(self._breaks.get(name, ())), Break(name, "", ""))
             reason = str(coverage.reason_of(counts))
-            yield Change(of_lost_coverage(name, reason, first.reason, first.place), tests)
+            cause = of_lost_coverage(name, reason, first.reason, first.place)
+            yield Change(cause, tests, "the base compares it on the same build")
 
     def no_longer_called(self) -> list[str]:
         """The subjects that the base compares, and that still exist."""
@@ -87,6 +107,12 @@ class Subjects:
         return dict(found)
 
     @functools.cached_property
+    def _calls(self) -> set[tuple[str, str, bool]]:
+        """The `signatures` of all tests."""
+        graphs = (result.graphs for result in self.cell.results.values() if result.graphs)
+        return {call for each in graphs for call in each.signatures}
+
+    @functools.cached_property
     def _lost(self) -> dict[str, SubjectCounts]:
         results = self.cell.results if self.cell.has_all_results else {}
         uncompared = subjects.not_compared(results)
@@ -97,19 +123,30 @@ class Subjects:
         return self.cell.reach
 
     @functools.cached_property
-    def _gone(self) -> dict[str, list[str]]:
-        """The base's subjects that the patterns no longer match, by their name in their module."""
-        found: dict[str, list[str]] = defaultdict(list)
-        for name in self.base.keys() - self._reach.keys():
-            found[_own_name(name)] += [name] if "." in name else []
-        return dict(found)
+    def _gone(self) -> dict[str, Compiled]:
+        """The base's subjects that the patterns no longer match."""
+        return {n: each for n, each in self.base.items() if "." in n and n not in self._reach}
 
     def _on_base(self, name: str) -> Compiled | None:
         """A subject gets another name when it moves, or when a package begins to export it."""
         if name in self.base or name not in self._reach:
             return self.base.get(name)
-        earlier = self._gone.get(_own_name(name), [])
-        return self.base[earlier[0]] if len(earlier) == 1 else None
+        moved = [each for old, each in self._gone.items() if _own_name(old) == _own_name(name)]
+        if len(moved) == 1:
+            return moved[0]
+        inherited = [each for old, each in self._gone.items() if self._has_taken_over(name, old)]
+        return subjects.together(inherited) if inherited else None
+
+    def _has_taken_over(self, name: str, old: str) -> bool:
+        """Whether a method has moved to another class. A signature has the class of `self`."""
+        owner, _, method = _own_name(name).partition(".")
+        old_owner, _, old_method = _own_name(old).partition(".")
+        if not (owner[:1].isupper() and old_owner[:1].isupper() and method == old_method):
+            return False
+        calls = {
+            (name, each, whole) for each in self.base[old].signatures for whole in (True, False)
+        }
+        return not calls.isdisjoint(self._calls)
 
     def _was_compared(self, name: str) -> bool:
         return bool((before := self._on_base(name)) and before.compared)
@@ -124,54 +161,3 @@ def _own_name(name: str) -> str:
     """`blur`, or `Codec.decode`."""
     *_, owner, last = ("", *name.split("."))
     return f"{owner}.{last}" if owner[:1].isupper() else last
-
-
-def _cause_of(found: Break) -> Cause:
-    return of_graph_break(found.reason, found.place, found.subject)
-
-
-def _gist(found: Break) -> str:
-    return _BRANCHES[0] if found.reason.startswith(_BRANCHES) else _cause_of(found).text
-
-
-def _kind(found: Break) -> str:
-    return _BRANCHES[0] if found.reason.startswith(_BRANCHES) else found.reason.partition("\n")[0]
-
-
-def _sites(breaks: Iterable[Break]) -> dict[_Site, list[Break]]:
-    """Dynamo gives no place when it gives up a whole frame, though another test may have one."""
-    causes = {found: _cause_of(found) for found in breaks}
-    placed = {_gist(found) for found in causes if found.place}
-    sites = defaultdict(list)
-    for found, cause in causes.items():
-        if cause.place:
-            position, _, function = cause.place.rpartition(" in ")
-            file, _, line = position.rpartition("/")[2].partition(":")
-            sites[_Site(_kind(found), file, line, function)].append(found)
-        elif _gist(found) not in placed:
-            sites[_Site(_gist(found), "", "", "")].append(found)
-    return sites
-
-
-def _sites_of(name: str, compiled: Compiled) -> dict[_Site, list[Break]]:
-    return _sites(Break(name, reason, place) for reason, place in compiled.breaks)
-
-
-def _unmatched(now: dict[_Site, list[Break]], then: dict[_Site, list[Break]]) -> list[_Site]:
-    """Each of the base's sites accounts for one with its cause, the likeliest first.
-
-    Lines shift and helpers are renamed, so the place only decides which site is the new one.
-    """
-
-    def likeness(pair: tuple[_Site, _Site]) -> tuple[bool, ...]:
-        new, old = pair
-        return new.function == old.function, new.file == old.file, new.line == old.line
-
-    mine, theirs = ({site: set(map(_gist, each[site])) for site in each} for each in (now, then))
-    pairs = [(new, old) for new in now for old in then if mine[new] & theirs[old]]
-    left, spare = dict.fromkeys(now), set(then)
-    for new, old in sorted(pairs, key=likeness, reverse=True):
-        if new in left and old in spare:
-            del left[new]
-            spare.remove(old)
-    return list(left)

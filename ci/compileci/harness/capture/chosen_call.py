@@ -12,14 +12,16 @@ from compileci.harness import origins
 from compileci.harness.capture import effects
 from compileci.harness.capture.compiler import Compiler, as_users_call_it
 from compileci.harness.capture.findings import Findings
-from compileci.harness.capture.notes import CallNote
+from compileci.harness.capture.notes import CallNote, Trait
 from compileci.harness.capture.observation import Observation
 from compileci.harness.capture.saved_calls import NotSavedError, SavedCall
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects import Subject
-from compileci.harness.checks import paired_call
+from compileci.harness.checks import describe, paired_call
 from compileci.harness.checks.checker import CheckRequest
+from compileci.harness.runners import graph_breaks
 from compileci.harness.spec import Call
+from compileci.protocol.counts import GraphBreak
 from compileci.protocol.differences import Difference, DifferingCall
 
 
@@ -47,6 +49,7 @@ class ChosenCall:
         self.observation.begin()
         self._kind = self.observation.kind()
         self._arguments = self.observation.arguments(self.call)
+        self.signature = describe.signature((self._kind, self.observation.signature()))
         tensors = Call(*self.observation.contents.tensors.values())
         self.tolerance = self.findings.checker.tolerance_for(self.subject.names, tensors)
 
@@ -67,6 +70,18 @@ class ChosenCall:
         """Add to fields of its subject's `SubjectCounts`."""
         self.findings.count(self.subject.name, **counts)
 
+    def graph_breaks(self, name: str) -> list[GraphBreak]:
+        """Those of the library, in the compiling that has just ended."""
+        found = graph_breaks.records(name, warms_up=Trait.WARMS_UP in self.note.traits)
+        return [each for each in found if not self.is_the_tests_own(each["reason"], each["where"])]
+
+    def is_the_tests_own(self, reason: str, place: str) -> bool:
+        """Whether a graph break is in a callback or a mock of the test."""
+        file = place.rpartition(":")[0]
+        is_the_tests = file == str(self.findings.test_file) or file.endswith("/conftest.py")
+        is_the_librarys = file == self.subject.place.rpartition(":")[0]
+        return "/unittest/mock.py" in reason or (is_the_tests and not is_the_librarys)
+
     def differs(self, found: list[Difference], runner: str = "") -> None:
         """Record a wrong result."""
         record = DifferingCall(
@@ -81,7 +96,7 @@ class ChosenCall:
 
     def fails(self, error: BaseException) -> None:
         """Record an error that eager does not raise."""
-        origins.note(error, {"subject": self.subject.name})
+        origins.note(error, {"subject": self.subject.name, "signature": self.signature})
         self.findings.errors.append((error, f"{self.subject.name}({', '.join(self._arguments)})"))
         self._offer_to_repro(frozenset())
 

@@ -77,7 +77,8 @@ class CompiledPass(Pass):
     def begin(self, item: pytest.Item) -> None:
         checker, chosen = options.checker(item), self._group.chosen[item.nodeid]
         checker.around = self.beside_a_check
-        self._findings = Findings(checker, self._group.notes[item.nodeid].with_own_counts())
+        notes = self._group.notes[item.nodeid].with_own_counts()
+        self._findings = Findings(checker, notes, item.path)
         for candidate in chosen:
             self._findings.count(candidate.subject, chosen=1)
         paused = functools.partial(other_plugins.timeout_paused, item)

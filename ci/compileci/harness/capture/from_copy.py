@@ -73,7 +73,8 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
         )
         runs = compiler.activity.graph_runs
         try:
-            with checker.recording(runner.name), compiler.settings(runner), saved.as_it_was():
+            recording = checker.recording(runner.name, chosen.graph_breaks)
+            with recording, compiler.settings(runner), saved.as_it_was():
                 found = _differences(pair)
         except (EagerError, NotSavedError):
             counts.add("not_saved")

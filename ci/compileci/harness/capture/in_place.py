@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -71,8 +72,8 @@ class InPlace:
         checker, observation = chosen.findings.checker, chosen.observation
         graphs, runs = activity.graphs, activity.graph_runs
         # On its way to an error a call may break the graph, which no user would mind.
-        raises = self._note.outcome.error
-        recording = activity.watching() if raises else checker.recording(chosen.subject.name)
+        raises, name = self._note.outcome.error, chosen.subject.name
+        recording = activity.watching() if raises else checker.recording(name, chosen.graph_breaks)
         with recording, compiler.settings(self._runner):
             try:
                 compiled = self._runner.ready(lambda: Inputs(chosen.call))
@@ -88,9 +89,25 @@ class InPlace:
             except Exception as error:
                 self._error = error
             self._has_breaks = bool(graph_breaks.records())
+            if self._outcome and not raises:
+                self._record_signature(activity.graph_runs - runs)
         if not raises:
             checker.stats["calls"] += 1
         chosen.count(graphs=activity.graphs - graphs)
+
+    def _record_signature(self, graph_runs: int) -> None:
+        """A break that dynamo's cache holds is not seen again, unless a second graph shows it."""
+        chosen = self._chosen
+        record = functools.partial(
+            chosen.findings.checker.record_signature, chosen.subject.name, chosen.signature
+        )
+        if self._has_breaks:
+            if any(not found["warms_up"] for found in chosen.graph_breaks("")):
+                record(is_whole=False)
+        elif graph_runs > 1:
+            record(is_whole=False)
+        elif dynamo_hooks.has_traced(self._runner.function):
+            record(is_whole=True)
 
     def _check_it_was_traced(self) -> None:
         if self._graph_ran or dynamo_hooks.was_traced():
@@ -151,8 +168,10 @@ class InPlace:
 
     def _blame(self, error: Exception) -> None:
         chosen = self._chosen
-        is_a_break = isinstance(error, torch._dynamo.exc.Unsupported)
-        if self._compiler.essentials.are_replaced and not is_a_break:
+        unsupported = error if isinstance(error, torch._dynamo.exc.Unsupported) else None
+        if unsupported and chosen.is_the_tests_own(*graph_breaks.of_error(unsupported)):
+            chosen.count(own_break=1)
+        elif self._compiler.essentials.are_replaced and not unsupported:
             from_copy.postpone(chosen)  # the test's mocks may have broken the compiler
         elif self._unequal and chosen.saved and chosen.saved.first is None:
             chosen.count(lost=1)  # with these arguments eager raises too

@@ -21,14 +21,7 @@ class Globals:
     """The variables of some modules, of their classes and objects, and what those hold directly."""
 
     def __init__(self, modules: list[str]) -> None:
-        owners = [sys.modules[name] for name in modules if name in sys.modules]
-        owners += [
-            value
-            for module in list(owners)
-            for value in _variables(module).values()
-            if _home_of(value) in modules
-        ]
-        self._owners = [(owner, _variables(owner)) for owner in owners]
+        self._owners = [(owner, _variables(owner)) for owner in _owners(modules)]
         values = [value for _, held in self._owners for value in held.values()]
         self._containers = [(value, value.copy()) for value in values if type(value) in _CONTAINERS]
         with plainly():
@@ -53,13 +46,29 @@ class Globals:
                     tensor.data.copy_(values)
 
 
+def amount_kept(module: str) -> int:
+    """Its variables that are set, and the items in them. Filling a cache adds to that."""
+    values = [value for owner in _owners([module]) for value in _variables(owner).values()]
+    items = sum(len(value) for value in values if type(value) in _CONTAINERS)
+    return items + sum(value is not None for value in values)
+
+
+def _owners(modules: list[str]) -> list[Any]:
+    found = [sys.modules[name] for name in modules if name in sys.modules]
+    values = (value for module in found for value in _variables(module).values())
+    return [*found, *(value for value in values if _home_of(value) in modules)]
+
+
 def _variables(owner: Any) -> dict[str, Any]:
     held = vars(owner) if is_a(owner, type) else objects.own_dict(owner)
     return {name: value for name, value in held.items() if not str(name).startswith("__")}
 
 
 def _home_of(value: Any) -> object:
-    return (value if is_a(value, (type, types.FunctionType)) else type(value)).__module__
+    if is_a(value, types.FunctionType):
+        return value.__module__
+    # Past its metaclass: a placeholder for an optional package may raise at any touch.
+    return vars(type)["__module__"].__get__(value if is_a(value, type) else type(value))
 
 
 def _is_a_small_tensor(value: Any) -> bool:

@@ -27,6 +27,8 @@ class Trait(enum.Flag):
     #: It drew from one of Python's generators; and from one that no seed governs.
     DRAWS = enum.auto()
     UNSEEDED = enum.auto()
+    #: It added to what a module keeps, as the first call to need a cached value does.
+    WARMS_UP = enum.auto()
 
 
 class ShownWarning(NamedTuple):

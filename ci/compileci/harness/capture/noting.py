@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from compileci.harness.capture import effects, probe, randomness
+from compileci.harness.capture import effects, module_state, probe, randomness
 from compileci.harness.capture.arrays import Array, Store
 from compileci.harness.capture.notes import CallNote, ShownWarning, Trait
 from compileci.harness.capture.objects import is_a
@@ -71,6 +71,7 @@ class Noting:
         self.traits = Trait.NONE
         self.error: BaseException | None = None
         self.modules: set[object] = set()
+        self._kept: dict[str, int] = {}
         self._generators = randomness.of_process() | observation.contents.generators
         self._states = randomness.states(self._generators)
         self.meet(function.__globals__.get("__name__"))
@@ -86,6 +87,7 @@ class Noting:
         """Code of a module is about to run for the first time in this call."""
         self.modules.add(module)
         if _is_a_library(module):
+            self._kept[module] = module_state.amount_kept(module)
             known = {id(generator) for generator in self._generators.values()}
             found = {n: g for n, g in randomness.of_modules([module]).items() if id(g) not in known}
             self._generators |= found
@@ -121,6 +123,8 @@ class Noting:
             self.traits |= Trait.UNSEEDED
         if self._effects.events:
             self.traits |= Trait.EFFECTS
+        if any(module_state.amount_kept(name) > had for name, had in self._kept.items()):
+            self.traits |= Trait.WARMS_UP
         observation = self.observation
         outcome = observation.end(result, self.error if raised else None)
         may_differentiate &= not (raised or probe.has_hooks(observation.contents.tensors.values()))

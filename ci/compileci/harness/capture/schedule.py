@@ -75,5 +75,10 @@ class Schedule:
                         (call.kind, call.signature, (test, call))
                     )
         for pool in pools.values():
-            for test, call in choice.choose(pool, self._config.option.compileci_max_compiles):
+            chosen = choice.choose(pool, self._config.option.compileci_max_compiles)
+            for test, call in chosen:
                 group.chosen[test].append(call)
+            kinds = {call.kind for _, call in chosen}
+            for kind, _, (test, call) in pool:
+                if kind not in kinds and not call.raised:
+                    group.notes[test].counts[call.subject]["over_budget"] += 1

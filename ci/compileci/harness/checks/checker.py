@@ -27,7 +27,7 @@ from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tole
 from compileci.harness.tensors import tensors_in
 from compileci.harness.worker import isolation
 from compileci.protocol.config import CompileConfig
-from compileci.protocol.counts import TestCounts
+from compileci.protocol.counts import GraphBreak, TestCounts
 from compileci.protocol.differences import Difference, DifferingCall, MismatchRecord
 
 #: Makes one call both ways, and says how they differ.
@@ -167,7 +167,8 @@ class Checker:
         self._require("compile")
         graphs, breaks = self.stats.get("graphs", 0), len(self.stats.get("graph_breaks", ()))
         name = self._do(_only_compiled, function, calls, name)
-        graphs, found = self.stats["graphs"] - graphs, self.stats["graph_breaks"][breaks:]
+        graphs = self.stats["graphs"] - graphs
+        found = {(each["reason"], each["where"]) for each in self.stats["graph_breaks"][breaks:]}
         if graphs > budget.graphs or len(found) > budget.breaks:
             raise OverBudget(
                 f"{name} made {graphs} graphs and {len(found)} graph breaks; its budget is "
@@ -211,7 +212,9 @@ class Checker:
         self._do(lowering.autodiff(nodes), function, calls, name)
 
     @contextmanager
-    def recording(self, name: str) -> Iterator[None]:
+    def recording(
+        self, name: str, breaks: Callable[[str], list[GraphBreak]] = graph_breaks.records
+    ) -> Iterator[None]:
         """Add the graphs and graph breaks that arise inside to `stats`."""
         self.stats.setdefault("function", name)
         self.stats.setdefault("calls", 0)
@@ -224,9 +227,14 @@ class Checker:
             finally:
                 graphs = self.activity.graphs - before
                 self.stats["graphs"] += graphs
-                self.stats.setdefault("graph_breaks", []).extend(graph_breaks.records(name))
+                self.stats.setdefault("graph_breaks", []).extend(breaks(name))
                 subjects = self.stats.setdefault("subjects", {})
                 subjects[name] = subjects.get(name, 0) + graphs
+
+    def record_signature(self, name: str, signature: str, *, is_whole: bool) -> None:
+        """Whether a call has compiled without a graph break."""
+        known = self.stats.setdefault("signatures", {}).setdefault(name, {})
+        known[signature] = known.get(signature, True) and is_whole
 
     def tolerance_for(self, names: Iterable[str], call: Call) -> Tolerance | None:
         """The matrix's tolerance for a call, if it has one."""
@@ -256,6 +264,10 @@ class Checker:
                     if at_first < before < self.activity.graphs:
                         self.stats["recompiles"] += 1
             self.stats["calls"] += len(job.calls)
+            if self.config.kind == "compile" and not (errors or skipped):
+                calls = [(describe.kind_of(call), describe.arguments(call)) for call in job.calls]
+                is_whole = not graph_breaks.records()
+                self.record_signature(job.name, describe.signature(calls), is_whole=is_whole)
         if len(skipped) == len(runners) * len(job.calls):
             pytest.skip(f"{job.name}: {skipped[0]}")
         if differing:

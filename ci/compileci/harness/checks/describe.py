@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import hashlib
 from typing import Any
 
 import torch
@@ -34,6 +35,11 @@ def arguments(call: Call) -> tuple[str, ...]:
     """Each as it would be written, but briefly."""
     named = (f"{key}={briefly(value)}" for key, value in call.kwargs.items())
     return (*map(briefly, call.args), *named)
+
+
+def signature(description: object) -> str:
+    """A short digest, by which the same call is known again in the base's run."""
+    return hashlib.sha1(ascii(description).encode(), usedforsecurity=False).hexdigest()[:12]
 
 
 def kind_of(call: Call) -> CallKind:

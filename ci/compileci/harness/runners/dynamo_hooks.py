@@ -105,6 +105,12 @@ def was_traced() -> bool:
     return bool(dynamo_utils.get_compilation_metrics())
 
 
+def has_traced(function: Callable[..., Any]) -> bool:
+    """Whether dynamo has since then begun at this function's first line, and not in its cache."""
+    name = getattr(getattr(function, "__code__", None), "co_name", "")
+    return any(frame.co_name == name for frame in dynamo_utils.get_compilation_metrics())
+
+
 class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
     """Notes the name of each operator that runs inside."""
 

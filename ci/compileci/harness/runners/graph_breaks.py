@@ -62,26 +62,34 @@ def seen() -> Iterator[tuple[str, Sequence[FrameSummary]]]:
     yield from _given_up
 
 
-def records(subject: str = "") -> list[GraphBreak]:
+def records(subject: str = "", *, warms_up: bool = False) -> list[GraphBreak]:
     """One for each place that broke the graph."""
-    found = dict.fromkeys((without_hints(reason), _place(stack)) for reason, stack in seen())
+    found = dict.fromkeys((without_hints(reason), *_place(stack)) for reason, stack in seen())
     # An older dynamo only counts a break that makes it give up a frame.
-    located = {reason for reason, _ in found}
+    located = {reason for reason, _, _ in found}
     for reason in map(without_hints, dynamo_utils.counters["graph_break"]):
         if reason not in located:
-            found[reason, ""] = None
-    return [GraphBreak(reason=reason, where=where, subject=subject) for reason, where in found]
+            found[reason, "", 0] = None
+    return [
+        GraphBreak(reason=reason, where=where, column=column, subject=subject, warms_up=warms_up)
+        for reason, where, column in found
+    ]
 
 
-def _place(stack: Sequence[FrameSummary] | None) -> str:
-    """The innermost line of the project, or else of another package."""
+def of_error(error: Unsupported) -> tuple[str, str]:
+    """The reason and the place of the break that has ended a full graph."""
+    return str(error.msg), _place(error.real_stack)[0]
+
+
+def _place(stack: Sequence[FrameSummary] | None) -> tuple[str, int]:
+    """The innermost line of the project, or else of another package, and the column."""
     frames = [frame for frame in stack or () if not frame.filename.startswith(_NOT_THE_USERS)]
     installed = [frame for frame in frames if "/site-packages/" in frame.filename]
     own = [f for f in frames if f not in installed and not f.filename.startswith(_PYTHON)]
     if not frames:
-        return ""
+        return "", 0
     frame = (own or installed or frames)[-1]
-    return f"{frame.filename}:{frame.lineno} in {frame.name}"
+    return f"{frame.filename}:{frame.lineno} in {frame.name}", getattr(frame, "colno", None) or 0
 
 
 def without_hints(reason: str) -> str:

@@ -18,6 +18,7 @@ from compileci.render.groups import Group
 from compileci.render.outline import Section
 from compileci.results.folding import Run
 from compileci.results.outcomes import Result
+from compileci.results.subjects import breaks_of
 from compileci.triage.model import CellSummary, Finding, Judgement, Verdict
 from compileci.triage.trend import Trend
 
@@ -47,7 +48,7 @@ def content(judgement: Judgement, run: Run, trends: list[Trend]) -> dict[str, An
         for test, result in run.cells[name].results.items():
             state = _state(judgement, result, verdicts.get((name, test)))
             results += (index, tests[test], STATES.index(state))
-            for reason in dict.fromkeys(result.graphs.breaks if result.graphs else ()):
+            for reason in dict.fromkeys(found.reason for found in breaks_of(result)):
                 breaks[reason] += (index, tests[test])
     causes = _causes(judgement, run, cells, tests)
     subjects = _Indexes()

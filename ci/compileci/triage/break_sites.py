@@ -1,0 +1,83 @@
+"""Count a subject's graph breaks, and match them with the base's though the code has moved."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from compileci.causes.cause import Cause, of_graph_break
+from compileci.causes.messages import BRANCHING, break_kind
+from compileci.results.outcomes import Break
+
+#: As in a call of a disabled helper, which may be renamed.
+_FUNCTION = re.compile(r"<function \S+ at ")
+
+
+class Site(NamedTuple):
+    """One graph break. Dynamo may word it in another way for each call that reaches it."""
+
+    kind: str
+    #: Without its folder, which depends on the machine.
+    file: str = ""
+    function: str = ""
+    line: str = ""
+    column: int = 0
+
+
+def of(breaks: Iterable[Break]) -> dict[Site, list[Break]]:
+    """Dynamo gives no place when it gives up a whole frame, though another test may have one."""
+    causes = {found: cause_of([found]) for found in breaks}
+    placed = {_gist(found) for found in causes if found.place}
+    sites = defaultdict(list)
+    for found, cause in causes.items():
+        if cause.place:
+            position, _, function = cause.place.rpartition(" in ")
+            file, _, line = position.rpartition("/")[2].partition(":")
+            sites[Site(break_kind(found.reason), file, function, line, found.column)].append(found)
+        elif _gist(found) not in placed:
+            sites[Site(_gist(found))].append(found)
+    return sites
+
+
+def beyond(breaks: Iterable[Break], earlier: Iterable[Break]) -> list[list[Break]]:
+    """By site. Each earlier site accounts for one with its cause, the likeliest first.
+
+    Lines shift and helpers are renamed, so the place only decides which site is the new one.
+    """
+
+    def likeness(pair: tuple[Site, Site]) -> tuple[bool, ...]:
+        a, b = pair
+        return a.function == b.function, a.file == b.file, a.line == b.line, a.column == b.column
+
+    now, then = of(breaks), of(earlier)
+    mine, theirs = ({site: set(map(_gist, each[site])) for site in each} for each in (now, then))
+    pairs = [(new, old) for new in now for old in then if mine[new] & theirs[old]]
+    left, spare = dict(now), set(then)
+    for new, old in sorted(pairs, key=likeness, reverse=True):
+        if new in left and old in spare:
+            del left[new]
+            spare.remove(old)
+    return list(left.values())
+
+
+def is_among(alike: list[Break], others: Iterable[Break]) -> bool:
+    """Whether a site is theirs too: one with its cause, in the same function."""
+
+    def named(breaks: Iterable[Break]) -> set[tuple[str, str]]:
+        return {(site.function, _gist(each)) for site, same in of(breaks).items() for each in same}
+
+    return not named(alike).isdisjoint(named(others))
+
+
+def cause_of(alike: list[Break]) -> Cause:
+    """That of a site, in the words that say the most."""
+    causes = (of_graph_break(found.reason, found.place, found.subject) for found in alike)
+    return max(causes, key=lambda cause: len(cause.text))
+
+
+def _gist(found: Break) -> str:
+    if break_kind(found.reason) == BRANCHING:
+        return BRANCHING
+    return _FUNCTION.sub("<function at ", cause_of([found]).text)
