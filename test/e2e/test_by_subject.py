@@ -1,5 +1,8 @@
 """A change to a library is judged by subject, on real torch and against a real base."""
 
+import re
+import shlex
+
 import pytest
 
 from real import call
@@ -116,11 +119,22 @@ def checked(x, debug):
 def each(x, then):
     then(x * 2)
     return x + 1
+def _halve(x): return x / 2
+def looping(x):
+    x = _halve(x)
+    if x.sum() < 0: raise KeyError
+    for _ in range(2): x = x * 2
+    return x
+class Safe(torch.nn.Module):
+    def __init__(self, safe=False):
+        super().__init__()
+        self.safe = safe
+    def forward(self, x): return x * 2 if self.safe and x.sum() > 0 else x + 1
 class Codec:
     def decode(self, x): return x * 3
 """
 THEIR_TESTS = """\
-import pytest, torch, lib
+import helpers, pytest, torch, lib
 from unittest import mock
 X = torch.ones(3)
 def test_first(): lib.first(X)
@@ -130,17 +144,24 @@ def test_wrapped(): lib.wrapped(X)
 def test_longer(): lib.longer(X)
 @pytest.mark.parametrize("debug", [True, False])
 def test_checked(debug): lib.checked(X, debug)
+def test_looping(): lib.looping(X)
+def test_safe(): lib.Safe(safe=True)(X)
+def test_default(): lib.Safe()(X)
 def test_each(): lib.each(X, lambda x: x)
 def test_decode(): lib.Codec().decode(X)
 """
 WITH_CALLBACKS = """\
 def test_callback(): lib.each(X, lambda x: print(1))
 def test_mock(): lib.each(X, mock.Mock())
+def test_mock_with_a_spec(): lib.each(X, mock.create_autospec(lambda x: x))
+def test_callback_of_a_helper(): lib.each(X, helpers.show)
+def test_callback_that_branches(): lib.each(X, lambda x: bool(x.sum() > 0) and print(1))
 """
 
 
 def test_beside_old_breaks_only_the_new_ones_block(library):
     library.write("lib.py", OLD_BREAKS)
+    library.write("tests/helpers.py", "def show(x): print(2)")
     library.write("tests/test_it.py", THEIR_TESTS)
     library.commit()
     library.write(
@@ -149,20 +170,46 @@ def test_beside_old_breaks_only_the_new_ones_block(library):
         .replace("x.sum() > 0 and x.max() > 0", "(x.sum() > 0\n    and x.max() > 0)")
         .replace("x + 2 if x.sum() > 0", "x + 2 if x.sum() > 0 and x.min() > 0")
         .replace("if debug and", "if")
+        .replace("safe=False", "safe=True")
+        .replace("if x.sum() < 0: raise KeyError\n    ", "")
+        .replace("range(2): x = x * 2", "range(2): x = x * 2 if x.sum() > 0 else x")
         .replace("class Codec", "class Base")
         .replace("x * 3", "x * 3 if x.sum() > 0 else x\nclass Codec(Base): pass"),
     )
     first = "def test_first(): lib.first(X)\n"
     library.write("tests/test_it.py", THEIR_TESTS.replace(first, "") + first + WITH_CALLBACKS)
     library.commit()
-    compileci(library, "run", CELL, "--against=HEAD^", "--workers=1")
+    done = compileci(library, "run", CELL, "--against=HEAD^", "--workers=1")
     blocking = {short(test) for test in library.fold()["tests"] if test["blocks"]}
-    assert blocking == {"test_longer", "test_checked[False]", "test_decode"}
+    new = {"longer", "checked[False]", "decode", "looping", "default"}
+    assert blocking == {f"test_{name}" for name in new}
+
+    [command] = re.findall(r"rerun: compileci (.*test_longer.*)", done.stdout)
+    assert "2 graph breaks" in compileci(library, *shlex.split(command)).stdout
+
+
+def test_calls_that_reach_other_subjects_are_chosen_first(library):
+    library.write("matrix.yaml", MATRIX.replace("eager_failures: report", "max_compiles: 2"))
+    library.write(
+        "lib.py",
+        "import torch\n"
+        "def rare(x): return x + torch.compiler.is_compiling()\n"
+        "def rarer(x): return x - 1\n"
+        "def pick(x, n): return rare(x) if n == 3 else rarer(x) if n == 4 else x * n\n",
+    )
+    library.write(
+        "tests/test_it.py",
+        "import torch, lib\ndef test_pick(): [lib.pick(torch.ones(2), n) for n in (1, 2, 3, 4)]",
+    )
+    done = compileci(library, "run", CELL, "--workers=1")
+    assert list(library.causes()) == ["test_pick"]
+    assert "beyond max_compiles: lib.pick" in done.stdout
 
 
 def test_a_callback_of_the_test_fails_no_full_graph(library):
     library.write("matrix.yaml", MATRIX.replace("dynamic}", "dynamic, fullgraph: true}"))
     library.write("lib.py", OLD_BREAKS)
+    library.write("tests/helpers.py", "def show(x): print(2)")
     library.write("tests/test_it.py", THEIR_TESTS + WITH_CALLBACKS)
     chosen = ["--", "-k", "callback or mock or longer or decode"]
     compileci(library, "run", f"{CELL}-fullgraph", "--workers=1", *chosen)

@@ -15,6 +15,8 @@ class GraphBreak(TypedDict):
     column: int
     #: What was being compiled.
     subject: str
+    #: Dynamo could not resume after it, as in a loop, and left a whole function to eager.
+    gives_up: bool
     #: The call has changed a module's variables, as the first to fill a cache does.
     warms_up: bool
 

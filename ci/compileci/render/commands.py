@@ -38,6 +38,9 @@ def bisect(header: Header | None, finding: Finding) -> str | None:
 
 
 def _run(header: Header, finding: Finding, options: list[str]) -> str:
+    if finding.is_of_a_subject:  # its test passes, and only shows the graph breaks
+        test = _test_argument(header, finding)
+        return shlex.join(["compileci", "graphs", test, "--cell", finding.cell, *options])
     for_pytest = [*_parts(header, finding).pytest_args, _test_argument(header, finding)]
     return shlex.join(["compileci", "run", finding.cell, *options, "--", *for_pytest])
 

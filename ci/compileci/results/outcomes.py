@@ -62,6 +62,7 @@ class Break(NamedTuple):
     #: `file:line in function`, or nothing.
     place: str
     column: int = 0
+    gives_up: bool = False
     warms_up: bool = False
 
 
@@ -131,6 +132,7 @@ def _graphs(stats: TestCounts) -> Graphs:
             str(found["reason"]),
             str(found.get("where", "")),
             int(found.get("column", 0)),
+            bool(found.get("gives_up")),
             bool(found.get("warms_up")),
         )
         for found in stats["graph_breaks"]

@@ -45,6 +45,7 @@ def beyond(breaks: Iterable[Break], earlier: Iterable[Break]) -> list[list[Break
     """By site. Each earlier site accounts for one with its cause, the likeliest first.
 
     Lines shift and helpers are renamed, so the place only decides which site is the new one.
+    One that now leaves a whole function to eager is not the one that it was.
     """
 
     def likeness(pair: tuple[Site, Site]) -> tuple[bool, ...]:
@@ -53,13 +54,23 @@ def beyond(breaks: Iterable[Break], earlier: Iterable[Break]) -> list[list[Break
 
     now, then = of(breaks), of(earlier)
     mine, theirs = ({site: set(map(_gist, each[site])) for site in each} for each in (now, then))
-    pairs = [(new, old) for new in now for old in then if mine[new] & theirs[old]]
+    pairs = [
+        (new, old)
+        for new in now
+        for old in then
+        if mine[new] & theirs[old] and (gives_up(then[old]) or not gives_up(now[new]))
+    ]
     left, spare = dict(now), set(then)
     for new, old in sorted(pairs, key=likeness, reverse=True):
         if new in left and old in spare:
             del left[new]
             spare.remove(old)
     return list(left.values())
+
+
+def gives_up(alike: list[Break]) -> bool:
+    """Whether a site makes dynamo leave a whole function to eager."""
+    return any(found.gives_up for found in alike)
 
 
 def is_among(alike: list[Break], others: Iterable[Break]) -> bool:

@@ -14,7 +14,7 @@ from compileci.results.header import Policy
 from compileci.results.outcomes import Result
 from compileci.triage.evidence import ABSENT, Evidence, fails_with, new_breaks
 from compileci.triage.model import Finding, Verdict
-from compileci.triage.subjects import Change
+from compileci.triage.subjects import NOT_ON_THE_BASE, Change
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class CellJudge:
             for test, result in evidence.cell.results.items():
                 if result.graphs and result.graphs.breaks and result.status == "passed":
                     breaks = new_breaks(result, evidence.on_base(test))
-                    yield from (Change(cause, [test]) for cause in breaks)
+                    yield from (Change(cause, [test], NOT_ON_THE_BASE) for cause in breaks)
 
     def _gets_further(self, test: str) -> bool:
         """A test that the change has mended may come to an old break for the first time."""

@@ -18,6 +18,8 @@ from compileci.results.header import Compiled
 from compileci.results.outcomes import Break
 from compileci.triage import break_sites
 
+NOT_ON_THE_BASE = "the base does not have this graph break on the same build"
+
 
 class Change(NamedTuple):
     """Its cause names the subject."""
@@ -25,7 +27,7 @@ class Change(NamedTuple):
     cause: Cause
     #: Those that show it.
     tests: list[str]
-    evidence: str = "the base does not have this graph break on the same build"
+    evidence: str
 
 
 @dataclass
@@ -48,7 +50,10 @@ class Subjects:
         for alike in break_sites.beyond(seen, before.breaks):
             if not self._has_changed_hands(alike):
                 tests = dict.fromkeys(test for found in alike for test in seen[found])
-                yield Change(break_sites.cause_of(alike), list(tests))
+                evidence = NOT_ON_THE_BASE
+                if break_sites.gives_up(alike):
+                    evidence += "; as in a loop or a `try`, it leaves a whole function to eager"
+                yield Change(break_sites.cause_of(alike), list(tests), evidence)
 
     def _has_changed_hands(self, alike: list[Break]) -> bool:
         """A break in filling a cache falls to whichever subject is called first."""

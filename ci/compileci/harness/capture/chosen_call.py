@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import types
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from compileci.harness import origins
@@ -23,6 +25,9 @@ from compileci.harness.runners import graph_breaks
 from compileci.harness.spec import Call
 from compileci.protocol.counts import GraphBreak
 from compileci.protocol.differences import Difference, DifferingCall
+
+_TEST_FOLDERS = ("test", "tests")
+_MOCK = re.compile(r"\bunittest[./]mock\b")
 
 
 @dataclass
@@ -77,10 +82,18 @@ class ChosenCall:
 
     def is_the_tests_own(self, reason: str, place: str) -> bool:
         """Whether a graph break is in a callback or a mock of the test."""
-        file = place.rpartition(":")[0]
-        is_the_tests = file == str(self.findings.test_file) or file.endswith("/conftest.py")
-        is_the_librarys = file == self.subject.place.rpartition(":")[0]
-        return "/unittest/mock.py" in reason or (is_the_tests and not is_the_librarys)
+        file, library = (Path(each.rpartition(":")[0]) for each in (place, self.subject.place))
+        test = self.findings.test.path
+        folders = [each for each in test.parents if each.name in _TEST_FOLDERS][:1]
+        is_a_helper = any(file.is_relative_to(f) and not library.is_relative_to(f) for f in folders)
+        is_the_tests = file == test or file.name == "conftest.py" or is_a_helper
+        return bool(_MOCK.search(reason)) or (is_the_tests and file != library)
+
+    def record_signature(self, *, is_whole: bool) -> None:
+        """Twice: a change may rename the test, or it may alter the state of `self`."""
+        in_its_test = describe.signature((self.findings.test.nodeid, self._kind, self._arguments))
+        for signature in (self.signature, in_its_test):
+            self.findings.checker.record_signature(self.subject.name, signature, is_whole=is_whole)
 
     def differs(self, found: list[Difference], runner: str = "") -> None:
         """Record a wrong result."""

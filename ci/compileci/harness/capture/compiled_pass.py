@@ -78,7 +78,7 @@ class CompiledPass(Pass):
         checker, chosen = options.checker(item), self._group.chosen[item.nodeid]
         checker.around = self.beside_a_check
         notes = self._group.notes[item.nodeid].with_own_counts()
-        self._findings = Findings(checker, notes, item.path)
+        self._findings = Findings(checker, notes, item)
         for candidate in chosen:
             self._findings.count(candidate.subject, chosen=1)
         paused = functools.partial(other_plugins.timeout_paused, item)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pytest
 
@@ -29,7 +28,7 @@ class Findings:
     checker: Checker
     #: Its counts go on from those of the eager pass.
     notes: TestNotes
-    test_file: Path
+    test: pytest.Item
     #: By subject.
     differing: dict[str, list[DifferingCall]] = field(default_factory=lambda: defaultdict(list))
     #: Each with the call that it came from.

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import torch._dynamo
+from torch._dynamo.exc import Unsupported, UserError
 
 from compileci.harness.capture import from_copy, handover, judging, randomness
 from compileci.harness.capture.chosen_call import ChosenCall
@@ -98,16 +97,13 @@ class InPlace:
     def _record_signature(self, graph_runs: int) -> None:
         """A break that dynamo's cache holds is not seen again, unless a second graph shows it."""
         chosen = self._chosen
-        record = functools.partial(
-            chosen.findings.checker.record_signature, chosen.subject.name, chosen.signature
-        )
         if self._has_breaks:
             if any(not found["warms_up"] for found in chosen.graph_breaks("")):
-                record(is_whole=False)
+                chosen.record_signature(is_whole=False)
         elif graph_runs > 1:
-            record(is_whole=False)
+            chosen.record_signature(is_whole=False)
         elif dynamo_hooks.has_traced(self._runner.function):
-            record(is_whole=True)
+            chosen.record_signature(is_whole=True)
 
     def _check_it_was_traced(self) -> None:
         if self._graph_ran or dynamo_hooks.was_traced():
@@ -168,10 +164,13 @@ class InPlace:
 
     def _blame(self, error: Exception) -> None:
         chosen = self._chosen
-        unsupported = error if isinstance(error, torch._dynamo.exc.Unsupported) else None
-        if unsupported and chosen.is_the_tests_own(*graph_breaks.of_error(unsupported)):
+        is_a_break = isinstance(error, Unsupported)
+        stopped = (
+            graph_breaks.of_error(error) if isinstance(error, (Unsupported, UserError)) else None
+        )
+        if stopped and chosen.is_the_tests_own(*stopped):
             chosen.count(own_break=1)
-        elif self._compiler.essentials.are_replaced and not unsupported:
+        elif self._compiler.essentials.are_replaced and not is_a_break:
             from_copy.postpone(chosen)  # the test's mocks may have broken the compiler
         elif self._unequal and chosen.saved and chosen.saved.first is None:
             chosen.count(lost=1)  # with these arguments eager raises too

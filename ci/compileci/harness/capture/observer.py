@@ -71,6 +71,8 @@ class Observer:
         self._numbers: Counter[Subject | None] = Counter()
         self._outermost: types.FrameType | None = None
         self._at_its_end: Callable[[Any, bool], None] | None = None
+        #: The subjects that the outermost call has called.
+        self._inner: set[str] = set()
         self._noting: Noting | None = None
         self._has_hooks = False
         self._backwards_due = 0
@@ -163,6 +165,7 @@ class Observer:
         counts["calls"] += 1
         if self._outermost:  # it is compiled as part of the outer call
             counts["inside"] += 1
+            self._inner.add(subject.name)
         elif is_being_transformed():
             counts["own_compiler"] += 1
         elif self.aside:
@@ -170,6 +173,7 @@ class Observer:
             counts[self.aside] += 1
         else:
             self._outermost = frame
+            self._inner.clear()
             self._numbers[subject] += 1
             self.notes.outermost.add(subject.name)
             try:
@@ -227,6 +231,8 @@ class Observer:
             counts["unreadable"] += 1
             return
         number = self._numbers[subject]
+        # A subject that is only called inside others is compiled only if such a call is chosen.
+        kind = digest((kind, sorted(self._inner)))
         self.notes.candidates.append(
             Candidate(subject.name, number, kind, signature, raised, requires_grad, span)
         )

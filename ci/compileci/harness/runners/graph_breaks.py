@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 from torch._dynamo import convert_frame
 from torch._dynamo import utils as dynamo_utils
-from torch._dynamo.exc import Unsupported
+from torch._dynamo.exc import Unsupported, UserError
 
 from compileci.protocol.counts import GraphBreak
 
@@ -70,13 +70,21 @@ def records(subject: str = "", *, warms_up: bool = False) -> list[GraphBreak]:
     for reason in map(without_hints, dynamo_utils.counters["graph_break"]):
         if reason not in located:
             found[reason, "", 0] = None
+    given_up = {(without_hints(reason), *_place(stack)) for reason, stack in _given_up}
     return [
-        GraphBreak(reason=reason, where=where, column=column, subject=subject, warms_up=warms_up)
+        GraphBreak(
+            reason=reason,
+            where=where,
+            column=column,
+            subject=subject,
+            gives_up=(reason, where, column) in given_up,
+            warms_up=warms_up,
+        )
         for reason, where, column in found
     ]
 
 
-def of_error(error: Unsupported) -> tuple[str, str]:
+def of_error(error: Unsupported | UserError) -> tuple[str, str]:
     """The reason and the place of the break that has ended a full graph."""
     return str(error.msg), _place(error.real_stack)[0]
 
