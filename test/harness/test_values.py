@@ -19,6 +19,7 @@ def scale(image, factor):
 def test_a_right_kernel_passes_and_its_graphs_are_counted():
     check = checker()
     check(scale, CALLS)
+    [signature] = check.stats["signatures"]["scale"]
     assert check.stats == {
         "function": "scale",
         "calls": 3,
@@ -26,6 +27,7 @@ def test_a_right_kernel_passes_and_its_graphs_are_counted():
         "recompiles": 2,
         "graph_breaks": [],
         "subjects": {"scale": 3},
+        "signatures": {"scale": {signature: True}},
     }
 
 
