@@ -172,3 +172,35 @@ def test_dynamo_cannot_look_through_the_count_of_graph_runs():
     )
     assert (run(2, 3), activity.graph_runs) == (6, 1)
     assert not hasattr(run, "_torchdynamo_orig_callable")
+
+
+def checked(image, factor):
+    if factor < 0:
+        raise ValueError("negative")
+    return image * factor
+
+
+def unchecked(image, factor):
+    return image * factor if torch.compiler.is_compiling() else checked(image, factor)
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_call_that_raises_in_eager_must_raise_when_compiled(fullgraph):
+    bad = Call(torch.rand(3), -1)
+    check = checker(fullgraph=fullgraph)
+    check(checked, [bad.raising(ValueError), *CALLS])
+    assert check.stats["graph_breaks"] == []
+    with pytest.raises(ValueError, match="negative"):
+        check(checked, [bad])
+    for call in (bad, bad.raising(ValueError)):
+        with pytest.raises(Mismatch, match=r"\[missing error\] got no error, eager has ValueE"):
+            check(unchecked, [*CALLS, call])
+        with pytest.raises(Mismatch, match="missing error"):
+            check.gradients(unchecked, [call])
+
+
+def test_a_call_that_is_expected_to_raise_must_raise_that_in_eager():
+    with pytest.raises(AssertionError, match="call 1 of checked did not raise ValueError"):
+        checker()(checked, [CALLS[0].raising(ValueError)])
+    with pytest.raises(ValueError, match="negative"):
+        checker()(checked, [Call(torch.rand(3), -1).raising(KeyError)])

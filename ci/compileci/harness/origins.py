@@ -12,7 +12,10 @@ class Origin(TypedDict, total=False):
 
     #: The subject whose compiled call raised it.
     subject: str
-    #: A digest of that call's arguments.
+    #: That call: a digest of its kind, and its arguments in brief.
+    kind: str
+    arguments: list[str]
+    #: A digest of all that a compiler may tell apart in it.
     signature: str
     #: The test fails at the same line, with the same type of error, when nothing is compiled.
     eager: bool

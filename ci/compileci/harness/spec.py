@@ -16,9 +16,26 @@ NEEDS = (*KINDS, "torchscript", "fuser", "second_order", "accelerator")
 class Call:
     """The arguments of one call."""
 
+    #: What eager is expected to raise, if `raising` has made this call.
+    raises: type[Exception] | None = None
+
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         self.args = args
         self.kwargs = kwargs
+
+    def raising(self, error: type[Exception] = Exception) -> Call:
+        """The same call, expected to raise: this type in eager, and any error when compiled."""
+        if not (isinstance(error, type) and issubclass(error, Exception)):
+            raise TypeError(f"raising() takes a class of exception, not {error!r}")
+        call = Call(*self.args, **self.kwargs)
+        call.raises = error
+        return call
+
+    def with_arguments(self, /, *args: Any, **kwargs: Any) -> Call:
+        """A call with other arguments, of which the same is expected."""
+        call = Call(*args, **kwargs)
+        call.raises = self.raises
+        return call
 
 
 @dataclass(frozen=True, kw_only=True)

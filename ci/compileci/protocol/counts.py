@@ -81,5 +81,11 @@ class Metadata(TypedDict, total=False):
     compileci_calls: dict[str, dict[str, int]]
     #: The test failed before anything was compiled.
     compileci_eager: bool
+    #: Only if it has failed: by subject and a digest of a call, how often it was made and failed.
+    compileci_tally: dict[str, dict[str, list[int]]]
+    #: The id of the test that ran before it in its process.
+    compileci_after: str
+    #: It is a retry, made after the same tests as the first attempt.
+    compileci_replay: bool
     #: An `Answer`, if a `Question` was asked.
     compileci_answer: Any

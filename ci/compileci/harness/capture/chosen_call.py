@@ -56,6 +56,8 @@ class ChosenCall:
         self._arguments = self.observation.arguments(self.call)
         self.signature = describe.signature((self._kind, self.observation.signature()))
         tensors = Call(*self.observation.contents.tensors.values())
+        self._has_failed = False
+        self.findings.checker.tally.made(self.subject.name, self._kind, self._arguments)
         self.tolerance = self.findings.checker.tolerance_for(self.subject.names, tensors)
 
     def save(self) -> None:
@@ -105,15 +107,22 @@ class ChosenCall:
             arguments=self._arguments,
         )
         self.findings.differing[self.subject.name].append(record)
-        self._offer_to_repro(frozenset(difference.check for difference in found))
+        self._note_failure(tuple(found))
 
     def fails(self, error: BaseException) -> None:
         """Record an error that eager does not raise."""
-        origins.note(error, {"subject": self.subject.name, "signature": self.signature})
+        origin = describe.origin(self.subject.name, self._kind, self._arguments)
+        origins.note(error, origin | {"signature": self.signature})
         self.findings.errors.append((error, f"{self.subject.name}({', '.join(self._arguments)})"))
-        self._offer_to_repro(frozenset())
+        self._note_failure(())
 
-    def _offer_to_repro(self, checks: frozenset[str]) -> None:
+    def _note_failure(self, differences: tuple[Difference, ...]) -> None:
+        if not self._has_failed:
+            self.findings.checker.tally.failed(self.subject.name, self._kind, self._arguments)
+        self._has_failed = True
+        self._offer_to_repro(differences)
+
+    def _offer_to_repro(self, differences: tuple[Difference, ...]) -> None:
         checker = self.findings.checker
         if checker.failed_job:
             return
@@ -128,6 +137,6 @@ class ChosenCall:
                 self.subject.name,
                 self.tolerance,
                 mutates=True,
-                failed_checks=checks,
+                differences=differences,
                 guard=effects.forbidden,
             )

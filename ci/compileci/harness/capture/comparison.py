@@ -38,8 +38,9 @@ class Comparison:
 
     store: Store
     tolerance: Tolerance | None = None
-    #: Gives the outcome in double precision, if there can be one.
+    #: Gives the outcome in another precision, if there can be one.
     reference: Callable[[], Outcome | None] = lambda: None
+    reference_is_narrower: bool = False
     #: Arguments that differed before the call, and so say nothing afterwards.
     ignored: Collection[str] = ()
 
@@ -84,7 +85,7 @@ class Comparison:
         if type(got) is not type(want):
             return [Difference("type", _type_name(got), _type_name(want))]
         if isinstance(want, (float, complex)):
-            return self._of_tensors(path, torch.as_tensor(got), torch.as_tensor(want))
+            return list(compare.differences(got, want, self.tolerance, self._rules(path)))
         return [Difference("value", brief(got), brief(want))]
 
     def _of_arrays(self, path: str, got: Array, want: Array, *, layout: bool) -> list[Difference]:
@@ -103,19 +104,26 @@ class Comparison:
         return found + self._of_tensors(path, mine, theirs)
 
     def _of_tensors(self, path: str, got: torch.Tensor, want: torch.Tensor) -> list[Difference]:
-        if got.numel() > _PIECE and got.shape == want.shape:
-            pieces = zip(got.flatten().split(_PIECE), want.flatten().split(_PIECE), strict=True)
-            if not any(list(compare.differences(a, b, self.tolerance)) for a, b in pieces):
-                return []
-        rules = compare.Rules(layout=False, float64_reference=lambda: self._exact(path))
-        return list(compare.differences(got, want, self.tolerance, rules))
+        if got.numel() > _PIECE and got.shape == want.shape and self._agree_in_pieces(got, want):
+            return []
+        return list(compare.differences(got, want, self.tolerance, self._rules(path)))
 
-    def _exact(self, path: str) -> torch.Tensor | None:
-        outcome = self.reference()
-        value = outcome.values.get(path) if outcome else None
-        if isinstance(value, float):
-            return torch.tensor(value, dtype=torch.float64)
-        return self._tensor(value)
+    def _agree_in_pieces(self, got: torch.Tensor, want: torch.Tensor) -> bool:
+        """So plainly that no piece asks for a reference."""
+        asked: list[bool] = []
+        rules = compare.Rules(reference=lambda: asked.append(True))
+        pieces = zip(got.flatten().split(_PIECE), want.flatten().split(_PIECE), strict=True)
+        return not any(
+            list(compare.differences(a, b, self.tolerance, rules)) or asked for a, b in pieces
+        )
+
+    def _rules(self, path: str) -> compare.Rules:
+        def reference() -> Any:
+            outcome = self.reference()
+            value = outcome.values.get(path) if outcome else None
+            return value if isinstance(value, (float, complex)) else self._tensor(value)
+
+        return compare.Rules(False, reference, self.reference_is_narrower)
 
     def _tensor(self, value: Any) -> torch.Tensor | None:
         return value.values(self.store) if isinstance(value, Array) else None

@@ -62,15 +62,7 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
     compiler, checker, counts = chosen.compiler, chosen.findings.checker, set()
     call = saved.copy()
     for runner in compiler.runners(chosen.subject, chosen.function, call):
-        pair = PairedCall(
-            runner,
-            call,
-            chosen.number,
-            None,
-            chosen.tolerance,
-            mutates=True,
-            judged_by_float64=True,
-        )
+        pair = PairedCall(runner, call, chosen.number, None, chosen.tolerance, mutates=True)
         runs = compiler.activity.graph_runs
         try:
             recording = checker.recording(runner.name, chosen.graph_breaks)

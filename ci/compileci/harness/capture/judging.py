@@ -59,8 +59,9 @@ def judge(
     tolerance: Tolerance | None,
 ) -> Judged:
     """Without a saved call, only what the eager pass saw can tell whether eager repeats itself."""
-    reference = functools.cache(lambda: saved.in_float64() if saved else None)
-    comparison = Comparison(store, tolerance, reference, unequal)
+    reference = functools.cache(lambda: saved.reference() if saved else None)
+    is_narrower = bool(saved and saved.other_precision.is_narrower)
+    comparison = Comparison(store, tolerance, reference, is_narrower, unequal)
     judged = Judged(comparison.differences(actual, note.outcome), note.outcome, set(unequal))
     if not judged.found:
         return judged
@@ -71,7 +72,8 @@ def judge(
         )
     else:
         if unequal and not saved.repeats_its_note:  # a wrong result still shows against the copy's
-            comparison = Comparison(store, tolerance, lambda: saved.again(in_float64=True))
+            reference = functools.cache(lambda: saved.again(as_reference=True))
+            comparison = Comparison(store, tolerance, reference, is_narrower)
             judged = Judged(comparison.differences(actual, saved.first), saved.first, is_lost=True)
         judged.dropped |= _not_repeated(judged, saved, note, Comparison(store))
     judged.found = {path: each for path, each in judged.found.items() if path not in judged.dropped}

@@ -11,7 +11,7 @@ from compileci.harness.capture import handover, probe
 from compileci.harness.capture.arrays import Array, Store, plainly
 from compileci.harness.capture.contents import Contents, has_values
 from compileci.harness.capture.notes import BackwardNote
-from compileci.harness.checks import compare
+from compileci.harness.checks import compare, rounding
 from compileci.harness.spec import Call, Tolerance
 from compileci.protocol.differences import Difference
 
@@ -50,7 +50,7 @@ def note(given: bytes, call: Call, result: Any, store: Store) -> BackwardNote:
 def compare_and_hand_over(
     call: Call, result: Any, noted: BackwardNote, store: Store, tolerance: Tolerance | None
 ) -> list[Difference]:
-    """No float64 reference reaches here, so the largest gradient sets the scale of rounding."""
+    """No float64 reference reaches here, so the largest usual gradient sets the scale."""
     waiting = _gradients(call, result)
     pairs: list[tuple[torch.Tensor, Array]] = []
     missing: list[Array] = []
@@ -67,11 +67,8 @@ def compare_and_hand_over(
             pairs.append((nearest[2], expected))
     # A leaf that is in neither list has other values in the two passes.
     is_in_step = not (missing and waiting)
-    span = (
-        max((_gap(None, each, store) for _, each in noted.gradients), default=0.0)
-        if pairs or missing
-        else 0
-    )
+    sizes = (_usual_size(each, store) for _, each in noted.gradients if pairs or missing)
+    span = max(sizes, default=0.0)
     found: list[Difference] = []
     for got, expected in [*pairs, *((None, each) for each in missing)]:
         want = expected.values(store)
@@ -87,15 +84,24 @@ def compare_and_hand_over(
     return [difference.of("gradient") for difference in found]
 
 
-def _gap(got: torch.Tensor | None, expected: Array, store: Store) -> float:
+def _gap(got: torch.Tensor, expected: Array, store: Store) -> float:
     want = expected.values(store)
     assert want is not None
-    gap = want if got is None else want - Array.of(got).values(store)
+    gap = want - Array.of(got).values(store)
     return float(gap.abs().nan_to_num(0.0, 0.0).max()) if gap.numel() else 0.0
 
 
+def _usual_size(gradient: Array, store: Store) -> float:
+    values = gradient.values(store)
+    assert values is not None
+    return rounding.usual_size(values) if values.any() else 0.0
+
+
 def _at_scale(dtype: torch.dtype, span: float, own: Tolerance | None) -> Tolerance:
-    usual = compare.ROUNDING.get(dtype, compare.EXACT)
-    rounding = compare.REFERENCE_CAPS.get(dtype, usual.rtol) * span + usual.atol
-    own = own or usual
-    return Tolerance(atol=max(rounding, own.atol), rtol=own.rtol, reason=own.reason)
+    """With all of `atol`: the gradient of a sum that is constant, say, is nothing but noise."""
+    limits = rounding.LIMITS.get(dtype)
+    if limits is None:
+        return own or compare.EXACT
+    share = limits.rtol if dtype in (torch.float64, torch.complex128) else limits.cap
+    atol = max(share * span + limits.atol, own.atol if own else 0.0)
+    return Tolerance(atol=atol, rtol=own.rtol if own else limits.rtol, reason="rounding")

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import types
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -20,8 +20,8 @@ from compileci.harness.capture.module_state import Globals
 from compileci.harness.capture.notes import CallNote, Trait
 from compileci.harness.capture.observation import Observation, Outcome
 from compileci.harness.capture.setting import Setting
+from compileci.harness.checks.precision import OtherPrecision
 from compileci.harness.spec import Call
-from compileci.harness.tensors import widened
 from compileci.harness.worker import isolation
 
 #: Memory that eager only reads is shared with the test from this size on.
@@ -53,6 +53,7 @@ class SavedCall:
             read = {path: t for path, t in tensors.items() if t.layout == torch.strided}
             written = {read[p].untyped_storage()._cdata for p in note.outcome.changed & set(read)}
             self._shared = {t.untyped_storage()._cdata for t in read.values()} - written
+            self.other_precision = OtherPrecision(tensors.values())
         self._call = call
         try:
             self._call = self.copy()
@@ -88,21 +89,21 @@ class SavedCall:
             except effects.BlockedError as error:
                 raise NotSavedError from error
 
-    def again(self, turn: int = 0, *, in_float64: bool = False) -> Outcome | None:
+    def again(self, turn: int = 0, *, as_reference: bool = False) -> Outcome | None:
         """Eagerly. From turn to turn, all changes that a seed does not govern."""
+        precision, draws = self.other_precision, as_reference and self._note.drawn
         try:
             with self.as_it_was(), _unforeseeably(turn, self._note.modules):
-                call = self.copy(widened) if in_float64 else self.copy()
+                call = self.copy(precision.convert) if as_reference else self.copy()
                 observation = Observation(self.function, call, self._setting.temporary)
                 observation.begin()
                 try:
-                    outcome = observation.end(self.function(*call.args, **call.kwargs))
+                    with precision.same_draws() if draws else nullcontext():
+                        result = self.function(*call.args, **call.kwargs)
+                    outcome = observation.end(result)
                 except Exception as error:
-                    return (
-                        None
-                        if in_float64 or not self._note.outcome.error
-                        else observation.end(None, error)
-                    )
+                    is_expected = self._note.outcome.error and not as_reference
+                    return observation.end(None, error) if is_expected else None
                 if paths := self._note.outcome.differentiated:
                     observation.add_gradients(outcome, paths, retain=False)
                 _keep_changes(outcome)
@@ -110,9 +111,9 @@ class SavedCall:
         except Exception:
             return None
 
-    def in_float64(self) -> Outcome | None:
-        """The reference for its note, if the copy is true to that."""
-        return self.again(in_float64=True) if self.repeats_its_note else None
+    def reference(self) -> Outcome | None:
+        """Its outcome in the other precision, if the copy is true to its note."""
+        return self.again(as_reference=True) if self.repeats_its_note else None
 
     @functools.cached_property
     def first(self) -> Outcome | None:

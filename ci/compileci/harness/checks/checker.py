@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import fnmatch
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
 import pytest
 import torch
 
+from compileci.harness import origins
 from compileci.harness.checks import (
     aliasing,
     describe,
@@ -21,6 +22,7 @@ from compileci.harness.checks import (
     shapes,
 )
 from compileci.harness.checks.paired_call import EagerError, PairedCall
+from compileci.harness.checks.tally import Tally
 from compileci.harness.runners import dynamo_hooks, graph_breaks, runners_of
 from compileci.harness.runners.base import Function, NotApplicable, call_module
 from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tolerance
@@ -59,10 +61,48 @@ class CheckRequest:
     name: str
     tolerance: Tolerance | None = None
     mutates: bool = False
-    #: Once it has failed with a mismatch, the checks that it failed.
-    failed_checks: frozenset[str] = frozenset()
+    #: Once it has failed with a mismatch, how it differed.
+    differences: tuple[Difference, ...] = ()
     #: Entered around every use of its calls outside their test.
     guard: Callable[[], AbstractContextManager[object]] = nullcontext
+
+
+@dataclass
+class _Found:
+    """What has come of the calls of one `CheckRequest`."""
+
+    subject: str
+    tally: Tally
+    differing: list[DifferingCall] = field(default_factory=list)
+    errors: list[BaseException] = field(default_factory=list)
+    skipped: list[NotApplicable] = field(default_factory=list)
+    #: Those that were not expected to.
+    raised_in_eager: list[PairedCall] = field(default_factory=list)
+
+    def add(self, check: Check, pair: PairedCall) -> None:
+        """Make a call."""
+        call = self.subject, describe.kind_of(pair.call), describe.arguments(pair.call)
+        self.tally.made(*call)
+        try:
+            self.add_differences(pair, check(pair))
+        except NotApplicable as reason:
+            self.skipped.append(reason)
+        except EagerError as error:
+            self.errors.append(error)
+            if not pair.call.raises:
+                self.raised_in_eager.append(pair)
+        except Exception as error:
+            origins.note(error, describe.origin(*call))
+            self.errors.append(error)
+            self.tally.failed(*call)
+
+    def add_differences(self, pair: PairedCall, differences: list[Difference]) -> None:
+        """Those of a call, if it has any."""
+        if differences:
+            self.differing.append(pair.record(differences))
+            self.tally.failed(
+                self.subject, describe.kind_of(pair.call), self.differing[-1].arguments
+            )
 
 
 @dataclass
@@ -91,6 +131,8 @@ class Checker:
     compiling: Callable[[], AbstractContextManager[object]] = nullcontext
     #: Counts the graphs. The plugin gives all checkers of a process the same one.
     activity: dynamo_hooks.Activity = field(default_factory=dynamo_hooks.Activity)
+    #: Which calls were made, and which of them failed.
+    tally: Tally = field(default_factory=Tally)
 
     def __call__(
         self,
@@ -243,36 +285,44 @@ class Checker:
 
     def errors_of(self, job: CheckRequest) -> list[BaseException]:
         """Make all of a job's calls, since the later ones may fail in another way."""
-        differing: list[DifferingCall] = []
-        errors: list[BaseException] = []
-        skipped: list[NotApplicable] = []
+        found = _Found(job.name, self.tally)
         runners = runners_of(job.function, job.name, self.config, self.activity)
-        with isolation.fresh_compiler(), runners[0].settings(), self.recording(job.name):
-            at_first = self.activity.graphs
-            for runner in runners:
-                for number, call in enumerate(job.calls, start=1):
-                    before = self.activity.graphs
-                    tolerance = job.tolerance or self.tolerance_for(_names(job), call)
-                    pair = PairedCall(runner, call, number, self.device, tolerance, job.mutates)
-                    try:
-                        if found := job.check(pair):
-                            differing.append(pair.record(found))
-                    except NotApplicable as reason:
-                        skipped.append(reason)
-                    except Exception as error:
-                        errors.append(error)
-                    if at_first < before < self.activity.graphs:
-                        self.stats["recompiles"] += 1
-            self.stats["calls"] += len(job.calls)
-            if self.config.kind == "compile" and not (errors or skipped):
-                calls = [(describe.kind_of(call), describe.arguments(call)) for call in job.calls]
-                is_whole = not graph_breaks.records()
-                self.record_signature(job.name, describe.signature(calls), is_whole=is_whole)
-        if len(skipped) == len(runners) * len(job.calls):
-            pytest.skip(f"{job.name}: {skipped[0]}")
-        if differing:
-            errors.insert(0, Mismatch.of(MismatchRecord(job.name, tuple(differing))))
-        return errors
+        pairs = [
+            PairedCall(runner, call, number, self.device, self._tolerance(job, call), job.mutates)
+            for runner in runners
+            for number, call in enumerate(job.calls, start=1)
+        ]
+        with isolation.fresh_compiler(), runners[0].settings():
+            with self.recording(job.name):
+                self._check_all(job, [pair for pair in pairs if not pair.call.raises], found)
+            # These come last, and are not counted: on its way to an error a call may break the
+            # graph, and dynamo gives up on a frame after one.
+            for pair in [pair for pair in pairs if pair.call.raises]:
+                found.add(paired_call.missing_error, pair)
+            for pair in found.raised_in_eager:
+                with suppress(EagerError):
+                    found.add_differences(pair, paired_call.missing_error(pair))
+        if len(found.skipped) == len(pairs):
+            pytest.skip(f"{job.name}: {found.skipped[0]}")
+        if found.differing:
+            return [Mismatch.of(MismatchRecord(job.name, tuple(found.differing))), *found.errors]
+        return found.errors
+
+    def _check_all(self, job: CheckRequest, pairs: list[PairedCall], found: _Found) -> None:
+        at_first = self.activity.graphs
+        for pair in pairs:
+            before = self.activity.graphs
+            found.add(job.check, pair)
+            if at_first < before < self.activity.graphs:
+                self.stats["recompiles"] += 1
+        self.stats["calls"] += len(job.calls)
+        if self.config.kind == "compile" and not (found.errors or found.skipped):
+            calls = [(describe.kind_of(call), describe.arguments(call)) for call in job.calls]
+            is_whole = not graph_breaks.records()
+            self.record_signature(job.name, describe.signature(calls), is_whole=is_whole)
+
+    def _tolerance(self, job: CheckRequest, call: Call) -> Tolerance | None:
+        return job.tolerance or self.tolerance_for(_names(job), call)
 
     def _require(self, need: str) -> None:
         if need not in self.config.abilities:
@@ -301,7 +351,7 @@ class Checker:
             errors = [e.__cause__ or e if isinstance(e, EagerError) else e for e in found]
             self.other_errors.extend(errors[1:])
             if self.failed_job is None:
-                self.failed_job = dataclasses.replace(job, failed_checks=_failed_checks(errors[0]))
+                self.failed_job = dataclasses.replace(job, differences=_differences(errors[0]))
             raise errors[0]
 
 
@@ -312,7 +362,7 @@ def _name_of(function: Function) -> str:
 def _as_function(function: Function, calls: list[Call]) -> tuple[Function, list[Call]]:
     if not isinstance(function, torch.nn.Module):
         return function, calls
-    return call_module, [Call(function, *call.args, **call.kwargs) for call in calls]
+    return call_module, [c.with_arguments(function, *c.args, **c.kwargs) for c in calls]
 
 
 def _only_compiled(pair: PairedCall) -> list[Difference]:
@@ -325,6 +375,6 @@ def _names(job: CheckRequest) -> list[str]:
     return [job.name, f"{getattr(subject, '__module__', '')}.{getattr(subject, '__name__', '')}"]
 
 
-def _failed_checks(error: BaseException) -> frozenset[str]:
+def _differences(error: BaseException) -> tuple[Difference, ...]:
     record = error.record if isinstance(error, Mismatch) else None
-    return frozenset(found.check for found in record.differences) if record else frozenset()
+    return tuple(record.differences) if record else ()

@@ -14,33 +14,20 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_flatten
 
+from compileci.harness.checks import rounding
 from compileci.harness.checks.describe import briefly
+from compileci.harness.checks.rounding import LIMITS, Reference, Rounding
 from compileci.harness.spec import Tolerance
 from compileci.harness.tensors import attributes, tensors_in
 from compileci.protocol.differences import Difference, Size
 
 EXACT = Tolerance(reason="integers and booleans have no rounding")
-#: For floating types without a tolerance of their own. float32 has the limits of PyTorch's
-#: inductor tests; the others have those of torch.testing.assert_close.
-ROUNDING = {
-    dtype: Tolerance(atol=atol, rtol=rtol, reason="fused operations round in another order")
-    for dtypes, atol, rtol in [
-        ((torch.float16,), 1e-5, 1e-3),
-        ((torch.bfloat16,), 1e-5, 1.6e-2),
-        ((torch.float32, torch.complex64), 1.5e-5, 1.3e-5),
-        ((torch.float64, torch.complex128), 1e-7, 1e-7),
-    ]
-    for dtype in dtypes
-}
-#: Against the float64 reference: how many times eager's own error a result may have,
-#: and the share of the value range by which it may differ from eager even then.
-_REFERENCE_FACTOR = 3
-REFERENCE_CAPS = {
-    **dict.fromkeys((torch.float32, torch.complex64), 1e-3),
-    **dict.fromkeys((torch.float16, torch.bfloat16), 5e-2),
-}
+#: An element that is so many times the usual size is no part of its tensor's range.
+_HUGE = 100
 #: Of objects within objects. Those further down, and so any cycle, are compared with `==`.
 _MAX_DEPTH = 8
+
+_Reference = Callable[[], Reference | None]
 
 
 @dataclass(frozen=True)
@@ -48,15 +35,18 @@ class Rules:
     """What a comparison asks for, beside its tolerance."""
 
     layout: bool = True
-    #: Gives the result in double precision. It is called only for values that are out of the
-    #: default tolerance, to tell rounding from a fault.
-    float64_reference: Callable[[], Any] | None = None
+    #: Gives eager's result in another precision, or None. It is called only for values that
+    #: may be wrong, to tell rounding from a fault.
+    reference: Callable[[], Any] = lambda: None
+    reference_is_narrower: bool = False
 
-    def exact_leaf(self, index: int, count: int) -> torch.Tensor | None:
-        """The float64 reference's counterpart of one of the result's leaves."""
-        leaves = _flat(self.float64_reference())[0] if self.float64_reference else []
+    def reference_of(self, index: int, count: int) -> Reference | None:
+        """That of one of the result's leaves."""
+        leaves = _flat(self.reference())[0]
         found = leaves[index] if len(leaves) == count else None
-        return found if isinstance(found, torch.Tensor) else None
+        if not (isinstance(found, torch.Tensor) or _is_numeric(found)):
+            return None
+        return Reference(_wide(_dense(found)), self.reference_is_narrower)
 
 
 def differences(
@@ -71,18 +61,20 @@ def differences(
         return
     paths = functools.cache(lambda: list(_paths(expected)))
     for index, (got, want) in enumerate(zip(actual_leaves, expected_leaves, strict=True)):
-        exact = functools.partial(rules.exact_leaf, index, len(expected_leaves))
-        for difference in _leaf_differences(got, want, tolerance, rules, exact):
+        reference = functools.partial(rules.reference_of, index, len(expected_leaves))
+        for difference in _leaf_differences(got, want, tolerance, rules, reference):
             yield dataclasses.replace(difference, path=paths()[index])
 
 
 def _leaf_differences(
-    got: Any, want: Any, tolerance: Tolerance | None, rules: Rules, exact: Callable[[], Any]
+    got: Any, want: Any, tolerance: Tolerance | None, rules: Rules, reference: _Reference
 ) -> Iterator[Difference]:
     if type(got) is not type(want):
         yield _unequal("type", type(got).__name__, type(want).__name__)
+    elif isinstance(want, (float, complex)) and not tolerance:
+        yield from _number_differences(_dense(got), _dense(want), reference)
     elif isinstance(want, torch.Tensor) or _is_numeric(want):
-        yield from _tensor_differences(_dense(got), _dense(want), tolerance, rules, exact)
+        yield from _tensor_differences(_dense(got), _dense(want), tolerance, rules, reference)
     elif not _equal(got, want):
         yield _unequal("value", briefly(got), briefly(want))
 
@@ -132,6 +124,9 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _dense(value: Any) -> torch.Tensor:
+    if isinstance(value, (float, complex)):
+        dtype = torch.float64 if isinstance(value, float) else torch.complex128
+        return torch.tensor(value, dtype=dtype, device="cpu")
     if not isinstance(value, torch.Tensor):
         return torch.as_tensor(copy.copy(value))  # a copy of an array has no negative strides
     return value if value.layout == torch.strided else value.to_dense()
@@ -153,7 +148,7 @@ def _tensor_differences(
     want: torch.Tensor,
     tolerance: Tolerance | None,
     rules: Rules,
-    exact: Callable[[], Any],
+    reference: _Reference,
 ) -> Iterator[Difference]:
     if got.dtype != want.dtype:
         yield _unequal("dtype", got.dtype, want.dtype)
@@ -165,8 +160,22 @@ def _tensor_differences(
     if rules.layout and layout_of(got) != layout_of(want):
         yield _unequal("layout", f"strides {got.stride()}", want.stride())
     if not (got.is_meta or want.is_meta):
-        default = ROUNDING.get(want.dtype, EXACT)
-        yield from _value_differences(got, want, tolerance or default, None if tolerance else exact)
+        yield from _value_differences(got, want, want.dtype, tolerance, reference)
+
+
+def _number_differences(
+    got: torch.Tensor, want: torch.Tensor, reference: _Reference
+) -> list[Difference]:
+    """A Python float is a double, unless it shows that it was read from a narrower tensor."""
+    found = list(_value_differences(got, want, want.dtype, None, reference))
+    if not found:
+        return []
+    single = torch.complex64 if want.is_complex() else torch.float32
+    other = reference()
+    fits = all(torch.equal(each.to(single).to(each.dtype), each) for each in (got, want))
+    if fits or (other and not other.is_narrower and not torch.equal(other.values, want)):
+        return list(_value_differences(got, want, single, None, reference))
+    return found
 
 
 def layout_of(tensor: torch.Tensor) -> list[int]:
@@ -176,59 +185,70 @@ def layout_of(tensor: torch.Tensor) -> list[int]:
     return [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
 
 
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    plain = tensor.detach().cpu().as_subclass(torch.Tensor).resolve_conj()
+    return plain.to(torch.complex128 if plain.is_complex() else torch.float64)
+
+
 def _value_differences(
-    got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance, exact: Callable[[], Any] | None
+    got: torch.Tensor,
+    want: torch.Tensor,
+    dtype: torch.dtype,
+    tolerance: Tolerance | None,
+    reference: _Reference,
 ) -> Iterator[Difference]:
+    """`dtype` is the type whose rounding is allowed, if there is no `tolerance`."""
     got, want = (tensor.detach().cpu().as_subclass(torch.Tensor) for tensor in (got, want))
-    wide = torch.complex128 if got.is_complex() or want.is_complex() else torch.float64
-    wide_got, wide_want = got.to(wide), want.to(wide)
+    wide_got, wide_want = _wide(got), _wide(want)
+    if wide_got.dtype != wide_want.dtype:
+        wide_got, wide_want = wide_got.to(torch.complex128), wide_want.to(torch.complex128)
     integers = not any(t.is_floating_point() or t.is_complex() for t in (got, want))
-    if integers and not (tolerance.atol or tolerance.rtol):
+    pair = Rounding(wide_got, wide_want, dtype) if dtype in LIMITS and not tolerance else None
+    atol, rtol = (tolerance or EXACT).atol, (tolerance or EXACT).rtol
+    if pair:
+        wrong = pair.wrong(lambda: _if_it_fits(reference(), wide_want))
+    elif integers and not (atol or rtol):
         wrong = got.to(torch.int64) != want.to(torch.int64)  # float64 cannot hold every int64
     else:
-        wrong = ~torch.isclose(
-            wide_got, wide_want, rtol=tolerance.rtol, atol=tolerance.atol, equal_nan=True
-        )
-    if wrong.any() and want.dtype in REFERENCE_CAPS and exact and (truth := exact()) is not None:
-        wrong &= ~_rounds_no_worse(wide_got, wide_want, truth, want.dtype)
+        wrong = ~torch.isclose(wide_got, wide_want, rtol=rtol, atol=atol, equal_nan=True)
     if not wrong.any():
         return
-    gap = torch.where(
-        wrong, (wide_got - wide_want).abs().nan_to_num(float("inf"), float("inf")), -1
-    )
-    worst = tuple(int(i) for i in torch.unravel_index(gap.argmax(), gap.shape))
-    span = 255.0 if want.dtype == torch.uint8 else _largest_finite(wide_want)
-    largest = _to_six_digits(float(gap.max()))
+    usual = rounding.usual_size(wide_want)
+    if pair:
+        atol, rtol = _to_six_digits(pair.atol(usual)), LIMITS[dtype].rtol
+    gaps = (wide_got - wide_want).abs().nan_to_num(math.inf, math.inf)
+    spans = _spans(wide_want, usual)
+    shares = torch.where(wrong, gaps / spans, -1)
+    worst = tuple(int(i) for i in torch.unravel_index(shares.argmax(), shares.shape))
+    gap = _to_six_digits(float(gaps[worst]))
     size = Size(
-        gap=largest if math.isfinite(largest) else None,
-        span=_to_six_digits(span),
+        gap=gap if math.isfinite(gap) else None,
+        span=255.0 if want.dtype == torch.uint8 else _to_six_digits(float(spans[worst])),
         integers=integers,
         wrong=int(wrong.sum()),
         elements=wrong.numel(),
         index=worst,
-        atol=tolerance.atol,
-        rtol=tolerance.rtol,
+        atol=atol,
+        rtol=rtol,
     )
     yield Difference("values", repr(got[worst].item()), repr(want[worst].item()), size=size)
+
+
+def _if_it_fits(reference: Reference | None, want: torch.Tensor) -> Reference | None:
+    fits = reference and (reference.values.shape, reference.values.dtype) == (
+        want.shape,
+        want.dtype,
+    )
+    return reference if fits else None
+
+
+def _spans(want: torch.Tensor, usual: float) -> torch.Tensor:
+    """What each element's gap is measured against: the largest ordinary element, or itself."""
+    sizes = want.abs().nan_to_num(0.0, 0.0)
+    largest = float(torch.where(sizes <= _HUGE * usual, sizes, 0).max())
+    return sizes.clamp(min=largest or 1.0)
 
 
 def _to_six_digits(number: float) -> float:
     """As a message shows it, so that a report without records gets the same cause."""
     return float(f"{number:.6g}")
-
-
-def _rounds_no_worse(
-    got: torch.Tensor, want: torch.Tensor, truth: torch.Tensor, dtype: torch.dtype
-) -> torch.Tensor:
-    """The elements that equal the double-precision result, or miss it much as eager's do."""
-    if truth.shape != want.shape:
-        return torch.zeros_like(want, dtype=torch.bool)
-    truth = truth.detach().cpu().as_subclass(torch.Tensor)
-    eager_error = (want - truth).abs().nan_to_num(0.0, 0.0).max()
-    near_eager = (got - want).abs() <= REFERENCE_CAPS[dtype] * _largest_finite(want)
-    right = torch.isclose(got, truth.to(got.dtype), ROUNDING[dtype].rtol, ROUNDING[dtype].atol)
-    return right | (near_eager & ((got - truth).abs() <= _REFERENCE_FACTOR * eager_error))
-
-
-def _largest_finite(tensor: torch.Tensor) -> float:
-    return float(tensor.abs().nan_to_num(0.0, 0.0).max()) or 1.0

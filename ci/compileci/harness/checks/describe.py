@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from compileci.harness.origins import Origin
 from compileci.harness.spec import Call
 from compileci.harness.tensors import tensors_in
 from compileci.protocol.differences import CallKind, TensorKind
@@ -40,6 +41,11 @@ def arguments(call: Call) -> tuple[str, ...]:
 def signature(description: object) -> str:
     """A short digest, by which the same call is known again in the base's run."""
     return hashlib.sha1(ascii(description).encode(), usedforsecurity=False).hexdigest()[:12]
+
+
+def origin(subject: str, kind: CallKind, given: tuple[str, ...]) -> Origin:
+    """What the report says of the call whose compiling has raised an error."""
+    return {"subject": subject, "kind": signature(kind), "arguments": list(given)}
 
 
 def kind_of(call: Call) -> CallKind:

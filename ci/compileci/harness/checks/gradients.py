@@ -10,7 +10,6 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from compileci.harness.checks import compare
-from compileci.harness.checks.compare import Rules
 from compileci.harness.checks.paired_call import EagerError, PairedCall, Use
 from compileci.harness.runners.base import Function, NotApplicable
 from compileci.harness.spec import Call
@@ -30,7 +29,7 @@ def differentiable(call: Call, *, mutates: bool) -> Call:
             tensor.requires_grad_()
     writable = (t.clone() if mutates and type(t) is torch.Tensor else t for t in inputs.tensors)
     args, kwargs = with_tensors((inputs.args, inputs.kwargs), writable)
-    return Call(*args, **kwargs)
+    return call.with_arguments(*args, **kwargs)
 
 
 def direction(like: torch.Tensor, index: int) -> torch.Tensor:
@@ -106,7 +105,7 @@ def with_jvp_inside(function: Function, calls: list[Call]) -> tuple[Function, li
         leaves = enumerate(tree_flatten((call.args, call.kwargs))[0])
         directions = {i: direction(t, i) for i, t in leaves if getattr(t, "requires_grad", False)}
         args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.detach, (call.args, call.kwargs))
-        return Call(directions, *args, **kwargs)
+        return call.with_arguments(directions, *args, **kwargs)
 
     return tangents, list(map(with_directions, calls))
 
@@ -120,9 +119,8 @@ _NAMES: dict[Use, str] = {
 
 
 def differences(pair: PairedCall, use: Use, actual: Tensors, expected: Tensors) -> list[Difference]:
-    """A gradient is a long sum in an order of the compiler's choice, so float64 judges it."""
-    rules = Rules(layout=False, float64_reference=pair.float64_reference(use))
-    found = compare.differences(actual, expected, pair.tolerance, rules)
+    """Their layout is the compiler's choice."""
+    found = compare.differences(actual, expected, pair.tolerance, pair.rules(use, layout=False))
     return [difference.of(_NAMES[use]) for difference in found]
 
 

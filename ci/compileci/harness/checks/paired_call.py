@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +12,14 @@ import torch
 
 from compileci.harness.checks import compare, describe
 from compileci.harness.checks.compare import Rules
+from compileci.harness.checks.precision import OtherPrecision
 from compileci.harness.runners.base import Function, Runner
 from compileci.harness.spec import Call, Tolerance
-from compileci.harness.tensors import Inputs, tensors_in, widened
+from compileci.harness.tensors import Inputs, tensors_in
 from compileci.harness.worker import isolation
 from compileci.protocol.differences import Difference, DifferingCall
 
 _UNCHANGED = Tolerance(reason="an input must not be written to")
-_HALF = (torch.float16, torch.bfloat16)
 
 #: What is done with a function and its inputs. The simplest is `Inputs.given_to`.
 Use = Callable[[Inputs, Function], Any]
@@ -49,8 +49,6 @@ class PairedCall:
     device: str | None
     tolerance: Tolerance | None = None
     mutates: bool = False
-    #: Let double precision judge float32 results too, not only those in half precision.
-    judged_by_float64: bool = False
 
     def fresh(self, change: Callable[[Any], Any] = lambda tensor: tensor) -> Inputs:
         """A new copy of the arguments."""
@@ -78,25 +76,32 @@ class PairedCall:
             isolation.seed(self.number)
             return Side(inputs, use(inputs, function))
 
-    def float64_reference(self, use: Use = Inputs.given_to) -> Callable[[], Any]:
-        """Gives eager's result in double precision, or None if it cannot compute one."""
+    def rules(self, use: Use = Inputs.given_to, *, layout: bool = True) -> Rules:
+        """For comparing what `use` gives, with eager in another precision as the reference."""
+        precision = OtherPrecision(tensors_in((self.call.args, self.call.kwargs)))
 
         @functools.cache
-        def result() -> Any:
-            try:
-                return self.eager(use, self.fresh(widened)).result
-            except EagerError:
-                return None
+        def reference() -> Any:
+            result, inputs = None, self.fresh(precision.convert)
+            with suppress(EagerError):
+                with self.eagerly():
+                    states = _generator_states()
+                    result = use(inputs, self.runner.function)
+                if _generator_states() != states:
+                    inputs = self.fresh(precision.convert)
+                    with self.eagerly(), precision.same_draws():
+                        result = use(inputs, self.runner.function)
+            return result
 
-        return result
+        return Rules(layout, reference, precision.is_narrower)
 
     def results(self, actual: Any, expected: Any, *, layout: bool = True) -> list[Difference]:
         """How two results of the plain call differ."""
         if self.runner.config.kind == "script":
             actual, expected = _as_tuples(actual), _as_tuples(expected)
-        half = any(tensor.dtype in _HALF for tensor in tensors_in(expected))
-        rules = Rules(layout, self.float64_reference() if self.judged_by_float64 or half else None)
-        return list(compare.differences(actual, expected, self.tolerance, rules))
+        return list(
+            compare.differences(actual, expected, self.tolerance, self.rules(layout=layout))
+        )
 
     def record(self, found: list[Difference]) -> DifferingCall:
         """This call with its differences, as a report keeps it."""
@@ -111,17 +116,16 @@ class PairedCall:
     def writes(self, actual: Side, expected: Side) -> list[Difference]:
         """How the inputs differ afterwards: from eager's if it may write, else from before."""
         if self.mutates:
-            rules = Rules(
-                float64_reference=self.float64_reference(_afterwards)
-                if self.judged_by_float64
-                else None
-            )
-            found = compare.differences(
-                actual.inputs.tensors, expected.inputs.tensors, self.tolerance, rules
-            )
+            tensors = actual.inputs.tensors, expected.inputs.tensors
+            found = compare.differences(*tensors, self.tolerance, self.rules(_afterwards))
         else:
             found = compare.differences(actual.inputs.tensors, self.fresh().tensors, _UNCHANGED)
         return [difference.of("input") for difference in found]
+
+
+def _generator_states() -> list[bytes]:
+    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return [bytes(state.tolist()) for state in (torch.get_rng_state(), *on_gpus)]
 
 
 def _as_tuples(result: Any) -> Any:
@@ -138,6 +142,29 @@ def values(pair: PairedCall) -> list[Difference]:
     """The result, and what became of the inputs."""
     expected, actual = pair.eager(), pair.compiled()
     return pair.results(actual.result, expected.result) + pair.writes(actual, expected)
+
+
+def missing_error(pair: PairedCall) -> list[Difference]:
+    """Where eager raises, the compiled call must too. Its type of error may be another."""
+    expected = pair.call.raises
+    try:
+        pair.eager()
+    except EagerError as raised:
+        error = raised.__cause__
+        if expected and not isinstance(error, expected):
+            raise
+    else:
+        if expected:
+            message = f"call {pair.number} of {pair.runner.name} did not raise {expected.__name__}"
+            raise EagerError from AssertionError(message)
+        return []
+    try:
+        function = pair.runner.ready(pair.fresh)
+        isolation.seed(pair.number)
+        pair.fresh().given_to(function)
+    except Exception:
+        return []
+    return [Difference("missing error", "no error", f"{type(error).__name__}: {error}"[:200])]
 
 
 def values_on_cpu(pair: PairedCall) -> list[Difference]:

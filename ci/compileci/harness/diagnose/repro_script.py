@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from compileci.harness.checks import aliasing, compare, gradients, paired_call
+from compileci.harness.checks import aliasing, gradients, paired_call
 from compileci.harness.checks.checker import CheckRequest
+from compileci.harness.checks.rounding import LIMITS
 from compileci.harness.runners.compile import compile_arguments
 from compileci.harness.runners.torchscript import WARM_UP_CALLS
 from compileci.harness.spec import Call
@@ -107,15 +108,18 @@ class Script:
             ]
         elif job.check is not paired_call.values:
             raise Unwritable("only checks of values, aliasing and first gradients can be written")
-        tolerance = job.tolerance or compare.ROUNDING.get(job.calls[0].args[0].dtype)
-        if tolerance:
+        if sizes := [each.size for each in job.differences if each.size]:
+            atol, rtol = min(size.atol for size in sizes), min(size.rtol for size in sizes)
+            options += f", atol={atol:g}, rtol={rtol:g}"
+        elif tolerance := job.tolerance or LIMITS.get(job.calls[0].args[0].dtype):
             options += f", atol={tolerance.atol:g}, rtol={tolerance.rtol:g}"
         return [*lines, f"torch.testing.assert_close(actual, expected{options})"]
 
     @property
     def checks_layout(self) -> bool:
         """Strides are asserted only if they were at fault."""
-        return "layout" in self.job.failed_checks and "values" not in self.job.failed_checks
+        checks = {difference.check for difference in self.job.differences}
+        return "layout" in checks and "values" not in checks
 
     def _draws(self) -> bool:
         before = torch.get_rng_state()

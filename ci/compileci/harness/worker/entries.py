@@ -109,6 +109,8 @@ def metadata(item: pytest.Item, *, failed: bool) -> Metadata:
             found["compileci"] = checker.stats
         if failed and checker.fails_eagerly:
             found["compileci_eager"] = True
+        if failed and checker.tally.counts:
+            found["compileci_tally"] = checker.tally.counts
     if calls := item.stash.get(stash_keys.CALLS, None):
         found["compileci_calls"] = calls
     if answer := item.stash.get(stash_keys.ANSWER, None):

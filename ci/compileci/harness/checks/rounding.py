@@ -1,0 +1,162 @@
+"""Tell rounding from a fault, element by element. docs/checks.md has the rules in words.
+
+All tensors here are in double precision. `dtype` is the type that they were computed in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+
+class Limits(NamedTuple):
+    """What rounding may do in one floating type."""
+
+    rtol: float
+    #: For values of about 1 or more. It shrinks with smaller ones.
+    atol: float
+    #: A result may miss float64 by so many times as much as eager does,
+    times_eager: float
+    #: but by no more than this share of its size.
+    cap: float
+
+
+#: float32 has the `rtol` and `atol` of PyTorch's inductor tests, the others those of assert_close.
+LIMITS = {
+    torch.float16: Limits(1e-3, 1e-5, 4, 5e-2),
+    torch.bfloat16: Limits(1.6e-2, 1e-5, 4, 5e-2),
+    **dict.fromkeys((torch.float32, torch.complex64), Limits(1.3e-5, 1.5e-5, 8, 1e-3)),
+    **dict.fromkeys((torch.float64, torch.complex128), Limits(1e-7, 1e-7, 8, 1e-3)),
+}
+_HALF = (torch.float16, torch.bfloat16)
+_DOUBLE = (torch.float64, torch.complex128)
+#: Within `atol`, a result may be so many times noisier than eager, which may have been lucky.
+_TIMES_EAGER_WITHIN_ATOL = 1000
+#: Fewer elements than these say little about eager's noise.
+_FEW = 8
+#: How much finer float64 is than float32.
+_FINER = 2.0**-29
+#: From this size on, a value that fills much of a tensor is a mask.
+_MASK = 1000
+#: A tensor's usual size is taken from so many of its elements.
+_SAMPLE = 1 << 16
+
+
+class Reference(NamedTuple):
+    """What eager gives in another precision: in float64, or in float32 for a call in float64."""
+
+    values: torch.Tensor
+    is_narrower: bool = False
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """One tensor of a compiled result, and eager's."""
+
+    got: torch.Tensor
+    want: torch.Tensor
+    dtype: torch.dtype
+
+    def wrong(self, reference: Callable[[], Reference | None]) -> torch.Tensor:
+        """The elements that rounding does not explain. `reference` is called only if needed."""
+        limits, info = LIMITS[self.dtype], torch.finfo(self.dtype)
+        # float16 often comes down to its subnormal numbers. The others may flush theirs to zero.
+        smallest = 2 * info.tiny * info.eps if self.dtype == torch.float16 else info.tiny
+        unequal = ~torch.isclose(self.got, self.want, limits.rtol, smallest, equal_nan=True)
+        if not unequal.any():
+            return unequal
+        usual = usual_size(self.want)
+        gap, size = (self.got - self.want).abs(), self.want.abs()
+        wrong = unequal & ~torch.isclose(self.got, self.want, limits.rtol, self.atol(usual))
+        # Far smaller than their neighbours, these are either noise or badly wrong.
+        doubtful = unequal & (size > 0) & (gap > 0.04 * size) & (gap > 2 * info.eps * usual)
+        if not (wrong | doubtful).any():
+            return wrong
+        other = reference()
+        if other is None or torch.equal(other.values, self.want):
+            return wrong & ~(gap <= self._without_reference(other))
+        if other.is_narrower:
+            return wrong & ~self._is_noise(self.want, self._errors(other) * _FINER, usual)
+        errors = self._errors(other)
+        wrong &= ~torch.isclose(self.got, other.values, limits.rtol, self.atol(usual))
+        wrong &= ~self._is_noise(other.values, errors, usual)
+        is_no_noise = (errors > 0) & (errors <= 8 * torch.finfo(torch.float32).eps * size)
+        return wrong if self.dtype in _HALF else wrong | (doubtful & is_no_noise)
+
+    def atol(self, usual: float) -> float:
+        """What every element is allowed beside its `rtol`."""
+        return LIMITS[self.dtype].atol * min(1.0, 3 * usual)
+
+    def _errors(self, reference: Reference) -> torch.Tensor:
+        return (self.want - reference.values).abs().nan_to_num(0.0, 0.0)
+
+    def _is_noise(self, truth: torch.Tensor, errors: torch.Tensor, usual: float) -> torch.Tensor:
+        """The elements that miss the truth much as eager's do."""
+        limits = LIMITS[self.dtype]
+        size = self.want.abs().nan_to_num(0.0, 0.0).clamp(min=usual)
+        noise = torch.maximum(errors, _among_peers(errors / size, size) * size)
+        miss = (self.got - truth).abs()
+        gap = torch.minimum(miss, (self.got - self.want).abs())
+        # The cap keeps a reference that has taken another branch from excusing anything.
+        is_zero = _among_peers(truth.abs(), size) <= 0.01 * size
+        is_capped = (gap <= limits.cap * size) | is_zero
+        if self.dtype in _HALF:
+            is_nothing = is_zero & (gap <= limits.atol)
+            return (is_capped & (miss <= limits.times_eager * noise)) | is_nothing
+        times = limits.times_eager * max(1, _FEW / size.numel())
+        within_atol = gap <= (_TIMES_EAGER_WITHIN_ATOL * noise).clamp(max=limits.atol)
+        return (is_capped & (miss <= times * noise)) | within_atol
+
+    def _without_reference(self, reference: Reference | None) -> float:
+        """A sum that has cancelled keeps only its last few bits, and those are noise."""
+        if self.dtype in _HALF:
+            return 0.0
+        sizes = _sample(torch.view_as_real(self.want) if self.want.is_complex() else self.want)
+        mantissas, exponents = torch.frexp(sizes)
+        bits = (mantissas * 2.0**53).long()
+        last_bits = torch.ldexp((bits & -bits).double(), exponents - 53)
+        noise = 64 * float(last_bits.min()) if sizes.numel() else 0.0
+        floor = 1e-13 if self.dtype in _DOUBLE and reference is None else 0.0
+        return min(LIMITS[self.dtype].atol, max(noise, floor))
+
+
+def usual_size(tensor: torch.Tensor) -> float:
+    """About the spread of its values. Neither a mask nor a few huge elements bear on it."""
+    sizes = _sample(tensor)
+    if not sizes.numel():
+        return 1.0
+    while (median := _quantile(sizes, 0.5)) >= _MASK:
+        alike = int(((sizes - median).abs() <= 0.1 * median).sum())
+        smaller = sizes[sizes < 0.9 * median]
+        if alike <= max(1, 0.2 * len(sizes)) or not smaller.numel():
+            break
+        sizes = smaller
+    # The lower quartile of normal numbers is a third of their standard deviation.
+    return min(3 * _quantile(sizes, 0.25), _quantile(sizes, 0.9))
+
+
+def _sample(tensor: torch.Tensor) -> torch.Tensor:
+    """The sizes of its elements that are finite and not zero."""
+    sizes = tensor.abs().flatten()
+    sizes = sizes[sizes.isfinite() & (sizes > 0)]
+    if len(sizes) <= _SAMPLE:
+        return sizes
+    generator = torch.Generator().manual_seed(0)
+    return sizes[torch.randint(len(sizes), (_SAMPLE,), generator=generator, device="cpu")]
+
+
+def _among_peers(values: torch.Tensor, sizes: torch.Tensor) -> torch.Tensor:
+    """For each element, a high value among the elements of about its size, never the highest."""
+    classes = ((sizes.log2() - sizes.min().log2()) / 2).floor()
+    found = torch.zeros_like(values)
+    for each in classes.unique():
+        found[classes == each] = _quantile(values[(classes - each).abs() <= 1], 0.99)
+    return found
+
+
+def _quantile(values: torch.Tensor, share: float) -> float:
+    """Rounded down to an element. `torch.quantile` refuses large tensors."""
+    return float(values.kthvalue(int(share * (len(values) - 1)) + 1).values)

@@ -1,0 +1,143 @@
+"""Rounding passes and a fault does not, at any scale and beside any mask."""
+
+import random
+
+import pytest
+import torch
+
+from compileci.harness import Call, Mismatch
+from compileci.harness.checks import compare
+from compileci.harness.checks.paired_call import PairedCall
+from compileci.harness.runners.base import Runner
+from planting import checker, record_of
+
+DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+compiling = torch.compiler.is_compiling
+
+
+def differences(eager, actual, *arguments):
+    """Those between a result and eager's, with the reference that a check would use."""
+    pair = PairedCall(Runner(eager, "f", checker().config, None), Call(*arguments), 1, None)
+    return pair.results(actual, pair.eager().result)
+
+
+def summed(terms, mask, fill):
+    return terms.sum(-1) + mask.to(terms.dtype) * fill
+
+
+def reordered(terms, mask, fill):
+    """As a compiler does it: in other runs, and with half precision summed in float32."""
+    wide = terms if terms.dtype == torch.float64 else terms.float()
+    return sum(part.sum(-1) for part in wide.flip(-1).split(5, -1)).to(terms.dtype) + (
+        mask.to(terms.dtype) * fill
+    )
+
+
+def random_sum(seed):
+    draw = random.Random(seed)
+    torch.manual_seed(seed)
+    dtype = draw.choice(DTYPES)
+    # float16 holds nothing precise below 1e-4, and nothing at all above 65504.
+    scale = 10 ** (draw.uniform(-3, 2) if dtype == torch.float16 else draw.uniform(-8, 8))
+    shape = [draw.randint(1, 24) for _ in range(draw.randint(0, 3))]
+    terms = draw.choice([torch.randn, torch.rand])([*shape, draw.randint(6, 200)]).double()
+    mask = torch.rand(shape) < draw.choice([0, 0, 0.05, 0.5, 0.9])
+    mask.view(-1)[0] = False
+    fill = draw.choice([-1e4, -1e9, 1e9, torch.finfo(dtype).min])
+    return (
+        (terms * scale).to(dtype),
+        mask,
+        max(-6e4, min(6e4, fill)) if dtype == DTYPES[0] else fill,
+    )
+
+
+def test_a_reordered_sum_passes_and_five_percent_in_one_element_does_not():
+    noisy = 0
+    for seed in range(600):
+        arguments = random_sum(seed)
+        actual, expected = reordered(*arguments), summed(*arguments)
+        noisy += not torch.equal(actual, expected)
+        assert differences(summed, actual, *arguments) == [], seed
+
+        ordinary = (~arguments[1]).view(-1).nonzero()[:, 0]
+        by_size = ordinary[actual.view(-1)[ordinary].abs().argsort()]
+        index = random.Random(seed).choice(by_size[len(by_size) // 2 :])
+        actual.view(-1)[index] *= 1.05
+        [found] = differences(summed, actual, *arguments)
+        assert found.size.wrong == 1, seed
+        assert found.size.index == tuple(map(int, torch.unravel_index(index, actual.shape))), seed
+    assert noisy > 200
+
+
+def centred(x):
+    return x - x.mean(-1, keepdim=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[2:])
+@pytest.mark.parametrize("scale", [1e-8, 1, 1e6])
+def test_a_result_that_is_nothing_but_noise_passes_and_one_as_small_with_a_meaning_does_not(
+    dtype, scale
+):
+    torch.manual_seed(0)
+    x = torch.rand(16, 37, dtype=dtype) * scale
+    noise = centred(x).flip(-1).sum(-1)
+    assert not torch.equal(noise, centred(x).sum(-1))
+    assert differences(lambda x: centred(x).sum(-1), noise, x) == []
+    factor = float(noise.abs().max()) / scale
+    assert differences(lambda x: x * factor, -x * factor, x)
+
+
+def test_without_a_reference_only_the_last_bits_of_a_cancelled_sum_are_noise():
+    torch.manual_seed(0)
+    x = centred(torch.rand(16, 37))
+    assert not list(compare.differences(x.flip(-1).sum(-1), x.sum(-1), None))
+    assert list(compare.differences(x * -1e-6, x * 1e-6, None))
+
+
+def test_one_small_row_beside_ordinary_ones():
+    def scaled(x):
+        return torch.cat([x[:1] * (-1e-5 if compiling() else 1e-5) / 3, x[1:]])
+
+    assert record_of(checker(), scaled, [Call(torch.rand(9, 37))]).differences[0].size.wrong > 30
+
+
+def test_one_noisy_element_widens_no_others_tolerance():
+    def shaky(x, big):
+        first = (x[:1] + big) - big
+        return torch.cat([first, x[1:] + (5e-4 if compiling() else 0)])
+
+    record_of(checker(), shaky, [Call(torch.rand(37), 1e6)])
+
+
+def test_a_mask_does_not_make_a_gross_error_look_small():
+    def masked(x):
+        return (x + compiling()).masked_fill(x > 0.5, -1e9)
+
+    [found] = record_of(checker(), masked, [Call(torch.rand(37))]).differences
+    assert found.size.span < 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_the_reference_draws_the_same_random_numbers(dtype):
+    def noisy(x):
+        return (x + torch.randn_like(x) + torch.empty_like(x).uniform_() + 0.04 * compiling()) / 999
+
+    record_of(checker(), noisy, [Call(torch.rand(64, 64, dtype=dtype))])
+
+
+@pytest.mark.parametrize(
+    ("eager", "compiled"), [(0.1, 0.100001), (1e-50, -1e-50), (1e300, 2e300), (2e7 + 1, 2e7 + 9)]
+)
+def test_a_python_float_is_a_double(eager, compiled):
+    with pytest.raises(Mismatch, match="values"):
+        checker()(lambda x: (x + 1, compiled if compiling() else eager), [Call(torch.rand(3))])
+
+
+def test_a_python_float_that_was_read_from_a_tensor_has_its_rounding():
+    def mean(x):
+        return x.sum().item() / 7
+
+    samples = [torch.rand(999, generator=torch.Generator().manual_seed(n)) for n in range(30)]
+    assert any(mean(x.flip(0)) != mean(x) for x in samples)
+    assert not any(differences(mean, mean(x.flip(0)), x) for x in samples)
+    assert all(differences(mean, mean(x) * 1.001, x) for x in samples)
