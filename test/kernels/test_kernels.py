@@ -2,10 +2,12 @@
 
 import itertools
 import re
+from pathlib import Path
 
 import pytest
 import torch
 import torchvision
+from packaging.version import Version
 from torchvision.transforms.v2 import functional
 
 from kernel_catalogue import KERNELS, LEFT_OUT
@@ -48,11 +50,19 @@ def main_variant(kernel, variant):
     return not kernel.full and variant == plain[-1]
 
 
+def is_a_release_before(version):
+    """A checkout is none, whatever the version of the wheel that lends it its compiled files."""
+    is_installed = "site-packages" in Path(torchvision.__file__).resolve().parts
+    return is_installed and Version(torchvision.__version__).release < Version(version).release
+
+
 @pytest.fixture
 def check(kernel, variant, compile_check):
     """Applies one of `compile_check`'s checks to the first `most` calls of the sample."""
     if not hasattr(functional, kernel.name):
-        pytest.skip(f"torchvision {torchvision.__version__} has no {kernel.name}")
+        if is_a_release_before(kernel.since):
+            pytest.skip(f"torchvision {torchvision.__version__} has no {kernel.name}")
+        pytest.fail(f"torchvision has no {kernel.name}; rename or remove its catalogue entry")
     if kernel.cpu_only and compile_check.device != "cpu":
         pytest.skip(f"{kernel.name} takes only CPU tensors")
 

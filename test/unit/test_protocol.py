@@ -34,6 +34,7 @@ EVENTS = [
     events.Collected(tests=["a\udcff"], facts=FACTS, watched=["f"], unimportable={"m": "why"}),
     events.CollectionRefused(message="no", log="", mistake=True),
     events.CollectorEnded(collector={"nodeid": "a.py"}),
+    events.Opened(path="/project/a.py"),
     events.Imported(origins={"m": "/m.py"}),
     events.EagerProgress(done=3),
     events.TestStarted(test="a"),

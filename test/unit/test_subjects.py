@@ -230,7 +230,7 @@ def test_a_share_of_the_base_that_gave_no_answer_is_no_pass(entry, conclusion):
     )
     judgement = judge(run(*reports))
     assert judgement.conclusion == conclusion
-    assert ("it cannot be installed" in terminal.summary(judgement)) == (conclusion != "success")
+    assert "it cannot be installed" in terminal.summary(judgement)
 
 
 def test_a_missing_shard_or_a_narrower_run_loses_no_subject():

@@ -275,9 +275,10 @@ def test_a_new_graph_break_on_the_same_build_is_a_new_failure():
         "graph break: Dynamic shape operator: aten.nonzero.default",
     )
     lenient = ours(passed(A, breaks=[]), policy={"graph_breaks": "report"})
-    for other in (lenient, ours(passed(A, breaks=[]), torch="2.15.0")):
+    elsewhere = ours(passed(A, breaks=[]), torch="2.15.0")
+    for other, conclusion in [(lenient, "success"), (elsewhere, "incomplete")]:
         judgement = judge(run(head), run(other))
-        assert judgement.conclusion == "success"
+        assert judgement.conclusion == conclusion
         assert [change.breaks for change in judgement.graph_changes] == [(0, 1)]
     assert judge(run(base), run(head)).conclusion == "success"
 

@@ -11,8 +11,9 @@ from typing import Any
 from packaging.version import Version
 
 from compileci.causes import editing, known
-from compileci.causes.cause import Cause
+from compileci.causes.cause import Cause, causes_of
 from compileci.causes.known import KnownFailure
+from compileci.causes.scrub import scrub
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document
 from compileci.matrix.load import Matrix, version_of
@@ -30,6 +31,8 @@ class Edit:
     dropped: list[KnownFailure] = field(default_factory=list)
     #: Entries that passed here, and are kept for the cells or builds that did not run.
     kept: list[KnownFailure] = field(default_factory=list)
+    #: The causes that a renamed helper has outdated, each with its successor.
+    updated: list[tuple[str, str]] = field(default_factory=list)
 
 
 def accept(
@@ -42,7 +45,7 @@ def accept(
     reason: str,
     of_subjects: Mapping[tuple[str, str], Iterable[Cause]] | None = None,
 ) -> Edit:
-    """Add an entry for each unexpected cause, and drop those that now pass.
+    """Add an entry for each unexpected cause, update outdated ones, and drop those that now pass.
 
     An entry is dropped only if all its tests passed in every cell that it applies to, each on its
     label's own build. With `force`, the cells and builds that ran are enough. `of_subjects` has,
@@ -50,6 +53,13 @@ def accept(
     """
     entries = _entries(path, content, reason)
     edit = Edit(content)
+    has_new_reasons = entries != _entries(path, content, "")
+    new_causes = {}
+    for index, entry in enumerate(entries):
+        if successors := _successors(entry, entries, runs):
+            new_causes[index] = _updated_causes(entry, successors, runs)
+            entries[index] = entry.model_copy(update={"cause": new_causes[index]})
+            edit.updated += successors
     retested = {run.name for run in runs if _is_on_its_own_build(run, matrix)}
     others = [
         (cell.name, version_of(matrix.file.torch[cell.torch]))
@@ -67,8 +77,8 @@ def accept(
             edit.kept.append(entry)
     additions = _additions(entries, runs, matrix, reason, of_subjects or {})
     edit.added = [str(addition["cause"]) for addition in additions]
-    if additions or obsolete or entries != _entries(path, content, ""):
-        edit.content = editing.edited(content, obsolete, additions, reason)
+    if additions or obsolete or new_causes or has_new_reasons:
+        edit.content = editing.edited(content, obsolete, additions, reason, new_causes)
         expected = [entry for index, entry in enumerate(entries) if index not in obsolete]
         expected += [
             KnownFailure.model_validate(new | {"reason": reason or _PLACEHOLDER})
@@ -76,6 +86,32 @@ def accept(
         ]
         _prove(path, edit.content, expected)
     return edit
+
+
+def _successors(
+    entry: KnownFailure, entries: list[KnownFailure], runs: list[CellRun]
+) -> list[tuple[str, str]]:
+    """Each of its causes that now shows under another helper's name, with that."""
+    found = []
+    for run in (run for run in runs if entry.applies(run.name, _torch(run))):
+        applying = [each for each in entries if each.applies(run.name, _torch(run))]
+        for test in filter(entry.names, run.results):
+            causes = known.unexpected(applying, run.policy, test, run.results[test])
+            found += [(old, new.text) for new in causes if (old := entry.outdated_by(test, new))]
+    return list(dict.fromkeys(found))
+
+
+def _updated_causes(
+    entry: KnownFailure, successors: list[tuple[str, str]], runs: list[CellRun]
+) -> list[str]:
+    """An old cause stays beside its successor as long as a test still shows it."""
+    results = (run.results[test] for run in runs for test in filter(entry.names, run.results))
+    seen = {cause.text for result in results for cause in causes_of(result)}
+    causes = []
+    for old in entry.cause:
+        newer = [new for outdated, new in successors if outdated == old]
+        causes += [old, *newer] if scrub(old) in seen or not newer else newer
+    return list(dict.fromkeys(causes))
 
 
 def _prove(path: Path, content: bytes, expected: list[KnownFailure]) -> None:
@@ -125,7 +161,9 @@ def _passes(entry: KnownFailure, runs: list[CellRun], folder: Path) -> bool:
     applying = [run for run in runs if entry.applies(run.name, _torch(run))]
     for run in applying:
         named = {test: result for test, result in run.results.items() if entry.names(test)}
-        has_all = named.keys() >= set(entry.tests) or _leaves_none_out(entry, run, folder)
+        has_patterns = any("*" in test for test in entry.tests)
+        has_all = named.keys() >= set(entry.all_tests) and not has_patterns
+        has_all = has_all or _leaves_none_out(entry, run, folder)
         all_passed = all(result.status == "passed" for result in named.values())
         if not (named and has_all and all_passed and run.complete):
             return False
@@ -139,7 +177,7 @@ def _leaves_none_out(entry: KnownFailure, run: CellRun, folder: Path) -> bool:
         if is_narrowed or any(map(entry.names, header.deselected)):
             return False
     skipped = [path for report in run.reports for path in report.skipped_files]
-    starts = [pattern.partition("*")[0] for pattern in entry.tests]
+    starts = [pattern.partition("*")[0] for pattern in entry.all_tests]
     return not any(a.startswith(b) or b.startswith(a) for a in skipped for b in starts)
 
 
@@ -162,13 +200,20 @@ def _additions(
                     found[cause.text].append((test, run))
     return [
         {
-            "tests": sorted({test for test, _ in places}),
+            **_naming({test for test, _ in places}),
             **_scope({run.name: run for _, run in places}, matrix),
             "cause": cause,
             "reason": reason,
         }
         for cause, places in sorted(found.items())
     ]
+
+
+def _naming(tests: set[str]) -> dict[str, list[str]]:
+    """Under `tests`, the id `test_op[*]` would be a pattern that fits `test_op[+]`."""
+    starred = {test for test in tests if "*" in test}
+    keys = {"tests": sorted(tests - starred), "exact_tests": sorted(starred)}
+    return {key: ids for key, ids in keys.items() if ids}
 
 
 def _scope(runs: dict[str, CellRun], matrix: Matrix) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from compileci.causes import messages, mismatch
 from compileci.causes.scrub import file_name, scrub
+from compileci.protocol import sentences
 from compileci.protocol.differences import MismatchRecord
 from compileci.results.outcomes import Error, Failure, Result
 
@@ -35,6 +36,9 @@ _EXIT_CODE = re.compile(
     r"\W{0,3}-?\d+\W*$|died with <Signals"
 )
 _PLACE = re.compile(r" \((?:in|at|tracing) [^()]*\)$")
+_TRACING = re.compile(r" \(tracing [^()]*\)$")
+_PRIVATE_FUNCTION = re.compile(r"(?<=<function )_(?!_)\w+|(?<![\w.])_(?!_)\w+(?=\(\))")
+_PRIVATE_PLACE = re.compile(r"(?<=\.py:)_(?!_)\w+(?=\)?$)")
 _SAYS_NOTHING = re.compile(r"(?:assert (?:not )?(?:False|True|None|0|tensor\(False\)))?")
 
 
@@ -55,11 +59,27 @@ class Cause:
     place: str = field(default="", compare=False)
     #: For an error in a subject, a digest of the call's arguments.
     signature: str = field(default="", compare=False)
+    #: What it was made from, unless that is a death.
+    error: Error | None = field(default=None, compare=False)
 
     @property
     def gist(self) -> str:
         """Its text without the place, for telling the same error in other code."""
         return _PLACE.sub("", self.text)
+
+    @property
+    def lasting_text(self) -> str:
+        """Its text without what changes when a helper of the project is renamed."""
+        return self._lasting(self.text)
+
+    def was_once(self, text: str) -> bool:
+        """Whether it would have that other text, if only a helper had its earlier name."""
+        return text != self.text and self._lasting(scrub(text)) == self.lasting_text
+
+    def _lasting(self, text: str) -> str:
+        text = _PRIVATE_FUNCTION.sub("_", _TRACING.sub("", text))
+        is_torchs = self.error and "/torch/" in self.error.path
+        return text if is_torchs else _PRIVATE_PLACE.sub("_", text)
 
 
 def causes_of(result: Result) -> tuple[Cause, ...]:
@@ -116,6 +136,14 @@ def _of_failure(failure: Failure) -> list[Cause]:
 
 @functools.lru_cache(maxsize=4096)
 def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
+    cause = _worded(error, test_file, failing_line)
+    if error.kind and isinstance(cause.excerpt, str):
+        call = sentences.of_call(error.subject, error.arguments)
+        cause = replace(cause, excerpt=f"in the call {call}:\n{cause.excerpt}")
+    return replace(cause, error=error)
+
+
+def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
     kind, whole = messages.unwrap(error.message)
     text = messages.without_trailer(whole)
     excerpt = f"{kind}: {text}" if kind else text

@@ -6,7 +6,7 @@ A round-trip library would indent, quote and wrap the user's entries anew.
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,9 +67,16 @@ class _Locator(TextLoader):
 
 
 def edited(
-    content: bytes, dropped: Collection[int], added: list[dict[str, Any]], reason: str
+    content: bytes,
+    dropped: Collection[int],
+    added: list[dict[str, Any]],
+    reason: str,
+    causes: Mapping[int, list[str]] | None = None,
 ) -> bytes:
-    """Drop entries by their index, and add others. `reason` goes where an entry's is empty."""
+    """Drop entries or give them other causes, by their index, and add others.
+
+    `reason` goes where an entry's is empty.
+    """
     encoding = yaml.reader.Reader(content).encoding or "utf-8"
     text = content.decode(encoding)
     newline = "\r\n" if "\r\n" in text else "\n"
@@ -84,7 +91,7 @@ def edited(
     else:
         changes = _with_dashes(text, *found, dropped, added)
     if found:
-        changes += _within_entries(locator, found[1].children, dropped, reason)
+        changes += _within_entries(locator, found[1].children, dropped, reason, causes or {})
     for start, end, new in sorted(changes, reverse=True):
         text = text[:start] + new.replace("\n", newline) + text[end:]
     return text.encode(encoding)
@@ -136,14 +143,21 @@ def _in_brackets(
 
 
 def _within_entries(
-    locator: _Locator, entries: list[_Span], dropped: Collection[int], reason: str
+    locator: _Locator,
+    entries: list[_Span],
+    dropped: Collection[int],
+    reason: str,
+    causes: Mapping[int, list[str]],
 ) -> list[_Change]:
-    """Fill in empty reasons, and write out the aliases whose anchors leave with an entry."""
+    """Replace causes, fill in empty reasons, and write out the aliases whose anchors leave."""
     gone = [range(entries[index].start, entries[index].end) for index in dropped]
-    changes: list[_Change] = []
+    changes = [_new_cause(entries[index], texts) for index, texts in causes.items()]
+    replaced = [range(start, end) for start, end, _ in changes]
+    gone += replaced
     for entry in (entry for index, entry in enumerate(entries) if index not in dropped):
         for alias in entry.aliases():
-            if any(alias.node.start_mark.index in part for part in gone):
+            is_replaced = any(alias.start in part for part in replaced)
+            if any(alias.node.start_mark.index in part for part in gone) and not is_replaced:
                 value = locator.construct_object(alias.node, deep=True)
                 changes.append((alias.start, alias.end, _one_line(value)))
         _, given = entry.value_of("reason") or (None, None)
@@ -151,6 +165,17 @@ def _within_entries(
             space = " " if given.start == given.end else ""
             changes.append((given.start, given.end, space + _one_line(reason)))
     return changes
+
+
+def _new_cause(entry: _Span, texts: list[str]) -> _Change:
+    value = _one_line(texts[0] if len(texts) == 1 else texts)
+    if found := entry.value_of("cause"):
+        return found[0].end, found[1].end, f": {value}"
+    if not entry.children:  # the whole entry is an alias, which reading it back will show
+        return entry.start, entry.start, ""
+    first = entry.children[0]  # its cause is merged in from another entry
+    separator = ", " if entry.is_in_brackets else "\n" + " " * first.node.start_mark.column
+    return first.start, first.start, f"cause: {value}{separator}"
 
 
 def _line_of_dash(text: str, entry: _Span) -> int:

@@ -53,13 +53,26 @@ Texts = Annotated[
 class KnownFailure(Section):
     """Excuses these tests, in these cells, on these versions, for failing with this cause."""
 
-    tests: Texts
+    #: Patterns, and ids in which a `*` stands for itself. An entry needs one of the two.
+    tests: Texts = []
+    exact_tests: Texts = []
     cells: Texts = ["*"]
     torch: VersionRange = ""
     #: As a report prints it. Several, if releases word one fault differently.
     cause: Texts
     reason: Annotated[str, AfterValidator(a_reason)]
     link: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+
+    @model_validator(mode="after")
+    def _needs_tests(self) -> KnownFailure:
+        if not self.all_tests:
+            raise ValueError("'tests' is required")
+        return self
+
+    @property
+    def all_tests(self) -> list[str]:
+        """As they are written."""
+        return [*self.tests, *self.exact_tests]
 
     @property
     def is_about_passing_tests(self) -> bool:
@@ -73,18 +86,25 @@ class KnownFailure(Section):
 
     def names(self, test: str) -> bool:
         """Whether it is about this test."""
-        return _any_fits(self.tests, test)
+        return test in self.exact_tests or _any_fits(self.tests, test)
 
     def excuses(self, test: str, cause: Cause) -> bool:
         """A generic cause could be any fault, so then the test must be named without a `*`."""
-        named = test in self.tests if cause.generic else self.names(test)
+        named = test in self.all_tests if cause.generic else self.names(test)
         return named and any(cause.text in (text, scrub(text)) for text in self.cause)
+
+    def outdated_by(self, test: str, cause: Cause) -> str | None:
+        """That of its causes which would excuse this one, but for the name of a helper."""
+        return next(filter(cause.was_once, self.cause), None) if self.names(test) else None
 
     def covers(self, other: KnownFailure) -> bool:
         """Whether the other entry certainly excuses nothing more than this one."""
         return (
             set(other.cause) <= set(self.cause)
-            and all(self.names(pattern) for pattern in other.tests)
+            and all(
+                self.names(t) if "*" not in t else _any_fits(self.tests, t) for t in other.tests
+            )
+            and all(map(self.names, other.exact_tests))
             and all(_any_fits(self.cells, pattern) for pattern in other.cells)
             and set(SpecifierSet(self.torch)) <= set(SpecifierSet(other.torch))
         )

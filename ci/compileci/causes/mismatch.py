@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from compileci.protocol.differences import DifferingCall, MismatchRecord, Size
@@ -14,6 +15,7 @@ _NOT_CLOSE = re.compile(
 _GREATEST = re.compile(
     rf"(?:Greatest absolute|Max absolute|Absolute) difference(?: among violations)?: {_NUMBER}"
 )
+_MISMATCHED = re.compile(r"Mismatched elements: (\d+) / (\d+)")
 #: From least to most. Known failures quote these words.
 _GRADES = ("by one level", "in the last digits", "slightly", "grossly")
 #: The shares of the value range up to which the second and the third reach.
@@ -26,7 +28,7 @@ def of_record(record: MismatchRecord) -> str:
     for difference in record.differences:
         found = grades.setdefault(difference.check, [])
         if difference.size:
-            found.append(_grade(difference.size))
+            found.append(grade(difference.size))
     checks = (
         f"{check} off {_GRADES[max(found)]}" if found else check
         for check, found in sorted(grades.items())
@@ -37,19 +39,29 @@ def of_record(record: MismatchRecord) -> str:
 
 def rank(call: DifferingCall) -> int:
     """Higher for a call whose values are further off, in the steps that a cause tells apart."""
-    return max((_grade(found.size) for found in call.differences if found.size), default=0)
+    return max((grade(found.size) for found in call.differences if found.size), default=0)
 
 
 def of_assert_close(text: str) -> str | None:
     """For assert_close and assert_allclose. They name no range: take 255 for integers, else 1."""
     if not _NOT_CLOSE.search(text):
         return None
-    found = _GREATEST.search(text)
-    if not found:
-        return "mismatch: values"
-    integers = found[1].isdecimal()
-    size = Size(gap=float(found[1]), span=255 if integers else 1, integers=integers)
-    return f"mismatch: values off {_GRADES[_grade(size)]}"
+    size = size_in(text)
+    return f"mismatch: values off {_GRADES[grade(size)]}" if size else "mismatch: values"
+
+
+def size_in(text: str) -> Size | None:
+    """What the message of one of those says of the difference."""
+    if not (_NOT_CLOSE.search(text) and (found := _GREATEST.search(text))):
+        return None
+    gap, integers, counts = float(found[1]), found[1].isdecimal(), _MISMATCHED.search(text)
+    return Size(
+        gap=gap if math.isfinite(gap) else None,
+        span=255 if integers else 1,
+        integers=integers,
+        wrong=int(counts[1]) if counts else 1,
+        elements=int(counts[2]) if counts else 1,
+    )
 
 
 def is_comparison(text: str) -> bool:
@@ -58,7 +70,12 @@ def is_comparison(text: str) -> bool:
     return bool(re.search(signs, text))
 
 
-def _grade(size: Size) -> int:
+def is_rounding(size: Size) -> bool:
+    """Whether it is so small that any change to the order of operations changes it."""
+    return grade(size) <= _GRADES.index("in the last digits")
+
+
+def grade(size: Size) -> int:
     """An index into `_GRADES`."""
     if size.is_one_level:
         return 0

@@ -100,6 +100,8 @@ def _edit(
     )
     for cause in edit.added:
         console.say(f"added: {cause}" if reason else f"added, and needs a reason: {cause}")
+    for old, new in edit.updated:
+        console.say(f"updated, as a helper has another name: {old} → {new}")
     for entry in edit.dropped:
         console.say(f"dropped, as it now passes: {entry.cause[0]}")
     for entry in edit.kept:

@@ -13,6 +13,7 @@ from compileci.culprit.blame import Blamer
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "It runs the test about fifteen times, each in a new process."
     one_test.configure(parser)
+    one_test.add_against(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 

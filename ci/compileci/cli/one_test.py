@@ -27,6 +27,12 @@ def configure(parser: argparse.ArgumentParser, *, on_one_build: bool = True) -> 
         options.add_python(parser)
 
 
+def add_against(parser: argparse.ArgumentParser) -> None:
+    """For the commands that say whose a fault is."""
+    text = "first see whether this commit has the fault too"
+    parser.add_argument("--against", metavar="REF", help=text)
+
+
 def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
     """A test outside the matrix's suites is run as a suite of its own."""
     matrix = load.load(arguments.matrix)
@@ -53,6 +59,7 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
         project=project,
         timeout=arguments.timeout,
         pytest_args=selection,
+        against=project.base(base) if (base := getattr(arguments, "against", None)) else None,
         **(options.build_choice(arguments) if "torch" in arguments else {}),
     )
     return request, cells[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from pathlib import Path
 
 from compileci.cli import options
@@ -38,6 +39,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
             root = arguments.head if arguments.head.is_dir() else arguments.head.parent
             news = "recorded" if store.record(cell, root) else "already recorded"
             recorded.append(cell.name)
+            if cell.header and cell.is_narrowed:
+                news += f", as a run of only some tests: {shlex.join(cell.header.selection)}"
             options.emit(f"{cell.name}: {news}\n")
     if recorded:
         store.prune(arguments.keep, cells=recorded if refusals else None)

@@ -16,6 +16,7 @@ from compileci.culprit.repro import reproduce
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The draft includes what bisect and blame have found. Nothing is posted."
     one_test.configure(parser)
+    one_test.add_against(parser)
     add = parser.add_argument
     add(
         "--out",
@@ -40,6 +41,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
         raise UsageError(f"{there} is there already; pass --force, or another --out")
     request, spec = one_test.spec_for(arguments)
     found = reproduce(request, spec, arguments.invocation.stop, arguments.reduce)
+    for line in formatting.of_origin(found):
+        console.say(line)
     rerun = ["compileci", "run", spec.cell.name, "--torch", found.build.torch.partition("+")[0]]
     rerun += ["--suite", str(suite)] if (suite := request.project.other_suite) else []
     command = shlex.join([*rerun, "--", found.test])

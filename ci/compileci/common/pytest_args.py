@@ -15,6 +15,8 @@ _WITH_A_VALUE = (
     *("-m", "-c", "-p", "-o", "-r", "-n", "-W", "--config-file", "--confcutdir", "--rootdir"),
     *("--override-ini", "--doctest-glob", "--cov", "--cov-config", "--durations-path"),
 )
+#: They change nothing but what pytest prints or how it spreads the tests.
+_HARMLESS = ("-q", "-qq", "-v", "-vv", "-s", "-l", "-r", "-n", "-W", "--tb", "--durations")
 _TAKES_A_VALUE = dict.fromkeys((*SELECTING, *WRITING, *_WITH_A_VALUE), True)
 #: Short options without a value, which may stand in front of another, as in `-xk resize`.
 _SHORT_FLAGS = "lqsvx"
@@ -29,6 +31,11 @@ class Argument:
     option: str = ""
     #: Whether it is a folder, a file or the id of tests to run.
     names_tests: bool = False
+
+    @property
+    def selects(self) -> bool:
+        """Whether it may change which tests run. So may any option that is not known here."""
+        return self.option not in (*WRITING, *_HARMLESS)
 
 
 def looks_like_a_test(word: str) -> bool:

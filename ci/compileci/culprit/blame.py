@@ -13,7 +13,7 @@ from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document, Section, VersionRange, in_range
 from compileci.culprit.saved_results import SavedResult, SavedResults
 from compileci.pipeline.request import Request, ShardSpec
-from compileci.pipeline.single_test import Attempt, attempt
+from compileci.pipeline.single_test import Attempt, OnBase, attempt
 from compileci.protocol.requests import Question
 from compileci.running.stop import Stop
 
@@ -62,6 +62,8 @@ class Blame(SavedResult):
     """The answer."""
 
     cause: str
+    #: With --against.
+    base: OnBase | None = None
     build: dict[str, str]
     #: A key of LAYERS, TorchScript or export. None if the failure did not come again.
     layer: str | None
@@ -93,12 +95,15 @@ class Blamer:
         if first.passed or first.build is None:
             raise UsageError(f"the test passes on {first.build}, so there is nothing to blame")
         self._cause = first.causes[0]
+        if first.base:
+            console.say(str(first.base))
         console.say(f"as it is: {self._cause.text}")
         layers = list(self._layers())
         layer = layers[-1].name if layers[-1].result == FAILS else None
         blame = Blame(
             cause=self._cause.text, build=first.build.packages, layer=layer, layers=layers
         )
+        blame.base = first.base
         if layer is None:
             blame.remark = "the failure did not come again, so the test may be flaky"
         elif any(outcome.result != PASSES for outcome in layers[:-1]):
@@ -151,7 +156,8 @@ class Blamer:
     def _outcome(
         self, name: str, how: str, question: Question | None, env: dict[str, str]
     ) -> Outcome:
-        found: Attempt = attempt(self.request, self.spec, self.stop, question=question, env=env)
+        changes = {"question": question, "env": env, "against": None}
+        found: Attempt = attempt(self.request, self.spec, self.stop, **changes)
         result = FAILS if found.shows(self._cause.text) else PASSES if found.passed else str(found)
         console.say(f"{name}: {result}")
         return Outcome(name=name, how=how, result=result)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from compileci.common.console import count
 from compileci.culprit.bisect import Bisection
 from compileci.culprit.blame import Blame
-from compileci.culprit.repro import Reproduction
+from compileci.culprit.repro import FromCheckout, Reproduction
 from compileci.render.excerpts import excerpt
 from compileci.render.markup import block, shorten, span
 from compileci.results.header import build_text
@@ -33,9 +33,27 @@ def of_bisection(found: Bisection) -> Iterator[str]:
 
 
 def of_blame(found: Blame) -> Iterator[str]:
-    """The layer, then what helps and what does not."""
+    """Whose fault it is, if that was asked, and then where it shows."""
+    if found.base:
+        yield str(found.base)
     yield f"cause: {found.cause}"
     yield f"build: {build_text(found.build)}"
+    yield from _where_it_shows(found)
+    if not found.base:
+        yield "A fault of the project's own shows in a layer too. --against REF tells them apart."
+
+
+def of_checkout(found: FromCheckout) -> str:
+    """What a reader of the issue lacks, and whether it matters."""
+    what = ", ".join(found.packages) or "The test and its project"
+    where = f"a checkout at commit {found.commit}" if found.commit else "a folder outside git"
+    changes = ", with uncommitted changes" if found.has_changes else ""
+    without = f" Without it, the script {found.without_it}." if found.without_it else ""
+    return f"{what} came from {where}{changes}, not from a release.{without}"
+
+
+def _where_it_shows(found: Blame) -> Iterator[str]:
+    """The layer, then what helps and what does not."""
     yield f"layer: {', in '.join(filter(None, [found.layer or 'not found', found.subsystem]))}"
     yield from (f"  {each.name}: {shorten(each.result, 200)}" for each in found.layers)
     yield from filter(None, [found.remark])
@@ -45,6 +63,14 @@ def of_blame(found: Blame) -> Iterator[str]:
         yield f"no help: {', '.join(others)}"
 
 
+def of_origin(found: Reproduction) -> Iterator[str]:
+    """What to know before filing it with PyTorch."""
+    if found.base:
+        yield str(found.base)
+    if found.from_checkout:
+        yield of_checkout(found.from_checkout)
+
+
 def issue(found: Reproduction, config: str, command: str) -> str:
     """Markdown for PyTorch's tracker. `command` runs the test, for when there is no script."""
     facts = {
@@ -52,7 +78,9 @@ def issue(found: Reproduction, config: str, command: str) -> str:
         "torch commit": found.build.torch_commit,
         **found.machine,
     }
-    versions = [f"{name} {version}" for name, version in found.build.packages.items()]
+    own = found.from_checkout.packages if found.from_checkout else []
+    versions = [f"{name}: from the checkout, see above" for name in own]
+    versions += [f"{name} {v}" for name, v in found.build.packages.items() if name not in own]
     versions += [f"{k.replace('_', ' ')}: {v}" for k, v in facts.items() if v and k != "workers"]
     expected = (
         "The same result as in eager mode."
@@ -64,6 +92,7 @@ def issue(found: Reproduction, config: str, command: str) -> str:
     actual = found.error if found.script else excerpt(found.cause.excerpt) or found.cause.text
     parts = [
         f"# {span(found.cause.text, 150)} under {span(config)}",
+        *(["## Whose code", _whole("\n".join(whose))] if (whose := [*of_origin(found)]) else []),
         "## To reproduce",
         _whole(found.script, "python") if found.script else _whole(command, "sh"),
         *("## Expected", expected),
@@ -73,7 +102,7 @@ def issue(found: Reproduction, config: str, command: str) -> str:
         heading = "## When it was fixed" if each.looked_for == "fix" else "## When it broke"
         parts += [heading, _whole("\n".join(list(of_bisection(each))[1:]))]
     if found.blame:
-        parts += ["## Where it lies", _whole("\n".join(list(of_blame(found.blame))[2:]))]
+        parts += ["## Where it lies", _whole("\n".join(_where_it_shows(found.blame)))]
     return "\n\n".join([*parts, "## Versions", _whole("\n".join(versions))]) + "\n"
 
 

@@ -11,13 +11,26 @@ from compileci.culprit.bisect import Bisection
 from compileci.culprit.blame import Blame
 from compileci.culprit.saved_results import SavedResults
 from compileci.pipeline.request import Request, ShardSpec
-from compileci.pipeline.single_test import Attempt, attempt
+from compileci.pipeline.single_test import Attempt, OnBase, attempt
+from compileci.project.project import Project
 from compileci.protocol.requests import Question, Reproducer
 from compileci.results.header import Installed
 from compileci.results.outcomes import Error
 from compileci.running.stop import Stop
 
 _NO_CHECK = "the test does not fail in `compile_check` or in a call that can be saved"
+
+
+@dataclass(frozen=True)
+class FromCheckout:
+    """The code that a reader of the issue does not have."""
+
+    #: Empty if there is no script, and so the whole test is meant.
+    packages: list[str]
+    commit: str | None
+    has_changes: bool
+    #: What the script does on the build alone, as the end of a sentence.
+    without_it: str
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,8 @@ class Reproduction:
     error: str
     bisections: list[Bisection]
     blame: Blame | None
+    base: OnBase | None = None
+    from_checkout: FromCheckout | None = None
 
 
 def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> Reproduction:
@@ -76,7 +91,28 @@ def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> 
         blame
         if blame and (blame.cause, blame.build) == (cause.text, found.build.packages)
         else None,
+        found.base,
+        _from_checkout(request.project, answer if script else None, cause),
     )
+
+
+def _from_checkout(
+    project: Project, answer: Reproducer | None, cause: Cause
+) -> FromCheckout | None:
+    if answer and not answer.from_checkout:
+        return None
+    run = answer.without_checkout if answer else None
+    if run is None:
+        without_it = "was not tried, as this environment has only the checkout's" if answer else ""
+    elif not run.failed:
+        without_it = "passes"
+    elif _is_the_same(cause, error := _last_error(run.stderr)):
+        without_it = "fails in the same way"
+    else:
+        without_it = f"ends in another error: {error.partition(chr(10))[0]}"
+    commit = project.checkout.commit() if project.checkout else None
+    packages = answer.from_checkout if answer else []
+    return FromCheckout(packages, commit, bool(commit and project.changes()), without_it)
 
 
 def _last_error(stderr: str) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+from compileci.protocol.differences import CallKind
+
 _KEY = "_compileci_origin"
 
 
@@ -12,13 +14,15 @@ class Origin(TypedDict, total=False):
 
     #: The subject whose compiled call raised it.
     subject: str
-    #: That call: a digest of its kind, and its arguments in brief.
-    kind: str
+    #: That call: its kind, and its arguments in brief.
+    kind: CallKind
     arguments: list[str]
     #: A digest of all that a compiler may tell apart in it.
     signature: str
     #: The test fails at the same line, with the same type of error, when nothing is compiled.
     eager: bool
+    #: Where in the test it arose, unless it is a subject's.
+    statement: str
 
 
 def note(error: BaseException, origin: Origin) -> None:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 import pluggy
 import pytest
 
-from compileci.harness import options, stash_keys
+from compileci.harness import options, origins, stash_keys
 from compileci.harness.spec import NEEDS
-from compileci.protocol import tools
+from compileci.protocol import sentences, tools
 from compileci.protocol.requests import Question
 
 if TYPE_CHECKING:
@@ -28,7 +28,11 @@ if _reason := tools.too_old({"pytest": pytest.__version__, "pluggy": pluggy.__ve
 
 from compileci.harness.capture import seeding
 from compileci.harness.capture.summary import Summary
-from compileci.harness.worker import isolation, other_plugins
+from compileci.harness.worker import isolation, opened_files, other_plugins
+from compileci.harness.worker.channel import Channel
+from compileci.harness.worker.forks import Forks
+
+_CHANNEL: pytest.StashKey[Channel] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -42,6 +46,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     _fit_other_plugins(early_config, early_config.known_args_namespace)  # pytest-cov reads these
     if getattr(early_config.known_args_namespace, "compileci_compile", None):
         seeding.begin()
+    if launch := getattr(early_config.known_args_namespace, "compileci_launch", None):
+        channel = early_config.stash[_CHANNEL] = Channel(Path(launch))
+        if (note := channel.folder.tree_of_the_change).exists():  # before a conftest opens a file
+            opened_files.watch(os.fsdecode(note.read_bytes()), channel.send)
     return (yield)
 
 
@@ -67,6 +75,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.compileci_compile:
         seeding.begin()  # a conftest may have loaded this plugin
         config.pluginmanager.register(seeding.Collection())
+    if config.option.compileci_compile or config.option.compileci_launch:
+        config.pluginmanager.register(Forks())
     if config.option.compileci_eager_pass:
         return
     if config.option.compileci_launch is None:
@@ -74,12 +84,11 @@ def pytest_configure(config: pytest.Config) -> None:
             config.pluginmanager.register(Summary())
         return
     # These need pytest-json-report and pytest-xdist, which plain pytest may be without.
-    from compileci.harness.worker.channel import Channel
     from compileci.harness.worker.coordinator import Coordinator
     from compileci.harness.worker.last_words import LastWords
     from compileci.harness.worker.worker import Worker
 
-    channel = Channel(Path(config.option.compileci_launch))
+    channel = config.stash.get(_CHANNEL, None) or Channel(Path(config.option.compileci_launch))
     channel.guard()
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Coordinator(channel))
@@ -140,6 +149,18 @@ def _watch(config: pytest.Config) -> None:
     config.stash[stash_keys.MATCHES] = matches
     kind = EagerPass if config.option.compileci_eager_pass else CompiledPass
     config.pluginmanager.register(kind(config, matches))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    call: pytest.CallInfo[None],
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """A compiler's error does not say which call it came from."""
+    report = yield
+    origin = origins.of(call.excinfo.value if call.excinfo else None)
+    if "arguments" in origin and (add_section := getattr(report.longrepr, "addsection", None)):
+        add_section("the call", sentences.of_call(origin["subject"], origin["arguments"]))
+    return report
 
 
 @pytest.fixture

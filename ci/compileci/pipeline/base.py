@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from compileci.builds.staging import PACKAGE
@@ -16,7 +18,7 @@ from compileci.common.errors import SetupError, UsageError
 from compileci.matrix import load
 from compileci.matrix.cells import Cell
 from compileci.matrix.schema import Device
-from compileci.pipeline import retry
+from compileci.pipeline import neighbours, retry
 from compileci.pipeline.base_tests import Question
 from compileci.pipeline.request import Request
 from compileci.pipeline.targets import Targets, harness_options, variables
@@ -25,6 +27,7 @@ from compileci.project.trees import Trees
 from compileci.results import subjects
 from compileci.results.folding import CellRun
 from compileci.results.header import BaseAnswers, Header, Policy, Problem
+from compileci.results.history import TRUNK_EVENTS
 from compileci.results.journal import Journal
 from compileci.results.outcomes import Result
 from compileci.running.execute import Execution
@@ -35,6 +38,7 @@ from compileci.running.workspace import Workspace
 
 #: A question of more tests than these shows its progress.
 _FEW_TESTS = 20
+_SAME_TREE = "it has the very files of the change; name the commit that the change began from"
 
 
 def _failing_in(names: set[str], results: dict[str, Result]) -> Iterator[str]:
@@ -65,27 +69,44 @@ class Base:
         space: Workspace,
         stop: Stop,
     ) -> BaseAnswers:
-        """Ask it about whatever in a shard's results may be new. Without any, nothing runs."""
+        """Ask it about whatever in a shard's results may be new, and which tests it has."""
         results, edited = head.entries.results(), self._has_other_tests()
         answers = BaseAnswers(commit=self._commit, policy=self._policy())
+        if header.event not in TRUNK_EVENTS and not self._checkout.changed_since(self._commit):
+            console.say(f"warning: the base {self._commit[:12]} excuses nothing, as {_SAME_TREE}")
+            update = {"error": Problem(message=_SAME_TREE), "is_the_change": True}
+            return answers.model_copy(update=update)
+        if self._request.is_about_one_test:  # whether or not its failure is known
+            question = Question(header, list(retry.unexpected(results, [], Policy())))
+            found = (
+                self._ask(question, targets, head.origins, space, stop) if question.tests else {}
+            )
+            return answers.model_copy(update=found)
         tests = list(retry.unexpected(results, entries, answers.policy or Policy()))
         faulty = {cause.subject for test in tests for cause in every_cause_of(results[test])}
         faulty &= set(header.watched) if edited else set()  # another test may show it on the base
-        tests += self._perhaps_newly_skipped(results) if edited else []
+        by_order = [test for test in tests if results[test].is_order_dependent]
+        ask = functools.partial(
+            Question, header, by_order=by_order, sequences=neighbours.sequences(by_order, results)
+        )
+        tests += self._perhaps_newly_skipped(results)
         breaking = [test for test, each in results.items() if each.graphs and each.graphs.breaks]
-        question = Question(header, tests)
+        question = ask(tests)
         if record := self._record(header):
-            update = {"subjects": subjects.compiled(record.results), "is_recorded": True}
-            answers = answers.model_copy(update=update)
-            question = Question(header, [*tests, *_failing_in(faulty, record.results)])
+            recorded = {"subjects": subjects.compiled(record.results), "is_recorded": True}
+            answers = answers.model_copy(update=recorded)
+            question = ask([*tests, *_failing_in(faulty, record.results)])
         elif faulty or self._may_have_lost(header, results, has_breaks=bool(breaking)):
             if edited or header.watched:
-                question = Question(header, tests, wants_its_share=True)
+                question = ask(tests, wants_its_share=True)
             elif breaking:  # the same tests check the same subjects, so no others are needed
-                question = Question(header, tests + breaking, wants_the_lost=True)
+                question = ask(tests + breaking, wants_the_lost=True)
             else:
                 answers = answers.model_copy(update={"subjects": {}})
-        if stop.reason or not (question.tests or question.wants_its_share or edited):
+        # Any file can deselect a test: pytest's settings, a conftest, or a list in the library.
+        has_the_same_tests = record and record.results.keys() <= {*chain(*header.planned)}
+        wants_its_tests = not has_the_same_tests and (edited or header.shard == 1)
+        if stop.reason or not (question.tests or question.wants_its_share or wants_its_tests):
             return answers
         return answers.model_copy(update=self._ask(question, targets, head.origins, space, stop))
 
@@ -93,19 +114,23 @@ class Base:
         return self._request.history.runs(self._cell.name) if self._request.history else iter(())
 
     def _perhaps_newly_skipped(self, results: dict[str, Result]) -> list[str]:
-        trunk = next(self._trunk_runs(), None)
-        known = trunk.results if trunk else {}
+        """A record of the base itself would say as much."""
+        runs = (
+            run for run in self._trunk_runs() if run.header and run.header.commit == self._commit
+        )
+        known = {
+            t for run in runs for t, result in run.results.items() if result.status == "skipped"
+        }
         return [t for t, result in results.items() if result.status == "skipped" and t not in known]
 
     def _record(self, header: Header) -> CellRun | None:
-        """Trunk's run of all the same tests at the base, on this build."""
+        """Trunk's run of all the same tests at the base, on this build and processor."""
         for run in self._trunk_runs():
             theirs = run.header
             if not (theirs and theirs.build and header.build and theirs.commit == self._commit):
                 continue
-            is_alike = theirs.build.key == header.build.key and (
-                (theirs.pytest_args, theirs.other_suite) == (header.pytest_args, header.other_suite)
-            )
+            is_alike = (theirs.build.key, theirs.selection) == (header.build.key, header.selection)
+            is_alike = is_alike and all(map(header.has_the_processor_of, run.headers))
             if is_alike and run.is_by_subject and run.has_all_results:
                 return run
         return None
@@ -178,6 +203,7 @@ class Base:
     ) -> dict[str, Any]:
         trees = Trees(self._checkout.top, space.scratch.resolve() / "base")
         self._checkout.export(self._commit, trees.base)
+        trees.mend_links()
         targets = self._targets(trees, head.first, origins, space)
         execution = Execution(Journal(space.scratch / "base.journal"))
         execution.journal.path.touch()
@@ -199,8 +225,13 @@ class Base:
                     planned = dict.fromkeys(chosen, 1.0)
                     execution.progress = Progress(planned, fewer.workers, is_guess=True, named=0)
                 problem = execution.finish(process, chosen) or problem
-        entries = [attempts[0] for attempts in execution.entries.attempts.values()]
+        by_test = {test: attempts[0] for test, attempts in execution.entries.attempts.items()}
+        for sequence in question.sequences:
+            again = neighbours.replay(sequence, targets, execution, stop)
+            by_test |= {e["nodeid"]: e for e in again if e["nodeid"] in question.by_order}
+        entries = list(by_test.values())
         trees.prove(execution.origins, entries)
+        trees.prove_unread(execution.opened, self._checkout.changed_since(self._commit))
         if broken := execution.entries.broken_collectors:
             problem = Problem(message=f"{broken[0]['nodeid']} could not be collected there")
         elif stop.reason:
@@ -251,6 +282,7 @@ class Base:
                     ],
                     timeout=request.timeout or suite.settings.timeout,
                     describe=[],
+                    tree_of_the_change=trees.head,
                     keeps_groups=bool(suite.settings.compile),
                 )
                 for suite, arguments in chosen

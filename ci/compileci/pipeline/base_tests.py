@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from compileci.results.header import Header
 
@@ -16,6 +16,9 @@ class Question:
     header: Header
     #: The change's tests to run there, as far as the base has them.
     tests: list[str]
+    #: Those that pass alone, and what their workers ran up to them.
+    by_order: list[str] = field(default_factory=list)
+    sequences: list[list[str]] = field(default_factory=list)
     #: Whether to add the shard's share of all that the base has.
     wants_its_share: bool = False
     #: Whether to add the tests that the change lacks, where those with graph breaks may have been.

@@ -43,6 +43,8 @@ class Request:
     #: False leaves out the matrix's `project` and `requirements`.
     install: bool = True
     retry: bool = True
+    #: For `bisect` and its like. They need no self-test: they want to see how a broken build fails.
+    is_about_one_test: bool = False
     #: Say nothing of the tests' progress.
     quiet: bool = False
     #: The build will soon be removed again, so uv must not keep its wheels.

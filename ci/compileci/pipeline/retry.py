@@ -9,9 +9,10 @@ from compileci.causes.cause import causes_of
 from compileci.causes.known import KnownFailure
 from compileci.common import console
 from compileci.matrix.schema import Retry
+from compileci.pipeline import neighbours
 from compileci.pipeline.targets import Targets
 from compileci.results.header import Policy
-from compileci.results.outcomes import Result
+from compileci.results.outcomes import Result, result_of
 from compileci.running.execute import Execution
 from compileci.running.stop import Stop
 
@@ -43,8 +44,27 @@ def retry(
                 execution.run(again, targets.with_siblings(own), stop)
 
 
+def after_their_neighbours(
+    execution: Execution, targets: Targets, budget: Retry, stop: Stop
+) -> None:
+    """A test that has passed alone is flaky only if it also passes after what ran before it.
+
+    That takes as long as it did at first, so the budget's seconds do not bound it.
+    """
+    for _ in range(budget.times):
+        results = execution.entries.results()
+        tests = [test for test, result in results.items() if result.is_order_dependent]
+        for sequence in neighbours.sequences(tests, results) if not stop.reason else ():
+            earlier = console.count(len(sequence) - 1, "test")
+            console.say(f"{sequence[-1]} passes alone; retrying it after the {earlier} before it")
+            for entry in neighbours.replay(sequence, targets, execution, stop):
+                test = entry["nodeid"]
+                if test in tests or {*causes_of(result_of(entry))} - {*causes_of(results[test])}:
+                    execution.add(entry)
+
+
 def _is_worth_another(result: Result, attempts: int) -> bool:
-    if result.passed_on_retry or result.attempts != attempts:
+    if result.passed_on_retry or result.is_order_dependent or result.attempts != attempts:
         return False
     # No retry can excuse a wrong result or a death without a stack, and a hang is dear. One
     # retry still tells the reader whether it repeats.

@@ -77,7 +77,9 @@ class Shard:
             if collected is None:
                 return
             self._verify_build(space, collected)
+            self._check_self_test(collected)
             self._note_how_to_rerun(space, targets)
+            self._report.note_imported(self._request.project.imported(self._execution.origins))
             plan = self._plan(space, targets)
             self._run_first_attempts(process, targets, plan, stop)
         self._remember_binaries(space)
@@ -101,7 +103,9 @@ class Shard:
             opened = environments.managed(spec.build, transient=request.transient)
         environment = resources.enter_context(opened)
         planning.check_requirement(spec.cell, environment.build)
-        self._report.note_environment(compiler, rerun.build_options(environment))
+        self._report.note_environment(
+            compiler, machine.features(), rerun.build_options(environment)
+        )
         space = resources.enter_context(workspace(environment, compiler))
         return space.with_project(request.project.needs(self._suites)) if request.install else space
 
@@ -112,7 +116,11 @@ class Shard:
         request, device = self._request, self._device
         arguments = harness_options(self._spec.cell, device.type, suite.settings)
         if request.question:
-            arguments.append(f"--compileci-probe={to_json(request.question)}")
+            top = request.project.checkout.top if request.project.checkout else request.project.root
+            places = {"checkout": str(top), "build_python": str(space.environment.python)}
+            arguments.append(f"--compileci-probe={to_json(vars(request.question) | places)}")
+        # A later suite's own variables could turn compiling off for it alone.
+        needs_self_test = suite is self._suites[0] or bool(suite.settings.env)
         return Target(
             python=space.active.python,
             root=request.project.root,
@@ -124,6 +132,7 @@ class Shard:
             log=self._report.log,
             describe=list(space.active.build.packages),
             keeps_groups=bool(suite.settings.compile),
+            self_test=needs_self_test and not request.is_about_one_test,
         )
 
     def _collect_later_suites(self, targets: Targets, stop: Stop) -> bool:
@@ -136,6 +145,7 @@ class Shard:
             self._report.add_problem(problem)
             if problem or collected is None or stop.reason:
                 return False
+            self._check_self_test(collected)
         return True
 
     def _collect(self, suite: Tests, process: PytestProcess, targets: Targets) -> Collected | None:
@@ -157,6 +167,11 @@ class Shard:
         build = verify_build.loaded(space.active, collected.facts)
         self._report.note_build(build, collected.facts)
         verify_build.check(space.active, build, collected.facts)
+
+    def _check_self_test(self, collected: Collected) -> None:
+        if failure := collected.self_test:
+            message = f"no test was run, as the self-test of the checks failed: {failure.reason}"
+            raise SetupError(message, failure.log)
 
     def _note_how_to_rerun(self, space: Workspace, targets: Targets) -> None:
         positional = [word for found in targets.collected.values() for word in found.positional]
@@ -227,6 +242,7 @@ class Shard:
             results, policy = self._report.entries.results(), self._report.header.policy
             failed = list(retry.unexpected(results, self._known, policy))
             retry.retry(self._execution, targets, failed, budget, stop)
+            retry.after_their_neighbours(self._execution, targets, budget, stop)
 
     def _ask_base(self, targets: Targets, space: Workspace, stop: Stop) -> None:
         if commit := self._request.against:

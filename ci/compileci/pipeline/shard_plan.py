@@ -60,7 +60,8 @@ class Planner:
         seconds, measured = self._seconds()
         parts = self._split(header, [earlier, *siblings] if earlier else siblings, seconds)
         plan_hash, own = _hash(header, parts), parts[header.shard - 1]
-        resumed = earlier if earlier and earlier.plan == plan_hash else None
+        is_alike = earlier and earlier.plan == plan_hash and earlier.has_the_processor_of(header)
+        resumed = earlier if is_alike and earlier and earlier.imported == header.imported else None
         to_run = resumed.not_run if resumed else own
         order = self.targets.with_siblings(self._failed_first(to_run))
         workers, collected = self.targets.first.workers, self.targets.collected.values()

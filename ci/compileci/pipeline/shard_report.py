@@ -45,9 +45,9 @@ class ShardReport:
         """The report's duration counts from here."""
         self._began = time.monotonic()
 
-    def note_environment(self, compiler: str | None, options: list[str]) -> None:
+    def note_environment(self, compiler: str | None, features: str, options: list[str]) -> None:
         """What was installed, and how to ask for it again."""
-        machine = self._header.machine | {"compiler": compiler}
+        machine = self._header.machine | {"compiler": compiler, "cpu_features": features}
         self._update(machine=machine, options=options + self._header.options)
 
     def note_rerun(self, rerun: Rerun) -> None:
@@ -58,6 +58,10 @@ class ShardReport:
         """What the tests have loaded."""
         machine = {"cpu_capability": facts.cpu_capability, "gpu": facts.gpu}
         self._update(build=build, machine=self._header.machine | machine)
+
+    def note_imported(self, digest: str) -> None:
+        """A hash of the code that the tests have imported."""
+        self._update(imported=digest)
 
     def note_plan(self, plan: ShardPlan) -> None:
         """Take over what a resumed attempt got done, and put the plan on disk."""
@@ -112,6 +116,7 @@ class ShardReport:
         if self.earlier and header.plan is None:  # a failed attempt to resume loses nothing
             before, self.entries = self.earlier.header, self.earlier.entries
             self._update(planned=before.planned, plan=before.plan, build=before.build)
+            self._update(imported=before.imported)
         self._write()
         self.journal.path.unlink(missing_ok=True)
 

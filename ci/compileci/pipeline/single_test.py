@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from compileci.causes.cause import Cause, causes_of, joined
 from compileci.common.errors import SetupError
@@ -17,8 +17,29 @@ from compileci.pipeline.run import run_shards
 from compileci.protocol.counts import Metadata
 from compileci.protocol.requests import Answer
 from compileci.results import reading
-from compileci.results.header import Installed, Problem
+from compileci.results.folding import CellRun
+from compileci.results.header import Installed, Policy, Problem
 from compileci.running.stop import Stop
+from compileci.triage.classify_test import CellJudge
+from compileci.triage.evidence import Evidence
+from compileci.triage.model import Verdict
+
+
+class OnBase(BaseModel, frozen=True):
+    """Whether the base has a test's fault too."""
+
+    commit: str
+    #: None if it could not say.
+    has_it: bool | None
+    evidence: str
+
+    def __str__(self) -> str:
+        base = f"the base {self.commit[:12]}"
+        if self.has_it is None:
+            return f"it is not known whether {base} has this fault: {self.evidence}"
+        if self.has_it:
+            return f"{base} has this fault too, so the change did not bring it"
+        return f"{base} does NOT have this fault, so look at the change first: {self.evidence}"
 
 
 @dataclass(frozen=True)
@@ -33,6 +54,8 @@ class Attempt:
     machine: dict[str, Any] = field(default_factory=dict)
     #: By test, what the harness was asked for.
     answers: dict[str, Answer] = field(default_factory=dict)
+    #: If the request names a base, and the test has failed.
+    base: OnBase | None = None
 
     @property
     def passed(self) -> bool:
@@ -57,6 +80,7 @@ def attempt(request: Request, spec: ShardSpec, stop: Stop, **changes: Any) -> At
     """`changes` are to the request. Raises KeyboardInterrupt if the run is cancelled."""
     with tempfile.TemporaryDirectory() as folder:
         own: dict[str, Any] = {"out": Path(folder), "retry": False, "workers": 1, "quiet": True}
+        own["is_about_one_test"] = True
         request = dataclasses.replace(request, **(own | changes))
         cell = run_shards(request, [spec], stop).cells[spec.cell.name]
         if stop.signals:
@@ -72,7 +96,20 @@ def attempt(request: Request, spec: ShardSpec, stop: Stop, **changes: Any) -> At
         cell.build,
         dict(cell.header.machine) if cell.header else {},
         {e["nodeid"]: _answer_in(e.get("metadata", {})) for e in entries},
+        _on_base(cell, request.against) if request.against and causes else None,
     )
+
+
+def _on_base(cell: CellRun, commit: str) -> OnBase:
+    """No known failure and no setting stands in for its answer."""
+    evidence = Evidence(cell, None, commit, None, trunk=False)
+    judge = CellJudge(evidence, [], Policy(), has_base=True)
+    failed = (f for f in judge.findings() if f.causes and not f.is_of_a_subject)
+    by_verdict = {finding.verdict: finding.evidence for finding in failed}
+    for verdict, has_it in [(Verdict.NEW, False), (Verdict.UNCLASSIFIED, None)]:
+        if verdict in by_verdict:
+            return OnBase(commit=commit, has_it=has_it, evidence=by_verdict[verdict])
+    return OnBase(commit=commit, has_it=True, evidence=by_verdict.get(Verdict.BROKEN_TRUNK, ""))
 
 
 def _answer_in(metadata: Metadata) -> Answer:

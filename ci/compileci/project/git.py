@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compileci.common.errors import SetupError
+from compileci.project import sources
 
-_CODE = ("*.py", "*.yaml", "*.toml", "*.ini", "*.cfg")
+#: Whatever the user's configuration says.
+_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-renames", "--ignore-submodules=dirty")
 _SUBMODULE = re.compile(rb"(?:\A|(?<=\0))160000 (\w+) \d\t([^\0]+)")
 
 
@@ -70,14 +72,25 @@ class Checkout:
         return _git(self.top, "merge-base", "--is-ancestor", commit, "HEAD") is not None
 
     def changes(self) -> str | None:
-        """A hash of the uncommitted changes, new source files included. None if there are none."""
-        new = (
-            _git(self.top, "ls-files", "-z", "--others", "--exclude-standard", "--", *_CODE) or b""
-        )
-        paths = [self.top / os.fsdecode(name) for name in new.split(b"\0") if name]
-        content = _git(self.top, "diff", "--binary", "--no-ext-diff", "HEAD") or b""
-        content += new + b"".join(path.read_bytes() for path in paths if path.is_file())
-        return hashlib.sha256(content).hexdigest()[:16] if content else None
+        """A hash of the uncommitted changes, or None if there are none."""
+        paths = self.changed_since("HEAD")
+        if not paths:
+            return None
+        difference = _git(self.top, *_DIFF, "--binary", "HEAD") or b""
+        return hashlib.sha256(difference + sources.digest(paths, self.top).encode()).hexdigest()[
+            :16
+        ]
+
+    def changed_since(self, commit: str) -> list[Path]:
+        """The files that differ from a commit's, with new source files and those of submodules."""
+        patterns = [f"*{suffix}" for suffix in sources.CODE]
+        names = _git(self.top, *_DIFF, "--name-only", "-z", commit) or b""
+        names += _git(self.top, "ls-files", "-zo", "--exclude-standard", "--", *patterns) or b""
+        paths = [self.top / os.fsdecode(name) for name in names.split(b"\0") if name]
+        for _, name in _SUBMODULE.findall(_git(self.top, "ls-files", "--stage", "-z") or b""):
+            if ((folder := self.top / os.fsdecode(name)) / ".git").exists():
+                paths += Checkout(folder).changed_since("HEAD")
+        return paths
 
     def ignored(self, paths: Iterable[Path]) -> list[Path]:
         """Those that `git add` would pass over."""

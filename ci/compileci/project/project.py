@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,11 +9,12 @@ from pathlib import Path
 from compileci.builds.overlay import Needs
 from compileci.causes import known
 from compileci.causes.known import KnownFailure
-from compileci.common import files, yamlfile
+from compileci.common import cache, yamlfile
 from compileci.common.errors import UsageError
 from compileci.matrix.cells import Cell
 from compileci.matrix.load import Matrix, runs_in
 from compileci.matrix.suites import Suite
+from compileci.project import sources
 from compileci.project.git import Checkout
 from compileci.results.header import Policy
 
@@ -122,12 +122,28 @@ class Project:
 
     def changes(self) -> str | None:
         """A hash of whatever code its commit does not pin down."""
-        tracked = self.checkout.changes() if self.checkout else None
-        if self.checkout and self.root.is_relative_to(self.checkout.top):
-            return tracked
-        paths = [suite.path for suite in self.suites]
-        sources = [f for p in paths for f in (sorted(p.rglob("*.py")) if p.is_dir() else [p])]
-        return files.digest(tracked, [hashlib.sha256(p.read_bytes()).hexdigest() for p in sources])
+        checkout = self.checkout
+        is_inside = checkout and self.root.is_relative_to(checkout.top)
+        if checkout and is_inside and checkout.commit() and not checkout.ignored([self.root]):
+            return checkout.changes()
+        paths = [*sources.code_below(self.root), self.matrix.path.resolve()]
+        paths += checkout.changed_since("HEAD") if checkout else []
+        return sources.digest(paths, self.root)
+
+    def imported(self, origins: set[tuple[str, str]]) -> str:
+        """A hash of the packages that are not installed, with their files that git ignores."""
+        paths: set[Path] = set()
+        for file in (Path(path) for module, path in origins if module != "torch"):
+            is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+            if is_installed or file.is_relative_to(cache.root().resolve()):
+                continue
+            if file.name != "__init__.py":
+                paths.add(file)
+            elif any(suite.holds(file) for suite in self.suites):  # tests leave files there
+                paths.update(sources.code_below(file.parent))
+            else:
+                paths.update(sources.files_below(file.parent))
+        return sources.digest(sorted(paths), self.root)
 
 
 def _in_place_of(suites: list[Tests], path: Path, home: Path) -> Tests:

@@ -48,6 +48,24 @@ class Trees:
                 roots += [self.head / folder for folder in self._offering(module)]
         return list(dict.fromkeys(self.moved(root) for root in roots if self.is_head(root)))
 
+    def mend_links(self) -> None:
+        """An absolute link into the repository would lead from the base to the change's files."""
+        for parent, folders, names in os.walk(self.base):
+            for link in filter(Path.is_symlink, (Path(parent, n) for n in [*folders, *names])):
+                target = Path(os.path.realpath(link))
+                if self.is_head(target) and os.path.lexists(own := self.moved(target)):
+                    link.unlink()
+                    link.symlink_to(own)
+
+    def prove_unread(self, opened: set[Path], changed: list[Path]) -> None:
+        """Raise if the run has opened a file that the change has touched, or its bytecode."""
+        touched = set(changed)
+        for path in sorted(opened):
+            if path.parent.name == "__pycache__":
+                path = path.parent.with_name(f"{path.name.partition('.')[0]}.py")  # noqa: PLW2901
+            if not touched.isdisjoint([path, *path.parents]):
+                raise SetupError(f"it read the change's file {path.relative_to(self.head)}")
+
     def prove(self, origins: set[tuple[str, str]], entries: list[dict[str, Any]]) -> None:
         """Raise unless the run used the base's code. Otherwise any regression would be excused."""
         copies = self._installed_from_head(origins)

@@ -39,6 +39,16 @@ class LaunchFolder:
         """A pipe that only the controller holds open, so that workers notice its death."""
         return self.path / "lifeline"
 
+    @property
+    def self_test(self) -> Path:
+        """Exists if the workers are to prove, before the order, that the checks work."""
+        return self.path / "self_test"
+
+    @property
+    def tree_of_the_change(self) -> Path:
+        """Exists in a run on the base, and holds that tree's path."""
+        return self.path / "tree_of_the_change"
+
     def stderr_of(self, pid: int) -> Path:
         """Where a worker leaves its stack when it crashes or is asked for it."""
         return self.path / f"stderr-{pid}"
@@ -46,7 +56,10 @@ class LaunchFolder:
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchSettings:
-    """What the workers of one start of pytest are to do."""
+    """What the workers of one start of pytest are to do.
+
+    The base may run a harness of its own, which refuses new keys. So new wishes are files.
+    """
 
     #: The file that they append events to.
     journal: str
@@ -84,6 +97,14 @@ class BuildFacts:
     cpu_capability: str
     device_present: bool
     gpu: str | None
+
+
+@dataclass(frozen=True)
+class SelfTestFailure:
+    """Why the checks cannot be trusted on this build."""
+
+    reason: str
+    log: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +145,7 @@ class Collected(Event):
     places: dict[str, str] = field(default_factory=dict)
     #: The modules in which the patterns could not look, each with its error.
     unimportable: dict[str, str] = field(default_factory=dict)
+    self_test: SelfTestFailure | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,6 +173,14 @@ class Imported(Event):
 
     name = "imports"
     origins: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opened(Event):
+    """A run on the base has opened a file in the change's tree."""
+
+    name = "opened"
+    path: str
 
 
 @dataclass(frozen=True, kw_only=True)

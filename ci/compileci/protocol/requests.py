@@ -22,6 +22,9 @@ class Question:
     reproduce: float | None = None
     #: Whether to try, after a failure, if the build can compile anything.
     canary: bool = False
+    #: With `reproduce`: the top of the user's checkout, and the build's Python without the project.
+    checkout: str = ""
+    build_python: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,14 @@ class CapturedGraphs:
     breaks: list[BreakInSource] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class ScriptRun:
+    """How a script ended."""
+
+    failed: bool
+    stderr: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reproducer:
     """A failing check as a script, and what came of running it in a process of its own."""
@@ -53,6 +64,10 @@ class Reproducer:
     #: Before and after reducing.
     calls: tuple[int, int] = (0, 0)
     elements: tuple[int, int] = (0, 0)
+    #: The packages that the script took from the user's checkout.
+    from_checkout: list[str] = field(default_factory=list)
+    #: If there are any, what it printed on the build alone. None if that is not to be had.
+    without_checkout: ScriptRun | None = None
 
 
 @dataclass(kw_only=True)

@@ -6,6 +6,8 @@ under plain pytest needs the same words, where there is no controller.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from compileci.protocol.differences import Difference, MismatchRecord
 
 _USUAL = "got {got}, eager has {expected}"
@@ -25,9 +27,14 @@ def of_mismatch(record: MismatchRecord) -> str:
     lines = [f"{record.subject} differs from eager"]
     for call in record.calls:
         runner = f", {call.runner}" if call.runner else ""
-        lines.append(f"call {call.number}{runner}: {record.subject}({', '.join(call.arguments)})")
+        lines.append(f"call {call.number}{runner}: {of_call(record.subject, call.arguments)}")
         lines += [f"  {of_difference(difference)}" for difference in call.differences]
     return "\n".join(lines)
+
+
+def of_call(subject: str, arguments: Iterable[str]) -> str:
+    """Such as `blend(uint8[3, 17, 37], 0.7)`."""
+    return f"{subject}({', '.join(arguments)})"
 
 
 def of_difference(difference: Difference) -> str:

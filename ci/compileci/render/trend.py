@@ -11,7 +11,7 @@ from compileci.render.outline import signed
 from compileci.render.terminal import columns
 from compileci.triage.trend import Count, Trend
 
-_GAPS = "A + marks an incomplete run, in which more tests may have failed."
+_GAPS = "A + marks an incomplete or narrowed run, in which more tests may have failed."
 
 
 def as_terminal(trends: list[Trend]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,7 +16,7 @@ from compileci.common.errors import UnreadableError
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
 from compileci.results import reading, subjects
-from compileci.results.header import BY_SUBJECT, Header, Installed, Policy, Problem
+from compileci.results.header import BY_CALL, BY_SUBJECT, Header, Installed, Policy, Problem
 from compileci.results.outcomes import NOT_RUN, Result
 from compileci.results.plan import Plan
 from compileci.results.reading import Report
@@ -78,6 +79,29 @@ class CellRun:
         """Whether its reports say which subject each graph break belongs to."""
         return bool(self.headers) and all(h.revision >= BY_SUBJECT for h in self.headers)
 
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether its arguments may have left tests out."""
+        return any(header.is_narrowed for header in self.headers)
+
+    @property
+    def is_by_call(self) -> bool:
+        """Whether its failures are matched call by call. Older reports keep their own rules."""
+        return all(header.revision >= BY_CALL for header in self.headers)
+
+    @functools.cached_property
+    def _header_by_test(self) -> dict[str, Header]:
+        return {test: header for header in self.headers for test in header.own_tests}
+
+    def same_processor(self, other: CellRun, test: str | None = None) -> bool:
+        """Whether both ran a test, or else all their tests, with the same processor features."""
+        mine, theirs = (
+            [run._header_by_test[test]] if test and test in run._header_by_test else run.headers
+            for run in (self, other)
+        )
+        alike = (one.has_the_processor_of(another) for one in mine for another in theirs)
+        return not self.is_by_call or all(alike)
+
     def relative(self, place: str) -> str:
         """A `file:line` from the project's root, or from the package that holds the file."""
         _, is_installed, rest = place.rpartition("/site-packages/")
@@ -86,8 +110,8 @@ class CellRun:
         return rest if is_installed else next(inside, place)
 
     def same_selection(self, other: CellRun) -> bool:
-        """Whether both gave pytest the same arguments, so that their counts can be compared."""
-        mine, theirs = (run.header.pytest_args if run.header else [] for run in (self, other))
+        """Whether both chose their tests alike, so that their counts can be compared."""
+        mine, theirs = (run.header.selection if run.header else [] for run in (self, other))
         return mine == theirs
 
     def same_build(self, other: CellRun) -> bool:
@@ -112,16 +136,27 @@ class Run:
 
 def read_run(folder: Path, plan: Plan | None = None) -> Run:
     """Fold every report below a folder, or a single file."""
-    if folder.is_file():
+    if os.path.isfile(folder):  # noqa: PTH113 - which raises no PermissionError
         return read_files(folder.parent, [folder], plan)
-    paths = []
-    for parent, folders, names in os.walk(folder):
+    paths: list[Path] = []
+    unread: list[str] = []
+    errors: list[OSError] = []
+    for parent, folders, names in os.walk(folder, onerror=errors.append):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         paths += [Path(parent, name) for name in sorted(names) if name.endswith((".json", ".log"))]
+        unread += [
+            f"{link.relative_to(folder)} is a link, and was not read; put the folder in its place"
+            for link in (Path(parent, name) for name in [*folders, *names] if name[0] != ".")
+            if _may_lead_to_reports(link)
+        ]
         if len(paths) > MAX_FILES:
             return Run(problems=[Problem(message=f"{folder} has more than {MAX_FILES} files")])
     reports = [path for path in paths if path.suffix == ".json"]
     run = read_files(folder, reports, plan)
+    unread += [f"{error.filename} cannot be read: {error.strerror}" for error in errors]
+    if unread and os.path.exists(folder):  # noqa: PTH110 - which raises no PermissionError
+        problems = [Problem(message=message) for message in unread]
+        run.problems, run.absent = problems + ([] if run.absent else run.problems), False
     explained = {path.with_suffix(".log") for path in reports}
     explained |= {parent / JOB_LOG for path in reports for parent in path.parents}
     run.stray_logs = [
@@ -133,6 +168,12 @@ def read_run(folder: Path, plan: Plan | None = None) -> Run:
         and not path.is_symlink()
     ]
     return run
+
+
+def _may_lead_to_reports(path: Path) -> bool:
+    """Whether it is a link to a folder, or to nothing. A link to a report is read as that."""
+    is_link = os.path.islink(path)  # noqa: PTH114 - which raises no PermissionError
+    return is_link and not os.path.isfile(path) and path.suffix != ".log"  # noqa: PTH113
 
 
 def read_files(
@@ -189,7 +230,7 @@ def fold(reports: Iterable[Report], plan: Plan | None = None, only_shard: int | 
         lack = _why_too_little_compared(cell) if executed else "it executed no test"
         if lack and cell.has_all_results:
             cell.problems.append(Problem(message=lack))
-    _check_one_commit(run)
+    _check_one_tree(run)
     return run
 
 
@@ -285,11 +326,17 @@ def _merge_shards(cell: CellRun, reports: list[Report], only_shard: int | None) 
     cell.missing_shards = [f"{index}/{lead.shards}" for index in expected if index not in arrived]
 
 
-def _check_one_commit(run: Run) -> None:
+def _check_one_tree(run: Run) -> None:
     headers = [header for cell in run.cells.values() for header in cell.headers]
     newest = max(headers, key=lambda header: header.started, default=None)
-    for header in headers:
-        if newest and header.commit != newest.commit:
-            message = f"its report is stale: commit {header.commit}, not {newest.commit}"
-            if (problem := Problem(message=message)) not in run.cells[header.cell].problems:
-                run.cells[header.cell].problems.append(problem)
+    for header in headers if newest else ():
+        assert newest
+        if header.commit != newest.commit:
+            why = f"commit {header.commit}, not {newest.commit}"
+        elif header.changes != newest.changes and newest.revision >= BY_CALL:
+            why = f"the files had other edits than when {newest.cell} ran; run it again"
+        else:
+            continue
+        problem, cell = Problem(message=f"its report is stale: {why}"), run.cells[header.cell]
+        if problem not in cell.problems:
+            cell.problems.append(problem)

@@ -8,13 +8,18 @@ from typing import Any, Literal
 from packaging.version import Version
 from pydantic import BaseModel, Field, NonNegativeInt, field_validator
 
+from compileci.common import pytest_args
 from compileci.results.outcomes import Break
 
 FORMAT = 1
 #: Within the format, what a reader may count on. Revision 1 has no records of differences.
-REVISION = 3
+REVISION = 4
 #: From this one on, graph breaks and coverage are judged by subject, and not by test.
 BY_SUBJECT = 3
+#: From this one on, the base excuses call by call, and only on the same kind of processor.
+BY_CALL = 4
+#: The keys of a header's `machine` that decide which code torch runs.
+_PROCESSOR = ("cpu_capability", "cpu_features", "gpu")
 
 
 def build_text(packages: dict[str, str]) -> str:
@@ -122,6 +127,8 @@ class BaseAnswers(BaseModel, frozen=True):
     subjects: dict[str, Compiled] | None = None
     #: They are those of all its tests, from trunk's record of the base.
     is_recorded: bool = False
+    #: It has the very files of the change, so nothing that is known of it is evidence.
+    is_the_change: bool = False
 
 
 class Rerun(BaseModel, frozen=True):
@@ -155,6 +162,8 @@ class Header(BaseModel, frozen=True):
     commit_order: tuple[NonNegativeInt, NonNegativeInt] | None = None
     #: A hash of uncommitted changes to the code, if there are any.
     changes: str | None = None
+    #: For `--resume`, a hash of the packages that the tests import from outside the build.
+    imported: str | None = None
     #: pull_request, push, schedule or another event of the CI.
     event: str | None = None
     run_url: str | None = None
@@ -162,7 +171,7 @@ class Header(BaseModel, frozen=True):
     job: str | None = None
     build: Installed | None = None
     fallback: Fallback | None = None
-    #: cpu_capability, compiler, gpu, workers.
+    #: cpu_capability, cpu_features, compiler, gpu, workers.
     machine: dict[str, str | int | None] = {}
     #: As it ran: options of `compileci run`, and pytest's arguments.
     options: list[str] = []
@@ -203,6 +212,23 @@ class Header(BaseModel, frozen=True):
         """The path that `--suite` gave."""
         after = self.options.index("--suite") + 1 if "--suite" in self.options else None
         return self.options[after] if after else None
+
+    @property
+    def selection(self) -> list[str]:
+        """The arguments that chose its tests. None did if it ran its suites as they are."""
+        arguments = pytest_args.parse(self.pytest_args)
+        words = pytest_args.joined(each for each in arguments if each.selects)
+        return ["--suite", self.other_suite, *words] if self.other_suite else words
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether tests may be left out. A scheduled run selects more than the others."""
+        return bool(self.selection) and self.event != "schedule"
+
+    def has_the_processor_of(self, other: Header) -> bool:
+        """As far as both have recorded it."""
+        known = self.machine.keys() & other.machine.keys() & set(_PROCESSOR)
+        return all(self.machine[key] == other.machine[key] for key in known)
 
     @property
     def own_tests(self) -> list[str]:

@@ -184,6 +184,8 @@ def _slim(document: dict[str, Any]) -> dict[str, Any]:
     document["compileci"].pop("deselected", None)
     retries = [entry for found in document["compileci"]["attempts"].values() for entry in found]
     for entry in [*document["tests"], *retries]:
+        if entry["outcome"] == "passed":
+            entry.get("metadata", {}).pop("compileci_after", None)
         for stage in filter(None, map(entry.get, ("setup", "call", "teardown"))):
             stage["duration"] = round(stage.get("duration", 0), 3)
             stage.pop("stdout", None)

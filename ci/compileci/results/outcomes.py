@@ -5,14 +5,15 @@ The entry's own `outcome` is not enough: it starts as "passed", and stays so if 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
 from compileci.protocol.counts import Metadata, SubjectCounts, TestCounts
-from compileci.protocol.differences import MismatchRecord
+from compileci.protocol.differences import CallKind, MismatchRecord
 from compileci.protocol.events import Entry
 from compileci.results import without_records
 
@@ -24,6 +25,8 @@ _MAX_TEXT = 30_000
 #: The end of a traceback that is kept in memory.
 _TRACEBACK = 4000
 _MISMATCH = TypeAdapter(MismatchRecord)
+_KIND = TypeAdapter(CallKind)
+_TALLY = TypeAdapter(dict[str, dict[str, tuple[int, int]]])
 
 
 class Error(NamedTuple):
@@ -40,6 +43,11 @@ class Error(NamedTuple):
     eager: bool = False
     #: With `subject`, a digest of the call's arguments.
     signature: str = ""
+    #: With `subject`, that call.
+    kind: CallKind | None = None
+    arguments: tuple[str, ...] = ()
+    #: Without one, where in the test it arose.
+    statement: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +101,14 @@ class Result:
     reach: dict[str, SubjectCounts] | None = None
     #: It passed at first, and failed only when it ran again beside a failing sibling.
     passed_first: bool = False
+    #: If it has failed: by subject and call, how often that was made and how often it failed.
+    tally: dict[str, dict[str, tuple[int, int]]] | None = None
+    #: The test that ran before its first attempt, in the same process.
+    after: str = ""
+    #: It failed after other tests and passed alone, and has not passed after those tests since.
+    is_order_dependent: bool = False
+    #: How often it was run again after those tests.
+    replays: int = 0
 
 
 NOT_RUN = Result("not_run", attempts=0)
@@ -121,6 +137,10 @@ def _add_metadata(result: Result, metadata: Metadata) -> None:
         result.graphs = _graphs(stats)
     if calls := metadata.get("compileci_calls"):
         result.reach = {name: SubjectCounts.of(counts) for name, counts in calls.items()}
+    if tally := metadata.get("compileci_tally"):
+        result.tally = _TALLY.validate_python(tally)
+    result.after = sys.intern(metadata.get("compileci_after", ""))
+    result.replays = int(metadata.get("compileci_replay") is True)
     result.fails_eagerly = bool(result.failures and metadata.get("compileci_eager"))
 
 
@@ -154,17 +174,34 @@ def merged(entries: Sequence[Entry]) -> Result:
     attempts = list(map(result_of, entries))
     failures = tuple(failure for attempt in attempts for failure in attempt.failures)
     first = attempts[0]
+    passes = [attempt for attempt in attempts if attempt.status == "passed"]
+    is_order_dependent = bool(
+        first.failures and first.after and passes and not any(each.replays for each in passes)
+    )
+    has_passed = "passed" in (first.status, attempts[-1].status) and not is_order_dependent
     return Result(
         "failed" if failures else first.status,
         first.seconds,
         failures,
-        len(attempts),
-        bool(failures) and "passed" in (first.status, attempts[-1].status),
-        first.graphs,
-        bool(failures) and all(attempt.fails_eagerly for attempt in attempts if attempt.failures),
-        first.reach,
-        bool(failures) and first.status == "passed",
+        attempts=len(attempts),
+        passed_on_retry=bool(failures) and has_passed,
+        graphs=first.graphs,
+        fails_eagerly=bool(failures) and all(a.fails_eagerly for a in attempts if a.failures),
+        reach=first.reach,
+        passed_first=bool(failures) and first.status == "passed",
+        tally=next((attempt.tally for attempt in attempts if attempt.tally), None),
+        after=first.after,
+        is_order_dependent=is_order_dependent,
+        replays=sum(attempt.replays for attempt in attempts),
     )
+
+
+def ran_before(test: str, results: Mapping[str, Result]) -> list[str]:
+    """The tests that its process had run before its first attempt, in order."""
+    found: dict[str, None] = {}
+    while (test := results[test].after) in results and test not in found:
+        found[test] = None
+    return list(reversed(found))
 
 
 def _unusual(entry: Entry, outcome: str, seconds: float) -> Result:
@@ -195,7 +232,8 @@ def _failure(stages: dict[str, Entry], file: str) -> Failure:
         if name == "???" or "death" in stage:
             death = str(stage.get("death", "unknown"))
         elif "crash" in stage:
-            errors.extend(map(error_of, [stage["crash"], *stage.get("also", ())]))
+            crash = {"statement": without_records.statement_in(longrepr)} | stage["crash"]
+            errors.extend(map(error_of, [crash, *stage.get("also", ())]))
         else:
             errors.append(error_of({"message": _without_source(longrepr)}))
     return Failure(tuple(errors), death, text if death else text[-_TRACEBACK:], file)
@@ -208,10 +246,18 @@ def error_of(crash: Entry) -> Error:
         mismatch: MismatchRecord | None = _MISMATCH.validate_python(crash["mismatch"])
     else:
         mismatch = without_records.mismatch_in(message)
-    path, function = str(crash.get("path") or ""), str(crash.get("function") or "")
-    subject, eager = str(crash.get("subject", "")), crash.get("eager") is True
-    signature = str(crash.get("signature", ""))
-    return Error(message[:_MAX_TEXT], path, function, mismatch, subject, eager, signature)
+    return Error(
+        message[:_MAX_TEXT],
+        path=str(crash.get("path") or ""),
+        function=str(crash.get("function") or ""),
+        mismatch=mismatch,
+        subject=str(crash.get("subject", "")),
+        eager=crash.get("eager") is True,
+        signature=str(crash.get("signature", "")),
+        kind=_KIND.validate_python(crash["kind"]) if "kind" in crash else None,
+        arguments=tuple(map(str, crash.get("arguments", ()))),
+        statement=str(crash.get("statement", "")),
+    )
 
 
 def _without_source(longrepr: str) -> str:

@@ -38,6 +38,14 @@ def _size(gap: str, span: str, *, integers: bool) -> Size:
     return Size(gap=float(gap) if finite else None, span=float(span), integers=integers)
 
 
+def statement_in(longrepr: str) -> str:
+    """The test's failing line, which pytest's long traceback marks below the lines before it."""
+    earlier, found, rest = longrepr.partition("\n>")
+    line = rest.partition("\n")[0].strip()
+    twins = sum(each.strip() == line for each in earlier.splitlines())
+    return f"{line} (number {twins + 1})" if found and twins else line
+
+
 def upgraded(header: dict[str, Any]) -> dict[str, Any]:
     """A header of revision 1, as the data that gives the verdicts which it had."""
     problems = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from compileci.protocol import events
 from compileci.results.header import Problem
@@ -25,6 +26,8 @@ class Execution:
     entries: Entries = field(default_factory=Entries)
     #: The file of each package that the tests imported.
     origins: set[tuple[str, str]] = field(default_factory=set)
+    #: In a run on the base, the files that it has opened in the change's tree.
+    opened: set[Path] = field(default_factory=set)
     #: Told of each result as it arrives.
     progress: Progress | None = None
 
@@ -55,6 +58,12 @@ class Execution:
             process.fail(f"pytest failed (exit code {process.status}), but no test did")
         return process.problem
 
+    def add(self, entry: events.Entry) -> None:
+        """An attempt that another execution has made."""
+        event = events.TestEnded(entry=entry)
+        self.journal.write(event)
+        self.entries.add(event)
+
     def _observe(self, event: events.Event) -> None:
         self.entries.add(event)
         if isinstance(event, events.TestEnded) and self.progress:
@@ -63,6 +72,8 @@ class Execution:
             self.progress.eager_pass(event.pid, event.done)
         elif isinstance(event, events.Imported):
             self.origins.update(event.origins.items())
+        elif isinstance(event, events.Opened):
+            self.opened.add(Path(event.path))
 
     def _attempts(self) -> int:
         return sum(map(len, self.entries.attempts.values()))

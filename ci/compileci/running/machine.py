@@ -6,6 +6,7 @@ import functools
 import math
 import os
 import platform
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from compileci.common.errors import SetupError
 
 #: torch takes about 0.7 GB, and the C++ compiler that it starts as much again.
 BYTES_PER_WORKER = 1.5e9
+_VECTOR_SETS = re.compile(r"avx2|avx512f|avx(?:512)?_(?:vnni|bf16|fp16)|amx_\w+|asimd|sve2?|bf16")
 
 
 def worker_count(
@@ -55,6 +57,11 @@ def processor() -> str:
     lines = info.read_text().partition("\n\n")[0].splitlines() if info.exists() else []
     named = [line for line in lines if line.startswith(("model", "flags", "Features", "CPU part"))]
     return "\n".join([platform.machine(), *named])
+
+
+def features() -> str:
+    """Those of the processor's instruction sets by which torch and inductor choose their code."""
+    return " ".join(sorted(set(filter(_VECTOR_SETS.fullmatch, processor().split()))))
 
 
 def compiler(env: dict[str, str]) -> str:

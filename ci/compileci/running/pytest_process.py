@@ -44,6 +44,10 @@ class Target:
     one_test_each: bool = False
     #: Whether the cases of a parametrised test must run in one process, in their own order.
     keeps_groups: bool = False
+    #: Whether the workers first prove that the checks can tell right from wrong.
+    self_test: bool = False
+    #: For a run on the base: the tree whose files it must not use.
+    tree_of_the_change: Path | None = None
 
 
 @dataclass
@@ -69,6 +73,8 @@ class PytestProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._running: dict[int, _Running] = {}
         self._collecting: set[int] = set()
+        #: By worker, the last test that it has ended.
+        self._previous: dict[int, str] = {}
         self._ids: list[str] | None = None
         self._collected: events.Collected | None = None
         self._last_event = time.monotonic()
@@ -126,6 +132,10 @@ class PytestProcess:
             one_test_each=target.one_test_each,
         )
         self._folder.settings.write_text(to_json(settings))
+        if target.self_test and target.describe:
+            self._folder.self_test.touch()
+        if target.tree_of_the_change:
+            self._folder.tree_of_the_change.write_bytes(bytes(target.tree_of_the_change))
         os.mkfifo(self._folder.lifeline)
         # Only this process holds the pipe open. However it dies, the workers' guards notice.
         self._resources.enter_context(self._folder.lifeline.open("r+b", buffering=0))
@@ -205,6 +215,7 @@ class PytestProcess:
                     self._running[event.pid] = _Running(event.test, time.monotonic())
                 case events.TestEnded():
                     self._running.pop(event.pid, None)
+                    self._previous[event.pid] = event.entry["nodeid"]
                     (self.pending or {}).pop(event.entry["nodeid"], None)
                 case events.WorkerDied():
                     self._died(event.worker, event.status)
@@ -259,6 +270,8 @@ class PytestProcess:
             ending = "timeout" if running.timed_out else _ending(status)
             seconds = time.monotonic() - running.since
             entry = _death_entry(running.test, ending, seconds, self._last_words(pid))
+            if pid in self._previous:
+                entry["metadata"] = {"compileci_after": self._previous[pid]}
             self._journal.write(events.TestEnded(entry=entry))
         elif pid in self._collecting or self.pending is None:
             message = f"a worker died while collecting the tests ({_ending(status)})"

@@ -14,7 +14,6 @@ from compileci.causes import logs
 from compileci.causes.known import KnownFailure
 from compileci.common.console import count
 from compileci.matrix.schema import LogRule
-from compileci.results import subjects
 from compileci.results.folding import CellRun, Run
 from compileci.results.header import Policy, Problem
 from compileci.results.history import TRUNK_EVENTS
@@ -93,7 +92,7 @@ def _judge_cell(
     policy = (evidence.policy or Policy()) if has_base else cell.policy
     entries = _valid(KnownFailure, cell.policy.known_failures)
     known = [e for e in entries if e.applies(cell.name, cell.build.torch if cell.build else None)]
-    cell_judge = CellJudge(evidence, known, policy)
+    cell_judge = CellJudge(evidence, known, policy, has_base)
     judgement.findings += cell_judge.findings()
     judgement.cells.append(_summary(evidence))
     judgement.graph_changes += graph_changes(evidence)
@@ -112,23 +111,28 @@ def _judge_cell(
     if evidence.subjects:
         for name in evidence.subjects.no_longer_called():
             _note(judgement, "function no longer called", name)
-    elif evidence.was_asked_by_subject and cell.has_all_results:
-        judgement.obstacles += _unanswered(cell, policy)
+    elif (has_base or evidence.was_asked_by_subject) and cell.has_all_results:
+        judgement.obstacles += _unanswered(evidence, policy)
+    if has_base and (error := evidence.error) and evidence.base_tests is None:
+        judgement.obstacles += _unheard(judgement, cell, error)
 
 
-def _unanswered(cell: CellRun, policy: Policy) -> Iterator[Obstacle]:
+def _unanswered(evidence: Evidence, policy: Policy) -> Iterator[Obstacle]:
     """What only the base could have shown to be old."""
-    results = cell.results.values() if policy.graph_breaks == "block" else ()
-    doubtful = {found.subject for result in results for found in subjects.breaks_of(result)}
-    doubtful |= subjects.not_compared(cell.results).keys()
-    if doubtful:
-        errors = (header.base.error for header in cell.headers if header.base)
-        error = next(filter(None, errors), Problem(message="it was not asked"))
+    if doubtful := evidence.unanswered(with_breaks=policy.graph_breaks == "block"):
+        error = evidence.error or Problem(message=evidence.why_no_base())
         message = (
             f"the base could not say whether the graph breaks or the gaps in coverage of "
             f"{count(len(doubtful), 'function')} are new: {error.message}"
         )
-        yield Obstacle(cell.name, message, policy.blocking, log=_end_of(error.log))
+        yield Obstacle(evidence.cell.name, message, policy.blocking, log=_end_of(error.log))
+
+
+def _unheard(judgement: Judgement, cell: CellRun, error: Problem) -> Iterator[Obstacle]:
+    """Where nothing needs excusing, a change may mend a base that cannot run."""
+    if not any(o.cell == cell.name and error.message in o.message for o in judgement.obstacles):
+        message = f"the base could not answer, so removed tests would go unseen: {error.message}"
+        yield Obstacle(cell.name, message, blocks=False)
 
 
 def _end_of(log: str) -> str:
@@ -193,7 +197,10 @@ def _loosened(
     before = _valid(KnownFailure, base.known_failures)
     for entry in entries:
         if not any(old.covers(entry) for old in before):
-            yield "known failure added or widened", f"{entry.cause[0]} ({', '.join(entry.tests)})"
+            yield (
+                "known failure added or widened",
+                f"{entry.cause[0]} ({', '.join(entry.all_tests)})",
+            )
     head = cell.policy
     dropped = {*base.cells} - {*head.cells} | {*base.pull_request_cells} - {
         *head.pull_request_cells

@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 
 from compileci.causes.cause import Cause, causes_of, compiled_causes_of, joined
 from compileci.causes.known import KnownFailure, unexcused
+from compileci.common.console import count
 from compileci.protocol.groups import group_of, unit_of
 from compileci.results.header import Policy
-from compileci.results.outcomes import Result
+from compileci.results.outcomes import Result, ran_before
 from compileci.triage.evidence import ABSENT, Evidence, fails_with, new_breaks
+from compileci.triage.faults import why_new
 from compileci.triage.model import Finding, Verdict
 from compileci.triage.subjects import NOT_ON_THE_BASE, Change
 
@@ -25,6 +27,8 @@ class CellJudge:
     known: list[KnownFailure]
     #: The base's, if there is one.
     policy: Policy
+    #: Whether a base was named, even one that has given no answer.
+    has_base: bool
 
     def findings(self) -> Iterator[Finding]:
         """One for every test that did not simply pass."""
@@ -150,16 +154,35 @@ class CellJudge:
         verdict, why = self._against_base(test, causes)
         if result.passed_on_retry and not result.passed_first:
             why += "; passing on a retry does not excuse it"
-        if any(entry.names(test) for entry in self.known):
-            why += "; its known-failure entry is for another cause"
+        why += self._about_its_order(test, result) + self._about_its_entry(test, causes)
         finding = self._finding(test, verdict, causes, why + self.evidence.seen(test, causes))
         good = self.evidence.last_good_build(test, causes) if verdict == Verdict.UPSTREAM else None
         return replace(finding, last_good=good.build.torch) if good and good.build else finding
 
+    def _about_its_order(self, test: str, result: Result) -> str:
+        if not result.is_order_dependent:
+            return ""
+        others = len(ran_before(test, self.evidence.cell.results)) - 1
+        after = result.after + (f" and {count(others, 'earlier test')}" if others > 0 else "")
+        if result.replays:
+            return f"; it is order-dependent: it passes alone, and fails after {after}"
+        return (
+            f"; it may be order-dependent: it passes alone, and was not tried again after {after}"
+        )
+
+    def _about_its_entry(self, test: str, causes: list[Cause]) -> str:
+        entries = [entry for entry in self.known if entry.names(test)]
+        outdated = (entry.outdated_by(test, cause) for entry in entries for cause in causes)
+        if old := next(filter(None, outdated), None):
+            return (
+                f"; its known-failure entry is outdated, and `compileci accept` updates it: {old}"
+            )
+        return "; its known-failure entry is for another cause" if entries else ""
+
     def _flaky(self, test: str, result: Result, causes: list[Cause]) -> str | None:
         if any(cause.mismatch or (cause.death and cause.generic) for cause in causes):
             return None
-        if self.evidence.is_added(test) and not self.evidence.trunk:
+        if result.is_order_dependent or self._may_be_added(test):
             return None
         if result.passed_first:
             return "it passed at first, with the same code and build"
@@ -167,13 +190,19 @@ class CellJudge:
             return "it passed on a retry, with the same code and build"
         return self.evidence.flaked_on_trunk(test, causes) if result.attempts == 1 else None
 
+    def _may_be_added(self, test: str) -> bool:
+        is_added, cell = self.evidence.is_added(test), self.evidence.cell
+        if is_added is None:
+            return self.has_base and cell.is_by_call
+        return is_added and not self.evidence.trunk
+
     def _against_base(self, test: str, causes: list[Cause]) -> tuple[Verdict, str]:
         evidence = self.evidence
         base = evidence.on_base(test)
         if base is None and evidence.is_own_base:
             base = evidence.cell.results[test]
         if base is None:
-            return Verdict.UNCLASSIFIED, evidence.why_no_base()
+            return Verdict.UNCLASSIFIED, evidence.why_no_base(test)
         if base is ABSENT and (other := evidence.same_faults_on_base(test, causes)):
             why = f"the base has the same fault on this build, in {other}"
             if not unexcused(self.known, other, causes):
@@ -187,14 +216,23 @@ class CellJudge:
             base.passed_on_retry and not any(c.mismatch for c in causes)
         ):
             return Verdict.NEW, "it passes on the base with the same build"
-        if any(cause.generic for cause in causes):
-            return Verdict.NEW, "the base fails too, but this cause is too vague to be matched"
-        if not fails_with(base, causes):
-            return Verdict.NEW, f"the base fails with another cause: {joined(causes_of(base))}"
+        if why_not := self._why_not_the_bases(test, causes, base):
+            return Verdict.NEW, why_not
         why = "the base fails with the same cause on the same build"
+        if not fails_with(base, causes):
+            why = f"the base has the same fault on the same build, as {joined(causes_of(base))}"
         if (good := evidence.last_good_build(test, causes)) and good.build:
             return Verdict.UPSTREAM, f"{why}, and trunk passed with {good.build}"
         return Verdict.BROKEN_TRUNK, why
+
+    def _why_not_the_bases(self, test: str, causes: list[Cause], base: Result) -> str | None:
+        if any(cause.generic for cause in causes):
+            return "the base fails too, but this cause is too vague to be matched"
+        if self.evidence.cell.is_by_call:
+            return why_new(self.evidence.cell.results[test], causes, base)
+        if fails_with(base, causes):
+            return None
+        return f"the base fails with another cause: {joined(causes_of(base))}"
 
     def _news(self, test: str, result: Result, before: Result) -> Finding | None:
         if result.status == "skipped" and before.status != "not_run":

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import starmap
 
-from compileci.causes.cause import Cause, causes_of, every_cause_of, of_graph_break
-from compileci.protocol.differences import MismatchRecord
+from compileci.causes.cause import Cause, causes_of, of_graph_break
 from compileci.results.folding import CellRun
-from compileci.results.header import Compiled, Policy
+from compileci.results.header import Compiled, Policy, Problem
 from compileci.results.history import newest_runs_first
 from compileci.results.outcomes import Result
-from compileci.results.subjects import compiled, together
+from compileci.results.subjects import breaks_of, compiled, not_compared, together
+from compileci.triage.faults import Fault, faults_of
 from compileci.triage.subjects import Subjects
 
 #: A cell's trunk runs, newest first.
@@ -41,13 +41,6 @@ def new_breaks(result: Result, before: Result | None) -> list[Cause]:
         for graphs in (result.graphs, before.graphs)
     )
     return [replace(cause, subject=result.graphs.function) for cause in now - then]
-
-
-def _faults(cause: Cause) -> set[object]:
-    """In another test, a failure is the same fault only in the same call."""
-    if isinstance(record := cause.excerpt, MismatchRecord):
-        return {(cause.subject, cause.text, call.kind, call.arguments) for call in record.calls}
-    return {(cause.subject, cause.text, cause.signature)}
 
 
 def _together(shares: Iterable[dict[str, Compiled]]) -> dict[str, Compiled]:
@@ -82,17 +75,31 @@ class Evidence:
 
     @functools.cached_property
     def of_base(self) -> list[CellRun]:
-        """Whole runs of the base commit, on any build."""
-        recorded = (
-            [r for r in self.history if _commit(r) == self.base_commit] if self.base_commit else []
-        )
-        return [self.stored, *recorded] if self.stored else recorded
+        """The runs of the base commit, on any build. Those with this run's selection go first."""
+        if any(header.base and header.base.is_the_change for header in self.cell.headers):
+            return []
+        recorded = [r for r in self.history if self.base_commit and _commit(r) == self.base_commit]
+        runs = [self.stored, *recorded] if self.stored and not self._is_its_own_base else recorded
+        return sorted(runs, key=lambda run: not self.cell.same_selection(run))
+
+    @property
+    def _is_its_own_base(self) -> bool:
+        """Whether the base's reports are this run's."""
+        mine, theirs = self.cell.headers, self.stored.headers if self.stored else []
+        return self.cell.is_by_call and any(a.started == b.started for a in mine for b in theirs)
 
     @functools.cached_property
     def reference(self) -> CellRun | None:
         """The run to show differences against. It need not be evidence."""
         runs = [*self._on_this_build, *self.of_base] or self.history
-        return runs[0] if runs else None
+        whole = (run for run in runs if self.cell.same_selection(run) or not run.is_narrowed)
+        return next(whole, runs[0] if runs else None)
+
+    @property
+    def error(self) -> Problem | None:
+        """Why the base could not answer, if it was asked."""
+        errors = (header.base.error for header in self.cell.headers if header.base)
+        return next(filter(None, errors), None)
 
     @functools.cached_property
     def policy(self) -> Policy | None:
@@ -121,9 +128,36 @@ class Evidence:
         shards = self.cell.headers[0].shards
         if len(answers) == shards or any(answer.is_recorded for answer in answers):
             return Subjects(self.cell, _together(answer.subjects or {} for answer in answers))
-        records = (run for run in self._on_this_build if self.cell.same_selection(run))
+        records = (
+            run
+            for run in self._on_this_build
+            if self.cell.same_selection(run) and self.cell.same_processor(run)
+        )
         record = next((run for run in records if run.is_by_subject and run.has_all_results), None)
         return Subjects(self.cell, compiled(record.results)) if record else None
+
+    def unanswered(self, *, with_breaks: bool) -> set[str]:
+        """Without `subjects`: those whose graph breaks or gaps the base has not shown to be old."""
+        results = self.cell.results
+        gaps = not_compared(results).keys()
+        found: set[str] = set()
+        for test, result in results.items():
+            breaking = {each.subject for each in breaks_of(result)} if with_breaks else set()
+            uncompared = gaps & (result.reach or {})
+            if self.was_asked_by_subject:
+                found |= breaking | uncompared
+            elif (breaking or uncompared) and self.cell.headers and self.cell.is_by_call:
+                before = self.on_base(test)
+                if before is None or (before is ABSENT and not self._has_an_older_base):
+                    found |= breaking | uncompared
+                elif before.reach and not self._has_an_older_base:
+                    found |= uncompared - not_compared({test: before}).keys()
+        return found
+
+    @property
+    def _has_an_older_base(self) -> bool:
+        """One that can only be compared test by test."""
+        return not any(run.is_by_subject for run in self._on_this_build)
 
     @functools.cached_property
     def was_asked_by_subject(self) -> bool:
@@ -150,54 +184,80 @@ class Evidence:
         result = self.answers.get(test)
         if result and result.status != "not_run":
             return result
-        for run in self._on_this_build:
-            if (result := run.results.get(test)) and result.status != "not_run":
-                return result
+        records = [run for run in self._on_this_build if test in run.results]
+        for run in records:
+            if run.results[test].status != "not_run" and self._speaks_for(run, test):
+                return run.results[test]
         if self.base_tests is not None:
             return None if test in self.base_tests else ABSENT
-        return ABSENT if self._has_complete_base else None
+        return ABSENT if self._has_complete_base and not records else None
+
+    def _speaks_for(self, run: CellRun, test: str) -> bool:
+        """A report of the first release cannot show in which calls a result was wrong."""
+        is_too_old = any(header.revision == 1 for header in run.headers) and self.cell.is_by_call
+        is_wrong = any(cause.mismatch for cause in causes_of(run.results[test]))
+        return self.cell.same_processor(run, test) and not (is_too_old and is_wrong)
 
     def same_faults_on_base(self, test: str, causes: list[Cause]) -> str | None:
         """A test of the base that shows them, if each is a fault that its subject has there too."""
-        header, result = self.cell.header, self.cell.results[test]
-        own = [cause for cause in every_cause_of(result) if cause in causes]
+        header = self.cell.header
+        own = faults_of(self.cell.results[test], causes)
         watched = header.places if header and self.cell.is_by_subject else ()
-        if not all(cause.subject in watched and not cause.generic for cause in own):
+        if not all(fault.cause.subject in watched and not fault.cause.generic for fault in own):
             return None
-        tests = [self._base_faults.get(fault) for cause in own for fault in _faults(cause)]
+        tests = [next(self._tests_showing(fault), None) for fault in own]
         return tests[0] if tests and all(tests) else None
 
-    @functools.cached_property
-    def _base_faults(self) -> dict[object, str]:
-        """Each with a test that shows it."""
-        recorded = (run.results for run in self._on_this_build if run.is_by_subject)
-        return {
-            fault: test
-            for results in (*recorded, self.answers)
-            for test, result in results.items()
-            for cause in every_cause_of(result)
-            for fault in _faults(cause)
-        }
+    def _tests_showing(self, fault: Fault) -> Iterator[str]:
+        """In another test, a failure is the same fault only in the same call."""
+        for test, other in self._base_faults.get(fault.what, ()):
+            mine, theirs = ((f.kind, f.arguments, f.cause.signature) for f in (fault, other))
+            if mine == theirs and fault.is_no_worse_than(other):
+                yield test
 
-    def is_added(self, test: str) -> bool:
-        """Whether the change brings this test. For that, the base's build does not matter."""
+    @functools.cached_property
+    def _base_faults(self) -> dict[object, list[tuple[str, Fault]]]:
+        """By their `what`, each with its test."""
+        runs = (r for r in self._on_this_build if r.is_by_subject and self.cell.same_processor(r))
+        found: dict[object, list[tuple[str, Fault]]] = defaultdict(list)
+        for results in (self.answers, *(run.results for run in runs)):
+            for test, result in results.items():
+                for fault in faults_of(result):
+                    found[fault.what].append((test, fault))
+        return found
+
+    def is_added(self, test: str) -> bool | None:
+        """Whether the change brings this test, if that is known. Any build can tell."""
         if self.base_tests is not None:
             return test not in self.base_tests
-        whole = (run for run in self.of_base if run.complete and self._offers_all(run))
-        return any(test not in run.results for run in whole)
+        if test in self.answers or any(test in run.results for run in self.of_base):
+            return False
+        return any(run.complete and self._offers_all(run) for run in self.of_base) or None
 
     def _offers_all(self, run: CellRun) -> bool:
-        """A scheduled run may select tests that the base has, and that its push did not run."""
+        """Whether a test that it lacks is not there. A scheduled run selects more than a push."""
         header = self.cell.header
-        return not (header and header.event == "schedule") or self.cell.same_selection(run)
+        is_scheduled = header and header.event == "schedule"
+        return self.cell.same_selection(run) or not (is_scheduled or run.is_narrowed)
 
-    def why_no_base(self) -> str:
-        """For a failure that cannot be classified."""
-        for header in self.cell.headers:
-            if header.base and header.base.error:
-                return f"the base could not answer: {header.base.error.message}"
+    def why_no_base(self, test: str | None = None) -> str:
+        """For a failure that cannot be classified, or for the subjects."""
+        if self.error:
+            return f"the base could not answer: {self.error.message}"
+        if self.was_asked_by_subject and not test:
+            return "it was not asked"
+        if self._is_its_own_base:
+            return "its reports are this run's own"
+        for run in self._on_this_build:
+            if not self.cell.same_processor(run, test):
+                return "the base ran with other processor features; ask it with --against"
+            if test and test in run.results and not self._speaks_for(run, test):
+                return (
+                    "the base's report does not say which calls were wrong; ask it with --against"
+                )
         if self._on_this_build:
-            return "the base has no result for this test"
+            what = "this test" if test else "some tests"
+            return f"the base has no result for {what}"
         if self.of_base:
             return f"the base ran on another build ({self.of_base[0].build}); ask it with --against"
         return "there is no result of a base to compare with; ask one with --against"
@@ -205,6 +265,7 @@ class Evidence:
     def flaked_on_trunk(self, test: str, causes: list[Cause]) -> str | None:
         """How often the same code and build both failed this way and passed."""
         runs = [run for run in self.history[:FLAKE_WINDOW] if test in run.results]
+        runs = [run for run in runs if self.cell.same_processor(run, test)]
         passing = [run for run in runs if run.results[test].status == "passed"]
         flakes = sum(
             run.results[test].passed_on_retry
@@ -239,5 +300,6 @@ class Evidence:
     def _trunk_results(self, test: str) -> Iterator[tuple[CellRun, Result]]:
         runs = [*self.history, self.stored] if self.stored else self.history
         for run in newest_runs_first(runs):
-            if (result := run.results.get(test)) and result.status in ("passed", "failed"):
+            result = run.results.get(test) if self.cell.same_processor(run, test) else None
+            if result and result.status in ("passed", "failed"):
                 yield run, result

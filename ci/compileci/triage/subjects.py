@@ -136,7 +136,7 @@ class Subjects:
         """A subject gets another name when it moves, or when a package begins to export it."""
         if name in self.base or name not in self._reach:
             return self.base.get(name)
-        moved = [each for old, each in self._gone.items() if _own_name(old) == _own_name(name)]
+        moved = [each for old, each in self._gone.items() if own_name(old) == own_name(name)]
         if len(moved) == 1:
             return moved[0]
         inherited = [each for old, each in self._gone.items() if self._has_taken_over(name, old)]
@@ -144,8 +144,8 @@ class Subjects:
 
     def _has_taken_over(self, name: str, old: str) -> bool:
         """Whether a method has moved to another class. A signature has the class of `self`."""
-        owner, _, method = _own_name(name).partition(".")
-        old_owner, _, old_method = _own_name(old).partition(".")
+        owner, _, method = own_name(name).partition(".")
+        old_owner, _, old_method = own_name(old).partition(".")
         if not (owner[:1].isupper() and old_owner[:1].isupper() and method == old_method):
             return False
         calls = {
@@ -162,7 +162,7 @@ class Subjects:
         return is_compared and bool(before.breaks) and not before.compared
 
 
-def _own_name(name: str) -> str:
+def own_name(name: str) -> str:
     """`blur`, or `Codec.decode`."""
     *_, owner, last = ("", *name.split("."))
     return f"{owner}.{last}" if owner[:1].isupper() else last

@@ -17,10 +17,12 @@ from compileci.triage.evidence import TrunkRuns
 
 @dataclass(frozen=True)
 class Count:
-    """Failing tests, known ones too. An incomplete run may have had more."""
+    """Failing tests, known ones too. An incomplete or narrowed run may have had more."""
 
     failing: int
     complete: bool
+    #: The arguments that narrowed a run which has all its results.
+    narrowed: tuple[str, ...] = ()
 
 
 @dataclass
@@ -36,9 +38,11 @@ class Trend:
         """The last build against the cell's previous one. Unknown if either run has gaps."""
         *earlier, last = self.rows[cell]
         previous = next(filter(None, reversed(earlier)), None)
-        if last and previous and last.complete and previous.complete:
-            return last.failing - previous.failing
-        return None
+        if not (last and previous):
+            return None
+        alike = last.narrowed and last.narrowed == previous.narrowed
+        is_known = alike or (last.complete and previous.complete)
+        return last.failing - previous.failing if is_known else None
 
 
 class _Point(NamedTuple):
@@ -56,7 +60,7 @@ class _Point(NamedTuple):
 
 
 def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
-    """The newest run of each cell on each of the last `builds` builds of its label."""
+    """Each cell's newest run on each of its label's last `builds` builds; a narrowed one last."""
     points = [
         _Point(
             head.started,
@@ -74,7 +78,8 @@ def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
     for point in points:
         columns.setdefault(point.label, {}).setdefault(point.column, point.build)
     counts: dict[str, dict[str, dict[str, Count]]] = {}
-    for point in newest_first(points[::-1], lambda point: point.commit_order):
+    newest = newest_first(points[::-1], lambda point: point.commit_order)
+    for point in sorted(newest, key=lambda point: bool(point.failing.narrowed)):
         row = counts.setdefault(point.label, {}).setdefault(point.cell, {})
         row.setdefault(point.column, point.failing)
     tables = []
@@ -88,7 +93,10 @@ def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
 
 
 def _count(run: CellRun) -> Count:
-    return Count(sum(result.status == "failed" for result in run.results.values()), run.complete)
+    failing = sum(result.status == "failed" for result in run.results.values())
+    if run.complete and run.header and run.is_narrowed:
+        return Count(failing, complete=False, narrowed=tuple(run.header.selection))
+    return Count(failing, run.complete)
 
 
 @dataclass

@@ -67,6 +67,8 @@ class Kernel:
     full: bool = False
     #: A GraphBudget for its calls together.
     budget: object = None
+    #: An older release of torchvision may lack it. Anywhere else its tests fail without it.
+    since: str = "0.29"
 
     def __post_init__(self):
         if self.variants is None:

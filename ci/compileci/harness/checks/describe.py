@@ -45,7 +45,7 @@ def signature(description: object) -> str:
 
 def origin(subject: str, kind: CallKind, given: tuple[str, ...]) -> Origin:
     """What the report says of the call whose compiling has raised an error."""
-    return {"subject": subject, "kind": signature(kind), "arguments": list(given)}
+    return {"subject": subject, "kind": kind, "arguments": list(given)}
 
 
 def kind_of(call: Call) -> CallKind:

@@ -77,7 +77,7 @@ class Rounding:
             return wrong
         other = reference()
         if other is None or torch.equal(other.values, self.want):
-            return wrong & ~(gap <= self._without_reference(other))
+            return wrong & ~(gap <= self._without_reference(other, usual))
         if other.is_narrower:
             return wrong & ~self._is_noise(self.want, self._errors(other) * _FINER, usual)
         errors = self._errors(other)
@@ -110,17 +110,19 @@ class Rounding:
         within_atol = gap <= (_TIMES_EAGER_WITHIN_ATOL * noise).clamp(max=limits.atol)
         return (is_capped & (miss <= times * noise)) | within_atol
 
-    def _without_reference(self, reference: Reference | None) -> float:
-        """A sum that has cancelled keeps only its last few bits, and those are noise."""
+    def _without_reference(self, reference: Reference | None, usual: float) -> float:
+        """Within `atol`: the last digits of the usual size, and what a cancelled sum leaves."""
+        limits = LIMITS[self.dtype]
         if self.dtype in _HALF:
-            return 0.0
+            return min(limits.atol, limits.rtol * usual)
         sizes = _sample(torch.view_as_real(self.want) if self.want.is_complex() else self.want)
         mantissas, exponents = torch.frexp(sizes)
         bits = (mantissas * 2.0**53).long()
         last_bits = torch.ldexp((bits & -bits).double(), exponents - 53)
+        # Such a sum has only a few bits, far above the last one that its size would have.
         noise = 64 * float(last_bits.min()) if sizes.numel() else 0.0
         floor = 1e-13 if self.dtype in _DOUBLE and reference is None else 0.0
-        return min(LIMITS[self.dtype].atol, max(noise, floor))
+        return min(limits.atol, max(limits.cap * usual, noise, floor))
 
 
 def usual_size(tensor: torch.Tensor) -> float:

@@ -39,7 +39,7 @@ class Diagnosis:
         checker, seconds = options.checker(item), self._question.reproduce
         if call.when == "teardown" and seconds is not None and checker.failed_job:
             with other_plugins.timeout_paused(item), isolation.quietly():
-                found = reduction.reproducer(checker.failed_job, checker, seconds)
+                found = reduction.reproducer(checker.failed_job, checker, self._question)
             item.stash[stash_keys.ANSWER].reproducer = found
         return report
 

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import os
 import re
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,29 +13,34 @@ from typing import Any
 import torch
 
 from compileci.harness.checks.checker import Checker, CheckRequest
+from compileci.harness.diagnose import alone
 from compileci.harness.diagnose.repro_script import Script, Unwritable, size_of
 from compileci.harness.spec import Call
 from compileci.harness.worker import isolation
-from compileci.protocol.requests import Reproducer
+from compileci.protocol.requests import Question, Reproducer
 
 #: Sizes of 0 and 1 are specialised, and two equal ones share a symbol.
 _SMALL = (4, 5)
 
 
-def reproducer(job: CheckRequest, checker: Checker, seconds: float) -> Reproducer:
+def reproducer(job: CheckRequest, checker: Checker, question: Question) -> Reproducer:
     """The script, and what came of running it in a process of its own, without the harness."""
+    seconds, checkout = question.reproduce or 0.0, Path(question.checkout)
     try:
         with job.guard():
             scripts = [(each, each.text()) for each in _reduced_and_whole(job, checker, seconds)]
     except (Unwritable, PermissionError) as reason:
         return Reproducer(refused=str(reason))
     for candidate, text in scripts:  # noqa: B007 - an attempt may have failed through an earlier one
-        if (done := _run_alone(text)).returncode:
+        if (done := alone.with_the_checkout(text, checkout)).run.failed:
             break
+    clean = alone.without_it(text, checkout, question.build_python) if done.from_checkout else None
     return Reproducer(
         script=text,
-        failed=bool(done.returncode),
-        stderr=done.stderr[-20_000:],
+        failed=done.run.failed,
+        stderr=done.run.stderr,
+        from_checkout=done.from_checkout,
+        without_checkout=clean.run if clean and not clean.from_checkout else None,
         calls=(len(job.calls), len(candidate.job.calls)),
         elements=(size_of(job.calls), size_of(candidate.job.calls)),
     )
@@ -115,20 +116,3 @@ def _fewer_arguments(job: CheckRequest) -> Iterator[list[Call]]:
             yield [
                 Call(*c.args, **{k: v for k, v in c.kwargs.items() if k != name}) for c in job.calls
             ]
-
-
-def _run_alone(text: str) -> subprocess.CompletedProcess[str]:
-    harness = str(Path(__file__).parents[3])
-    path = [
-        entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry != harness
-    ]
-    with tempfile.TemporaryDirectory() as folder, isolation.fresh_compiler():
-        Path(folder, "repro.py").write_text(text, "utf-8")
-        return subprocess.run(
-            [sys.executable, "-W", "ignore", Path(folder, "repro.py")],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join([str(Path.cwd()), *path])},
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            check=False,
-        )

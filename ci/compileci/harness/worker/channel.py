@@ -22,12 +22,14 @@ class Channel:
         self.folder = LaunchFolder(folder)
         self.settings = LaunchSettings(**json.loads(self.folder.settings.read_bytes()))
         self._journal = os.open(self.settings.journal, os.O_WRONLY | os.O_APPEND)
-        self._write = os.write  # the real one: a wide fixture may replace this module's `os`
+        # The real ones: a wide fixture may replace this module's `os`.
+        self._write, self._getpid, self._pid = os.write, os.getpid, os.getpid()
         self._guard: subprocess.Popen[bytes] | None = None
 
     def send(self, event: Event) -> None:
         """Append an event in a single write, so that those of several workers never mix."""
-        self._write(self._journal, event.line())
+        if self._getpid() == self._pid:  # a child that a test has forked has no say
+            self._write(self._journal, event.line())
 
     def wait_for_order(self) -> list[str]:
         """The tests to run, in order. The controller decides once it has seen the collection."""

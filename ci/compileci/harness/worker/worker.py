@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import gc
+import importlib
 import json
 import os
 import sys
@@ -16,8 +17,9 @@ from typing import Any
 
 import pytest
 
-from compileci.harness import origins, stash_keys
-from compileci.harness.worker import entries, facts, isolation
+from compileci.harness import options, origins, stash_keys
+from compileci.harness.spec import Mismatch
+from compileci.harness.worker import entries, facts, isolation, statements
 from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
 from compileci.protocol.groups import ORDERING_MARKERS
@@ -35,6 +37,7 @@ class Worker:
         self._raised = entries.Raised()
         self._reported_modules: set[str] = set()
         self._told_errors = 0
+        self._previous = ""
         self._eager_done, self._last_progress = 0, time.monotonic()
         config.stash[stash_keys.EAGER_PROGRESS] = self._report_eager_progress
         channel.send(events.WorkerStarted())
@@ -110,6 +113,10 @@ class Worker:
             if checker := item.stash.get(stash_keys.CHECKER, None):
                 others += checker.other_errors[self._told_errors :]
                 self._told_errors = len(checker.other_errors)
+            for error in (call.excinfo.value, *others):
+                if not (isinstance(error, Mismatch) or "subject" in origins.of(error)):
+                    statement = entries.clip(statements.of(error, item))
+                    origins.note(error, origins.of(error) | {"statement": statement})
             shown = call.excinfo.traceback.filter(call.excinfo)
             function = shown[-1].name if shown else None
             self._raised = entries.Raised(call.excinfo.value, function, others)
@@ -157,8 +164,29 @@ class Worker:
                 watched=[subject.name for subject in matches.subjects] if matches else [],
                 places={each.name: each.place for each in matches.subjects} if matches else {},
                 unimportable=matches.unimportable if matches else {},
+                self_test=self._self_test(items) if not found or found.device_present else None,
             )
         )
+
+    def _self_test(self, items: list[pytest.Item]) -> events.SelfTestFailure | None:
+        """Every worker makes it, since each must import the compiler for its first test anyway."""
+        folder, config = self._channel.folder, self._config
+        if not (items and folder.self_test.exists()) or folder.order.exists():
+            return None
+        has_checks = config.option.compileci_compile or any(
+            "compile_check" in getattr(item, "fixturenames", ()) for item in items
+        )
+        try:
+            with isolation.quietly(), isolation.isolated():
+                if not (has_checks or hasattr(importlib.import_module("torch"), "compile")):
+                    return None
+                from compileci.harness.checks import self_test
+
+                device, activity = config.option.compileci_device, options.activity(config)
+                return self_test.run(options.config_of(config), device, activity)
+        except Exception as error:
+            reason = f"the checks cannot be loaded: {type(error).__name__}: {error}"
+            return events.SelfTestFailure(reason, entries.clip(traceback.format_exc()))
 
     def _report_eager_progress(self, done: int) -> None:
         if done > self._eager_done or time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
@@ -166,6 +194,9 @@ class Worker:
             self._channel.send(events.EagerProgress(done=done))
 
     def _write_result(self) -> None:
+        if self._previous:
+            self._entry.setdefault("metadata", {})["compileci_after"] = self._previous
+        self._previous = self._entry["nodeid"]
         self._channel.send(events.TestEnded(entry=self._entry))
 
     def _report_imports(self) -> None:

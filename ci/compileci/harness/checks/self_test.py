@@ -1,0 +1,72 @@
+"""Before any test, prove that the checks can tell right from wrong on this build."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import traceback
+
+import torch
+
+from compileci.harness.checks.checker import Checker
+from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.spec import Call, Mismatch
+from compileci.protocol.config import CompileConfig
+from compileci.protocol.events import SelfTestFailure
+
+_TURNING_OFF = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE", "PYTORCH_JIT")
+
+
+def _when_compiled(x: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
+    return x + error if torch.compiler.is_compiling() else x + 0
+
+
+def _when_scripted(x: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
+    return x + error if torch.jit.is_scripting() or torch.jit.is_tracing() else x + 0
+
+
+def _breaks(x: torch.Tensor) -> torch.Tensor:
+    x = x + 1
+    torch._dynamo.graph_break()
+    return x + 1
+
+
+def run(config: CompileConfig, device: str, activity: Activity) -> SelfTestFailure | None:
+    """None if all is well."""
+    try:
+        reason = _values(Checker(config, device, activity=activity))
+        if config.kind == "compile" and not (config.fullgraph or reason):
+            plain = dataclasses.replace(config, backend="eager")
+            reason = _graph_breaks(Checker(plain, device, activity=activity))
+        log = ""
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        reason = f"checking a trivial function raised {type(error).__name__}: {first_line}"
+        log = traceback.format_exc()
+    if not reason:
+        return None
+    variables = [f"{name}={os.environ[name]}" for name in _TURNING_OFF if name in os.environ]
+    return SelfTestFailure(f"{reason} (set: {', '.join(variables)})" if variables else reason, log)
+
+
+def _values(check: Checker) -> str:
+    """One graph serves for both: the first call is right, and the second is not."""
+    function = _when_scripted if "torchscript" in check.config.abilities else _when_compiled
+    x = torch.arange(5.0)
+    wrong: set[int] = set()
+    try:
+        check(function, [Call(x, x * 0), Call(x, x * 0 + 1)], name="the self-test")
+    except Mismatch as error:
+        wrong = {call.number for call in error.record.calls} if error.record else set()
+    if check.other_errors:
+        raise check.other_errors[0]
+    if 1 in wrong:
+        return "a function that is right was found wrong"
+    return "" if wrong else "a function that is wrong on purpose was not caught"
+
+
+def _graph_breaks(check: Checker) -> str:
+    check(_breaks, [Call(torch.arange(5.0))], name="the self-test")
+    return (
+        "" if check.stats["graph_breaks"] else "a graph break that is there on purpose was not seen"
+    )

@@ -1,0 +1,158 @@
+"""Hold a failure against the base's: call by call, statement by statement, and by its size."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from compileci.causes import mismatch
+from compileci.causes.cause import Cause, causes_of, every_cause_of, joined
+from compileci.causes.scrub import scrub
+from compileci.protocol import sentences
+from compileci.protocol.differences import CallKind, Difference, MismatchRecord, Size
+from compileci.results.outcomes import Result
+from compileci.triage.subjects import own_name
+
+#: How much larger an error may be and still be no worse: in the very same call, which has the
+#: same seed, and where it is a matter of rounding or the call has other sizes or numbers.
+_SAME_CALL, _LIKE_CALL = 1.1, 2.0
+_PRIVATE = re.compile(r"\b_(?!_)\w+")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that has gone wrong in a test: an error, or one difference of one call."""
+
+    #: What must be the same on the base: the subject, and the cause or the check and its path.
+    what: tuple[str, ...]
+    cause: Cause
+    kind: CallKind | None = None
+    arguments: tuple[str, ...] = ()
+    #: Tells apart calls with the same `arguments`.
+    number: int = 0
+    statement: str = ""
+    difference: Difference | None = None
+
+    @property
+    def call(self) -> str:
+        """In words."""
+        return sentences.of_call(self.cause.subject, self.arguments)
+
+    def is_in_the_call_of(self, other: Fault) -> bool:
+        """Whether both calls have the same dtypes, shapes and numbers."""
+        mine, theirs = ((f.what[0], f.kind, f.arguments) for f in (self, other))
+        return self.kind is not None and mine == theirs
+
+    def is_no_worse_than(self, other: Fault) -> bool:
+        """Given one with the same `what`."""
+        mine, theirs = self.difference, other.difference
+        is_exact = self.kind is None or self.is_in_the_call_of(other)
+        if mine and theirs and mine.size and theirs.size:
+            return _is_no_larger(mine.size, theirs.size, is_exact=is_exact)
+        if mine and theirs and is_exact and scrub(mine.expected) == scrub(theirs.expected):
+            return scrub(mine.got) == scrub(theirs.got)
+        return True
+
+
+def faults_of(result: Result, causes: Iterable[Cause] | None = None) -> list[Fault]:
+    """Those of all its attempts, or those that have one of these causes."""
+    wanted = set(causes_of(result) if causes is None else causes)
+    return [f for cause in every_cause_of(result) if cause in wanted for f in _faults(cause)]
+
+
+def why_new(result: Result, causes: list[Cause], base: Result) -> str | None:
+    """None if the base fails wherever this test does, in the same way and no less."""
+    theirs = faults_of(base)
+    for fault in faults_of(result, causes):
+        if not any(other.what == fault.what for other in theirs):
+            return f"the base fails with another cause: {joined(causes_of(base))}"
+        if why := _why_not_among(fault, theirs):
+            return why
+    for subject in sorted({cause.subject for cause in every_cause_of(result) if cause in causes}):
+        if _has_spread((result.tally or {}).get(subject, {}), (base.tally or {}).get(subject, {})):
+            return f"the base fails too, but gets a call of {subject} right that is now wrong"
+    if base.is_order_dependent and result.attempts > 1 and not result.is_order_dependent:
+        return "the base fails it only after other tests, and the change also alone"
+    return None
+
+
+def _faults(cause: Cause) -> Iterator[Fault]:
+    subject = _PRIVATE.sub("_", own_name(cause.subject))
+    error = cause.error
+    if isinstance(record := cause.excerpt, MismatchRecord):
+        for call in record.calls:
+            for found in call.differences:
+                what = subject, call.runner, found.check, _PRIVATE.sub("_", found.path)
+                yield Fault(what, cause, call.kind, call.arguments, call.number, difference=found)
+    elif error is None:
+        yield Fault((subject, cause.lasting_text), cause)
+    else:
+        size = None if error.mismatch else mismatch.size_in(error.message)
+        yield Fault(
+            (subject, "values" if size else cause.lasting_text),
+            cause,
+            error.kind,
+            error.arguments,
+            statement=error.statement,
+            difference=Difference("values", size=size) if size else None,
+        )
+
+
+def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
+    # Where the base has failed in this very call, no other call speaks for it.
+    in_the_call = [other for other in theirs if fault.is_in_the_call_of(other)]
+    in_the_call = [other for other in in_the_call if other.number == fault.number] or in_the_call
+    alike = [other for other in in_the_call or theirs if other.what == fault.what]
+    alike = [other for other in alike if _is_of_a_kind(fault.kind, other.kind)]
+    if not alike:
+        return f"the base fails like this only in other calls than {fault.call}"
+    here = [other for other in alike if _is_one_statement(fault.statement, other.statement)]
+    if not here:
+        return f"the base fails at another statement: {alike[0].statement}"
+    if any(map(fault.is_no_worse_than, here)):
+        return None
+    assert here[0].difference
+    return f"it is worse than on the base, which has {_briefly(here[0].difference)}"
+
+
+def _briefly(difference: Difference) -> str:
+    if not (size := difference.size):
+        return sentences.of_difference(difference)
+    return f"{size.wrong:,} of {size.elements:,} elements off by up to {size.distance:.6g}"
+
+
+def _is_of_a_kind(mine: CallKind | None, theirs: CallKind | None) -> bool:
+    """A change may give a function one more flag, or take one away."""
+    if mine is None or theirs is None:
+        return True
+    fewer, more = sorted((mine.flags, theirs.flags), key=len)
+    rest = iter(more)
+    has_its_flags = all(flag in rest for flag in fewer)
+    return has_its_flags and (mine.tensors, mine.grad_enabled) == (
+        theirs.tensors,
+        theirs.grad_enabled,
+    )
+
+
+def _is_one_statement(mine: str, theirs: str) -> bool:
+    """A report without statements has only its causes to be matched by."""
+    return not (mine and theirs) or len({_PRIVATE.sub("_", scrub(s)) for s in (mine, theirs)}) == 1
+
+
+def _is_no_larger(mine: Size, theirs: Size, *, is_exact: bool) -> bool:
+    slack = _SAME_CALL if is_exact and not mismatch.is_rounding(mine) else _LIKE_CALL
+    is_further = mine.distance > slack * theirs.distance and (
+        mine.distance / mine.span > slack * theirs.distance / theirs.span
+    )
+    is_wider = mine.wrong * theirs.elements > slack * theirs.wrong * mine.elements
+    return not (is_further or is_wider or mismatch.grade(mine) > mismatch.grade(theirs))
+
+
+def _has_spread(mine: dict[str, tuple[int, int]], theirs: dict[str, tuple[int, int]]) -> bool:
+    """Whether a call fails more often than on the base, and is right less often."""
+    for call, (made, failed) in mine.items():
+        made_before, failed_before = theirs.get(call, (0, 0))
+        if failed > failed_before and made - failed < made_before - failed_before:
+            return True
+    return False
