@@ -66,8 +66,18 @@ def test_only_the_failures_run_on_the_base_and_the_tree_is_left_alone(library):
 
 
 def test_failures_that_the_base_has_too_do_not_block(library):
+    library.write("src/mylib/__init__.py", f"{LIBRARY}# harmless")
     assert library.run("--against=main").returncode == 0
     assert library.run().returncode == 1
+
+
+def test_a_base_with_the_very_files_of_the_change_excuses_nothing(library):
+    library.run()
+    library.cli("record", "reports", "--history=history")
+    library.commit()
+    done = library.run("--against=HEAD^", "--history=history")
+    assert (done.returncode, "it has the very files of the change" in done.stdout) == (1, True)
+    assert set(library.verdicts("--history=history").values()) == {"unclassified"}
 
 
 def test_a_copy_of_the_change_installed_the_ordinary_way_does_not_stand_in_for_the_base(library):
@@ -81,6 +91,7 @@ def test_a_copy_of_the_change_installed_the_ordinary_way_does_not_stand_in_for_t
 def test_an_installed_copy_of_a_package_in_an_unusual_folder_proves_nothing(library):
     library.git("mv", "src", "python")
     library.commit()
+    library.write("unrelated.py", "")
     (library.site / "mylib.pth").unlink()
     shutil.copytree(library.root / "python" / "mylib", library.site / "mylib")
     info = library.site / "mylib-1.dist-info"
@@ -147,16 +158,109 @@ def test_history_tells_upstream_from_broken_trunk_and_trunk_stays_red(library):
     assert library.cli("record", "reports", "--history=history").returncode == 0
 
     library.use_torch("2.17.0")
+    change = library.write("unrelated.py", "")
     assert library.run("--against=main", "--history=history").returncode == 0
     assert library.verdicts("--history=history") == {"test_it": "upstream"}
     assert library.cli("record", "reports", "--history=history").returncode == 3
 
+    change.unlink()
     library.env["GITHUB_EVENT_NAME"] = "schedule"
     for _ in range(2):
         assert library.run("--history=history").returncode == 1
         assert library.verdicts("--history=history") == {"test_it": "upstream"}
         library.cli("record", "reports", "--history=history")
     assert library.cli("trend", "--history=history").stdout.split()[-3:] == ["0", "1", "+1"]
+
+
+@pytest.mark.parametrize(("route", "verdict"), [("link", "new"), ("path", "unclassified")])
+def test_a_base_does_not_reach_the_changes_data(sandbox, route, verdict):
+    sandbox.configure("retry: {times: 0}")
+    data = sandbox.write("common/value.txt", "old")
+    (sandbox.root / "linked").symlink_to(data.parent)
+    path = "linked/value.txt" if route == "link" else data
+    sandbox.tests(f"def test_it(): assert pathlib.Path('{path}').read_text() == 'old', 'other'")
+    sandbox.commit()
+    data.write_text("new")
+    sandbox.run("--against=main")
+    assert sandbox.verdicts() == {"test_it": verdict}
+
+
+def test_tests_that_a_change_outside_the_suite_deselects_or_skips_are_in_the_title(sandbox):
+    sandbox.write("mylib.py", "NAMES = ['a', 'b']; fade = 1")
+    sandbox.tests("""
+        import mylib
+        @pytest.mark.parametrize("name", mylib.NAMES)
+        def test_each(name): pass
+        @pytest.mark.skipif(not hasattr(mylib, "fade"), reason="no fade")
+        def test_fade(): pass
+        @pytest.mark.skip
+        def test_never(): pass
+        def test_hidden(): pass
+    """)
+    sandbox.commit()
+    sandbox.write("mylib.py", "NAMES = ['a']")
+    sandbox.write("pytest.ini", "[pytest]\naddopts = -k 'not hidden'")
+    title = sandbox.run("--against=main").stdout.splitlines()[-1]
+    assert title.endswith("(also: 2 tests removed, 1 test newly skipped)")
+
+
+def test_two_assertions_that_read_alike_are_two_failures_wherever_their_lines_move(sandbox):
+    tests = """
+        import mylib
+        def test_twice():
+            ok = mylib.FIRST
+            assert ok
+            ok = False
+            assert ok
+        def test_loop():
+            for index in (0, 1):
+                assert mylib.EACH[index] is True, "no"
+        def test_same():
+            assert (mylib._old ==
+                    2), "no"
+    """
+    sandbox.configure("retry: {times: 0}")
+    sandbox.write("mylib.py", "FIRST, EACH, _old = True, [True, False], 1")
+    sandbox.tests(tests)
+    sandbox.commit()
+    sandbox.write("mylib.py", "FIRST, EACH, _old = False, [False, False], 1")
+    sandbox.tests("\n\n" + tests.replace("==\n", "=="))
+    sandbox.run("--against=main")
+    expected = {"test_twice": "new", "test_loop": "new", "test_same": "broken_trunk"}
+    assert sandbox.verdicts() == expected
+
+
+@pytest.mark.parametrize(("leak", "verdict"), [(False, "new"), (True, "broken_trunk")])
+def test_a_test_that_fails_only_after_others_is_order_dependent_and_not_flaky(
+    sandbox, leak, verdict
+):
+    sandbox.write("mylib.py", f"LEAKS, seen = {leak}, []")
+    sandbox.tests("""
+        import mylib
+        def test_a(): mylib.seen.extend([1] * mylib.LEAKS)
+        def test_b(): pass
+        def test_c(): assert not mylib.seen
+        def test_d():
+            if not (MARKS / "once").exists():
+                (MARKS / "once").touch()
+                raise OSError("a hiccup")
+    """)
+    sandbox.commit()
+    sandbox.write("mylib.py", "LEAKS, seen = True, []  # changed")
+    done = sandbox.run("--against=main")
+    assert sandbox.verdicts() == {"test_c": verdict, "test_d": "flaky"}
+    assert "it passes alone, and fails after tests/test_it.py::test_b and 1 earlier" in done.stdout
+
+
+def test_trunks_record_from_another_processor_is_not_taken_for_the_base(library):
+    library.run()
+    path = library.root / "reports" / CELL / "shard-1-of-1.json"
+    path.write_text(path.read_text().replace('"cpu_features": "', '"cpu_features": "other '))
+    library.cli("record", "reports", "--history=history")
+    library.write("unrelated.py", "")
+    library.run("--against=main", "--history=history")
+    base = library.report()["compileci"]["base"]
+    assert (base["is_recorded"], len(base["tests"])) == (False, 2)
 
 
 def test_an_unknown_base_is_refused(library):

@@ -112,12 +112,20 @@ def test_graphs_shows_a_tests_own_graphs_and_the_line_that_breaks_them(ask):
 
 
 def test_repro_writes_a_reduced_script_that_fails_by_itself(ask, sandbox):
-    assert ask("repro", "test_check").returncode == 0
+    faulty = (sandbox.root / "lib.py").read_text()
+    sandbox.write("lib.py", faulty.replace("by > 1", "False"))
+    base = sandbox.commit()
+    sandbox.write("lib.py", faulty)
+    head = sandbox.commit()
+    done = ask("repro", "test_check", "--against=HEAD^")
+    assert (done.returncode, f"{base[:12]} does NOT have this fault" in done.stderr) == (0, True)
     script = (sandbox.root / "compileci-repro/repro.py").read_text()
     assert "calls = [\n    (torch.rand((3, 4, 5)), [1.5], {}),\n]" in script
     assert "compileci" not in script
     draft = (sandbox.root / "compileci-repro/issue.md").read_text()
     assert all(part in draft for part in (script, "Tensor-likes are not close", "torch 2.16.0"))
+    assert f"lib came from a checkout at commit {head}, not from a release." in draft
+    assert "Without it, the script ends in another error: ModuleNotFoundError" in draft
     assert ask("repro", "test_check").returncode == 2
 
 
@@ -135,7 +143,10 @@ def test_blame_reaches_a_test_that_calls_torch_compile_itself(ask, sandbox):
             torch.testing.assert_close(compiled(x), size(x))
         """,
     )
-    found = json.loads(ask("blame", "test_own", "--json").stdout)
+    sandbox.commit()
+    sandbox.write("unrelated.py", "")
+    found = json.loads(ask("blame", "test_own", "--json", "--against=main").stdout)
+    assert found["base"]["has_it"] is True
     assert (found["layer"], [each["name"] for each in found["workarounds"]]) == (
         "dynamo",
         ["static shapes"],

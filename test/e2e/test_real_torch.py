@@ -86,7 +86,7 @@ def test_torchscript_cells_run_both_suites_and_say_why_a_newer_torch_cannot(tmp_
         assert (refused.returncode, "2.16 has removed torch.jit" in refused.stderr) == (2, True)
 
 
-def test_a_kernel_without_an_entry_fails_and_one_that_is_absent_is_skipped(tmp_path):
+def test_a_kernel_without_an_entry_fails_and_so_does_an_entry_without_its_kernel(tmp_path):
     suite = shutil.copytree(ROOT / "test/kernels", tmp_path / "suite")
     (suite / "conftest.py").write_text(
         "from torchvision.transforms.v2 import functional\n"
@@ -95,9 +95,26 @@ def test_a_kernel_without_an_entry_fails_and_one_that_is_absent_is_skipped(tmp_p
     )
     run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1", "--suite", suite]
     call(*run, "--out", tmp_path / "out", "--", "-k", "an_entry or test_kernel[invert_video-uint8]")
-    [failure] = fold(tmp_path / "out")["tests"]
-    assert "sharpen_image" in failure["cause"]
-    assert "has no invert_video" in next((tmp_path / "out").glob("*/*.json")).read_text()
+    causes = sorted(failure["cause"] for failure in fold(tmp_path / "out")["tests"])
+    assert ("has no invert_video" in causes[0], "sharpen_image" in causes[1]) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("conftest", "reason"),
+    [
+        ("import os; os.environ['TORCHDYNAMO_DISABLE'] = '1'", "(set: TORCHDYNAMO_DISABLE=1)"),
+        ("import torch; torch.isclose = lambda a, *_, **__: a == a", "wrong on purpose was not"),
+    ],
+)
+def test_no_test_runs_where_the_checks_could_not_fail(sandbox, conftest, reason):
+    sandbox.write("tests/conftest.py", conftest)
+    sandbox.write("tests/test_it.py", "def test_it(): pass")
+    done = call("-m", "compileci", "run", "compile-eager-static-stable", cwd=sandbox.root)
+    assert (done.returncode, reason in done.stdout, sandbox.fold()["cells"][0]["passed"]) == (
+        3,
+        True,
+        0,
+    )
 
 
 def test_a_new_graph_break_is_new_and_an_old_one_is_not(sandbox):

@@ -5,7 +5,14 @@ import json
 
 from compileci.common import files
 from compileci.protocol import sentences
-from compileci.protocol.differences import CallKind, Difference, DifferingCall, MismatchRecord, Size
+from compileci.protocol.differences import (
+    CallKind,
+    Difference,
+    DifferingCall,
+    MismatchRecord,
+    Size,
+    TensorKind,
+)
 from compileci.protocol.encoding import to_json
 from compileci.results import folding, reading, writing
 from compileci.results.header import Header, Installed, Policy
@@ -70,14 +77,32 @@ def died(test, how="SIGSEGV", frame=None):
     return {"nodeid": test, "outcome": "failed", "call": call}
 
 
-def wrong(test, gap=200, function="blend"):
-    size = Size(gap=gap, span=255, integers=True, wrong=9, elements=99)
-    kind = CallKind(tensors=(), flags=(), grad_enabled=True)
-    call = DifferingCall(differences=(Difference("values", size=size),), kind=kind, number=2)
-    record = MismatchRecord(function, (call,))
+def differing(gap=200, *, dtype="uint8", arguments=(), number=2, wrong=9, flags=(), check="values"):
+    """A call for `wrong`."""
+    size = Size(gap=gap, span=255, integers=dtype == "uint8", wrong=wrong, elements=99)
+    tensor = TensorKind(dtype=dtype, rank=3, layout="contiguous", requires_grad=False)
+    kind = CallKind(tensors=(tensor,), flags=flags, grad_enabled=True)
+    differences = (Difference(check, size=size),)
+    return DifferingCall(differences=differences, kind=kind, number=number, arguments=arguments)
+
+
+def wrong(test, gap=200, function="blend", calls=None, tally=None):
+    record = MismatchRecord(function, tuple(calls or [differing(gap)]))
     entry = failed(test, f"spec.Mismatch: {sentences.of_mismatch(record)}")
     entry["call"]["crash"]["mismatch"] = json.loads(to_json(record))
+    return entry | {"metadata": {"compileci_tally": {function: tally}}} if tally else entry
+
+
+def noted(entry, **keys):
+    """Add keys to its error."""
+    entry["call"]["crash"] |= json.loads(to_json(keys))
     return entry
+
+
+def after(previous, entry, *, replay=False):
+    """As it ran after another test of its process."""
+    marks = {"compileci_after": previous} | ({"compileci_replay": True} if replay else {})
+    return entry | {"metadata": entry.get("metadata", {}) | marks}
 
 
 def ours(*entries, cell=CELL, torch="2.16.0", commit="head", planned=None, policy=None, **header):

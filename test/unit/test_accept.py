@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from compileci.causes import editing, known
 from compileci.common.errors import UsageError
-from fakes import failed, ours, passed
+from fakes import failed, noted, ours, passed
 
 CELL = "compile-eager-static-stable"
 FILE = f"""\
@@ -197,3 +197,36 @@ def test_an_edit_that_would_change_an_old_entry_is_refused(accept, monkeypatch):
     with pytest.raises(AssertionError, match="is left as it was"):
         accept()
     assert accept.path.read_text() == FILE
+
+
+def test_an_id_with_a_star_is_written_so_that_it_fits_only_itself(accept):
+    accept.path.write_text("failures:\n- {tests: 'old[*]', cause: 'OSError: x', reason: r}\n")
+    text = accept.after(failed("t[*]"), failed("t[a]"), passed("t[+]"))
+    pattern, new = known.parse("file", text.replace("reason: ''", "reason: r").encode())
+    assert [new.names(test) for test in ("t[*]", "t[a]", "t[+]")] == [True, True, False]
+    assert pattern.names("old[+]")
+    as_a_pattern = new.model_copy(update={"tests": ["t[*]"], "exact_tests": []})
+    assert (as_a_pattern.covers(new), new.covers(as_a_pattern)) == (True, False)
+
+
+OLD, RENAMED = (f"ValueError: boom (in ops.py:{name})" for name in ("_pick", "_choose"))
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        f"- tests: [a, b]\n  cause: '{OLD}'  # why\n  reason: r\n",
+        f"- tests: [a, b]\n  cause:\n  - '{OLD}'  # why\n  reason: r\n",
+        f"- {{tests: [a, b], cause: '{OLD}', reason: r}}  # why\n",
+        f"- {{tests: [a, b], cause: &c '{OLD}', reason: r}}  # why\n"
+        "- {tests: z, cause: *c, reason: r}\n",
+        f"- &e {{tests: z, cause: '{OLD}', reason: r}}  # why\n- <<: *e\n  tests: [a, b]\n",
+    ],
+)
+@pytest.mark.parametrize("other", ["_choose", "_pick"])
+def test_the_cause_of_a_renamed_helper_is_updated_in_place(accept, entries, other):
+    accept.path.write_text(f"failures:\n{entries}")
+    text = accept.after(noted(failed("a"), function="_choose"), noted(failed("b"), function=other))
+    found = {entry.tests[0]: entry.cause for entry in known.parse("file", text.encode())}
+    assert found.pop("a") == ([RENAMED] if other == "_choose" else [OLD, RENAMED])
+    assert (found, "# why" in text) == ({"z": [OLD]} if "z" in entries else {}, True)
