@@ -154,13 +154,13 @@ def test_a_retry_is_a_new_process_with_a_new_graph_cache_and_every_attempt_is_ke
     attempts = sandbox.report()["compileci"]["attempts"].values()
     assert sorted([entry["outcome"] for entry in found] for found in attempts) == [
         ["failed", "failed", "failed"],
-        ["failed", "passed"],
-        ["failed", "passed"],
+        ["failed", "passed", "passed"],  # alone, and then after the tests before it
+        ["failed", "passed", "passed"],
     ]
     pids, tags = zip(
         *map(str.split, (sandbox.folder / "seen").read_text().splitlines()), strict=True
     )
-    assert (len(set(pids)), len(set(tags))) == (4, 5)
+    assert (len(set(pids)), len(set(tags))) == (5, 7)
 
 
 def test_retries_stay_within_their_budget_and_pass_over_known_failures(sandbox):

@@ -96,7 +96,7 @@ def test_a_kernel_without_an_entry_fails_and_so_does_an_entry_without_its_kernel
     run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1", "--suite", suite]
     call(*run, "--out", tmp_path / "out", "--", "-k", "an_entry or test_kernel[invert_video-uint8]")
     causes = sorted(failure["cause"] for failure in fold(tmp_path / "out")["tests"])
-    assert ("has no invert_video" in causes[0], "sharpen_image" in causes[1]) == (True, True)
+    assert ("sharpen_image" in causes[0], "has no invert_video" in causes[1]) == (True, True)
 
 
 @pytest.mark.parametrize(

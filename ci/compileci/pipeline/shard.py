@@ -113,17 +113,19 @@ class Shard:
         return Targets({suite.name: self._target(space, suite) for suite in self._suites})
 
     def _target(self, space: Workspace, suite: Tests) -> Target:
-        request, device = self._request, self._device
+        request, project, device = self._request, self._request.project, self._device
         arguments = harness_options(self._spec.cell, device.type, suite.settings)
-        if request.question:
-            top = request.project.checkout.top if request.project.checkout else request.project.root
-            places = {"checkout": str(top), "build_python": str(space.environment.python)}
-            arguments.append(f"--compileci-probe={to_json(vars(request.question) | places)}")
+        if question := request.question:
+            if question.reproduce is not None:
+                top = project.checkout.top if project.checkout else project.root
+                python = str(space.environment.python)
+                question = dataclasses.replace(question, checkout=str(top), build_python=python)
+            arguments.append(f"--compileci-probe={to_json(question)}")
         # A later suite's own variables could turn compiling off for it alone.
         needs_self_test = suite is self._suites[0] or bool(suite.settings.env)
         return Target(
             python=space.active.python,
-            root=request.project.root,
+            root=project.root,
             env=space.variables(variables(device.env, device.type, suite.settings)) | request.env,
             arguments=[*arguments, *(request.arguments_for(suite) or ())],
             workers=request.workers or machine.worker_count(),

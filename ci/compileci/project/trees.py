@@ -60,7 +60,7 @@ class Trees:
     def prove_unread(self, opened: set[Path], changed: list[Path]) -> None:
         """Raise if the run has opened a file that the change has touched, or its bytecode."""
         touched = set(changed)
-        for path in sorted(opened):
+        for path in sorted(filter(self.is_head, opened)):
             if path.parent.name == "__pycache__":
                 path = path.parent.with_name(f"{path.name.partition('.')[0]}.py")  # noqa: PLW2901
             if not touched.isdisjoint([path, *path.parents]):

@@ -186,7 +186,7 @@ class _Comment:
             return "\n".join(facts)
         parts = [f"#### {span(first.cause, self.detail.width)}", "\n".join(facts)]
         if (shown := excerpt(first.excerpt)) and shown != first.cause:
-            parts.append(block(shown, self.detail.lines))
+            parts.append(block(shown, self.detail.lines, 300))
         lines = filter(None, [commands.rerun(header, first), commands.bisect(header, first)])
         # A shortened command would not run.
         parts += [block(line, 1, 1000) for line in lines if len(line) <= 1000 and "\n" not in line]

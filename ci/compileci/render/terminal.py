@@ -86,7 +86,7 @@ def _entry(judgement: Judgement, group: Group, *, urgent: bool) -> Iterator[str]
         yield f"    evidence: {' '.join(filter(None, [*first.evidence.split(), first.link]))}"
     if urgent:
         lines = excerpt(first.excerpt).splitlines()[:_EXCERPT_LINES]
-        yield from (f"    | {shorten(line, 200)}" for line in lines)
+        yield from (f"    | {shorten(line, 300)}" for line in lines)
         yield f"    rerun: {commands.rerun(header, first)}"
         if here := commands.rerun_here(header, first):
             yield f"    or in the same environment: {here}"

@@ -231,7 +231,13 @@ def _value_differences(
         atol=atol,
         rtol=rtol,
     )
-    yield Difference("values", repr(got[worst].item()), repr(want[worst].item()), size=size)
+    yield Difference("values", _shown(got[worst]), _shown(want[worst]), size=size)
+
+
+def _shown(element: torch.Tensor) -> str:
+    """With all the digits that its type has, and no more."""
+    is_narrow = element.is_floating_point() and element.dtype != torch.float64
+    return repr(float(f"{element.item():.9g}") if is_narrow else element.item())
 
 
 def _if_it_fits(reference: Reference | None, want: torch.Tensor) -> Reference | None:
