@@ -100,14 +100,25 @@ def test_a_kernel_without_an_entry_fails_and_so_does_an_entry_without_its_kernel
 
 
 @pytest.mark.parametrize(
-    ("conftest", "reason"),
+    ("suite", "conftest", "reason"),
     [
-        ("import os; os.environ['TORCHDYNAMO_DISABLE'] = '1'", "(set: TORCHDYNAMO_DISABLE=1)"),
-        ("import torch; torch.isclose = lambda a, *_, **__: a == a", "wrong on purpose was not"),
+        (
+            "more",
+            "import os; os.environ['TORCHDYNAMO_DISABLE'] = '1'",
+            "(set: TORCHDYNAMO_DISABLE=1)",
+        ),
+        (
+            "tests",
+            "import torch; torch.isclose = lambda a, *_, **__: a == a",
+            "wrong on purpose was not",
+        ),
     ],
 )
-def test_no_test_runs_where_the_checks_could_not_fail(sandbox, conftest, reason):
-    sandbox.write("tests/conftest.py", conftest)
+def test_no_test_runs_where_the_checks_could_not_fail(sandbox, suite, conftest, reason):
+    matrix = (sandbox.root / "matrix.yaml").read_text()
+    sandbox.write("matrix.yaml", matrix.replace("suite: tests", "suites: {a: tests, b: more}"))
+    sandbox.write(f"{suite}/conftest.py", conftest)
+    sandbox.write("more/test_more.py", "def test_more(): pass")
     sandbox.write("tests/test_it.py", "def test_it(): pass")
     done = call("-m", "compileci", "run", "compile-eager-static-stable", cwd=sandbox.root)
     assert (done.returncode, reason in done.stdout, sandbox.fold()["cells"][0]["passed"]) == (

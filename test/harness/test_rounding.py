@@ -126,7 +126,8 @@ def test_the_reference_draws_the_same_random_numbers(dtype):
 
 
 @pytest.mark.parametrize(
-    ("eager", "compiled"), [(0.1, 0.100001), (1e-50, -1e-50), (1e300, 2e300), (2e7 + 1, 2e7 + 9)]
+    ("eager", "compiled"),
+    [(0.1, 0.100001), (1e-50, -1e-50), (1e300, 2e300), (1e6, 1e6 + 1), (1.7e9 + 0.5, 1.7e9 + 60.5)],
 )
 def test_a_python_float_is_a_double(eager, compiled):
     with pytest.raises(Mismatch, match="values"):
@@ -135,9 +136,50 @@ def test_a_python_float_is_a_double(eager, compiled):
 
 def test_a_python_float_that_was_read_from_a_tensor_has_its_rounding():
     def mean(x):
-        return x.sum().item() / 7
+        return x.exp().sum().item() / 7
 
     samples = [torch.rand(999, generator=torch.Generator().manual_seed(n)) for n in range(30)]
     assert any(mean(x.flip(0)) != mean(x) for x in samples)
     assert not any(differences(mean, mean(x.flip(0)), x) for x in samples)
     assert all(differences(mean, mean(x) * 1.001, x) for x in samples)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_scores_beside_coordinates_are_held_to_their_own_size(dtype):
+    def detections(boxes, scores):
+        return torch.cat([boxes * 640, scores * (0.7 if compiling() else 0.9)], -1)
+
+    torch.manual_seed(0)
+    call = Call(torch.rand(20, 4, dtype=dtype), torch.rand(20, 1, dtype=dtype))
+    assert record_of(checker(), detections, [call]).differences[0].size.wrong >= 18
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3])
+def test_a_reference_with_another_epsilon_excuses_nothing(dtype):
+    def clamped(x):
+        return x.clamp(min=1e-16 if compiling() else torch.finfo(x.dtype).eps).log()
+
+    def normed(x):
+        return torch.nn.functional.rms_norm(x, (8,), eps=0.0 if compiling() else None)
+
+    x = torch.rand(20, 8, dtype=dtype)
+    record_of(checker(), clamped, [Call(x * torch.finfo(dtype).eps)])
+    record_of(checker(), normed, [Call(x.float() * 1e-4)])
+
+
+def test_a_float32_result_that_has_been_through_half_precision_has_that_rounding():
+    def logits(x, w):
+        return ((x.sigmoid() * x) @ w).float()
+
+    torch.manual_seed(0)
+    x, w = torch.randn(20, 32).bfloat16(), torch.randn(32, 9).bfloat16()
+    fused = ((x.float().sigmoid() * x).bfloat16() @ w).float()
+    assert differences(logits, fused, x, w) == []
+    assert differences(logits, fused * 1.1, x, w)
+
+
+def test_a_gradient_that_is_zero_only_in_eager():
+    def leaking(x):
+        return x * 0 + (x if compiling() else x.detach())
+
+    record_of(checker().gradients, leaking, [Call(torch.rand(3))])

@@ -51,3 +51,8 @@
 - name: import error
   match: [ModuleNotFoundError, "ImportError: ", "SyntaxError: "]
   remedy: Fix the import, or add the package to the suite's `requirements` in matrix.yaml.
+- name: self-test
+  match: the self-test of the checks failed
+  remedy: >-
+    See that nothing turns compiling off. If nothing does, this build of torch is broken, or has
+    changed a hook and needs a newer compileci.

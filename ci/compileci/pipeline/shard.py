@@ -121,8 +121,6 @@ class Shard:
                 python = str(space.environment.python)
                 question = dataclasses.replace(question, checkout=str(top), build_python=python)
             arguments.append(f"--compileci-probe={to_json(question)}")
-        # A later suite's own variables could turn compiling off for it alone.
-        needs_self_test = suite is self._suites[0] or bool(suite.settings.env)
         return Target(
             python=space.active.python,
             root=project.root,
@@ -134,7 +132,8 @@ class Shard:
             log=self._report.log,
             describe=list(space.active.build.packages),
             keeps_groups=bool(suite.settings.compile),
-            self_test=needs_self_test and not request.is_about_one_test,
+            self_test=not request.is_about_one_test,
+            is_a_later_suite=suite is not self._suites[0],
         )
 
     def _collect_later_suites(self, targets: Targets, stop: Stop) -> bool:

@@ -11,6 +11,8 @@ from compileci.protocol.encoding import to_json
 
 #: A test, or a collector, in the form that pytest-json-report gives it.
 Entry = dict[str, Any]
+#: With these variables, torch runs everything eagerly.
+TURNING_OFF = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE", "PYTORCH_JIT")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class LaunchFolder:
     def self_test(self) -> Path:
         """Exists if the workers are to prove, before the order, that the checks work."""
         return self.path / "self_test"
+
+    @property
+    def is_a_later_suite(self) -> Path:
+        """Exists if another suite has proved that already, under other settings."""
+        return self.path / "is_a_later_suite"
 
     @property
     def tree_of_the_change(self) -> Path:

@@ -46,6 +46,7 @@ class Target:
     keeps_groups: bool = False
     #: Whether the workers first prove that the checks can tell right from wrong.
     self_test: bool = False
+    is_a_later_suite: bool = False
     #: For a run on the base: the tree whose files it must not use.
     tree_of_the_change: Path | None = None
 
@@ -134,6 +135,8 @@ class PytestProcess:
         self._folder.settings.write_text(to_json(settings))
         if target.self_test and target.describe:
             self._folder.self_test.touch()
+        if target.is_a_later_suite:
+            self._folder.is_a_later_suite.touch()
         if target.tree_of_the_change:
             self._folder.tree_of_the_change.write_bytes(bytes(target.tree_of_the_change))
         os.mkfifo(self._folder.lifeline)

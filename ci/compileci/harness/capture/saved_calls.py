@@ -98,7 +98,10 @@ class SavedCall:
                 observation = Observation(self.function, call, self._setting.temporary)
                 observation.begin()
                 try:
-                    with precision.same_draws() if draws else nullcontext():
+                    with (
+                        precision.same_constants() if as_reference else nullcontext(),
+                        precision.same_draws() if draws else nullcontext(),
+                    ):
                         result = self.function(*call.args, **call.kwargs)
                     outcome = observation.end(result)
                 except Exception as error:

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_flatten
 
 from compileci.harness.checks import rounding
 from compileci.harness.checks.describe import briefly
-from compileci.harness.checks.rounding import LIMITS, Reference, Rounding
+from compileci.harness.checks.rounding import LIMITS, PYTHON_FLOAT, Limits, Reference, Rounding
 from compileci.harness.spec import Tolerance
 from compileci.harness.tensors import attributes, tensors_in
 from compileci.protocol.differences import Difference, Size
@@ -160,21 +160,23 @@ def _tensor_differences(
     if rules.layout and layout_of(got) != layout_of(want):
         yield _unequal("layout", f"strides {got.stride()}", want.stride())
     if not (got.is_meta or want.is_meta):
-        yield from _value_differences(got, want, want.dtype, tolerance, reference)
+        yield from _value_differences(got, want, tolerance or LIMITS.get(want.dtype), reference)
 
 
 def _number_differences(
     got: torch.Tensor, want: torch.Tensor, reference: _Reference
 ) -> list[Difference]:
     """A Python float is a double, unless it shows that it was read from a narrower tensor."""
-    found = list(_value_differences(got, want, want.dtype, None, reference))
+    found = list(_value_differences(got, want, PYTHON_FLOAT, reference))
     if not found:
         return []
     single = torch.complex64 if want.is_complex() else torch.float32
-    other = reference()
     fits = all(torch.equal(each.to(single).to(each.dtype), each) for each in (got, want))
-    if fits or (other and not other.is_narrower and not torch.equal(other.values, want)):
-        return list(_value_differences(got, want, single, None, reference))
+    are_whole = all(each.real.frac() == 0 for each in (got, want))
+    other = reference()
+    is_rounded = other and not other.is_narrower and not torch.equal(other.values, want)
+    if is_rounded or (fits and not (other and are_whole)):
+        return list(_value_differences(got, want, LIMITS[single], reference, single))
     return found
 
 
@@ -193,18 +195,18 @@ def _wide(tensor: torch.Tensor) -> torch.Tensor:
 def _value_differences(
     got: torch.Tensor,
     want: torch.Tensor,
-    dtype: torch.dtype,
-    tolerance: Tolerance | None,
+    allowed: Tolerance | Limits | None,
     reference: _Reference,
+    computed_in: torch.dtype | None = None,
 ) -> Iterator[Difference]:
-    """`dtype` is the type whose rounding is allowed, if there is no `tolerance`."""
     got, want = (tensor.detach().cpu().as_subclass(torch.Tensor) for tensor in (got, want))
     wide_got, wide_want = _wide(got), _wide(want)
     if wide_got.dtype != wide_want.dtype:
         wide_got, wide_want = wide_got.to(torch.complex128), wide_want.to(torch.complex128)
     integers = not any(t.is_floating_point() or t.is_complex() for t in (got, want))
-    pair = Rounding(wide_got, wide_want, dtype) if dtype in LIMITS and not tolerance else None
-    atol, rtol = (tolerance or EXACT).atol, (tolerance or EXACT).rtol
+    dtype = computed_in or want.dtype
+    pair = Rounding(wide_got, wide_want, dtype, allowed) if isinstance(allowed, Limits) else None
+    atol, rtol = (allowed or EXACT).atol, (allowed or EXACT).rtol
     if pair:
         wrong = pair.wrong(lambda: _if_it_fits(reference(), wide_want))
     elif integers and not (atol or rtol):
@@ -215,12 +217,13 @@ def _value_differences(
         return
     usual = rounding.usual_size(wide_want)
     if pair:
-        atol, rtol = _to_six_digits(pair.atol(usual)), LIMITS[dtype].rtol
+        atol = _to_six_digits(pair.atol(usual))
     gaps = (wide_got - wide_want).abs().nan_to_num(math.inf, math.inf)
     spans = _spans(wide_want, usual)
     shares = torch.where(wrong, gaps / spans, -1)
     worst = tuple(int(i) for i in torch.unravel_index(shares.argmax(), shares.shape))
-    gap = _to_six_digits(float(gaps[worst]))
+    exact = abs(int(got[worst]) - int(want[worst])) if integers else gaps[worst]
+    gap = _to_six_digits(float(exact))
     size = Size(
         gap=gap if math.isfinite(gap) else None,
         span=255.0 if want.dtype == torch.uint8 else _to_six_digits(float(spans[worst])),

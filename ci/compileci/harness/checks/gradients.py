@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -134,9 +135,12 @@ def _check(use: Use) -> Callable[[PairedCall], list[Difference]]:
             if isinstance(error.__cause__, NotImplementedError):
                 raise NotApplicable("eager lacks this derivative in this torch") from error
             raise
-        if not any(tensor.any() for tensor in expected):
-            raise NotApplicable("eager's derivative is zero, so agreeing with it proves nothing")
-        return differences(pair, use, pair.compiled(use).result, expected)
+        if any(tensor.any() for tensor in expected):
+            return differences(pair, use, pair.compiled(use).result, expected)
+        with suppress(Exception):  # with nothing to differentiate, no graph need run
+            if found := differences(pair, use, pair.compiled(use).result, expected):
+                return found
+        raise NotApplicable("eager's derivative is zero, so agreeing with it proves nothing")
 
     return compared
 

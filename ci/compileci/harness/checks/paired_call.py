@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from compileci.harness.tensors import Inputs, tensors_in
 from compileci.harness.worker import isolation
 from compileci.protocol.differences import Difference, DifferingCall
 
+_BEFORE = "before the call; to allow writes, pass mutates=True"
 _UNCHANGED = Tolerance(reason="an input must not be written to")
 
 #: What is done with a function and its inputs. The simplest is `Inputs.given_to`.
@@ -83,7 +84,7 @@ class PairedCall:
         @functools.cache
         def reference() -> Any:
             result, inputs = None, self.fresh(precision.convert)
-            with suppress(EagerError):
+            with suppress(EagerError), precision.same_constants():
                 with self.eagerly():
                     states = _generator_states()
                     result = use(inputs, self.runner.function)
@@ -120,6 +121,7 @@ class PairedCall:
             found = compare.differences(*tensors, self.tolerance, self.rules(_afterwards))
         else:
             found = compare.differences(actual.inputs.tensors, self.fresh().tensors, _UNCHANGED)
+            found = (replace(each, expected=f"{each.expected} {_BEFORE}") for each in found)
         return [difference.of("input") for difference in found]
 
 

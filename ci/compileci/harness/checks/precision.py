@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -27,12 +29,24 @@ class OtherPrecision:
         self.is_narrower = bool(dtypes) and _NARROWER.keys() >= set(dtypes)
         narrow = (d for d in dtypes if d.is_floating_point and d != torch.float64)
         self._own = torch.float64 if self.is_narrower else next(narrow, torch.float32)
+        self._changes_nothing = not dtypes
 
     def convert(self, tensor: torch.Tensor) -> torch.Tensor:
         """For each of the call's tensors."""
         if self.is_narrower:
             return tensor.to(_NARROWER.get(tensor.dtype, tensor.dtype))
         return widened(tensor)
+
+    def same_constants(self) -> AbstractContextManager[object]:
+        """Inside, `torch.finfo(x.dtype).eps` is what it is in the call itself."""
+        finfo = torch.finfo
+
+        def own(*dtype: torch.dtype) -> torch.finfo:
+            return finfo(self._own) if dtype == (torch.float64,) else finfo(*dtype)
+
+        if self.is_narrower or self._changes_nothing:
+            return nullcontext()
+        return mock.patch.object(torch, "finfo", own)
 
     def same_draws(self) -> TorchDispatchMode:
         """Inside, the converted call draws the random numbers that the call itself does."""

@@ -31,16 +31,21 @@ LIMITS = {
     **dict.fromkeys((torch.float32, torch.complex64), Limits(1.3e-5, 1.5e-5, 8, 1e-3)),
     **dict.fromkeys((torch.float64, torch.complex128), Limits(1e-7, 1e-7, 8, 1e-3)),
 }
+#: A Python float is often a count or a time, in which the eighth digit matters.
+PYTHON_FLOAT = Limits(1e-10, 1e-10, 8, 1e-3)
 _HALF = (torch.float16, torch.bfloat16)
 _DOUBLE = (torch.float64, torch.complex128)
 #: Within `atol`, a result may be so many times noisier than eager, which may have been lucky.
 _TIMES_EAGER_WITHIN_ATOL = 1000
 #: Fewer elements than these say little about eager's noise.
 _FEW = 8
+_SINGLE_EPS = torch.finfo(torch.float32).eps
 #: How much finer float64 is than float32.
 _FINER = 2.0**-29
 #: From this size on, a value that fills much of a tensor is a mask.
 _MASK = 1000
+#: An element that is known to be no noise must not be off by this share.
+_PLAINLY_WRONG = 0.04
 #: A tensor's usual size is taken from so many of its elements.
 _SAMPLE = 1 << 16
 
@@ -59,60 +64,82 @@ class Rounding:
     got: torch.Tensor
     want: torch.Tensor
     dtype: torch.dtype
+    limits: Limits
 
     def wrong(self, reference: Callable[[], Reference | None]) -> torch.Tensor:
         """The elements that rounding does not explain. `reference` is called only if needed."""
-        limits, info = LIMITS[self.dtype], torch.finfo(self.dtype)
+        rtol, info = self.limits.rtol, torch.finfo(self.dtype)
         # float16 often comes down to its subnormal numbers. The others may flush theirs to zero.
         smallest = 2 * info.tiny * info.eps if self.dtype == torch.float16 else info.tiny
-        unequal = ~torch.isclose(self.got, self.want, limits.rtol, smallest, equal_nan=True)
+        unequal = ~torch.isclose(self.got, self.want, rtol, smallest, equal_nan=True)
         if not unequal.any():
             return unequal
         usual = usual_size(self.want)
         gap, size = (self.got - self.want).abs(), self.want.abs()
-        wrong = unequal & ~torch.isclose(self.got, self.want, limits.rtol, self.atol(usual))
-        # Far smaller than their neighbours, these are either noise or badly wrong.
-        doubtful = unequal & (size > 0) & (gap > 0.04 * size) & (gap > 2 * info.eps * usual)
+        wrong = unequal & ~torch.isclose(self.got, self.want, rtol, self.atol(usual))
+        # If they are far smaller than the usual, these are either noise or badly wrong.
+        least = 2 * min(info.eps, _SINGLE_EPS) * usual
+        doubtful = unequal & (size > 0) & (gap > _PLAINLY_WRONG * size) & (gap > least)
         if not (wrong | doubtful).any():
             return wrong
         other = reference()
         if other is None or torch.equal(other.values, self.want):
             return wrong & ~(gap <= self._without_reference(other, usual))
+        errors = (self.want - other.values).abs().nan_to_num(0.0, 0.0)
         if other.is_narrower:
-            return wrong & ~self._is_noise(self.want, self._errors(other) * _FINER, usual)
-        errors = self._errors(other)
-        wrong &= ~torch.isclose(self.got, other.values, limits.rtol, self.atol(usual))
-        wrong &= ~self._is_noise(other.values, errors, usual)
-        is_no_noise = (errors > 0) & (errors <= 8 * torch.finfo(torch.float32).eps * size)
-        return wrong if self.dtype in _HALF else wrong | (doubtful & is_no_noise)
+            wrong &= ~self._is_noise(self.want, errors * _FINER, usual)
+        else:
+            wrong &= ~self._is_noise(other.values, errors, usual)
+        return wrong | (doubtful & self._is_no_noise(errors, usual))
 
     def atol(self, usual: float) -> float:
         """What every element is allowed beside its `rtol`."""
-        return LIMITS[self.dtype].atol * min(1.0, 3 * usual)
-
-    def _errors(self, reference: Reference) -> torch.Tensor:
-        return (self.want - reference.values).abs().nan_to_num(0.0, 0.0)
+        return self.limits.atol * min(1.0, 3 * usual)
 
     def _is_noise(self, truth: torch.Tensor, errors: torch.Tensor, usual: float) -> torch.Tensor:
-        """The elements that miss the truth much as eager's do."""
-        limits = LIMITS[self.dtype]
+        """The elements that miss the truth much as eager's do, or less."""
+        limits = self.limits
         size = self.want.abs().nan_to_num(0.0, 0.0).clamp(min=usual)
         noise = torch.maximum(errors, _among_peers(errors / size, size) * size)
-        miss = (self.got - truth).abs()
-        gap = torch.minimum(miss, (self.got - self.want).abs())
-        # The cap keeps a reference that has taken another branch from excusing anything.
+        noise = torch.maximum(noise, torch.finfo(self.dtype).eps / 2 * size)
+        miss, gap = (self.got - truth).abs(), (self.got - self.want).abs()
+        is_true = torch.isclose(self.got, truth, limits.rtol, self.atol(usual))
         is_zero = _among_peers(truth.abs(), size) <= 0.01 * size
-        is_capped = (gap <= limits.cap * size) | is_zero
+        # The cap keeps a reference that has taken another branch from excusing anything.
+        cap = limits.cap
+        if self.dtype in _HALF or _has_been_through_half(errors / size):
+            # A compiler leaves out roundings to half precision, and may come far nearer the truth.
+            cap, gap = LIMITS[torch.bfloat16].cap, torch.minimum(gap, miss)
+        is_capped = (gap <= cap * size) | is_zero
+        # bfloat16 has too few digits to leave room for that.
+        more = 1 if self.dtype == torch.bfloat16 else max(1, _FEW / size.numel())
+        found = is_capped & (is_true | (miss <= more * limits.times_eager * noise))
         if self.dtype in _HALF:
-            is_nothing = is_zero & (gap <= limits.atol)
-            return (is_capped & (miss <= limits.times_eager * noise)) | is_nothing
-        times = limits.times_eager * max(1, _FEW / size.numel())
-        within_atol = gap <= (_TIMES_EAGER_WITHIN_ATOL * noise).clamp(max=limits.atol)
-        return (is_capped & (miss <= times * noise)) | within_atol
+            return found | (is_zero & (gap <= limits.atol))
+        return found | (gap <= (_TIMES_EAGER_WITHIN_ATOL * noise).clamp(max=limits.atol))
+
+    def _is_no_noise(self, errors: torch.Tensor, usual: float) -> torch.Tensor:
+        """The elements that the reference confirms to their own size, however small that is."""
+        size = self.want.abs().nan_to_num(0.0, 0.0)
+        if self.dtype not in _HALF:
+            return (errors > 0) & (errors <= 8 * _SINGLE_EPS * size)
+        # With so few digits, eager is often right by luck. So it takes a group, such as scores
+        # beside coordinates: far more small elements than lie near zero by chance.
+        sizes = _sample(self.want).sort().values
+        counts = torch.arange(1, len(sizes) + 1, device="cpu")
+        crowded = sizes[(counts >= 4) & (8 * sizes * len(sizes) < usual * counts)]
+        group = (size > 0) & (size <= (crowded.max() if crowded.numel() else 0))
+        found = torch.zeros_like(group)
+        if group.any():
+            shares = _among_peers(errors[group] / size[group], size[group])
+            gap = (self.got - self.want).abs()[group]
+            noise = torch.maximum(shares * size[group], errors[group])
+            found[group] = (shares <= 2 * self.limits.rtol) & (gap > 8 * noise)
+        return found
 
     def _without_reference(self, reference: Reference | None, usual: float) -> float:
         """Within `atol`: the last digits of the usual size, and what a cancelled sum leaves."""
-        limits = LIMITS[self.dtype]
+        limits = self.limits
         if self.dtype in _HALF:
             return min(limits.atol, limits.rtol * usual)
         sizes = _sample(torch.view_as_real(self.want) if self.want.is_complex() else self.want)
@@ -136,8 +163,14 @@ def usual_size(tensor: torch.Tensor) -> float:
         if alike <= max(1, 0.2 * len(sizes)) or not smaller.numel():
             break
         sizes = smaller
-    # The lower quartile of normal numbers is a third of their standard deviation.
-    return min(3 * _quantile(sizes, 0.25), _quantile(sizes, 0.9))
+    # For normal numbers, the first two are both their standard deviation.
+    return min(3 * _quantile(sizes, 0.25), 1.5 * _quantile(sizes, 0.5), _quantile(sizes, 0.9))
+
+
+def _has_been_through_half(shares: torch.Tensor) -> bool:
+    """By eager's errors, as under autocast. Larger ones come from a reference that is off."""
+    shares = _sample(shares)
+    return bool(shares.numel()) and 5e-5 < _quantile(shares, 0.5) < 2e-2
 
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor:

@@ -12,9 +12,7 @@ from compileci.harness.checks.checker import Checker
 from compileci.harness.runners.dynamo_hooks import Activity
 from compileci.harness.spec import Call, Mismatch
 from compileci.protocol.config import CompileConfig
-from compileci.protocol.events import SelfTestFailure
-
-_TURNING_OFF = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE", "PYTORCH_JIT")
+from compileci.protocol.events import TURNING_OFF, SelfTestFailure
 
 
 def _when_compiled(x: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
@@ -31,12 +29,14 @@ def _breaks(x: torch.Tensor) -> torch.Tensor:
     return x + 1
 
 
-def run(config: CompileConfig, device: str, activity: Activity) -> SelfTestFailure | None:
-    """None if all is well."""
+def run(
+    config: CompileConfig, device: str, activity: Activity, *, briefly: bool
+) -> SelfTestFailure | None:
+    """None if all is well. `briefly` leaves out the backend."""
+    plain = dataclasses.replace(config, backend="eager") if config.kind == "compile" else config
     try:
-        reason = _values(Checker(config, device, activity=activity))
+        reason = _values(Checker(plain if briefly else config, device, activity=activity))
         if config.kind == "compile" and not (config.fullgraph or reason):
-            plain = dataclasses.replace(config, backend="eager")
             reason = _graph_breaks(Checker(plain, device, activity=activity))
         log = ""
     except Exception as error:
@@ -45,7 +45,7 @@ def run(config: CompileConfig, device: str, activity: Activity) -> SelfTestFailu
         log = traceback.format_exc()
     if not reason:
         return None
-    variables = [f"{name}={os.environ[name]}" for name in _TURNING_OFF if name in os.environ]
+    variables = [f"{name}={os.environ[name]}" for name in TURNING_OFF if name in os.environ]
     return SelfTestFailure(f"{reason} (set: {', '.join(variables)})" if variables else reason, log)
 
 

@@ -173,6 +173,10 @@ class Worker:
         folder, config = self._channel.folder, self._config
         if not (items and folder.self_test.exists()) or folder.order.exists():
             return None
+        is_later = folder.is_a_later_suite.exists()
+        could_be_off = "torch._dynamo" in sys.modules or any(map(os.getenv, events.TURNING_OFF))
+        if is_later and not could_be_off:
+            return None
         has_checks = config.option.compileci_compile or any(
             "compile_check" in getattr(item, "fixturenames", ()) for item in items
         )
@@ -183,7 +187,7 @@ class Worker:
                 from compileci.harness.checks import self_test
 
                 device, activity = config.option.compileci_device, options.activity(config)
-                return self_test.run(options.config_of(config), device, activity)
+                return self_test.run(options.config_of(config), device, activity, briefly=is_later)
         except Exception as error:
             reason = f"the checks cannot be loaded: {type(error).__name__}: {error}"
             return events.SelfTestFailure(reason, entries.clip(traceback.format_exc()))
