@@ -213,11 +213,12 @@ def test_two_assertions_that_read_alike_are_two_failures_wherever_their_lines_mo
             ok = False
             assert ok
         def test_loop():
-            for index in (0, 1):
-                assert mylib.EACH[index] is True, "no"
+            for options in ({"index": 0}, {"index": 1}):
+                assert mylib.EACH[options["index"]] is True, "no"
         def test_same():
-            assert (mylib._old ==
-                    2), "no"
+            for file in [__file__]:
+                assert (mylib._old ==
+                        2), "no"
     """
     sandbox.configure("retry: {times: 0}")
     sandbox.write("mylib.py", "FIRST, EACH, _old = True, [True, False], 1")

@@ -128,7 +128,7 @@ def test_no_test_runs_where_the_checks_could_not_fail(sandbox, suite, conftest, 
     )
 
 
-def test_a_new_graph_break_is_new_and_an_old_one_is_not(sandbox):
+def test_a_new_graph_break_or_a_worse_result_is_new_and_an_old_one_is_not(sandbox):
     source = """
         import torch
         from compileci.harness import Call
@@ -141,14 +141,34 @@ def test_a_new_graph_break_is_new_and_an_old_one_is_not(sandbox):
             return x * 2
         def test_old(compile_check): compile_check(old, [Call(torch.rand(3))])
         def test_changed(compile_check): compile_check(changed, [Call(torch.rand(3))])
+
+        WORSE = 0
+        X = torch.zeros(5000)
+        def off(worse):
+            return X.index_fill(0, torch.arange(100, 101 + 4000 * worse), 1)
+        def test_same_allclose(): assert torch.allclose(off(0), X * 2)
+        def test_worse_allclose(): assert torch.allclose(off(WORSE), X * 2)
+        def test_worse_message(): torch.testing.assert_close(off(WORSE), X, msg="mine")
+        def test_worse_item(): torch.testing.assert_close((off(0), X + WORSE), (X, X))
+        def test_worse_call(compile_check):
+            def shift(x, by):
+                return x + torch.compiler.is_compiling() * (by > 1 or WORSE)
+            compile_check(shift, [Call(X, 0.5), Call(X, 1.5)])
+        def test_worse_lambda(compile_check):
+            compile_check(lambda x: x + WORSE * torch.compiler.is_compiling(), [Call(X)])
+            compile_check(lambda x: x + torch.compiler.is_compiling(), [Call(X)])
     """
+    sandbox.configure("retry: {times: 0}")
     sandbox.write("tests/test_it.py", source)
     sandbox.commit()
-    sandbox.write("tests/test_it.py", source.replace("pass", "print(x)"))
+    changed = source.replace("pass", "print(x)").replace("WORSE = 0", "WORSE = 1")
+    sandbox.write("tests/test_it.py", changed)
     run = ["-m", "compileci", "run", "compile-eager-static-stable", "--against=main", "--workers=1"]
     done = call(*run, cwd=sandbox.root)
     assert done.returncode == 1
-    assert sandbox.verdicts() == {"test_changed": "new"}
+    worse = [f"test_worse_{name}" for name in ("allclose", "message", "item", "call", "lambda")]
+    expected = dict.fromkeys(["test_changed", *worse], "new")
+    assert sandbox.verdicts() == expected | {"test_same_allclose": "broken_trunk"}
     assert "at: tests/test_it.py:9 in changed" in done.stdout
     assert "changed: graphs 1 → 2, graph breaks 0 → 1" in done.stdout
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -51,6 +52,21 @@ def error(name="_pick", arguments=("0.3",), **options):
     return noted(failed(A, message), subject="lib.f", kind=kind, arguments=arguments)
 
 
+def bound(value):
+    return failed(A, f"assert {value} < 1e-05")
+
+
+def items(*names):
+    text = close(0.5)["call"]["crash"]["message"]
+    return noted(failed(A, "AssertionError: mine"), comparisons=[(name, text) for name in names])
+
+
+def sized(**size):
+    call = differing()
+    found = replace(call.differences[0], size=replace(call.differences[0].size, **size))
+    return calls(replace(call, differences=(found,)))
+
+
 ONE, OTHER = {"arguments": ("0.3",), "number": 1}, {"arguments": ("0.7",), "number": 2}
 EXCUSED = {
     "the same": (calls(differing(50)), calls(differing(50))),
@@ -60,6 +76,9 @@ EXCUSED = {
     "one more flag": (calls(differing(flags=("True", "None"))), calls(differing(flags=("True",)))),
     "a renamed helper": (error("_choose"), error()),
     "a renamed raiser": (noted(failed(A), function="_b"), noted(failed(A), function="_a")),
+    "nearer to its bound": (bound("0.5000000001234"), bound("tensor(1.2, grad_fn=<MaxBackward1>)")),
+    "fewer items": (items("b"), items("a", "b")),
+    "a helper that is gone": (noted(error("_choose"), functions=["_choose"]), error()),
     "nearer": (close(0.001, statement="f(x)"), close(0.5, statement="f(x)")),
 }
 NEW = {
@@ -86,6 +105,13 @@ NEW = {
         noted(failed(A, path="/site-packages/torch/ir.py"), function=name) for name in ("_b", "_a")
     ),
     "another statement": (close(0.5, statement="f(x)"), close(0.5, statement="g(x)")),
+    "further from its bound": (bound("0.90000000001234"), bound("0.00020000001234")),
+    "another long number": tuple(failed(A, f"assert 0.{n}0000000001 == 1") for n in (2, 9)),
+    "one more item": (items("a", "b"), items("b")),
+    "NumPy's whole number": (close("100."), close(1.0000001)),
+    "worse beside a NaN": (sized(gap=None, finite_gap=100), sized(gap=None, finite_gap=1)),
+    "other elements": (sized(extent=(50, 58)), sized(extent=(0, 8))),
+    "a second helper": tuple(noted(error(n), functions=["_a", "_b"]) for n in ("_a", "_b")),
     "a larger gap": (close(5.0), close(0.5)),
     "more of them": (close(0.5, 9), close(0.5)),
 }

@@ -39,6 +39,7 @@ _PLACE = re.compile(r" \((?:in|at|tracing) [^()]*\)$")
 _TRACING = re.compile(r" \(tracing [^()]*\)$")
 _PRIVATE_FUNCTION = re.compile(r"(?<=<function )_(?!_)\w+|(?<![\w.])_(?!_)\w+(?=\(\))")
 _PRIVATE_PLACE = re.compile(r"(?<=\.py:)_(?!_)\w+(?=\)?$)")
+_FUNCTION = re.compile(r"(?:\.py:|\(tracing )(\w+)\)$")
 _SAYS_NOTHING = re.compile(r"(?:assert (?:not )?(?:False|True|None|0|tensor\(False\)))?")
 
 
@@ -74,7 +75,13 @@ class Cause:
 
     def was_once(self, text: str) -> bool:
         """Whether it would have that other text, if only a helper had its earlier name."""
-        return text != self.text and self._lasting(scrub(text)) == self.lasting_text
+        is_alike = text != self.text and self._lasting(scrub(text)) == self.lasting_text
+        return is_alike and not self.has_beside_it(text)
+
+    def has_beside_it(self, text: str) -> bool:
+        """Whether another cause names another function, which this one's file has too."""
+        theirs, mine = (_FUNCTION.findall(each) for each in (text, self.text))
+        return theirs != mine and bool(self.error and self.error.functions & set(theirs))
 
     def _lasting(self, text: str) -> str:
         text = _PRIVATE_FUNCTION.sub("_", _TRACING.sub("", text))
@@ -140,7 +147,7 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
     if error.kind and isinstance(cause.excerpt, str):
         call = sentences.of_call(error.subject, error.arguments)
         cause = replace(cause, excerpt=f"in the call {call}:\n{cause.excerpt}")
-    return replace(cause, error=error)
+    return replace(cause, error=error, mismatch=cause.mismatch or bool(error.comparisons))
 
 
 def _worded(error: Error, test_file: str, failing_line: str) -> Cause:

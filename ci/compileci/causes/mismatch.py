@@ -16,6 +16,8 @@ _GREATEST = re.compile(
     rf"(?:Greatest absolute|Max absolute|Absolute) difference(?: among violations)?: {_NUMBER}"
 )
 _MISMATCHED = re.compile(r"Mismatched elements: (\d+) / (\d+)")
+_OPERAND = r"(?:tensor\(|np\.float\d+\()?(-?\d+\.?\d*(?:e[-+]?\d+)?)(?:[,)][^<>\n]*(?:<\w+>\))?)?"
+_BOUND = re.compile(rf"^assert {_OPERAND} ([<>]=?) {_OPERAND}$", re.MULTILINE)
 #: From least to most. Known failures quote these words.
 _GRADES = ("by one level", "in the last digits", "slightly", "grossly")
 #: The shares of the value range up to which the second and the third reach.
@@ -62,6 +64,18 @@ def size_in(text: str) -> Size | None:
         wrong=int(counts[1]) if counts else 1,
         elements=int(counts[2]) if counts else 1,
     )
+
+
+def item_in(text: str) -> str:
+    """Which part of a container `assert_close` has found wrong."""
+    return "".join(re.findall(r"The failure occurred for item (.*)", text)[:1])
+
+
+def bound_in(text: str) -> tuple[str, float] | None:
+    """For `assert error < 1e-5`: the condition, and by how much it is missed."""
+    if not (found := _BOUND.search(text)):
+        return None
+    return f"{found[2]} {found[3]}", abs(float(found[1]) - float(found[3]))
 
 
 def is_comparison(text: str) -> bool:

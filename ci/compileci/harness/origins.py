@@ -23,6 +23,10 @@ class Origin(TypedDict, total=False):
     eager: bool
     #: Where in the test it arose, unless it is a subject's.
     statement: str
+    #: For a test's own comparison: each item that differs, and how.
+    comparisons: list[tuple[str, str]]
+    #: The functions of the file in which it arose.
+    functions: list[str]
 
 
 def note(error: BaseException, origin: Origin) -> None:

@@ -25,6 +25,10 @@ class Size:
     index: tuple[int, ...] = ()
     atol: float = 0.0
     rtol: float = 0.0
+    #: The first and the last of those elements, counted through the whole tensor.
+    extent: tuple[int, int] | None = None
+    #: Beside a NaN or an infinity, the largest gap of the others.
+    finite_gap: float = 0.0
 
     @property
     def distance(self) -> float:

@@ -48,6 +48,10 @@ class Error(NamedTuple):
     arguments: tuple[str, ...] = ()
     #: Without one, where in the test it arose.
     statement: str = ""
+    #: For a test's own comparison: each item that differs, in the words of `assert_close`.
+    comparisons: tuple[tuple[str, str], ...] = ()
+    #: The functions of the file in which it arose, if that is known.
+    functions: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,6 +261,8 @@ def error_of(crash: Entry) -> Error:
         kind=_KIND.validate_python(crash["kind"]) if "kind" in crash else None,
         arguments=tuple(map(str, crash.get("arguments", ()))),
         statement=str(crash.get("statement", "")),
+        comparisons=tuple((str(item), str(text)) for item, text in crash.get("comparisons", ())),
+        functions=frozenset(map(str, crash.get("functions", ()))),
     )
 
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from compileci.causes import mismatch
 from compileci.causes.cause import Cause, causes_of, every_cause_of, joined
 from compileci.causes.scrub import scrub
 from compileci.protocol import sentences
 from compileci.protocol.differences import CallKind, Difference, MismatchRecord, Size
-from compileci.results.outcomes import Result
+from compileci.results.outcomes import Error, Result
 from compileci.triage.subjects import own_name
 
 #: How much larger an error may be and still be no worse: in the very same call, which has the
 #: same seed, and where it is a matter of rounding or the call has other sizes or numbers.
 _SAME_CALL, _LIKE_CALL = 1.1, 2.0
+_LONG_NUMBER = re.compile(r"\d+\.\d{10,}(?:e-?\d+)?")
 _PRIVATE = re.compile(r"\b_(?!_)\w+")
 
 
@@ -84,19 +85,33 @@ def _faults(cause: Cause) -> Iterator[Fault]:
         for call in record.calls:
             for found in call.differences:
                 what = subject, call.runner, found.check, _PRIVATE.sub("_", found.path)
-                yield Fault(what, cause, call.kind, call.arguments, call.number, difference=found)
+                where = error.statement if error else ""
+                yield Fault(what, cause, call.kind, call.arguments, call.number, where, found)
     elif error is None:
         yield Fault((subject, cause.lasting_text), cause)
     else:
-        size = None if error.mismatch else mismatch.size_in(error.message)
-        yield Fault(
-            (subject, "values" if size else cause.lasting_text),
-            cause,
-            error.kind,
-            error.arguments,
-            statement=error.statement,
-            difference=Difference("values", size=size) if size else None,
-        )
+        in_its_call = Fault((), cause, error.kind, error.arguments, statement=error.statement)
+        for name, difference in _measured(cause, error):
+            yield replace(in_its_call, what=(subject, name), difference=difference)
+
+
+def _measured(cause: Cause, error: Error) -> Iterator[tuple[str, Difference | None]]:
+    """What has failed, and by how much, if the error is a test's own comparison."""
+    if error.mismatch or error.kind:
+        yield cause.lasting_text, None
+        return
+    for item, text in error.comparisons or [(mismatch.item_in(error.message), error.message)]:
+        if size := mismatch.size_in(text):
+            # Without a range, only the gap itself can be compared.
+            yield f"values {item}", Difference("values", size=replace(size, span=1, integers=False))
+        elif error.comparisons:
+            yield f"{scrub(text)} {item}", None
+        elif bound := mismatch.bound_in(text):
+            size = Size(gap=bound[1], span=1, integers=False, wrong=1, elements=1)
+            yield bound[0], Difference("values", size=size)
+        else:  # a cause leaves out the digits of a long number
+            numbers = (f"{float(each):.2g}" for each in _LONG_NUMBER.findall(text))
+            yield cause.lasting_text, Difference("numbers", ", ".join(numbers))
 
 
 def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
@@ -104,6 +119,8 @@ def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
     in_the_call = [other for other in theirs if fault.is_in_the_call_of(other)]
     in_the_call = [other for other in in_the_call if other.number == fault.number] or in_the_call
     alike = [other for other in in_the_call or theirs if other.what == fault.what]
+    if alike and all(_are_two_helpers(fault.cause, other.cause) for other in alike):
+        return f"the base fails in another function, which is still there: {alike[0].cause.text}"
     alike = [other for other in alike if _is_of_a_kind(fault.kind, other.kind)]
     if not alike:
         return f"the base fails like this only in other calls than {fault.call}"
@@ -119,20 +136,30 @@ def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
 def _briefly(difference: Difference) -> str:
     if not (size := difference.size):
         return sentences.of_difference(difference)
-    return f"{size.wrong:,} of {size.elements:,} elements off by up to {size.distance:.6g}"
+    text = f"{size.wrong:,} of {size.elements:,} elements off by up to {size.distance:.6g}"
+    return f"{text}, at {list(size.index)}" if size.index else text
+
+
+def _are_two_helpers(mine: Cause, theirs: Cause) -> bool:
+    """As opposed to one that has been renamed, split off or merged into its caller."""
+    return mine.has_beside_it(theirs.text) and theirs.has_beside_it(mine.text)
 
 
 def _is_of_a_kind(mine: CallKind | None, theirs: CallKind | None) -> bool:
-    """A change may give a function one more flag, or take one away."""
+    """A change may give a function one more flag or a module one more tensor, or take one away."""
     if mine is None or theirs is None:
         return True
-    fewer, more = sorted((mine.flags, theirs.flags), key=len)
-    rest = iter(more)
-    has_its_flags = all(flag in rest for flag in fewer)
-    return has_its_flags and (mine.tensors, mine.grad_enabled) == (
-        theirs.tensors,
-        theirs.grad_enabled,
+    return (
+        mine.grad_enabled == theirs.grad_enabled
+        and _one_is_in_the_other(mine.flags, theirs.flags)
+        and _one_is_in_the_other(mine.tensors, theirs.tensors)
     )
+
+
+def _one_is_in_the_other(*both: Sequence[object]) -> bool:
+    fewer, more = sorted(both, key=len)
+    rest = iter(more)
+    return all(each in rest for each in fewer)
 
 
 def _is_one_statement(mine: str, theirs: str) -> bool:
@@ -141,12 +168,20 @@ def _is_one_statement(mine: str, theirs: str) -> bool:
 
 
 def _is_no_larger(mine: Size, theirs: Size, *, is_exact: bool) -> bool:
-    slack = _SAME_CALL if is_exact and not mismatch.is_rounding(mine) else _LIKE_CALL
-    is_further = mine.distance > slack * theirs.distance and (
-        mine.distance / mine.span > slack * theirs.distance / theirs.span
-    )
+    is_exact = is_exact and not mismatch.is_rounding(mine)
+    slack = _SAME_CALL if is_exact else _LIKE_CALL
+    gap, gap_before = mine.distance, theirs.distance
+    if theirs.gap is None and mine.gap is None:  # one old NaN must not hide all the rest
+        gap, gap_before = mine.finite_gap, theirs.finite_gap
+    is_further = gap > slack * gap_before and gap / mine.span > slack * gap_before / theirs.span
     is_wider = mine.wrong * theirs.elements > slack * theirs.wrong * mine.elements
-    return not (is_further or is_wider or mismatch.grade(mine) > mismatch.grade(theirs))
+    is_elsewhere = False
+    if is_exact and mine.extent and theirs.extent and mine.elements == theirs.elements:
+        margin = (slack - 1) * (theirs.extent[1] - theirs.extent[0])
+        first, last = theirs.extent[0] - margin, theirs.extent[1] + margin
+        is_elsewhere = not first <= mine.extent[0] <= mine.extent[1] <= last
+    is_graver = mismatch.grade(mine) > mismatch.grade(theirs)
+    return not (is_further or is_wider or is_elsewhere or is_graver)
 
 
 def _has_spread(mine: dict[str, tuple[int, int]], theirs: dict[str, tuple[int, int]]) -> bool:

@@ -224,6 +224,7 @@ def _value_differences(
     worst = tuple(int(i) for i in torch.unravel_index(shares.argmax(), shares.shape))
     exact = abs(int(got[worst]) - int(want[worst])) if integers else gaps[worst]
     gap = _to_six_digits(float(exact))
+    places = wrong.flatten().nonzero()
     size = Size(
         gap=gap if math.isfinite(gap) else None,
         span=255.0 if want.dtype == torch.uint8 else _to_six_digits(float(spans[worst])),
@@ -233,6 +234,8 @@ def _value_differences(
         index=worst,
         atol=atol,
         rtol=rtol,
+        extent=(int(places[0]), int(places[-1])),
+        finite_gap=0.0 if math.isfinite(gap) else float(gaps[wrong].nan_to_num(posinf=0.0).max()),
     )
     yield Difference("values", _shown(got[worst]), _shown(want[worst]), size=size)
 

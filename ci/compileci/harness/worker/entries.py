@@ -44,7 +44,7 @@ def crash_of(error: BaseException) -> dict[str, Any]:
 def _record_of(error: BaseException | None) -> dict[str, object]:
     """A message may be clipped. A mismatch's record is not, and its cause comes from that."""
     if isinstance(error, Mismatch) and error.record:
-        return {"mismatch": error.record.condensed()}
+        return {"mismatch": error.record.condensed(), **origins.of(error)}
     return dict(origins.of(error))
 
 

@@ -12,14 +12,14 @@ import time
 import traceback
 import warnings
 from collections.abc import Generator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import pytest
 
 from compileci.harness import options, origins, stash_keys
 from compileci.harness.spec import Mismatch
-from compileci.harness.worker import entries, facts, isolation, statements
+from compileci.harness.worker import comparisons, entries, facts, isolation, statements
 from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
 from compileci.protocol.groups import ORDERING_MARKERS
@@ -114,9 +114,7 @@ class Worker:
                 others += checker.other_errors[self._told_errors :]
                 self._told_errors = len(checker.other_errors)
             for error in (call.excinfo.value, *others):
-                if not (isinstance(error, Mismatch) or "subject" in origins.of(error)):
-                    statement = entries.clip(statements.of(error, item))
-                    origins.note(error, origins.of(error) | {"statement": statement})
+                origins.note(error, origins.of(error) | _whereabouts(error, item))
             shown = call.excinfo.traceback.filter(call.excinfo)
             function = shown[-1].name if shown else None
             self._raised = entries.Raised(call.excinfo.value, function, others)
@@ -215,6 +213,22 @@ class Worker:
                 origins[name] = os.path.realpath(path)
         if origins:
             self._channel.send(events.Imported(origins=origins))
+
+
+def _whereabouts(error: BaseException, item: pytest.Item) -> origins.Origin:
+    """What tells this error from its like in the base's run. A subject's is known by its call."""
+    found = origins.Origin()
+    record = error.record if isinstance(error, Mismatch) else None
+    subject = record.subject if record else origins.of(error).get("subject")
+    # Looking into a broken test's variables must not cost its result.
+    with suppress(Exception), isolation.quietly():
+        if subject in (None, "<lambda>"):
+            found["statement"] = entries.clip(statements.of(error, item))
+        if not record and (functions := statements.functions_near(error)):
+            found["functions"] = functions
+        if not subject and (compared := comparisons.of(error)):
+            found["comparisons"] = [(item, entries.clip(text)) for item, text in compared]
+    return found
 
 
 def _is_ordered(item: pytest.Item) -> bool:
