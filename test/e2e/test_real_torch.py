@@ -147,7 +147,7 @@ def test_a_new_graph_break_or_a_worse_result_is_new_and_an_old_one_is_not(sandbo
         def off(worse):
             return X.index_fill(0, torch.arange(100, 101 + 4000 * worse), 1)
         def test_same_allclose(): assert torch.allclose(off(0), X * 2)
-        def test_worse_allclose(): assert torch.allclose(off(WORSE), X * 2)
+        def test_worse_allclose(): assert torch.allclose(off(WORSE), (X + 1).clamp(max=0))
         def test_worse_message(): torch.testing.assert_close(off(WORSE), X, msg="mine")
         def test_worse_item(): torch.testing.assert_close((off(0), X + WORSE), (X, X))
         def test_worse_call(compile_check):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import sys
 import traceback
 import types
@@ -24,22 +25,28 @@ def of(error: BaseException) -> list[tuple[str, str]]:
         found = frame.f_locals.get("error_metas", [])[:_MOST]
         return [(str(each.id or ""), str(each.msg)) for each in found]
     statement = statements.raising(error)
-    operands = _operands(statement.test, frame) if isinstance(statement, ast.Assert) else []
-    if len(operands) != 2:
-        return []
+    pairs = _operands(statement.test, frame) if isinstance(statement, ast.Assert) else []
+    measured = ((str(number), _measured(*pair)) for number, pair in enumerate(pairs))
+    return [(item, text) for item, text in measured if text]
+
+
+def _measured(got: Any, want: Any) -> str:
     torch = sys.modules["torch"]
+    if got.shape != want.shape:
+        return ""
     try:
-        got, want = torch.broadcast_tensors(*(torch.as_tensor(each) for each in operands))
-        torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-8, check_dtype=False)
-    except AssertionError as measured:
-        return [("", str(measured))]
-    except (RuntimeError, TypeError, ValueError):  # the test's own message must do
-        pass
-    return []
+        pair = torch.as_tensor(got), torch.as_tensor(want)
+        torch.testing.assert_close(*pair, rtol=1e-5, atol=1e-8, check_dtype=False)
+    except AssertionError as error:
+        return str(error)
+    return ""
 
 
-def _operands(test: ast.expr, frame: types.FrameType) -> list[Any]:
-    """Those of `allclose(a, b)` or `a.allclose(b)`. pytest keeps what is no plain name."""
+def _operands(test: ast.expr, frame: types.FrameType) -> list[tuple[Any, Any]]:
+    """Those of `allclose(a, b)` or `a.allclose(b)`, in every pair that they could be.
+
+    pytest keeps the value of each expression that is no plain name, numbered in their order.
+    """
     if not (isinstance(test, ast.Call) and ast.unparse(test.func).endswith(_COMPARING)):
         return []
     nodes = test.args[:2]
@@ -51,13 +58,20 @@ def _operands(test: ast.expr, frame: types.FrameType) -> list[Any]:
         if name.startswith("@py_assert") and _is_an_array(value)
     }
     results = [kept[number] for number in sorted(kept)]
-    found = []
-    for node in reversed(nodes):
-        if isinstance(node, ast.Name):
-            found.append(frame.f_locals.get(node.id, frame.f_globals.get(node.id)))
-        elif results:
-            found.append(results.pop())
-    return list(filter(_is_an_array, reversed(found)))
+    if len(nodes) != 2:
+        return []
+    first, second = (
+        [frame.f_locals.get(node.id, frame.f_globals.get(node.id))]
+        if isinstance(node, ast.Name)
+        else []
+        for node in nodes
+    )
+    if not second:
+        results, second = results[:-1], results[-1:]
+    elif not first:
+        results = results[-1:]
+    pairs = itertools.product(first or results, second)
+    return [pair for pair in pairs if all(map(_is_an_array, pair))]
 
 
 def _is_an_array(value: object) -> bool:
