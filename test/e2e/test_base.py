@@ -208,10 +208,13 @@ def test_two_assertions_that_read_alike_are_two_failures_wherever_their_lines_mo
     tests = """
         import mylib
         def test_twice():
-            ok = mylib.FIRST
+            ok = bool(mylib.FIRST)
             assert ok
             ok = False
             assert ok
+        def test_private():
+            assert mylib._first, "no"
+            assert mylib._second, "no"
         def test_loop():
             for options in ({"index": 0}, {"index": 1}):
                 assert mylib.EACH[options["index"]] is True, "no"
@@ -221,14 +224,14 @@ def test_two_assertions_that_read_alike_are_two_failures_wherever_their_lines_mo
                         2), "no"
     """
     sandbox.configure("retry: {times: 0}")
-    sandbox.write("mylib.py", "FIRST, EACH, _old = True, [True, False], 1")
+    sandbox.write("mylib.py", "_first = FIRST = True; EACH, _old, _second = [True, False], 1, 0")
     sandbox.tests(tests)
     sandbox.commit()
-    sandbox.write("mylib.py", "FIRST, EACH, _old = False, [False, False], 1")
+    sandbox.write("mylib.py", "_first = FIRST = 0; EACH, _old, _second = [False, False], 1, 0")
     sandbox.tests("\n\n" + tests.replace("==\n", "=="))
     sandbox.run("--against=main")
-    expected = {"test_twice": "new", "test_loop": "new", "test_same": "broken_trunk"}
-    assert sandbox.verdicts() == expected
+    new = dict.fromkeys(["test_twice", "test_private", "test_loop"], "new")
+    assert sandbox.verdicts() == new | {"test_same": "broken_trunk"}
 
 
 @pytest.mark.parametrize(("leak", "verdict"), [(False, "new"), (True, "broken_trunk")])

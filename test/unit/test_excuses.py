@@ -67,6 +67,11 @@ def sized(**size):
     return calls(replace(call, differences=(found,)))
 
 
+def at(*paths):
+    [found] = differing().differences
+    return calls(replace(differing(), differences=tuple(replace(found, path=p) for p in paths)))
+
+
 ONE, OTHER = {"arguments": ("0.3",), "number": 1}, {"arguments": ("0.7",), "number": 2}
 EXCUSED = {
     "the same": (calls(differing(50)), calls(differing(50))),
@@ -77,6 +82,7 @@ EXCUSED = {
     "a renamed helper": (error("_choose"), error()),
     "a renamed raiser": (noted(failed(A), function="_b"), noted(failed(A), function="_a")),
     "nearer to its bound": (bound("0.5000000001234"), bound("tensor(1.2, grad_fn=<MaxBackward1>)")),
+    "a renamed attribute": (at("self._b"), at("self._a")),
     "fewer items": (items("b"), items("a", "b")),
     "a helper that is gone": (noted(error("_choose"), functions=["_choose"]), error()),
     "nearer": (close(0.001, statement="f(x)"), close(0.5, statement="f(x)")),
@@ -107,6 +113,7 @@ NEW = {
     "another statement": (close(0.5, statement="f(x)"), close(0.5, statement="g(x)")),
     "further from its bound": (bound("0.90000000001234"), bound("0.00020000001234")),
     "another long number": tuple(failed(A, f"assert 0.{n}0000000001 == 1") for n in (2, 9)),
+    "one more attribute": (at("self._a", "self._b"), at("self._a")),
     "one more item": (items("a", "b"), items("b")),
     "NumPy's whole number": (close("100."), close(1.0000001)),
     "worse beside a NaN": (sized(gap=None, finite_gap=100), sized(gap=None, finite_gap=1)),

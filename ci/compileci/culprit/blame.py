@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -156,8 +157,8 @@ class Blamer:
     def _outcome(
         self, name: str, how: str, question: Question | None, env: dict[str, str]
     ) -> Outcome:
-        changes = {"question": question, "env": env, "against": None}
-        found: Attempt = attempt(self.request, self.spec, self.stop, **changes)
+        request = dataclasses.replace(self.request, against=None)  # the base has been asked
+        found: Attempt = attempt(request, self.spec, self.stop, question=question, env=env)
         result = FAILS if found.shows(self._cause.text) else PASSES if found.passed else str(found)
         console.say(f"{name}: {result}")
         return Outcome(name=name, how=how, result=result)

@@ -12,7 +12,7 @@ from typing import Any
 
 from compileci.common.errors import UsageError
 from compileci.github.client import Client, GitHubError
-from compileci.results import folding, reading
+from compileci.results import folding, listing, reading
 from compileci.results.header import Problem
 from compileci.results.plan import Plan
 
@@ -109,7 +109,7 @@ class Artifacts:
                 self._bytes += member.file_size
                 self._files += 1
                 too_large = member.file_size > reading.MAX_BYTES or self._bytes > MAX_TOTAL_BYTES
-                if too_large or self._files > folding.MAX_FILES:
+                if too_large or self._files > listing.MAX_FILES:
                     raise ValueError("it unpacks to more than the limit")
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 with zipped.open(member) as source, (target / name).open("wb") as file:

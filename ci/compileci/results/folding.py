@@ -15,13 +15,12 @@ from compileci.common.console import count
 from compileci.common.errors import UnreadableError
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
-from compileci.results import reading, subjects
+from compileci.results import listing, reading, subjects
 from compileci.results.header import BY_CALL, BY_SUBJECT, Header, Installed, Policy, Problem
 from compileci.results.outcomes import NOT_RUN, Result
 from compileci.results.plan import Plan
 from compileci.results.reading import Report
 
-MAX_FILES = 5000
 #: A CI job's own log. It is of interest only if no report lies below it.
 JOB_LOG = "job.log"
 
@@ -138,23 +137,10 @@ def read_run(folder: Path, plan: Plan | None = None) -> Run:
     """Fold every report below a folder, or a single file."""
     if os.path.isfile(folder):  # noqa: PTH113 - which raises no PermissionError
         return read_files(folder.parent, [folder], plan)
-    paths: list[Path] = []
-    unread: list[str] = []
-    errors: list[OSError] = []
-    for parent, folders, names in os.walk(folder, onerror=errors.append):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths += [Path(parent, name) for name in sorted(names) if name.endswith((".json", ".log"))]
-        unread += [
-            f"{link.relative_to(folder)} is a link, and was not read; put the folder in its place"
-            for link in (Path(parent, name) for name in [*folders, *names] if name[0] != ".")
-            if _may_lead_to_reports(link)
-        ]
-        if len(paths) > MAX_FILES:
-            return Run(problems=[Problem(message=f"{folder} has more than {MAX_FILES} files")])
+    paths, unread = listing.below(folder)
     reports = [path for path in paths if path.suffix == ".json"]
     run = read_files(folder, reports, plan)
-    unread += [f"{error.filename} cannot be read: {error.strerror}" for error in errors]
-    if unread and os.path.exists(folder):  # noqa: PTH110 - which raises no PermissionError
+    if unread:
         problems = [Problem(message=message) for message in unread]
         run.problems, run.absent = problems + ([] if run.absent else run.problems), False
     explained = {path.with_suffix(".log") for path in reports}
@@ -168,12 +154,6 @@ def read_run(folder: Path, plan: Plan | None = None) -> Run:
         and not path.is_symlink()
     ]
     return run
-
-
-def _may_lead_to_reports(path: Path) -> bool:
-    """Whether it is a link to a folder, or to nothing. A link to a report is read as that."""
-    is_link = os.path.islink(path)  # noqa: PTH114 - which raises no PermissionError
-    return is_link and not os.path.isfile(path) and path.suffix != ".log"  # noqa: PTH113
 
 
 def read_files(
@@ -329,8 +309,9 @@ def _merge_shards(cell: CellRun, reports: list[Report], only_shard: int | None) 
 def _check_one_tree(run: Run) -> None:
     headers = [header for cell in run.cells.values() for header in cell.headers]
     newest = max(headers, key=lambda header: header.started, default=None)
-    for header in headers if newest else ():
-        assert newest
+    if newest is None:
+        return
+    for header in headers:
         if header.commit != newest.commit:
             why = f"commit {header.commit}, not {newest.commit}"
         elif header.changes != newest.changes and newest.revision >= BY_CALL:

@@ -148,7 +148,8 @@ class Evidence:
                 found |= breaking | uncompared
             elif (breaking or uncompared) and self.cell.headers and self.cell.is_by_call:
                 before = self.on_base(test)
-                if before is None or (before is ABSENT and not self._has_an_older_base):
+                was_not_run = before is ABSENT or (before and before.status == "skipped")
+                if before is None or (was_not_run and not self._has_an_older_base):
                     found |= breaking | uncompared
                 elif before.reach and not self._has_an_older_base:
                     found |= uncompared - not_compared({test: before}).keys()

@@ -11,6 +11,7 @@ from compileci.causes.cause import Cause, causes_of, every_cause_of, joined
 from compileci.causes.scrub import scrub
 from compileci.protocol import sentences
 from compileci.protocol.differences import CallKind, Difference, MismatchRecord, Size
+from compileci.protocol.names import without_private
 from compileci.results.outcomes import Error, Result
 from compileci.triage.subjects import own_name
 
@@ -18,7 +19,6 @@ from compileci.triage.subjects import own_name
 #: same seed, and where it is a matter of rounding or the call has other sizes or numbers.
 _SAME_CALL, _LIKE_CALL = 1.1, 2.0
 _LONG_NUMBER = re.compile(r"\d+\.\d{10,}(?:e-?\d+)?")
-_PRIVATE = re.compile(r"\b_(?!_)\w+")
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,14 @@ def faults_of(result: Result, causes: Iterable[Cause] | None = None) -> list[Fau
 
 def why_new(result: Result, causes: list[Cause], base: Result) -> str | None:
     """None if the base fails wherever this test does, in the same way and no less."""
-    theirs = faults_of(base)
-    for fault in faults_of(result, causes):
+    mine, theirs = faults_of(result, causes), faults_of(base)
+    for fault in mine:
         if not any(other.what == fault.what for other in theirs):
             return f"the base fails with another cause: {joined(causes_of(base))}"
         if why := _why_not_among(fault, theirs):
             return why
+        if len(paths := _paths(fault, mine)) > len(_paths(fault, theirs)):
+            return f"the base fails like this in fewer than all of {', '.join(sorted(paths))}"
     for subject in sorted({cause.subject for cause in every_cause_of(result) if cause in causes}):
         if _has_spread((result.tally or {}).get(subject, {}), (base.tally or {}).get(subject, {})):
             return f"the base fails too, but gets a call of {subject} right that is now wrong"
@@ -79,12 +81,12 @@ def why_new(result: Result, causes: list[Cause], base: Result) -> str | None:
 
 
 def _faults(cause: Cause) -> Iterator[Fault]:
-    subject = _PRIVATE.sub("_", own_name(cause.subject))
+    subject = without_private(own_name(cause.subject))
     error = cause.error
     if isinstance(record := cause.excerpt, MismatchRecord):
         for call in record.calls:
             for found in call.differences:
-                what = subject, call.runner, found.check, _PRIVATE.sub("_", found.path)
+                what = subject, call.runner, found.check, without_private(found.path)
                 where = error.statement if error else ""
                 yield Fault(what, cause, call.kind, call.arguments, call.number, where, found)
     elif error is None:
@@ -133,6 +135,11 @@ def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
     return f"it is worse than on the base, which has {_briefly(here[0].difference)}"
 
 
+def _paths(fault: Fault, faults: list[Fault]) -> set[str]:
+    """A private attribute may have been renamed, but two of them are not one."""
+    return {each.difference.path for each in faults if each.difference and each.what == fault.what}
+
+
 def _briefly(difference: Difference) -> str:
     if not (size := difference.size):
         return sentences.of_difference(difference)
@@ -164,7 +171,7 @@ def _one_is_in_the_other(*both: Sequence[object]) -> bool:
 
 def _is_one_statement(mine: str, theirs: str) -> bool:
     """A report without statements has only its causes to be matched by."""
-    return not (mine and theirs) or len({_PRIVATE.sub("_", scrub(s)) for s in (mine, theirs)}) == 1
+    return not (mine and theirs) or without_private(mine) == without_private(theirs)
 
 
 def _is_no_larger(mine: Size, theirs: Size, *, is_exact: bool) -> bool:

@@ -12,7 +12,6 @@ from typing import Literal
 import pytest
 import torch
 
-from compileci.harness import origins
 from compileci.harness.checks import (
     aliasing,
     describe,
@@ -21,19 +20,17 @@ from compileci.harness.checks import (
     paired_call,
     shapes,
 )
+from compileci.harness.checks.calls_made import CallsMade, Check
 from compileci.harness.checks.paired_call import EagerError, PairedCall
 from compileci.harness.checks.tally import Tally
 from compileci.harness.runners import dynamo_hooks, graph_breaks, runners_of
-from compileci.harness.runners.base import Function, NotApplicable, call_module
+from compileci.harness.runners.base import Function, call_module
 from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tolerance
 from compileci.harness.tensors import tensors_in
 from compileci.harness.worker import isolation
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import GraphBreak, TestCounts
-from compileci.protocol.differences import Difference, DifferingCall, MismatchRecord
-
-#: Makes one call both ways, and says how they differ.
-Check = Callable[[PairedCall], list[Difference]]
+from compileci.protocol.differences import Difference, MismatchRecord
 
 
 @dataclass(frozen=True)
@@ -65,44 +62,6 @@ class CheckRequest:
     differences: tuple[Difference, ...] = ()
     #: Entered around every use of its calls outside their test.
     guard: Callable[[], AbstractContextManager[object]] = nullcontext
-
-
-@dataclass
-class _Found:
-    """What has come of the calls of one `CheckRequest`."""
-
-    subject: str
-    tally: Tally
-    differing: list[DifferingCall] = field(default_factory=list)
-    errors: list[BaseException] = field(default_factory=list)
-    skipped: list[NotApplicable] = field(default_factory=list)
-    #: Those that were not expected to.
-    raised_in_eager: list[PairedCall] = field(default_factory=list)
-
-    def add(self, check: Check, pair: PairedCall) -> None:
-        """Make a call."""
-        call = self.subject, describe.kind_of(pair.call), describe.arguments(pair.call)
-        self.tally.made(*call)
-        try:
-            self.add_differences(pair, check(pair))
-        except NotApplicable as reason:
-            self.skipped.append(reason)
-        except EagerError as error:
-            self.errors.append(error)
-            if not pair.call.raises:
-                self.raised_in_eager.append(pair)
-        except Exception as error:
-            origins.note(error, describe.origin(*call))
-            self.errors.append(error)
-            self.tally.failed(*call)
-
-    def add_differences(self, pair: PairedCall, differences: list[Difference]) -> None:
-        """Those of a call, if it has any."""
-        if differences:
-            self.differing.append(pair.record(differences))
-            self.tally.failed(
-                self.subject, describe.kind_of(pair.call), self.differing[-1].arguments
-            )
 
 
 @dataclass
@@ -285,7 +244,7 @@ class Checker:
 
     def errors_of(self, job: CheckRequest) -> list[BaseException]:
         """Make all of a job's calls, since the later ones may fail in another way."""
-        found = _Found(job.name, self.tally)
+        found = CallsMade(job.name, self.tally)
         runners = runners_of(job.function, job.name, self.config, self.activity)
         pairs = [
             PairedCall(runner, call, number, self.device, self._tolerance(job, call), job.mutates)
@@ -308,7 +267,7 @@ class Checker:
             return [Mismatch.of(MismatchRecord(job.name, tuple(found.differing))), *found.errors]
         return found.errors
 
-    def _check_all(self, job: CheckRequest, pairs: list[PairedCall], found: _Found) -> None:
+    def _check_all(self, job: CheckRequest, pairs: list[PairedCall], found: CallsMade) -> None:
         at_first = self.activity.graphs
         for pair in pairs:
             before = self.activity.graphs

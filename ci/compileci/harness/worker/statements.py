@@ -18,6 +18,8 @@ from typing import Any
 
 import pytest
 
+from compileci.protocol.names import without_private
+
 _TEST_FOLDERS = ("test", "tests")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _TRACED_FILE = re.compile(r'^\s*File "([^"\n]*)"', re.MULTILINE)
@@ -85,7 +87,9 @@ def _described(frame: types.FrameType, statement: ast.stmt, holders: tuple[ast.A
     text = _text(statement)
     if holders and isinstance(holders[0], _FUNCTIONS):
         neighbours = [each for each, _ in _within(holders[0], ())]
-        twins = [each for each in neighbours if _text(each) == text]
+        twins = [
+            each for each in neighbours if without_private(_text(each)) == without_private(text)
+        ]
         if len(twins) > 1:  # such as `assert ok`, twice
             before = neighbours[max(0, neighbours.index(statement) - 1)]
             text += f" (number {twins.index(statement) + 1}, after {_text(before)})"
