@@ -9,6 +9,8 @@ import pytest
 from compileci.render.outline import title
 from compileci.results import folding
 from compileci.results.header import BaseAnswers, Policy, Problem
+from compileci.results.outcomes import result_of
+from compileci.results.subjects import compiled
 from compileci.triage.classify_run import judge
 from compileci.triage.trend import trends
 from fakes import (
@@ -221,7 +223,8 @@ def test_a_folder_of_reports_that_cannot_be_read_is_named(tmp_path, monkeypatch)
 
 TESTS = [f"t.py::{name}" for name in "abcd"]
 OUTCOMES = [
-    *[passed] * 8,
+    *[passed] * 5,
+    *[lambda test: calling(passed(test), "lib.f")] * 3,
     skipped,
     failed,
     lambda test: failed(test, "KeyError: 1"),
@@ -242,7 +245,7 @@ class World:
     """A change with its retries, and all that is known of its base and of trunk."""
 
     def __init__(self, draw):
-        base = {test: draw.choice(OUTCOMES)(test) for test in TESTS if draw.random() < 0.9}
+        base = {test: draw.choice(OUTCOMES)(test) for test in TESTS if draw.random() < 0.8}
         self.base = list(base.values())
         self.attempts = {}
         for test in TESTS:
@@ -266,14 +269,15 @@ class World:
         pieces = ["answers", "stored", "stored shard", "record", "flakes", "shard", "replays"]
         self.has = {piece for piece in pieces if draw.random() < 0.8}
 
-    def conclusion(self, without=None):
-        has = self.has - {without}
+    def conclusion(self, without=()):
+        has = self.has.difference(without)
         answers = BaseAnswers(commit="base", error=Problem(message="it cannot run"))
         if "answers" in has:
             tests = [entry["nodeid"] for entry in self.base]
             policy = Policy(cells=[CELL], **self.policy)
+            subjects = compiled({entry["nodeid"]: result_of(entry) for entry in self.base})
             answers = BaseAnswers(
-                commit="base", policy=policy, collected=tests, tests=self.base, subjects={}
+                commit="base", policy=policy, collected=tests, tests=self.base, subjects=subjects
             )
         entries = [
             entry
@@ -305,12 +309,15 @@ class World:
 
 def test_one_more_failure_or_less_evidence_never_turns_a_red_run_green():
     conclusions = []
-    for seed in range(250):
+    for seed in range(800):
         draw = random.Random(seed)
         world = World(draw)
         conclusions.append(before := world.conclusion())
-        for piece in sorted(world.has) if before != "success" else ():
-            assert world.conclusion(without=piece) != "success", (seed, piece)
+        pieces, was_red = draw.sample(sorted(world.has), len(world.has)), before != "success"
+        for number in range(1, len(pieces) + 1):
+            is_red = world.conclusion(without=pieces[:number]) != "success"
+            assert is_red or not was_red, (seed, pieces[:number])
+            was_red = is_red
         test = draw.choice(TESTS)
         world.attempts[test].append(draw.choice(FRESH)(test))
         is_flaky = world.attempts[test][0]["outcome"] == "passed" or len(world.attempts[test]) > 2
