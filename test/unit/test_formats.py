@@ -20,9 +20,18 @@ def only_keys_of(old, new):
     if isinstance(old, list):
         return [only_keys_of(*pair) for pair in zip(old, new, strict=True)]
     if isinstance(old, dict):
-        kept = old if old.keys() & {"nodeid", "calls"} else new
+        kept = old if old.keys() & {"format", "nodeid", "calls"} else new
         return {key: only_keys_of(old.get(key), new[key]) for key in kept}
     return new
+
+
+def correct_the_counts(expected):
+    """That release counted a test with a new graph break both as a new failure and as passed."""
+    [test] = [each for each in expected["tests"] if str(each["cause"]).startswith("graph break")]
+    [cell] = [each for each in expected["cells"] if each["name"] == test["cell"]]
+    cell["passed"] -= 1
+    cell["failed"] += 1
+    expected["title"] = expected["title"].replace("8 passed", "7 passed")
 
 
 def test_a_plan_a_report_and_history_of_format_1(cli):
@@ -42,7 +51,10 @@ def test_runs_of_a_library_with_compile_patterns_keep_their_verdicts(cli, run):
     options = planned if run == "reports" else []
     _, out, err = cli("report", COMPILE / run, *options, "--format=json")
     found, expected = json.loads(out), json.loads((COMPILE / f"expected/{run}.json").read_text())
-    found["title"] = re.sub(r", \d+ of \d+ functions compared \(.*?\)", "", found["title"])
+    added = r", \d+ of \d+ functions compared \(.*?\)|, in a narrowed run"
+    found["title"] = re.sub(added, "", found["title"])
+    if run == "reports":
+        correct_the_counts(expected)
     assert (only_keys_of(expected, found), err) == (expected, "")
 
 

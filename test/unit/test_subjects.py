@@ -271,9 +271,9 @@ def test_one_fault_is_one_entry_with_its_subject_its_line_and_its_cheapest_test(
     head = ours(*slow, both, quick, families=["t.py::slow"], places={F: "/project/lib/ops.py:3"})
     judgement = judge(run(head))
     [section] = sections(judgement)
-    assert [(each.subjects, each.place, each.tests[0], each.size) for each in section.groups] == [
-        ([F], "lib/ops.py:3", "t.py::quick", 40),
-        ([G], "", "t.py::both", 1),
+    assert [(each.subjects, each.places, each.tests[0], each.size) for each in section.groups] == [
+        ([F], ["lib/ops.py:3"], "t.py::quick", 40),
+        ([G], [], "t.py::both", 1),
     ]
     assert section.summary.startswith("40 tests, 2 causes")
     for text in (comment(judgement), terminal.summary(judgement)):

@@ -11,12 +11,13 @@ from compileci.causes import messages, mismatch
 from compileci.causes.scrub import file_name, scrub
 from compileci.protocol import sentences
 from compileci.protocol.differences import MismatchRecord
+from compileci.results.folding import CellRun
 from compileci.results.outcomes import Error, Failure, Result
 
 GRAPH_BREAK = "graph break: "
 NO_LONGER_COMPARED = "no longer compared: "
 
-_FRAME = re.compile(r'^\s+File "([^"\n]+)", line \S+ in (.+)', re.MULTILINE)
+_FRAME = re.compile(r'^\s+File "([^"\n]+)", line (\S+) in (.+)', re.MULTILINE)
 _HARNESS = re.compile(
     r"/(?:compileci/(?:harness|protocol)|_pytest|pluggy|xdist|execnet|pytest)/|^<|/runpy\.py"
 )
@@ -58,6 +59,8 @@ class Cause:
     #: The subject in which it showed, and a `file:line` in the user's code, if they are known.
     subject: str = field(default="", compare=False)
     place: str = field(default="", compare=False)
+    #: For a failure, the places among which `located` chooses, the outermost first.
+    frames: tuple[str, ...] = field(default=(), compare=False)
     #: For an error in a subject, a digest of the call's arguments.
     signature: str = field(default="", compare=False)
     #: What it was made from, unless that is a death.
@@ -127,6 +130,18 @@ def of_lost_coverage(subject: str, reason: str, excerpt: str, place: str) -> Cau
     return Cause(text, excerpt=excerpt, subject=subject, place=messages.without_resume(place))
 
 
+def located(cause: Cause, cell: CellRun) -> Cause:
+    """With its place in the user's code: the innermost line, or else its subject's definition."""
+    definition = cell.header.places.get(cause.subject, "") if cell.header else ""
+    place = cell.places.innermost([cause.place]) or cell.places.innermost(
+        [definition, *cause.frames]
+    )
+    excerpt = cause.excerpt
+    if isinstance(excerpt, str):
+        excerpt = cell.places.in_text(excerpt)
+    return replace(cause, place=place, excerpt=excerpt)
+
+
 def joined(causes: Iterable[Cause]) -> str:
     """One text for a test that failed in several ways."""
     return " + ".join(sorted({cause.text for cause in causes}))
@@ -147,7 +162,9 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
     if error.kind and isinstance(cause.excerpt, str):
         call = sentences.of_call(error.subject, error.arguments)
         cause = replace(cause, excerpt=f"in the call {call}:\n{cause.excerpt}")
-    return replace(cause, error=error, mismatch=cause.mismatch or bool(error.comparisons))
+    is_a_mismatch = cause.mismatch or bool(error.comparisons)
+    frames = (*map(messages.without_resume, error.frames), *messages.traced_frames(error.message))
+    return replace(cause, error=error, mismatch=is_a_mismatch, frames=frames)
 
 
 def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
@@ -162,17 +179,10 @@ def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
         shown = record if all(call.kind for call in record.calls) else text
         text = scrub(mismatch.of_record(record))
         return Cause(text, mismatch=True, excerpt=shown, subject=record.subject)
-    traced_at = messages.traced_place(whole)
     if close := mismatch.of_assert_close(text):
         return Cause(close, mismatch=True, excerpt=text)
     if fake := messages.fake_tensor_error(whole):
-        return Cause(
-            scrub(fake),
-            excerpt=fake,
-            subject=error.subject,
-            place=traced_at,
-            signature=error.signature,
-        )
+        return Cause(scrub(fake), excerpt=fake, subject=error.subject, signature=error.signature)
     if kind in ("NotCompiled", "OverBudget", "TorchScriptError"):  # raised by the harness
         where = ""
     elif "Developer debug context:" in text or kind in ("Unsupported", "UserError"):
@@ -195,7 +205,6 @@ def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
         mismatch=kind in ("", "AssertionError") and mismatch.is_comparison(text + failing_line),
         excerpt=excerpt,
         subject=error.subject,
-        place=traced_at,
         signature=error.signature,
     )
 
@@ -228,5 +237,10 @@ def _of_death(failure: Failure) -> Cause:
     excerpt = "\n".join([*filter(None, said.splitlines()[-6:]), *thread.splitlines()[1:]])
     if not frames:
         return Cause(kind, generic=True, death=True, excerpt=excerpt)
-    path, function = frames[0]
-    return Cause(scrub(f"{kind} in {file_name(path)}:{function}"), death=True, excerpt=excerpt)
+    path, _, function = frames[0]
+    return Cause(
+        scrub(f"{kind} in {file_name(path)}:{function}"),
+        death=True,
+        excerpt=excerpt,
+        frames=tuple("{}:{} in {}".format(*frame) for frame in reversed(frames)),
+    )

@@ -52,17 +52,11 @@ def operator(text: str) -> str:
 
 def traced_function(text: str) -> str:
     """The function of the library that dynamo was reading."""
-    return "".join(_traced_frames(text)[-1:]).rpartition(" in ")[2]
+    return "".join(traced_frames(text)[-1:]).rpartition(" in ")[2]
 
 
-def traced_place(text: str) -> str:
-    """The innermost `file:line in function` of the project, or else of another package."""
-    frames = _traced_frames(text)
-    own = [frame for frame in frames if not re.search(r"/lib/python3|/compileci/harness/", frame)]
-    return "".join((own or [frame for frame in frames if "/site-packages/" in frame])[-1:])
-
-
-def _traced_frames(text: str) -> list[str]:
+def traced_frames(text: str) -> list[str]:
+    """Each `file:line in function` that dynamo was in, the outermost first."""
     frames = _USER_FRAME.findall(text.partition("from user code:")[2])
     return [without_resume("{}:{} in {}".format(*frame)) for frame in frames]
 

@@ -113,6 +113,6 @@ def _edit(
         options.emit(edit.content.decode(errors="replace"))
     elif edit.content != content:
         files.replace(path, edit.content)
-        console.say(f"wrote {path}; it holds from the next run on")
+        console.say(f"wrote {path}; it applies from the next run on")
     else:
         console.say(f"{path} needs no change")

@@ -8,11 +8,13 @@ import json
 import textwrap
 from collections.abc import Iterator
 
+from compileci.causes.messages import without_resume
 from compileci.cli import one_test, options
 from compileci.common.console import count
 from compileci.common.errors import Exit
 from compileci.pipeline.single_test import attempt
-from compileci.protocol.requests import CapturedGraphs, Question
+from compileci.protocol.requests import BreakInSource, CapturedGraphs, Question
+from compileci.results.places import Places
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,15 +26,31 @@ def execute(arguments: argparse.Namespace) -> Exit:
     request, spec = one_test.spec_for(arguments)
     stop = arguments.invocation.stop
     found = attempt(request, spec, stop, question=Question(graphs=True)).checked()
+    captured = {test: _located(each.graphs, found.places) for test, each in found.answers.items()}
     if arguments.json:
         causes = [cause.text for cause in found.causes]
-        tests = {test: dataclasses.asdict(answer.graphs) for test, answer in found.answers.items()}
+        tests = {test: dataclasses.asdict(graphs) for test, graphs in captured.items()}
         options.emit(json.dumps({"format": 1, "tests": tests, "causes": causes}, indent=1) + "\n")
     else:
-        for test, answer in found.answers.items():
-            options.emit_lines(_lines(test, answer.graphs))
-        options.emit_lines(f"it fails: {cause.text}" for cause in found.causes)
+        for test, graphs in captured.items():
+            options.emit_lines(_lines(test, graphs))
+        for cause in found.causes:
+            place = f"\n  at: {cause.place}" if cause.place else ""
+            options.emit_lines([f"it fails: {cause.text}{place}"])
     return Exit.BLOCKED if found.causes else Exit.OK
+
+
+def _located(captured: CapturedGraphs, places: Places) -> CapturedGraphs:
+    """With the paths of the user's checkout, in place of those that the test ran from."""
+    breaks = [
+        BreakInSource(
+            places.in_text(found.reason),
+            without_resume(places.innermost([found.where]) or places.in_text(found.where)),
+            found.source,
+        )
+        for found in captured.breaks
+    ]
+    return CapturedGraphs([places.in_text(text) for text in captured.graphs], breaks)
 
 
 def _lines(test: str, captured: CapturedGraphs) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from pathlib import Path
 
 from compileci.cli import options
@@ -13,6 +14,7 @@ from compileci.pipeline.planning import make_plan
 from compileci.pipeline.request import Request
 from compileci.project.project import Project
 from compileci.results.history import History
+from compileci.results.plan import Plan
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +26,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_history(
         parser, "trunk's history, for timings and the nightly that it last completed"
     )
-    add("--against", metavar="REF", help="the base that every shard asks about its failures")
+    add("--against", metavar="REF", help="the base commit, on which each shard reruns its failures")
+    add(
+        "--shards",
+        type=options.small_count,
+        metavar="N",
+        help="split each cell into N shards; default: as the matrix says",
+    )
     add("--out", type=Path, metavar="FILE", help="default: stdout")
 
 
@@ -42,7 +50,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         against=project.base(arguments.against) if arguments.against else None,
         fallback=not arguments.no_fallback,
     )
-    plan = make_plan(request, arguments.on, cells)
+    plan = make_plan(request, arguments.on, cells, arguments.shards)
     for cell in plan.cells:
         console.say(f"{cell.name}: {console.count(cell.shards, 'shard')}, {cell.build}")
     text = plan.model_dump_json(indent=1) + "\n"
@@ -50,4 +58,30 @@ def execute(arguments: argparse.Namespace) -> Exit:
         files.replace(arguments.out, text.encode())
     else:
         options.emit(text)
+    _show_commands(plan, arguments)
     return Exit.OK
+
+
+def _show_commands(plan: Plan, arguments: argparse.Namespace) -> None:
+    """They go to stdout, one a line, unless the plan itself is there."""
+
+    def show(*words: str) -> None:
+        line = shlex.join(["compileci", *words])
+        if arguments.out:
+            options.emit_lines([line])
+        else:
+            console.say(line)
+
+    files_given = [f"--plan={arguments.out or 'plan.json'}"]
+    if arguments.history:
+        files_given.append(f"--history={arguments.history}")
+    if arguments.matrix != Path("matrix.yaml"):
+        files_given.append(f"--matrix={arguments.matrix}")
+    if not arguments.out:
+        console.say("Save the plan as plan.json.")
+    console.say("Run each of these, on any machine that has this commit and the plan:")
+    for cell in plan.cells:
+        for shard in range(1, cell.shards + 1):
+            show("run", cell.name, f"--shard={shard}/{cell.shards}", *files_given)
+    console.say("Then copy their `reports` folders into one, and get the verdict:")
+    show("report", "reports", *files_given)

@@ -30,7 +30,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("head", type=Path, metavar="HEAD", help="the folder of this run's reports, or one report")
     add("--base", type=Path, metavar="BASE", help="the same for the base commit")
-    add("--plan", type=Path, metavar="FILE", help="hold the reports against this plan")
+    add(
+        "--plan", type=Path, metavar="FILE", help="check that every shard of this plan has reported"
+    )
     options.add_history(parser, "trunk's history, as evidence")
     add("--trunk", action="store_true", help="judge it as trunk, where old failures block too")
     add("--pending", action="store_true", help="show shards without a report as still running")

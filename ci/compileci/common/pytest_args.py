@@ -16,7 +16,10 @@ _WITH_A_VALUE = (
     *("--override-ini", "--doctest-glob", "--cov", "--cov-config", "--durations-path"),
 )
 #: They change nothing but what pytest prints or how it spreads the tests.
-_HARMLESS = ("-q", "-qq", "-v", "-vv", "-s", "-l", "-r", "-n", "-W", "--tb", "--durations")
+_HARMLESS = (
+    *("-q", "-qq", "-v", "-vv", "-s", "-l", "-r", "-n", "-W", "--tb", "--durations", "--capture"),
+    *("--color", "--full-trace", "--no-header", "--quiet", "--showlocals", "--verbose"),
+)
 _TAKES_A_VALUE = dict.fromkeys((*SELECTING, *WRITING, *_WITH_A_VALUE), True)
 #: Short options without a value, which may stand in front of another, as in `-xk resize`.
 _SHORT_FLAGS = "lqsvx"

@@ -63,6 +63,8 @@ class Blame(SavedResult):
     """The answer."""
 
     cause: str
+    #: Its line in the user's code, if it has one.
+    place: str = ""
     #: With --against.
     base: OnBase | None = None
     build: dict[str, str]
@@ -104,7 +106,7 @@ class Blamer:
         blame = Blame(
             cause=self._cause.text, build=first.build.packages, layer=layer, layers=layers
         )
-        blame.base = first.base
+        blame.base, blame.place = first.base, self._cause.place
         if layer is None:
             blame.remark = "the failure did not come again, so the test may be flaky"
         elif any(outcome.result != PASSES for outcome in layers[:-1]):

@@ -37,6 +37,8 @@ def of_blame(found: Blame) -> Iterator[str]:
     if found.base:
         yield str(found.base)
     yield f"cause: {found.cause}"
+    if found.place:
+        yield f"at: {found.place}"
     yield f"build: {build_text(found.build)}"
     yield from _where_it_shows(found)
     if not found.base:

@@ -44,7 +44,9 @@ def _errors(judgement: Judgement) -> Iterator[str]:
         for group in section.groups if section.urgent else ():
             first = group.first
             where = f"{count(len(group.tests), 'test')} in {count(len(group.cells), 'cell')}"
-            message = f"{first.cause}\n{where}, such as {first.nodeid}\n{first.evidence}"
+            place = f" at {group.places[0]}" if group.places else ""
+            message = f"{first.cause}{place}\n{where}, such as {first.nodeid}\n{first.evidence}"
+            message = f"{message[:1500]}\n{section.advice}"
             yield _error(message, file=first.nodeid.partition("::")[0], title=section.heading)
     for obstacle, cells in outline.obstacles(judgement):
         if obstacle.blocks:

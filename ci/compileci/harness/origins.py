@@ -27,6 +27,8 @@ class Origin(TypedDict, total=False):
     comparisons: list[tuple[str, str]]
     #: The functions of the file in which it arose.
     functions: list[str]
+    #: The lines outside torch and pytest that it has passed through, the outermost first.
+    frames: list[str]
 
 
 def note(error: BaseException, origin: Origin) -> None:

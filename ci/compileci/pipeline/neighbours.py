@@ -12,6 +12,7 @@ from compileci.protocol.events import Entry
 from compileci.results.journal import Journal
 from compileci.results.outcomes import Result, ran_before, result_of
 from compileci.running.execute import Execution
+from compileci.running.progress import Progress
 from compileci.running.stop import Stop
 
 
@@ -31,6 +32,7 @@ def replay(
         with tempfile.NamedTemporaryFile(dir=target.scratch) as file:
             again = Execution(Journal(Path(file.name)), origins=execution.origins)
             again.opened = execution.opened
+            again.progress = Progress(dict.fromkeys(order, 1.0), 1, is_guess=True, named=0)
             again.run(dataclasses.replace(target, workers=1), order, stop)
         for previous, test in zip(["", *own], own, strict=False):
             attempts = again.entries.attempts.get(test)

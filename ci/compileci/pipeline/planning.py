@@ -36,8 +36,11 @@ def shard_specs(request: Request, cells: list[Cell]) -> list[ShardSpec]:
     return list(found.values())
 
 
-def make_plan(request: Request, event: str, cells: list[Cell]) -> Plan:
-    """Resolve every build once, and pin the timings and shard counts."""
+def make_plan(request: Request, event: str, cells: list[Cell], shards: int | None = None) -> Plan:
+    """Resolve every build once, and pin the timings and shard counts.
+
+    `shards` takes the place of what the matrix says.
+    """
     matrix, checkout = request.project.matrix, request.project.checkout
     planned = []
     for shard_spec in shard_specs(request, cells):
@@ -50,7 +53,7 @@ def make_plan(request: Request, event: str, cells: list[Cell]) -> Plan:
             PlannedCell(
                 name=shard_spec.cell.name,
                 build=shard_spec.build,
-                shards=_shard_count(matrix, seconds),
+                shards=shards or _shard_count(matrix, seconds),
                 timings=seconds,
                 fallback=shard_spec.fallback,
             )
@@ -120,8 +123,10 @@ def _planned(request: Request, plan: Plan, cell: Cell) -> Iterator[ShardSpec]:
         hint = nearest(cell.name, [planned.name for planned in plan.cells])
         raise UsageError(f"the plan does not have {cell.name}. {hint}")
     if request.shard and request.shard[1] != planned.shards:
+        shards, asked = console.count(planned.shards, "shard"), request.shard[1]
         raise UsageError(
-            f"the plan gives {planned.name} {planned.shards} shards, not {request.shard[1]}"
+            f"the plan gives {planned.name} {shards}, not {asked}. Use the commands that "
+            f"`compileci plan` printed, or plan again with --shards {asked}."
         )
     for shard in [request.shard[0]] if request.shard else range(1, planned.shards + 1):
         yield ShardSpec(

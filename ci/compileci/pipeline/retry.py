@@ -14,6 +14,7 @@ from compileci.pipeline.targets import Targets
 from compileci.results.header import Policy
 from compileci.results.outcomes import Result, result_of
 from compileci.running.execute import Execution
+from compileci.running.progress import RetryProgress
 from compileci.running.stop import Stop
 
 
@@ -34,14 +35,20 @@ def retry(
         results = execution.entries.results()
         tests = [test for test in chosen if _is_worth_another(results[test], attempts)]
         if tests and not stop.reason:
-            console.say(f"retrying {console.count(len(tests), 'failed test')} in new processes")
+            console.say(
+                f"retrying {console.count(len(tests), 'failed test')} in new processes "
+                f"(retry {attempts} of at most {budget.times})"
+            )
             units = targets.units
             for target, own in targets.of(tests):
                 # The tests of a unit need one process, so those share the new ones.
                 alone = not target.keeps_groups and all(units[test] == test for test in own)
                 workers = min(target.workers, len(own))
                 again = dataclasses.replace(target, workers=workers, one_test_each=alone)
-                execution.run(again, targets.with_siblings(own), stop)
+                with_siblings = targets.with_siblings(own)
+                execution.progress = RetryProgress(own, with_siblings, workers)
+                execution.run(again, with_siblings, stop)
+    execution.progress = None
 
 
 def after_their_neighbours(

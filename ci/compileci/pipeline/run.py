@@ -82,6 +82,7 @@ def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]
     if not request.install:
         options.append("--no-install")
     changes = project.changes()
+    own_packages = project.own_packages()
     order = project.checkout.commit_order() if project.checkout else None
     return [
         Header(
@@ -94,6 +95,8 @@ def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]
             commit=commit,
             commit_order=order,
             changes=changes,
+            checkout=str(project.checkout.top) if project.checkout else None,
+            own_packages=own_packages,
             event=plan.event if plan else env.get("GITHUB_EVENT_NAME"),
             run_url=run_url,
             job=env.get("COMPILECI_JOB"),

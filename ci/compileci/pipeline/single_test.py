@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from compileci.causes.cause import Cause, causes_of, joined
+from compileci.causes.cause import Cause, causes_of, joined, located
 from compileci.common.errors import SetupError
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.run import run_shards
@@ -19,6 +19,7 @@ from compileci.protocol.requests import Answer
 from compileci.results import reading
 from compileci.results.folding import CellRun
 from compileci.results.header import Installed, Policy, Problem
+from compileci.results.places import Places
 from compileci.running.stop import Stop
 from compileci.triage.classify_test import CellJudge
 from compileci.triage.evidence import Evidence
@@ -56,6 +57,8 @@ class Attempt:
     answers: dict[str, Answer] = field(default_factory=dict)
     #: If the request names a base, and the test has failed.
     base: OnBase | None = None
+    #: For showing the paths in its answers.
+    places: Places = field(default_factory=Places)
 
     @property
     def passed(self) -> bool:
@@ -86,7 +89,8 @@ def attempt(request: Request, spec: ShardSpec, stop: Stop, **changes: Any) -> At
         if stop.signals:
             raise KeyboardInterrupt
         entries = reading.load(spec.report(request.out))["tests"]
-    causes = {cause: None for result in cell.results.values() for cause in causes_of(result)}
+    found = (cause for result in cell.results.values() for cause in causes_of(result))
+    causes = [located(cause, cell) for cause in dict.fromkeys(found)]
     problem = None
     if not (causes or cell.complete):
         problem = next(iter(cell.problems), Problem(message="it did not finish"))
@@ -97,6 +101,7 @@ def attempt(request: Request, spec: ShardSpec, stop: Stop, **changes: Any) -> At
         dict(cell.header.machine) if cell.header else {},
         {e["nodeid"]: _answer_in(e.get("metadata", {})) for e in entries},
         _on_base(cell, request.against) if request.against and causes else None,
+        cell.places,
     )
 
 

@@ -102,6 +102,14 @@ class Project:
         requirements = [line for suite in suites for line in suite.settings.requirements]
         return Needs(self.matrix.path.parent.resolve(), self.matrix.file.project, requirements)
 
+    def own_packages(self) -> dict[str, str]:
+        """The packages in its usual source folders, each with its folder from `root`."""
+        home, install = self.matrix.path.parent.resolve(), self.matrix.file.project
+        folders = [self.root, home, *([(home / install.path).resolve()] if install else [])]
+        patterns = ("*/__init__.py", "src/*/__init__.py")
+        found = (file.parent for each in folders for p in patterns for file in each.glob(p))
+        return {folder.name: os.path.relpath(folder, self.root) for folder in sorted(found)}
+
     def base(self, name: str) -> str:
         """The full hash of the commit that --against names."""
         if self.checkout is None:

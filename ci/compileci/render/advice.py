@@ -1,4 +1,4 @@
-"""What to do next, at the end of a run in a terminal."""
+"""What each verdict means, and what to do about one that blocks."""
 
 from __future__ import annotations
 
@@ -9,20 +9,72 @@ from compileci.common.console import count
 from compileci.render.coverage import Coverage
 from compileci.triage.model import Judgement, Verdict
 
+MEANINGS = {
+    Verdict.NEW: "the base does not have them",
+    Verdict.UNCLASSIFIED: "without a result of the base, they may be new or old",
+    Verdict.NOT_RUN: "planned, but without a result",
+    Verdict.UPSTREAM: "they began with a new torch",
+    Verdict.BROKEN_TRUNK: "the base fails the same way",
+    Verdict.FLAKY: "the same code both fails and passes",
+    Verdict.KNOWN: "listed with a reason",
+    Verdict.EAGER_FAILURE: "the suite leaves them to other CI",
+    Verdict.UNSTABLE: "in cells that do not block",
+    Verdict.FIXED: "they failed before",
+    Verdict.REMOVED: "the base has them",
+    Verdict.NEWLY_SKIPPED: "the base runs them",
+}
+#: Backticks mark commands, in the comment, the terminal and the page alike.
+_ACCEPT = "list them as known failures with `compileci accept --reason TEXT`"
+_WHAT_TO_DO = {
+    Verdict.NEW: f"Fix them. If they are intended, or are faults of torch, {_ACCEPT}.",
+    Verdict.UNCLASSIFIED: (
+        "To see if your change caused them, run again with `--against REF`. "
+        f"Fix them, or {_ACCEPT}."
+    ),
+    Verdict.NOT_RUN: "Fix what stopped the run, as listed under INCOMPLETE, and run it again.",
+    Verdict.UPSTREAM: (
+        "Find the build with `compileci bisect` and report them with `compileci repro`. "
+        f"Until torch is fixed, {_ACCEPT}."
+    ),
+    Verdict.BROKEN_TRUNK: f"Trunk stays red until you fix them, or {_ACCEPT}.",
+}
+_BASE_HAS_FAILED = (
+    "The base could not be used, and the evidence says why. Fix that and run again, "
+    f"or fix these failures, or {_ACCEPT}."
+)
+_ON_TRUNK = f"Fix them, or {_ACCEPT}."
+INCOMPLETE = "A run with missing results cannot pass. Fix each problem that blocks, and run again."
+
+
+def what_to_do(judgement: Judgement, verdict: Verdict) -> str:
+    """One line. It is empty for a verdict that does not keep the run from passing."""
+    if not (judgement.blocks(verdict) or verdict == Verdict.NOT_RUN):
+        return ""
+    if verdict == Verdict.UNCLASSIFIED and judgement.trunk:
+        return _ON_TRUNK
+    if verdict == Verdict.UNCLASSIFIED and _has_tried_the_base(judgement):
+        return _BASE_HAS_FAILED
+    return _WHAT_TO_DO[verdict]
+
+
+def _has_tried_the_base(judgement: Judgement) -> bool:
+    return any(header.base for cell in judgement.cells for header in cell.headers)
+
 
 def next_steps(judgement: Judgement, coverage: Coverage, folder: str) -> Iterator[str]:
-    """`folder` holds the reports."""
+    """The end of a run in a terminal. `folder` holds the reports."""
     reports = shlex.quote(folder)
     blocking = [finding for finding in judgement.findings if judgement.blocks(finding.verdict)]
     if any(obstacle.blocks for obstacle in judgement.obstacles):
-        yield "Mend the problems under INCOMPLETE, and run again."
+        yield "Fix the problems under INCOMPLETE, and run again."
     if eager := {finding.nodeid for finding in blocking if finding.eager}:
         yield (
             f"{count(len(eager), 'test')} would fail without compiling too. If your other CI owns "
             "such failures, give the suite `eager_failures: report`, on the base too."
         )
-    if any(finding.verdict == Verdict.UNCLASSIFIED for finding in blocking):
-        yield "To see which failures a change has brought, run again with `--against REF`."
+    is_unclassified = any(finding.verdict == Verdict.UNCLASSIFIED for finding in blocking)
+    if is_unclassified and not (judgement.trunk or _has_tried_the_base(judgement)):
+        yield "To see which failures a change has caused, run again with `--against REF`."
     if blocking:
         yield (
             "Fix each failure that blocks, or list those that are to stay as known: "

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compileci.common.console import count
-from compileci.render import commands, outline
+from compileci.render import advice, commands, outline
 from compileci.render.coverage import COLUMNS, UNIMPORTABLE_LABEL, Coverage
 from compileci.render.excerpts import excerpt
 from compileci.render.groups import Group
@@ -106,6 +106,7 @@ class _Comment:
         yield f"## {title}"
         yield self._context()
         yield self._fallbacks()
+        yield self._narrowed()
         yield lead
         yield from (self._section(section) for section in sections if section.urgent)
         yield self._obstacles()
@@ -143,6 +144,10 @@ class _Comment:
             f"{some(ran, 3)}, because {span(reasons[0])}."
         )
 
+    def _narrowed(self) -> str:
+        found = outline.selections(self.judgement)
+        return f"> **Narrowed:** {outline.NARROWED}: {some(found, 3)}" if found else ""
+
     def _section(self, section: Section) -> str:
         detail = self.detail
         full = detail.full if section.urgent else detail.full_unrelated
@@ -154,10 +159,7 @@ class _Comment:
             entries = ["\n".join(map(_known, section.groups[:full]))]
         else:
             entries = [self._entry(group) for group in section.groups[:full]]
-        lines = [
-            f"- {span(group.first.cause or 'no cause', detail.width)} ({group.size:,})"
-            for group in section.groups[full:listed]
-        ]
+        lines = [self._line(group) for group in section.groups[full:listed]]
         if (rest := len(section.groups) - listed) > 0 and section.groups[0].first.cause:
             lines.append(f"- and {count(rest, 'more cause')}: see `compileci report`")
         parts = [*entries, "\n".join(lines)]
@@ -165,14 +167,20 @@ class _Comment:
             first = "\n".join(map(_in_brief, section.groups[:_OPEN_LINES]))
             every = count(len(section.groups), "cause")
             parts = [first, _folded("DETAILS", f"all {every}", parts, False)]
-        return _folded(section.heading, section.summary, parts, section.urgent)
+        return _folded(section.heading, section.summary, [section.advice, *parts], section.urgent)
+
+    def _line(self, group: Group) -> str:
+        cause = span(group.first.cause or "no cause", self.detail.width)
+        has_room = self.detail.items and group.places
+        place = f" at {span(group.places[0], 120)}" if has_room else ""
+        return f"- {cause}{place} ({group.size:,})"
 
     def _entry(self, group: Group) -> str:
         first = group.first
         header = outline.header_of(self.judgement, first)
         cheapest = ", the cheapest first" if first.cause and len(group.tests) > 1 else ""
         facts = [
-            *([f"- In {where}"] if (where := _where(group, 5)) else []),
+            *([f"- {where[0].upper()}{where[1:]}"] if (where := _where(group, 5)) else []),
             f"- {count(len(group.tests), 'test')}{cheapest}: "
             + some(group.tests, 3 if first.cause else 10),
             f"- {count(len(group.cells), 'cell')}: {some(group.cells, 8)}",
@@ -227,6 +235,8 @@ class _Comment:
             parts += [block("\n".join(end), len(end))] if obstacle.log else []
         parts.append(_more(len(found) - self.detail.items))
         urgent = any(obstacle.blocks for obstacle, _ in found)
+        if urgent:
+            parts.insert(0, advice.INCOMPLETE)
         return _folded("INCOMPLETE", count(len(found), "problem"), parts, urgent) if found else ""
 
     def _loosened(self) -> str:
@@ -243,6 +253,7 @@ class _Comment:
         parts = [
             table(outline.TABLE_COLUMNS, rows, 2) if rows else "",
             _more(len(cells) - len(rows)),
+            outline.table_note(self.judgement),
         ]
         return _folded("MATRIX", count(len(cells), "cell"), parts, False) if cells else ""
 
@@ -286,19 +297,22 @@ class _Comment:
 
 
 def _where(group: Group, most: int) -> str:
-    return " at ".join(filter(None, [some(group.subjects, most), span(group.place, 120)]))
+    """`in SUBJECTS at PLACES`, as far as they are known."""
+    parts = [("in", some(group.subjects, most)), ("at", some(group.places, most))]
+    return " ".join(f"{word} {names}" for word, names in parts if names)
 
 
 def _in_brief(group: Group) -> str:
-    where = f" in {where}" if (where := _where(group, 1)) else ""
+    where = f" {where}" if (where := _where(group, 1)) else ""
     return f"- {span(group.first.cause or 'no cause', 120)}{where} ({count(group.size, 'test')})"
 
 
 def _known(group: Group) -> str:
     first = group.first
     eager = f"It {outline.EAGER_LABEL}. " if first.eager else ""
+    place = f" at {some(group.places, 1)}" if group.places else ""
     return (
-        f"- {span(first.cause or '')}: {some(group.tests, 1)} in {some(group.cells, 2)}. "
+        f"- {span(first.cause or '')}{place}: {some(group.tests, 1)} in {some(group.cells, 2)}. "
         f"{eager}{span(first.evidence, 500)} {link('upstream report', first.link)}"
     ).rstrip()
 

@@ -22,6 +22,7 @@ def as_json(judgement: Judgement) -> str:
         "trunk": judgement.trunk,
         "commit": judgement.commit,
         "base_commit": judgement.base_commit,
+        "narrowed_by": outline.selections(judgement),
         "tests": [
             {
                 "cell": finding.cell,
@@ -48,7 +49,8 @@ def as_json(judgement: Judgement) -> str:
 
 
 def _cell(cell: CellSummary) -> dict[str, Any]:
-    counts = {key: value for key, value in vars(cell).items() if key not in ("headers", "reach")}
+    names = (field.name for field in dataclasses.fields(cell))
+    counts = {name: getattr(cell, name) for name in names if name not in ("headers", "reach")}
     if cell.reach:
         counts["functions"] = {
             name: found._asdict() | {"reason": reason_of(found)}

@@ -32,9 +32,10 @@ class Group:
         return len(self.tests if self.first.eager else self.findings)
 
     @property
-    def place(self) -> str:
-        """The source line, if one is known."""
-        return next((cause.place for cause in self.first.causes if cause.place), "")
+    def places(self) -> list[str]:
+        """The source lines that are known, that of the cheapest test first."""
+        found = (cause.place for finding in self.findings for cause in finding.causes)
+        return list(filter(None, dict.fromkeys(found)))
 
     @property
     def other_causes(self) -> list[str]:

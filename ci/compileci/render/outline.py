@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from compileci.common.console import count, duration
+from compileci.render import advice
 from compileci.render.coverage import Coverage
 from compileci.render.groups import Group, groups
 from compileci.results.header import Header
@@ -19,24 +21,25 @@ from compileci.triage.model import (
     Verdict,
 )
 
-#: Sections in order, each with its heading and what it means.
-SECTIONS = {
-    Verdict.NEW: ("NEW FAILURES", "the base does not have them"),
-    Verdict.UNCLASSIFIED: ("UNCLASSIFIED", "no base says whose they are"),
-    Verdict.NOT_RUN: ("NOT RUN", "planned, but without a result"),
-    Verdict.UPSTREAM: ("UPSTREAM", "they began with a new torch"),
-    Verdict.BROKEN_TRUNK: ("BROKEN TRUNK", "the base fails the same way"),
-    Verdict.FLAKY: ("FLAKY", "the same code both fails and passes"),
-    Verdict.KNOWN: ("KNOWN", "listed with a reason"),
-    Verdict.EAGER_FAILURE: ("FAIL WITHOUT COMPILING", "the suite leaves them to other CI"),
-    Verdict.UNSTABLE: ("UNSTABLE", "in cells that do not block"),
-    Verdict.FIXED: ("FIXED", "they failed before"),
-    Verdict.REMOVED: ("REMOVED", "the base has them"),
-    Verdict.NEWLY_SKIPPED: ("NEWLY SKIPPED", "the base runs them"),
+#: Sections in order.
+HEADINGS = {
+    Verdict.NEW: "NEW FAILURES",
+    Verdict.UNCLASSIFIED: "UNCLASSIFIED",
+    Verdict.NOT_RUN: "NOT RUN",
+    Verdict.UPSTREAM: "UPSTREAM",
+    Verdict.BROKEN_TRUNK: "BROKEN TRUNK",
+    Verdict.FLAKY: "FLAKY",
+    Verdict.KNOWN: "KNOWN",
+    Verdict.EAGER_FAILURE: "FAIL WITHOUT COMPILING",
+    Verdict.UNSTABLE: "UNSTABLE",
+    Verdict.FIXED: "FIXED",
+    Verdict.REMOVED: "REMOVED",
+    Verdict.NEWLY_SKIPPED: "NEWLY SKIPPED",
 }
 _UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNSTABLE)
 TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
 EAGER_LABEL = "fails without compiling too"
+NARROWED = "only the tests that these arguments select were run"
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,13 @@ class Section:
     verdict: Verdict
     groups: list[Group]
     urgent: bool
+    #: If it keeps the run from passing, what to do about it.
+    advice: str
 
     @property
     def heading(self) -> str:
         """`KNOWN`, say."""
-        return SECTIONS[self.verdict][0]
+        return HEADINGS[self.verdict]
 
     @property
     def summary(self) -> str:
@@ -58,7 +63,7 @@ class Section:
         findings = (finding for group in self.groups for finding in group.findings)
         size = count(len({(f.nodeid, f.eager or f.cell) for f in findings}), "test")
         causes = f", {count(len(self.groups), 'cause')}" if self.groups[0].first.cause else ""
-        return f"{size}{causes}: {SECTIONS[self.verdict][1]}"
+        return f"{size}{causes}: {advice.MEANINGS[self.verdict]}"
 
 
 def sections(judgement: Judgement) -> list[Section]:
@@ -67,17 +72,30 @@ def sections(judgement: Judgement) -> list[Section]:
     for finding in judgement.findings:
         found[finding.verdict].append(finding)
     return [
-        Section(verdict, groups(found[verdict]), judgement.blocks(verdict))
-        for verdict in SECTIONS
+        Section(
+            verdict,
+            groups(found[verdict]),
+            judgement.blocks(verdict),
+            advice.what_to_do(judgement, verdict),
+        )
+        for verdict in HEADINGS
         if verdict in found
     ]
 
 
 def _counted(judgement: Judgement) -> Counter[Verdict]:
-    """A test that fails without compiling counts once, however many cells have run it."""
-    eager = {(f.verdict, f.nodeid, f.cause) for f in judgement.findings if f.eager}
-    others = {(f.verdict, f.nodeid, f.cell) for f in judgement.findings if not f.eager}
-    return Counter(verdict for verdict, _, _ in [*eager, *others])
+    """The verdicts on failures and missing results, one for each test in each cell.
+
+    A test that fails without compiling counts once, however many cells have run it.
+    """
+    by_test: dict[tuple[str, str], Finding] = {}
+    for finding in judgement.findings:
+        key = finding.cell, finding.nodeid
+        is_counted = finding.is_a_failure or finding.verdict == Verdict.NOT_RUN
+        if is_counted and (key not in by_test or judgement.blocks(finding.verdict)):
+            by_test[key] = finding
+    distinct = {(f.verdict, f.nodeid, f.eager or f.cell) for f in by_test.values()}
+    return Counter(verdict for verdict, _, _ in distinct)
 
 
 class Title(NamedTuple):
@@ -112,9 +130,13 @@ def title_parts(judgement: Judgement) -> Title:
         (verdicts[Verdict.EAGER_FAILURE], "eager failure"),
     ]
     counts = [count(number, noun) for number, noun in numbers if number]
+    if unstable := sum(cell.not_run for cell in judgement.cells) - verdicts[Verdict.NOT_RUN]:
+        counts.append(f"{unstable:,} not run in unstable cells")
     counts.append(f"{sum(cell.passed for cell in judgement.cells):,} passed")
     if (coverage := Coverage.of(judgement)).counts:
         counts.append(coverage.share)
+    if selections(judgement):
+        counts.append("in a narrowed run")
     sign, on_trunk, on_a_change = {
         "success": ("✅", "Trunk is green", "OK to merge"),
         "failure": ("❌", "Trunk is red", "Do not merge"),
@@ -123,20 +145,16 @@ def title_parts(judgement: Judgement) -> Title:
     answer = on_trunk if judgement.trunk else on_a_change
     if judgement.conclusion == "success" and not judgement.whole:
         answer = "Nothing blocks in this shard"
-    return Title(sign, answer, ", ".join(counts) + _own_judge(judgement, verdicts))
+    return Title(sign, answer, ", ".join(counts) + _weakened_checks(judgement))
 
 
-def _own_judge(judgement: Judgement, verdicts: Counter[Verdict]) -> str:
+def _weakened_checks(judgement: Judgement) -> str:
     numbers = {kind: len(details) for kind, details in judgement.loosened.items()}
     for verdict, kind in [
         (Verdict.REMOVED, "test removed"),
         (Verdict.NEWLY_SKIPPED, "test newly skipped"),
     ]:
-        numbers[kind] = (
-            len({f.nodeid for f in judgement.findings if f.verdict == verdict})
-            if verdicts[verdict]
-            else 0
-        )
+        numbers[kind] = len({f.nodeid for f in judgement.findings if f.verdict == verdict})
     parts = [count(n, kind, _plural(kind)) for kind, n in numbers.items() if n]
     return f" (also: {', '.join(parts)})" if parts else ""
 
@@ -152,6 +170,12 @@ def fallbacks(judgement: Judgement) -> list[tuple[str, str, str]]:
     """The cell that was asked for, the one that ran, and why."""
     headers = (cell.header for cell in judgement.cells if cell.header)
     return [(h.fallback.cell, h.cell, h.fallback.reason) for h in headers if h.fallback]
+
+
+def selections(judgement: Judgement) -> list[str]:
+    """The arguments that have narrowed the run, as a shell takes them. Cells may differ."""
+    headers = (cell.header for cell in judgement.cells if cell.header)
+    return list(dict.fromkeys(shlex.join(h.selection) for h in headers if h.is_narrowed))
 
 
 def obstacles(judgement: Judgement) -> list[tuple[Obstacle, list[str]]]:
@@ -196,6 +220,14 @@ def table_row(cell: CellSummary) -> tuple[str, ...]:
     return (cell.name, build.torch if build else "", *numbers, time)
 
 
+def table_note(judgement: Judgement) -> str:
+    """Why the table has more failures than the title, if it has."""
+    eager = [(f.nodeid, f.cell) for f in judgement.findings if f.eager and f.is_a_failure]
+    if len(eager) == len({test for test, _ in eager}):
+        return ""
+    return "A test that fails without compiling counts here in each cell, and in the title once."
+
+
 def signed(number: int) -> str:
     """`+3`, `-40` or `0`."""
     return f"{number:+}" if number else "0"
@@ -204,4 +236,4 @@ def signed(number: int) -> str:
 def header_of(judgement: Judgement, finding: Finding) -> Header | None:
     """The header of the shard that a test belongs to, or else of another of its cell."""
     cell = next(cell for cell in judgement.cells if cell.name == finding.cell)
-    return next((h for h in cell.headers if finding.nodeid in h.own_tests), cell.header)
+    return cell.header_of(finding.nodeid)

@@ -35,7 +35,8 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
         _news(judgement, _LINES if is_brief else None),
         *(_section(judgement, s, is_brief=is_brief) for s in sections if s.urgent),
         _obstacles(judgement),
-        [columns([outline.TABLE_COLUMNS, *map(outline.table_row, judgement.cells)], 2)],
+        _table(judgement),
+        [f"NARROWED: {outline.NARROWED}: {words}" for words in outline.selections(judgement)],
         [
             f"FALLBACK: {asked} was NOT tested. These are the results of {ran}: {reason}."
             for asked, ran, reason in outline.fallbacks(judgement)
@@ -60,11 +61,14 @@ def columns(rows: Sequence[Sequence[str]], left: int) -> str:
 
 def _section(judgement: Judgement, section: Section, *, is_brief: bool) -> Iterator[str]:
     yield f"{section.heading} - {section.summary}"
+    if section.advice:
+        yield f"  {section.advice}"
     full = _ENTRIES if is_brief else len(section.groups)
     for group in section.groups[:full]:
         yield from _entry(judgement, group, urgent=section.urgent)
     for group in section.groups[full : full + _LINES]:
         where = f" in {group.subjects[0]}" if group.subjects else ""
+        where += f" at {group.places[0]}" if group.places else ""
         yield f"  {shorten(group.first.cause or '', 160)}{where} ({count(group.size, 'test')})"
     if (rest := len(section.groups) - full - _LINES) > 0:
         yield f"  and {count(rest, 'more cause')}"
@@ -77,8 +81,7 @@ def _entry(judgement: Judgement, group: Group, *, urgent: bool) -> Iterator[str]
     yield f"  {first.cause or first.evidence}{label}"
     if group.subjects:
         yield f"    function: {', '.join(_some(group.subjects))}"
-    if group.place:
-        yield f"    at: {group.place}"
+    yield from (f"    at: {place}" for place in _some(group.places))
     yield from (f"    {test}" for test in _some(group.tests))
     yield f"    in: {', '.join(_some(group.cells))}"
     yield from (f"    also as: {cause}" for cause in _some(group.other_causes))
@@ -94,9 +97,17 @@ def _entry(judgement: Judgement, group: Group, *, urgent: bool) -> Iterator[str]
         yield f"    bisect: {bisect}"
 
 
+def _table(judgement: Judgement) -> Iterator[str]:
+    yield columns([outline.TABLE_COLUMNS, *map(outline.table_row, judgement.cells)], 2)
+    if note := outline.table_note(judgement):
+        yield note
+
+
 def _obstacles(judgement: Judgement) -> Iterator[str]:
     if found := outline.obstacles(judgement):
         yield f"INCOMPLETE - {count(len(found), 'problem')}"
+    if any(obstacle.blocks for obstacle, _ in found):
+        yield f"  {advice.INCOMPLETE}"
     for obstacle, cells in found:
         yield f"  {obstacle.message}{'' if obstacle.blocks else ' (does not block)'}"
         if cells:

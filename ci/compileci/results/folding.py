@@ -18,6 +18,7 @@ from compileci.protocol.counts import SubjectCounts
 from compileci.results import listing, reading, subjects
 from compileci.results.header import BY_CALL, BY_SUBJECT, Header, Installed, Policy, Problem
 from compileci.results.outcomes import NOT_RUN, Result
+from compileci.results.places import Places
 from compileci.results.plan import Plan
 from compileci.results.reading import Report
 
@@ -101,12 +102,14 @@ class CellRun:
         alike = (one.has_the_processor_of(another) for one in mine for another in theirs)
         return not self.is_by_call or all(alike)
 
-    def relative(self, place: str) -> str:
-        """A `file:line` from the project's root, or from the package that holds the file."""
-        _, is_installed, rest = place.rpartition("/site-packages/")
-        roots = (f"{report.root}/" for report in self.reports if report.root)
-        inside = (place.removeprefix(root) for root in roots if place.startswith(root))
-        return rest if is_installed else next(inside, place)
+    @functools.cached_property
+    def places(self) -> Places:
+        """For showing the paths in its reports."""
+        roots = {}
+        for report in self.reports:
+            if report.root:
+                roots[report.root] = (report.header and report.header.checkout) or report.root
+        return Places(roots, self.header.own_packages if self.header else {})
 
     def same_selection(self, other: CellRun) -> bool:
         """Whether both chose their tests alike, so that their counts can be compared."""

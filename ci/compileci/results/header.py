@@ -195,6 +195,9 @@ class Header(BaseModel, frozen=True):
     watched: list[str] = []
     places: dict[str, str] = {}
     unimportable: dict[str, str] = {}
+    #: The top of the checkout, and the folder of each of its packages from pytest's root.
+    checkout: str | None = None
+    own_packages: dict[str, str] = {}
     #: The test groups and files that run as a whole.
     families: list[str] = []
 

@@ -52,6 +52,8 @@ class Error(NamedTuple):
     comparisons: tuple[tuple[str, str], ...] = ()
     #: The functions of the file in which it arose, if that is known.
     functions: frozenset[str] = frozenset()
+    #: The places that it has passed through, the outermost first.
+    frames: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,11 +238,20 @@ def _failure(stages: dict[str, Entry], file: str) -> Failure:
         if name == "???" or "death" in stage:
             death = str(stage.get("death", "unknown"))
         elif "crash" in stage:
-            crash = {"statement": without_records.statement_in(longrepr)} | stage["crash"]
+            statement, frames = without_records.statement_in(longrepr), _plain_frames(stage)
+            crash = {"statement": statement, "frames": frames} | stage["crash"]
             errors.extend(map(error_of, [crash, *stage.get("also", ())]))
         else:
             errors.append(error_of({"message": _without_source(longrepr)}))
-    return Failure(tuple(errors), death, text if death else text[-_TRACEBACK:], file)
+    if len(text) > _TRACEBACK and not death:
+        text = f"[...]{text[-_TRACEBACK:]}"
+    return Failure(tuple(errors), death, text, file)
+
+
+def _plain_frames(stage: Entry) -> list[str]:
+    """The places that pytest-json-report has by itself."""
+    entries = [*stage.get("traceback", ()), stage["crash"]]
+    return [f"{each['path']}:{each['lineno']}" for each in entries if each.get("lineno")]
 
 
 def error_of(crash: Entry) -> Error:
@@ -263,6 +274,7 @@ def error_of(crash: Entry) -> Error:
         statement=str(crash.get("statement", "")),
         comparisons=tuple((str(item), str(text)) for item, text in crash.get("comparisons", ())),
         functions=frozenset(map(str, crash.get("functions", ()))),
+        frames=tuple(map(str, crash.get("frames", ()))),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
 from compileci.common import console
 from compileci.protocol.events import Entry
@@ -80,3 +80,20 @@ class Progress:
         spent = self._clock() - self._began + self._trust
         expected = self._done_seconds / self._workers + self._trust
         return sum(self._left.values()) / self._workers * spent / max(expected, 1e-6)
+
+
+class RetryProgress(Progress):
+    """Also says how each retried test has ended. The others only run beside them."""
+
+    def __init__(self, retried: Collection[str], tests: Iterable[str], workers: int) -> None:
+        super().__init__(dict.fromkeys(tests, 1.0), workers, is_guess=True, named=0)
+        self._retried = retried
+
+    def __call__(self, entry: Entry) -> None:
+        """Count a result."""
+        if entry["nodeid"] in self._retried:
+            has_failed = entry["outcome"] in ("failed", "error")
+            console.say(
+                f"  {'failed again' if has_failed else entry['outcome']}: {entry['nodeid']}"
+            )
+        super().__call__(entry)

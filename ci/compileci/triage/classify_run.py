@@ -21,7 +21,7 @@ from compileci.results.plan import Plan
 from compileci.triage.classify_test import CellJudge
 from compileci.triage.evidence import Evidence, TrunkRuns
 from compileci.triage.graph_changes import graph_changes
-from compileci.triage.model import CellSummary, Judgement, Obstacle
+from compileci.triage.model import CellSummary, Finding, Judgement, Obstacle
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -93,8 +93,9 @@ def _judge_cell(
     entries = _valid(KnownFailure, cell.policy.known_failures)
     known = [e for e in entries if e.applies(cell.name, cell.build.torch if cell.build else None)]
     cell_judge = CellJudge(evidence, known, policy, has_base)
-    judgement.findings += cell_judge.findings()
-    judgement.cells.append(_summary(evidence))
+    findings = list(cell_judge.findings())
+    judgement.findings += findings
+    judgement.cells.append(_summary(evidence, findings))
     judgement.graph_changes += graph_changes(evidence)
     judgement.unused_known += [(cell.name, e.cause[0]) for e in known if _is_unused(e, cell)]
     judgement.obstacles += [
@@ -164,12 +165,16 @@ def _with_advice(obstacle: Obstacle, cell: CellRun) -> Obstacle:
     return obstacle
 
 
-def _summary(evidence: Evidence) -> CellSummary:
-    cell, before = evidence.cell, evidence.reference
-    counts = Counter(result.status for result in cell.results.values())
-    base_failed = None
-    if before and cell.same_selection(before) and cell.complete and before.complete and cell.whole:
-        base_failed = sum(result.status == "failed" for result in before.results.values())
+def _summary(evidence: Evidence, findings: list[Finding]) -> CellSummary:
+    """The counts are those of the findings, so that they agree with the title's."""
+    cell = evidence.cell
+    statuses = {test: result.status for test, result in cell.results.items()}
+    for finding in findings:
+        if finding.is_a_failure:
+            statuses[finding.nodeid] = "failed"
+        elif finding.is_a_missing_result:
+            statuses[finding.nodeid] = "not_run"
+    counts = Counter(statuses.values())
     predictions = [h.predicted_seconds for h in cell.headers if h.predicted_seconds is not None]
     return CellSummary(
         cell.name,
@@ -178,7 +183,7 @@ def _summary(evidence: Evidence) -> CellSummary:
         counts["failed"],
         counts["skipped"],
         counts["not_run"],
-        base_failed,
+        evidence.failing_on_base,
         max((report.seconds for report in cell.reports), default=0.0),
         max(predictions, default=None),
         cell.reach if cell.whole else {},

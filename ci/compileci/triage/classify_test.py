@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from compileci.causes.cause import Cause, causes_of, compiled_causes_of, joined
+from compileci.causes.cause import Cause, causes_of, compiled_causes_of, joined, located
 from compileci.causes.known import KnownFailure, unexcused
 from compileci.common.console import count
 from compileci.protocol.groups import group_of, unit_of
@@ -51,8 +51,9 @@ class CellJudge:
     def _finding(
         self, test: str, verdict: Verdict, causes: list[Cause], why: str, link: str | None = None
     ) -> Finding:
-        cause, excerpt = (joined(causes), causes[0].excerpt) if causes else (None, "")
         cell = self.evidence.cell
+        causes = [located(cause, cell) for cause in causes]
+        cause, excerpt = (joined(causes), causes[0].excerpt) if causes else (None, "")
         return Finding(
             cell.name,
             test,
@@ -62,15 +63,9 @@ class CellJudge:
             excerpt,
             link,
             eager=test in cell.results and cell.results[test].fails_eagerly,
-            causes=tuple(map(self._placed, causes)),
+            causes=tuple(causes),
             seconds=self._seconds.get(test, 0.0),
         )
-
-    def _placed(self, cause: Cause) -> Cause:
-        """One without a line of its own gets that of its subject's definition."""
-        cell = self.evidence.cell
-        place = cause.place or (cell.header.places.get(cause.subject, "") if cell.header else "")
-        return replace(cause, place=cell.relative(place)) if place else cause
 
     @functools.cached_property
     def _seconds(self) -> dict[str, float]:
@@ -241,7 +236,7 @@ class CellJudge:
             return None
         same = self.evidence.on_base(test) is before
         why = "it fails on the base" if same else "it failed on trunk with another build or commit"
-        causes = [replace(cause, place="") for cause in causes_of(before)]  # it is in other code
+        causes = [replace(cause, frames=()) for cause in causes_of(before)]  # of other code
         return self._finding(test, Verdict.FIXED, causes, why)
 
     def _gone(self) -> Iterator[Finding]:

@@ -96,6 +96,15 @@ class Evidence:
         return next(whole, runs[0] if runs else None)
 
     @property
+    def failing_on_base(self) -> int | None:
+        """How many tests, if the base has run the same ones with this build and processor."""
+        cell = self.cell
+        for run in self._on_this_build if cell.complete and cell.whole else ():
+            if run.complete and cell.same_selection(run) and cell.same_processor(run):
+                return sum(result.status == "failed" for result in run.results.values())
+        return None
+
+    @property
     def error(self) -> Problem | None:
         """Why the base could not answer, if it was asked."""
         errors = (header.base.error for header in self.cell.headers if header.base)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -56,6 +57,16 @@ class Finding:
     #: It is about what a subject has gained or lost. The test only shows that.
     is_of_a_subject: bool = False
 
+    @property
+    def is_a_failure(self) -> bool:
+        """As opposed to a missing result, or news."""
+        return bool(self.cause) and self.verdict != Verdict.FIXED
+
+    @property
+    def is_a_missing_result(self) -> bool:
+        """Also in an unstable cell."""
+        return self.verdict in (Verdict.NOT_RUN, Verdict.UNSTABLE) and not self.cause
+
 
 @dataclass(frozen=True)
 class Obstacle:
@@ -85,7 +96,10 @@ class GraphChange:
 
 @dataclass(frozen=True)
 class CellSummary:
-    """A row of the matrix table. `failed` includes known and flaky failures."""
+    """A row of the matrix table.
+
+    `failed` includes known and flaky failures, and the tests that show what a subject has lost.
+    """
 
     name: str
     #: Those of its shards, one that got as far as any first.
@@ -94,7 +108,7 @@ class CellSummary:
     failed: int
     skipped: int
     not_run: int
-    #: Failing tests on the base, if it ran the same selection.
+    #: Failing tests on the base, if it ran the same selection on the same build.
     base_failed: int | None
     #: Of the slowest shard.
     seconds: float
@@ -106,6 +120,14 @@ class CellSummary:
     def header(self) -> Header | None:
         """For what all its shards share."""
         return self.headers[0] if self.headers else None
+
+    def header_of(self, test: str) -> Header | None:
+        """That of the shard that a test belongs to, or else of another."""
+        return self._header_by_test.get(test, self.header)
+
+    @functools.cached_property
+    def _header_by_test(self) -> dict[str, Header]:
+        return {test: header for header in self.headers for test in header.own_tests}
 
 
 @dataclass

@@ -13,8 +13,9 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from compileci.harness import definitions
 from compileci.harness.capture import autograd_functions
-from compileci.harness.capture.objects import is_a, own_dict
+from compileci.harness.capture.objects import is_a
 from compileci.harness.spec import Call
 
 
@@ -42,13 +43,7 @@ class Subject:
         function: Any = self.functions[-1]
         if autograd_functions.is_ours(function):
             function = getattr(self.owner, "forward", function)
-        function = inspect.unwrap(function, stop=_wraps_no_function)
-        code = getattr(function, "__code__", None)
-        return f"{code.co_filename}:{code.co_firstlineno}" if code else ""
-
-
-def _wraps_no_function(function: Any) -> bool:
-    return not is_a(own_dict(function).get("__wrapped__"), types.FunctionType)
+        return definitions.place_of(function)
 
 
 class Index:

@@ -12,6 +12,7 @@ from typing import Literal
 import pytest
 import torch
 
+from compileci.harness import definitions
 from compileci.harness.checks import (
     aliasing,
     describe,
@@ -62,6 +63,12 @@ class CheckRequest:
     differences: tuple[Difference, ...] = ()
     #: Entered around every use of its calls outside their test.
     guard: Callable[[], AbstractContextManager[object]] = nullcontext
+
+    @property
+    def place(self) -> str:
+        """The `file:line` at which its function, or its module's `forward`, is defined."""
+        is_a_module = self.function is call_module
+        return definitions.place_of(self.calls[0].args[0].forward if is_a_module else self.function)
 
 
 @dataclass

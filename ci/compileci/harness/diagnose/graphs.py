@@ -27,9 +27,9 @@ def recording(activity: dynamo_hooks.Activity, captured: CapturedGraphs) -> Iter
 
     def note(reason: str, stack: Any) -> None:
         where = source = ""
-        if stack:
-            where = f"{stack[-1].filename}:{stack[-1].lineno} in {stack[-1].name}"
-            source = linecache.getline(stack[-1].filename, stack[-1].lineno or 0).strip()
+        if frame := graph_breaks.users_frame(stack) or (stack and stack[-1]):
+            where = f"{frame.filename}:{frame.lineno} in {frame.name}"
+            source = linecache.getline(frame.filename, frame.lineno or 0).strip()
         breaks[BreakInSource(graph_breaks.without_hints(reason), where, source)] = None
 
     with (

@@ -89,14 +89,18 @@ def of_error(error: Unsupported | UserError) -> tuple[str, str]:
     return str(error.msg), _place(error.real_stack)[0]
 
 
-def _place(stack: Sequence[FrameSummary] | None) -> tuple[str, int]:
-    """The innermost line of the project, or else of another package, and the column."""
+def users_frame(stack: Sequence[FrameSummary] | None) -> FrameSummary | None:
+    """The innermost one of the project, or else of another package."""
     frames = [frame for frame in stack or () if not frame.filename.startswith(_NOT_THE_USERS)]
     installed = [frame for frame in frames if "/site-packages/" in frame.filename]
     own = [f for f in frames if f not in installed and not f.filename.startswith(_PYTHON)]
-    if not frames:
+    return (own or installed or frames)[-1] if frames else None
+
+
+def _place(stack: Sequence[FrameSummary] | None) -> tuple[str, int]:
+    """The user's line, and the column."""
+    if (frame := users_frame(stack)) is None:
         return "", 0
-    frame = (own or installed or frames)[-1]
     return f"{frame.filename}:{frame.lineno} in {frame.name}", getattr(frame, "colno", None) or 0
 
 

@@ -19,7 +19,7 @@ import pytest
 
 from compileci.harness import options, origins, stash_keys
 from compileci.harness.spec import Mismatch
-from compileci.harness.worker import comparisons, entries, facts, isolation, statements
+from compileci.harness.worker import comparisons, entries, facts, frames, isolation, statements
 from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
 from compileci.protocol.groups import ORDERING_MARKERS
@@ -228,7 +228,20 @@ def _whereabouts(error: BaseException, item: pytest.Item) -> origins.Origin:
             found["functions"] = functions
         if not subject and (compared := comparisons.of(error)):
             found["comparisons"] = [(item, entries.clip(text)) for item, text in compared]
+    with suppress(Exception):
+        found["frames"] = [entries.clip(frame) for frame in _frames(error, subject, item)]
     return found
+
+
+def _frames(error: BaseException, subject: str | None, item: pytest.Item) -> list[str]:
+    """A subject's error begins at its definition. The header has those of `compile` patterns."""
+    checker = item.stash.get(stash_keys.CHECKER, None)
+    job = checker.failed_job if checker else None
+    if job and job.name == subject and job.place:
+        return [job.place, *frames.of(error, only_in_the_call=True)]
+    matches = item.config.stash.get(stash_keys.MATCHES, None)
+    is_matched = bool(matches and any(each.name == subject for each in matches.subjects))
+    return frames.of(error, only_in_the_call=is_matched)
 
 
 def _is_ordered(item: pytest.Item) -> bool:

@@ -136,7 +136,9 @@ def _causes(judgement: Judgement, run: Run, cells: dict[str, int], tests: _Index
 def _cause(section: Section, group: Group) -> dict[str, Any]:
     first = group.first
     return {
-        "where": printable(" at ".join(filter(None, [", ".join(group.subjects), group.place]))),
+        "where": printable(
+            " at ".join(filter(None, [", ".join(group.subjects), *group.places[:1]]))
+        ),
         "verdict": section.verdict.value.replace("_", " "),
         "blocks": section.urgent,
         "text": printable(first.cause or first.evidence),

@@ -1,0 +1,68 @@
+"""Turn the paths of the machine that ran the tests into paths in the user's checkout."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+#: `borrowed` is where `builds/source_over_wheel.py` links a checkout's files.
+_PACKAGES = r"/(?:site-packages|dist-packages|python3[\d.]*t?/borrowed)/"
+_INSTALLED = re.compile(rf".*{_PACKAGES}")
+#: In running text a path ends at a space, unless a traceback has it in quotes.
+_INSTALLED_IN_TEXT = re.compile(
+    rf"""(?:(?<=File ")[^"\n]*|(?<![^\s"'(<=])[^\s"'(<=]*){_PACKAGES}(\w*)"""
+)
+_HARNESS_IN_TEXT = re.compile(r"""(?<![^\s"'(<=])[^\s"'(<=]*/(?=compileci/(?:harness|protocol)/)""")
+_TOOLS = ("torch", "_pytest", "pytest", "pluggy", "xdist", "execnet", "compileci")
+_PYTHON_OR_HARNESS = re.compile(r"^<|/lib(?:64)?/python3|/compileci/(?:harness|protocol)/")
+
+
+@dataclass(frozen=True)
+class Places:
+    """A place is `file:line` or `file:line in function`. Its file is given as in test ids."""
+
+    #: For each shard, the folder in which pytest ran, and the top of its checkout.
+    roots: Mapping[str, str] = field(default_factory=dict)
+    #: The checkout's packages with their folders. The tests may have run on an installed copy.
+    packages: Mapping[str, str] = field(default_factory=dict)
+
+    def innermost(self, frames: Sequence[str]) -> str:
+        """The last one in the checkout, or else in another library. Empty if there is none."""
+        found = [self._located(frame) for frame in frames if frame]
+        own = [place for place, is_own in found if is_own]
+        others = [place for place, _ in found if place]
+        return (own or others or [""])[-1]
+
+    def in_text(self, text: str) -> str:
+        """Shorten every path in a message or a traceback."""
+        if "/" not in text:
+            return text
+        if "-packages/" in text or "/borrowed/" in text:
+            text = _INSTALLED_IN_TEXT.sub(lambda found: self._folder_of(found[1]), text)
+        if "/compileci/" in text:
+            text = _HARNESS_IN_TEXT.sub("", text)
+        return self._roots_in_text.sub("", text) if self.roots else text
+
+    @functools.cached_property
+    def _roots_in_text(self) -> re.Pattern[str]:
+        return re.compile("|".join(rf"(?<![\w./-]){re.escape(root)}/" for root in self.roots))
+
+    def _folder_of(self, package: str) -> str:
+        return self.packages.get(package, package)
+
+    def _located(self, place: str) -> tuple[str, bool]:
+        """The place as it is shown, and whether it is in the checkout. Empty for one in a tool."""
+        if installed := _INSTALLED.match(place):
+            package, slash, rest = place[installed.end() :].partition("/")
+            if package in _TOOLS:
+                return "", False
+            return self._folder_of(package) + slash + rest, package in self.packages
+        if _PYTHON_OR_HARNESS.search(place):
+            return "", False
+        for root, top in self.roots.items():
+            if place.startswith(f"{top}/"):
+                return os.path.relpath(place, root), True
+        return place, not place.startswith(("/", "../"))
