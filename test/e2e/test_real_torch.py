@@ -1,6 +1,7 @@
 """The shipped suites and the checks, on real torch."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -94,9 +95,23 @@ def test_a_kernel_without_an_entry_fails_and_so_does_an_entry_without_its_kernel
         "del functional.invert_video\n"
     )
     run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1", "--suite", suite]
-    call(*run, "--out", tmp_path / "out", "--", "-k", "an_entry or test_kernel[invert_video-uint8]")
+    chosen = "an_entry or test_kernel[invert_video-uint8]"
+    done = call(*run, "--out", tmp_path / "out", "--", "-k", chosen)
     causes = sorted(failure["cause"] for failure in fold(tmp_path / "out")["tests"])
     assert ("sharpen_image" in causes[0], "has no invert_video" in causes[1]) == (True, True)
+    assert 'kernel_catalogue/color.py: Kernel("sharpen_image"),' in done.stdout
+    assert re.search(r"The entry is at \S*kernel_catalogue/color.py:\d+", done.stdout)
+
+
+def test_an_entry_that_cannot_be_understood_is_named_with_its_line(tmp_path):
+    suite = shutil.copytree(ROOT / "test/kernels", tmp_path / "suite")
+    (suite / "kernel_catalogue/augment.py").write_text(
+        "from kernel_catalogue.entry import Kernel\nKERNELS = [Kernel('fade_audio')]\n"
+    )
+    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1", "--suite", suite]
+    done = call(*run, "--out", tmp_path / "out")
+    said = "augment.py:2: the name of the entry 'fade_audio' must end in one of image, video"
+    assert (done.returncode, said in done.stdout) == (3, True)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from packaging.version import Version
 from torchvision.transforms.v2 import functional
 
 from kernel_catalogue import KERNELS, LEFT_OUT
+from kernel_catalogue.missing import how_to_add
 
 KERNEL_NAME = re.compile(r"[a-z]\w*_(image|video|mask|bounding_boxes|keypoints)")
 needs = pytest.mark.compileci_needs
@@ -62,7 +63,10 @@ def check(kernel, variant, compile_check):
     if not hasattr(functional, kernel.name):
         if is_a_release_before(kernel.since):
             pytest.skip(f"torchvision {torchvision.__version__} has no {kernel.name}")
-        pytest.fail(f"torchvision has no {kernel.name}; rename or remove its catalogue entry")
+        pytest.fail(
+            f"torchvision has no {kernel.name}; rename or remove its catalogue entry\n"
+            f"The entry is at {kernel.defined_at}."
+        )
     if kernel.cpu_only and compile_check.device != "cpu":
         pytest.skip(f"{kernel.name} takes only CPU tensors")
 
@@ -130,4 +134,5 @@ def test_every_kernel_has_an_entry_or_a_reason():
     covered = {kernel.name for kernel in KERNELS if kernel.variants}
     explained = {name for name, reason in LEFT_OUT.items() if reason.strip()}
     assert exported, "no kernel was found, so this test would prove nothing"
-    assert sorted(exported - covered - explained) == []
+    if missing := sorted(exported - covered - explained):
+        pytest.fail(how_to_add({name: getattr(functional, name) for name in missing}))

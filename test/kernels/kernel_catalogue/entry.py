@@ -1,5 +1,7 @@
 """A catalogue entry, and the inputs that it is called with."""
 
+import inspect
+import os
 from dataclasses import dataclass, field
 
 import torch
@@ -30,6 +32,18 @@ FORMS = {
     "grey": lambda image: image[:1].clone(),
     "strided": lambda image: image.repeat_interleave(2, dim=-1)[..., 1::2],
 }
+
+
+def shown(path):
+    """As the user would type it."""
+    return os.path.relpath(path)
+
+
+def _place_of_the_entry():
+    frame = inspect.currentframe()
+    while frame.f_globals["__name__"] in (__name__, "dataclasses"):
+        frame = frame.f_back
+    return f"{shown(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 @dataclass(frozen=True)
@@ -69,10 +83,27 @@ class Kernel:
     budget: object = None
     #: An older release of torchvision may lack it. Anywhere else its tests fail without it.
     since: str = "0.29"
+    #: For messages. It is filled in by itself.
+    defined_at: str = field(default_factory=_place_of_the_entry, compare=False)
 
     def __post_init__(self):
+        if not self.name.endswith(tuple(VARIANTS)):
+            raise ValueError(
+                f"{self.defined_at}: the name of the entry {self.name!r} must end in one of "
+                f"{', '.join(VARIANTS)}. Correct the name. For a new kind of input, add its ending "
+                f"to VARIANTS and a function that makes it to INPUTS, in {shown(__file__)}."
+            )
         if self.variants is None:
             object.__setattr__(self, "variants", VARIANTS[self.kind])
+        for variant in self.variants:
+            dtype, _, form = variant.partition("-")
+            is_a_dtype = isinstance(getattr(torch, dtype, None), torch.dtype)
+            if not is_a_dtype or (form and form not in FORMS):
+                raise ValueError(
+                    f"{self.defined_at}: the entry {self.name!r} has the variant {variant!r}. "
+                    "Write `variants` as a tuple of dtypes, such as ('uint8', 'float32-batch'). "
+                    f"After a dash comes one of {', '.join(FORMS)}."
+                )
 
     @property
     def kind(self):
