@@ -26,6 +26,7 @@ _VARYING = [
         (r"\b\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[\d.]*", "<time>"),
         (r"\b(?:s|u|zu?f|ks|buf|tmp|in_ptr|out_ptr|primals_|tangents_|arg\d+_)\d+\b", "<symbol>"),
         (r"\b__(?:compiled_fn|resume_at)_\w+", "<symbol>"),
+        (r"\btorch_dynamo_resume_in_(\w+?)_at_\d+\b", r"\1"),
         (r"\s+", " "),
     ]
 ]
