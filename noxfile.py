@@ -65,7 +65,7 @@ def harness(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def page(session: nox.Session) -> None:
-    """Test the results page in the Chromium that is on PATH."""
+    """Test the results page in the Chromium that is on PATH, also on a run with real torch."""
     install(session)
     session.run("pytest", "test/page", *session.posargs)
 

@@ -1,13 +1,13 @@
-"""The results page in headless Chromium."""
+"""The results page in headless Chromium, on made-up reports."""
 
 import json
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from compileci.cli.main import main
-from fakes import failed, ours, passed, skipped, wrong
+from fakes import calling, died, failed, noted, ours, passed, skipped, wrong
+from reading import grid
 
 EAGER, INDUCTOR = "compile-eager-static", "compile-inductor-dynamic"
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><!-- $data"
@@ -39,21 +39,9 @@ def reports(torch="2.16.0", *, blur=True, event=None):
     }
 
 
-@pytest.fixture(scope="module")
-def browser():
-    program = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    assert program, "these tests need Chromium on PATH"
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=quiet)
-
-
 @pytest.fixture
-def show(browser, tmp_path, capfd):
-    """Writes reports, folds them with the command, and opens the page."""
-    trouble = []
+def show(visit, tmp_path, capfd):
+    """Writes reports, makes the page with the command, and opens the page."""
 
     def write(folder, documents):
         for cell, document in documents.items():
@@ -69,20 +57,9 @@ def show(browser, tmp_path, capfd):
         main(["report", write("head", documents), "--format=html", *history * bool(earlier)])
         file = tmp_path / "page.html"
         file.write_text(capfd.readouterr().out, "utf-8")
-        page = browser.new_context(**context).new_page()
-        page.on("pageerror", trouble.append)
-        page.on("console", trouble.append)
-        page.on("request", lambda r: r.url.startswith(file.as_uri()) or trouble.append(r.url))
-        page.goto(file.as_uri() + fragment)
-        return page
+        return visit(file, fragment, **context)
 
-    yield opened
-    assert trouble == []
-
-
-def grid(page):
-    rows = page.locator(".matrix tbody tr").all()
-    return [row.locator("th, td").all_inner_texts() for row in rows]
+    return opened
 
 
 def test_the_grid_shows_the_worst_first_and_each_state_has_a_sign(show):
@@ -122,7 +99,7 @@ def test_search_and_filters_narrow_every_section_and_survive_in_the_url(show):
     page.get_by_role("combobox", name="Cell").select_option(INDUCTOR)
     for _ in range(2):
         assert grid(page) == [["jpeg", "△"]]
-        expect(page.locator("#causes summary")).to_have_count(1)
+        expect(page.locator("#causes .entry")).to_have_count(1)
         expect(page.locator("#breaks")).to_contain_text("No graph break fits")
         expect(page.get_by_role("status")).to_have_text("1 of 10 results")
         page.reload()
@@ -153,9 +130,113 @@ def test_the_grid_works_by_keyboard_alone(show):
 def test_failing_tests_are_plotted_over_builds(show):
     earlier = [reports("2.14.1"), reports("2.13.0"), reports("2.15.0", blur=False)]
     page = show(reports(event="schedule"), earlier=earlier)
-    name = f"Failing tests in {INDUCTOR}. 2.13.0: 2, 2.14.1: 2, 2.15.0: 1, 2.16.0: 2"
+    name = f"Failing tests in {INDUCTOR}. 2.13.0: 2, 2.14.1: 2, 2.15.0: 1, 2.16.0 (this run): 2"
     expect(page.get_by_role("img", name=name)).to_be_visible()
     expect(page.locator("#causes .command").nth(1)).to_contain_text("--good 2.15.0 --bad 2.16.0")
+
+
+def test_a_run_on_an_older_torch_is_marked_and_has_no_difference_to_a_base(show):
+    earlier = [reports("2.15.0", blur=False), reports("2.16.0", blur=False)]
+    page = show(reports("2.14.1"), earlier=earlier)
+    figure = page.locator("figure", has_text=INDUCTOR)
+    expect(figure).to_contain_text("This run: 2 on 2.14.1. An earlier run: 1 on 2.16.0.")
+    ring, first = (figure.locator(each).first for each in (".this-run", "circle:has(title)"))
+    assert ring.get_attribute("cx") == first.get_attribute("cx")
+    row = page.locator("#cells tbody tr", has_text=INDUCTOR).locator("td").all_inner_texts()
+    assert row[:4] == ["2.14.1", "2", "2", ""]
+
+
+def test_a_failure_is_shown_under_each_subject_that_has_it_and_under_no_other(show):
+    both = noted(failed("t.py::both"), subject="lib.a")
+    both["call"]["also"] = [both["call"]["crash"] | {"subject": "lib.b"}]
+    for name in ("lib.a", "lib.b"):
+        calling(both, name, failed=1)
+    entries = [calling(both, "lib.c"), died("t.py::crashes"), passed("t.py::calls_nothing")]
+    page = show({EAGER: ours(*entries, cell=EAGER, watched=["lib.a", "lib.b", "lib.c"])})
+    assert grid(page) == [["lib.a", "✕"], ["lib.b", "✕"], ["other tests", "✕"], ["lib.c", "✓"]]
+    page.get_by_role("button", name="lib.b in").click()
+    expect(page.get_by_role("dialog")).to_contain_text("ValueError: boom")
+
+
+def test_reports_that_name_no_subject_get_a_row_for_each_test(show):
+    page = show({EAGER: ours(passed("t.py::a[1]"), failed("t.py::a[2]"), passed("t.py::b"))})
+    assert grid(page) == [["a", "✕ 1/2"], ["b", "✓"]]
+    expect(page.locator(".matrix thead th").first).to_have_text("2 tests")
+
+
+def test_the_arrow_keys_reach_every_square_of_a_sparse_grid(show):
+    def entries(cell):
+        for row in range(205):  # more than are drawn at first
+            make = failed if row % 3 == cell else passed
+            yield checking(f"k{row:03}", make(case(row)))
+
+    cells = {
+        f"cell-{n}": ours(*(entries(n) if n < 3 else [passed("x")]), cell=f"cell-{n}")
+        for n in range(20)
+    }
+    page = show(cells, fragment="#show=blocking")
+    assert page.locator("[data-square]").count() == 200
+    for key, start in [("ArrowDown", "first"), ("ArrowLeft", "last")]:
+        getattr(page.locator("[data-square]"), start).focus()
+        seen = set()
+        for _ in range(205):
+            seen.add(page.evaluate("document.activeElement.dataset.square"))
+            page.keyboard.press(key)
+        assert len(seen) == 205
+
+
+def test_an_open_square_survives_a_reload_and_a_link_and_back_closes_it(show, visit, tmp_path):
+    page = show(reports(), fragment="#show=failing")
+    page.get_by_role("button", name=f"blur in {INDUCTOR}").click()
+    fragment = page.url[page.url.index("#") :]
+    page.reload()
+    for tab in (page, visit(tmp_path / "page.html", fragment)):
+        expect(tab.get_by_role("dialog")).to_contain_text("mismatch in blur")
+        tab.go_back()
+        expect(tab.get_by_role("dialog")).to_be_hidden()
+        assert (tab.url.endswith("page.html#show=failing"), len(grid(tab))) == (True, 2)
+        tab.go_forward()
+        tab.get_by_role("button", name="Close").click()
+        tab.wait_for_url("**#show=failing")
+
+
+@pytest.mark.parametrize(
+    ("words", "rows"),
+    [
+        ("known", [["jpeg", "△", "△"]]),
+        ("upstream's", [["jpeg", "△", "△"]]),
+        ("Unclassified", [["blur", "✕"]]),
+        ("9 of 99 differ", [["blur", "✕"]]),
+        (f"{EAGER} blur", [["blur", "✓"]]),
+        ("item()", [["pad", "◐", "◐"]]),
+        ("nowhere", []),
+    ],
+)
+def test_search_finds_verdicts_evidence_errors_and_cells(show, words, rows):
+    page = show(reports())
+    page.get_by_label("Search").fill(words)
+    assert grid(page) == rows
+
+
+def test_the_words_of_a_problem_find_the_results_that_it_has_cost(show):
+    planned = [[case("crop-a"), case("crop-b")]]
+    problems = [{"message": "the shard stopped", "log": "No space left on device"}]
+    done = checking("crop", passed(case("crop-a")))
+    page = show({EAGER: ours(done, cell=EAGER, planned=planned, problems=problems)})
+    expect(page.locator("#advice")).to_contain_text("Fix each problem")
+    page.get_by_label("Search").fill("space left")
+    expect(page.get_by_role("status")).to_have_text("1 of 2 results")
+
+
+def test_no_filter_hides_a_failure_from_a_total_or_a_square(show):
+    entries = [
+        checking("blur", failed(case("blur-a"))),
+        checking("blur", passed(case("blur-b"))),
+        checking("pad", failed(case("pad"))),
+    ]
+    page = show({EAGER: ours(*entries, cell=EAGER)}, fragment="#show=passing")
+    assert grid(page) == [["blur", "✕ 1/2"]]
+    expect(page.locator(".matrix thead th").last).to_contain_text("0/2✕")
 
 
 def test_output_stays_text(show):
@@ -164,6 +245,7 @@ def test_output_stays_text(show):
     )
     page = show({EAGER: ours(entry, cell=EAGER, problems=[{"message": HOSTILE, "log": HOSTILE}])})
     page.locator("[data-square]").click()
+    page.reload()
     for part in ("#notices", "#grid", "#causes", "#breaks", "dialog"):
         expect(page.locator(part)).to_contain_text("<img src=x onerror=")
     assert (page.locator("img").count(), page.title()) == (0, "compileci: Do not merge")

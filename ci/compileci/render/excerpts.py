@@ -9,6 +9,8 @@ from compileci.protocol.differences import MismatchRecord
 
 def excerpt(source: str | MismatchRecord) -> str:
     """An error's own text, or a mismatch in words. Its worst calls go first, ahead of any cut."""
+    if isinstance(source, str) and source.startswith("generic_jump "):  # it is all that dynamo says
+        return f"{source}\nA condition, as of an `if` or a `while`, depends on a tensor's value."
     if isinstance(source, str):
         return source
     calls = sorted(source.calls, key=mismatch.rank, reverse=True)

@@ -1,100 +1,70 @@
-"""What the page shows, as JSON. Texts are stored once, and results refer to them by index."""
+"""What the page shows, as JSON. Cells, tests, rows and texts are referred to by their index."""
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from packaging.version import Version
-
-from compileci.causes.cause import GRAPH_BREAK, of_graph_break
 from compileci.common.console import printable
-from compileci.render import commands, outline
+from compileci.render import advice, outline
 from compileci.render.coverage import UNIMPORTABLE_LABEL, Coverage
-from compileci.render.excerpts import excerpt
-from compileci.render.groups import Group
 from compileci.render.outline import Section
-from compileci.results.folding import Run
-from compileci.results.outcomes import Result
-from compileci.results.subjects import breaks_of
-from compileci.triage.model import CellSummary, Finding, Judgement, Verdict
-from compileci.triage.trend import Trend
-
-#: What a result can be, worst first. parts.js has a sign and words for each.
-STATES = ("blocks", "missing", "excused", "breaks", "passed", "skipped")
-#: Failures of one cause that get a traceback and a command of their own, and of all causes.
-_DETAILED = (20, 3000)
-_NEWS = (Verdict.FIXED, Verdict.REMOVED, Verdict.NEWLY_SKIPPED)
+from compileci.render.page import entries
+from compileci.render.page.grid import OTHER_TESTS, STATES, Grid
+from compileci.render.page.plots import plots
+from compileci.render.page.texts import Indexes, Texts
+from compileci.results.folding import CellRun, Run
+from compileci.triage.model import CellSummary, Judgement
 
 
-class _Indexes(dict[Hashable, int]):
-    def __missing__(self, key: Hashable) -> int:
-        self[key] = len(self)
-        return self[key]
+def content(judgement: Judgement, run: Run, earlier: Iterable[CellRun]) -> dict[str, Any]:
+    """`marks` holds four numbers for each: its cell, its test, its row and its state."""
+    grid, coverage = Grid(judgement, run), Coverage.of(judgement)
+    sections = outline.sections(judgement)
+    cells = {cell.name: index for index, cell in enumerate(judgement.cells)}
+    tests, rows, texts = Indexes[str](), Indexes[str]({OTHER_TESTS: 0}), Texts()
 
+    def stored_member(member: entries.Member) -> list[object]:
+        details = member.where, member.evidence, member.error, member.traceback
+        return [
+            cells[member.cell],
+            tests[member.test],
+            [rows[row] for row in member.rows],
+            *map(texts.lines, details),
+            [[texts.lines(caption), texts.words(line)] for caption, line in member.commands],
+        ]
 
-def content(judgement: Judgement, run: Run, trends: list[Trend]) -> dict[str, Any]:
-    """`results` holds three numbers for each: its cell, its test and its state."""
-    tests, cells = _Indexes(), {cell.name: index for index, cell in enumerate(judgement.cells)}
-    # A test can have two findings. The one that blocks comes last.
-    ranked = sorted(judgement.findings, key=lambda finding: judgement.blocks(finding.verdict))
-    verdicts = {(f.cell, f.nodeid): f.verdict for f in ranked if f.verdict not in _NEWS}
-    coverage = Coverage.of(judgement)
-    results: list[int] = []
-    breaks: dict[str, list[int]] = defaultdict(list)
-    for name, index in cells.items():
-        for test, result in run.cells[name].results.items():
-            state = _state(judgement, result, verdicts.get((name, test)))
-            results += (index, tests[test], STATES.index(state))
-            for reason in dict.fromkeys(found.reason for found in breaks_of(result)):
-                breaks[reason] += (index, tests[test])
-    causes = _causes(judgement, run, cells, tests)
-    subjects = _Indexes()
+    def stored(entry: entries.Entry) -> dict[str, Any]:
+        members = list(map(stored_member, entry.members))
+        return entry._asdict() | {"text": printable(entry.text), "members": members}
+
+    marks: list[int] = []
+    for mark in grid.marks():
+        marks += cells[mark.cell], tests[mark.test], rows[mark.row], STATES.index(mark.state)
+    gaps = [[cells[cell], rows[name], texts.lines(why)] for cell, name, why in grid.gaps()]
+    causes = list(map(stored, entries.causes(judgement, sections, run, grid)))
+    breaks = list(map(stored, entries.graph_breaks(judgement, run)))
     return {
         "commit": judgement.commit,
         "base": judgement.base_commit,
         "states": STATES,
         "cells": list(map(_cell, judgement.cells)),
-        "tests": [printable(str(test)) for test in tests],
-        "subjectOf": [subjects[subject] for subject in _subjects(run, list(map(str, tests)))],
-        "subjects": list(subjects),
-        "results": results,
+        "tests": list(map(printable, tests)),
+        "rows": list(map(printable, rows)),
+        "hasSubjects": grid.has_subjects,
+        "results": sum(len(cell.results) for cell in run.cells.values()),
+        "marks": marks,
+        "gaps": gaps,
         "causes": causes,
-        "breaks": _by_reason(breaks),
-        "notices": _notices(judgement, coverage),
+        "breaks": breaks,
+        "advice": list(_advice(judgement, sections)),
+        "notices": list(_notices(judgement, coverage)),
         "functions": _functions(coverage),
-        "trends": list(map(_trend, trends)),
+        "tableNote": outline.table_note(judgement),
+        "plots": list(plots(judgement, run, earlier)),
+        **texts.stored(),
     }
-
-
-def _state(judgement: Judgement, result: Result, verdict: Verdict | None) -> str:
-    if result.status == "not_run":
-        return "missing"
-    if verdict:
-        return "blocks" if judgement.blocks(verdict) else "excused"
-    if result.status == "skipped":
-        return "skipped"
-    return "breaks" if result.graphs and result.graphs.breaks else "passed"
-
-
-def _subjects(run: Run, tests: list[str]) -> list[str]:
-    """The function that each test checks. One that never got that far is known by its id."""
-    checked = {
-        test: result.graphs.function
-        for cell in run.cells.values()
-        for test, result in cell.results.items()
-        if result.graphs
-    }
-    functions = set(checked.values())
-
-    def guess(test: str) -> str:
-        name, _, parameters = (test.partition("::")[2] or test).partition("[")
-        first = re.split(r"[-\]]", parameters)[0]
-        return next((f for f in (first, first.rpartition(".")[0]) if f in functions), name)
-
-    return [printable(checked.get(test) or guess(test)) for test in tests]
 
 
 def _functions(coverage: Coverage) -> list[list[str | int]]:
@@ -116,87 +86,33 @@ def _cell(cell: CellSummary) -> dict[str, Any]:
     return {"name": cell.name, "build": str(build or ""), "row": outline.table_row(cell)[1:]}
 
 
-def _causes(judgement: Judgement, run: Run, cells: dict[str, int], tests: _Indexes) -> list[Any]:
-    found, room = [], _DETAILED[1]
-    for section in sorted(outline.sections(judgement), key=lambda section: not section.urgent):
-        for group in section.groups:
-            members = group.findings
-            detailed = members[: max(1, min(_DETAILED[0], room))]
-            room -= len(detailed)
-            found.append(
-                _cause(section, group)
-                | {
-                    "members": [n for f in members for n in (cells[f.cell], tests[f.nodeid])],
-                    "details": [_detail(judgement, run, finding) for finding in detailed],
-                }
-            )
-    return found
+def _advice(judgement: Judgement, sections: list[Section]) -> Iterator[tuple[str, str]]:
+    """A heading and a line for all that keeps the run from passing. None of it is the user's."""
+    for section in sections:
+        if section.advice:
+            yield section.heading.capitalize(), f"{section.summary}. {section.advice}"
+    if any(obstacle.blocks for obstacle in judgement.obstacles):
+        yield "What to do", advice.INCOMPLETE
 
 
-def _cause(section: Section, group: Group) -> dict[str, Any]:
-    first = group.first
-    return {
-        "where": printable(
-            " at ".join(filter(None, [", ".join(group.subjects), *group.places[:1]]))
-        ),
-        "verdict": section.verdict.value.replace("_", " "),
-        "blocks": section.urgent,
-        "text": printable(first.cause or first.evidence),
-        "evidence": printable(first.evidence),
-        "eager": first.eager,
-        "link": first.link,
-    }
-
-
-def _detail(judgement: Judgement, run: Run, finding: Finding) -> dict[str, Any]:
-    header, result = (
-        outline.header_of(judgement, finding),
-        run.cells[finding.cell].results.get(finding.nodeid),
-    )
-    failures = result.failures if result else ()
-    lines = [commands.rerun(header, finding), commands.bisect(header, finding)]
-    return {
-        "error": printable(excerpt(finding.excerpt)[:2000]),
-        "traceback": printable(failures[0].text[-6000:]) if failures else "",
-        "commands": [printable(command) for command in lines if command],
-    }
-
-
-def _by_reason(breaks: dict[str, list[int]]) -> list[dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
-    for reason, members in breaks.items():
-        text = printable(of_graph_break(reason).text.removeprefix(GRAPH_BREAK))
-        entry = found.setdefault(text, {"text": text, "reason": printable(reason), "members": []})
-        entry["members"] += members
-    return sorted(found.values(), key=lambda entry: -len(entry["members"]))
-
-
-def _notices(judgement: Judgement, coverage: Coverage) -> list[dict[str, str]]:
+def _notices(judgement: Judgement, coverage: Coverage) -> Iterator[dict[str, object]]:
     """Whatever qualifies the results: fallbacks, what is missing, and changes to the rules."""
-    found = [
-        ("Fallback", f"{asked} was not tested. These are the results of {ran}: {reason}.", "")
-        for asked, ran, reason in outline.fallbacks(judgement)
-    ]
+    for asked, ran, reason in outline.fallbacks(judgement):
+        yield _notice(
+            "Fallback", f"{asked} was not tested. These are the results of {ran}: {reason}."
+        )
+    for arguments in outline.selections(judgement):
+        yield _notice("Narrowed", f"{outline.NARROWED}: {arguments}")
     for obstacle, cells in outline.obstacles(judgement):
         text = obstacle.message + (f" (in {', '.join(cells)})" if cells else "")
         kind = "Incomplete" if obstacle.blocks else "Not blocking"
-        found.append((kind, f"{text}. {obstacle.remedy or ''}".strip(), obstacle.log))
+        notice = _notice(kind, f"{text}. {obstacle.remedy or ''}".strip(), obstacle.log)
+        yield notice | {"cells": cells}
     for module, error in coverage.unimportable.items():
-        found.append(("Not blocking", f"{module} {UNIMPORTABLE_LABEL}.", error))
+        yield _notice("Not blocking", f"{module} {UNIMPORTABLE_LABEL}.", error)
     for kind, details in judgement.loosened.items():
-        found += [("Rule changed", f"{kind}: {detail}", "") for detail in details]
-    return [
-        {"kind": kind, "text": printable(text), "log": printable(log)} for kind, text, log in found
-    ]
+        yield from (_notice("Rule changed", f"{kind}: {detail}") for detail in details)
 
 
-def _trend(trend: Trend) -> dict[str, Any]:
-    """In order of version, which is not that of time when an old release was tried later."""
-    order = sorted(range(len(trend.builds)), key=lambda i: Version(trend.builds[i].torch))
-    rows = {
-        cell: [
-            count and [count.failing, count.complete] for count in map(counts.__getitem__, order)
-        ]
-        for cell, counts in trend.rows.items()
-    }
-    return {"builds": [trend.builds[i].torch.partition("+")[0] for i in order], "rows": rows}
+def _notice(kind: str, text: str, log: str = "") -> dict[str, object]:
+    return {"kind": kind, "text": printable(text), "log": printable(log), "cells": []}

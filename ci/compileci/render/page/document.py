@@ -7,7 +7,6 @@ import hashlib
 import html
 import json
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
 from string import Template
 
@@ -15,15 +14,13 @@ from compileci.render import outline
 from compileci.render.page.content import content
 from compileci.results.folding import CellRun, Run
 from compileci.triage.model import Judgement
-from compileci.triage.trend import trends
 
-_BUILDS = 20
-_SCRIPTS = ("parts.js", "grid.js", "sections.js", "plot.js", "main.js")
+_SCRIPTS = ("data.js", "parts.js", "view.js", "grid.js", "sections.js", "plot.js", "main.js")
 
 
 def page(judgement: Judgement, run: Run, earlier: Iterable[CellRun] = ()) -> str:
     """`earlier` are the runs to plot beside this one."""
-    data = content(judgement, run, trends(chain(earlier, run.cells.values()), _BUILDS))
+    data = content(judgement, run, earlier)
     style, script = _asset("page.css"), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     _, answer, counts = outline.title_parts(judgement)  # a reader may have no font for the sign
     return Template(_asset("page.html")).substitute(

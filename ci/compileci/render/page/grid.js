@@ -1,81 +1,110 @@
-// The kernel × cell grid. A square shows the worst of its tests.
+// The subject × cell grid. A square shows the worst of its tests.
 
 const SQUARES_AT_ONCE = 4000;
+const FAILING = ["blocks", "missing", "excused"];
 
-/** By subject and cell, the number of results in each state. Worst rows first. */
+/** The rows in view, worst first, each with its squares in view by cell. */
 function gridRows(view) {
   const rows = new Map();
-  for (const [cell, test, state] of view.results) {
-    const subject = data.subjectOf[test];
-    if (!rows.has(subject)) rows.set(subject, { subject, squares: [], totals: data.states.map(() => 0) });
-    const row = rows.get(subject);
-    (row.squares[cell] ??= data.states.map(() => 0))[state]++;
-    row.totals[state]++;
+  for (const { row, cell } of view.marks) {
+    if (!rows.has(row)) rows.set(row, { row, inView: [], worst: data.states.length });
+    const found = rows.get(row);
+    found.inView[cell] = squareAt(row, cell);
+    found.worst = Math.min(found.worst, rank(found.inView[cell].state));
   }
-  const worst = (row) => row.totals.findIndex(Boolean);
-  const name = (row) => data.subjects[row.subject];
-  return [...rows.values()].sort((a, b) => worst(a) - worst(b) || (name(a) < name(b) ? -1 : 1));
+  const isWorthARow = ({ row, worst }) => row !== OTHER_TESTS || view.isFiltered || FAILING.includes(data.states[worst]);
+  return [...rows.values()].filter(isWorthARow).sort((a, b) => a.worst - b.worst || (rowName(a.row) < rowName(b.row) ? -1 : 1));
 }
 
-function square(subject, cell, counts) {
-  if (!counts) return el("td");
-  const worst = counts.findIndex(Boolean);
-  const state = data.states[worst];
-  const ran = counts.reduce((sum, n, index) => sum + (data.states[index] === "skipped" ? 0 : n), 0);
-  const share = ["blocks", "missing", "excused"].includes(state) && ran > 1 ? ` ${counts[worst]}/${ran}` : "";
-  const words = counts.flatMap((n, index) => (n ? `${n} × ${LOOKS[data.states[index]][1]}` : [])).join("; ");
-  const label = `${data.subjects[subject]} in ${data.cells[cell].name}: ${words}`;
-  const attributes = { type: "button", class: state, tabindex: -1, title: label, "aria-label": label };
-  return el("td", {}, el("button", { ...attributes, "data-square": `${subject},${cell}` }, LOOKS[state][0] + share));
+const squareName = ({ row, cell }) => `${rowName(row)} in ${data.cells[cell].name}`;
+
+function squareButton(square) {
+  const number = (state) => square.marks.filter((mark) => mark.state === state).length;
+  const ran = square.marks.length - number("skipped") - number("uncompared");
+  const share = FAILING.includes(square.state) && ran > 1 ? ` ${number(square.state)}/${ran}` : "";
+  const counts = data.states.filter(number).map((state) => `${number(state)} × ${LOOKS[state].words}`);
+  const why = square.state === "uncompared" && square.gap && `not compared: ${textOf(square.gap)}`;
+  const label = `${squareName(square)}: ${why || counts.join("; ")}`;
+  const attributes = { type: "button", class: square.state, tabindex: -1, title: label, "aria-label": label };
+  return el("button", { ...attributes, "data-square": `${square.row},${square.cell}` }, LOOKS[square.state].sign + share);
+}
+
+/** Its total is that of the whole cell, whatever the filters. */
+function columnHeading(cell) {
+  const { name, build } = data.cells[cell];
+  const states = squares.map((row) => row[cell]?.state);
+  const ofSubjects = states.filter((_, row) => row !== OTHER_TESTS);
+  const passing = ofSubjects.filter((state) => state === "passed" || state === "breaks").length;
+  const tested = passing + ofSubjects.filter((state) => FAILING.includes(state)).length;
+  const hasAProblem = data.notices.some(({ kind, cells }) => kind === "Incomplete" && cells.includes(name));
+  const worst = ["blocks", "missing"].find((state) => states.includes(state)) ?? (hasAProblem && "missing");
+  const label = `${name}, ${build}: ${passing} of ${tested} pass`;
+  const lines = name.replace(/^compile-/, "").replaceAll("-", "\n");
+  return el("th", { scope: "col", title: label }, lines, el("b", {}, `${passing}/${tested}`), worst && sign(worst));
+}
+
+/** Left and right go on in the next row. Up and down take the nearest square of the next row. */
+function neighbour(button, key) {
+  const row = button.closest("tr");
+  const buttons = (line) => [...(line?.querySelectorAll("button") ?? [])];
+  if (key === "ArrowLeft" || key === "ArrowRight") {
+    const around = [row.previousElementSibling, row, row.nextElementSibling].flatMap(buttons);
+    return around[around.indexOf(button) + (key === "ArrowRight" ? 1 : -1)];
+  }
+  const distance = (other) => Math.abs(other.parentNode.cellIndex - button.parentNode.cellIndex);
+  const next = key === "ArrowDown" ? row.nextElementSibling : row.previousElementSibling;
+  return buttons(next).sort((a, b) => distance(a) - distance(b))[0];
 }
 
 /** The grid is one stop for Tab, and the arrow keys move within it. */
-function moveInGrid(event) {
-  const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
-  const from = event.target.closest("td");
-  if (!step || !from) return;
-  event.preventDefault();
-  const rows = event.currentTarget.rows;
-  let [row, column] = [from.parentNode.sectionRowIndex, from.cellIndex];
-  for (let place; (place = rows[(row += step[0])]?.cells[(column += step[1])]); ) {
-    const button = place.querySelector("button");
-    if (button) return button.focus();
-  }
-}
-
-function gridSection(view, open) {
-  const rows = gridRows(view);
-  if (!rows.length) return nothing("No result fits.");
-  const columns = view.cells;
-  const body = el("tbody");
-  const size = Math.max(20, Math.floor(SQUARES_AT_ONCE / Math.max(columns.length, 10)));
-  const more = inPages(body, rows, size, ({ subject, squares }) => {
-    const name = data.subjects[subject];
-    const heading = el("th", { scope: "row", class: "name", title: name }, name);
-    return el("tr", {}, heading, columns.map((cell) => square(subject, cell, squares[cell])));
-  });
+function addKeys(body, more) {
   let stop = filled(body.querySelector("button"), { tabindex: 0 }, []);
   body.addEventListener("focusin", ({ target }) => {
     if (!target.dataset.square) return;
     stop.tabIndex = -1;
     stop = filled(target, { tabindex: 0 }, []);
   });
-  body.onkeydown = moveInGrid;
-  body.onclick = ({ target }) => target.dataset.square && open(...target.dataset.square.split(",").map(Number));
-  const headings = columns.map((cell) => {
-    const { name, build } = data.cells[cell];
-    const lines = name.replace(/^compile-/, "").replaceAll("-", "\n");
-    const states = rows.flatMap(({ squares }) => data.states[squares[cell]?.findIndex(Boolean)] ?? []);
-    const passing = states.filter((state) => state === "passed" || state === "breaks").length;
-    const tested = states.filter((state) => state !== "skipped").length;
-    const label = `${name}, ${build}: ${passing} of ${tested} functions pass`;
-    return el("th", { scope: "col", title: label, "aria-label": label }, lines, el("b", {}, `${passing}/${tested}`));
+  body.onkeydown = (event) => {
+    if (!event.key.startsWith("Arrow") || event.altKey || event.metaKey || !event.target.dataset.square) return;
+    event.preventDefault();
+    if (event.target.closest("tr") === body.lastElementChild && !more.hidden) more.grow();
+    neighbour(event.target, event.key)?.focus();
+  };
+}
+
+function gridSection(view, open) {
+  const rows = gridRows(view);
+  if (!rows.length) return nothing(view.isFiltered ? "No result fits." : "There are no results.");
+  const body = el("tbody");
+  const size = Math.max(20, Math.floor(SQUARES_AT_ONCE / Math.max(view.columns.length, 10)));
+  const more = inPages(body, rows, size, ({ row, inView }) => {
+    const heading = rowHeading(rowName(row), row === OTHER_TESTS ? "soft" : "name");
+    return el("tr", {}, heading, view.columns.map((cell) => el("td", {}, inView[cell] && squareButton(inView[cell]))));
   });
-  const head = el("thead", {}, el("tr", {}, el("th", { scope: "col" }, count(rows.length, "function")), headings));
-  const legend = data.states.map((state) => el("li", {}, sign(state), ` ${LOOKS[state][1]}`));
+  addKeys(body, more);
+  body.onclick = ({ target }) => target.dataset.square && open(squareAt(...target.dataset.square.split(",")));
+  const corner = count(rows.filter(({ row }) => row !== OTHER_TESTS).length, data.hasSubjects ? "function" : "test");
+  const head = el("thead", {}, el("tr", {}, el("th", { scope: "col" }, corner), view.columns.map(columnHeading)));
+  const legend = data.states.map((state) => el("li", {}, sign(state), ` ${LOOKS[state].words}`));
   return [
     el("ul", { class: "legend" }, legend),
     el("div", { class: "scroll" }, el("table", { class: "matrix" }, head, body)),
     more,
+  ];
+}
+
+/** What lies behind one square. */
+function squareBody(square) {
+  const view = { has: ({ cell, rows }) => cell === square.cell && rows.includes(square.row) };
+  const [failures, breaks] = [inView(causes, view), inView(graphBreaks, view)];
+  const tests = square.marks.filter(({ test }) => test !== NO_TEST).sort((a, b) => rank(a.state) - rank(b.state));
+  const line = ({ test, state }) => el("li", {}, sign(state), " ", el("code", {}, data.tests[test]));
+  const others = "These tests have compiled no function, or fail without compiling.";
+  return [
+    square.gap && el("p", {}, el("strong", {}, "Not compared: "), textOf(square.gap)),
+    square.row === OTHER_TESTS && el("p", {}, others),
+    entryList(failures, (_, index) => index === 0),
+    breaks.length && [el("h3", {}, "Graph breaks"), ...entryList(breaks, (_, index) => !failures.length && index === 0)],
+    tests.length && [el("h3", {}, "All its tests"), ...list(tests, 50, line, "ul")],
   ];
 }

@@ -1,60 +1,16 @@
-// The filters, which live in the URL's fragment, and the drawing of what they let through.
+// The filters and the open square, which live in the URL's fragment, and the drawing of the page.
 
-const SHOWN = {
-  blocking: ["blocks", "missing"],
-  failing: ["blocks", "missing", "excused"],
-  passing: ["breaks", "passed"],
-  skipped: ["skipped"],
-};
 const form = document.getElementById("filters");
 const dialog = document.getElementById("square");
-const results = Array.from({ length: data.results.length / 3 }, (_, i) => data.results.slice(3 * i, 3 * i + 3));
-const lowerTests = data.tests.map((id, test) => `${id} ${data.subjects[data.subjectOf[test]]}`.toLowerCase());
-const [causeText, breakText] = [data.causes, data.breaks].map((groups) => {
-  const texts = new Map();
-  for (const group of groups) {
-    const lower = group.text.toLowerCase();
-    group.pairs = pairs(group.members).map((pair, place) => [...pair, place]);
-    for (const key of group.pairs.map(([cell, test]) => keyOf(cell, test))) {
-      texts.set(key, texts.has(key) ? `${texts.get(key)} ${lower}` : lower);
-    }
-  }
-  return texts;
-});
-
-function viewOf({ q, show, cell: cellName }) {
-  const words = q.toLowerCase().split(/\s+/).filter(Boolean);
-  const cells = data.cells.flatMap(({ name }, cell) => (!cellName || name === cellName ? cell : []));
-  const found = (cell, test) => {
-    const key = keyOf(cell, test);
-    const texts = [lowerTests[test], causeText.get(key), breakText.get(key)];
-    const inCell = !cellName || cell === cells[0];
-    return inCell && words.every((word) => texts.some((text) => text?.includes(word)));
-  };
-  const isShown = (cell, test, state) =>
-    show === "breaks" ? breakText.has(keyOf(cell, test)) : !show || SHOWN[show].includes(data.states[state]);
-  const kept = results.filter((result) => isShown(...result) && found(...result));
-  const keys = show && new Set(kept.map(([cell, test]) => keyOf(cell, test)));
-  return {
-    results: kept,
-    cells,
-    isFiltered: Boolean(q || show || cellName),
-    // A removed test has a finding but no result.
-    has: (cell, test) => (keys ? keys.has(keyOf(cell, test)) : found(cell, test)),
-    fitsText: (text) => words.every((word) => text.toLowerCase().includes(word)),
-  };
-}
+const filters = () => new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+let drawnFor = null;
 
 function draw() {
+  if (drawnFor === String(filters())) return; // which keeps the focus, and what was unfolded
+  drawnFor = String(filters());
   const view = viewOf(Object.fromEntries(new FormData(form)));
-  const open = (subject, cell) => {
-    const own = view.results.filter((result) => result[0] === cell && data.subjectOf[result[1]] === subject);
-    dialog.querySelector("h2").textContent = `${data.subjects[subject]} in ${data.cells[cell].name}`;
-    dialog.lastElementChild.replaceChildren(...squareBody(own));
-    dialog.showModal();
-  };
   const sections = {
-    grid: gridSection(view, open),
+    grid: gridSection(view, openSquare),
     causes: causesSection(view),
     trend: trendSection(view),
     breaks: breaksSection(view),
@@ -66,8 +22,25 @@ function draw() {
     section.hidden = !nodes;
     section.lastElementChild.replaceChildren(...(nodes ?? []));
   }
-  const share = view.isFiltered ? `${view.results.length.toLocaleString("en")} of ` : "";
-  document.getElementById("count").textContent = share + count(results.length, "result");
+  const found = () => new Set(view.marks.filter(({ test }) => test !== NO_TEST).map((mark) => keyOf(mark, 0))).size;
+  const share = view.isFiltered ? `${found().toLocaleString("en")} of ` : "";
+  document.getElementById("count").textContent = share + count(data.results, "result");
+}
+
+/** An open square is an entry of its own in the browser's history, so that Back closes it. */
+function openSquare(square) {
+  const names = new URLSearchParams([...filters(), ["row", data.rows[square.row]], ["in", data.cells[square.cell].name]]);
+  history.pushState({ isASquare: true }, "", `#${names}`);
+  showSquare(square);
+}
+
+function showSquare(square) {
+  dialog.querySelector("h2").textContent = squareName(square);
+  dialog.lastElementChild.replaceWith(el("div", {}, ...squareBody(square)));
+  if (dialog.open) return;
+  document.querySelector(`[data-square="${square.row},${square.cell}"]`)?.focus(); // the focus returns there
+  dialog.showModal();
+  dialog.scrollTop = 0;
 }
 
 function readUrl() {
@@ -77,11 +50,19 @@ function readUrl() {
     if (field.selectedIndex < 0) field.value = ""; // a link from a run with other cells
   }
   draw();
+  const square = squareAt(data.rows.indexOf(given.get("row")), data.cells.findIndex(({ name }) => name === given.get("in")));
+  if (!square) {
+    dialog.close();
+  } else if (history.state?.isASquare) {
+    showSquare(square);
+  } else {
+    writeUrl(); // a shared link has no entry yet that Back could return to
+    openSquare(square);
+  }
 }
 
 function writeUrl() {
-  const chosen = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-  history.replaceState(null, "", `#${chosen}`);
+  history.replaceState(null, "", `#${filters()}`);
   draw();
 }
 
@@ -94,10 +75,13 @@ function drawHeader() {
     builds.length > 2 ? count(builds.length, "build") : builds.join("; "),
   ];
   document.getElementById("context").textContent = parts.filter(Boolean).join(" · ");
+  const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part));
+  const advice = ([heading, text]) => el("p", {}, el("strong", {}, `${heading}: `), withCode(text));
   const notice = ({ kind, text, log }) =>
     el("div", {}, el("p", {}, el("strong", {}, `${kind}: `), text), log && preformatted(log));
   document.getElementById("notices").append(...list(data.notices, 5, notice));
-  form.elements.cell.append(...data.cells.map(({ name }) => el("option", {}, name)));
+  document.getElementById("advice").append(...data.advice.map(advice));
+  form.elements.cell.append(...data.cells.map(({ name }) => el("option", { value: name }, name)));
 }
 
 drawHeader();
@@ -114,4 +98,5 @@ for (const section of document.querySelectorAll("section:not([hidden])")) {
 form.oninput = writeUrl;
 form.onreset = () => setTimeout(writeUrl);
 form.onsubmit = (event) => event.preventDefault();
-window.onhashchange = readUrl;
+dialog.onclose = () => !dialog.open && history.state?.isASquare && history.back();
+window.onpopstate = readUrl;

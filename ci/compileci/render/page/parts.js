@@ -1,22 +1,14 @@
-// The data, and the small pieces that every section is built from. Text only ever becomes text nodes.
-
-const data = JSON.parse(document.getElementById("data").textContent);
+// The small pieces that every section is built from. Text only ever becomes text nodes.
 
 const LOOKS = {
-  blocks: ["✕", "fails, and blocks"],
-  missing: ["?", "did not run"],
-  excused: ["△", "fails, but is excused"],
-  breaks: ["◐", "passes with graph breaks"],
-  passed: ["✓", "passes"],
-  skipped: ["–", "skipped"],
+  blocks: { sign: "✕", words: "fails, and blocks" },
+  missing: { sign: "?", words: "did not run" },
+  excused: { sign: "△", words: "fails, but is excused" },
+  breaks: { sign: "◐", words: "passes with graph breaks" },
+  passed: { sign: "✓", words: "passes" },
+  uncompared: { sign: "○", words: "not compared" },
+  skipped: { sign: "–", words: "skipped" },
 };
-
-/** One number for a test in a cell. */
-const keyOf = (cell, test) => test * data.cells.length + cell;
-
-function pairs(members) {
-  return Array.from({ length: members.length / 2 }, (_, i) => members.slice(2 * i, 2 * i + 2));
-}
 
 function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
@@ -33,15 +25,29 @@ function el(tag, attributes = {}, ...children) {
 }
 
 function sign(state) {
-  const [mark, words] = LOOKS[state];
-  return el("span", { class: `tag ${state}`, role: "img", "aria-label": words }, mark);
+  return el("span", { class: `tag ${state}`, role: "img", "aria-label": LOOKS[state].words }, LOOKS[state].sign);
 }
 
-function preformatted(text, kind = "") {
-  return el("pre", { class: kind, tabindex: 0 }, text);
+function preformatted(text) {
+  return el("pre", { tabindex: 0 }, text);
 }
 
-/** Fills `parent` with the first items, and returns a button that adds the next ones. */
+/** It is selected whenever it has the focus, so that Ctrl+C copies it. */
+function command(caption, text) {
+  const line = el("pre", { class: "command", tabindex: 0 }, text);
+  const select = () => getSelection().selectAllChildren(line);
+  const button = el("button", { type: "button" }, "Copy");
+  line.onfocus = select;
+  button.onclick = () => {
+    select();
+    // Unlike navigator.clipboard, this also works on a page that is served over plain HTTP.
+    button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
+  };
+  button.onblur = () => (button.textContent = "Copy");
+  return el("div", {}, el("h3", {}, caption), el("div", { class: "copyable" }, line, button));
+}
+
+/** Fills `parent` with the first items, and returns a button that adds the next ones, as does its `grow`. */
 function inPages(parent, items, size, make) {
   const button = el("button", { type: "button", class: "more" });
   let shown = 0;
@@ -57,6 +63,7 @@ function inPages(parent, items, size, make) {
     const [first] = grow();
     if (button.hidden) filled(first, { tabindex: -1 }, []).focus();
   };
+  button.grow = grow;
   grow();
   return button;
 }
@@ -76,10 +83,16 @@ function folded(summary, body, open = false) {
   return node;
 }
 
+/** A long name wraps after a dot. */
+function rowHeading(name, kind = "name") {
+  const parts = name.split(/(?<=\.)/).flatMap((part, index) => [index && el("wbr"), part]);
+  return el("th", { scope: "row", class: kind }, el("div", {}, parts));
+}
+
 function table(columns, rows, size = 100) {
   const body = el("tbody");
   const more = inPages(body, rows, size, ([name, ...values]) =>
-    el("tr", {}, el("th", { scope: "row", class: "name" }, name), values.map((v) => el("td", {}, String(v)))),
+    el("tr", {}, rowHeading(name), values.map((v) => el("td", { class: typeof v === "string" && v.length > 24 ? "words" : "" }, String(v)))),
   );
   const head = el("thead", {}, el("tr", {}, columns.map((name) => el("th", { scope: "col" }, name))));
   return [el("div", { class: "scroll", tabindex: 0 }, el("table", {}, head, body)), more];

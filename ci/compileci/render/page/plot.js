@@ -1,6 +1,6 @@
 // Failing tests over builds: a small plot for each cell, all on one scale.
 
-const PLOT = { width: 340, left: 34, top: 20, floor: 92, height: 114 };
+const PLOT = { width: 340, left: 34, top: 24, floor: 92, height: 130 };
 
 function svg(tag, attributes = {}, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
@@ -14,42 +14,47 @@ function buildLabel(version) {
 function plot({ name, points }, most) {
   const step = (PLOT.width - 2 * PLOT.left) / (points.length - 1);
   const every = Math.ceil(44 / step);
+  const own = points.findIndex(({ isThisRun }) => isThisRun);
   const placed = points.map((point, index) => ({
     ...point,
     x: PLOT.left + index * step,
     y: PLOT.floor - ((PLOT.floor - PLOT.top) * point.failing) / most,
     text: `${point.failing}${point.complete ? "" : "+"}`,
-    named: (points.length - 1 - index) % every === 0,
+    named: (own - index) % every === 0,
   }));
-  const marks = placed.flatMap(({ x, y, text, build, complete, named, failing }, index) => [
+  const dots = placed.flatMap(({ x, y, text, build, complete, named, failing, isThisRun }, index) => [
+    isThisRun && svg("circle", { cx: x, cy: y, r: 7, class: "this-run" }),
+    isThisRun && svg("text", { x, y: PLOT.height - 3, class: "value" }, "this run"),
     svg("circle", { cx: x, cy: y, r: 3.5, class: complete ? "" : "gaps" }, svg("title", {}, `${build}: ${text}`)),
-    (named || failing !== placed[index - 1]?.failing) && svg("text", { x, y: y - 8, class: "value" }, text),
-    named && svg("text", { x, y: PLOT.height - 4 }, buildLabel(build)),
+    (named || failing !== placed[index - 1]?.failing) && svg("text", { x, y: y - 11, class: "value" }, text),
+    named && svg("text", { x, y: PLOT.floor + 20 }, buildLabel(build)),
   ]);
-  const label = `Failing tests in ${name}. ${placed.map(({ build, text }) => `${build}: ${text}`).join(", ")}`;
+  const values = placed.map(({ build, text, isThisRun }) => `${build}${isThisRun ? " (this run)" : ""}: ${text}`);
   const picture = svg(
     "svg",
-    { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": label },
+    { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": `Failing tests in ${name}. ${values.join(", ")}` },
     svg("line", { class: "axis", x1: 0, x2: PLOT.width, y1: PLOT.floor, y2: PLOT.floor }),
-    svg("polyline", { points: placed.map(({ x, y }) => `${x},${y}`).join(" ") }),
-    marks,
+    // The line joins the earlier runs alone, or it would seem to lead from this run to them.
+    svg("polyline", { points: placed.filter(({ isThisRun }) => !isThisRun).map(({ x, y }) => `${x},${y}`).join(" ") }),
+    dots,
   );
-  return el("figure", {}, el("figcaption", { class: "name" }, name), picture);
+  return el("figure", {}, el("figcaption", {}, el("div", { class: "name" }, name), comparison(placed)), picture);
+}
+
+/** This run beside the earlier one on the newest build. */
+function comparison(points) {
+  const own = points.find(({ isThisRun }) => isThisRun);
+  const newest = points.findLast(({ isThisRun }) => !isThisRun);
+  return own && `This run: ${own.text} on ${own.build}. An earlier run: ${newest.text} on ${newest.build}.`;
 }
 
 function trendSection(view) {
   const wanted = new Set(view.cells.map((cell) => data.cells[cell].name));
-  const series = data.trends
-    .flatMap(({ builds, rows }) =>
-      Object.entries(rows).map(([name, counts]) => ({
-        name,
-        points: counts.flatMap((c, index) => (c ? { build: builds[index], failing: c[0], complete: c[1] } : [])),
-      })),
-    )
-    .filter(({ name, points }) => wanted.has(name) && points.length > 1);
+  const series = data.plots.filter(({ name }) => wanted.has(name));
   if (!series.length) return nothing("This needs runs of the same cell on two builds; pass --history to the report.");
   const most = Math.max(1, ...series.flatMap(({ points }) => points.map(({ failing }) => failing)));
   const plots = el("div", { class: "plots" });
-  const note = "Known failures count too, and searches do not apply. A + marks an incomplete run.";
+  const note = "From the oldest torch to the newest. Known failures count too, and searches do not apply. "
+    + "A + marks an incomplete or narrowed run.";
   return [...nothing(note), plots, inPages(plots, series, 12, (each) => plot(each, most))];
 }

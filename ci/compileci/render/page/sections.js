@@ -1,95 +1,78 @@
 // Failures by cause, graph breaks by reason, and the plain tables.
 
-/** The groups that have a member in view, each with those members and their places in the group. */
-function inView(groups, view) {
-  return groups
-    .map((group) => ({ group, members: group.pairs.filter(([cell, test]) => view.has(cell, test)) }))
-    .filter(({ members }) => members.length);
+const PLACES_SHOWN = 10;
+
+/** The entries that have a member in view, each with those members. */
+function inView(entries, view) {
+  return entries.map((entry) => ({ entry, members: entry.members.filter(view.has) })).filter(({ members }) => members.length);
 }
 
-function spread(members) {
-  const distinct = (index) => new Set(members.map((member) => member[index])).size;
-  return el("span", { class: "soft" }, ` ${count(distinct(1), "test")} in ${count(distinct(0), "cell")}`);
-}
+const distinct = (members, key) => [...new Set(members.map((member) => member[key]))];
 
-function memberList(members) {
-  const line = ([cell, test]) =>
-    el("li", {}, el("code", {}, data.tests[test]), el("span", { class: "soft" }, ` in ${data.cells[cell].name}`));
-  return [el("h3", {}, "Tests"), ...list(members, 5, line, "ul")];
-}
-
-function causeBody(group, members) {
-  // Only a cause's first failures carry a traceback; take one that is in view if there is one.
-  const place = members[0][2] < group.details.length ? members[0][2] : 0;
-  const detail = group.details[place];
-  const [cell, test] = group.pairs[place];
-  const link = /^https?:\/\//.test(group.link ?? "") && el("a", { href: group.link, rel: "noreferrer" }, "Upstream report");
+function memberBody({ where, evidence, error, traceback, commands }) {
   return [
-    group.where && el("p", {}, "In ", el("code", {}, group.where)),
-    el("p", {}, group.evidence, " ", link),
-    ...memberList(members),
-    el("h3", {}, `${data.tests[test].split("::").pop()} in ${data.cells[cell].name}`),
-    detail.error && preformatted(detail.error),
-    detail.traceback && folded("Traceback", () => preformatted(detail.traceback)),
-    el("h3", {}, detail.commands.length > 1 ? "Run it again, and find the build that broke it" : "Run it again"),
-    ...detail.commands.map((command) => preformatted(command, "command")),
+    where && el("p", {}, "In ", el("code", {}, textOf(where))),
+    evidence && el("p", {}, "Evidence: ", textOf(evidence)),
+    error && preformatted(textOf(error)),
+    traceback && folded("Traceback", () => preformatted(textOf(traceback))),
+    ...commands.map(([caption, line]) => command(textOf(caption), textOf(line))),
   ];
 }
 
-function causeList(found, open) {
-  return list(found, 20, ({ group, members }, index) => {
-    const state = group.blocks ? "blocks" : group.verdict === "fixed" ? "passed" : "excused";
+function entryBody(entry, members) {
+  const places = distinct(members, "where").filter(Boolean);
+  const place = (where) => el("li", {}, el("code", {}, textOf(where)));
+  const isALink = /^https?:\/\//.test(entry.link ?? "");
+  const member = (each, index) => {
+    const title = [el("code", {}, data.tests[each.test]), el("span", { class: "soft" }, ` in ${data.cells[each.cell].name}`)];
+    return filled(folded(title, () => memberBody(each), index === 0), { class: "member" }, []);
+  };
+  return [
+    isALink && el("p", {}, el("a", { href: entry.link, rel: "noreferrer" }, "Upstream report")),
+    ...(places.length > 1 ? [el("h3", {}, "Places"), ...list(places, PLACES_SHOWN, place, "ul"), el("h3", {}, "Tests")] : []),
+    ...list(members, 25, member),
+  ];
+}
+
+function entryList(found, isOpen) {
+  return list(found, 20, ({ entry, members }, index) => {
+    const [verdict, ...others] = entry.labels;
+    const spread = `${count(distinct(members, "test").length, "test")} in ${count(distinct(members, "cell").length, "cell")}`;
     const summary = [
-      el("span", { class: `tag ${state}` }, `${LOOKS[state][0]} ${group.verdict}`),
-      group.eager && el("span", { class: "tag skipped" }, "fails without compiling too"),
-      el("code", {}, group.text),
-      spread(members),
+      verdict && el("span", { class: `tag ${entry.state}` }, `${LOOKS[entry.state].sign} ${verdict}`),
+      ...others.map((label) => el("span", { class: "tag skipped" }, label)),
+      el("code", {}, entry.text),
+      el("span", { class: "soft" }, ` ${spread}`),
     ];
-    return folded(summary, () => causeBody(group, members), open(group, index));
+    return filled(folded(summary, () => entryBody(entry, members), isOpen(entry, index)), { class: "entry" }, []);
   });
 }
 
 function causesSection(view) {
-  const found = inView(data.causes, view);
+  const found = inView(causes, view);
   if (!found.length) return nothing(view.isFiltered ? "No failure fits." : "No test has failed.");
-  return causeList(found, (group, index) => group.blocks && index === 0);
-}
-
-function breakList(found) {
-  return list(found, 40, ({ group, members }) =>
-    folded([el("code", {}, group.text), spread(members)], () => [preformatted(group.reason), ...memberList(members)]),
-  );
+  return entryList(found, (entry, index) => entry.state === "blocks" && index === 0);
 }
 
 function breaksSection(view) {
-  const found = inView(data.breaks, view);
-  return found.length ? breakList(found) : nothing(view.isFiltered ? "No graph break fits." : "None was recorded.");
+  const found = inView(graphBreaks, view);
+  if (!found.length) return nothing(view.isFiltered ? "No graph break fits." : "None was recorded.");
+  return entryList(found, () => false);
 }
 
 function functionsSection(view) {
+  if (!data.functions.length) return null;
+  const inGrid = new Set(view.marks.map(({ row }) => data.rows[row]));
   const rows = data.functions
-    .filter(([name, reason]) => view.fitsText(`${name} ${reason}`))
+    .filter(([name]) => inGrid.has(name))
     .sort((a, b) => Boolean(b[1]) - Boolean(a[1]))
     .map(([name, reason, ...counts]) => [name, ...counts, reason]);
   const columns = ["function", "calls", "compared", "graphs", "why it was not compared"];
-  return data.functions.length ? table(columns, rows) : null;
+  return rows.length ? table(columns, rows) : nothing("No function fits.");
 }
 
 function cellsSection(view) {
   const columns = ["cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time"];
-  return table(columns, view.cells.map((cell) => [data.cells[cell].name, ...data.cells[cell].row]));
-}
-
-/** What lies behind one square of the grid. */
-function squareBody(results) {
-  const keys = new Set(results.map(([cell, test]) => keyOf(cell, test)));
-  const view = { has: (cell, test) => keys.has(keyOf(cell, test)) };
-  const line = ([, test, state]) => el("li", {}, sign(data.states[state]), " ", el("code", {}, data.tests[test]));
-  const breaks = inView(data.breaks, view);
-  return [
-    ...causeList(inView(data.causes, view), (_, index) => index === 0),
-    ...(breaks.length ? [el("h3", {}, "Graph breaks"), ...breakList(breaks)] : []),
-    el("h3", {}, "All its tests"),
-    ...list(results.toSorted((a, b) => a[2] - b[2]), 50, line, "ul"),
-  ];
+  const rows = view.cells.map((cell) => [data.cells[cell].name, ...data.cells[cell].row]);
+  return [...table(columns, rows), ...(data.tableNote ? nothing(data.tableNote) : [])];
 }

@@ -1,0 +1,134 @@
+"""The page's failures by cause and graph breaks by reason. Each test has its own details."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from compileci.causes.cause import GRAPH_BREAK, causes_of, located, of_graph_break
+from compileci.render import commands, outline
+from compileci.render.excerpts import excerpt
+from compileci.render.outline import Section
+from compileci.render.page.grid import Grid
+from compileci.results.folding import CellRun, Run
+from compileci.results.outcomes import Break, Result
+from compileci.results.subjects import breaks_of
+from compileci.triage.model import CellSummary, Finding, Judgement, Verdict
+
+_ERROR_LENGTH, _TRACEBACK_LENGTH = 4000, 8000
+
+
+class Member(NamedTuple):
+    """One test in one cell."""
+
+    cell: str
+    test: str
+    #: Those of the grid under which it is shown.
+    rows: list[str]
+    #: Its subjects and their lines.
+    where: str
+    evidence: str
+    error: str
+    traceback: str
+    #: Each with a caption.
+    commands: list[tuple[str, str]]
+
+
+class Entry(NamedTuple):
+    """A cause or a reason, with the tests that have it."""
+
+    text: str
+    members: list[Member]
+    #: One of `grid.STATES`.
+    state: str = "breaks"
+    #: The verdict first.
+    labels: tuple[str, ...] = ()
+    link: str | None = None
+
+
+def causes(judgement: Judgement, sections: list[Section], run: Run, grid: Grid) -> Iterator[Entry]:
+    """Those that block first."""
+    cells = {cell.name: cell for cell in judgement.cells}
+    for section in sorted(sections, key=lambda section: not section.advice):
+        verdict = section.verdict.value.replace("_", " ")
+        for group in section.groups:
+            first = group.first
+            yield Entry(
+                first.cause or first.evidence,
+                [_failure(f, cells[f.cell], run.cells[f.cell], grid) for f in group.findings],
+                _state(section),
+                (verdict, outline.EAGER_LABEL) if first.eager else (verdict,),
+                first.link,
+            )
+
+
+def graph_breaks(judgement: Judgement, run: Run) -> list[Entry]:
+    """The most widespread first."""
+    found: dict[str, list[Member]] = defaultdict(list)
+    for summary in judgement.cells:
+        cell = run.cells[summary.name]
+        for test, result in cell.results.items():
+            for each in dict.fromkeys(Break(*each[:3]) for each in breaks_of(result)):
+                text = of_graph_break(each.reason).text.removeprefix(GRAPH_BREAK)
+                found[text].append(_graph_break(each, test, summary, cell))
+    entries = (Entry(text, members) for text, members in found.items())
+    return sorted(entries, key=lambda entry: -len(entry.members))
+
+
+def _state(section: Section) -> str:
+    others = {
+        Verdict.NOT_RUN: "missing",
+        Verdict.FIXED: "passed",
+        Verdict.REMOVED: "skipped",
+        Verdict.NEWLY_SKIPPED: "skipped",
+    }
+    return "blocks" if section.urgent else others.get(section.verdict, "excused")
+
+
+def _failure(finding: Finding, summary: CellSummary, cell: CellRun, grid: Grid) -> Member:
+    header, result = summary.header_of(finding.nodeid), cell.results.get(finding.nodeid)
+    found = commands.with_captions(header, finding) if result else []
+    if bisect := commands.bisect(header, finding):
+        found.append(("Find the build of torch that broke it", bisect))
+    places = dict.fromkeys(_where(cause.subject, cause.place) for cause in finding.causes)
+    errors = dict.fromkeys(excerpt(cause.excerpt)[:_ERROR_LENGTH] for cause in finding.causes)
+    return Member(
+        finding.cell,
+        finding.nodeid,
+        grid.rows_of(finding),
+        "; ".join(filter(None, places)),
+        finding.evidence,
+        "\n\n".join(filter(None, errors)),
+        cell.places.in_text(_traceback(finding, result)) if result else "",
+        found,
+    )
+
+
+def _traceback(finding: Finding, result: Result) -> str:
+    """That of the first attempt that had the finding's cause."""
+    for failure in result.failures:
+        if not set(causes_of(Result("failed", failures=(failure,)))).isdisjoint(finding.causes):
+            return failure.text[-_TRACEBACK_LENGTH:]
+    return ""
+
+
+def _graph_break(found: Break, test: str, summary: CellSummary, cell: CellRun) -> Member:
+    cause = located(of_graph_break(found.reason, found.place, found.subject), cell)
+    header = summary.header_of(test)
+    return Member(
+        cell.name,
+        test,
+        [found.subject],
+        _where(cause.subject, cause.place),
+        evidence="",
+        error=excerpt(cause.excerpt)[:_ERROR_LENGTH],
+        traceback="",
+        commands=[(commands.SHOWS_GRAPHS, commands.graphs(header, cell.name, test))]
+        if header
+        else [],
+    )
+
+
+def _where(subject: str, place: str) -> str:
+    return " at ".join(filter(None, [subject, place]))

@@ -1,0 +1,93 @@
+// What the filters and the search let through.
+
+const SHOWN = {
+  blocking: ["blocks", "missing"],
+  failing: ["blocks", "missing", "excused"],
+  passing: ["breaks", "passed"],
+  uncompared: ["uncompared"],
+  skipped: ["skipped"],
+};
+
+/** One number for a test in a cell and a row. */
+const keyOf = ({ cell, test }, row) => ((test + 1) * data.cells.length + cell) * data.rows.length + row;
+
+/** By such a number, the failures or graph breaks that are shown there. */
+function membersByKey(entries) {
+  const found = new Map();
+  for (const member of entries.flatMap(({ members }) => members)) {
+    for (const key of member.rows.map((row) => keyOf(member, row))) {
+      if (!found.has(key)) found.set(key, []);
+      found.get(key).push(member);
+    }
+  }
+  return found;
+}
+const failuresAt = membersByKey(causes);
+const breaksAt = membersByKey(graphBreaks);
+
+/** Remembers its answers. */
+function cached(compute) {
+  const known = new Map();
+  return (key) => known.get(key) ?? known.set(key, compute(key)).get(key);
+}
+
+/** Every word must be in one of the texts that the page shows for an item. A mask has a bit for each word. */
+function search(query) {
+  const words = query.toLowerCase().split(/\s+/).filter(Boolean).slice(0, 30);
+  const all = 2 ** words.length - 1;
+  const of = (text) => {
+    const lower = text.toLowerCase();
+    return words.reduce((mask, word, index) => (lower.includes(word) ? mask | (1 << index) : mask), 0);
+  };
+  const together = (items, maskOf) => items.reduce((mask, item) => mask | maskOf(item), 0);
+  const piece = cached((index) => of(data.pieces[index]));
+  const text = cached((index) => together(data.texts[index], piece));
+  const test = cached((index) => of(data.tests[index] ?? ""));
+  const row = cached((index) => of(rowName(index)));
+  const cell = cached((index) => of(`${data.cells[index].name} ${data.cells[index].build}`));
+  const state = cached((name) => of(LOOKS[name].words));
+  const entry = cached((each) => of([each.text, ...each.labels].join(" ")) | state(each.state));
+  const problems = cached((index) => {
+    const own = data.notices.filter(({ cells }) => cells.includes(data.cells[index].name));
+    return together(own, (notice) => of(`${notice.kind} ${notice.text} ${notice.log}`));
+  });
+  const details = (member) =>
+    entry(member.entry) | text(member.where) | text(member.evidence) | text(member.error) | text(member.traceback);
+  const shared = (item, itemState) => test(item.test) | cell(item.cell) | (itemState === "missing" && problems(item.cell));
+  const ofMember = (member) => shared(member, member.entry.state) | together(member.rows, row) | details(member);
+  const ofMark = (mark) => {
+    const key = keyOf(mark, mark.row);
+    const members = together(failuresAt.get(key) ?? [], details) | together(breaksAt.get(key) ?? [], details);
+    const gap = mark.state === "uncompared" && text(squareAt(mark.row, mark.cell).gap);
+    return shared(mark, mark.state) | row(mark.row) | state(mark.state) | members | gap;
+  };
+  return {
+    isEmpty: !all,
+    findsMark: (mark) => !all || ofMark(mark) === all,
+    findsMember: (member) => !all || ofMember(member) === all,
+  };
+}
+
+function viewOf({ q, show, cell: cellName }) {
+  const query = search(q);
+  const inCell = (cell) => !cellName || data.cells[cell].name === cellName;
+  const isShown = (mark) => {
+    if (show === "breaks") return breaksAt.has(keyOf(mark, mark.row));
+    // A subject is not compared in every test that calls it.
+    if (show === "uncompared") return squareAt(mark.row, mark.cell).state === "uncompared";
+    return !show || SHOWN[show].includes(mark.state);
+  };
+  const shown = marks.filter((mark) => inCell(mark.cell) && isShown(mark));
+  const keys = show && new Set(shown.map((mark) => keyOf(mark, mark.row)));
+  const found = shown.filter(query.findsMark);
+  const withResults = new Set(found.map(({ cell }) => cell));
+  const cells = [...data.cells.keys()].filter(inCell);
+  return {
+    marks: found,
+    cells,
+    columns: cells.filter((cell) => query.isEmpty || withResults.has(cell)),
+    isFiltered: Boolean(q || show || cellName),
+    has: (member) =>
+      inCell(member.cell) && (!keys || member.rows.some((row) => keys.has(keyOf(member, row)))) && query.findsMember(member),
+  };
+}

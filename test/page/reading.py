@@ -1,0 +1,11 @@
+"""What a reader sees on the page."""
+
+
+def grid(page):
+    return page.locator(".matrix tbody tr").evaluate_all(
+        "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
+    )
+
+
+def clipboard(page):
+    return page.evaluate("navigator.clipboard.readText()")

@@ -1,0 +1,155 @@
+"""The results page of a small library with `compile` patterns, run on real torch."""
+
+import json
+import shlex
+
+import pytest
+from playwright.sync_api import expect
+
+from reading import clipboard, grid
+from real import call
+
+CELL = "compile-eager-static"
+FILES = {
+    "matrix.yaml": """\
+torch: {stable: 2.16.0}
+packages: [torchvision]
+configs: [{backend: eager, shapes: static}]
+retry: {times: 0}
+suite: {path: tests, compile: "a_library_with_a_long_name.*"}
+""",
+    "a_library_with_a_long_name/__init__.py": """\
+import torch
+
+def branches(x):
+    y = x + 1
+    if y.sum() > 0:
+        return y * 2
+    return y
+
+def is_wrong_when_it_has_been_compiled(x):
+    return x + (5 if torch.compiler.is_compiling() else 1)
+
+def first(x):
+    return _inner(x) + 1
+
+def second(x):
+    return x * 3
+
+def _inner(x):
+    return x.sin()
+
+def unused(x):
+    return x
+
+def refuses(x):
+    raise ValueError(f"it refuses the input at 0x7f000000{int(x[0])}" + ", and goes on" * 20)
+""",
+    "tests/test_it.py": """\
+import pytest, torch
+import a_library_with_a_long_name as lib
+
+def test_branches():
+    lib.branches(torch.ones(3))
+
+def test_wrong():
+    lib.is_wrong_when_it_has_been_compiled(torch.ones(3))
+
+def test_two():
+    lib.second(lib.first(torch.ones(3)))
+
+def test_no_call():
+    assert lib.first
+
+@pytest.mark.parametrize("number", range(100, 122))
+def test_refused(number):
+    lib.refuses(torch.full((2,), number * 7))
+""",
+}
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("library")
+    for name, text in FILES.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    call("-m", "compileci", "run", CELL, "--workers=1", cwd=folder)
+    made = call("-m", "compileci", "report", "reports", "--format=html", cwd=folder)
+    (folder / "page.html").write_text(made.stdout, "utf-8")
+    return folder
+
+
+def test_each_subject_has_a_row_and_no_test_has_one(library, visit):
+    page = visit(library / "page.html", viewport={"width": 360, "height": 700})
+    expect(page.get_by_text("4 of 6 functions compared")).to_be_in_viewport()
+    assert [[name.rpartition(".")[2], sign] for name, sign in grid(page)] == [
+        ["is_wrong_when_it_has_been_compiled", "✕"],
+        ["other tests", "✕ 22/22"],
+        ["branches", "◐"],
+        ["first", "✓"],
+        ["second", "✓"],
+        ["refuses", "○"],
+        ["unused", "○"],
+    ]
+    page.get_by_role("combobox", name="Show").select_option("uncompared")
+    page.get_by_role("button", name="unused in").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Not compared: never called")
+
+
+def test_a_graph_break_has_its_file_its_line_and_its_function(library, visit):
+    page = visit(library / "page.html")
+    page.locator("#breaks summary").click()
+    expect(page.locator("#breaks")).to_contain_text(
+        "branches at a_library_with_a_long_name/__init__.py:5 in branches"
+    )
+    expect(page.locator("#breaks .command")).to_contain_text(
+        "compileci graphs tests/test_it.py::test_branches"
+    )
+    assert str(library) not in (library / "page.html").read_text("utf-8")
+
+
+def test_the_last_of_many_failures_has_its_own_traceback_and_a_command_for_it_alone(
+    library, visit, tmp_path
+):
+    page = visit(library / "page.html")
+    failure = page.locator("#causes .member").nth(21)
+    failure.locator("summary").click()
+    test = failure.locator("summary code").inner_text()
+    failure.get_by_text("Traceback").click()
+    expect(failure.locator("details pre")).to_contain_text(f"at 0x7f000000{int(test[-4:-1]) * 7}")
+
+    failure.get_by_role("button", name="Copy").last.click()
+    assert clipboard(page).endswith("-- tests/test_it.py::test_refused")
+    for _ in range(3):
+        page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Control+C")
+    program, command, *arguments = shlex.split(clipboard(page))
+    call("-m", program, command, "--out", tmp_path, *arguments, cwd=library)
+    report = json.loads(next(tmp_path.glob("*/*.json")).read_text())
+    assert [(each["nodeid"], each["outcome"]) for each in report["tests"]] == [(test, "failed")]
+
+
+def test_search_finds_the_words_of_one_traceback(library, visit):
+    page = visit(library / "page.html")
+    page.get_by_label("Search").fill("ValueError 0x7f000000847")
+    expect(page.get_by_role("status")).to_have_text("1 of 26 results")
+    expect(page.locator("#causes .member > summary")).to_contain_text("test_refused[121]")
+
+
+def test_on_a_phone_no_value_is_covered_errors_wrap_and_close_stays_in_view(library, visit):
+    page = visit(library / "page.html", viewport={"width": 360, "height": 500})
+    for table in page.locator(".scroll").all():
+        room = (
+            table.bounding_box()["width"] - table.locator("tbody th").first.bounding_box()["width"]
+        )
+        widths = [value.bounding_box()["width"] for value in table.locator("tbody td").all()]
+        assert max(widths) <= room
+    page.get_by_role("button", name="other tests in").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_text("Traceback").click()
+    expect(dialog).to_contain_text("in test_refused")
+    overflows = "nodes => nodes.map(node => node.scrollWidth - node.clientWidth)"
+    assert set(page.locator("html, dialog, dialog pre").evaluate_all(overflows)) == {0}
+    dialog.locator("li").last.scroll_into_view_if_needed()
+    expect(page.get_by_role("button", name="Close")).to_be_in_viewport(ratio=1)
