@@ -107,7 +107,7 @@ def test_graphs_shows_a_tests_own_graphs_and_the_line_that_breaks_them(ask):
     done = ask("graphs", "tests/test_it.py::test_own")
     assert done.returncode == 0
     assert "GRAPH 1\n  class GraphModule" in done.stdout
-    assert 'lib.py:7 in shift\n  > print("shifted")\n' in done.stdout
+    assert ' at lib.py:7 in shift\n  > print("shifted")\n' in done.stdout
     assert ask("graphs", "no_such_test").returncode == 3
 
 

@@ -145,7 +145,13 @@ def test_a_retry_is_a_new_process_with_a_new_graph_cache_and_every_attempt_is_ke
         def test_wrong_once():
             if first_time("wrong"): raise AssertionError("Tensor-likes are not close!")
     """)
-    assert sandbox.run().returncode == 1
+    done = sandbox.run()
+    assert done.returncode == 1
+    for line in (
+        "failed again: tests/test_it.py::test_always",
+        "passed: tests/test_it.py::test_once",
+    ):
+        assert f"  {line}\n" in done.stderr
     assert sandbox.verdicts() == {
         "test_always": "unclassified",
         "test_once": "flaky",

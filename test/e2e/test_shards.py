@@ -1,6 +1,7 @@
 """Shards, plans and timings, through real runs."""
 
 import json
+import shlex
 import shutil
 
 from sandbox import CELL
@@ -85,6 +86,20 @@ def test_a_plan_pins_the_nightly_and_misses_a_cell_that_uploads_nothing(sandbox,
     [problem] = sandbox.fold("--plan=plan.json")["problems"]
     assert (problem["cell"], problem["kind"]) == ("compile-eager-dynamic", "missing")
     assert "1 pending cell" in sandbox.fold("--plan=plan.json", "--pending")["title"]
+
+
+def test_the_commands_that_plan_prints_run_every_test_once_and_give_the_verdict(sandbox, index):
+    sandbox.tests(TIMED)
+    sandbox.commit()
+    sandbox.env |= {"COMPILECI_TORCH_INDEX": index.url, "PYTHONPATH": ""}
+    index.add_night(1)
+    planned = sandbox.cli("plan", "--on=push", "--shards=2", "--out=my plan.json")
+    *runs, report = (shlex.split(line)[1:] for line in planned.stdout.splitlines())
+    codes = []
+    for command in runs:
+        codes += sandbox.cli(*command).returncode, sandbox.cli(*report).returncode
+    assert codes == [0, 3, 0, 0]
+    assert sorted(ran(sandbox)) == ["a", "b", "c", "d", "e", "slow"]
 
 
 def test_a_pull_request_runs_on_the_last_nightly_that_trunk_completed(sandbox, index):

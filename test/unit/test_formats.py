@@ -53,6 +53,8 @@ def test_runs_of_a_library_with_compile_patterns_keep_their_verdicts(cli, run):
     found, expected = json.loads(out), json.loads((COMPILE / f"expected/{run}.json").read_text())
     added = r", \d+ of \d+ functions compared \(.*?\)|, in a narrowed run"
     found["title"] = re.sub(added, "", found["title"])
+    for test in expected["tests"]:
+        test["evidence"] = test["evidence"].replace("ask one with", "run with")
     if run == "reports":
         correct_the_counts(expected)
     assert (only_keys_of(expected, found), err) == (expected, "")

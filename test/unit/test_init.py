@@ -211,7 +211,7 @@ def test_files_with_our_names_that_are_not_ours_get_ours_beside_them(init, tmp_p
 
 def test_a_matrix_of_another_tool_is_an_error(init, tmp_path):
     code, message = init(LIBRARY | {"matrix.yaml": "os: [linux]"})
-    assert (code, "mend or rename it" in message) == (2, True)
+    assert (code, "fix or rename it" in message) == (2, True)
     assert not (tmp_path / ".github").exists()
 
 

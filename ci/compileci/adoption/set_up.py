@@ -99,7 +99,7 @@ def _own_matrix(root: Path) -> load.Matrix | None:
         return load.load(root / _MATRIX)
     except UsageError as error:
         raise UsageError(
-            f"there is a {_MATRIX} that compileci cannot use; mend or rename it.\n{error}"
+            f"there is a {_MATRIX} that compileci cannot use; fix or rename it.\n{error}"
         ) from None
 
 

@@ -16,7 +16,7 @@ from compileci.common.errors import CompileCIError, Exit
 COMMANDS = {
     "init": "set up a repository: matrix.yaml, noxfile.py, workflows and a suite",
     "list": "list the cells of the matrix",
-    "run": "run cells, write their reports and judge them",
+    "run": "run cells, write their reports and print the verdicts",
     "plan": "pin the cells, builds and shards of a run, and print the commands that run them",
     "split": "split tests into shards by their timings",
     "report": "merge the reports of a run, and give each failure a verdict",

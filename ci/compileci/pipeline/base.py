@@ -173,14 +173,16 @@ class Base:
         stop: Stop,
     ) -> dict[str, Any]:
         """Fields of `BaseAnswers`. `origins` are the packages that the change's run imported."""
-        about = console.count(len(question.tests), "test") if question.tests else "the tests it has"
+        work = "listing its tests"
         if question.wants_its_share:
-            about = "its graph breaks and coverage, which takes a run of its tests"
-        console.say(f"asking the base {self._commit[:12]} about {about}")
+            work = "running its tests, to compare failures, graph breaks and coverage"
+        elif question.tests:
+            work = f"running {console.count(len(question.tests), 'test')}"
+        console.say(f"on the base {self._commit[:12]}: {work}")
         try:
             return self._run(question, head, origins, space, stop)
         except (SetupError, UsageError) as error:
-            console.say(f"the base could not answer: {error}")
+            console.say(f"the base could not be tested: {error}")
             return {"error": Problem(message=str(error), log=getattr(error, "log", ""))}
 
     def _read_matrix(self) -> load.Matrix | None:

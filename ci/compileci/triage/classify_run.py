@@ -123,7 +123,7 @@ def _unanswered(evidence: Evidence, policy: Policy) -> Iterator[Obstacle]:
     if doubtful := evidence.unanswered(with_breaks=policy.graph_breaks == "block"):
         error = evidence.error or Problem(message=evidence.why_no_base())
         message = (
-            f"the base could not say whether the graph breaks or the gaps in coverage of "
+            "the base could not say whether the graph breaks or the gaps in coverage of "
             f"{count(len(doubtful), 'function')} are new: {error.message}"
         )
         yield Obstacle(evidence.cell.name, message, policy.blocking, log=_end_of(error.log))
@@ -132,7 +132,7 @@ def _unanswered(evidence: Evidence, policy: Policy) -> Iterator[Obstacle]:
 def _unheard(judgement: Judgement, cell: CellRun, error: Problem) -> Iterator[Obstacle]:
     """Where nothing needs excusing, a change may mend a base that cannot run."""
     if not any(o.cell == cell.name and error.message in o.message for o in judgement.obstacles):
-        message = f"the base could not answer, so removed tests would go unseen: {error.message}"
+        message = f"the base could not be tested, so removed tests would go unseen: {error.message}"
         yield Obstacle(cell.name, message, blocks=False)
 
 

@@ -20,6 +20,7 @@ from compileci.triage.subjects import Subjects
 #: A cell's trunk runs, newest first.
 TrunkRuns = Callable[[str], Iterable[CellRun]]
 
+_USE_AGAINST = "run with --against"
 #: The base ran all that it has, and this test is not among them.
 ABSENT = Result("not_run")
 #: Flakiness older than this many trunk runs excuses nothing.
@@ -253,24 +254,22 @@ class Evidence:
     def why_no_base(self, test: str | None = None) -> str:
         """For a failure that cannot be classified, or for the subjects."""
         if self.error:
-            return f"the base could not answer: {self.error.message}"
+            return f"the base could not be tested: {self.error.message}"
         if self.was_asked_by_subject and not test:
-            return "it was not asked"
+            return "its tests were not run"
         if self._is_its_own_base:
             return "its reports are this run's own"
         for run in self._on_this_build:
             if not self.cell.same_processor(run, test):
-                return "the base ran with other processor features; ask it with --against"
+                return f"the base ran with other processor features; {_USE_AGAINST}"
             if test and test in run.results and not self._speaks_for(run, test):
-                return (
-                    "the base's report does not say which calls were wrong; ask it with --against"
-                )
+                return f"the base's report does not say which calls were wrong; {_USE_AGAINST}"
         if self._on_this_build:
             what = "this test" if test else "some tests"
             return f"the base has no result for {what}"
         if self.of_base:
-            return f"the base ran on another build ({self.of_base[0].build}); ask it with --against"
-        return "there is no result of a base to compare with; ask one with --against"
+            return f"the base ran on another build ({self.of_base[0].build}); {_USE_AGAINST}"
+        return f"there is no result of a base to compare with; {_USE_AGAINST}"
 
     def flaked_on_trunk(self, test: str, causes: list[Cause]) -> str | None:
         """How often the same code and build both failed this way and passed."""
