@@ -9,6 +9,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
+import walk_through
 from compileci.builds import environments
 from compileci.builds.resolve import Wanted, resolve
 from compileci.matrix.schema import TorchSpec
@@ -88,9 +89,20 @@ def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbo
     assert [(t["verdict"], t["cause"]) for t in folded["tests"]] == [
         ("new", "mismatch in small_lib.shift: values off grossly")
     ]
+    assert folded["tests"][0]["places"] == ["src/small_lib/__init__.py:2"]
     [cell] = folded["cells"]
     assert (cell["passed"], cell["build"]["packages"]["torch"][:4]) == (2, "2.16")
     assert sandbox.git("status", "--short") == "M src/small_lib/__init__.py"
+
+
+def test_the_walk_through_prints_what_it_shows(python, sandbox):
+    folder = sandbox.folder / "tinyimg"
+    folder.mkdir()
+    who = {
+        f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")
+    }
+    path = os.pathsep.join([str(python.parent), os.environ["PATH"]])
+    assert walk_through.follow(ROOT / "docs/walk-through.md", folder, who | {"PATH": path}) > 8
 
 
 def test_a_one_line_break_in_a_copy_of_torchvision_is_new(python, stable, sandbox):
@@ -113,7 +125,15 @@ def test_a_one_line_break_in_a_copy_of_torchvision_is_new(python, stable, sandbo
     test = "test/kernels/test_kernels.py::test_kernel[horizontal_flip_image-uint8]"
     run = ["-m", "compileci", "run", "compile-eager-static-stable", "--against=main", "--workers=1"]
     assert call(*run, "--", test, cwd=sandbox.root, python=python).returncode == 1
-    assert sandbox.verdicts() == {test.partition("::")[2]: "new"}
+    [found] = sandbox.fold()["tests"]
+    assert (found["nodeid"], found["verdict"]) == (test, "new")
+    assert [place.partition(":")[0] for place in found["places"]] == [
+        str(file.relative_to(sandbox.root))
+    ]
+    shown = call(
+        "-m", "compileci", "graphs", test, "--cell", run[3], cwd=sandbox.root, python=python
+    )
+    assert "# File: torchvision/transforms/v2/functional/_geometry.py:" in shown.stdout
 
 
 def test_from_a_git_url_the_workflows_get_that_commit_and_nothing_is_overwritten(sandbox, tmp_path):
