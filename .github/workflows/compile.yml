@@ -184,7 +184,7 @@ jobs:
         with:
           pattern: report-*
           path: ${{ runner.temp }}/run/reports
-      - name: Hold the reports against the plan
+      - name: Check the reports against the plan
         run: scripts/compileci actions check --folder "$RUNNER_TEMP/run"
       - name: Upload the results page, which the comment links to
         if: always()

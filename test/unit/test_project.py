@@ -65,3 +65,20 @@ def test_every_marker_of_the_readme_and_the_matrix_is_known_to_the_suite(suite):
 
 def test_the_shipped_known_failures_are_valid():
     assert known.parse("known", (ROOT / "test/kernels/known_failures.yaml").read_bytes())
+
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_says_whom_it_is_for_and_its_links_lead_somewhere(page):
+    def anchors(file):
+        headings = re.findall(r"(?m)^#+ (.+)", file.read_text())
+        return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+    text = page.read_text()
+    assert text.splitlines()[2].startswith("For ")
+    for name, anchor in re.findall(r"\]\((?!https?:)([^#)]*)#?([^)]*)\)", text):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
