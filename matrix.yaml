@@ -52,9 +52,27 @@ events:
     - compile-inductor-dynamic
     - compile-eager-dynamic-fullgraph
     - compile-inductor-dynamic-stable
-  schedule: "*"
+  # Every night, so that pull requests get a recent nightly and a baseline on it.
+  schedule:
+    - compile-inductor-dynamic
+    - compile-eager-dynamic-fullgraph
+  # Each other config once a week, in at most 200 runner-minutes a night.
+  monday: [compile-inductor-static, compile-eager-static, compile-aot_eager-static, export]
+  tuesday:
+    - compile-inductor-static-fullgraph
+    - compile-eager-static-fullgraph
+    - compile-aot_eager-static-fullgraph
+    - script
+    - script-nofuser
+  wednesday: [compile-inductor-auto, compile-eager-auto, compile-aot_eager-auto, trace, trace-nofuser]
+  thursday:
+    - compile-inductor-auto-fullgraph
+    - compile-eager-auto-fullgraph
+    - compile-aot_eager-auto-fullgraph
+  friday: [compile-inductor-dynamic-fullgraph, compile-aot_eager-dynamic-fullgraph]
+  saturday: [compile-eager-dynamic, compile-aot_eager-dynamic, compile-inductor-dynamic-stable]
 event_args:
-  schedule: -m "full or not full"
+  sunday: -m "full or not full"
 
 suites:
   kernels:
@@ -83,3 +101,10 @@ suites:
 sharding:
   shards: auto
   target_minutes: 10
+  # As measured on 2 cores; see docs/performance.md. History's times take their place.
+  estimates:
+    - {cells: {backend: inductor}, event: sunday, minutes: 68}
+    - {event: sunday, minutes: 30}
+    - {cells: {backend: inductor}, minutes: 16}
+    - {cells: {kind: [script, trace]}, minutes: 2}
+    - {minutes: 8}

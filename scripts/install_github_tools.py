@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Install act, actionlint and GitHub's API description into a folder, for the workflow tests."""
 
+import asyncio
 import shutil
 import subprocess
 import sys
@@ -8,20 +9,27 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import rattler
+
 PROGRAMS = ["act=0.2.87", "actionlint=1.7.12"]
 DESCRIPTION = "@octokit/openapi@24.0.0"
 
 
+async def install_programs(folder: Path) -> None:
+    """From conda-forge, but without conda, which GitHub's runners lack."""
+    machine = rattler.VirtualPackage.detect()
+    packages = await rattler.solve(["conda-forge"], PROGRAMS, virtual_packages=machine)
+    await rattler.install(packages, folder, show_progress=False)
+
+
 def main(folder: Path) -> None:
-    conda = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
-    if not (conda and shutil.which("npm")):
-        sys.exit("the workflow tests need npm, and one of micromamba, mamba and conda")
+    if not shutil.which("npm"):
+        sys.exit("the workflow tests need npm")
     stamp, wanted = folder / "installed.txt", " ".join([*PROGRAMS, DESCRIPTION])
     if stamp.exists() and stamp.read_text() == wanted:
         return
     shutil.rmtree(folder, ignore_errors=True)
-    channel = ["--override-channels", "--channel=conda-forge"]
-    subprocess.run([conda, "create", "-qy", f"--prefix={folder}", *channel, *PROGRAMS], check=True)
+    asyncio.run(install_programs(folder))
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run(["npm", "pack", "--silent", DESCRIPTION], cwd=scratch, check=True)
         with tarfile.open(next(Path(scratch).glob("*.tgz"))) as archive:

@@ -3,6 +3,7 @@ name: checks
 
 on:
   pull_request:
+  merge_group:
   push:
     branches: [main]
 

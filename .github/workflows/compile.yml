@@ -10,6 +10,7 @@ run-name: >-
 
 on:
   pull_request:
+  merge_group:
   push:
     branches: [main]
   schedule:
@@ -31,14 +32,25 @@ on:
         description: The owner/name of the repository that holds this file
         type: string
         required: true
+    secrets:
+      compileci_token:
+        description: A token that can read that repository, if it is private
+        required: false
 
 permissions:
   contents: read
 
 # A new push cancels a pull request's old run. Trunk's runs are never cancelled: each is a baseline.
+# Calls share their caller's run, so their inputs tell them apart.
 concurrency:
-  group: compileci-${{ !inputs.torch && github.event.pull_request.number || github.run_id }}
-  cancel-in-progress: true
+  group: >-
+    compileci-${{ !inputs.torch && github.event.pull_request.number
+    || format('{0}-{1}-{2}', github.run_id, inputs.repository, inputs.torch) }}
+  cancel-in-progress: ${{ !inputs.torch }}
+
+env:
+  # Deep enough for the base. A merge queue that rebases puts up to 100 commits on it.
+  COMPILECI_FETCH_DEPTH: ${{ github.event_name == 'merge_group' && 101 || 2 }}
 
 defaults:
   run:
@@ -51,15 +63,22 @@ jobs:
     timeout-minutes: 15
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
+      jobs: ${{ steps.plan.outputs.jobs }}
       commit: ${{ steps.checkout.outputs.commit }}
       # Rerunning only the failed jobs keeps these outputs, and so this plan.
-      attempt: ${{ github.run_attempt }}
+      tag: ${{ steps.tag.outputs.tag }}
     steps:
+      - id: tag
+        name: Set this plan's artifacts apart from those of a caller and of other calls
+        run: echo "tag=compileci-$(od -An -N6 -tx1 /dev/urandom | tr -d ' ')" >> "$GITHUB_OUTPUT"
       - id: checkout
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           repository: ${{ inputs.repository || github.repository }}
-          fetch-depth: 2
+          # A call tests the commit that its `@ref` names. actionlint does not know this key of `job`.
+          ref: ${{ inputs.repository && fromJSON(toJSON(job)).workflow_sha || '' }}
+          token: ${{ secrets.compileci_token || github.token }}
+          fetch-depth: ${{ env.COMPILECI_FETCH_DEPTH }}
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
@@ -67,34 +86,36 @@ jobs:
       - id: plan
         name: Resolve the builds and split the work
         env:
-          GITHUB_TOKEN: ${{ github.token }}
+          GITHUB_TOKEN: ${{ secrets.compileci_token || github.token }}
           REPOSITORY: ${{ inputs.repository || github.repository }}
           TORCH: ${{ inputs.torch }}
         run: |
           mkdir -p "$RUNNER_TEMP/run/reports"
-          GITHUB_REPOSITORY="$REPOSITORY" scripts/compileci actions plan \
+          GITHUB_REPOSITORY="$REPOSITORY" scripts/compileci actions plan --allow-empty \
             --folder "$RUNNER_TEMP/run" --torch="$TORCH" 2>&1 | tee "$RUNNER_TEMP/run/reports/job.log"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: plan-${{ github.run_attempt }}
+          name: plan-${{ steps.tag.outputs.tag }}
           path: ${{ runner.temp }}/run/plan
           if-no-files-found: error
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: history-${{ github.run_attempt }}
+          name: history-${{ steps.tag.outputs.tag }}
           path: ${{ runner.temp }}/run/history
           if-no-files-found: error
-          retention-days: 30
+          retention-days: 1
       - name: Upload the log that says why there is no plan
         if: failure()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: report-plan-${{ github.run_attempt }}
+          name: report-${{ steps.tag.outputs.tag }}-plan
           path: ${{ runner.temp }}/run/reports
 
   shard:
     name: ${{ matrix.name }}
     needs: plan
+    # Every cell may be skipped, and an empty matrix is an error.
+    if: needs.plan.outputs.jobs != '0'
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
@@ -105,18 +126,21 @@ jobs:
         with:
           repository: ${{ inputs.repository || github.repository }}
           ref: ${{ needs.plan.outputs.commit }}
-          fetch-depth: 2
+          token: ${{ secrets.compileci_token || github.token }}
+          fetch-depth: ${{ env.COMPILECI_FETCH_DEPTH }}
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: plan-${{ needs.plan.outputs.attempt }}
+          name: plan-${{ needs.plan.outputs.tag }}
           path: ${{ runner.temp }}/run/plan
-      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      # It is kept for a day. A later rerun does without, and has less to excuse failures with.
+      - continue-on-error: true
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: history-${{ needs.plan.outputs.attempt }}
+          name: history-${{ needs.plan.outputs.tag }}
           path: ${{ runner.temp }}/run/history
       - id: key
         name: Name the compile cache after the processor and the compiler
@@ -142,13 +166,13 @@ jobs:
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: report-${{ matrix.id }}-${{ github.run_attempt }}
+          name: report-${{ needs.plan.outputs.tag }}-${{ matrix.id }}-${{ github.run_attempt }}
           path: ${{ runner.temp }}/run/reports
           if-no-files-found: error
-      # Only trunk saves: every pull request can read its caches, and a manual run's torch is foreign.
+      # Only trunk saves, and only for the cells that pull requests run.
       - if: >-
-          !cancelled() && steps.cache.outcome == 'success' && steps.cache.outputs.cache-hit != 'true'
-          && !inputs.torch && (github.event_name == 'push' || github.event_name == 'schedule')
+          !cancelled() && matrix.saves_cache
+          && steps.cache.outcome == 'success' && steps.cache.outputs.cache-hit != 'true'
         uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           path: ${{ steps.key.outputs.path }}
@@ -166,6 +190,7 @@ jobs:
         with:
           repository: ${{ inputs.repository || github.repository }}
           ref: ${{ needs.plan.outputs.commit }}
+          token: ${{ secrets.compileci_token || github.token }}
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
@@ -173,16 +198,17 @@ jobs:
       - if: needs.plan.result == 'success'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: plan-${{ needs.plan.outputs.attempt }}
+          name: plan-${{ needs.plan.outputs.tag }}
           path: ${{ runner.temp }}/run/plan
       - if: needs.plan.result == 'success'
+        continue-on-error: true
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: history-${{ needs.plan.outputs.attempt }}
+          name: history-${{ needs.plan.outputs.tag }}
           path: ${{ runner.temp }}/run/history
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: report-*
+          pattern: report-${{ needs.plan.outputs.tag }}-*
           path: ${{ runner.temp }}/run/reports
       - name: Check the reports against the plan
         run: scripts/compileci actions check --folder "$RUNNER_TEMP/run"
@@ -190,5 +216,5 @@ jobs:
         if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: page-${{ github.run_attempt }}
+          name: page-${{ needs.plan.outputs.tag }}-${{ github.run_attempt }}
           path: ${{ runner.temp }}/run/page

@@ -25,7 +25,7 @@ def register(matrix_file: Path) -> None:
         console.say(f"error: {error}")
         sys.exit(error.exit_code)
     invocation = Invocation()
-    events = {event: set(matrix.on(event)) for event in load.EVENTS}
+    events = matrix.events
     for cell in matrix.cells:
         tags = [*cell.tags, *(event for event, cells in events.items() if cell in cells)]
         function = _cell_session(matrix.path, cell.name, invocation)
@@ -34,7 +34,7 @@ def register(matrix_file: Path) -> None:
 
     @nox.session(python=False, default=False)
     def report(session: nox.Session) -> None:
-        """Fold the reports into verdicts; takes the arguments of `compileci report`."""
+        """Merge the reports into verdicts; takes the arguments of `compileci report`."""
         given = session.posargs
         has_folder = given and not given[0].startswith("-")
         _run(session, ["report", *(given if has_folder else ["reports", *given])], invocation)

@@ -31,6 +31,7 @@ class GitHub:
         self.requests, self.violations = [], []
         #: (method, status, headers, text, whether the request takes effect): each answers once.
         self.faults = []
+        self.has_issues = True
         routes = {
             ("GET", "/pulls"): self._list_pulls,
             ("GET", "/pulls/{pull_number}"): lambda n, **_: _one(self.pulls, "number", n),
@@ -109,6 +110,10 @@ class GitHub:
             for number, (name, conclusion) in enumerate(conclusions.items())
         ]
 
+    def hold_for_approval(self, run):
+        """As GitHub does with a first-time contributor's run. It has no job and no artifact."""
+        run |= {"status": "completed", "conclusion": "action_required"}
+
     def upload(self, run, name, files, **fields):
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -168,6 +173,9 @@ class GitHub:
                 self.violations += operation.request_errors(query, fields)
                 if handler is None:
                     return 302, {"Location": f"{self.storage}/{found[1]}?signature=secret"}, b""
+                if (method, path) == ("POST", "/issues") and not self.has_issues:
+                    assert "410" in operation.spec["responses"]
+                    return 410, {}, b'{"message": "Issues are disabled for this repo"}'
                 if len(fields.get("body", "").encode()) > 65_536:
                     return 422, {}, b'{"message": "Validation Failed"}'
                 reply = handler(*found.groups(), **query, **fields)

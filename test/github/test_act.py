@@ -1,6 +1,5 @@
 """The shipped workflow files, executed by act, on a small library with a stub for torch."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -9,10 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from stand_in import TOKEN
+from acting import ROOT, Actions
 
-ROOT = Path(__file__).parents[2]
-STAND_INS = Path(__file__).parent / "actions"
 MATRIX = """
 torch: {nightly: nightly}
 packages: [torchvision]
@@ -23,6 +20,7 @@ suite: tests
 retry: {times: 0}
 sharding: {shards: 2}
 """
+ONE_SHARD = MATRIX.replace("shards: 2", "shards: 1")
 # Without timings the split alternates. With trunk's, the slow `test_crop` has shard 1 to itself.
 TESTS = """
     import kernels, time
@@ -41,93 +39,33 @@ KILL_THE_JOB = (
 )
 
 
-class Actions:
-    def __init__(self, sandbox, github, index):
-        self.sandbox, self.github, self.index = sandbox, github, index
-        self.cache_keys = sandbox.folder / "cache-keys"
+PULL_REQUEST = {
+    "pull_request": {
+        "number": 7,
+        "title": "A change",
+        "head": {"ref": "change"},
+        "base": {"ref": "main"},
+    }
+}
 
-    def act(self, workflow, event, payload, commit, artifacts, *options):
-        folder = self.sandbox.folder
-        (folder / "event.json").write_text(json.dumps(payload))
-        text = (ROOT / ".github/workflows" / workflow).read_text()
-        pins = set(re.findall(r"uses: actions/([\w-]+)[\w/]*@(\w{40})", text))
-        env = self.github.environment() | {
-            "COMPILECI_TORCH_INDEX": self.index.url,
-            "COMPILECI_CACHE_DIR": folder / "cache",
-            "STAND_IN_REMOTE": self.github.remote.as_uri(),
-            "STAND_IN_COMMIT": commit,
-            "STAND_IN_PYTHON": sys.executable,
-            "STAND_IN_ARTIFACTS": artifacts,
-            "STAND_IN_CACHE_KEYS": self.cache_keys,
-        }
-        server = env["GITHUB_SERVER_URL"]
-        del env["GITHUB_TOKEN"]  # the workflows must hand it to the steps that need it
-        command = [
-            *(
-                ROOT / ".nox/github/bin/act",
-                event,
-                "--json",
-                "--no-cache-server",
-                "--no-skip-checkout",
-            ),
-            *(f"--workflows=.github/workflows/{workflow}", f"--eventpath={folder / 'event.json'}"),
-            *("--platform=ubuntu-latest=-self-hosted", f"--secret=GITHUB_TOKEN={TOKEN}"),
-            *("--container-daemon-socket=-", f"--action-cache-path={folder / 'act'}"),
-            *(
-                f"--local-repository={server}/actions/{name}@{pin}={STAND_INS / name}"
-                for name, pin in pins
-            ),
-            *(f"--env={name}={value}" for name, value in env.items()),
-            *options,
-        ]
-        outer = {
-            k: v
-            for k, v in self.sandbox.env.items()
-            if not k.startswith(("GITHUB_", "PYTHONPATH", "NOX"))
-        }
-        outer |= {"ACT_DISABLE_VERSION_CHECK": "1"}
-        done = subprocess.run(
-            command, cwd=self.sandbox.root, env=outer, capture_output=True, text=True, check=False
-        )
-        records = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
-        self.log = "\n".join(record["msg"].rstrip() for record in records)
-        print(self.log, done.stderr)
-        # act gives all jobs of a matrix one result, so each job's own is read from its steps.
-        jobs = {}
-        for record in (record for record in records if "stepResult" in record):
-            name = record["matrix"].get("name", record["jobID"])
-            failed = record["stepResult"] == "failure" or jobs.get(name) == "failure"
-            jobs[name] = "failure" if failed else "success"
-        return jobs
 
-    def test(self, run, commit, payload, *options):
-        """Runs compile.yml, and hands its jobs and artifacts to the stand-in."""
-        artifacts = self.sandbox.folder / f"artifacts-{run['id']}"
-        artifacts.mkdir()
-        jobs = self.act("compile.yml", run["event"], payload, commit, artifacts, *options)
-        for artifact in sorted(artifacts.iterdir()):
-            paths = (path for path in artifact.rglob("*") if path.is_file())
-            self.github.upload(
-                run, artifact.name, {str(p.relative_to(artifact)): p.read_bytes() for p in paths}
-            )
-        self.github.finish(run, jobs)
-        return jobs
+def push_to_pull_request(actions):
+    """Commits to the branch `change`. Returns its head, and the merge that GitHub would test."""
+    git = actions.sandbox.git
+    git("switch", "--quiet", "change")
+    head = actions.sandbox.commit()
+    git("switch", "--quiet", "--detach", "main")
+    git("merge", "--quiet", "--no-ff", "--no-edit", "change")
+    git("push", "--quiet", "--force", str(actions.github.remote), "HEAD:refs/pull/7/merge")
+    return head, git("rev-parse", "HEAD")
 
-    def report(self, run):
-        jobs = self.act("report.yml", "workflow_run", self.github.event(run), "main", "")
-        assert list(jobs.values()).count("success") == 1
-        assert "failure" not in jobs.values()
 
-    def push_to_pull_request(self, kernels):
-        """Returns the new head, and the merge that GitHub would test."""
-        git = self.sandbox.git
-        git("switch", "--quiet", "change")
-        self.sandbox.write("kernels.py", kernels)
-        head = self.sandbox.commit()
-        git("switch", "--quiet", "--detach", "main")
-        git("merge", "--quiet", "--no-ff", "--no-edit", "change")
-        git("push", "--quiet", "--force", str(self.github.remote), "HEAD:refs/pull/7/merge")
-        return head, git("rev-parse", "HEAD")
+def push(actions, ref, files):
+    for name, text in files.items():
+        actions.sandbox.write(name, text)
+    commit = actions.sandbox.commit()
+    actions.sandbox.git("push", "--quiet", str(actions.github.remote), f"HEAD:refs/heads/{ref}")
+    return commit
 
 
 @pytest.fixture
@@ -149,36 +87,33 @@ def actions(sandbox, github, index):
 
 def test_a_push_then_a_pull_request_that_breaks_things_then_its_fix(actions, github, index):
     trunk = actions.sandbox.git("rev-parse", "main")
-    push = github.add_run(trunk, "push")
-    assert actions.test(push, trunk, {"ref": "refs/heads/main"}) == {
+    pushed = github.add_run(trunk, "push")
+    assert actions.test(pushed, trunk, {"ref": "refs/heads/main"}) == {
         "plan": "success",
         "compile-eager-static 1/2": "failure",
         "compile-eager-static 2/2": "success",
         "verdict": "failure",
     }
-    actions.report(push)
+    actions.report(pushed)
     assert "recorded 1 cell" in actions.log
     saved = actions.cache_keys.read_text()
     assert (len(saved.splitlines()), github.comments) == (2, [])
 
     index.add_night(2)  # which trunk has not completed, so the pull request must not take it
-    payload = {
-        "pull_request": {
-            "number": 7,
-            "title": "A change",
-            "head": {"ref": "change"},
-            "base": {"ref": "main"},
-        }
-    }
-    head, merge = actions.push_to_pull_request(
-        KERNELS.replace("return 1", "return 2").replace("pass", KILL_THE_JOB)
+    actions.sandbox.write(
+        "kernels.py", KERNELS.replace("return 1", "return 2").replace("pass", KILL_THE_JOB)
     )
+    head, merge = push_to_pull_request(actions)
     pull, run = github.add_pull(head), github.add_run(head)
+    github.hold_for_approval(run)
     actions.report(run)
     [comment] = github.comments
+    assert "A maintainer must approve" in comment["body"]
+    run |= {"status": "in_progress", "conclusion": None}
+    actions.report(run)
     assert "Pending" in comment["body"]
 
-    assert actions.test(run, merge, payload)["verdict"] == "failure"
+    assert actions.test(run, merge, PULL_REQUEST)["verdict"] == "failure"
     assert "::error file=tests/test_kernels.py,title=NEW FAILURES::" in actions.log
     actions.report(run)
     title = "## ❌ Do not merge: 1 new failure, 1 problem, 1 missing result, 1 unrelated failure"
@@ -190,52 +125,118 @@ def test_a_push_then_a_pull_request_that_breaks_things_then_its_fix(actions, git
     assert "test_crop" in sections["NOT RUN"]
     assert "shard 1/2 was killed" in sections["INCOMPLETE"]
     assert "dev20261201" in comment["body"]
-    [page] = (actions.sandbox.folder / f"artifacts-{run['id']}").glob("page-*/compileci.html")
+    [page] = actions.artifacts_of(run).glob("page-*/compileci.html")
     assert "<h1>Do not merge</h1>" in page.read_text()
     [stored] = (found for found in github.artifacts[run["id"]] if found["name"] == page.parent.name)
     assert f"[Results page]({run['html_url']}/artifacts/{stored['id']})" in comment["body"]
 
-    pull["head"]["sha"], merge = actions.push_to_pull_request(KERNELS + "# fixed\n")
+    actions.sandbox.write("kernels.py", KERNELS + "# fixed\n")
+    pull["head"]["sha"], merge = push_to_pull_request(actions)
     run = github.add_run(pull["head"]["sha"])
-    assert set(actions.test(run, merge, payload).values()) == {"success"}
+    assert set(actions.test(run, merge, PULL_REQUEST).values()) == {"success"}
     actions.report(run)
     assert github.comments == [comment]
     assert "## ✅ OK to merge: 1 unrelated failure, 2 passed" in comment["body"]
     assert actions.cache_keys.read_text() == saved
 
 
-def test_a_manual_run_takes_a_torch_and_one_that_does_not_exist_fails_the_check(
-    actions, github, index
-):
-    index.add_night(2)
-    run = github.add_run("main", "workflow_dispatch")
-    actions.test(run, "main", {"inputs": {"torch": "2026-12-01"}})
-    assert "torch 2.17.0.dev20261201+cpu" in actions.log
+def test_a_merge_group_is_compared_with_the_base_that_its_event_names(actions, github):
+    base = push(actions, "main", {"matrix.yaml": ONE_SHARD})
+    # The queue has rebased three commits, of which the first breaks a kernel.
+    for number in range(3):
+        broken = KERNELS.replace("return 1", "return 2") + f"# {number}\n"
+        head = push(actions, "gh-readonly-queue/main/pr-7", {"kernels.py": broken})
+    run = github.add_run(head, "merge_group")
+    jobs = actions.test(run, head, {"merge_group": {"base_sha": base, "head_sha": head}})
+    assert jobs["verdict"] == "failure"
+    assert "Do not merge: 1 new failure, 1 unrelated failure, 1 passed" in actions.log
     assert not actions.cache_keys.exists()
 
+
+def test_a_red_night_is_repeated_without_a_job_while_nothing_changes(actions, github):
+    matrix = ONE_SHARD.replace("shapes: static", "shapes: [static, dynamic]")
+    matrix = matrix.replace(
+        'pull_request: "*", push: "*", schedule: "*"',
+        "pull_request: compile-eager-dynamic, schedule: compile-eager-static",
+    )
+    commit = push(actions, "main", {"matrix.yaml": matrix})
+    first, second = (github.add_run(commit, "schedule") for _ in range(2))
+    assert actions.test(first, commit, {})["compile-eager-static"] == "failure"
+    assert not actions.cache_keys.exists()  # no pull request would use it
+    assert re.search(r"history-\S+ 1\n", (actions.artifacts_of(first) / ".days").read_text())
+    github.has_issues = False
+    actions.report(first)
+    assert "recorded 1 cell" in actions.log
+    assert "issues turned off" in actions.log
+
+    github.has_issues = True
+    assert actions.test(second, commit, {}) == {"plan": "success", "verdict": "failure"}
+    assert "Trunk is red: 1 unclassified failure, 2 passed" in actions.log
+    actions.report(second)
+    assert "recorded 0 cells" in actions.log
+    [issue] = github.issues
+    assert "Trunk is red: 1 unclassified failure, 2 passed" in issue["body"]
+    assert "**Skipped:** `compile-eager-static`" in issue["body"]
+
+
+def test_a_manual_run_with_a_torch_that_does_not_exist_fails_the_check(actions, github):
     run = github.add_run("main", "workflow_dispatch")
     jobs = actions.test(run, "main", {"inputs": {"torch": "2026-12-09"}})
     assert (jobs["plan"], jobs["verdict"]) == ("failure", "failure")
     assert "no such build" in actions.log
 
 
-def test_the_workflows_of_init_install_compileci_and_run_in_another_repository(
-    sandbox, github, index
-):
-    sandbox.write("matrix.yaml", MATRIX.replace("shards: 2", "shards: 1"))
+def test_another_repository_calls_a_private_one_twice_at_a_tag(actions, index):
+    index.add_night(2)
+    mended = {"matrix.yaml": ONE_SHARD, "kernels.py": KERNELS + "def flip(): pass\n"}
+    actions.make_callable(push(actions, "v1", mended))  # the default branch stays red
+    call = """
+          night{0}:
+            uses: ./.github/workflows/compile.yml
+            with: {{repository: octo/lib, torch: "2026-12-0{0}"}}
+            secrets: {{compileci_token: "${{{{ secrets.READER }}}}"}}"""
+    caller = "\n        on: push\n        jobs:" + call.format(1) + call.format(2)
+    actions.sandbox.write(".github/workflows/caller.yml", caller)
+    artifacts = actions.sandbox.folder / "artifacts"
+    (artifacts / "report-coverage").mkdir(parents=True)
+    (artifacts / "report-coverage/coverage.json").write_text("{}")
+    jobs = actions.act(
+        *("caller.yml", "push", {}, "unknown", artifacts, "--secret=READER=ghp_reader"),
+        GITHUB_REPOSITORY="octo/caller",
+        STAND_IN_READER="ghp_reader",
+    )
+    assert set(jobs.values()) == {"success"}
+    assert len(list(artifacts.glob("page-*"))) == 2
+    assert {*re.findall(r"compile-eager-static +(\S+) +3 ", actions.log)} == {
+        "2.17.0.dev20261201+cpu",
+        "2.17.0.dev20261202+cpu",
+    }
+    assert len({*re.findall(r"concurrency group: (compileci-\S+)", actions.log)}) == 2
+    assert not actions.cache_keys.exists()
+
+
+def test_the_pull_request_that_adopts_compileci_is_sharded_without_history(sandbox, github, index):
     sandbox.write("tests/test_kernels.py", "import kernels\ndef test_blur(): assert kernels.blur()")
     sandbox.write("kernels.py", KERNELS)
+    (sandbox.root / "matrix.yaml").unlink()
+    sandbox.commit()
+    sandbox.git("branch", "change")
+    sandbox.git("remote", "add", "origin", "https://github.com/octo/lib")
+    sandbox.write("matrix.yaml", MATRIX.replace("shards: 2", "shards: auto, default_shards: 2"))
     assert sandbox.cli("init", "--from", ROOT).returncode == 0
-    commit = sandbox.commit()
     for check in (
         [ROOT / ".nox/github/bin/actionlint"],
         [Path(sys.executable).with_name("zizmor"), "--offline", ".github"],
     ):
         subprocess.run(check, cwd=sandbox.root, check=True)
-    sandbox.git("push", "--quiet", str(github.remote), "main")
-    sandbox.git("remote", "add", "origin", "https://github.com/octo/lib")
     index.add_night(1)
-    actions, push = Actions(sandbox, github, index), github.add_run(commit, "push")
-    assert set(actions.test(push, commit, {"ref": "refs/heads/main"}).values()) == {"success"}
-    actions.report(push)
-    assert "recorded 1 cell" in actions.log
+    actions = Actions(sandbox, github, index)
+    head, merge = push_to_pull_request(actions)
+    github.add_pull(head)
+    run = github.add_run(head)
+    names = ["plan", "compile-eager-static 1/2", "compile-eager-static 2/2", "verdict"]
+    assert actions.test(run, merge, PULL_REQUEST) == dict.fromkeys(names, "success")
+
+    push(actions, "main", {})  # the bot runs from the default branch
+    actions.report(run)
+    assert "OK to merge: 1 passed" in github.comments[0]["body"]

@@ -1,11 +1,13 @@
 import json
+import re
 import subprocess
+import tempfile
 
 import pytest
 
 from compileci.github.branch import NAME, Branch
 from compileci.results.header import BaseAnswers, Policy
-from compileci.results.plan import Build, Plan, PlannedCell
+from compileci.results.plan import Build, OtherNight, Plan, PlannedCell
 from fakes import CELL, failed, ours, passed
 from stand_in import FORK, TOKEN
 
@@ -30,7 +32,7 @@ def plan_for(sha, event):
     return Plan(event=event, commit=sha, cells=[PlannedCell(name=CELL, build=BUILD, shards=1)])
 
 
-def finished(github, sha, *entries, event="pull_request", torch="2.16.0", **fields):
+def finished(github, sha, *entries, event="pull_request", torch="2.16.0", pytest_args=(), **fields):
     run = github.add_run(sha, event, **fields)
     plan = plan_for(sha, event)
     base = (
@@ -46,6 +48,7 @@ def finished(github, sha, *entries, event="pull_request", torch="2.16.0", **fiel
         run_plan=plan.id,
         base=base,
         job="shard",
+        pytest_args=pytest_args,
         run_url="https://forged.test/",
     )
     github.upload(run, "plan-1", {"plan.json": plan.model_dump_json()})
@@ -173,6 +176,30 @@ def test_the_comment_is_never_greener_than_the_run(github, wake, loss):
         run["conclusion"] = "cancelled" if loss == "cancelled" else "failure"
     wake(run)
     assert "Incomplete" in title(github.comments[0])
+    assert tempfile.gettempdir() not in github.comments[0]["body"]
+
+
+def test_only_the_artifacts_of_the_newest_plan_count(github, wake):
+    github.add_pull("a")
+    run = finished(github, "a", passed("t"))
+    plan, report = github.artifacts[run["id"]]
+    plan["name"], report["name"] = "plan-compileci-0b", "report-compileci-0b-1-2"
+    github.upload(run, "report-compileci-0a-1-1", {"old.json": "{}"})
+    wake(run)
+    assert title(github.comments[0]) == "## ✅ OK to merge: 1 passed"
+
+
+def test_a_green_night_does_not_hide_another_days_red_cell(github, wake):
+    wake(finished(github, "c", failed("t", "OSError: wide"), event="schedule"), "--trunk")
+    tonight = finished(github, "c", passed("t"), event="schedule", pytest_args=["-m", "few"])
+    others = [OtherNight(name=name, arguments=[]) for name in (CELL, "export")]
+    plan = plan_for("c", "schedule").model_copy(update={"other_nights": others})
+    github.upload(tonight, "plan-2", {"plan.json": plan.model_dump_json()})
+    wake(tonight, "--trunk")
+    body = github.issues[0]["body"]
+    assert "Trunk is green" in title(github.issues[0])
+    assert "1 red or incomplete, 0 green, 1 not run yet" in body
+    assert re.search(f"- ❌ `{CELL}` at `c`: .* such as `OSError: wide", body)
 
 
 def in_history(github):

@@ -20,7 +20,7 @@ def jobs_of(cells, sizes):
             name=cell.name,
             build=Build(packages={"torch": cell.torch}, python="3.11", source="default"),
             shards=shards,
-            timings={"t": seconds} if seconds else {},
+            seconds=seconds or None,
         )
         for cell, (shards, seconds) in zip(cells, sizes, strict=False)
     ]
@@ -57,6 +57,11 @@ def test_small_cells_of_one_build_share_a_job():
         ("compile-eager-static and 1 more", ["ubuntu-latest"]),
         ("compile-eager-auto-stable", ["ubuntu-latest"]),
     ]
+
+
+def test_a_shard_that_is_long_or_unknown_gets_more_than_an_hour():
+    _, jobs = jobs_of(CPU_CELLS, [(1, 3000), (1, 0), (2, 600)])
+    assert [job["deadline"] / 60 for job in jobs] == [200, 60, 60, 340]
 
 
 def test_annotations_are_escaped_and_few():

@@ -124,9 +124,8 @@ def automation(
         ("branches: [main]", f"branches: [{json.dumps(branch)}]"),
     ]
     if submodules:
-        for_compile.append(
-            ("fetch-depth: 2\n", "fetch-depth: 2\n          submodules: recursive\n")
-        )
+        depth = "fetch-depth: ${{ env.COMPILECI_FETCH_DEPTH }}\n"
+        for_compile.append((depth, f"{depth}          submodules: recursive\n"))
     for_report = [python_step, *commands]
     if (name := Path(places.compile_workflow).name) != WORKFLOW:
         for_report.append(('/compileci" comment', f'/compileci" comment --workflow={name}'))

@@ -15,13 +15,15 @@ from compileci.github.artifacts import Artifacts
 from compileci.github.branch import NOTICE, NOTICE_TEXT, Branch
 from compileci.github.client import variable
 from compileci.matrix import load
-from compileci.pipeline.planning import make_plan
+from compileci.pipeline.planning import day_of, make_plan
 from compileci.pipeline.request import Request
 from compileci.project.project import Project
 from compileci.render import terminal
 from compileci.render.comment import comment
 from compileci.render.page import page
+from compileci.render.plan import summary
 from compileci.results.history import History
+from compileci.results.repeats import with_repeats
 from compileci.running import machine
 from compileci.triage.classify_run import judge
 
@@ -35,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--folder", type=Path, default=Path(), help="holds plan/, history/, reports/ and page/")
     add("--torch", default="", help="for a manual run: the torch to try")
+    add("--allow-empty", action="store_true", help="the workflow can do without any shard's job")
     options.add_matrix(parser)
 
 
@@ -45,31 +48,54 @@ def execute(arguments: argparse.Namespace) -> Exit:
 def _plan(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
     project = Project.of(matrix)
-    event = variable("GITHUB_EVENT_NAME")
-    if arguments.torch or event not in load.EVENTS:  # a called workflow has its caller's event
-        event = "manual"
-    cells = matrix.on("pull_request" if event == "manual" else event)
-    cells = [cell for cell in cells if matrix.file.devices[cell.device].runners]
+    event, base = _event_and_base(arguments.torch)
+    day = day_of(matrix, event)
+    listed = matrix.on("pull_request" if event == "manual" else day or event)
+    with_runner = {cell.name for cell in matrix.cells if matrix.file.devices[cell.device].runners}
+    cells = [cell for cell in listed if cell.name in with_runner]
     if not cells:
-        raise UsageError(f"{arguments.matrix} has no cell with a runner for this event")
+        raise UsageError(f"{arguments.matrix} has no cell with a runner for {day or 'this event'}")
     branch = Branch.from_environment(arguments.folder / "history")
     branch.fetch()
     request = Request(
         project=project,
         torch=arguments.torch or None,
         history=branch.history,
-        # The tested merge's first parent. The event's own base can lag behind it.
-        against=project.base("HEAD^1") if event == "pull_request" else None,
+        against=project.base(base) if base else None,
         fallback=False,
     )
-    plan, include = jobs.within_limit(make_plan(request, event, cells), matrix)
+    # Whoever presses "Re-run all jobs" wants the tests to run.
+    is_first_attempt = os.environ.get("GITHUB_RUN_ATTEMPT", "1") == "1"
+    plan = make_plan(request, event, cells, day=day, may_skip=is_first_attempt)
+    if not (plan.to_run or arguments.allow_empty):  # GitHub takes an empty matrix for an error
+        plan = make_plan(request, event, cells, day=day, may_skip=False)
+    other_nights = [other for other in plan.other_nights if other.name in with_runner]
+    plan = plan.model_copy(update={"other_nights": other_nights})
+    plan, include = jobs.within_limit(plan, matrix)
     files.replace(arguments.folder / "plan" / "plan.json", plan.model_dump_json().encode())
     for unused in {".git", *branch.history.cells()} - {cell.name for cell in plan.cells}:
         shutil.rmtree(branch.folder / unused)
     files.replace(branch.folder / NOTICE, NOTICE_TEXT)
     actions.set_output("matrix", {"include": include})
-    console.say(f"{console.count(len(plan.cells), 'cell')} in {console.count(len(include), 'job')}")
+    actions.set_output("jobs", len(include))
+    for line in summary(plan, matrix.file.sharding):
+        console.say(line)
+    console.say(
+        f"{console.count(len(plan.to_run), 'cell')} in {console.count(len(include), 'job')}"
+    )
     return Exit.OK
+
+
+def _event_and_base(torch: str) -> tuple[str, str | None]:
+    """The event as the matrix knows it, and the commit to compare with."""
+    event = variable("GITHUB_EVENT_NAME")
+    if torch:  # a called workflow has its caller's event
+        return "manual", None
+    if event == "merge_group":  # a queue that rebases puts several commits on this one
+        return "pull_request", actions.event()["merge_group"]["base_sha"]
+    if event == "pull_request":  # the tested merge's first parent; the event's base can lag
+        return event, "HEAD^1"
+    return event if event in load.EVENTS else "manual", None
 
 
 def _cache_key(_arguments: argparse.Namespace) -> Exit:
@@ -86,8 +112,9 @@ def _check(arguments: argparse.Namespace) -> Exit:
     artifacts = Artifacts(arguments.folder)
     artifacts.plan = artifacts.read_plan(arguments.folder / "plan" / "plan.json")
     history = History(arguments.folder / "history")
-    judgement = judge(artifacts.folded, plan=artifacts.plan, trunk_runs=history.runs)
-    html = page(judgement, artifacts.folded, history.recent(artifacts.folded.cells))
+    run = with_repeats(artifacts.folded, artifacts.plan, history)
+    judgement = judge(run, plan=artifacts.plan, trunk_runs=history.runs)
+    html = page(judgement, run, history.recent(run.cells))
     files.replace(arguments.folder / "page" / "compileci.html", html.encode())
     actions.add_summary(comment(judgement))
     options.emit(terminal.summary(judgement) + actions.error_commands(judgement))

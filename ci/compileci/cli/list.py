@@ -20,7 +20,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
     cells = matrix.select(arguments.cells or ["*"])
     if arguments.json:
-        events = {event: set(matrix.on(event)) for event in load.EVENTS}
+        events = matrix.events
         rows = [
             {
                 "name": cell.name,

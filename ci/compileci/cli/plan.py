@@ -10,9 +10,10 @@ from compileci.cli import options
 from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
 from compileci.matrix import load
-from compileci.pipeline.planning import make_plan
+from compileci.pipeline.planning import day_of, make_plan
 from compileci.pipeline.request import Request
 from compileci.project.project import Project
+from compileci.render.plan import summary
 from compileci.results.history import History
 from compileci.results.plan import Plan
 
@@ -21,6 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("cells", nargs="*", metavar="CELL", help="names or globs, in place of the event's cells")
     add("--on", choices=load.EVENTS, default="pull_request", help="default: pull_request")
+    add("--day", choices=load.DAYS, help="with --on schedule; default: today in UTC")
+    add("--no-skip", action="store_true", help="run scheduled cells even if nothing has changed")
     options.add_matrix(parser)
     options.add_build(parser)
     options.add_history(
@@ -38,9 +41,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
-    cells = matrix.select(arguments.cells) if arguments.cells else matrix.on(arguments.on)
+    if arguments.day and arguments.on != "schedule":
+        raise UsageError("--day goes with --on schedule")
+    day = arguments.day or day_of(matrix, arguments.on)
+    cells = matrix.select(arguments.cells) if arguments.cells else matrix.on(day or arguments.on)
     if not cells:
-        raise UsageError(f"{arguments.matrix} lists no cell under events.{arguments.on}")
+        keys = " or ".join(f"events.{key}" for key in (arguments.on, day) if key)
+        raise UsageError(f"{arguments.matrix} lists no cell under {keys}")
     project = Project.of(matrix)
     request = Request(
         project=project,
@@ -50,9 +57,12 @@ def execute(arguments: argparse.Namespace) -> Exit:
         against=project.base(arguments.against) if arguments.against else None,
         fallback=not arguments.no_fallback,
     )
-    plan = make_plan(request, arguments.on, cells, arguments.shards)
-    for cell in plan.cells:
-        console.say(f"{cell.name}: {console.count(cell.shards, 'shard')}, {cell.build}")
+    may_skip = not arguments.no_skip
+    plan = make_plan(
+        request, arguments.on, cells, day=day, shards=arguments.shards, may_skip=may_skip
+    )
+    for line in summary(plan, matrix.file.sharding):
+        console.say(line)
     text = plan.model_dump_json(indent=1) + "\n"
     if arguments.out:
         files.replace(arguments.out, text.encode())
@@ -79,9 +89,13 @@ def _show_commands(plan: Plan, arguments: argparse.Namespace) -> None:
         files_given.append(f"--matrix={arguments.matrix}")
     if not arguments.out:
         console.say("Save the plan as plan.json.")
-    console.say("Run each of these, on any machine that has this commit and the plan:")
-    for cell in plan.cells:
+    if plan.to_run:
+        console.say("Run each of these, on any machine that has this commit and the plan:")
+    for cell in plan.to_run:
         for shard in range(1, cell.shards + 1):
             show("run", cell.name, f"--shard={shard}/{cell.shards}", *files_given)
-    console.say("Then copy their `reports` folders into one, and get the verdict:")
+    if plan.to_run:
+        console.say("Then copy their `reports` folders into one, and get the verdict:")
+    else:
+        console.say("Nothing needs to run. This repeats the last verdict:")
     show("report", "reports", *files_given)

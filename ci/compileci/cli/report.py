@@ -16,6 +16,7 @@ from compileci.render.page import page
 from compileci.results.folding import read_run
 from compileci.results.history import History
 from compileci.results.plan import Plan
+from compileci.results.repeats import with_repeats
 from compileci.triage.classify_run import judge
 from compileci.triage.model import Judgement
 
@@ -46,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     history = History(arguments.history) if arguments.history else None
     gc.disable()  # reports make millions of objects and no cycles
     try:
-        head = read_run(arguments.head, plan)
+        head = with_repeats(read_run(arguments.head, plan), plan, history)
         base = read_run(arguments.base) if arguments.base else None
         judgement = judge(
             head,

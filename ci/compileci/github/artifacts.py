@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import shutil
 import zipfile
 import zlib
@@ -21,6 +22,12 @@ MAX_ZIP_BYTES = 64 << 20
 #: Of all artifacts together, unpacked.
 MAX_TOTAL_BYTES = 1 << 30
 _WANTED = (".json", ".journal", ".log")
+#: The artifacts of one plan share a tag. Workflows of the first release give none.
+_TAGGED_PLAN = re.compile(r"plan-(compileci-[0-9a-f]+)")
+
+
+def _named(start: str, artifacts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [artifact for artifact in artifacts if artifact["name"].startswith(start)]
 
 
 @dataclass
@@ -37,7 +44,7 @@ class Artifacts:
 
     @property
     def reports(self) -> Path:
-        """The folder to fold."""
+        """The folder of all reports."""
         return self.folder / "reports"
 
     @classmethod
@@ -46,17 +53,19 @@ class Artifacts:
         found = cls(folder)
         found.reports.mkdir(parents=True)
         listed = list(client.pages(f"/actions/runs/{run}/artifacts", "artifacts"))
-        pages = (int(a["id"]) for a in listed if a["name"].startswith("page-") and not a["expired"])
+        plan = max(_named("plan-", listed), key=lambda artifact: artifact["id"], default=None)
+        tagged = _TAGGED_PLAN.fullmatch(plan["name"]) if plan else None
+        tag = f"{tagged[1]}-" if tagged else ""
+        pages = (int(page["id"]) for page in _named(f"page-{tag}", listed) if not page["expired"])
         found.page = max(pages, default=None)
-        reports = [artifact for artifact in listed if artifact["name"].startswith("report-")]
+        reports = _named(f"report-{tag}", listed)
         if len(reports) > MAX_ARTIFACTS:
             found.problems.append(Problem(message=f"the run has over {MAX_ARTIFACTS} artifacts"))
             return found
         for artifact in reports:
             found._take(client, artifact, found.reports / str(int(artifact["id"])))
-        plans = [artifact for artifact in listed if artifact["name"].startswith("plan-")]
-        if plans:
-            found._take(client, max(plans, key=lambda artifact: artifact["id"]), folder / "plan")
+        if plan:
+            found._take(client, plan, folder / "plan")
         found.plan = found.read_plan(folder / "plan" / "plan.json")
         return found
 
@@ -70,8 +79,10 @@ class Artifacts:
 
     @functools.cached_property
     def folded(self) -> folding.Run:
-        """The reports, held against the plan."""
+        """The reports, checked against the plan."""
         run = folding.read_run(self.reports, self.plan)
+        if run.absent:  # its message would name a temporary folder
+            run.problems = [Problem(message="the run has uploaded no report")]
         run.problems[:0] = self.problems
         return run
 

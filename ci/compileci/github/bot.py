@@ -17,8 +17,9 @@ from urllib.parse import quote
 from compileci.github.artifacts import Artifacts
 from compileci.github.branch import Branch
 from compileci.github.client import Client
-from compileci.github.posts import Post, Stamp
-from compileci.render.comment import CiJob, Links, comment, pending
+from compileci.github.posts import Post, Stamp, awaits_approval
+from compileci.render.comment import CiJob, Links, comment, pending, unapproved
+from compileci.results.repeats import with_repeats
 from compileci.triage.classify_run import judge
 from compileci.triage.model import Judgement, Obstacle
 
@@ -57,7 +58,9 @@ class Bot:
         run = self._newest_run(pull)
         if run is None:
             return "its head has no run"
-        if run["status"] == "completed":
+        if awaits_approval(run):
+            text = unapproved(run["head_sha"], run["html_url"])
+        elif run["status"] == "completed":
             artifacts = Artifacts.fetch(self.client, run["id"], self.scratch / str(pull["number"]))
             self.branch.fetch()
             text = comment(*self.judged(run, artifacts))
@@ -79,9 +82,9 @@ class Bot:
 
     def judged(self, run: Json, artifacts: Artifacts) -> tuple[Judgement, Links]:
         """Judge a finished run, with the fetched history and the real links."""
-        judgement = judge(
-            artifacts.folded, plan=artifacts.plan, trunk_runs=self.branch.history.runs
-        )
+        plan, history = artifacts.plan, self.branch.history
+        reported = with_repeats(artifacts.folded, plan, history)
+        judgement = judge(reported, plan=plan, trunk_runs=history.runs)
         listed = self.client.pages(f"/actions/runs/{run['id']}/jobs", "jobs", filter="latest")
         jobs = [CiJob(job["name"], job["html_url"], job["conclusion"]) for job in listed]
         passed = any(job.name == CHECK_JOB and job.conclusion == "success" for job in jobs)

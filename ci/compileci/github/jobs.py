@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from compileci.common import files
 from compileci.common.errors import UsageError
 from compileci.matrix.load import Matrix
+from compileci.results.history import TRUNK_EVENTS
 from compileci.results.plan import Plan, PlannedCell
-from compileci.sharding.split import predict
 
 MAX_JOBS = 256
 #: GitHub ends a hosted job after 360 minutes, and gives no time to write a report.
 _MAX_MINUTES = 340
-_MINUTES_PER_SHARD = 60
+#: A shard's deadline is this many times its expected time, since it may also retry tests and run
+#: the base, and at least an hour.
+_DEADLINE_FACTOR, _MIN_MINUTES = 4, 60
 _SPARE_MINUTES = 15
 
 
@@ -24,53 +27,51 @@ class _MatrixJob:
     build: str
     shard: str
     cells: list[str] = field(default_factory=list)
+    #: Of all its tests. Infinite if that is unknown.
     seconds: float = 0.0
 
 
 def within_limit(plan: Plan, matrix: Matrix) -> tuple[Plan, list[dict[str, Any]]]:
     """The entries of `matrix.include`, and the plan with as many shards as they allow."""
-    cells = list(plan.cells)
-    room = (matrix.file.sharding.target_minutes - matrix.file.sharding.setup_minutes) * 60
+    # A cache is of use only to pull requests, and they can read only trunk's.
+    cached = {cell.name for cell in matrix.on("pull_request") if plan.event in TRUNK_EVENTS}
     for stretch in range(1, 50):
-        jobs = _pack(cells, matrix, room, stretch)
+        cells = [c.model_copy(update={"shards": -(-c.shards // stretch)}) for c in plan.cells]
+        smaller = plan.model_copy(update={"cells": cells})
+        jobs = _pack(smaller.to_run, matrix, stretch)
         if len(jobs) <= MAX_JOBS:
-            return plan.model_copy(update={"cells": cells}), [
-                _entry(n, job) for n, job in enumerate(jobs, 1)
-            ]
-        cells = [c.model_copy(update={"shards": -(-c.shards // (stretch + 1))}) for c in plan.cells]
+            return smaller, [_entry(number, job, cached) for number, job in enumerate(jobs, 1)]
     raise UsageError(f"these cells do not fit into GitHub's {MAX_JOBS} jobs; run fewer at once")
 
 
-def _pack(cells: list[PlannedCell], matrix: Matrix, room: float, stretch: int) -> list[_MatrixJob]:
+def _pack(cells: list[PlannedCell], matrix: Matrix, stretch: int) -> list[_MatrixJob]:
     """Unsharded cells share a job while they need the same runner and build, and fit its time."""
     by_name = {cell.name: cell for cell in matrix.cells}
-    workers = matrix.file.sharding.workers
-    times = {
-        c.name: predict(list(c.timings.values()), workers) if c.timings else room for c in cells
-    }
+    room = (matrix.file.sharding.target_minutes - matrix.file.sharding.setup_minutes) * 60
+    times = {cell.name: room if cell.seconds is None else cell.seconds for cell in cells}
     jobs: list[_MatrixJob] = []
     for cell in sorted(cells, key=lambda cell: -times[cell.name]):
         runner = matrix.file.devices[by_name[cell.name].device].runners
         build = files.digest(cell.build.packages, cell.build.python)
-        if cell.shards > 1:
-            shards = range(1, cell.shards + 1)
-            jobs += [
-                _MatrixJob(runner, build, f"{index}/{cell.shards}", [cell.name]) for index in shards
-            ]
-            continue
-        alike = (
-            job for job in jobs if (job.runner, job.build, job.shard) == (runner, build, "1/1")
+        alike = (j for j in jobs if (j.runner, j.build, j.shard) == (runner, build, "1/1"))
+        fitting = (
+            j for j in alike if sum(times[n] for n in [*j.cells, cell.name]) <= room * stretch
         )
-        job = next((job for job in alike if job.seconds + times[cell.name] <= room * stretch), None)
-        if job is None:
-            jobs.append(job := _MatrixJob(runner, build, "1/1"))
-        job.cells.append(cell.name)
-        job.seconds += times[cell.name]
+        seconds = math.inf if cell.seconds is None else cell.seconds / cell.shards
+        if cell.shards == 1 and (job := next(fitting, None)):
+            job.cells.append(cell.name)
+            job.seconds += seconds
+        else:
+            jobs += [
+                _MatrixJob(runner, build, f"{index}/{cell.shards}", [cell.name], seconds)
+                for index in range(1, cell.shards + 1)
+            ]
     return jobs
 
 
-def _entry(number: int, job: _MatrixJob) -> dict[str, Any]:
-    minutes = min(_MINUTES_PER_SHARD, _MAX_MINUTES / len(job.cells))
+def _entry(number: int, job: _MatrixJob, cached: set[str]) -> dict[str, Any]:
+    wanted = max(_MIN_MINUTES, _DEADLINE_FACTOR * job.seconds / 60)
+    minutes = min(wanted, _MAX_MINUTES / len(job.cells))
     more = f" and {len(job.cells) - 1} more" if len(job.cells) > 1 else ""
     return {
         "id": number,
@@ -81,4 +82,5 @@ def _entry(number: int, job: _MatrixJob) -> dict[str, Any]:
         "build": job.build,
         "deadline": round(minutes * 60),
         "timeout": round(minutes * len(job.cells)) + _SPARE_MINUTES,
+        "saves_cache": not cached.isdisjoint(job.cells),
     }

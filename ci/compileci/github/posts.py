@@ -13,6 +13,11 @@ DEFAULT_AUTHOR = "github-actions[bot]"
 _TRIES = 3
 
 
+def awaits_approval(run: dict[str, Any]) -> bool:
+    """GitHub calls such a run of a fork completed, though it has not begun."""
+    return "action_required" in (run["status"], run["conclusion"])
+
+
 @dataclass(frozen=True, order=True)
 class Stamp:
     """Which run a text speaks of. A greater stamp is newer."""
@@ -24,7 +29,8 @@ class Stamp:
     @classmethod
     def of(cls, run: dict[str, Any]) -> Stamp:
         """That of a workflow run."""
-        return cls(run["id"], run.get("run_attempt", 1), run["status"] == "completed")
+        is_finished = run["status"] == "completed" and not awaits_approval(run)
+        return cls(run["id"], run.get("run_attempt", 1), is_finished)
 
 
 @dataclass(frozen=True)

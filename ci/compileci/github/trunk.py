@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from http import HTTPStatus
 from typing import Any
 
 from compileci.common import console
 from compileci.github.artifacts import Artifacts
 from compileci.github.bot import Bot
+from compileci.github.client import GitHubError
 from compileci.github.posts import Post, Stamp
+from compileci.render import outline
 from compileci.render.issue import issue
+from compileci.results.folding import CellRun
 from compileci.results.history import TRUNK_EVENTS, History, why_not_trunk
+from compileci.triage.other_nights import last_verdicts
 from compileci.triage.trend import overnight, trends
 
 TITLE = "torch.compile: the nightly run"
@@ -25,8 +30,12 @@ def is_trunk(run: dict[str, Any], default_branch: str) -> bool:
 def publish(bot: Bot, run: dict[str, Any]) -> None:
     """Record a finished run of trunk. A scheduled one also rewrites the tracking issue."""
     artifacts = Artifacts.fetch(bot.client, run["id"], bot.scratch / "run")
+    planned = artifacts.plan.cells if artifacts.plan else []
+    skipped = {cell.name for cell in planned if cell.repeats is not None}
     cells = []
     for cell in artifacts.folded.cells.values():
+        if cell.name in skipped and not cell.reports:
+            continue
         other_commit = cell.header and cell.header.commit != run["head_sha"]
         if reason := why_not_trunk(cell) or (other_commit and "it is of another commit"):
             console.say(f"not recorded: {cell.name}: {reason}")
@@ -45,12 +54,17 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
     else:
         bot.branch.update(record)
         console.say(f"recorded {console.count(len(cells), 'cell')}")
-    if run["event"] != "schedule":
-        return
+    if run["event"] == "schedule":
+        _update_issue(bot, run, artifacts, cells)
+
+
+def _update_issue(bot: Bot, run: dict[str, Any], artifacts: Artifacts, ran: list[CellRun]) -> None:
     history = bot.branch.history
     judgement, links = bot.judged(run, artifacts)
-    tables = trends((past for cell in cells for past in history.runs(cell.name)), _TREND_BUILDS)
-    text = issue(judgement, links, tables, overnight(cells, history.runs))
+    names = [cell.name for cell in ran] + outline.repeated(judgement)
+    tables = trends((past for name in names for past in history.runs(name)), _TREND_BUILDS)
+    others = list(last_verdicts(artifacts.plan, history)) if artifacts.plan else []
+    text = issue(judgement, links, tables, overnight(ran, history.runs), others)
     post = Post(
         bot.client,
         "nightly",
@@ -68,4 +82,12 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
     )
     # Whoever closed it hears of it again only when something is wrong.
     fields = {"title": TITLE} | ({} if judgement.conclusion == "success" else {"state": "open"})
-    console.say(f"tracking issue: {post.put(Stamp.of(run), text, fields)}")
+    try:
+        console.say(f"tracking issue: {post.put(Stamp.of(run), text, fields)}")
+    except GitHubError as error:
+        if error.status != HTTPStatus.GONE:
+            raise
+        console.say(
+            "warning: this repository has issues turned off, so there is no tracking issue. "
+            f"The results are in the summary of {run['html_url']}"
+        )

@@ -9,16 +9,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from compileci.common import yamlfile
 from compileci.common.errors import UsageError, nearest
 from compileci.common.yamlfile import Document, Location, in_range
 from compileci.matrix.cells import Cell
-from compileci.matrix.schema import Configs, Event, MatrixFile, Selector, Suite, TorchSpec
+from compileci.matrix.schema import Configs, Day, Event, MatrixFile, Selector, Suite, TorchSpec
 from compileci.protocol.config import KINDS, CompileConfig, axes_of
 
 EVENTS: tuple[str, ...] = get_args(Event)
+DAYS: tuple[str, ...] = get_args(Day)
 MAX_CELLS = 5000
 
 
@@ -43,8 +44,35 @@ class Matrix:
         return list(picked)
 
     def on(self, event: str) -> list[Cell]:
-        """The cells of `pull_request`, `push` or `schedule`."""
-        return _picked(self.cells, getattr(self.file.events, event))
+        """The cells of an event or of one day. `schedule` has those of the whole week."""
+        keys = [event]
+        if event == "schedule":
+            keys += DAYS
+        elif event in DAYS:
+            keys.append("schedule")
+        return _picked(self.cells, [s for key in keys for s in getattr(self.file.events, key)])
+
+    @property
+    def rotates(self) -> bool:
+        """Whether the scheduled run depends on the day."""
+        return any(getattr(self.file.events, day) or day in self.file.event_args for day in DAYS)
+
+    @property
+    def events(self) -> dict[str, set[Cell]]:
+        """The cells of each event and, if it rotates, of each day."""
+        return {event: set(self.on(event)) for event in EVENTS + (DAYS if self.rotates else ())}
+
+    def arguments_on(self, event: str, day: str | None) -> list[str]:
+        """What pytest is given in a planned run."""
+        given: dict[Any, list[str]] = self.file.event_args
+        return given.get(day, given.get(event, []))
+
+    def estimate(self, cell: Cell, event: str, day: str | None) -> float | None:
+        """The minutes that the file states for a cell."""
+        for each in self.file.sharding.estimates:
+            if each.event in (None, event, day) and (not each.cells or _picked([cell], each.cells)):
+                return each.minutes
+        return None
 
     @property
     def first_cell(self) -> Cell:
@@ -101,8 +129,11 @@ def parse(path: Path, content: bytes) -> Matrix:
     if not cells:
         raise document.mistake(["exclude"], "no cell is left")
     _check_selectors(document, file, ["unstable"], file.unstable, cells)
-    for event in EVENTS:
+    for event in EVENTS + DAYS:
         _check_selectors(document, file, ["events", event], getattr(file.events, event), cells)
+    for index, estimate in enumerate(file.sharding.estimates):
+        where: Location = ["sharding", "estimates", index, "cells"]
+        _check_selectors(document, file, where, estimate.cells, cells)
     for name, count in Counter(cell.name for cell in cells).items():
         if count > 1:
             raise document.mistake([], f"two cells would be called {name}; rename a label")

@@ -28,6 +28,9 @@ FORMAT = 1
 MAX_SHARDS = 256
 
 Event = Literal["pull_request", "push", "schedule"]
+Day = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+#: One list, so that a misspelt name gets one error.
+Occasion = Literal[Event, Day]
 
 
 #: A label with such a name would read as part of the config.
@@ -147,11 +150,18 @@ class Configs(Section):
 
 
 class Events(Section):
-    """The cells that `compileci plan` picks for each event."""
+    """The cells that `compileci plan` picks. Those of a day, in UTC, are added to `schedule`."""
 
     pull_request: Selectors = []
     push: Selectors = []
     schedule: Selectors = []
+    monday: Selectors = []
+    tuesday: Selectors = []
+    wednesday: Selectors = []
+    thursday: Selectors = []
+    friday: Selectors = []
+    saturday: Selectors = []
+    sunday: Selectors = []
 
 
 class Retry(Section):
@@ -165,6 +175,17 @@ class Retry(Section):
     """Time for all retries together."""
 
 
+class Estimate(Section):
+    """How long some cells take."""
+
+    cells: Selectors = []
+    """By default all."""
+    event: Occasion | None = None
+    """Only for this event, or on this day of the schedule."""
+    minutes: float = Field(gt=0, le=1e6)
+    """The time of all tests of one cell on one machine, without its set-up."""
+
+
 class Sharding(Section):
     """How `compileci plan` spreads a cell over machines."""
 
@@ -176,6 +197,10 @@ class Sharding(Section):
     """What a machine spends before its first test."""
     workers: int = Field(default=2, ge=1)
     """Tests that one machine is expected to run at once."""
+    estimates: Annotated[list[Estimate], one_or_many(Estimate)] = []
+    """Used until a cell's time is measured. The first match wins."""
+    default_shards: int = Field(default=4, ge=1, le=MAX_SHARDS)
+    """The count that auto gives a cell whose time is unknown."""
 
     @model_validator(mode="after")
     def _leaves_time(self) -> Sharding:
@@ -239,8 +264,8 @@ class MatrixFile(Section):
     unstable: Selectors = []
     """Cells that run and are reported, but never block."""
     events: Events = Events()
-    event_args: dict[Event, Arguments] = {}
-    """More arguments for pytest in the runs that are planned for an event."""
+    event_args: dict[Occasion, Arguments] = {}
+    """More arguments for pytest in an event's planned runs. A day's replace those of schedule."""
     project: Annotated[Install, short_for("path", Install)] | None = None
     """How to install the project under test. Without this, tests import it from the checkout."""
     suite: AnySuite | None = None

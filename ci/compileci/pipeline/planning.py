@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
-from typing import Any
 
 from compileci.builds.environments import THIS_PYTHON
 from compileci.builds.resolve import Wanted
@@ -14,13 +13,13 @@ from compileci.common import console
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError, nearest
 from compileci.common.yamlfile import in_range
 from compileci.matrix.cells import Cell
-from compileci.matrix.load import Matrix
-from compileci.matrix.schema import MAX_SHARDS, TorchSpec, torch_shorthand
+from compileci.matrix.load import DAYS, Matrix
+from compileci.matrix.schema import TorchSpec, torch_shorthand
 from compileci.pipeline.request import Request, ShardSpec
+from compileci.pipeline.workload import workload
+from compileci.results import repeats
 from compileci.results.header import Fallback, public_versions
-from compileci.results.history import History
-from compileci.results.plan import Build, Plan, PlannedCell
-from compileci.sharding import split, timings
+from compileci.results.plan import Build, OtherNight, Plan, PlannedCell
 
 
 def shard_specs(request: Request, cells: list[Cell]) -> list[ShardSpec]:
@@ -36,51 +35,68 @@ def shard_specs(request: Request, cells: list[Cell]) -> list[ShardSpec]:
     return list(found.values())
 
 
-def make_plan(request: Request, event: str, cells: list[Cell], shards: int | None = None) -> Plan:
+def day_of(matrix: Matrix, event: str) -> str | None:
+    """Today in UTC, if that decides what the event runs."""
+    return DAYS[time.gmtime().tm_wday] if event == "schedule" and matrix.rotates else None
+
+
+def make_plan(
+    request: Request,
+    event: str,
+    cells: list[Cell],
+    *,
+    day: str | None = None,
+    shards: int | None = None,
+    may_skip: bool = True,
+) -> Plan:
     """Resolve every build once, and pin the timings and shard counts.
 
     `shards` takes the place of what the matrix says.
     """
-    matrix, checkout = request.project.matrix, request.project.checkout
+    project = request.project
+    commit = project.checkout.commit() if project.checkout else None
+    arguments = project.matrix.arguments_on(event, day)
+    may_skip = may_skip and event == "schedule" and not project.changes()
     planned = []
     for shard_spec in shard_specs(request, cells):
         if event == "pull_request" and not (request.torch or request.pins or shard_spec.fallback):
             shard_spec = _on_trunks_nightly(request, shard_spec)  # noqa: PLW2901
-        if not isinstance(shard_spec.build, Build):
-            raise shard_spec.build or UsageError("a plan needs builds that it can install")
-        seconds = cell_timings(matrix, shard_spec.cell, request.history, event)
+        cell, build = shard_spec.cell, shard_spec.build
+        if not isinstance(build, Build):
+            raise build or UsageError("a plan needs builds that it can install")
+        work = workload(request, cell, event, day)
+        history = request.history if may_skip and not shard_spec.fallback else None
+        last = repeats.last_run(history, cell.name, arguments) if history else None
+        is_unchanged = last and repeats.can_stand_for(last, commit, build)
         planned.append(
             PlannedCell(
-                name=shard_spec.cell.name,
-                build=shard_spec.build,
-                shards=shards or _shard_count(matrix, seconds),
-                timings=seconds,
+                name=cell.name,
+                build=build,
+                shards=shards or work.shards,
+                timings=work.timings,
                 fallback=shard_spec.fallback,
+                seconds=work.seconds,
+                repeats=last.started if last and is_unchanged else None,
             )
         )
-    commit = checkout.commit() if checkout else None
-    return Plan(event=event, commit=commit, base=request.against, cells=planned)
+    return Plan(
+        event=event,
+        commit=commit,
+        base=request.against,
+        cells=planned,
+        day=day,
+        other_nights=_other_nights(project.matrix, day) if day else [],
+    )
 
 
-def cell_timings(
-    matrix: Matrix, cell: Cell, history: History | None, event: str | None = None
-) -> dict[str, float]:
-    """The cell's measured times, or else those of the most similar cell that has some.
+def _other_nights(matrix: Matrix, today: str) -> list[OtherNight]:
+    def runs_on(day: str) -> list[tuple[str, tuple[str, ...]]]:
+        arguments = tuple(matrix.arguments_on("schedule", day))
+        return [(cell.name, arguments) for cell in matrix.on(day)]
 
-    For an event, tests that only another event's arguments select are left out where possible.
-    """
-    if history is None:
-        return {}
-    recorded = set(history.cells())
-    by_event: dict[Any, list[str]] = matrix.file.event_args
-    for other in timings.by_likeness(cell, (c for c in matrix.cells if c.name in recorded)):
-        runs = list(islice(history.runs(other.name), timings.WINDOW))
-        if event and by_event:
-            selection = by_event.get(event, [])
-            runs = [r for r in runs if r.header and r.header.pytest_args == selection] or runs
-        if found := timings.measured(runs):
-            return found
-    return {}
+    week = dict.fromkeys(run for day in DAYS for run in runs_on(day))
+    tonight = set(runs_on(today))
+    return [OtherNight(name=run[0], arguments=list(run[1])) for run in week if run not in tonight]
 
 
 def check_requirement(cell: Cell, build: Build) -> None:
@@ -107,14 +123,6 @@ def _on_trunks_nightly(request: Request, shard_spec: ShardSpec) -> ShardSpec:
         console.say(f"{shard_spec.cell.name}: taking the newest nightly, not trunk's: {build}")
         return shard_spec
     return dataclasses.replace(shard_spec, build=build)
-
-
-def _shard_count(matrix: Matrix, seconds: dict[str, float]) -> int:
-    rules = matrix.file.sharding
-    if rules.shards != "auto":
-        return rules.shards
-    target, setup = rules.target_minutes * 60, rules.setup_minutes * 60
-    return split.shard_count(list(seconds.values()), rules.workers, target, setup, MAX_SHARDS)
 
 
 def _planned(request: Request, plan: Plan, cell: Cell) -> Iterator[ShardSpec]:

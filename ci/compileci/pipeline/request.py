@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from compileci.builds.resolve import Resolver
 from compileci.common import pytest_args
@@ -63,8 +62,10 @@ class Request:
     @property
     def selection(self) -> list[str]:
         """pytest's arguments: those that the matrix has for the plan's event, then the user's."""
-        by_event: dict[Any, list[str]] = self.project.matrix.file.event_args
-        return [*by_event.get(self.plan and self.plan.event, ()), *self.pytest_args]
+        if self.plan is None:
+            return list(self.pytest_args)
+        planned = self.project.matrix.arguments_on(self.plan.event, self.plan.day)
+        return [*planned, *self.pytest_args]
 
     @property
     def arguments(self) -> list[Argument]:

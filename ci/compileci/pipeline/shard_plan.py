@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from compileci.causes.known import KnownFailure
 from compileci.common import files
-from compileci.pipeline import planning, retry
+from compileci.pipeline import retry, workload
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.targets import Targets
 from compileci.results.header import Header
@@ -87,7 +87,7 @@ class Planner:
         request, pinned = self.request, self.spec.timings
         if pinned is None:
             history = request.history or request.learned
-            pinned = planning.cell_timings(request.project.matrix, self.spec.cell, history)
+            pinned = workload.cell_timings(request.project.matrix, self.spec.cell, history)
         measured = timings.lookup(set(self.targets.tests), pinned)
         seconds: dict[str, float] = {}
         for suite in request.suites_of(self.spec.cell):

@@ -80,6 +80,15 @@ def pending(commit: str, run_url: str) -> str:
     return f"## ⏳ Pending, do not merge yet\n\n{testing}\n"
 
 
+def unapproved(commit: str, run_url: str) -> str:
+    """For a run that GitHub holds back, as it does for a first-time contributor."""
+    return (
+        "## ⏳ Waiting for approval, do not merge yet\n\n"
+        "A maintainer must approve the workflow run before compileci can test "
+        f"{span(commit[:12])}. {link('Open the run', run_url)}\n"
+    )
+
+
 def comment(judgement: Judgement, links: Links | None = None, lead: str = "") -> str:
     """Markdown of at most MAX_BYTES bytes. `lead` is ready Markdown to go below the title."""
     sections = outline.sections(judgement)
@@ -107,6 +116,7 @@ class _Comment:
         yield self._context()
         yield self._fallbacks()
         yield self._narrowed()
+        yield self._repeated()
         yield lead
         yield from (self._section(section) for section in sections if section.urgent)
         yield self._obstacles()
@@ -121,7 +131,8 @@ class _Comment:
     def _context(self) -> str:
         judgement = self.judgement
         builds = {str(c.header.build): None for c in judgement.cells if c.header and c.header.build}
-        words = [f"compileci ran {count(len(judgement.cells), 'cell')}"]
+        ran = len(judgement.cells) - len(outline.repeated(judgement))
+        words = [f"compileci ran {count(ran, 'cell')}"]
         for label, commit in [
             ("at", judgement.commit),
             ("against the base", judgement.base_commit),
@@ -147,6 +158,10 @@ class _Comment:
     def _narrowed(self) -> str:
         found = outline.selections(self.judgement)
         return f"> **Narrowed:** {outline.NARROWED}: {some(found, 3)}" if found else ""
+
+    def _repeated(self) -> str:
+        found = outline.repeated(self.judgement)
+        return f"> **Skipped:** {some(found, 3)}: {outline.REPEATED}." if found else ""
 
     def _section(self, section: Section) -> str:
         detail = self.detail

@@ -50,7 +50,8 @@ def as_json(judgement: Judgement) -> str:
 
 def _cell(cell: CellSummary) -> dict[str, Any]:
     names = (field.name for field in dataclasses.fields(cell))
-    counts = {name: getattr(cell, name) for name in names if name not in ("headers", "reach")}
+    left_out = ("headers", "reach") if cell.repeated else ("headers", "reach", "repeated")
+    counts = {name: getattr(cell, name) for name in names if name not in left_out}
     if cell.reach:
         counts["functions"] = {
             name: found._asdict() | {"reason": reason_of(found)}

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Iterator, Sequence
+
 from compileci.common.console import count
-from compileci.render import comment, trend
+from compileci.render import comment, outline, trend
 from compileci.render.markup import some, span
 from compileci.triage.model import Judgement
+from compileci.triage.other_nights import LastVerdict
 from compileci.triage.trend import Overnight, Trend
 
 #: What the lists and the trend may take. The failures by cause get the rest.
@@ -13,18 +17,51 @@ _LISTED_CAUSES = 15
 _TREND_BYTES = 20_000
 
 
-def issue(judgement: Judgement, links: comment.Links, trends: list[Trend], news: Overnight) -> str:
+def issue(
+    judgement: Judgement,
+    links: comment.Links,
+    trends: list[Trend],
+    news: Overnight,
+    other_nights: Sequence[LastVerdict] = (),
+) -> str:
     """What tonight's torch changed, then the trend, then every failure by cause."""
     table = trend.as_markdown(trends)
     if len(table.encode()) > _TREND_BYTES:
         table = "The trend is too large to show: see `compileci trend`."
     lead = [
+        *_other_nights(other_nights),
         _causes("Broken by tonight's torch", news.broke),
         _causes("Fixed by tonight's torch", news.fixed),
         f"### Trend\n\n{table}",
         "### All failures, old and new",
     ]
     return comment.comment(judgement, links, lead="\n\n".join(lead))
+
+
+def _other_nights(verdicts: Sequence[LastVerdict]) -> Iterator[str]:
+    if not verdicts:
+        return
+    lines, green = [], 0
+    for cell, judgement in verdicts:
+        if judgement and judgement.conclusion == "success":
+            green += 1
+        elif judgement:
+            title = outline.title_parts(judgement)
+            causes = (
+                f.cause for f in judgement.findings if f.cause and judgement.blocks(f.verdict)
+            )
+            such_as = f", such as {span(cause, 200)}" if (cause := next(causes, None)) else ""
+            name = span(shlex.join([cell.name, *cell.arguments]), 150)
+            at = span((judgement.commit or "")[:12])
+            lines.append(f"- {title.sign} {name} at {at}: {title.counts}{such_as}")
+    never = len(verdicts) - green - len(lines)
+    yield "### Cells of other nights"
+    yield (
+        f"The title is about tonight alone. At their last run, the others were: {len(lines):,} red "
+        f"or incomplete, {green:,} green, {never:,} not run yet."
+    )
+    if lines:
+        yield "\n".join(lines[:_LISTED_CAUSES])
 
 
 def _causes(heading: str, found: dict[str, list[tuple[str, str]]]) -> str:

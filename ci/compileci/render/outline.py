@@ -39,6 +39,7 @@ HEADINGS = {
 _UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNSTABLE)
 TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
 EAGER_LABEL = "fails without compiling too"
+REPEATED = "the commit and the build are those of the last run, so its results are repeated"
 NARROWED = "only the tests that these arguments select were run"
 
 
@@ -172,6 +173,11 @@ def fallbacks(judgement: Judgement) -> list[tuple[str, str, str]]:
     return [(h.fallback.cell, h.cell, h.fallback.reason) for h in headers if h.fallback]
 
 
+def repeated(judgement: Judgement) -> list[str]:
+    """The cells that were skipped."""
+    return [cell.name for cell in judgement.cells if cell.repeated]
+
+
 def selections(judgement: Judgement) -> list[str]:
     """The arguments that have narrowed the run, as a shell takes them. Cells may differ."""
     headers = (cell.header for cell in judgement.cells if cell.header)
@@ -209,6 +215,8 @@ def table_row(cell: CellSummary) -> tuple[str, ...]:
     time = duration(cell.seconds)
     if cell.predicted_seconds is not None:
         time += f" (predicted {duration(cell.predicted_seconds)})"
+    if cell.repeated:
+        time = "repeated"
     difference = "" if cell.base_failed is None else signed(cell.failed - cell.base_failed)
     numbers = (
         f"{cell.passed:,}",

@@ -29,6 +29,7 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
     sections, coverage = outline.sections(judgement), Coverage.of(judgement)
     is_brief = reports is not None
     steps = [*advice.next_steps(judgement, coverage, reports)] if reports else []
+    repeated = outline.repeated(judgement)
     parts = [
         *(_section(judgement, s, is_brief=is_brief) for s in sections if not s.urgent),
         _coverage(coverage, _FUNCTIONS if is_brief else len(coverage.counts)),
@@ -37,6 +38,7 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
         _obstacles(judgement),
         _table(judgement),
         [f"NARROWED: {outline.NARROWED}: {words}" for words in outline.selections(judgement)],
+        [f"SKIPPED: {', '.join(_some(repeated))}: {outline.REPEATED}"] if repeated else [],
         [
             f"FALLBACK: {asked} was NOT tested. These are the results of {ran}: {reason}."
             for asked, ran, reason in outline.fallbacks(judgement)

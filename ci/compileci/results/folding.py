@@ -1,4 +1,4 @@
-"""Put the reports of one commit together, and hold them against what was planned."""
+"""Put the reports of one commit together, and check them against what was planned."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ class CellRun:
     whole: bool = True
     #: Whether every test of the cell has a result.
     has_all_results: bool = False
+    #: The cell was skipped, and these are the results of its last run.
+    is_repeated: bool = False
 
     @property
     def headers(self) -> list[Header]:
@@ -51,6 +53,16 @@ class CellRun:
     def header(self) -> Header | None:
         """The header of a shard that got as far as any."""
         return max(self.headers, key=lambda header: header.plan is not None, default=None)
+
+    @property
+    def started(self) -> float | None:
+        """When its last shard began. It tells one run of a cell from another."""
+        return max((header.started for header in self.headers), default=None)
+
+    def was_given(self, arguments: list[str]) -> bool:
+        """Whether it ran the matrix's suites with just these arguments for pytest."""
+        header = self.header
+        return header is not None and header.pytest_args == arguments and not header.other_suite
 
     @property
     def build(self) -> Installed | None:

@@ -41,10 +41,21 @@ class PlannedCell(BaseModel, frozen=True):
     shards: int = Field(ge=1, le=256)
     timings: dict[str, float] = {}
     fallback: Fallback | None = None
+    #: What all its tests should take on one machine, if that is known.
+    seconds: float | None = Field(default=None, ge=0, lt=1e11)
+    #: It need not run: this is the start of the run in history that stands for it.
+    repeats: float | None = None
+
+
+class OtherNight(BaseModel, frozen=True):
+    """A cell that the schedule runs on other days, or there with other arguments for pytest."""
+
+    name: str
+    arguments: list[str]
 
 
 class Plan(BaseModel, frozen=True):
-    """With a plan, a cell that uploads nothing is missed."""
+    """With a plan, a cell that uploads nothing is noticed."""
 
     format: Annotated[int, format_version(FORMAT)] = FORMAT
     event: str
@@ -52,6 +63,14 @@ class Plan(BaseModel, frozen=True):
     #: The commit that the change is judged against.
     base: str | None = None
     cells: list[PlannedCell] = Field(min_length=1)
+    #: For a schedule that rotates: the day of the week, and what it leaves to the other days.
+    day: str | None = None
+    other_nights: list[OtherNight] = []
+
+    @property
+    def to_run(self) -> list[PlannedCell]:
+        """The cells that are not skipped."""
+        return [cell for cell in self.cells if cell.repeats is None]
 
     @property
     def id(self) -> str:

@@ -187,6 +187,7 @@ def _summary(evidence: Evidence, findings: list[Finding]) -> CellSummary:
         max((report.seconds for report in cell.reports), default=0.0),
         max(predictions, default=None),
         cell.reach if cell.whole else {},
+        cell.is_repeated,
     )
 
 

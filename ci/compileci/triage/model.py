@@ -115,6 +115,8 @@ class CellSummary:
     predicted_seconds: float | None
     #: By watched function. Empty if only one of several shards was judged.
     reach: dict[str, SubjectCounts] = field(default_factory=dict)
+    #: It was skipped, and shows the results of its last run.
+    repeated: bool = False
 
     @property
     def header(self) -> Header | None:
@@ -143,7 +145,7 @@ class Judgement:
     findings: list[Finding] = field(default_factory=list)
     obstacles: list[Obstacle] = field(default_factory=list)
     graph_changes: list[GraphChange] = field(default_factory=list)
-    #: What the change does to its own judge: details by kind, such as "cell dropped".
+    #: How the change weakens the checks: details by kind, such as "cell dropped".
     loosened: dict[str, list[str]] = field(default_factory=dict)
     #: Known failures that did not happen: (cell, cause).
     unused_known: list[tuple[str, str]] = field(default_factory=list)

@@ -103,6 +103,8 @@ def _notices(judgement: Judgement, coverage: Coverage) -> Iterator[dict[str, obj
         )
     for arguments in outline.selections(judgement):
         yield _notice("Narrowed", f"{outline.NARROWED}: {arguments}")
+    if repeated := outline.repeated(judgement):
+        yield _notice("Skipped", f"{', '.join(repeated)}: {outline.REPEATED}.")
     for obstacle, cells in outline.obstacles(judgement):
         text = obstacle.message + (f" (in {', '.join(cells)})" if cells else "")
         kind = "Incomplete" if obstacle.blocks else "Not blocking"

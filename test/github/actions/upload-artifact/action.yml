@@ -4,12 +4,13 @@ inputs:
   name: {description: the artifact}
   path: {description: a folder}
   if-no-files-found: {description: ignored; it is always an error}
-  retention-days: {description: ignored}
+  retention-days: {description: noted in `.days`, default: "90"}
 runs:
   using: composite
   steps:
     - shell: bash
-      env: {NAME: "${{ inputs.name }}", FROM: "${{ inputs.path }}"}
+      env: {NAME: "${{ inputs.name }}", FROM: "${{ inputs.path }}", DAYS: "${{ inputs.retention-days }}"}
       run: |
         mkdir "$STAND_IN_ARTIFACTS/$NAME"
+        echo "$NAME $DAYS" >> "$STAND_IN_ARTIFACTS/.days"
         cp -r "$FROM"/* "$STAND_IN_ARTIFACTS/$NAME"

@@ -1,0 +1,78 @@
+"""How long a cell's tests will take, and how many machines they need."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from itertools import islice
+from typing import NamedTuple
+
+from compileci.matrix.cells import Cell
+from compileci.matrix.load import Matrix
+from compileci.matrix.schema import MAX_SHARDS
+from compileci.pipeline.request import Request
+from compileci.results.folding import CellRun
+from compileci.results.history import History
+from compileci.sharding import split, timings
+
+
+class Workload(NamedTuple):
+    """What a plan expects of one cell."""
+
+    #: By test, as far as they are known.
+    timings: dict[str, float]
+    #: Of all its tests on one machine. None if nothing is known.
+    seconds: float | None
+    shards: int
+
+
+def workload(request: Request, cell: Cell, event: str, day: str | None) -> Workload:
+    """By the cell's own times, the matrix's estimate, a similar cell's times, or the default."""
+    matrix = request.project.matrix
+    rules, arguments = matrix.file.sharding, matrix.arguments_on(event, day)
+    own = _own_timings(request, cell, arguments)
+    known = own or cell_timings(matrix, cell, request.history, arguments)
+    estimate = None if own else matrix.estimate(cell, event, day)
+    seconds: float | None
+    if estimate is not None:
+        seconds = estimate * 60
+        shards = min(math.ceil(estimate / (rules.target_minutes - rules.setup_minutes)), MAX_SHARDS)
+    elif known:
+        times = list(known.values())
+        seconds = split.predict(times, rules.workers)
+        target, setup = rules.target_minutes * 60, rules.setup_minutes * 60
+        shards = split.shard_count(times, rules.workers, target, setup, MAX_SHARDS)
+    else:
+        seconds, shards = None, rules.default_shards
+    return Workload(known, seconds, shards if rules.shards == "auto" else rules.shards)
+
+
+def cell_timings(
+    matrix: Matrix, cell: Cell, history: History | None, arguments: list[str] | None = None
+) -> dict[str, float]:
+    """The cell's measured times, or else those of the most similar cell that has some.
+
+    Runs with these arguments for pytest are preferred, since others may have other tests.
+    """
+    if history is None:
+        return {}
+    recorded = set(history.cells())
+    for other in timings.by_likeness(cell, (c for c in matrix.cells if c.name in recorded)):
+        runs = list(islice(history.runs(other.name), timings.WINDOW))
+        if found := timings.measured(_newest_with(arguments, runs) or runs):
+            return found
+    return {}
+
+
+def _own_timings(request: Request, cell: Cell, arguments: list[str]) -> dict[str, float]:
+    """From trunk's history, or else from the runs on this machine."""
+    for history in filter(None, (request.history, request.learned)):
+        runs = _newest_with(arguments, history.runs(cell.name))
+        if any(run.has_all_results for run in runs):
+            return timings.measured(runs)
+    return {}
+
+
+def _newest_with(arguments: list[str] | None, runs: Iterable[CellRun]) -> list[CellRun]:
+    alike = (run for run in runs if arguments is not None and run.was_given(arguments))
+    return list(islice(alike, timings.WINDOW))

@@ -1,0 +1,50 @@
+"""A scheduled cell is skipped while nothing has changed, and its last run stands for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from compileci.results.folding import CellRun, Run
+from compileci.results.header import Problem, public_versions
+from compileci.results.history import History
+from compileci.results.plan import Build, Plan
+
+_NOT_FOUND = (
+    "it was skipped, and the run that it repeats is not in the history; "
+    "pass the --history that the plan was made with, or plan again"
+)
+
+
+def last_run(history: History, cell: str, arguments: list[str]) -> CellRun | None:
+    """The newest one with these arguments for pytest."""
+    return next((run for run in history.runs(cell) if run.was_given(arguments)), None)
+
+
+def can_stand_for(run: CellRun, commit: str | None, build: Build) -> bool:
+    """An incomplete run has no verdict to repeat."""
+    if not (run.complete and run.header and run.build and run.header.commit == commit):
+        return False
+    # A wheel of one's own can be built anew under the same version.
+    is_published = run.build.source == build.source and build.source not in ("wheel", "existing")
+    return (
+        is_published
+        and public_versions(run.build.packages) == public_versions(build.packages)
+        and run.build.python.split(".")[:2] == build.python.split(".")[:2]
+    )
+
+
+def with_repeats(run: Run, plan: Plan | None, history: History | None) -> Run:
+    """Add the results of the skipped cells. One that has run all the same keeps its own."""
+    cells = dict(run.cells)
+    for planned in plan.cells if plan else ():
+        own = cells[planned.name]
+        if planned.repeats is None or own.reports or own.problems:
+            continue
+        recorded: Iterator[CellRun] = history.runs(planned.name) if history else iter(())
+        found = next((each for each in recorded if each.started == planned.repeats), None)
+        if found and plan and can_stand_for(found, plan.commit, planned.build):
+            cells[planned.name] = replace(found, is_repeated=True)
+        else:
+            cells[planned.name] = CellRun(planned.name, problems=[Problem(message=_NOT_FOUND)])
+    return replace(run, cells=cells)
