@@ -13,7 +13,7 @@ from compileci.results import reading
 from compileci.results.header import BaseAnswers, Problem
 from compileci.results.plan import Build, Plan, PlannedCell
 from compileci.triage.classify_run import judge
-from fakes import CELL, died, failed, ours, passed, plain, run
+from fakes import CELL, calling, died, failed, ours, passed, plain, run
 
 A, B = "t.py::a", "t.py::b"
 SPLIT = [[A], [B]]
@@ -298,3 +298,10 @@ def test_a_file_that_skips_itself_is_newly_skipped():
     head = plain(passed("u.py::a"), collectors=[{"nodeid": "t.py", "outcome": "skipped"}])
     [finding] = judge(run(head), run(plain(passed(A), passed("u.py::a")))).findings
     assert (finding.nodeid, finding.verdict) == (A, "newly_skipped")
+
+
+def test_a_test_that_was_cut_off_lends_its_graphs_to_no_other_missing_result():
+    cut_off = calling(passed(A), "lib.f")
+    del cut_off["call"]
+    results = run(ours(cut_off, planned=[[A, B]])).cells[CELL].results
+    assert (results[A].status, results[B].graphs) == ("not_run", None)

@@ -39,10 +39,10 @@ def in_every_format(head, base=None, **options):
 @pytest.mark.parametrize(
     ("frames", "shown"),
     [
-        (["/work/repo/sub/t.py:1", f"{SITE}/lib/ops.py:2 in f"], "src/lib/ops.py:2 in f"),
-        (["/work/repo/sub/t.py:1", f"{SITE}/numpy/core.py:2"], "t.py:1"),
-        (["/cache/env/lib/python3.11/borrowed/lib/ops.py:3"], "src/lib/ops.py:3"),
-        (["/work/repo/other.py:4", "/usr/lib/python3.11/json/decoder.py:5"], "../other.py:4"),
+        (["/work/repo/sub/t.py:1", f"{SITE}/lib/ops.py:2 in f"], "sub/src/lib/ops.py:2 in f"),
+        (["/work/repo/sub/t.py:1", f"{SITE}/numpy/core.py:2"], "sub/t.py:1"),
+        (["/cache/env/lib/python3.11/borrowed/lib/ops.py:3"], "sub/src/lib/ops.py:3"),
+        (["/work/repo/other.py:4", "/usr/lib/python3.11/json/decoder.py:5"], "other.py:4"),
         ([f"{SITE}/numpy/core.py:2", f"{SITE}/torch/nn/functional.py:9"], "numpy/core.py:2"),
         ([f"{SITE}/torch/nn/functional.py:9", "/cache/x/compileci/harness/spec.py:1"], ""),
     ],
@@ -55,7 +55,7 @@ def test_paths_in_a_text_are_those_of_the_checkout():
     text = f'File "{SITE}/lib/ops.py", line 2 and /work/repo/sub/t.py:1, but /a/work/repo/sub/u.py'
     assert (
         PLACES.in_text(text)
-        == 'File "src/lib/ops.py", line 2 and t.py:1, but /a/work/repo/sub/u.py'
+        == 'File "sub/src/lib/ops.py", line 2 and sub/t.py:1, but /a/work/repo/sub/u.py'
     )
 
 
@@ -162,3 +162,22 @@ def test_the_title_and_the_table_count_alike():
         assert cell.passed + cell.failed + cell.skipped + cell.not_run == len(tests), seed
         with_new_breaks += any(finding.is_of_a_subject for finding in judgement.findings)
     assert with_new_breaks > 10
+
+
+def test_a_function_that_crashes_is_not_said_to_be_never_called():
+    places = {"lib.boom": "/lib/ops.py:1", "lib.unused": "/lib/ops.py:9"}
+    head = run(ours(died("t", frame="boom"), watched=list(places), places=places))
+    [cell] = json.loads(as_json(judge(head)))["cells"]
+    assert cell["never_reached"] == ["lib.unused"]
+
+
+def test_a_rerun_of_one_cell_does_not_speak_for_the_others():
+    whole = ours(passed("t"), cell="other", base=BaseAnswers(commit="base", collected=["t"]))
+    for text in in_every_format(run(whole, ours(failed("t"), pytest_args=["-k", "t"]))):
+        assert "in 1 of 2 cells, only the tests" in text
+        assert "run again with `--against REF`" in text
+
+
+def test_a_section_tells_tests_from_their_results_in_several_cells():
+    head = run(*(ours(failed("t"), cell=cell) for cell in "ab"))
+    assert "UNCLASSIFIED - 2 results of 1 test, 1 cause" in terminal.summary(judge(head))

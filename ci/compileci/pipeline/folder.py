@@ -62,6 +62,13 @@ def earlier_attempt(report: Path) -> EarlierAttempt | None:
     return EarlierAttempt(header, entries, parsed.seconds)
 
 
+def warn_of_replacing(report: Path) -> None:
+    """For a run of some tests, such as a pasted rerun command."""
+    earlier = earlier_attempt(report)
+    if earlier and not earlier.header.pytest_args:
+        console.say(f"note: this replaces {report}, which had all tests; --out DIR avoids that")
+
+
 def siblings(report: Path) -> Iterator[tuple[Path, Header]]:
     """The other shards' reports in the same folder."""
     for path in sorted(report.parent.glob("shard-*-of-*.json")):
@@ -70,6 +77,6 @@ def siblings(report: Path) -> Iterator[tuple[Path, Header]]:
 
 
 def discard(report: Path) -> None:
-    """Delete a report of an earlier plan, which could never be folded with this one."""
+    """Delete a report of an earlier plan, which could never be merged with this one."""
     for path in (report, journal.beside(report), report.with_suffix(".log")):
         path.unlink(missing_ok=True)

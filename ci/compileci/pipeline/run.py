@@ -40,6 +40,8 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
         names = list(dict.fromkeys(spec.cell.name for spec in specs))
         for name in names:
             folder.learn(request, name)
+        for spec in specs if request.pytest_args and not request.quiet else ():
+            folder.warn_of_replacing(spec.report(request.out))
         reports = [
             ShardReport(
                 spec.report(request.out), header, request.project.root, resume=request.resume

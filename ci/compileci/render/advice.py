@@ -58,7 +58,16 @@ def what_to_do(judgement: Judgement, verdict: Verdict) -> str:
 
 
 def _has_tried_the_base(judgement: Judgement) -> bool:
-    return any(header.base for cell in judgement.cells for header in cell.headers)
+    """In every cell that has an unclassified failure."""
+    open_cells = {f.cell for f in judgement.findings if f.verdict == Verdict.UNCLASSIFIED}
+    cells = (cell for cell in judgement.cells if cell.name in open_cells)
+    return all(any(header.base for header in cell.headers) for cell in cells)
+
+
+def _matrix_and_suite(judgement: Judgement) -> list[str]:
+    """The options that the run was given for them."""
+    headers = (header for cell in judgement.cells for header in cell.headers)
+    return next((header.rerun.places for header in headers if header.rerun), [])
 
 
 def next_steps(judgement: Judgement, coverage: Coverage, folder: str) -> Iterator[str]:
@@ -76,9 +85,10 @@ def next_steps(judgement: Judgement, coverage: Coverage, folder: str) -> Iterato
     if is_unclassified and not (judgement.trunk or _has_tried_the_base(judgement)):
         yield "To see which failures a change has caused, run again with `--against REF`."
     if blocking:
+        accept = shlex.join(["compileci", "accept", folder, *_matrix_and_suite(judgement)])
         yield (
             "Fix each failure that blocks, or list those that are to stay as known: "
-            f"compileci accept {reports} --reason '...'"
+            f"{accept} --reason '...'"
         )
     if not judgement.whole:
         yield f"Graph breaks and coverage are judged with all shards: compileci report {reports}"

@@ -157,7 +157,9 @@ class _Comment:
 
     def _narrowed(self) -> str:
         found = outline.selections(self.judgement)
-        return f"> **Narrowed:** {outline.NARROWED}: {some(found, 3)}" if found else ""
+        return (
+            f"> **Narrowed:** {outline.narrowed(self.judgement)}: {some(found, 3)}" if found else ""
+        )
 
     def _repeated(self) -> str:
         found = outline.repeated(self.judgement)

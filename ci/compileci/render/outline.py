@@ -36,11 +36,11 @@ HEADINGS = {
     Verdict.REMOVED: "REMOVED",
     Verdict.NEWLY_SKIPPED: "NEWLY SKIPPED",
 }
-_UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNSTABLE)
+UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNSTABLE)
 TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
 EAGER_LABEL = "fails without compiling too"
 REPEATED = "the commit and the build are those of the last run, so its results are repeated"
-NARROWED = "only the tests that these arguments select were run"
+_NARROWED = "only the tests that these arguments select were run"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,11 @@ class Section:
     def summary(self) -> str:
         """Its counts and its meaning."""
         findings = (finding for group in self.groups for finding in group.findings)
-        size = count(len({(f.nodeid, f.eager or f.cell) for f in findings}), "test")
+        results = {(f.nodeid, f.eager or f.cell) for f in findings}
+        tests = len({test for test, _ in results})
+        size = count(tests, "test")
+        if len(results) > tests:
+            size = f"{count(len(results), 'result')} of {size}"
         causes = f", {count(len(self.groups), 'cause')}" if self.groups[0].first.cause else ""
         return f"{size}{causes}: {advice.MEANINGS[self.verdict]}"
 
@@ -116,7 +120,7 @@ def title_parts(judgement: Judgement) -> Title:
     """The same, for the page to set apart."""
     verdicts = _counted(judgement)
     gaps = Counter(obstacle.kind for obstacle in judgement.obstacles if obstacle.blocks)
-    unrelated = sum(verdicts[v] for v in _UNRELATED if not judgement.blocks(v))
+    unrelated = sum(verdicts[v] for v in UNRELATED if not judgement.blocks(v))
     numbers = [
         (verdicts[Verdict.NEW], "new failure"),
         (verdicts[Verdict.UNCLASSIFIED], "unclassified failure"),
@@ -182,6 +186,13 @@ def selections(judgement: Judgement) -> list[str]:
     """The arguments that have narrowed the run, as a shell takes them. Cells may differ."""
     headers = (cell.header for cell in judgement.cells if cell.header)
     return list(dict.fromkeys(shlex.join(h.selection) for h in headers if h.is_narrowed))
+
+
+def narrowed(judgement: Judgement) -> str:
+    """The sentence that goes before `selections`. It counts the cells, unless it holds for all."""
+    cells = [cell for cell in judgement.cells if cell.header and cell.header.is_narrowed]
+    where = f"in {len(cells):,} of {count(len(judgement.cells), 'cell')}, "
+    return f"{where if len(cells) < len(judgement.cells) else ''}{_NARROWED}"
 
 
 def obstacles(judgement: Judgement) -> list[tuple[Obstacle, list[str]]]:

@@ -37,7 +37,10 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
         *(_section(judgement, s, is_brief=is_brief) for s in sections if s.urgent),
         _obstacles(judgement),
         _table(judgement),
-        [f"NARROWED: {outline.NARROWED}: {words}" for words in outline.selections(judgement)],
+        [
+            f"NARROWED: {outline.narrowed(judgement)}: {words}"
+            for words in outline.selections(judgement)
+        ],
         [f"SKIPPED: {', '.join(_some(repeated))}: {outline.REPEATED}"] if repeated else [],
         [
             f"FALLBACK: {asked} was NOT tested. These are the results of {ran}: {reason}."

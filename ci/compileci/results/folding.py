@@ -84,7 +84,10 @@ class CellRun:
     def reach(self) -> dict[str, SubjectCounts]:
         """Every watched function, with the counts of all tests."""
         found = dict.fromkeys(self.header.watched if self.header else (), SubjectCounts())
-        return found | subjects.counts_of(self.results) if found else {}
+        if not (found and self.header):
+            return {}
+        crashed = subjects.in_crashes(self.results, self.header.places)
+        return found | crashed | subjects.counts_of(self.results)
 
     @property
     def is_by_subject(self) -> bool:
@@ -120,7 +123,9 @@ class CellRun:
         roots = {}
         for report in self.reports:
             if report.root:
-                roots[report.root] = (report.header and report.header.checkout) or report.root
+                top = report.header and report.header.checkout
+                is_inside = top and Path(report.root).is_relative_to(top)
+                roots[report.root] = top if top and is_inside else report.root
         return Places(roots, self.header.own_packages if self.header else {})
 
     def same_selection(self, other: CellRun) -> bool:

@@ -223,7 +223,7 @@ def _unusual(entry: Entry, outcome: str, seconds: float) -> Result:
     if "skipped" in outcomes:
         return Result("skipped", seconds)
     if "call" not in stages:
-        return NOT_RUN
+        return Result("not_run", attempts=0)  # not the shared one: its metadata is still to come
     if outcome == "rerun":  # pytest-rerunfailures: the earlier failure's text is lost
         return Result("failed", seconds, (Failure((), file=file),), 2, passed_on_retry=True)
     return Result("passed", seconds)

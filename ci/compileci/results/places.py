@@ -22,11 +22,12 @@ _PYTHON_OR_HARNESS = re.compile(r"^<|/lib(?:64)?/python3|/compileci/(?:harness|p
 
 @dataclass(frozen=True)
 class Places:
-    """A place is `file:line` or `file:line in function`. Its file is given as in test ids."""
+    """A place is `file:line` or `file:line in function`, with a path from the checkout's top."""
 
     #: For each shard, the folder in which pytest ran, and the top of its checkout.
     roots: Mapping[str, str] = field(default_factory=dict)
-    #: The checkout's packages with their folders. The tests may have run on an installed copy.
+    #: The checkout's packages, with their folders from the former. The tests may have run on
+    #: an installed copy.
     packages: Mapping[str, str] = field(default_factory=dict)
 
     def innermost(self, frames: Sequence[str]) -> str:
@@ -48,10 +49,14 @@ class Places:
 
     @functools.cached_property
     def _roots_in_text(self) -> re.Pattern[str]:
-        return re.compile("|".join(rf"(?<![\w./-]){re.escape(root)}/" for root in self.roots))
+        tops = dict.fromkeys(self.roots.values())
+        return re.compile("|".join(rf"(?<![\w./-]){re.escape(top)}/" for top in tops))
 
     def _folder_of(self, package: str) -> str:
-        return self.packages.get(package, package)
+        if package not in self.packages:
+            return package
+        root, top = next(iter(self.roots.items()), (".", "."))
+        return os.path.relpath(f"{root}/{self.packages[package]}", top)
 
     def _located(self, place: str) -> tuple[str, bool]:
         """The place as it is shown, and whether it is in the checkout. Empty for one in a tool."""
@@ -62,7 +67,7 @@ class Places:
             return self._folder_of(package) + slash + rest, package in self.packages
         if _PYTHON_OR_HARNESS.search(place):
             return "", False
-        for root, top in self.roots.items():
+        for top in self.roots.values():
             if place.startswith(f"{top}/"):
-                return os.path.relpath(place, root), True
+                return os.path.relpath(place, top), True
         return place, not place.startswith(("/", "../"))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from compileci.protocol.counts import SubjectCounts
 from compileci.results.header import Compiled
 from compileci.results.outcomes import Break, Result
+
+_FRAME = re.compile(r'File "(.*)", line \d+ in (\w+)')
 
 
 def breaks_of(result: Result) -> tuple[Break, ...]:
@@ -22,6 +25,22 @@ def counts_of(results: Mapping[str, Result]) -> dict[str, SubjectCounts]:
         for name, counts in (result.reach or {}).items():
             found[name] = found[name].plus(counts)
     return dict(found)
+
+
+def in_crashes(
+    results: Mapping[str, Result], places: Mapping[str, str]
+) -> dict[str, SubjectCounts]:
+    """The subjects on the stack of a test whose process has died, and with it the test's counts."""
+    stacks = (
+        failure.text for each in results.values() for failure in each.failures if failure.death
+    )
+    frames = {frame for stack in stacks for frame in _FRAME.findall(stack)}
+    found = {}
+    for name, place in places.items() if frames else ():
+        file, function = place.rpartition(":")[0], name.rpartition(".")[2]
+        if (file, function) in frames or (function[:1].isupper() and (file, "forward") in frames):
+            found[name] = SubjectCounts(calls=1, failed=1)
+    return found
 
 
 def not_compared(results: Mapping[str, Result]) -> dict[str, SubjectCounts]:

@@ -102,7 +102,7 @@ def _notices(judgement: Judgement, coverage: Coverage) -> Iterator[dict[str, obj
             "Fallback", f"{asked} was not tested. These are the results of {ran}: {reason}."
         )
     for arguments in outline.selections(judgement):
-        yield _notice("Narrowed", f"{outline.NARROWED}: {arguments}")
+        yield _notice("Narrowed", f"{outline.narrowed(judgement)}: {arguments}")
     if repeated := outline.repeated(judgement):
         yield _notice("Skipped", f"{', '.join(repeated)}: {outline.REPEATED}.")
     for obstacle, cells in outline.obstacles(judgement):

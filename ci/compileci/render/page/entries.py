@@ -52,13 +52,15 @@ def causes(judgement: Judgement, sections: list[Section], run: Run, grid: Grid) 
     cells = {cell.name: cell for cell in judgement.cells}
     for section in sorted(sections, key=lambda section: not section.advice):
         verdict = section.verdict.value.replace("_", " ")
+        is_unrelated = section.verdict in outline.UNRELATED and not section.urgent
+        others = ["unrelated"] if is_unrelated else []
         for group in section.groups:
             first = group.first
             yield Entry(
                 first.cause or first.evidence,
                 [_failure(f, cells[f.cell], run.cells[f.cell], grid) for f in group.findings],
                 _state(section),
-                (verdict, outline.EAGER_LABEL) if first.eager else (verdict,),
+                (verdict, *others, *([outline.EAGER_LABEL] if first.eager else [])),
                 first.link,
             )
 
@@ -106,9 +108,9 @@ def _failure(finding: Finding, summary: CellSummary, cell: CellRun, grid: Grid) 
 
 
 def _traceback(finding: Finding, result: Result) -> str:
-    """That of the first attempt that had the finding's cause."""
+    """That of the first attempt that had the finding's cause. Only its first error has one."""
     for failure in result.failures:
-        if not set(causes_of(Result("failed", failures=(failure,)))).isdisjoint(finding.causes):
+        if causes_of(Result("failed", failures=(failure,)))[0] in finding.causes:
             return failure.text[-_TRACEBACK_LENGTH:]
     return ""
 

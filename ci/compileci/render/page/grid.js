@@ -88,6 +88,7 @@ function gridSection(view, open) {
   const legend = data.states.map((state) => el("li", {}, sign(state), ` ${LOOKS[state].words}`));
   return [
     el("ul", { class: "legend" }, legend),
+    ...nothing("A square counts the tests that fail. A column's heading counts the rows that pass, of those that were tested."),
     el("div", { class: "scroll" }, el("table", { class: "matrix" }, head, body)),
     more,
   ];

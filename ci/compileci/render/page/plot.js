@@ -45,13 +45,15 @@ function plot({ name, points }, most) {
 function comparison(points) {
   const own = points.find(({ isThisRun }) => isThisRun);
   const newest = points.findLast(({ isThisRun }) => !isThisRun);
-  return own && `This run: ${own.text} on ${own.build}. An earlier run: ${newest.text} on ${newest.build}.`;
+  if (!own) return null;
+  const onThisBuild = own.earlier === null ? "" : ` Earlier on that build: ${own.earlier}.`;
+  return `This run: ${own.text} on ${own.build}.${onThisBuild} An earlier run: ${newest.text} on ${newest.build}.`;
 }
 
 function trendSection(view) {
   const wanted = new Set(view.cells.map((cell) => data.cells[cell].name));
   const series = data.plots.filter(({ name }) => wanted.has(name));
-  if (!series.length) return nothing("This needs runs of the same cell on two builds; pass --history to the report.");
+  if (!series.length) return nothing("A plot needs runs of the same cell on two builds, from the report's --history or --base.");
   const most = Math.max(1, ...series.flatMap(({ points }) => points.map(({ failing }) => failing)));
   const plots = el("div", { class: "plots" });
   const note = "From the oldest torch to the newest. Known failures count too, and searches do not apply. "

@@ -38,6 +38,9 @@ def plots(judgement: Judgement, run: Run, earlier: Iterable[CellRun]) -> Iterato
                         "failing": count.failing,
                         "complete": count.complete,
                         "isThisRun": version == own,
+                        "earlier": before.failing
+                        if (before := past[cell.name].get(version))
+                        else None,
                     }
                     for version, count in sorted(points.items(), key=lambda point: point[0])
                 ],

@@ -46,7 +46,7 @@ function search(query) {
   const row = cached((index) => of(rowName(index)));
   const cell = cached((index) => of(`${data.cells[index].name} ${data.cells[index].build}`));
   const state = cached((name) => of(LOOKS[name].words));
-  const entry = cached((each) => of([each.text, ...each.labels].join(" ")) | state(each.state));
+  const entry = cached((each) => of([each.text, ...each.labels, each.labels[0]?.replace(" ", "_")].join(" ")) | state(each.state));
   const problems = cached((index) => {
     const own = data.notices.filter(({ cells }) => cells.includes(data.cells[index].name));
     return together(own, (notice) => of(`${notice.kind} ${notice.text} ${notice.log}`));
@@ -68,13 +68,15 @@ function search(query) {
   };
 }
 
+const isUncompared = ({ state, gap }) => state === "uncompared" || Boolean(gap);
+
 function viewOf({ q, show, cell: cellName }) {
   const query = search(q);
   const inCell = (cell) => !cellName || data.cells[cell].name === cellName;
   const isShown = (mark) => {
     if (show === "breaks") return breaksAt.has(keyOf(mark, mark.row));
     // A subject is not compared in every test that calls it.
-    if (show === "uncompared") return squareAt(mark.row, mark.cell).state === "uncompared";
+    if (show === "uncompared") return isUncompared(squareAt(mark.row, mark.cell));
     return !show || SHOWN[show].includes(mark.state);
   };
   const shown = marks.filter((mark) => inCell(mark.cell) && isShown(mark));
