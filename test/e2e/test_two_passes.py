@@ -80,6 +80,7 @@ def test_every_planted_fault_is_caught_and_nothing_else(sandbox):
                 ["Net", "batch", "stamped", "of_process", "of_own_torch", "precompiled"]
             ),
             "check_rank": "no tensor operator, or no tensor to compare",
+            "through": "the test's own callback or mock breaks the graph",
             "opted_out": "left to eager",
             "of_the_system": "eager does not repeat its result",
             "twice": "draws other random numbers when compiled",

@@ -152,7 +152,7 @@ def test_the_default_index_ignores_the_variant(indexes, capfd, needs, variant, w
         Wanted(TorchSpec(version="2.16.0"), (), THIS_PYTHON, variant, "cuda")
     )
     if works:
-        assert "`variant: cu126` does not apply" in capfd.readouterr().err
+        assert "has no cu126 variant" in capfd.readouterr().err
     assert ("would run on another device" not in str(found)) == works
 
 

@@ -229,7 +229,7 @@ def _from_default_index(spec: TorchSpec, wanted: Wanted) -> Build:
             "would run on another device"
         )
     if has_cuda or is_cuda:
-        console.say(f"taking {its_own}; `variant: {wanted.variant}` does not apply there")
+        console.say(f"taking {its_own}, since that index has no {wanted.variant} variant")
     packages = default_index.among(found, ["torch", *(name for name, _ in wanted.companions)])
     return Build(packages=packages, python=wanted.python, source="default")
 

@@ -14,6 +14,7 @@ from compileci.common.console import count
 from compileci.common.errors import Exit
 from compileci.pipeline.single_test import attempt
 from compileci.protocol.requests import BreakInSource, CapturedGraphs, Question
+from compileci.render.excerpts import excerpt
 from compileci.results.places import Places
 
 
@@ -63,5 +64,5 @@ def _lines(test: str, captured: CapturedGraphs) -> Iterator[str]:
         yield f"GRAPH {number}\n{textwrap.indent(text.rstrip(), '  ')}\n"
     for number, found in enumerate(breaks, start=1):
         yield f"BREAK {number} at {found.where or 'an unknown place'}"
-        yield textwrap.indent(f"> {found.source}\n{found.reason}\n", "  ")
+        yield textwrap.indent(f"> {found.source}\n{excerpt(found.reason)}\n", "  ")
     yield f"{test}: {count(len(graphs), 'graph')}, {count(len(breaks), 'graph break')}\n"

@@ -17,7 +17,7 @@ MEANINGS = {
     Verdict.BROKEN_TRUNK: "the base fails the same way",
     Verdict.FLAKY: "the same code both fails and passes",
     Verdict.KNOWN: "listed with a reason",
-    Verdict.EAGER_FAILURE: "the suite leaves them to other CI",
+    Verdict.EAGER_FAILURE: "eager_failures: report leaves them to other CI, new or old",
     Verdict.UNSTABLE: "in cells that do not block",
     Verdict.FIXED: "they failed before",
     Verdict.REMOVED: "the base has them",
@@ -26,7 +26,10 @@ MEANINGS = {
 #: Backticks mark commands, in the comment, the terminal and the page alike.
 _ACCEPT = "list them as known failures with `compileci accept --reason TEXT`"
 _WHAT_TO_DO = {
-    Verdict.NEW: f"Fix them. If they are intended, or are faults of torch, {_ACCEPT}.",
+    Verdict.NEW: (
+        "Fix them; `compileci blame TEST` narrows a failure down. "
+        f"If they are intended, or are faults of torch, {_ACCEPT}."
+    ),
     Verdict.UNCLASSIFIED: (
         "To see if your change caused them, run again with `--against REF`. "
         f"Fix them, or {_ACCEPT}."
@@ -43,6 +46,7 @@ _BASE_HAS_FAILED = (
     f"or fix these failures, or {_ACCEPT}."
 )
 _ON_TRUNK = f"Fix them, or {_ACCEPT}."
+NOT_SEEN = "Their tests pass now. `compileci accept` drops an entry that no cell needs any more."
 INCOMPLETE = "A run with missing results cannot pass. Fix each problem that blocks, and run again."
 
 

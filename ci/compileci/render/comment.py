@@ -306,10 +306,11 @@ class _Comment:
 
     def _unused_known(self) -> str:
         lines = [f"- {span(cause)} in {span(cell)}" for cell, cause in self.judgement.unused_known]
-        return self._list("KNOWN, BUT NOT SEEN", "failure", lines)
+        return self._list("KNOWN, BUT NOT SEEN", "failure", lines, advice.NOT_SEEN)
 
-    def _list(self, heading: str, noun: str, lines: list[str]) -> str:
-        parts = ["\n".join(lines[: self.detail.items]), _more(len(lines) - self.detail.items)]
+    def _list(self, heading: str, noun: str, lines: list[str], lead: str = "") -> str:
+        most = self.detail.items
+        parts = [lead, "\n".join(lines[:most]), _more(len(lines) - most)]
         return _folded(heading, count(len(lines), noun), parts, False) if lines else ""
 
 

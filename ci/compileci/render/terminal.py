@@ -154,6 +154,8 @@ def _news(judgement: Judgement, most: int | None) -> Iterator[str]:
     for heading, lines in lists.items():
         shown = _some(lines, most or len(lines))
         yield from [heading, *(f"  {line}" for line in shown)] if lines else []
+    if judgement.unused_known:
+        yield f"  {advice.NOT_SEEN}"
 
 
 def _some(texts: list[str], most: int = _LISTED) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch._dynamo.exc import Unsupported, UserError
 
-from compileci.harness.capture import from_copy, handover, judging, randomness
+from compileci.harness.capture import from_copy, handover, judging, mocks, randomness
 from compileci.harness.capture.chosen_call import ChosenCall
 from compileci.harness.capture.judging import Judged
 from compileci.harness.capture.notes import ShownWarning, Trait
@@ -168,7 +168,7 @@ class InPlace:
         stopped = (
             graph_breaks.of_error(error) if isinstance(error, (Unsupported, UserError)) else None
         )
-        if stopped and chosen.is_the_tests_own(*stopped):
+        if (stopped and chosen.is_the_tests_own(*stopped)) or mocks.tripped_dynamo(error):
             chosen.count(own_break=1)
         elif self._compiler.essentials.are_replaced and not is_a_break:
             from_copy.postpone(chosen)  # the test's mocks may have broken the compiler

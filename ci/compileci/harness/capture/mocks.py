@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -19,6 +20,13 @@ import torch
 from compileci.harness.capture import effects
 
 _NEEDED = (builtins, io, os, os.path, pathlib.Path, shutil, subprocess, tempfile, time)
+
+
+def tripped_dynamo(error: BaseException) -> bool:
+    """Whether dynamo has asked a mock for an attribute that it lacks, as happens with a spy."""
+    frames = traceback.walk_tb(error.__traceback__)
+    *_, caller, last = ["", "", *(str(frame.f_globals.get("__name__")) for frame, _ in frames)]
+    return last == "unittest.mock" and caller.startswith("torch._dynamo.")
 
 
 class Essentials:

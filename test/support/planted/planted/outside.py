@@ -39,6 +39,10 @@ def timed(x):
     return x * 2, time.time() - began
 
 
+def through(layer, x):
+    return layer(x) * 2
+
+
 def same(a, b):
     return torch.allclose(a, b)
 

@@ -37,6 +37,13 @@ def test_wrong_under_such_mocks(x, monkeypatch):
     results.scaled(x, 1.0)
 
 
+def test_a_spy_on_a_layer(x):
+    layer = torch.nn.ReLU()
+    with mock.patch.object(layer, "forward", autospec=True, side_effect=layer.forward) as spy:
+        outside.through(layer, x)
+    spy.assert_called_once()
+
+
 def test_mocked_clock(x):
     with mock.patch("time.time", side_effect=[1.0, 3.0]):
         assert outside.timed(x)[1] == 2
