@@ -170,6 +170,11 @@ failures:
       - "TorchScriptError: 'Tensor' object has no attribute or method 'canvas_size'."
     reason: TorchScript knows neither tensor subclasses nor PIL images.
 
+  - tests: "*[pad_mask-*]"
+    cells: "script-nofuser*"
+    cause: 'RuntimeError: !failed INTERNAL ASSERT FAILED at "alias_analysis.cpp", please report a bug to PyTorch. Value %fill.35 of type List[float] wasn''t found in the element map. It was defined in %fill.35 : float[] = prim::unchecked_cast(%fill) (in tensors.py:given_to)'
+    reason: With the fuser off, optimising the kernel for a number as `fill` trips an assert of TorchScript.
+
   # torch.export
 
   - tests: "*[perspective_*]"
