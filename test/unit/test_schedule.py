@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from compileci.github.actions import time_of_the_cron
 from compileci.matrix import load
+from compileci.pipeline.planning import day_of
 from compileci.results.header import Installed
 from compileci.results.plan import Plan
-from fakes import failed, ours, passed
+from fakes import calling, failed, ours, passed
 
 ROOT = Path(__file__).parents[2]
 STATIC, DYNAMIC = "compile-eager-static", "compile-eager-dynamic"
@@ -74,8 +76,7 @@ def test_a_day_adds_its_cells_and_arguments_and_today_is_the_default(
         (STATIC, ["-m", "wide"]),
         (DYNAMIC, ["-m", "wide"]),
     ]
-    late_on_sunday = time.gmtime(calendar.timegm((2026, 12, 27, 23, 59, 0)))
-    monkeypatch.setattr(time, "gmtime", lambda *_: late_on_sunday)
+    monkeypatch.setattr(time, "time", lambda: calendar.timegm((2026, 12, 27, 23, 59, 0)))
     today, _, _ = plan()
     assert (today.day, [cell.name for cell in today.cells]) == ("sunday", [STATIC, DYNAMIC])
     assert json.loads(cli("list", DYNAMIC, "--json")[1])[0]["events"] == ["schedule", "sunday"]
@@ -94,6 +95,30 @@ def test_an_unchanged_cell_is_skipped_and_keeps_its_verdict(record, plan, cli, e
     assert (found, "not in the history" in out) == (3, True)
 
 
+def test_a_repeated_verdict_does_not_change_with_later_records_or_old_reports(
+    project, record, plan, cli
+):
+    whole, broken = (calling(passed("t"), "lib.f", *breaks) for breaks in ([], [("nonzero", 5)]))
+    record(whole, commit="parent")
+    record(broken)
+    record(broken, pytest_args=["-m", "wide"])
+    project.write("reports/old.json", (project.folder / "run.json").read_text())
+    _, [command], _ = plan("--day=monday", "--history=history")
+    assert "Trunk is red: 1 new failure, 0 passed" in cli(*command.split()[1:])[1]
+
+
+def test_a_rerun_on_the_next_morning_has_the_day_of_its_cron(project, monkeypatch):
+    event = project.write("event.json", json.dumps({"schedule": "17 16 * * *"}))
+    monkeypatch.setenv("GITHUB_EVENT_PATH", str(event))
+    matrix, days = load.load(project.root / "matrix.yaml"), []
+    for minute in (16, 17):
+        monkeypatch.setattr(
+            time, "time", lambda m=minute: calendar.timegm((2026, 12, 28, 16, m, 0))
+        )
+        days.append(day_of(matrix, "schedule", time_of_the_cron()))
+    assert days == ["sunday", "monday"]
+
+
 def test_a_skipped_cell_that_has_run_all_the_same_has_its_own_verdict(project, record, plan, cli):
     record(passed("t"))
     planned, _, _ = plan("--day=monday", "--history=history")
@@ -103,7 +128,8 @@ def test_a_skipped_cell_that_has_run_all_the_same_has_its_own_verdict(project, r
 
 
 @pytest.mark.parametrize(
-    "change", ["commit", "edit", "build", "python", "day", "incomplete", "option", "event"]
+    "change",
+    ["commit", "edit", "build", "python", "day", "incomplete", "damage", "option", "event"],
 )
 def test_a_cell_runs_if_anything_differs_from_its_last_run(project, index, record, plan, change):
     record(passed("t"))
@@ -119,6 +145,9 @@ def test_a_cell_runs_if_anything_differs_from_its_last_run(project, index, recor
         record(passed("t"), build=Installed(packages=packages, python="3.12.1", source="nightly"))
     elif change == "incomplete":
         record(passed("t"), planned=[["t", "u"]])
+    elif change == "damage":
+        record(failed("t"))
+        max(project.root.glob("history/*/*.gz")).write_bytes(b"")
     when = ["--on=push", STATIC] if change == "event" else ["--day=monday"]
     found, _, _ = plan(*when, "--history=history", *options)
     assert found.to_run == found.cells

@@ -49,12 +49,13 @@ def _plan(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
     project = Project.of(matrix)
     event, base = _event_and_base(arguments.torch)
-    day = day_of(matrix, event)
+    day = day_of(matrix, event, actions.time_of_the_cron())
     listed = matrix.on("pull_request" if event == "manual" else day or event)
     with_runner = {cell.name for cell in matrix.cells if matrix.file.devices[cell.device].runners}
     cells = [cell for cell in listed if cell.name in with_runner]
     if not cells:
-        raise UsageError(f"{arguments.matrix} has no cell with a runner for {day or 'this event'}")
+        lack = "no cell with a runner" if listed else "no cell"
+        raise UsageError(f"{arguments.matrix} has {lack} under `events` for {day or 'this event'}")
     branch = Branch.from_environment(arguments.folder / "history")
     branch.fetch()
     request = Request(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -22,6 +24,13 @@ def event() -> dict[str, Any]:
     """The payload of what started the workflow."""
     payload: dict[str, Any] = json.loads(Path(variable("GITHUB_EVENT_PATH")).read_bytes())
     return payload
+
+
+def time_of_the_cron() -> int:
+    """Seconds after midnight, for a daily schedule. A late start or a rerun belongs to its day."""
+    cron = event().get("schedule") if os.environ.get("GITHUB_EVENT_PATH") else None
+    fields = re.match(r"(\d+) +(\d+) ", cron or "")
+    return int(fields[2]) * 3600 + int(fields[1]) * 60 if fields else 0
 
 
 def set_output(name: str, value: object) -> None:

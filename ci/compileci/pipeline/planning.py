@@ -35,9 +35,11 @@ def shard_specs(request: Request, cells: list[Cell]) -> list[ShardSpec]:
     return list(found.values())
 
 
-def day_of(matrix: Matrix, event: str) -> str | None:
-    """Today in UTC, if that decides what the event runs."""
-    return DAYS[time.gmtime().tm_wday] if event == "schedule" and matrix.rotates else None
+def day_of(matrix: Matrix, event: str, begins: int = 0) -> str | None:
+    """Today, if that decides what the event runs. A day `begins` so many seconds after 0:00 UTC."""
+    if event != "schedule" or not matrix.rotates:
+        return None
+    return DAYS[time.gmtime(time.time() - begins).tm_wday]
 
 
 def make_plan(
@@ -66,7 +68,7 @@ def make_plan(
             raise build or UsageError("a plan needs builds that it can install")
         work = workload(request, cell, event, day)
         history = request.history if may_skip and not shard_spec.fallback else None
-        last = repeats.last_run(history, cell.name, arguments) if history else None
+        last = history.last(cell.name, arguments) if history else None
         is_unchanged = last and repeats.can_stand_for(last, commit, build)
         planned.append(
             PlannedCell(

@@ -30,7 +30,7 @@ def summary(plan: Plan, rules: Sharding) -> Iterator[str]:
         unknown = count(len(costs) - len(known), "cell")
         yield (
             f"Expected{day}: {so_far}unknown runner-minutes for {unknown} without timings. "
-            "Run such a cell here, pass --history, or give `sharding.estimates`."
+            "Pass --history, give `sharding.estimates`, or run them here with the same arguments."
         )
 
 

@@ -260,7 +260,9 @@ def _of_this_plan(cell: CellRun, reports: list[Report], plan: Plan | None) -> li
         if report.header and report.header.run_plan == plan_id:
             current.append(report)
         else:
-            cell.problems.append(Problem(message=f"{report.name} is not from this run's plan"))
+            cell.problems.append(
+                Problem(message=f"{report.name} is not from this run's plan; delete it")
+            )
     return current
 
 

@@ -87,6 +87,13 @@ class History:
                 if path.exists():  # or else another `record` has just pruned it
                     console.say(f"warning: ignoring {path}: {error}")
 
+    def last(self, cell: str, arguments: list[str]) -> CellRun | None:
+        """The newest run with these arguments for pytest, unless a damaged record may be newer."""
+        with suppress(UnreadableError):
+            runs = (_read(path, cell) for path in self._files(cell))
+            return next((run for run in runs if run.was_given(arguments)), None)
+        return None
+
     def recent(self, cells: Iterable[str], runs: int = 30) -> Iterator[CellRun]:
         """The newest records of several cells."""
         return (run for cell in cells for run in islice(self.runs(cell), runs))

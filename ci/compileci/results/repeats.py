@@ -16,11 +16,6 @@ _NOT_FOUND = (
 )
 
 
-def last_run(history: History, cell: str, arguments: list[str]) -> CellRun | None:
-    """The newest one with these arguments for pytest."""
-    return next((run for run in history.runs(cell) if run.was_given(arguments)), None)
-
-
 def can_stand_for(run: CellRun, commit: str | None, build: Build) -> bool:
     """An incomplete run has no verdict to repeat."""
     if not (run.complete and run.header and run.build and run.header.commit == commit):
@@ -39,7 +34,7 @@ def with_repeats(run: Run, plan: Plan | None, history: History | None) -> Run:
     cells = dict(run.cells)
     for planned in plan.cells if plan else ():
         own = cells[planned.name]
-        if planned.repeats is None or own.reports or own.problems:
+        if planned.repeats is None or own.reports:  # those of earlier plans are not among them
             continue
         recorded: Iterator[CellRun] = history.runs(planned.name) if history else iter(())
         found = next((each for each in recorded if each.started == planned.repeats), None)

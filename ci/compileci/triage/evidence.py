@@ -72,6 +72,8 @@ class Evidence:
         """Trunk's runs, newest first, without the run that is being judged."""
         own = {header.started for header in self.cell.headers}
         runs = self.trunk_runs(self.cell.name) if self.trunk_runs else ()
+        if self.cell.is_repeated:  # it keeps its verdict, whatever has been recorded since
+            runs = (run for run in runs if (run.started or 0) < max(own))
         return [run for run in runs if own.isdisjoint(header.started for header in run.headers)]
 
     @functools.cached_property

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from compileci.results.folding import Run
 from compileci.results.history import History
 from compileci.results.plan import OtherNight, Plan
-from compileci.results.repeats import last_run
 from compileci.triage.classify_run import judge
 from compileci.triage.model import Judgement
 
@@ -24,9 +24,14 @@ class LastVerdict(NamedTuple):
 def last_verdicts(plan: Plan, history: History) -> Iterator[LastVerdict]:
     """One for each of the plan's `other_nights`."""
     for cell in plan.other_nights:
-        if run := last_run(history, cell.name, cell.arguments):
+        if run := history.last(cell.name, cell.arguments):
             yield LastVerdict(
-                cell, judge(Run({cell.name: run}), trunk_runs=history.runs, trunk=True)
+                cell,
+                judge(
+                    Run({cell.name: replace(run, is_repeated=True)}),
+                    trunk_runs=history.runs,
+                    trunk=True,
+                ),
             )
         else:
             yield LastVerdict(cell, None)
