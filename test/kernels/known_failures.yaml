@@ -106,8 +106,10 @@ failures:
 
   - tests: "*::test_forward_mode[to_image-*]"
     cells: "compile-*"
-    cause: "RuntimeError: You are attempting to call Tensor.requires_grad_() (or perhaps using torch.autograd.functional.* APIs) inside of a function being transformed by a functorch transform. This is unsupported, please attempt to use the functorch transforms (e.g. grad... (3ab7634e)"
-    reason: Making an Image sets requires_grad, which torch.func.jvp forbids even in eager.
+    cause:
+      - "mismatch in to_image: missing error"
+      - "RuntimeError: You are attempting to call Tensor.requires_grad_() (or perhaps using torch.autograd.functional.* APIs) inside of a function being transformed by a functorch transform. This is unsupported, please attempt to use the functorch transforms (e.g. grad... (3ab7634e)"
+    reason: Making an Image sets requires_grad, which torch.func.jvp forbids in eager, and not always when compiled.
 
   - tests: "*::test_pipeline[tv_tensors]"
     torch: ">=2.16"
@@ -115,6 +117,54 @@ failures:
     reason: >-
       After a graph break, all transforms share the frame of _call_kernel, which is compiled anew for
       each kernel and type. Past 8, dynamo would run the rest in eager.
+
+  # The tests marked `full`, under fullgraph
+
+  - tests: ["*::test_functional[*]", "*::test_pipeline[tv_tensors]"]
+    cells: "*-fullgraph*"
+    torch: ">=2.16"
+    cause:
+      - "Unsupported: Argument of `as_subclass` must be a non-dispatcher-style tensor subclass: TensorWithTFOverrideVariable().as_subclass(LazyVariableTracker(realized: UserDefinedClassVariable(<class 'torch.Tensor'>))) (tracing __torch_function__)"
+      - "Unsupported: Argument of `as_subclass` must be a non-dispatcher-style tensor subclass: TensorWithTFOverrideVariable().as_subclass(UserDefinedClassVariable(<class 'torch.Tensor'>)) (tracing __torch_function__)"
+    reason: Dynamo cannot turn a tv_tensor back into a plain tensor.
+
+  - tests:
+      - "*::test_functional[five_crop_image-*]"
+      - "*::test_functional[ten_crop_image-*]"
+      - "*::test_functional[get_*]"
+      - "*::test_functional[rotate_keypoints-*]"
+      - "*::test_functional[to_pil_image-*]"
+    cells: "*-fullgraph*"
+    torch: ">=2.16"
+    cause:
+      - "Unsupported: Observed exception: raised exception TypeError(\"'getset_descriptor' object is not subscriptable\") (tracing five_crop_image)"
+      - "Unsupported: Observed exception: raised exception TypeError(\"'getset_descriptor' object is not subscriptable\") (tracing get_dimensions_image)"
+      - "Unsupported: Observed exception: raised exception TypeError(\"'getset_descriptor' object is not subscriptable\") (tracing get_num_channels_image)"
+      - "Unsupported: Observed exception: raised exception TypeError(\"'getset_descriptor' object is not subscriptable\") (tracing get_size_image)"
+      - "Unsupported: Failed to convert args/kwargs to proxy: call_function args: ListVariable(length=6) GetAttrVariable(SuperVariable(), dtype) GetAttrVariable(SuperVariable(), device) (tracing _affine_keypoints_with_expand)"
+      - "Unsupported: Unresolved GetAttrVariable comparison: tp_richcompare_impl GetAttrVariable(SuperVariable(), ndim) __eq__ (tracing to_pil_image)"
+    reason: A tv_tensor reads its shape, ndim, dtype and device through super(), which dynamo does not resolve.
+
+  - tests: "*::test_functional[sanitize_*]"
+    cells: "*-fullgraph*"
+    torch: ">=2.16"
+    cause:
+      - "Unsupported: Skip calling `torch.compiler.disable()`d function: <function wrap at <address>> (tracing sanitize_bounding_boxes)"
+      - "Unsupported: Skip calling `torch.compiler.disable()`d function: <function wrap at <address>> (tracing sanitize_keypoints)"
+    reason: torchvision turns compiling off for tv_tensors.wrap.
+
+  - tests: "*::test_forward_mode[sanitize_*]"
+    cells: "*-fullgraph*"
+    torch: ">=2.16"
+    cause:
+      - "UserError: Could not guard on data-dependent expression Eq(4*<symbol>, 0) (unhinted: Eq(<symbol>*<symbol>, 0)). (tracing sanitize_bounding_boxes)"
+      - "UserError: Could not guard on data-dependent expression Eq(2*<symbol>, 0) (unhinted: Eq(<symbol>*<symbol>, 0)). (tracing sanitize_keypoints)"
+    reason: The size of the result depends on the data, and torch.func.jvp asks whether it is zero.
+
+  - tests: "*::test_pipeline[tensor]"
+    cells: "*-fullgraph*"
+    cause: "Unsupported: Data-dependent branching: attempted to jump with TensorVariable() (tracing forward)"
+    reason: A random transform decides with an `if` on a random tensor.
 
   # TorchScript
 
