@@ -77,7 +77,7 @@ def test_three_faults_block_in_two_shards_and_name_their_subjects(library):
         "test_the_scale": ("new", ["lib.scale"], ["lib.py:3"]),
         "test_the_shift": ("new", ["lib.shift"], ["lib.py:4"]),
         "test_the_decode": ("new", ["lib.Codec.decode"], ["lib.py:10 in decode"]),
-        "test_the_broken": ("eager_failure", [], []),
+        "test_the_broken": ("eager_failure", [], ["tests/test_moved.py:8 in test_the_broken"]),
     }
     assert library.causes()["test_the_shift"] == "no longer compared: lib.shift (left to eager)"
 

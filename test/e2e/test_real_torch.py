@@ -28,7 +28,7 @@ def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(tmp_p
     assert stats["test_kernel[perspective_keypoints-float32]"]["graph_breaks"]
 
     comment = call("scripts/fold_reports.py", tmp_path).stdout
-    assert comment.startswith("## ✅ OK to merge: 1 known failure, 5 passed\n")
+    assert comment.startswith("## ✅ OK to merge: 1 known failure, 5 passed, in a narrowed run\n")
     assert "encode_jpeg" in comment
 
 

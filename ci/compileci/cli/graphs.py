@@ -55,11 +55,7 @@ def _located(captured: CapturedGraphs, places: Places) -> CapturedGraphs:
 
 
 def _lines(test: str, captured: CapturedGraphs) -> Iterator[str]:
-    # Dynamo meets a helper's break twice, in the caller and in the helper, with two wordings.
-    graphs, by_place = captured.graphs, dict[object, BreakInSource]()
-    for found in captured.breaks:
-        by_place.setdefault((found.where, found.source) if found.where else found, found)
-    breaks = list(by_place.values())
+    graphs, breaks = captured.graphs, captured.breaks
     for number, text in enumerate(graphs, start=1):
         yield f"GRAPH {number}\n{textwrap.indent(text.rstrip(), '  ')}\n"
     for number, found in enumerate(breaks, start=1):
