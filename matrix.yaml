@@ -104,7 +104,7 @@ sharding:
   # As measured on 2 cores; see docs/performance.md. History's times take their place.
   estimates:
     - {cells: {backend: inductor}, event: sunday, minutes: 68}
-    - {event: sunday, minutes: 30}
+    - {event: sunday, minutes: 11}
     - {cells: {backend: inductor}, minutes: 16}
     - {cells: {kind: [script, trace]}, minutes: 2}
-    - {minutes: 8}
+    - {minutes: 6}

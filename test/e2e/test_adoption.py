@@ -83,7 +83,7 @@ def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbo
         "src/small_lib/__init__.py",
         "import torch\ndef shift(x):\n    return x + 1 + torch.compiler.is_compiling()\n",
     )
-    session = ["-m", "nox", "-s", CELL, "--", "--against=main", "--workers=1"]
+    session = ["-m", "nox", "-s", "compile-eager-dynamic", "--", "--against=main", "--workers=1"]
     assert call(*session, cwd=sandbox.root, python=python).returncode == 1
     folded = sandbox.fold()
     assert [(t["verdict"], t["cause"]) for t in folded["tests"]] == [

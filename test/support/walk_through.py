@@ -35,8 +35,9 @@ def follow(page, folder, variables):
 
 
 def _run(command, shown, folder, environment):
+    core = str(max(os.sched_getaffinity(0)))  # so it starts one worker, which halves the work
     done = subprocess.run(
-        ["bash", "-c", f"{command} 2>&1"],
+        ["taskset", "--cpu-list", core, "bash", "-c", f"{command} 2>&1"],
         cwd=folder,
         env=environment,
         stdout=subprocess.PIPE,

@@ -409,4 +409,5 @@ def test_a_first_run_on_a_thousand_subjects_fits_a_screen_and_names_every_gap():
     brief = terminal.summary(judgement, "reports")
     assert len(brief.splitlines()) <= 80
     assert "compileci accept reports" in brief.partition("NEXT")[2]
-    assert all(name in terminal.summary(judgement) for name in names)
+    whole = terminal.summary(judgement)
+    assert all(name in whole for name in names)
