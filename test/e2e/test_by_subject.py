@@ -95,7 +95,7 @@ def test_a_refactoring_is_green_and_trunks_record_spares_a_run_of_the_base(libra
     helper = "\n\ndef _helper(x): return x + 1 if (x * 2).sum() > 0 else x\n"
     change(library, LIBRARY.replace("x + 1 if (x * 2).sum() > 0 else x", "_helper(x)") + helper)
     done = compileci(library, "run", CELL, "--against=HEAD^", "--workers=1", "--history=history")
-    assert (done.returncode, "takes a run of its tests" in done.stderr) == (0, False)
+    assert (done.returncode, "running its tests" in done.stderr) == (0, False)
     assert library.fold()["conclusion"] == "success"
 
 

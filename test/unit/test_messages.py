@@ -17,7 +17,7 @@ from compileci.triage.classify_run import judge
 from fakes import calling, died, failed, noted, ours, passed, run, skipped, trunk, wrong
 
 SITE = "/cache/env/lib/python3.11/site-packages"
-PLACES = Places({"/work/repo/sub": "/work/repo"}, {"lib": "src/lib"})
+PLACES = Places({"/home/repo/sub": "/home/repo"}, {"lib": "src/lib"})
 TRACED = f"""torch._dynamo.exc.Unsupported: Data-dependent branching
   Developer debug context: attempted to jump
 
@@ -39,10 +39,10 @@ def in_every_format(head, base=None, **options):
 @pytest.mark.parametrize(
     ("frames", "shown"),
     [
-        (["/work/repo/sub/t.py:1", f"{SITE}/lib/ops.py:2 in f"], "sub/src/lib/ops.py:2 in f"),
-        (["/work/repo/sub/t.py:1", f"{SITE}/numpy/core.py:2"], "sub/t.py:1"),
+        (["/home/repo/sub/t.py:1", f"{SITE}/lib/ops.py:2 in f"], "sub/src/lib/ops.py:2 in f"),
+        (["/home/repo/sub/t.py:1", f"{SITE}/numpy/core.py:2"], "sub/t.py:1"),
         (["/cache/env/lib/python3.11/borrowed/lib/ops.py:3"], "sub/src/lib/ops.py:3"),
-        (["/work/repo/other.py:4", "/usr/lib/python3.11/json/decoder.py:5"], "other.py:4"),
+        (["/home/repo/other.py:4", "/usr/lib/python3.11/json/decoder.py:5"], "other.py:4"),
         ([f"{SITE}/numpy/core.py:2", f"{SITE}/torch/nn/functional.py:9"], "numpy/core.py:2"),
         ([f"{SITE}/torch/nn/functional.py:9", "/cache/x/compileci/harness/spec.py:1"], ""),
     ],
@@ -52,10 +52,10 @@ def test_a_place_is_the_innermost_line_of_the_checkout(frames, shown):
 
 
 def test_paths_in_a_text_are_those_of_the_checkout():
-    text = f'File "{SITE}/lib/ops.py", line 2 and /work/repo/sub/t.py:1, but /a/work/repo/sub/u.py'
+    text = f'File "{SITE}/lib/ops.py", line 2 and /home/repo/sub/t.py:1, but /a/home/repo/sub/u.py'
     assert (
         PLACES.in_text(text)
-        == 'File "sub/src/lib/ops.py", line 2 and sub/t.py:1, but /a/work/repo/sub/u.py'
+        == 'File "sub/src/lib/ops.py", line 2 and sub/t.py:1, but /a/home/repo/sub/u.py'
     )
 
 
