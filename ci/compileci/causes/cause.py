@@ -9,13 +9,18 @@ from dataclasses import dataclass, field, replace
 
 from compileci.causes import messages, mismatch
 from compileci.causes.scrub import file_name, scrub
+from compileci.common.console import count
 from compileci.protocol import sentences
 from compileci.protocol.differences import MismatchRecord
 from compileci.results.folding import CellRun
-from compileci.results.outcomes import Error, Failure, Result
+from compileci.results.outcomes import Error, Failure, Repeats, Result
 
 GRAPH_BREAK = "graph break: "
 NO_LONGER_COMPARED = "no longer compared: "
+RECOMPILE = "recompile: "
+MORE_WORK = "more work to compile: "
+#: The causes that a passing test can show.
+OF_SUBJECTS = (GRAPH_BREAK, NO_LONGER_COMPARED, RECOMPILE, MORE_WORK)
 
 _FRAME = re.compile(r'^\s+File "([^"\n]+)", line (\S+) in (.+)', re.MULTILINE)
 _HARNESS = re.compile(
@@ -128,6 +133,23 @@ def of_lost_coverage(subject: str, reason: str, excerpt: str, place: str) -> Cau
     """The cause for a subject that the base compares and the change does not."""
     text = scrub(f"{NO_LONGER_COMPARED}{subject} ({reason})")
     return Cause(text, excerpt=excerpt, subject=subject, place=messages.without_resume(place))
+
+
+def of_recompile(call: Repeats) -> Cause:
+    """The cause for a repeated call that has compiled again. It has the guard without numbers."""
+    guard = re.sub(r"(?<![\w.])-?\d[\d.]*(?:e[-+]?\d+)?", "<n>", call.guard)
+    excerpt = (
+        f"{call.subject} was called again with the same sizes and scalars, and compiled again in "
+        f"{call.recompiles} of {count(call.repeats, 'repeat')}.\n"
+        f"The guard that failed: {call.guard}"
+    )
+    place = messages.without_resume(call.place)
+    return Cause(scrub(f"{RECOMPILE}{guard}"), excerpt=excerpt, subject=call.subject, place=place)
+
+
+def of_more_work(subject: str) -> Cause:
+    """The cause for a large rise in the work of compiling a subject."""
+    return Cause(scrub(f"{MORE_WORK}{subject}"), subject=subject)
 
 
 def located(cause: Cause, cell: CellRun) -> Cause:

@@ -9,8 +9,7 @@ from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
 from compileci.causes.cause import (
-    GRAPH_BREAK,
-    NO_LONGER_COMPARED,
+    OF_SUBJECTS,
     Cause,
     causes_of,
     compiled_causes_of,
@@ -77,7 +76,7 @@ class KnownFailure(Section):
     @property
     def is_about_passing_tests(self) -> bool:
         """An entry for a graph break or a loss of coverage is at work though its tests pass."""
-        return any(cause.startswith((GRAPH_BREAK, NO_LONGER_COMPARED)) for cause in self.cause)
+        return any(cause.startswith(OF_SUBJECTS) for cause in self.cause)
 
     def applies(self, cell: str, torch: str | None) -> bool:
         """Whether it is in force in this cell."""

@@ -8,6 +8,7 @@ import json
 from compileci.cli import options
 from compileci.common.errors import Exit
 from compileci.matrix import load
+from compileci.protocol.config import UNSPELT
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         rows = [
             {
                 "name": cell.name,
-                **cell.axes,
+                **{key: value for key, value in cell.axes.items() if value or key not in UNSPELT},
                 "blocking": matrix.blocks(cell),
                 "events": [event for event, picked in events.items() if cell in picked],
             }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from typing import TYPE_CHECKING
 
@@ -27,14 +28,15 @@ def add_options(parser: pytest.Parser) -> None:
     def add_many(name: str, text: str, metavar: str) -> None:
         add(name, f"{text} (may be repeated)", action="append", default=[], metavar=metavar)
 
-    add("config", "such as compile-inductor-dynamic, script, trace or export", metavar="NAME")
+    add("config", "such as compile-inductor-dynamic, script, trace, export or aoti", metavar="NAME")
     for axis in AXES:
-        text = f"without a config, its `{axis.name}`. {axis.doc}"
+        text = axis.doc if axis.needs_a_name else f"without a config, its `{axis.name}`. {axis.doc}"
         given = {"dest": f"compileci_{axis.name}", "default": axis.default, "help": text}
         if axis.is_flag:
             group.addoption(axis.option, action="store_const", const=not axis.default, **given)
         else:
             group.addoption(axis.option, choices=None if axis.open_ended else axis.choices, **given)
+    add("options", "the `options` of torch.compile", metavar="JSON")
     add("device", "the device of the tensor arguments", default="cpu")
     add_many("compile", "compare the tests' own calls of these functions with eager", "PATTERN")
     add("max-compiles", "signatures compiled for one function and test", type=int, default=8)
@@ -49,12 +51,19 @@ def add_options(parser: pytest.Parser) -> None:
 def config_of(config: pytest.Config) -> CompileConfig:
     """The config that the options ask for."""
     option = config.option
-    if not option.compileci_config:
-        return CompileConfig(**{a.name: getattr(option, f"compileci_{a.name}") for a in AXES})
+    given = {axis: getattr(option, f"compileci_{axis.name}") for axis in AXES}
+    found = CompileConfig(**{axis.name: value for axis, value in given.items()})
+    if option.compileci_config:
+        unspelt = {axis.name: value for axis, value in given.items() if axis.needs_a_name}
+        try:
+            found = dataclasses.replace(CompileConfig.named(option.compileci_config), **unspelt)
+        except ValueError as error:
+            raise pytest.UsageError(f"--compileci-config: {error}") from None
     try:
-        return CompileConfig.named(option.compileci_config)
-    except ValueError as error:
-        raise pytest.UsageError(f"--compileci-config: {error}") from None
+        return found.with_backend_options(dict(json.loads(option.compileci_options or "{}")))
+    except (TypeError, ValueError):
+        example = '{"freezing": true}'
+        raise pytest.UsageError(f"--compileci-options: expected JSON such as {example}") from None
 
 
 def checker(item: pytest.Item) -> Checker:

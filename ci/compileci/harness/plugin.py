@@ -16,6 +16,7 @@ import pytest
 from compileci.harness import options, origins, stash_keys
 from compileci.harness.spec import NEEDS
 from compileci.protocol import sentences, tools
+from compileci.protocol.config import BACKENDS
 from compileci.protocol.requests import Question
 
 if TYPE_CHECKING:
@@ -127,6 +128,21 @@ def pytest_collection_modifyitems(
     if config.option.compileci_compile and items:
         with isolation.quietly():
             _watch(config)
+    if items and not config.option.compileci_eager_pass:
+        _refuse_unknown_values(config)
+
+
+def _refuse_unknown_values(config: pytest.Config) -> None:
+    """After the collection, by when the project has registered its backends."""
+    chosen = options.config_of(config)
+    is_usual = chosen.backend in BACKENDS and chosen.kind != "aoti"
+    if is_usual and not (chosen.autocast or chosen.mode or chosen.backend_options):
+        return
+    with isolation.quietly():
+        from compileci.harness.runners import support
+
+        if reason := support.why_not(chosen, config.option.compileci_device):
+            raise pytest.UsageError(reason)
 
 
 def _needs(item: pytest.Item) -> set[str]:

@@ -10,7 +10,7 @@ from compileci.protocol.config import KINDS
 from compileci.protocol.differences import MismatchRecord
 
 #: What a test can ask of its cell with the marker `compileci_needs`.
-NEEDS = (*KINDS, "torchscript", "fuser", "second_order", "accelerator")
+NEEDS = (*KINDS, "torchscript", "fuser", "gradients", "second_order", "accelerator")
 
 
 class Call:

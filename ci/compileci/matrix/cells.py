@@ -62,5 +62,5 @@ class Cell:
         """Whether the selector picks this cell."""
         if selector.name and not any(wildcard.matches(glob, self.name) for glob in selector.name):
             return False
-        wanted = ((value, getattr(selector, axis)) for axis, value in self.axes.items())
+        wanted = ((value, getattr(selector, axis, ())) for axis, value in self.axes.items())
         return all(value in values for value, values in wanted if values)

@@ -16,7 +16,7 @@ from compileci.common.errors import UsageError, nearest
 from compileci.common.yamlfile import Document, Location, in_range
 from compileci.matrix.cells import Cell
 from compileci.matrix.schema import Configs, Day, Event, MatrixFile, Selector, Suite, TorchSpec
-from compileci.protocol.config import KINDS, CompileConfig, axes_of
+from compileci.protocol.config import AXES, KINDS
 
 EVENTS: tuple[str, ...] = get_args(Event)
 DAYS: tuple[str, ...] = get_args(Day)
@@ -136,7 +136,9 @@ def parse(path: Path, content: bytes) -> Matrix:
         _check_selectors(document, file, where, estimate.cells, cells)
     for name, count in Counter(cell.name for cell in cells).items():
         if count > 1:
-            raise document.mistake([], f"two cells would be called {name}; rename a label")
+            raise document.mistake(
+                [], f"two cells would be called {name}; rename a label or a block"
+            )
     _check_suites(document, file, cells)
     return Matrix(path.absolute(), file, cells, left_out, document)
 
@@ -151,7 +153,7 @@ def version_of(spec: TorchSpec) -> str:
 
 
 def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, bool]]:
-    seen: set[CompileConfig] = set()
+    seen: set[str] = set()
     for index, block in enumerate(file.configs):
         for blank in _blank_cells(block):
             labels = [
@@ -164,9 +166,9 @@ def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, 
                     ["configs", index, "requires"] if block.requires else ["configs", index]
                 )
                 raise document.mistake(where, f"no torch label meets it: {blank.needs}")
-            if blank.config in seen:
+            if blank.config.name in seen:
                 raise document.mistake(["configs", index], f"{blank.config.name} is listed twice")
-            seen.add(blank.config)
+            seen.add(blank.config.name)
             for label, device in itertools.product(file.torch, file.devices):
                 first = label == labels[0]
                 cell = dataclasses.replace(blank, torch=label, device=device, default_torch=first)
@@ -175,12 +177,9 @@ def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, 
 
 def _blank_cells(block: Configs) -> Iterator[Cell]:
     """A block's configs, as cells without a label or a device."""
-    for kind in block.listed("kind"):
-        requires = ",".join(dict.fromkeys(filter(None, [block.requires, KINDS[kind].requires])))
-        names = [axis.name for axis in axes_of(kind)]
-        for values in itertools.product(*map(block.listed, names)):
-            config = CompileConfig(kind=kind, **dict(zip(names, values, strict=True)))
-            yield Cell(config=config, torch="", device="", requires=requires)
+    for config in block.expanded():
+        ranges = dict.fromkeys(filter(None, [block.requires, KINDS[config.kind].requires]))
+        yield Cell(config=config, torch="", device="", requires=",".join(ranges))
 
 
 def runs_in(suite: Suite, cell: Cell) -> bool:
@@ -223,7 +222,11 @@ def _check_selectors(
     for index, selector in enumerate(given):
         if selector == Selector():
             raise document.mistake([*where, index], "is empty; write '*' for every cell")
-        for key, valid in [("torch", list(file.torch)), ("device", list(file.devices))]:
+        words = {"torch": list(file.torch), "device": list(file.devices)}
+        for axis in (axis for axis in AXES if axis.open_ended and getattr(selector, axis.name)):
+            listed = (value for block in file.configs for value in block.listed(axis.name))
+            words[axis.name] = [*axis.choices, *listed]
+        for key, valid in words.items():
             for value in getattr(selector, key):
                 if value not in valid:
                     message = f"there is no '{value}'. {nearest(value, valid)}"

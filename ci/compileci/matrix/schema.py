@@ -9,20 +9,19 @@ from typing import Annotated, Any, Literal
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from compileci.common.yamlfile import Section, VersionRange, format_version, one_or_many
-from compileci.matrix.selectors import Selector as Selector
+from compileci.common.yamlfile import Section, format_version, one_or_many
+from compileci.matrix.configs import Configs as Configs
 from compileci.matrix.selectors import (
+    Name,
     Selectors,
     Text,
     Variables,
     Word,
     short_for,
-    values_of,
-    with_a_key_for_each_axis,
 )
+from compileci.matrix.selectors import Selector as Selector
 from compileci.matrix.suites import AnySuite, Arguments, Install
 from compileci.matrix.suites import Suite as Suite
-from compileci.protocol.config import AXES, Axis, axes_of
 
 FORMAT = 1
 MAX_SHARDS = 256
@@ -31,20 +30,6 @@ Event = Literal["pull_request", "push", "schedule"]
 Day = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 #: One list, so that a misspelt name gets one error.
 Occasion = Literal[Event, Day]
-
-
-#: A label with such a name would read as part of the config.
-_RESERVED = {axis.word for axis in axes_of("compile") if axis.is_flag}
-
-
-def _name(text: str) -> str:
-    # nox compares session names as parsed Python, where 2.10 equals 2.1.
-    if not re.fullmatch(r"[a-z][a-z0-9_]*", text) or text in _RESERVED:
-        raise ValueError(
-            f"'{text}' cannot be part of a cell's name: start with a letter, and go on with "
-            "lower-case letters, digits and underscores"
-        )
-    return text
 
 
 def _version(text: str) -> str:
@@ -60,9 +45,6 @@ def _shards(given: Any) -> Any:
     if given != "auto" and not (str(given).isdecimal() and 1 <= int(given) <= MAX_SHARDS):
         raise ValueError(f"expected 'auto' or a count from 1 to {MAX_SHARDS}, not '{given}'")
     return given
-
-
-Name = Annotated[str, AfterValidator(_name)]
 
 
 class TorchSpec(Section):
@@ -118,35 +100,6 @@ class Device(Section):
     def runners(self) -> list[str]:
         """The labels, with the default filled in."""
         return self.runner or (["ubuntu-latest"] if self.type == "cpu" else [])
-
-
-def _key_of_configs(axis: Axis) -> tuple[Any, Any]:
-    if axis.required:
-        return values_of(axis), Field(default=[], description=axis.doc)
-    return values_of(axis, Field(min_length=1)), Field(default=[axis.default], description=axis.doc)
-
-
-@with_a_key_for_each_axis(_key_of_configs)
-class Configs(Section):
-    """Every combination of the listed values is a config."""
-
-    requires: VersionRange = ""
-    """The torch versions that can run these configs. script and trace also need <2.16."""
-
-    def listed(self, axis: str) -> list[Any]:
-        """The values that it has for an axis."""
-        return list(getattr(self, axis))
-
-    @model_validator(mode="after")
-    def _keys_fit_the_kinds(self) -> Configs:
-        for axis in AXES:
-            applies = not set(axis.kinds).isdisjoint(self.listed("kind"))
-            kinds = " or ".join(axis.kinds)
-            if applies and not self.listed(axis.name):
-                raise ValueError(f"`{axis.name}` is required, or a `kind` other than {kinds}")
-            if not applies and axis.name in self.model_fields_set:
-                raise ValueError(f"`{axis.name}` is only for the kind {kinds}")
-        return self
 
 
 class Events(Section):
@@ -274,6 +227,10 @@ class MatrixFile(Section):
     """Several suites, by name. A cell runs each in a pytest of its own."""
     graph_breaks: Literal["block", "report"] = "block"
     """Whether a graph break that the base does not have is a new failure, or only news."""
+    recompiles: Literal["block", "report"] = "block"
+    """The same for a recompile."""
+    compile_work: Literal["block", "report"] = "report"
+    """The same for a large rise in a call's graph nodes, guards or generated kernels."""
     retry: Retry = Retry()
     sharding: Sharding = Sharding()
     log_rules: list[LogRule] = []

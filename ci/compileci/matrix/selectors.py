@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import difflib
+import functools
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, create_model
+from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
+from compileci.common.errors import nearest
 from compileci.common.yamlfile import Section, one_or_many
-from compileci.protocol.config import AXES, Axis
+from compileci.protocol.config import AXES, Axis, axes_of
 
 M = TypeVar("M", bound=Section)
 
@@ -19,9 +23,38 @@ Text = Annotated[
 Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Text]
 
 
+#: A label with such a name would read as part of the config.
+_RESERVED = {axis.word for axis in axes_of("compile") if axis.is_flag}
+
+
+def _name(text: str) -> str:
+    # nox compares session names as parsed Python, where 2.10 equals 2.1.
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", text) or text in _RESERVED:
+        raise ValueError(
+            f"'{text}' cannot be part of a cell's name: start with a letter, and go on with "
+            "lower-case letters, digits and underscores"
+        )
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]
+
+
+def _not_misspelt(axis: Axis, word: str) -> str:
+    """Only the build can refuse a word, unless it is a slip of the finger for a usual one."""
+    is_longer = any(choice in word for choice in axis.choices)
+    is_a_slip = difflib.get_close_matches(word.lower(), axis.choices, cutoff=0.85) and not is_longer
+    if is_a_slip or not re.fullmatch(r"[A-Za-z_][\w-]*", word, re.ASCII):
+        raise ValueError(f"'{word}' is not valid. {nearest(word, axis.choices)}")
+    return word
+
+
 def values_of(axis: Axis, *more: Any) -> Any:
     """The type of an axis's key: one or many of its values. `more` is further metadata."""
     value: Any = bool if axis.is_flag else Literal[axis.choices]
+    if axis.open_ended:
+        spelt_right = AfterValidator(functools.partial(_not_misspelt, axis))
+        value = Annotated[str, Field(examples=list(axis.choices)), spelt_right]
     return Annotated[(list[value], *more, one_or_many(value))]
 
 

@@ -48,6 +48,10 @@ def _failing_in(names: set[str], results: dict[str, Result]) -> Iterator[str]:
             yield test
 
 
+def _shows_a_cost(result: Result) -> bool:
+    return bool(subjects.breaks_of(result)) or subjects.has_recompiled(result)
+
+
 class Base:
     """The base of one cell."""
 
@@ -90,19 +94,21 @@ class Base:
             Question, header, by_order=by_order, sequences=neighbours.sequences(by_order, results)
         )
         tests += self._perhaps_newly_skipped(results)
-        breaking = [test for test, each in results.items() if each.graphs and each.graphs.breaks]
-        question = ask(tests)
+        telling = [test for test, result in results.items() if _shows_a_cost(result)]
         if record := self._record(header):
             recorded = {"subjects": subjects.compiled(record.results), "is_recorded": True}
             answers = answers.model_copy(update=recorded)
             question = ask([*tests, *_failing_in(faulty, record.results)])
-        elif faulty or self._may_have_lost(header, results, has_breaks=bool(breaking)):
-            if edited or header.watched:
+        else:
+            tests += self._to_compare_work(results, answers.policy or Policy())
+            if not (faulty or self._may_have_lost(header, results, has_costs=bool(telling))):
+                question = ask(tests)
+            elif edited or header.watched:
                 question = ask(tests, wants_its_share=True)
-            elif breaking:  # the same tests check the same subjects, so no others are needed
-                question = ask(tests + breaking, wants_the_lost=True)
+            elif telling:  # the same tests check the same subjects, so no others are needed
+                question = ask(tests + telling, wants_the_lost=True)
             else:
-                answers = answers.model_copy(update={"subjects": {}})
+                question, answers = ask(tests), answers.model_copy(update={"subjects": {}})
         # Any file can deselect a test: pytest's settings, a conftest, or a list in the library.
         has_the_same_tests = record and record.results.keys() <= {*chain(*header.planned)}
         wants_its_tests = not has_the_same_tests and (edited or header.shard == 1)
@@ -131,18 +137,40 @@ class Base:
                 continue
             is_alike = (theirs.build.key, theirs.selection) == (header.build.key, header.selection)
             is_alike = is_alike and all(map(header.has_the_processor_of, run.headers))
-            if is_alike and run.is_by_subject and run.has_all_results:
+            if (
+                is_alike
+                and header.has_the_config_of(theirs)
+                and run.has_counts
+                and run.has_all_results
+            ):
                 return run
         return None
 
     def _may_have_lost(
-        self, header: Header, results: dict[str, Result], *, has_breaks: bool
+        self, header: Header, results: dict[str, Result], *, has_costs: bool
     ) -> bool:
         """Whether a subject may be worse off than on the base. A shard sees only its own part."""
         if header.shards == 1:
-            return has_breaks or bool(subjects.not_compared(results))
-        config = self._cell.config
-        return bool(header.watched) or (config.kind == "compile" and not config.fullgraph)
+            return has_costs or bool(subjects.not_compared(results))
+        return bool(header.watched) or self._cell.config.kind == "compile"
+
+    def _to_compare_work(self, results: dict[str, Result], policy: Policy) -> list[str]:
+        """For each subject whose traced code has changed, its quickest test.
+
+        Where more work blocks, it is every test that has compiled anything.
+        """
+        compiled = {test: each.graphs for test, each in results.items() if each.graphs}
+        if policy.compile_work == "block":
+            return [test for test, graphs in compiled.items() if graphs.work]
+        changed = set(map(str, self._checkout.changed_since(self._commit)))
+        slowest_first = sorted(compiled, key=lambda test: -results[test].seconds)
+        quickest = {
+            subject: test
+            for test in slowest_first
+            for subject, file in compiled[test].traced
+            if file in changed and results[test].status == "passed"
+        }
+        return list(dict.fromkeys(quickest.values()))
 
     def _policy(self) -> Policy | None:
         """Its matrix and known failures, or None if it has no matrix that can be read."""
@@ -175,7 +203,7 @@ class Base:
         """Fields of `BaseAnswers`. `origins` are the packages that the change's run imported."""
         work = "listing its tests"
         if question.wants_its_share:
-            work = "running its tests, to compare failures, graph breaks and coverage"
+            work = "running its tests, to compare failures, graph breaks, recompiles and coverage"
         elif question.tests:
             work = f"running {console.count(len(question.tests), 'test')}"
         console.say(f"on the base {self._commit[:12]}: {work}")

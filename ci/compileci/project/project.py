@@ -175,6 +175,7 @@ def policy(project: Project, cell: Cell, entries: list[KnownFailure]) -> Policy:
     matrix = project.matrix
     named = {name: each for name, each in matrix.file.named_suites.items() if runs_in(each, cell)}
     suites = named.values()
+    own = next((each for each in matrix.cells if each.name == cell.name), cell)
     eager_failures: dict[str, str] = {}
     for suite in project.suites_of(cell):
         path = os.path.relpath(suite.path, project.root)
@@ -185,6 +186,9 @@ def policy(project: Project, cell: Cell, entries: list[KnownFailure]) -> Policy:
         max_compiles={name: each.max_compiles for name, each in named.items() if each.compile},
         blocking=matrix.blocks(cell) or cell.name not in {c.name for c in matrix.cells},
         graph_breaks=matrix.file.graph_breaks,
+        recompiles=matrix.file.recompiles,
+        compile_work=matrix.file.compile_work,
+        config=own.config.description if own.config.own_name else "",
         known_failures=[entry.model_dump(exclude_defaults=True) for entry in entries],
         log_rules=[rule.model_dump() for rule in matrix.file.log_rules],
         cells=[cell.name for cell in matrix.cells],

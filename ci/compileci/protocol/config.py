@@ -7,6 +7,7 @@ cells all follow from `AXES`. A new axis needs a field below, code in its runner
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,9 @@ from typing import Any
 #: The `dynamic` argument of torch.compile for each shapes setting.
 SHAPES: dict[str, bool | None] = {"static": False, "auto": None, "dynamic": True}
 TORCHSCRIPT = ("script", "trace")
+#: Of the backends that torch has, those that only hand their graphs to eager.
+PLAIN_BACKENDS = ("eager", "aot_eager")
+BACKENDS = (*PLAIN_BACKENDS, "inductor")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ KINDS = {
     "script": Kind("torch.jit.script", "<2.16", "torch 2.16 has removed torch.jit.script"),
     "trace": Kind("torch.jit.trace", "<2.16", "torch 2.16 has removed torch.jit.trace"),
     "export": Kind("torch.export, static and dynamic shapes"),
+    "aoti": Kind("AOTInductor, static shapes"),
 }
 
 
@@ -53,8 +58,10 @@ class Axis:
     phrase: str = ""
     #: Whether a block of matrix.yaml must list it.
     required: bool = False
-    #: Whether plain pytest also takes other words than the choices.
+    #: Whether it also takes other words than the choices. Only the build can tell if they exist.
     open_ended: bool = False
+    #: Whether a config that sets it needs a name of its own. It is unset by default.
+    needs_a_name: bool = False
 
     @property
     def is_flag(self) -> bool:
@@ -67,9 +74,15 @@ class Axis:
         return f"--compileci-{self.word if self.is_flag else self.name}"
 
     def shows(self, config: CompileConfig) -> bool:
-        """Whether a config's name and description mention it."""
+        """Whether a config's description mentions it."""
         at_default = getattr(config, self.name) == self.default
-        return config.kind in self.kinds and not (self.is_flag and at_default)
+        return config.kind in self.kinds and not (
+            at_default and (self.is_flag or self.needs_a_name)
+        )
+
+    def word_for(self, config: CompileConfig) -> str:
+        """Its part of a config's name, if it has one."""
+        return self.word.format(getattr(config, self.name)) if self.shows(config) else ""
 
 
 def _axis(default: Any, **declaration: Any) -> Any:
@@ -83,8 +96,8 @@ class CompileConfig:
 
     backend: Any = _axis(  # noqa: RUF009 - it makes a field
         "inductor",
-        doc="Backends of torch.compile. The kind compile needs at least one.",
-        choices=("eager", "aot_eager", "inductor"),
+        doc="Backends of torch.compile: any that torch or the project registers.",
+        choices=BACKENDS,
         kinds=("compile",),
         weight=16,
         phrase="{} backend",
@@ -109,7 +122,7 @@ class CompileConfig:
     )
     kind: str = _axis(
         "compile",
-        doc="torch.compile, torch.jit.script, torch.jit.trace or torch.export.",
+        doc="torch.compile, torch.jit.script, torch.jit.trace, torch.export or AOTInductor.",
         choices=tuple(KINDS),
         weight=32,
     )
@@ -121,23 +134,46 @@ class CompileConfig:
         word="nofuser",
         phrase="fuser off",
     )
+    autocast: str = _axis(
+        "",
+        doc="Make each call under torch.autocast with this dtype. Backward runs outside it.",
+        choices=("bfloat16", "float16"),
+        kinds=("compile",),
+        weight=2,
+        phrase="autocast to {}",
+        needs_a_name=True,
+    )
+    mode: str = _axis(
+        "",
+        doc="The mode of torch.compile.",
+        choices=("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
+        kinds=("compile",),
+        weight=8,
+        phrase="mode {}",
+        open_ended=True,
+        needs_a_name=True,
+    )
+    #: The `options` of torch.compile, as a JSON object with sorted keys.
+    backend_options: str = ""
+    #: For a config with a name of its own, the words that follow `compile` in it.
+    own_name: tuple[str, ...] = ()
 
     @classmethod
     def named(cls, name: str) -> CompileConfig:
         """The config that a user has typed, such as `compile-eager-static` or `export`."""
         for kind in KINDS:
-            axes = axes_of(kind)
+            axes = _spelt_axes(kind)
             if found := re.fullmatch(kind + "".join(map(_pattern, axes)), name):
                 values = map(_typed_value, axes, found.groups())
                 return cls(kind=kind, **{a.name: v for a, v in zip(axes, values, strict=True)})
-        *others, last = (kind + "".join(map(_usage, axes_of(kind))) for kind in KINDS)
+        *others, last = (kind + "".join(map(_usage, _spelt_axes(kind))) for kind in KINDS)
         raise ValueError(f"'{name}' is not {', '.join(others)} or {last}")
 
     @property
     def words(self) -> list[str]:
         """The parts of its name."""
-        shown = (axis for axis in axes_of(self.kind) if axis.shows(self))
-        return [self.kind, *(axis.word.format(getattr(self, axis.name)) for axis in shown)]
+        spelt = (axis.word_for(self) for axis in axes_of(self.kind))
+        return [self.kind, *(self.own_name or filter(None, spelt))]
 
     @property
     def name(self) -> str:
@@ -150,6 +186,7 @@ class CompileConfig:
         phrases = [
             axis.phrase.format(getattr(self, axis.name)) for axis in AXES if axis.shows(self)
         ]
+        phrases += [f"{key}={value}" for key, value in self.options_of_backend.items()]
         return ", ".join(filter(None, [KINDS[self.kind].phrase, *phrases]))
 
     @property
@@ -158,7 +195,7 @@ class CompileConfig:
         return {
             axis.name: getattr(self, axis.name) if axis.is_flag or axis.shows(self) else ""
             for axis in AXES
-        }
+        } | {"options": self.backend_options}
 
     @property
     def options(self) -> list[str]:
@@ -167,12 +204,32 @@ class CompileConfig:
         return [
             axis.option if axis.is_flag else f"{axis.option}={getattr(self, axis.name)}"
             for axis in changed
-        ]
+        ] + [f"--compileci-options={self.backend_options}"] * bool(self.backend_options)
+
+    @property
+    def options_of_backend(self) -> dict[str, Any]:
+        """What torch.compile is given as `options`."""
+        return dict(json.loads(self.backend_options or "{}"))
+
+    def with_backend_options(self, options: dict[str, Any]) -> CompileConfig:
+        """The same config with these in place of its own."""
+        text = json.dumps(options, sort_keys=True) if options else ""
+        return dataclasses.replace(self, backend_options=text)
+
+    @property
+    def is_for_inference(self) -> bool:
+        """Whether its calls are made without gradients. Inductor freezes nothing with them on."""
+        return self.kind == "aoti" or bool(self.options_of_backend.get("freezing"))
+
+    @property
+    def runs_in_place(self) -> bool:
+        """Whether an existing test can be handed what its call gives under this config."""
+        return self.kind == "compile" and not (self.autocast or self.is_for_inference)
 
     @property
     def builds_binaries(self) -> bool:
         """Whether it needs a C++ compiler."""
-        return self.kind == "compile" and self.backend == "inductor"
+        return self.kind == "aoti" or (self.kind == "compile" and self.backend == "inductor")
 
     @property
     def abilities(self) -> set[str]:
@@ -180,21 +237,32 @@ class CompileConfig:
         found = {self.kind}
         if self.kind in TORCHSCRIPT:
             found |= {"torchscript", "fuser"} if self.fuser else {"torchscript"}
+        if self.is_for_inference:
+            return found
         # AOTAutograd wraps a graph in an autograd function whose backward has no derivative.
-        if self.kind != "compile" or self.backend not in ("aot_eager", "inductor"):
+        # Most registered backends build on it. One that is given as a function is the test's own.
+        if self.kind != "compile" or self.backend == "eager" or callable(self.backend):
             found |= {"second_order"}
-        return found
+        return found | {"gradients"}
 
 
 AXES: tuple[Axis, ...] = tuple(
     dataclasses.replace(field.metadata["axis"], name=field.name)
     for field in dataclasses.fields(CompileConfig)
+    if "axis" in field.metadata
 )
+
+#: The settings that a config's name does not spell out.
+UNSPELT = (*(axis.name for axis in AXES if axis.needs_a_name), "options")
 
 
 def axes_of(kind: str) -> list[Axis]:
     """The axes that tell apart the configs of one kind."""
     return [axis for axis in AXES if axis.name != "kind" and kind in axis.kinds]
+
+
+def _spelt_axes(kind: str) -> list[Axis]:
+    return [axis for axis in axes_of(kind) if not axis.needs_a_name]
 
 
 def _pattern(axis: Axis) -> str:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypedDict
 
+#: The first repeat may compile again for a cache that has been filled. The second shows a counter.
+MOST_REPEATS = 2
+
 
 class GraphBreak(TypedDict):
     """One place that broke the graph."""
@@ -21,18 +24,52 @@ class GraphBreak(TypedDict):
     warms_up: bool
 
 
+class RepeatedCall(TypedDict):
+    """A call that was made again on the same `self`, with the same kind, sizes and scalars."""
+
+    subject: str
+    #: A digest of its kind and its arguments.
+    call: str
+    #: How often it was made again, up to `MOST_REPEATS`, and how many of those compiled again.
+    repeats: int
+    recompiles: int
+    #: For the last of those: the guard that failed, and `file:line in function`.
+    guard: str
+    where: str
+
+
+class Work(NamedTuple):
+    """What compiling a call has made. Unlike its seconds, these are the same in every run."""
+
+    graphs: int = 0
+    nodes: int = 0
+    guards: int = 0
+    kernels: int = 0
+
+    def plus(self, other: Work) -> Work:
+        """That of both."""
+        return Work(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+
 class TestCounts(TypedDict, total=False):
     """What the compiler made of a test. It is empty until a check has begun."""
 
     function: str
     calls: int
     graphs: int
+    #: Calls of `compile_check` that needed another graph, also for other sizes or scalars.
     recompiles: int
     graph_breaks: list[GraphBreak]
     #: Each that was given to the compiler, with its graphs.
     subjects: dict[str, int]
     #: By subject and a digest of the arguments, whether that call compiled without a graph break.
     signatures: dict[str, dict[str, bool]]
+    #: Without an entry for a subject, its recompiles were not measured.
+    repeated: list[RepeatedCall]
+    #: By subject and a digest of the arguments, the fields of `Work`.
+    work: dict[str, dict[str, dict[str, int]]]
+    #: By subject, the files outside torch and Python whose code dynamo has traced.
+    traced: dict[str, list[str]]
 
 
 class SubjectCounts(NamedTuple):
@@ -62,6 +99,7 @@ class SubjectCounts(NamedTuple):
     no_operator: int = 0
     raised: int = 0
     inside: int = 0
+    not_in_this_mode: int = 0
 
     @classmethod
     def of(cls, stored: dict[str, int]) -> SubjectCounts:

@@ -16,6 +16,7 @@ REASONS = {
     "unrepeatable": "eager does not repeat its result",
     "other_draws": "draws other random numbers when compiled",
     "not_saved": "needs a saved call, and has none that fits",
+    "not_in_this_mode": "eager raises under the cell's autocast or without gradients",
     "second_order": "differentiated twice, which this backend cannot",
     "unreadable": "arguments too large or unreadable",
     "own_compiler": "only under or after the test's own compiler or transform",

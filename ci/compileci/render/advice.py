@@ -95,6 +95,6 @@ def next_steps(judgement: Judgement, coverage: Coverage, folder: str) -> Iterato
             f"{accept} --reason '...'"
         )
     if not judgement.whole:
-        yield f"Graph breaks and coverage are judged with all shards: compileci report {reports}"
+        yield f"Graph breaks, counts and coverage need all shards: compileci report {reports}"
     elif blocking or coverage.gaps:
         yield f"To see all failures, and why each function was left out: compileci report {reports}"

@@ -13,6 +13,7 @@ from compileci.render.excerpts import excerpt
 from compileci.render.groups import Group
 from compileci.render.markup import block, link, some, span, table
 from compileci.render.outline import Section
+from compileci.render.recompiles import WHY_NOT, Recompiles
 from compileci.results.header import Header
 from compileci.triage.model import Judgement, Verdict
 
@@ -124,6 +125,7 @@ class _Comment:
         yield self._loosened()
         yield self._table()
         yield self._reach()
+        yield self._recompiles()
         yield self._graph_changes()
         yield self._unused_known()
         yield self._jobs()
@@ -296,6 +298,19 @@ class _Comment:
             _more(len(coverage.called) - most),
         ]
         return _folded("FUNCTIONS", line, parts, False) if coverage.counts else ""
+
+    def _recompiles(self) -> str:
+        found = Recompiles.of(self.judgement)
+        lists = {
+            "Compile again": found.recompiling,
+            f"Not measured, as {WHY_NOT}": found.unmeasured,
+        }
+        lines = [
+            f"- {label}: {some(names, self.detail.items)}"
+            for label, names in lists.items()
+            if names
+        ]
+        return _folded("RECOMPILES", found.summary, ["\n".join(lines)], False) if lines else ""
 
     def _graph_changes(self) -> str:
         found = outline.graph_changes(self.judgement)

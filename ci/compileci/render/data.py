@@ -8,7 +8,7 @@ from typing import Any
 
 from compileci.protocol.coverage import reason_of
 from compileci.render import outline
-from compileci.triage.model import CellSummary, Judgement
+from compileci.triage.model import CellSummary, GraphChange, Judgement
 
 FORMAT = 1
 
@@ -39,7 +39,7 @@ def as_json(judgement: Judgement) -> str:
         ],
         "problems": list(map(dataclasses.asdict, judgement.obstacles)),
         "cells": list(map(_cell, judgement.cells)),
-        "graph_changes": list(map(dataclasses.asdict, judgement.graph_changes)),
+        "graph_changes": list(map(_graph_change, judgement.graph_changes)),
         "rule_changes": judgement.loosened,
         "known_not_seen": [
             {"cell": cell, "cause": cause} for cell, cause in judgement.unused_known
@@ -48,9 +48,15 @@ def as_json(judgement: Judgement) -> str:
     return json.dumps(document, indent=1) + "\n"
 
 
+def _graph_change(change: GraphChange) -> dict[str, Any]:
+    found = dataclasses.asdict(change)
+    found.update(found.pop("counts"))
+    return found
+
+
 def _cell(cell: CellSummary) -> dict[str, Any]:
     names = (field.name for field in dataclasses.fields(cell))
-    left_out = ("headers", "reach") if cell.repeated else ("headers", "reach", "repeated")
+    left_out = ["headers", "reach", "costs", *([] if cell.repeated else ["repeated"])]
     counts = {name: getattr(cell, name) for name in names if name not in left_out}
     if cell.reach:
         counts["functions"] = {
@@ -58,6 +64,11 @@ def _cell(cell: CellSummary) -> dict[str, Any]:
             for name, found in cell.reach.items()
         }
         counts["never_reached"] = [name for name, found in cell.reach.items() if not found.calls]
+    if cell.costs:
+        counts["compiled"] = {
+            name: costs.work._asdict() | {"recompiles": costs.recompiles}
+            for name, costs in cell.costs.items()
+        }
     if cell.header and cell.header.unimportable:
         counts["unimportable"] = cell.header.unimportable
     details = (

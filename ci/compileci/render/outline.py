@@ -11,6 +11,7 @@ from compileci.common.console import count, duration
 from compileci.render import advice
 from compileci.render.coverage import Coverage
 from compileci.render.groups import Group, groups
+from compileci.render.recompiles import NOT_MEASURED
 from compileci.results.header import Header
 from compileci.triage.model import (
     CellSummary,
@@ -213,9 +214,11 @@ def graph_changes(judgement: Judgement) -> list[tuple[str, str, list[str]]]:
 
 
 def _describe(change: GraphChange) -> str:
-    pairs = [("graphs", change.graphs), ("graph breaks", change.breaks)]
+    pairs = [("graphs", change.graphs), ("graph breaks", change.breaks), *change.counts.items()]
     text = ", ".join(
-        f"{name} {before} → {after}" for name, (before, after) in pairs if before != after
+        f"{name} {NOT_MEASURED if before is None else before} → {after}"
+        for name, (before, after) in pairs
+        if before != after
     )
     return text if change.same_build else f"{text} (on another build)"
 

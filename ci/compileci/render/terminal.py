@@ -12,6 +12,7 @@ from compileci.render.excerpts import excerpt
 from compileci.render.groups import Group
 from compileci.render.markup import shorten
 from compileci.render.outline import Section
+from compileci.render.recompiles import NOT_MEASURED, WHY_NOT, Recompiles
 from compileci.triage.model import Judgement
 
 _LISTED = 5
@@ -33,6 +34,7 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
     parts = [
         *(_section(judgement, s, is_brief=is_brief) for s in sections if not s.urgent),
         _coverage(coverage, _FUNCTIONS if is_brief else len(coverage.counts)),
+        _recompiles(Recompiles.of(judgement), is_brief=is_brief),
         _news(judgement, _LINES if is_brief else None),
         *(_section(judgement, s, is_brief=is_brief) for s in sections if s.urgent),
         _obstacles(judgement),
@@ -136,6 +138,15 @@ def _coverage(coverage: Coverage, most: int) -> Iterator[str]:
     modules = coverage.unimportable.items()
     lines = [f"  {module} {UNIMPORTABLE_LABEL}: {error}" for module, error in modules]
     yield from _some(lines, max(most, _FUNCTIONS))
+
+
+def _recompiles(found: Recompiles, *, is_brief: bool) -> Iterator[str]:
+    if found.summary:
+        yield f"RECOMPILES - {found.summary}"
+    if names := found.recompiling:
+        yield f"  compile again: {', '.join(_some(names, _FUNCTIONS if is_brief else len(names)))}"
+    if found.unmeasured and not is_brief:
+        yield f"  {NOT_MEASURED}, as {WHY_NOT}: {', '.join(found.unmeasured)}"
 
 
 def _news(judgement: Judgement, most: int | None) -> Iterator[str]:

@@ -16,7 +16,15 @@ from compileci.common.errors import UnreadableError
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
 from compileci.results import listing, reading, subjects
-from compileci.results.header import BY_CALL, BY_SUBJECT, Header, Installed, Policy, Problem
+from compileci.results.header import (
+    BY_CALL,
+    BY_SUBJECT,
+    WITH_COUNTS,
+    Header,
+    Installed,
+    Policy,
+    Problem,
+)
 from compileci.results.outcomes import NOT_RUN, Result
 from compileci.results.places import Places
 from compileci.results.plan import Plan
@@ -95,6 +103,11 @@ class CellRun:
         return bool(self.headers) and all(h.revision >= BY_SUBJECT for h in self.headers)
 
     @property
+    def has_counts(self) -> bool:
+        """Whether its reports count recompiles and the work of compiling."""
+        return bool(self.headers) and all(h.revision >= WITH_COUNTS for h in self.headers)
+
+    @property
     def is_narrowed(self) -> bool:
         """Whether its arguments may have left tests out."""
         return any(header.is_narrowed for header in self.headers)
@@ -132,6 +145,10 @@ class CellRun:
         """Whether both chose their tests alike, so that their counts can be compared."""
         mine, theirs = (run.header.selection if run.header else [] for run in (self, other))
         return mine == theirs
+
+    def same_config(self, other: CellRun) -> bool:
+        """If not, they only share a name, and neither says anything about the other."""
+        return not (self.header and other.header) or self.header.has_the_config_of(other.header)
 
     def same_build(self, other: CellRun) -> bool:
         """Two plain runs count as the same build."""

@@ -9,15 +9,17 @@ from packaging.version import Version
 from pydantic import BaseModel, Field, NonNegativeInt, field_validator
 
 from compileci.common import pytest_args
-from compileci.results.outcomes import Break
+from compileci.results.outcomes import Break, Repeats
 
 FORMAT = 1
 #: Within the format, what a reader may count on. Revision 1 has no records of differences.
-REVISION = 4
+REVISION = 5
 #: From this one on, graph breaks and coverage are judged by subject, and not by test.
 BY_SUBJECT = 3
 #: From this one on, the base excuses call by call, and only on the same kind of processor.
 BY_CALL = 4
+#: From this one on, recompiles and the work of compiling are counted.
+WITH_COUNTS = 5
 #: The keys of a header's `machine` that decide which code torch runs.
 _PROCESSOR = ("cpu_capability", "cpu_features", "gpu")
 
@@ -83,6 +85,10 @@ class Policy(BaseModel, frozen=True):
 
     blocking: bool = True
     graph_breaks: str = "block"
+    recompiles: str = "block"
+    compile_work: str = "report"
+    #: The description of its config, if the cell's name does not spell that out.
+    config: str = ""
     known_failures: list[dict[str, Any]] = []
     log_rules: list[dict[str, Any]] = []
     #: Every cell of the matrix, and those that pull requests run.
@@ -111,6 +117,8 @@ class Compiled(BaseModel, frozen=True):
     breaks: list[Break] = []
     #: By a digest of a call's arguments, whether it has compiled without a break in every test.
     signatures: dict[str, bool] = {}
+    #: Without any, its recompiles were not measured.
+    repeated: list[Repeats] = []
 
 
 class BaseAnswers(BaseModel, frozen=True):
@@ -227,6 +235,11 @@ class Header(BaseModel, frozen=True):
     def is_narrowed(self) -> bool:
         """Whether tests may be left out. A scheduled run selects more than the others."""
         return bool(self.selection) and self.event != "schedule"
+
+    def has_the_config_of(self, other: Header) -> bool:
+        """A cell that has a name of its own keeps it when its config changes."""
+        known = self.axes.keys() & other.axes.keys() - {"torch", "device"}
+        return all(self.axes[key] == other.axes[key] for key in known)
 
     def has_the_processor_of(self, other: Header) -> bool:
         """As far as both have recorded it."""

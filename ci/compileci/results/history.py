@@ -193,6 +193,7 @@ def _slim(document: dict[str, Any]) -> dict[str, Any]:
     for entry in [*document["tests"], *retries]:
         if entry["outcome"] == "passed":
             entry.get("metadata", {}).pop("compileci_after", None)
+        entry.get("metadata", {}).get("compileci", {}).pop("traced", None)
         for stage in filter(None, map(entry.get, ("setup", "call", "teardown"))):
             stage["duration"] = round(stage.get("duration", 0), 3)
             stage.pop("stdout", None)

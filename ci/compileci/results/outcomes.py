@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from compileci.protocol.counts import Metadata, SubjectCounts, TestCounts
+from compileci.protocol.counts import Metadata, RepeatedCall, SubjectCounts, TestCounts, Work
 from compileci.protocol.differences import CallKind, MismatchRecord
 from compileci.protocol.events import Entry
 from compileci.results import without_records
@@ -80,6 +80,18 @@ class Break(NamedTuple):
     warms_up: bool = False
 
 
+class Repeats(NamedTuple):
+    """A call that one test has repeated. See `protocol.counts.RepeatedCall`."""
+
+    subject: str
+    call: str
+    repeats: int
+    recompiles: int
+    guard: str = ""
+    #: `file:line in function`, or nothing.
+    place: str = ""
+
+
 class Graphs(NamedTuple):
     """What the compiler made of a test."""
 
@@ -90,6 +102,11 @@ class Graphs(NamedTuple):
     subjects: tuple[tuple[str, int], ...] = ()
     #: A subject, a digest of a call's arguments, and whether that call had no graph break.
     signatures: tuple[tuple[str, str, bool], ...] = ()
+    repeated: tuple[Repeats, ...] = ()
+    #: A subject, a digest of a call's arguments, and what compiling that call has made.
+    work: tuple[tuple[str, str, Work], ...] = ()
+    #: A subject, and a file whose code was compiled with it.
+    traced: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(slots=True)
@@ -170,7 +187,38 @@ def _graphs(stats: TestCounts) -> Graphs:
         for name, calls in stats.get("signatures", {}).items()
         for signature, is_whole in calls.items()
     )
-    return Graphs(function, graphs, tuple(breaks), tuple(subjects), tuple(signatures))
+    work = (
+        (str(name), str(call), Work(*(int(counts.get(key, 0)) for key in Work._fields)))
+        for name, calls in stats.get("work", {}).items()
+        for call, counts in calls.items()
+    )
+    traced = (
+        (str(name), sys.intern(file))
+        for name, files in stats.get("traced", {}).items()
+        for file in files
+    )
+    repeated = map(_repeats, stats.get("repeated", ()))
+    return Graphs(
+        function,
+        graphs,
+        tuple(breaks),
+        tuple(subjects),
+        tuple(signatures),
+        tuple(repeated),
+        tuple(work),
+        tuple(traced),
+    )
+
+
+def _repeats(found: RepeatedCall) -> Repeats:
+    return Repeats(
+        str(found["subject"]),
+        str(found["call"]),
+        int(found["repeats"]),
+        int(found["recompiles"]),
+        str(found["guard"]),
+        str(found["where"]),
+    )
 
 
 def merged(entries: Sequence[Entry]) -> Result:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from compileci.protocol.counts import SubjectCounts
+from compileci.protocol.counts import SubjectCounts, Work
 from compileci.results.header import Compiled
-from compileci.results.outcomes import Break, Result
+from compileci.results.outcomes import Break, Repeats, Result
 
 _FRAME = re.compile(r'File "(.*)", line \d+ in (\w+)')
 
@@ -16,6 +17,36 @@ _FRAME = re.compile(r'File "(.*)", line \d+ in (\w+)')
 def breaks_of(result: Result) -> tuple[Break, ...]:
     """Those of a test's first attempt."""
     return result.graphs.breaks if result.graphs else ()
+
+
+def repeats_of(result: Result) -> tuple[Repeats, ...]:
+    """Those of a test's first attempt."""
+    return result.graphs.repeated if result.graphs else ()
+
+
+def has_recompiled(result: Result) -> bool:
+    """Whether one of those has compiled again."""
+    return any(each.recompiles for each in repeats_of(result))
+
+
+class Costs(NamedTuple):
+    """What compiling a subject has taken, in all tests of a cell."""
+
+    work: Work = Work()
+    #: Of its repeated calls. None if no test repeats a call, so that it is not measured.
+    recompiles: int | None = None
+
+
+def costs_of(results: Mapping[str, Result]) -> dict[str, Costs]:
+    """Of each subject that has made a graph."""
+    work: dict[str, Work] = defaultdict(Work)
+    recompiles: dict[str, int] = defaultdict(int)
+    for result in results.values():
+        for name, _, each in result.graphs.work if result.graphs else ():
+            work[name] = work[name].plus(each)
+        for repeated in repeats_of(result):
+            recompiles[repeated.subject] += repeated.recompiles
+    return {name: Costs(work[name], recompiles.get(name)) for name in sorted({*work, *recompiles})}
 
 
 def counts_of(results: Mapping[str, Result]) -> dict[str, SubjectCounts]:
@@ -57,6 +88,7 @@ def compiled(results: Mapping[str, Result]) -> dict[str, Compiled]:
     names = {n for n, each in counts.items() if each.compared or each.left_to_eager}
     breaks: dict[str, set[Break]] = defaultdict(set)
     signatures: dict[str, dict[str, bool]] = defaultdict(dict)
+    repeated: dict[str, set[Repeats]] = defaultdict(set)
     for result in results.values():
         if not result.graphs:
             continue
@@ -65,6 +97,8 @@ def compiled(results: Mapping[str, Result]) -> dict[str, Compiled]:
                 names.add(name)
         for found in result.graphs.breaks:
             breaks[found.subject].add(found)
+        for call in result.graphs.repeated:
+            repeated[call.subject].add(call)
         for name, signature, is_whole in result.graphs.signatures:
             signatures[name][signature] = signatures[name].get(signature, True) and is_whole
     return {
@@ -72,6 +106,7 @@ def compiled(results: Mapping[str, Result]) -> dict[str, Compiled]:
             compared=name in counts and counts[name].compared > 0,
             breaks=sorted(breaks[name]),
             signatures=signatures[name],
+            repeated=sorted(repeated[name]),
         )
         for name in sorted(names)
     }
@@ -80,9 +115,13 @@ def compiled(results: Mapping[str, Result]) -> dict[str, Compiled]:
 def together(parts: Iterable[Compiled]) -> Compiled:
     """What several shards have seen of a subject."""
     compared, breaks, signatures = False, set(), dict[str, bool]()
+    repeated: set[Repeats] = set()
     for part in parts:
+        repeated |= set(part.repeated)
         compared |= part.compared
         breaks |= set(part.breaks)
         for signature, is_whole in part.signatures.items():
             signatures[signature] = signatures.get(signature, True) and is_whole
-    return Compiled(compared=compared, breaks=sorted(breaks), signatures=signatures)
+    return Compiled(
+        compared=compared, breaks=sorted(breaks), signatures=signatures, repeated=sorted(repeated)
+    )

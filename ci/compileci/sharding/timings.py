@@ -17,7 +17,7 @@ from compileci.results.folding import CellRun
 WINDOW = 10
 SAMPLES = 5
 #: How much a difference on each axis changes a test's time, roughly.
-_WEIGHTS = {"device": 8, "torch": 1} | {axis.name: axis.weight for axis in AXES}
+_WEIGHTS = {"device": 8, "options": 8, "torch": 1} | {axis.name: axis.weight for axis in AXES}
 
 
 def measured(runs: Iterable[CellRun]) -> dict[str, float]:

@@ -18,6 +18,7 @@ from compileci.results.folding import CellRun, Run
 from compileci.results.header import Policy, Problem
 from compileci.results.history import TRUNK_EVENTS
 from compileci.results.plan import Plan
+from compileci.results.subjects import costs_of
 from compileci.triage.classify_test import CellJudge
 from compileci.triage.evidence import Evidence, TrunkRuns
 from compileci.triage.graph_changes import graph_changes
@@ -112,8 +113,12 @@ def _judge_cell(
     if evidence.subjects:
         for name in evidence.subjects.no_longer_called():
             _note(judgement, "function no longer called", name)
+        for name in evidence.subjects.no_longer_repeated():
+            _note(judgement, "function no longer checked for recompiles", name)
     elif (has_base or evidence.was_asked_by_subject) and cell.has_all_results:
         judgement.obstacles += _unanswered(evidence, policy)
+    if has_base and policy.compile_work == "block" and (names := evidence.unanswered_work()):
+        judgement.obstacles.append(_open_question(evidence, policy, "the compile counts", names))
     if has_base and (error := evidence.error) and evidence.base_tests is None:
         judgement.obstacles += _unheard(judgement, cell, error)
 
@@ -121,12 +126,18 @@ def _judge_cell(
 def _unanswered(evidence: Evidence, policy: Policy) -> Iterator[Obstacle]:
     """What only the base could have shown to be old."""
     if doubtful := evidence.unanswered(with_breaks=policy.graph_breaks == "block"):
-        error = evidence.error or Problem(message=evidence.why_no_base())
-        message = (
-            "the base could not say whether the graph breaks or the gaps in coverage of "
-            f"{count(len(doubtful), 'function')} are new: {error.message}"
-        )
-        yield Obstacle(evidence.cell.name, message, policy.blocking, log=_end_of(error.log))
+        yield _open_question(evidence, policy, "the graph breaks or the gaps in coverage", doubtful)
+    if policy.recompiles == "block" and (doubtful := evidence.unanswered_recompiles()):
+        yield _open_question(evidence, policy, "the recompiles", doubtful)
+
+
+def _open_question(evidence: Evidence, policy: Policy, what: str, names: set[str]) -> Obstacle:
+    error = evidence.error or Problem(message=evidence.why_no_base())
+    message = (
+        f"the base could not say whether {what} of {count(len(names), 'function')} are new: "
+        f"{error.message}"
+    )
+    return Obstacle(evidence.cell.name, message, policy.blocking, log=_end_of(error.log))
 
 
 def _unheard(judgement: Judgement, cell: CellRun, error: Problem) -> Iterator[Obstacle]:
@@ -188,6 +199,7 @@ def _summary(evidence: Evidence, findings: list[Finding]) -> CellSummary:
         max(predictions, default=None),
         cell.reach if cell.whole else {},
         cell.is_repeated,
+        costs_of(cell.results) if cell.whole else {},
     )
 
 
@@ -218,6 +230,8 @@ def _loosened(
     for pattern in sorted({*base.compiles} ^ {*head.compiles}):
         if (pattern in head.compiles) == pattern.startswith("!"):
             yield "pattern narrowed", pattern
+    if base.config != head.config:
+        yield "config changed", f"{cell.name} was: {base.config}"
     if base.blocking and not head.blocking:
         yield "cell made unstable", cell.name
     yield from (("rule relaxed", rule) for rule in _relaxed(head, base))
@@ -226,6 +240,10 @@ def _loosened(
 def _relaxed(head: Policy, base: Policy) -> Iterator[str]:
     if base.graph_breaks == "block" and head.graph_breaks != "block":
         yield "new graph breaks no longer block"
+    if base.recompiles == "block" and head.recompiles != "block":
+        yield "new recompiles no longer block"
+    if base.compile_work == "block" and head.compile_work != "block":
+        yield "more work to compile no longer blocks"
     for name, most in head.max_compiles.items():
         if most < (had := base.max_compiles.get(name, most)):
             yield f"max_compiles of {name} lowered from {had} to {most}"

@@ -7,7 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from compileci.causes.cause import Cause, causes_of, compiled_causes_of, joined, located
+from compileci.causes.cause import (
+    Cause,
+    causes_of,
+    compiled_causes_of,
+    joined,
+    located,
+    of_more_work,
+)
 from compileci.causes.known import KnownFailure, unexcused
 from compileci.common.console import count
 from compileci.protocol.groups import group_of, unit_of
@@ -81,10 +88,18 @@ class CellJudge:
         return {test: totals[unit] for test, unit in units.items()}
 
     def _of_subjects(self) -> dict[str, list[Change]]:
-        """By test, the new graph breaks and the losses of coverage that it shows."""
+        """By test, what it shows of a subject's gains and losses."""
         results, found = self.evidence.cell.results, defaultdict(list)
         changes = [*self.evidence.subjects.losses()] if self.evidence.subjects else []
         changes += self._new_breaks() if self.policy.graph_breaks == "block" else []
+        if self.evidence.subjects and self.policy.recompiles == "block":
+            recompiles = self.evidence.subjects.new_recompiles()
+            changes += (c for c in recompiles if not all(map(self._gets_further, c.tests)))
+        if self.policy.compile_work == "block":
+            changes += (
+                Change(of_more_work(rise.subject), [rise.test], f"against the base: {rise}")
+                for rise in self.evidence.rises
+            )
         for change in changes:
             passing = [test for test in change.tests if results[test].status == "passed"]
             for test in passing or change.tests:

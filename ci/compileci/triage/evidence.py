@@ -13,7 +13,15 @@ from compileci.results.folding import CellRun
 from compileci.results.header import Compiled, Policy, Problem
 from compileci.results.history import newest_runs_first
 from compileci.results.outcomes import Result
-from compileci.results.subjects import breaks_of, compiled, not_compared, together
+from compileci.results.subjects import (
+    breaks_of,
+    compiled,
+    has_recompiled,
+    not_compared,
+    repeats_of,
+    together,
+)
+from compileci.triage import work
 from compileci.triage.faults import Fault, faults_of
 from compileci.triage.subjects import Subjects
 
@@ -67,11 +75,16 @@ class Evidence:
     trunk_runs: TrunkRuns | None
     trunk: bool
 
+    def __post_init__(self) -> None:
+        if self.stored and not self.cell.same_config(self.stored):
+            self.stored = None
+
     @functools.cached_property
     def history(self) -> list[CellRun]:
         """Trunk's runs, newest first, without the run that is being judged."""
         own = {header.started for header in self.cell.headers}
-        runs = self.trunk_runs(self.cell.name) if self.trunk_runs else ()
+        recorded = self.trunk_runs(self.cell.name) if self.trunk_runs else ()
+        runs: Iterable[CellRun] = filter(self.cell.same_config, recorded)
         if self.cell.is_repeated:  # it keeps its verdict, whatever has been recorded since
             runs = (run for run in runs if (run.started or 0) < max(own))
         return [run for run in runs if own.isdisjoint(header.started for header in run.headers)]
@@ -140,13 +153,34 @@ class Evidence:
         shards = self.cell.headers[0].shards
         if len(answers) == shards or any(answer.is_recorded for answer in answers):
             return Subjects(self.cell, _together(answer.subjects or {} for answer in answers))
+        has_recompiles = any(map(has_recompiled, self.cell.results.values()))
         records = (
             run
             for run in self._on_this_build
             if self.cell.same_selection(run) and self.cell.same_processor(run)
+            if run.has_counts or not has_recompiles
         )
         record = next((run for run in records if run.is_by_subject and run.has_all_results), None)
         return Subjects(self.cell, compiled(record.results)) if record else None
+
+    @functools.cached_property
+    def rises(self) -> list[work.Rise]:
+        """In the work of compiling, as far as the base's results are known."""
+        return work.rises(self.cell.results, self.on_base)
+
+    def unanswered_recompiles(self) -> set[str]:
+        """Without `subjects`: those that have a recompile."""
+        repeated = (call for result in self.cell.results.values() for call in repeats_of(result))
+        return {call.subject for call in repeated if call.recompiles}
+
+    def unanswered_work(self) -> set[str]:
+        """The subjects that are compiled in a test of which the base has no result."""
+        return {
+            subject
+            for test, result in self.cell.results.items()
+            if result.graphs and result.graphs.work and self.on_base(test) is None
+            for subject, _, _ in result.graphs.work
+        }
 
     def unanswered(self, *, with_breaks: bool) -> set[str]:
         """Without `subjects`: those whose graph breaks or gaps the base has not shown to be old."""
@@ -266,6 +300,8 @@ class Evidence:
                 return f"the base ran with other processor features; {_USE_AGAINST}"
             if test and test in run.results and not self._speaks_for(run, test):
                 return f"the base's report does not say which calls were wrong; {_USE_AGAINST}"
+            if self.cell.has_counts and not (test or run.has_counts):
+                return f"the base's report is of an earlier compileci; {_USE_AGAINST}"
         if self._on_this_build:
             what = "this test" if test else "some tests"
             return f"the base has no result for {what}"

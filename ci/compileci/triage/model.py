@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -11,6 +12,7 @@ from compileci.common.errors import Exit
 from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.differences import MismatchRecord
 from compileci.results.header import Header
+from compileci.results.subjects import Costs
 
 
 class Verdict(str, Enum):
@@ -92,6 +94,8 @@ class GraphChange:
     graphs: tuple[int, int]
     breaks: tuple[int, int]
     same_build: bool
+    #: Of its recompiles, or of the fields of `Work` that have risen much. None is not measured.
+    counts: Mapping[str, tuple[int | None, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,8 @@ class CellSummary:
     reach: dict[str, SubjectCounts] = field(default_factory=dict)
     #: It was skipped, and shows the results of its last run.
     repeated: bool = False
+    #: By compiled function, also those of `compile_check`. Empty as `reach` is.
+    costs: dict[str, Costs] = field(default_factory=dict)
 
     @property
     def header(self) -> Header | None:

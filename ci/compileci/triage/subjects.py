@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from compileci.causes.cause import Cause, of_lost_coverage
+from compileci.causes.cause import Cause, of_lost_coverage, of_recompile
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.groups import group_of
 from compileci.results import subjects
 from compileci.results.folding import CellRun
 from compileci.results.header import Compiled
-from compileci.results.outcomes import Break
-from compileci.triage import break_sites
+from compileci.results.outcomes import Break, Repeats
+from compileci.triage import break_sites, recompiles
 
 NOT_ON_THE_BASE = "the base does not have this graph break on the same build"
 
@@ -88,6 +88,33 @@ class Subjects:
             if len(now) > len(then):
                 yield name, next(iter(seen.values()))[0], (len(then), len(now))
 
+    def new_recompiles(self) -> Iterator[Change]:
+        """Those of subjects whose calls the base has repeated too."""
+        for call, tests in self._repeated.items():
+            before = self._on_base(call.subject) or Compiled()
+            if call.recompiles and (why := recompiles.why_new(call, before.repeated)):
+                yield Change(of_recompile(call), tests, why)
+
+    def with_other_recompiles(self) -> Iterator[tuple[str, str, tuple[int | None, int]]]:
+        """Each subject with a test, and its recompiles before and after. None is not measured."""
+        by_subject = defaultdict(list)
+        for call in self._repeated:
+            by_subject[call.subject].append(call)
+        for name, calls in by_subject.items():
+            worst = max(calls, key=lambda call: call.recompiles)
+            earlier = (self._on_base(name) or Compiled()).repeated
+            before = max((call.recompiles for call in earlier), default=None)
+            if worst.recompiles > (before or 0):
+                yield name, self._repeated[worst][0], (before, worst.recompiles)
+
+    def no_longer_repeated(self) -> list[str]:
+        """The subjects that are still compiled, and whose recompiles only the base measures."""
+        results = self.cell.results if self.cell.has_all_results and self.cell.has_counts else {}
+        passed = {test: result for test, result in results.items() if result.status == "passed"}
+        measured = {call.subject for call in self._repeated}
+        unmeasured = (name for name in subjects.costs_of(passed) if name not in measured)
+        return [name for name in unmeasured if (self._on_base(name) or Compiled()).repeated]
+
     def losses(self) -> Iterator[Change]:
         """The subjects that the base compares, and that are now called without being compared."""
         for name, counts in self._lost.items():
@@ -109,6 +136,15 @@ class Subjects:
         for test, result in self.cell.results.items():
             for each in dict.fromkeys(subjects.breaks_of(result)):
                 found[each.subject][each].append(test)
+        return dict(found)
+
+    @functools.cached_property
+    def _repeated(self) -> dict[Repeats, list[str]]:
+        """Each with its tests."""
+        found = defaultdict(list)
+        for test, result in self.cell.results.items():
+            for each in dict.fromkeys(subjects.repeats_of(result)):
+                found[each].append(test)
         return dict(found)
 
     @functools.cached_property

@@ -49,3 +49,12 @@ def choose(calls: Iterable[tuple[Hashable, Hashable, T]], compiles: int) -> list
 def _in_turn(lists: Iterable[list[T]]) -> list[T]:
     """The first of each, then the second of each, and so on."""
     return [item for row in itertools.zip_longest(*lists) for item in row if item is not None]
+
+
+def repeated(series: Iterable[tuple[Hashable, list[T]]], repeats: int) -> list[list[T]]:
+    """Given each call with its repeats in one test: for each such call, the first longest run."""
+    found: dict[Hashable, list[T]] = {}
+    for call, run in series:
+        if len(run[: 1 + repeats]) > len(found.get(call, run[:1])):
+            found[call] = run[: 1 + repeats]
+    return list(found.values())

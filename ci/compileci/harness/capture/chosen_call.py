@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torch._dynamo.exc import Unsupported, UserError
+
 from compileci.harness import origins
-from compileci.harness.capture import effects
+from compileci.harness.capture import effects, mocks
 from compileci.harness.capture.compiler import Compiler, as_users_call_it
 from compileci.harness.capture.findings import Findings
 from compileci.harness.capture.notes import CallNote, Trait
@@ -21,6 +23,7 @@ from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects import Subject
 from compileci.harness.checks import describe, paired_call
 from compileci.harness.checks.checker import CheckRequest
+from compileci.harness.checks.repeats import Series
 from compileci.harness.runners import graph_breaks
 from compileci.harness.spec import Call
 from compileci.protocol.counts import GraphBreak
@@ -48,6 +51,9 @@ class ChosenCall:
     #: For a reproducer: the subject's saved calls in this group.
     history: list[SavedCall] = field(default_factory=list)
     saved: SavedCall | None = None
+    #: If it measures recompiles: its series, and how many repeats the test has in that.
+    series: Series | None = None
+    repeats: int = 0
 
     def __post_init__(self) -> None:
         self.observation = Observation(self.function, self.call, self.setting.temporary)
@@ -55,6 +61,8 @@ class ChosenCall:
         self._kind = self.observation.kind()
         self._arguments = self.observation.arguments(self.call)
         self.signature = describe.signature((self._kind, self.observation.signature()))
+        #: The same without the state of its objects, which a change may alter.
+        self.digest = describe.signature(self.observation.without_state())
         tensors = Call(*self.observation.contents.tensors.values())
         self._has_failed = False
         self.findings.checker.tally.made(self.subject.name, self._kind, self._arguments)
@@ -90,6 +98,14 @@ class ChosenCall:
         is_a_helper = any(file.is_relative_to(f) and not library.is_relative_to(f) for f in folders)
         is_the_tests = file == test or file.name == "conftest.py" or is_a_helper
         return bool(_MOCK.search(reason)) or (is_the_tests and file != library)
+
+    def has_stopped_in_the_tests_own(self, error: Exception) -> bool:
+        """Whether a callback or a mock of the test has made the compiler raise this."""
+        if self.compiler.config.kind != "compile":
+            return False
+        is_a_break = isinstance(error, (Unsupported, UserError))
+        is_the_tests = is_a_break and self.is_the_tests_own(*graph_breaks.of_error(error))
+        return is_the_tests or mocks.tripped_dynamo(error)
 
     def record_signature(self, *, is_whole: bool) -> None:
         """Twice: a change may rename the test, or it may alter the state of `self`."""

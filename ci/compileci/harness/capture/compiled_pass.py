@@ -27,6 +27,7 @@ from compileci.harness.capture.saved_calls import SavedCall
 from compileci.harness.capture.schedule import Group, Schedule
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects import Subject
+from compileci.harness.checks.repeats import Series
 from compileci.harness.spec import Call
 from compileci.harness.worker import other_plugins
 
@@ -47,6 +48,8 @@ class CompiledPass(Pass):
         self._essentials = Essentials()
         self._numbers: Counter[Subject] = Counter()
         self._histories: dict[Subject, list[SavedCall]] = defaultdict(list)
+        #: By their number in the eager pass, the calls whose repeats are being compiled.
+        self._series: dict[int, Series] = {}
         self._has_a_group = False
         effects.scratch_folder()
 
@@ -77,6 +80,7 @@ class CompiledPass(Pass):
     def begin(self, item: pytest.Item) -> None:
         checker, chosen = options.checker(item), self._group.chosen[item.nodeid]
         checker.around = self.beside_a_check
+        self._series.clear()
         notes = self._group.notes[item.nodeid].with_own_counts()
         self._findings = Findings(checker, notes, item)
         for candidate in chosen:
@@ -148,12 +152,16 @@ class CompiledPass(Pass):
             self._findings,
             paused,
         )
+        if repeats := self._group.repeats.get(candidate):
+            new = Series(subject.name, chosen.digest, self._findings.checker.stats)
+            chosen.series = self._series.setdefault(candidate.series, new)
+            chosen.repeats = repeats
         if self._pytest.option.compileci_probe:  # else they would hold a group's every model
             chosen.history = self._histories[subject]
         if judging.is_another_call(chosen.observation.before, note):
             chosen.count(lost=1)
             self._findings.is_in_step = False
             return chosen.eagerly()
-        if self._compiler.config.kind == "compile":
+        if self._compiler.config.runs_in_place:
             return InPlace(chosen).run()
         return from_copy.run(chosen)

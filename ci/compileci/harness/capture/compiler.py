@@ -18,13 +18,11 @@ from compileci.harness.capture.objects import is_a
 from compileci.harness.capture.subjects import Subject
 from compileci.harness.runners import runners_of
 from compileci.harness.runners.base import Function, Runner, call_module
+from compileci.harness.runners.compile import NO_LIMIT
 from compileci.harness.runners.dynamo_hooks import Activity
 from compileci.harness.spec import Call
 from compileci.harness.worker import isolation
 from compileci.protocol.config import CompileConfig
-
-#: The budget bounds the compiles. A helper after a graph break may need several for each call.
-_NO_LIMIT = {"recompile_limit": 10_000, "accumulated_recompile_limit": 10_000}
 
 
 class Compiler:
@@ -71,7 +69,8 @@ class Compiler:
     @contextmanager
     def settings(self, runner: Runner) -> Iterator[None]:
         """Around each use of a runner."""
-        with runner.settings(), torch._dynamo.config.patch(_NO_LIMIT), logs.without_the_compilers():
+        # The budget bounds the compiles. A helper after a graph break may need several a call.
+        with runner.settings(), torch._dynamo.config.patch(NO_LIMIT), logs.without_the_compilers():
             before, self.activity.around_backend = (
                 self.activity.around_backend,
                 self.essentials.real,

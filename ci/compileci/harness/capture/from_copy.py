@@ -1,4 +1,4 @@
-"""Check a chosen call on its saved copy: for a config that wants example inputs, or past mocks."""
+"""Check a chosen call on its saved copy: for a config that cannot run in place, or past mocks."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ import torch
 
 from compileci.harness.capture.chosen_call import ChosenCall
 from compileci.harness.capture.saved_calls import NotSavedError, SavedCall
-from compileci.harness.checks import gradients
+from compileci.harness.checks import aliasing, gradients, repeats
 from compileci.harness.checks.paired_call import EagerError, PairedCall
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.spec import NotCompiled
+from compileci.protocol.config import CompileConfig
 from compileci.protocol.differences import Difference
 
 
 def run(chosen: ChosenCall) -> Any:
-    """For script, trace and export. The test's own call is an eager one."""
+    """For a config that cannot run in place. The test's own call is an eager one."""
     __tracebackhide__ = True
     if chosen.note.outcome.error:
         chosen.count(raised=1)
@@ -45,7 +46,7 @@ def _can_be_expressed(chosen: ChosenCall) -> bool:
         is_modules = function is torch.nn.Module.__call__ or function.__name__ == "forward"
         if is_method and not is_modules:
             return False
-    return bool(contents.tensors)
+    return bool(contents.tensors) or chosen.compiler.config.kind == "compile"
 
 
 def _check(chosen: ChosenCall) -> None:
@@ -62,20 +63,34 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
     compiler, checker, counts = chosen.compiler, chosen.findings.checker, set()
     call = saved.copy()
     for runner in compiler.runners(chosen.subject, chosen.function, call):
-        pair = PairedCall(runner, call, chosen.number, None, chosen.tolerance, mutates=True)
+        pair = PairedCall(
+            runner, call, chosen.number, None, chosen.tolerance, True, chosen.setting.device
+        )
         runs = compiler.activity.graph_runs
         try:
-            recording = checker.recording(runner.name, chosen.graph_breaks)
+            recording = checker.recording(
+                runner.name, chosen.digest + runner.label, chosen.graph_breaks
+            )
             with recording, compiler.settings(runner), saved.as_it_was():
                 found = _differences(pair)
-        except (EagerError, NotSavedError):
+            if chosen.series and not compiler.config.runs_in_place:
+                has_a_self = chosen.observation.self_name is not None
+                with compiler.settings(runner), saved.as_it_was():
+                    repeats.make(
+                        [pair] * (1 + chosen.repeats), chosen.series, has_a_self=has_a_self
+                    )
+        except NotSavedError:
             counts.add("not_saved")
+        except EagerError:
+            counts.add("not_in_this_mode" if _has_other_modes(compiler.config) else "not_saved")
         except NotApplicable:
             counts.add("not_saved" if chosen.note.outcome.products else "no_operator")
         except Exception as error:
             may_break = compiler.config.kind == "compile" and not compiler.config.fullgraph
             if may_break and isinstance(error, NotCompiled):
                 counts.add("left_to_eager")
+            elif chosen.has_stopped_in_the_tests_own(error):
+                counts.add("own_break")
             else:
                 counts.add("failed")
                 chosen.fails(error)
@@ -88,6 +103,10 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
     return min(counts, key=lambda count: (count != "compared", count))
 
 
+def _has_other_modes(config: CompileConfig) -> bool:
+    return bool(config.autocast or config.is_for_inference)
+
+
 def _differences(pair: PairedCall) -> list[Difference]:
     """Results and inputs, and gradients where they are required and eager can give them."""
     expected, actual = pair.eager(), pair.compiled()
@@ -97,6 +116,8 @@ def _differences(pair: PairedCall) -> list[Difference]:
         dropped = {(difference.check, difference.path) for difference in varying}
         if found := [each for each in found if (each.check, each.path) not in dropped]:
             return found
+    if pair.runner.config.kind == "compile" and (found := aliasing.differences(actual, expected)):
+        return found
     try:
         wanted = gradients.backward(expected.result, expected.inputs.leaves)
     except RuntimeError:

@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from torch._dynamo.exc import Unsupported, UserError
+from torch._dynamo.exc import Unsupported
 
-from compileci.harness.capture import from_copy, handover, judging, mocks, randomness
+from compileci.harness.capture import from_copy, handover, judging, randomness
 from compileci.harness.capture.chosen_call import ChosenCall
 from compileci.harness.capture.judging import Judged
 from compileci.harness.capture.notes import ShownWarning, Trait
@@ -72,8 +72,8 @@ class InPlace:
         graphs, runs = activity.graphs, activity.graph_runs
         # On its way to an error a call may break the graph, which no user would mind.
         raises, name = self._note.outcome.error, chosen.subject.name
-        recording = activity.watching() if raises else checker.recording(name, chosen.graph_breaks)
-        with recording, compiler.settings(self._runner):
+        recording = checker.recording(name, chosen.digest, chosen.graph_breaks)
+        with activity.watching() if raises else recording, compiler.settings(self._runner):
             try:
                 compiled = self._runner.ready(lambda: Inputs(chosen.call))
                 with dynamo_hooks.compiler_errors() as self._swallowed:
@@ -90,6 +90,8 @@ class InPlace:
             self._has_breaks = bool(graph_breaks.records())
             if self._outcome and not raises:
                 self._record_signature(activity.graph_runs - runs)
+                if chosen.series and self._graph_ran:
+                    chosen.series.add(activity)
         if not raises:
             checker.stats["calls"] += 1
         chosen.count(graphs=activity.graphs - graphs)
@@ -165,10 +167,7 @@ class InPlace:
     def _blame(self, error: Exception) -> None:
         chosen = self._chosen
         is_a_break = isinstance(error, Unsupported)
-        stopped = (
-            graph_breaks.of_error(error) if isinstance(error, (Unsupported, UserError)) else None
-        )
-        if (stopped and chosen.is_the_tests_own(*stopped)) or mocks.tripped_dynamo(error):
+        if chosen.has_stopped_in_the_tests_own(error):
             chosen.count(own_break=1)
         elif self._compiler.essentials.are_replaced and not is_a_break:
             from_copy.postpone(chosen)  # the test's mocks may have broken the compiler

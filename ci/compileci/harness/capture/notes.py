@@ -68,6 +68,10 @@ class Candidate(NamedTuple):
     requires_grad: bool
     #: Of its `CallNote`.
     span: Span
+    #: It has the same number as the calls that it repeats on the same `self`. 0 if it has raised.
+    series: int = 0
+    #: A digest of all that its repeats have in common.
+    call: bytes = b""
 
 
 class BackwardNote(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import re
 import types
@@ -15,7 +16,7 @@ import torch
 from compileci.harness.capture import probe
 from compileci.harness.capture.arrays import Array, Store, plainly
 from compileci.harness.capture.contents import NUMBERS, Contents, Label, has_values
-from compileci.harness.capture.subjects import named_arguments
+from compileci.harness.capture.subjects import is_a_method, named_arguments
 from compileci.harness.checks import describe
 from compileci.harness.spec import Call
 from compileci.protocol.differences import CallKind, TensorKind
@@ -91,6 +92,8 @@ class Observation:
         self, function: types.FunctionType, call: Call, temporary: re.Pattern[str]
     ) -> None:
         self._arguments = named_arguments(function, call)
+        #: That of its first argument, if it is a call of a method.
+        self.self_name = next(iter(self._arguments)) if is_a_method(function, call) else None
         self._temporary = temporary
         self.contents = Contents(self._arguments, temporary)
         #: It keeps the tensors alive, so that no address of their memory is used again.
@@ -107,6 +110,7 @@ class Observation:
     def end(self, result: Any, error: BaseException | None = None) -> Outcome:
         """From here on, `contents` are those afterwards, with the result."""
         self.contents = Contents(self._arguments | {RESULT: result}, self._temporary)
+        vars(self).pop("_guarded", None)
         values = values_of(self.contents)
         paths = (path for path in values.keys() | self.before if not path.startswith(RESULT))
         absent = Label("")
@@ -164,14 +168,37 @@ class Observation:
 
     def signature(self) -> bytes:
         """With its kind, all that a compiler may tell apart: sizes, numbers, types and settings."""
-        parts: list[object] = []
+        return digest(self._guarded)
+
+    def state(self) -> tuple[bytes, bytes]:
+        """The parts of its signature that lie in `self` and in other objects, as they are now."""
+        state = {path for path in self.contents.state if not path.startswith(RESULT)}
+        held = [part for part in self._guarded if part[0] in state]
+        prefix = f"{self.self_name}."
+        own = [part for part in held if part[0].startswith(prefix)]
+        return digest(own), digest([part for part in held if not part[0].startswith(prefix)])
+
+    def without_state(self) -> bytes:
+        """Its kind and signature without those, since a call may change them for the next."""
+        state, training = self.contents.state, f"{self.self_name}.training"
+        parts = [part for part in self._guarded if part[0] not in state or part[0] == training]
+        with plainly():
+            given = {id(t): t for path, t in self.contents.tensors.items() if path not in state}
+            kinds = [
+                (describe.kind_of_tensor(t), describe.sizes_and_strides(t)) for t in given.values()
+            ]
+        return digest((parts, kinds, torch.is_grad_enabled()))
+
+    @functools.cached_property
+    def _guarded(self) -> list[tuple[Any, ...]]:
+        parts: list[tuple[Any, ...]] = []
         with plainly():
             for path, leaf in self.contents.leaves.items():
                 if not has_values(leaf):
                     parts.append((path, leaf))
                 elif not path.endswith(".grad"):
                     parts.append((path, type(leaf).__name__, leaf.dtype, tuple(leaf.shape)))
-        return digest(parts)
+        return parts
 
     def arguments(self, call: Call) -> tuple[str, ...]:
         """Each as it would be written, but briefly."""

@@ -11,7 +11,7 @@ import types
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -27,6 +27,7 @@ from compileci.harness.capture.notes import CallNote, Candidate, TestNotes, Trai
 from compileci.harness.capture.noting import TRAITS_OF_BUILTINS, Noting
 from compileci.harness.capture.objects import is_a
 from compileci.harness.capture.observation import RESULT, Observation, digest
+from compileci.harness.capture.repeating import Repeating
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects import Subject, call_of, is_being_transformed
 from compileci.harness.spec import Call
@@ -39,6 +40,14 @@ _compiler_is_on = torch._C._dynamo.eval_frame.get_eval_frame_callback
 #: After one of these, the test would notice a gradient that it has not asked for.
 _HOOKING = (torch.Tensor.register_hook, torch.utils.hooks.BackwardHook.__init__)
 _UNSEEDED = (random.SystemRandom.random, random.SystemRandom.getrandbits, torch.seed)
+
+
+class _Keys(NamedTuple):
+    """Digests by which calls are told apart. See `Candidate`."""
+
+    kind: bytes
+    signature: bytes
+    call: bytes
 
 
 class Observer:
@@ -63,11 +72,16 @@ class Observer:
     def begin_group(self) -> None:
         """The cases of a parametrised test share their budgets."""
         self._rooms: dict[Subject, Room] = defaultdict(lambda: Room(self._setting.max_compiles))
+        self._repeating: dict[Subject, Repeating] = defaultdict(
+            lambda: Repeating(2 * self._setting.max_compiles)
+        )
         self._group_compiles_itself = False
 
     def begin_test(self) -> None:
         """Its notes begin empty."""
         self.notes = TestNotes()
+        for each in self._repeating.values():
+            each.begin_test()
         self._numbers: Counter[Subject | None] = Counter()
         self._outermost: types.FrameType | None = None
         self._at_its_end: Callable[[Any, bool], None] | None = None
@@ -193,9 +207,11 @@ class Observer:
         if self._setting.store.size > MAX_STORED_BYTES:
             return "unreadable"
         observation = Observation(function, call, self._setting.temporary)
-        kind = digest((observation.kind(), Modes.now(self._setting.device), function.__name__))
-        signature = observation.signature()
-        if self._rooms[subject].admits(kind, signature):
+        setting = Modes.now(self._setting.device), function.__name__
+        kind, signature = digest((observation.kind(), *setting)), observation.signature()
+        keys = _Keys(kind, signature, digest((observation.without_state(), *setting)))
+        is_a_repeat = self._repeating[subject].wants(observation, keys.call)
+        if self._rooms[subject].admits(kind, signature) or is_a_repeat:
             if _is_checkpointed(frame):
                 return "own_compiler"
             with plainly():
@@ -203,15 +219,14 @@ class Observer:
                 self.notes.reuses_graphs |= not all(tensor.is_leaf for tensor in given)
             noted = self._noting = Noting(function, observation)
             noted.catch_errors(frame)
-            self._at_its_end = functools.partial(self._end_note, subject, noted, kind, signature)
+            self._at_its_end = functools.partial(self._end_note, subject, noted, keys)
         return None
 
     def _end_note(
         self,
         subject: Subject,
         noted: Noting,
-        kind: bytes,
-        signature: bytes,
+        keys: _Keys,
         result: Any,
         raised: bool,
     ) -> None:
@@ -226,15 +241,26 @@ class Observer:
             with plainly():
                 tensors = noted.observation.contents.tensors.values()
                 requires_grad = any(t.grad_fn is not None for t in tensors)
+            series = 0 if raised else self._repeating[subject].add(noted.observation, keys.call)
             span = store.put_record(noting.stored(note, store))
         except Exception:
             counts["unreadable"] += 1
             return
         number = self._numbers[subject]
         # A subject that is only called inside others is compiled only if such a call is chosen.
-        kind = digest((kind, sorted(self._inner)))
+        kind = digest((keys.kind, sorted(self._inner)))
         self.notes.candidates.append(
-            Candidate(subject.name, number, kind, signature, raised, requires_grad, span)
+            Candidate(
+                subject.name,
+                number,
+                kind,
+                keys.signature,
+                raised,
+                requires_grad,
+                span,
+                series,
+                keys.call,
+            )
         )
         self._backwards_due = _BACKWARDS if requires_grad else self._backwards_due
 

@@ -12,15 +12,22 @@ from compileci.harness import options, stash_keys
 from compileci.harness.capture import choice
 from compileci.harness.capture.eager_process import EagerPassError, EagerProcess
 from compileci.harness.capture.notes import Candidate, TestNotes
+from compileci.protocol.config import CompileConfig
+from compileci.protocol.counts import MOST_REPEATS
 from compileci.protocol.groups import group_of
+
+#: A call, after the id of its test.
+_InTest = tuple[str, Candidate]
 
 
 @dataclass
 class Group:
-    """The cases of one test function that run in a row. Everything is by the id of a test."""
+    """The cases of one test function that run in a row. Most is by the id of a test."""
 
     notes: dict[str, TestNotes] = field(default_factory=dict)
     chosen: dict[str, list[Candidate]] = field(default_factory=lambda: defaultdict(list))
+    #: The chosen calls that measure recompiles, each with the number of repeats in its series.
+    repeats: dict[Candidate, int] = field(default_factory=dict)
     #: Of the tests that the eager pass gave no notes of.
     errors: dict[str, EagerPassError] = field(default_factory=dict)
 
@@ -64,8 +71,8 @@ class Schedule:
     def _choose(self, group: Group) -> None:
         """Calls that raise have a budget of their own, so that they crowd out no others."""
         config = options.config_of(self._config)
-        lacks_second_order = config.kind == "compile" and "second_order" not in config.abilities
-        pools: dict[object, list[tuple[bytes, bytes, tuple[str, Candidate]]]] = defaultdict(list)
+        lacks_second_order = config.runs_in_place and "second_order" not in config.abilities
+        pools: dict[object, list[tuple[bytes, bytes, _InTest]]] = defaultdict(list)
         for test, notes in group.notes.items():
             for call in notes.candidates:
                 if call.requires_grad and notes.second_order and lacks_second_order:
@@ -76,9 +83,28 @@ class Schedule:
                     )
         for pool in pools.values():
             chosen = choice.choose(pool, self._config.option.compileci_max_compiles)
+            if config.kind == "aoti":  # it compiles anew for a repeat, which takes many seconds
+                chosen = list({(c.kind, c.signature): (t, c) for t, c in chosen[::-1]}.values())
+            if config.kind == "compile":
+                chosen = self._with_repeats(group, chosen, [each for _, _, each in pool], config)
             for test, call in chosen:
                 group.chosen[test].append(call)
             kinds = {call.kind for _, call in chosen}
             for kind, _, (test, call) in pool:
                 if kind not in kinds and not call.raised:
                     group.notes[test].counts[call.subject]["over_budget"] += 1
+
+    def _with_repeats(
+        self, group: Group, chosen: list[_InTest], pool: list[_InTest], config: CompileConfig
+    ) -> list[_InTest]:
+        """Add the repeats of the chosen calls. They cost a compile only if they show a fault."""
+        wanted = {call.call for _, call in chosen}
+        runs = defaultdict(list)
+        for test, call in pool:
+            if call.series and call.call in wanted:
+                runs[call.series].append((test, call))
+        for run in choice.repeated(((r[0][1].call, r) for r in runs.values()), MOST_REPEATS):
+            measured = run if config.runs_in_place else run[:1]  # else its saved copy is repeated
+            group.repeats |= {call: len(run) - 1 for _, call in measured}
+            chosen = [*chosen, *measured]
+        return list(dict.fromkeys(chosen))

@@ -129,6 +129,16 @@ def named_arguments(function: types.FunctionType, call: Call) -> dict[str, Any]:
     return dict(zip(names, call.args, strict=False)) | more | call.kwargs
 
 
+def is_a_method(function: types.FunctionType, call: Call) -> bool:
+    """Whether its first argument is `self`. Behind a decorator, that may have another name."""
+    if not call.args:
+        return False
+    kind: Any = call.args[0] if is_a(call.args[0], type) else type(call.args[0])
+    owner = function.__qualname__.rpartition(".")[0]
+    is_named_so = function.__code__.co_varnames[:1] in (("self",), ("cls",))
+    return is_named_so or any(base.__qualname__ == owner for base in kind.__mro__)
+
+
 def is_being_transformed() -> bool:
     """Under a test's own tracer, vmap or the like, the arguments are no ordinary tensors."""
     return bool(

@@ -20,12 +20,18 @@ def _shared(side: Side) -> set[tuple[int, int]]:
 
 
 def _memory(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage().data_ptr())
+    is_dense = tensor.layout == torch.strided
+    return int(tensor.untyped_storage().data_ptr()) if is_dense else id(tensor)
 
 
 def sharing(pair: PairedCall) -> list[Difference]:
     """Results share memory with inputs exactly as eager's do, and inputs are written alike."""
     expected, actual = pair.eager(), pair.compiled()
+    return differences(actual, expected) + pair.writes(actual, expected)
+
+
+def differences(actual: Side, expected: Side) -> list[Difference]:
+    """In which results share memory with which inputs."""
     mine, eager = _shared(actual), _shared(expected)
     extra = [
         Difference("extra alias", got=str(given), path=f"[{result}]")
@@ -35,7 +41,7 @@ def sharing(pair: PairedCall) -> list[Difference]:
         Difference("lost alias", expected=str(given), path=f"[{result}]")
         for result, given in sorted(eager - mine)
     ]
-    return extra + lost + pair.writes(actual, expected)
+    return extra + lost
 
 
 def declarations(pair: PairedCall) -> list[Difference]:

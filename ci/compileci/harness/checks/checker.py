@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
+import operator
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -19,6 +21,7 @@ from compileci.harness.checks import (
     gradients,
     lowering,
     paired_call,
+    repeats,
     shapes,
 )
 from compileci.harness.checks.calls_made import CallsMade, Check
@@ -30,7 +33,7 @@ from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tole
 from compileci.harness.tensors import tensors_in
 from compileci.harness.worker import isolation
 from compileci.protocol.config import CompileConfig
-from compileci.protocol.counts import GraphBreak, TestCounts
+from compileci.protocol.counts import MOST_REPEATS, GraphBreak, TestCounts, Work
 from compileci.protocol.differences import Difference, MismatchRecord
 
 
@@ -127,8 +130,7 @@ class Checker:
     ) -> None:
         """Derivatives agree, for the tensors that require a gradient or else for all floats."""
         check = gradients.CHECKS[mode]
-        if mode == "second_order":
-            self._require(mode)
+        self._require(mode if mode == "second_order" else "gradients")
         calls = [gradients.differentiable(call, mutates=mutates) for call in calls]
         if mode == "forward_mode" and self.config.kind == "compile":
             name = name or _name_of(function)
@@ -221,23 +223,36 @@ class Checker:
 
     @contextmanager
     def recording(
-        self, name: str, breaks: Callable[[str], list[GraphBreak]] = graph_breaks.records
+        self,
+        name: str,
+        call: str = "",
+        breaks: Callable[[str], list[GraphBreak]] = graph_breaks.records,
     ) -> Iterator[None]:
-        """Add the graphs and graph breaks that arise inside to `stats`."""
+        """Add the graphs, breaks and work that arise inside to `stats`. `call` is a digest."""
         self.stats.setdefault("function", name)
         self.stats.setdefault("calls", 0)
         self.stats.setdefault("graphs", 0)
         self.stats.setdefault("recompiles", 0)
         with self.activity.watching():
-            before = self.activity.graphs
+            before = self.activity.work()
             try:
                 yield
             finally:
-                graphs = self.activity.graphs - before
-                self.stats["graphs"] += graphs
+                work = Work(*map(operator.sub, self.activity.work(), before))
+                self.stats["graphs"] += work.graphs
                 self.stats.setdefault("graph_breaks", []).extend(breaks(name))
                 subjects = self.stats.setdefault("subjects", {})
-                subjects[name] = subjects.get(name, 0) + graphs
+                subjects[name] = subjects.get(name, 0) + work.graphs
+                if work.graphs:
+                    self._record_work(name, call, work)
+
+    def _record_work(self, name: str, call: str, work: Work) -> None:
+        """Where a test compiles one call several times, the largest counts."""
+        calls = self.stats.setdefault("work", {}).setdefault(name, {})
+        calls[call] = Work(*map(max, work, Work(**calls.get(call, {}))))._asdict()
+        if files := set(filter(graph_breaks.is_the_projects, self.activity.traced)):
+            traced = self.stats.setdefault("traced", {})
+            traced[name] = sorted(files.union(traced.get(name, ())))
 
     def record_signature(self, name: str, signature: str, *, is_whole: bool) -> None:
         """Whether a call has compiled without a graph break."""
@@ -254,13 +269,24 @@ class Checker:
         found = CallsMade(job.name, self.tally)
         runners = runners_of(job.function, job.name, self.config, self.activity)
         pairs = [
-            PairedCall(runner, call, number, self.device, self._tolerance(job, call), job.mutates)
+            PairedCall(
+                runner,
+                call,
+                number,
+                self.device,
+                self._tolerance(job, call),
+                job.mutates,
+                self.device,
+            )
             for runner in runners
             for number, call in enumerate(job.calls, start=1)
         ]
         with isolation.fresh_compiler(), runners[0].settings():
-            with self.recording(job.name):
-                self._check_all(job, [pair for pair in pairs if not pair.call.raises], found)
+            returning = [pair for pair in pairs if not pair.call.raises]
+            with self.recording(job.name, _digest([pair.call for pair in returning])):
+                self._check_all(job, returning, found)
+            if self.config.kind == "compile" and job.check in _CALLING and not found.errors:
+                self._repeat(job, returning)
             # These come last, and are not counted: on its way to an error a call may break the
             # graph, and dynamo gives up on a frame after one.
             for pair in [pair for pair in pairs if pair.call.raises]:
@@ -283,9 +309,21 @@ class Checker:
                 self.stats["recompiles"] += 1
         self.stats["calls"] += len(job.calls)
         if self.config.kind == "compile" and not (found.errors or found.skipped):
-            calls = [(describe.kind_of(call), describe.arguments(call)) for call in job.calls]
             is_whole = not graph_breaks.records()
-            self.record_signature(job.name, describe.signature(calls), is_whole=is_whole)
+            self.record_signature(job.name, _digest(job.calls), is_whole=is_whole)
+
+    def _repeat(self, job: CheckRequest, pairs: list[PairedCall]) -> None:
+        alike = defaultdict(list)
+        for pair in pairs:
+            tensors = tensors_in((pair.call.args, pair.call.kwargs))
+            sizes = list(map(describe.sizes_and_strides, tensors))
+            alike[describe.signature((_digest([pair.call]), sizes))].append(pair)
+        for call, same in alike.items():
+            if len(same) > 1:
+                series = repeats.Series(job.name, call, self.stats)
+                repeats.make(
+                    same[: 1 + MOST_REPEATS], series, has_a_self=job.function is call_module
+                )
 
     def _tolerance(self, job: CheckRequest, call: Call) -> Tolerance | None:
         return job.tolerance or self.tolerance_for(_names(job), call)
@@ -334,6 +372,14 @@ def _as_function(function: Function, calls: list[Call]) -> tuple[Function, list[
 def _only_compiled(pair: PairedCall) -> list[Difference]:
     pair.compiled()
     return []
+
+
+#: The checks that simply call the compiled function.
+_CALLING = (paired_call.values, _only_compiled, aliasing.sharing, gradients.CHECKS["first_order"])
+
+
+def _digest(calls: list[Call]) -> str:
+    return describe.signature([(describe.kind_of(c), describe.arguments(c)) for c in calls])
 
 
 def _names(job: CheckRequest) -> list[str]:

@@ -72,6 +72,13 @@ def kind_of_tensor(tensor: torch.Tensor) -> TensorKind:
     )
 
 
+def sizes_and_strides(tensor: torch.Tensor) -> tuple[int, ...]:
+    """As far as it has them."""
+    if tensor.is_nested:
+        return ()
+    return (*tensor.shape, *(tensor.stride() if tensor.layout == torch.strided else ()))
+
+
 def _layout(tensor: torch.Tensor) -> str:
     if tensor.layout != torch.strided:
         return str(tensor.layout).removeprefix("torch.")

@@ -13,7 +13,7 @@ import torch
 from compileci.harness.checks import compare, describe
 from compileci.harness.checks.compare import Rules
 from compileci.harness.checks.precision import OtherPrecision
-from compileci.harness.runners.base import Function, Runner
+from compileci.harness.runners.base import Function, Runner, in_modes_of
 from compileci.harness.spec import Call, Tolerance
 from compileci.harness.tensors import Inputs, tensors_in
 from compileci.harness.worker import isolation
@@ -50,6 +50,12 @@ class PairedCall:
     device: str | None
     tolerance: Tolerance | None = None
     mutates: bool = False
+    #: The cell's, which autocast is turned on for.
+    device_type: str = "cpu"
+
+    def in_modes(self, function: Function) -> Function:
+        """With the config's autocast and grad mode around it."""
+        return in_modes_of(self.runner.config, self.device_type, function)
 
     def fresh(self, change: Callable[[Any], Any] = lambda tensor: tensor) -> Inputs:
         """A new copy of the arguments."""
@@ -59,7 +65,7 @@ class PairedCall:
         """The run without any compiler."""
         inputs = inputs or self.fresh()
         with self.eagerly():
-            return Side(inputs, use(inputs, self.runner.function))
+            return Side(inputs, use(inputs, self.in_modes(self.runner.function)))
 
     @contextmanager
     def eagerly(self) -> Iterator[None]:
@@ -72,7 +78,7 @@ class PairedCall:
 
     def compiled(self, use: Use = Inputs.given_to) -> Side:
         """The run under the config."""
-        function, inputs = self.runner.ready(self.fresh), self.fresh()
+        function, inputs = self.in_modes(self.runner.ready(self.fresh)), self.fresh()
         with self.runner.assert_compiled(self.fresh):
             isolation.seed(self.number)
             return Side(inputs, use(inputs, function))
@@ -84,14 +90,17 @@ class PairedCall:
         @functools.cache
         def reference() -> Any:
             result, inputs = None, self.fresh(precision.convert)
+            function = self.runner.function
+            if self.runner.config.is_for_inference:  # but no autocast, which is what is measured
+                function = torch.no_grad()(function)
             with suppress(EagerError), precision.same_constants():
                 with self.eagerly():
                     states = _generator_states()
-                    result = use(inputs, self.runner.function)
+                    result = use(inputs, function)
                 if _generator_states() != states:
                     inputs = self.fresh(precision.convert)
                     with self.eagerly(), precision.same_draws():
-                        result = use(inputs, self.runner.function)
+                        result = use(inputs, function)
             return result
 
         return Rules(layout, reference, precision.is_narrower)
@@ -161,7 +170,7 @@ def missing_error(pair: PairedCall) -> list[Difference]:
             raise EagerError from AssertionError(message)
         return []
     try:
-        function = pair.runner.ready(pair.fresh)
+        function = pair.in_modes(pair.runner.ready(pair.fresh))
         isolation.seed(pair.number)
         pair.fresh().given_to(function)
     except Exception:

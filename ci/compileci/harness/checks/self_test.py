@@ -11,7 +11,7 @@ import torch
 from compileci.harness.checks.checker import Checker
 from compileci.harness.runners.dynamo_hooks import Activity
 from compileci.harness.spec import Call, Mismatch
-from compileci.protocol.config import CompileConfig
+from compileci.protocol.config import BACKENDS, CompileConfig
 from compileci.protocol.events import TURNING_OFF, SelfTestFailure
 
 
@@ -33,7 +33,9 @@ def run(
     config: CompileConfig, device: str, activity: Activity, *, briefly: bool
 ) -> SelfTestFailure | None:
     """None if all is well. `briefly` leaves out the backend."""
-    plain = dataclasses.replace(config, backend="eager") if config.kind == "compile" else config
+    plain = _without_its_backend(config)
+    # A project's own backend is under test itself, and AOTInductor would take half a minute.
+    briefly = briefly or config.backend not in BACKENDS or config.kind == "aoti"
     try:
         reason = _values(Checker(plain if briefly else config, device, activity=activity))
         if config.kind == "compile" and not (config.fullgraph or reason):
@@ -47,6 +49,12 @@ def run(
         return None
     variables = [f"{name}={os.environ[name]}" for name in TURNING_OFF if name in os.environ]
     return SelfTestFailure(f"{reason} (set: {', '.join(variables)})" if variables else reason, log)
+
+
+def _without_its_backend(config: CompileConfig) -> CompileConfig:
+    if config.kind == "compile":
+        return dataclasses.replace(config, backend="eager", mode="", backend_options="")
+    return dataclasses.replace(config, kind="export") if config.kind == "aoti" else config
 
 
 def _values(check: Checker) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from compileci.harness.runners.base import Function, Runner
 from compileci.harness.runners.compile import Compiled
 from compileci.harness.runners.dynamo_hooks import Activity
-from compileci.harness.runners.export import DynamicallyExported, Exported
+from compileci.harness.runners.export import Decomposed, DynamicallyExported, Exported, Packaged
 from compileci.harness.runners.torchscript import Scripted, Traced
 from compileci.protocol.config import CompileConfig
 
@@ -14,7 +14,8 @@ BY_KIND: dict[str, tuple[type[Runner], ...]] = {
     "compile": (Compiled,),
     "script": (Scripted,),
     "trace": (Traced,),
-    "export": (Exported, DynamicallyExported),
+    "export": (Exported, DynamicallyExported, Decomposed),
+    "aoti": (Packaged,),
 }
 
 

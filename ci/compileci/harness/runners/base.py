@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -25,6 +25,29 @@ class NotApplicable(Exception):
 def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """A module is checked as the first argument of this, so that each side has its own copy."""
     return module(*args, **kwargs)
+
+
+@contextmanager
+def modes_of(config: CompileConfig, device: str) -> Iterator[None]:
+    """What a config puts around each call, eager or compiled. Backward runs outside it."""
+    with ExitStack() as stack:
+        if config.autocast:
+            stack.enter_context(torch.autocast(device, getattr(torch, config.autocast)))
+        if config.is_for_inference:
+            stack.enter_context(torch.no_grad())
+        yield
+
+
+def in_modes_of(config: CompileConfig, device: str, function: Function) -> Function:
+    """The function with those around it."""
+    if not (config.autocast or config.is_for_inference):
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with modes_of(config, device):
+            return function(*args, **kwargs)
+
+    return call
 
 
 class Runner:

@@ -15,12 +15,18 @@ from compileci.harness.runners.base import Fresh, Function, Runner
 from compileci.harness.spec import NotCompiled
 from compileci.protocol.config import SHAPES, CompileConfig
 
+NO_LIMIT = {"recompile_limit": 10_000, "accumulated_recompile_limit": 10_000}
+
 
 def compile_arguments(config: CompileConfig) -> dict[str, Any]:
     """What torch.compile is given, here and in a reproducer's script."""
     arguments = {"backend": config.backend, "dynamic": SHAPES[config.shapes]}
     if config.fullgraph:
         arguments["fullgraph"] = True
+    if config.mode:
+        arguments["mode"] = config.mode
+    if config.backend_options:
+        arguments["options"] = config.options_of_backend
     return arguments
 
 

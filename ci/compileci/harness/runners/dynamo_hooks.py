@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
@@ -14,12 +14,16 @@ from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.convert_frame import CatchErrorsWrapper
 from torch._dynamo.exc import TorchRuntimeError
 from torch._dynamo.output_graph import OutputGraph
+from torch._inductor import metrics as inductor_metrics
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from compileci.harness.runners import graph_breaks
+from compileci.protocol.counts import Work
 
 #: `float(x)` and its like run these, and no compiler has anything to do there.
 _ONLY_READING = {"aten._local_scalar_dense.default", "aten.detach.default"}
+#: Dynamo keeps its metrics of only the last 64 by default.
+_MOST_FRAMES = 10_000
 
 
 @dataclass
@@ -28,16 +32,32 @@ class Activity:
 
     graphs: int = 0
     graph_runs: int = 0
+    #: The operators and calls in all those graphs.
+    nodes: int = 0
+    #: Since `watching` began: dynamo's ids of the graphs that have run, and the files traced.
+    ran: set[str] = field(default_factory=set)
+    traced: set[str] = field(default_factory=set)
     #: A list while `compileci graphs` wants to see each graph's text.
     texts: list[str] | None = None
     #: Entered around the backend's work on each graph.
     around_backend: Callable[[], AbstractContextManager[object]] = nullcontext
     _is_watching: bool = False
 
-    def add_graph(self, text: Callable[[], object]) -> None:
+    def add_graph(self, text: Callable[[], object], nodes: int) -> None:
         """Count a graph that TorchScript or export has made."""
         self.graphs += 1
+        self.nodes += nodes
         self._keep(text)
+
+    def add_program(self, program: torch.export.ExportedProgram) -> None:
+        """The same for an exported program."""
+        module = program.graph_module
+        self.add_graph(lambda: module.print_readable(print_output=False), _nodes_of(module))
+
+    def work(self) -> Work:
+        """So far. The guards are those since `watching` began."""
+        guards = sum(frame.guard_count or 0 for frame in dynamo_utils.get_compilation_metrics())
+        return Work(self.graphs, self.nodes, guards, inductor_metrics.generated_kernel_count)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -48,6 +68,10 @@ class Activity:
         """
         graph_breaks.forget()
         dynamo_utils.clear_compilation_metrics()
+        dynamo_utils.set_compilation_metrics_limit(_MOST_FRAMES)
+        dynamo_utils.guard_failures.clear()
+        self.ran.clear()
+        self.traced.clear()
         with ExitStack() as stack:
             if not self._is_watching:
                 hook = self._counting(OutputGraph.call_user_compiler)
@@ -63,6 +87,10 @@ class Activity:
     def _counting(self, compile_graph: Callable[..., Any]) -> Callable[..., Any]:
         def _counted(output: Any, module: Any, *args: Any, **kwargs: Any) -> Callable[..., Any]:
             self._keep(lambda: module.print_readable(print_output=False))
+            self.nodes += _nodes_of(module)  # before the backend changes it
+            traced = getattr(output.tracing_context, "traced_code", ())  # torch 2.7 has none
+            self.traced.update(code.co_filename for code in traced)
+            compile_id = str(torch._guards.CompileContext.current_compile_id())
             with self.around_backend():
                 graph: Callable[..., Any] = compile_graph(output, module, *args, **kwargs)
             self.graphs += 1
@@ -72,6 +100,7 @@ class Activity:
             @functools.wraps(graph)
             def run(*inputs: Any, **named: Any) -> Any:
                 self.graph_runs += 1
+                self.ran.add(compile_id)
                 return graph(*inputs, **named)
 
             # `wraps` has copied this, by which an older dynamo would look straight through `run`.
@@ -79,6 +108,12 @@ class Activity:
             return run
 
         return _counted
+
+
+def _nodes_of(module: torch.fx.GraphModule) -> int:
+    """With those of its subgraphs, such as the branches of a `cond`."""
+    graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
+    return sum(node.op.startswith("call_") for graph in graphs for node in graph.nodes)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The runners of the kind `export`."""
+"""The runners of the kinds `export` and `aoti`."""
 
 from __future__ import annotations
 
@@ -24,11 +24,48 @@ class Exported(Runner):
         tensors = tuple(tensor.detach() for tensor in example.tensors)
         shapes = (tuple([torch.export.Dim.AUTO] * t.ndim for t in tensors),) if dynamic else None
         program = torch.export.export(flat, tensors, dynamic_shapes=shapes, strict=False)
+        return flat.around(self.shipped(program))
+
+    def shipped(self, program: torch.export.ExportedProgram) -> Function:
+        """What a user of the program calls in the end."""
         saved = io.BytesIO()
         torch.export.save(program, saved)
         loaded = torch.export.load(io.BytesIO(saved.getvalue()))
-        self.activity.add_graph(lambda: loaded.graph_module.print_readable(print_output=False))
-        return flat.around(loaded.module())
+        self.activity.add_program(loaded)
+        module: Function = loaded.module()
+        return module
+
+
+class Decomposed(Exported):
+    """In the core operators, as backends for other devices take it."""
+
+    label = "after run_decompositions"
+
+    def shipped(self, program: torch.export.ExportedProgram) -> Function:
+        decomposed = program.run_decompositions()
+        self.activity.add_program(decomposed)
+        module: Function = decomposed.module()
+        return module
+
+
+class Packaged(Exported):
+    """AOTInductor: the program is compiled into a package, which is then loaded."""
+
+    label = ""
+
+    def ready(self, fresh: Fresh) -> Function:
+        with torch.no_grad():
+            return super().ready(fresh)
+
+    def shipped(self, program: torch.export.ExportedProgram) -> Function:
+        self.activity.add_program(program)
+        package = io.BytesIO()
+        torch._inductor.aoti_compile_and_package(
+            program, package_path=package, inductor_configs={"fallback_random": True}
+        )
+        package.seek(0)
+        loaded: Function = torch._inductor.aoti_load_package(package)
+        return loaded
 
 
 class DynamicallyExported(Exported):

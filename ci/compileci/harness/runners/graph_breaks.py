@@ -97,6 +97,12 @@ def users_frame(stack: Sequence[FrameSummary] | None) -> FrameSummary | None:
     return (own or installed or frames)[-1] if frames else None
 
 
+def is_the_projects(file: str) -> bool:
+    """Whether a file belongs neither to Python nor to torch, nor to the harness."""
+    is_pythons = file.startswith(_PYTHON) and "/site-packages/" not in file
+    return not (is_pythons or file.startswith(_NOT_THE_USERS))
+
+
 def _place(stack: Sequence[FrameSummary] | None) -> tuple[str, int]:
     """The user's line, and the column."""
     if (frame := users_frame(stack)) is None:

@@ -53,7 +53,8 @@ class TorchScript(Runner):
     def _checked(self, made: Any) -> Any:
         if not isinstance(made, (torch.jit.ScriptFunction, torch.jit.ScriptModule)):
             raise NotCompiled(f"TorchScript left {self.name} as it was; is PYTORCH_JIT set to 0?")
-        self.activity.add_graph(lambda: made.inlined_graph)
+        graph = made.inlined_graph
+        self.activity.add_graph(lambda: graph, sum(1 for _ in graph.nodes()))
         return made
 
 

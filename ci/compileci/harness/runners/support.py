@@ -1,0 +1,65 @@
+"""Whether this build knows every value of a config."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+
+import torch
+import torch._dynamo
+import torch._inductor.config
+
+from compileci.protocol.config import CompileConfig
+
+
+def why_not(config: CompileConfig, device: str) -> str:
+    """A sentence that names the first value that it does not know. Empty if there is none."""
+    lacking = next(_lacking(config, device), None)
+    return f"torch {torch.__version__} {lacking}" if lacking else ""
+
+
+def _lacking(config: CompileConfig, device: str) -> Iterator[str]:
+    if config.kind == "aoti" and not hasattr(torch._inductor, "aoti_compile_and_package"):
+        yield "has no torch._inductor.aoti_compile_and_package, which the kind aoti needs"
+    if config.kind != "compile":
+        return
+    backends = torch._dynamo.list_backends(exclude_tags=())
+    if config.backend not in backends:
+        yield (
+            f"has no backend '{config.backend}'.{_hint(config.backend, backends)} A project's own "
+            "must be registered once its tests are collected, as by an import in conftest.py"
+        )
+    if config.autocast and not _has_autocast(device, config.autocast):
+        yield f"has no autocast to {config.autocast} on this {device}"
+    if config.backend == "inductor":  # any other backend has modes and options of its own
+        yield from _lacking_in_inductor(config)
+
+
+def _lacking_in_inductor(config: CompileConfig) -> Iterator[str]:
+    modes = torch._inductor.list_mode_options()
+    if config.mode and config.mode not in modes:
+        yield f"has no mode '{config.mode}'. It has {', '.join(modes)}"
+    known = torch._inductor.list_options()
+    for key, value in config.options_of_backend.items():
+        if key.replace("-", "_") not in known:
+            yield f"has no option '{key}' for inductor.{_hint(key, known)}"
+        try:
+            torch.compile(options={key: value})(lambda: None)
+        except RuntimeError as error:
+            yield f"refuses {value!r} for the option '{key}': {error}"
+
+
+def _has_autocast(device: str, dtype: str) -> bool:
+    """Where it lacks a dtype, torch may only warn and go on without."""
+    if device != "cpu" and not torch.get_device_module(device).is_available():
+        return True  # the controller reports the missing device
+    try:
+        with torch.autocast(device, getattr(torch, dtype)):
+            return bool(torch.is_autocast_enabled(device))
+    except RuntimeError:
+        return False
+
+
+def _hint(word: str, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(word, known, n=1)
+    return f" Did you mean '{near[0]}'?" if near else ""

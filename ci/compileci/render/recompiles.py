@@ -1,0 +1,49 @@
+"""Which functions have compiled again for a repeated call, and where that was not measured."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from compileci.common.console import count
+from compileci.triage.model import Judgement
+
+NOT_MEASURED = "not measured"
+WHY_NOT = "no test repeats a call"
+
+
+@dataclass(frozen=True)
+class Recompiles:
+    """Of all cells that use torch.compile."""
+
+    #: By function, the most of any cell.
+    measured: dict[str, int]
+    unmeasured: list[str]
+
+    @classmethod
+    def of(cls, judgement: Judgement) -> Recompiles:
+        """A function is measured if any cell has measured it."""
+        measured: dict[str, int] = {}
+        names: set[str] = set()
+        for cell in judgement.cells:
+            if cell.header and cell.header.axes.get("kind") == "compile":
+                names |= cell.costs.keys()
+            for name, costs in cell.costs.items():
+                if costs.recompiles is not None:
+                    measured[name] = max(measured.get(name, 0), costs.recompiles)
+        return cls(measured, sorted(names - measured.keys()))
+
+    @property
+    def recompiling(self) -> list[str]:
+        """The functions that have."""
+        return sorted(name for name, number in self.measured.items() if number)
+
+    @property
+    def summary(self) -> str:
+        """One line. It is empty if nothing was compiled."""
+        parts = []
+        if self.measured:
+            total = count(len(self.measured), "function")
+            parts.append(f"in {len(self.recompiling):,} of the {total} measured")
+        if self.unmeasured:
+            parts.append(f"{NOT_MEASURED} for {count(len(self.unmeasured), 'function')}")
+        return "; ".join(parts)

@@ -1,0 +1,32 @@
+"""Whether the base has a subject's recompile too."""
+
+from __future__ import annotations
+
+from compileci.causes.cause import of_recompile
+from compileci.protocol.names import without_private
+from compileci.results.outcomes import Repeats
+
+
+def why_new(call: Repeats, earlier: list[Repeats]) -> str | None:
+    """`earlier` are the base's repeats of the subject. Without any, nothing is known to be new.
+
+    The same call decides, whichever guard fails, so that an attribute may be renamed.
+    """
+    same = [each for each in earlier if each.call == call.call]
+    alike = same or [each for each in earlier if _guard(each) == _guard(call)]
+    if not earlier or any(_accounts_for(each, call) for each in alike):
+        return None
+    if any(each.recompiles for each in alike):
+        return "on the base only one of the repeats compiles again, on the same build"
+    if same:
+        return "the base repeats the same call without compiling again, on the same build"
+    return "the base does not have this recompile on the same build"
+
+
+def _accounts_for(old: Repeats, new: Repeats) -> bool:
+    """One that compiled again at each of its repeats would have at a further one too."""
+    return old.recompiles >= min(new.recompiles, old.repeats)
+
+
+def _guard(call: Repeats) -> str:
+    return without_private(of_recompile(call).text)
