@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from compileci.common import cache
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -25,3 +27,8 @@ def call(*command, cwd=ROOT, python=sys.executable):
 
 def fold(out):
     return json.loads(call("scripts/fold_reports.py", out, "--format=json").stdout)
+
+
+def python_of(version):
+    """That of a build which a test has just used."""
+    return next((cache.root() / "environments").glob(f"torch-{version}-*/bin/python"))

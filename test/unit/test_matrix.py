@@ -143,7 +143,7 @@ def test_the_shipped_schema_is_current_and_tells_right_from_wrong(cli):
     assert json.loads(cli("schema")[1]) == schema, "run: compileci schema > matrix.schema.json"
     for text in (MATRIX, (ROOT / "matrix.yaml").read_text()):
         jsonschema.validate(yaml.safe_load(text), schema)
-    for wrong in (MATRIX.replace("inductor", "inducter"), MATRIX + "other: 1"):
+    for wrong in (MATRIX.replace("static", "stattic"), MATRIX + "other: 1"):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(yaml.safe_load(wrong), schema)
 

@@ -90,7 +90,7 @@ def test_the_whole_record_the_condensed_one_and_the_text_give_one_cause(record):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_config_is_found_again_by_its_name(kind):
     usual = CompileConfig(kind=kind)
-    for axis in axes_of(kind):
+    for axis in (axis for axis in axes_of(kind) if not axis.needs_a_name):
         values = axis.choices or (False, True)
         configs = [dataclasses.replace(usual, **{axis.name: value}) for value in values]
         assert [CompileConfig.named(config.name) for config in configs] == configs

@@ -29,9 +29,11 @@ COMMANDS = {
     "bisect": "find the build of torch that broke a test, or fixed it",
     "blame": "find the layer of torch that a failure lies in, and workarounds",
     "repro": "write a standalone script for a failure, and draft the upstream issue",
+    "speed": "time the tests' calls, eager against compiled",
     "clean": "show the caches, and free them",
     "schema": "print the JSON Schema of matrix.yaml",
 }
+_TAKE_PYTEST_ARGS = ("run", "speed", "hunt")
 _WRONG_PATH = (
     FileNotFoundError,
     FileExistsError,
@@ -61,7 +63,7 @@ def parser_for(chosen: Sequence[str]) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None, invocation: Invocation | None = None) -> int:
     """Run a command and return its exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
-    cut = words.index("--") if "--" in words and words[0] == "run" else len(words)
+    cut = words.index("--") if "--" in words and words[0] in _TAKE_PYTEST_ARGS else len(words)
     try:
         arguments = parser_for(words[:1]).parse_args(words[:cut])
         arguments.pytest_args = words[cut + 1 :]

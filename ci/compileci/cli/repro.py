@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="for repro.py and issue.md; default: compileci-repro",
     )
-    add("--force", action="store_true", help="replace those two files if they are there")
+    add("--force", action="store_true", help="replace those files if they are there")
     add(
         "--reduce",
         type=options.positive,
@@ -37,7 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Exit:
     script, draft = arguments.out / "repro.py", arguments.out / "issue.md"
-    if not arguments.force and (there := next(filter(Path.exists, [script, draft]), None)):
+    data = script.with_suffix(".pt")
+    if not arguments.force and (there := next(filter(Path.exists, [script, draft, data]), None)):
         raise UsageError(f"{there} is there already; pass --force, or another --out")
     request, spec = one_test.spec_for(arguments)
     found = reproduce(request, spec, arguments.invocation.stop, arguments.reduce)
@@ -48,12 +49,17 @@ def execute(arguments: argparse.Namespace) -> Exit:
     command = shlex.join([*rerun, "--", found.test])
     is_ours = script.is_file() and draft.is_file() and script.read_bytes() in draft.read_bytes()
     files.replace(draft, formatting.issue(found, spec.cell.config.name, command).encode())
+    if is_ours:
+        data.unlink(missing_ok=True)
     if found.script is None:
         if is_ours:  # the script of an earlier draft, which would pass for this one's
             script.unlink()
         console.say(f"no script could be written: {found.remark}. {draft} names the test instead.")
         return Exit.INCOMPLETE
     files.replace(script, found.script.encode())
+    if found.data:
+        files.replace(data, found.data)
+        console.say(f"the script loads {data}, which must stay beside it")
     options.emit(found.script)
     console.say(
         f"confirmed: it fails on {found.build} ({found.remark})\nwrote {script} and {draft}"

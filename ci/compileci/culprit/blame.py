@@ -15,7 +15,8 @@ from compileci.common.yamlfile import Document, Section, VersionRange, in_range
 from compileci.culprit.saved_results import SavedResult, SavedResults
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.single_test import Attempt, OnBase, attempt
-from compileci.protocol.requests import Question
+from compileci.protocol.config import TORCHSCRIPT, CompileConfig
+from compileci.protocol.requests import DECOMPOSED, DYNAMIC, STATIC, Question
 from compileci.running.stop import Stop
 
 #: Each layer with the backend that ends after it.
@@ -68,7 +69,7 @@ class Blame(SavedResult):
     #: With --against.
     base: OnBase | None = None
     build: dict[str, str]
-    #: A key of LAYERS, TorchScript or export. None if the failure did not come again.
+    #: A key of what `_steps` gives. None if the failure did not come again.
     layer: str | None
     layers: list[Outcome]
     #: The first part of the layer without which the test passes.
@@ -82,6 +83,41 @@ def switches() -> list[Switch]:
     """The entries of switches.yaml."""
     path = Path(__file__).with_name("switches.yaml")
     return Document.parse(path.name, path.read_bytes()).validate(_Switches).switches
+
+
+def _steps(config: CompileConfig) -> dict[str, Question | None]:
+    """Each layer, with the question that ends after it. None asks for the cell as it is."""
+    steps: dict[str, Question | None] = {
+        name: Question(compile={"backend": backend, "mode": None, "options": None})
+        for name, backend in LAYERS.items()
+    }
+    eager = {"eager": steps["eager"]}
+    if config.kind in TORCHSCRIPT:
+        return eager | {"TorchScript": None}
+    if config.kind == "export":
+        return eager | {"export": Question(runners=[STATIC, DYNAMIC]), "run_decompositions": None}
+    if config.kind == "aoti":
+        export = {"export": [STATIC], "run_decompositions": [DECOMPOSED]}
+        return eager | {k: Question(runners=v) for k, v in export.items()} | {"AOTInductor": None}
+    if config.backend not in LAYERS.values():
+        plain = Question(compile={"mode": None, "options": None})
+        steps = eager | {"dynamo": steps["dynamo"], f"backend {config.backend}": plain}
+    if config.mode or config.backend_options:
+        steps[_own_settings(config)] = None
+    return steps
+
+
+def _own_settings(config: CompileConfig) -> str:
+    return f"{config.backend}'s {'mode' if config.mode else 'options'}"
+
+
+def _like(layer: str | None, config: CompileConfig) -> str | None:
+    """The layer of switches.yaml whose switches may help in this one."""
+    if layer is None or layer in (*LAYERS, "TorchScript"):
+        return layer
+    if config.kind != "compile":
+        return "export"
+    return "inductor" if config.backend == "inductor" else "dynamo"
 
 
 @dataclass
@@ -113,6 +149,7 @@ class Blamer:
             blame.remark = "an earlier layer fails in another way, and may hide this failure"
         else:
             self._narrow(blame, layer)
+        like = _like(layer, self.spec.cell.config)
         blame.switches = [
             self._outcome(
                 s.name,
@@ -121,24 +158,38 @@ class Blamer:
                 s.env,
             )
             for s in switches()
-            if layer in s.layers and in_range(first.build.torch, s.torch)
+            if like in s.layers and in_range(first.build.torch, s.torch)
         ]
+        blame.switches += self._without_each_setting(layer) if layer else []
         blame.workarounds = [outcome for outcome in blame.switches if outcome.result == PASSES]
         SavedResults(self.request, self.spec.cell).write("blame", blame)
         return blame
 
     def _layers(self) -> Iterator[Outcome]:
         """From plain eager upwards, until the failure shows."""
-        kind = self.spec.cell.config.kind
-        steps: dict[str, Question | None] = {
-            name: Question(compile={"backend": backend}) for name, backend in LAYERS.items()
-        }
-        if kind != "compile":
-            steps = {"eager": steps["eager"], "export" if kind == "export" else "TorchScript": None}
-        for name, question in steps.items():
+        for name, question in _steps(self.spec.cell.config).items():
             yield (outcome := self._outcome(name, "", question, {}))
             if outcome.result == FAILS:
                 return
+
+    def _without_each_setting(self, layer: str) -> Iterator[Outcome]:
+        """Of those that the cell's name does not spell out."""
+        config = self.spec.cell.config
+        options = config.options_of_backend if layer == _own_settings(config) else {}
+        others = {
+            f"without {key}": config.with_backend_options(
+                {other: value for other, value in options.items() if other != key}
+            )
+            for key in options
+        }
+        if config.mode and layer == _own_settings(config):
+            others[f"without mode {config.mode}"] = dataclasses.replace(config, mode="")
+        if config.autocast:
+            others["without autocast"] = dataclasses.replace(config, autocast="")
+        for name, other in others.items():
+            cell = dataclasses.replace(self.spec.cell, config=other)
+            spec = dataclasses.replace(self.spec, cell=cell)
+            yield self._outcome(name, "leave it out", None, {}, spec)
 
     def _narrow(self, blame: Blame, layer: str) -> None:
         if layer not in _SUBSYSTEMS:
@@ -157,10 +208,15 @@ class Blamer:
                 return
 
     def _outcome(
-        self, name: str, how: str, question: Question | None, env: dict[str, str]
+        self,
+        name: str,
+        how: str,
+        question: Question | None,
+        env: dict[str, str],
+        spec: ShardSpec | None = None,
     ) -> Outcome:
         request = dataclasses.replace(self.request, against=None)  # the base has been asked
-        found: Attempt = attempt(request, self.spec, self.stop, question=question, env=env)
+        found: Attempt = attempt(request, spec or self.spec, self.stop, question=question, env=env)
         result = FAILS if found.shows(self._cause.text) else PASSES if found.passed else str(found)
         console.say(f"{name}: {result}")
         return Outcome(name=name, how=how, result=result)

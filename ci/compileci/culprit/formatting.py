@@ -97,6 +97,7 @@ def issue(found: Reproduction, config: str, command: str) -> str:
         *(["## Whose code", _whole("\n".join(whose))] if (whose := [*of_origin(found)]) else []),
         "## To reproduce",
         _whole(found.script, "python") if found.script else _whole(command, "sh"),
+        *(["It loads `repro.pt` from its own folder. Attach that file."] if found.data else []),
         *("## Expected", expected),
         *("## Actual", block(actual, 30)),
     ]

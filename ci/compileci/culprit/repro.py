@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 from compileci.causes.cause import Cause, of_error
 from compileci.common.errors import UsageError
@@ -50,26 +52,29 @@ class Reproduction:
     blame: Blame | None
     base: OnBase | None = None
     from_checkout: FromCheckout | None = None
+    #: What the script loads from the file beside it.
+    data: bytes = b""
 
 
 def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> Reproduction:
     """`seconds` bounds the reducing, which compiles once for each step."""
     timeout = seconds + 4 * (request.timeout or request.project.suites[0].settings.timeout)
-    found: Attempt = attempt(
-        request, spec, stop, question=Question(reproduce=seconds), timeout=timeout
-    )
-    if found.checked().passed or found.build is None:
-        raise UsageError(f"the test passes on {found.build}, so there is nothing to reproduce")
-    test, answer = next(
-        ((test, answer.reproducer) for test, answer in found.answers.items() if answer.reproducer),
-        (next(iter(found.answers)), Reproducer(refused=_NO_CHECK)),
-    )
-    cause, script, error = found.causes[0], None, _last_error(answer.stderr)
+    with tempfile.TemporaryDirectory() as folder:
+        question = Question(reproduce=seconds, folder=folder)
+        found: Attempt = attempt(request, spec, stop, question=question, timeout=timeout)
+        if found.checked().passed or found.build is None:
+            raise UsageError(f"the test passes on {found.build}, so there is nothing to reproduce")
+        test, answer = next(
+            ((test, each.reproducer) for test, each in found.answers.items() if each.reproducer),
+            (next(iter(found.answers)), Reproducer(refused=_NO_CHECK)),
+        )
+        data = Path(answer.data).read_bytes() if answer.data else b""
+    cause, script, error = found.causes[0], None, last_error(answer.stderr)
     if answer.refused:
         remark = answer.refused
     elif not answer.failed:
         remark = "the script passes in a process of its own"
-    elif same := next((own for own in found.causes if _is_the_same(own, error)), None):
+    elif same := next((own for own in found.causes if is_the_same(own, error)), None):
         cause, script = same, answer.script
         remark = "calls {} → {}, tensor elements {:,} → {:,}".format(
             *answer.calls, *answer.elements
@@ -93,6 +98,7 @@ def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> 
         else None,
         found.base,
         _from_checkout(request.project, answer if script else None, cause),
+        data if script else b"",
     )
 
 
@@ -106,7 +112,7 @@ def _from_checkout(
         without_it = "was not tried, as this environment has only the checkout's" if answer else ""
     elif not run.failed:
         without_it = "passes"
-    elif _is_the_same(cause, error := _last_error(run.stderr)):
+    elif is_the_same(cause, error := last_error(run.stderr)):
         without_it = "fails in the same way"
     else:
         without_it = f"ends in another error: {error.partition(chr(10))[0]}"
@@ -115,13 +121,13 @@ def _from_checkout(
     return FromCheckout(packages, commit, bool(commit and project.changes()), without_it)
 
 
-def _last_error(stderr: str) -> str:
+def last_error(stderr: str) -> str:
     """What follows the frames of the last traceback."""
     _, found, rest = stderr.rpartition("Traceback (most recent call last):\n")
     return re.sub(r"\A(?: .*\n)*", "", rest).strip() if found else stderr[-2000:].strip()
 
 
-def _is_the_same(cause: Cause, error: str) -> bool:
+def is_the_same(cause: Cause, error: str) -> bool:
     """A script words a wrong result as torch.testing does, and does not know where errors arise."""
     other = of_error(Error(error))
     if cause.mismatch:

@@ -30,7 +30,7 @@ class SavedResults:
         project = request.project
         code = (project.checkout.commit() if project.checkout else None), project.changes()
         key = files.digest(
-            str(project.root), code, request.pytest_args, cell.config.name, cell.device
+            str(project.root), code, request.pytest_args, cell.config.options, cell.device
         )
         self._folder = cache.root() / "culprits" / key
 

@@ -109,7 +109,7 @@ def _answer(config: pytest.Config, question: Question) -> None:
         with isolation.quietly():
             from compileci.harness.diagnose.plugin import Diagnosis
 
-            config.pluginmanager.register(Diagnosis(question))
+            config.pluginmanager.register(Diagnosis(config, question))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -12,6 +12,7 @@ from compileci.protocol.requests import Answer
 if TYPE_CHECKING:  # these import torch
     from compileci.harness.capture.patterns import Matches
     from compileci.harness.checks.checker import Checker
+    from compileci.harness.diagnose.saving import Saver
     from compileci.harness.runners.dynamo_hooks import Activity
 
 #: On a test: its `Checker`, if it has needed one.
@@ -28,3 +29,5 @@ EAGER_PROGRESS: pytest.StashKey[Callable[[int], None]] = pytest.StashKey()
 UNFIT: pytest.StashKey[list[str]] = pytest.StashKey()
 #: On the config: the graphs that this process has made and run.
 ACTIVITY: pytest.StashKey[Activity] = pytest.StashKey()
+#: On the config: it is there if calls are to be written to disk, and not compiled.
+SAVER: pytest.StashKey[Saver] = pytest.StashKey()

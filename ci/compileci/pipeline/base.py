@@ -116,6 +116,15 @@ class Base:
             return answers
         return answers.model_copy(update=self._ask(question, targets, head.origins, space, stop))
 
+    def check_out(
+        self, head: Targets, origins: set[tuple[str, str]], space: Workspace
+    ) -> tuple[Trees, Targets]:
+        """Copy and install it. `origins` are the packages that the change's run imported."""
+        trees = Trees(self._checkout.top, space.scratch.resolve() / "base")
+        self._checkout.export(self._commit, trees.base)
+        trees.mend_links()
+        return trees, self._targets(trees, head.first, origins, space)
+
     def _trunk_runs(self) -> Iterator[CellRun]:
         return self._request.history.runs(self._cell.name) if self._request.history else iter(())
 
@@ -231,10 +240,7 @@ class Base:
         space: Workspace,
         stop: Stop,
     ) -> dict[str, Any]:
-        trees = Trees(self._checkout.top, space.scratch.resolve() / "base")
-        self._checkout.export(self._commit, trees.base)
-        trees.mend_links()
-        targets = self._targets(trees, head.first, origins, space)
+        trees, targets = self.check_out(head, origins, space)
         execution = Execution(Journal(space.scratch / "base.journal"))
         execution.journal.path.touch()
         problem, asked = None, []

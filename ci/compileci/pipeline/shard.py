@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from contextlib import ExitStack
 
-from compileci.builds import environments
+from compileci.builds.environments import Environment
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
 from compileci.common.errors import SetupError, UsageError
-from compileci.pipeline import base, folder, missing, planning, rerun, retry, verify_build
+from compileci.pipeline import base, folder, installing, missing, rerun, retry, verify_build
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.shard_plan import Planner, ShardPlan
 from compileci.pipeline.shard_report import ShardReport
-from compileci.pipeline.targets import Targets, harness_options, variables
+from compileci.pipeline.targets import Targets
 from compileci.project.project import Tests
-from compileci.protocol.encoding import to_json
 from compileci.protocol.events import Collected
 from compileci.results.header import Policy, Problem
 from compileci.running import machine
 from compileci.running.execute import Execution
 from compileci.running.progress import Progress
-from compileci.running.pytest_process import PytestProcess, Target
+from compileci.running.pytest_process import PytestProcess
 from compileci.running.stop import Stop
-from compileci.running.workspace import Workspace, workspace
+from compileci.running.workspace import Workspace
 
 
 class Shard:
@@ -38,7 +36,6 @@ class Shard:
         self._report = report
         self._known = known
         self._suites = request.suites_of(spec.cell)
-        self._device = request.project.matrix.file.devices[spec.cell.device]
         self._execution = Execution(report.journal, report.entries)
 
     def run(self, stop: Stop) -> None:
@@ -88,53 +85,14 @@ class Shard:
         self._ask_base(targets, space, stop)
 
     def _install(self, resources: ExitStack) -> Workspace:
-        request, spec = self._request, self._spec
-        if isinstance(spec.build, SetupError):
-            raise spec.build
-        if not self._suites:
-            raise UsageError(f"the matrix keeps these tests out of {spec.cell.name}")
-        compiler = None
-        if spec.cell.config.builds_binaries:
-            compiler = machine.compiler({**os.environ, **self._device.env})
-        if request.python:
-            opened = environments.existing(request.python, request.project.matrix.file.packages)
-        else:
-            assert spec.build
-            opened = environments.managed(spec.build, transient=request.transient)
-        environment = resources.enter_context(opened)
-        planning.check_requirement(spec.cell, environment.build)
-        self._report.note_environment(
-            compiler, machine.features(), rerun.build_options(environment)
-        )
-        space = resources.enter_context(workspace(environment, compiler))
-        return space.with_project(request.project.needs(self._suites)) if request.install else space
+        return installing.install(self._request, self._spec, resources, self._note_environment)
+
+    def _note_environment(self, environment: Environment, compiler: str | None) -> None:
+        options = rerun.build_options(environment)
+        self._report.note_environment(compiler, machine.features(), options)
 
     def _prepare_targets(self, space: Workspace) -> Targets:
-        return Targets({suite.name: self._target(space, suite) for suite in self._suites})
-
-    def _target(self, space: Workspace, suite: Tests) -> Target:
-        request, project, device = self._request, self._request.project, self._device
-        arguments = harness_options(self._spec.cell, device.type, suite.settings)
-        if question := request.question:
-            if question.reproduce is not None:
-                top = project.checkout.top if project.checkout else project.root
-                python = str(space.environment.python)
-                question = dataclasses.replace(question, checkout=str(top), build_python=python)
-            arguments.append(f"--compileci-probe={to_json(question)}")
-        return Target(
-            python=space.active.python,
-            root=project.root,
-            env=space.variables(variables(device.env, device.type, suite.settings)) | request.env,
-            arguments=[*arguments, *(request.arguments_for(suite) or ())],
-            workers=request.workers or machine.worker_count(),
-            timeout=request.timeout or suite.settings.timeout,
-            scratch=space.scratch,
-            log=self._report.log,
-            describe=list(space.active.build.packages),
-            keeps_groups=bool(suite.settings.compile),
-            self_test=not request.is_about_one_test,
-            is_a_later_suite=suite is not self._suites[0],
-        )
+        return installing.targets(self._request, self._spec.cell, space, self._report.log)
 
     def _collect_later_suites(self, targets: Targets, stop: Stop) -> bool:
         """The split needs every suite's tests. False if one of them could not be collected."""

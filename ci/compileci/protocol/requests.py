@@ -1,9 +1,12 @@
-"""What `graphs`, `bisect`, `blame` and `repro` ask about one test, and the harness's answers."""
+"""What `graphs`, `bisect`, `blame` and their like ask about tests, and the harness's answers."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Any
+
+#: The labels of export's runners.
+STATIC, DYNAMIC, DECOMPOSED = "static shapes", "dynamic shapes", "after run_decompositions"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +28,12 @@ class Question:
     #: With `reproduce`: the top of the user's checkout, and the build's Python without the project.
     checkout: str = ""
     build_python: str = ""
+    #: For `export` and `aoti`: the labels of export's runners that replace the cell's own.
+    runners: list[str] = field(default_factory=list)
+    #: Whether to write the saved calls to disk, and compile nothing.
+    save_calls: bool = False
+    #: Where those go, or the data of a reproducer.
+    folder: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,8 @@ class Reproducer:
     #: Why there is no script, if there is none.
     refused: str = ""
     script: str = ""
+    #: The file that the script loads, if it has one.
+    data: str = ""
     failed: bool = False
     stderr: str = ""
     #: Before and after reducing.

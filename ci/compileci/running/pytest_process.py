@@ -101,7 +101,7 @@ class PytestProcess:
             self._wait(self._process, until=lambda: bool(self._collected and not self.problem))
             if self._has_ended and not self.stop.reason:
                 self.fail(
-                    f"pytest ended before it had collected the tests ({_ending(self.status)})"
+                    f"pytest ended before it had collected the tests ({ending_of(self.status)})"
                 )
         return None if self._has_ended else self._collected
 
@@ -270,18 +270,19 @@ class PytestProcess:
         self.deaths += 1
         self._groups.end(pid)
         if running := self._running.pop(pid, None):
-            ending = "timeout" if running.timed_out else _ending(status)
+            ending = "timeout" if running.timed_out else ending_of(status)
             seconds = time.monotonic() - running.since
             entry = _death_entry(running.test, ending, seconds, self._last_words(pid))
             if pid in self._previous:
                 entry["metadata"] = {"compileci_after": self._previous[pid]}
             self._journal.write(events.TestEnded(entry=entry))
         elif pid in self._collecting or self.pending is None:
-            message = f"a worker died while collecting the tests ({_ending(status)})"
+            message = f"a worker died while collecting the tests ({ending_of(status)})"
             self.fail(message, self._last_words(pid))
 
 
-def _ending(status: int | None) -> str:
+def ending_of(status: int | None) -> str:
+    """A signal's name, or `exit status N`."""
     if status is not None and -status in list(signal.Signals):
         return signal.Signals(-status).name
     return f"exit status {status}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import types
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from compileci.harness.capture.subjects import Subject
 from compileci.harness.checks import describe, paired_call
 from compileci.harness.checks.checker import CheckRequest
 from compileci.harness.checks.repeats import Series
+from compileci.harness.diagnose.saving import CANNOT_BE_SAVED, Saver
 from compileci.harness.runners import graph_breaks
 from compileci.harness.spec import Call
 from compileci.protocol.counts import GraphBreak
@@ -130,29 +132,39 @@ class ChosenCall:
         origin = describe.origin(self.subject.name, self._kind, self._arguments)
         origins.note(error, origin | {"signature": self.signature})
         self.findings.errors.append((error, f"{self.subject.name}({', '.join(self._arguments)})"))
-        self._note_failure(())
+        self._note_failure((), type(error).__name__)
 
-    def _note_failure(self, differences: tuple[Difference, ...]) -> None:
-        if not self._has_failed:
-            self.findings.checker.tally.failed(self.subject.name, self._kind, self._arguments)
-        self._has_failed = True
-        self._offer_to_repro(differences)
+    def offer_to(self, saver: Saver) -> None:
+        """In place of compiling it."""
+        if self.note.outcome.error:
+            return
+        if self.saved and self.saved.repeats_its_note:
+            saver.offer(self._as_a_job([self.saved]))
+        else:
+            saver.refuse(self.subject.name, CANNOT_BE_SAVED)
 
-    def _offer_to_repro(self, differences: tuple[Difference, ...]) -> None:
+    def _note_failure(self, differences: tuple[Difference, ...], error: str = "") -> None:
         checker = self.findings.checker
+        if not self._has_failed:
+            checker.tally.failed(self.subject.name, self._kind, self._arguments)
+        self._has_failed = True
         if checker.failed_job:
             return
         if checker.stats:  # a call that raises adds none
             checker.stats["function"] = self.subject.name
         if self.saved and not self.note.outcome.error and self.saved.repeats_its_note:
             alike = (each for each in self.history if each.function is self.function)
-            checker.failed_job = CheckRequest(
-                paired_call.values,
-                as_users_call_it(self.function),
-                [each.copy() for each in alike if each.repeats_its_note],
-                self.subject.name,
-                self.tolerance,
-                mutates=True,
-                differences=differences,
-                guard=effects.forbidden,
-            )
+            job = self._as_a_job([each for each in alike if each.repeats_its_note])
+            checker.failed_job = dataclasses.replace(job, differences=differences, error=error)
+
+    def _as_a_job(self, calls: list[SavedCall]) -> CheckRequest:
+        return CheckRequest(
+            paired_call.values,
+            as_users_call_it(self.function),
+            [each.copy() for each in calls],
+            self.subject.name,
+            self.tolerance,
+            mutates=True,
+            guard=effects.forbidden,
+            modes=calls[-1].modes,
+        )

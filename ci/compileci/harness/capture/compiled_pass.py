@@ -156,11 +156,16 @@ class CompiledPass(Pass):
             new = Series(subject.name, chosen.digest, self._findings.checker.stats)
             chosen.series = self._series.setdefault(candidate.series, new)
             chosen.repeats = repeats
-        if self._pytest.option.compileci_probe:  # else they would hold a group's every model
+        is_saving = stash_keys.SAVER in self._pytest.stash
+        if self._pytest.option.compileci_probe and not is_saving:  # they hold a group's every model
             chosen.history = self._histories[subject]
         if judging.is_another_call(chosen.observation.before, note):
             chosen.count(lost=1)
             self._findings.is_in_step = False
+            return chosen.eagerly()
+        if saver := self._pytest.stash.get(stash_keys.SAVER, None):
+            chosen.save()
+            self._findings.postponed.append(functools.partial(chosen.offer_to, saver))
             return chosen.eagerly()
         if self._compiler.config.runs_in_place:
             return InPlace(chosen).run()

@@ -15,12 +15,12 @@ from compileci.harness.capture import clocks, effects, logs, randomness, seeding
 from compileci.harness.capture.arrays import Array, plainly
 from compileci.harness.capture.comparison import Comparison
 from compileci.harness.capture.copying import Copier, UncopyableError
-from compileci.harness.capture.modes import Modes
 from compileci.harness.capture.module_state import Globals
 from compileci.harness.capture.notes import CallNote, Trait
 from compileci.harness.capture.observation import Observation, Outcome
 from compileci.harness.capture.setting import Setting
 from compileci.harness.checks.precision import OtherPrecision
+from compileci.harness.modes import Modes
 from compileci.harness.spec import Call
 from compileci.harness.worker import isolation
 
@@ -59,7 +59,7 @@ class SavedCall:
             self._call = self.copy()
         except (UncopyableError, RecursionError, RuntimeError, TypeError) as error:
             raise NotSavedError from error
-        self._modes = Modes.now(setting.device)
+        self.modes = Modes.now(setting.device)
         self._globals = Globals(note.modules)
         self._generators = randomness.of_process() | randomness.of_modules(note.modules)
         self._states = randomness.states(self._generators)
@@ -80,7 +80,7 @@ class SavedCall:
             )
             self._globals.restore()
             randomness.restore(self._generators, self._states)
-            stack.enter_context(self._modes.again())
+            stack.enter_context(self.modes.again())
             stack.enter_context(isolation.quietly())
             stack.enter_context(logs.silenced())
             try:

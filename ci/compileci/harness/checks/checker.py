@@ -27,6 +27,7 @@ from compileci.harness.checks import (
 from compileci.harness.checks.calls_made import CallsMade, Check
 from compileci.harness.checks.paired_call import EagerError, PairedCall
 from compileci.harness.checks.tally import Tally
+from compileci.harness.modes import Modes
 from compileci.harness.runners import dynamo_hooks, graph_breaks, runners_of
 from compileci.harness.runners.base import Function, call_module
 from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tolerance
@@ -66,6 +67,10 @@ class CheckRequest:
     differences: tuple[Difference, ...] = ()
     #: Entered around every use of its calls outside their test.
     guard: Callable[[], AbstractContextManager[object]] = nullcontext
+    #: For a saved call, those that its test has made it under.
+    modes: Modes | None = None
+    #: Once it has failed with an error, the name of its type.
+    error: str = ""
 
     @property
     def place(self) -> str:
@@ -274,7 +279,7 @@ class Checker:
                 call,
                 number,
                 self.device,
-                self._tolerance(job, call),
+                self.tolerance_of(job, call),
                 job.mutates,
                 self.device,
             )
@@ -325,7 +330,8 @@ class Checker:
                     same[: 1 + MOST_REPEATS], series, has_a_self=job.function is call_module
                 )
 
-    def _tolerance(self, job: CheckRequest, call: Call) -> Tolerance | None:
+    def tolerance_of(self, job: CheckRequest, call: Call) -> Tolerance | None:
+        """A check's own, or else the matrix's."""
         return job.tolerance or self.tolerance_for(_names(job), call)
 
     def _require(self, need: str) -> None:
@@ -355,7 +361,9 @@ class Checker:
             errors = [e.__cause__ or e if isinstance(e, EagerError) else e for e in found]
             self.other_errors.extend(errors[1:])
             if self.failed_job is None:
-                self.failed_job = dataclasses.replace(job, differences=_differences(errors[0]))
+                self.failed_job = dataclasses.replace(
+                    job, differences=_differences(errors[0]), error=type(errors[0]).__name__
+                )
             raise errors[0]
 
 

@@ -76,6 +76,12 @@ class PairedCall:
         except Exception as error:
             raise EagerError from error
 
+    def has_drawn(self) -> bool:
+        """Whether the run that has just ended drew from one of torch's generators."""
+        after = _generator_states()
+        isolation.seed(self.number)
+        return after != _generator_states()
+
     def compiled(self, use: Use = Inputs.given_to) -> Side:
         """The run under the config."""
         function, inputs = self.in_modes(self.runner.ready(self.fresh)), self.fresh()

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from compileci.harness.standalone.source import Written
 from compileci.harness.worker import isolation
 from compileci.protocol.requests import ScriptRun
 
@@ -34,15 +35,16 @@ class Done(NamedTuple):
     from_checkout: list[str]
 
 
-def with_the_checkout(text: str, checkout: Path) -> Done:
+def with_the_checkout(script: Written, checkout: Path) -> Done:
     """In the environment of the tests."""
-    return _run(text, checkout, sys.executable, [str(Path.cwd()), *_import_path()])
+    own = [entry for entry in sys.path if entry and _is_in(checkout, entry)]
+    return _run(script, checkout, sys.executable, [str(Path.cwd()), *own, *_import_path()])
 
 
-def without_it(text: str, checkout: Path, python: str) -> Done:
+def without_it(script: Written, checkout: Path, python: str) -> Done:
     """On the build alone, as a reader of the issue would."""
     path = [entry for entry in _import_path() if not _is_in(checkout, entry)]
-    return _run(text, checkout, python, path)
+    return _run(script, checkout, python, path)
 
 
 def _import_path() -> list[str]:
@@ -56,10 +58,10 @@ def _is_in(checkout: Path, file: str) -> bool:
     return path.is_relative_to(checkout) and "site-packages" not in path.parts
 
 
-def _run(text: str, checkout: Path, python: str, path: list[str]) -> Done:
+def _run(written: Written, checkout: Path, python: str, path: list[str]) -> Done:
     with tempfile.TemporaryDirectory() as folder, isolation.fresh_compiler():
         script, listing = Path(folder, "repro.py"), Path(folder, "packages.json")
-        script.write_text(text, "utf-8")
+        written.save(script)
         Path(folder, "driver.py").write_text(_DRIVER)
         done = subprocess.run(
             [python, "-W", "ignore", Path(folder, "driver.py"), script, listing],
@@ -69,7 +71,7 @@ def _run(text: str, checkout: Path, python: str, path: list[str]) -> Done:
             errors="replace",
             check=False,
         )
-        loaded = json.loads(listing.read_text()) if listing.exists() else _loaded_here(text)
+        loaded = json.loads(listing.read_text()) if listing.exists() else _loaded_here(written.text)
     own = [
         name
         for name, file in loaded.items()

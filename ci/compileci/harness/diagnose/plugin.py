@@ -1,14 +1,17 @@
-"""The plugin that answers a `Question` about a test: a switch's effect, its graphs, a script."""
+"""The plugin that answers a `Question` about a test: its graphs, a script, its calls."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Generator
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 
 import pytest
 
 from compileci.harness import options, stash_keys
 from compileci.harness.diagnose import graphs, reduction, switches
+from compileci.harness.diagnose.saving import Saver
 from compileci.harness.worker import isolation, other_plugins
 from compileci.protocol.requests import Answer, Question
 
@@ -16,13 +19,18 @@ from compileci.protocol.requests import Answer, Question
 class Diagnosis:
     """It works on torch itself, so it reaches a test that calls `torch.compile` on its own too."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, config: pytest.Config, question: Question) -> None:
         self._question = question
         self._switched = switches.apply(question)  # undone if nothing refers to it
+        if question.save_calls:
+            config.stash[stash_keys.SAVER] = Saver(Path(question.folder), options.config_of(config))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         item.stash[stash_keys.ANSWER] = Answer()
+        if saver := item.config.stash.get(stash_keys.SAVER, None):
+            checker = options.checker(item)
+            checker.errors_of = functools.partial(saver.in_place_of_a_check, checker)  # type: ignore[method-assign]
         with self._recording(item):  # a fixture may call a subject
             return (yield)
 
@@ -41,6 +49,9 @@ class Diagnosis:
             with other_plugins.timeout_paused(item), isolation.quietly():
                 found = reduction.reproducer(checker.failed_job, checker, self._question)
             item.stash[stash_keys.ANSWER].reproducer = found
+        if call.when == "teardown" and (saver := item.config.stash.get(stash_keys.SAVER, None)):
+            with other_plugins.timeout_paused(item):
+                saver.write_all(item.nodeid)
         return report
 
     def _recording(self, item: pytest.Item) -> AbstractContextManager[object]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import re
+import runpy
+import tempfile
 import time
+import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +17,11 @@ import torch
 
 from compileci.harness.checks.checker import Checker, CheckRequest
 from compileci.harness.diagnose import alone
-from compileci.harness.diagnose.repro_script import Script, Unwritable, size_of
 from compileci.harness.spec import Call
+from compileci.harness.standalone.literals import Unwritable
+from compileci.harness.standalone.script import Script, candidates
+from compileci.harness.standalone.source import Written
+from compileci.harness.tensors import tensors_in
 from compileci.harness.worker import isolation
 from compileci.protocol.requests import Question, Reproducer
 
@@ -27,63 +33,77 @@ def reproducer(job: CheckRequest, checker: Checker, question: Question) -> Repro
     """The script, and what came of running it in a process of its own, without the harness."""
     seconds, checkout = question.reproduce or 0.0, Path(question.checkout)
     try:
-        with job.guard():
-            scripts = [(each, each.text()) for each in _reduced_and_whole(job, checker, seconds)]
+        scripts = [(each, each.written()) for each in _reduced_and_whole(job, checker, seconds)]
     except (Unwritable, PermissionError) as reason:
         return Reproducer(refused=str(reason))
-    for candidate, text in scripts:  # noqa: B007 - an attempt may have failed through an earlier one
-        if (done := alone.with_the_checkout(text, checkout)).run.failed:
+    for candidate, written in scripts:  # noqa: B007 - one may have failed through an earlier one
+        if (done := alone.with_the_checkout(written, checkout)).run.failed:
             break
-    clean = alone.without_it(text, checkout, question.build_python) if done.from_checkout else None
+    python = question.build_python
+    clean = alone.without_it(written, checkout, python) if done.from_checkout else None
+    path = Path(question.folder, f"{uuid.uuid4().hex}.py")
+    written.save(path)
     return Reproducer(
-        script=text,
+        script=written.text,
+        data=str(path.with_suffix(".pt")) if written.data else "",
         failed=done.run.failed,
         stderr=done.run.stderr,
         from_checkout=done.from_checkout,
         without_checkout=clean.run if clean and not clean.from_checkout else None,
         calls=(len(job.calls), len(candidate.job.calls)),
-        elements=(size_of(job.calls), size_of(candidate.job.calls)),
+        elements=(_size_of(job.calls), _size_of(candidate.job.calls)),
     )
 
 
 def _reduced_and_whole(job: CheckRequest, checker: Checker, seconds: float) -> list[Script]:
     deadline = time.monotonic() + seconds
-    for literal in (False, True):
-        whole = script = Script(job, checker.config, checker.device, literal)
-        if wanted := _failure_of(script):
-            break
-    else:
-        raise Unwritable("the failure does not show outside the check")
+    job = replace(job, calls=[call for call in job.calls if not call.raises])
+    whole, wanted = _first_that_fails(job, checker)
+    script = whole
     for step in (_fewer_calls, _smaller_inputs, _fewer_arguments):
         tried = 0
         while time.monotonic() < deadline and (options := list(step(script.job))[tried:]):
-            smaller = _with_calls(script, options[0])
-            if _failure_of(smaller) == wanted:
+            smaller = replace(script, job=replace(script.job, calls=options[0]))
+            if _failure_of(smaller.written(), job) == wanted:
                 script = smaller
             else:
                 tried += 1
     return [script, whole]
 
 
-def _with_calls(script: Script, calls: list[Call]) -> Script:
-    return Script(
-        dataclasses.replace(script.job, calls=calls), script.config, script.device, script.literal
-    )
+def _first_that_fails(job: CheckRequest, checker: Checker) -> tuple[Script, str]:
+    """With the type of error that the check had. TorchScript's errors have another in a check."""
+    expected = "AssertionError" if job.differences else job.error
+    tried = set()
+    for script in candidates(job, checker.config, checker.device) if job.calls else ():
+        if (written := script.written()) not in tried:
+            tried.add(written)
+            failure = _failure_of(written, job)
+            if failure and (failure.startswith(f"{expected} ") or expected == "TorchScriptError"):
+                return script, failure
+    raise Unwritable("the failure does not show outside the check")
 
 
-def _failure_of(script: Script) -> str | None:
+def _failure_of(written: Written, job: CheckRequest) -> str | None:
     """The error's type and first lines without their numbers, and how large a difference is."""
-    code = compile(script.text(), "repro.py", "exec")
-    try:
-        with isolation.fresh_compiler(), isolation.isolated(), isolation.quietly():
-            exec(code, {"__name__": "repro"})
-    except Exception as error:
-        gap = re.search(r"Greatest absolute difference: (\S+)", str(error))
-        large = gap and float(gap[1]) > (12 if gap[1].isdecimal() else 0.05)
-        # A fake-tensor error quotes every argument, which is what is being reduced.
-        start = " ".join(str(error).splitlines()[:2]).partition("(*(")[0]
-        return f"{type(error).__name__} {large} {re.sub(r'0x[0-9a-f]+|[0-9]+', '', start)}"
+    with tempfile.TemporaryDirectory() as folder:
+        written.save(path := Path(folder, "repro.py"))
+        try:
+            with job.guard(), isolation.fresh_compiler(), isolation.isolated(), isolation.quietly():
+                runpy.run_path(str(path), run_name="__main__")
+        except PermissionError:
+            raise
+        except Exception as error:
+            gap = re.search(r"Greatest absolute difference: (\S+)", str(error))
+            large = gap and float(gap[1]) > (12 if gap[1].isdecimal() else 0.05)
+            # A fake-tensor error quotes every argument, which is what is being reduced.
+            start = " ".join(str(error).splitlines()[:2]).partition("(*(")[0]
+            return f"{type(error).__name__} {large} {re.sub(r'0x[0-9a-f]+|[0-9]+', '', start)}"
     return None
+
+
+def _size_of(calls: list[Call]) -> int:
+    return sum(tensor.numel() for call in calls for tensor in tensors_in((call.args, call.kwargs)))
 
 
 def _fewer_calls(job: CheckRequest) -> Iterator[list[Call]]:
@@ -92,22 +112,18 @@ def _fewer_calls(job: CheckRequest) -> Iterator[list[Call]]:
 
 
 def _smaller_inputs(job: CheckRequest) -> Iterator[list[Call]]:
-    """Cut the last two dimensions of each call's first argument: to almost nothing, or by half."""
+    """Cut the last two dimensions of the positional tensors: to almost nothing, or by half."""
     for limits in (lambda _: _SMALL, lambda sizes: [max(size // 2, _SMALL[1]) for size in sizes]):
-        calls = [
-            Call(_cut(c.args[0], limits(c.args[0].shape[-2:])), *c.args[1:], **c.kwargs)
-            for c in job.calls
-        ]
-        if size_of(calls) < size_of(job.calls):
+        calls = [Call(*(_cut(each, limits) for each in c.args), **c.kwargs) for c in job.calls]
+        if _size_of(calls) < _size_of(job.calls):
             yield calls
 
 
-def _cut(tensor: torch.Tensor, limits: Any) -> torch.Tensor:
+def _cut(tensor: Any, limits: Any) -> Any:
     if type(tensor) is not torch.Tensor or tensor.ndim < 2:
         return tensor
-    return (
-        tensor.detach()[..., : limits[0], : limits[1]].clone().requires_grad_(tensor.requires_grad)
-    )
+    rows, columns = limits(tensor.shape[-2:])
+    return tensor.detach()[..., :rows, :columns].clone().requires_grad_(tensor.requires_grad)
 
 
 def _fewer_arguments(job: CheckRequest) -> Iterator[list[Call]]:

@@ -26,6 +26,9 @@ def apply(question: Question) -> ExitStack:
     for name, value in question.settings.items():
         owner, _, key = name.rpartition(".")
         setattr(operator.attrgetter(owner)(torch), key, value)
+    if question.runners:
+        chosen = tuple(each for each in BY_KIND["export"] if each.label in question.runners)
+        stack.enter_context(mock.patch.dict(BY_KIND, {"export": chosen, "aoti": chosen}))
     if not question.fuser:
         stack.enter_context(torch.jit.fuser("none"))
     return stack
@@ -43,7 +46,7 @@ def _compiling_with(overrides: dict[str, Any]) -> Iterator[None]:
         chosen = given | overrides
         if not isinstance(given.get("backend", ""), str):
             chosen["backend"] = given["backend"]  # a test's own backend may be what it asserts on
-        if chosen.get("backend", "inductor") != "inductor":
+        if "backend" in overrides and chosen["backend"] != given.get("backend", "inductor"):
             chosen |= {"mode": None, "options": None}
         return real(model, **chosen)
 

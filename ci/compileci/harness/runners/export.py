@@ -9,12 +9,13 @@ import torch
 from compileci.harness.runners.base import Fresh, Function, Runner
 from compileci.harness.runners.examples import FlatCall, example_inputs
 from compileci.harness.tensors import Inputs
+from compileci.protocol.requests import DECOMPOSED, DYNAMIC, STATIC
 
 
 class Exported(Runner):
     """torch.export for each call's own sizes, saved and loaded again."""
 
-    label = "static shapes"
+    label = STATIC
 
     def ready(self, fresh: Fresh) -> Function:
         return self._exported(example_inputs(self.function, fresh), fresh, dynamic=False)
@@ -39,7 +40,7 @@ class Exported(Runner):
 class Decomposed(Exported):
     """In the core operators, as backends for other devices take it."""
 
-    label = "after run_decompositions"
+    label = DECOMPOSED
 
     def shipped(self, program: torch.export.ExportedProgram) -> Function:
         decomposed = program.run_decompositions()
@@ -71,7 +72,7 @@ class Packaged(Exported):
 class DynamicallyExported(Exported):
     """Exported with the tensors of the call before, so that the program meets other sizes."""
 
-    label = "dynamic shapes"
+    label = DYNAMIC
     _before: Fresh | None = None
 
     def ready(self, fresh: Fresh) -> Function:

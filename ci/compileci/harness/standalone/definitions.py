@@ -1,0 +1,139 @@
+"""The source of a function or class that a script cannot import, such as one of a test."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import linecache
+import textwrap
+import types
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from compileci.harness.standalone.literals import Unwritable
+
+
+class Definition(NamedTuple):
+    """A statement, and by name what it uses of its module and its closure."""
+
+    text: str
+    uses: dict[str, Any]
+
+
+def of(target: Any, name: str) -> Definition:
+    """It defines the target under this name."""
+    original = inspect.unwrap(target)
+    if target is not original and not isinstance(original, (type, types.FunctionType)):
+        raise Unwritable(f"{name} wraps something that has no source")
+    try:
+        tree = _class(original) if isinstance(original, type) else _function(original)
+    except (OSError, TypeError, SyntaxError):
+        raise Unwritable(f"the source of {name} cannot be found") from None
+    for node in ast.walk(tree):
+        _strip(node)
+    if isinstance(tree, ast.Lambda):
+        text = f"{name} = {ast.unparse(tree)}"
+    else:
+        tree.name = name
+        text = ast.unparse(tree)
+    visible, own = _visible_to(original), _parameters(tree)
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - own
+    return Definition(text, {each: visible[each] for each in sorted(names) if each in visible})
+
+
+def _class(target: type) -> ast.ClassDef:
+    [tree] = ast.parse(textwrap.dedent(inspect.getsource(target))).body
+    assert isinstance(tree, ast.ClassDef)
+    return tree
+
+
+def _function(target: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
+    code = target.__code__
+    module = ast.parse("".join(linecache.getlines(code.co_filename, target.__globals__)))
+    found = [node for node in ast.walk(module) if _begins_as(node, code)]
+    if len(found) > 1:  # lambdas on one line
+        found = [node for node in found if _has_the_names_of(node, code)]
+    if len({ast.dump(node) for node in found}) != 1:
+        raise OSError
+    tree = found[0]
+    assert isinstance(tree, (ast.FunctionDef, ast.Lambda))
+    _fix_defaults(tree.args, target)
+    return tree
+
+
+def _begins_as(node: ast.AST, code: types.CodeType) -> bool:
+    if isinstance(node, ast.Lambda):
+        return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
+    if not isinstance(node, ast.FunctionDef):
+        return False
+    first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+    return (code.co_name, code.co_firstlineno) == (node.name, first)
+
+
+def _has_the_names_of(node: Any, code: types.CodeType) -> bool:
+    """Compiled alone, its free variables are globals. All else must be the same."""
+    [alone] = filter(inspect.iscode, compile(ast.Expression(node), "", "eval").co_consts)
+    names, constants = {*code.co_names, *code.co_freevars}, _plain(code.co_consts)
+    is_alike = (set(alone.co_names), _plain(alone.co_consts)) == (names, constants)
+    return is_alike and (bool(code.co_freevars) or alone.co_code == code.co_code)
+
+
+def _plain(constants: tuple[Any, ...]) -> list[Any]:
+    return [each for each in constants if not inspect.iscode(each)]
+
+
+def _fix_defaults(arguments: ast.arguments, target: types.FunctionType) -> None:
+    """A default such as `factor=factor` was read from a variable that is gone."""
+    for index, value in enumerate(target.__defaults__ or ()):
+        if type(value) in (bool, int, float, str):
+            arguments.defaults[index] = ast.Constant(value)
+
+
+def _strip(node: ast.AST) -> None:
+    """Annotations would need imports. A backend is given to torch.compile itself."""
+    if isinstance(node, ast.arg) and not _is_for_torchscript(node.annotation):
+        node.annotation = None
+    if isinstance(node, ast.FunctionDef):
+        node.returns = None
+        node.body = node.body[1:] or node.body if ast.get_docstring(node) else node.body
+        kept = (each for each in node.decorator_list if "register_backend" not in ast.unparse(each))
+        node.decorator_list = list(kept)
+    if isinstance(node, ast.Nonlocal):
+        raise Unwritable("a function of the test assigns to a variable of the test")
+
+
+def _is_for_torchscript(annotation: ast.expr | None) -> bool:
+    return isinstance(annotation, ast.Name) and annotation.id in ("int", "float", "bool", "str")
+
+
+def _parameters(tree: Any) -> set[str]:
+    """A function's own variables, which hide those of its module."""
+    if isinstance(tree, ast.ClassDef):
+        return set()
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    declared = (node.names for node in ast.walk(tree) if isinstance(node, ast.Global))
+    given = {node.arg for node in ast.walk(tree.args) if isinstance(node, ast.arg)}
+    return given | assigned.difference(*declared)
+
+
+def _visible_to(target: Any) -> dict[str, Any]:
+    found = dict(vars(inspect.getmodule(target) or types)) if isinstance(target, type) else {}
+    for base in target.__bases__ if isinstance(target, type) else ():
+        found.setdefault(base.__name__, base)
+    for function in _functions_of(target):
+        found = function.__globals__ | found
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):  # it is empty
+                found[name] = cell.cell_contents
+    return found
+
+
+def _functions_of(target: Any) -> Iterator[types.FunctionType]:
+    for member in vars(target).values() if isinstance(target, type) else [target]:
+        function = inspect.unwrap(getattr(member, "__func__", member))
+        if isinstance(function, types.FunctionType):
+            yield function

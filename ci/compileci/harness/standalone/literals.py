@@ -1,0 +1,109 @@
+"""Spell values as Python expressions."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from compileci.harness.tensors import is_inexact
+
+#: The most elements of one tensor that are written out.
+MAX_ELEMENTS = 200
+
+
+class Unwritable(Exception):
+    """Something in a call cannot be put into a script."""
+
+
+@dataclass(frozen=True)
+class Literals:
+    """Raises Unwritable for a value that has no short spelling."""
+
+    #: Gives the expression for a class or a function.
+    name_of: Callable[[Any], str]
+    #: Where tensors go. None leaves each where it is.
+    device: str | None = None
+    #: Write random tensors of the same range, in place of their own values.
+    at_random: bool = False
+
+    def of(self, value: Any) -> str:
+        """A new object each time that it is evaluated."""
+        if isinstance(value, torch.Tensor):
+            return self._tensor(value)
+        if isinstance(value, enum.Enum):
+            return f"{self.name_of(type(value))}.{value.name}"
+        if type(value) is dict:
+            pairs = (f"{self.of(key)}: {self.of(item)}" for key, item in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        if type(value) is list:
+            return f"[{', '.join(map(self.of, value))}]"
+        if type(value) in (tuple, torch.Size):
+            return f"({', '.join(map(self.of, value))}{',' if len(value) == 1 else ''})"
+        if type(value) is float and not math.isfinite(value):
+            return f"float('{value}')"
+        if value is None or type(value) in (str, bool, int, float, complex, slice, torch.dtype):
+            return repr(value)
+        if isinstance(value, torch.device):
+            return f'torch.device("{value}")'
+        raise Unwritable(f"an argument of the type {type(value).__name__} has no literal")
+
+    def _tensor(self, tensor: torch.Tensor) -> str:
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+            raise Unwritable("a tensor that is not dense has no literal")
+        plain = tensor.detach().as_subclass(torch.Tensor)
+        text = self._laid_out(plain)
+        if type(tensor) is not torch.Tensor:
+            held = "".join(f", {key}={self.of(item)}" for key, item in vars(tensor).items())
+            text = f"{self.name_of(type(tensor))}({text}{held})"
+        if not tensor.requires_grad:
+            return text
+        return f"{text}.requires_grad_(){'' if tensor.is_leaf else '.clone()'}"
+
+    def _laid_out(self, tensor: torch.Tensor) -> str:
+        if tensor.is_contiguous() and (self.at_random or not tensor.storage_offset()):
+            return self._values(tensor)
+        if tensor.ndim == 4 and not tensor.storage_offset():
+            channels_last = tensor.contiguous(memory_format=torch.channels_last)
+            if tensor.stride() == channels_last.stride():
+                return f"{self._values(tensor)}.contiguous(memory_format=torch.channels_last)"
+        reach = sum(
+            (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        memory = tensor.as_strided((tensor.storage_offset() + reach + 1,), (1,), 0)
+        place = f"{tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()}"
+        return f"{self._values(memory)}.as_strided({place})"
+
+    def _values(self, tensor: torch.Tensor) -> str:
+        device = self.device or str(tensor.device)
+        return self._on_the_cpu(tensor) + ("" if device == "cpu" else f'.to("{device}")')
+
+    def _on_the_cpu(self, tensor: torch.Tensor) -> str:
+        is_usual = tensor.dtype == torch.float32 == torch.get_default_dtype()
+        dtype = "" if is_usual else f", dtype={tensor.dtype}"
+        shape = tuple(tensor.shape)
+        if not tensor.numel():
+            return f"torch.empty({shape}{dtype})"
+        has_a_range = tensor.dtype != torch.bool and not tensor.is_complex()
+        if not (self.at_random and has_a_range and tensor.isfinite().all()):
+            if tensor.numel() > MAX_ELEMENTS:
+                raise Unwritable(f"a tensor has more than {MAX_ELEMENTS} elements")
+            return f"torch.tensor({self.of(_with_few_digits(tensor))}{dtype})"
+        low, high = math.floor(tensor.min()), math.ceil(tensor.max())
+        if not is_inexact(tensor):
+            low, high = (0, 255) if tensor.dtype == torch.uint8 and high > 127 else (low, high)
+            return f"torch.randint({low}, {high + 1}, {shape}{dtype})"
+        unit = f"torch.rand({shape}{dtype})"
+        return unit if low >= 0 and high <= 1 else f"({unit} * {high - low} + {low})"
+
+
+def _with_few_digits(tensor: torch.Tensor) -> Any:
+    """Nested lists of numbers. Nine digits tell all float32 numbers apart."""
+    if not tensor.is_floating_point() or tensor.dtype == torch.float64:
+        return tensor.tolist()
+    rounded = [float(f"{number:.9g}") for number in tensor.flatten().tolist()]
+    return torch.tensor(rounded, dtype=torch.float64, device="cpu").reshape(tensor.shape).tolist()

@@ -1,0 +1,210 @@
+"""The top of a script: its imports, the definitions that it copies, and its file of data."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import pickle
+import pkgutil
+import sys
+import types
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compileci.harness.spec import Call
+from compileci.harness.standalone import definitions
+from compileci.harness.standalone.literals import Literals, Unwritable
+from compileci.harness.tensors import tensors_in
+
+_LOAD = """def load():
+    return torch.load(Path(__file__).with_suffix(".pt"), weights_only=False)"""
+#: A script's own names.
+_TAKEN = ("calls", "compiled", "leaves", "load", "run", "Path")
+#: The project's. A saved call runs in another folder.
+_ROOT = Path.cwd()
+
+
+@dataclass(frozen=True)
+class Written:
+    """A script, and what it loads from the `.pt` file of the same name."""
+
+    text: str
+    data: bytes = b""
+
+    def save(self, path: Path) -> None:
+        """Write both."""
+        path.write_text(self.text, "utf-8")
+        if self.data:
+            path.with_suffix(".pt").write_bytes(self.data)
+
+
+@dataclass
+class Source:
+    """Ask it for the expressions of a script's body, and then for the whole."""
+
+    _imports: set[str] = field(default_factory=set)
+    _definitions: list[str] = field(default_factory=list)
+    _names: dict[str, Any] = field(default_factory=lambda: {"torch": torch} | dict.fromkeys(_TAKEN))
+    #: What goes into the file: variables of the script by their names, and its calls.
+    _stored: dict[str, Any] = field(default_factory=dict)
+
+    def name_of(self, target: Any) -> str:
+        """A function or class is imported from the shortest path that has it, or else copied."""
+        if found := _import_of(target):
+            module, path = found
+            if module.partition(".")[0] == "torch" and module in sys.modules and "._" not in module:
+                return f"{module}.{path}"
+            top, dot, rest = path.partition(".")
+            name = self._named(getattr(sys.modules[module], top), top)
+            self._imports.add(f"from {module} import {top}" + f" as {name}" * (name != top))
+            return f"{name}{dot}{rest}"
+        if known := next((n for n, each in self._names.items() if each is target), None):
+            return known
+        wanted = str(getattr(target, "__name__", "")).lstrip("_")
+        name = self._named(target, wanted if wanted.isidentifier() else "function")
+        self._define(name, target)
+        return name
+
+    def calls(self, calls: list[Call], literals: Literals | None) -> str:
+        """An expression for a list of `(args, kwargs)`, which are new each time."""
+        tensors = [tensors_in((call.args, call.kwargs)) for call in calls]
+        with suppress(Unwritable):
+            if literals and not any(map(_share_memory, calls, tensors)):
+                rows = (f"        {literals.of((call.args, call.kwargs))},\n" for call in calls)
+                return f"[\n{''.join(rows)}    ]"
+        self._stored["calls"] = [(call.args, call.kwargs) for call in calls]
+        return 'load()["calls"]'
+
+    def imports(self, line: str) -> None:
+        """Add one."""
+        self._imports.add(line)
+
+    def written(self, body: str) -> Written:
+        """Raises Unwritable if a value cannot be pickled."""
+        data, stored = b"", 0
+        while stored < len(self._stored):  # a class that is met on the way may need more
+            stored = len(self._stored)
+            data = self._pickled(dict(self._stored))
+        variables = [f'{name} = load()["{name}"]' for name in self._stored if name != "calls"]
+        if data:
+            self._imports.add("from pathlib import Path")
+        imports = sorted({"import torch", *self._imports}, key=lambda s: (s[:4] == "from", s))
+        parts = [*self._definitions, *([_LOAD] if data else []), "\n".join(variables), body]
+        return Written("\n\n".join(["\n".join(imports), *filter(None, parts)]) + "\n", data)
+
+    def _named(self, value: Any, wanted: str) -> str:
+        names = itertools.chain([wanted], (f"{wanted}{number}" for number in itertools.count(2)))
+        return next(name for name in names if self._names.setdefault(name, value) is value)
+
+    def _define(self, name: str, value: Any) -> None:
+        if isinstance(value, types.ModuleType):
+            if is_test_code(value.__name__):
+                raise Unwritable(f"it uses the tests' own module {value.__name__}")
+            alias = "" if name == value.__name__ else f" as {name}"
+            self._imports.add(f"import {value.__name__}{alias}")
+        elif _import_of(value):
+            if (other := self.name_of(value)) != name:
+                self._definitions.append(f"{name} = {other}")
+        elif isinstance(value, (type, types.FunctionType)):
+            definition = definitions.of(value, name)
+            for used, held in definition.uses.items():
+                self._bind(used, held)
+            self._definitions.append(definition.text)
+        else:
+            try:
+                self._definitions.append(f"{name} = {Literals(self.name_of).of(value)}")
+            except Unwritable:
+                self._stored[name] = value
+
+    def _bind(self, name: str, value: Any) -> None:
+        """Copied source fixes the name."""
+        if name in self._names:
+            if self._names[name] is not value:
+                raise Unwritable(f"two things that it uses are called {name}")
+            return
+        other = next((n for n, each in self._names.items() if each is value), None)
+        self._names[name] = value
+        if other and isinstance(value, type) and not _import_of(value):
+            self._definitions.append(f"{name} = {other}")
+        else:
+            self._define(name, value)
+
+    def _pickled(self, value: Any) -> bytes:
+        name_of = self.name_of
+
+        class Pickler(pickle.Pickler):
+            def reducer_override(self, each: Any) -> Any:
+                if isinstance(each, torch.Tensor) and not each.is_leaf:
+                    return torch.clone, (each.detach().requires_grad_(),)
+                if not isinstance(each, (type, types.FunctionType)) or _pickles_by_name(each):
+                    return NotImplemented
+                module, path = _import_of(each) or ("__main__", name_of(each))
+                return pkgutil.resolve_name, (f"{module}:{path}",)
+
+        file = io.BytesIO()
+        module = types.SimpleNamespace(__name__="pickle", Pickler=Pickler, dump=pickle.dump)
+        try:
+            torch.save(value, file, pickle_module=module, pickle_protocol=4)
+        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
+            raise Unwritable(f"an argument cannot be pickled: {error}") from None
+        return file.getvalue()
+
+
+def is_test_code(module: str) -> bool:
+    """Whether a script should do without a module: one of the tests, or of compileci."""
+    if module.partition(".")[0] in ("__main__", "compileci"):
+        return True
+    file = (
+        Path(vars(sys.modules[module]).get("__file__") or "") if module in sys.modules else Path()
+    )
+    if "site-packages" in file.parts or module.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    is_named_so = file.name.startswith("test_") or file.name.endswith(("_test.py", "conftest.py"))
+    folders = file.relative_to(_ROOT).parts[:-1] if file.is_relative_to(_ROOT) else ()
+    return is_named_so or not {"test", "tests"}.isdisjoint(folders)
+
+
+def _import_of(target: Any) -> tuple[str, str] | None:
+    """A module, and the dotted path in it."""
+    home, path = getattr(target, "__module__", None), getattr(target, "__qualname__", None)
+    if not (callable(target) and isinstance(home, str) and isinstance(path, str)):
+        return None
+    parts = home.split(".")
+    for module in (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
+        if module not in sys.modules or is_test_code(module):
+            continue
+        for each in (path, path.rpartition(".")[2]):
+            if _at(module, each) is target:
+                return module, each
+    if home in sys.modules and not is_test_code(home):  # made by a factory, and then given a name
+        names = (name for name, value in vars(sys.modules[home]).items() if value is target)
+        return next(((home, name) for name in names), None)
+    return None
+
+
+def _at(module: str, path: str) -> Any:
+    found: Any = sys.modules[module]
+    top, *rest = path.split(".")
+    found = vars(found).get(top)
+    for name in rest:
+        found = getattr(found, name, None)
+    return getattr(found, "__func__", found)
+
+
+def _pickles_by_name(target: Any) -> bool:
+    module = str(target.__module__)
+    if module not in sys.modules or is_test_code(module):
+        return False
+    return module == "builtins" or _at(module, target.__qualname__) is target
+
+
+def _share_memory(call: Call, tensors: list[torch.Tensor]) -> bool:
+    """Literals would part them."""
+    given = torch.utils._pytree.tree_leaves((call.args, call.kwargs))
+    dense = [t for t in tensors if t.layout == torch.strided and t.numel()]
+    is_given_twice = sum(isinstance(each, torch.Tensor) for each in given) > len(tensors)
+    return is_given_twice or len({t.untyped_storage().data_ptr() for t in dense}) < len(dense)

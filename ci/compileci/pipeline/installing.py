@@ -1,0 +1,87 @@
+"""From a cell to its environment, and to the way in which each of its suites is started."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from compileci.builds import environments
+from compileci.builds.environments import Environment
+from compileci.common.errors import SetupError, UsageError
+from compileci.matrix.cells import Cell
+from compileci.pipeline import planning
+from compileci.pipeline.request import Request, ShardSpec
+from compileci.pipeline.targets import Targets, harness_options, variables
+from compileci.project.project import Tests
+from compileci.protocol.encoding import to_json
+from compileci.running import machine
+from compileci.running.pytest_process import Target
+from compileci.running.workspace import Workspace, workspace
+
+
+def install(
+    request: Request,
+    spec: ShardSpec,
+    resources: ExitStack,
+    note: Callable[[Environment, str | None], None] = lambda _environment, _compiler: None,
+) -> Workspace:
+    """It lasts as long as `resources`. `note` is called before the project is installed."""
+    matrix, suites = request.project.matrix.file, request.suites_of(spec.cell)
+    if isinstance(spec.build, SetupError):
+        raise spec.build
+    if not suites:
+        raise UsageError(f"the matrix keeps these tests out of {spec.cell.name}")
+    compiler = None
+    if spec.cell.config.builds_binaries:
+        compiler = machine.compiler({**os.environ, **matrix.devices[spec.cell.device].env})
+    if request.python:
+        opened = environments.existing(request.python, matrix.packages)
+    else:
+        assert spec.build
+        opened = environments.managed(spec.build, transient=request.transient)
+    environment = resources.enter_context(opened)
+    planning.check_requirement(spec.cell, environment.build)
+    note(environment, compiler)
+    space = resources.enter_context(workspace(environment, compiler))
+    return space.with_project(request.project.needs(suites)) if request.install else space
+
+
+def targets(request: Request, cell: Cell, space: Workspace, log: Path) -> Targets:
+    """One for each of the cell's suites."""
+    suites = request.suites_of(cell)
+    return Targets(
+        {
+            suite.name: dataclasses.replace(
+                _target(request, cell, space, suite, log), is_a_later_suite=suite is not suites[0]
+            )
+            for suite in suites
+        }
+    )
+
+
+def _target(request: Request, cell: Cell, space: Workspace, suite: Tests, log: Path) -> Target:
+    project = request.project
+    device = project.matrix.file.devices[cell.device]
+    arguments = harness_options(cell, device.type, suite.settings)
+    if question := request.question:
+        if question.reproduce is not None:
+            top = project.checkout.top if project.checkout else project.root
+            python = str(space.environment.python)
+            question = dataclasses.replace(question, checkout=str(top), build_python=python)
+        arguments.append(f"--compileci-probe={to_json(question)}")
+    return Target(
+        python=space.active.python,
+        root=project.root,
+        env=space.variables(variables(device.env, device.type, suite.settings)) | request.env,
+        arguments=[*arguments, *(request.arguments_for(suite) or ())],
+        workers=request.workers or machine.worker_count(),
+        timeout=request.timeout or suite.settings.timeout,
+        scratch=space.scratch,
+        log=log,
+        describe=list(space.active.build.packages),
+        keeps_groups=bool(suite.settings.compile),
+        self_test=not request.is_about_one_test,
+    )

@@ -1,0 +1,1 @@
+"""`compileci speed`: time saved calls, eager against compiled, and against the base."""

@@ -1,0 +1,144 @@
+"""Time a cell's saved calls. Only one process computes at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from compileci.common import console
+from compileci.common.errors import SetupError
+from compileci.pipeline import installing, saved_calls
+from compileci.pipeline.request import Request, ShardSpec
+from compileci.pipeline.saved_calls import SavedCalls
+from compileci.protocol import sentences
+from compileci.protocol.saved import CallOnDisk, Lap, Prepared
+from compileci.results.header import Installed
+from compileci.running.service import Service, ServiceError
+from compileci.running.stop import Stop
+from compileci.speed import figures
+from compileci.speed.figures import Row, Timing
+
+_STOPWATCH = "compileci.harness.diagnose.stopwatch:Stopwatch"
+#: Of each subject, the largest call of so many kinds is timed.
+KINDS = 3
+#: A slow call gets fewer laps, once it has had so many seconds.
+_MOST_LAPS, _FEWEST_LAPS, _SECONDS = 21, 7, 10
+#: A change must show again in so many more pairs of processes.
+_CONFIRMATIONS = 2
+
+#: A saved call, and the calls that it is among.
+_Side = tuple[SavedCalls, CallOnDisk]
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """The answer."""
+
+    cell: str
+    build: Installed | None
+    base: str | None
+    #: By subject, the largest call first.
+    rows: dict[str, list[Row]]
+    #: The subjects without a saved call, each with the reason.
+    refused: dict[str, str]
+
+
+def measure(request: Request, spec: ShardSpec, stop: Stop) -> Speeds:
+    """Raises SetupError if the tests make no call that can be saved."""
+    with stop.catching_signals(), ExitStack() as resources:
+        with stop.catching_signals(at_once=True):
+            space = installing.install(request, spec, resources)
+        head = saved_calls.of_the_change(request, spec.cell, space, stop)
+        if not (head.by_subject or head.refused):
+            raise SetupError("no test makes a call of a `compile` pattern or of `compile_check`")
+        base = saved_calls.of_the_base(request, head, space, stop) if request.against else None
+        calls = [call for own in head.by_subject.values() for call in _largest(own)]
+        sides = [[(head, call), *_on_base(call, base)] for call in calls]
+        rows = [Row(mine, next(iter(theirs), None)) for mine, *theirs in _time_all(sides, stop)]
+        _confirm_changes(rows, sides, stop)
+    by_subject = {
+        name: [r for r in rows if r.head.call.subject == name] for name in head.by_subject
+    }
+    return Speeds(spec.cell.name, head.build, request.against, by_subject, head.refused)
+
+
+def _largest(calls: list[CallOnDisk]) -> list[CallOnDisk]:
+    by_kind: dict[str, CallOnDisk] = {}
+    for call in sorted(calls, key=lambda call: -call.size):
+        by_kind.setdefault(call.kind, call)
+    return list(by_kind.values())[:KINDS]
+
+
+def _on_base(call: CallOnDisk, base: SavedCalls | None) -> list[_Side]:
+    """The same call there. A module may have other weights, if the same test makes it."""
+    theirs = base.by_subject.get(call.subject, []) if base else []
+    alike = [each for each in theirs if (each.kind, each.arguments) == (call.kind, call.arguments)]
+    same = [each for each in alike if each.size == call.size]
+    same += [each for each in alike if each.test == call.test]
+    return [(base, same[0])] if base and same else []
+
+
+def _confirm_changes(rows: list[Row], sides: list[list[_Side]], stop: Stop) -> None:
+    """Two processes may differ throughout, as in where their memory lies. So others must agree."""
+    tries = {n: [figures.beyond_noise(r.head, r.base)] for n, r in enumerate(rows) if r.base}
+    for _ in range(_CONFIRMATIONS):
+        if doubtful := [number for number in tries if figures.confirmed(tries[number])]:
+            console.say(f"timing {console.count(len(doubtful), 'call')} again, in new processes")
+            again = _time_all([sides[number] for number in doubtful], stop)
+            for number, (head, base) in zip(doubtful, again, strict=True):
+                tries[number].append(figures.beyond_noise(head, base))
+    for number, found in tries.items():
+        rows[number].changes = figures.confirmed(found)
+
+
+def _time_all(calls: list[list[_Side]], stop: Stop) -> Iterator[list[Timing]]:
+    services: dict[Path, Service] = {}
+    with ExitStack() as stack:
+        for number, sides in enumerate(calls, start=1):
+            first = sides[0][1]
+            what = sentences.of_call(first.subject, first.arguments)
+            console.say(f"  [{number}/{len(calls)}] {what}")
+            for saved, call in sides:
+                if (folder := Path(call.file).parent) not in services:
+                    services[folder] = stack.enter_context(_stopwatch(saved, call, stop))
+            yield _time([(services[Path(call.file).parent], call) for _, call in sides])
+
+
+def _stopwatch(saved: SavedCalls, call: CallOnDisk, stop: Stop) -> Service:
+    """Its idle threads spin, as they do for users. In tests they sleep."""
+    service = saved.service(_STOPWATCH, call, stop)
+    tuned = {"OMP_WAIT_POLICY", "OPENBLAS_NUM_THREADS"} - os.environ.keys()
+    env = {name: value for name, value in service.target.env.items() if name not in tuned}
+    service.target = dataclasses.replace(service.target, env=env)
+    return service
+
+
+def _time(sides: list[tuple[Service, CallOnDisk]]) -> list[Timing]:
+    timings = [Timing(call, _prepare(service, call)) for service, call in sides]
+    running = [(s, t) for (s, _), t in zip(sides, timings, strict=True) if not t.prepared.problem]
+    began = time.monotonic()
+    for lap in range(_MOST_LAPS):
+        if lap >= _FEWEST_LAPS and time.monotonic() - began > _SECONDS:
+            break
+        running.reverse()
+        for service, timing in list(running):
+            try:
+                timing.laps.append(Lap(**service.ask("lap", service.target.timeout)))
+            except ServiceError as error:
+                timing.laps, timing.prepared = [], Prepared(problem=f"a later call failed: {error}")
+                running.remove((service, timing))
+    return timings
+
+
+def _prepare(service: Service, call: CallOnDisk) -> Prepared:
+    try:
+        found = service.ask("prepare", service.target.timeout, file=call.file, subject=call.subject)
+    except ServiceError as error:
+        ending = "its process ended" if error.death else "it cannot be loaded"
+        return Prepared(problem=f"{ending}: {error}")
+    return Prepared(**found)

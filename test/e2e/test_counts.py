@@ -1,0 +1,114 @@
+"""Recompiles and the work of compiling, on real torch and against a real base."""
+
+import json
+
+from real import call
+from sandbox import short
+
+CELL = "compile-eager-dynamic"
+MATRIX = """
+torch: {stable: 2.16.0}
+packages: [torchvision]
+configs: [{backend: eager, shapes: dynamic}]
+suite: {path: tests, compile: lib.*}
+"""
+LIBRARY = """\
+import functools, torch
+class Block(torch.nn.Module):
+    calls = 0
+    def forward(self, x):
+        return x * 2  # block
+class Trained(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.calls = torch.nn.Linear(3, 3), 0
+    def forward(self, x):
+        return self.linear(x) * 2  # trained
+class Checked(Block):
+    def forward(self, x):
+        return x * 2  # checked
+class Old(Block):
+    _steps = 0
+    def forward(self, x):
+        self._steps += 1
+        return x * self._steps
+class Lazy(Block):
+    table = None
+    def forward(self, x):
+        if self.table is None: self.table = torch.ones(3)
+        return x * 2  # lazy
+class Once(Block):
+    def forward(self, x):
+        return x * 2  # once
+class Tuned(Block):
+    def forward(self, x): return x + self.calls
+def logged(method):
+    @functools.wraps(method)
+    def wrapper(*args): return method(*args)
+    return wrapper
+class Codec(Block):
+    @logged
+    def decode(self, x):
+        return x * 2  # decode
+def polish(x):
+    for _ in range(3): x = x.sin()
+    return x
+"""
+TESTS = """\
+import pytest, torch, lib
+from compileci.harness import Call
+X = torch.ones(3)
+def thrice(call): [call(X) for _ in range(3)]
+@pytest.mark.parametrize("times", [1] * 20 + [5])
+def test_block(times):
+    block = lib.Block()
+    for _ in range(times): block(X), block(torch.ones(2, 3))
+def test_trained():
+    model = lib.Trained()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(3): model(X).sum().backward(), optimizer.step()
+def test_checked(compile_check): compile_check(lib.Checked(), [Call(X)] * 3)
+def test_old(): thrice(lib.Old())
+def test_lazy(): thrice(lib.Lazy())
+def test_once(): [lib.Once()(X) for _ in range(3)]
+def test_tuned(): thrice(lib.Tuned())
+def test_decode(): thrice(lib.Codec().decode)
+def test_polish(): lib.polish(X)
+"""
+SET_BY_THE_TEST = """\
+def test_tuned_by_hand():
+    tuned = lib.Tuned()
+    for tuned.calls in range(3): tuned(X)
+"""
+
+
+def test_a_new_counter_blocks_with_its_guard_and_line_and_an_old_one_does_not(sandbox):
+    sandbox.write("matrix.yaml", MATRIX)
+    sandbox.write("lib.py", LIBRARY)
+    sandbox.write("tests/test_it.py", TESTS)
+    sandbox.commit()
+    counting = LIBRARY.replace("* 2  #", "* self.calls  #").replace(
+        "        return x * self.calls", "        self.calls += 1\n        return x * self.calls"
+    )
+    counting = counting.replace("return self.linear", "self.calls += 1; return self.linear")
+    sandbox.write("lib.py", counting.replace("_steps", "_ticks").replace("range(3)", "range(30)"))
+    sandbox.write("tests/test_it.py", TESTS + SET_BY_THE_TEST)
+    sandbox.commit()
+    done = call("-m", "compileci", "run", CELL, "--against=HEAD^", "--workers=1", cwd=sandbox.root)
+
+    judged = sandbox.fold()
+    found = {short(test): test for test in judged["tests"]}
+    assert set(found) == {f"test_{n}" for n in ("block[5]", "trained", "checked", "lazy", "decode")}
+    block = found["test_block[5]"]
+    assert (block["verdict"], block["cause"]) == ("new", "recompile: self.calls == <n>")
+    assert (block["functions"], block["places"]) == (["lib.Block"], ["lib.py:5 in forward"])
+    assert "only one of the repeats" in found["test_lazy"]["evidence"]
+    assert (done.returncode, "The guard that failed: self.calls == " in done.stdout) == (1, True)
+
+    counts = judged["cells"][0]["compiled"]
+    recompiles = [counts[f"lib.{name}"]["recompiles"] for name in ("Old", "Tuned", "Once")]
+    assert recompiles == [2, 0, None]
+    assert counts["lib.polish"]["nodes"] == 30
+    assert "lib.polish: nodes 3 → 30" in done.stdout
+    assert "not measured for 2 functions" in done.stdout
+    assert json.dumps(judged["rule_changes"]) == "{}"
