@@ -74,6 +74,9 @@ events:
 event_args:
   sunday: -m "full or not full"
 
+# Every night, look for faults in variations of the tests' calls. It blocks nothing.
+hunt: {minutes: 20}
+
 suites:
   kernels:
     path: test/kernels

@@ -64,6 +64,7 @@ jobs:
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
       jobs: ${{ steps.plan.outputs.jobs }}
+      hunt: ${{ steps.plan.outputs.hunt }}
       commit: ${{ steps.checkout.outputs.commit }}
       # Rerunning only the failed jobs keeps these outputs, and so this plan.
       tag: ${{ steps.tag.outputs.tag }}
@@ -177,6 +178,36 @@ jobs:
         with:
           path: ${{ steps.key.outputs.path }}
           key: ${{ steps.cache.outputs.cache-primary-key }}
+
+  # Only on the schedule, and only if matrix.yaml gives it minutes. The verdict does not wait for it.
+  hunt:
+    name: hunt
+    needs: plan
+    if: needs.plan.outputs.hunt != ''
+    continue-on-error: true
+    runs-on: ${{ fromJSON(needs.plan.outputs.hunt || '{"runner":"ubuntu-latest"}').runner }}
+    timeout-minutes: ${{ fromJSON(needs.plan.outputs.hunt || '{"timeout":1}').timeout }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          ref: ${{ needs.plan.outputs.commit }}
+          fetch-depth: ${{ env.COMPILECI_FETCH_DEPTH }}
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.11"
+      - continue-on-error: true
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: history-${{ needs.plan.outputs.tag }}
+          path: ${{ runner.temp }}/run/history
+      - name: Vary the tests' calls
+        run: scripts/compileci actions hunt --folder "$RUNNER_TEMP/run"
+      - if: always()
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: hunt-${{ needs.plan.outputs.tag }}-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/run/hunt
 
   verdict:
     name: verdict

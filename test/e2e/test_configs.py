@@ -95,7 +95,9 @@ def test_a_projects_own_backend_gets_a_script_for_a_module_with_weights(ask, san
 
     def fails():
         env = os.environ | {"PYTHONPATH": str(sandbox.root)}
-        done = subprocess.run([python_of("2.16.0"), script], env=env, capture_output=True, check=False)
+        done = subprocess.run(
+            [python_of("2.16.0"), script], env=env, capture_output=True, check=False
+        )
         return done.returncode and b"Tensor-likes are not close" in done.stderr
 
     assert fails()

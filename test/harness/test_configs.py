@@ -73,7 +73,7 @@ def test_export_also_runs_its_decomposed_program():
     is_fake = torch._subclasses.fake_tensor.is_fake
     library.impl("double", lambda x: x * (3 if is_fake(x) else 2), "CompositeImplicitAutograd")
     check = Checker(CompileConfig(kind="export"))
-    record = record_of(check, lambda x: torch.ops.planted.double(x), [Call(X)])
+    record = record_of(check, lambda x: torch.ops.planted.double(x) + 1, [Call(X)])
     assert [call.runner for call in record.calls] == ["after run_decompositions"]
 
 

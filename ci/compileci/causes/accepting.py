@@ -17,7 +17,9 @@ from compileci.causes.scrub import scrub
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document
 from compileci.matrix.load import Matrix, version_of
+from compileci.results import hunts
 from compileci.results.folding import CellRun
+from compileci.results.hunts import Finding
 
 _PLACEHOLDER = "still to be written"
 
@@ -85,6 +87,25 @@ def accept(
             for new in additions
         ]
         _prove(path, edit.content, expected)
+    return edit
+
+
+def accept_findings(path: Path, content: bytes, findings: list[Finding], reason: str) -> Edit:
+    """Add an entry for each of a hunt's findings that has none. It drops no entry."""
+    entries = _entries(path, content, reason)
+    additions: list[dict[str, Any]] = []
+    for finding in findings:
+        test = hunts.as_a_test(finding.function)
+        alike = (e for e in entries if e.names(test) and e.applies(finding.cell, finding.torch))
+        if not any(finding.cause in entry.cause for entry in alike):
+            additions.append({"tests": test, "cause": finding.cause})
+    edit = Edit(content, added=[str(addition["cause"]) for addition in additions])
+    if additions:
+        edit.content = editing.edited(
+            content, [], [a | {"reason": reason} for a in additions], reason, {}
+        )
+        written = ({**each, "reason": reason or _PLACEHOLDER} for each in additions)
+        _prove(path, edit.content, [*entries, *map(KnownFailure.model_validate, written)])
     return edit
 
 

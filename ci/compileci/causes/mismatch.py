@@ -39,6 +39,11 @@ def of_record(record: MismatchRecord) -> str:
     return f"mismatch in {subject}: {', '.join(checks)}"
 
 
+def without_grades(cause: str) -> str:
+    """A cause without the words for how far values are off."""
+    return re.sub(f" off (?:{'|'.join(_GRADES)})", "", cause)
+
+
 def rank(call: DifferingCall) -> int:
     """Higher for a call whose values are further off, in the steps that a cause tells apart."""
     return max((grade(found.size) for found in call.differences if found.size), default=0)

@@ -8,14 +8,16 @@ import functools
 from pathlib import Path
 
 from compileci.causes import known
-from compileci.causes.accepting import accept
+from compileci.causes.accepting import Edit, accept, accept_findings
 from compileci.causes.cause import Cause
 from compileci.cli import options
 from compileci.common import console, files, yamlfile
 from compileci.common.errors import Exit, UnreadableError
 from compileci.matrix import load
 from compileci.project.project import Project
+from compileci.results import hunts
 from compileci.results.folding import CellRun, Run, read_run
+from compileci.results.hunts import Hunt
 from compileci.triage.classify_run import judge
 from compileci.triage.model import Verdict
 
@@ -34,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("reports"),
         metavar="HEAD",
-        help="default: reports",
+        help="a run's reports or a hunt's folder; default: reports",
     )
     options.add_matrix(parser)
     add("--suite", type=Path, metavar="PATH", help="edit the known failures of this suite instead")
@@ -50,6 +52,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
     project = Project.of(matrix, arguments.suite)
+    if (arguments.head / hunts.FILE_NAME).is_file():
+        _accept_findings(Hunt.read(arguments.head / hunts.FILE_NAME), project, arguments)
+        return Exit.OK
     run = read_run(arguments.head)
     if run.problems:
         raise UnreadableError(run.problems[0].message)
@@ -70,13 +75,27 @@ def _reason(text: str) -> str:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _accept_findings(hunt: Hunt, project: Project, arguments: argparse.Namespace) -> None:
+    for path in project.known_paths:
+        own = [each for each in hunt.findings if _known_path_of(each.test, project) == path]
+        content = yamlfile.read(path) if path.exists() else b""
+        _apply(
+            path, content, accept_findings(path, content, own, arguments.reason or ""), arguments
+        )
+
+
+def _known_path_of(test: str, project: Project) -> Path:
+    file = project.root / test.partition("::")[0]
+    owners = (suite.known_path for suite in project.suites if suite.holds(file))
+    return next(owners, project.known_path)
+
+
 def _part_of(run: Run, project: Project, path: Path) -> list[CellRun]:
     """The results of the suites that keep their known failures in this file."""
 
     @functools.cache
     def belongs(file: str) -> bool:
-        owners = (suite.known_path for suite in project.suites if suite.holds(project.root / file))
-        return next(owners, project.known_path) == path
+        return _known_path_of(file, project) == path
 
     return [
         dataclasses.replace(
@@ -98,6 +117,11 @@ def _edit(
     edit = accept(
         path, content, runs, matrix, force=arguments.force, reason=reason, of_subjects=of_subjects
     )
+    _apply(path, content, edit, arguments)
+
+
+def _apply(path: Path, content: bytes, edit: Edit, arguments: argparse.Namespace) -> None:
+    reason = arguments.reason
     for cause in edit.added:
         console.say(f"added: {cause}" if reason else f"added, and needs a reason: {cause}")
     for old, new in edit.updated:

@@ -14,15 +14,18 @@ from compileci.github import actions, jobs
 from compileci.github.artifacts import Artifacts
 from compileci.github.branch import NOTICE, NOTICE_TEXT, Branch
 from compileci.github.client import variable
+from compileci.hunt.hunting import hunt
 from compileci.matrix import load
-from compileci.pipeline.planning import day_of, make_plan
+from compileci.pipeline.planning import day_of, make_plan, shard_specs
 from compileci.pipeline.request import Request
 from compileci.project.project import Project
+from compileci.render import hunt as hunt_text
 from compileci.render import terminal
 from compileci.render.comment import comment
 from compileci.render.page import page
 from compileci.render.plan import summary
 from compileci.results.history import History
+from compileci.results.hunts import Hunt
 from compileci.results.repeats import with_repeats
 from compileci.running import machine
 from compileci.triage.classify_run import judge
@@ -33,9 +36,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "step",
         choices=_STEPS,
-        help="plan the run; name this machine's compile cache; judge the run",
+        help="plan the run; name this machine's compile cache; judge the run; hunt",
     )
-    add("--folder", type=Path, default=Path(), help="holds plan/, history/, reports/ and page/")
+    add(
+        "--folder",
+        type=Path,
+        default=Path(),
+        help="holds plan/, history/, reports/, page/ and hunt/",
+    )
     add("--torch", default="", help="for a manual run: the torch to try")
     add("--allow-empty", action="store_true", help="the workflow can do without any shard's job")
     options.add_matrix(parser)
@@ -79,6 +87,8 @@ def _plan(arguments: argparse.Namespace) -> Exit:
     files.replace(branch.folder / NOTICE, NOTICE_TEXT)
     actions.set_output("matrix", {"include": include})
     actions.set_output("jobs", len(include))
+    if event == "schedule" and (job := jobs.of_the_hunt(matrix)):
+        actions.set_output("hunt", job)
     for line in summary(plan, matrix.file.sharding):
         console.say(line)
     console.say(
@@ -122,4 +132,15 @@ def _check(arguments: argparse.Namespace) -> Exit:
     return judgement.exit_code
 
 
-_STEPS = {"plan": _plan, "cache-key": _cache_key, "check": _check}
+def _hunt(arguments: argparse.Namespace) -> Exit:
+    """A finding is no failure of the job."""
+    matrix, out = load.load(arguments.matrix), arguments.folder / "hunt"
+    request = Request(project=Project.of(matrix), out=out, fallback=False)
+    found = Hunt.after_that_in(arguments.folder / "history", seed=None)
+    specs = shard_specs(request, matrix.hunted)
+    hunt(request, specs, found, 60 * matrix.file.hunt.minutes, arguments.invocation.stop)
+    actions.add_summary(hunt_text.section(found, None))
+    return Exit.INCOMPLETE if found.problems else Exit.OK
+
+
+_STEPS = {"plan": _plan, "cache-key": _cache_key, "check": _check, "hunt": _hunt}

@@ -30,6 +30,8 @@ COMMANDS = {
     "blame": "find the layer of torch that a failure lies in, and workarounds",
     "repro": "write a standalone script for a failure, and draft the upstream issue",
     "speed": "time the tests' calls, eager against compiled",
+    "hunt": "vary the tests' calls, to find the faults that they do not reach",
+    "keep": "turn a hunt's finding into a test",
     "clean": "show the caches, and free them",
     "schema": "print the JSON Schema of matrix.yaml",
 }

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from compileci.common.errors import UsageError
+from compileci.common.errors import UnreadableError, UsageError
 from compileci.github.client import Client, GitHubError
-from compileci.results import folding, listing, reading
+from compileci.results import folding, hunts, listing, reading
 from compileci.results.header import Problem
+from compileci.results.hunts import Hunt
 from compileci.results.plan import Plan
 
 MAX_ARTIFACTS = 600
@@ -39,6 +40,8 @@ class Artifacts:
     problems: list[Problem] = field(default_factory=list)
     #: The id of the artifact with the results page. It is linked, and never fetched.
     page: int | None = None
+    #: The artifact of the nightly hunt. `fetch_hunt` reads it.
+    hunt: dict[str, Any] | None = None
     _bytes: int = 0
     _files: int = 0
 
@@ -58,6 +61,7 @@ class Artifacts:
         tag = f"{tagged[1]}-" if tagged else ""
         pages = (int(page["id"]) for page in _named(f"page-{tag}", listed) if not page["expired"])
         found.page = max(pages, default=None)
+        found.hunt = max(_named(f"hunt-{tag}", listed), key=lambda each: each["id"], default=None)
         reports = _named(f"report-{tag}", listed)
         if len(reports) > MAX_ARTIFACTS:
             found.problems.append(Problem(message=f"the run has over {MAX_ARTIFACTS} artifacts"))
@@ -68,6 +72,16 @@ class Artifacts:
             found._take(client, plan, folder / "plan")
         found.plan = found.read_plan(folder / "plan" / "plan.json")
         return found
+
+    def fetch_hunt(self, client: Client) -> Hunt | None:
+        """None if it cannot be had. That is no problem of the run, since a hunt blocks nothing."""
+        if self.hunt is None:
+            return None
+        Artifacts(self.folder)._take(client, self.hunt, self.folder / "hunt")
+        try:
+            return Hunt.read(self.folder / "hunt" / hunts.FILE_NAME)
+        except (OSError, UnreadableError):
+            return None
 
     def read_plan(self, path: Path) -> Plan | None:
         """Without a plan, nobody knows what is missing."""

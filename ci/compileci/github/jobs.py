@@ -84,3 +84,14 @@ def _entry(number: int, job: _MatrixJob, cached: set[str]) -> dict[str, Any]:
         "timeout": round(minutes * len(job.cells)) + _SPARE_MINUTES,
         "saves_cache": not cached.isdisjoint(job.cells),
     }
+
+
+def of_the_hunt(matrix: Matrix) -> dict[str, Any] | None:
+    """Its runner and its timeout, which leaves as long for the tests' calls as a shard has."""
+    runners = [matrix.file.devices[cell.device].runners for cell in matrix.hunted]
+    if not runners:
+        return None
+    if not runners[0] or any(runner != runners[0] for runner in runners):
+        raise UsageError("the cells under `hunt` must all have the same runner")
+    minutes = matrix.file.hunt.minutes + _MIN_MINUTES * len(runners)
+    return {"runner": runners[0], "timeout": round(min(minutes, _MAX_MINUTES)) + _SPARE_MINUTES}

@@ -5,15 +5,18 @@ from __future__ import annotations
 from http import HTTPStatus
 from typing import Any
 
-from compileci.common import console
+from compileci.common import console, files
 from compileci.github.artifacts import Artifacts
 from compileci.github.bot import Bot
 from compileci.github.client import GitHubError
 from compileci.github.posts import Post, Stamp
+from compileci.render import hunt as hunt_text
 from compileci.render import outline
 from compileci.render.issue import issue
+from compileci.results import hunts
 from compileci.results.folding import CellRun
 from compileci.results.history import TRUNK_EVENTS, History, why_not_trunk
+from compileci.results.hunts import Hunt
 from compileci.triage.other_nights import last_verdicts
 from compileci.triage.trend import overnight, trends
 
@@ -42,7 +45,11 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
         else:
             cells.append(cell)
 
+    hunt = artifacts.fetch_hunt(bot.client)
+
     def record(history: History) -> None:
+        if hunt:  # for the next hunt, which begins where this one has been least
+            files.replace(history.folder / hunts.FILE_NAME, hunt.model_dump_json().encode())
         for cell in cells:
             history.record(cell, artifacts.reports)
         if cells:
@@ -55,16 +62,21 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
         bot.branch.update(record)
         console.say(f"recorded {console.count(len(cells), 'cell')}")
     if run["event"] == "schedule":
-        _update_issue(bot, run, artifacts, cells)
+        _update_issue(bot, run, artifacts, cells, hunt)
 
 
-def _update_issue(bot: Bot, run: dict[str, Any], artifacts: Artifacts, ran: list[CellRun]) -> None:
+def _update_issue(
+    bot: Bot, run: dict[str, Any], artifacts: Artifacts, ran: list[CellRun], hunt: Hunt | None
+) -> None:
     history = bot.branch.history
     judgement, links = bot.judged(run, artifacts)
     names = [cell.name for cell in ran] + outline.repeated(judgement)
     tables = trends((past for name in names for past in history.runs(name)), _TREND_BUILDS)
     others = list(last_verdicts(artifacts.plan, history)) if artifacts.plan else []
-    text = issue(judgement, links, tables, overnight(ran, history.runs), others)
+    has_hunted = any(job.name == "hunt" and job.conclusion != "skipped" for job in links.jobs)
+    scripts = f"{run['html_url']}/artifacts/{int(artifacts.hunt['id'])}" if artifacts.hunt else None
+    of_the_hunt = hunt_text.section(hunt, scripts) if hunt or has_hunted else ""
+    text = issue(judgement, links, tables, overnight(ran, history.runs), others, of_the_hunt)
     post = Post(
         bot.client,
         "nightly",
@@ -81,7 +93,9 @@ def _update_issue(bot: Bot, run: dict[str, Any], artifacts: Artifacts, ran: list
         bot.instead,
     )
     # Whoever closed it hears of it again only when something is wrong.
-    fields = {"title": TITLE} | ({} if judgement.conclusion == "success" else {"state": "open"})
+    has_findings = hunt is not None and any(finding.is_new for finding in hunt.findings)
+    has_news = judgement.conclusion != "success" or has_findings
+    fields = {"title": TITLE} | ({"state": "open"} if has_news else {})
     try:
         console.say(f"tracking issue: {post.put(Stamp.of(run), text, fields)}")
     except GitHubError as error:

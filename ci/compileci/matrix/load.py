@@ -79,6 +79,12 @@ class Matrix:
         """The first that pull requests run, or else the first of all."""
         return (self.on("pull_request") or self.cells)[0]
 
+    @property
+    def hunted(self) -> list[Cell]:
+        """The cells of the nightly hunt."""
+        cells = _picked(self.cells, self.file.hunt.cells) or [self.first_cell]
+        return cells if self.file.hunt.minutes else []
+
     def blocks(self, cell: Cell) -> bool:
         """False for a cell that is listed under `unstable`."""
         return not any(map(cell.fits, self.file.unstable))
@@ -129,6 +135,7 @@ def parse(path: Path, content: bytes) -> Matrix:
     if not cells:
         raise document.mistake(["exclude"], "no cell is left")
     _check_selectors(document, file, ["unstable"], file.unstable, cells)
+    _check_selectors(document, file, ["hunt", "cells"], file.hunt.cells, cells)
     for event in EVENTS + DAYS:
         _check_selectors(document, file, ["events", event], getattr(file.events, event), cells)
     for index, estimate in enumerate(file.sharding.estimates):

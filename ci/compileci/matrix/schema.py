@@ -162,6 +162,15 @@ class Sharding(Section):
         return self
 
 
+class NightlyHunt(Section):
+    """What the scheduled workflow hunts in, beside its cells."""
+
+    minutes: float = Field(default=0, ge=0, le=300)
+    """For all of its cells together. With 0 there is no hunt."""
+    cells: Selectors = []
+    """By default the first that pull requests run."""
+
+
 class LogRule(Section):
     """Recognises a failure outside the tests by its log."""
 
@@ -231,6 +240,7 @@ class MatrixFile(Section):
     """The same for a recompile."""
     compile_work: Literal["block", "report"] = "report"
     """The same for a large rise in a call's graph nodes, guards or generated kernels."""
+    hunt: NightlyHunt = NightlyHunt()
     retry: Retry = Retry()
     sharding: Sharding = Sharding()
     log_rules: list[LogRule] = []

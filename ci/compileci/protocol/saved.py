@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -41,3 +42,48 @@ class Lap:
 
     eager: float
     compiled: float
+
+
+#: A place in a round: the number of a form, and that of its values.
+Step = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Round:
+    """The variations of a hunt that go through one compiled function. These fields fix them."""
+
+    subject: str
+    #: Of saved calls. The first is the one to vary.
+    files: list[str]
+    seed: int
+    number: int
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A failure in a round."""
+
+    #: Those that have needed a new graph before it, and last its own.
+    steps: list[Step]
+    #: The error, in the form of an entry's `crash`.
+    crash: dict[str, Any]
+
+
+@dataclass
+class RoundResult:
+    """The counts are of variations. See `results.hunts.Hunted`."""
+
+    compared: int = 0
+    refused: int = 0
+    dropped: int = 0
+    errors: int = 0
+    candidates: list[Candidate] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduced:
+    """A candidate whose script has been written, unless `refused` says why not."""
+
+    refused: str = ""
+    variation: str = ""
+    crash: dict[str, Any] = field(default_factory=dict)

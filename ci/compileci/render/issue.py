@@ -23,8 +23,9 @@ def issue(
     trends: list[Trend],
     news: Overnight,
     other_nights: Sequence[LastVerdict] = (),
+    hunt: str = "",
 ) -> str:
-    """What tonight's torch changed, then the trend, then every failure by cause."""
+    """What tonight's torch changed, the hunt's section, the trend, then every failure by cause."""
     table = trend.as_markdown(trends)
     if len(table.encode()) > _TREND_BYTES:
         table = "The trend is too large to show: see `compileci trend`."
@@ -32,6 +33,7 @@ def issue(
         *_other_nights(other_nights),
         _causes("Broken by tonight's torch", news.broke),
         _causes("Fixed by tonight's torch", news.fixed),
+        *filter(None, [hunt]),
         f"### Trend\n\n{table}",
         "### All failures, old and new",
     ]

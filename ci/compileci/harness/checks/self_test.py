@@ -29,6 +29,14 @@ def _breaks(x: torch.Tensor) -> torch.Tensor:
     return x + 1
 
 
+class _Changing(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    is_first = True
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        was_first, self.is_first = self.is_first, False
+        return x + 1 if was_first else x + 2
+
+
 def run(
     config: CompileConfig, device: str, activity: Activity, *, briefly: bool
 ) -> SelfTestFailure | None:
@@ -40,6 +48,8 @@ def run(
         reason = _values(Checker(plain if briefly else config, device, activity=activity))
         if config.kind == "compile" and not (config.fullgraph or reason):
             reason = _graph_breaks(Checker(plain, device, activity=activity))
+        if config.kind == "compile" and not reason:
+            reason = _recompiles(Checker(plain, device, activity=activity))
         log = ""
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
@@ -78,3 +88,9 @@ def _graph_breaks(check: Checker) -> str:
     return (
         "" if check.stats["graph_breaks"] else "a graph break that is there on purpose was not seen"
     )
+
+
+def _recompiles(check: Checker) -> str:
+    check(_Changing(), [Call(torch.arange(5.0))] * 2, name="the self-test")
+    is_seen = any(call["recompiles"] for call in check.stats.get("repeated", ()))
+    return "" if is_seen else "a recompile that is there on purpose was not seen"

@@ -55,7 +55,7 @@ class Part(enum.Enum):
         return by_word.get(difference.check.partition(" ")[0], cls.RESULT)
 
 
-class _Eager(NamedTuple):
+class Eager(NamedTuple):
     """What a call gives without compiling, and whether it draws random numbers or writes."""
 
     result: Any
@@ -107,8 +107,10 @@ class Script:
             and not tensors_in((c.args[1:], c.kwargs))
             for c in calls
         )
-        is_usual = not self._modes() and (not modes or modes.default_dtype == torch.float32)
-        gives_one = isinstance(self._eager.result, torch.Tensor)
+        is_usual = not self.context_managers() and (
+            not modes or modes.default_dtype == torch.float32
+        )
+        gives_one = isinstance(self.eager.result, torch.Tensor)
         return takes_one and is_usual and gives_one and self.part != Part.INPUTS
 
     def _short(self, source: Source) -> Written:
@@ -136,8 +138,8 @@ class Script:
                 f"shares = lambda f: f(x, {rest}).{memory} == x.{memory}",
                 f'assert shares(compiled) == shares({function}), "differs in sharing memory"',
             ]
-        given = "x.clone()" if self._eager.writes else "x"
-        seed = ["torch.manual_seed(1)"] if self._eager.draws else []
+        given = "x.clone()" if self.eager.writes else "x"
+        seed = ["torch.manual_seed(1)"] if self.eager.draws else []
         lines = [
             *(*seed, f"expected = {function}({given}, {rest})"),
             *(*seed, f"actual = compiled({given}, {rest})"),
@@ -177,7 +179,7 @@ class Script:
     def _run(self) -> list[str]:
         """The body of a function that makes a call, and gives what is compared."""
         call = ["result = function(*args, **kwargs)"]
-        if modes := self._modes():
+        if modes := self.context_managers():
             call = [f"with {', '.join(modes)}:", f"    {call[0]}"]
         inputs, results = _TENSORS.format("(args, kwargs)"), _TENSORS.format("result")
         if self.part == Part.INPUTS:
@@ -202,11 +204,11 @@ class Script:
                 "return torch.autograd.grad(results, inputs, weights, materialize_grads=True)",
             ]
         kinds = (torch.Tensor, int, float, type(None))
-        is_plain = all(isinstance(leaf, kinds) for leaf in tree_leaves(self._eager.result))
+        is_plain = all(isinstance(leaf, kinds) for leaf in tree_leaves(self.eager.result))
         return [*call, "return result" if is_plain else "return leaves(result, [])"]
 
-    def _modes(self) -> list[str]:
-        """The context managers around each call."""
+    def context_managers(self) -> list[str]:
+        """Those around each call."""
         modes, found = self.job.modes, []
         autocast = getattr(torch, self.config.autocast, None) or (modes and modes.autocast)
         if autocast:
@@ -223,7 +225,7 @@ class Script:
         own = [each for each in self.job.differences if Part.of(each) == self.part]
         checks = {difference.check.rpartition(" ")[2] for difference in own}
         options = ", check_stride=True" if "layout" in checks and "values" not in checks else ""
-        first = next(iter(tensors_in((self._eager.result, self.job.calls[0].args))), None)
+        first = next(iter(tensors_in((self.eager.result, self.job.calls[0].args))), None)
         if sizes := [each.size for each in own if each.size]:
             atol = self.atol or min(size.atol for size in sizes)
             options += f", atol={atol:g}, rtol={min(size.rtol for size in sizes):g}"
@@ -234,7 +236,7 @@ class Script:
         return f"torch.testing.assert_close(actual, expected{options})"
 
     def _same_stream(self) -> list[str]:
-        draws = self._eager.draws and self.config.builds_binaries
+        draws = self.eager.draws and self.config.builds_binaries
         return ["torch._inductor.config.fallback_random = True"] if draws else []
 
     @property
@@ -249,10 +251,11 @@ class Script:
         return any(tensor.isnan().any() for tensor in dense)
 
     @functools.cached_property
-    def _eager(self) -> _Eager:
+    def eager(self) -> Eager:
+        """Of its last call."""
         return self._made(-1)
 
-    def _made(self, number: int) -> _Eager:
+    def _made(self, number: int) -> Eager:
         job, before = self.job, torch.get_rng_state()
         inputs = Inputs(job.calls[number])
         versions = [tensor._version for tensor in inputs.tensors if not tensor.is_inference()]
@@ -265,4 +268,4 @@ class Script:
         except Exception:  # the script will raise it again
             result = None
         writes = versions != [t._version for t in inputs.tensors if not t.is_inference()]
-        return _Eager(result, not torch.equal(before, torch.get_rng_state()), writes)
+        return Eager(result, not torch.equal(before, torch.get_rng_state()), writes)

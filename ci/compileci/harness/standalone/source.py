@@ -22,6 +22,9 @@ from compileci.harness.tensors import tensors_in
 
 _LOAD = """def load():
     return torch.load(Path(__file__).with_suffix(".pt"), weights_only=False)"""
+_LOAD_IN_A_TEST = """def load():
+    with mock.patch.dict(sys.modules, __main__=sys.modules[__name__]):
+        return torch.load(Path(__file__).with_suffix(".pt"), weights_only=False)"""
 #: A script's own names.
 _TAKEN = ("calls", "compiled", "leaves", "load", "run", "Path")
 #: The project's. A saved call runs in another folder.
@@ -46,6 +49,8 @@ class Written:
 class Source:
     """Ask it for the expressions of a script's body, and then for the whole."""
 
+    #: False for a test, whose data must find the copied definitions in another module.
+    is_main: bool = True
     _imports: set[str] = field(default_factory=set)
     _definitions: list[str] = field(default_factory=list)
     _names: dict[str, Any] = field(default_factory=lambda: {"torch": torch} | dict.fromkeys(_TAKEN))
@@ -92,8 +97,11 @@ class Source:
         variables = [f'{name} = load()["{name}"]' for name in self._stored if name != "calls"]
         if data:
             self._imports.add("from pathlib import Path")
+        load = _LOAD if self.is_main or not self._definitions else _LOAD_IN_A_TEST
+        if data and load is _LOAD_IN_A_TEST:
+            self._imports |= {"import sys", "from unittest import mock"}
         imports = sorted({"import torch", *self._imports}, key=lambda s: (s[:4] == "from", s))
-        parts = [*self._definitions, *([_LOAD] if data else []), "\n".join(variables), body]
+        parts = [*self._definitions, *([load] if data else []), "\n".join(variables), body]
         return Written("\n\n".join(["\n".join(imports), *filter(None, parts)]) + "\n", data)
 
     def _named(self, value: Any, wanted: str) -> str:

@@ -1,0 +1,64 @@
+"""`compileci hunt`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+from compileci.cli import on_saved_calls, options
+from compileci.common import console
+from compileci.common.errors import Exit
+from compileci.hunt.hunting import hunt
+from compileci.pipeline import planning
+from compileci.render import hunt as showing
+from compileci.results.hunts import Hunt
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("cells", nargs="+", metavar="CELL", help="names or globs")
+    on_saved_calls.configure(parser)
+    add(
+        "--minutes",
+        type=options.positive,
+        default=10,
+        metavar="M",
+        help="for all cells; default: 10",
+    )
+    add("--seed", type=_seed, metavar="N", help="repeat a hunt; default: a new one")
+    add(
+        "--workers",
+        type=options.small_count,
+        metavar="N",
+        help="default: as cores and memory allow",
+    )
+    add(
+        "--out",
+        type=Path,
+        default=Path("compileci-hunt"),
+        metavar="DIR",
+        help="default: compileci-hunt",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> Exit:
+    request, cells = on_saved_calls.request_for(arguments)
+    request = dataclasses.replace(request, out=arguments.out, workers=arguments.workers)
+    found = Hunt.after_that_in(arguments.out, arguments.seed)
+    console.say(f"hunting for {console.duration(60 * arguments.minutes)} with seed {found.seed}")
+    specs = planning.shard_specs(request, cells)
+    hunt(request, specs, found, 60 * arguments.minutes, arguments.invocation.stop)
+    if arguments.json:
+        options.emit(found.model_dump_json(indent=1, exclude={"before"}) + "\n")
+    else:
+        options.emit_lines(showing.lines(found, str(arguments.out)))
+    if found.findings:
+        return Exit.BLOCKED
+    return Exit.INCOMPLETE if found.problems else Exit.OK
+
+
+def _seed(text: str) -> int:
+    if not (text.strip().isdecimal() and int(text) < 2**40):
+        raise argparse.ArgumentTypeError(f"expected a whole number below 2**40, not '{text}'")
+    return int(text)

@@ -1,0 +1,1 @@
+"""`compileci hunt`: vary a suite's saved calls, for the faults that its tests do not reach."""

@@ -1,0 +1,121 @@
+"""`hunt.json`: what a hunt has found, and what the next one should know."""
+
+from __future__ import annotations
+
+import random
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from compileci.common.errors import UnreadableError
+from compileci.results import reading
+
+FORMAT = 1
+FILE_NAME = "hunt.json"
+
+
+def as_a_test(subject: str) -> str:
+    """What a known failure calls a subject's findings under `tests`."""
+    return f"hunt::{subject}"
+
+
+class Finding(BaseModel, frozen=True):
+    """One cause in one subject."""
+
+    function: str
+    cause: str
+    #: How the test's call was changed.
+    variation: str = ""
+    #: The path of a script that has failed in a process of its own. A known finding has none.
+    script: str = ""
+    cell: str
+    torch: str
+    #: The test whose call it began from, and the `file:line` of the function.
+    test: str
+    place: str = ""
+    #: What differs, or the error.
+    detail: str = ""
+    #: The folders of the project that the script needs on its import path.
+    import_path: list[str] = []
+    #: For a known finding, that of its entry.
+    reason: str = ""
+    #: No earlier hunt that this one knows of has had it.
+    is_new: bool = True
+
+
+class Hunted(BaseModel):
+    """The work on one subject in one cell."""
+
+    #: A digest of the code that its saved calls run.
+    code: str
+    seconds: float = 0.0
+    #: The variations that were compared, that eager refused, and that differed only by rounding
+    #: or in what is undefined.
+    compared: int = 0
+    refused: int = 0
+    dropped: int = 0
+    #: The failures that did not show again in a new process.
+    unconfirmed: int = 0
+
+
+class Memory(BaseModel, frozen=True):
+    """Of earlier hunts."""
+
+    #: By cell and subject: the digest of its code, and all seconds spent on that code.
+    subjects: dict[str, dict[str, tuple[str, float]]] = {}
+    #: The function and the cause of each finding.
+    findings: list[tuple[str, str]] = []
+
+
+class Hunt(BaseModel):
+    """The whole file."""
+
+    format: int = FORMAT
+    seed: int
+    findings: list[Finding] = []
+    known: list[Finding] = []
+    #: By cell and subject.
+    functions: dict[str, dict[str, Hunted]] = {}
+    #: The subjects that have no saved call, each with the reason.
+    not_hunted: dict[str, str] = {}
+    #: Why a cell was not hunted, or not for all of its time.
+    problems: list[str] = []
+    #: What it began with.
+    before: Memory = Memory()
+
+    @classmethod
+    def read(cls, path: Path) -> Hunt:
+        """Raises UnreadableError."""
+        try:
+            document = reading.load(path)
+            if document.get("format") != FORMAT:
+                raise UnreadableError(f"it does not have format {FORMAT}")
+            return cls.model_validate(document)
+        except (UnreadableError, ValidationError) as error:
+            raise UnreadableError(f"{path} cannot be read as a hunt: {error}") from None
+
+    @classmethod
+    def after_that_in(cls, folder: Path, seed: int | None) -> Hunt:
+        """A new hunt. With the seed of the folder's last, it begins where that one began."""
+        last = cls.read(folder / FILE_NAME) if (folder / FILE_NAME).exists() else None
+        seed = random.randrange(1_000_000) if seed is None else seed
+        if last is None:
+            return cls(seed=seed)
+        return cls(seed=seed, before=last.before if last.seed == seed else last.after)
+
+    @property
+    def after(self) -> Memory:
+        """What the next hunt begins with."""
+        subjects = {cell: dict(own) for cell, own in self.before.subjects.items()}
+        for cell, own in self.functions.items():
+            for name, hunted in own.items():
+                code, seconds = subjects.setdefault(cell, {}).get(name, ("", 0.0))
+                earlier = seconds if code == hunted.code else 0.0
+                subjects[cell][name] = hunted.code, round(earlier + hunted.seconds, 1)
+        found = {(finding.function, finding.cause) for finding in self.findings}
+        return Memory(subjects=subjects, findings=sorted(found.union(self.before.findings)))
+
+    @property
+    def compared(self) -> int:
+        """The variations of all subjects."""
+        return sum(each.compared for own in self.functions.values() for each in own.values())
