@@ -88,3 +88,19 @@ def test_export_also_runs_its_decomposed_program():
 def test_a_value_that_the_build_does_not_know_is_named(changes, words):
     assert not support.why_not(CompileConfig(backend_options='{"cpp.simdlen": 1}'), "cpu")
     assert words in support.why_not(dataclasses.replace(CompileConfig(), **changes), "cpu")
+
+
+def test_under_autocast_noise_like_eagers_passes_and_a_slightly_wrong_gradient_does_not():
+    torch.manual_seed(0)
+    rows = torch.randn(64, 1).exp()
+    a, b = torch.randn(64, 256) * rows, torch.randn(256, 64)
+
+    def product(a, b, factor):
+        if not torch.compiler.is_compiling():
+            return (a @ b).float()
+        return (a[:, :128] @ b[:128]).float() + (a[:, 128:] @ b[128:]).float() * factor
+
+    check = checker(autocast="bfloat16")
+    check(product, [Call(a, b, 1.0)])
+    assert record_of(check, product, [Call(a, b, 1.04)])
+    assert record_of(check.gradients, product, [Call(a, b, 1.1)])

@@ -39,6 +39,7 @@ class Rules:
     #: may be wrong, to tell rounding from a fault.
     reference: Callable[[], Any] = lambda: None
     reference_is_narrower: bool = False
+    autocast: bool = False
 
     def reference_of(self, index: int, count: int) -> Reference | None:
         """That of one of the result's leaves."""
@@ -46,7 +47,7 @@ class Rules:
         found = leaves[index] if len(leaves) == count else None
         if not (isinstance(found, torch.Tensor) or _is_numeric(found)):
             return None
-        return Reference(_wide(_dense(found)), self.reference_is_narrower)
+        return Reference(_wide(_dense(found)), self.reference_is_narrower, self.autocast)
 
 
 def differences(

@@ -109,7 +109,7 @@ class PairedCall:
                         result = use(inputs, function)
             return result
 
-        return Rules(layout, reference, precision.is_narrower)
+        return Rules(layout, reference, precision.is_narrower, bool(self.runner.config.autocast))
 
     def results(self, actual: Any, expected: Any, *, layout: bool = True) -> list[Difference]:
         """How two results of the plain call differ."""

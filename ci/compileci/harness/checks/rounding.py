@@ -46,6 +46,8 @@ _FINER = 2.0**-29
 _MASK = 1000
 #: An element that is known to be no noise must not be off by this share.
 _PLAINLY_WRONG = 0.04
+#: A reference that eager usually misses by more has taken another branch.
+_PLAINLY_OFF = 0.1
 #: A tensor's usual size is taken from so many of its elements.
 _SAMPLE = 1 << 16
 
@@ -55,6 +57,8 @@ class Reference(NamedTuple):
 
     values: torch.Tensor
     is_narrower: bool = False
+    #: Both sides ran under a cell's autocast, and the reference did not.
+    lacks_autocast: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,8 @@ class Rounding:
         errors = (self.want - other.values).abs().nan_to_num(0.0, 0.0)
         if other.is_narrower:
             wrong &= ~self._is_noise(self.want, errors * _FINER, usual)
+        elif other.lacks_autocast and self._is_as_accurate(other.values, errors, usual):
+            return wrong & ~gap.isfinite()
         else:
             wrong &= ~self._is_noise(other.values, errors, usual)
         return wrong | (doubtful & self._is_no_noise(errors, usual))
@@ -95,6 +101,14 @@ class Rounding:
     def atol(self, usual: float) -> float:
         """What every element is allowed beside its `rtol`."""
         return self.limits.atol * min(1.0, 3 * usual)
+
+    def _is_as_accurate(self, truth: torch.Tensor, errors: torch.Tensor, usual: float) -> bool:
+        """As a whole. A sum of terms in half precision is far noisier than its own last digit."""
+        size = self.want.abs().nan_to_num(0.0, 0.0).clamp(min=usual)
+        theirs, mine = errors / size, (self.got - truth).abs().nan_to_num(0.0, 0.0) / size
+        usual_error, usual_miss = (each.square().mean().sqrt() for each in (theirs, mine))
+        is_alike = usual_miss <= 1.5 * usual_error and mine.max() <= 3 * theirs.max()
+        return bool(is_alike and usual_error <= _PLAINLY_OFF)
 
     def _is_noise(self, truth: torch.Tensor, errors: torch.Tensor, usual: float) -> torch.Tensor:
         """The elements that miss the truth much as eager's do, or less."""
