@@ -1,0 +1,179 @@
+"""A hunt reaches a fault of each family, and drops what is only rounding or undefined."""
+
+import ast
+import dataclasses
+import math
+import runpy
+
+import pytest
+import torch
+
+from compileci.harness import Call, CompileConfig
+from compileci.harness.checks import paired_call
+from compileci.harness.checks.checker import CheckRequest
+from compileci.harness.hunting import rounds
+from compileci.harness.hunting.changes import given_tensors
+from compileci.harness.hunting.trial import Trial
+from compileci.harness.modes import Modes
+from compileci.harness.runners import Activity, runners_of
+from compileci.harness.runners.base import call_module
+from compileci.harness.standalone.script import Part, Script
+
+X = torch.linspace(0.1, 0.9, 48).reshape(2, 4, 6)
+EAGER = CompileConfig(backend="eager", shapes="static")
+compiling = torch.compiler.is_compiling
+
+
+class Blend(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(4)
+
+    def forward(self, a, b, amount=0.5, steps=3):
+        return self.norm(a) * amount + b * steps
+
+
+def job_of(function, *args, **kwargs):
+    calls = [Call(*args, **kwargs)]
+    return CheckRequest(
+        paired_call.values, function, calls, "f", mutates=True, modes=Modes.now("cpu")
+    )
+
+
+def variations(job, seed, count):
+    for number in range(count):
+        for form in rounds.forms_of([job], seed, number):
+            yield from rounds.with_other_values(form, seed, number)[:: 1 if number < 1 else 1000]
+
+
+def test_every_family_of_variation_is_reached_and_the_saved_call_is_left_alone():
+    job, seen = job_of(call_module, Blend(), X.clone(), X + 1), set()
+    for variation in variations(job, seed=1, count=150):
+        call = variation.call()
+        a, b = (*given_tensors(call), *given_tensors(call))[:2]
+        facts = {
+            "nan": a.isnan().any(),
+            "negative": not a.is_complex() and (a < 0).any(),
+            "empty": not a.numel(),
+            "large": a.numel() > 100_000,
+            "uint8": a.dtype == torch.uint8,
+            "half weights": call.args[0].norm.weight.dtype == torch.bfloat16,
+            "mixed dtypes": a.dtype != b.dtype,
+            "expanded": a.numel() > 1 and 0 in a.stride(),
+            "offset": a.storage_offset(),
+            "same": call.args[1] is call.args[2],
+            "overlap": a is not b
+            and a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr(),
+            "default": call.kwargs.get("amount") == 1.0,
+            "gradients": a.requires_grad,
+            "no gradients": not variation.modes.grad,
+            "eval": not call.args[0].training,
+        }
+        seen |= {name for name, holds in facts.items() if holds}
+    assert seen == set(facts)
+    module, a, _ = job.calls[0].args
+    assert (module.training, torch.equal(a, X), a.requires_grad) == (True, True, False)
+
+
+def test_a_seed_repeats_its_variations():
+    def described(seed):
+        found = variations(job_of(torch.add, X, X + 1), seed, count=8)
+        return [(each.name, str(each.call().args)) for each in found]
+
+    assert described(5) == described(5) != described(6)
+
+
+def failure_of(function, *args):
+    torch._dynamo.reset()
+    activity = Activity()
+    [runner] = runners_of(function, "f", EAGER, activity)
+    trial = Trial(paired_call.PairedCall(runner, Call(*args), 1, None, mutates=True))
+    with runner.settings(), activity.watching():
+        assert trial.is_valid()
+        return trial.failure(), trial.has_dropped
+
+
+def wrong_if_compiled(right, wrong):
+    return lambda *args: wrong(*args) if compiling() else right(*args)
+
+
+THIRDS = torch.arange(1.0, 40) / 3
+WITH_ZEROS = torch.tensor([0.0, 0.0, 1.0], requires_grad=True)
+NOT_FAULTS = {
+    "threshold": (lambda x: (x * 3).floor(), lambda x: (x * 3 * (1 - 6e-8)).floor(), THIRDS),
+    "threshold of integers": (
+        lambda x: (x / 3 * 3).long() * 50,
+        lambda x: (x / 3 * (3 - 2e-7)).long() * 50,
+        torch.arange(1, 40),
+    ),
+    "tie": (lambda x: x.argmax() * 9, lambda x: (2 - x.flip(0).argmax()) * 9, torch.ones(3)),
+    "cancellation": (lambda x: (x + 1e7) - 1e7, lambda x: x + 0, THIRDS),
+    "cast of NaN": (lambda x: x.int(), lambda x: x.nan_to_num(7).int(), THIRDS * math.nan),
+    "overflow": (lambda x: (x + 1) // 2, lambda x: x // 2 + 1, torch.tensor([2**31 - 1]).int()),
+    "float overflow": (lambda x: x * x / x, lambda x: x + 0, THIRDS * 1e30),
+    "kink": (lambda x: x.abs(), lambda x: torch.where(x < 0, -x, x), WITH_ZEROS),
+    "uninitialised": (torch.empty_like, lambda x: x * 0 + 7e7, THIRDS),
+}
+FAULTS = {
+    "lost NaN": (lambda x: x.relu(), lambda x: x.nan_to_num(0).relu(), THIRDS * math.nan),
+    "infinity": (lambda x: 5 % x, lambda x: 5 - x * (5 / x).floor(), THIRDS * math.inf),
+    "sign": (lambda x: x // 4 * 4, lambda x: x.div(4, rounding_mode="trunc") * 4, -torch.arange(9)),
+    "one element": (lambda x: x.exp(), lambda x: x.exp() * (x < 13), THIRDS),
+    "half precision": (lambda x: x * 3, lambda x: x * 4, THIRDS.bfloat16()),
+    "alias": (lambda x: x * 1, lambda x: x.view_as(x), THIRDS),
+    "gradient": (lambda x: x * x, lambda x: x * x.detach(), THIRDS.clone().requires_grad_()),
+    "write": (lambda x: x + 1, lambda x: x.add_(1).clone(), THIRDS),
+}
+
+
+@pytest.mark.parametrize("name", NOT_FAULTS)
+def test_rounding_and_what_is_undefined_are_dropped(name):
+    right, other, x = NOT_FAULTS[name]
+    assert failure_of(wrong_if_compiled(right, other), x) == (None, True)
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_kept_and_its_script_fails_only_while_it_lasts(name, tmp_path):
+    right, wrong, x = FAULTS[name]
+
+    def function(x):
+        return wrong(x) if torch.compiler.is_compiling() else right(x)
+
+    failure, _ = failure_of(function, x)
+    for subject in (function, right):
+        job = dataclasses.replace(job_of(subject, x), differences=failure.differences)
+        Script(job, EAGER, "cpu", failure.part).written().save(path := tmp_path / "script.py")
+        assert fails(path) == (subject is function)
+
+
+def fails(script):
+    torch._dynamo.reset()
+    imports = [n for n in ast.walk(ast.parse(script.read_text())) if isinstance(n, ast.ImportFrom)]
+    assert not any(node.module.startswith(("compileci", "test_")) for node in imports)
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except AssertionError:
+        return True
+    return False
+
+
+class Drifting(Blend):
+    def forward(self, batch):
+        result = {"y": super().forward(batch["a"], batch["b"])}
+        result["y"] = result["y"] + torch.compiler.is_compiling()
+        return result
+
+
+@pytest.mark.parametrize(
+    "config",
+    [dataclasses.replace(EAGER, autocast="bfloat16"), CompileConfig(kind="export")],
+    ids=["autocast", "export"],
+)
+def test_a_tests_own_module_is_copied_into_its_script_with_its_weights(config, tmp_path):
+    job = job_of(call_module, Drifting().eval(), {"a": X, "b": X})
+    written = Script(job, config, "cpu", Part.RESULT, "dynamic shapes").written()
+    written.save(path := tmp_path / "script.py")
+    assert written.data
+    assert fails(path)
+    path.write_text(written.text.replace("torch.compiler.is_compiling()", "0"))
+    assert not fails(path)
