@@ -7,6 +7,7 @@ import pytest
 
 from compileci.github.branch import NAME, Branch
 from compileci.results.header import BaseAnswers, Policy
+from compileci.results.hunts import Finding, Hunt
 from compileci.results.plan import Build, OtherNight, Plan, PlannedCell
 from fakes import CELL, failed, ours, passed
 from stand_in import FORK, TOKEN
@@ -268,3 +269,25 @@ def test_one_issue_tells_what_tonights_torch_broke_and_fixed_from_older_failures
         True,
     ]
     assert f"| `{CELL}` | 2 | 2 | 0 |" in trend
+
+
+def test_the_issue_lists_a_hunts_new_findings_and_history_remembers_the_hunt(
+    github, wake, tmp_path
+):
+    run = finished(github, "c", passed("a"), event="schedule")
+    where = {"cell": CELL, "torch": "2.16.0", "test": "a", "script": "/runner/hunt/f_1.py"}
+    findings = [
+        Finding(function="lib.fresh", cause="mismatch", variation="some NaN", **where),
+        Finding(function="lib.older", cause="mismatch", is_new=False, **where),
+    ]
+    hunt = Hunt(seed=5, findings=findings)
+    github.upload(run, "hunt-1", {"hunt.json": hunt.model_dump_json()})
+    wake(run, "--trunk")
+    [issue] = github.issues
+    assert title(issue).startswith("## ✅ Trunk is green")
+    assert "- `lib.fresh`: `mismatch` with `some NaN`" in issue["body"]
+    assert "lib.older" not in issue["body"]
+
+    branch = Branch.from_environment(tmp_path / "fetched")
+    branch.fetch()
+    assert len(Hunt.after_that_in(branch.folder, None).before.findings) == 2

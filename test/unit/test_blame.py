@@ -7,6 +7,7 @@ import pytest
 from compileci.causes.cause import Cause
 from compileci.culprit import blame
 from compileci.pipeline.single_test import Attempt
+from compileci.protocol.requests import Question
 from compileci.results.header import Installed
 
 BACKENDS = list(blame.LAYERS.values())
@@ -65,3 +66,43 @@ def test_another_failure_in_an_earlier_layer_is_pointed_out(ask):
 
 def test_a_test_that_passes_is_refused(ask):
     assert ask(lambda *_: []) == 2
+
+
+def blamed_in(block, fails, cli, sandbox, monkeypatch):
+    """`fails` is given the config and the question of each run."""
+    sandbox.write("matrix.yaml", f"torch: {{stable: 2.16.0}}\nconfigs: [{block}]\nsuite: tests")
+
+    def attempt(request, spec, stop, question=None, env=None):
+        causes = (Cause("fault"),) * fails(spec.cell.config, question or Question())
+        return Attempt(causes, build=Installed(packages={"torch": "2.16.0"}, python="3.11"))
+
+    monkeypatch.setattr(blame, "attempt", attempt)
+    return json.loads(cli("blame", "test_it", "--python=python3", "--json")[1])
+
+
+@pytest.mark.usefixtures("ask")
+@pytest.mark.parametrize(
+    ("block", "fails", "layer", "workarounds"),
+    [
+        (
+            "{name: a, options: {freezing: true, debug: true}}",
+            lambda config, q: "freezing" in config.backend_options and "options" not in q.compile,
+            "inductor's options",
+            ["without freezing"],
+        ),
+        (
+            "{name: a, autocast: bfloat16}",
+            lambda config, q: bool(config.autocast and q.compile.get("backend", "inductor")),
+            "dynamo",
+            ["without autocast"],
+        ),
+        ("{backend: mine}", lambda _, q: "backend" not in q.compile, "backend mine", []),
+        ("aoti", lambda _, q: not (q.runners or q.compile), "AOTInductor", []),
+        ("export", lambda _, q: not (q.runners or q.compile), "run_decompositions", []),
+    ],
+)
+def test_each_config_has_its_own_layers(
+    block, fails, layer, workarounds, cli, sandbox, monkeypatch
+):
+    found = blamed_in(block, fails, cli, sandbox, monkeypatch)
+    assert (found["layer"], [each["name"] for each in found["workarounds"]]) == (layer, workarounds)

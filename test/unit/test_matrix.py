@@ -178,3 +178,48 @@ def test_a_mistake_in_a_suite(text, message):
 def test_a_mistake_in_a_config(configs, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         parse(f"torch: {{stable: 2.16.0}}\nconfigs: [{configs}]\nsuite: tests")
+
+
+def with_configs(blocks):
+    return parse(f"torch: {{new: 2.16.0, old: 2.14.1}}\nconfigs: [{blocks}]\nsuite: t")
+
+
+def test_a_named_config_has_the_words_of_only_the_axes_that_vary():
+    matrix = with_configs(
+        "{name: amp, shapes: static, autocast: [bfloat16, float16], fullgraph: [false, true]}, "
+        "{name: frozen, options: {freezing: true, cpp.simdlen: 1, layout: best}}, "
+        "{backend: my_inductor}, aoti"
+    )
+    configs = {cell.name: cell.config for cell in matrix.cells if cell.torch == "new"}
+    assert list(configs) == [
+        "compile-amp-bfloat16",
+        "compile-amp-float16",
+        "compile-amp-fullgraph-bfloat16",
+        "compile-amp-fullgraph-float16",
+        "compile-frozen",
+        "compile-my_inductor-auto",
+        "aoti",
+    ]
+    assert configs["compile-frozen"].backend_options == (
+        '{"cpp.simdlen": 1, "freezing": true, "layout": "best"}'
+    )
+    assert matrix.select(["aoti-old"])[0].torch == "old"
+
+
+@pytest.mark.parametrize(
+    ("blocks", "message"),
+    [
+        ("{backend: inductor, autocast: bfloat16}", "with `autocast` needs a `name`"),
+        ("{name: a, autocast: bf16}", "'bf16' is not valid"),
+        ("{name: a, mode: max-autotune, options: {freezing: true}}", "not both"),
+        ("{name: a, backend: [eager, inductor], mode: default}", "eager would ignore `mode`"),
+        ("{name: a, kind: aoti}", "`name` is only for the kind compile"),
+        ("{name: a, mode: default}, {name: a, autocast: float16}", "compile-a is listed twice"),
+        ("{name: eager, shapes: [auto, static]}, {backend: eager}", "compile-eager-auto is listed"),
+        ("{name: a, mode: max_autotune}", "max-autotune"),
+        ("{backend: 'a/../b'}", "is not valid"),
+    ],
+)
+def test_mistakes_in_a_config_that_people_ship(blocks, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        with_configs(blocks)

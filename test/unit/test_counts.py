@@ -1,0 +1,120 @@
+"""Verdicts on recompiles and on the work of compiling, and what `speed` makes of its laps."""
+
+import random
+
+import pytest
+
+from compileci.protocol.saved import CallOnDisk, Lap, Prepared
+from compileci.render.comment import comment
+from compileci.speed import figures
+from compileci.triage.classify_run import judge
+from fakes import calling, ours, passed, run, trunk, verdicts
+
+F = "lib.f"
+
+
+def compiled(test, recompiles=None, *, repeats=2, call="a", guard="self.calls == 1", nodes=10):
+    entry = calling(passed(test), F)
+    stats = entry["metadata"]["compileci"]
+    stats["work"] = {F: {"a": {"graphs": 1, "nodes": nodes, "guards": 40, "kernels": 1}}}
+    if recompiles is not None:
+        counts = {"repeats": repeats, "recompiles": recompiles}
+        place = {"guard": guard if recompiles else "", "where": "/project/lib.py:7 in forward"}
+        stats["repeated"] = [{"subject": F, "call": call, **counts, **place}]
+    return entry
+
+
+def judged(before, after, base=None, head=None):
+    axes = {"axes": {"kind": "compile"}, "watched": [F]}
+    return judge(
+        run(ours(*after, **axes | (head or {}))),
+        run(ours(*before, commit="base", **axes | (base or {}))),
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "blocks"),
+    [
+        (compiled("t", 0), compiled("renamed", 2), True),
+        (compiled("t", 1), compiled("t", 2), True),
+        (compiled("t", 0), compiled("t", 1, call="b"), True),
+        (compiled("t", 2), compiled("t", 2, call="b", guard="self.other == 1"), True),
+        (compiled("t", 2), compiled("t", 2, call="b", guard="self.calls == 7"), False),
+        (compiled("t", 2), compiled("t", 2, guard="self.steps == 1"), False),
+        (compiled("t", 1, repeats=1), compiled("t", 2), False),
+        (compiled("t"), compiled("t", 2), False),
+    ],
+)
+def test_only_a_recompile_that_the_base_is_known_to_lack_blocks(before, after, blocks):
+    assert judged([before], [after]).conclusion == ("failure" if blocks else "success")
+
+
+def test_not_measured_is_never_zero():
+    assert "recompiles not measured → 2" in comment(judged([compiled("t")], [compiled("t", 2)]))
+    lost = judged([compiled("t", 0)], [compiled("t")])
+    assert lost.loosened == {"function no longer checked for recompiles": [F]}
+    assert f"Not measured, as no test repeats a call: `{F}`" in comment(lost)
+
+
+def test_only_the_bases_matrix_can_let_a_recompile_pass():
+    lenient = {"policy": {"recompiles": "report"}}
+    runs = [compiled("t", 0)], [compiled("t", 2)]
+    assert judged(*runs, base=lenient).conclusion == "success"
+    assert judged(*runs, head=lenient).conclusion == "failure"
+
+
+@pytest.mark.parametrize("base", [{"revision": 4}, {"torch": "2.15.0"}])
+def test_a_base_that_cannot_answer_is_no_pass(base):
+    assert judged([compiled("t")], [compiled("t", 2)], base=base).conclusion == "incomplete"
+
+
+def test_far_more_work_is_news_and_blocks_only_if_the_matrix_asks():
+    before, strict = [compiled("t")], {"policy": {"compile_work": "block"}}
+    news = judged(before, [compiled("t", nodes=30)])
+    assert (news.conclusion, "nodes 10 → 30" in comment(news)) == ("success", True)
+    assert verdicts(judged(before, [compiled("t", nodes=30)], strict, strict)) == {"t": "new"}
+    assert not judged(before, [compiled("t", nodes=19)], strict, strict).graph_changes
+    elsewhere = strict | {"torch": "2.15.0"}
+    assert judged(before, [compiled("t")], elsewhere, strict).conclusion == "incomplete"
+
+
+def test_history_of_another_config_with_the_same_name_is_no_evidence():
+    def verdict(options):
+        earlier = ours(compiled("t", 0), commit="base", axes={"options": ""}, event="push")
+        now = ours(compiled("t", 2), axes={"options": options}, event="push")
+        return verdicts(judge(run(now), trunk_runs=trunk(earlier)))
+
+    assert (verdict(""), verdict('{"freezing": true}')) == ({"t": "new"}, {})
+
+
+def timing(rng, seconds):
+    laps = [
+        Lap(2e-3 * rng.lognormvariate(0, 0.2), seconds * rng.lognormvariate(0, 0.2))
+        for _ in range(21)
+    ]
+    prepared = Prepared(compile_seconds=3 * rng.lognormvariate(0, 0.2), largest=10**6)
+    return figures.Timing(CallOnDisk(F, "t"), prepared, laps)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_is_no_change_and_a_doubled_time_is(seed):
+    rng = random.Random(seed)
+
+    def changes(factor):
+        """Each process is also a little faster or slower throughout."""
+        pairs = [
+            [timing(rng, s * rng.uniform(0.95, 1.05)) for s in (factor * 1e-3, 1e-3)]
+            for _ in range(3)
+        ]
+        return figures.confirmed([figures.beyond_noise(*pair) for pair in pairs])
+
+    assert not any(changes(1) for _ in range(100))
+    assert changes(2) == {"compiled": pytest.approx(2, rel=0.2)}
+
+
+def test_compiling_pays_once_the_saved_time_covers_it():
+    def of(compiled):
+        prepared = Prepared(compile_seconds=4, largest=10**6)
+        return figures.Timing(CallOnDisk(F, "t"), prepared, [Lap(0.5, compiled)] * 7)
+
+    assert (of(0.25).speedups[1], of(0.25).pays_after, of(0.6).pays_after) == (2, 16, None)
