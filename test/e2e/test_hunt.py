@@ -52,7 +52,7 @@ def test_a_hunt_outlives_a_crash_and_its_findings_can_be_accepted_and_kept(sandb
     earlier = {
         "format": 1,
         "seed": 3,
-        "before": {"findings": [["wave", "mismatch in wave: values"]]},
+        "before": {"findings": [["wave", "mismatch in wave: values, with NaN or infinity"]]},
     }
     sandbox.write("compileci-hunt/hunt.json", json.dumps(earlier))
     done = compileci("hunt", "compile-mine-dynamic", "--minutes=0.6", "--seed=3", "--json")
@@ -73,7 +73,7 @@ def test_a_hunt_outlives_a_crash_and_its_findings_can_be_accepted_and_kept(sandb
     sandbox.write("matrix.yaml", MATRIX.replace(", compile: lib.*", ""))
     [kept] = (sandbox.root / "tests").glob("test_wave_*.py")
     compileci("run", "compile-mine-dynamic", "--workers=1", "--", "-k", kept.stem)
-    assert sandbox.causes() == {"test_wave": found["wave"]["cause"]}
+    assert sandbox.causes() == {"test_wave": "mismatch in wave: values off grossly"}
 
     kept.unlink()
     compileci("accept", "compileci-hunt", "--reason=The backend's.")

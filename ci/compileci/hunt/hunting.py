@@ -8,8 +8,9 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -142,7 +143,7 @@ class _CellHunt:
             left = self.deadline - began
             reply = service.ask("hunt", service.target.timeout, wanted=wanted, seconds=left)
             result = _RESULT.validate_python(reply)
-            causes = [(each.steps, of_error(error_of(each.crash))) for each in result.candidates]
+            causes = [(each.steps, _of_crash(each.crash)) for each in result.candidates]
         except ServiceError as error:
             result.errors = 1
             causes = [(error.progress, _of_death(error))] if error.death and error.progress else []
@@ -202,7 +203,7 @@ class _CellHunt:
             if reduced.refused:
                 return None
             if not cause.death:
-                cause = of_error(error_of(reduced.crash))
+                cause = _of_crash(reduced.crash)
             elif cause.text.startswith("timeout"):
                 limit = confirming.TIME_LIMIT.format(seconds=target.timeout)
                 script.write_bytes(limit.encode() + script.read_bytes())
@@ -257,6 +258,11 @@ class _CellHunt:
                 self._told = now
                 compared = console.count(self.found.compared, "variation")
                 console.say(f"  {compared} so far; {console.duration(self.deadline - now)} left")
+
+
+def _of_crash(crash: dict[str, Any]) -> Cause:
+    cause = of_error(error_of(crash))
+    return replace(cause, text=", ".join(filter(None, [cause.text, crash["circumstance"]])))
 
 
 def _of_death(error: ServiceError) -> Cause:

@@ -65,7 +65,7 @@ class Candidate:
 
     #: Those that have needed a new graph before it, and last its own.
     steps: list[Step]
-    #: The error, in the form of an entry's `crash`.
+    #: The error, in the form of an entry's `crash`, with its `circumstance`.
     crash: dict[str, Any]
 
 

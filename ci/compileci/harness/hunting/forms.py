@@ -75,11 +75,11 @@ def _resizing(axis: int, old: int, new: int) -> Change:
     return on_tensors(name, Stage.SIZES, None, resized)
 
 
-def shrinking() -> Change:
-    """For a finding: at most 4 rows of 5."""
+def shrinking(rows: int, columns: int) -> Change:
+    """For a finding: cut the last two axes."""
 
     def cut(tensor: torch.Tensor) -> torch.Tensor:
-        index = [slice(4), slice(5)][2 - min(tensor.ndim, 2) :]
+        index = [slice(rows), slice(columns)][2 - min(tensor.ndim, 2) :]
         return tensor[(..., *index)].clone()
 
     return on_tensors("", Stage.SHRINKING, None, cut)

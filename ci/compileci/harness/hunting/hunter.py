@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 import resource
 import time
 from collections.abc import Callable, Iterator
@@ -39,7 +40,7 @@ _MOST_COMPILES = 4
 #: A scalar may be a size, and must not take the machine's memory.
 _MEMORY_BYTES = 8 << 30
 #: A finding with larger tensors is tried with smaller ones.
-_READABLE = 60
+_READABLE = 24
 
 
 class Hunter:
@@ -78,7 +79,7 @@ class Hunter:
                     compiled += [(form, number)] * (self._activity.graphs > graphs)
                     if failure and failure.key not in found:
                         found.add(failure.key)
-                        result.candidates.append(Candidate(steps, entries.crash_of(failure.error)))
+                        result.candidates.append(Candidate(steps, _crash_of(failure)))
                     if failure and not failure.differences:
                         result.errors += 1
                         break  # other values would only be compiled again, to the same error
@@ -179,7 +180,7 @@ class Hunter:
         except Unwritable as reason:
             return Reduced(refused=str(reason))
         names = dict.fromkeys(variation.name for variation in variations)
-        return Reduced(variation="; then ".join(names), crash=entries.crash_of(failure.error))
+        return Reduced(variation="; then ".join(names), crash=_crash_of(failure))
 
 
 def _reductions(last: Variation) -> Iterator[Callable[[Variation], Variation]]:
@@ -187,9 +188,12 @@ def _reductions(last: Variation) -> Iterator[Callable[[Variation], Variation]]:
     for change in last.changes:
         if change.name:
             yield functools.partial(Variation.without, change=change)
-    if any(tensor.numel() > _READABLE for tensor in given_tensors(last.original)):
-        shrinking = forms.shrinking()
-        yield lambda variation: variation.plus(shrinking)
+    if any(tensor.numel() > _READABLE for tensor in given_tensors(last.call())):
+        yield operator.methodcaller("plus", forms.shrinking(2, 3))
+
+
+def _crash_of(failure: Failure) -> dict[str, Any]:
+    return entries.crash_of(failure.error) | {"circumstance": failure.circumstance}
 
 
 def _atol(failure: Failure) -> float | None:

@@ -15,6 +15,7 @@ from compileci.harness.checks import aliasing, gradients
 from compileci.harness.checks.paired_call import EagerError, PairedCall, Side
 from compileci.harness.checks.precision import OtherPrecision
 from compileci.harness.hunting import noise
+from compileci.harness.hunting.changes import given_tensors
 from compileci.harness.hunting.undefined import Watch
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.spec import Mismatch, NotCompiled
@@ -34,12 +35,15 @@ class Failure:
     error: BaseException
     part: Part
     differences: tuple[Difference, ...] = ()
+    #: For differences, what is extreme about the inputs. It must not hide a fault without that.
+    circumstance: str = ""
 
     @property
     def key(self) -> str:
         """The same for the variations that show one fault. The controller has the real cause."""
         if self.differences:
-            return " ".join(sorted({difference.check for difference in self.differences}))
+            checks = sorted({difference.check for difference in self.differences})
+            return " ".join([*checks, self.circumstance])
         start = " ".join(str(self.error).splitlines()[:2]).partition("(*(")[0]
         return f"{type(self.error).__name__} {re.sub(r'0x[0-9a-f]+|[0-9]+', '', start)[:200]}"
 
@@ -118,7 +122,13 @@ class Trial:
         of_form = [each for each in found if not each.check.endswith(("values", "value"))]
         if kept := of_form or ([] if self._draws else found):
             record = MismatchRecord(self.pair.runner.name, (self.pair.record(kept),))
-            yield Failure(Mismatch.of(record), part, tuple(kept))
+            yield Failure(Mismatch.of(record), part, tuple(kept), self._circumstance())
+
+    def _circumstance(self) -> str:
+        given = given_tensors(self.pair.call)
+        if not all(tensor.isfinite().all() for tensor in given):
+            return "with NaN or infinity"
+        return "" if all(tensor.numel() for tensor in given) else "with an empty tensor"
 
     def _is_real(self, failure: Failure) -> bool:
         part, watch = failure.part, self._watched(failure.part)

@@ -90,6 +90,9 @@ class Literals:
             return f"torch.empty({shape}{dtype})"
         has_a_range = tensor.dtype != torch.bool and not tensor.is_complex()
         if not (self.at_random and has_a_range and tensor.isfinite().all()):
+            if tensor.numel() > 4 and _is_constant(tensor):
+                [value] = _with_few_digits(tensor.flatten()[:1])
+                return f"torch.full({shape}, {self.of(value)}, dtype={tensor.dtype})"
             if tensor.numel() > MAX_ELEMENTS:
                 raise Unwritable(f"a tensor has more than {MAX_ELEMENTS} elements")
             return f"torch.tensor({self.of(_with_few_digits(tensor))}{dtype})"
@@ -101,9 +104,16 @@ class Literals:
         return unit if low >= 0 and high <= 1 else f"({unit} * {high - low} + {low})"
 
 
+def _is_constant(tensor: torch.Tensor) -> bool:
+    """Bit for bit, so that NaN counts, and the sign of zero."""
+    rows = tensor.resolve_conj().flatten().clone().view(torch.uint8).view(tensor.numel(), -1)
+    return bool((rows == rows[0]).all())
+
+
 def _with_few_digits(tensor: torch.Tensor) -> Any:
-    """Nested lists of numbers. Nine digits tell all float32 numbers apart."""
+    """Nested lists of numbers. Nine digits tell all float32 numbers apart, and five all halves."""
     if not tensor.is_floating_point() or tensor.dtype == torch.float64:
         return tensor.tolist()
-    rounded = [float(f"{number:.9g}") for number in tensor.flatten().tolist()]
+    digits = 9 if tensor.dtype == torch.float32 else 5
+    rounded = [float(f"{number:.{digits}g}") for number in tensor.flatten().tolist()]
     return torch.tensor(rounded, dtype=torch.float64, device="cpu").reshape(tensor.shape).tolist()
