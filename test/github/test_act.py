@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -159,7 +160,7 @@ def test_a_red_night_is_repeated_without_a_job_while_nothing_changes(actions, gi
         'pull_request: "*", push: "*", schedule: "*"',
         "pull_request: compile-eager-dynamic, schedule: compile-eager-static",
     )
-    commit = push(actions, "main", {"matrix.yaml": matrix})
+    commit = push(actions, "main", {"matrix.yaml": matrix + "hunt: {minutes: 0.1}"})
     first, second = (github.add_run(commit, "schedule") for _ in range(2))
     assert actions.test(first, commit, {})["compile-eager-static"] == "failure"
     assert not actions.cache_keys.exists()  # no pull request would use it
@@ -170,13 +171,19 @@ def test_a_red_night_is_repeated_without_a_job_while_nothing_changes(actions, gi
     assert "issues turned off" in actions.log
 
     github.has_issues = True
-    assert actions.test(second, commit, {}) == {"plan": "success", "verdict": "failure"}
+    assert actions.test(second, commit, {}) == {
+        "plan": "success",
+        "hunt": ANY,
+        "verdict": "failure",
+    }
     assert "Trunk is red: 1 unclassified failure, 2 passed" in actions.log
     actions.report(second)
     assert "recorded 0 cells" in actions.log
     [issue] = github.issues
     assert "Trunk is red: 1 unclassified failure, 2 passed" in issue["body"]
     assert "**Skipped:** `compile-eager-static`" in issue["body"]
+    # The stub for torch has nothing to hunt in, and that is not taken for a clean hunt.
+    assert "### The hunt: 0 new findings\n\nIncomplete: " in issue["body"]
 
 
 def test_a_manual_run_with_a_torch_that_does_not_exist_fails_the_check(actions, github):

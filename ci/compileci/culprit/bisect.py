@@ -128,7 +128,12 @@ class Bisector:
 
     def _try(self, version: str, *, end: bool = False) -> None:
         tried, progress = self._progress.tried[version], self._progress
-        found = self._attempt(version)
+        try:
+            found = self._attempt(version)
+        except UsageError as error:  # as for an option of the config that this build lacks
+            if end:
+                raise
+            found = Attempt(problem=Problem(message=str(error)))
         if end:
             found.checked()
         if progress.cause is None and found.causes:

@@ -204,6 +204,9 @@ class _CellHunt:
                 return None
             if not cause.death:
                 cause = _of_crash(reduced.crash)
+                if (alone := replace(suspect, cause=cause)).key != suspect.key:
+                    self._take_up(service, alone)  # it may be known, or have been found already
+                    return None
             elif cause.text.startswith("timeout"):
                 limit = confirming.TIME_LIMIT.format(seconds=target.timeout)
                 script.write_bytes(limit.encode() + script.read_bytes())

@@ -63,6 +63,11 @@ class Saver:
 
     def in_place_of_a_check(self, checker: Checker, job: CheckRequest) -> list[BaseException]:
         """Each call is made once, eagerly, to see whether it has an effect."""
+        with checker.recording(job.name):  # a check of graphs reads the counts
+            self._offer_calls_of(job, checker)
+        return []
+
+    def _offer_calls_of(self, job: CheckRequest, checker: Checker) -> None:
         for call in job.calls if job.check in _PLAIN_CHECKS else ():
             with suppress(Exception):  # a call that raises is of no use
                 copy = Inputs(call, lambda tensor: tensor.to(checker.device)).call
@@ -73,7 +78,6 @@ class Saver:
                     continue
                 modes, tolerance = Modes.now(checker.device), checker.tolerance_of(job, call)
                 self.offer(dataclasses.replace(job, calls=[copy], modes=modes, tolerance=tolerance))
-        return []
 
     def write_all(self, test: str) -> None:
         """After a test."""
