@@ -51,11 +51,15 @@ class Head(Wave):
 
 class Healthy(Wave):
     def forward(self, x): return self.linear(x).softmax(-1).float()
+
+class Dropping(torch.nn.Conv2d):
+    def forward(self, x): return torch.dropout(super().forward(x), 0.5, True)
 """
 TESTS = """\
 import torch, lib
 X = torch.linspace(-1, 1, 32).reshape(4, 8)
 def test_wave(): lib.Wave()(X)
+def test_dropping(): lib.Dropping(2, 4, 1)(X.reshape(1, 2, 4, 4))
 def test_head(): lib.Head()(X)
 def test_healthy():
     model = lib.Healthy()

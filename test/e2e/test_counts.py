@@ -1,7 +1,5 @@
 """Recompiles and the work of compiling, on real torch and against a real base."""
 
-import json
-
 from real import call
 from sandbox import short
 
@@ -50,6 +48,11 @@ class Codec(Block):
     @logged
     def decode(self, x):
         return x * 2  # decode
+class Toggled(Block):
+    def forward(self, x):
+        return x * 2  # toggled
+MODE = {"k": "a"}
+def apply(x, function): return function(x) * len(MODE["k"])
 def polish(x):
     for _ in range(3): x = x.sin()
     return x
@@ -73,12 +76,19 @@ def test_lazy(): thrice(lib.Lazy())
 def test_once(): [lib.Once()(X) for _ in range(3)]
 def test_tuned(): thrice(lib.Tuned())
 def test_decode(): thrice(lib.Codec().decode)
+def test_toggled():
+    model = lib.Toggled()
+    for _ in range(3): model.train()(X), model.eval()(X)
+def test_apply(): thrice(lambda x: lib.apply(x, torch.sin))
 def test_polish(): lib.polish(X)
 """
 SET_BY_THE_TEST = """\
 def test_tuned_by_hand():
     tuned = lib.Tuned()
     for tuned.calls in range(3): tuned(X)
+def test_other_functions(): [lib.apply(X, each) for each in (torch.sin, torch.cos, torch.tanh)]
+def test_other_settings():
+    for lib.MODE["k"] in ("bb", "ccc", "a"): lib.apply(X, torch.sin)
 """
 
 
@@ -98,7 +108,8 @@ def test_a_new_counter_blocks_with_its_guard_and_line_and_an_old_one_does_not(sa
 
     judged = sandbox.fold()
     found = {short(test): test for test in judged["tests"]}
-    assert set(found) == {f"test_{n}" for n in ("block[5]", "trained", "checked", "lazy", "decode")}
+    counters = ("block[5]", "trained", "checked", "lazy", "decode", "toggled")
+    assert set(found) == {f"test_{name}" for name in counters}
     block = found["test_block[5]"]
     assert (block["verdict"], block["cause"]) == ("new", "recompile: self.calls == <n>")
     assert (block["functions"], block["places"]) == (["lib.Block"], ["lib.py:5 in forward"])
@@ -111,4 +122,4 @@ def test_a_new_counter_blocks_with_its_guard_and_line_and_an_old_one_does_not(sa
     assert counts["lib.polish"]["nodes"] == 30
     assert "lib.polish: nodes 3 → 30" in done.stdout
     assert "not measured for 2 functions" in done.stdout
-    assert json.dumps(judged["rule_changes"]) == "{}"
+    assert judged["rule_changes"] == {}

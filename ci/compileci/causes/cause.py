@@ -137,7 +137,7 @@ def of_lost_coverage(subject: str, reason: str, excerpt: str, place: str) -> Cau
 
 def of_recompile(call: Repeats) -> Cause:
     """The cause for a repeated call that has compiled again. It has the guard without numbers."""
-    guard = re.sub(r"(?<![\w.])-?\d[\d.]*(?:e[-+]?\d+)?", "<n>", call.guard)
+    guard = re.sub(r"(?<![\w.[])-?\d[\d.]*(?:e[-+]?\d+)?", "<n>", call.guard)
     excerpt = (
         f"{call.subject} was called again with the same sizes and scalars, and compiled again in "
         f"{call.recompiles} of {count(call.repeats, 'repeat')}.\n"

@@ -20,6 +20,7 @@ from compileci.results.header import Installed
 from compileci.results.outcomes import Error
 from compileci.running.stop import Stop
 
+_START = 200
 _NO_CHECK = "the test does not fail in `compile_check` or in a call that can be saved"
 
 
@@ -143,4 +144,5 @@ def is_the_same(cause: Cause, error: str) -> bool:
     gist = cause.gist
     if gist.startswith("TorchScriptError: "):
         return gist.partition(": ")[2] in error
-    return gist == other.gist
+    # The end of a long cause is a hash, also of its place.
+    return gist[:_START] == other.gist[:_START]

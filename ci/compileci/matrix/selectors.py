@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from compileci.common.errors import nearest
 from compileci.common.yamlfile import Section, one_or_many
-from compileci.protocol.config import AXES, Axis, axes_of
+from compileci.protocol.config import AXES, KINDS, Axis, axes_of
 
 M = TypeVar("M", bound=Section)
 
@@ -44,8 +44,14 @@ def _not_misspelt(axis: Axis, word: str) -> str:
     """Only the build can refuse a word, unless it is a slip of the finger for a usual one."""
     is_longer = any(choice in word for choice in axis.choices)
     is_a_slip = difflib.get_close_matches(word.lower(), axis.choices, cutoff=0.85) and not is_longer
-    if is_a_slip or not re.fullmatch(r"[A-Za-z_][\w-]*", word, re.ASCII):
+    if is_a_slip:
         raise ValueError(f"'{word}' is not valid. {nearest(word, axis.choices)}")
+    if word in KINDS:
+        raise ValueError(f"'{word}' is not a {axis.name}. Write `kind: {word}` in its place")
+    if not re.fullmatch(r"[A-Za-z_][\w-]*", word, re.ASCII):
+        raise ValueError(
+            f"'{word}' is not valid. Give the name that torch knows the {axis.name} by"
+        )
     return word
 
 

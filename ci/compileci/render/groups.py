@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from compileci.causes.cause import GRAPH_BREAK, joined
+from compileci.causes.cause import GRAPH_BREAK, RECOMPILE, joined
 from compileci.causes.messages import break_kind
 from compileci.triage.model import Finding, Verdict
 
@@ -63,6 +63,8 @@ def _parts(finding: Finding) -> Iterator[tuple[object, Finding]]:
             fault = "mismatch", cause.subject
         elif cause.text.startswith(GRAPH_BREAK):
             fault = break_kind(str(cause.excerpt)), cause.place
+        elif cause.text.startswith(RECOMPILE):
+            fault = cause.text, cause.place
         yield fault, replace(finding, cause=cause.text, excerpt=cause.excerpt, causes=(cause,))
     if rest := tuple(cause for cause in finding.causes if not cause.subject):
         text = joined(rest)

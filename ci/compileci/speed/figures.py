@@ -13,6 +13,7 @@ FEW_ELEMENTS, FEW_SECONDS = 10_000, 50e-6
 #: By what is timed, the factor within which two processes differ by chance.
 NOISE = {"compiled": 1.1, "eager": 1.1, "compiling": 1.5}
 _COMPILING_NOISE_SECONDS = 0.5
+_LARGE = 1.5
 
 
 @dataclass
@@ -86,3 +87,12 @@ class Row:
     #: None without a base, or if its tests do not make this call.
     base: Timing | None = None
     changes: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def is_too_noisy(self) -> bool:
+        """Whether no change could be confirmed, though a large one cannot be ruled out."""
+        if self.changes or not (self.base and self.base.laps and self.head.laps):
+            return False
+        pairs = zip(self.head.laps, self.base.laps, strict=True)
+        low, _, high = statistics.quantiles(a.compiled / b.compiled for a, b in pairs)
+        return high > _LARGE or low < 1 / _LARGE

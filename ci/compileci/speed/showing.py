@@ -69,7 +69,7 @@ def _change(row: Row) -> str:
         f"{side} {factor:.2f}x slower" if factor > 1 else f"{side} {1 / factor:.2f}x faster"
         for side, factor in row.changes.items()
     )
-    return ", ".join(parts) or "no change"
+    return ", ".join(parts) or ("too noisy to tell" if row.is_too_noisy else "no change")
 
 
 def as_data(found: Speeds) -> dict[str, Any]:
@@ -97,6 +97,7 @@ def _of_row(row: Row, *, has_base: bool) -> dict[str, Any]:
         is_compared = row.base and row.base.laps and row.head.laps
         found["base"] = _figures(row.base) if row.base else None
         found["changes"] = row.changes if is_compared else None
+        found["too_noisy"] = row.is_too_noisy
     return found
 
 

@@ -13,15 +13,19 @@ from compileci.triage.model import GraphChange
 def graph_changes(evidence: Evidence) -> Iterator[GraphChange]:
     """Those of the tests that both have, then the breaks that no such test shows, and counts."""
     cell, told = evidence.cell.name, set()
+    recompiling = list(evidence.subjects.with_other_recompiles()) if evidence.subjects else []
+    explained = {subject for subject, _, _ in recompiling}
     for change in _in_the_same_tests(evidence):
-        told |= {change.function} if change.breaks[0] != change.breaks[1] else set()
-        yield change
+        if change.breaks[0] != change.breaks[1]:
+            told.add(change.function)
+        if change.function in told or change.function not in explained:
+            yield change
     if evidence.subjects:
         for subject, test, breaks in evidence.subjects.with_more_breaks():
             if subject not in told:
                 yield GraphChange(cell, test, subject, (0, 0), breaks, same_build=True)
-        for subject, test, recompiles in evidence.subjects.with_other_recompiles():
-            yield GraphChange(cell, test, subject, (0, 0), (0, 0), True, {"recompiles": recompiles})
+    for subject, test, recompiles in recompiling:
+        yield GraphChange(cell, test, subject, (0, 0), (0, 0), True, {"recompiles": recompiles})
     for rise in evidence.rises:
         yield GraphChange(cell, rise.test, rise.subject, (0, 0), (0, 0), True, rise.counts)
 

@@ -104,7 +104,9 @@ class Subjects:
             worst = max(calls, key=lambda call: call.recompiles)
             earlier = (self._on_base(name) or Compiled()).repeated
             before = max((call.recompiles for call in earlier), default=None)
-            if worst.recompiles > (before or 0):
+            if worst.recompiles > (before or 0) and (
+                not earlier or recompiles.why_new(worst, earlier)
+            ):
                 yield name, self._repeated[worst][0], (before, worst.recompiles)
 
     def no_longer_repeated(self) -> list[str]:

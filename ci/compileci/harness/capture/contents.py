@@ -72,6 +72,8 @@ class Contents:
         #: The paths that lead through an attribute, and so to an object's state.
         self.state: set[str] = set()
         self.generators: dict[str, Any] = {}
+        #: By path, what tells a function from others with the same label.
+        self.functions: dict[str, object] = {}
         self._temporary = temporary
         self._seen: dict[int, str] = {}
         with plainly():
@@ -134,6 +136,12 @@ class Contents:
             return self._text(str.__repr__(value))
         if randomness.is_generator(value):
             self.generators[path] = value
+        if is_a(value, types.FunctionType):
+            self.functions[path] = value.__code__.co_code, value.__code__.co_names
+        elif is_a(
+            value, (types.BuiltinFunctionType, types.MethodType, torch._ops.OpOverloadPacket)
+        ):
+            self.functions[path] = value.__name__
         return Label(self._text(_label(value)))
 
     def _text(self, text: str) -> str:

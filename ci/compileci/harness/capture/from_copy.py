@@ -73,6 +73,9 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
             )
             with recording, compiler.settings(runner), saved.as_it_was():
                 found = _differences(pair)
+                if found and pair.draws_otherwise():
+                    counts.add("other_draws")
+                    continue
             if chosen.series and not compiler.config.runs_in_place:
                 has_a_self = chosen.observation.self_name is not None
                 with compiler.settings(runner), saved.as_it_was():
@@ -118,6 +121,8 @@ def _differences(pair: PairedCall) -> list[Difference]:
             return found
     if pair.runner.config.kind == "compile" and (found := aliasing.differences(actual, expected)):
         return found
+    if not pair.runner.has_gradients:
+        return []
     try:
         wanted = gradients.backward(expected.result, expected.inputs.leaves)
     except RuntimeError:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch._dynamo.exc import Unsupported
 
-from compileci.harness.capture import from_copy, handover, judging, randomness
+from compileci.harness.capture import from_copy, handover, judging, module_state, randomness
 from compileci.harness.capture.chosen_call import ChosenCall
 from compileci.harness.capture.judging import Judged
 from compileci.harness.capture.notes import ShownWarning, Trait
@@ -50,7 +50,11 @@ class InPlace:
             from_copy.postpone(chosen)
             return chosen.eagerly()
         with chosen.compiling():
+            if chosen.series:
+                chosen.series.begin_under(module_state.settings_of(self._note.modules))
             self._run_compiled()
+            if chosen.series:
+                chosen.series.end_under(module_state.settings_of(self._note.modules))
             if self._outcome:
                 self._compare(self._outcome)
             elif self._note.outcome.error:

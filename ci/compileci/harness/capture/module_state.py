@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -51,6 +52,21 @@ def amount_kept(module: str) -> int:
     values = [value for owner in _owners([module]) for value in _variables(owner).values()]
     items = sum(len(value) for value in values if type(value) in _CONTAINERS)
     return items + sum(value is not None for value in values)
+
+
+def settings_of(modules: list[str]) -> list[object]:
+    """The environment, and their variables with what those hold directly. It can be compared."""
+    found: list[object] = [dict(os.environ)]
+    for owner in _owners(modules):
+        for name, value in _variables(owner).items():
+            items = value.values() if is_a(value, dict) else value
+            held = list(map(_plain, items)) if type(value) in _CONTAINERS else None
+            found.append((name, _plain(value), held))
+    return found
+
+
+def _plain(value: Any) -> object:
+    return repr(value) if type(value) in (*contents.NUMBERS, str) else id(value)
 
 
 def _owners(modules: list[str]) -> list[Any]:

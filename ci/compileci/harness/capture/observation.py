@@ -172,22 +172,29 @@ class Observation:
 
     def state(self) -> tuple[bytes, bytes]:
         """The parts of its signature that lie in `self` and in other objects, as they are now."""
-        state = {path for path in self.contents.state if not path.startswith(RESULT)}
-        held = [part for part in self._guarded if part[0] in state]
+        held = [part for part in self._with_functions() if self._is_state(part[0])]
         prefix = f"{self.self_name}."
         own = [part for part in held if part[0].startswith(prefix)]
         return digest(own), digest([part for part in held if not part[0].startswith(prefix)])
 
     def without_state(self) -> bytes:
         """Its kind and signature without those, since a call may change them for the next."""
-        state, training = self.contents.state, f"{self.self_name}.training"
-        parts = [part for part in self._guarded if part[0] not in state or part[0] == training]
+        state = self.contents.state
+        parts = [part for part in self._with_functions() if not self._is_state(part[0])]
         with plainly():
             given = {id(t): t for path, t in self.contents.tensors.items() if path not in state}
             kinds = [
                 (describe.kind_of_tensor(t), describe.sizes_and_strides(t)) for t in given.values()
             ]
         return digest((parts, kinds, torch.is_grad_enabled()))
+
+    def _is_state(self, path: str) -> bool:
+        """A module's `training` belongs to the kind of call."""
+        is_held = path in self.contents.state and not path.startswith(RESULT)
+        return is_held and not path.endswith(".training")
+
+    def _with_functions(self) -> list[tuple[Any, ...]]:
+        return [*self._guarded, *self.contents.functions.items()]
 
     @functools.cached_property
     def _guarded(self) -> list[tuple[Any, ...]]:

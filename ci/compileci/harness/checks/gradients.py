@@ -129,6 +129,8 @@ def _check(use: Use) -> Callable[[PairedCall], list[Difference]]:
     """The check of one kind of derivative."""
 
     def compared(pair: PairedCall) -> list[Difference]:
+        if not pair.runner.has_gradients:
+            raise NotApplicable("this program is not for training")
         try:
             expected = pair.eager(use).result
         except EagerError as error:

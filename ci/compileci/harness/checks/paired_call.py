@@ -13,7 +13,8 @@ import torch
 from compileci.harness.checks import compare, describe
 from compileci.harness.checks.compare import Rules
 from compileci.harness.checks.precision import OtherPrecision
-from compileci.harness.runners.base import Function, Runner, in_modes_of
+from compileci.harness.runners import dynamo_hooks
+from compileci.harness.runners.base import Function, NotApplicable, Runner, in_modes_of
 from compileci.harness.spec import Call, Tolerance
 from compileci.harness.tensors import Inputs, tensors_in
 from compileci.harness.worker import isolation
@@ -81,6 +82,14 @@ class PairedCall:
         after = _generator_states()
         isolation.seed(self.number)
         return after != _generator_states()
+
+    def draws_otherwise(self) -> bool:
+        """Freezing makes a convolution channels-last, and a mask is then drawn in that order."""
+        if not self.runner.config.options_of_backend.get("freezing"):
+            return False
+        with self.eagerly():
+            names = dynamo_hooks.operators(lambda: self.fresh().given_to(self.runner.function))
+        return self.has_drawn() and any("convolution" in name for name in names)
 
     def compiled(self, use: Use = Inputs.given_to) -> Side:
         """The run under the config."""
@@ -158,7 +167,10 @@ def _afterwards(inputs: Inputs, function: Function) -> list[torch.Tensor]:
 def values(pair: PairedCall) -> list[Difference]:
     """The result, and what became of the inputs."""
     expected, actual = pair.eager(), pair.compiled()
-    return pair.results(actual.result, expected.result) + pair.writes(actual, expected)
+    found = pair.results(actual.result, expected.result) + pair.writes(actual, expected)
+    if found and pair.draws_otherwise():
+        raise NotApplicable("it draws other random numbers after a frozen convolution")
+    return found
 
 
 def missing_error(pair: PairedCall) -> list[Difference]:

@@ -26,6 +26,17 @@ class Series:
     _record: RepeatedCall | None = None
     #: Dynamo's ids of the graphs that ran for the call before. None until there was one.
     _served: set[str] | None = None
+    #: Whatever else a guard may read, as the call before has left it.
+    _settings: object = None
+
+    def begin_under(self, settings: object) -> None:
+        """Before a call. If its test has changed a global setting, compiling again is no fault."""
+        if settings != self._settings:
+            self._served = None
+
+    def end_under(self, settings: object) -> None:
+        """After it."""
+        self._settings = settings
 
     def add(self, activity: Activity) -> None:
         """After each of its calls has run compiled, while `activity` is still watching."""

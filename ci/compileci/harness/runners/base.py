@@ -58,6 +58,7 @@ class Runner:
 
     #: Tells apart the runners of a config that has several.
     label = ""
+    has_gradients = True
 
     def __init__(
         self, function: Function, name: str, config: CompileConfig, activity: Activity

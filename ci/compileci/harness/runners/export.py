@@ -41,6 +41,8 @@ class Decomposed(Exported):
     """In the core operators, as backends for other devices take it."""
 
     label = DECOMPOSED
+    # Those backends only infer. Its backward fails for a batch norm in training, for one.
+    has_gradients = False
 
     def shipped(self, program: torch.export.ExportedProgram) -> Function:
         decomposed = program.run_decompositions()

@@ -49,6 +49,7 @@ def _condition(reason: str) -> str:
     text = re.sub(r"^[\d/!_]+: ", "", reason.partition("\n")[0])
     text = re.split(r"\s+# | \(HINT", text)[0]
     text = re.sub(r"(?<![\w.])module\b", "self", _CHILD.sub(r".\1", text))
+    text = re.sub(r"(?<=[A-Za-z_\]])\.(\d+)\b", r"[\1]", text)
     return _GLOBAL.sub(lambda name: name[1].replace("_dot_", "."), text)[:500]
 
 
