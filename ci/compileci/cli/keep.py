@@ -8,7 +8,7 @@ from pathlib import Path
 from compileci.cli import options
 from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
-from compileci.hunt.hunting import AS_TESTS
+from compileci.hunt.findings import AS_TESTS
 from compileci.matrix import load
 from compileci.project.project import Project
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from http import HTTPStatus
 from typing import Any
 
-from compileci.common import console, files
+from compileci.common import console
 from compileci.github.artifacts import Artifacts
 from compileci.github.bot import Bot
 from compileci.github.client import GitHubError
@@ -13,7 +13,6 @@ from compileci.github.posts import Post, Stamp
 from compileci.render import hunt as hunt_text
 from compileci.render import outline
 from compileci.render.issue import issue
-from compileci.results import hunts
 from compileci.results.folding import CellRun
 from compileci.results.history import TRUNK_EVENTS, History, why_not_trunk
 from compileci.results.hunts import Hunt
@@ -49,7 +48,7 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
 
     def record(history: History) -> None:
         if hunt:  # for the next hunt, which begins where this one has been least
-            files.replace(history.folder / hunts.FILE_NAME, hunt.model_dump_json().encode())
+            hunt.write(history.folder)
         for cell in cells:
             history.record(cell, artifacts.reports)
         if cells:

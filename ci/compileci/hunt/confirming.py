@@ -30,7 +30,7 @@ def import_path(call: CallOnDisk, target: Target) -> list[Path]:
     return [
         each
         for each in own
-        if (each == target.root or each != tests)
+        if (each == target.root or not (each == tests or any(each.glob("test_*.py"))))
         and not each.is_relative_to(target.scratch)
         and "site-packages" not in each.parts
     ]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from compileci.common import files
 from compileci.common.errors import UnreadableError
 from compileci.results import reading
 
@@ -102,6 +103,10 @@ class Hunt(BaseModel):
         if last is None:
             return cls(seed=seed)
         return cls(seed=seed, before=last.before if last.seed == seed else last.after)
+
+    def write(self, folder: Path) -> None:
+        """As the folder's `hunt.json`."""
+        files.replace(folder / FILE_NAME, self.model_dump_json(indent=1).encode())
 
     @property
     def after(self) -> Memory:

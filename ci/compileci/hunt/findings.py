@@ -1,0 +1,172 @@
+"""From a failure in a round to a finding: known, or else reduced, confirmed and written."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import threading
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from compileci.causes import mismatch
+from compileci.causes.cause import Cause, of_error
+from compileci.causes.known import KnownFailure
+from compileci.common import console, files
+from compileci.hunt import confirming
+from compileci.pipeline.saved_calls import SavedCalls
+from compileci.protocol.saved import CallOnDisk, Reduced, Round, Step
+from compileci.render.excerpts import excerpt
+from compileci.results import hunts
+from compileci.results.hunts import Finding, Hunt
+from compileci.results.outcomes import error_of
+from compileci.running.service import Service, ServiceError
+from compileci.running.stop import Stop
+
+#: Below the folder of the scripts, the same findings as tests.
+AS_TESTS = "as_tests"
+#: A failure that has not been confirmed is tried so often in all.
+_TRIES = 2
+
+
+def gist(cause: str) -> str:
+    """Without what depends on the variation: how far values are off, and an error's numbers."""
+    if cause.startswith("mismatch in "):
+        return mismatch.without_grades(cause)
+    return re.sub(r"\b\d+\b", "", cause)[:150]
+
+
+def of_crash(crash: dict[str, Any]) -> Cause:
+    """The cause of a candidate."""
+    cause = of_error(error_of(crash))
+    return replace(cause, text=", ".join(filter(None, [cause.text, crash["circumstance"]])))
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A failure in a round, before it is confirmed."""
+
+    round: Round
+    call: CallOnDisk
+    steps: list[Step]
+    cause: Cause
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The same for all that would be one finding."""
+        return self.round.subject, gist(self.cause.text)
+
+
+@dataclass
+class Findings:
+    """For one cell. Several threads use it."""
+
+    saved: SavedCalls
+    found: Hunt
+    known: list[KnownFailure]
+    out: Path
+    stop: Stop
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    #: By the key of a suspect, how often it has been taken up. _TRIES while that lasts.
+    _tries: dict[tuple[str, str], int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for finding in [*self.found.findings, *self.found.known]:  # those of earlier cells
+            self._tries[finding.function, gist(finding.cause)] = _TRIES
+
+    def take_up(self, service: Service, suspect: Suspect) -> None:
+        """Unless its like has been."""
+        with self._lock:
+            tries = self._tries.get(suspect.key, 0)
+            self._tries[suspect.key] = _TRIES
+        if tries >= _TRIES:
+            return
+        if entry := self._entry_for(suspect):
+            self._add(self.found.known, self._finding(suspect, suspect.cause, reason=entry.reason))
+        elif finding := self._confirmed(service, suspect):
+            console.say(f"  found in {finding.function}: {finding.cause} ({finding.variation})")
+            self._add(self.found.findings, finding)
+        else:
+            self._tries[suspect.key] = tries + 1
+            self.found.functions[self.saved.cell.name][suspect.round.subject].unconfirmed += 1
+
+    def _entry_for(self, suspect: Suspect) -> KnownFailure | None:
+        """One for the hunt, or one for a test that has the very same cause with this subject."""
+        assert self.saved.build
+        subject, cause = suspect.key
+        tests = {call.test for call in self.saved.by_subject[subject]}
+        for entry in self.known:
+            if not entry.applies(self.saved.cell.name, self.saved.build.torch):
+                continue
+            is_listed = cause in map(gist, entry.cause)
+            if is_listed and entry.names(hunts.as_a_test(subject)):
+                return entry
+            if any(entry.excuses(test, suspect.cause) for test in tests):
+                return entry
+        return None
+
+    def _confirmed(self, service: Service, suspect: Suspect) -> Finding | None:
+        """A death is tried alone first, and then after the variations that were compiled before."""
+        target, cause, steps = service.target, suspect.cause, suspect.steps
+        method = "write_unseen" if cause.death else "reduce"
+        folders = confirming.import_path(suspect.call, target)
+        for tried in [steps[-1:], steps][: len(steps)] if cause.death else [steps]:
+            script = Path(tempfile.mkdtemp(dir=target.scratch), "script.py")
+            try:
+                arguments = {"wanted": suspect.round, "steps": tried, "script": str(script)}
+                reduced = Reduced(**service.ask(method, target.timeout, **arguments))
+            except ServiceError:
+                return None
+            if reduced.refused:
+                return None
+            if not cause.death:
+                cause = of_crash(reduced.crash)
+                if (alone := replace(suspect, cause=cause)).key != suspect.key:
+                    self.take_up(service, alone)  # it may be known, or have been found already
+                    return None
+            elif cause.text.startswith("timeout"):
+                limit = confirming.TIME_LIMIT.format(seconds=target.timeout)
+                script.write_bytes(limit.encode() + script.read_bytes())
+            if confirming.shows(script, cause, target, folders, self.stop):
+                return self._finding(
+                    suspect,
+                    cause,
+                    variation=reduced.variation,
+                    script=str(self._publish(script, suspect)),
+                    import_path=[str(each.relative_to(target.root)) for each in folders],
+                )
+        return None
+
+    def _publish(self, script: Path, suspect: Suspect) -> Path:
+        """A finding has the same name in every hunt."""
+        words = re.sub(r"[^A-Za-z0-9]+", "_", suspect.round.subject).strip("_")[-60:]
+        name, out = f"{words}_{files.digest(suspect.key)[:6]}", self.out
+        places = {script: out / name, script.with_stem("script_kept"): out / AS_TESTS / name}
+        for source, place in places.items():
+            files.replace(place.with_suffix(".py"), source.read_bytes())
+            if source.with_suffix(".pt").exists():
+                files.replace(place.with_suffix(".pt"), source.with_suffix(".pt").read_bytes())
+            else:
+                place.with_suffix(".pt").unlink(missing_ok=True)
+        return out / f"{name}.py"
+
+    def _finding(self, suspect: Suspect, cause: Cause, **more: object) -> Finding:
+        assert self.saved.build
+        root, call = self.saved.target_of(suspect.call).root, suspect.call
+        earlier = ((f, gist(c)) for f, c in self.found.before.findings)
+        fields = {
+            "function": call.subject,
+            "cause": cause.text,
+            "cell": self.saved.cell.name,
+            "torch": self.saved.build.torch,
+            "test": call.test,
+            "place": call.place.removeprefix(f"{root}/").rpartition("/site-packages/")[2],
+            "detail": excerpt(cause.excerpt)[:2000],
+            "is_new": suspect.key not in earlier,
+        }
+        return Finding.model_validate(fields | more)
+
+    def _add(self, findings: list[Finding], finding: Finding) -> None:
+        with self._lock:
+            findings.append(finding)
+            self.found.write(self.out)
