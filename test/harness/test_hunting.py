@@ -67,6 +67,7 @@ def test_every_family_of_variation_is_reached_and_the_saved_call_is_left_alone()
             "default": call.kwargs.get("amount") == 1.0,
             "gradients": a.requires_grad,
             "no gradients": not variation.modes.grad,
+            "again": variation.times > 1,
             "eval": not call.args[0].training,
         }
         seen |= {name for name, holds in facts.items() if holds}
@@ -83,11 +84,11 @@ def test_a_seed_repeats_its_variations():
     assert described(5) == described(5) != described(6)
 
 
-def failure_of(function, *args):
+def failure_of(function, *args, times=1):
     torch._dynamo.reset()
     activity = Activity()
     [runner] = runners_of(function, "f", EAGER, activity)
-    trial = Trial(paired_call.PairedCall(runner, Call(*args), 1, None, mutates=True))
+    trial = Trial(paired_call.PairedCall(runner, Call(*args), 1, None, mutates=True, times=times))
     with runner.settings(), activity.watching():
         assert trial.is_valid()
         return trial.failure(), trial.has_dropped
@@ -111,6 +112,11 @@ NOT_FAULTS = {
     "cast of NaN": (lambda x: x.int(), lambda x: x.nan_to_num(7).int(), THIRDS * math.nan),
     "overflow": (lambda x: (x + 1) // 2, lambda x: x // 2 + 1, torch.tensor([2**31 - 1]).int()),
     "float overflow": (lambda x: x * x / x, lambda x: x + 0, THIRDS * 1e30),
+    "overflow in an operator": (
+        lambda x: torch.layer_norm(x, [39]),
+        lambda x: x * 0,
+        THIRDS.double() * 1e200,
+    ),
     "kink": (lambda x: x.abs(), lambda x: torch.where(x < 0, -x, x), WITH_ZEROS),
     "uninitialised": (torch.empty_like, lambda x: x * 0 + 7e7, THIRDS),
 }
@@ -177,3 +183,20 @@ def test_a_tests_own_module_is_copied_into_its_script_with_its_weights(config, t
     assert fails(path)
     path.write_text(written.text.replace("torch.compiler.is_compiling()", "0"))
     assert not fails(path)
+
+
+class Counting(torch.nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x + (torch.compiler.is_compiling() and self.calls > 1)
+
+
+@pytest.mark.parametrize("times", [1, 3])
+def test_a_fault_of_a_later_call_shows_only_on_the_same_object(times, tmp_path):
+    failure, _ = failure_of(call_module, Counting(), X, times=times)
+    Script(job_of(call_module, Counting(), X), EAGER, "cpu", times=times).written().save(
+        path := tmp_path / "s.py"
+    )
+    assert bool(failure) == fails(path) == (times > 1)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compileci.cli import on_saved_calls, options
 from compileci.common import console
-from compileci.common.errors import Exit
+from compileci.common.errors import Exit, UsageError
 from compileci.hunt.hunting import hunt
 from compileci.pipeline import planning
 from compileci.render import hunt as showing
@@ -45,6 +45,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     request, cells = on_saved_calls.request_for(arguments)
     request = dataclasses.replace(request, out=arguments.out, workers=arguments.workers)
+    if arguments.out.is_file():
+        raise UsageError(f"--out: {arguments.out} is a file, and not a folder")
     found = Hunt.after_that_in(arguments.out, arguments.seed)
     console.say(f"hunting for {console.duration(60 * arguments.minutes)} with seed {found.seed}")
     specs = planning.shard_specs(request, cells)

@@ -48,6 +48,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
     rerun += ["--suite", str(suite)] if (suite := request.project.other_suite) else []
     command = shlex.join([*rerun, "--", found.test])
     is_ours = script.is_file() and draft.is_file() and script.read_bytes() in draft.read_bytes()
+    if not arguments.out.exists():  # or the next run would take it for a change to the code
+        files.replace(arguments.out / ".gitignore", b"*\n")
     files.replace(draft, formatting.issue(found, spec.cell.config.name, command).encode())
     if is_ours:
         data.unlink(missing_ok=True)

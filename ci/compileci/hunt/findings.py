@@ -79,7 +79,7 @@ class Findings:
         with self._lock:
             tries = self._tries.get(suspect.key, 0)
             self._tries[suspect.key] = _TRIES
-        if tries >= _TRIES:
+        if tries >= _TRIES or self._is_found_on_plain_inputs(suspect):
             return
         if entry := self._entry_for(suspect):
             self._add(self.found.known, self._finding(suspect, suspect.cause, reason=entry.reason))
@@ -89,6 +89,13 @@ class Findings:
         else:
             self._tries[suspect.key] = tries + 1
             self.found.functions[self.saved.cell.name][suspect.round.subject].unconfirmed += 1
+
+    def _is_found_on_plain_inputs(self, suspect: Suspect) -> bool:
+        """Then the same cause with NaN, or with an empty tensor, is no news."""
+        subject, cause = suspect.key
+        plain, is_extreme, _ = cause.rpartition(", with ")
+        others = (f for f in self.found.findings if f.function == subject)
+        return bool(is_extreme) and any(gist(finding.cause) == plain for finding in others)
 
     def _entry_for(self, suspect: Suspect) -> KnownFailure | None:
         """One for the hunt, or one for a test that has the very same cause with this subject."""

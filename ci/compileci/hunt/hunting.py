@@ -29,7 +29,7 @@ from compileci.running.stop import Stop
 
 _HUNTER = "compileci.harness.hunting.hunter:Hunter"
 _RESULT = TypeAdapter(RoundResult)
-_PROGRESS_SECONDS = 60
+_PROGRESS_SECONDS, _STARTUP_SECONDS = 60, 120
 
 
 def hunt(request: Request, specs: list[ShardSpec], found: Hunt, seconds: float, stop: Stop) -> None:
@@ -108,6 +108,8 @@ class _CellHunt:
         began, hunted = time.monotonic(), self._turns.quarries[wanted.subject].hunted
         result = RoundResult()
         try:
+            service.ask("start", max(service.target.timeout, _STARTUP_SECONDS))
+            began = time.monotonic()
             left = self.deadline - began
             reply = service.ask("hunt", service.target.timeout, wanted=wanted, seconds=left)
             result = _RESULT.validate_python(reply)

@@ -21,6 +21,10 @@ def lines(hunt: Hunt, folder: str) -> Iterator[str]:
     if hunt.known:
         yield "KNOWN"
     yield from (f"  {each.function}: {each.cause} ({each.reason})" for each in hunt.known)
+    each = [(name, hunted) for own in hunt.functions.values() for name, hunted in own.items()]
+    if missed := sorted({name for name, _ in each} - {name for name, h in each if h.compared}):
+        more = f" and {len(missed) - _LISTED:,} more" if len(missed) > _LISTED else ""
+        yield f"NOT COMPARED YET\n  {', '.join(missed[:_LISTED])}{more}"
     if hunt.not_hunted:
         yield "NOT HUNTED"
     yield from (f"  {name}: {reason}" for name, reason in hunt.not_hunted.items())
@@ -52,7 +56,7 @@ def _work(hunt: Hunt) -> str:
     reached = {name for own in hunt.functions.values() for name in own if own[name].compared}
     return (
         f"With seed {hunt.seed}, compared {count(hunt.compared, 'variation')} of {len(reached):,} "
-        f"of {count(len(names), 'function')}. Eager refused {sum(h.refused for h in each):,} more. "
+        f"of {count(len(names), 'function')}. {sum(h.refused for h in each):,} were not valid. "
         f"Dropped {sum(h.dropped for h in each):,} as rounding or undefined, and "
         f"{sum(h.unconfirmed for h in each):,} that did not show again."
     )

@@ -50,7 +50,7 @@ class Hunted(BaseModel):
     #: A digest of the code that its saved calls run.
     code: str
     seconds: float = 0.0
-    #: The variations that were compared, that eager refused, and that differed only by rounding
+    #: The variations that were compared, that were not valid, and that differed only by rounding
     #: or in what is undefined.
     compared: int = 0
     refused: int = 0

@@ -53,10 +53,18 @@ class PairedCall:
     mutates: bool = False
     #: The cell's, which autocast is turned on for.
     device_type: str = "cpu"
+    #: A hunt may make the call several times on the same copy. The last result counts.
+    times: int = 1
 
     def in_modes(self, function: Function) -> Function:
         """With the config's autocast and grad mode around it."""
-        return in_modes_of(self.runner.config, self.device_type, function)
+        return in_modes_of(self.runner.config, self.device_type, self._repeated(function))
+
+    def _repeated(self, function: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return [function(*args, **kwargs) for _ in range(self.times)][-1]
+
+        return call if self.times > 1 else function
 
     def fresh(self, change: Callable[[Any], Any] = lambda tensor: tensor) -> Inputs:
         """A new copy of the arguments."""
@@ -105,7 +113,7 @@ class PairedCall:
         @functools.cache
         def reference() -> Any:
             result, inputs = None, self.fresh(precision.convert)
-            function = self.runner.function
+            function = self._repeated(self.runner.function)
             if self.runner.config.is_for_inference:  # but no autocast, which is what is measured
                 function = torch.no_grad()(function)
             with suppress(EagerError), precision.same_constants():

@@ -77,7 +77,13 @@ class Saver:
                     self.refuse(job.name, CANNOT_BE_SAVED)
                     continue
                 modes, tolerance = Modes.now(checker.device), checker.tolerance_of(job, call)
-                self.offer(dataclasses.replace(job, calls=[copy], modes=modes, tolerance=tolerance))
+                # Each lambda is a subject of its own, and is named after its test.
+                name = job.function.__qualname__ if job.name == "<lambda>" else job.name
+                self.offer(
+                    dataclasses.replace(
+                        job, name=name, calls=[copy], modes=modes, tolerance=tolerance
+                    )
+                )
 
     def write_all(self, test: str) -> None:
         """After a test."""

@@ -36,6 +36,8 @@ class Change:
     apply: Callable[[Call], Call] = lambda call: call
     #: Fields of `Modes`.
     modes: dict[str, Any] = field(default_factory=dict)
+    #: How often the call is made on the same objects. The last result counts.
+    times: int = 1
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,11 @@ class Variation:
         """Those to make it under."""
         changed = {key: value for each in self.changes for key, value in each.modes.items()}
         return replace(self.original_modes, **changed)
+
+    @property
+    def times(self) -> int:
+        """As for a change."""
+        return max((each.times for each in self.changes), default=1)
 
     def call(self) -> Call:
         """The same each time. It shares its unchanged tensors with the original."""

@@ -26,7 +26,7 @@ from compileci.harness.hunting.changes import (
 )
 from compileci.harness.modes import Modes
 from compileci.harness.spec import Call
-from compileci.harness.tensors import is_inexact, tensors_in
+from compileci.harness.tensors import attributes, is_inexact, tensors_in
 
 Sequences = Iterator[list[Change]]
 
@@ -173,7 +173,7 @@ def _overlapping(first: int, second: int, call: Call) -> Call:
 
 
 def modes(call: Call, under: Modes) -> Sequences:
-    """Gradients on and off; train and eval."""
+    """Gradients on and off; train and eval; and more calls of an object, which has a state."""
     tensors = tensors_in((call.args, call.kwargs))
     on, off = {"grad": True, "inference": False}, {"grad": False}
     if any(is_inexact(tensor) and not tensor.requires_grad for tensor in given_tensors(call)):
@@ -181,6 +181,8 @@ def modes(call: Call, under: Modes) -> Sequences:
         yield [Change("with gradients", Stage.MODES, differentiable, on)]
     if under.grad and any(tensor.requires_grad for tensor in tensors):
         yield [Change("without gradients", Stage.MODES, modes=off), Change("", Stage.MODES)]
+    if call.args and not isinstance(call.args[0], torch.Tensor) and attributes(call.args[0]):
+        yield [Change("three calls of the same object", Stage.MODES, times=3)]
     if modules := [each for each in call.args if isinstance(each, torch.nn.Module)]:
         training = not modules[0].training
         switched = functools.partial(_in_training, training)

@@ -58,6 +58,9 @@ class Hunter:
             with suppress(ValueError):  # there is a lower limit already
                 resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
 
+    def start(self) -> None:
+        """Its imports take seconds, which are no subject's."""
+
     def hunt(self, wanted: dict[str, Any], seconds: float) -> RoundResult:
         """Run a round, but begin no variation after so many seconds."""
         self._open(Round(**wanted))
@@ -140,7 +143,8 @@ class Hunter:
 
     def _pair(self, runner: Runner, variation: Variation) -> PairedCall:
         tolerance = self._job.tolerance
-        return PairedCall(runner, variation.call(), 1, None, tolerance, True, self._device)
+        call = variation.call()
+        return PairedCall(runner, call, 1, None, tolerance, True, self._device, variation.times)
 
     def _try(
         self, runner: Runner, variation: Variation, steps: list[Step] | None, found: set[str]
@@ -173,7 +177,15 @@ class Hunter:
         )
         runners = runners_of(job.function, job.name, self._config, self._activity)
         label = runners[self._round.number % len(runners)].label
-        script = Script(job, self._config, self._device, failure.part, label, atol=_atol(failure))
+        script = Script(
+            job,
+            self._config,
+            self._device,
+            failure.part,
+            label,
+            atol=_atol(failure),
+            times=variations[-1].times,
+        )
         try:
             script.written().save(path)
             kept_test.written(script).save(path.with_stem(f"{path.stem}_kept"))

@@ -45,10 +45,11 @@ def _families(job: CheckRequest, rng: random.Random) -> list[list[list[Change]] 
     """Each is a list of sequences. None stands for the saved calls as they are, in any order."""
     [call] = job.calls
     assert job.modes
+    modes = list(forms.modes(call, job.modes))
     found = [
         *(list(family(call, rng)) for family in (forms.sizes, forms.dtypes, forms.layouts)),
         list(forms.sharing(call, rng)),
-        list(forms.modes(call, job.modes)),
+        rng.sample(modes, len(modes)),
         list(_of_scalars(job, rng)),
     ]
     families: list[list[list[Change]] | None] = [None, *filter(None, found)]

@@ -122,7 +122,8 @@ class Trial:
         of_form = [each for each in found if not each.check.endswith(("values", "value"))]
         if kept := of_form or ([] if self._draws else found):
             record = MismatchRecord(self.pair.runner.name, (self.pair.record(kept),))
-            yield Failure(Mismatch.of(record), part, tuple(kept), self._circumstance())
+            circumstance = "" if of_form else self._circumstance()
+            yield Failure(Mismatch.of(record), part, tuple(kept), circumstance)
 
     def _circumstance(self) -> str:
         given = given_tensors(self.pair.call)

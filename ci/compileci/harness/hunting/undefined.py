@@ -67,7 +67,15 @@ def _why_undefined(func: Any, args: Any, kwargs: Any, result: torch.Tensor) -> s
     has_a_pole = name in _FILLING or (name in _POLES and any((each == 0).any() for each in given))
     if not has_a_pole and result.isinf().any() and all(each.isfinite().all() for each in given):
         return "a float overflows in eager"
+    if not has_a_pole and result.isnan().any() and any(map(_has_huge_values, given)):
+        return "a square overflows inside an operator"
     return ""
+
+
+def _has_huge_values(tensor: torch.Tensor) -> bool:
+    if not (tensor.is_floating_point() and tensor.isfinite().all()):
+        return False
+    return bool((tensor.abs() > torch.finfo(tensor.dtype).max ** 0.5).any())
 
 
 def _does_not_fit(tensor: torch.Tensor, dtype: torch.dtype) -> bool:

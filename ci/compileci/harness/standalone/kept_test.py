@@ -16,8 +16,13 @@ def written(script: Script) -> Written:
     job, source = script.job, Source(is_main=False)
     source.imports("from compileci.harness import Call")
     function = source.name_of(job.function)
+    if script.times > 1:
+        function = f"lambda *a, **k: [{function}(*a, **k) for _ in range({script.times})][-1]"
     calls = source.calls(job.calls, Literals(source.name_of, "cpu"))
-    options = [f"name={job.name!r}", *(["mutates=True"] if script.eager.writes else [])]
+    options = [
+        f"name={job.name!r}",
+        *(["mutates=True"] if script.eager.writes or script.times > 1 else []),
+    ]
     if script.part == Part.ALIASING:
         options = options[:1]
     if job.tolerance and script.part != Part.ALIASING:

@@ -89,6 +89,8 @@ class Script:
     at_random: bool = False
     #: In place of the `atol` that the check had.
     atol: float | None = None
+    #: How often each call is made on the same objects.
+    times: int = 1
 
     def written(self) -> Written:
         """It fails with an exception, as the check did."""
@@ -111,7 +113,7 @@ class Script:
             not modes or modes.default_dtype == torch.float32
         )
         gives_one = isinstance(self.eager.result, torch.Tensor)
-        return takes_one and is_usual and gives_one and self.part != Part.INPUTS
+        return takes_one and is_usual and gives_one and self.times == 1 and self.part != Part.INPUTS
 
     def _short(self, source: Source) -> Written:
         function, calls = source.name_of(self.job.function), self.job.calls
@@ -179,8 +181,10 @@ class Script:
     def _run(self) -> list[str]:
         """The body of a function that makes a call, and gives what is compared."""
         call = ["result = function(*args, **kwargs)"]
+        if self.times > 1:
+            call = [f"for _ in range({self.times}):", f"    {call[0]}"]
         if modes := self.context_managers():
-            call = [f"with {', '.join(modes)}:", f"    {call[0]}"]
+            call = [f"with {', '.join(modes)}:", *(f"    {line}" for line in call)]
         inputs, results = _TENSORS.format("(args, kwargs)"), _TENSORS.format("result")
         if self.part == Part.INPUTS:
             return [*call, "return leaves((args, kwargs), [])"]
