@@ -116,19 +116,22 @@ def test_speed_tells_a_slower_function_from_one_that_is_unchanged(ask, sandbox):
         "def tiny(x): return x + 1\n"
         "def writes(x): open('log', 'a'); return x + 1\n"
     )
-    sandbox.write("matrix.yaml", MATRIX.replace("export", "{backend: eager}"))
+    matrix = MATRIX.replace("export", "{backend: eager}").replace(", compile: lib.*", "")
+    sandbox.write("matrix.yaml", matrix)
     sandbox.write("lib.py", library)
     sandbox.write(
         "tests/test_it.py",
-        "import torch, lib\nX = torch.rand(256, 256)\n"
-        "def test_it(): lib.same(X), lib.slowed(X), lib.tiny(X[0]), lib.writes(X)\n",
+        "import torch, lib\nfrom compileci.harness import Call\nX = torch.rand(256, 256)\n"
+        "def test_it(compile_check):\n"
+        "    for f in (lib.same, lib.slowed, lib.writes): compile_check(f, [Call(X)])\n"
+        "    compile_check(lib.tiny, [Call(X[0])])\n",
     )
     sandbox.commit()
     sandbox.write("lib.py", library.replace("  # slowed", " @ x" * 40))
     done = ask("speed", "compile-eager-auto", "--against=HEAD", "--json")
     found = json.loads(done.stdout)
     functions = {each["function"]: each for each in found["functions"]}
-    assert functions["lib.same"]["changes"] == {}
-    assert functions["lib.slowed"]["changes"]["compiled"] > 2
-    assert [name for name, each in functions.items() if each["too_small"]] == ["lib.tiny"]
-    assert [each["function"] for each in found["not_timed"]] == ["lib.writes"]
+    assert functions["same"]["changes"] == {}
+    assert functions["slowed"]["changes"]["compiled"] > 2
+    assert [name for name, each in functions.items() if each["too_small"]] == ["tiny"]
+    assert [each["function"] for each in found["not_timed"]] == ["writes"]

@@ -10,7 +10,7 @@ import torch
 
 from compileci.harness import Call, CompileConfig
 from compileci.harness.checks import paired_call
-from compileci.harness.checks.checker import CheckRequest
+from compileci.harness.checks.request import CheckRequest
 from compileci.harness.hunting import rounds
 from compileci.harness.hunting.changes import given_tensors
 from compileci.harness.hunting.trial import Trial
@@ -114,7 +114,7 @@ NOT_FAULTS = {
     "float overflow": (lambda x: x * x / x, lambda x: x + 0, THIRDS * 1e30),
     "overflow in an operator": (
         lambda x: torch.layer_norm(x, [39]),
-        lambda x: x * 0,
+        lambda x: x * 0 + 7,
         THIRDS.double() * 1e200,
     ),
     "kink": (lambda x: x.abs(), lambda x: torch.where(x < 0, -x, x), WITH_ZEROS),

@@ -14,7 +14,7 @@ from compileci.harness import (
     OverBudget,
     Tolerance,
 )
-from compileci.harness.checks.checker import ToleranceRule
+from compileci.harness.checks.request import ToleranceRule
 from planting import checker, spoiling
 
 CALLS = [Call(torch.rand(3, size)) for size in (5, 6)]

@@ -1,5 +1,7 @@
 """The check of values, shown a deliberately wrong kernel or backend."""
 
+from unittest.mock import ANY
+
 import pytest
 import torch
 
@@ -28,6 +30,8 @@ def test_a_right_kernel_passes_and_its_graphs_are_counted():
         "graph_breaks": [],
         "subjects": {"scale": 3},
         "signatures": {"scale": {signature: True}},
+        "work": {"scale": {signature: {"graphs": 3, "nodes": 3, "guards": ANY, "kernels": 0}}},
+        "traced": {"scale": [__file__]},
     }
 
 
@@ -204,3 +208,14 @@ def test_a_call_that_is_expected_to_raise_must_raise_that_in_eager():
         checker()(checked, [CALLS[0].raising(ValueError)])
     with pytest.raises(ValueError, match="negative"):
         checker()(checked, [Call(torch.rand(3), -1).raising(KeyError)])
+
+
+def test_the_work_of_compiling_is_the_same_each_time():
+    def work():
+        check = checker("aot_eager")
+        check(scale, CALLS)
+        return check.stats["work"]
+
+    [counts] = work()["scale"].values()
+    assert counts["guards"] > 0
+    assert work() == work()

@@ -1,12 +1,19 @@
 """Whose turn it is in a hunt, what the next hunt remembers, and a finding's text."""
 
+from unittest import mock
+
 import pytest
 
+from compileci.causes import known
+from compileci.causes.accepting import accept_findings
+from compileci.causes.cause import Cause
 from compileci.common.errors import UnreadableError
+from compileci.hunt.findings import Findings, Suspect
 from compileci.hunt.turns import Turns
-from compileci.protocol.saved import CallOnDisk
+from compileci.protocol.saved import CallOnDisk, Round
 from compileci.render.hunt import section
 from compileci.results.hunts import Finding, Hunt, Hunted
+from compileci.running.stop import Stop
 
 CALLS = {name: [CallOnDisk(name, "t", file=f"{name}.py", code="c")] for name in "abcd"}
 FINDING = Finding(
@@ -51,3 +58,30 @@ def test_the_same_seed_begins_where_the_last_hunt_began_and_another_where_it_end
 
 def test_a_findings_text_stays_text():
     assert "`@team <b>`" in section(Hunt(seed=1, findings=[FINDING]), None)
+
+
+@pytest.mark.parametrize(
+    ("cause", "is_known"),
+    [
+        ("mismatch in a: values off slightly", True),
+        ("mismatch in a: values off grossly, with NaN or infinity", False),
+        ("AssertionError: stride 9 at dim=2", True),
+        ("AssertionError: size 9 at dim=2", False),
+    ],
+)
+def test_an_accepted_finding_is_known_whatever_its_numbers(cause, is_known, tmp_path):
+    accepted = [
+        FINDING.model_copy(update={"function": "a", "cause": text})
+        for text in ("mismatch in a: values off grossly", "AssertionError: stride 3 at dim=1")
+    ]
+    content = accept_findings(tmp_path / "known.yaml", b"", accepted, "A fault of torch.").content
+    assert accept_findings(tmp_path / "known.yaml", content, accepted, "Again.").content == content
+
+    target = mock.Mock(root=tmp_path)
+    saved = mock.Mock(by_subject=CALLS, target_of=lambda _: target)
+    saved.cell.name, saved.build.torch = "c", "2.16.0"
+    hunt = Hunt(seed=1, functions={"c": {"a": Hunted(code="")}})
+    findings = Findings(saved, hunt, known.parse("", content), tmp_path, Stop())
+    with mock.patch.object(findings, "_confirmed", return_value=FINDING):
+        findings.take_up(None, Suspect(Round("a", [], 1, 0), CALLS["a"][0], [], Cause(cause)))
+    assert (len(hunt.known), len(hunt.findings)) == (is_known, not is_known)

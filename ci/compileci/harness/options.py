@@ -68,7 +68,8 @@ def config_of(config: pytest.Config) -> CompileConfig:
 
 def checker(item: pytest.Item) -> Checker:
     """A test's one Checker."""
-    from compileci.harness.checks.checker import Checker, ToleranceRule
+    from compileci.harness.checks.checker import Checker
+    from compileci.harness.checks.request import ToleranceRule
 
     if stash_keys.CHECKER not in item.stash:
         option = item.config.option

@@ -23,8 +23,8 @@ from compileci.harness.capture.saved_calls import NotSavedError, SavedCall
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects import Subject
 from compileci.harness.checks import describe, paired_call
-from compileci.harness.checks.checker import CheckRequest
 from compileci.harness.checks.repeats import Series
+from compileci.harness.checks.request import CheckRequest
 from compileci.harness.diagnose.saving import CANNOT_BE_SAVED, Saver
 from compileci.harness.runners import graph_breaks
 from compileci.harness.spec import Call

@@ -20,7 +20,8 @@ from compileci.harness.capture.observer import Observer
 from compileci.harness.capture.patterns import Matches
 from compileci.harness.capture.phases import Pass
 from compileci.harness.capture.setting import Setting
-from compileci.harness.checks.checker import Checker, CheckRequest
+from compileci.harness.checks.checker import Checker
+from compileci.harness.checks.request import CheckRequest
 from compileci.harness.diagnose import switches
 from compileci.harness.tensors import Inputs
 from compileci.harness.worker import isolation

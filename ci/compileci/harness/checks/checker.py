@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import fnmatch
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -14,7 +13,6 @@ from typing import Literal
 import pytest
 import torch
 
-from compileci.harness import definitions
 from compileci.harness.checks import (
     aliasing,
     describe,
@@ -26,8 +24,8 @@ from compileci.harness.checks import (
 )
 from compileci.harness.checks.calls_made import CallsMade, Check
 from compileci.harness.checks.paired_call import EagerError, PairedCall
+from compileci.harness.checks.request import CheckRequest, ToleranceRule
 from compileci.harness.checks.tally import Tally
-from compileci.harness.modes import Modes
 from compileci.harness.runners import dynamo_hooks, graph_breaks, runners_of
 from compileci.harness.runners.base import Function, call_module
 from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tolerance
@@ -36,47 +34,6 @@ from compileci.harness.worker import isolation
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import MOST_REPEATS, GraphBreak, TestCounts, Work
 from compileci.protocol.differences import Difference, MismatchRecord
-
-
-@dataclass(frozen=True)
-class ToleranceRule:
-    """A tolerance of matrix.yaml: for the functions that fit a pattern, given these dtypes."""
-
-    pattern: str
-    tolerance: Tolerance
-    dtypes: Collection[str] = ()
-
-    def fits(self, names: Iterable[str], call: Call) -> bool:
-        """Whether it is for this call of a function with these names."""
-        given = set(map(describe.dtype_name, tensors_in((call.args, call.kwargs))))
-        named = any(fnmatch.fnmatchcase(name, self.pattern) for name in names)
-        return named and (not self.dtypes or not given.isdisjoint(self.dtypes))
-
-
-@dataclass(frozen=True)
-class CheckRequest:
-    """One use of the fixture."""
-
-    check: Check
-    function: Function
-    calls: list[Call]
-    name: str
-    tolerance: Tolerance | None = None
-    mutates: bool = False
-    #: Once it has failed with a mismatch, how it differed.
-    differences: tuple[Difference, ...] = ()
-    #: Entered around every use of its calls outside their test.
-    guard: Callable[[], AbstractContextManager[object]] = nullcontext
-    #: For a saved call, those that its test has made it under.
-    modes: Modes | None = None
-    #: Once it has failed with an error, the name of its type.
-    error: str = ""
-
-    @property
-    def place(self) -> str:
-        """The `file:line` at which its function, or its module's `forward`, is defined."""
-        is_a_module = self.function is call_module
-        return definitions.place_of(self.calls[0].args[0].forward if is_a_module else self.function)
 
 
 @dataclass

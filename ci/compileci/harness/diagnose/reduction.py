@@ -15,7 +15,8 @@ from typing import Any
 
 import torch
 
-from compileci.harness.checks.checker import Checker, CheckRequest
+from compileci.harness.checks.checker import Checker
+from compileci.harness.checks.request import CheckRequest
 from compileci.harness.diagnose import alone
 from compileci.harness.spec import Call
 from compileci.harness.standalone.literals import Unwritable

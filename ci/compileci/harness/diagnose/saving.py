@@ -14,7 +14,8 @@ from pathlib import Path
 
 from compileci.harness.capture import effects
 from compileci.harness.checks import aliasing, describe, gradients, paired_call
-from compileci.harness.checks.checker import Checker, CheckRequest
+from compileci.harness.checks.checker import Checker
+from compileci.harness.checks.request import CheckRequest
 from compileci.harness.modes import Modes
 from compileci.harness.runners import graph_breaks
 from compileci.harness.spec import Call

@@ -18,8 +18,8 @@ from typing import Any
 import torch
 
 from compileci.harness.capture import effects
-from compileci.harness.checks.checker import CheckRequest
 from compileci.harness.checks.paired_call import PairedCall
+from compileci.harness.checks.request import CheckRequest
 from compileci.harness.hunting import forms, rounds
 from compileci.harness.hunting.changes import Variation, given_tensors
 from compileci.harness.hunting.trial import Failure, Trial

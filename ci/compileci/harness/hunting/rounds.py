@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator
 from contextlib import suppress
 
-from compileci.harness.checks.checker import CheckRequest
+from compileci.harness.checks.request import CheckRequest
 from compileci.harness.hunting import forms, scalars, values
 from compileci.harness.hunting.changes import Change, Variation
 from compileci.harness.tensors import tensors_in

@@ -67,7 +67,8 @@ def _why_undefined(func: Any, args: Any, kwargs: Any, result: torch.Tensor) -> s
     has_a_pole = name in _FILLING or (name in _POLES and any((each == 0).any() for each in given))
     if not has_a_pole and result.isinf().any() and all(each.isfinite().all() for each in given):
         return "a float overflows in eager"
-    if not has_a_pole and result.isnan().any() and any(map(_has_huge_values, given)):
+    may_hide_it = "norm" in name or (not has_a_pole and result.isnan().any())
+    if may_hide_it and any(map(_has_huge_values, given)):
         return "a square overflows inside an operator"
     return ""
 

@@ -88,7 +88,8 @@ class Activity:
         def _counted(output: Any, module: Any, *args: Any, **kwargs: Any) -> Callable[..., Any]:
             self._keep(lambda: module.print_readable(print_output=False))
             self.nodes += _nodes_of(module)  # before the backend changes it
-            traced = getattr(output.tracing_context, "traced_code", ())  # torch 2.7 has none
+            context = torch._guards.TracingContext.try_get()
+            traced = getattr(context, "traced_code", ())  # torch 2.7 has none
             self.traced.update(code.co_filename for code in traced)
             compile_id = str(torch._guards.CompileContext.current_compile_id())
             with self.around_backend():

@@ -9,7 +9,7 @@ import types
 from pathlib import Path
 
 from compileci.harness.checks import paired_call
-from compileci.harness.checks.checker import CheckRequest
+from compileci.harness.checks.request import CheckRequest
 from compileci.harness.modes import Modes
 from compileci.harness.runners.base import call_module
 from compileci.harness.spec import Call, Tolerance

@@ -14,7 +14,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from compileci.harness.checks import aliasing, gradients, paired_call
-from compileci.harness.checks.checker import CheckRequest
+from compileci.harness.checks.request import CheckRequest
 from compileci.harness.checks.rounding import LIMITS
 from compileci.harness.runners import BY_KIND
 from compileci.harness.runners.base import call_module, modes_of

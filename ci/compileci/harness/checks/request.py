@@ -1,0 +1,58 @@
+"""What a check is asked to do."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+from compileci.harness import definitions
+from compileci.harness.checks import describe
+from compileci.harness.checks.calls_made import Check
+from compileci.harness.modes import Modes
+from compileci.harness.runners.base import Function, call_module
+from compileci.harness.spec import Call, Tolerance
+from compileci.harness.tensors import tensors_in
+from compileci.protocol.differences import Difference
+
+
+@dataclass(frozen=True)
+class ToleranceRule:
+    """A tolerance of matrix.yaml: for the functions that fit a pattern, given these dtypes."""
+
+    pattern: str
+    tolerance: Tolerance
+    dtypes: Collection[str] = ()
+
+    def fits(self, names: Iterable[str], call: Call) -> bool:
+        """Whether it is for this call of a function with these names."""
+        given = set(map(describe.dtype_name, tensors_in((call.args, call.kwargs))))
+        named = any(fnmatch.fnmatchcase(name, self.pattern) for name in names)
+        return named and (not self.dtypes or not given.isdisjoint(self.dtypes))
+
+
+@dataclass(frozen=True)
+class CheckRequest:
+    """One use of the fixture."""
+
+    check: Check
+    function: Function
+    calls: list[Call]
+    name: str
+    tolerance: Tolerance | None = None
+    mutates: bool = False
+    #: Once it has failed with a mismatch, how it differed.
+    differences: tuple[Difference, ...] = ()
+    #: Entered around every use of its calls outside their test.
+    guard: Callable[[], AbstractContextManager[object]] = nullcontext
+    #: For a saved call, those that its test has made it under.
+    modes: Modes | None = None
+    #: Once it has failed with an error, the name of its type.
+    error: str = ""
+
+    @property
+    def place(self) -> str:
+        """The `file:line` at which its function, or its module's `forward`, is defined."""
+        is_a_module = self.function is call_module
+        return definitions.place_of(self.calls[0].args[0].forward if is_a_module else self.function)
