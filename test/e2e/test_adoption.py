@@ -77,6 +77,7 @@ def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbo
         f".github/compileci/{wheel.name}"
         in (sandbox.root / ".github/workflows/report.yml").read_text()
     )
+    sandbox.write("matrix.yaml", (sandbox.root / "matrix.yaml").read_text() + "retry: {times: 0}\n")
     sandbox.commit()
 
     sandbox.write(

@@ -14,6 +14,7 @@ torch: {stable: 2.16.0}
 packages: [torchvision]
 configs: [{backend: eager, shapes: dynamic}]
 suite: {path: tests, compile: lib.*, eager_failures: report}
+retry: {times: 0}
 """
 LIBRARY = """\
 import torch
@@ -87,6 +88,8 @@ def test_three_faults_block_in_two_shards_and_name_their_subjects(library):
 
 
 def test_a_refactoring_is_green_and_trunks_record_spares_a_run_of_the_base(library):
+    library.write("matrix.yaml", MATRIX.replace("times: 0", "times: 1"))
+    library.commit()
     first = compileci(library, "run", CELL, "--workers=1")
     assert "OK to merge: 2 eager failures, 3 passed, 4 of 4 functions compared" in first.stdout
     assert "retrying" not in first.stderr

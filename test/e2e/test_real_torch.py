@@ -24,7 +24,8 @@ def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(tmp_p
     assert report["compileci"]["machine"]["cpu_capability"]
     stats = {short(test): test.get("metadata", {}).get("compileci") for test in report["tests"]}
     saturation = stats["test_kernel[adjust_saturation_image-float32]"]
-    assert (saturation["calls"], saturation["graphs"] >= 1) == (4, True)
+    assert (saturation["calls"], saturation["graphs"] >= 1) == (6, True)
+    assert [(call["repeats"], call["recompiles"]) for call in saturation["repeated"]] == [(2, 0)]
     assert stats["test_kernel[perspective_keypoints-float32]"]["graph_breaks"]
 
     comment = call("scripts/fold_reports.py", tmp_path).stdout
@@ -95,6 +96,12 @@ def test_a_kernel_without_an_entry_fails_and_so_does_an_entry_without_its_kernel
         "del functional.invert_video\n"
     )
     run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1", "--suite", suite]
+    matrix = tmp_path / "matrix.yaml"
+    matrix.write_text(
+        "torch: {stable: 2.16.0}\npackages: [torchvision]\nsuite: suite\nretry: {times: 0}\n"
+        "configs: {backend: eager, shapes: static}"
+    )
+    run += ["--matrix", matrix]
     chosen = "an_entry or test_kernel[invert_video-uint8]"
     done = call(*run, "--out", tmp_path / "out", "--", "-k", chosen)
     causes = sorted(failure["cause"] for failure in fold(tmp_path / "out")["tests"])

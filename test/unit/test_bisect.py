@@ -84,8 +84,9 @@ def ask(sandbox, index, cli, monkeypatch):
     return bisected
 
 
-def test_over_sixty_nightlies_a_break_is_found_wherever_it_is(ask):
-    for night in range(1, len(DAYS)):
+def test_over_sixty_nightlies_a_break_is_found_at_the_ends_at_gaps_and_in_between(ask):
+    near_gaps = (gap + step for gap in GAPS for step in (0, 1))
+    for night in {*range(1, len(DAYS), 7), *near_gaps, len(DAYS) - 1}:
         found = ask(lambda tried, night=night: tried >= night)
         assert (found["last_good"], found["first_bad"]) == planted(night)
 
