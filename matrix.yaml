@@ -110,4 +110,5 @@ sharding:
     - {event: sunday, minutes: 11}
     - {cells: {backend: inductor}, minutes: 16}
     - {cells: {kind: [script, trace]}, minutes: 2}
+    - {cells: {kind: export}, minutes: 9}
     - {minutes: 6}

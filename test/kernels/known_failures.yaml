@@ -35,6 +35,14 @@ failures:
       Reshaping a channels-last batch of one gives other strides on fake tensors than on real ones,
       so the padded result is channels-last where eager's is contiguous. The values are right.
 
+  - tests: "*[pad_image-uint8-channels_last]"
+    cells: "export*"
+    torch: ">=2.16"
+    cause: "mismatch in pad_image: layout"
+    reason: >-
+      After run_decompositions(), a padded channels-last batch of one stays channels-last, where
+      eager's is contiguous. The values are right.
+
   - tests: "*[resize_image-float32-channels_last]"
     cells: ["compile-eager-*", "compile-aot_eager-*", "export*"]
     torch: ">=2.14"
