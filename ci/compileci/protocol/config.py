@@ -222,9 +222,14 @@ class CompileConfig:
         return self.kind == "aoti" or bool(self.options_of_backend.get("freezing"))
 
     @property
+    def has_own_modes(self) -> bool:
+        """Whether it puts autocast or another grad mode around each call."""
+        return bool(self.autocast or self.is_for_inference)
+
+    @property
     def runs_in_place(self) -> bool:
         """Whether an existing test can be handed what its call gives under this config."""
-        return self.kind == "compile" and not (self.autocast or self.is_for_inference)
+        return self.kind == "compile" and not self.has_own_modes
 
     @property
     def builds_binaries(self) -> bool:

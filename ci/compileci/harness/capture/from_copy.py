@@ -13,7 +13,6 @@ from compileci.harness.checks import aliasing, gradients, repeats
 from compileci.harness.checks.paired_call import EagerError, PairedCall
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.spec import NotCompiled
-from compileci.protocol.config import CompileConfig
 from compileci.protocol.differences import Difference
 
 
@@ -85,7 +84,7 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
         except NotSavedError:
             counts.add("not_saved")
         except EagerError:
-            counts.add("not_in_this_mode" if _has_other_modes(compiler.config) else "not_saved")
+            counts.add("not_in_this_mode" if compiler.config.has_own_modes else "not_saved")
         except NotApplicable:
             counts.add("not_saved" if chosen.note.outcome.products else "no_operator")
         except Exception as error:
@@ -104,10 +103,6 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
                 chosen.differs(found, runner.label)
     checker.stats["calls"] += 1
     return min(counts, key=lambda count: (count != "compared", count))
-
-
-def _has_other_modes(config: CompileConfig) -> bool:
-    return bool(config.autocast or config.is_for_inference)
 
 
 def _differences(pair: PairedCall) -> list[Difference]:

@@ -40,7 +40,7 @@ def modes_of(config: CompileConfig, device: str) -> Iterator[None]:
 
 def in_modes_of(config: CompileConfig, device: str, function: Function) -> Function:
     """The function with those around it."""
-    if not (config.autocast or config.is_for_inference):
+    if not config.has_own_modes:
         return function
 
     def call(*args: Any, **kwargs: Any) -> Any:
