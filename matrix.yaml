@@ -74,6 +74,9 @@ events:
 event_args:
   sunday: -m "full or not full"
 
+# A pull request runs only the tests that it can have affected. Trunk runs them all.
+affected: true
+
 # Every night, look for faults in variations of the tests' calls. It blocks nothing.
 hunt: {minutes: 20}
 

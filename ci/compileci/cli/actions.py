@@ -124,7 +124,7 @@ def _check(arguments: argparse.Namespace) -> Exit:
     artifacts.plan = artifacts.read_plan(arguments.folder / "plan" / "plan.json")
     history = History(arguments.folder / "history")
     run = with_repeats(artifacts.folded, artifacts.plan, history)
-    judgement = judge(run, plan=artifacts.plan, trunk_runs=history.runs)
+    judgement = judge(run, plan=artifacts.plan, trunk_runs=history.glances)
     html = page(judgement, run, history.recent(run.cells))
     files.replace(arguments.folder / "page" / "compileci.html", html.encode())
     actions.add_summary(comment(judgement))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compileci.cli import options
 from compileci.common import console
-from compileci.common.errors import Exit
+from compileci.common.errors import Exit, UsageError
 from compileci.matrix import load
 from compileci.pipeline.request import Request
 from compileci.pipeline.run import run
@@ -29,6 +29,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--plan", type=Path, metavar="FILE", help="take builds, shard counts and timings from it")
     options.add_history(parser, "trunk's history, for timings and evidence")
     add("--against", metavar="REF", help="rerun failures on this commit, to see whose they are")
+    add(
+        "--affected",
+        action="store_true",
+        help="run only what the change can have affected; take the other results from --history",
+    )
     add("--timeout", type=options.positive, metavar="SECONDS", help="the limit for one test")
     add("--deadline", type=options.positive, metavar="SECONDS", help="the limit for a whole shard")
     add(
@@ -54,6 +59,9 @@ def execute(arguments: argparse.Namespace) -> Exit:
         console.say(
             f"warning: HEAD lacks commits of {arguments.against}; their merge base is fairer"
         )
+    if arguments.affected and not arguments.history:
+        raise UsageError("--affected needs --history, a folder that `compileci record` has filled")
+    is_a_pull_request = plan and plan.event == "pull_request"
     request = Request(
         project=project,
         out=arguments.out,
@@ -65,6 +73,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         deadline=arguments.deadline,
         workers=arguments.workers,
         resume=arguments.resume,
+        affected=arguments.affected or bool(is_a_pull_request and matrix.file.affected),
         pytest_args=arguments.pytest_args,
         resolver=arguments.invocation.resolver,
         **choice,

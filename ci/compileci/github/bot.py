@@ -84,7 +84,7 @@ class Bot:
         """Judge a finished run, with the fetched history and the real links."""
         plan, history = artifacts.plan, self.branch.history
         reported = with_repeats(artifacts.folded, plan, history)
-        judgement = judge(reported, plan=plan, trunk_runs=history.runs)
+        judgement = judge(reported, plan=plan, trunk_runs=history.glances)
         listed = self.client.pages(f"/actions/runs/{run['id']}/jobs", "jobs", filter="latest")
         jobs = [CiJob(job["name"], job["html_url"], job["conclusion"]) for job in listed]
         passed = any(job.name == CHECK_JOB and job.conclusion == "success" for job in jobs)

@@ -15,7 +15,7 @@ import pytest
 
 from compileci.harness import options, origins, stash_keys
 from compileci.harness.spec import NEEDS
-from compileci.protocol import sentences, tools
+from compileci.protocol import forking, sentences, tools
 from compileci.protocol.config import BACKENDS
 from compileci.protocol.requests import Question
 
@@ -29,6 +29,8 @@ if _reason := tools.too_old({"pytest": pytest.__version__, "pluggy": pluggy.__ve
 
 from compileci.harness.capture import seeding
 from compileci.harness.capture.summary import Summary
+from compileci.harness.dependencies import plugin as dependencies
+from compileci.harness.preloading.plugin import Preloaded
 from compileci.harness.worker import isolation, opened_files, other_plugins
 from compileci.harness.worker.channel import Channel
 from compileci.harness.worker.forks import Forks
@@ -51,6 +53,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         channel = early_config.stash[_CHANNEL] = Channel(Path(launch))
         if (note := channel.folder.tree_of_the_change).exists():  # before a conftest opens a file
             opened_files.watch(os.fsdecode(note.read_bytes()), channel.send)
+        is_eager = getattr(early_config.known_args_namespace, "compileci_eager_pass", None)
+        if (variables := forking.variables_at_the_fork()) and not is_eager:
+            early_config.pluginmanager.register(Preloaded(channel, variables))
+        dependencies.register(early_config, channel)
     return (yield)
 
 

@@ -240,6 +240,8 @@ class MatrixFile(Section):
     """The same for a recompile."""
     compile_work: Literal["block", "report"] = "report"
     """The same for a large rise in a call's graph nodes, guards or generated kernels."""
+    affected: bool = False
+    """Whether a pull request's planned runs carry over the results that it cannot have affected."""
     hunt: NightlyHunt = NightlyHunt()
     retry: Retry = Retry()
     sharding: Sharding = Sharding()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -72,8 +72,12 @@ class Base:
         targets: Targets,
         space: Workspace,
         stop: Stop,
+        collects_alike: Callable[[], bool],
     ) -> BaseAnswers:
-        """Ask it about whatever in a shard's results may be new, and which tests it has."""
+        """Ask it about whatever in a shard's results may be new, and which tests it has.
+
+        `collects_alike` says whether the change leaves importing and collecting as they were.
+        """
         results, edited = head.entries.results(), self._has_other_tests()
         answers = BaseAnswers(commit=self._commit, policy=self._policy())
         if header.event not in TRUNK_EVENTS and not self._checkout.changed_since(self._commit):
@@ -112,8 +116,11 @@ class Base:
         # Any file can deselect a test: pytest's settings, a conftest, or a list in the library.
         has_the_same_tests = record and record.results.keys() <= {*chain(*header.planned)}
         wants_its_tests = not has_the_same_tests and (edited or header.shard == 1)
-        if stop.reason or not (question.tests or question.wants_its_share or wants_its_tests):
+        has_a_question = question.tests or question.wants_its_share
+        if stop.reason or not (has_a_question or wants_its_tests):
             return answers
+        if not has_a_question and collects_alike():
+            return answers.model_copy(update={"collected": targets.tests})
         return answers.model_copy(update=self._ask(question, targets, head.origins, space, stop))
 
     def check_out(
@@ -126,13 +133,14 @@ class Base:
         return trees, self._targets(trees, head.first, origins, space)
 
     def _trunk_runs(self) -> Iterator[CellRun]:
-        return self._request.history.runs(self._cell.name) if self._request.history else iter(())
+        """Those of the base itself."""
+        history = self._request.history
+        runs = history.glances(self._cell.name) if history else ()
+        return (run.in_full() for run in runs if run.header and run.header.commit == self._commit)
 
     def _perhaps_newly_skipped(self, results: dict[str, Result]) -> list[str]:
         """A record of the base itself would say as much."""
-        runs = (
-            run for run in self._trunk_runs() if run.header and run.header.commit == self._commit
-        )
+        runs = self._trunk_runs()
         known = {
             t for run in runs for t, result in run.results.items() if result.status == "skipped"
         }
@@ -142,7 +150,7 @@ class Base:
         """Trunk's run of all the same tests at the base, on this build and processor."""
         for run in self._trunk_runs():
             theirs = run.header
-            if not (theirs and theirs.build and header.build and theirs.commit == self._commit):
+            if not (theirs and theirs.build and header.build):
                 continue
             is_alike = (theirs.build.key, theirs.selection) == (header.build.key, header.selection)
             is_alike = is_alike and all(map(header.has_the_processor_of, run.headers))
@@ -318,6 +326,7 @@ class Base:
                     ],
                     timeout=request.timeout or suite.settings.timeout,
                     describe=[],
+                    scope=None,
                     tree_of_the_change=trees.head,
                     keeps_groups=bool(suite.settings.compile),
                 )

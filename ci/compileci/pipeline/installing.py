@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from compileci.builds import environments
 from compileci.builds.environments import Environment
@@ -49,13 +50,15 @@ def install(
     return space.with_project(request.project.needs(suites)) if request.install else space
 
 
-def targets(request: Request, cell: Cell, space: Workspace, log: Path) -> Targets:
-    """One for each of the cell's suites."""
+def targets(request: Request, cell: Cell, space: Workspace, log: Path, **more: Any) -> Targets:
+    """One for each of the cell's suites. `more` are fields of `Target`."""
     suites = request.suites_of(cell)
     return Targets(
         {
             suite.name: dataclasses.replace(
-                _target(request, cell, space, suite, log), is_a_later_suite=suite is not suites[0]
+                _target(request, cell, space, suite, log),
+                is_a_later_suite=suite is not suites[0],
+                **more,
             )
             for suite in suites
         }

@@ -37,6 +37,8 @@ class Request:
     deadline: float | None = None
     workers: int | None = None
     resume: bool = False
+    #: Run only the tests that the change can have affected, and carry the other results over.
+    affected: bool = False
     fallback: bool = True
     pytest_args: list[str] = field(default_factory=list)
     #: False leaves out the matrix's `project` and `requirements`.

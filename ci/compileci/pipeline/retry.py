@@ -17,6 +17,9 @@ from compileci.running.execute import Execution
 from compileci.running.progress import RetryProgress
 from compileci.running.stop import Stop
 
+#: The packages of the compiler's own exceptions.
+_COMPILERS = ("torch._dynamo.", "torch._inductor.", "torch._export.", "torch.jit.")
+
 
 def unexpected(
     results: dict[str, Result], entries: list[KnownFailure], policy: Policy
@@ -78,4 +81,12 @@ def _is_worth_another(result: Result, attempts: int) -> bool:
     causes = causes_of(result)
     futile = any(cause.mismatch or (cause.death and cause.generic) for cause in causes)
     hung = any(failure.death == "timeout" for failure in result.failures)
-    return attempts == 1 or not (futile or hung)
+    return attempts == 1 or not (futile or hung or _is_a_repeated_compiler_error(result))
+
+
+def _is_a_repeated_compiler_error(result: Result) -> bool:
+    """Compiling the same code in a new process, with an empty graph cache, has failed alike."""
+    errors = [error for failure in result.failures for error in failure.errors]
+    are_the_compilers = all(e.subject or e.message.startswith(_COMPILERS) for e in errors)
+    by_attempt = {causes_of(Result("failed", failures=(each,))) for each in result.failures}
+    return bool(errors) and are_the_compilers and len(result.failures) > len(by_attempt) == 1

@@ -17,6 +17,7 @@ from compileci.pipeline.shard_report import ShardReport
 from compileci.project.project import policy
 from compileci.results import folding
 from compileci.results.header import Header
+from compileci.running.fork_servers import ForkServers
 from compileci.running.stop import Stop
 from compileci.triage.classify_run import judge
 from compileci.triage.model import Judgement
@@ -25,7 +26,7 @@ from compileci.triage.model import Judgement
 def run(request: Request, cells: list[Cell], stop: Stop) -> Judgement:
     """Run the cells in turn, and judge them."""
     head = run_shards(request, planning.shard_specs(request, cells), stop)
-    trunk_runs = request.history.runs if request.history else None
+    trunk_runs = request.history.glances if request.history else None
     return judge(head, plan=request.plan, trunk_runs=trunk_runs)
 
 
@@ -34,9 +35,9 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
     known = request.project.known_failures()
     if not request.out.exists():
         files.replace(request.out / ".gitignore", b"*\n")
-    with stop.catching_signals(), ExitStack() as locks:
+    with stop.catching_signals(), ExitStack() as resources:
         for spec in specs:
-            _claim(locks, request, spec)
+            _claim(resources, request, spec)
         names = list(dict.fromkeys(spec.cell.name for spec in specs))
         for name in names:
             folder.learn(request, name)
@@ -48,11 +49,13 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
             )
             for spec, header in zip(specs, _headers(request, specs, known), strict=True)
         ]
+        servers = ForkServers(inductor=any(spec.cell.config.builds_binaries for spec in specs))
+        resources.callback(servers.close)
         for spec, report in zip(specs, reports, strict=True):
             if not request.quiet:
                 part = f" {spec.shard}/{spec.shards}" if spec.shards > 1 else ""
                 console.say(f"{spec.cell.name}{part}")
-            Shard(request, spec, report, known).run(stop)
+            Shard(request, spec, report, known, servers).run(stop)
             folder.learn(request, spec.cell.name)
     only_shard = request.shard[0] if request.shard else None
     return folding.read_files(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from contextlib import ExitStack
 
 from compileci.builds.environments import Environment
@@ -10,15 +11,21 @@ from compileci.causes.known import KnownFailure
 from compileci.common import console, files
 from compileci.common.errors import SetupError, UsageError
 from compileci.pipeline import base, folder, installing, missing, rerun, retry, verify_build
+from compileci.pipeline.carrying import Carried, Carrier
+from compileci.pipeline.dependencies import Inputs, scope_of
 from compileci.pipeline.request import Request, ShardSpec
+from compileci.pipeline.same_tests import collects_alike
 from compileci.pipeline.shard_plan import Planner, ShardPlan
 from compileci.pipeline.shard_report import ShardReport
 from compileci.pipeline.targets import Targets
 from compileci.project.project import Tests
 from compileci.protocol.events import Collected
+from compileci.protocol.footprints import COLLECTING
 from compileci.results.header import Policy, Problem
+from compileci.results.history import TRUNK_EVENTS, why_no_trunk_run
 from compileci.running import machine
 from compileci.running.execute import Execution
+from compileci.running.fork_servers import ForkServers
 from compileci.running.progress import Progress
 from compileci.running.pytest_process import PytestProcess
 from compileci.running.stop import Stop
@@ -29,12 +36,18 @@ class Shard:
     """Each step tells the report what it has found."""
 
     def __init__(
-        self, request: Request, spec: ShardSpec, report: ShardReport, known: list[KnownFailure]
+        self,
+        request: Request,
+        spec: ShardSpec,
+        report: ShardReport,
+        known: list[KnownFailure],
+        servers: ForkServers,
     ) -> None:
         self._request = request
         self._spec = spec
         self._report = report
         self._known = known
+        self._servers = servers
         self._suites = request.suites_of(spec.cell)
         self._execution = Execution(report.journal, report.entries)
 
@@ -79,6 +92,7 @@ class Shard:
             self._report.note_imported(self._request.project.imported(self._execution.origins))
             plan = self._plan(space, targets)
             self._run_first_attempts(process, targets, plan, stop)
+        self._record_dependencies(space, targets, plan)
         self._remember_binaries(space)
         self._name_missing_packages(targets)
         self._retry_failures(targets, stop)
@@ -92,7 +106,22 @@ class Shard:
         self._report.note_environment(compiler, machine.features(), options)
 
     def _prepare_targets(self, space: Workspace) -> Targets:
-        return installing.targets(self._request, self._spec.cell, space, self._report.log)
+        request, log = self._request, self._report.log
+        watches = (
+            self._may_be_trunk or request.affected or request.against
+        ) and not request.is_about_one_test
+        scope = scope_of(request, space) if watches else None
+        return installing.targets(
+            request, self._spec.cell, space, log, servers=self._servers, scope=scope
+        )
+
+    @property
+    def _may_be_trunk(self) -> bool:
+        return not why_no_trunk_run(self._report.header, has_base=bool(self._request.against))
+
+    def _inputs(self, space: Workspace, targets: Targets) -> Inputs:
+        header, python = self._report.header, space.environment.python_version
+        return Inputs(self._request, self._spec.cell, header, python, targets, self._execution)
 
     def _collect_later_suites(self, targets: Targets, stop: Stop) -> bool:
         """The split needs every suite's tests. False if one of them could not be collected."""
@@ -126,6 +155,7 @@ class Shard:
         build = verify_build.loaded(space.active, collected.facts)
         self._report.note_build(build, collected.facts)
         verify_build.check(space.active, build, collected.facts)
+        self._known = [e for e in self._known if e.applies(self._spec.cell.name, build.torch)]
 
     def _check_self_test(self, collected: Collected) -> None:
         if failure := collected.self_test:
@@ -150,9 +180,41 @@ class Shard:
                 folder.discard(path)
         if not plan.seconds and not report.entries.collectors:
             report.add_problem(Problem(message="no test was selected"))
+        if self._request.affected:
+            carried = self._carried(space, targets, plan.order)
+            report.note_carried(carried)
+            plan = plan.without(carried.entries)
         report.note_plan(plan)
         self._announce(plan)
         return plan
+
+    def _carried(self, space: Workspace, targets: Targets, tests: list[str]) -> Carried:
+        if self._report.header.event in TRUNK_EVENTS:
+            carried = Carried(reason="trunk and the schedule run every test")
+        elif targets.first.scope is None:
+            carried = Carried(reason="the project is not in a git repository")
+        else:
+            carried = Carrier(self._inputs(space, targets), self._known).among(tests)
+        if carried.commit:
+            results = console.count(len(carried.entries), "result")
+            console.say(f"  {results} carried over from {carried.commit[:12]}")
+        else:
+            console.say(f"  no result is carried over: {carried.reason}")
+        return carried
+
+    def _record_dependencies(self, space: Workspace, targets: Targets, plan: ShardPlan) -> None:
+        """Only if every test has run here, and so has been seen."""
+        report, request = self._report, self._request
+        is_whole = not plan.resumes and len(plan.order) >= len(report.header.own_tests)
+        if not (self._may_be_trunk and is_whole and COLLECTING in self._execution.used):
+            return
+        inputs = self._inputs(space, targets)
+        report.note_dependencies(inputs.recorded())
+        failed = list(retry.unexpected(report.entries.results(), self._known, Policy()))
+        if failed and request.history and report.header.event != "schedule":
+            carried = Carrier(inputs, self._known).among(failed)
+            if carried.commit != report.header.commit:
+                report.note_wrongly_carried(carried, failed)
 
     def _announce(self, plan: ShardPlan) -> None:
         if self._request.resume and not plan.resumes:
@@ -207,5 +269,6 @@ class Shard:
         if commit := self._request.against:
             asked = base.Base(self._request, commit, self._spec.cell)
             header = self._report.header
-            answers = asked.about(self._execution, header, self._known, targets, space, stop)
+            alike = functools.partial(collects_alike, self._inputs(space, targets), commit)
+            answers = asked.about(self._execution, header, self._known, targets, space, stop, alike)
             self._report.note_base(answers)

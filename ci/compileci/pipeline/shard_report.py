@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from compileci.pipeline import folder
+from compileci.pipeline.carrying import Carried
 from compileci.pipeline.shard_plan import ShardPlan
 from compileci.protocol.events import BuildFacts
 from compileci.results import journal, writing
+from compileci.results.dependencies import KEY, Dependencies
 from compileci.results.header import BaseAnswers, Header, Installed, Problem, Rerun
 from compileci.results.writing import Entries
 from compileci.running.stop import Stop
@@ -27,6 +30,7 @@ class ShardReport:
         self.earlier = folder.earlier_attempt(path) if resume else None
         self._header = header
         self._root = root
+        self._dependencies: Dependencies | None = None
         self._began = time.monotonic()
         if earlier := self.earlier:  # kept on disk until it is known whether it can be used
             stopped = earlier.header.model_copy(update={"state": "cancelled"})
@@ -89,6 +93,20 @@ class ShardReport:
         )
         self._write()
 
+    def note_carried(self, carried: Carried) -> None:
+        """Trunk's results, for tests that will not run."""
+        self.entries.attempts |= {test: [entry] for test, entry in carried.entries.items()}
+        self._update(why_none_carried=carried.reason or None)
+
+    def note_wrongly_carried(self, carried: Carried, failed: Iterable[str]) -> None:
+        """On trunk: what a pull request would have carried over, and what has failed here."""
+        wrong = {test: carried.commit for test in failed if test in carried.entries}
+        self._update(wrongly_carried=wrong)
+
+    def note_dependencies(self, dependencies: Dependencies) -> None:
+        """What its results rest on."""
+        self._dependencies = dependencies
+
     def note_base(self, answers: BaseAnswers) -> None:
         """What the base did with the same build."""
         self._update(base=answers)
@@ -126,4 +144,6 @@ class ShardReport:
     def _write(self) -> None:
         seconds = time.monotonic() - self._began
         document = writing.document(self._header, self.entries, str(self._root), seconds)
+        if self._dependencies:
+            document[KEY] = self._dependencies.model_dump(exclude_defaults=True)
         writing.write(self.path, document)

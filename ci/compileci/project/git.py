@@ -67,9 +67,9 @@ class Checkout:
         present = os.fsdecode(_git(self.top, "branch", "--show-current") or b"").strip()
         return next(usual, present or "main")
 
-    def contains(self, commit: str) -> bool:
-        """Whether HEAD descends from a commit."""
-        return _git(self.top, "merge-base", "--is-ancestor", commit, "HEAD") is not None
+    def contains(self, commit: str, later: str = "HEAD") -> bool:
+        """Whether HEAD, or another commit, descends from a commit."""
+        return _git(self.top, "merge-base", "--is-ancestor", commit, later) is not None
 
     def changes(self) -> str | None:
         """A hash of the uncommitted changes, or None if there are none."""

@@ -125,5 +125,7 @@ class Metadata(TypedDict, total=False):
     compileci_after: str
     #: It is a retry, made after the same tests as the first attempt.
     compileci_replay: bool
+    #: It has not run: this is the commit of trunk whose result it is.
+    compileci_carried: str
     #: An `Answer`, if a `Question` was asked.
     compileci_answer: Any

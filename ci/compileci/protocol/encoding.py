@@ -12,4 +12,6 @@ def to_json(value: object) -> str:
 
 
 def _fields(value: object) -> object:
+    if isinstance(value, set):
+        return sorted(value)
     return vars(value) if dataclasses.is_dataclass(value) else str(value)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from compileci.protocol.encoding import to_json
+from compileci.protocol.footprints import Footprint
 
 #: A test, or a collector, in the form that pytest-json-report gives it.
 Entry = dict[str, Any]
@@ -55,6 +56,16 @@ class LaunchFolder:
     def tree_of_the_change(self) -> Path:
         """Exists in a run on the base, and holds that tree's path."""
         return self.path / "tree_of_the_change"
+
+    @property
+    def fork_server(self) -> Path:
+        """Exists if pytest has come from one, and holds its address."""
+        return self.path / "fork_server"
+
+    @property
+    def scope(self) -> Path:
+        """Exists if the workers are to say what the tests use, and holds a `Scope`."""
+        return self.path / "scope.json"
 
     def stderr_of(self, pid: int) -> Path:
         """Where a worker leaves its stack when it crashes or is asked for it."""
@@ -104,6 +115,8 @@ class BuildFacts:
     cpu_capability: str
     device_present: bool
     gpu: str | None
+    #: If the tests' dependencies are recorded: what tells each distribution from another.
+    installed: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -131,6 +144,14 @@ class WorkerStarted(Event):
     """A process that will run tests has begun to collect them."""
 
     name = "worker"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeedsItsOwnImport(Event):
+    """A forked process has ended, as the project sets a variable that torch has already read."""
+
+    name = "own import"
+    variable: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,6 +201,26 @@ class Imported(Event):
 
     name = "imports"
     origins: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loaded(Event):
+    """What a process has imported by the end of its collection."""
+
+    name = "loaded"
+    #: The checkout's files, in order.
+    modules: list[str]
+    #: Every package outside the standard library.
+    packages: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Used(Event):
+    """What a test, a fixture or the collection has used in one process."""
+
+    name = "used"
+    owner: str
+    footprint: Footprint
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -118,6 +118,7 @@ class _Comment:
         yield self._fallbacks()
         yield self._narrowed()
         yield self._repeated()
+        yield self._carried()
         yield lead
         yield from (self._section(section) for section in sections if section.urgent)
         yield self._obstacles()
@@ -166,6 +167,15 @@ class _Comment:
     def _repeated(self) -> str:
         found = outline.repeated(self.judgement)
         return f"> **Skipped:** {some(found, 3)}: {outline.REPEATED}." if found else ""
+
+    def _carried(self) -> str:
+        lines = [
+            f"> **Carried:** {words} {span(commit)}, in {some(cells, 3)}."
+            for words, commit, cells in outline.carried(self.judgement)[:3]
+        ]
+        if reasons := outline.not_carried(self.judgement):
+            lines.append(f"> **Not carried:** {outline.NOT_CARRIED} {some(reasons, 2)}.")
+        return "\n>\n".join(lines)
 
     def _section(self, section: Section) -> str:
         detail = self.detail
@@ -344,8 +354,10 @@ def _known(group: Group) -> str:
     first = group.first
     eager = f"It {outline.EAGER_LABEL}. " if first.eager else ""
     place = f" at {some(group.places, 1)}" if group.places else ""
+    carried = f" (carried from {span(first.carried_from[:12])})" if first.carried_from else ""
     return (
-        f"- {span(first.cause or '')}{place}: {some(group.tests, 1)} in {some(group.cells, 2)}. "
+        f"- {span(first.cause or '')}{place}: {some(group.tests, 1)} in {some(group.cells, 2)}"
+        f"{carried}. "
         f"{eager}{span(first.evidence, 500)} {link('upstream report', first.link)}"
     ).rstrip()
 

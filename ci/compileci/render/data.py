@@ -23,6 +23,7 @@ def as_json(judgement: Judgement) -> str:
         "commit": judgement.commit,
         "base_commit": judgement.base_commit,
         "narrowed_by": outline.selections(judgement),
+        "carried": sum(len(cell.carried) for cell in judgement.cells),
         "tests": [
             {
                 "cell": finding.cell,
@@ -35,6 +36,7 @@ def as_json(judgement: Judgement) -> str:
                 "fails_without_compiling": finding.eager,
                 "blocks": judgement.blocks(finding.verdict) or finding.verdict.value == "not_run",
             }
+            | ({"carried_from": finding.carried_from} if finding.carried_from else {})
             for finding in judgement.findings
         ],
         "problems": list(map(dataclasses.asdict, judgement.obstacles)),
@@ -56,8 +58,12 @@ def _graph_change(change: GraphChange) -> dict[str, Any]:
 
 def _cell(cell: CellSummary) -> dict[str, Any]:
     names = (field.name for field in dataclasses.fields(cell))
-    left_out = ["headers", "reach", "costs", *([] if cell.repeated else ["repeated"])]
+    left_out = ["headers", "reach", "costs", "carried", *([] if cell.repeated else ["repeated"])]
     counts = {name: getattr(cell, name) for name in names if name not in left_out}
+    if cell.carried:
+        counts |= {"carried": len(cell.carried), "carried_from": cell.carried}
+    if reasons := [each.why_none_carried for each in cell.headers if each.why_none_carried]:
+        counts["why_none_carried"] = reasons[0]
     if cell.reach:
         counts["functions"] = {
             name: found._asdict() | {"reason": reason_of(found)}

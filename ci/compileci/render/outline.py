@@ -41,6 +41,8 @@ UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNST
 TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
 EAGER_LABEL = "fails without compiling too"
 REPEATED = "the commit and the build are those of the last run, so its results are repeated"
+NOT_CARRIED = "every test was run, because"
+_CARRIED = "cannot be affected by the change, and are those of trunk's run of"
 _NARROWED = "only the tests that these arguments select were run"
 
 
@@ -139,6 +141,8 @@ def title_parts(judgement: Judgement) -> Title:
     if unstable := sum(cell.not_run for cell in judgement.cells) - verdicts[Verdict.NOT_RUN]:
         counts.append(f"{unstable:,} not run in unstable cells")
     counts.append(f"{sum(cell.passed for cell in judgement.cells):,} passed")
+    if number := sum(len(cell.carried) for cell in judgement.cells):
+        counts.append(f"{count(number, 'result')} carried over")
     if (coverage := Coverage.of(judgement)).counts:
         counts.append(coverage.share)
     if selections(judgement):
@@ -181,6 +185,25 @@ def fallbacks(judgement: Judgement) -> list[tuple[str, str, str]]:
 def repeated(judgement: Judgement) -> list[str]:
     """The cells that were skipped."""
     return [cell.name for cell in judgement.cells if cell.repeated]
+
+
+def carried(judgement: Judgement) -> list[tuple[str, str, list[str]]]:
+    """For each commit of trunk: the words before it, the commit, and the cells."""
+    by_commit: dict[str, Counter[str]] = defaultdict(Counter)
+    for cell in judgement.cells:
+        for commit in cell.carried.values():
+            by_commit[commit][cell.name] += 1
+    total = sum(cell.passed + cell.failed + cell.skipped + cell.not_run for cell in judgement.cells)
+    return [
+        (f"{cells.total():,} of {count(total, 'result')} {_CARRIED}", commit[:12], list(cells))
+        for commit, cells in by_commit.items()
+    ]
+
+
+def not_carried(judgement: Judgement) -> list[str]:
+    """Why shards that were to carry results over have run every test."""
+    headers = (header for cell in judgement.cells for header in cell.headers)
+    return list(dict.fromkeys(filter(None, (header.why_none_carried for header in headers))))
 
 
 def selections(judgement: Judgement) -> list[str]:
@@ -231,6 +254,8 @@ def table_row(cell: CellSummary) -> tuple[str, ...]:
         time += f" (predicted {duration(cell.predicted_seconds)})"
     if cell.repeated:
         time = "repeated"
+    elif cell.carried:
+        time += f", {len(cell.carried):,} carried"
     difference = "" if cell.base_failed is None else signed(cell.failed - cell.base_failed)
     numbers = (
         f"{cell.passed:,}",

@@ -45,6 +45,16 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
         ],
         [f"SKIPPED: {', '.join(_some(repeated))}: {outline.REPEATED}"] if repeated else [],
         [
+            *(
+                f"CARRIED: {words} {commit}, in {', '.join(_some(cells))}"
+                for words, commit, cells in outline.carried(judgement)
+            ),
+            *(
+                f"NOT CARRIED: {outline.NOT_CARRIED} {why}"
+                for why in _some(outline.not_carried(judgement))
+            ),
+        ],
+        [
             f"FALLBACK: {asked} was NOT tested. These are the results of {ran}: {reason}."
             for asked, ran, reason in outline.fallbacks(judgement)
         ],
@@ -94,6 +104,8 @@ def _entry(judgement: Judgement, group: Group, *, urgent: bool) -> Iterator[str]
     yield from (f"    also as: {cause}" for cause in _some(group.other_causes))
     if first.cause:
         yield f"    evidence: {' '.join(filter(None, [*first.evidence.split(), first.link]))}"
+    if first.carried_from:
+        yield f"    carried over from: {first.carried_from[:12]}"
     if urgent:
         lines = excerpt(first.excerpt).splitlines()[:_EXCERPT_LINES]
         yield from (f"    | {shorten(line, 300)}" for line in lines)

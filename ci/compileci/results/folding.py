@@ -121,6 +121,19 @@ class CellRun:
     def _header_by_test(self) -> dict[str, Header]:
         return {test: header for header in self.headers for test in header.own_tests}
 
+    def header_of(self, test: str) -> Header | None:
+        """That of the shard that a test belongs to."""
+        return self._header_by_test.get(test)
+
+    def in_full(self) -> CellRun:
+        """Itself, unless it is only a glance at a run in history."""
+        return self
+
+    @property
+    def carried(self) -> dict[str, str]:
+        """By test, the commit of trunk whose result was carried over."""
+        return {test: r.carried_from for test, r in self.results.items() if r.carried_from}
+
     def same_processor(self, other: CellRun, test: str | None = None) -> bool:
         """Whether both ran a test, or else all their tests, with the same processor features."""
         mine, theirs = (

@@ -209,6 +209,11 @@ class Header(BaseModel, frozen=True):
     #: The test groups and files that run as a whole.
     families: list[str] = []
 
+    #: If it was to carry results over and could not: why.
+    why_none_carried: str | None = None
+    #: On trunk, the failing tests that a pull request would have carried over, and from where.
+    wrongly_carried: dict[str, str] = {}
+
     not_run: list[str] = []
     #: Every attempt, as pytest-json-report entries, of the tests that had more than one.
     attempts: dict[str, list[dict[str, Any]]] = {}

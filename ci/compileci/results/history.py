@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gzip
 import json
 import math
@@ -10,14 +11,17 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
 from compileci.common import console, files
 from compileci.common.errors import UnreadableError
 from compileci.results import folding, reading
+from compileci.results.dependencies import KEY, Dependencies
 from compileci.results.folding import CellRun
+from compileci.results.glance import Glance
+from compileci.results.header import Header, Problem
 
 FORMAT = 1
 KEEP_RUNS = 60
@@ -49,20 +53,62 @@ def newest_runs_first(runs: Iterable[CellRun]) -> list[CellRun]:
     return newest_first(latest_first, lambda run: run.header.commit_order if run.header else None)
 
 
+def why_no_trunk_run(header: Header, *, has_base: bool) -> str | None:
+    """As far as that is known before the first test."""
+    reasons = {
+        "it is a fallback": header.fallback,
+        f"it is a {header.event} run": header.event not in (None, *TRUNK_EVENTS),
+        "it was judged against a base, so it is a change": has_base and not header.event,
+        "it ran with uncommitted changes": header.changes,
+        "it names no commit": not header.commit,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
 def why_not_trunk(cell: CellRun) -> str | None:
     """Why a cell's results must not become evidence, if there is a reason."""
     header = cell.header
     if header is None or header.build is None or not _CELL_NAME.fullmatch(cell.name):
         return "it has no report of compileci with a build"
-    reasons = {
-        "it is a fallback": header.fallback,
-        f"it is a {header.event} run": header.event not in (None, *TRUNK_EVENTS),
-        "it was judged against a base, so it is a change": header.base and not header.event,
-        "it ran with uncommitted changes": header.changes,
-        "it names no commit": not header.commit,
-        "no test has a result": all(r.status == "not_run" for r in cell.results.values()),
-    }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+    if cell.carried:
+        return "it has carried results over; run it without --affected"
+    if reason := why_no_trunk_run(header, has_base=header.base is not None):
+        return reason
+    has_none = all(result.status == "not_run" for result in cell.results.values())
+    return "no test has a result" if has_none else None
+
+
+class Record:
+    """A run in history, with what carrying its results over needs."""
+
+    def __init__(self, path: Path, glance: CellRun) -> None:
+        self._path, self._glance = path, glance
+        self.headers = glance.headers
+        self.commit = (glance.header and glance.header.commit) or ""
+        self.selection = glance.header.selection if glance.header else []
+
+    @property
+    def run(self) -> CellRun:
+        """Its results."""
+        return self._glance.in_full()
+
+    @functools.cached_property
+    def _reports(self) -> list[dict[str, Any]]:
+        with suppress(UnreadableError):
+            return list(_unpacked(self._path)["reports"])
+        return []
+
+    @functools.cached_property
+    def entries(self) -> dict[str, dict[str, Any]]:
+        """By test, its first attempt."""
+        return {entry["nodeid"]: entry for report in self._reports for entry in report["tests"]}
+
+    @functools.cached_property
+    def dependencies(self) -> list[Dependencies]:
+        """One for each shard, or none at all."""
+        with suppress(*reading.MALFORMED):
+            return [Dependencies.model_validate(report[KEY]) for report in self._reports]
+        return []
 
 
 class History:
@@ -80,12 +126,24 @@ class History:
 
     def runs(self, cell: str) -> Iterator[CellRun]:
         """A cell's records, newest first. One that cannot be read is named and is no evidence."""
+        return (run for _, run in self._each(cell, _read))
+
+    def glances(self, cell: str) -> Iterator[CellRun]:
+        """The same, for looking at their headers and a few results. `in_full` has the rest."""
+        return (run for _, run in self._each(cell, _glance))
+
+    def records(self, cell: str) -> Iterator[Record]:
+        """The same, to carry results over from."""
+        return starmap(Record, self._each(cell, _glance))
+
+    def _each(
+        self, cell: str, read: Callable[[Path, str], CellRun]
+    ) -> Iterator[tuple[Path, CellRun]]:
         for path in self._files(cell):
             try:
-                yield _read(path, cell)
+                yield path, read(path, cell)
             except UnreadableError as error:
-                if path.exists():  # or else another `record` has just pruned it
-                    console.say(f"warning: ignoring {path}: {error}")
+                _warn(path, error)
 
     def last(self, cell: str, arguments: list[str]) -> CellRun | None:
         """The newest run with these arguments for pytest, unless a damaged record may be newer."""
@@ -98,7 +156,7 @@ class History:
         """The newest records of several cells."""
         return (run for cell in cells for run in islice(self.runs(cell), runs))
 
-    def record(self, cell: CellRun, root: Path) -> bool:
+    def record(self, cell: CellRun, root: Path, *, with_dependencies: bool = True) -> bool:
         """Store a cell whose reports lie below `root`. False if it is there already, and whole."""
         started = max(header.started for header in cell.headers)
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(started)) + f"{started % 1:.3f}"[1:]
@@ -108,6 +166,8 @@ class History:
         if _is_whole(path):
             return False
         reports = [_slim(reading.load(root / report.name)) for report in cell.reports]
+        for report in () if with_dependencies else reports:
+            report.pop(KEY, None)
         content = json.dumps({"format": FORMAT, "reports": reports}).encode()
         files.replace(path, gzip.compress(content, mtime=0))
         return True
@@ -153,7 +213,30 @@ def _surplus(records: dict[str, list[Path]], limits: dict[str, int], max_bytes: 
     return surplus
 
 
+def _warn(path: Path, error: UnreadableError) -> None:
+    if path.exists():  # or else another `record` has just pruned it
+        console.say(f"warning: ignoring {path}: {error}")
+
+
+def _glance(path: Path, cell: str) -> CellRun:
+    def whole() -> CellRun:
+        try:
+            return _read(path, cell)
+        except UnreadableError as error:
+            _warn(path, error)
+            return CellRun(cell, problems=[Problem(message=str(error))])
+
+    try:
+        return Glance(cell, _content(path).decode(), whole)
+    except (*reading.MALFORMED, RecursionError):
+        return _read(path, cell)
+
+
 def _unpacked(path: Path) -> dict[str, Any]:
+    return reading.decode(_content(path))
+
+
+def _content(path: Path) -> bytes:
     try:
         with gzip.open(path) as file:
             content = file.read(MAX_UNPACKED + 1)
@@ -161,7 +244,7 @@ def _unpacked(path: Path) -> dict[str, Any]:
         raise _damaged(error) from None
     if len(content) > MAX_UNPACKED:
         raise UnreadableError(f"it unpacks to more than {MAX_UNPACKED >> 20} MiB")
-    return reading.decode(content)
+    return content
 
 
 def _is_whole(path: Path) -> bool:

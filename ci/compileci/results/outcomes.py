@@ -132,6 +132,8 @@ class Result:
     is_order_dependent: bool = False
     #: How often it was run again after those tests.
     replays: int = 0
+    #: The commit of trunk from which it was carried over, in place of running the test.
+    carried_from: str = ""
 
 
 NOT_RUN = Result("not_run", attempts=0)
@@ -163,6 +165,7 @@ def _add_metadata(result: Result, metadata: Metadata) -> None:
     if tally := metadata.get("compileci_tally"):
         result.tally = _TALLY.validate_python(tally)
     result.after = sys.intern(metadata.get("compileci_after", ""))
+    result.carried_from = str(metadata.get("compileci_carried", ""))
     result.replays = int(metadata.get("compileci_replay") is True)
     result.fails_eagerly = bool(result.failures and metadata.get("compileci_eager"))
 

@@ -53,7 +53,7 @@ def load(path: Path) -> dict[str, Any]:
             entries = writing.Entries.of(document)
             for event in journal.Journal(journal.beside(path)).read():
                 entries.add(event)
-            header = _header(document["compileci"])
+            header = header_from(document["compileci"])
             document = writing.document(header, entries, document["root"], document["duration"])
     except (*MALFORMED, OSError, RecursionError) as error:
         raise _malformed(error) from None
@@ -84,7 +84,7 @@ def parse(name: str, document: dict[str, Any]) -> Report:
 
 
 def _parse(name: str, document: dict[str, Any]) -> Report:
-    header = _header(document["compileci"]) if "compileci" in document else None
+    header = header_from(document["compileci"]) if "compileci" in document else None
     retried = header.attempts if header else {}
     if header:  # the results below hold them, and take far less memory
         header = header.model_copy(update={"attempts": {}})
@@ -113,7 +113,8 @@ def worse(one: Result, other: Result) -> Result:
     return max(one, other, key=lambda r: (rank.index(r.status), not r.passed_on_retry))
 
 
-def _header(data: dict[str, Any]) -> Header:
+def header_from(data: dict[str, Any]) -> Header:
+    """That under a report's key `compileci`."""
     if data["format"] > FORMAT:
         raise UnreadableError(f"it has format {data['format']}; upgrade compileci to read it")
     header = Header.model_validate(

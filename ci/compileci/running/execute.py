@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from compileci.protocol import events
+from compileci.protocol.footprints import Footprint
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
 from compileci.results.writing import Entries
@@ -28,6 +29,10 @@ class Execution:
     origins: set[tuple[str, str]] = field(default_factory=set)
     #: In a run on the base, the files that it has opened in the change's tree.
     opened: set[Path] = field(default_factory=set)
+    #: With a `Scope`: by owner, what it has used; and what the collection has imported.
+    used: dict[str, Footprint] = field(default_factory=dict)
+    modules: dict[str, None] = field(default_factory=dict)
+    packages: set[str] = field(default_factory=set)
     #: Told of each result as it arrives.
     progress: Progress | None = None
 
@@ -72,6 +77,11 @@ class Execution:
             self.progress.eager_pass(event.pid, event.done)
         elif isinstance(event, events.Imported):
             self.origins.update(event.origins.items())
+        elif isinstance(event, events.Used):
+            self.used.setdefault(event.owner, Footprint()).add(event.footprint)
+        elif isinstance(event, events.Loaded):
+            self.modules |= dict.fromkeys(event.modules)
+            self.packages.update(event.packages)
         elif isinstance(event, events.Opened):
             self.opened.add(Path(event.path))
 

@@ -16,15 +16,20 @@ from compileci.common import files
 from compileci.common.errors import UsageError
 from compileci.protocol import events
 from compileci.protocol.encoding import to_json
+from compileci.protocol.footprints import Scope
+from compileci.protocol.forking import Forked
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
 from compileci.running import processes
+from compileci.running.fork_servers import ForkServer, ForkServers
 from compileci.running.stop import Stop
 
 _POLL = 0.02
 #: The least time allowed for importing and collecting, and for exiting after the last test.
 _STARTUP_SECONDS = 120
 _EXIT_SECONDS = 30
+
+_Process = subprocess.Popen[bytes] | Forked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +54,10 @@ class Target:
     is_a_later_suite: bool = False
     #: For a run on the base: the tree whose files it must not use.
     tree_of_the_change: Path | None = None
+    #: With one, the workers say what each test uses of the checkout.
+    scope: Scope | None = None
+    #: Without them, each process imports torch for itself.
+    servers: ForkServers | None = None
 
 
 @dataclass
@@ -68,10 +77,14 @@ class PytestProcess:
         self.stop = stop
         self._journal = journal
         self._observe = observe
-        self._folder = events.LaunchFolder(Path(tempfile.mkdtemp(dir=target.scratch)))
-        self._groups = processes.Groups(str(self._folder.path))
         self._resources = ExitStack()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._folder = events.LaunchFolder(Path(tempfile.mkdtemp(dir=self.target.scratch)))
+        self._groups = processes.Groups(str(self._folder.path))
+        self._process: _Process | None = None
+        self._server: ForkServer | None = None
         self._running: dict[int, _Running] = {}
         self._collecting: set[int] = set()
         #: By worker, the last test that it has ended.
@@ -99,6 +112,11 @@ class PytestProcess:
         if self._process is None:
             self._process = self._start()
             self._wait(self._process, until=lambda: bool(self._collected and not self.problem))
+            if self._server and not self._server.is_usable:
+                self._resources.close()
+                self._read()
+                self._reset()
+                return self.collect()
             if self._has_ended and not self.stop.reason:
                 self.fail(
                     f"pytest ended before it had collected the tests ({ending_of(self.status)})"
@@ -125,7 +143,7 @@ class PytestProcess:
         log = log or files.tail(self.target.log, start=self._log_start)
         self.problem = self.problem or Problem(message=message, log=log)
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> _Process:
         target = self.target
         settings = events.LaunchSettings(
             journal=str(self._journal.path.absolute()),
@@ -139,11 +157,13 @@ class PytestProcess:
             self._folder.is_a_later_suite.touch()
         if target.tree_of_the_change:
             self._folder.tree_of_the_change.write_bytes(bytes(target.tree_of_the_change))
+        if target.scope:
+            self._folder.scope.write_text(to_json(target.scope))
         os.mkfifo(self._folder.lifeline)
         # Only this process holds the pipe open. However it dies, the workers' guards notice.
         self._resources.enter_context(self._folder.lifeline.open("r+b", buffering=0))
-        command = [
-            *(str(target.python), "-m", "pytest", "-p", "compileci.harness.plugin"),
+        arguments = [
+            *("-m", "pytest", "-p", "compileci.harness.plugin"),
             *("-p", "xdist"),  # even if the project turns it off
             f"--compileci-launch={self._folder.path}",
             f"--compileci-timeout={target.timeout}",
@@ -155,12 +175,13 @@ class PytestProcess:
             *("--tb=short", "--color=no"),
             *target.arguments,
         ]
+        env = {**target.env, processes.MARKER: str(self._folder.path)}
         with target.log.open("ab") as log:
             self._log_start = log.tell()
-            process = subprocess.Popen(
-                command,
+            process = self._fork(arguments, env, log.fileno()) or subprocess.Popen(
+                [str(target.python), *arguments],
                 cwd=target.root,
-                env={**target.env, processes.MARKER: str(self._folder.path)},
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -171,7 +192,29 @@ class PytestProcess:
         self._resources.callback(self._groups.end_all)
         return process
 
-    def _wait(self, process: subprocess.Popen[bytes], until: Callable[[], bool]) -> None:
+    def _fork(self, arguments: list[str], env: dict[str, str], log: int) -> Forked | None:
+        target, until = self.target, time.monotonic() + _STARTUP_SECONDS
+        servers = target.servers
+        server = servers.get(target.python, target.root, target.env) if servers else None
+        if server is None:
+            return None
+        self._folder.fork_server.write_bytes(bytes(server.address))
+        with Path(os.devnull).open("rb") as nothing:
+            process = Forked.start(
+                server.address,
+                arguments,
+                cwd=target.root,
+                env=env,
+                descriptors={0: nothing.fileno(), 1: log, 2: log},
+                group=0,
+                gives_up=lambda: bool(self.stop.reason) or time.monotonic() > until,
+            )
+        self._server = server if process else None
+        server.is_usable = process is not None
+        self._last_event = time.monotonic()
+        return process
+
+    def _wait(self, process: _Process, until: Callable[[], bool]) -> None:
         """Follow the journal until something holds, or else to the end."""
         while process.poll() is None and not (self.stop.reason or self._is_over()):
             time.sleep(_POLL)
@@ -208,6 +251,9 @@ class PytestProcess:
                 case events.WorkerStarted():
                     self._groups.add(event.pid)
                     self._collecting.add(event.pid)
+                case events.NeedsItsOwnImport() if self._server:
+                    self._server.is_usable = False
+                    self.fail(f"the project has set {event.variable} in only some processes")
                 case events.Collected():
                     self._on_collected(event)
                 case events.CollectionRefused(mistake=True):

@@ -200,6 +200,7 @@ def _summary(evidence: Evidence, findings: list[Finding]) -> CellSummary:
         cell.reach if cell.whole else {},
         cell.is_repeated,
         costs_of(cell.results) if cell.whole else {},
+        cell.carried,
     )
 
 

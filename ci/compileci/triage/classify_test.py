@@ -72,6 +72,7 @@ class CellJudge:
             eager=test in cell.results and cell.results[test].fails_eagerly,
             causes=tuple(causes),
             seconds=self._seconds.get(test, 0.0),
+            carried_from=cell.results[test].carried_from if test in cell.results else "",
         )
 
     @functools.cached_property
@@ -165,6 +166,7 @@ class CellJudge:
         if result.passed_on_retry and not result.passed_first:
             why += "; passing on a retry does not excuse it"
         why += self._about_its_order(test, result) + self._about_its_entry(test, causes)
+        why += self._about_carrying(test)
         finding = self._finding(test, verdict, causes, why + self.evidence.seen(test, causes))
         good = self.evidence.last_good_build(test, causes) if verdict == Verdict.UPSTREAM else None
         return replace(finding, last_good=good.build.torch) if good and good.build else finding
@@ -178,6 +180,15 @@ class CellJudge:
             return f"; it is order-dependent: it passes alone, and fails after {after}"
         return (
             f"; it may be order-dependent: it passes alone, and was not tried again after {after}"
+        )
+
+    def _about_carrying(self, test: str) -> str:
+        header = self.evidence.cell.header_of(test)
+        if not (header and self.evidence.trunk and test in header.wrongly_carried):
+            return ""
+        return (
+            "; the change was not seen to affect it, so with `affected` its pull request has "
+            f"carried its result over from {header.wrongly_carried[test][:12]}, and not run it"
         )
 
     def _about_its_entry(self, test: str, causes: list[Cause]) -> str:

@@ -81,7 +81,7 @@ class Evidence:
 
     @functools.cached_property
     def history(self) -> list[CellRun]:
-        """Trunk's runs, newest first, without the run that is being judged."""
+        """Trunk's runs, newest first, without the run that is being judged. They may be glances."""
         own = {header.started for header in self.cell.headers}
         recorded = self.trunk_runs(self.cell.name) if self.trunk_runs else ()
         runs: Iterable[CellRun] = filter(self.cell.same_config, recorded)
@@ -94,7 +94,8 @@ class Evidence:
         """The runs of the base commit, on any build. Those with this run's selection go first."""
         if any(header.base and header.base.is_the_change for header in self.cell.headers):
             return []
-        recorded = [r for r in self.history if self.base_commit and _commit(r) == self.base_commit]
+        at_base = (r for r in self.history if self.base_commit and _commit(r) == self.base_commit)
+        recorded = [run.in_full() for run in at_base]
         runs = [self.stored, *recorded] if self.stored and not self._is_its_own_base else recorded
         return sorted(runs, key=lambda run: not self.cell.same_selection(run))
 
@@ -109,7 +110,7 @@ class Evidence:
         """The run to show differences against. It need not be evidence."""
         runs = [*self._on_this_build, *self.of_base] or self.history
         whole = (run for run in runs if self.cell.same_selection(run) or not run.is_narrowed)
-        return next(whole, runs[0] if runs else None)
+        return next(whole, runs[0]).in_full() if runs else None
 
     @property
     def failing_on_base(self) -> int | None:

@@ -58,6 +58,8 @@ class Finding:
     seconds: float = 0.0
     #: It is about what a subject has gained or lost. The test only shows that.
     is_of_a_subject: bool = False
+    #: The commit of trunk whose result it is about, if the test has not run.
+    carried_from: str = ""
 
     @property
     def is_a_failure(self) -> bool:
@@ -123,6 +125,8 @@ class CellSummary:
     repeated: bool = False
     #: By compiled function, also those of `compile_check`. Empty as `reach` is.
     costs: dict[str, Costs] = field(default_factory=dict)
+    #: By test, the commit of trunk whose result was carried over. It counts as any other.
+    carried: dict[str, str] = field(default_factory=dict)
 
     @property
     def header(self) -> Header | None:

@@ -29,7 +29,7 @@ def last_verdicts(plan: Plan, history: History) -> Iterator[LastVerdict]:
                 cell,
                 judge(
                     Run({cell.name: replace(run, is_repeated=True)}),
-                    trunk_runs=history.runs,
+                    trunk_runs=history.glances,
                     trunk=True,
                 ),
             )

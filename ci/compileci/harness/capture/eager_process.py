@@ -12,13 +12,15 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import pytest
 
 from compileci.harness.capture.arrays import Store
 from compileci.harness.capture.notes import TestNotes
+from compileci.harness.preloading.plugin import server_of
 from compileci.harness.worker import other_plugins
+from compileci.protocol.forking import Forked
 from compileci.protocol.groups import group_of
 
 #: With this much in its notes, the eager pass waits for the compiled pass to use them up.
@@ -138,15 +140,8 @@ class _Child:
         ]
         given = list(map(str, config.invocation_params.args))
         at = given.index("--") if "--" in given else len(given)
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", "pytest", *given[:at], *own, *given[at:]],
-            cwd=config.invocation_params.dir,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-            pass_fds=(theirs.fileno(), notes),
-        )
+        arguments = ["-m", "pytest", *given[:at], *own, *given[at:]]
+        self.process = _start(config, arguments, environment, self._log, [theirs.fileno(), notes])
         theirs.close()
 
     def end(self) -> str:
@@ -161,3 +156,34 @@ class _Child:
             self.process.wait()
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LAST_WORDS))
             return self._log.read().decode(errors="replace")
+
+
+def _start(
+    config: pytest.Config,
+    arguments: list[str],
+    environment: dict[str, str],
+    log: IO[bytes],
+    shared: list[int],
+) -> Forked | subprocess.Popen[bytes]:
+    """In this process's group, so that it ends with it."""
+    folder, forked = config.invocation_params.dir, None
+    if server := server_of(config):
+        with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+            standard = {0: nothing.fileno(), 1: log.fileno(), 2: log.fileno()}
+            forked = Forked.start(
+                server,
+                arguments,
+                cwd=folder,
+                env=environment,
+                descriptors=standard | {number: number for number in shared},
+                group=os.getpgrp(),
+            )
+    return forked or subprocess.Popen(
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        pass_fds=shared,
+    )

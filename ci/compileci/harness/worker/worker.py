@@ -147,7 +147,8 @@ class Worker:
         packages, found = self._channel.settings.describe, None
         if packages and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
             with isolation.quietly():
-                found = facts.loaded(packages, self._config.option.compileci_device)
+                device, records = self._config.option.compileci_device, self._channel.folder.scope
+                found = facts.loaded(packages, device, with_identities=records.exists())
         self._report_imports()
         matches = self._config.stash.get(stash_keys.MATCHES, None)
         tests = [item.nodeid for item in items]

@@ -1,0 +1,1 @@
+"""Which tests a change can have affected, given what each has used on trunk."""

@@ -1,0 +1,62 @@
+"""Follow changed names through the modules' statements to the functions that rest on them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterable, Iterator
+
+from compileci.affected.change import Change
+from compileci.affected.mentions import Names, module_of
+from compileci.affected.outline import Function, Statement
+
+
+class Spread:
+    """It reads trunk's code: what the change has added is changed anyway."""
+
+    def __init__(self, change: Change, files: Collection[str]) -> None:
+        """`files` are the modules that trunk's run has imported."""
+        self._change = change
+        self._files = files
+        self.names = Names()
+        #: The names that a statement binds anew, each with its file.
+        self.rebound: set[tuple[str, str]] = set()
+        self._reached: set[Statement] = set()
+
+    def rebind(self, file: str, name: str, *, as_attribute: bool = True) -> None:
+        """If it is a class, its methods count as changed."""
+        self.names.add(file, name, as_attribute=as_attribute)
+        self.rebound.add((file, name))
+
+    def statements(self) -> Iterator[tuple[Statement, str]]:
+        """Each that rests on a changed name, with that name. Its own names are then changed."""
+        size = -1
+        while size != (size := len(self.names)):
+            for outline in self._change.with_any_of(self._words(), self._files):
+                for statement in outline.statements:
+                    if statement not in self._reached and (name := self._name_in(statement)):
+                        self._reached.add(statement)
+                        yield statement, name
+                        for own in statement.names:
+                            self.rebind(outline.file, own)
+
+    def functions(self, among: Iterable[str]) -> Iterator[Function]:
+        """Those in these files that mention a changed name, or belong to one."""
+        for outline in self._change.with_any_of(self.names.words, among):
+            for function in outline.functions:
+                is_rebound = (outline.file, function.bound_as) in self.rebound
+                if is_rebound or self.names.among(outline.file, function.mentions):
+                    yield function
+
+    def _words(self) -> set[str]:
+        """`from module import *` names only the module."""
+        return self.names.words | {module_of(file) for file, _ in self.rebound}
+
+    def _name_in(self, statement: Statement) -> str | None:
+        for mention in statement.mentions if statement.has_effects else ():
+            module, _, name = mention.partition(":")
+            for exported in self.names.of_module(module) if name == "*" else ():
+                if exported == "__all__":
+                    return exported
+                self.rebind(statement.file, exported)
+        is_a_star = isinstance(statement.node, ast.ImportFrom) and statement.names == ["*"]
+        return None if is_a_star else self.names.among(statement.file, statement.mentions)

@@ -1,0 +1,1 @@
+"""Record what each test uses of the checkout, so that its result can be carried over."""

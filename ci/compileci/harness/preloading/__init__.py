@@ -1,0 +1,1 @@
+"""Test processes that are forked from one in which torch has been imported."""

@@ -1,0 +1,118 @@
+"""The plugin of a forked pytest: it forks its own children too, and says if it must not be one."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Generator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import pytest
+
+from compileci.harness.worker.channel import Channel
+from compileci.protocol import events
+from compileci.protocol.forking import VARIABLES_OF_TORCH, Forked, variables_at_the_fork
+
+
+def server_of(config: pytest.Config) -> Path | None:
+    """The fork server that this process has come from."""
+    launch = config.option.compileci_launch
+    if launch is None or variables_at_the_fork() is None:
+        return None
+    return Path(os.fsdecode(events.LaunchFolder(Path(launch)).fork_server.read_bytes()))
+
+
+class Preloaded:
+    """A project may set a variable before it imports torch. Here torch would never see that."""
+
+    def __init__(self, channel: Channel, variables: dict[str, str]) -> None:
+        self._channel = channel
+        self._variables = variables
+        self._first_stderr = sys.__stderr__
+        self._collecting = ExitStack()
+        for name in {*variables, *os.environ}:  # other plugins have been imported before this one
+            self._check(name, os.environ.get(name))
+        for name in ("putenv", "unsetenv"):
+            self._collecting.enter_context(mock.patch.object(os, name, self._checked(name)))
+
+    def _checked(self, function: str) -> Any:
+        real = getattr(os, function)
+
+        def change(name: bytes, *value: bytes) -> None:
+            caller = sys._getframe(1)
+            while caller.f_back and _package_of(caller) in sys.stdlib_module_names:
+                caller = caller.f_back
+            if _package_of(caller) not in ("torch", "compileci"):
+                self._check(os.fsdecode(name), os.fsdecode(value[0]) if value else None)
+            real(name, *value)
+
+        return change
+
+    def _check(self, name: str, value: str | None) -> None:
+        is_ours = name == "TORCH_COMPILE_CACHE_KEY_TAG"
+        if (
+            name.startswith(VARIABLES_OF_TORCH)
+            and value != self._variables.get(name)
+            and not is_ours
+        ):
+            self._channel.send(events.NeedsItsOwnImport(variable=name))
+            os._exit(1)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_collection_modifyitems(self) -> Generator[None]:
+        try:
+            return (yield)
+        finally:
+            self._collecting.close()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self) -> None:
+        """Imported now, torch would log to the stream by which pytest captures."""
+        if self._first_stderr:
+            for logger in list(logging.root.manager.loggerDict.values()):
+                for handler in getattr(logger, "handlers", ()):
+                    if vars(handler).get("stream") is self._first_stderr:
+                        handler.stream = sys.stderr
+            self._first_stderr = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self, config: pytest.Config) -> None:
+        """pytest-xdist has no hook for how a worker starts."""
+        from execnet import gateway_base, gateway_io
+
+        server, ordinary = server_of(config), gateway_io.Popen2IOMaster.__init__
+
+        def start(io: Any, arguments: list[str], model: Any) -> None:
+            is_this_python = arguments[0] == sys.executable and arguments[-2] == "-c"
+            worker = _worker(server, arguments[-2:]) if server and is_this_python else None
+            if worker is None:
+                ordinary(io, arguments, model)
+                return
+            io.popen, to_it, from_it = worker
+            gateway_base.Popen2IO.__init__(io, to_it, from_it, execmodel=model)
+
+        gateway_io.Popen2IOMaster.__init__ = start  # type: ignore[method-assign, assignment, unused-ignore]
+
+
+def _worker(server: Path, arguments: list[str]) -> tuple[Forked, Any, Any] | None:
+    (its_stdin, to_it), (from_it, its_stdout) = os.pipe(), os.pipe()
+    pipes = os.fdopen(to_it, "wb"), os.fdopen(from_it, "rb")
+    worker = Forked.start(
+        server,
+        arguments,
+        cwd=Path.cwd(),
+        env=os.environ,
+        descriptors={0: its_stdin, 1: its_stdout, 2: 2},
+        group=os.getpgrp(),
+    )
+    os.close(its_stdin)
+    os.close(its_stdout)
+    return (worker, *pipes) if worker else None
+
+
+def _package_of(frame: Any) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -1,0 +1,145 @@
+"""The fork server: it imports torch once, and forks a Python process for each request.
+
+It runs nothing of the project and no operator, so every process begins alike. It is run as
+`python -c`, and imports nothing of compileci: each process brings a harness of its own.
+`protocol/forking.py` is its other side.
+"""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import sys
+import threading
+import types
+from contextlib import suppress
+from typing import Any
+
+#: What dynamo would import as it compiles its first frame, and inductor for its first graph.
+_OF_DYNAMO = ("torch._dynamo", "torch._dynamo.backends.debugging", "torch._inductor.metrics")
+_OF_INDUCTOR = (
+    "torch._inductor.compile_fx",
+    "torch._inductor.codegen.cpp",
+    "torch._inductor.codegen.cpp_wrapper_cpu",
+    "torch._inductor.select_algorithm",
+)
+_MOST_DESCRIPTORS = 16
+
+
+def _preload(*, with_inductor: bool) -> None:
+    importlib.import_module("pytest")
+    if hasattr(importlib.import_module("torch"), "compile"):
+        for name in (*_OF_DYNAMO, *(_OF_INDUCTOR if with_inductor else ())):
+            with suppress(ModuleNotFoundError):  # not every release has each
+                importlib.import_module(name)
+    gc.freeze()  # or the children's collections would walk, and so copy, all of it
+
+
+def _serve(listener: socket.socket) -> socket.socket:
+    """Returns in a new process for each connection. The server ends with its stdin."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while (
+        listener in (ready := select.select([listener, sys.stdin], [], [])[0]) and len(ready) == 1
+    ):
+        connection, _ = listener.accept()
+        if os.fork() == 0:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            listener.close()
+            return connection
+        connection.close()
+    os._exit(0)
+
+
+def _fork_and_keep(connection: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    """Returns in the child. The parent stays to say how the child has ended."""
+    _, descriptors, _, _ = socket.recv_fds(connection, 1, _MOST_DESCRIPTORS)
+    with connection.makefile("rb") as lines:
+        request = json.loads(lines.readline())
+    pid = os.fork()
+    if pid == 0:
+        os.setpgid(0, request["group"])
+        connection.sendall(b"%8d" % os.getpid())
+        connection.close()
+        return request, descriptors
+
+    def kill_when_the_client_is_gone() -> None:
+        with suppress(OSError):
+            connection.recv(1)
+        os.kill(pid, signal.SIGKILL)
+
+    try:
+        for descriptor in descriptors:
+            os.close(descriptor)
+        threading.Thread(target=kill_when_the_client_is_gone).start()
+        connection.sendall(b"%8d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    finally:
+        os._exit(0)
+
+
+def _take_descriptors(numbers: list[int], received: list[int]) -> None:
+    """One that was received may have the number that another is to get."""
+    spare = max([*numbers, *received]) + 1
+    for place, descriptor in enumerate(received):
+        os.dup2(descriptor, spare + place)
+        os.close(descriptor)
+    for place, number in enumerate(numbers):
+        os.dup2(spare + place, number)
+        os.close(spare + place)
+
+
+def _take_environment(request: dict[str, Any], set_by_torch: dict[str, str]) -> None:
+    def on_the_path() -> list[str]:
+        entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        return [os.path.abspath(entry) for entry in entries if entry]  # noqa: PTH100 - as Python
+
+    of_the_server = on_the_path()
+    installed = [entry for entry in sys.path[1:] if entry not in of_the_server]
+    os.chdir(request["cwd"])
+    os.environ.clear()
+    os.environ.update(set_by_torch | request["env"])
+    sys.path[1:] = dict.fromkeys([*on_the_path(), *installed])
+    importlib.invalidate_caches()
+    sys.compileci_forked_with = dict(os.environ)  # type: ignore[attr-defined]
+
+
+def _reseed() -> None:
+    """As in a new process. Python's own generator sees to that by itself."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    sys.modules["torch"].default_generator.manual_seed(int.from_bytes(os.urandom(4), "big"))
+
+
+def _run(arguments: list[str]) -> None:
+    flag, target, *rest = arguments
+    sys.argv[:] = [flag, *rest]
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    if flag == "-m":
+        sys.path[0] = os.getcwd()  # noqa: PTH109
+        runpy.run_module(target, run_name="__main__", alter_sys=True)
+    else:
+        exec(target, vars(main))
+
+
+def main() -> None:
+    """Its arguments are the listening socket's descriptor, and `inductor` if that is wanted."""
+    listener, given = socket.socket(fileno=int(sys.argv[1])), dict(os.environ)
+    gc.disable()
+    _preload(with_inductor="inductor" in sys.argv)
+    gc.enable()
+    set_by_torch = {name: value for name, value in os.environ.items() if name not in given}
+    sys.stdout.flush()
+    request, descriptors = _fork_and_keep(_serve(listener))
+    _take_descriptors(request["numbers"], descriptors)
+    _take_environment(request, set_by_torch)
+    _reseed()
+    _run(request["arguments"])
+
+
+if __name__ == "__main__":
+    main()
