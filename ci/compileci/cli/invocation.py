@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from compileci.running.stop import Stop
 
 if TYPE_CHECKING:
     from compileci.builds.resolve import Resolver
+    from compileci.running.fork_servers import ForkServers
 
 
 @dataclass
@@ -25,3 +27,12 @@ class Invocation:
         from compileci.builds.resolve import Resolver  # slow to import, and few commands need it
 
         return Resolver()
+
+    @functools.cached_property
+    def servers(self) -> ForkServers:
+        """Shared, so that torch is imported once for all sessions."""
+        from compileci.running.fork_servers import ForkServers
+
+        servers = ForkServers()
+        atexit.register(servers.close)
+        return servers

@@ -76,6 +76,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         affected=arguments.affected or bool(is_a_pull_request and matrix.file.affected),
         pytest_args=arguments.pytest_args,
         resolver=arguments.invocation.resolver,
+        servers=arguments.invocation.servers,
         **choice,
     )
     judgement = run(request, cells, arguments.invocation.stop)

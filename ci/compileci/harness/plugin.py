@@ -101,6 +101,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Coordinator(channel))
     if hasattr(config, "workerinput") or not config.option.tx or config.option.collectonly:
         config.pluginmanager.register(Worker(channel, config))
+        other_plugins.tell_xdist_less(config)
         config.pluginmanager.register(LastWords(channel.folder.stderr_of(os.getpid())))
         if config.option.compileci_probe:
             _answer(config, Question(**json.loads(config.option.compileci_probe)))

@@ -17,6 +17,7 @@ from compileci.results.header import Fallback
 from compileci.results.history import History
 from compileci.results.plan import Build, Plan
 from compileci.results.writing import report_path
+from compileci.running.fork_servers import ForkServers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,8 @@ class Request:
     #: Variables that win over all others.
     env: dict[str, str] = field(default_factory=dict)
     resolver: Resolver = field(default_factory=Resolver)
+    #: Those of a caller that has more runs to make. Without them, the run has its own.
+    servers: ForkServers | None = None
 
     @property
     def learned(self) -> History:

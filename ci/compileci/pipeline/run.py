@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from compileci.causes.known import KnownFailure
 from compileci.common import cache, console, files
@@ -49,8 +49,8 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
             )
             for spec, header in zip(specs, _headers(request, specs, known), strict=True)
         ]
-        servers = ForkServers(inductor=any(spec.cell.config.builds_binaries for spec in specs))
-        resources.callback(servers.close)
+        servers = request.servers or resources.enter_context(closing(ForkServers()))
+        servers.inductor |= any(spec.cell.config.builds_binaries for spec in specs)
         for spec, report in zip(specs, reports, strict=True):
             if not request.quiet:
                 part = f" {spec.shard}/{spec.shards}" if spec.shards > 1 else ""

@@ -63,11 +63,11 @@ class ForkServer:
 
 
 class ForkServers:
-    """Those of one run. Cells, retries and suites share one as far as they start Python alike."""
+    """Cells, retries and suites share one as far as they start Python alike."""
 
-    def __init__(self, *, inductor: bool) -> None:
-        """With `inductor`, they import that too."""
-        self._inductor = inductor
+    def __init__(self) -> None:
+        #: Whether they are to import inductor too.
+        self.inductor = False
         self._servers: dict[str, ForkServer] = {}
 
     def get(self, python: Path, root: Path, env: Mapping[str, str]) -> ForkServer | None:
@@ -76,12 +76,12 @@ class ForkServers:
             return None
         # Each shard has a copy of the harness first on its path, which the server does not use.
         path = env["PYTHONPATH"].split(":")[1:]
-        key = files.digest(str(python), str(root), {**env, "PYTHONPATH": path})
+        key = files.digest(str(python), str(root), {**env, "PYTHONPATH": path}, self.inductor)
         server = self._servers.pop(key, None)
         while len(self._servers) >= _KEPT:
             self._servers.pop(next(iter(self._servers))).close()
         server = self._servers[key] = server or ForkServer(
-            python, root, env, inductor=self._inductor
+            python, root, env, inductor=self.inductor
         )
         return server if server.is_usable else None
 

@@ -47,6 +47,7 @@ class EagerPass(Pass):
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items, group = {item.nodeid: item for item in session.items}, None
         pid, getpid, end = os.getpid(), os.getpid, os._exit  # the real ones
+        isolation.tune_collector()
         self._connection.send(None)
         with suppress(EOFError):
             while order := self._connection.recv():

@@ -74,6 +74,18 @@ class Dependencies:
         self._tell_the_rest()
 
     @pytest.hookimpl(wrapper=True)
+    def _only_printing(self) -> Generator[None, object, object]:
+        """No result rests on these hooks, and a header often asks other programs for versions."""
+        self._begin("")
+        try:
+            return (yield)
+        finally:
+            self._recorder.take()
+            self._owners.pop()
+
+    pytest_report_header = pytest_terminal_summary = _only_printing
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         footprint = self._begin(item.nodeid)
         if not isinstance(item, pytest.Function):

@@ -7,6 +7,7 @@ It runs nothing of the project and no operator, so every process begins alike. I
 
 from __future__ import annotations
 
+import atexit
 import gc
 import importlib
 import json
@@ -126,9 +127,19 @@ def _run(arguments: list[str]) -> None:
         exec(target, vars(main))
 
 
+def _end_at_once(status: list[int]) -> None:
+    """Taking torch apart costs a second, and Triton would then list its frozen objects as leaks."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    os._exit(status[0])
+
+
 def main() -> None:
     """Its arguments are the listening socket's descriptor, and `inductor` if that is wanted."""
     listener, given = socket.socket(fileno=int(sys.argv[1])), dict(os.environ)
+    status = [1]
+    atexit.register(_end_at_once, status)  # the first to be registered is the last to run
     gc.disable()
     _preload(with_inductor="inductor" in sys.argv)
     gc.enable()
@@ -138,7 +149,12 @@ def main() -> None:
     _take_descriptors(request["numbers"], descriptors)
     _take_environment(request, set_by_torch)
     _reseed()
-    _run(request["arguments"])
+    try:
+        _run(request["arguments"])
+        sys.exit()
+    except SystemExit as end:
+        status[0] = end.code if isinstance(end.code, int) else int(end.code is not None)
+        raise
 
 
 if __name__ == "__main__":

@@ -15,6 +15,9 @@ from compileci.harness.worker.entries import clip
 from compileci.protocol import events
 from compileci.protocol.groups import unit_of
 
+#: While many tests are left, a worker whose last one was this quick gets a batch of them.
+_MANY, _QUICK_SECONDS, _BATCH = 2000, 0.02, 10
+
 
 class Coordinator:
     """Journals failed or skipped collectors, and how each dead worker ended."""
@@ -56,9 +59,22 @@ class _ByUnit(LoadScheduling):  # type: ignore[misc, unused-ignore]
         super().__init__(config, log)
         self._whole_files = functools.cache(channel.whole_files)
         self._keeps_groups = keeps_groups
+        self._has_lost_a_worker = False
+
+    def remove_node(self, node: Any) -> Any:
+        self._has_lost_a_worker = True
+        return super().remove_node(node)
+
+    def check_schedule(self, node: Any, duration: float = 0) -> None:
+        """One at a time balances best, but a message costs as much as a quick test."""
+        if not (0 < duration < _QUICK_SECONDS and len(self.pending) > _MANY) or node.shutting_down:
+            super().check_schedule(node, duration)
+        elif len(self.node2pending[node]) < _BATCH:
+            self._send_tests(node, _BATCH)
 
     def _send_tests(self, node: Any, num: int) -> None:
-        self.pending.sort()  # a dead worker's tests come back at the end
+        if self._has_lost_a_worker:  # its tests have come back at the end
+            self.pending.sort()
         while 0 < num < len(self.pending) and self._unit(num) == self._unit(num - 1):
             num += 1
         super()._send_tests(node, num)

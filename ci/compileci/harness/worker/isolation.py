@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import gc
+import operator
 import os
 import random
 import sys
@@ -9,8 +12,8 @@ import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
-from unittest import mock
 
 _CONFIGS = ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.config")
 
@@ -31,9 +34,18 @@ def fresh_compiler() -> Iterator[None]:
     caches stay on, binaries are shared, and no graph comes from another test or an earlier run.
     Modules that are not loaded yet are left so: they read the tag from the environment.
     """
-    with mock.patch.dict(os.environ):
+    environment = os.environb
+    encoded = vars(environment)["_data"]  # which is copied a hundred times as fast
+    before = dict(encoded)
+    try:
         begin_fresh_compiler()
         yield
+    finally:
+        for name in {name for name, _ in encoded.items() ^ before.items()}:
+            if name in before:
+                environment[name] = before[name]
+            else:
+                del environment[name]
 
 
 def begin_fresh_compiler() -> None:
@@ -44,6 +56,13 @@ def begin_fresh_compiler() -> None:
             dynamo.reset()
     if config := sys.modules.get("torch.compiler.config"):
         config.cache_key_tag = tag  # type: ignore[attr-defined]
+
+
+def tune_collector() -> None:
+    """Tracing allocates heavily, and each full collection would walk all of torch again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    gc.enable()
 
 
 def seed(number: int) -> None:
@@ -64,7 +83,8 @@ def isolated() -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             _restore_settings(stack, torch)
         for module in filter(None, map(sys.modules.get, _CONFIGS)):
-            stack.callback(_restore_overrides, module, _overrides(module))
+            settings = _settings_of(module)
+            stack.callback(settings.restore, settings.values())
         yield
 
 
@@ -82,16 +102,36 @@ def _restore_settings(stack: ExitStack, torch: Any) -> None:
         stack.callback(restore, read, write, read())
 
 
-def _overrides(module: Any) -> dict[str, Any]:
-    with quietly():  # reading a deprecated setting warns
-        return {key: getattr(module, key) for key, e in module._config.items() if not e.alias}
+class _Settings:
+    """One of torch's config modules. Reading its hundreds of settings takes milliseconds."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self._values: dict[str, Any] = {}
+        #: Newer releases keep what is assigned to each in a context variable.
+        overrides = [entry.user_override for entry in module._config.values()]
+        self._variables = [each for each in overrides if isinstance(each, ContextVar)]
+        self._assigned: list[object] = []
+
+    def values(self) -> dict[str, Any]:
+        """The same object as the last time, if nothing can have been assigned since."""
+        assigned = map(ContextVar.get, self._variables)
+        if not (self._assigned and all(map(operator.is_, assigned, self._assigned))):
+            with quietly():  # reading a deprecated setting warns
+                keys = (key for key, entry in self._module._config.items() if not entry.alias)
+                self._values = {key: getattr(self._module, key) for key in keys}
+            self._assigned = list(map(ContextVar.get, self._variables))
+        return self._values
+
+    def restore(self, before: dict[str, Any]) -> None:
+        now = self.values()
+        for key, value in now.items() if now is not before else ():
+            if value is not before[key] and value != before[key]:
+                with quietly():
+                    setattr(self._module, key, before[key])
 
 
-def _restore_overrides(module: Any, before: dict[str, Any]) -> None:
-    for key, value in _overrides(module).items():
-        if value is not before[key] and value != before[key]:
-            with quietly():
-                setattr(module, key, before[key])
+_settings_of = functools.cache(_Settings)
 
 
 def device_error() -> BaseException | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import sys
 import time
 from collections.abc import Generator, Iterator
@@ -14,6 +15,8 @@ import pytest
 #: On a test: pytest-timeout's settings, and when its timer began.
 _TIMER: pytest.StashKey[tuple[Any, float]] = pytest.StashKey()
 _YEAR = 3e7
+#: The options with which pytest or a plugin writes a file of every stage.
+_OWN_REPORTS = ("xmlpath", "json_report", "htmlpath", "report_log", "allure_report_dir")
 #: A timer goes on with at least this, so that it cannot go off while our own failure is reported.
 _REPORTING_SECONDS = 2.0
 
@@ -29,6 +32,28 @@ def fit_to_a_shard(options: argparse.Namespace, typed: tuple[str, ...]) -> None:
         options.session_timeout = _YEAR
     if hasattr(options, "benchmark_disable"):  # under pytest-xdist it does so itself, but warns
         options.benchmark_disable = True
+
+
+def tell_xdist_less(config: pytest.Config) -> None:
+    """The journal has it all, and each message costs as much as a quick test.
+
+    A worker's first process still hears of each test's outcome. It hears everything if it is to
+    write a report of its own.
+    """
+    if any(getattr(config.option, name, None) for name in _OWN_REPORTS):
+        return
+    for plugin in config.pluginmanager.get_plugins():
+        if type(plugin).__name__ == "WorkerInteractor":
+            vars(plugin)["sendevent"] = functools.partial(
+                _send_if_telling, vars(type(plugin))["sendevent"], plugin
+            )
+
+
+def _send_if_telling(send: Any, worker: Any, name: str, **fields: Any) -> None:
+    report = fields["data"] if name == "testreport" else {}
+    is_idle = report.get("outcome") == "passed" and report.get("when") != "call"
+    if not (is_idle or name in ("logstart", "logfinish")):
+        send(worker, name, **fields)
 
 
 def fit_to_the_eager_pass(options: argparse.Namespace) -> None:

@@ -36,12 +36,13 @@ class Worker:
         self._entry: events.Entry = {}
         self._raised = entries.Raised()
         self._reported_modules: set[str] = set()
+        self._newest_module = 0, ""
         self._told_errors = 0
         self._previous = ""
         self._eager_done, self._last_progress = 0, time.monotonic()
         config.stash[stash_keys.EAGER_PROGRESS] = self._report_eager_progress
         channel.send(events.WorkerStarted())
-        # Importing torch makes millions of objects and no garbage; see `_tune_collector`.
+        # Importing torch makes millions of objects and no garbage; see `isolation.tune_collector`.
         gc.disable()
 
     @pytest.hookimpl(trylast=True)
@@ -60,7 +61,7 @@ class Worker:
             self._channel.send(events.CollectionRefused(message=message, log=log, mistake=mistake))
             raise
         self._report_collection(items, everything)
-        _tune_collector()
+        isolation.tune_collector()
         by_id = {item.nodeid: item for item in items}
         items[:] = [by_id[test] for test in self._channel.wait_for_order() if test in by_id]
 
@@ -204,7 +205,10 @@ class Worker:
 
     def _report_imports(self) -> None:
         """Say where each package came from, so that a run on the base can prove whose code ran."""
-        origins = {}
+        newest = len(sys.modules), next(reversed(sys.modules))
+        if newest == self._newest_module:
+            return
+        self._newest_module, origins = newest, {}
         for name in sys.modules.keys() - self._reported_modules:
             self._reported_modules.add(name)
             parent = name.rpartition(".")[0]
@@ -259,10 +263,3 @@ def _plain(value: object) -> Any:
         return json.loads(json.dumps(value, default=str))
     except (TypeError, ValueError):
         return ascii(value)
-
-
-def _tune_collector() -> None:
-    """Tracing allocates heavily, and each full collection would walk all of torch again."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
-    gc.enable()
