@@ -39,6 +39,9 @@ def _preload(*, with_inductor: bool) -> None:
         for name in (*_OF_DYNAMO, *(_OF_INDUCTOR if with_inductor else ())):
             with suppress(ModuleNotFoundError):  # not every release has each
                 importlib.import_module(name)
+        for name in ("torch_key", "triton_key") if with_inductor else ():
+            with suppress(Exception):  # inductor hashes these packages once, which takes seconds
+                getattr(sys.modules["torch._inductor.codecache"], name)()
     gc.freeze()  # or the children's collections would walk, and so copy, all of it
 
 
