@@ -53,14 +53,18 @@ def measure(folder: Path, cell: str, functions: list[str]) -> None:
     for function in functions:
         edit(folder, function)
     full, expected = run(folder, cell)  # a run with uncommitted changes records nothing
-    print(f"full run {full:.0f} s; recording {recording:.0f} s, {recording / full:.2f}x", flush=True)
+    print(
+        f"full run {full:.0f} s; recording {recording:.0f} s, {recording / full:.2f}x", flush=True
+    )
     times = []
     for function in functions:
         subprocess.run(["git", "checkout", "--quiet", "."], cwd=folder, check=True)
         edit(folder, function)
         seconds, found = run(folder, cell, "--affected", "--history=../history", "--against=HEAD")
         same = "the same" if verdicts(found) == verdicts(expected) else "DIFFERENT"
-        print(f"{function}: {seconds:.0f} s, {found['carried']} carried, {same} verdicts", flush=True)
+        print(
+            f"{function}: {seconds:.0f} s, {found['carried']} carried, {same} verdicts", flush=True
+        )
         times.append(seconds)
     print(f"median {statistics.median(times):.0f} s, {full / statistics.median(times):.1f}x faster")
 

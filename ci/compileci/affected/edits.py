@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
 
 from compileci.affected.change import Change, EverythingAffected
-from compileci.affected.mentions import ANY_NAME, module_of
+from compileci.affected.mentions import ANY_NAME, OWN_NAMES, module_of
 from compileci.affected.outline import Function, Outline
 from compileci.affected.spread import Spread
 from compileci.protocol.footprints import COLLECTING, IMPORTED, Footprint
@@ -37,7 +37,7 @@ class Edits:
         self._test_files = set(tests)
         self._ran = set().union(*(footprint.code for footprint in used.values()))
         self.modules = {file_of(key) for key in self._ran}
-        self._spread = Spread(change, self.modules)
+        self._spread = Spread(change, self.modules, self.modules - self._test_files)
         #: Those whose own code differs, as trunk has them and as they are now.
         self.before: list[Function] = []
         self.after: list[Function] = []
@@ -96,8 +96,6 @@ class Edits:
         is_of_tests = file in self._test_files
         self._spread.rebind(file, name, as_attribute=not (is_of_tests and is_an_import))
         self._note_if_implicit(file, [name])
-        if not (is_of_tests or name.startswith("__")):
-            self._spread.names.add_reflection()
 
     def _note_if_implicit(self, file: str, names: list[str]) -> None:
         for name in names:
@@ -136,7 +134,7 @@ class Edits:
 
     @functools.cached_property
     def _in_source(self) -> Spread:
-        spread = Spread(self._change, self.modules)
+        spread = Spread(self._change, self.modules, ())
         found, size = [*self.before, *self._spread.functions(self.modules)], -1
         while size != (size := len(spread.names)) or found:
             for function in found:
@@ -187,5 +185,7 @@ def _takes_source(mentions: frozenset[str]) -> bool:
     return any(word in mentions or f".{word}" in mentions for word in _BY_SOURCE)
 
 
-def _uses(name: str) -> str:
-    return "may look up a changed name" if name == ANY_NAME else f"uses {name}, which has changed"
+def _uses(mention: str) -> str:
+    if mention in (ANY_NAME, OWN_NAMES):
+        return "may look up a changed name"
+    return f"uses {mention.rpartition(':')[2].lstrip('=.')}, which has changed"

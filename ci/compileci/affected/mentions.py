@@ -1,7 +1,11 @@
 """The names that a piece of Python mentions. Whatever mentions a changed name is changed too.
 
-A mention is `name` for a variable, `.name` for an attribute or a word in a string, and
-`module:name` for what is imported from a module, which is known by the last part of its name.
+A mention is one of these. A module is known by the last part of its name.
+
+    name           a variable
+    .name          an attribute, or a word in a string
+    module:name    what is imported from a module
+    =name, =.name  a value that is used as a whole, as `module` is in `getattr(module, key)`
 """
 
 from __future__ import annotations
@@ -9,19 +13,16 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
-#: What code mentions that finds names by itself, as `getattr(module, name)` does.
-ANY_NAME = "*"
-_REFLECTING_FUNCTIONS = frozenset(["vars", "dir", "globals", "eval", "exec", "__import__"])
-_LOOKUPS = frozenset(["getattr", "hasattr"])
-_REFLECTING = frozenset(
-    [
-        *("__dict__", "__subclasses__", "__init_subclass__", "__annotations__", "__defaults__"),
-        *("getmembers", "signature", "getfullargspec", "attrgetter", "import_module"),
-    ]
+#: What code mentions that can find any name of any module, and any name of its own.
+ANY_NAME, OWN_NAMES = "*", "*own"
+_FINDING_ANY = frozenset(
+    ["import_module", "getmodule", "__import__", "__subclasses__", "__init_subclass__"]
 )
+_EVALUATING = frozenset(["eval", "exec"])
+_FINDING_OWN = frozenset(["globals", "vars", "dir"])
 WORD = re.compile(r"\w+")
 
 
@@ -39,14 +40,18 @@ def mentions(file: str, node: ast.AST) -> frozenset[str]:
 
 
 def _mentions(file: str, top: ast.AST) -> Iterator[str]:
-    waiting = [top]
+    waiting = [(top, True)]
     while waiting:
-        node = waiting.pop()
-        yield from _own_mentions(file, node)
+        node, is_whole = waiting.pop()
+        found = _own_mentions(file, node)
+        yield from found
+        if is_whole and isinstance(node, (ast.Name, ast.Attribute)):
+            yield f"={found[0]}"
+        inner: Iterable[ast.AST] = ast.iter_child_nodes(node)
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)) and not node.body:
-            waiting += filter(None, [*node.decorator_list, *defaults_of(node)])
-        else:
-            waiting += ast.iter_child_nodes(node)
+            inner = [*node.decorator_list, *defaults_of(node)]
+        takes_a_part = isinstance(node, ast.Attribute) and node.attr != "__dict__"
+        waiting += ((each, not takes_a_part) for each in inner)
 
 
 def defaults_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.expr]:
@@ -56,35 +61,28 @@ def defaults_of(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.ex
 
 def _own_mentions(file: str, node: ast.AST) -> list[str]:
     match node:
-        case ast.Attribute(value=ast.Name(id="self"), attr="__dict__"):
-            return []  # a change to its class counts anyway
+        case ast.Attribute(value=ast.Name(id="sys"), attr="modules"):
+            return [".modules", ANY_NAME]
         case ast.Name(id=name) | ast.Attribute(attr=name):
             own = name if isinstance(node, ast.Name) else f".{name}"
-            return [own, ANY_NAME] if name in _REFLECTING else [own]
+            return [own, ANY_NAME] if name in _FINDING_ANY or own in _EVALUATING else [own]
         case ast.Constant(value=str(text)):
             return [f".{word}" for word in WORD.findall(text)]
-        case ast.Call() if _reflects(node):
-            return [ANY_NAME]
+        case ast.Call(func=ast.Name(id=name), args=[]) if name in _FINDING_OWN:
+            return [OWN_NAMES]
         case ast.Import(names=aliases):
-            return [f".{part}" for alias in aliases for part in alias.name.split(".")]
+            parts = [part for alias in aliases for part in alias.name.split(".")]
+            return [f"{mark}{part}" for part in parts for mark in (".", "=.")]
         case ast.ImportFrom(module=module, names=aliases, level=level):
             parts = module.split(".") if module else []
             source = parts[-1] if parts else module_of(file, level)
-            return [*(f".{part}" for part in parts), *(f"{source}:{a.name}" for a in aliases)]
-        case ast.FunctionDef(name=name) if name in _REFLECTING:
+            names = (f"{mark}{each.name}" for each in aliases for mark in (f"{source}:", "=."))
+            return [*(f".{part}" for part in parts), *names]
+        case ast.FunctionDef(name=name) if name in _FINDING_ANY:
             return [ANY_NAME]
         case ast.FunctionDef() | ast.AsyncFunctionDef() if node.body and _takes_fixtures(node):
             return [f".{each.arg}" for each in (*node.args.args, *node.args.kwonlyargs)]
     return []
-
-
-def _reflects(call: ast.Call) -> bool:
-    name = call.func.id if isinstance(call.func, ast.Name) else ""
-    if call.args and isinstance(call.args[0], ast.Name) and call.args[0].id == "self":
-        return False
-    if name in _LOOKUPS:
-        return not (len(call.args) > 1 and isinstance(call.args[1], ast.Constant))
-    return name in _REFLECTING_FUNCTIONS
 
 
 def _takes_fixtures(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
@@ -116,10 +114,18 @@ class Names:
         self._everywhere |= {name, f".{name}"}
         self.words.add(name)
 
-    def add_reflection(self) -> None:
-        """Code that finds names by itself may find one of these."""
-        self._everywhere.add(ANY_NAME)
-        self.words |= _REFLECTING | _REFLECTING_FUNCTIONS | _LOOKUPS
+    def add_module(self, file: str) -> None:
+        """One of its names has changed, which code may find without mentioning it."""
+        modules = {module_of(file), *PurePosixPath(file).parts[:-1]}
+        self._everywhere |= {ANY_NAME, *(f"=.{each}" for each in modules)}
+        self._in_file[file].add(OWN_NAMES)
+        self.words |= modules | _FINDING_ANY | _EVALUATING | _FINDING_OWN | {"modules"}
+
+    def add_alias(self, file: str, name: str) -> None:
+        """That of such a module."""
+        self._in_file[file].add(f"={name}")
+        self._everywhere.add(f"=.{name}")
+        self.words.add(name)
 
     def of_module(self, module: str) -> list[str]:
         """Those that `from module import *` may bind."""
@@ -127,6 +133,6 @@ class Names:
         return [each.removeprefix(prefix) for each in self._everywhere if each.startswith(prefix)]
 
     def among(self, file: str, mentioned: frozenset[str]) -> str | None:
-        """One that is mentioned, if any is."""
-        found = mentioned & self._everywhere or mentioned & self._in_file[file]
-        return min(found).rpartition(":")[2].lstrip(".") if found else None
+        """One of these mentions that may mean one. That of a name goes before that of a module."""
+        found = mentioned & self._everywhere | mentioned & self._in_file[file]
+        return min(found, key=lambda each: (each.startswith("="), each), default=None)

@@ -27,7 +27,7 @@ class SharedWork:
         self._change = change
         self._edits = edits
         self._used = used
-        self._spread = Spread(change, edits.modules)
+        self._spread = Spread(change, edits.modules, edits.modules)
         self._seen: set[Function] = set()
         self._keys: set[str] = set()
         #: The wider fixtures whose object an affected test may have changed.
@@ -67,7 +67,7 @@ class SharedWork:
             if len(function.node.decorator_list) > 1 and function.has_unknown_decorator:
                 raise EverythingAffected(f"any test may get {function.name}'s cached result")
             self._spread.names.add(file, function.node.name)
-            self._spread.names.add_reflection()
+            self._spread.names.add_module(file)
         own = Names()
         own.add_anywhere(function.node.name)
         for statement in self._memoising:

@@ -13,8 +13,9 @@ from compileci.affected.outline import Function, Statement
 class Spread:
     """It reads trunk's code: what the change has added is changed anyway."""
 
-    def __init__(self, change: Change, files: Collection[str]) -> None:
-        """`files` are the modules that trunk's run has imported."""
+    def __init__(self, change: Change, files: Collection[str], public: Collection[str]) -> None:
+        """`files` are the modules that trunk's run has imported. Code may search `public` ones."""
+        self._public = public
         self._change = change
         self._files = files
         self.names = Names()
@@ -26,16 +27,21 @@ class Spread:
         """If it is a class, its methods count as changed."""
         self.names.add(file, name, as_attribute=as_attribute)
         self.rebound.add((file, name))
+        if file in self._public and not name.startswith("__"):
+            self.names.add_module(file)
 
     def statements(self) -> Iterator[tuple[Statement, str]]:
-        """Each that rests on a changed name, with that name. Its own names are then changed."""
+        """Each that rests on a changed name, with its mention. Its own names are then changed."""
         size = -1
         while size != (size := len(self.names)):
             for outline in self._change.with_any_of(self._words(), self._files):
                 for statement in outline.statements:
-                    if statement not in self._reached and (name := self._name_in(statement)):
+                    mention = None if statement in self._reached else self._name_in(statement)
+                    if mention and mention.startswith("=") and statement.is_an_import:
+                        self.names.add_alias(outline.file, statement.names[0])
+                    elif mention:
                         self._reached.add(statement)
-                        yield statement, name
+                        yield statement, mention
                         for own in statement.names:
                             self.rebind(outline.file, own)
 

@@ -85,7 +85,7 @@ class Carrier:
             return f"{run} has no record of what its tests use"
         for name, digest in self._inputs.settings.items():
             if any(shard.settings.get(name) != digest for shard in record.dependencies):
-                return f"{name} differs from {run}"
+                return f"{name} differ from those of {run}"
         return None
 
     def _from(self, record: Record, tests: list[str]) -> Carried:

@@ -71,9 +71,12 @@ class Inputs:
         device = request.project.matrix.file.devices[self.cell.device]
         facts = [each.facts for each in self.targets.collected.values() if each.facts]
         parts = {
-            "compileci": _own_code(),
-            "the build": [header.build and header.build.key, self.python_version],
-            "the C++ compiler": header.machine.get("compiler"),
+            "compileci's own files": _own_code(),
+            "the versions of torch and Python": [
+                header.build and header.build.key,
+                self.python_version,
+            ],
+            "the C++ compiler's name and version": header.machine.get("compiler"),
             "the cell's settings": [self.cell.config.options, device.type, device.env],
             "the suite's settings": [
                 suites,
@@ -81,8 +84,8 @@ class Inputs:
                 os.path.relpath(request.project.root, self.top),
             ],
             "pytest's arguments": _without_selection(request),
-            "an installed package": facts[0].installed if facts else None,
-            "one of torch's variables": self._values(
+            "the installed packages": facts[0].installed if facts else None,
+            "torch's environment variables": self._values(
                 n for n in self._env if n.startswith(VARIABLES_OF_TORCH)
             ),
         }

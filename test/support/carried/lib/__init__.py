@@ -1,0 +1,1 @@
+from lib.plain import *  # noqa: F403

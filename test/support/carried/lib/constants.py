@@ -1,0 +1,3 @@
+BASE = 2
+SCALE = BASE * 5
+SPARE = 1

@@ -1,0 +1,3 @@
+from lib import caches
+
+VALUE = caches.for_late()
