@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Time `compileci report` on large runs, against json.load of the same files."""
+"""Time `compileci report` on large runs against json.load, and with history against without."""
 
 from __future__ import annotations
 
+import argparse
 import os
 import random
 import subprocess
@@ -13,7 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from compileci.results import writing
+from compileci.results.folding import read_run
 from compileci.results.header import Header, Installed
+from compileci.results.history import History
 
 CELLS, SHARDS = 8, 5
 ONLY_LOAD = """
@@ -55,17 +58,26 @@ def entry(test: str, rng: random.Random, *, plain: bool) -> dict[str, Any]:
     return found
 
 
-def write_run(folder: Path, results: int, *, plain: bool) -> None:
+def write_run(
+    folder: Path,
+    results: int,
+    *,
+    plain: bool,
+    cells: int = CELLS,
+    shards: int = SHARDS,
+    day: int = 0,
+) -> None:
     rng = random.Random(folder.name)
-    tests = [f"test/test_ops.py::test_kernel[case-{n}-float32]" for n in range(results // CELLS)]
-    planned = [tests[shard::SHARDS] for shard in range(SHARDS)]
-    for cell in range(CELLS):
+    tests = [f"test/test_ops.py::test_kernel[case-{n}-float32]" for n in range(results // cells)]
+    planned = [tests[shard::shards] for shard in range(shards)]
+    for cell in range(cells):
         for shard, own in enumerate(planned, start=1):
             header = Header(
                 cell=f"cell-{cell}",
                 shard=shard,
-                shards=SHARDS,
-                started=shard,
+                shards=shards,
+                started=day * 86_400 + shard,
+                commit=folder.name,
                 state="finished",
                 plan=f"plan-{cell}",
                 planned=planned,
@@ -75,12 +87,19 @@ def write_run(folder: Path, results: int, *, plain: bool) -> None:
             report = writing.document(header, entries, "/project", 60)
             if plain:
                 del report["compileci"]
-            writing.write(writing.report_path(folder, header.cell, shard, SHARDS), report)
+            writing.write(writing.report_path(folder, header.cell, shard, shards), report)
 
 
-def fold(folder: Path) -> tuple[float, float]:
+def fold(folder: Path, *options: str) -> tuple[float, float]:
     """Seconds and peak megabytes of the whole command, start-up included."""
-    command = ["report", f"{folder}/head", "--base", f"{folder}/base", "--format=markdown"]
+    command = [
+        "report",
+        f"{folder}/head",
+        "--base",
+        f"{folder}/base",
+        "--format=markdown",
+        *options,
+    ]
     began = time.perf_counter()
     with subprocess.Popen(
         [sys.executable, "-m", "compileci", *command], stdout=subprocess.DEVNULL
@@ -91,7 +110,23 @@ def fold(folder: Path) -> tuple[float, float]:
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
-def main() -> None:
+def with_history() -> None:
+    """40 cells of 1,000 tests, and 60 runs of each in history. Every cell has failures."""
+    with tempfile.TemporaryDirectory() as name:
+        history = History(Path(name, "history"))
+        for day, side in enumerate([*map(str, range(59)), "base", "head"]):
+            write_run(folder := Path(name, side), 40_000, plain=False, cells=40, shards=1, day=day)
+            for cell in read_run(folder).cells.values() if side != "head" else ():
+                history.record(cell, folder)
+        rounds = [
+            (fold(Path(name))[0], fold(Path(name), f"--history={history.folder}")[0])
+            for _ in range(3)
+        ]
+    without, having = map(min, zip(*rounds, strict=True))
+    print(f"without history {without:.2f} s, with it {having:.2f} s ({having / without:.1f}x)")
+
+
+def sizes() -> None:
     for plain in (True, False):
         for results in (20_000, 200_000):
             with tempfile.TemporaryDirectory() as name:
@@ -107,6 +142,12 @@ def main() -> None:
                 f"json.load {loading:.2f} s, fold {folding:.2f} s ({folding / loading:.1f}x), "
                 f"{megabytes:.0f} MB"
             )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["sizes", "history"], nargs="?", default="sizes")
+    {"sizes": sizes, "history": with_history}[parser.parse_args().what]()
 
 
 if __name__ == "__main__":

@@ -73,15 +73,23 @@ def ours(launcher: list[str], cells: list[Cell], selection: str) -> tuple[float,
 
 
 def eight_cells(python: Path) -> None:
-    cells = MATRIX.select(EIGHT)
-    baseline, expected = plain(python, cells, KERNELS)
-    print(f"plain pytest: {baseline:.0f} s, {len(expected) // len(cells)} tests a cell", flush=True)
-    for entry in cache.entries("compiled"):
-        entry.remove()
-    for state in ("cold", "again"):
-        seconds, found = ours(["compileci", "run", *EIGHT, "--out={out}", "--"], cells, KERNELS)
-        same = "the same" if found == expected else "DIFFERENT"
-        print(f"{state}: {seconds:.0f} s, {baseline / seconds:.2f}x, {same} outcomes", flush=True)
+    cells, rounds = MATRIX.select(EIGHT), []
+    for _ in range(3):
+        baseline, expected = plain(python, cells, KERNELS)
+        print(f"plain pytest: {baseline:.0f} s, {len(expected) // len(cells)} tests a cell")
+        for entry in cache.entries("compiled"):
+            entry.remove()
+        rounds.append([baseline])
+        for state in ("cold", "again"):
+            seconds, found = ours(["compileci", "run", *EIGHT, "--out={out}", "--"], cells, KERNELS)
+            same = "the same" if found == expected else "DIFFERENT"
+            print(f"{state}: {seconds:.0f} s, {same} outcomes", flush=True)
+            rounds[-1].append(seconds)
+    baseline, cold, again = map(statistics.median, zip(*rounds, strict=True))
+    print(f"medians: plain pytest {baseline:.0f} s")
+    print(
+        f"cold {cold:.0f} s, {baseline / cold:.2f}x; again {again:.0f} s, {baseline / again:.2f}x"
+    )
 
 
 def overhead(python: Path) -> None:

@@ -139,6 +139,8 @@ def test_a_retry_is_a_new_process_with_a_new_graph_cache_and_every_attempt_is_ke
         def test_always():
             note()
             raise OSError("always")
+        def test_compiler():
+            raise type("Unsupported", (Exception,), {"__module__": "torch._dynamo.exc"})("no")
         def test_once():
             note()
             if first_time("once"): raise OSError("once")
@@ -154,11 +156,13 @@ def test_a_retry_is_a_new_process_with_a_new_graph_cache_and_every_attempt_is_ke
         assert f"  {line}\n" in done.stderr
     assert sandbox.verdicts() == {
         "test_always": "unclassified",
+        "test_compiler": "unclassified",
         "test_once": "flaky",
         "test_wrong_once": "unclassified",
     }
     attempts = sandbox.report()["compileci"]["attempts"].values()
     assert sorted([entry["outcome"] for entry in found] for found in attempts) == [
+        ["failed", "failed"],  # a compiler's error that has repeated itself
         ["failed", "failed", "failed"],
         ["failed", "passed", "passed"],  # alone, and then after the tests before it
         ["failed", "passed", "passed"],
@@ -173,7 +177,11 @@ def test_retries_stay_within_their_budget_and_pass_over_known_failures(sandbox):
     sandbox.configure("retry: {times: 1, max_tests: 2}")
     sandbox.write(
         "tests/known_failures.yaml",
-        "failures: [{tests: '*test_a', cause: 'OSError: old', reason: reported upstream}]",
+        """
+        failures:
+          - {tests: '*test_a', cause: 'OSError: old', reason: reported upstream}
+          - {tests: '*test_b*', cells: another, cause: 'OSError: new', reason: reported upstream}
+        """,
     )
     sandbox.tests("""
         def test_a(): raise OSError("old")

@@ -116,10 +116,9 @@ class Names:
 
     def add_module(self, file: str) -> None:
         """One of its names has changed, which code may find without mentioning it."""
-        modules = {module_of(file), *PurePosixPath(file).parts[:-1]}
-        self._everywhere |= {ANY_NAME, *(f"=.{each}" for each in modules)}
+        self._everywhere |= {ANY_NAME, f"=.{module_of(file)}"}
         self._in_file[file].add(OWN_NAMES)
-        self.words |= modules | _FINDING_ANY | _EVALUATING | _FINDING_OWN | {"modules"}
+        self.words |= {module_of(file), "modules"} | _FINDING_ANY | _EVALUATING | _FINDING_OWN
 
     def add_alias(self, file: str, name: str) -> None:
         """That of such a module."""
