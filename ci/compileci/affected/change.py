@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from compileci.affected.mentions import WORD
+from compileci.affected.mentions import STAR_IMPORT, WORD
 from compileci.affected.outline import Outline
 from compileci.common import files
 from compileci.project import sources
@@ -96,6 +97,7 @@ class Change:
             if file not in self._words:
                 text = self._source_before(file).decode(errors="replace")
                 self._words[file] = set(WORD.findall(text))
+                self._words[file].update([STAR_IMPORT] if re.search(r"import\s*\*", text) else [])
             if not self._words[file].isdisjoint(words):
                 yield self.before(file)
 

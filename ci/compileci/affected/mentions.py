@@ -24,6 +24,8 @@ _FINDING_ANY = frozenset(
 _EVALUATING = frozenset(["eval", "exec"])
 _FINDING_OWN = frozenset(["globals", "vars", "dir"])
 WORD = re.compile(r"\w+")
+#: It counts as a word of a file that has `from module import *`, which may bring any name.
+STAR_IMPORT = "import *"
 
 
 def module_of(file: str, level: int = 0) -> str:
@@ -72,7 +74,8 @@ def _own_mentions(file: str, node: ast.AST) -> list[str]:
             return [OWN_NAMES]
         case ast.Import(names=aliases):
             parts = [part for alias in aliases for part in alias.name.split(".")]
-            return [f"{mark}{part}" for part in parts for mark in (".", "=.")]
+            bound = (each.name.split(".")[-1 if each.asname else 0] for each in aliases)
+            return [*(f".{part}" for part in parts), *(f"=.{module}" for module in bound)]
         case ast.ImportFrom(module=module, names=aliases, level=level):
             parts = module.split(".") if module else []
             source = parts[-1] if parts else module_of(file, level)
@@ -107,7 +110,7 @@ class Names:
         self._in_file[file].add(name)
         self._everywhere.add(f"{module_of(file)}:{name}")
         self._everywhere.update([f".{name}"] if as_attribute else [])
-        self.words.update([name, module_of(file)] if name == "__all__" else [name])
+        self.words.update([name, STAR_IMPORT])
 
     def add_anywhere(self, name: str) -> None:
         """One whose module is not known."""

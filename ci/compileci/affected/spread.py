@@ -6,7 +6,7 @@ import ast
 from collections.abc import Collection, Iterable, Iterator
 
 from compileci.affected.change import Change
-from compileci.affected.mentions import Names, module_of
+from compileci.affected.mentions import Names
 from compileci.affected.outline import Function, Statement
 
 
@@ -34,7 +34,7 @@ class Spread:
         """Each that rests on a changed name, with its mention. Its own names are then changed."""
         size = -1
         while size != (size := len(self.names)):
-            for outline in self._change.with_any_of(self._words(), self._files):
+            for outline in self._change.with_any_of(self.names.words, self._files):
                 for statement in outline.statements:
                     mention = None if statement in self._reached else self._name_in(statement)
                     if mention and mention.startswith("=") and statement.is_an_import:
@@ -52,10 +52,6 @@ class Spread:
                 is_rebound = (outline.file, function.bound_as) in self.rebound
                 if is_rebound or self.names.among(outline.file, function.mentions):
                     yield function
-
-    def _words(self) -> set[str]:
-        """`from module import *` names only the module."""
-        return self.names.words | {module_of(file) for file, _ in self.rebound}
 
     def _name_in(self, statement: Statement) -> str | None:
         for mention in statement.mentions if statement.has_effects else ():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import re
@@ -50,11 +51,13 @@ class Carrier:
 
     def among(self, tests: list[str]) -> Carried:
         """Each of these tests comes with those that it is never parted from."""
+        gc.disable()  # records and syntax trees make millions of objects
         try:
-            record = self._record()
-            return self._from(record, tests)
+            return self._from(self._record(), tests)
         except EverythingAffected as why:
             return Carried(reason=str(why))
+        finally:
+            gc.enable()
 
     def _record(self) -> Record:
         """The base's own, or else the newest, as far as its results can hold here."""
