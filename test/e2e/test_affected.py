@@ -40,10 +40,13 @@ EDITS = {
     "new test": (TESTS, "def test_add", "import math\ndef test_new(): ...\ndef test_add", []),
     **{
         f"work of the first: {name}": (CACHES, f'"{name}"', '""', [f"{name}[1]", f"{name}[2]"])
-        for name in ("lru", "global", "dict", "closure", "object", "late", "shared")
+        for name in ("lru", "global", "dict", "closure", "object", "shared")
     },
+    "late import": (CACHES, '"late"', '""', ["first", "late[1]", "late[2]"]),
+    "beside a late import": ("tests/test_caches.py", "assert OTHER", "assert not OTHER", ["first"]),
     "wide fixture": (CACHES, '"fixture"', "1 / 0", ["wide[1]", "wide[2]"]),
     "its teardown": (CACHES, '"teardown"', "1 / 0", ["wide[1]", "wide[2]"]),
+    "only choosing tests": (PLAIN, '"supported"', "True", []),
     "run on import": (PLAIN, '"early"', '"late"', "on_import at lib/plain.py:28 runs on import"),
     "effect": (PLAIN, "OFFSET = 1", "OFFSET = 1\nos.chdir('/')", "runs on import has changed"),
     "autouse": ("tests/conftest.py", "fixture\n", "fixture(autouse=True)\n", "runs on import"),
@@ -114,15 +117,15 @@ def test_a_pull_request_runs_what_it_breaks_and_shows_the_rest_as_carried(trunk)
     trunk.commit()
     done = trunk.run(*CARRYING, f"--against={base}")
     assert done.returncode == 1
-    assert "2 of 31 tests to run" in done.stderr
-    assert "CARRIED: 29 of 31 results cannot be affected" in done.stdout
+    assert "2 of 32 tests to run" in done.stderr
+    assert "CARRIED: 30 of 32 results cannot be affected" in done.stdout
     found = trunk.fold()
-    assert (found["carried"], trunk.verdicts()) == (29, {"test_add": "new"})
+    assert (found["carried"], trunk.verdicts()) == (30, {"test_add": "new"})
     assert set(found["cells"][0]["carried_from"].values()) == {base}
-    assert len(trunk.outcomes()) == 31
+    assert len(trunk.outcomes()) == 32
     for form in ("markdown", "html"):
         assert (
-            "29 results carried over" in trunk.cli("report", "reports", f"--format={form}").stdout
+            "30 results carried over" in trunk.cli("report", "reports", f"--format={form}").stdout
         )
     refusal = trunk.cli("record", "reports", "--history=history")
     assert (refusal.returncode, "has carried results over" in refusal.stderr) == (3, True)
@@ -178,7 +181,7 @@ def test_trunk_says_when_it_fails_a_test_that_was_carried(sandbox):
 def test_the_base_is_set_up_only_if_it_may_have_other_tests(trunk):
     edit(trunk, PLAIN, "x + amount", "amount + x")
     assert "on the base" not in trunk.run("--against=HEAD").stderr
-    assert len(trunk.report()["compileci"]["base"]["collected"]) == 31
+    assert len(trunk.report()["compileci"]["base"]["collected"]) == 32
     edit(trunk, TESTS, "def test_add", "def check_add")
     assert "on the base" in trunk.run("--against=HEAD").stderr
     assert trunk.verdicts() == {"test_add": "removed"}

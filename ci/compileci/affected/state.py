@@ -99,7 +99,8 @@ def _mutations(nodes: list[ast.AST]) -> Iterator[tuple[ast.AST, ast.expr]]:
                 yield node, ast.Attribute(target, str(attribute))
             case ast.Call(func=ast.Attribute(value=target, attr=method)):
                 is_in_place = method.endswith("_") and not method.endswith("__")
-                if is_in_place or method in _MUTATING:
+                is_a_result = any(isinstance(each, ast.Call) for each in ast.walk(target))
+                if (is_in_place and not is_a_result) or method in _MUTATING:
                     yield node, target
 
 

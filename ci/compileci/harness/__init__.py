@@ -6,6 +6,7 @@ imports torch only when `Checker` is asked for, so pytest's coordinating process
 
 from typing import TYPE_CHECKING, Any
 
+from compileci.harness.dependencies.choosing import choosing_tests
 from compileci.harness.spec import (
     Call,
     GraphBudget,
@@ -28,6 +29,7 @@ __all__ = [
     "NotCompiled",
     "OverBudget",
     "Tolerance",
+    "choosing_tests",
 ]
 
 

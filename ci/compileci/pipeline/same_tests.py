@@ -6,13 +6,15 @@ from compileci.affected.change import Change, EverythingAffected
 from compileci.affected.edits import differing
 from compileci.affected.outline import Function
 from compileci.pipeline.dependencies import Inputs
-from compileci.protocol.footprints import COLLECTING
+from compileci.protocol.footprints import CHOOSING, COLLECTING, Footprint
 
 
 def collects_alike(inputs: Inputs, base: str) -> bool:
     """True if only prose has changed, and the bodies of functions that collecting does not run."""
-    project, at_import = inputs.request.project, inputs.execution.used.get(COLLECTING)
-    if project.checkout is None or at_import is None or at_import.doubt:
+    project, used, at_import = inputs.request.project, inputs.execution.used, Footprint()
+    for owner in used.keys() & {COLLECTING, CHOOSING}:
+        at_import.add(used[owner])
+    if project.checkout is None or COLLECTING not in used or at_import.doubt:
         return False
     change = Change(project.checkout, base, {}, {})
     try:

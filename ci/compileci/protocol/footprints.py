@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 #: The owner of all that happens outside tests and fixtures, above all importing and collecting.
 COLLECTING = ""
+#: That of what runs inside `choosing_tests`. No test rests on it, unless it has stored something.
+CHOOSING = "choosing tests"
 #: In place of a function's first line: the file has been imported.
 IMPORTED = 0
 
@@ -13,6 +15,11 @@ IMPORTED = 0
 def fixture(name: str) -> str:
     """The owner of what a fixture does whose scope is wider than a function."""
     return f"fixture {name}"
+
+
+def late_import(file: str) -> str:
+    """The owner of what a module does if a test or a fixture is the first to import it."""
+    return f"import {file}"
 
 
 @dataclass(kw_only=True)
@@ -23,7 +30,7 @@ class Footprint:
     code: set[str] = field(default_factory=set)
     #: The files that were opened for reading, and the folders that were listed.
     read: set[str] = field(default_factory=set)
-    #: For a test, the owners of its wider fixtures.
+    #: The owners that have worked for it: its wider fixtures, and the modules that it imported.
     fixtures: set[str] = field(default_factory=set)
     #: For a fixture: whether it gives its tests an object, in which one may leave work for another.
     is_shared: bool = False

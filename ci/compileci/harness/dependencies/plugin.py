@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pytest
 
-from compileci.harness.dependencies import code_runs
+from compileci.harness.dependencies import choosing, code_runs
 from compileci.harness.dependencies.recorder import Recorder
 from compileci.harness.worker.channel import Channel
 from compileci.protocol import events, footprints
-from compileci.protocol.footprints import COLLECTING, Footprint, Scope
+from compileci.protocol.footprints import CHOOSING, COLLECTING, Footprint, Scope
 
 
 def register(config: pytest.Config, channel: Channel) -> None:
@@ -33,6 +34,32 @@ class Dependencies:
         self._owners: list[tuple[str, Footprint]] = [(COLLECTING, Footprint())]
         self._wide_fixtures: set[str] = set()
         self._told_files = 0
+        #: For each import that is under way, whether it has an owner of its own.
+        self._imports: list[bool] = []
+        choosing.listeners.append(self._choosing)
+        recorder.around_imports(self._begin_import, self._end_import)
+
+    def _begin_import(self, file: str) -> None:
+        """Its work is for everyone who uses the module, and not for who happens to be first."""
+        owner, footprint = self._owners[-1]
+        self._imports.append(owner != COLLECTING)
+        if owner == CHOOSING:
+            self._begin(COLLECTING)
+        elif owner != COLLECTING:
+            footprint.fixtures.add(footprints.late_import(file))
+            self._begin(footprints.late_import(file))
+
+    def _end_import(self) -> None:
+        if self._imports.pop():
+            self._end()
+
+    @contextmanager
+    def _choosing(self) -> Iterator[None]:
+        self._begin(CHOOSING)
+        try:
+            yield
+        finally:
+            self._end()
 
     def _begin(self, owner: str) -> Footprint:
         self._owners[-1][1].add(self._recorder.take())
@@ -76,7 +103,7 @@ class Dependencies:
     @pytest.hookimpl(wrapper=True)
     def _only_printing(self) -> Generator[None, object, object]:
         """No result rests on these hooks, and a header often asks other programs for versions."""
-        self._begin("")
+        self._begin(COLLECTING)
         try:
             return (yield)
         finally:

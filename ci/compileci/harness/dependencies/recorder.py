@@ -8,8 +8,10 @@ import multiprocessing.util
 import os
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
 from os.path import abspath, realpath  # the real ones: a test may replace them
+from threading import get_ident
 from typing import Any
 
 from compileci.harness.dependencies.code_runs import CodeRuns
@@ -68,6 +70,29 @@ class Recorder:
         if "torch._dynamo.convert_frame" in sys.modules and not self._has_hooked_dynamo:
             found.doubt = "runs on a torch whose tracing cannot be followed"
         return found
+
+    def around_imports(self, begin: Callable[[str], object], end: Callable[[], object]) -> None:
+        """Call these around the import of each of the checkout's modules, in this thread.
+
+        No audit event marks the end, and a wrapper's frame would show in warnings. But Python sets
+        a flag on the module's spec for just that long.
+        """
+        thread = get_ident()
+
+        def set_flag(spec: ModuleSpec, is_on: bool) -> None:
+            was_on = vars(spec).get("is_being_imported", False)
+            vars(spec)["is_being_imported"] = is_on
+            is_ours = spec.has_location and is_on != was_on and get_ident() == thread
+            if is_ours and (name := self._name_of(str(spec.origin))) and name[0] != "/":
+                if is_on:
+                    begin(name)
+                else:
+                    end()
+
+        def get_flag(spec: ModuleSpec) -> bool:
+            return bool(vars(spec).get("is_being_imported", vars(spec).get("_initializing")))
+
+        ModuleSpec._initializing = property(get_flag, set_flag)  # type: ignore[attr-defined]
 
     def _hook(self) -> Any:
         def on_event(event: str, arguments: tuple[Any, ...]) -> None:

@@ -1,3 +1,4 @@
 from lib import caches
 
 VALUE = caches.for_late()
+OTHER = 1

@@ -32,6 +32,10 @@ def on_import():
 EARLY = on_import()
 
 
+def is_supported():
+    return "supported"
+
+
 def from_file():
     return json.loads(Path(__file__).with_name("data.json").read_text())
 

@@ -32,6 +32,12 @@ def test_object(turn):
     assert caches.REGISTRY.get()
 
 
+def test_first():
+    from lib.late import OTHER
+
+    assert OTHER
+
+
 @twice
 def test_late(turn):
     from lib.late import VALUE

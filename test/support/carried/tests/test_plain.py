@@ -5,9 +5,13 @@ from pathlib import Path
 import pytest
 
 import lib
+from compileci.harness import choosing_tests
 from lib import constants as settings
 
 CASES = [1, 2]
+
+with choosing_tests():
+    assert lib.is_supported()
 
 
 def test_add():
