@@ -15,6 +15,21 @@ from sandbox import CELL, Sandbox
 
 CARRYING = ("--affected", "--history=history")
 PLAIN, CACHES, TESTS = "lib/plain.py", "lib/caches.py", "tests/test_plain.py"
+CACHED = [
+    "lru",
+    "global",
+    "dict",
+    "closure",
+    "object",
+    "shared",
+    "default",
+    "context",
+    "singleton",
+    "saved",
+]
+#: They start processes.
+ALWAYS = {"process", "fork"}
+TOTAL = 43
 #: A file, a text in it, what takes its place, and the tests that must run or why all must.
 EDITS = {
     "prose": ("README.md", "library", "package", []),
@@ -31,6 +46,8 @@ EDITS = {
     "import": (PLAIN, "SCALE as", "BASE as", ["scale"]),
     "base's attribute": (PLAIN, "size = 3", "size = 4", ["child"]),
     "override": (PLAIN, 'colour = "red"', "def area(self): return 0", ["child"]),
+    "no generator": (PLAIN, "yield 1", "return 1", ["generator"]),
+    "order": (PLAIN, "FIRST_LEVEL = level\nlevel = 2", "level = 2\nFIRST_LEVEL = level", ["order"]),
     "thread": (PLAIN, '"threaded"', "1 / 0", ["thread"]),
     "only in the source": (PLAIN, '"scripted"', "1 / 0", ["source"]),
     "data": ("lib/data.json", "1", "2", ["file"]),
@@ -40,7 +57,7 @@ EDITS = {
     "new test": (TESTS, "def test_add", "import math\ndef test_new(): ...\ndef test_add", []),
     **{
         f"work of the first: {name}": (CACHES, f'"{name}"', '""', [f"{name}[1]", f"{name}[2]"])
-        for name in ("lru", "global", "dict", "closure", "object", "shared")
+        for name in CACHED
     },
     "late import": (CACHES, '"late"', '""', ["first", "late[1]", "late[2]"]),
     "beside a late import": ("tests/test_caches.py", "assert OTHER", "assert not OTHER", ["first"]),
@@ -103,10 +120,10 @@ def test_an_edit_reaches_just_the_tests_that_rest_on_it(trunk, subtests):
                 with pytest.raises(EverythingAffected, match=expected):
                     to_run(trunk)
             else:
-                assert to_run(trunk) == {"process", *expected}
+                assert to_run(trunk) == {*ALWAYS, *expected}
         trunk.git("checkout", "--quiet", ".")
         trunk.git("clean", "--quiet", "--force")
-    assert to_run(trunk, variables=["LIB_FLAVOUR"]) == {"process", "variable"}
+    assert to_run(trunk, variables=["LIB_FLAVOUR"]) == {*ALWAYS, "variable"}
     edit(trunk, TESTS, "CASES = ", "pytestmark = pytest.mark.xfail\nCASES = ")
     assert {"add", "child"} <= to_run(trunk) - {"lru[1]"} == to_run(trunk)
 
@@ -117,15 +134,16 @@ def test_a_pull_request_runs_what_it_breaks_and_shows_the_rest_as_carried(trunk)
     trunk.commit()
     done = trunk.run(*CARRYING, f"--against={base}")
     assert done.returncode == 1
-    assert "2 of 32 tests to run" in done.stderr
-    assert "CARRIED: 30 of 32 results cannot be affected" in done.stdout
+    assert f"3 of {TOTAL} tests to run" in done.stderr
+    assert f"CARRIED: {TOTAL - 3} of {TOTAL} results cannot be affected" in done.stdout
     found = trunk.fold()
-    assert (found["carried"], trunk.verdicts()) == (30, {"test_add": "new"})
+    assert (found["carried"], trunk.verdicts()) == (TOTAL - 3, {"test_add": "new"})
     assert set(found["cells"][0]["carried_from"].values()) == {base}
-    assert len(trunk.outcomes()) == 32
+    assert len(trunk.outcomes()) == TOTAL
     for form in ("markdown", "html"):
         assert (
-            "30 results carried over" in trunk.cli("report", "reports", f"--format={form}").stdout
+            f"{TOTAL - 3} results carried over"
+            in trunk.cli("report", "reports", f"--format={form}").stdout
         )
     refusal = trunk.cli("record", "reports", "--history=history")
     assert (refusal.returncode, "has carried results over" in refusal.stderr) == (3, True)
@@ -181,7 +199,7 @@ def test_trunk_says_when_it_fails_a_test_that_was_carried(sandbox):
 def test_the_base_is_set_up_only_if_it_may_have_other_tests(trunk):
     edit(trunk, PLAIN, "x + amount", "amount + x")
     assert "on the base" not in trunk.run("--against=HEAD").stderr
-    assert len(trunk.report()["compileci"]["base"]["collected"]) == 32
+    assert len(trunk.report()["compileci"]["base"]["collected"]) == TOTAL
     edit(trunk, TESTS, "def test_add", "def check_add")
     assert "on the base" in trunk.run("--against=HEAD").stderr
     assert trunk.verdicts() == {"test_add": "removed"}

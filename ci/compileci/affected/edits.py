@@ -84,7 +84,7 @@ class Edits:
         before, after = self._change.before(file), self._change.after(file)
         if before.effects != after.effects:
             raise EverythingAffected(f"code that runs on import has changed in {file}")
-        for name, _, is_an_import in before.bindings ^ after.bindings:
+        for name, is_an_import, _ in before.bindings ^ after.bindings:
             self._rebind(file, name, is_an_import=is_an_import)
         if before.docstrings != after.docstrings:
             self._spread.names.add_anywhere("__doc__")

@@ -59,7 +59,7 @@ class Function:
     @functools.cached_property
     def state(self) -> state.State:
         """What it may leave behind."""
-        return state.state_of(self.node, self.outline.imported, self.outline.empty_containers)
+        return state.state_of(self.node, self.outline.variables, is_a_method="." in self.name)
 
     @property
     def is_memoised(self) -> bool:
@@ -123,13 +123,23 @@ class Outline:
         times = Counter(name for each in defined for name in each.names)
         for each in self.statements:  # then it matters where it stands
             each.has_effects |= any(times[name] > 1 for name in each.names)
-        self.imported = {n for each in self.statements if each.is_an_import for n in each.names}
-        self.empty_containers = {
-            name
+
+    @functools.cached_property
+    def variables(self) -> state.Variables:
+        """Those that a function may store something in."""
+        values = {
+            name: each.node.value
             for each in self.statements
-            if state.is_an_empty_container(getattr(each.node, "value", None))
+            if isinstance(each.node, (ast.Assign, ast.AnnAssign)) and each.node.value
             for name in each.names
         }
+        calls = {name: value for name, value in values.items() if isinstance(value, ast.Call)}
+        return state.Variables(
+            imported={n for each in self.statements if each.is_an_import for n in each.names},
+            empty={name for name, value in values.items() if state.is_an_empty_container(value)},
+            objects={name for name, call in calls.items() if not purity.is_pure(call)},
+            filling={n for n, call in calls.items() if purity.last_name(call) == "defaultdict"},
+        )
 
     @functools.cached_property
     def by_line(self) -> dict[int, Function]:
@@ -150,22 +160,35 @@ class Outline:
         return [each.code for each in self.statements if each.has_effects]
 
     @property
-    def bindings(self) -> set[tuple[str, str, bool]]:
-        """Of the others: a name, the code that binds it, and whether that is an import."""
-        plain = (each for each in self.statements if not each.has_effects)
-        return {(name, each.code, each.is_an_import) for each in plain for name in each.names}
+    def bindings(self) -> set[tuple[str, bool, object]]:
+        """Of the others: a name, whether it is imported, and its code and place among effects."""
+        found: set[tuple[str, bool, object]] = set()
+        effects = 0
+        for each in self.statements:
+            effects += each.has_effects
+            for name in () if each.has_effects else each.names:
+                found.add((name, each.is_an_import, (each.code, effects)))
+        return found
 
     def _take_functions(self, scope: ast.AST, prefix: str) -> Iterator[Function]:
         for node in list(ast.iter_child_nodes(scope)):
             if isinstance(node, _Def):
                 yield Function(self, copy.copy(node), prefix + node.name)
-                node.body = []
+                # Calling a generator does not run its body, so being one is part of its signature.
+                node.body, node.type_comment = [], str(_is_a_generator(node))
                 is_a_test = isinstance(scope, ast.ClassDef) and node.name.startswith("test")
                 if is_a_test and purity.only_binds(node):  # it is nothing to its neighbours
                     scope.body.remove(node)  # type: ignore[attr-defined]
             elif not isinstance(node, ast.expr):
                 inner = f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix
                 yield from self._take_functions(node, inner)
+
+
+def _is_a_generator(node: ast.AST) -> bool:
+    inner = (each for each in ast.iter_child_nodes(node) if not isinstance(each, _Def | ast.Lambda))
+    return any(
+        isinstance(each, ast.Yield | ast.YieldFrom) or _is_a_generator(each) for each in inner
+    )
 
 
 def _scopes(node: ast.AST) -> Iterator[ast.Module | ast.ClassDef | _Def]:

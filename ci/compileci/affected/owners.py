@@ -87,12 +87,12 @@ def affected(change: Change, used: Mapping[str, Footprint], given: Circumstances
 
 def _of_subjects(change: Change, edits: Edits, subjects: Collection[str]) -> set[str]:
     """A call of one is compiled on only one side. Its name may be that of an alias."""
-    names = {part for subject in subjects for part in subject.split(".")[-2:]}
+    names = {subject.rpartition(".")[2] for subject in subjects}
     outlines = change.with_any_of(names, edits.modules)
-    mentions = names | {f".{subject.rpartition('.')[2]}" for subject in subjects}
+    mentions = names | {f".{name}" for name in names}
     return {
         function.key
         for outline in outlines
         for function in outline.functions
-        if function.bound_as in names or function.mentions & mentions
+        if names.intersection(function.name.split(".")) or function.mentions & mentions
     }

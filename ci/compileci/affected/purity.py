@@ -49,26 +49,27 @@ def only_binds(node: ast.stmt) -> bool:
         case ast.ImportFrom(module=module, names=names):
             return module != "__future__" and names[0].name != "*"
         case ast.FunctionDef() | ast.AsyncFunctionDef():
-            return _are_pure_decorators(node) and all(map(_is_pure, defaults_of(node)))
+            return _are_pure_decorators(node) and all(map(is_pure, defaults_of(node)))
         case ast.ClassDef(bases=bases, keywords=keywords, body=body):
-            is_plain = not keywords and all(map(_is_pure, bases))
+            is_plain = not keywords and all(map(is_pure, bases))
             return is_plain and _are_pure_decorators(node) and all(map(only_binds, body))
         case ast.Assign(targets=targets, value=value):
-            return all(map(_is_only_names, targets)) and _is_pure(value)
+            return all(map(_is_only_names, targets)) and is_pure(value)
         case ast.AnnAssign(target=target, value=value):
-            return _is_only_names(target) and (value is None or _is_pure(value))
+            return _is_only_names(target) and (value is None or is_pure(value))
     return False
 
 
 def _are_pure_decorators(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> bool:
-    return all(is_known_decorator(each) and _is_pure(each) for each in node.decorator_list)
+    return all(is_known_decorator(each) and is_pure(each) for each in node.decorator_list)
 
 
 def _is_only_names(target: ast.expr) -> bool:
     return not any(isinstance(each, (ast.Attribute, ast.Subscript)) for each in ast.walk(target))
 
 
-def _is_pure(value: ast.expr) -> bool:
+def is_pure(value: ast.expr) -> bool:
+    """Whether working it out changes nothing."""
     calls = [each for each in ast.walk(value) if isinstance(each, ast.Call)]
     fixtures = (call for call in calls if last_name(call) == "fixture")
     is_implicit = any(each.arg in _FIXTURE_KEYWORDS for call in fixtures for each in call.keywords)

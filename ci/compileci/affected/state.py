@@ -12,11 +12,14 @@ from compileci.affected.purity import last_name
 
 MEMOISING = re.compile(r"(?i)cache|memo|lazy|once")
 _MUTATING = frozenset(
-    "add append appendleft clear discard extend insert pop popitem put remove setdefault "  # noqa: SIM905
+    "add append appendleft clear discard extend insert pop popitem put remove set setdefault "  # noqa: SIM905
     "update register_buffer __setitem__".split()
 )
 _READING = ("get", "items", "keys", "values")
-_CONSTRUCTORS = ("__init__", "__post_init__", "__new__", "__setstate__")
+_CONSTRUCTORS = ("__init__", "__post_init__", "__setstate__")
+_OF_THE_CLASS = ("__new__", "__init_subclass__", "__class_getitem__")
+#: A file that one test leaves in such a folder is there for the next.
+_SHARED_FOLDERS = ("getbasetemp", "gettempdir")
 
 
 @dataclass
@@ -34,10 +37,23 @@ class State:
     changes_an_argument: bool = False
 
 
+@dataclass(frozen=True)
+class Variables:
+    """Those of a module."""
+
+    imported: Set[str]
+    #: Containers that begin empty.
+    empty: Set[str]
+    #: Objects that some call has made. Any method may store something there.
+    objects: Set[str]
+    #: Containers in which looking a key up stores its value.
+    filling: Set[str]
+
+
 def state_of(
-    function: ast.FunctionDef | ast.AsyncFunctionDef, imported: Set[str], empty: Set[str]
+    function: ast.FunctionDef | ast.AsyncFunctionDef, module: Variables, *, is_a_method: bool
 ) -> State:
-    """`imported` are its module's imports, and `empty` those of its containers that begin so."""
+    """Of an outermost function."""
     nodes, found = list(ast.walk(function)), State()
     declared = {name for each in nodes if isinstance(each, ast.Global) for name in each.names}
     parameters = {each.arg for each in nodes if isinstance(each, ast.arg)}
@@ -45,21 +61,42 @@ def state_of(
     inner = [each for each in nodes[1:] if isinstance(each, (ast.FunctionDef, ast.Lambda))]
     in_inner = {id(each) for scope in inner for each in ast.walk(scope)}
     assigned |= {each.name for each in inner if isinstance(each, ast.FunctionDef)}
-    found.names |= declared | (empty & _handed_on(nodes))
+    receiver, of_the_class = _receiver(function) if is_a_method else (None, False)
+    found.names |= declared | _perhaps_filled(function, module)
     found.in_closure = any(isinstance(each, ast.Nonlocal) for each in nodes)
+    found.in_default = any(map(is_an_empty_container, defaults_of(function)))
     for node, target in _mutations(nodes):
         root, name = _root_and_name(target)
-        if root in ("cls", "type") or (root == "self" and "__class__" in ast.unparse(target)):
-            found.names.add(name)
-        elif root == "self":
+        if root == receiver and not (of_the_class or "__class__" in ast.unparse(target)):
             found.attributes.update([] if function.name in _CONSTRUCTORS else [name])
-        elif root in parameters or root in assigned - declared:
+        elif root != receiver and (root in parameters or root in assigned - declared):
             found.in_closure |= id(node) in in_inner
             found.changes_an_argument |= root in parameters
-        elif root and not (root in imported and _is_a_function_of_a_module(node, name)):
+        elif root and not (root in module.imported and _is_a_function_of_a_module(node, name)):
             found.names.add(name)
-    mutable = (each for each in defaults_of(function) if is_an_empty_container(each))
-    found.in_default = any(mutable)
+    return found
+
+
+def _receiver(method: ast.FunctionDef | ast.AsyncFunctionDef) -> tuple[str | None, bool]:
+    """Its name for `self` or `cls`, and whether that is the class."""
+    decorators = set(map(last_name, method.decorator_list))
+    first = [*method.args.posonlyargs, *method.args.args][:1]
+    name = first[0].arg if first and "staticmethod" not in decorators else None
+    return name, "classmethod" in decorators or method.name in _OF_THE_CLASS or name == "cls"
+
+
+def _perhaps_filled(
+    function: ast.FunctionDef | ast.AsyncFunctionDef, module: Variables
+) -> set[str]:
+    """What it may store something in through other code."""
+    nodes = [node for statement in function.body for node in ast.walk(statement)]
+    found = {node.id for node in nodes if isinstance(node, ast.Name)} & module.filling
+    found |= module.empty & _handed_on(nodes)
+    for callee in (node.func for node in nodes if isinstance(node, ast.Call)):
+        if last_name(callee) in _SHARED_FOLDERS:
+            found.add(last_name(callee))
+        elif isinstance(callee, ast.Attribute) and callee.attr not in _READING:
+            found |= {_root_and_name(callee)[0]} & module.objects
     return found
 
 

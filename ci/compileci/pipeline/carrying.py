@@ -107,6 +107,8 @@ class Carrier:
             holds = (self._holds(record, test, used) and test not in affected for test in unit)
             if all(holds):
                 carried |= {t: record.entries[t] for t in unit if results[t].status != _SKIPPED}
+        if not carried:
+            raise EverythingAffected("the change can have affected every test")
         moved = _Mover(record, change, inputs.top)
         return Carried(record.commit, {test: moved(entry) for test, entry in carried.items()})
 

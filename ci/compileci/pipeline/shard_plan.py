@@ -43,7 +43,7 @@ class ShardPlan:
         """For tests that have their result already."""
         order = [test for test in self.order if test not in tests]
         prediction = split.predict([self.seconds[test] for test in order], self.workers)
-        predicted = prediction if self.measured else None
+        predicted = prediction if self.measured and order else None
         return replace(self, order=order, predicted_seconds=predicted) if tests else self
 
 

@@ -97,7 +97,7 @@ class Recorder:
     def _hook(self) -> Any:
         def on_event(event: str, arguments: tuple[Any, ...]) -> None:
             if event in _EVENTS:  # this runs for every `id(x)`, so it has to be quick
-                self._on_event(event, arguments[0], arguments)
+                self._on_event(event, arguments[0] if arguments else None, arguments)
 
         return on_event
 

@@ -1,3 +1,5 @@
+import collections
+import contextvars
 import functools
 
 _table = None
@@ -89,3 +91,44 @@ def for_shared():
 def fill(shared):
     if not shared:
         shared.append(for_shared())
+
+
+def for_default():
+    return "default"
+
+
+_DEFAULTS = collections.defaultdict(for_default)
+
+
+def by_default():
+    return _DEFAULTS["key"]
+
+
+def for_context():
+    return "context"
+
+
+_VARIABLE = contextvars.ContextVar("variable", default=None)
+
+
+def in_context():
+    if _VARIABLE.get() is None:
+        _VARIABLE.set(for_context())
+    return _VARIABLE.get()
+
+
+def for_singleton():
+    return "singleton"
+
+
+class Singleton:
+    only = None
+
+    def __new__(kind):
+        if kind.only is None:
+            kind.only = for_singleton()
+        return kind.only
+
+
+def for_file():
+    return "saved"

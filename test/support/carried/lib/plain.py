@@ -79,3 +79,12 @@ class Base:
 
 class Child(Base):
     colour = "red"
+
+
+def lazily(x):
+    yield 1 / x
+
+
+level = 1
+FIRST_LEVEL = level
+level = 2

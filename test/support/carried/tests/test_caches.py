@@ -54,3 +54,25 @@ def test_wide(turn, wide):
 def test_shared(turn, shared):
     caches.fill(shared)
     assert shared
+
+
+@twice
+def test_default(turn):
+    assert caches.by_default()
+
+
+@twice
+def test_context(turn):
+    assert caches.in_context()
+
+
+@twice
+def test_singleton(turn):
+    assert caches.Singleton()
+
+
+@twice
+def test_saved(turn, tmp_path_factory):
+    if not (file := tmp_path_factory.getbasetemp() / "saved").exists():
+        file.write_text(caches.for_file())
+    assert file.read_text()

@@ -1,4 +1,5 @@
 import inspect
+import os
 import subprocess
 from pathlib import Path
 
@@ -65,6 +66,21 @@ def test_fixture(narrow):
 
 def test_process():
     assert subprocess.call(["true"]) == 0
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_fork():
+    if not (child := os.fork()):
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_generator():
+    assert lib.lazily(0)
+
+
+def test_order():
+    assert lib.FIRST_LEVEL == 1
 
 
 @pytest.mark.parametrize("number", CASES, ids=["a", "b"])
