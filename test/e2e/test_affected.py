@@ -27,9 +27,9 @@ CACHED = [
     "singleton",
     "saved",
 ]
-#: They start processes.
-ALWAYS = {"process", "fork"}
-TOTAL = 43
+#: They start processes, or hide which file they open.
+ALWAYS = {"process", "fork", "mocked"}
+TOTAL = 45
 #: A file, a text in it, what takes its place, and the tests that must run or why all must.
 EDITS = {
     "prose": ("README.md", "library", "package", []),
@@ -50,6 +50,7 @@ EDITS = {
     "order": (PLAIN, "FIRST_LEVEL = level\nlevel = 2", "level = 2\nFIRST_LEVEL = level", ["order"]),
     "thread": (PLAIN, '"threaded"', "1 / 0", ["thread"]),
     "only in the source": (PLAIN, '"scripted"', "1 / 0", ["source"]),
+    "decorator that compiles": (PLAIN, '"inside a kernel"', "1 / 0", ["kernel"]),
     "data": ("lib/data.json", "1", "2", ["file"]),
     "optional module": ("lib/speedups.py", "", "FAST = True", ["optional"]),
     "fixture": ("tests/conftest.py", '"narrow"', '""', ["fixture"]),
@@ -134,15 +135,15 @@ def test_a_pull_request_runs_what_it_breaks_and_shows_the_rest_as_carried(trunk)
     trunk.commit()
     done = trunk.run(*CARRYING, f"--against={base}")
     assert done.returncode == 1
-    assert f"3 of {TOTAL} tests to run" in done.stderr
-    assert f"CARRIED: {TOTAL - 3} of {TOTAL} results cannot be affected" in done.stdout
+    assert f"4 of {TOTAL} tests to run" in done.stderr
+    assert f"CARRIED: {TOTAL - 4} of {TOTAL} results cannot be affected" in done.stdout
     found = trunk.fold()
-    assert (found["carried"], trunk.verdicts()) == (TOTAL - 3, {"test_add": "new"})
+    assert (found["carried"], trunk.verdicts()) == (TOTAL - 4, {"test_add": "new"})
     assert set(found["cells"][0]["carried_from"].values()) == {base}
     assert len(trunk.outcomes()) == TOTAL
     for form in ("markdown", "html"):
         assert (
-            f"{TOTAL - 3} results carried over"
+            f"{TOTAL - 4} results carried over"
             in trunk.cli("report", "reports", f"--format={form}").stdout
         )
     refusal = trunk.cli("record", "reports", "--history=history")

@@ -98,6 +98,11 @@ class Statement:
         return frozenset() if self.names == ["__all__"] else mentions(self.file, self.node)
 
     @property
+    def place(self) -> str:
+        """`file:line`."""
+        return f"{self.file}:{self.node.lineno}"
+
+    @property
     def is_an_import(self) -> bool:
         """Of a single name."""
         return isinstance(self.node, (ast.Import, ast.ImportFrom))

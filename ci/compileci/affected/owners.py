@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -28,61 +27,62 @@ class Circumstances:
     scripts: bool = False
 
 
-def _edits_of(
-    change: Change, used: Mapping[str, Footprint], given: Circumstances
-) -> tuple[Edits, set[str]]:
-    """With the keys of the changed functions."""
-    at_import = used[COLLECTING]
+def affected(change: Change, used: Mapping[str, Footprint], given: Circumstances) -> set[str]:
+    """Of the owners of these footprints. Raises EverythingAffected if that is the answer."""
+    _require_the_same_import(change, used[COLLECTING])
+    edits = Edits(change, used, given.files.values(), given.variables)
+    _require_the_same_modules(change, *given.modules)
+    changed = edits.keys | _of_subjects(change, edits, given.subjects)
+    takers, shared = edits.by_source.takers(), SharedWork(change, edits, used)
+    if given.scripts or takers & used[COLLECTING].code:
+        changed |= edits.by_source.keys
+
+    def is_affected(footprint: Footprint) -> bool:
+        if footprint.doubt or footprint.read & change.files or footprint.code & changed:
+            return True
+        return bool(footprint.code & takers and footprint.code & edits.by_source.keys)
+
+    found: set[str] = set()
+    left = {owner: footprint for owner, footprint in used.items() if owner != COLLECTING}
+    new = {test for test in given.files.keys() & left if _is_redefined(test, given, edits, used)}
+    while True:
+        found |= new
+        for owner in new:
+            shared.add(left.pop(owner))
+        changed |= shared.functions()
+        helpers = found | shared.fixtures
+        new = {o for o, each in left.items() if is_affected(each) or each.fixtures & helpers}
+        if not new:
+            return found
+
+
+def _require_the_same_import(change: Change, at_import: Footprint) -> None:
     if at_import.doubt:
         raise EverythingAffected(f"importing the project or its tests {at_import.doubt}")
     if read := at_import.read & change.files:
         raise EverythingAffected(f"{min(read)} has changed, and is read on import")
-    edits = Edits(change, used, given.files.values())
-    changed = edits.functions(given.variables)
-    edits.require_the_same_imports(*given.modules)
-    return edits, changed
 
 
-def affected(change: Change, used: Mapping[str, Footprint], given: Circumstances) -> set[str]:
-    """Of the owners of these footprints. Raises EverythingAffected if that is the answer."""
-    edits, changed = _edits_of(change, used, given)
-    changed |= _of_subjects(change, edits, given.subjects)
-    scripting, shared = edits.scripting(), SharedWork(change, edits, used)
-    if not scripting.isdisjoint(used[COLLECTING].code):
-        changed |= edits.by_source
+def _require_the_same_modules(change: Change, before: list[str], after: list[str]) -> None:
+    """Those without effects may come, go and change places."""
+    if before == after:
+        return
+    first = [file for file in before if change.before(file).effects]
+    second = [file for file in after if change.after(file).effects]
+    if others := {*first} ^ {*second}:
+        raise EverythingAffected(f"only one side imports {min(others)}, which runs code then")
+    if first != second:
+        raise EverythingAffected("modules that run code on import come in another order")
 
-    def is_reached(owner: str, footprint: Footprint) -> bool:
-        if footprint.doubt or footprint.read & change.files or footprint.code & changed:
-            return True
-        if given.scripts or footprint.code & scripting:
-            return not edits.by_source.isdisjoint(footprint.code) or _is_redefined(owner)
-        return _is_redefined(owner)
 
-    def _is_redefined(test: str) -> bool:
-        """Its file's marks or its class, from which it may only inherit; or it was not seen."""
-        if test not in given.files:
-            return False
-        file, outermost = given.files[test], test.partition("[")[0].split("::")[1:2]
-        is_rebound = any((file, name) in edits.rebound for name in outermost)
-        is_seen = f"{file}:{IMPORTED}" in used[COLLECTING].code
-        return is_rebound or file in edits.whole_files or not is_seen
-
-    found: set[str] = set()
-    others = {owner: footprint for owner, footprint in used.items() if owner != COLLECTING}
-    for is_first in itertools.chain([True], itertools.repeat(False)):
-        new = {
-            owner
-            for owner, footprint in others.items()
-            if owner not in found
-            if is_reached(owner, footprint) or footprint.fixtures & (found | shared.fixtures)
-        }
-        if not (new or is_first):
-            break
-        found |= new
-        for owner in new:
-            shared.add(used[owner])
-        changed |= shared.functions()
-    return found
+def _is_redefined(
+    test: str, given: Circumstances, edits: Edits, used: Mapping[str, Footprint]
+) -> bool:
+    """By its file's marks or by its class, which may only inherit it. Or it was never watched."""
+    file, outermost = given.files[test], test.partition("[")[0].split("::")[1:2]
+    is_rebound = any((file, name) in edits.rebound for name in outermost)
+    is_watched = f"{file}:{IMPORTED}" in used[COLLECTING].code
+    return is_rebound or file in edits.whole_files or not is_watched
 
 
 def _of_subjects(change: Change, edits: Edits, subjects: Collection[str]) -> set[str]:

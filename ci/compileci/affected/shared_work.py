@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from compileci.affected import state
 from compileci.affected.change import Change, EverythingAffected
-from compileci.affected.edits import Edits, file_of
+from compileci.affected.edits import Edits
 from compileci.affected.mentions import Names
 from compileci.affected.outline import Function, Statement
 from compileci.affected.spread import Spread
-from compileci.protocol.footprints import COLLECTING, Footprint
+from compileci.protocol.footprints import COLLECTING, IMPORTED, Footprint, file_of
 
 _MEMOISERS = ("lru_cache", "cache", "cached", "memoize", "memoise")
 
@@ -45,7 +45,8 @@ class SharedWork:
         if any(each.state.changes_an_argument or each.state.attributes for each in functions):
             shared = (name for name in footprint.fixtures if self._used[name].is_shared)
             self.fixtures.update(name for name in shared if self._used[name].code)
-        for outline in self._edits.imported_by(footprint):
+        imported = (key for key in footprint.code if key.endswith(f":{IMPORTED}"))
+        for outline in (self._change.before(file_of(key)) for key in imported):
             for statement in (each for each in outline.statements if each.has_effects):
                 self._add_names(state.stored_by(statement.node))
                 for name in statement.names:
@@ -53,8 +54,7 @@ class SharedWork:
 
     def functions(self) -> set[str]:
         """The keys of those that may meet what has been stored."""
-        for _ in self._spread.statements():
-            pass
+        self._spread.follow()
         return self._keys | {each.key for each in self._spread.functions(self._edits.modules)}
 
     def _add_function(self, function: Function) -> None:

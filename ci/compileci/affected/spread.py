@@ -30,9 +30,12 @@ class Spread:
         if file in self._public and not name.startswith("__"):
             self.names.add_module(file)
 
-    def statements(self) -> Iterator[tuple[Statement, str]]:
-        """Each that rests on a changed name, with its mention. Its own names are then changed."""
-        size = -1
+    def follow(self) -> list[tuple[Statement, str]]:
+        """Rebind the names of each statement that rests on a changed name.
+
+        Returns those that it has newly reached, each with the mention that has led there.
+        """
+        found, size = [], -1
         while size != (size := len(self.names)):
             for outline in self._change.with_any_of(self.names.words, self._files):
                 for statement in outline.statements:
@@ -41,9 +44,10 @@ class Spread:
                         self.names.add_alias(outline.file, statement.names[0])
                     elif mention:
                         self._reached.add(statement)
-                        yield statement, mention
+                        found.append((statement, mention))
                         for own in statement.names:
                             self.rebind(outline.file, own)
+        return found
 
     def functions(self, among: Iterable[str]) -> Iterator[Function]:
         """Those in these files that mention a changed name, or belong to one."""

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import gc
-import json
 import os
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import islice
@@ -13,16 +11,17 @@ from pathlib import Path
 
 from compileci.affected import owners
 from compileci.affected.change import Change, EverythingAffected
-from compileci.affected.edits import file_of
 from compileci.causes import known
 from compileci.causes.known import KnownFailure
+from compileci.common import console
 from compileci.pipeline.dependencies import Inputs
+from compileci.pipeline.relocation import Relocation
 from compileci.project.git import Checkout
 from compileci.protocol.events import Entry
-from compileci.protocol.footprints import COLLECTING, Footprint
+from compileci.protocol.footprints import COLLECTING, Footprint, file_of
 from compileci.results.dependencies import footprints_of
 from compileci.results.header import Policy
-from compileci.results.history import Record
+from compileci.results.history import TRUNK_EVENTS, Record
 from compileci.results.outcomes import Result
 
 #: Older runs of a cell are not tried.
@@ -40,24 +39,40 @@ class Carried:
     reason: str = ""
 
 
-class Carrier:
+def carry(inputs: Inputs, entries: list[KnownFailure], tests: list[str]) -> Carried:
+    """For `--affected`. It tells the user what it has decided."""
+    if inputs.header.event in TRUNK_EVENTS:
+        carried = Carried(reason="trunk and the schedule run every test")
+    else:
+        carried = unaffected(inputs, entries, tests)
+    if carried.commit:
+        results = console.count(len(carried.entries), "result")
+        console.say(f"  {results} carried over from {carried.commit[:12]}")
+    else:
+        console.say(f"  no result is carried over: {carried.reason}")
+    return carried
+
+
+def unaffected(inputs: Inputs, entries: list[KnownFailure], tests: list[str]) -> Carried:
+    """Trunk's results for some of these tests, each with those that it is never parted from."""
+    if (checkout := inputs.request.project.checkout) is None:
+        return Carried(reason="the project is not in a git repository")
+    gc.disable()  # records and syntax trees make millions of objects
+    try:
+        return _Carrier(inputs, checkout, entries).among(tests)
+    except EverythingAffected as why:
+        return Carried(reason=str(why))
+    finally:
+        gc.enable()
+
+
+class _Carrier:
     """Decides for one shard, once it has installed and collected."""
 
-    def __init__(self, inputs: Inputs, entries: list[KnownFailure]) -> None:
-        assert inputs.request.project.checkout
+    def __init__(self, inputs: Inputs, checkout: Checkout, entries: list[KnownFailure]) -> None:
         self._inputs = inputs
-        self._checkout: Checkout = inputs.request.project.checkout
+        self._checkout = checkout
         self._known = entries
-
-    def among(self, tests: list[str]) -> Carried:
-        """Each of these tests comes with those that it is never parted from."""
-        gc.disable()  # records and syntax trees make millions of objects
-        try:
-            return self._from(self._record(), tests)
-        except EverythingAffected as why:
-            return Carried(reason=str(why))
-        finally:
-            gc.enable()
 
     def _record(self) -> Record:
         """The base's own, or else the newest, as far as its results can hold here."""
@@ -91,13 +106,14 @@ class Carrier:
                 return f"{name} differ from those of {run}"
         return None
 
-    def _from(self, record: Record, tests: list[str]) -> Carried:
+    def among(self, tests: list[str]) -> Carried:
+        record = self._record()
         inputs, shards = self._inputs, record.dependencies
         used = footprints_of(shards)
         fingerprints = {name: digest for shard in shards for name, digest in shard.files.items()}
         texts = {name: text for shard in shards for name, text in shard.texts.items()}
         change = Change(self._checkout, record.commit, fingerprints, texts)
-        change.require_known_kinds(fingerprints.keys(), own_files(inputs))
+        change.require_known_kinds(fingerprints.keys(), _own_files(inputs))
         new = inputs.execution.packages - {name for shard in shards for name in shard.packages}
         if foreign := new - _top_names(inputs.execution.modules):
             raise EverythingAffected(f"trunk's run did not import {min(foreign)}")
@@ -109,7 +125,7 @@ class Carrier:
                 carried |= {t: record.entries[t] for t in unit if results[t].status != _SKIPPED}
         if not carried:
             raise EverythingAffected("the change can have affected every test")
-        moved = _Mover(record, change, inputs.top)
+        moved = Relocation(record, change, inputs.top)
         return Carried(record.commit, {test: moved(entry) for test, entry in carried.items()})
 
     def _circumstances(self, record: Record, used: dict[str, Footprint]) -> owners.Circumstances:
@@ -119,7 +135,7 @@ class Carrier:
         then = {pair for shard in shards for pair in shard.variables.items()}
         watched = {name for each in inputs.targets.collected.values() for name in each.watched}
         return owners.Circumstances(
-            files=files_of(inputs, [*record.run.results, *inputs.targets.tests]),
+            files=_files_of(inputs, [*record.run.results, *inputs.targets.tests]),
             modules=(shards[0].modules, list(inputs.execution.modules)),
             variables={name for name, _ in now ^ then},
             subjects=watched.symmetric_difference(record.headers[0].watched),
@@ -153,7 +169,7 @@ class Carrier:
         )
 
 
-def own_files(inputs: Inputs) -> list[Path]:
+def _own_files(inputs: Inputs) -> list[Path]:
     """What they say is compared as settings, or applied anew to every result."""
     request = inputs.request
     paths = [request.project.matrix.path, *request.project.known_paths, request.out]
@@ -161,7 +177,7 @@ def own_files(inputs: Inputs) -> list[Path]:
     return [path.resolve() for path in paths if not inputs.top.is_relative_to(path.resolve())]
 
 
-def files_of(inputs: Inputs, tests: list[str]) -> dict[str, str]:
+def _files_of(inputs: Inputs, tests: list[str]) -> dict[str, str]:
     """By test, its file as a footprint names it."""
     root, paths = inputs.request.project.root, {test.partition("::")[0] for test in tests}
     names = {path: os.path.relpath((root / path).resolve(), inputs.top) for path in paths}
@@ -171,36 +187,3 @@ def files_of(inputs: Inputs, tests: list[str]) -> dict[str, str]:
 def _top_names(modules: dict[str, None]) -> set[str]:
     """Whatever the checkout's modules may be called in `sys.modules`."""
     return {part.removesuffix(".py") for module in modules for part in module.split("/")}
-
-
-class _Mover:
-    """Makes an entry of trunk's say what it would say here: this checkout, and today's lines."""
-
-    def __init__(self, record: Record, change: Change, top: Path) -> None:
-        self._commit = record.commit
-        self._tops = {json.dumps(f"{h.checkout}/")[1:-1] for h in record.headers if h.checkout}
-        self._top = json.dumps(f"{top}/")[1:-1]
-        modules = {file for shard in record.dependencies for file in shard.files}
-        edited = (file for file in change.files & modules if file.endswith(".py"))
-        self._lines = {file: change.moved_lines(file) for file in edited if file[0] != "/"}
-
-    def __call__(self, entry: Entry) -> Entry:
-        text = json.dumps(entry)
-        for top in self._tops:
-            text = text.replace(top, self._top)
-        if self._lines:
-            text = re.sub(r"([\w/.-]+\.py):(\d+)", self._moved, text)
-        found: Entry = json.loads(text)
-        metadata = found.setdefault("metadata", {})
-        metadata.pop("compileci_after", None)
-        metadata["compileci_carried"] = self._commit
-        return found
-
-    def _moved(self, place: re.Match[str]) -> str:
-        """A path may begin at pytest's root, or lead through a link to the checkout."""
-        path, line = f"/{place[1]}", int(place[2])
-        in_a_package = "/" + path.rpartition("/borrowed/")[2]
-        for file, lines in self._lines.items():
-            if path.endswith(f"/{file}") or f"/{file}".endswith((path, in_a_package)):
-                return f"{place[1]}:{lines.get(line, line)}"
-        return place[0]

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from compileci.affected.change import fingerprint
-from compileci.affected.edits import file_of
 from compileci.builds.staging import PACKAGE
 from compileci.common import cache, files, pytest_args
 from compileci.matrix.cells import Cell
 from compileci.pipeline.request import Request
 from compileci.pipeline.targets import Targets
 from compileci.project import sources
-from compileci.protocol.footprints import Scope
+from compileci.protocol.footprints import Scope, file_of
 from compileci.protocol.forking import VARIABLES_OF_TORCH
 from compileci.results.dependencies import Dependencies
 from compileci.results.header import Header
@@ -104,7 +103,8 @@ class Inputs:
         used = self.execution.used
         modules = {file_of(key) for footprint in used.values() for key in footprint.code}
         names = modules.union(*(footprint.read for footprint in used.values()))
-        generated = (name for name in modules if PurePosixPath(name).name in _VERSION_FILES)
+        versions = (name for name in modules if PurePosixPath(name).name in _VERSION_FILES)
+        generated = (name for name in versions if (self.top / name).is_file())
         return Dependencies(
             settings=self.settings,
             variables=self.variables(modules),

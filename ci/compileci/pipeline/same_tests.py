@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from compileci.affected.change import Change, EverythingAffected
 from compileci.affected.edits import differing
-from compileci.affected.outline import Function
 from compileci.pipeline.dependencies import Inputs
 from compileci.protocol.footprints import CHOOSING, COLLECTING, Footprint
 
@@ -17,27 +16,21 @@ def collects_alike(inputs: Inputs, base: str) -> bool:
     if project.checkout is None or COLLECTING not in used or at_import.doubt:
         return False
     change = Change(project.checkout, base, {}, {})
+    edited = {file for file in change.files if file.endswith(".py")}
+    if at_import.read & change.files or not edited <= inputs.execution.modules.keys():
+        return False
     try:
         change.require_known_kinds((), [path.resolve() for path in project.known_paths])
-        for file in (name for name in change.files if name.endswith(".py")):
-            before, after = change.before(file), change.after(file)
-            is_alike = [each.code for each in before.statements] == [
-                each.code for each in after.statements
-            ]
-            edited = [*differing(before, after), *differing(after, before)]
-            if (
-                not is_alike
-                or file not in inputs.execution.modules
-                or any(map(_is_seen_by_pytest, edited))
-            ):
-                return False
-            if any(each.key in at_import.code for each in differing(after, before)):
-                return False
+        return all(_has_only_other_bodies(change, file, at_import) for file in edited)
     except EverythingAffected:
         return False
-    return at_import.read.isdisjoint(change.files)
 
 
-def _is_seen_by_pytest(function: Function) -> bool:
-    """A test class's statement leaves out its tests, with their parameters."""
-    return "." in function.name and function.node.name.startswith("test")
+def _has_only_other_bodies(change: Change, file: str, at_import: Footprint) -> bool:
+    before, after = change.before(file), change.after(file)
+    statements = [[each.code for each in outline.statements] for outline in (before, after)]
+    now = differing(after, before)
+    # The statement of a test class leaves out its tests, and so their marks and parameters.
+    has_tests = any(".test" in each.name for each in (*now, *differing(before, after)))
+    is_run = any(each.key in at_import.code for each in now)
+    return statements[0] == statements[1] and not (has_tests or is_run)

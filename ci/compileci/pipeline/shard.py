@@ -10,8 +10,16 @@ from compileci.builds.environments import Environment
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
 from compileci.common.errors import SetupError, UsageError
-from compileci.pipeline import base, folder, installing, missing, rerun, retry, verify_build
-from compileci.pipeline.carrying import Carried, Carrier
+from compileci.pipeline import (
+    base,
+    carrying,
+    folder,
+    installing,
+    missing,
+    rerun,
+    retry,
+    verify_build,
+)
 from compileci.pipeline.dependencies import Inputs, scope_of
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.same_tests import collects_alike
@@ -22,7 +30,7 @@ from compileci.project.project import Tests
 from compileci.protocol.events import Collected
 from compileci.protocol.footprints import COLLECTING
 from compileci.results.header import Policy, Problem
-from compileci.results.history import TRUNK_EVENTS, why_no_trunk_run
+from compileci.results.history import why_no_trunk_run
 from compileci.running import machine
 from compileci.running.execute import Execution
 from compileci.running.fork_servers import ForkServers
@@ -106,14 +114,11 @@ class Shard:
         self._report.note_environment(compiler, machine.features(), options)
 
     def _prepare_targets(self, space: Workspace) -> Targets:
-        request, log = self._request, self._report.log
-        watches = (
-            self._may_be_trunk or request.affected or request.against
-        ) and not request.is_about_one_test
-        scope = scope_of(request, space) if watches else None
-        return installing.targets(
-            request, self._spec.cell, space, log, servers=self._servers, scope=scope
-        )
+        request, cell = self._request, self._spec.cell
+        is_wanted = self._may_be_trunk or request.affected or request.against
+        scope = scope_of(request, space) if is_wanted and not request.is_about_one_test else None
+        log, servers = self._report.log, self._servers
+        return installing.targets(request, cell, space, log, servers=servers, scope=scope)
 
     @property
     def _may_be_trunk(self) -> bool:
@@ -181,26 +186,12 @@ class Shard:
         if not plan.seconds and not report.entries.collectors:
             report.add_problem(Problem(message="no test was selected"))
         if self._request.affected:
-            carried = self._carried(space, targets, plan.order)
+            carried = carrying.carry(self._inputs(space, targets), self._known, plan.order)
             report.note_carried(carried)
             plan = plan.without(carried.entries)
         report.note_plan(plan)
         self._announce(plan)
         return plan
-
-    def _carried(self, space: Workspace, targets: Targets, tests: list[str]) -> Carried:
-        if self._report.header.event in TRUNK_EVENTS:
-            carried = Carried(reason="trunk and the schedule run every test")
-        elif targets.first.scope is None:
-            carried = Carried(reason="the project is not in a git repository")
-        else:
-            carried = Carrier(self._inputs(space, targets), self._known).among(tests)
-        if carried.commit:
-            results = console.count(len(carried.entries), "result")
-            console.say(f"  {results} carried over from {carried.commit[:12]}")
-        else:
-            console.say(f"  no result is carried over: {carried.reason}")
-        return carried
 
     def _record_dependencies(self, space: Workspace, targets: Targets, plan: ShardPlan) -> None:
         """Only if every test has run here, and so has been seen."""
@@ -212,7 +203,7 @@ class Shard:
         report.note_dependencies(inputs.recorded())
         failed = list(retry.unexpected(report.entries.results(), self._known, Policy()))
         if failed and request.history and report.header.event != "schedule":
-            carried = Carrier(inputs, self._known).among(failed)
+            carried = carrying.unaffected(inputs, self._known, failed)
             if carried.commit != report.header.commit:
                 report.note_wrongly_carried(carried, failed)
 

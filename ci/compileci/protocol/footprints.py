@@ -12,6 +12,11 @@ CHOOSING = "choosing tests"
 IMPORTED = 0
 
 
+def file_of(key: str) -> str:
+    """That of a function in a footprint."""
+    return key.rpartition(":")[0]
+
+
 def fixture(name: str) -> str:
     """The owner of what a fixture does whose scope is wider than a function."""
     return f"fixture {name}"

@@ -10,7 +10,8 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
-from os.path import abspath, realpath  # the real ones: a test may replace them
+from os import O_WRONLY, PathLike, fsdecode  # the real ones: a test may replace them
+from os.path import abspath, realpath
 from threading import get_ident
 from typing import Any
 
@@ -109,9 +110,9 @@ class Recorder:
         elif event in _DOUBTS:
             if self._is_for_the_project() and subject != ":memory:":
                 self._footprint.doubt = _DOUBTS[event]
-        elif subject is None or isinstance(subject, (str, bytes, os.PathLike)):
-            is_only_written = event == "open" and arguments[2] & os.O_WRONLY
-            name = None if is_only_written else self._name_of(os.fsdecode(subject or "."))
+        elif subject is None or isinstance(subject, (str, bytes, PathLike)):
+            is_only_written = event == "open" and arguments[2] & O_WRONLY
+            name = None if is_only_written else self._name_of(subject or ".")
             is_data = name and event == "open" and not name.endswith(".py")
             if name and (is_data or self._is_for_the_project()):
                 self._footprint.read.add(name)
@@ -128,14 +129,17 @@ class Recorder:
                 self._functions[id(code)] = code, f"{name}:{line}"
                 self._runs.watch(code)
 
-    def _name_of(self, file: str) -> str | None:
+    def _name_of(self, file: Any) -> str | None:
         """None for what belongs to the build, the system or compileci."""
         try:
-            given = abspath(file)  # noqa: PTH100
+            given = abspath(fsdecode(file))  # noqa: PTH100
             if any(part in given for part in _INSTALLED):
                 return None
             path = realpath(given)
         except (OSError, ValueError):  # the test's own call is about to say why
+            return None
+        except Exception:  # raising here would fail the test
+            self._footprint.doubt = "has mocks under which its files cannot be followed"
             return None
         is_inside = f"{path}/".startswith(self._top)
         others = () if is_inside else (*self._of_python, *_OF_THE_SYSTEM)

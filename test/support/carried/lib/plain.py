@@ -88,3 +88,16 @@ def lazily(x):
 level = 1
 FIRST_LEVEL = level
 level = 2
+
+
+def jit(function):
+    return function.__code__.co_names
+
+
+def in_a_kernel():
+    return "inside a kernel"
+
+
+@jit
+def kernel():
+    return in_a_kernel()

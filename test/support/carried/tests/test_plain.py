@@ -2,6 +2,7 @@ import inspect
 import os
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -73,6 +74,15 @@ def test_fork():
     if not (child := os.fork()):
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_kernel():
+    assert lib.kernel
+
+
+def test_mocked():
+    with mock.patch("os.lstat", side_effect=RuntimeError), Path("lib/data.json").open() as file:
+        assert file.read()
 
 
 def test_generator():
