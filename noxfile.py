@@ -35,6 +35,7 @@ def install(session: nox.Session) -> None:
     """With bytecode: the tests start Python hundreds of times, and would compile it each time."""
     session.env["PYTHONDONTWRITEBYTECODE"] = None
     session.install("-r", "requirements.lock", "-e", ".", env={"UV_COMPILE_BYTECODE": "1"})
+    session.run("python", "-m", "compileall", "-q", "ci")
 
 
 @nox.session

@@ -19,6 +19,7 @@ configs: {backend: eager, shapes: static}
 events: {pull_request: "*", push: "*", schedule: "*"}
 suite: tests
 retry: {times: 0}
+affected: true
 sharding: {shards: 2}
 """
 ONE_SHARD = MATRIX.replace("shards: 2", "shards: 1")
@@ -34,10 +35,13 @@ def blur(): return 1
 def crop(): pass
 def flip(): raise OSError("broken on trunk")
 """
-KILL_THE_JOB = (
-    "import os; "
-    "os.kill(int(open(f'/proc/{os.getppid()}/stat').read().rpartition(')')[2].split()[1]), 9)"
-)
+KILL_THE_JOB = """
+    import os, pathlib
+    pid = os.getpid()
+    while b"--shard" not in pathlib.Path(f"/proc/{pid}/cmdline").read_bytes():
+        pid = int(pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    os.kill(pid, 9)
+"""
 
 
 PULL_REQUEST = {
@@ -137,7 +141,7 @@ def test_a_push_then_a_pull_request_that_breaks_things_then_its_fix(actions, git
     assert set(actions.test(run, merge, PULL_REQUEST).values()) == {"success"}
     actions.report(run)
     assert github.comments == [comment]
-    assert "## ✅ OK to merge: 1 unrelated failure, 2 passed" in comment["body"]
+    assert "## ✅ OK to merge: 1 unrelated failure, 2 passed, 2 results carried" in comment["body"]
     assert actions.cache_keys.read_text() == saved
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -17,10 +18,13 @@ def stage(scratch: Path, package: Path = PACKAGE) -> Path:
     """A new folder for the import path. `package` may be the base's own copy of compileci."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     for part in _PARTS:
-        for source in (package / part).rglob("*.py"):
+        # Bytecode saves each process half a second. It holds as long as its source keeps its time.
+        for source in (*(package / part).rglob("*.py"), *(package / part).rglob("*.pyc")):
             copy = folder / "compileci" / source.relative_to(package)
             copy.parent.mkdir(parents=True, exist_ok=True)
             with files.naming(copy):
                 shutil.copyfile(source, copy)
+                status = source.stat()
+                os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
     (folder / "compileci" / "__init__.py").touch()
     return folder
