@@ -72,9 +72,9 @@ def ours(launcher: list[str], cells: list[Cell], selection: str) -> tuple[float,
     return seconds, found
 
 
-def eight_cells(python: Path) -> None:
+def eight_cells(python: Path, times: int) -> None:
     cells, rounds = MATRIX.select(EIGHT), []
-    for _ in range(3):
+    for _ in range(times):
         baseline, expected = plain(python, cells, KERNELS)
         print(f"plain pytest: {baseline:.0f} s, {len(expected) // len(cells)} tests a cell")
         for entry in cache.entries("compiled"):
@@ -92,23 +92,25 @@ def eight_cells(python: Path) -> None:
     )
 
 
-def overhead(python: Path) -> None:
+def overhead(python: Path, times: int) -> None:
     cells = MATRIX.select(["compile-eager-dynamic-stable"])
     session = ["nox", "-s", cells[0].name, "--", "--out={out}"]
-    pairs = [(plain(python, cells, SHORT)[0], ours(session, cells, SHORT)[0]) for _ in range(3)]
+    pairs = [(plain(python, cells, SHORT)[0], ours(session, cells, SHORT)[0]) for _ in range(times)]
     bare, nox = map(statistics.median, zip(*pairs, strict=True))
-    print(f"bare pytest {bare:.1f} s, session {nox:.1f} s: {nox / bare:.2f}x (median of 3)")
+    print(f"bare pytest {bare:.1f} s, session {nox:.1f} s: {nox / bare:.2f}x (median of {times})")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["cells", "overhead"], help="cells empties compile caches")
-    benchmark = {"cells": eight_cells, "overhead": overhead}[parser.parse_args().what]
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    benchmark = {"cells": eight_cells, "overhead": overhead}[given.what]
     wanted = Wanted(
         MATRIX.file.torch["stable"], (("torchvision", None),), environments.THIS_PYTHON, "cpu"
     )
     with environments.managed(resolve(wanted)) as environment:
-        benchmark(environment.python)
+        benchmark(environment.python, given.rounds)
 
 
 if __name__ == "__main__":
