@@ -1,5 +1,6 @@
 """Carrying results over. Trunk's run is real, and most edits are then judged in this process."""
 
+import gzip
 import json
 import shutil
 
@@ -7,6 +8,7 @@ import pytest
 
 from compileci.affected.change import Change, EverythingAffected
 from compileci.affected.owners import Circumstances, affected
+from compileci.common import files
 from compileci.project.git import Checkout
 from compileci.results.dependencies import footprints_of
 from compileci.results.history import History
@@ -107,9 +109,9 @@ def to_run(sandbox, **circumstances):
     [shard] = record.dependencies
     change = Change(Checkout(sandbox.root), record.commit, shard.files, shard.texts)
     change.require_known_kinds(shard.files.keys(), [])
-    files = {test: test.partition("::")[0] for test in record.run.results}
-    given = Circumstances(files=files, modules=(shard.modules, shard.modules), **circumstances)
-    found = affected(change, footprints_of([shard]), given) & files.keys()
+    tests = {test: test.partition("::")[0] for test in record.run.results}
+    given = Circumstances(files=tests, modules=(shard.modules, shard.modules), **circumstances)
+    found = affected(change, footprints_of([shard]), given) & tests.keys()
     return {test.partition("::test_")[2] for test in found}
 
 
@@ -166,6 +168,24 @@ def test_in_doubt_every_test_runs_and_the_report_says_why(trunk, monkeypatch):
     assert "the installed packages differ" in why_none()
     shutil.rmtree(installed)
     assert trunk.cli("run", CELL, "--affected").returncode == 2
+
+
+def test_neither_a_record_of_the_first_release_nor_the_changes_own_run_is_used(trunk, tmp_path):
+    def why_none(history, *options):
+        trunk.run("--affected", f"--history={history}", *options, "--", "-k", "test_add")
+        return trunk.fold()["cells"][0]["why_none_carried"]
+
+    [path] = (trunk.root / "history").glob("*/*.json.gz")
+    record = json.loads(gzip.decompress(path.read_bytes()))
+    del record["reports"][0]["compileci_dependencies"]
+    files.replace(tmp_path / "old" / CELL / path.name, gzip.compress(json.dumps(record).encode()))
+    assert "has no record of what its tests use" in why_none(tmp_path / "old")
+
+    edit(trunk, PLAIN, "x + amount", "amount + x")
+    trunk.commit()
+    trunk.run("--", "-k", "test_add")
+    assert trunk.cli("record", "reports", f"--history={tmp_path / 'own'}").returncode == 0
+    assert "a commit of the change itself" in why_none(tmp_path / "own", "--against=HEAD^")
 
 
 def test_trunk_says_when_it_fails_a_test_that_was_carried(sandbox):
@@ -251,7 +271,6 @@ def test_seeded_mutations_get_the_same_verdicts_with_real_torch(sandbox):
         def test_broken(x): assert tiny.broken(x)[0] == 2
         def test_double(x): assert tiny.double(x)[0] == 2
         def test_half(x): assert tiny.half(x)[0] == 0.5
-        def test_half_again(x): assert tiny.half(x)[0] == 0.5
         def test_scale(x): assert tiny.Scale()(x)[0] == 3
         """,
     )

@@ -72,8 +72,8 @@ class Change:
             is_prose = path.suffix in _PROSE or path.name.startswith(_ABOUT_THE_PROJECT)
             is_seen = path.suffix == ".py" or (path.suffix in _DATA and name in read)
             is_ours = any((self._checkout.top / name).is_relative_to(each) for each in harmless)
-            is_docs = path.parts[0] in _DOCS
-            if not (is_docs or is_ours) and (path.name in _SETTINGS or not (is_prose or is_seen)):
+            is_aside = path.parts[0] in _DOCS or "__pycache__" in path.parts
+            if not (is_aside or is_ours) and (path.name in _SETTINGS or not (is_prose or is_seen)):
                 raise EverythingAffected(f"{name} has changed, and any test may rest on it")
 
     def is_added_or_deleted(self, file: str) -> bool:
