@@ -203,6 +203,7 @@ def test_trunk_says_when_it_fails_a_test_that_was_carried(sandbox):
     assert sandbox.run().returncode == 0
     sandbox.cli("record", "reports", "--history=history")
     notes.unlink()
+    edit(sandbox, "tests/test_it.py", "import", "# two lines\n# further down\nimport")
     sandbox.commit()
     plan = {"event": "pull_request", "commit": sandbox.git("rev-parse", "HEAD")}
     build = {"packages": {"torch": "2.16.0"}, "python": "3.11", "source": "existing"}
@@ -211,6 +212,7 @@ def test_trunk_says_when_it_fails_a_test_that_was_carried(sandbox):
     assert sandbox.run("--plan=plan.json", "--history=history").returncode == 0
     found = sandbox.fold()
     assert (found["carried"], found["tests"][0]["carried_from"]) == (2, base)
+    assert found["tests"][0]["places"] == ["tests/test_it.py:7 in test_known"]
     sandbox.env["GITHUB_EVENT_NAME"] = "push"
     done = sandbox.run("--history=history")
     assert done.returncode == 1
