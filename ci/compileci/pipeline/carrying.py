@@ -143,7 +143,7 @@ class _Carrier:
         )
 
     def _units(self, record: Record, tests: list[str]) -> list[list[str]]:
-        """Those that trunk has run with the very same tests, and in the same order."""
+        """Those that trunk has run with the very same tests."""
         targets = self._inputs.targets
         units, now = targets.units, defaultdict(list)
         for test, unit in units.items():
@@ -164,9 +164,8 @@ class _Carrier:
             return False
         if result.status == _SKIPPED:
             return not result.reach and "::" in self._inputs.targets.units[test]
-        return result.status != "not_run" and not known.unexpected(
-            self._known, Policy(), test, result
-        )
+        is_unexpected = known.unexpected(self._known, Policy(), test, result)
+        return result.status != "not_run" and not is_unexpected
 
 
 def _own_files(inputs: Inputs) -> list[Path]:

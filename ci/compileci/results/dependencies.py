@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
-from compileci.protocol.footprints import Footprint
+from compileci.protocol.footprints import COLLECTING, Footprint
 
 #: Beside `compileci`, so that reading a header does not pay for it.
 KEY = "compileci_dependencies"
@@ -41,6 +41,19 @@ class Dependencies(BaseModel, frozen=True):
     footprints: list[_Stored] = []
     owners: dict[str, int] = {}
 
+    @model_validator(mode="after")
+    def _has_what_it_refers_to(self) -> Dependencies:
+        places = {place for each in self.footprints for place in each.code}
+        owners = {owner for each in self.footprints for owner in each.fixtures}
+        is_whole = (
+            places <= set(range(len(self.functions)))
+            and set(self.owners.values()) <= set(range(len(self.footprints)))
+            and (not self.owners or {COLLECTING, *owners} <= self.owners.keys())
+        )
+        if not is_whole:
+            raise ValueError("it refers to a function or a footprint that it lacks")
+        return self
+
     def with_footprints(self, used: Mapping[str, Footprint]) -> Dependencies:
         """By their owners."""
         functions = sorted(set().union(*(footprint.code for footprint in used.values())))
@@ -57,7 +70,7 @@ class Dependencies(BaseModel, frozen=True):
 
 
 def footprints_of(shards: Iterable[Dependencies]) -> dict[str, Footprint]:
-    """By owner. Raises IndexError if one is damaged."""
+    """By owner."""
     found: dict[str, Footprint] = {}
     for shard in shards:
         unpacked = [
