@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import gzip
 import os
 import random
 import subprocess
@@ -92,14 +93,7 @@ def write_run(
 
 def fold(folder: Path, *options: str) -> tuple[float, float]:
     """Seconds and peak megabytes of the whole command, start-up included."""
-    command = [
-        "report",
-        f"{folder}/head",
-        "--base",
-        f"{folder}/base",
-        "--format=markdown",
-        *options,
-    ]
+    command = ["report", f"{folder}/head", "--format=markdown", *options]
     began = time.perf_counter()
     with subprocess.Popen(
         [sys.executable, "-m", "compileci", *command], stdout=subprocess.DEVNULL
@@ -110,14 +104,26 @@ def fold(folder: Path, *options: str) -> tuple[float, float]:
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
+def copy_cell(path: Path, cell: str) -> None:
+    is_packed = path.suffix == ".gz"
+    content = gzip.decompress(path.read_bytes()) if is_packed else path.read_bytes()
+    content = content.replace(b'"cell-0"', f'"{cell}"'.encode())
+    copy = path.parent.with_name(cell) / path.name
+    copy.parent.mkdir(exist_ok=True)
+    copy.write_bytes(gzip.compress(content, compresslevel=6) if is_packed else content)
+
+
 def with_history() -> None:
     """40 cells of 1,000 tests, and 60 runs of each in history. Every cell has failures."""
     with tempfile.TemporaryDirectory() as name:
         history = History(Path(name, "history"))
-        for day, side in enumerate([*map(str, range(59)), "base", "head"]):
-            write_run(folder := Path(name, side), 40_000, plain=False, cells=40, shards=1, day=day)
-            for cell in read_run(folder).cells.values() if side != "head" else ():
-                history.record(cell, folder)
+        for day, side in enumerate([*map(str, range(60)), "head"]):
+            write_run(folder := Path(name, side), 1000, plain=False, cells=1, shards=1, day=day)
+            if side != "head":
+                history.record(read_run(folder).cells["cell-0"], folder)
+        for number in range(1, 40):  # copying is far quicker than recording
+            for path in [*Path(name, "head").glob("cell-0/*"), *history.folder.glob("cell-0/*")]:
+                copy_cell(path, f"cell-{number}")
         rounds = [
             (fold(Path(name))[0], fold(Path(name), f"--history={history.folder}")[0])
             for _ in range(3)
@@ -134,7 +140,8 @@ def sizes() -> None:
                     write_run(Path(name, side), results, plain=plain)
                 load = [sys.executable, "-c", ONLY_LOAD, name]
                 rounds = [
-                    (float(subprocess.check_output(load)), *fold(Path(name))) for _ in range(3)
+                    (float(subprocess.check_output(load)), *fold(Path(name), f"--base={name}/base"))
+                    for _ in range(3)
                 ]
             loading, folding, megabytes = map(min, zip(*rounds, strict=True))
             print(

@@ -48,6 +48,13 @@ def test_it_has_the_same_headers_and_results(tests, message, rng):
         assert glance.in_full() == whole
 
 
+def test_it_finds_each_entry_of_a_large_run(tmp_path):
+    entries = [failed(f"t{n}", "x" * n * 50) if n % 7 == 0 else passed(f"t{n}") for n in range(300)]
+    history = recorded(tmp_path, ours(*entries))
+    [glance], [whole] = history.glances(CELL), history.runs(CELL)
+    assert {test: glance.results[test] for test in whole.results} == whole.results
+
+
 def test_a_record_in_another_layout_is_read_whole(tmp_path):
     history = recorded(tmp_path, ours(failed("a")))
     [path] = history.folder.glob("*/*.json.gz")

@@ -136,12 +136,13 @@ class CellRun:
 
     def same_processor(self, other: CellRun, test: str | None = None) -> bool:
         """Whether both ran a test, or else all their tests, with the same processor features."""
-        mine, theirs = (
-            [run._header_by_test[test]] if test and test in run._header_by_test else run.headers
-            for run in (self, other)
-        )
+        mine, theirs = self._headers_of(test), other._headers_of(test)
         alike = (one.has_the_processor_of(another) for one in mine for another in theirs)
         return not self.is_by_call or all(alike)
+
+    def _headers_of(self, test: str | None) -> list[Header]:
+        own = self.header_of(test) if test and len(self.reports) > 1 else None
+        return [own] if own else self.headers
 
     @functools.cached_property
     def places(self) -> Places:

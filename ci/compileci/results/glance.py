@@ -19,7 +19,9 @@ from compileci.results.outcomes import Result, merged
 from compileci.results.reading import Report
 
 _BEGINNING = '{"format": 1, "reports": [{'
-_TESTS, _HEADER = '"tests": [', '], "compileci": '
+_TESTS, _ENTRY, _HEADER = '"tests": [', '{"nodeid": ', '], "compileci": '
+#: So many characters are searched faster than they are bisected.
+_NEAR = 8000
 _decode_at = json.JSONDecoder().raw_decode
 
 
@@ -72,10 +74,23 @@ class _Results(Mapping[str, Result]):
         """Raises ValueError for a test that was planned and has no entry."""
         for header, start, end in self._shards:
             if test in header.own_tests:
-                place = self._text.index(f'{{"nodeid": {json.dumps(test)},', start, end)
+                mark = f"{_ENTRY}{json.dumps(test)},"
+                place = self._text.find(mark, self._before(test, start, end), end)
+                place = place if place >= 0 else self._text.index(mark, start, end)
                 first: dict[str, Any] = _decode_at(self._text, place)[0]
                 return merged([first, *header.attempts.get(test, [])[1:]])
         return None
+
+    def _before(self, test: str, start: int, end: int) -> int:
+        """A place shortly before its entry, by bisection. Entries are in order of id."""
+        while end - start > _NEAR:
+            middle = (start + end) // 2
+            place = self._text.find(_ENTRY, middle, end)
+            if place >= 0 and _decode_at(self._text, place + len(_ENTRY))[0] < test:
+                start = place
+            else:
+                end = middle
+        return start
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._whole().results)

@@ -30,6 +30,7 @@ MAX_BYTES = 200 << 20
 MAX_UNPACKED = 256 << 20
 TRUNK_EVENTS = ("push", "schedule")
 
+_GZIP = 16 + zlib.MAX_WBITS
 _CELL_NAME = re.compile(r"\w[\w.-]*")
 #: When the run began, a hash of it, and its header's `commit_order` if it has one.
 _RECORD_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}-[0-9a-f]{16}(?:-(\d+)-(\d+))?\.json\.gz")
@@ -237,13 +238,17 @@ def _unpacked(path: Path) -> dict[str, Any]:
 
 
 def _content(path: Path) -> bytes:
+    """In one call, which takes half as long as reading through `gzip.open`."""
+    unpacker = zlib.decompressobj(wbits=_GZIP)
     try:
-        with gzip.open(path) as file:
-            content = file.read(MAX_UNPACKED + 1)
-    except (OSError, EOFError, zlib.error) as error:
+        with path.open("rb") as file:
+            content = unpacker.decompress(file.read(MAX_UNPACKED), MAX_UNPACKED + 1)
+    except (OSError, zlib.error) as error:
         raise _damaged(error) from None
     if len(content) > MAX_UNPACKED:
         raise UnreadableError(f"it unpacks to more than {MAX_UNPACKED >> 20} MiB")
+    if not unpacker.eof:
+        raise _damaged(EOFError("the file is cut short"))
     return content
 
 
