@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Time `run --affected` after an edit to one function, against a full run. Keep the machine idle.
 
-The checkout needs a matrix.yaml, and is left as it is. Run the cell in it once before, so that
-every run finds the same binaries in the compile cache.
+Without any function, time a run that records dependencies against one that does not.
+The checkout needs a matrix.yaml, and is left as it is.
 """
 
 from __future__ import annotations
@@ -48,14 +48,12 @@ def edit(folder: Path, function: str) -> None:
 
 
 def measure(folder: Path, cell: str, functions: list[str]) -> None:
-    recording, _ = run(folder, cell)
+    run(folder, cell)  # which also fills the compile cache
     compileci(folder, "record", "../reports", "--history=../history")
     for function in functions:
         edit(folder, function)
-    full, expected = run(folder, cell)  # a run with uncommitted changes records nothing
-    print(
-        f"full run {full:.0f} s; recording {recording:.0f} s, {recording / full:.2f}x", flush=True
-    )
+    full, expected = run(folder, cell)
+    print(f"full run {full:.0f} s", flush=True)
     times = []
     for function in functions:
         subprocess.run(["git", "checkout", "--quiet", "."], cwd=folder, check=True)
@@ -69,16 +67,33 @@ def measure(folder: Path, cell: str, functions: list[str]) -> None:
     print(f"median {statistics.median(times):.0f} s, {full / statistics.median(times):.1f}x faster")
 
 
+def measure_recording(folder: Path, cell: str, selection: str) -> None:
+    """A run with uncommitted changes cannot be trunk's, and so records nothing."""
+    pairs = []
+    for _ in range(3):
+        (folder / "uncommitted.py").touch()
+        plain, _ = run(folder, cell, "--", "-k", selection)
+        (folder / "uncommitted.py").unlink()
+        pairs.append((plain, run(folder, cell, "--", "-k", selection)[0]))
+        print(f"without {plain:.1f} s, recording {pairs[-1][1]:.1f} s", flush=True)
+    plain, recording = map(statistics.median, zip(*pairs, strict=True))
+    print(f"medians: without {plain:.1f} s, recording {recording:.1f} s, {recording / plain:.2f}x")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
     parser.add_argument("cell")
-    parser.add_argument("functions", nargs="+", metavar="FILE:FUNCTION")
+    parser.add_argument("functions", nargs="*", metavar="FILE:FUNCTION")
+    parser.add_argument("-k", default="", help="without functions: the tests to run")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "checkout")
         subprocess.run(["git", "clone", "--quiet", given.checkout, folder], check=True)
-        measure(folder, given.cell, given.functions)
+        if given.functions:
+            measure(folder, given.cell, given.functions)
+        else:
+            measure_recording(folder, given.cell, given.k)
 
 
 if __name__ == "__main__":
