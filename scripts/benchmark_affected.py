@@ -58,7 +58,7 @@ def measure(folder: Path, cell: str, functions: list[str]) -> None:
     for function in functions:
         subprocess.run(["git", "checkout", "--quiet", "."], cwd=folder, check=True)
         edit(folder, function)
-        seconds, found = run(folder, cell, "--affected", "--history=../history", "--against=HEAD")
+        seconds, found = run(folder, cell, "--affected", "--history=../history")
         same = "the same" if verdicts(found) == verdicts(expected) else "DIFFERENT"
         print(
             f"{function}: {seconds:.0f} s, {found['carried']} carried, {same} verdicts", flush=True
