@@ -19,6 +19,7 @@ from compileci.pipeline.relocation import Relocation
 from compileci.project.git import Checkout
 from compileci.protocol.events import Entry
 from compileci.protocol.footprints import COLLECTING, Footprint, file_of
+from compileci.protocol.groups import unit_in_a_report
 from compileci.results.dependencies import footprints_of
 from compileci.results.header import Policy
 from compileci.results.history import TRUNK_EVENTS, Record
@@ -148,9 +149,9 @@ class _Carrier:
         units, now = targets.units, defaultdict(list)
         for test, unit in units.items():
             now[unit].append(test)
-        then = defaultdict(set)
+        then, families = defaultdict(set), set(record.headers[0].families)
         for test in record.run.results:
-            then[targets.unit_of(test, set(record.headers[0].families))].add(test)
+            then[unit_in_a_report(test, families)].add(test)
         wanted = dict.fromkeys(units[test] for test in tests)
         return [now[unit] for unit in wanted if then[unit] == set(now[unit])]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from compileci.common.errors import SetupError
@@ -13,7 +13,7 @@ from compileci.matrix.cells import Cell
 from compileci.matrix.suites import Suite
 from compileci.protocol.encoding import to_json
 from compileci.protocol.events import Collected, ToleranceSetting
-from compileci.protocol.groups import group_of, unit_of
+from compileci.protocol.groups import unit_of
 from compileci.running.pytest_process import Target
 
 
@@ -69,10 +69,6 @@ class Targets:
             files, groups = set(found.whole_files), self.by_suite[name].keeps_groups
             units |= {test: unit_of(test, files, keeps_groups=groups) for test in found.tests}
         return units
-
-    def unit_of(self, test: str, families: Collection[str]) -> str:
-        """The same in another run, given the test groups and files that ran as a whole there."""
-        return unit_of(test, families, keeps_groups=group_of(test) in families)
 
     def with_siblings(self, tests: Iterable[str]) -> list[str]:
         """These tests and all that they need, each unit in a row and in its own order.

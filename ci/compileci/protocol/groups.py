@@ -20,3 +20,8 @@ def unit_of(nodeid: str, whole_files: Collection[str], *, keeps_groups: bool) ->
     if path in whole_files:
         return path
     return group_of(nodeid) if keeps_groups else nodeid
+
+
+def unit_in_a_report(nodeid: str, families: Collection[str]) -> str:
+    """The same, given the test groups and files that a report says have run as a whole."""
+    return unit_of(nodeid, families, keeps_groups=group_of(nodeid) in families)

@@ -17,7 +17,7 @@ from compileci.causes.cause import (
 )
 from compileci.causes.known import KnownFailure, unexcused
 from compileci.common.console import count
-from compileci.protocol.groups import group_of, unit_of
+from compileci.protocol.groups import unit_in_a_report
 from compileci.results.header import Policy
 from compileci.results.outcomes import Result, ran_before
 from compileci.triage.evidence import ABSENT, Evidence, fails_with, new_breaks
@@ -82,7 +82,7 @@ class CellJudge:
         whole = set(cell.header.families if cell.header else ())
         if not whole:
             return {test: result.seconds for test, result in cell.results.items()}
-        units = {t: unit_of(t, whole, keeps_groups=group_of(t) in whole) for t in cell.results}
+        units = {t: unit_in_a_report(t, whole) for t in cell.results}
         totals: dict[str, float] = defaultdict(float)
         for test, unit in units.items():
             totals[unit] += cell.results[test].seconds
