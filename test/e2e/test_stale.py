@@ -69,3 +69,11 @@ def test_a_child_that_a_test_forks_reports_nothing_and_runs_nothing(sandbox):
     assert sandbox.run().returncode == 1
     assert list(sandbox.verdicts()) == ["test_parent_fails"]
     assert (sandbox.folder / "runs").read_text() == "x"
+
+
+def test_a_tree_that_git_cannot_read_is_not_taken_for_a_clean_one(sandbox):
+    sandbox.tests("def test_it(): pass")
+    sandbox.commit()
+    (sandbox.root / ".git" / "index").write_bytes(b"damaged")
+    done = sandbox.run()
+    assert (done.returncode, "`git diff` failed" in done.stderr) == (3, True)

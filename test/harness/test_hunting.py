@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import math
 import runpy
+import sys
 
 import pytest
 import torch
@@ -13,10 +14,12 @@ from compileci.harness.checks import paired_call
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.hunting import rounds
 from compileci.harness.hunting.changes import given_tensors
+from compileci.harness.hunting.hunter import Hunter
 from compileci.harness.hunting.trial import Trial
 from compileci.harness.modes import Modes
 from compileci.harness.runners import Activity, runners_of
 from compileci.harness.runners.base import call_module
+from compileci.harness.standalone import files
 from compileci.harness.standalone.script import Part, Script
 
 X = torch.linspace(0.1, 0.9, 48).reshape(2, 4, 6)
@@ -200,3 +203,13 @@ def test_a_fault_of_a_later_call_shows_only_on_the_same_object(times, tmp_path):
         path := tmp_path / "s.py"
     )
     assert bool(failure) == fails(path) == (times > 1)
+
+
+def test_a_failure_of_the_hunter_itself_is_not_taken_for_a_refusal(tmp_path, monkeypatch):
+    files.written(job_of(torch.neg, X), EAGER).save(path := tmp_path / "call.py")
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    monkeypatch.setattr(Trial, "failure", lambda *_: 1 / 0)
+    monkeypatch.setattr("resource.setrlimit", lambda *_: None)
+    wanted = {"subject": "f", "files": [str(path)], "seed": 0, "number": 0}
+    result = Hunter(EAGER, "cpu", lambda _: None).hunt(wanted, 60)
+    assert "ZeroDivisionError" in result.unjudged

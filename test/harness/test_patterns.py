@@ -44,3 +44,8 @@ def test_such_a_module_can_be_excluded():
 def test_a_pattern_that_matches_nothing_names_the_modules_that_may_be_why():
     with pytest.raises(patterns.PatternError, match=r"somelib.broken \(RuntimeError: planted\)"):
         patterns.matches(["somelib.*.lost"])
+
+
+def test_a_pattern_without_a_dot_is_refused_on_the_command_line(capsys):
+    assert pytest.main(["-p", "compileci.harness.plugin", "--compileci-compile", "somelib"]) == 4
+    assert "'somelib' is not a dotted name" in capsys.readouterr().err

@@ -57,6 +57,14 @@ def test_it_reads_the_package_its_tests_and_their_requirements_from_pyproject(in
     assert "scripts/" not in workflow
 
 
+@pytest.mark.parametrize("suite", ["starter", "torchvision"])
+def test_it_does_not_turn_the_nightly_hunt_on(cli, tmp_path, suite):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "__init__.py").touch()
+    assert cli("init", tmp_path, "--suite", suite, "--from", "https://a.invalid/b.whl")[0] == 0
+    assert not load.load(tmp_path / "matrix.yaml").hunted
+
+
 def test_without_tests_the_starter_must_reach_the_library(init):
     matrix = init({"src/lib/__init__.py": "", "requirements.txt": "six"})
     [suite] = matrix.suites.values()

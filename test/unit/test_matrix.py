@@ -7,6 +7,7 @@ import jsonschema
 import pytest
 import yaml
 
+from compileci.causes import known
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import in_range
 from compileci.matrix import load
@@ -104,12 +105,42 @@ def test_unquoted_versions_keep_their_zeros():
         ("packages: ", "packages:\N{NO-BREAK SPACE}", "no-break space"),
         ("[compile-eager-static]", "*-static", "Put quotes around"),
         ("cuda: {variant: cu130}", "cuda:", "a GPU needs a `variant`"),
+        ("suite: tests", "suite:\n  path: t\n  compile:\n  # - a.*", ":15: suite.compile: nothing"),
+        (
+            "suite: tests",
+            "suite:\n  path: t\n  compile:\n  - a.*\n  - ! a.b",
+            ":17: YAML would drop",
+        ),
+        (
+            "suite: tests",
+            "suite: t\nunstable: {backend: , device: cpu}",
+            "backend: nothing follows",
+        ),
+        ("suite: tests", "suite: t\nexclude: {backend: [], device: cuda}", "must not be empty"),
+        ("channel: nightly", "channel: ", "torch.nightly.channel: nothing follows"),
+        ("shapes: [static, dynamic]", "shapes: ", "configs[0].shapes: nothing follows"),
+        (
+            "suite: tests",
+            "suite: {path: t, tolerances: {a.b: {atol: 1, dtypes: , reason: r}}}",
+            "dtypes: nothing follows",
+        ),
     ],
 )
 def test_a_mistake_gets_its_line_its_key_and_the_nearest_spelling(old, new, message):
     assert old in MATRIX
     with pytest.raises(UsageError, match=re.escape(message)):
         parse(MATRIX.replace(old, new))
+
+
+def test_an_empty_key_that_cannot_weaken_a_check_counts_as_absent():
+    text = MATRIX.replace("suite: tests", "suite: {path: tests, requirements: , args: }")
+    assert parse(text + "exclude:\nunstable:\nretry: {times: }").file == parse(MATRIX).file
+
+
+@pytest.mark.parametrize("line", ["cells: ", "torch: ", "torch: ''", "cells: []"])
+def test_an_empty_key_does_not_widen_a_known_failure(line):
+    with pytest.raises(UsageError, match=line.partition(":")[0]):
+        known.parse("known", f"failures: [{{tests: a, cause: b, reason: c, {line}}}]".encode())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

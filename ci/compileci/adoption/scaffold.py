@@ -88,6 +88,7 @@ def torchvision() -> dict[str, bytes]:
         "matrix.yaml",
         ("# yaml-language-server: $schema=matrix.schema.json\n", ""),
         (" See docs/matrix.md.", ""),
+        ("\nhunt: ", "\n# It is off until you remove the # below.\n# hunt: "),
     )
     paths = sorted(path for suite in _SUITES for path in (SHIPPED / suite).rglob("*"))
     return {"matrix.yaml": matrix} | {

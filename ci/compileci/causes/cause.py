@@ -117,6 +117,11 @@ def compiled_causes_of(result: Result) -> tuple[Cause, ...]:
     return causes_of(Result(result.status, failures=tuple(failures)))
 
 
+def is_never_flaky(causes: Iterable[Cause]) -> bool:
+    """Return whether one is a wrong result or a death without a stack, which no pass excuses."""
+    return any(cause.mismatch or (cause.death and cause.generic) for cause in causes)
+
+
 def of_error(error: Error) -> Cause:
     """The cause of an error that was raised outside a test."""
     return _of_error(error, "", "")

@@ -52,11 +52,13 @@ Texts = Annotated[
 class KnownFailure(Section):
     """Excuses these tests, in these cells, on these versions, for failing with this cause."""
 
+    may_be_empty = ("tests", "exact_tests", "link")
+
     #: Patterns, and ids in which a `*` stands for itself. An entry needs one of the two.
     tests: Texts = []
     exact_tests: Texts = []
     cells: Texts = ["*"]
-    torch: VersionRange = ""
+    torch: Annotated[VersionRange, AfterValidator(_filled)] = ""
     #: As a report prints it. Several, if releases word one fault differently.
     cause: Texts
     reason: Annotated[str, AfterValidator(a_reason)]
@@ -111,6 +113,8 @@ class KnownFailure(Section):
 
 class KnownFailures(Section):
     """The whole file."""
+
+    may_be_empty = ("version", "failures")
 
     version: Annotated[int, format_version(FORMAT)] = FORMAT
     failures: list[KnownFailure] = []

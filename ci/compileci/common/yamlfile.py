@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import yaml
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -23,13 +23,18 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from compileci.common.errors import UsageError, nearest
 
 MAX_BYTES = 1 << 20
+ANY_KEY = "*"
 
 Location = Sequence[str | int]
 M = TypeVar("M", bound=BaseModel)
 
 
 class Section(BaseModel):
-    """A mapping with fixed keys. A key with nothing after it counts as absent."""
+    """A mapping with fixed keys."""
+
+    #: The keys that count as absent if nothing follows them. Any other is then refused: its value
+    #: has probably been commented out, and its default might check less or excuse more.
+    may_be_empty: ClassVar[Collection[str]] = ()
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
@@ -43,7 +48,10 @@ class Section(BaseModel):
         for key in given:
             if key not in cls.model_fields:
                 context = {"key": str(key), "hint": nearest(str(key), cls.model_fields)}
-                raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
+                raise PydanticCustomError("bad_key", "unknown key. {hint}", context)
+            if given[key] is None and not {key, ANY_KEY} & set(cls.may_be_empty):
+                message = "nothing follows this key. Give it a value, or delete its line"
+                raise PydanticCustomError("bad_key", message, {"key": key})
         return {key: value for key, value in given.items() if value is not None}
 
 
@@ -101,6 +109,14 @@ class TextLoader(yaml.SafeLoader):
         first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
         for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Refuse a lone `!`, which YAML takes for a tag and drops."""
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if getattr(event, "tag", None) == "!":
+            problem = 'YAML would drop this !. Write the value in quotes, as in "!mylib.debug"'
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        return super().compose_node(parent, index)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         """Refuse a key that is there twice."""
@@ -183,7 +199,7 @@ def _syntax_hint(problem: str, lines: list[bytes]) -> str:
 def _explain(error: ErrorDetails) -> tuple[Location, str]:
     location, context = error["loc"], error.get("ctx", {})
     match error["type"]:
-        case "unknown_key":
+        case "bad_key":
             return (*location, context["key"]), error["msg"]
         case "literal_error":
             choices = context["expected"].split("'")[1::2]
@@ -194,6 +210,8 @@ def _explain(error: ErrorDetails) -> tuple[Location, str]:
         case "bool_parsing":
             hint = nearest(error["input"], ["true", "false"])
             return location, f"'{error['input']}' is not valid. {hint}"
+        case "too_short" if not error["input"]:
+            return location, "must not be empty"
         case "missing":
             return location, "this key is required"
         case "value_error":

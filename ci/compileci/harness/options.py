@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
 import json
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from compileci.harness import stash_keys
 from compileci.harness.spec import Tolerance
 from compileci.protocol.config import AXES, CompileConfig
 from compileci.protocol.events import ToleranceSetting
+from compileci.protocol.names import checked_pattern
 
 if TYPE_CHECKING:
     from compileci.harness.checks.checker import Checker
@@ -25,8 +27,8 @@ def add_options(parser: pytest.Parser) -> None:
     def add(name: str, text: str, **more: object) -> None:
         group.addoption(f"--compileci-{name}", help=text, **more)
 
-    def add_many(name: str, text: str, metavar: str) -> None:
-        add(name, f"{text} (may be repeated)", action="append", default=[], metavar=metavar)
+    def add_many(name: str, text: str, metavar: str, **more: object) -> None:
+        add(name, f"{text} (may be repeated)", action="append", default=[], metavar=metavar, **more)
 
     add("config", "such as compile-inductor-dynamic, script, trace, export or aoti", metavar="NAME")
     for axis in AXES:
@@ -38,7 +40,12 @@ def add_options(parser: pytest.Parser) -> None:
             group.addoption(axis.option, choices=None if axis.open_ended else axis.choices, **given)
     add("options", "the `options` of torch.compile", metavar="JSON")
     add("device", "the device of the tensor arguments", default="cpu")
-    add_many("compile", "compare the tests' own calls of these functions with eager", "PATTERN")
+    add_many(
+        "compile",
+        "compare the tests' own calls of these functions with eager",
+        "PATTERN",
+        type=_pattern,
+    )
     add("max-compiles", "signatures compiled for one function and test", type=int, default=8)
     add_many("tolerance", "an object of pattern, atol, rtol, reason and dtypes", "JSON")
     add_many("operator", "what a suite of operators should cover", "PATTERN")
@@ -46,6 +53,13 @@ def add_options(parser: pytest.Parser) -> None:
     add("timeout", "set by `compileci run`: the seconds for one test", type=float)
     add("eager-pass", "set by the compiled pass, for the process that it starts")
     add("probe", "set by `compileci graphs`, `blame` and `repro`")
+
+
+def _pattern(text: str) -> str:
+    try:
+        return checked_pattern(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def config_of(config: pytest.Config) -> CompileConfig:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
 import enum
@@ -11,6 +12,7 @@ from typing import Any
 
 import torch
 
+from compileci.harness import objects
 from compileci.harness.spec import Call
 
 #: Deep enough for the modules of a large model, and far from Python's recursion limit.
@@ -23,6 +25,8 @@ def attributes(value: object) -> dict[str, Any] | None:
         return None
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if objects.slots(type(value)) and not objects.is_machinery(type(value)):
+        return objects.attributes(value)
     return getattr(value, "__dict__", None)
 
 
@@ -38,7 +42,7 @@ def tensors_in(value: object) -> list[torch.Tensor]:
         children: Iterable[object] = ()
         if isinstance(item, torch.Tensor):
             found.append(item)
-        elif isinstance(item, (list, tuple)):
+        elif isinstance(item, (list, tuple, collections.deque)):
             children = item
         elif held := (item if isinstance(item, dict) else attributes(item)):
             children = held.values() if isinstance(held, Mapping) else ()

@@ -119,6 +119,8 @@ class _CellHunt:
             causes = [(error.progress, _of_death(error))] if error.death and error.progress else []
             if not error.death:
                 self.found.not_hunted[wanted.subject] = f"a saved call cannot be varied: {error}"
+        if result.unjudged:
+            self.found.not_hunted[wanted.subject] = f"compileci failed on {result.unjudged}"
         with self._lock:
             hunted.compared += result.compared
             hunted.refused += result.refused

@@ -31,6 +31,8 @@ def _key(axis: Axis) -> tuple[Any, Any]:
 class Configs(Section):
     """Every combination of the listed values is a config."""
 
+    may_be_empty = ("name", "requires")
+
     name: Name | None = None
     """Its cells are compile-NAME, and then the words of the axes with several values."""
     options: dict[str, _Option] = {}

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from compileci.common.yamlfile import Section, format_version, one_or_many
+from compileci.common.yamlfile import ANY_KEY, Section, format_version, one_or_many
 from compileci.matrix.configs import Configs as Configs
 from compileci.matrix.selectors import (
     Name,
@@ -50,6 +50,8 @@ def _shards(given: Any) -> Any:
 class TorchSpec(Section):
     """Which torch a label stands for."""
 
+    may_be_empty = ("fallback",)
+
     channel: Literal["release", "test", "nightly"] = "release"
     """PyTorch's index to take it from."""
     version: Annotated[Text, AfterValidator(_version)] | None = None
@@ -87,6 +89,8 @@ def torch_shorthand(given: Any) -> Any:
 class Device(Section):
     """Where tensors live, and the build of torch for it."""
 
+    may_be_empty = ("variant", "env", "runner")
+
     type: Literal["cpu", "cuda"] = "cpu"
     """The torch device. A device called `cuda` has that type without saying so."""
     variant: Word = "cpu"
@@ -105,6 +109,8 @@ class Device(Section):
 class Events(Section):
     """The cells that `compileci plan` picks. Those of a day, in UTC, are added to `schedule`."""
 
+    may_be_empty = ("pull_request", "push")  # planning them is then refused
+
     pull_request: Selectors = []
     push: Selectors = []
     schedule: Selectors = []
@@ -120,6 +126,8 @@ class Events(Section):
 class Retry(Section):
     """The budget of one shard for retrying unexpected failures."""
 
+    may_be_empty = (ANY_KEY,)
+
     times: int = Field(default=2, ge=0, le=10)
     """Retries of one test."""
     max_tests: int = Field(default=10, ge=0)
@@ -131,6 +139,8 @@ class Retry(Section):
 class Estimate(Section):
     """How long some cells take."""
 
+    may_be_empty = (ANY_KEY,)
+
     cells: Selectors = []
     """By default all."""
     event: Occasion | None = None
@@ -141,6 +151,8 @@ class Estimate(Section):
 
 class Sharding(Section):
     """How `compileci plan` spreads a cell over machines."""
+
+    may_be_empty = (ANY_KEY,)
 
     shards: Annotated[int | Literal["auto"], BeforeValidator(_shards)] = 1
     """Machines for each cell, or auto for as many as `target_minutes` needs."""
@@ -164,6 +176,8 @@ class Sharding(Section):
 
 class NightlyHunt(Section):
     """What the scheduled workflow hunts in, beside its cells."""
+
+    may_be_empty = (ANY_KEY,)
 
     minutes: float = Field(default=0, ge=0, le=300)
     """For all of its cells together. With 0 there is no hunt."""
@@ -195,6 +209,12 @@ def _device_defaults(given: Any) -> Any:
 
 class MatrixFile(Section):
     """What compileci runs: torch versions x devices x compile configs."""
+
+    may_be_empty = (
+        *("version", "packages", "python", "exclude", "unstable", "events", "event_args"),
+        *("project", "suite", "suites", "graph_breaks", "recompiles", "affected", "hunt"),
+        *("retry", "sharding", "log_rules"),
+    )
 
     version: Annotated[int, format_version(FORMAT)] = FORMAT
     """The format of this file."""

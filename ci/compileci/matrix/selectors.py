@@ -20,6 +20,8 @@ Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
 Text = Annotated[
     str, BeforeValidator(lambda given: given, json_schema_input_type=str | float | bool)
 ]
+#: In a selector, an empty list would pick every cell.
+_Words = Annotated[list[str], Field(min_length=1), one_or_many(str)]
 Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Text]
 
 
@@ -74,14 +76,14 @@ def with_a_key_for_each_axis(
     )
 
 
-@with_a_key_for_each_axis(lambda axis: (values_of(axis), []))
+@with_a_key_for_each_axis(lambda axis: (values_of(axis, Field(min_length=1)), []))
 class Selector(Section):
     """The cells that have one of the listed values for every given key."""
 
-    name: Annotated[list[str], one_or_many(str)] = []
+    name: _Words = []
     """Cell names, in which * stands for anything. A selector that is only text is one of these."""
-    torch: Annotated[list[str], one_or_many(str)] = []
-    device: Annotated[list[str], one_or_many(str)] = []
+    torch: _Words = []
+    device: _Words = []
 
 
 def short_for(key: str, model: type) -> BeforeValidator:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from typing import Annotated, Any, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from compileci.common.yamlfile import Section, one_or_many
+from compileci.common.yamlfile import ANY_KEY, Section, one_or_many
 from compileci.matrix.selectors import Selectors, Text, Variables, Word, short_for
+from compileci.protocol.names import checked_pattern
 
 Dtype = Literal[
     "bool", "uint8", "int8", "int16", "int32", "int64",
@@ -28,12 +28,6 @@ def _requirement(text: str) -> str:
             ) from None
     elif text.startswith("-"):
         raise ValueError("give the file's path alone, without -r")
-    return text
-
-
-def _pattern(text: str) -> str:
-    if not re.fullmatch(r"!?[^\W\d]\w*(\.[\w*]+)+", text):
-        raise ValueError(f"'{text}' is not a dotted name from its package on, such as mylib.ops.*")
     return text
 
 
@@ -63,6 +57,8 @@ Arguments = Annotated[list[Text], BeforeValidator(_words, json_schema_input_type
 class Install(Section):
     """How to install the project under test. It never replaces the chosen torch."""
 
+    may_be_empty = (ANY_KEY,)
+
     path: Annotated[str, AfterValidator(_without_extras)] = "."
     """Its folder, relative to matrix.yaml."""
     extras: Annotated[list[Word], one_or_many(str)] = []
@@ -78,9 +74,11 @@ class Install(Section):
 class Tolerance(Section):
     """Each element must satisfy |compiled - eager| <= atol + rtol * |eager|."""
 
+    may_be_empty = ("atol", "rtol")
+
     atol: float = Field(default=0, ge=0)
     rtol: float = Field(default=0, ge=0, lt=1)
-    dtypes: Annotated[list[Dtype], one_or_many(Dtype)] = []
+    dtypes: Annotated[list[Dtype], Field(min_length=1), one_or_many(Dtype)] = []
     """Only for calls that are given a tensor of one of these types."""
     reason: str = Field(pattern=r"\S")
     """Why this difference is not a fault."""
@@ -88,6 +86,11 @@ class Tolerance(Section):
 
 class Suite(Section):
     """Some tests, and how to run them. Paths are relative to matrix.yaml."""
+
+    may_be_empty = (
+        *("known_failures", "times", "timeout", "cells", "skip", "env", "args", "requirements"),
+        *("max_compiles", "eager_failures", "tolerances"),
+    )
 
     path: str
     """A pytest folder or file."""
@@ -108,7 +111,7 @@ class Suite(Section):
     requirements: Requirements = []
     """Packages that it needs, or .txt files of them."""
     compile: Annotated[
-        list[Annotated[str, AfterValidator(_pattern)]],
+        list[Annotated[str, AfterValidator(checked_pattern)]],
         AfterValidator(_has_a_positive),
         one_or_many(str),
     ] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from compileci.causes import known
-from compileci.causes.cause import causes_of
+from compileci.causes.cause import causes_of, is_never_flaky
 from compileci.causes.known import KnownFailure
 from compileci.common import console
 from compileci.matrix.schema import Retry
@@ -28,10 +28,19 @@ def unexpected(
     return {t: r for t, r in results.items() if known.unexpected(entries, policy, t, r)}
 
 
+def is_worth_a_retry(result: Result, *, has_base: bool) -> bool:
+    """Return whether a retry could change a failed test's verdict.
+
+    A result that is never flaky may still depend on the tests before it. The base must then run
+    it after those too.
+    """
+    return not is_never_flaky(causes_of(result)) or (has_base and bool(result.after))
+
+
 def retry(
     execution: Execution, targets: Targets, failed: list[str], budget: Retry, stop: Stop
 ) -> None:
-    """A retry that is cut off by the budget leaves the failure as it was."""
+    """Retry failed tests. A retry that is cut off by the budget leaves the failure as it was."""
     stop = stop.within(budget.max_seconds)
     chosen = failed[: budget.max_tests]
     for attempts in range(1, budget.times + 1):
@@ -76,11 +85,8 @@ def after_their_neighbours(
 def _is_worth_another(result: Result, attempts: int) -> bool:
     if result.passed_on_retry or result.is_order_dependent or result.attempts != attempts:
         return False
-    # No retry can excuse a wrong result or a death without a stack, and a hang is dear. One
-    # retry still tells the reader whether it repeats.
-    causes = causes_of(result)
-    futile = any(cause.mismatch or (cause.death and cause.generic) for cause in causes)
-    hung = any(failure.death == "timeout" for failure in result.failures)
+    futile = is_never_flaky(causes_of(result))
+    hung = any(failure.death == "timeout" for failure in result.failures)  # which is dear
     return attempts == 1 or not (futile or hung or _is_a_repeated_compiler_error(result))
 
 

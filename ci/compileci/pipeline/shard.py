@@ -252,7 +252,11 @@ class Shard:
         if self._request.retry:
             budget = self._request.project.matrix.file.retry
             results, policy = self._report.entries.results(), self._report.header.policy
-            failed = list(retry.unexpected(results, self._known, policy))
+            failed = [
+                test
+                for test, result in retry.unexpected(results, self._known, policy).items()
+                if retry.is_worth_a_retry(result, has_base=bool(self._request.against))
+            ]
             retry.retry(self._execution, targets, failed, budget, stop)
             retry.after_their_neighbours(self._execution, targets, budget, stop)
 

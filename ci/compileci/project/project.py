@@ -135,7 +135,7 @@ class Project:
         if checkout and is_inside and checkout.commit() and not checkout.ignored([self.root]):
             return checkout.changes()
         paths = [*sources.code_below(self.root), self.matrix.path.resolve()]
-        paths += checkout.changed_since("HEAD") if checkout else []
+        paths += checkout.changed_since("HEAD") if checkout and checkout.commit() else []
         return sources.digest(paths, self.root)
 
     def imported(self, origins: set[tuple[str, str]]) -> str:

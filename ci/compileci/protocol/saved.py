@@ -77,6 +77,8 @@ class RoundResult:
     refused: int = 0
     dropped: int = 0
     errors: int = 0
+    #: The last variation on which the hunter itself has failed, with its error.
+    unjudged: str = ""
     candidates: list[Candidate] = field(default_factory=list)
 
 

@@ -145,6 +145,8 @@ def title_parts(judgement: Judgement) -> Title:
         counts.append(f"{count(number, 'result')} carried over")
     if (coverage := Coverage.of(judgement)).counts:
         counts.append(coverage.share)
+    if fallen := fallbacks(judgement):
+        counts.append(f"{count(len(fallen), 'cell')} on a fallback torch")
     if selections(judgement):
         counts.append("in a narrowed run")
     sign, on_trunk, on_a_change = {

@@ -103,6 +103,9 @@ def _judge_cell(
         _with_advice(_obstacle(cell.name, problem, rules, blocks=policy.blocking), cell)
         for problem in cell.problems
     ]
+    if judgement.trunk and cell.header and (fallback := cell.header.fallback):
+        message = f"{fallback.cell} was not tested, since {fallback.reason}"
+        judgement.obstacles.append(Obstacle(cell.name, message, policy.blocking))
     if shards := cell.missing_shards:
         kind, what = ("pending", "still running") if pending else ("missing", "no report")
         message = f"{what}: shard {', '.join(shards)}"

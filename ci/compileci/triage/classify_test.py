@@ -11,6 +11,7 @@ from compileci.causes.cause import (
     Cause,
     causes_of,
     compiled_causes_of,
+    is_never_flaky,
     joined,
     located,
     of_more_work,
@@ -201,7 +202,7 @@ class CellJudge:
         return "; its known-failure entry is for another cause" if entries else ""
 
     def _flaky(self, test: str, result: Result, causes: list[Cause]) -> str | None:
-        if any(cause.mismatch or (cause.death and cause.generic) for cause in causes):
+        if is_never_flaky(causes):
             return None
         if result.is_order_dependent or self._may_be_added(test):
             return None

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from compileci.harness.capture.objects import is_a
 from compileci.harness.checks import compare
+from compileci.harness.objects import is_a
 
 
 class Span(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from compileci.harness.capture.objects import own_dict
+from compileci.harness.objects import own_dict
 
 _NAMES = ("time", "perf_counter", "monotonic", "process_time")
 #: By its id, each clock with what it counts in a second.

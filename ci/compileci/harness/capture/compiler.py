@@ -14,8 +14,8 @@ import torch._functorch.config
 from compileci.harness.capture import autograd_functions, logs
 from compileci.harness.capture.mocks import Essentials
 from compileci.harness.capture.noting import is_compiled_by_its_library
-from compileci.harness.capture.objects import is_a
 from compileci.harness.capture.subjects import Subject
+from compileci.harness.objects import is_a
 from compileci.harness.runners import runners_of
 from compileci.harness.runners.base import Function, Runner, call_module
 from compileci.harness.runners.compile import NO_LIMIT

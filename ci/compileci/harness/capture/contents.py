@@ -18,9 +18,10 @@ from unittest import mock
 
 import torch
 
-from compileci.harness.capture import objects, randomness
+from compileci.harness import objects
+from compileci.harness.capture import randomness
 from compileci.harness.capture.arrays import plainly
-from compileci.harness.capture.objects import is_a
+from compileci.harness.objects import is_a
 
 #: A call with more is not compared. The largest vision models have some 20,000.
 MAX_LEAVES = 200_000
@@ -38,6 +39,10 @@ _VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()), type({}.keys())
 MUTABLE = (list, dict, set, collections.deque)
 #: A module's parameters, buffers and children read as its attributes.
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
+#: The path of a dict of hooks. Their keys count the hooks of a whole process, a compiler's too.
+_HOOKS = re.compile(r"\._\w*_hooks\w*$")
+#: What dynamo leaves on the objects that it has seen.
+_DYNAMOS_ATTRIBUTE = re.compile(r"_+(?:has_|is_|torch_?)?dynamo_\w+|dynamo_ctx")
 _ADDRESS = re.compile(r"0x(?:[0-9a-f]{6,}|\.\.\.)")
 
 
@@ -121,7 +126,7 @@ class Contents:
         # A tuple has no identity: a compiler may make one of two that are equal.
         if not is_a(value, tuple) and self._seen.setdefault(id(value), path) != path:
             return
-        parts = list(self._parts(value))
+        parts = list(self._parts(path, value))
         if path in ("self", "cls"):
             parts += _of_its_class(value)
         for step, child, holder, key, is_attribute in parts:
@@ -147,14 +152,13 @@ class Contents:
     def _text(self, text: str) -> str:
         return _ADDRESS.sub("0x", self._temporary.sub("<temporary>", text))
 
-    def _parts(self, value: Any) -> Iterator[tuple[str, Any, Any, Any, bool]]:
+    def _parts(self, path: str, value: Any) -> Iterator[tuple[str, Any, Any, Any, bool]]:
         """The step to each child, the child, its holder, its key and whether it is an attribute."""
         if is_a(value, types.MappingProxyType):
             [value] = gc.get_referents(value)
         if is_a(value, dict):
             for index, (key, child) in enumerate(list(dict.items(value))):
-                # torch numbers the hooks of a whole process, also those that a compiler adds.
-                is_hook = type(key) is int and is_a(value, collections.OrderedDict)
+                is_hook = type(key) is int and _HOOKS.search(path)
                 name = f"#{index}" if is_hook else self._text(_key(key, index))
                 yield f"[{name}]", child, value, key, False
         elif base := next((kind for kind in SEQUENCES if is_a(value, kind)), None):
@@ -166,7 +170,7 @@ class Contents:
         for name, child in held_by(value).items():
             if name in _REGISTRIES and is_a(value, torch.nn.Module) and is_a(child, dict):
                 yield from ((f".{key}", part, child, key, False) for key, part in child.items())
-            elif "dynamo" not in str(name) and not (is_a(child, dict) and _is_unused(name, child)):
+            elif not _is_torchs_bookkeeping(str(name), child):
                 yield f".{name}", child, value, name, True
 
 
@@ -182,8 +186,9 @@ def _of_its_class(value: Any) -> Iterator[tuple[str, Any, Any, Any, bool]]:
             taken.add(name)
 
 
-def _is_unused(name: str, held: dict[Any, Any]) -> bool:
-    return not dict.__len__(held) and "_hooks" in str(name)
+def _is_torchs_bookkeeping(name: str, held: Any) -> bool:
+    has_no_hooks = is_a(held, dict) and not dict.__len__(held) and _HOOKS.search(f".{name}")
+    return bool(has_no_hooks or _DYNAMOS_ATTRIBUTE.fullmatch(name))
 
 
 def _key(key: Any, index: int) -> str:

@@ -21,8 +21,9 @@ from typing import Any
 
 import torch
 
-from compileci.harness.capture import contents, objects, randomness
-from compileci.harness.capture.objects import is_a
+from compileci.harness import objects
+from compileci.harness.capture import contents, randomness
+from compileci.harness.objects import is_a
 
 _SHARED = (
     *(type(None), type(...), str, frozenset, type, re.Pattern, logging.Logger, torch.Size),

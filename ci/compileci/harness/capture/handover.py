@@ -9,8 +9,8 @@ import torch
 
 from compileci.harness.capture.arrays import Array, Store, plainly
 from compileci.harness.capture.contents import NUMBERS, Contents
-from compileci.harness.capture.objects import is_a
 from compileci.harness.capture.observation import Outcome, is_same
+from compileci.harness.objects import is_a
 
 
 def hand_over(

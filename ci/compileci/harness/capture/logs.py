@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 
-from compileci.harness.capture.objects import package_of
+from compileci.harness.objects import package_of
 
 
 @contextmanager

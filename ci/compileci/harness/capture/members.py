@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from compileci.harness.capture import autograd_functions
-from compileci.harness.capture.objects import is_a, own_dict, package_of
 from compileci.harness.capture.subjects import Subject
+from compileci.harness.objects import is_a, own_dict, package_of
 
 _LAZY = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "pow")

@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
-from compileci.harness.capture import contents, objects
+from compileci.harness import objects
+from compileci.harness.capture import contents
 from compileci.harness.capture.arrays import plainly
-from compileci.harness.capture.objects import is_a
+from compileci.harness.objects import is_a
 
 _CONTAINERS = (dict, list, set, OrderedDict, defaultdict, Counter, deque)
 _LARGE_BYTES = 1 << 20

@@ -14,8 +14,8 @@ import torch
 from compileci.harness.capture import effects, module_state, probe, randomness
 from compileci.harness.capture.arrays import Array, Store
 from compileci.harness.capture.notes import CallNote, ShownWarning, Trait
-from compileci.harness.capture.objects import is_a
 from compileci.harness.capture.observation import Observation
+from compileci.harness.objects import is_a
 
 #: By the name of a built-in function or method. Python's audit hook sees none of these.
 TRAITS_OF_BUILTINS = {

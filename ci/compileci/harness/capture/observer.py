@@ -24,12 +24,12 @@ from compileci.harness.capture.arrays import Array, plainly
 from compileci.harness.capture.choice import Room
 from compileci.harness.capture.notes import CallNote, Candidate, TestNotes, Trait
 from compileci.harness.capture.noting import TRAITS_OF_BUILTINS, Noting
-from compileci.harness.capture.objects import is_a
 from compileci.harness.capture.observation import RESULT, Observation, digest
 from compileci.harness.capture.repeating import Repeating
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects import Subject, call_of, is_being_transformed
 from compileci.harness.modes import Modes
+from compileci.harness.objects import is_a
 from compileci.harness.spec import Call
 
 #: Of the test's own backwards after a noted call, these many are noted too.

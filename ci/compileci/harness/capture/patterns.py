@@ -14,8 +14,8 @@ from typing import Any
 import pytest
 
 from compileci.harness.capture import members
-from compileci.harness.capture.objects import is_a, own_dict
 from compileci.harness.capture.subjects import Subject
+from compileci.harness.objects import is_a, own_dict
 
 #: Importing one of these could run tests or a build.
 _NOT_LIBRARY = ("_*", "test", "tests", "test_*", "*_test", "conftest", "setup")

@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
-from compileci.harness.capture import objects, seeding
+from compileci.harness import objects
+from compileci.harness.capture import seeding
 from compileci.harness.capture.arrays import bytes_of, plainly
-from compileci.harness.capture.objects import is_a
+from compileci.harness.objects import is_a
 
 #: By the generator's name. States can be compared with `==`, and pickled.
 States = dict[str, Any]

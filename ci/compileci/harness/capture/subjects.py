@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 
 from compileci.harness import definitions
 from compileci.harness.capture import autograd_functions
-from compileci.harness.capture.objects import is_a
+from compileci.harness.objects import is_a
 from compileci.harness.spec import Call
 
 

@@ -27,6 +27,10 @@ class Stage(enum.IntEnum):
     MODES = enum.auto()
 
 
+class MisfitError(Exception):
+    """A change cannot be made to a call."""
+
+
 @dataclass(frozen=True)
 class Change:
     """`apply` leaves its call as it is. It may raise if the change does not fit the call."""
@@ -71,7 +75,10 @@ class Variation:
         call = self.original
         with torch.inference_mode(False), torch.enable_grad():
             for change in sorted(self.changes, key=lambda change: change.stage):
-                call = change.apply(call)
+                try:
+                    call = change.apply(call)
+                except Exception as error:
+                    raise MisfitError(change.name) from error
         return call
 
     def plus(self, *changes: Change) -> Variation:

@@ -21,7 +21,7 @@ from compileci.harness.capture import effects
 from compileci.harness.checks.paired_call import PairedCall
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.hunting import forms, rounds
-from compileci.harness.hunting.changes import Variation, given_tensors
+from compileci.harness.hunting.changes import MisfitError, Variation, given_tensors
 from compileci.harness.hunting.trial import Failure, Trial
 from compileci.harness.runners import runners_of
 from compileci.harness.runners.base import Runner
@@ -75,7 +75,11 @@ class Hunter:
                     if len(compiled) > _MOST_COMPILES or time.monotonic() > deadline:
                         return result
                     graphs, steps = self._activity.graphs, [*compiled, (form, number)]
-                    trial, failure = self._try(runner, variation, steps, found)
+                    try:
+                        trial, failure = self._try(runner, variation, steps, found)
+                    except Exception as error:  # one of ours, which must not cost the others
+                        result.unjudged = f"{variation.name}: {type(error).__name__}: {error}"
+                        continue
                     result.refused += trial is None
                     result.compared += bool(trial and trial.is_compared)
                     result.dropped += bool(trial and trial.has_dropped)
@@ -149,12 +153,16 @@ class Hunter:
     def _try(
         self, runner: Runner, variation: Variation, steps: list[Step] | None, found: set[str]
     ) -> tuple[Trial | None, Failure | None]:
-        """No trial means that eager refuses it, or that it would have an effect.
+        """No trial means that it does not fit the call, that eager refuses it, or it has an effect.
 
         The controller is told the steps while compiled code runs, and None otherwise.
         """
-        with suppress(Exception), effects.forbidden(), variation.modes.again():
-            self._tell(None)
+        self._tell(None)
+        with (
+            suppress(effects.BlockedError, MisfitError),
+            effects.forbidden(),
+            variation.modes.again(),
+        ):
             trial = Trial(self._pair(runner, variation))
             if trial.is_valid():
                 self._tell(steps)
