@@ -10,6 +10,7 @@
 #   "pypi-simple>=1.6",
 #   "pyyaml>=6",
 #   "requests>=2.32",
+#   "tomli-w>=1",
 #   "uv>=0.8",
 # ]
 # ///

@@ -3,19 +3,31 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compileci.harness.capture.choice import Room, choose
+from compileci.harness.capture.choice import Profile, RecordingBudget, choose
 
-CALLS = st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), max_size=60)
+CALLS = st.builds(
+    lambda lines, flag, size: Profile(lines | {"def"}, (lines, flag), size),
+    st.frozensets(st.integers(0, 12), max_size=2),
+    st.integers(0, 3),
+    st.integers(0, 3),
+)
 
 
-@settings(derandomize=True, database=None, deadline=None)
-@given(CALLS, st.integers(1, 8))
-def test_kinds_come_first_then_signatures_then_repeats(calls, budget):
-    room = Room(budget)
-    noted = [(*call, place) for place, call in enumerate(calls) if room.admits(*call)]
-    places = choose(noted, budget)
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.lists(CALLS, max_size=60), st.integers(1, 8))
+def test_every_feature_is_compiled_and_the_budget_bounds_only_the_rest(calls, compiles):
+    budget, noted, seen, novel = RecordingBudget(compiles), [], set(), set()
+    for place, call in enumerate(calls):
+        if budget.admits(call):
+            budget.add(call)
+            noted.append((call, place))
+        novel |= set() if call.features <= seen else {call}
+        seen |= call.features
+    places = choose(noted, compiles)
     chosen = [calls[place] for place in places]
-    assert len(set(places)) == len(places) <= 2 * budget
-    assert len({kind for kind, _ in chosen}) == min(budget, len({kind for kind, _ in calls}))
-    assert len(set(chosen)) == min(budget, len(set(calls)))
+    assert len(set(places)) == len(places)
+    assert novel <= set(chosen)
+    assert len(set(chosen) - novel) == min(compiles, len(set(calls) - novel))
+    kinds = len({call.kind for call in calls})
+    assert len({call.kind for call in chosen}) == min(len(novel) + compiles, kinds)
     assert all(chosen.count(call) >= min(2, calls.count(call)) for call in chosen)

@@ -236,4 +236,4 @@ def test_a_wider_tolerance_and_a_narrower_pattern_are_counted_in_the_title():
         {"compiles": ["lib.*", "!lib.f"], "tolerances": ["f: atol 1"]},
     ]
     base, head = (run(ours(passed("t"), policy=policy)) for policy in policies)
-    assert "(also: 1 tolerance added or changed, 1 pattern narrowed)" in comment(judge(head, base))
+    assert "(also: 1 pattern narrowed, 1 tolerance added or changed)" in comment(judge(head, base))

@@ -90,7 +90,7 @@ def test_an_error_after_a_graph_break_has_one_cause_on_whatever_line_the_break_i
     assert (finding.verdict, finding.cause) == ("broken_trunk", "ValueError: boom (in ops.py:f)")
     as_accepted_before = "ValueError: boom (in ops.py:torch_dynamo_resume_in_f_at_5)"
     entry = KnownFailure(tests="t", cause=as_accepted_before, reason="it is old")
-    assert entry.excuses("t", finding.causes[0])
+    assert entry.fits("t", finding.causes[0])
 
 
 CANNOT_RUN = BaseAnswers(commit="base", error=Problem(message="it cannot run"))

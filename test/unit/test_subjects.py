@@ -156,10 +156,10 @@ CHANGES = {
         [calling(calls("a", G), F, inside=1)],
         {"a": "no longer compared: lib.f (only inside another subject)"},
     ),
-    "a subject that another test still compares": (
+    "a call that falls back to eager, though another is compared": (
         [calls("a", F)],
         [calls("a", F, left_to_eager=1), calls("b", F)],
-        {},
+        {"a": "no longer compared: lib.f (left to eager)"},
     ),
     "an old gap": (
         [calls("a", F, left_to_eager=1), calls("b", G)],
@@ -337,10 +337,14 @@ def test_a_renamed_test_is_told_of_its_known_failure_entry():
 
 def test_what_the_budget_leaves_out_is_said_and_so_is_a_lower_budget():
     base = asked(calls("a", F), policy=Policy(max_compiles={"suite": 8}))
-    entry = calls("a", F, compared=1, over_budget=1)
+    entry = calls("a", F, calls=3, compared=1, over_budget=2)
     judgement = judge(run(watching(entry, base=base, policy={"max_compiles": {"suite": 1}})))
-    assert title(judgement).endswith("1 of 1 function compared (100%) (also: 1 rule relaxed)")
-    assert "kinds of call beyond max_compiles: lib.f" in terminal.summary(judgement)
+    assert title(judgement).endswith(
+        "1 of 1 function compared (1 of 3 calls) (also: 1 rule relaxed)"
+    )
+    assert "beyond max_compiles, with no new line or kind of tensor): lib.f" in terminal.summary(
+        judgement
+    )
 
 
 def eagerly(name, *also):
@@ -390,7 +394,9 @@ def test_a_gap_in_one_cell_is_named_though_another_cell_compares_the_subject():
     one = ours(calls("a", F), calls("b", G), watched=[F, G, "lib.h"], cell="one")
     two = ours(calls("a", F), calls("b", G, left_to_eager=1), watched=[F, G, "lib.h"], cell="two")
     judgement = judge(run(one, two))
-    assert title(judgement).endswith("2 of 3 functions compared (66%; 1 in every cell)")
+    assert title(judgement).endswith(
+        "2 of 3 functions compared (66%; 1 in every cell; 3 of 4 calls)"
+    )
     assert "never called: lib.h\n  left to eager in two: lib.g" in terminal.summary(judgement)
     assert "left to eager in `two` (1): `lib.g`" in comment(judgement)
     assert (

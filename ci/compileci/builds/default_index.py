@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from compileci.builds.uv import uv, uv_or_offline, without_passwords
+from compileci.builds.uv import uv, uv_or_offline
 from compileci.common.errors import SetupError
 
 #: Names, each with an exact version or None.
@@ -68,6 +68,6 @@ def _resolved(lines: list[str], python: str, *options: str) -> dict[str, str]:
     output = uv_or_offline(
         *(*_COMPILE, *options, f"--python-version={python}"),
         stdin="\n".join(lines),
-        failure=f"no build was found for {', '.join(map(without_passwords, lines))}",
+        failure=f"no build was found for {', '.join(lines)}",
     )
     return dict(line.split("==", 1) for line in output.splitlines() if "==" in line)

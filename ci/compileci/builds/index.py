@@ -19,7 +19,6 @@ from pypi_simple import NoSuchProjectError, PyPISimple, UnsupportedContentTypeEr
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from compileci.builds.uv import without_passwords
 from compileci.common.errors import IndexUnreachableError, SetupError
 
 DEFAULT_ROOT = "https://download.pytorch.org/whl"
@@ -109,8 +108,8 @@ class Index:
                 name = next(n for n in archive.namelist() if n.endswith(".dist-info/METADATA"))
                 return archive.read(name)
         except (requests.HTTPError, zipfile.BadZipFile, StopIteration) as error:
-            message = without_passwords(f"{wheel.url} is listed but cannot be read")
-            raise SetupError(message, without_passwords(str(error))) from None
+            message = f"{wheel.url} is listed but cannot be read"
+            raise SetupError(message, str(error)) from None
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -121,8 +120,8 @@ class Index:
             NoSuchProjectError,
             UnsupportedContentTypeError,
         ) as error:
-            message = without_passwords(f"PyTorch's index cannot be reached at {self.url}")
+            message = f"PyTorch's index cannot be reached at {self.url}"
             status = error.response.status_code if isinstance(error, requests.HTTPError) else None
             is_absent = status == 403 or isinstance(error, NoSuchProjectError)
             kind = NotListedError if is_absent else IndexUnreachableError
-            raise kind(message, without_passwords(str(error))) from None
+            raise kind(message, str(error)) from None

@@ -8,17 +8,22 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
+import tomli_w
+from nox.project import load_toml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from compileci.builds import source_over_wheel
 from compileci.builds.environments import PLUGINS, Environment
+from compileci.builds.project_indexes import ProjectIndexes, names_in, needed_by_poetry
 from compileci.builds.uv import run, uv, uv_or_offline
 from compileci.common import cache, console, files
 from compileci.common.errors import SetupError, UsageError
@@ -29,6 +34,8 @@ from compileci.protocol import tools
 _KEPT = re.compile(r"torch|(pytorch-)?triton.*|nvidia-.*|cuda-.*")
 #: Each release of these loads only into the torch that it was built for.
 BOUND_TO_TORCH = ("torchvision", "torchaudio")
+_INCLUDE = re.compile(r"\s*(?:-r|--requirement)[ =]*(\S+)")
+_INDEX_WITH_A_LOGIN = re.compile(r"\s*(?:-i|--index-url|--extra-index-url)[ =]*(\S*[@$]\S+)")
 _SITES = "import json, site; print(json.dumps(site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)))"  # noqa: E501
 
 
@@ -82,14 +89,14 @@ def _is_met(line: str, environment: Environment) -> bool:
 
 def _install(environment: Environment, needs: Needs, python: Path) -> None:
     if needs.project is None:
-        _Installer(environment, needs, python, None).run()
+        _Installer(environment, needs, python, None, ProjectIndexes.around(needs.home)).run()
         return
     source = (needs.home / needs.project.path).resolve()
     if not any((source / name).is_file() for name in ("pyproject.toml", "setup.py")):
         raise SetupError(f"project: {source} has no pyproject.toml or setup.py to install with")
     # A build writes into the checkout, where another shard may be building too.
     with cache.lock(cache.root() / "locks" / files.digest(str(source))):
-        installer = _Installer(environment, needs, python, source)
+        installer = _Installer(environment, needs, python, source, ProjectIndexes.around(source))
         try:
             installer.run()
         except SetupError as error:
@@ -111,12 +118,20 @@ def _without_reports(source: Path, view: Path) -> Path:
     return view
 
 
+def _lines_in(path: Path, depth: int = 10) -> Iterator[str]:
+    """Yield the lines of a file of requirements, and of those that it includes."""
+    for line in path.read_text("utf-8", "replace").splitlines() if path.is_file() else ():
+        included = _INCLUDE.match(line)
+        yield from _lines_in(path.parent / included[1], depth - 1) if included and depth else [line]
+
+
 @dataclass(frozen=True)
 class _Installer:
     environment: Environment
     needs: Needs
     python: Path
     source: Path | None
+    indexes: ProjectIndexes
     #: So that tracebacks name the checkout.
     editable: bool = True
 
@@ -134,46 +149,72 @@ class _Installer:
         companions = map(canonicalize_name, self.environment.build.packages)
         kept = {"compileci", *companions, *filter(_KEPT.fullmatch, have)}
         (folder / "never.txt").write_text("".join(f"{n}; sys_platform == 'never'\n" for n in kept))
-        # uv prefers the versions that it finds in its output file.
         plugins = {name: have.get(name, tools.PINNED[name]) for name in PLUGINS}
-        pins = {f"{name}=={Version(v).public}" for name, v in (have | plugins).items()}
-        (folder / "pins.txt").write_text("\n".join(sorted(pins)))
+        versions = {name: Version(v).public for name, v in (have | plugins).items()}
+        # A lock has the URL of each package, where a name and a version could be a stranger's.
+        # uv prefers the versions that it finds in its output file.
+        path, preferred = (
+            folder / "pylock.toml",
+            [{"name": n, "version": v} for n, v in versions.items()],
+        )
+        lock = {"lock-version": "1.0", "created-by": "compileci", "packages": preferred}
+        path.write_text(tomli_w.dumps(lock), "utf-8")
         self._uv(
-            *("compile", "--no-header", "--no-annotate", *self._inputs(folder)),
-            *(f"--overrides={folder / 'never.txt'}", f"--output-file={folder / 'pins.txt'}"),
+            *("compile", "--no-header", *self._inputs(folder)),
+            *(f"--overrides={folder / 'never.txt'}", f"--output-file={path}"),
             failure="the project's requirements could not be resolved",
         )
-        lines = (folder / "pins.txt").read_text("utf-8").splitlines()
-        own = (f" {self.source.as_uri()}",) if self.source else ()
-        missing = [line for line in lines if line not in pins and not line.endswith(own)]
-        for line in [line for line in missing if line.partition("==")[0] in plugins]:
-            name = line.partition("==")[0]
-            console.say(f"the project's pin gives {line}; compileci keeps {name} {plugins[name]}")
-            missing.remove(line)
-        for name in BOUND_TO_TORCH:
-            if any(line.startswith(f"{name}==") for line in missing):
+        missing = []
+        for package in load_toml(path).get("packages", ()):
+            name, version = package["name"], package.get("version")
+            directory = package.get("directory", {}).get("path")
+            is_at_hand = version and version == versions.get(name) and name not in self.indexes.pins
+            if is_at_hand or (directory and (folder / directory).resolve() == self.source):
+                continue
+            if name in BOUND_TO_TORCH:
                 raise SetupError(
                     f"the project needs {name}; list it under `packages` in the matrix"
                 )
+            if name in plugins:
+                kept = f"compileci keeps {name} {plugins[name]}"
+                console.say(f"the project's pin gives {name}=={version}; {kept}")
+            else:
+                missing.append(package)
         if missing:
+            path.write_text(tomli_w.dumps(lock | {"packages": missing}), "utf-8")
+            # The lock leaves out the passwords that a file of requirements gives with an index.
+            found = filter(None, map(_INDEX_WITH_A_LOGIN.match, self._lines()))
+            logins = [f"--index={os.path.expandvars(each[1])}" for each in found]
             failure = "the project's requirements could not be installed"
-            self._uv("install", "--no-deps", "-r", "-", stdin="\n".join(missing), failure=failure)
+            self._uv("install", f"--requirements={path}", *logins, failure=failure)
+
+    @property
+    def _listed(self) -> list[str]:
+        """The matrix's requirements, and its files of them."""
+        project = self.needs.project
+        return [*(project.requirements if project else ()), *self.needs.requirements]
+
+    def _lines(self) -> Iterator[str]:
+        for line in self._listed:
+            yield from _lines_in(self.needs.home / line) if line.endswith(".txt") else [line]
 
     def _inputs(self, folder: Path) -> list[str]:
-        project = self.needs.project
-        given = [*(project.requirements if project else ()), *self.needs.requirements]
-        lines = [line for line in given if not line.endswith(".txt")]
-        paths = [self.needs.home / line for line in given if line.endswith(".txt")]
+        project, named = self.needs.project, set(names_in(self._lines()))
+        lines = [line for line in self._listed if not line.endswith(".txt")]
+        paths = [self.needs.home / line for line in self._listed if line.endswith(".txt")]
         groups = []
         if project and self.source:
             extras = f"[{','.join(project.extras)}]" if project.extras else ""
             itself = f"{self.source.as_uri()}{extras}"
             lines.append(f"-e {itself}" if self.editable else itself)
             groups = [f"--group={self.source / 'pyproject.toml'}:{g}" for g in project.groups]
+            named.update(needed_by_poetry(self.source, project.extras))
         (folder / "wanted.txt").write_text("\n".join(lines), "utf-8")
-        return [*map(str, [folder / "wanted.txt", *paths]), *groups]
+        # uv ties a package to its index only where a pyproject.toml asks for that package.
+        tied = self.indexes.write_project(folder, sorted(named & self.indexes.pins.keys()))
+        return [*map(str, [folder / "wanted.txt", *paths, tied]), *groups]
 
-    def _uv(self, *arguments: str, failure: str, stdin: str = "") -> None:
+    def _uv(self, *arguments: str, failure: str) -> None:
         project, variables = self.needs.project, {}
         if project and not project.build_isolation:
             arguments += ("--no-build-isolation",)
@@ -185,7 +226,7 @@ class _Installer:
         uv_or_offline(
             *("pip", *arguments, python),
             failure=failure,
-            stdin=stdin,
+            project=self.python.parents[1],
             variables=variables,
             folder=self.needs.home,  # a file of requirements may say `-e .`
         )

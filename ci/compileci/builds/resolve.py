@@ -15,7 +15,6 @@ from packaging.version import Version
 
 from compileci.builds import default_index
 from compileci.builds.index import KEPT_NIGHTLIES, Index, NotListedError, Wheel
-from compileci.builds.uv import without_passwords
 from compileci.common import console
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
 from compileci.matrix.schema import TorchSpec
@@ -161,8 +160,7 @@ def _lacks(index: Index, spec: TorchSpec, wanted: Wanted, partners: Iterable[str
     which = spec.version or (f"of {spec.date}" if spec.date else "build")
     fitting = "".join(f" with a fitting {name}" for name in partners)
     return (
-        f"{without_passwords(index.url)} lists no torch {which}{fitting} "
-        f"for Python {wanted.python} on this platform"
+        f"{index.url} lists no torch {which}{fitting} for Python {wanted.python} on this platform"
     )
 
 

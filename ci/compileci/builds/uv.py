@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -41,7 +40,7 @@ def run(
         raise SetupError(failure, str(error)) from None
     if done.returncode:
         log = f"{done.stdout}{done.stderr}"[-16_000:] or f"exit status {done.returncode}"
-        raise SetupError(failure, without_passwords(log))
+        raise SetupError(failure, log)
     return done.stdout
 
 
@@ -52,11 +51,18 @@ def uv(
     holding: Sequence[int] = (),
     variables: Mapping[str, str] | None = None,
     folder: Path = Path("/"),
+    project: Path = Path("/"),
 ) -> str:
-    """Run uv with the user's own index settings."""
+    """Run uv with the user's own index settings, and those of `project`."""
     env = {name: value for name, value in os.environ.items() if name not in _IGNORED}
-    # The root folder as its project, so that no overrides or constraints change the build.
-    command = [find_uv_bin(), "--color=never", f"--directory={folder}", "--project=/", *arguments]
+    # The user's project is never uv's, so that no overrides or constraints change the build.
+    command = [
+        find_uv_bin(),
+        "--color=never",
+        f"--directory={folder}",
+        f"--project={project}",
+        *arguments,
+    ]
     return run(command, failure, stdin=stdin, env={**(variables or {}), **env}, holding=holding)
 
 
@@ -69,8 +75,3 @@ def uv_or_offline(*arguments: str | Path, **options: Any) -> str:
             return uv(*arguments, "--offline", **options)
         except SetupError:
             raise error from None
-
-
-def without_passwords(text: str) -> str:
-    """A mirror's URL may hold credentials, and reports get published."""
-    return re.sub(r"(?<=://)[^/\s@]+@", "", text)

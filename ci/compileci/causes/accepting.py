@@ -10,8 +10,9 @@ from typing import Any
 
 from packaging.version import Version
 
-from compileci.causes import editing, known
+from compileci.causes import accepted, editing, known
 from compileci.causes.cause import Cause, causes_of
+from compileci.causes.faults import Fault, faults_of
 from compileci.causes.known import KnownFailure
 from compileci.causes.scrub import scrub
 from compileci.common.errors import UsageError
@@ -20,8 +21,19 @@ from compileci.matrix.load import Matrix, version_of
 from compileci.results import hunts
 from compileci.results.folding import CellRun
 from compileci.results.hunts import Finding
+from compileci.results.outcomes import NOT_RUN
 
 _PLACEHOLDER = "still to be written"
+
+
+@dataclass(frozen=True)
+class AgainstBase:
+    """What only the base, or trunk's history, shows about a run."""
+
+    #: By cell and test: new graph breaks, recompiles and losses, and what overrides an old entry.
+    causes: Mapping[tuple[str, str], Iterable[Cause]] = field(default_factory=dict)
+    #: The new name of each subject that has been renamed.
+    renames: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -33,7 +45,7 @@ class Edit:
     dropped: list[KnownFailure] = field(default_factory=list)
     #: Entries that passed here, and are kept for the cells or builds that did not run.
     kept: list[KnownFailure] = field(default_factory=list)
-    #: The causes that a renamed helper has outdated, each with its successor.
+    #: The causes that a renamed function has outdated, each with its successor.
     updated: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -45,20 +57,19 @@ def accept(
     *,
     force: bool,
     reason: str,
-    of_subjects: Mapping[tuple[str, str], Iterable[Cause]] | None = None,
+    against_base: AgainstBase,
 ) -> Edit:
     """Add an entry for each unexpected cause, update outdated ones, and drop those that now pass.
 
     An entry is dropped only if all its tests passed in every cell that it applies to, each on its
-    label's own build. With `force`, the cells and builds that ran are enough. `of_subjects` has,
-    by cell and test, the graph breaks and losses of coverage that the base does not have.
+    label's own build. With `force`, the cells and builds that ran are enough.
     """
     entries = _entries(path, content, reason)
     edit = Edit(content)
     has_new_reasons = entries != _entries(path, content, "")
     new_causes = {}
     for index, entry in enumerate(entries):
-        if successors := _successors(entry, entries, runs):
+        if successors := _successors(entry, entries, runs, against_base.renames):
             new_causes[index] = _updated_causes(entry, successors, runs)
             entries[index] = entry.model_copy(update={"cause": new_causes[index]})
             edit.updated += successors
@@ -77,7 +88,7 @@ def accept(
             obsolete.append(index)
         else:
             edit.kept.append(entry)
-    additions = _additions(entries, runs, matrix, reason, of_subjects or {})
+    additions = _additions(entries, runs, matrix, reason, against_base)
     edit.added = [str(addition["cause"]) for addition in additions]
     if additions or obsolete or new_causes or has_new_reasons:
         edit.content = editing.edited(content, obsolete, additions, reason, new_causes)
@@ -110,15 +121,20 @@ def accept_findings(path: Path, content: bytes, findings: list[Finding], reason:
 
 
 def _successors(
-    entry: KnownFailure, entries: list[KnownFailure], runs: list[CellRun]
+    entry: KnownFailure,
+    entries: list[KnownFailure],
+    runs: list[CellRun],
+    renames: Mapping[str, str],
 ) -> list[tuple[str, str]]:
-    """Each of its causes that now shows under another helper's name, with that."""
+    """Each of its causes that now shows under another function's name, with that."""
     found = []
     for run in (run for run in runs if entry.applies(run.name, _torch(run))):
         applying = [each for each in entries if each.applies(run.name, _torch(run))]
         for test in filter(entry.names, run.results):
             causes = known.unexpected(applying, run.policy, test, run.results[test])
-            found += [(old, new.text) for new in causes if (old := entry.outdated_by(test, new))]
+            found += [
+                (old, new.text) for new in causes if (old := entry.outdated_by(test, new, renames))
+            ]
     return list(dict.fromkeys(found))
 
 
@@ -207,27 +223,45 @@ def _additions(
     runs: list[CellRun],
     matrix: Matrix,
     reason: str,
-    of_subjects: Mapping[tuple[str, str], Iterable[Cause]],
+    against_base: AgainstBase,
 ) -> list[dict[str, Any]]:
-    found: dict[str, list[tuple[str, CellRun]]] = defaultdict(list)
+    found: dict[str, list[tuple[str, CellRun, list[Fault]]]] = defaultdict(list)
     for run in runs:
         applying = [entry for entry in entries if entry.applies(run.name, _torch(run))]
-        policy = run.policy
-        for test, result in run.results.items():
-            for cause in known.unexcused(applying, test, of_subjects.get((run.name, test), ())):
-                found[cause.text].append((test, run))
-            for cause in known.unexpected(applying, policy, test, result):
-                if cause.mismatch or not result.passed_on_retry:
-                    found[cause.text].append((test, run))
+        since_the_run = known.added(applying, known.recorded(run.policy.known_failures))
+        # A test whose whole file is skipped has no result.
+        named = {test: NOT_RUN for cell, test in against_base.causes if cell == run.name}
+        for test, result in (named | run.results).items():
+            causes = known.unexpected(applying, run.policy, test, result)
+            causes = [cause for cause in causes if cause.mismatch or not result.passed_on_retry]
+            causes += known.unexcused(
+                since_the_run, test, against_base.causes.get((run.name, test), ())
+            )
+            for cause in causes:
+                found[cause.text].append((test, run, faults_of(result, [cause])))
     return [
         {
-            **_naming({test for test, _ in places}),
-            **_scope({run.name: run for _, run in places}, matrix),
+            **_naming({test for test, _, _ in places}),
+            **_scope({run.name: run for _, run, _ in places}, matrix),
             "cause": cause,
+            **_extent((test, faults) for test, _, faults in places),
             "reason": reason,
         }
         for cause, places in sorted(found.items())
     ]
+
+
+def _extent(seen: Iterable[tuple[str, list[Fault]]]) -> dict[str, Any]:
+    """Write down, by test, the kinds of call that fail and how badly."""
+    faults: dict[str, list[Fault]] = defaultdict(list)
+    for test, own in seen:
+        faults[test] += own
+    items = {
+        test: [each.model_dump(exclude_defaults=True) for each in accepted.describe(own)]
+        for test, own in sorted(faults.items())
+    }
+    # Of a crash or a graph break, there is nothing to say beyond its cause.
+    return {"accepted": items} if all(items.values()) and any(map(any, items.values())) else {}
 
 
 def _naming(tests: set[str]) -> dict[str, list[str]]:

@@ -46,6 +46,13 @@ _TRACING = re.compile(r" \(tracing [^()]*\)$")
 _PRIVATE_FUNCTION = re.compile(r"(?<=<function )_(?!_)\w+|(?<![\w.])_(?!_)\w+(?=\(\))")
 _PRIVATE_PLACE = re.compile(r"(?<=\.py:)_(?!_)\w+(?=\)?$)")
 _FUNCTION = re.compile(r"(?:\.py:|\(tracing )(\w+)\)$")
+#: The machine has failed, or the eager pass has died: the test has not been checked at all.
+_NOT_CHECKED = re.compile(
+    r"No space left on device|Disk quota exceeded|\[Errno (?:5|12|23|24|27|28|122)\]"
+    r"|^(?:MemoryError|[\w.]*\.EagerPassError)\b"
+)
+#: pytest shortens its explanation unless `CI` is set, and `scrub` shortens a cause.
+_SHORTENED = re.compile(r"\.* ?\.\.\.Full output truncated.*|\.\.\. \([0-9a-f]{8}\)$")
 _SAYS_NOTHING = re.compile(r"(?:assert (?:not )?(?:False|True|None|0|tensor\(False\)))?")
 
 
@@ -54,7 +61,7 @@ class Cause:
     """Equal texts mean the same fault, unless the cause is `generic`."""
 
     text: str
-    #: It says too little to be recognised: a bare exit code, or a death without a stack.
+    #: Any fault may lie behind it: a bare exit code, a death without a stack, or a full disk.
     generic: bool = False
     #: A wrong result. Passing on a retry does not excuse it.
     mismatch: bool = False
@@ -70,6 +77,19 @@ class Cause:
     signature: str = field(default="", compare=False)
     #: What it was made from, unless that is a death.
     error: Error | None = field(default=None, compare=False)
+    #: For a plain `assert`, its text with pytest's printout of the values in place of the source.
+    printout: str = field(default="", compare=False)
+
+    def is_quoted_by(self, text: str) -> bool:
+        """Return whether an entry's cause is this one. Older entries quote an assert's printout."""
+        if self.text in (text, scrub(text)):
+            return True
+        if not self.printout:
+            return False
+        both = [scrub(text), self.printout]
+        shorter, longer = sorted((_SHORTENED.sub("", each) for each in both), key=len)
+        is_cut = any(map(_SHORTENED.search, both))
+        return longer.startswith(shorter) if is_cut else longer == shorter
 
     @property
     def gist(self) -> str:
@@ -80,6 +100,11 @@ class Cause:
     def lasting_text(self) -> str:
         """Its text without what changes when a helper of the project is renamed."""
         return self._lasting(self.text)
+
+    @property
+    def lasting_detail(self) -> str:
+        """The same with the values of a plain `assert`, which the base must have too."""
+        return self._lasting(self.printout or self.text)
 
     def was_once(self, text: str) -> bool:
         """Whether it would have that other text, if only a helper had its earlier name."""
@@ -108,13 +133,14 @@ def every_cause_of(result: Result) -> Iterator[Cause]:
 
 
 def compiled_causes_of(result: Result) -> tuple[Cause, ...]:
-    """The same, without those that the test has when nothing is compiled."""
-    failures = []
-    for failure in () if result.fails_eagerly else result.failures:
-        errors = tuple(error for error in failure.errors if not error.eager)
-        if errors or failure.death or not failure.errors:
-            failures.append(replace(failure, errors=errors))
-    return causes_of(Result(result.status, failures=tuple(failures)))
+    """Return every cause, except those that the test has when nothing is compiled."""
+
+    def is_eager(cause: Cause) -> bool:
+        if cause.error and _NOT_CHECKED.search(cause.error.message):
+            return False
+        return result.fails_eagerly or bool(cause.error and cause.error.eager)
+
+    return tuple(cause for cause in every_cause_of(result) if not is_eager(cause))
 
 
 def is_never_flaky(causes: Iterable[Cause]) -> bool:
@@ -191,16 +217,20 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
         cause = replace(cause, excerpt=f"in the call {call}:\n{cause.excerpt}")
     is_a_mismatch = cause.mismatch or bool(error.comparisons)
     frames = (*map(messages.without_resume, error.frames), *messages.traced_frames(error.message))
-    return replace(cause, error=error, mismatch=is_a_mismatch, frames=frames)
+    generic = cause.generic or bool(_NOT_CHECKED.search(error.message))
+    if error.assertion and not cause.text.startswith("mismatch"):
+        where = _where(error, test_file)
+        cause = replace(
+            cause, text=scrub(f"AssertionError: {error.assertion}{where}"), printout=cause.text
+        )
+    return replace(cause, error=error, mismatch=is_a_mismatch, frames=frames, generic=generic)
 
 
 def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
     kind, whole = messages.unwrap(error.message)
     text = messages.without_trailer(whole)
     excerpt = f"{kind}: {text}" if kind else text
-    file = _file_in_a_cause(error.path)
-    place = "" if file in ("", test_file) else ":".join(filter(None, [file, error.function]))
-    where = f" (in {place})" if place else ""
+    where = _where(error, test_file)
 
     if record := error.mismatch:
         shown = record if all(call.kind for call in record.calls) else text
@@ -219,7 +249,7 @@ def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
         excerpt = re.sub(r"(?m)^\s*(?:Hint:.*)?\n", "", excerpt)
     elif kind in ("CppCompileError", "CUDACompileError"):
         text, where = messages.compiler_error(text), ""
-    elif not place and _SAYS_NOTHING.fullmatch(text) and failing_line:
+    elif not where and _SAYS_NOTHING.fullmatch(text) and failing_line:
         where = f" (at {failing_line})"
     if target := messages.operator(whole):
         where = f" [{target}]{where}"
@@ -234,6 +264,13 @@ def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
         subject=error.subject,
         signature=error.signature,
     )
+
+
+def _where(error: Error, test_file: str) -> str:
+    """Name the function that raised an error, unless that is in the test's own file."""
+    file = _file_in_a_cause(error.path)
+    place = "" if file in ("", test_file) else ":".join(filter(None, [file, error.function]))
+    return f" (in {place})" if place else ""
 
 
 def _file_in_a_cause(path: str) -> str:

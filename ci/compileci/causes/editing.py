@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from compileci.causes import known
+from compileci.causes.accepted import Accepted
 from compileci.common.yamlfile import TextLoader
 
 #: Replace the characters from one index up to another with a text.
@@ -64,6 +65,14 @@ class _Locator(TextLoader):
             end = node.end_mark.index if node.flow_style else children[-1].end
         siblings.append(_Span(start, end, node, is_alias, children))
         return node
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes each item of `accepted` on one line."""
+
+    def represent_mapping(self, tag: str, mapping: Any, flow_style: Any = None) -> Any:
+        is_an_item = mapping.keys() <= Accepted.model_fields.keys()
+        return super().represent_mapping(tag, mapping, flow_style or is_an_item)
 
 
 def edited(
@@ -198,7 +207,8 @@ def _below(text: str, index: int, lines: str) -> _Change:
 
 def _dashed(entries: list[dict[str, Any]], indent: int) -> str:
     plain = json.loads(json.dumps(entries))  # so that nothing is written as an alias
-    return _indented(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=1000), indent)
+    text = yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+    return _indented(text, indent)
 
 
 def _indented(lines: str, indent: int) -> str:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
+from compileci.causes.accepted import Accepted
 from compileci.causes.cause import (
     OF_SUBJECTS,
     Cause,
-    causes_of,
     compiled_causes_of,
+    every_cause_of,
 )
-from compileci.causes.scrub import scrub
+from compileci.causes.faults import Fault, faults_in
 from compileci.common import wildcard
 from compileci.common.yamlfile import (
     Document,
@@ -24,6 +27,7 @@ from compileci.common.yamlfile import (
     in_range,
     one_or_many,
 )
+from compileci.protocol.names import with_new_names
 from compileci.results.header import Policy
 from compileci.results.outcomes import Result
 
@@ -52,7 +56,7 @@ Texts = Annotated[
 class KnownFailure(Section):
     """Excuses these tests, in these cells, on these versions, for failing with this cause."""
 
-    may_be_empty = ("tests", "exact_tests", "link")
+    may_be_empty = ("tests", "exact_tests", "flaky", "link")
 
     #: Patterns, and ids in which a `*` stands for itself. An entry needs one of the two.
     tests: Texts = []
@@ -61,6 +65,12 @@ class KnownFailure(Section):
     torch: Annotated[VersionRange, AfterValidator(_filled)] = ""
     #: As a report prints it. Several, if releases word one fault differently.
     cause: Texts
+    #: By test, how it failed when it was accepted. A test that is not here may fail as any other.
+    accepted: Annotated[
+        dict[str, Annotated[list[Accepted], Field(min_length=1)]], Field(min_length=1)
+    ] = {}
+    #: The failure comes and goes, so a base that does better shows nothing.
+    flaky: bool = False
     reason: Annotated[str, AfterValidator(a_reason)]
     link: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
 
@@ -89,14 +99,36 @@ class KnownFailure(Section):
         """Whether it is about this test."""
         return test in self.exact_tests or _any_fits(self.tests, test)
 
-    def excuses(self, test: str, cause: Cause) -> bool:
-        """A generic cause could be any fault, so then the test must be named without a `*`."""
+    def fits(self, test: str, cause: Cause) -> bool:
+        """Return whether it is about this failure. A generic cause needs the test's whole id."""
         named = test in self.all_tests if cause.generic else self.names(test)
-        return named and any(cause.text in (text, scrub(text)) for text in self.cause)
+        return named and any(map(cause.is_quoted_by, self.cause))
 
-    def outdated_by(self, test: str, cause: Cause) -> str | None:
-        """That of its causes which would excuse this one, but for the name of a helper."""
-        return next(filter(cause.was_once, self.cause), None) if self.names(test) else None
+    def allows(self, test: str, fault: Fault) -> bool:
+        """Return whether a fault is within what was accepted. Without a record, any is."""
+        return not self.accepted or any(each.allows(fault) for each in self._accepted_of(test))
+
+    def _accepted_of(self, test: str) -> list[Accepted]:
+        return self.accepted.get(test) or [each for own in self.accepted.values() for each in own]
+
+    def after_renames(self, renames: Mapping[str, str]) -> KnownFailure:
+        """Return the same entry for subjects that have got new names."""
+        accepted = {
+            test: [
+                each.model_copy(update={"at": each.at and with_new_names(each.at, renames)})
+                for each in own
+            ]
+            for test, own in self.accepted.items()
+        }
+        causes = [with_new_names(text, renames) for text in self.cause]
+        return self.model_copy(update={"cause": causes, "accepted": accepted})
+
+    def outdated_by(self, test: str, cause: Cause, renames: Mapping[str, str]) -> str | None:
+        """Return that of its causes which would be this one, but for a function's name."""
+        for text in self.cause if self.names(test) and not self.fits(test, cause) else ():
+            if cause.was_once(text) or cause.is_quoted_by(with_new_names(text, renames)):
+                return text
+        return None
 
     def covers(self, other: KnownFailure) -> bool:
         """Whether the other entry certainly excuses nothing more than this one."""
@@ -108,6 +140,19 @@ class KnownFailure(Section):
             and all(map(self.names, other.exact_tests))
             and all(_any_fits(self.cells, pattern) for pattern in other.cells)
             and set(SpecifierSet(self.torch)) <= set(SpecifierSet(other.torch))
+            and (self.flaky or not other.flaky)
+            and all(self._accepts_all_of(other, test) for test in other.all_tests)
+        )
+
+    def _accepts_all_of(self, other: KnownFailure, test: str) -> bool:
+        if not (self.accepted and other.accepted):
+            return not self.accepted
+        # A pattern stands for every test that has a record of its own, and for those without.
+        tests = [test, *(self.accepted | other.accepted if "*" in test else ())]
+        return all(
+            any(mine.covers(theirs) for mine in self._accepted_of(each))
+            for each in tests
+            for theirs in other._accepted_of(each)
         )
 
 
@@ -132,17 +177,56 @@ def parse(name: str, content: bytes) -> list[KnownFailure]:
     return Document.parse(name, content).validate(KnownFailures).failures
 
 
-def unexcused(entries: Iterable[KnownFailure], test: str, causes: Iterable[Cause]) -> list[Cause]:
-    """The causes that no entry covers."""
-    return [c for c in causes if not any(entry.excuses(test, c) for entry in entries)]
+def recorded(stored: list[dict[str, Any]]) -> list[KnownFailure]:
+    """Read the entries in a report. One that is not valid excuses nothing."""
+    found = []
+    for data in stored:
+        with suppress(ValueError):
+            found.append(KnownFailure.model_validate(data))
+    return found
+
+
+def added(entries: list[KnownFailure], before: list[KnownFailure]) -> list[KnownFailure]:
+    """Return the entries that are neither old ones, nor narrower ones in the place of those."""
+
+    def key(entry: KnownFailure) -> str:
+        return entry.model_dump_json(exclude={"reason", "link"})
+
+    spare, edited = Counter(map(key, before)), []
+    for entry in entries:
+        spare[key(entry)] -= 1
+        edited += [entry] if spare[key(entry)] < 0 else []
+    replaced = [old for old in before if spare[key(old)] > 0]
+    return [entry for entry in edited if not any(old.covers(entry) for old in replaced)]
+
+
+def unexcused(entries: list[KnownFailure], test: str, causes: Iterable[Cause]) -> list[Cause]:
+    """Return the causes that have no entry, or that go beyond what their entries have accepted.
+
+    Give it every cause of a test, since two with one text may differ in their calls.
+    """
+
+    def is_excused(cause: Cause) -> bool:
+        fitting = [entry for entry in entries if entry.fits(test, cause)]
+        faults = faults_in(cause) if fitting else ()
+        return bool(fitting) and all(
+            any(e.allows(test, fault) for e in fitting) for fault in faults
+        )
+
+    return list(dict.fromkeys(cause for cause in causes if not is_excused(cause)))
+
+
+def due(policy: Policy, test: str, result: Result) -> list[Cause]:
+    """Return every cause of a test that the suite's `eager_failures` does not leave to other CI."""
+    is_lenient = result.failures and policy.excuses_eager_failures(test)
+    return list((compiled_causes_of if is_lenient else every_cause_of)(result))
 
 
 def unexpected(
     entries: list[KnownFailure], policy: Policy, test: str, result: Result
 ) -> list[Cause]:
     """The causes of a test that neither an entry nor the suite's `eager_failures` covers."""
-    is_lenient = result.failures and policy.excuses_eager_failures(test)
-    return unexcused(entries, test, (compiled_causes_of if is_lenient else causes_of)(result))
+    return unexcused(entries, test, due(policy, test, result))
 
 
 def _any_fits(patterns: list[str], text: str) -> bool:

@@ -5,24 +5,23 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import functools
+from collections import defaultdict
 from pathlib import Path
 
 from compileci.causes import known
-from compileci.causes.accepting import Edit, accept, accept_findings
+from compileci.causes.accepting import AgainstBase, Edit, accept, accept_findings
 from compileci.causes.cause import Cause
 from compileci.cli import options
 from compileci.common import console, files, yamlfile
 from compileci.common.errors import Exit, UnreadableError
 from compileci.matrix import load
 from compileci.project.project import Project
-from compileci.results import hunts
+from compileci.results import history, hunts
 from compileci.results.folding import CellRun, Run, read_run
+from compileci.results.history import History
 from compileci.results.hunts import Hunt
 from compileci.triage.classify_run import judge
 from compileci.triage.model import Verdict
-
-#: By cell and test, the graph breaks and losses of coverage that the base does not have.
-_OfSubjects = dict[tuple[str, str], tuple[Cause, ...]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a run's reports or a hunt's folder; default: reports",
     )
     options.add_matrix(parser)
+    options.add_history(parser, "trunk's history; default: the one that HEAD was last used with")
     add("--suite", type=Path, metavar="PATH", help="edit the known failures of this suite instead")
     add(
         "--force",
@@ -58,14 +58,28 @@ def execute(arguments: argparse.Namespace) -> Exit:
     run = read_run(arguments.head)
     if run.problems:
         raise UnreadableError(run.problems[0].message)
-    of_subjects = {
-        (finding.cell, finding.nodeid): finding.causes
-        for finding in judge(run).findings
-        if finding.verdict == Verdict.NEW and finding.is_of_a_subject
-    }
+    trunk = History(arguments.history) if arguments.history else history.remembered(arguments.head)
+    against_base = _against_base(dataclasses.replace(run, earlier=[]), trunk)
     for path in project.known_paths:
-        _edit(path, _part_of(run, project, path), matrix, of_subjects, arguments)
+        causes = {
+            k: v for k, v in against_base.causes.items() if _known_path_of(k[1], project) == path
+        }
+        own = dataclasses.replace(against_base, causes=causes)
+        _edit(path, _part_of(run, project, path), matrix, own, arguments)
     return Exit.OK
+
+
+def _against_base(run: Run, trunk: History | None) -> AgainstBase:
+    """Judge a run as trunk's unless it has a base, so that trunk's losses can be accepted too."""
+    is_trunk = bool(trunk) and not any(h.base for cell in run.cells.values() for h in cell.headers)
+    judgement = judge(run, trunk_runs=trunk.glances if trunk else None, trunk=is_trunk)
+    causes: dict[tuple[str, str], list[Cause]] = defaultdict(list)
+    for finding in judgement.findings:
+        if finding.verdict == Verdict.NEW and (
+            finding.is_of_a_subject or finding.overrides_an_entry
+        ):
+            causes[finding.cell, finding.nodeid] += finding.causes
+    return AgainstBase(causes, {o: n for cell in judgement.cells for o, n in cell.renames.items()})
 
 
 def _reason(text: str) -> str:
@@ -109,13 +123,13 @@ def _edit(
     path: Path,
     runs: list[CellRun],
     matrix: load.Matrix,
-    of_subjects: _OfSubjects,
+    against_base: AgainstBase,
     arguments: argparse.Namespace,
 ) -> None:
     content = yamlfile.read(path) if path.exists() else b""
     reason = arguments.reason or ""
     edit = accept(
-        path, content, runs, matrix, force=arguments.force, reason=reason, of_subjects=of_subjects
+        path, content, runs, matrix, force=arguments.force, reason=reason, against_base=against_base
     )
     _apply(path, content, edit, arguments)
 
@@ -125,7 +139,7 @@ def _apply(path: Path, content: bytes, edit: Edit, arguments: argparse.Namespace
     for cause in edit.added:
         console.say(f"added: {cause}" if reason else f"added, and needs a reason: {cause}")
     for old, new in edit.updated:
-        console.say(f"updated, as a helper has another name: {old} → {new}")
+        console.say(f"updated, as a function has another name: {old} → {new}")
     for entry in edit.dropped:
         console.say(f"dropped, as it now passes: {entry.cause[0]}")
     for entry in edit.kept:

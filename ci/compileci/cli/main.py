@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from compileci.cli.invocation import Invocation
 from compileci.common import console, files
 from compileci.common.errors import CompileCIError, Exit
+from compileci.protocol import masking
 
 #: Each is a module of this package with `configure(parser)` and `execute(arguments)`.
 COMMANDS = {
@@ -64,6 +65,7 @@ def parser_for(chosen: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None, invocation: Invocation | None = None) -> int:
     """Run a command and return its exit code."""
+    masking.learn_environment()
     words = list(sys.argv[1:] if argv is None else argv)
     cut = words.index("--") if "--" in words and words[0] in _TAKE_PYTEST_ARGS else len(words)
     try:

@@ -11,6 +11,7 @@ from compileci.common import console
 from compileci.common.errors import Exit
 from compileci.results import history
 from compileci.results.folding import read_run
+from compileci.triage import standing
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,12 +38,13 @@ def execute(arguments: argparse.Namespace) -> Exit:
             refusals.append(f"{cell.name}: {reason}")
         else:
             root = arguments.head if arguments.head.is_dir() else arguments.head.parent
-            news = "recorded" if store.record(cell, root) else "already recorded"
+            news = "recorded" if standing.record(store, cell, root) else "already recorded"
             recorded.append(cell.name)
             if cell.header and cell.is_narrowed:
                 news += f", as a run of only some tests: {shlex.join(cell.header.selection)}"
             options.emit(f"{cell.name}: {news}\n")
     if recorded:
+        history.remember(store, arguments.head)
         store.prune(arguments.keep, cells=recorded if refusals else None)
     for refusal in refusals:
         console.say(f"not recorded: {refusal}")

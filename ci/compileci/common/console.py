@@ -7,6 +7,8 @@ import sys
 import textwrap
 from contextlib import suppress
 
+from compileci.protocol import masking
+
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _WORKFLOW_COMMAND = re.compile(r"(?m)^(\s*:)(?=:)|(#)(?=#\[)")
@@ -26,7 +28,7 @@ def inert(text: str) -> str:
 def say(message: str) -> None:
     """Print a line of progress."""
     with suppress(OSError):  # nobody is listening, which is no reason to stop the work
-        print(inert(message), file=sys.stderr, flush=True)
+        print(inert(masking.masked(message)), file=sys.stderr, flush=True)
 
 
 def shout(message: str) -> None:

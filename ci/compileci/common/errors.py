@@ -6,6 +6,8 @@ import difflib
 from collections.abc import Iterable
 from enum import IntEnum
 
+from compileci.protocol import masking
+
 
 class Exit(IntEnum):
     """The exit codes of every command."""
@@ -32,8 +34,8 @@ class SetupError(CompileCIError):
     """Something that the tests need could not be had. `log` is the output that shows why."""
 
     def __init__(self, message: str, log: str = "") -> None:
-        super().__init__(message)
-        self.log = log
+        super().__init__(masking.masked(message))
+        self.log = masking.masked(log)
 
 
 class IndexUnreachableError(SetupError):

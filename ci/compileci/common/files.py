@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from compileci.protocol import masking
+
 
 @contextmanager
 def naming(name: Path | str) -> Iterator[None]:
@@ -59,7 +61,7 @@ def digest(*values: object) -> str:
 
 
 def tail(path: Path, size: int = 16_000, start: int = 0) -> str:
-    """The end of a log, from byte `start` at the earliest."""
+    """Read the end of a log, from byte `start` at the earliest, and mask its secrets."""
     with path.open("rb") as file:
         file.seek(max(start, path.stat().st_size - size))
-        return file.read().decode(errors="replace")
+        return masking.masked(file.read().decode(errors="replace"))

@@ -112,8 +112,10 @@ class Bisector:
     def _check_ends(self) -> None:
         good, bad = self._row[0], self._row[-1]
         fewest, most = _BAD_END_RUNS
-        while bad.passes + bad.failures < (fewest if bad.failures else max(most, self.repeat)):
+        runs = bad.passes + bad.failures
+        while runs < (fewest if bad.failures else max(most, self.repeat)):
             self._try(self.versions[-1], end=True)
+            runs += 1
         if not bad.failures:
             raise UsageError(f"--bad: the test passed {bad.passes} times on {self.versions[-1]}")
         if good.state == "untried":
@@ -143,9 +145,11 @@ class Bisector:
         if found.shows(progress.cause):
             tried.failures += 1
             word = f"bad: {progress.cause}"
-        elif found.passed or tried.failures:
+        elif found.passed:
             tried.passes += 1
-            word = "passes" if found.passed else f"fails otherwise: {found}"
+            word = "passes"
+        elif tried.failures:  # it stays bad, and this run says nothing about flakiness
+            word = f"fails otherwise: {found}"
         else:
             tried.skipped = str(found) if found.problem else f"another failure: {found}"
             word = f"skipped: {tried.skipped}"

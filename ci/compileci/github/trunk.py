@@ -16,6 +16,7 @@ from compileci.render.issue import issue
 from compileci.results.folding import CellRun
 from compileci.results.history import TRUNK_EVENTS, History, why_not_trunk
 from compileci.results.hunts import Hunt
+from compileci.triage import standing
 from compileci.triage.other_nights import last_verdicts
 from compileci.triage.trend import overnight, trends
 
@@ -50,7 +51,7 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
         if hunt:  # for the next hunt, which begins where this one has been least
             hunt.write(history.folder)
         for cell in cells:
-            history.record(cell, artifacts.reports)
+            standing.record(history, cell, artifacts.reports)
         if cells:
             history.prune()
 

@@ -23,6 +23,8 @@ class Origin(TypedDict, total=False):
     eager: bool
     #: Where in the test it arose, unless it is a subject's.
     statement: str
+    #: The source of the `assert` that raised it, if the message is pytest's printout of values.
+    assertion: str
     #: For a test's own comparison: each item that differs, and how.
     comparisons: list[tuple[str, str]]
     #: The functions of the file in which it arose.

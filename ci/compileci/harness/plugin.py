@@ -34,6 +34,7 @@ from compileci.harness.preloading.plugin import Preloaded
 from compileci.harness.worker import isolation, opened_files, other_plugins
 from compileci.harness.worker.channel import Channel
 from compileci.harness.worker.forks import Forks
+from compileci.harness.worker.secret_ids import SecretIds
 
 _CHANNEL: pytest.StashKey[Channel] = pytest.StashKey()
 
@@ -84,6 +85,8 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(seeding.Collection())
     if config.option.compileci_compile or config.option.compileci_launch:
         config.pluginmanager.register(Forks())
+    if config.option.compileci_launch:
+        config.pluginmanager.register(SecretIds())
     if config.option.compileci_eager_pass:
         return
     if config.option.compileci_launch is None:

@@ -17,6 +17,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+from compileci.protocol import masking
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.encoding import to_json
 
@@ -29,6 +30,7 @@ def main(service: str, folder: str, device: str, config: str) -> None:
     requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever the library prints
+    masking.learn_environment()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR2)
     warnings.simplefilter("ignore")
@@ -38,7 +40,7 @@ def main(service: str, folder: str, device: str, config: str) -> None:
     files.import_as_the_tests_did(Path(folder))
 
     def send(key: str, value: object) -> None:
-        replies.write(to_json({key: value}) + "\n")
+        replies.write(masking.masked_json(to_json({key: value})) + "\n")
 
     settings = json.loads(config) | {"own_name": ()}
     server = pkgutil.resolve_name(service)(

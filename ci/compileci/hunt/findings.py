@@ -108,7 +108,7 @@ class Findings:
             is_listed = cause in map(gist, entry.cause)
             if is_listed and entry.names(hunts.as_a_test(subject)):
                 return entry
-            if any(entry.excuses(test, suspect.cause) for test in tests):
+            if any(entry.fits(test, suspect.cause) for test in tests):
                 return entry
         return None
 

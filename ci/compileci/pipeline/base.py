@@ -52,6 +52,11 @@ def _shows_a_cost(result: Result) -> bool:
     return bool(subjects.breaks_of(result)) or subjects.has_recompiled(result)
 
 
+def _may_be_worse(result: Result) -> bool:
+    """Return whether the base may have compared more of a test, or passed it despite an entry."""
+    return not result.carried_from and (bool(result.failures) or subjects.has_blind_spots(result))
+
+
 class Base:
     """The base of one cell."""
 
@@ -95,7 +100,11 @@ class Base:
         faulty &= set(header.watched) if edited else set()  # another test may show it on the base
         by_order = [test for test in tests if results[test].is_order_dependent]
         ask = functools.partial(
-            Question, header, by_order=by_order, sequences=neighbours.sequences(by_order, results)
+            Question,
+            header,
+            by_order=by_order,
+            sequences=neighbours.sequences(by_order, results),
+            skipped_files=head.entries.skipped_collectors,
         )
         tests += self._perhaps_newly_skipped(results)
         telling = [test for test, result in results.items() if _shows_a_cost(result)]
@@ -104,6 +113,7 @@ class Base:
             answers = answers.model_copy(update=recorded)
             question = ask([*tests, *_failing_in(faulty, record.results)])
         else:
+            tests += filter(lambda test: _may_be_worse(results[test]), results)
             tests += self._to_compare_work(results, answers.policy or Policy())
             if not (faulty or self._may_have_lost(header, results, has_costs=bool(telling))):
                 question = ask(tests)
@@ -286,6 +296,10 @@ class Base:
             "tests": entries,
             "error": problem,
             "collected": None if problem else targets.tests,
+            "watched": sorted({n for each in targets.collected.values() for n in each.watched}),
+            "test_files": self._project.with_matrix(
+                self._matrix or self._project.matrix
+            ).test_files(trees.moved),
         }
         if not problem and (question.wants_its_share or question.wants_the_lost):
             found["subjects"] = subjects.compiled(execution.entries.results())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, field
 
+from compileci.protocol.groups import is_under
 from compileci.results.header import Header
 
 
@@ -19,6 +20,8 @@ class Question:
     #: Those that pass alone, and what their workers ran up to them.
     by_order: list[str] = field(default_factory=list)
     sequences: list[list[str]] = field(default_factory=list)
+    #: The files and folders that the change skips as a whole. The first shard adds their tests.
+    skipped_files: list[str] = field(default_factory=list)
     #: Whether to add the shard's share of all that the base has.
     wants_its_share: bool = False
     #: Whether to add the tests that the change lacks, where those with graph breaks may have been.
@@ -29,6 +32,8 @@ class Question:
         planned = self.header.planned
         shard_of = {test: shard for shard, tests in enumerate(planned, 1) for test in tests}
         chosen = [test for test in self.tests if test in units]
+        if self.header.shard == 1:
+            chosen += [test for test in units if is_under(test, self.skipped_files)]
         if self.wants_its_share:
             shards = _shards_of(units, shard_of, len(planned))
             chosen += [test for test, unit in units.items() if shards[unit] == self.header.shard]

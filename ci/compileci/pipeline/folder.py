@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -62,11 +63,22 @@ def earlier_attempt(report: Path) -> EarlierAttempt | None:
     return EarlierAttempt(header, entries, parsed.seconds)
 
 
-def warn_of_replacing(report: Path) -> None:
-    """For a run of some tests, such as a pasted rerun command."""
-    earlier = earlier_attempt(report)
-    if earlier and not earlier.header.pytest_args:
-        console.say(f"note: this replaces {report}, which had all tests; --out DIR avoids that")
+def make_room(folder: Path, header: Header, *, is_narrowed: bool) -> None:
+    """Set a cell's reports aside before a run of some tests, such as a pasted rerun command.
+
+    A run of all tests needs none of those that were set aside, and nor does one of the same tests.
+    """
+    aside = folder / folding.EARLIER
+    replaced = aside / files.digest(header.selection) if is_narrowed else aside
+    shutil.rmtree(replaced, ignore_errors=True)
+    for path in sorted(folder.glob("shard-*-of-*.json")) if is_narrowed else ():
+        earlier = earlier_attempt(path)
+        if earlier and earlier.header.selection != header.selection:
+            place = aside / files.digest(earlier.header.selection)
+            place.mkdir(parents=True, exist_ok=True)
+            for file in filter(Path.exists, _files_of(path)):
+                file.replace(place / file.name)
+            console.say(f"note: {path} is kept in {place}; `compileci report` reads both")
 
 
 def siblings(report: Path) -> Iterator[tuple[Path, Header]]:
@@ -78,5 +90,9 @@ def siblings(report: Path) -> Iterator[tuple[Path, Header]]:
 
 def discard(report: Path) -> None:
     """Delete a report of an earlier plan, which could never be merged with this one."""
-    for path in (report, journal.beside(report), report.with_suffix(".log")):
+    for path in _files_of(report):
         path.unlink(missing_ok=True)
+
+
+def _files_of(report: Path) -> list[Path]:
+    return [report, journal.beside(report), report.with_suffix(".log")]

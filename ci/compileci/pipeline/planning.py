@@ -17,6 +17,7 @@ from compileci.matrix.load import DAYS, Matrix
 from compileci.matrix.schema import TorchSpec, torch_shorthand
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.workload import workload
+from compileci.protocol import masking
 from compileci.results import repeats
 from compileci.results.header import Fallback, public_versions
 from compileci.results.plan import Build, OtherNight, Plan, PlannedCell
@@ -73,7 +74,7 @@ def make_plan(
         planned.append(
             PlannedCell(
                 name=cell.name,
-                build=build,
+                build=build.with_urls(masking.with_placeholders),  # a plan gets published
                 shards=shards or work.shards,
                 timings=work.timings,
                 fallback=shard_spec.fallback,
@@ -141,7 +142,7 @@ def _planned(request: Request, plan: Plan, cell: Cell) -> Iterator[ShardSpec]:
     for shard in [request.shard[0]] if request.shard else range(1, planned.shards + 1):
         yield ShardSpec(
             cell=request.project.matrix.select([planned.name])[0],
-            build=None if request.python else planned.build,
+            build=None if request.python else planned.build.with_urls(masking.restored),
             fallback=planned.fallback,
             shard=shard,
             shards=planned.shards,

@@ -11,7 +11,6 @@ from urllib.request import url2pathname
 from packaging.version import Version
 
 from compileci.builds.environments import Environment
-from compileci.builds.uv import without_passwords
 from compileci.common import pytest_args
 from compileci.pipeline.request import Request
 from compileci.results.header import Rerun, public_versions
@@ -23,7 +22,7 @@ def build_options(environment: Environment) -> list[str]:
     build = environment.build
     if build.source == "existing":
         return ["--python", str(environment.python)]
-    wheel = without_passwords(build.urls["torch"]) if build.source == "wheel" else None
+    wheel = build.urls["torch"] if build.source == "wheel" else None
     return _by_version(build, wheel)
 
 

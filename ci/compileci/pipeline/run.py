@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack, closing
 
 from compileci.causes.known import KnownFailure
-from compileci.common import cache, console, files
+from compileci.common import cache, console, files, pytest_args
 from compileci.common.errors import UsageError
 from compileci.matrix.cells import Cell
 from compileci.pipeline import folder, planning
@@ -15,7 +15,7 @@ from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.shard import Shard
 from compileci.pipeline.shard_report import ShardReport
 from compileci.project.project import policy
-from compileci.results import folding
+from compileci.results import folding, history
 from compileci.results.header import Header
 from compileci.running.fork_servers import ForkServers
 from compileci.running.stop import Stop
@@ -35,19 +35,25 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
     known = request.project.known_failures()
     if not request.out.exists():
         files.replace(request.out / ".gitignore", b"*\n")
+    if request.history:
+        history.remember(request.history, request.out)
     with stop.catching_signals(), ExitStack() as resources:
         for spec in specs:
             _claim(resources, request, spec)
         names = list(dict.fromkeys(spec.cell.name for spec in specs))
         for name in names:
             folder.learn(request, name)
-        for spec in specs if request.pytest_args and not request.quiet else ():
-            folder.warn_of_replacing(spec.report(request.out))
+        headers = _headers(request, specs, known)
+        is_narrowed = request.project.other_suite or any(
+            argument.selects for argument in pytest_args.parse(request.pytest_args)
+        )
+        for header in {header.cell: header for header in headers}.values():
+            folder.make_room(request.out / header.cell, header, is_narrowed=bool(is_narrowed))
         reports = [
             ShardReport(
                 spec.report(request.out), header, request.project.root, resume=request.resume
             )
-            for spec, header in zip(specs, _headers(request, specs, known), strict=True)
+            for spec, header in zip(specs, headers, strict=True)
         ]
         servers = request.servers or resources.enter_context(closing(ForkServers()))
         servers.inductor |= any(spec.cell.config.builds_binaries for spec in specs)
@@ -87,7 +93,7 @@ def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]
     if not request.install:
         options.append("--no-install")
     changes = project.changes()
-    own_packages = project.own_packages()
+    own_packages, test_files = project.own_packages(), project.test_files()
     order = project.checkout.commit_order() if project.checkout else None
     return [
         Header(
@@ -102,6 +108,7 @@ def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]
             changes=changes,
             checkout=str(project.checkout.top) if project.checkout else None,
             own_packages=own_packages,
+            test_files=test_files,
             event=plan.event if plan else env.get("GITHUB_EVENT_NAME"),
             run_url=run_url,
             job=env.get("COMPILECI_JOB"),

@@ -7,6 +7,7 @@ import functools
 from contextlib import ExitStack
 
 from compileci.builds.environments import Environment
+from compileci.causes import known
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
 from compileci.common.errors import SetupError, UsageError
@@ -31,6 +32,7 @@ from compileci.protocol.events import Collected
 from compileci.protocol.footprints import COLLECTING
 from compileci.results.header import Policy, Problem
 from compileci.results.history import why_no_trunk_run
+from compileci.results.outcomes import result_of
 from compileci.running import machine
 from compileci.running.execute import Execution
 from compileci.running.fork_servers import ForkServers
@@ -48,13 +50,13 @@ class Shard:
         request: Request,
         spec: ShardSpec,
         report: ShardReport,
-        known: list[KnownFailure],
+        entries: list[KnownFailure],
         servers: ForkServers,
     ) -> None:
         self._request = request
         self._spec = spec
         self._report = report
-        self._known = known
+        self._known = entries
         self._servers = servers
         self._suites = request.suites_of(spec.cell)
         self._execution = Execution(report.journal, report.entries)
@@ -105,6 +107,7 @@ class Shard:
         self._name_missing_packages(targets)
         self._retry_failures(targets, stop)
         self._ask_base(targets, space, stop)
+        self._confirm_known_failures(targets, stop)
 
     def _install(self, resources: ExitStack) -> Workspace:
         return installing.install(self._request, self._spec, resources, self._note_environment)
@@ -267,3 +270,16 @@ class Shard:
             alike = functools.partial(collects_alike, self._inputs(space, targets), commit)
             answers = asked.about(self._execution, header, self._known, targets, space, stop, alike)
             self._report.note_base(answers)
+
+    def _confirm_known_failures(self, targets: Targets, stop: Stop) -> None:
+        """Retry those that the base has passed, since their entries hold only if they are flaky."""
+        answers, results = self._report.header.base, self._report.entries.results()
+        doubted = [
+            test
+            for entry in (answers.tests if answers and self._request.retry else ())
+            if result_of(entry).status == "passed" and (test := entry["nodeid"]) in results
+            if results[test].failures
+            and not known.unexpected(self._known, Policy(), test, results[test])
+        ]
+        budget = self._request.project.matrix.file.retry
+        retry.retry(self._execution, targets, doubted, budget, stop)

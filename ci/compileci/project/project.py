@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compileci.builds.overlay import Needs
 from compileci.causes import known
 from compileci.causes.known import KnownFailure
-from compileci.common import cache, yamlfile
+from compileci.common import cache, files, yamlfile
 from compileci.common.errors import UsageError
 from compileci.matrix.cells import Cell
 from compileci.matrix.load import Matrix, runs_in
+from compileci.matrix.settings import settings_of
 from compileci.matrix.suites import Suite
 from compileci.project import sources
 from compileci.project.git import Checkout
@@ -110,6 +112,25 @@ class Project:
         found = (file.parent for each in folders for p in patterns for file in each.glob(p))
         return {folder.name: os.path.relpath(folder, self.root) for folder in sorted(found)}
 
+    def test_files(self, moved: Callable[[Path], Path] = Path) -> dict[str, str]:
+        """Digest each test file together with its suite's helpers and settings.
+
+        While a file's digest stays, nobody has asked for its tests to be skipped. `moved` leads
+        to another checkout's copy of a path.
+        """
+        root, found = moved(self.root), {}
+        for suite in self.suites:
+            path = moved(suite.path)
+            code = [f for f in sources.files_below(path) if f.suffix == ".py"] or [path]
+            tests = {f for f in code if f.name.startswith("test_") or f.name.endswith("_test.py")}
+            above = (each / "conftest.py" for each in path.parents if each.is_relative_to(root))
+            helpers = sources.digest([*above, *(f for f in code if f not in tests)], root)
+            shared = helpers, suite.settings.env, suite.settings.args, suite.settings.requirements
+            for file in code:
+                digest = files.digest(sources.digest([file], root), shared)
+                found[os.path.relpath(file, root)] = digest[:8]
+        return found
+
     def base(self, name: str) -> str:
         """The full hash of the commit that --against names."""
         if self.checkout is None:
@@ -173,9 +194,6 @@ def _in_place_of(suites: list[Tests], path: Path, home: Path) -> Tests:
 def policy(project: Project, cell: Cell, entries: list[KnownFailure]) -> Policy:
     """What a report must carry for it to be judged without the checkout."""
     matrix = project.matrix
-    named = {name: each for name, each in matrix.file.named_suites.items() if runs_in(each, cell)}
-    suites = named.values()
-    own = next((each for each in matrix.cells if each.name == cell.name), cell)
     eager_failures: dict[str, str] = {}
     for suite in project.suites_of(cell):
         path = os.path.relpath(suite.path, project.root)
@@ -183,21 +201,12 @@ def policy(project: Project, cell: Cell, entries: list[KnownFailure]) -> Policy:
             eager_failures[path] = suite.settings.eager_failures
     return Policy(
         eager_failures=eager_failures,
-        max_compiles={name: each.max_compiles for name, each in named.items() if each.compile},
         blocking=matrix.blocks(cell) or cell.name not in {c.name for c in matrix.cells},
         graph_breaks=matrix.file.graph_breaks,
         recompiles=matrix.file.recompiles,
         compile_work=matrix.file.compile_work,
-        config=own.config.description if own.config.own_name else "",
         known_failures=[entry.model_dump(exclude_defaults=True) for entry in entries],
         log_rules=[rule.model_dump() for rule in matrix.file.log_rules],
         cells=[cell.name for cell in matrix.cells],
-        pull_request_cells=[cell.name for cell in matrix.on("pull_request")],
-        compiles=[pattern for suite in suites for pattern in suite.compile],
-        tolerances=[
-            f"{pattern}: atol {rule.atol:g}, rtol {rule.rtol:g} {' '.join(rule.dtypes)}".rstrip()
-            for suite in suites
-            for pattern, rules in suite.tolerances.items()
-            for rule in rules
-        ],
+        settings=settings_of(matrix),
     )

@@ -73,19 +73,19 @@ class TestCounts(TypedDict, total=False):
 
 
 class SubjectCounts(NamedTuple):
-    """What became of the calls that tests made to a subject."""
+    """A subject's row of the ledger: what became of the calls that tests made to it.
+
+    Each call is in exactly one of `compared` and the fields after `chosen`.
+    """
 
     calls: int = 0
     compared: int = 0
     graphs: int = 0
-    #: Calls whose tensors were all on another device than the cell's.
-    elsewhere: int = 0
     #: Calls that the compiled pass was to compile.
     chosen: int = 0
-    #: Calls of a kind that `max_compiles` has left no room for.
-    over_budget: int = 0
     # Calls that were not compared, by the reason. `coverage.REASONS` has each in words.
     failed: int = 0
+    not_recorded: int = 0
     lost: int = 0
     left_to_eager: int = 0
     unrepeatable: int = 0
@@ -96,10 +96,14 @@ class SubjectCounts(NamedTuple):
     own_compiler: int = 0
     own_break: int = 0
     wide_fixture: int = 0
+    other_thread: int = 0
+    checked: int = 0
     no_operator: int = 0
+    elsewhere: int = 0
     raised: int = 0
     inside: int = 0
     not_in_this_mode: int = 0
+    over_budget: int = 0
 
     @classmethod
     def of(cls, stored: dict[str, int]) -> SubjectCounts:
@@ -117,6 +121,8 @@ class Metadata(TypedDict, total=False):
     compileci: TestCounts
     #: By subject, the fields of `SubjectCounts`.
     compileci_calls: dict[str, dict[str, int]]
+    #: By subject, digests of its first chosen call and of eager's result. Neither has its name.
+    compileci_first_calls: dict[str, list[str]]
     #: The test failed before anything was compiled.
     compileci_eager: bool
     #: Only if it has failed: by subject and a digest of a call, how often it was made and failed.

@@ -1,4 +1,4 @@
-"""Why a subject was not compared, and when a cell has compared too little to count."""
+"""The ledger's rules: why a call was not compared, and when a cell's numbers cannot be trusted."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ MAX_LOST_SHARE = 0.05
 #: By field of `SubjectCounts`. A subject gets the first that applies to one of its calls.
 REASONS = {
     "failed": "failed to compile",
+    "not_recorded": "the eager pass could not record the call",
     "lost": "arguments differed between the passes",
     "left_to_eager": "left to eager",
     "unrepeatable": "eager does not repeat its result",
@@ -22,17 +23,46 @@ REASONS = {
     "own_compiler": "only under or after the test's own compiler or transform",
     "own_break": "the test's own callback or mock breaks the graph",
     "wide_fixture": "only in a fixture of a wider scope",
+    "other_thread": "in another thread than the test's",
+    "checked": "in a `compile_check` that compiled nothing",
     "no_operator": "no tensor operator, or no tensor to compare",
     "elsewhere": "no tensor on the cell's device",
     "raised": "only calls that raise",
     "inside": "only inside another subject",
+    "over_budget": "beyond max_compiles, with no new line or kind of tensor",
 }
+#: These calls leave nothing to compare by themselves.
+NOT_DUE = ("raised", "inside")
+#: With these reasons, compiled code may be wrong where no other call would show it.
+_BLIND_SPOTS = REASONS.keys() - {*NOT_DUE, "failed", "no_operator", "over_budget"}
 NEVER_CALLED = "never called"
 #: For reports that have no such counts.
 _UNKNOWN = "called, but never compared on its own"
-#: Such a subject counts as compared.
-PARTLY = "compared, but with kinds of call beyond max_compiles"
-IN_ORDER = (NEVER_CALLED, *REASONS.values(), _UNKNOWN, PARTLY)
+IN_ORDER = (NEVER_CALLED, *REASONS.values(), _UNKNOWN)
+
+
+def due(counts: SubjectCounts) -> int:
+    """Count the calls that could have been compared. The title's share is of these."""
+    return counts.calls - sum(getattr(counts, name) for name in NOT_DUE)
+
+
+def checked(counts: SubjectCounts) -> int:
+    """Count the calls that were compiled, or that a compiled call stands for."""
+    return counts.compared + counts.failed + counts.over_budget
+
+
+def blind_spots(counts: SubjectCounts) -> dict[str, int]:
+    """Count, by the reason in words, the calls that nothing stands for."""
+    return {
+        text: number
+        for name, text in REASONS.items()
+        if name in _BLIND_SPOTS and (number := getattr(counts, name))
+    }
+
+
+def adds_up(counts: SubjectCounts) -> bool:
+    """Return whether every call was compared, or has exactly one reason why not."""
+    return counts.calls == counts.compared + sum(getattr(counts, name) for name in REASONS)
 
 
 def reason_of(counts: SubjectCounts) -> str | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from compileci.protocol import masking
 from compileci.protocol.encoding import to_json
 from compileci.protocol.footprints import Footprint
 
@@ -14,6 +15,10 @@ from compileci.protocol.footprints import Footprint
 Entry = dict[str, Any]
 #: With these variables, torch runs everything eagerly.
 TURNING_OFF = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE", "PYTORCH_JIT")
+#: The keys of events that must arrive unchanged. Test ids are masked as they are collected.
+_IDENTIFIERS = frozenset(
+    {"nodeid", "test", "tests", "deselected", "compileci_after", "origins", "footprint"}
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,11 @@ class LaunchFolder:
     def scope(self) -> Path:
         """Exists if the workers are to say what the tests use, and holds a `Scope`."""
         return self.path / "scope.json"
+
+    @property
+    def output(self) -> Path:
+        """Holds all that pytest prints, before secrets are masked."""
+        return self.path / "output"
 
     def stderr_of(self, pid: int) -> Path:
         """Where a worker leaves its stack when it crashes or is asked for it."""
@@ -135,8 +145,9 @@ class Event:
     pid: int = field(default_factory=os.getpid)
 
     def line(self) -> bytes:
-        """The leading newline ends whatever a killed writer has left."""
-        return f"\n{to_json({'event': self.name, **vars(self)})}\n".encode()
+        """Encode it for the journal, without secrets. All that reports hold comes this way."""
+        text = masking.masked_json(to_json({"event": self.name, **vars(self)}), _IDENTIFIERS)
+        return f"\n{text}\n".encode()  # the first newline ends whatever a killed writer has left
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,3 +25,8 @@ def unit_of(nodeid: str, whole_files: Collection[str], *, keeps_groups: bool) ->
 def unit_in_a_report(nodeid: str, families: Collection[str]) -> str:
     """The same, given the test groups and files that a report says have run as a whole."""
     return unit_of(nodeid, families, keeps_groups=group_of(nodeid) in families)
+
+
+def is_under(test: str, collectors: Collection[str]) -> bool:
+    """Return whether a test lies in one of these files or folders."""
+    return any(not path or test.startswith((f"{path}::", f"{path}/")) for path in collectors)

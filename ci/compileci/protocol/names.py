@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 _PRIVATE = re.compile(r"\b_(?!_)\w+")
 
@@ -17,3 +18,21 @@ def checked_pattern(text: str) -> str:
     if not re.fullmatch(r"!?[^\W\d]\w*(\.[\w*]+)+", text):
         raise ValueError(f"'{text}' is not a dotted name from its package on, such as mylib.ops.*")
     return text
+
+
+def own_name(name: str) -> str:
+    """Return a subject's name without its module: `blur`, or `Codec.decode`."""
+    *_, owner, last = ("", *name.split("."))
+    return f"{owner}.{last}" if owner[:1].isupper() else last
+
+
+def with_new_names(text: str, renames: Mapping[str, str]) -> str:
+    """Replace the old dotted names of subjects in a text, also where only their ends stand."""
+    words = dict(renames)
+    for old, new in renames.items():
+        parts = (own_name(name).split(".")[::-1] for name in (old, new))
+        words = dict(zip(*parts, strict=False)) | words
+    pattern = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return (
+        re.sub(rf"(?<!\w)(?:{pattern})(?!\w)", lambda old: words[old[0]], text) if words else text
+    )

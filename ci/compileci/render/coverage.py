@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from compileci.common.console import count
 from compileci.protocol.counts import SubjectCounts
-from compileci.protocol.coverage import IN_ORDER, PARTLY, reason_of
+from compileci.protocol.coverage import IN_ORDER, NOT_DUE, REASONS, due, reason_of
 from compileci.triage.model import Judgement
 
 COLUMNS = ("function", "calls", "compared", "graphs")
@@ -22,6 +22,8 @@ class Gap(NamedTuple):
     #: Where that holds. Empty if it holds in every cell.
     cells: tuple[str, ...]
     subjects: list[str]
+    #: Whether other calls of these subjects were compared.
+    is_partial: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,35 +40,49 @@ class Coverage:
     def of(cls, judgement: Judgement) -> Coverage:
         """A subject that one cell compares still has a gap in a cell that does not."""
         counts: dict[str, SubjectCounts] = defaultdict(SubjectCounts)
-        cells: dict[str, dict[str | None, list[str]]] = defaultdict(lambda: defaultdict(list))
+        cells: dict[tuple[str, str, bool], list[str]] = defaultdict(list)
+        having: Counter[str] = Counter()
         for cell in judgement.cells:
+            having.update(cell.reach.keys())
             for name, found in cell.reach.items():
                 counts[name] = counts[name].plus(found)
-                partly = PARTLY if found.over_budget else None
-                cells[name][reason_of(found) or partly].append(cell.name)
-        gaps: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
-        for name, by_reason in sorted(cells.items()):
-            for reason, where in by_reason.items():
-                if reason:
-                    gaps[reason, tuple(where) if len(by_reason) > 1 else ()].append(name)
-        in_order = sorted(gaps, key=lambda key: (IN_ORDER.index(key[0]), key[1]))
+                for reason in _reasons(found):
+                    cells[name, reason, bool(found.compared)].append(cell.name)
+        gaps: dict[tuple[bool, str, tuple[str, ...]], list[str]] = defaultdict(list)
+        for (name, reason, is_partial), where in sorted(cells.items()):
+            gaps[is_partial, reason, tuple(where) if len(where) < having[name] else ()].append(name)
+        in_order = [
+            Gap(
+                f"some calls ({reason.removeprefix('only ')})" if is_partial else reason,
+                where,
+                gaps[is_partial, reason, where],
+                is_partial,
+            )
+            for is_partial, reason, where in sorted(
+                gaps, key=lambda k: (k[0], IN_ORDER.index(k[1]), k[2])
+            )
+        ]
         headers = (header for cell in judgement.cells for header in cell.headers)
         return cls(
             dict(sorted(counts.items())),
-            [Gap(*key, gaps[key]) for key in in_order],
+            in_order,
             dict(sorted(item for header in headers for item in header.unimportable.items())),
         )
 
     @property
     def share(self) -> str:
-        """`68 of 77 functions compared (88%)`. It is rounded down, so that 100% means all."""
+        """`68 of 77 functions compared (88%; 400 of 950 calls)`. 100% means every call of each."""
         total = len(self.counts)
         compared = sum(bool(counts.compared) for counts in self.counts.values())
-        missed = {name for gap in self.gaps if gap.reason != PARTLY for name in gap.subjects}
+        missed = {name for gap in self.gaps if not gap.is_partial for name in gap.subjects}
         everywhere = total - len(missed)
-        fewer = f"; {everywhere:,} in every cell" if everywhere < compared else ""
         percent = compared * 100 // max(total, 1)
-        return f"{compared:,} of {count(total, 'function')} compared ({percent}%{fewer})"
+        calls = sum(counts.compared for counts in self.counts.values())
+        made = sum(map(due, self.counts.values()))
+        notes = [f"{percent}%"] if percent < 100 or calls >= made else []
+        notes += [f"{everywhere:,} in every cell"] if everywhere < compared else []
+        notes += [f"{calls:,} of {count(made, 'call')}"] if calls < made else []
+        return f"{compared:,} of {count(total, 'function')} compared ({'; '.join(notes)})"
 
     @property
     def called(self) -> list[tuple[str, str, str, str]]:
@@ -76,3 +92,10 @@ class Coverage:
             for name, each in self.counts.items()
             if each.calls
         ]
+
+
+def _reasons(counts: SubjectCounts) -> list[str]:
+    """Return why a subject was not compared or, if it was, why each of its other calls was not."""
+    if reason := reason_of(counts):
+        return [reason]
+    return [text for name, text in REASONS.items() if getattr(counts, name) and name not in NOT_DUE]

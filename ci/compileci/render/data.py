@@ -58,7 +58,14 @@ def _graph_change(change: GraphChange) -> dict[str, Any]:
 
 def _cell(cell: CellSummary) -> dict[str, Any]:
     names = (field.name for field in dataclasses.fields(cell))
-    left_out = ["headers", "reach", "costs", "carried", *([] if cell.repeated else ["repeated"])]
+    left_out = [
+        "headers",
+        "reach",
+        "costs",
+        "carried",
+        "renames",
+        *([] if cell.repeated else ["repeated"]),
+    ]
     counts = {name: getattr(cell, name) for name in names if name not in left_out}
     if cell.carried:
         counts |= {"carried": len(cell.carried), "carried_from": cell.carried}

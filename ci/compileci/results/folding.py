@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from compileci.results.header import (
     BY_CALL,
     BY_SUBJECT,
     WITH_COUNTS,
+    WITH_LEDGER,
     Header,
     Installed,
     Policy,
@@ -32,6 +33,8 @@ from compileci.results.reading import Report
 
 #: A CI job's own log. It is of interest only if no report lies below it.
 JOB_LOG = "job.log"
+#: In a cell's folder, it has a folder for each run that a narrower one has taken the place of.
+EARLIER = ".earlier"
 
 
 @dataclass
@@ -182,6 +185,8 @@ class Run:
     stray_logs: list[Problem] = field(default_factory=list)
     #: There was no report at all, as opposed to none that could be read.
     absent: bool = False
+    #: The runs in `EARLIER`, newest first. What blocks in them counts until it has run again.
+    earlier: list[CellRun] = field(default_factory=list)
 
 
 def read_run(folder: Path, plan: Plan | None = None) -> Run:
@@ -194,6 +199,14 @@ def read_run(folder: Path, plan: Plan | None = None) -> Run:
     if unread:
         problems = [Problem(message=message) for message in unread]
         run.problems, run.absent = problems + ([] if run.absent else run.problems), False
+    for aside in sorted(
+        each for cell in {p.parent for p in reports} for each in cell.glob(f"{EARLIER}/*")
+    ):
+        if found := sorted(aside.glob("*.json")):
+            earlier = read_files(folder, found)
+            run.earlier += earlier.cells.values()
+            run.problems += earlier.problems
+    run.earlier.sort(key=lambda cell: cell.started or 0, reverse=True)
     explained = {path.with_suffix(".log") for path in reports}
     explained |= {parent / JOB_LOG for path in reports for parent in path.parents}
     run.stray_logs = [
@@ -261,8 +274,26 @@ def fold(reports: Iterable[Report], plan: Plan | None = None, only_shard: int | 
         lack = _why_too_little_compared(cell) if executed else "it executed no test"
         if lack and cell.has_all_results:
             cell.problems.append(Problem(message=lack))
+        cell.problems += [Problem(message=message) for message in _holes_in_the_ledger(cell)]
     _check_one_tree(run)
     return run
+
+
+def _holes_in_the_ledger(cell: CellRun) -> Iterator[str]:
+    """Name the calls that have gone missing through no choice of the user's or of the tests'."""
+    is_kept = all(header.revision >= WITH_LEDGER for header in cell.headers)
+    unrecorded, unexplained = [], []
+    for test, result in cell.results.items() if is_kept else ():
+        for name, counts in (result.reach or {}).items():
+            unrecorded += [f"{name} in {test}"] * counts.not_recorded
+            unexplained += [] if coverage.adds_up(counts) else [f"{name} in {test}"]
+    if unrecorded:
+        yield (
+            f"{count(len(unrecorded), 'call')} could not be recorded and so went unchecked, the "
+            f"first of {unrecorded[0]}. The temporary folder or the memory may be full"
+        )
+    if unexplained:
+        yield f"the calls that were compared or left out do not add up for {unexplained[0]}"
 
 
 def _why_too_little_compared(cell: CellRun) -> str | None:

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from packaging.version import Version
-from pydantic import BaseModel, Field, NonNegativeInt, field_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from compileci.common import pytest_args
+from compileci.protocol import masking
 from compileci.results.outcomes import Break, Repeats
 
 FORMAT = 1
 #: Within the format, what a reader may count on. Revision 1 has no records of differences.
-REVISION = 5
+REVISION = 6
 #: From this one on, graph breaks and coverage are judged by subject, and not by test.
 BY_SUBJECT = 3
 #: From this one on, the base excuses call by call, and only on the same kind of processor.
 BY_CALL = 4
 #: From this one on, recompiles and the work of compiling are counted.
 WITH_COUNTS = 5
+#: From this one on, every call has its place in the ledger, so the counts must add up.
+WITH_LEDGER = 6
 #: The keys of a header's `machine` that decide which code torch runs.
 _PROCESSOR = ("cpu_capability", "cpu_features", "gpu")
 
@@ -87,20 +99,31 @@ class Policy(BaseModel, frozen=True):
     graph_breaks: str = "block"
     recompiles: str = "block"
     compile_work: str = "report"
-    #: The description of its config, if the cell's name does not spell that out.
-    config: str = ""
     known_failures: list[dict[str, Any]] = []
     log_rules: list[dict[str, Any]] = []
-    #: Every cell of the matrix, and those that pull requests run.
+    #: Every cell of the matrix.
     cells: list[str] = []
-    pull_request_cells: list[str] = []
-    #: Of the cell's suites: the patterns of `compile`, and each tolerance as a line.
-    compiles: list[str] = []
-    tolerances: list[str] = []
     #: By a suite's path from the project's root, what it says of tests that fail without compiling.
     eager_failures: dict[str, str] = {}
-    #: By the name of a suite with `compile` patterns.
-    max_compiles: dict[str, int] = {}
+    #: All of the matrix that can bear on a verdict, by dotted key. See `matrix/settings.py`.
+    settings: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, old: Any) -> Any:
+        """Move the few settings that a report has up to revision 5. They lack the key `version`."""
+        if not isinstance(old, dict) or "settings" in old:
+            return old
+        keys = ("cells", "graph_breaks", "recompiles", "compile_work")
+        settings = {key: old.get(key, cls.model_fields[key].default) for key in keys} | {
+            "events.pull_request": old.get("pull_request_cells", []),
+            "configs.this cell": old.get("config", ""),
+            "suite.compile": old.get("compiles", []),
+            "suite.tolerances": old.get("tolerances", []),
+        }
+        for key in ("eager_failures", "max_compiles"):
+            settings |= {f"suites.{name}.{key}": value for name, value in old.get(key, {}).items()}
+        return old | {"settings": settings}
 
     def excuses_eager_failures(self, test: str) -> bool:
         """Whether the innermost suite that holds a test, or a folder, only reports them."""
@@ -119,6 +142,23 @@ class Compiled(BaseModel, frozen=True):
     signatures: dict[str, bool] = {}
     #: Without any, its recompiles were not measured.
     repeated: list[Repeats] = []
+    #: The version of torch that compiled it, unless that is the build of the run at hand.
+    torch: str = ""
+
+
+class Standing(BaseModel, frozen=True):
+    """What trunk had before the losses that its recorded run still shows.
+
+    The next run is held to these, so that a loss stays red until it is mended or accepted.
+    """
+
+    subjects: dict[str, Compiled] = {}
+    #: By test and subject, the fields of `SubjectCounts`.
+    ledgers: dict[str, dict[str, dict[str, int]]] = {}
+    #: The known failures of that time. None if nothing is held.
+    known_failures: list[dict[str, Any]] | None = None
+    #: The present name of each subject that has been renamed, for the entries that have the old.
+    renames: dict[str, str] = {}
 
 
 class BaseAnswers(BaseModel, frozen=True):
@@ -128,6 +168,9 @@ class BaseAnswers(BaseModel, frozen=True):
     policy: Policy | None = None
     #: Every test that the base has. None if it was not asked, or could not run.
     collected: list[str] | None = None
+    #: As in a header, if its tests were collected.
+    watched: list[str] = []
+    test_files: dict[str, str] = {}
     #: pytest-json-report entries.
     tests: list[dict[str, Any]] = []
     error: Problem | None = None
@@ -206,6 +249,8 @@ class Header(BaseModel, frozen=True):
     #: The top of the checkout, and the folder of each of its packages from pytest's root.
     checkout: str | None = None
     own_packages: dict[str, str] = {}
+    #: By test file, a digest of it, of its suite's helpers and of the suite's settings.
+    test_files: dict[str, str] = {}
     #: The test groups and files that run as a whole.
     families: list[str] = []
 
@@ -222,6 +267,13 @@ class Header(BaseModel, frozen=True):
     missing: list[str] = []
     policy: Policy = Policy()
     base: BaseAnswers | None = None
+    #: Only in history, where `record` adds it.
+    standing: Standing = Standing()
+
+    @field_serializer("options", "pytest_args", "rerun", "chosen_torch", "problems", mode="wrap")
+    def _masked(self, value: Any, serialize: SerializerFunctionWrapHandler) -> Any:
+        """Mask what the user has typed, which has not come through the journal."""
+        return json.loads(masking.masked_json(json.dumps(serialize(value))))
 
     @property
     def other_suite(self) -> str | None:

@@ -6,6 +6,7 @@ import functools
 import gzip
 import json
 import math
+import os
 import re
 import time
 import zlib
@@ -21,7 +22,7 @@ from compileci.results import folding, reading
 from compileci.results.dependencies import KEY, Dependencies
 from compileci.results.folding import CellRun
 from compileci.results.glance import Glance
-from compileci.results.header import Header, Problem
+from compileci.results.header import Header, Problem, Standing
 
 FORMAT = 1
 KEEP_RUNS = 60
@@ -30,6 +31,7 @@ MAX_BYTES = 200 << 20
 MAX_UNPACKED = 256 << 20
 TRUNK_EVENTS = ("push", "schedule")
 
+_POINTER = ".history"
 _GZIP = 16 + zlib.MAX_WBITS
 _CELL_NAME = re.compile(r"\w[\w.-]*")
 #: When the run began, a hash of it, and its header's `commit_order` if it has one.
@@ -157,7 +159,14 @@ class History:
         """The newest records of several cells."""
         return (run for cell in cells for run in islice(self.runs(cell), runs))
 
-    def record(self, cell: CellRun, root: Path, *, with_dependencies: bool = True) -> bool:
+    def record(
+        self,
+        cell: CellRun,
+        root: Path,
+        standing: Standing | None = None,
+        *,
+        with_dependencies: bool = True,
+    ) -> bool:
         """Store a cell whose reports lie below `root`. False if it is there already, and whole."""
         started = max(header.started for header in cell.headers)
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(started)) + f"{started % 1:.3f}"[1:]
@@ -169,6 +178,8 @@ class History:
         reports = [_slim(reading.load(root / report.name)) for report in cell.reports]
         for report in () if with_dependencies else reports:
             report.pop(KEY, None)
+        if standing:
+            reports[0]["compileci"]["standing"] = standing.model_dump(exclude_defaults=True)
         content = json.dumps({"format": FORMAT, "reports": reports}).encode()
         files.replace(path, gzip.compress(content, mtime=0))
         return True
@@ -197,6 +208,19 @@ class History:
             return []
         latest_first = sorted((self.folder / cell).glob("*.json.gz"), reverse=True)
         return newest_first(latest_first, _commit_order) if self._by_commit else latest_first
+
+
+def remember(history: History, reports: Path) -> None:
+    """Note in a folder of reports which history it was used with, for `accept`."""
+    with suppress(OSError):  # `accept --history` is still there
+        files.replace(reports / _POINTER, os.fsencode(history.folder.resolve()))
+
+
+def remembered(reports: Path) -> History | None:
+    """Return the history that a folder of reports was last run with or recorded in."""
+    with suppress(OSError):
+        return History(Path(os.fsdecode((reports / _POINTER).read_bytes())))
+    return None
 
 
 def _commit_order(path: Path) -> tuple[int, int] | None:

@@ -48,6 +48,8 @@ class Error(NamedTuple):
     arguments: tuple[str, ...] = ()
     #: Without one, where in the test it arose.
     statement: str = ""
+    #: The source of the `assert` that raised it, if the message is pytest's printout of values.
+    assertion: str = ""
     #: For a test's own comparison: each item that differs, in the words of `assert_close`.
     comparisons: tuple[tuple[str, str], ...] = ()
     #: The functions of the file in which it arose, if that is known.
@@ -134,6 +136,8 @@ class Result:
     replays: int = 0
     #: The commit of trunk from which it was carried over, in place of running the test.
     carried_from: str = ""
+    #: By subject, digests of its first call and of eager's result, by which a rename is told.
+    first_calls: dict[str, tuple[str, str]] | None = None
 
 
 NOT_RUN = Result("not_run", attempts=0)
@@ -164,6 +168,8 @@ def _add_metadata(result: Result, metadata: Metadata) -> None:
         result.reach = {name: SubjectCounts.of(counts) for name, counts in calls.items()}
     if tally := metadata.get("compileci_tally"):
         result.tally = _TALLY.validate_python(tally)
+    if first := metadata.get("compileci_first_calls"):
+        result.first_calls = {name: (str(call), str(out)) for name, (call, out) in first.items()}
     result.after = sys.intern(metadata.get("compileci_after", ""))
     result.carried_from = str(metadata.get("compileci_carried", ""))
     result.replays = int(metadata.get("compileci_replay") is True)
@@ -236,15 +242,18 @@ def merged(entries: Sequence[Entry]) -> Result:
         first.failures and first.after and passes and not any(each.replays for each in passes)
     )
     has_passed = "passed" in (first.status, attempts[-1].status) and not is_order_dependent
+    # An attempt that has failed may not have come to its later calls, or to their graph breaks.
+    fullest = next(iter(passes or [each for each in attempts if each.reach]), first)
     return Result(
         "failed" if failures else first.status,
         first.seconds,
         failures,
         attempts=len(attempts),
         passed_on_retry=bool(failures) and has_passed,
-        graphs=first.graphs,
+        graphs=fullest.graphs,
         fails_eagerly=bool(failures) and all(a.fails_eagerly for a in attempts if a.failures),
-        reach=first.reach,
+        reach=fullest.reach,
+        first_calls=fullest.first_calls,
         passed_first=bool(failures) and first.status == "passed",
         tally=next((attempt.tally for attempt in attempts if attempt.tally), None),
         after=first.after,
@@ -323,6 +332,7 @@ def error_of(crash: Entry) -> Error:
         kind=_KIND.validate_python(crash["kind"]) if "kind" in crash else None,
         arguments=tuple(map(str, crash.get("arguments", ()))),
         statement=str(crash.get("statement", "")),
+        assertion=str(crash.get("assertion", "")),
         comparisons=tuple((str(item), str(text)) for item, text in crash.get("comparisons", ())),
         functions=frozenset(map(str, crash.get("functions", ()))),
         frames=tuple(map(str, crash.get("frames", ()))),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +29,11 @@ class Build(BaseModel, frozen=True):
     index: str | None = None
     #: The hash of a local wheel, which may be rebuilt under the same name.
     content: str | None = None
+
+    def with_urls(self, change: Callable[[str], str]) -> Build:
+        """Return the same build with each URL changed, as to mask a mirror's password."""
+        urls = {name: change(url) for name, url in self.urls.items()}
+        return self.model_copy(update={"urls": urls, "index": self.index and change(self.index)})
 
     def __str__(self) -> str:
         return build_text(self.packages)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts, Work
 from compileci.results.header import Compiled
 from compileci.results.outcomes import Break, Repeats, Result
@@ -15,12 +16,12 @@ _FRAME = re.compile(r'File "(.*)", line \d+ in (\w+)')
 
 
 def breaks_of(result: Result) -> tuple[Break, ...]:
-    """Those of a test's first attempt."""
+    """Return the graph breaks that a test has shown."""
     return result.graphs.breaks if result.graphs else ()
 
 
 def repeats_of(result: Result) -> tuple[Repeats, ...]:
-    """Those of a test's first attempt."""
+    """Return the calls that a test has repeated."""
     return result.graphs.repeated if result.graphs else ()
 
 
@@ -56,6 +57,17 @@ def counts_of(results: Mapping[str, Result]) -> dict[str, SubjectCounts]:
         for name, counts in (result.reach or {}).items():
             found[name] = found[name].plus(counts)
     return dict(found)
+
+
+def ledger_of(result: Result) -> dict[str, SubjectCounts]:
+    """Return a test's calls by subject. All that it gives to `compile_check` count as one."""
+    checked = result.graphs.subjects if result.graphs and result.status == "passed" else ()
+    return {name: SubjectCounts(calls=1, compared=1) for name, _ in checked} | (result.reach or {})
+
+
+def has_blind_spots(result: Result) -> bool:
+    """Return whether a test has made a call that no compared call stands for."""
+    return any(map(coverage.blind_spots, (result.reach or {}).values()))
 
 
 def in_crashes(

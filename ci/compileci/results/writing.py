@@ -43,6 +43,11 @@ class Entries:
         """The files and folders that could not be collected."""
         return [found for found in self.collectors.values() if found["outcome"] == "failed"]
 
+    @property
+    def skipped_collectors(self) -> list[str]:
+        """The ids of the files and folders that were skipped as a whole."""
+        return [name for name, found in self.collectors.items() if found["outcome"] == "skipped"]
+
     def add(self, event: events.Event) -> None:
         """Take what an event of the journal holds. Adding one twice changes nothing."""
         if isinstance(event, (events.TestEnded, events.TestRerun)):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from compileci.common import files
 from compileci.common.errors import UsageError
-from compileci.protocol import events
+from compileci.protocol import events, masking
 from compileci.protocol.encoding import to_json
 from compileci.protocol.footprints import Scope
 from compileci.protocol.forking import Forked
@@ -92,7 +92,7 @@ class PytestProcess:
         self._ids: list[str] | None = None
         self._collected: events.Collected | None = None
         self._last_event = time.monotonic()
-        self._log_start = 0
+        self._copied = 0
         self._has_ended = False
         #: The chosen tests that have no result yet. None until they have been chosen.
         self.pending: dict[str, None] | None = None
@@ -140,7 +140,7 @@ class PytestProcess:
 
     def fail(self, message: str, log: str = "") -> None:
         """Note the first problem, with the end of pytest's output."""
-        log = log or files.tail(self.target.log, start=self._log_start)
+        log = log or files.tail(self._folder.output)
         self.problem = self.problem or Problem(message=message, log=log)
 
     def _start(self) -> _Process:
@@ -176,8 +176,8 @@ class PytestProcess:
             *target.arguments,
         ]
         env = {**target.env, processes.MARKER: str(self._folder.path)}
-        with target.log.open("ab") as log:
-            self._log_start = log.tell()
+        self._resources.callback(self._copy_output, to_the_end=True)
+        with self._folder.output.open("ab") as log:
             process = self._fork(arguments, env, log.fileno()) or subprocess.Popen(
                 [str(target.python), *arguments],
                 cwd=target.root,
@@ -243,7 +243,17 @@ class PytestProcess:
             self.fail(f"pytest started no test for {patience:g} s", stacks)
         return True
 
+    def _copy_output(self, *, to_the_end: bool = False) -> None:
+        """Add pytest's new lines to the log, masked. The log lies among the reports."""
+        with self._folder.output.open("rb") as output:
+            output.seek(self._copied)
+            new = output.read()
+        if new := new if to_the_end else new[: new.rfind(b"\n") + 1]:
+            self._copied += len(new)
+            files.append(self.target.log, masking.masked(new.decode(errors="replace")).encode())
+
     def _read(self) -> None:
+        self._copy_output()
         for event in self._journal.read():
             self._last_event = time.monotonic()
             self._observe(event)

@@ -41,16 +41,25 @@ def of(breaks: Iterable[Break]) -> dict[Site, list[Break]]:
     return sites
 
 
-def beyond(breaks: Iterable[Break], earlier: Iterable[Break]) -> list[list[Break]]:
+def beyond(
+    breaks: Iterable[Break], earlier: Iterable[Break], *, same_build: bool
+) -> list[list[Break]]:
     """By site. Each earlier site accounts for one with its cause, the likeliest first.
 
     Lines shift and helpers are renamed, so the place only decides which site is the new one.
-    One that now leaves a whole function to eager is not the one that it was.
+    One that now leaves a whole function to eager is not the one that it was. Another build of
+    torch may word a break otherwise, so there the function must do.
     """
 
     def likeness(pair: tuple[Site, Site]) -> tuple[bool, ...]:
         a, b = pair
-        return a.function == b.function, a.file == b.file, a.line == b.line, a.column == b.column
+        same_place = (
+            a.function == b.function,
+            a.file == b.file,
+            a.line == b.line,
+            a.column == b.column,
+        )
+        return bool(mine[a] & theirs[b]), *same_place
 
     now, then = of(breaks), of(earlier)
     mine, theirs = ({site: set(map(_gist, each[site])) for site in each} for each in (now, then))
@@ -58,7 +67,8 @@ def beyond(breaks: Iterable[Break], earlier: Iterable[Break]) -> list[list[Break
         (new, old)
         for new in now
         for old in then
-        if mine[new] & theirs[old] and (gives_up(then[old]) or not gives_up(now[new]))
+        if mine[new] & theirs[old] or not (same_build or _are_in_two_functions(new, old))
+        if gives_up(then[old]) or not gives_up(now[new])
     ]
     left, spare = dict(now), set(then)
     for new, old in sorted(pairs, key=likeness, reverse=True):
@@ -66,6 +76,10 @@ def beyond(breaks: Iterable[Break], earlier: Iterable[Break]) -> list[list[Break
             del left[new]
             spare.remove(old)
     return list(left.values())
+
+
+def _are_in_two_functions(one: Site, other: Site) -> bool:
+    return bool(one.function and other.function) and one.function != other.function
 
 
 def gives_up(alike: list[Break]) -> bool:

@@ -6,9 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
-
-from pydantic import BaseModel
+from typing import Any
 
 from compileci.causes import logs
 from compileci.causes.known import KnownFailure
@@ -17,14 +15,16 @@ from compileci.matrix.schema import LogRule
 from compileci.results.folding import CellRun, Run
 from compileci.results.header import Policy, Problem
 from compileci.results.history import TRUNK_EVENTS
+from compileci.results.outcomes import NOT_RUN
 from compileci.results.plan import Plan
 from compileci.results.subjects import costs_of
 from compileci.triage.classify_test import CellJudge
 from compileci.triage.evidence import Evidence, TrunkRuns
 from compileci.triage.graph_changes import graph_changes
-from compileci.triage.model import CellSummary, Finding, Judgement, Obstacle
+from compileci.triage.model import CellSummary, Finding, Judgement, Obstacle, Verdict
+from compileci.triage.rule_changes import rule_changes
 
-M = TypeVar("M", bound=BaseModel)
+_EARLIER = "this is from an earlier run of the cell, which a narrower run has replaced"
 
 
 def judge(
@@ -47,8 +47,11 @@ def judge(
         commit=next(iter(commits), plan.commit if plan else None),
         base_commit=_base_commit(head, base, plan),
     )
-    rules = [*log_rules, *_valid(LogRule, headers[0].policy.log_rules if headers else [])]
+    rules = [*log_rules, *_valid_rules(headers[0].policy.log_rules if headers else [])]
     judgement.obstacles += [_obstacle(None, problem, rules) for problem in head.problems]
+    for earlier in _from_earlier_runs(head, base, trunk_runs, trunk=judgement.trunk):
+        judgement.findings += earlier.findings
+        judgement.obstacles += earlier.obstacles
     for cell in head.cells.values():
         stored = base.cells.get(cell.name) if base else None
         evidence = Evidence(cell, stored, judgement.base_commit, trunk_runs, judgement.trunk)
@@ -76,12 +79,12 @@ def _base_commit(head: Run, base: Run | None, plan: Plan | None) -> str | None:
     return next(filter(None, [*asked, plan.base if plan else None, *stored]), None)
 
 
-def _valid(model: type[M], recorded: list[dict[str, Any]]) -> list[M]:
-    """Entries recorded in a report. One that is not valid excuses and recognises nothing."""
+def _valid_rules(stored: list[dict[str, Any]]) -> list[LogRule]:
+    """Read the rules in a report. One that is not valid recognises nothing."""
     found = []
-    for data in recorded:
+    for data in stored:
         with suppress(ValueError):
-            found.append(model.model_validate(data))
+            found.append(LogRule.model_validate(data))
     return found
 
 
@@ -91,14 +94,18 @@ def _judge_cell(
     cell = evidence.cell
     # A change cannot loosen the rules that judge it: they are the base's, or else the strictest.
     policy = (evidence.policy or Policy()) if has_base else cell.policy
-    entries = _valid(KnownFailure, cell.policy.known_failures)
-    known = [e for e in entries if e.applies(cell.name, cell.build.torch if cell.build else None)]
-    cell_judge = CellJudge(evidence, known, policy, has_base)
-    findings = list(cell_judge.findings())
-    judgement.findings += findings
-    judgement.cells.append(_summary(evidence, findings))
+    cell_judge = CellJudge.of(evidence, policy, has_base=has_base)
+    judgement.findings += cell_judge.findings()
+    judgement.cells.append(
+        _summary(evidence, [f for f in judgement.findings if f.cell == cell.name])
+    )
+    if has_base and cell_judge.unanswered:
+        what = f"the uncompared calls of {count(len(cell_judge.unanswered), 'test')}"
+        judgement.obstacles.append(_open_question(evidence, policy, what))
     judgement.graph_changes += graph_changes(evidence)
-    judgement.unused_known += [(cell.name, e.cause[0]) for e in known if _is_unused(e, cell)]
+    judgement.unused_known += [
+        (cell.name, e.cause[0]) for e in cell_judge.known if _is_unused(e, cell)
+    ]
     judgement.obstacles += [
         _with_advice(_obstacle(cell.name, problem, rules, blocks=policy.blocking), cell)
         for problem in cell.problems
@@ -111,7 +118,7 @@ def _judge_cell(
         message = f"{what}: shard {', '.join(shards)}"
         judgement.obstacles.append(Obstacle(cell.name, message, policy.blocking, kind))
     if has_base and evidence.policy and cell.header:
-        for kind, detail in _loosened(cell, entries, evidence.policy):
+        for kind, detail in rule_changes(cell.name, evidence.policy, cell.policy):
             _note(judgement, kind, detail)
     if evidence.subjects:
         for name in evidence.subjects.no_longer_called():
@@ -121,7 +128,9 @@ def _judge_cell(
     elif (has_base or evidence.was_asked_by_subject) and cell.has_all_results:
         judgement.obstacles += _unanswered(evidence, policy)
     if has_base and policy.compile_work == "block" and (names := evidence.unanswered_work()):
-        judgement.obstacles.append(_open_question(evidence, policy, "the compile counts", names))
+        judgement.obstacles.append(
+            _open_question(evidence, policy, f"the compile counts of {_functions(names)}")
+        )
     if has_base and (error := evidence.error) and evidence.base_tests is None:
         judgement.obstacles += _unheard(judgement, cell, error)
 
@@ -129,17 +138,19 @@ def _judge_cell(
 def _unanswered(evidence: Evidence, policy: Policy) -> Iterator[Obstacle]:
     """What only the base could have shown to be old."""
     if doubtful := evidence.unanswered(with_breaks=policy.graph_breaks == "block"):
-        yield _open_question(evidence, policy, "the graph breaks or the gaps in coverage", doubtful)
+        what = f"the graph breaks or the gaps in coverage of {_functions(doubtful)}"
+        yield _open_question(evidence, policy, what)
     if policy.recompiles == "block" and (doubtful := evidence.unanswered_recompiles()):
-        yield _open_question(evidence, policy, "the recompiles", doubtful)
+        yield _open_question(evidence, policy, f"the recompiles of {_functions(doubtful)}")
 
 
-def _open_question(evidence: Evidence, policy: Policy, what: str, names: set[str]) -> Obstacle:
+def _functions(names: set[str]) -> str:
+    return count(len(names), "function")
+
+
+def _open_question(evidence: Evidence, policy: Policy, what: str) -> Obstacle:
     error = evidence.error or Problem(message=evidence.why_no_base())
-    message = (
-        f"the base could not say whether {what} of {count(len(names), 'function')} are new: "
-        f"{error.message}"
-    )
+    message = f"the base could not say whether {what} are new: {error.message}"
     return Obstacle(evidence.cell.name, message, policy.blocking, log=_end_of(error.log))
 
 
@@ -204,6 +215,7 @@ def _summary(evidence: Evidence, findings: list[Finding]) -> CellSummary:
         cell.is_repeated,
         costs_of(cell.results) if cell.whole else {},
         cell.carried,
+        evidence.all_renames,
     )
 
 
@@ -213,47 +225,40 @@ def _is_unused(entry: KnownFailure, cell: CellRun) -> bool:
     return statuses - {"skipped"} == {"passed"} and not entry.is_about_passing_tests
 
 
-def _loosened(
-    cell: CellRun, entries: list[KnownFailure], base: Policy
-) -> Iterator[tuple[str, str]]:
-    before = _valid(KnownFailure, base.known_failures)
-    for entry in entries:
-        if not any(old.covers(entry) for old in before):
-            yield (
-                "known failure added or widened",
-                f"{entry.cause[0]} ({', '.join(entry.all_tests)})",
-            )
-    head = cell.policy
-    dropped = {*base.cells} - {*head.cells} | {*base.pull_request_cells} - {
-        *head.pull_request_cells
-    }
-    for name in sorted(dropped):
-        yield "cell dropped", name
-    for line in sorted({*head.tolerances} - {*base.tolerances}):
-        yield "tolerance added or changed", line
-    for pattern in sorted({*base.compiles} ^ {*head.compiles}):
-        if (pattern in head.compiles) == pattern.startswith("!"):
-            yield "pattern narrowed", pattern
-    if base.config != head.config:
-        yield "config changed", f"{cell.name} was: {base.config}"
-    if base.blocking and not head.blocking:
-        yield "cell made unstable", cell.name
-    yield from (("rule relaxed", rule) for rule in _relaxed(head, base))
+def _from_earlier_runs(
+    head: Run, base: Run | None, trunk_runs: TrunkRuns | None, *, trunk: bool
+) -> Iterator[Judgement]:
+    """Yield what blocks in the runs that narrower ones have replaced, and has not been mended."""
+    for index, run in enumerate(head.earlier):
+        cells = {run.name: base.cells[run.name]} if base and run.name in base.cells else None
+        found = judge(
+            Run({run.name: run}), Run(cells) if cells else None, trunk_runs=trunk_runs, trunk=trunk
+        )
+        later = [
+            each for each in [*head.cells.values(), *head.earlier[:index]] if each.name == run.name
+        ]
+        findings = [
+            replace(each, evidence=f"{each.evidence}; {_EARLIER}")
+            for each in found.findings
+            if found.blocks(each.verdict) or each.verdict == Verdict.NOT_RUN
+            if each.is_of_a_subject or not any(_settles(other, run, each.nodeid) for other in later)
+        ]
+        obstacles = [
+            replace(each, message=f"{each.message}; {_EARLIER}")
+            for each in found.obstacles
+            if each.blocks and not run.is_narrowed
+        ]
+        if later:
+            yield Judgement(findings=findings, obstacles=obstacles)
 
 
-def _relaxed(head: Policy, base: Policy) -> Iterator[str]:
-    if base.graph_breaks == "block" and head.graph_breaks != "block":
-        yield "new graph breaks no longer block"
-    if base.recompiles == "block" and head.recompiles != "block":
-        yield "new recompiles no longer block"
-    if base.compile_work == "block" and head.compile_work != "block":
-        yield "more work to compile no longer blocks"
-    for name, most in head.max_compiles.items():
-        if most < (had := base.max_compiles.get(name, most)):
-            yield f"max_compiles of {name} lowered from {had} to {most}"
-    for path, setting in head.eager_failures.items():
-        if setting == "report" and not base.excuses_eager_failures(path):
-            yield f"tests in {path} that fail without compiling no longer block"
+def _settles(later: CellRun, earlier: CellRun, test: str) -> bool:
+    """A pass on the very same code shows only that the test is flaky, or needs its neighbours."""
+    status = later.results.get(test, NOT_RUN).status
+    if status != "passed" or earlier.results.get(test, NOT_RUN).status != "failed":
+        return status in ("passed", "failed")
+    trees = {(header.commit, header.changes) for header in [*later.headers, *earlier.headers]}
+    return len(trees) > 1 and later.same_build(earlier)
 
 
 def _compare_cells(judgement: Judgement, head: Run, base: Run, plan: Plan | None) -> None:

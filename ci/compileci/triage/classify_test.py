@@ -5,26 +5,31 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from compileci.causes.cause import (
     Cause,
     causes_of,
-    compiled_causes_of,
+    every_cause_of,
     is_never_flaky,
     joined,
     located,
+    of_lost_coverage,
     of_more_work,
 )
-from compileci.causes.known import KnownFailure, unexcused
+from compileci.causes.known import KnownFailure, added, due, recorded, unexcused
 from compileci.common.console import count
-from compileci.protocol.groups import unit_in_a_report
+from compileci.protocol.groups import is_under, unit_in_a_report
 from compileci.results.header import Policy
 from compileci.results.outcomes import Result, ran_before
+from compileci.results.subjects import has_blind_spots, ledger_of
+from compileci.triage import losses
 from compileci.triage.evidence import ABSENT, Evidence, fails_with, new_breaks
-from compileci.triage.faults import why_new
+from compileci.triage.faults import why_base_does_better, why_new
 from compileci.triage.model import Finding, Verdict
 from compileci.triage.subjects import NOT_ON_THE_BASE, Change
+
+_OVERRIDDEN = "a known-failure entry that the base has too excuses nothing that the base gets right"
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,16 @@ class CellJudge:
     policy: Policy
     #: Whether a base was named, even one that has given no answer.
     has_base: bool
+    #: Filled by `findings`: the tests with uncompared calls, which the base may have compared.
+    unanswered: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, evidence: Evidence, policy: Policy, *, has_base: bool) -> CellJudge:
+        """Make one with the known failures that the cell's reports carry."""
+        cell = evidence.cell
+        torch = cell.build.torch if cell.build else None
+        known = [e for e in recorded(cell.policy.known_failures) if e.applies(cell.name, torch)]
+        return cls(evidence, known, policy, has_base)
 
     def findings(self) -> Iterator[Finding]:
         """One for every test that did not simply pass."""
@@ -44,16 +59,18 @@ class CellJudge:
         before = evidence.reference.results if evidence.reference else {}
         of_subjects = self._of_subjects()
         for test, result in evidence.cell.results.items():
-            if result.status == "failed":
-                yield self._failure(test, result)
+            failure = self._failure(test, result) if result.status == "failed" else None
+            if failure:
+                yield failure
             elif result.status == "not_run":
                 yield self._not_run(test)
             elif (then := evidence.answers.get(test) or before.get(test)) and (
                 then.status != result.status and (news := self._news(test, result, then))
             ):
                 yield news
-            if test in of_subjects:
-                yield self._of_a_subject(test, of_subjects[test])
+            lost = self._losses(test, result, self._why_it_stopped(test, result, failure))
+            if changes := [*of_subjects.get(test, ()), *lost]:
+                yield self._of_a_subject(test, changes)
         yield from self._gone()
 
     def _finding(
@@ -119,9 +136,39 @@ class CellJudge:
                     breaks = new_breaks(result, evidence.on_base(test))
                     yield from (Change(cause, [test], NOT_ON_THE_BASE) for cause in breaks)
 
+    def _why_it_stopped(self, test: str, result: Result, failure: Finding | None) -> str | None:
+        """Say why a test may have left calls unmade, unless that blocks or was asked for."""
+        if result.status == "skipped":
+            return losses.SKIPPED if self.evidence.is_unedited(test) else None
+        is_accepted = failure and not unexcused(self._entries, test, every_cause_of(result))
+        if failure is None or is_accepted or result.passed_on_retry:
+            return None
+        if failure.verdict in (Verdict.EAGER_FAILURE, Verdict.KNOWN):
+            return losses.FAILS_EAGERLY
+        return losses.STOPS_EARLY if failure.verdict == Verdict.FLAKY else None
+
+    def _losses(self, test: str, result: Result, why_it_stopped: str | None) -> Iterator[Change]:
+        """Yield the subjects of which this test compared calls before, and does not now."""
+        if not (why_it_stopped or has_blind_spots(result)):
+            return
+        before = self.evidence.ledger_before(test)
+        if (
+            before is None
+            and result.status != "skipped"
+            and self.evidence.is_added(test) is not True
+        ):
+            self.unanswered.append(test)
+        where = "trunk compared" if self.evidence.trunk else "the base compares"
+        subjects = self.evidence.subjects
+        for name, why in losses.losses(before or {}, ledger_of(result), why_it_stopped):
+            if not (subjects and subjects.has_lost(name)):
+                evidence = f"{where} calls of it in this test that are not compared now"
+                yield Change(of_lost_coverage(name, why, "", ""), [test], evidence)
+
     def _gets_further(self, test: str) -> bool:
         """A test that the change has mended may come to an old break for the first time."""
-        before = self.evidence.on_base(test)
+        last = self.evidence.last_run
+        before = last.results.get(test) if last else self.evidence.on_base(test)
         now = self.evidence.cell.results[test]
         return bool(before and before.status == "failed" and now.status == "passed")
 
@@ -129,38 +176,73 @@ class CellJudge:
         verdict = Verdict.NOT_RUN if self.policy.blocking else Verdict.UNSTABLE
         return self._finding(test, verdict, [], "no result arrived")
 
-    def _excused_in_advance(self, test: str, causes: list[Cause]) -> Finding | None:
-        if not self.policy.blocking:
-            return self._finding(
-                test, Verdict.UNSTABLE, causes, "the matrix lists the cell as unstable"
-            )
-        if unexcused(self.known, test, causes):
-            return None
-        entry = next(entry for entry in self.known if entry.excuses(test, causes[0]))
-        return self._finding(test, Verdict.KNOWN, causes, entry.reason, entry.link)
+    @functools.cached_property
+    def _entries(self) -> list[KnownFailure]:
+        """The known failures, each also for the new name of a subject that has been renamed."""
+        renames = self.evidence.all_renames if self.known else {}
+        return [*self.known, *(entry.after_renames(renames) for entry in self.known if renames)]
+
+    @functools.cached_property
+    def _binding_entries(self) -> list[KnownFailure]:
+        """Those that hold even if the base does better: the change has brought them, say."""
+        if self.evidence.known_before is None:
+            return self._entries
+        new = added(
+            recorded(self.evidence.cell.policy.known_failures), recorded(self.evidence.known_before)
+        )
+        return [entry for entry in self.known if entry.flaky or entry in new]
+
+    def _unstable(self, test: str, causes: list[Cause]) -> Finding:
+        why = "the matrix lists the cell as unstable"
+        return self._finding(test, Verdict.UNSTABLE, list(dict.fromkeys(causes)), why)
+
+    def _known(self, test: str, causes: list[Cause]) -> Finding:
+        entry = next(entry for entry in self._entries if entry.fits(test, causes[0]))
+        why = entry.reason
+        if entry not in self.known:
+            why += " Its entry has a function's old name, and `compileci accept` updates it."
+        return self._finding(test, Verdict.KNOWN, list(dict.fromkeys(causes)), why, entry.link)
 
     def _of_a_subject(self, test: str, changes: list[Change]) -> Finding:
+        """Each is something that the base does better, so an entry that it has too is no excuse."""
         causes = [change.cause for change in changes]
-        finding = self._excused_in_advance(test, causes)
-        if finding is None:
-            causes = unexcused(self.known, test, causes)
-            reasons = dict.fromkeys(each.evidence for each in changes if each.cause in causes)
+        if not self.policy.blocking:
+            finding = self._unstable(test, causes)
+        elif left := unexcused(self._binding_entries, test, causes):
+            causes = [cause for cause in causes if cause in left]
+            reasons = [*dict.fromkeys(each.evidence for each in changes if each.cause in left)]
+            reasons += [] if unexcused(self._entries, test, left) else [_OVERRIDDEN]
             finding = self._finding(test, Verdict.NEW, causes, "; ".join(reasons))
+        else:
+            finding = self._known(test, causes)
         return replace(finding, eager=False, is_of_a_subject=True)
+
+    def _overridden(self, test: str, result: Result, causes: list[Cause]) -> Finding | None:
+        """Return a new failure if the base does better at something that an old entry excuses."""
+        base = self.evidence.on_base(test) if self.has_base else None
+        if base is None or result.passed_on_retry or result.is_order_dependent:
+            return None
+        unknown = unexcused(self._entries, test, causes)
+        old = [c for c in unexcused(self._binding_entries, test, causes) if c not in unknown]
+        if not (old and (why := why_base_does_better(result, old, base))):
+            return None
+        finding = self._finding(test, Verdict.NEW, [*unknown, *old], f"{why}; {_OVERRIDDEN}")
+        return replace(finding, overrides_an_entry=True)
 
     def _eager_failure(self, test: str, causes: list[Cause]) -> Finding:
         why = "the suite has `eager_failures: report`"
         return replace(self._finding(test, Verdict.EAGER_FAILURE, causes, why), eager=True)
 
     def _failure(self, test: str, result: Result) -> Finding:
-        causes = list(causes_of(result))
-        if self.policy.excuses_eager_failures(test):
-            if not (compiled := list(compiled_causes_of(result))):
-                return self._eager_failure(test, causes)
-            causes = compiled
-        if finding := self._excused_in_advance(test, causes):
+        every = due(self.policy, test, result)
+        if not every:
+            return self._eager_failure(test, list(causes_of(result)))
+        if not self.policy.blocking:
+            return self._unstable(test, every)
+        if finding := self._overridden(test, result, every):
             return finding
-        causes = unexcused(self.known, test, causes)
+        if not (causes := unexcused(self._entries, test, every)):
+            return self._known(test, every)
         if why := self._flaky(test, result, causes):
             return self._finding(test, Verdict.FLAKY, causes, why)
         verdict, why = self._against_base(test, causes)
@@ -194,7 +276,12 @@ class CellJudge:
 
     def _about_its_entry(self, test: str, causes: list[Cause]) -> str:
         entries = [entry for entry in self.known if entry.names(test)]
-        outdated = (entry.outdated_by(test, cause) for entry in entries for cause in causes)
+        renames = self.evidence.all_renames
+        if any(entry.fits(test, cause) for entry in entries for cause in causes):
+            return "; it is not what its known-failure entry has accepted, or is worse"
+        outdated = (
+            entry.outdated_by(test, cause, renames) for entry in entries for cause in causes
+        )
         if old := next(filter(None, outdated), None):
             return (
                 f"; its known-failure entry is outdated, and `compileci accept` updates it: {old}"
@@ -240,6 +327,9 @@ class CellJudge:
             return Verdict.NEW, "it passes on the base with the same build"
         if why_not := self._why_not_the_bases(test, causes, base):
             return Verdict.NEW, why_not
+        theirs = [cause for cause in every_cause_of(base) if cause in causes]
+        if theirs and not unexcused(self._entries, test, theirs):
+            return Verdict.NEW, "the base is still within what was accepted"
         why = "the base fails with the same cause on the same build"
         if not fails_with(base, causes):
             why = f"the base has the same fault on the same build, as {joined(causes_of(base))}"
@@ -261,7 +351,7 @@ class CellJudge:
             return self._finding(test, Verdict.NEWLY_SKIPPED, [], "the base runs it")
         if before.status != "failed" or before.passed_on_retry:
             return None
-        same = self.evidence.on_base(test) is before
+        same = self.evidence.on_base(test) is not None
         why = "it fails on the base" if same else "it failed on trunk with another build or commit"
         causes = [replace(cause, frames=()) for cause in causes_of(before)]  # of other code
         return self._finding(test, Verdict.FIXED, causes, why)
@@ -282,13 +372,12 @@ class CellJudge:
         broken = [path for report in cell.reports for path in report.broken_files]
         cut_short = not cell.header and not cell.complete
         for test in sorted((had or set()) - have - planned):
-            if _is_under(test, skipped):
+            if is_under(test, skipped):
                 yield self._finding(test, Verdict.NEWLY_SKIPPED, [], "its whole file is skipped")
-            elif cut_short or _is_under(test, broken):
+                result = Result("skipped")
+                if lost := [*self._losses(test, result, self._why_it_stopped(test, result, None))]:
+                    yield self._of_a_subject(test, lost)
+            elif cut_short or is_under(test, broken):
                 yield self._not_run(test)
             else:
                 yield self._finding(test, Verdict.REMOVED, [], "the base has it")
-
-
-def _is_under(test: str, collectors: list[str]) -> bool:
-    return any(not path or test.startswith((f"{path}::", f"{path}/")) for path in collectors)

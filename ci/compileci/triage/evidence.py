@@ -7,24 +7,31 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import starmap
+from operator import methodcaller
+from typing import Any, TypeVar
 
 from compileci.causes.cause import Cause, causes_of, of_graph_break
+from compileci.causes.faults import Fault, faults_of
+from compileci.protocol.counts import SubjectCounts
 from compileci.results.folding import CellRun
-from compileci.results.header import Compiled, Policy, Problem
+from compileci.results.header import Compiled, Policy, Problem, Standing
 from compileci.results.history import newest_runs_first
 from compileci.results.outcomes import Result
 from compileci.results.subjects import (
     breaks_of,
     compiled,
     has_recompiled,
+    ledger_of,
     not_compared,
     repeats_of,
     together,
 )
-from compileci.triage import work
-from compileci.triage.faults import Fault, faults_of
+from compileci.triage import renames, work
+from compileci.triage.faults import is_no_worse
+from compileci.triage.losses import Ledger
 from compileci.triage.subjects import Subjects
 
+T = TypeVar("T")
 #: A cell's trunk runs, newest first.
 TrunkRuns = Callable[[str], Iterable[CellRun]]
 
@@ -142,18 +149,63 @@ class Evidence:
 
     @functools.cached_property
     def answers(self) -> dict[str, Result]:
-        """The results of asking the base."""
+        """The results of asking the base, under the change's names."""
+        return {test: self._renamed(result) for test, result in self._raw_answers.items()}
+
+    @functools.cached_property
+    def _raw_answers(self) -> dict[str, Result]:
         return {t: r for report in self.cell.reports for t, r in report.base_results.items()}
+
+    @functools.cached_property
+    def last_run(self) -> CellRun | None:
+        """On trunk: its newest whole run of the same tests, on any build."""
+        alike = filter(self.cell.same_selection, self.history if self.trunk else ())
+        return next(
+            (run for run in map(methodcaller("in_full"), alike) if run.has_all_results), None
+        )
+
+    @property
+    def standing(self) -> Standing:
+        """What that run had lost already."""
+        return self.last_run.headers[0].standing if self.last_run else Standing()
+
+    @functools.cached_property
+    def renames(self) -> dict[str, str]:
+        """The new name of each subject that had another on the base."""
+        run, asked = self.last_run or self.reference, [h.base for h in self.cell.headers if h.base]
+        watched = {
+            name for each in [*asked, *(run.headers if run else ())] for name in each.watched
+        }
+        base = renames.Side({**(run.results if run else {}), **self._raw_answers}, watched)
+        head = renames.Side(self.cell.results, self.cell.header.watched if self.cell.header else ())
+        return renames.find(base, head)
+
+    @property
+    def all_renames(self) -> dict[str, str]:
+        """Those, and the ones that trunk has seen before."""
+        earlier = {old: self.renames.get(new, new) for old, new in self.standing.renames.items()}
+        return earlier | self.renames
+
+    def _renamed(self, value: T) -> T:
+        return renames.applied(self.renames, value)
 
     @functools.cached_property
     def subjects(self) -> Subjects | None:
         """None unless it is known what the base has in all its tests."""
-        if not self.cell.is_by_subject:
+        found = self._compiled_before() if self.cell.is_by_subject else None
+        if found is None:
             return None
+        return Subjects(self.cell, {self.renames.get(n, n): each for n, each in found.items()})
+
+    def _compiled_before(self) -> dict[str, Compiled] | None:
+        if (last := self.last_run) and last.is_by_subject and last.build:
+            torch = {"torch": last.build.torch}
+            found = {n: each.model_copy(update=torch) for n, each in compiled(last.results).items()}
+            return found | self.standing.subjects
         answers = [h.base for h in self.cell.headers if h.base and h.base.subjects is not None]
         shards = self.cell.headers[0].shards
         if len(answers) == shards or any(answer.is_recorded for answer in answers):
-            return Subjects(self.cell, _together(answer.subjects or {} for answer in answers))
+            return _together(answer.subjects or {} for answer in answers)
         has_recompiles = any(map(has_recompiled, self.cell.results.values()))
         records = (
             run
@@ -162,7 +214,35 @@ class Evidence:
             if run.has_counts or not has_recompiles
         )
         record = next((run for run in records if run.is_by_subject and run.has_all_results), None)
-        return Subjects(self.cell, compiled(record.results)) if record else None
+        return compiled(record.results) if record else None
+
+    def ledger_before(self, test: str) -> Ledger | None:
+        """Return a test's calls on the base or in trunk's last run, or None if nobody knows."""
+        if held := self.standing.ledgers.get(test):
+            return self._renamed({name: SubjectCounts.of(each) for name, each in held.items()})
+        if not self.last_run and (result := self.on_base(test)):
+            return ledger_of(result)
+        run = self.last_run or self.reference
+        result = run.results.get(test) if run else None
+        return self._renamed(ledger_of(result)) if result and result.status != "not_run" else None
+
+    def is_unedited(self, test: str) -> bool:
+        """Return whether a test's file, helpers and settings are known to be as they were."""
+        run, file = self.last_run or self.reference, test.partition("::")[0]
+        asked = [] if self.last_run else [h.base for h in self.cell.headers if h.base]
+        digests = (each.test_files.get(file) for each in [*asked, *(run.headers if run else ())])
+        before = next(filter(None, digests), None)
+        return any(before and header.test_files.get(file) == before for header in self.cell.headers)
+
+    @functools.cached_property
+    def known_before(self) -> list[dict[str, Any]] | None:
+        """The known failures of the base, or of trunk before its losses. None if it has none."""
+        if self.standing.known_failures is not None:
+            return self.standing.known_failures
+        if self.last_run:  # an entry may have been waiting for this build
+            is_comparable = self.cell.same_build(self.last_run)
+            return self.last_run.policy.known_failures if is_comparable else None
+        return self.policy.known_failures if self.policy else None
 
     @functools.cached_property
     def rises(self) -> list[work.Rise]:
@@ -235,7 +315,7 @@ class Evidence:
         records = [run for run in self._on_this_build if test in run.results]
         for run in records:
             if run.results[test].status != "not_run" and self._speaks_for(run, test):
-                return run.results[test]
+                return self._renamed(run.results[test])
         if self.base_tests is not None:
             return None if test in self.base_tests else ABSENT
         return ABSENT if self._has_complete_base and not records else None
@@ -260,7 +340,7 @@ class Evidence:
         """In another test, a failure is the same fault only in the same call."""
         for test, other in self._base_faults.get(fault.what, ()):
             mine, theirs = ((f.kind, f.arguments, f.cause.signature) for f in (fault, other))
-            if mine == theirs and fault.is_no_worse_than(other):
+            if mine == theirs and is_no_worse(fault, other):
                 yield test
 
     @functools.cached_property
@@ -268,9 +348,9 @@ class Evidence:
         """By their `what`, each with its test."""
         runs = (r for r in self._on_this_build if r.is_by_subject and self.cell.same_processor(r))
         found: dict[object, list[tuple[str, Fault]]] = defaultdict(list)
-        for results in (self.answers, *(run.results for run in runs)):
+        for results in (self._raw_answers, *(run.results for run in runs)):
             for test, result in results.items():
-                for fault in faults_of(result):
+                for fault in faults_of(self._renamed(result)) if result.failures else ():
                     found[fault.what].append((test, fault))
         return found
 

@@ -2,64 +2,49 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 
 from compileci.causes import mismatch
 from compileci.causes.cause import Cause, causes_of, every_cause_of, joined
+from compileci.causes.faults import Fault, faults_of
 from compileci.causes.scrub import scrub
 from compileci.protocol import sentences
-from compileci.protocol.differences import CallKind, Difference, MismatchRecord, Size
+from compileci.protocol.differences import CallKind, Difference, Size
 from compileci.protocol.names import without_private
-from compileci.results.outcomes import Error, Result
-from compileci.triage.subjects import own_name
+from compileci.results.outcomes import Result
 
-#: How much larger an error may be and still be no worse: in the very same call, which has the
-#: same seed, and where it is a matter of rounding or the call has other sizes or numbers.
+#: How much larger an error may be and still be no worse: in the very same call, and where it is
+#: a matter of rounding or the call has other sizes or numbers.
 _SAME_CALL, _LIKE_CALL = 1.1, 2.0
-_LONG_NUMBER = re.compile(r"\d+\.\d{10,}(?:e-?\d+)?")
+#: Where eager's result has not changed either, so that no series of changes can add up.
+_SAME_VALUES = 1.001
 
 
-@dataclass(frozen=True)
-class Fault:
-    """One thing that has gone wrong in a test: an error, or one difference of one call."""
-
-    #: What must be the same on the base: the subject, and the cause or the check and its path.
-    what: tuple[str, ...]
-    cause: Cause
-    kind: CallKind | None = None
-    arguments: tuple[str, ...] = ()
-    #: Tells apart calls with the same `arguments`.
-    number: int = 0
-    statement: str = ""
-    difference: Difference | None = None
-
-    @property
-    def call(self) -> str:
-        """In words."""
-        return sentences.of_call(self.cause.subject, self.arguments)
-
-    def is_in_the_call_of(self, other: Fault) -> bool:
-        """Whether both calls have the same dtypes, shapes and numbers."""
-        mine, theirs = ((f.what[0], f.kind, f.arguments) for f in (self, other))
-        return self.kind is not None and mine == theirs
-
-    def is_no_worse_than(self, other: Fault) -> bool:
-        """Given one with the same `what`."""
-        mine, theirs = self.difference, other.difference
-        is_exact = self.kind is None or self.is_in_the_call_of(other)
-        if mine and theirs and mine.size and theirs.size:
-            return _is_no_larger(mine.size, theirs.size, is_exact=is_exact)
-        if mine and theirs and is_exact and scrub(mine.expected) == scrub(theirs.expected):
-            return scrub(mine.got) == scrub(theirs.got)
-        return True
+def is_no_worse(fault: Fault, other: Fault) -> bool:
+    """Compare two faults with the same `what`."""
+    mine, theirs = fault.difference, other.difference
+    is_exact = fault.kind is None or fault.is_in_the_call_of(other)
+    if mine and theirs and mine.size and theirs.size:
+        return _is_no_larger(mine.size, theirs.size, is_exact=is_exact)
+    if mine and theirs and is_exact and scrub(mine.expected) == scrub(theirs.expected):
+        return scrub(mine.got) == scrub(theirs.got)
+    return True
 
 
-def faults_of(result: Result, causes: Iterable[Cause] | None = None) -> list[Fault]:
-    """Those of all its attempts, or those that have one of these causes."""
-    wanted = set(causes_of(result) if causes is None else causes)
-    return [f for cause in every_cause_of(result) if cause in wanted for f in _faults(cause)]
+def why_base_does_better(result: Result, causes: list[Cause], base: Result) -> str | None:
+    """Say what the base gets right, or less wrong, of that which fails here with these causes.
+
+    Unlike `why_new`, it holds nothing against a test that the base has simply not tried.
+    """
+    if base.status == "passed":
+        return "it passes on the base with the same build"
+    theirs = faults_of(base)
+    for fault in faults_of(result, causes):
+        alike = [other for other in theirs if _is_in_the_same_place(fault, other)]
+        if alike and not any(is_no_worse(fault, other) for other in alike):
+            assert alike[0].difference
+            return f"it is worse than on the base, which has {_briefly(alike[0].difference)}"
+    return _why_spread(result, causes, base)
 
 
 def why_new(result: Result, causes: list[Cause], base: Result) -> str | None:
@@ -67,53 +52,35 @@ def why_new(result: Result, causes: list[Cause], base: Result) -> str | None:
     mine, theirs = faults_of(result, causes), faults_of(base)
     for fault in mine:
         if not any(other.what == fault.what for other in theirs):
+            if fault.cause.printout and fault.cause in causes_of(base):
+                return "the base fails the same assertion with other values"
             return f"the base fails with another cause: {joined(causes_of(base))}"
         if why := _why_not_among(fault, theirs):
             return why
         if len(paths := _paths(fault, mine)) > len(_paths(fault, theirs)):
             return f"the base fails like this in fewer than all of {', '.join(sorted(paths))}"
-    for subject in sorted({cause.subject for cause in every_cause_of(result) if cause in causes}):
-        if _has_spread((result.tally or {}).get(subject, {}), (base.tally or {}).get(subject, {})):
-            return f"the base fails too, but gets a call of {subject} right that is now wrong"
+    if why := _why_spread(result, causes, base):
+        return why
     if base.is_order_dependent and result.attempts > 1 and not result.is_order_dependent:
         return "the base fails it only after other tests, and the change also alone"
     return None
 
 
-def _faults(cause: Cause) -> Iterator[Fault]:
-    subject = without_private(own_name(cause.subject))
-    error = cause.error
-    if isinstance(record := cause.excerpt, MismatchRecord):
-        for call in record.calls:
-            for found in call.differences:
-                what = subject, call.runner, found.check, without_private(found.path)
-                where = error.statement if error else ""
-                yield Fault(what, cause, call.kind, call.arguments, call.number, where, found)
-    elif error is None:
-        yield Fault((subject, cause.lasting_text), cause)
-    else:
-        in_its_call = Fault((), cause, error.kind, error.arguments, statement=error.statement)
-        for name, difference in _measured(cause, error):
-            yield replace(in_its_call, what=(subject, name), difference=difference)
+def _why_spread(result: Result, causes: list[Cause], base: Result) -> str | None:
+    for subject in sorted({cause.subject for cause in every_cause_of(result) if cause in causes}):
+        if _has_spread((result.tally or {}).get(subject, {}), (base.tally or {}).get(subject, {})):
+            return f"the base fails too, but gets a call of {subject} right that is now wrong"
+    return None
 
 
-def _measured(cause: Cause, error: Error) -> Iterator[tuple[str, Difference | None]]:
-    """What has failed, and by how much, if the error is a test's own comparison."""
-    if error.mismatch or error.kind:
-        yield cause.lasting_text, None
-        return
-    for item, text in error.comparisons or [(mismatch.item_in(error.message), error.message)]:
-        if size := mismatch.size_in(text):
-            # Without a range, only the gap itself can be compared.
-            yield f"values {item}", Difference("values", size=replace(size, span=1, integers=False))
-        elif error.comparisons:
-            yield f"{scrub(text)} {item}", None
-        elif bound := mismatch.bound_in(text):
-            size = Size(gap=bound[1], span=1, integers=False, wrong=1, elements=1)
-            yield bound[0], Difference("values", size=size)
-        else:  # a cause leaves out the digits of a long number
-            numbers = (f"{float(each):.2g}" for each in _LONG_NUMBER.findall(text))
-            yield cause.lasting_text, Difference("numbers", ", ".join(numbers))
+def _is_in_the_same_place(fault: Fault, other: Fault) -> bool:
+    if fault.what != other.what or not _is_one_statement(fault.statement, other.statement):
+        return False
+    return (
+        fault.is_in_the_call_of(other)
+        if fault.kind
+        else bool(fault.difference and fault.difference.size)
+    )
 
 
 def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
@@ -129,7 +96,7 @@ def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
     here = [other for other in alike if _is_one_statement(fault.statement, other.statement)]
     if not here:
         return f"the base fails at another statement: {alike[0].statement}"
-    if any(map(fault.is_no_worse_than, here)):
+    if any(is_no_worse(fault, other) for other in here):
         return None
     assert here[0].difference
     return f"it is worse than on the base, which has {_briefly(here[0].difference)}"
@@ -181,6 +148,8 @@ def _is_no_larger(mine: Size, theirs: Size, *, is_exact: bool) -> bool:
     if theirs.gap is None and mine.gap is None:  # one old NaN must not hide all the rest
         gap, gap_before = mine.finite_gap, theirs.finite_gap
     is_further = gap > slack * gap_before and gap / mine.span > slack * gap_before / theirs.span
+    if is_exact and mine.span == theirs.span and (mine.atol or mine.rtol):
+        is_further |= gap > _SAME_VALUES * gap_before + mine.atol + mine.rtol * mine.span
     is_wider = mine.wrong * theirs.elements > slack * theirs.wrong * mine.elements
     is_elsewhere = False
     if is_exact and mine.extent and theirs.extent and mine.elements == theirs.elements:

@@ -58,6 +58,8 @@ class Finding:
     seconds: float = 0.0
     #: It is about what a subject has gained or lost. The test only shows that.
     is_of_a_subject: bool = False
+    #: A known failure fits it, but the base has that entry too, and does better.
+    overrides_an_entry: bool = False
     #: The commit of trunk whose result it is about, if the test has not run.
     carried_from: str = ""
 
@@ -127,6 +129,8 @@ class CellSummary:
     costs: dict[str, Costs] = field(default_factory=dict)
     #: By test, the commit of trunk whose result was carried over. It counts as any other.
     carried: dict[str, str] = field(default_factory=dict)
+    #: The new name of each subject that has been renamed.
+    renames: dict[str, str] = field(default_factory=dict)
 
     @property
     def header(self) -> Header | None:

@@ -12,6 +12,7 @@ from compileci.causes.cause import Cause, of_lost_coverage, of_recompile
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.groups import group_of
+from compileci.protocol.names import own_name
 from compileci.results import subjects
 from compileci.results.folding import CellRun
 from compileci.results.header import Compiled
@@ -40,17 +41,21 @@ class Subjects:
     def new_breaks(self) -> Iterator[Change]:
         """Those of subjects that the base has compiled too."""
         for name in self._breaks:
-            before = self._on_base(name)
+            before = self.on_base(name)
             if before is None or name in self._lost or self._has_begun_to_compile(name, before):
                 continue
             yield from [*self._more_breaks(name, before)] or self._in_whole_calls(name, before)
 
     def _more_breaks(self, name: str, before: Compiled) -> Iterator[Change]:
         seen = self._breaks[name]
-        for alike in break_sites.beyond(seen, before.breaks):
+        same_build = not before.torch or bool(
+            self.cell.build and self.cell.build.torch == before.torch
+        )
+        for alike in break_sites.beyond(seen, before.breaks, same_build=same_build):
             if not self._has_changed_hands(alike):
                 tests = dict.fromkeys(test for found in alike for test in seen[found])
-                evidence = NOT_ON_THE_BASE
+                other_build = f"trunk did not have this graph break with torch {before.torch}"
+                evidence = NOT_ON_THE_BASE if same_build else other_build
                 if break_sites.gives_up(alike):
                     evidence += "; as in a loop or a `try`, it leaves a whole function to eager"
                 yield Change(break_sites.cause_of(alike), list(tests), evidence)
@@ -83,7 +88,7 @@ class Subjects:
     def with_more_breaks(self) -> Iterator[tuple[str, str, tuple[int, int]]]:
         """Each such subject, also a new one, with a test and its breaks before and after."""
         for name, seen in self._breaks.items():
-            before = self._on_base(name) or Compiled()
+            before = self.on_base(name) or Compiled()
             then, now = break_sites.of(before.breaks), break_sites.of(seen)
             if len(now) > len(then):
                 yield name, next(iter(seen.values()))[0], (len(then), len(now))
@@ -91,7 +96,7 @@ class Subjects:
     def new_recompiles(self) -> Iterator[Change]:
         """Those of subjects whose calls the base has repeated too."""
         for call, tests in self._repeated.items():
-            before = self._on_base(call.subject) or Compiled()
+            before = self.on_base(call.subject) or Compiled()
             if call.recompiles and (why := recompiles.why_new(call, before.repeated)):
                 yield Change(of_recompile(call), tests, why)
 
@@ -102,7 +107,7 @@ class Subjects:
             by_subject[call.subject].append(call)
         for name, calls in by_subject.items():
             worst = max(calls, key=lambda call: call.recompiles)
-            earlier = (self._on_base(name) or Compiled()).repeated
+            earlier = (self.on_base(name) or Compiled()).repeated
             before = max((call.recompiles for call in earlier), default=None)
             if worst.recompiles > (before or 0) and (
                 not earlier or recompiles.why_new(worst, earlier)
@@ -115,7 +120,7 @@ class Subjects:
         passed = {test: result for test, result in results.items() if result.status == "passed"}
         measured = {call.subject for call in self._repeated}
         unmeasured = (name for name in subjects.costs_of(passed) if name not in measured)
-        return [name for name in unmeasured if (self._on_base(name) or Compiled()).repeated]
+        return [name for name in unmeasured if (self.on_base(name) or Compiled()).repeated]
 
     def losses(self) -> Iterator[Change]:
         """The subjects that the base compares, and that are now called without being compared."""
@@ -125,6 +130,10 @@ class Subjects:
             reason = str(coverage.reason_of(counts))
             cause = of_lost_coverage(name, reason, first.reason, first.place)
             yield Change(cause, tests, "the base compares it on the same build")
+
+    def has_lost(self, name: str) -> bool:
+        """Return whether a subject is among `losses`."""
+        return name in self._lost
 
     def no_longer_called(self) -> list[str]:
         """The subjects that the base compares, and that still exist."""
@@ -170,7 +179,7 @@ class Subjects:
         """The base's subjects that the patterns no longer match."""
         return {n: each for n, each in self.base.items() if "." in n and n not in self._reach}
 
-    def _on_base(self, name: str) -> Compiled | None:
+    def on_base(self, name: str) -> Compiled | None:
         """A subject gets another name when it moves, or when a package begins to export it."""
         if name in self.base or name not in self._reach:
             return self.base.get(name)
@@ -192,15 +201,9 @@ class Subjects:
         return not calls.isdisjoint(self._calls)
 
     def _was_compared(self, name: str) -> bool:
-        return bool((before := self._on_base(name)) and before.compared)
+        return bool((before := self.on_base(name)) and before.compared)
 
     def _has_begun_to_compile(self, name: str, before: Compiled) -> bool:
         """Where dynamo gave up at the first break, it never came to the later ones."""
         is_compared = name in self._reach and self._reach[name].compared > 0
         return is_compared and bool(before.breaks) and not before.compared
-
-
-def own_name(name: str) -> str:
-    """`blur`, or `Codec.decode`."""
-    *_, owner, last = ("", *name.split("."))
-    return f"{owner}.{last}" if owner[:1].isupper() else last

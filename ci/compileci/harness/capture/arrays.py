@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import errno
 import hashlib
 import os
 import pickle
@@ -16,6 +17,9 @@ import torch
 
 from compileci.harness.checks import compare
 from compileci.harness.objects import is_a
+
+#: The notes that wait for the compiled pass may fill this much of the disk.
+MAX_STORED_BYTES = 8 << 30
 
 
 class Span(NamedTuple):
@@ -42,6 +46,8 @@ class Store:
     def put(self, data: memoryview) -> Span:
         """Append bytes."""
         start, done = self.size, 0
+        if start > MAX_STORED_BYTES:
+            raise OSError(errno.EFBIG, "the notes of the eager pass have reached their limit")
         while done < len(data):
             done += self._write(self._descriptor, data[done:], start + done)
         return Span(start, done)

@@ -1,47 +1,78 @@
-"""Which calls of a test group are compiled. Each subject has a budget of its own."""
+"""Which calls of a test group are compiled.
+
+A call is always compiled if it brings its subject a new feature: a line of the project that it
+runs, or the dtypes, ranks, layouts and modes that it is made with. `max_compiles` bounds the rest.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 
-class Room:
-    """A call is noted as it happens, so the eager pass notes all that may yet be chosen."""
+class Profile(NamedTuple):
+    """What tells a call from the others of its subject."""
+
+    features: frozenset[Hashable]
+    #: Calls of one kind have the same features, flags and strings.
+    kind: Hashable
+    #: Those with one signature also have the same sizes and numbers, and share a graph.
+    signature: Hashable
+
+
+class RecordingBudget:
+    """Limits the calls that the eager pass records for one subject, to all that may be chosen."""
 
     def __init__(self, compiles: int) -> None:
         self._compiles = compiles
+        self._features: set[Hashable] = set()
         self._seen: dict[Hashable, Counter[Hashable]] = {}
+        #: How many more kinds, and how many more signatures of a known kind, have room.
+        self._kinds = self._signatures = compiles
 
-    def admits(self, kind: Hashable, signature: Hashable) -> bool:
-        """Count a call, if there is room. It is twice the budget, since some calls will raise."""
-        most, alike = 2 * self._compiles, self._seen.get(kind, Counter())
+    def admits(self, call: Profile) -> bool:
+        """Return whether a call should be recorded."""
+        if not call.features <= self._features:
+            return True
+        alike = self._seen.get(call.kind)
         if not alike:
-            fits = len(self._seen) < most
-        elif signature not in alike:
-            fits = sum(len(each) - 1 for each in self._seen.values()) < most
-        else:
-            calls = sum(each.total() for each in self._seen.values())
-            fits = alike[signature] < 2 or calls < self._compiles
-        if fits:
-            self._seen.setdefault(kind, alike)[signature] += 1
-        return fits
+            return self._kinds > 0
+        if call.signature not in alike:
+            return self._signatures > 0
+        calls = sum(each.total() for each in self._seen.values())
+        return alike[call.signature] < 2 or calls < self._compiles
+
+    def add(self, call: Profile) -> None:
+        """Count a call that has been recorded."""
+        alike = self._seen.setdefault(call.kind, Counter())
+        if call.features <= self._features:
+            self._kinds -= not alike
+            self._signatures -= bool(alike) and call.signature not in alike
+        self._features |= call.features
+        alike[call.signature] += 1
 
 
-def choose(calls: Iterable[tuple[Hashable, Hashable, T]], compiles: int) -> list[T]:
-    """Given each call with its kind and signature: every kind once, other signatures, repeats.
+def choose(calls: Iterable[tuple[Profile, T]], compiles: int) -> list[T]:
+    """Choose each call with a new feature, then other kinds, other signatures and repeats.
 
     A repeat costs no compile. Each signature gets one, and more while there are fewer calls
     than `compiles`.
     """
+    features: set[Hashable] = set()
     kinds: dict[Hashable, dict[Hashable, list[T]]] = defaultdict(lambda: defaultdict(list))
-    for kind, signature, call in calls:
-        kinds[kind][signature].append(call)
-    signatures = _in_turn(list(alike.values()) for alike in kinds.values())[:compiles]
+    novel = set()
+    for profile, call in calls:
+        if not profile.features <= features:
+            features |= profile.features
+            novel.add((profile.kind, profile.signature))
+        kinds[profile.kind][profile.signature].append(call)
+    keys = _in_turn([(kind, each) for each in alike] for kind, alike in kinds.items())
+    chosen = novel.union([key for key in keys if key not in novel][:compiles])
+    signatures = [kinds[kind][each] for kind, each in keys if (kind, each) in chosen]
     twice = sum(len(same[:2]) for same in signatures)
     return _in_turn(signatures)[: max(twice, compiles)]
 

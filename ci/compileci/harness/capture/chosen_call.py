@@ -15,10 +15,12 @@ from torch._dynamo.exc import Unsupported, UserError
 
 from compileci.harness import origins
 from compileci.harness.capture import effects, mocks
+from compileci.harness.capture.arrays import Array
 from compileci.harness.capture.compiler import Compiler, as_users_call_it
+from compileci.harness.capture.contents import Label
 from compileci.harness.capture.findings import Findings
 from compileci.harness.capture.notes import CallNote, Trait
-from compileci.harness.capture.observation import Observation
+from compileci.harness.capture.observation import Observation, brief
 from compileci.harness.capture.saved_calls import NotSavedError, SavedCall
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects import Subject
@@ -68,7 +70,18 @@ class ChosenCall:
         tensors = Call(*self.observation.contents.tensors.values())
         self._has_failed = False
         self.findings.checker.tally.made(self.subject.name, self._kind, self._arguments)
+        if self.subject.name not in self.findings.checker.first_calls:
+            self.findings.checker.first_calls[self.subject.name] = self._without_names()
         self.tolerance = self.findings.checker.tolerance_for(self.subject.names, tensors)
+
+    def _without_names(self) -> list[str]:
+        """Digest the call and eager's result so that a rename changes neither."""
+        given, results = (
+            [value for value in values.values() if not isinstance(value, Label)]
+            for values in (self.note.before, self.note.outcome.values)
+        )
+        contents = [value.digest if isinstance(value, Array) else value for value in results]
+        return [describe.signature(list(map(brief, given))), describe.signature(contents)]
 
     def save(self) -> None:
         """If it can be."""

@@ -123,7 +123,7 @@ class CompiledPass(Pass):
             while findings.postponed and (is_over or not self._essentials.are_replaced):
                 findings.postponed.pop(0)()
         error = self._group.errors.get(item.nodeid)
-        if error and not (is_over or report.failed or findings.has_failed):
+        if error and not is_over:
             findings.errors.append((error, "the eager pass"))
         findings.add_to(report, item, call)
         counts = findings.notes.counts

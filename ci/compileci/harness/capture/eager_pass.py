@@ -25,7 +25,6 @@ from compileci.harness.checks.request import CheckRequest
 from compileci.harness.diagnose import switches
 from compileci.harness.tensors import Inputs
 from compileci.harness.worker import isolation
-from compileci.protocol.groups import group_of
 from compileci.protocol.requests import Question
 
 
@@ -45,7 +44,7 @@ class EagerPass(Pass):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        items, group = {item.nodeid: item for item in session.items}, None
+        items = {item.nodeid: item for item in session.items}
         pid, getpid, end = os.getpid(), os.getpid, os._exit  # the real ones
         isolation.tune_collector()
         self._connection.send(None)
@@ -55,13 +54,15 @@ class EagerPass(Pass):
                 if order.test not in items:
                     self._connection.send("it has no test with this id; ids must not vary")
                     continue
-                if group != (group := group_of(order.test)):
+                if order.begins_a_group:
                     self._observer.begin_group()
                     isolation.begin_fresh_compiler()
                 self._run(session, items[order.test], items.get(order.then or ""), order.is_last)
                 if getpid() != pid:  # a child that the test has forked
                     end(0)
                 self._connection.send(self._observer.notes)
+                if self._observer.notes.second_order:  # most backends cannot compile its calls
+                    self._observer.renew_budgets()
         return True
 
     def _run(
@@ -76,6 +77,8 @@ class EagerPass(Pass):
         )
 
     def begin(self, item: pytest.Item) -> None:
+        if self._observer.notes.candidates:  # the project's own plugin runs the test again
+            self._observer.renew_budgets()
         self._observer.begin_test()
         checker = options.checker(item)
         checker.around = self.beside_a_check

@@ -34,6 +34,7 @@ class Order(NamedTuple):
     """Run this test."""
 
     test: str
+    begins_a_group: bool
     #: The one after it, if that is known; and whether it is known that there is none.
     then: str | None
     is_last: bool
@@ -63,9 +64,10 @@ class EagerProcess:
         """The notes of the first groups, or of all. Earlier notes are gone afterwards."""
         self._truncate(self._notes.fileno(), 0)
         found: dict[str, TestNotes | EagerPassError] = {}
-        for test, then in zip(tests, [*tests[1:], None], strict=True):
+        for previous, test, then in zip(["", *tests], tests, [*tests[1:], None], strict=False):
             try:
-                order = Order(test, then, is_last=are_all and then is None)
+                begins_a_group = group_of(previous) != group_of(test)
+                order = Order(test, begins_a_group, then, is_last=are_all and then is None)
                 found[test] = self._ask(order, lambda: progress(len(found)))
             except EagerPassError as error:
                 found[test] = error

@@ -91,6 +91,9 @@ class InPlace:
                 self._outcome = outcome
             except Exception as error:
                 self._error = error
+            except BaseException:  # such as a callback's `pytest.fail`, which ends the test
+                chosen.count(failed=1)
+                raise
             self._has_breaks = bool(graph_breaks.records())
             if self._outcome and not raises:
                 self._record_signature(activity.graph_runs - runs)

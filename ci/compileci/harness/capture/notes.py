@@ -6,11 +6,13 @@ import dataclasses
 import enum
 import traceback
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from compileci.harness.capture.arrays import Array, Span
+from compileci.harness.capture.choice import Profile
 from compileci.harness.capture.observation import Outcome, Values
 from compileci.harness.capture.randomness import States
 
@@ -56,15 +58,21 @@ class CallNote:
     warnings: list[ShownWarning]
 
 
+class Pool(NamedTuple):
+    """Calls that share a budget. Those that raise or have no tensor must crowd out no others."""
+
+    subject: str
+    raised: bool
+    has_a_tensor: bool
+
+
 class Candidate(NamedTuple):
     """A call that has been noted, and so can be chosen."""
 
-    subject: str
+    pool: Pool
     #: Among the outermost calls of its subject in its test, from 1.
     number: int
-    kind: bytes
-    signature: bytes
-    raised: bool
+    profile: Profile
     requires_grad: bool
     #: Of its `CallNote`.
     span: Span
@@ -72,6 +80,11 @@ class Candidate(NamedTuple):
     series: int = 0
     #: A digest of all that its repeats have in common.
     call: bytes = b""
+
+    @property
+    def subject(self) -> str:
+        """Its name."""
+        return self.pool.subject
 
 
 class BackwardNote(NamedTuple):
@@ -101,6 +114,8 @@ class TestNotes:
     #: By subject, fields of `SubjectCounts`.
     counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     candidates: list[Candidate] = field(default_factory=list)
+    #: How many calls with these features the budget had no room for.
+    passed_over: Counter[tuple[Pool, frozenset[Hashable]]] = field(default_factory=Counter)
     #: The subjects that it calls from outside any other.
     outermost: set[str] = field(default_factory=set)
     #: By their number from 1, each as a `BackwardNote`.

@@ -6,13 +6,15 @@ import io
 import sys
 import types
 import warnings
-from contextlib import ExitStack, suppress
+from collections.abc import Collection
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import torch
 
 from compileci.harness.capture import effects, module_state, probe, randomness
 from compileci.harness.capture.arrays import Array, Store
+from compileci.harness.capture.lines import NOT_A_LIBRARY, LineTracer
 from compileci.harness.capture.notes import CallNote, ShownWarning, Trait
 from compileci.harness.capture.observation import Observation
 from compileci.harness.objects import is_a
@@ -60,16 +62,20 @@ TRAITS_OF_BUILTINS = {
     ),
     **dict.fromkeys(("random", "getrandbits"), Trait.DRAWS | Trait.READS_A_CLOCK),
 }
-_NOT_A_LIBRARY = {"torch", "numpy", "compileci", "_pytest", "pluggy", *sys.stdlib_module_names}
 
 
 class Noting:
     """It is told what the call does, by the hook that sees every frame."""
 
-    def __init__(self, function: types.FunctionType, observation: Observation) -> None:
+    def __init__(
+        self,
+        function: types.FunctionType,
+        observation: Observation,
+        frame: types.FrameType,
+        packages: Collection[str],
+    ) -> None:
         self.observation = observation
         self.traits = Trait.NONE
-        self.error: BaseException | None = None
         self.modules: set[object] = set()
         self._kept: dict[str, int] = {}
         self._generators = randomness.of_process() | observation.contents.generators
@@ -82,6 +88,7 @@ class Noting:
         self._warnings = self._stack.enter_context(warnings.catch_warnings(record=True))
         if is_compiled_by_its_library(function):  # it has no eager result but its original's
             self._stack.enter_context(torch.compiler.set_stance("force_eager"))
+        self.tracer = self._stack.enter_context(closing(LineTracer(frame, packages)))
 
     def meet(self, module: Any) -> None:
         """Code of a module is about to run for the first time in this call."""
@@ -100,18 +107,6 @@ class Noting:
         if not (is_harmless or owner is sys.stdout or owner is sys.stderr):
             self.traits |= TRAITS_OF_BUILTINS[builtin.__name__]
 
-    def catch_errors(self, frame: types.FrameType) -> None:
-        """The profile hook is told that a frame has ended, but not with which error."""
-
-        def trace(_frame: types.FrameType, event: str, arg: Any) -> Any:
-            if event == "exception":
-                self.error = arg[1]
-            return trace
-
-        self._stack.callback(sys.settrace, sys.gettrace())
-        sys.settrace(_ignore)
-        frame.f_trace, frame.f_trace_lines = trace, False
-
     def close(self) -> None:
         """Undo all that was set up."""
         self._stack.close()
@@ -126,7 +121,7 @@ class Noting:
         if any(module_state.amount_kept(name) > had for name, had in self._kept.items()):
             self.traits |= Trait.WARMS_UP
         observation = self.observation
-        outcome = observation.end(result, self.error if raised else None)
+        outcome = observation.end(result, self.tracer.error if raised else None)
         may_differentiate &= not (raised or probe.has_hooks(observation.contents.tensors.values()))
         if may_differentiate and (paths := observation.differentiable(outcome)):
             # If eager cannot give the gradients, there is nothing to hold the compiled ones to.
@@ -166,11 +161,4 @@ def is_compiled_by_its_library(function: Any) -> bool:
 
 
 def _is_a_library(module: object) -> bool:
-    return isinstance(module, str) and module.partition(".")[0] not in _NOT_A_LIBRARY
-
-
-def _ignore(_frame: types.FrameType, _event: str, _arg: object) -> None:
-    return None
-
-
-torch._dynamo.eval_frame.skip_code(_ignore.__code__)
+    return isinstance(module, str) and module.partition(".")[0] not in NOT_A_LIBRARY

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import random
 import sys
+import threading
 import traceback
 import types
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -21,8 +23,8 @@ import torch.utils.hooks
 
 from compileci.harness.capture import autograd_functions, noting, own_backward
 from compileci.harness.capture.arrays import Array, plainly
-from compileci.harness.capture.choice import Room
-from compileci.harness.capture.notes import CallNote, Candidate, TestNotes, Trait
+from compileci.harness.capture.choice import Profile, RecordingBudget
+from compileci.harness.capture.notes import CallNote, Candidate, Pool, TestNotes, Trait
 from compileci.harness.capture.noting import TRAITS_OF_BUILTINS, Noting
 from compileci.harness.capture.observation import RESULT, Observation, digest
 from compileci.harness.capture.repeating import Repeating
@@ -34,24 +36,31 @@ from compileci.harness.spec import Call
 
 #: Of the test's own backwards after a noted call, these many are noted too.
 _BACKWARDS = 2
-#: The notes of one test group may fill this much of the disk.
-MAX_STORED_BYTES = 8 << 30
 _compiler_is_on = torch._C._dynamo.eval_frame.get_eval_frame_callback
 #: After one of these, the test would notice a gradient that it has not asked for.
 _HOOKING = (torch.Tensor.register_hook, torch.utils.hooks.BackwardHook.__init__)
 _UNSEEDED = (random.SystemRandom.random, random.SystemRandom.getrandbits, torch.seed)
 
 
-class _Keys(NamedTuple):
-    """Digests by which calls are told apart. See `Candidate`."""
+class _Begun(NamedTuple):
+    """What is known of an outermost call as it begins."""
 
+    subject: Subject
+    #: What a compiler tells apart in its tensors and modes; in those, its flags and its strings.
+    tensors: bytes
     kind: bytes
     signature: bytes
+    #: See `Candidate.call`.
     call: bytes
+    has_a_tensor: bool
+    #: Whether it is needed for counting recompiles, whatever the budget.
+    is_a_repeat: bool
 
 
 class Observer:
-    """Counts every call of the subjects, and notes those that may be chosen."""
+    """Enters every call of the subjects in the ledger, and records those that may be chosen."""
+
+    _begun: _Begun
 
     def __init__(self, setting: Setting) -> None:
         self._setting = setting
@@ -66,16 +75,24 @@ class Observer:
             autograd_functions.put(function, on=True)
         #: The count that calls go to while none of them can be chosen.
         self.aside: str | None = None
+        #: The subject of each call that another thread has made, until it is counted.
+        self._in_other_threads: deque[Subject] = deque()
         self.begin_group()
         self.begin_test()
 
     def begin_group(self) -> None:
         """The cases of a parametrised test share their budgets."""
-        self._rooms: dict[Subject, Room] = defaultdict(lambda: Room(self._setting.max_compiles))
+        self.renew_budgets()
         self._repeating: dict[Subject, Repeating] = defaultdict(
             lambda: Repeating(2 * self._setting.max_compiles)
         )
         self._group_compiles_itself = False
+
+    def renew_budgets(self) -> None:
+        """Forget what has been recorded, because it will not be compiled."""
+        self._budgets: dict[Pool, RecordingBudget] = defaultdict(
+            lambda: RecordingBudget(self._setting.max_compiles)
+        )
 
     def begin_test(self) -> None:
         """Its notes begin empty."""
@@ -93,16 +110,22 @@ class Observer:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """In this thread."""
-        before = sys.getprofile()
+        """Watch this thread, and count the calls of those that it starts."""
+        before, for_threads = sys.getprofile(), threading.getprofile()
+        threading.setprofile(self._event_in_another_thread)
         sys.setprofile(self._event)
         try:
             yield
         finally:
             sys.setprofile(before)
+            threading.setprofile(for_threads)
             if self._noting:  # the test has put a profiler of its own in place
                 self._noting.close()
+                self.notes.counts[self._begun.subject.name]["unreadable"] += 1
             self._outermost = self._at_its_end = self._noting = None
+            while self._in_other_threads:
+                name = self._in_other_threads.popleft().name
+                self.notes.counts[name].update(calls=1, other_thread=1)
 
     def _watch(self, functions: Any, handler: Callable[[types.FrameType], None]) -> None:
         self._on_call |= {id(function.__code__): handler for function in functions}
@@ -125,6 +148,14 @@ class Observer:
             is_telling = arg.__name__ in TRAITS_OF_BUILTINS
             if is_telling and not _compiler_is_on():
                 noted.saw_builtin(arg)
+
+    def _event_in_another_thread(self, frame: types.FrameType, event: str, _arg: Any) -> None:
+        index = self._setting.index
+        if event == "call" and id(frame.f_code) in index.functions and not _compiler_is_on():
+            function = index.functions[id(frame.f_code)]
+            subject = index.subject_of(function, call_of(function, frame))
+            if subject and not _is_its_own_forward(subject, function, frame):
+                self._in_other_threads.append(subject)
 
     def _hooked(self, _frame: types.FrameType) -> None:
         self._has_hooks = True
@@ -165,9 +196,14 @@ class Observer:
         if raised:
             return
         self.notes.last_backward = self._numbers[None]
-        if call and store.size < MAX_STORED_BYTES:
+        if call is None:
+            return
+        try:
             note = own_backward.note(given, call, result, store)
             self.notes.backwards[self._numbers[None]] = store.put_record(note)
+        except Exception as error:  # it counts as one more call of the subject
+            name = self.notes.candidates[-1].subject
+            self.notes.counts[name].update(["calls", _reason_for(error)])
 
     def _called(self, frame: types.FrameType) -> None:
         function = self._setting.index.functions[id(frame.f_code)]
@@ -192,77 +228,76 @@ class Observer:
             self.notes.outermost.add(subject.name)
             try:
                 reason = self._begin_note(subject, function, call, frame)
-            except Exception:  # raising here would fail the test
-                reason = "unreadable"
+            except Exception as error:  # raising here would fail the test
+                reason = _reason_for(error)
             counts.update([reason] if reason else [])
 
     def _begin_note(
         self, subject: Subject, function: Any, call: Call, frame: types.FrameType
     ) -> str | None:
-        """If it is not noted for another reason than the budget, the count that says why."""
-        if self._group_compiles_itself:
+        """Begin to record a call, or return the field of the ledger that says why not.
+
+        Whether the record is needed shows only at the end, by the lines that the call has run.
+        """
+        if self._group_compiles_itself or _is_checkpointed(frame):
             return "own_compiler"
         if _is_under_construction(call, frame):
             return "inside"
-        if self._setting.store.size > MAX_STORED_BYTES:
-            return "unreadable"
         observation = Observation(function, call, self._setting.temporary)
-        setting = Modes.now(self._setting.device), function.__name__
-        kind, signature = digest((observation.kind(), *setting)), observation.signature()
-        keys = _Keys(kind, signature, digest((observation.without_state(), *setting)))
-        is_a_repeat = self._repeating[subject].wants(observation, keys.call)
-        if self._rooms[subject].admits(kind, signature) or is_a_repeat:
-            if _is_checkpointed(frame):
-                return "own_compiler"
-            with plainly():
-                given = list(observation.contents.tensors.values())
-                self.notes.reuses_graphs |= not all(tensor.is_leaf for tensor in given)
-            noted = self._noting = Noting(function, observation)
-            noted.catch_errors(frame)
-            self._at_its_end = functools.partial(self._end_note, subject, noted, keys)
+        kind, setting = observation.kind(), (Modes.now(self._setting.device), function.__name__)
+        tensors = [each for each, _ in itertools.groupby(kind.tensors)]  # of a list of any length
+        same_call = digest((observation.without_state(), *setting))
+        with plainly():
+            given = observation.contents.tensors.values()
+            self.notes.reuses_graphs |= not all(tensor.is_leaf for tensor in given)
+        self._begun = _Begun(
+            subject,
+            tensors=digest((tensors, *setting)),
+            kind=digest((kind, *setting)),
+            signature=observation.signature(),
+            call=same_call,
+            has_a_tensor=bool(tensors),
+            is_a_repeat=self._repeating[subject].wants(observation, same_call),
+        )
+        self._noting = Noting(function, observation, frame, self._setting.index.packages)
+        self._at_its_end = functools.partial(self._end_note, self._begun, self._noting)
         return None
 
-    def _end_note(
-        self,
-        subject: Subject,
-        noted: Noting,
-        keys: _Keys,
-        result: Any,
-        raised: bool,
-    ) -> None:
+    def _end_note(self, begun: _Begun, noted: Noting, result: Any, raised: bool) -> None:
         self._noting = None
         noted.close()
-        store, counts = self._setting.store, self.notes.counts[subject.name]
         try:
-            note = noted.note(result, raised=raised, may_differentiate=not self._has_hooks)
-            if reason := self._why_not(note, result, noted.error if raised else None):
-                counts[reason] += 1
-                return
-            with plainly():
-                tensors = noted.observation.contents.tensors.values()
-                requires_grad = any(t.grad_fn is not None for t in tensors)
-            series = 0 if raised else self._repeating[subject].add(noted.observation, keys.call)
-            span = store.put_record(noting.stored(note, store))
-        except Exception:
-            counts["unreadable"] += 1
-            return
-        number = self._numbers[subject]
+            reason = self._record(begun, noted, result, raised)
+        except Exception as error:
+            reason = _reason_for(error)
+        self.notes.counts[begun.subject.name].update([reason] if reason else [])
+
+    def _record(self, begun: _Begun, noted: Noting, result: Any, raised: bool) -> str | None:
+        """Make a call that has ended a candidate, if the budget has room for it."""
+        subject, store = begun.subject, self._setting.store
         # A subject that is only called inside others is compiled only if such a call is chosen.
-        kind = digest((keys.kind, sorted(self._inner)))
+        features = frozenset({begun.tensors, *noted.tracer.lines, *self._inner})
+        profile = Profile(features, (begun.kind, features), begun.signature)
+        pool = Pool(subject.name, raised, begun.has_a_tensor)
+        if not (self._budgets[pool].admits(profile) or begun.is_a_repeat):
+            self.notes.passed_over[pool, features] += 1
+            return None
+        note = noted.note(result, raised=raised, may_differentiate=not self._has_hooks)
+        if reason := self._why_not(note, result, noted.tracer.error if raised else None):
+            return reason
+        with plainly():
+            tensors = noted.observation.contents.tensors.values()
+            requires_grad = any(t.grad_fn is not None for t in tensors)
+        series = 0 if raised else self._repeating[subject].add(noted.observation, begun.call)
+        span = store.put_record(noting.stored(note, store))
+        self._budgets[pool].add(profile)
         self.notes.candidates.append(
             Candidate(
-                subject.name,
-                number,
-                kind,
-                keys.signature,
-                raised,
-                requires_grad,
-                span,
-                series,
-                keys.call,
+                pool, self._numbers[subject], profile, requires_grad, span, series, begun.call
             )
         )
         self._backwards_due = _BACKWARDS if requires_grad else self._backwards_due
+        return None
 
     def _why_not(self, note: CallNote, result: Any, error: BaseException | None) -> str | None:
         values = note.outcome.values
@@ -282,7 +317,13 @@ class Observer:
         return None if tensors or note.outcome.changed else "no_operator"
 
 
-torch._dynamo.eval_frame.skip_code(Observer._event.__code__)
+for _hook in (Observer._event, Observer._event_in_another_thread):
+    torch._dynamo.eval_frame.skip_code(_hook.__code__)
+
+
+def _reason_for(error: Exception) -> str:
+    """Tell a call that the machine had no room for from one that no machine could record."""
+    return "not_recorded" if isinstance(error, (OSError, MemoryError)) else "unreadable"
 
 
 def _is_its_own_forward(subject: Subject, function: Any, frame: types.FrameType) -> bool:

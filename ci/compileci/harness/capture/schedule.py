@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from compileci.harness import options, stash_keys
 from compileci.harness.capture import choice
 from compileci.harness.capture.eager_process import EagerPassError, EagerProcess
-from compileci.harness.capture.notes import Candidate, TestNotes
+from compileci.harness.capture.notes import Candidate, Pool, TestNotes
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import MOST_REPEATS
 from compileci.protocol.groups import group_of
@@ -69,30 +70,38 @@ class Schedule:
             tell(self._done + more)
 
     def _choose(self, group: Group) -> None:
-        """Calls that raise have a budget of their own, so that they crowd out no others."""
+        """Choose a group's calls, and enter all the others in the ledger."""
         config = options.config_of(self._config)
         lacks_second_order = config.runs_in_place and "second_order" not in config.abilities
-        pools: dict[object, list[tuple[bytes, bytes, _InTest]]] = defaultdict(list)
+        pools: dict[Pool, list[_InTest]] = defaultdict(list)
         for test, notes in group.notes.items():
             for call in notes.candidates:
                 if call.requires_grad and notes.second_order and lacks_second_order:
                     notes.counts[call.subject]["second_order"] += 1
                 else:
-                    pools[call.subject, call.raised].append(
-                        (call.kind, call.signature, (test, call))
-                    )
-        for pool in pools.values():
-            chosen = choice.choose(pool, self._config.option.compileci_max_compiles)
-            if config.kind == "aoti":  # it compiles anew for a repeat, which takes many seconds
-                chosen = list({(c.kind, c.signature): (t, c) for t, c in chosen[::-1]}.values())
-            if config.kind == "compile":
-                chosen = self._with_repeats(group, chosen, [each for _, _, each in pool], config)
+                    pools[call.pool].append((test, call))
+        compiled: dict[Pool, set[Hashable]] = defaultdict(set)
+        for pool, calls in pools.items():
+            chosen = self._among(group, calls, config)
             for test, call in chosen:
                 group.chosen[test].append(call)
-            kinds = {call.kind for _, call in chosen}
-            for kind, _, (test, call) in pool:
-                if kind not in kinds and not call.raised:
-                    group.notes[test].counts[call.subject]["over_budget"] += 1
+                compiled[pool] |= call.profile.features
+            for test, call in set(calls).difference(chosen):
+                group.notes[test].passed_over[pool, call.profile.features] += 1
+        for notes in group.notes.values():
+            otherwise = "second_order" if notes.second_order else "not_recorded"
+            for (pool, features), number in notes.passed_over.items():
+                reason = "over_budget" if features <= compiled[pool] else otherwise
+                notes.counts[pool.subject]["raised" if pool.raised else reason] += number
+
+    def _among(self, group: Group, calls: list[_InTest], config: CompileConfig) -> list[_InTest]:
+        profiled = ((call.profile, (test, call)) for test, call in calls)
+        chosen = choice.choose(profiled, self._config.option.compileci_max_compiles)
+        if config.kind == "aoti":  # it compiles anew for a repeat, which takes many seconds
+            return list({call.profile: (test, call) for test, call in chosen[::-1]}.values())
+        return (
+            self._with_repeats(group, chosen, calls, config) if config.kind == "compile" else chosen
+        )
 
     def _with_repeats(
         self, group: Group, chosen: list[_InTest], pool: list[_InTest], config: CompileConfig

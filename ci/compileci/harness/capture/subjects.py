@@ -51,6 +51,7 @@ class Index:
 
     def __init__(self, subjects: list[Subject], excluded: Collection[type]) -> None:
         self.by_name = {subject.name: subject for subject in subjects}
+        self.packages = {name.partition(".")[0] for name in self.by_name}
         self._excluded = excluded
         self._subjects: dict[types.FunctionType, list[Subject]] = defaultdict(list)
         for subject in subjects:

@@ -64,6 +64,8 @@ class Checker:
     activity: dynamo_hooks.Activity = field(default_factory=dynamo_hooks.Activity)
     #: Which calls were made, and which of them failed.
     tally: Tally = field(default_factory=Tally)
+    #: See `Metadata.compileci_first_calls`.
+    first_calls: dict[str, list[str]] = field(default_factory=dict)
 
     def __call__(
         self,
@@ -229,6 +231,7 @@ class Checker:
     def errors_of(self, job: CheckRequest) -> list[BaseException]:
         """Make all of a job's calls, since the later ones may fail in another way."""
         found = CallsMade(job.name, self.tally)
+        self.first_calls.setdefault(job.name, [_digest(job.calls[:1]), ""])
         runners = runners_of(job.function, job.name, self.config, self.activity)
         pairs = [
             PairedCall(

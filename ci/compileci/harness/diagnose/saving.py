@@ -23,6 +23,7 @@ from compileci.harness.standalone import files
 from compileci.harness.standalone.literals import Unwritable
 from compileci.harness.tensors import Inputs, tensors_in
 from compileci.harness.worker import isolation
+from compileci.protocol import masking
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.encoding import to_json
 from compileci.protocol.saved import CallOnDisk
@@ -109,7 +110,7 @@ class Saver:
 
     def _note(self, record: CallOnDisk) -> None:
         with (self._folder / f"{os.getpid()}.calls").open("a", encoding="utf-8") as listing:
-            listing.write(to_json(record) + "\n")
+            listing.write(masking.masked_json(to_json(record)) + "\n")
 
 
 def _code_run_by(job: CheckRequest, call: Call) -> str:

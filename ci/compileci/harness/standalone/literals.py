@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 
 from compileci.harness.tensors import is_inexact
+from compileci.protocol import masking
 
 #: The most elements of one tensor that are written out.
 MAX_ELEMENTS = 200
@@ -46,11 +48,22 @@ class Literals:
             return f"({', '.join(map(self.of, value))}{',' if len(value) == 1 else ''})"
         if type(value) is float and not math.isfinite(value):
             return f"float('{value}')"
-        if value is None or type(value) in (str, bool, int, float, complex, slice, torch.dtype):
+        if type(value) is str:
+            return self._text(value)
+        if value is None or type(value) in (bool, int, float, complex, slice, torch.dtype):
             return repr(value)
         if isinstance(value, torch.device):
             return f'torch.device("{value}")'
         raise Unwritable(f"an argument of the type {type(value).__name__} has no literal")
+
+    def _text(self, text: str) -> str:
+        """Spell a string so that the script reads any secret in it from the environment."""
+        parts = [
+            f"{self.name_of(os.getenv)}({part!r}, '')" if index % 2 else repr(part)
+            for index, part in enumerate(masking.split_at_variables(text))
+            if part
+        ]
+        return " + ".join(parts) or "''"
 
     def _tensor(self, tensor: torch.Tensor) -> str:
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import os
 import pickle
 import pkgutil
 import sys
@@ -19,6 +20,7 @@ from compileci.harness.spec import Call
 from compileci.harness.standalone import definitions
 from compileci.harness.standalone.literals import Literals, Unwritable
 from compileci.harness.tensors import tensors_in
+from compileci.protocol import masking
 
 _LOAD = """def load():
     return torch.load(Path(__file__).with_suffix(".pt"), weights_only=False)"""
@@ -43,6 +45,16 @@ class Written:
         path.write_text(self.text, "utf-8")
         if self.data:
             path.with_suffix(".pt").write_bytes(self.data)
+
+
+@dataclass(frozen=True)
+class _Variable:
+    """It is unpickled as the value of an environment variable."""
+
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return os.getenv, (self.name, "")
 
 
 @dataclass
@@ -102,7 +114,10 @@ class Source:
             self._imports |= {"import sys", "from unittest import mock"}
         imports = sorted({"import torch", *self._imports}, key=lambda s: (s[:4] == "from", s))
         parts = [*self._definitions, *([load] if data else []), "\n".join(variables), body]
-        return Written("\n\n".join(["\n".join(imports), *filter(None, parts)]) + "\n", data)
+        text = "\n\n".join(["\n".join(imports), *filter(None, parts)]) + "\n"
+        if masking.holds_a_secret(text.encode() + data):
+            raise Unwritable("it would hold a secret of the environment")
+        return Written(text, data)
 
     def _named(self, value: Any, wanted: str) -> str:
         names = itertools.chain([wanted], (f"{wanted}{number}" for number in itertools.count(2)))
@@ -144,8 +159,11 @@ class Source:
     def _pickled(self, value: Any) -> bytes:
         name_of = self.name_of
 
-        class Pickler(pickle.Pickler):
+        class Pickler(pickle._Pickler):  # the one in C never asks about a string
             def reducer_override(self, each: Any) -> Any:
+                if type(each) is str and masking.masked(each) != each:
+                    parts = enumerate(masking.split_at_variables(each))
+                    return "".join, ([_Variable(p) if index % 2 else p for index, p in parts],)
                 if isinstance(each, torch.Tensor) and not each.is_leaf:
                     return torch.clone, (each.detach().requires_grad_(),)
                 if not isinstance(each, (type, types.FunctionType)) or _pickles_by_name(each):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import subprocess
 import time
 from pathlib import Path
 
+from compileci.protocol import masking
 from compileci.protocol.events import Event, LaunchFolder, LaunchSettings
 
 # Waits for the end of the controller's pipe, then ends its own process group. TERM comes first
@@ -19,6 +21,7 @@ class Channel:
     """To and from the controller that has started this pytest."""
 
     def __init__(self, folder: Path) -> None:
+        masking.learn_environment()
         self.folder = LaunchFolder(folder)
         self.settings = LaunchSettings(**json.loads(self.folder.settings.read_bytes()))
         self._journal = os.open(self.settings.journal, os.O_WRONLY | os.O_APPEND)
@@ -29,7 +32,9 @@ class Channel:
     def send(self, event: Event) -> None:
         """Append an event in a single write, so that those of several workers never mix."""
         if self._getpid() == self._pid:  # a child that a test has forked has no say
-            self._write(self._journal, event.line())
+            line = event.line()
+            if self._write(self._journal, line) < len(line):
+                raise OSError(errno.ENOSPC, "the journal could not be written in full")
 
     def wait_for_order(self) -> list[str]:
         """The tests to run, in order. The controller decides once it has seen the collection."""

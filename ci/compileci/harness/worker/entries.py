@@ -11,6 +11,7 @@ from pytest_jsonreport import serialize
 
 from compileci.harness import origins, stash_keys
 from compileci.harness.spec import Mismatch
+from compileci.protocol import masking
 from compileci.protocol.counts import Metadata
 from compileci.protocol.events import Entry
 
@@ -62,6 +63,7 @@ def hidden_by(error: BaseException) -> list[BaseException]:
 
 def clip(text: str) -> str:
     """Bound a text and escape lone surrogates, which abort pytest-xdist."""
+    text = masking.masked(text)  # before a secret is cut in two
     if len(text) > MAX_TEXT:
         text = f"{text[: MAX_TEXT // 2]}\n[cut]\n{text[-MAX_TEXT // 2 :]}"
     return text.encode("utf-8", "backslashreplace").decode()
@@ -107,6 +109,8 @@ def metadata(item: pytest.Item, *, failed: bool) -> Metadata:
     if checker := item.stash.get(stash_keys.CHECKER, None):
         if checker.stats:
             found["compileci"] = checker.stats
+        if checker.first_calls:
+            found["compileci_first_calls"] = checker.first_calls
         if failed and checker.fails_eagerly:
             found["compileci_eager"] = True
         if failed and checker.tally.counts:

@@ -43,6 +43,14 @@ def raising(error: BaseException) -> ast.stmt | None:
     return next((begun[0] for _, begun in _frames(error)[-1:] if begun), None)
 
 
+def rewritten_assertion(error: BaseException) -> str:
+    """Return the source of the `assert` that raised an error, if pytest has worded its message."""
+    for frame, begun in _frames(error)[-1:] if type(error) is AssertionError else ():
+        if begun and isinstance(begun[0], ast.Assert) and "@pytest_ar" in frame.f_globals:
+            return _text(begun[0])
+    return ""
+
+
 def functions_near(error: BaseException) -> list[str]:
     """Those of the file in which it arose, or that dynamo was reading. A renamed one is gone."""
     traced = _TRACED_FILE.findall(_message(error).partition("from user code:")[2])

@@ -229,6 +229,8 @@ def _whereabouts(error: BaseException, item: pytest.Item) -> origins.Origin:
     with suppress(Exception), isolation.quietly():
         if subject in (None, "<lambda>"):
             found["statement"] = entries.clip(statements.of(error, item))
+        if not subject and (assertion := statements.rewritten_assertion(error)):
+            found["assertion"] = entries.clip(assertion)
         if not record and (functions := statements.functions_near(error)):
             found["functions"] = functions
         if not subject and (compared := comparisons.of(error)):

@@ -1,0 +1,159 @@
+"""The package indexes that a project has chosen for uv, Poetry or PDM, as settings of uv.
+
+The project's other settings stay hidden from uv, since an override could replace torch.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from nox.project import load_toml
+from packaging.utils import canonicalize_name
+
+from compileci.common.errors import SetupError
+
+_PLACES = ("index-url", "extra-index-url", "find-links")
+_SETTINGS = (*_PLACES, "no-index", "index-strategy", "keyring-provider", "allow-insecure-host")
+#: Projects list it for torch, which is never taken from there. It has few other packages.
+_PYTORCHS = "://download.pytorch.org/"
+
+
+@dataclass
+class ProjectIndexes:
+    """Of a folder and those above it, as far as a workspace reaches. The nearest file wins."""
+
+    #: Each as under `[[tool.uv.index]]`, in order of priority.
+    indexes: list[dict[str, Any]] = field(default_factory=list)
+    #: By package, as under `[tool.uv.sources]`: the only index that it may come from.
+    pins: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def around(cls, folder: Path) -> ProjectIndexes:
+        """Read them. Raises SetupError for a file that cannot be understood."""
+        found = cls()
+        for each in [folder, *folder.parents]:
+            try:
+                tool = _read(each / "pyproject.toml").get("tool", {})
+                found._add_uv(_read(each / "uv.toml"), each)
+                found._add_uv(tool.get("uv", {}), each)
+                found._add_poetry(tool.get("poetry", {}), each)
+                found._add_pdm(tool.get("pdm", {}), each)
+            except (ValueError, TypeError, KeyError, AttributeError) as error:
+                message = f"the package indexes of the project in {each} cannot be read: {error}"
+                raise SetupError(message) from None
+            if (each / ".git").exists():
+                break
+        found._add_pips_variables()
+        return found
+
+    def write_project(self, folder: Path, requirements: Collection[str]) -> Path:
+        """Write a pyproject.toml that has these settings and requirements, and return its path."""
+        project = {"name": "compileci-wanted", "version": "0", "dependencies": list(requirements)}
+        settings = self.settings | {"index": self.indexes, "sources": self.pins}
+        path = folder / "pyproject.toml"
+        path.write_text(tomli_w.dumps({"project": project, "tool": {"uv": settings}}), "utf-8")
+        return path
+
+    def _add_index(self, index: dict[str, Any], folder: Path) -> None:
+        index = index | {"url": _as_url(index["url"], folder)}
+        if _PYTORCHS in index["url"]:
+            index |= {"explicit": True, "default": False}
+        is_named_already = any(each.get("name", "") == index.get("name") for each in self.indexes)
+        has_a_default = any(each.get("default") for each in self.indexes)
+        if not (is_named_already or (index.get("default") and has_a_default)):
+            self.indexes.append(index)
+
+    def _add_uv(self, table: dict[str, Any], folder: Path) -> None:
+        for index in table.get("index", ()):
+            self._add_index(index, folder)
+        for name, source in table.get("sources", {}).items():
+            choices = source if isinstance(source, list) else [source]
+            if ties := [
+                each for each in choices if each.keys() in ({"index"}, {"index", "marker"})
+            ]:
+                self.pins.setdefault(canonicalize_name(name), ties)
+        for key, value in (table | table.get("pip", {})).items():
+            if key in _PLACES and isinstance(value, list):
+                places = (_as_url(each, folder) for each in value if _PYTORCHS not in each)
+                self.settings.setdefault(key, list(places))
+            elif key in _SETTINGS and _PYTORCHS not in str(value):
+                self.settings.setdefault(key, _as_url(value, folder) if key in _PLACES else value)
+
+    def _add_poetry(self, table: dict[str, Any], folder: Path) -> None:
+        sources = [each for each in table.get("source", ()) if "url" in each]
+        primary = [each for each in sources if _is_primary(each)]
+        keeps_pypi = len(sources) < len(table.get("source", ()))  # PyPI is listed without a URL
+        for source in sources:
+            is_default = not keeps_pypi and primary[-1:] == [source]
+            roles = {"explicit": source not in primary, "default": is_default}
+            self._add_index(
+                {"name": _name_of(source["name"]), "url": source["url"], **roles}, folder
+            )
+        groups = [group.get("dependencies", {}) for group in table.get("group", {}).values()]
+        for listed in [table.get("dependencies", {}), table.get("dev-dependencies", {}), *groups]:
+            for name, wanted in listed.items():
+                choices = wanted if isinstance(wanted, list) else [wanted]
+                for source in (
+                    each.get("source", "") for each in choices if isinstance(each, dict)
+                ):
+                    if any(each["name"] == source for each in sources):
+                        self.pins.setdefault(canonicalize_name(name), {"index": _name_of(source)})
+
+    def _add_pdm(self, table: dict[str, Any], folder: Path) -> None:
+        for source in (each for each in table.get("source", ()) if "url" in each):
+            index = {"name": _name_of(source["name"]), "url": os.path.expandvars(source["url"])}
+            layout = "flat" if source.get("type") == "find_links" else "simple"
+            self._add_index(index | {"format": layout, "default": index["name"] == "pypi"}, folder)
+
+    def _add_pips_variables(self) -> None:
+        """uv ignores them, though a CI may name its private index in no other way."""
+        for url in os.environ.get("PIP_EXTRA_INDEX_URL", "").split():
+            self._add_index({"url": url}, Path.cwd())
+        if default := os.environ.get("PIP_INDEX_URL"):
+            self._add_index({"url": default, "default": True}, Path.cwd())
+
+
+def names_in(lines: Iterable[str]) -> Iterator[str]:
+    """Yield the package that each line of requirements names."""
+    for line in lines:
+        if found := re.match(r"\s*([A-Za-z0-9][\w.-]*)", line):
+            yield canonicalize_name(found[1])
+
+
+def needed_by_poetry(folder: Path, extras: Collection[str]) -> Iterator[str]:
+    """Yield what a Poetry project needs with these extras. Its metadata names no index."""
+    content = _read(folder / "pyproject.toml")
+    project, poetry = content.get("project", {}), content.get("tool", {}).get("poetry", {})
+    offered = poetry.get("extras", {}) | project.get("optional-dependencies", {})
+    listed = poetry.get("dependencies", {}).items()
+    always = [name for name, how in listed if not (isinstance(how, dict) and how.get("optional"))]
+    if poetry:
+        yield from names_in(project.get("dependencies", always))
+        yield from names_in(line for extra in extras for line in offered.get(extra, ()))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return load_toml(path) if path.is_file() else {}
+
+
+def _as_url(place: str, folder: Path) -> str:
+    """Return the URL of an index. One that is a path is taken from this folder."""
+    return place if "://" in place else (folder / place).resolve().as_uri()
+
+
+def _name_of(source: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "-", source)
+
+
+def _is_primary(source: dict[str, Any]) -> bool:
+    """Poetry asks any other source only for its own packages, or for those that PyPI lacks."""
+    return source.get("priority", "primary") in ("primary", "default") and not source.get(
+        "secondary"
+    )

@@ -1,0 +1,85 @@
+"""The single things that have gone wrong behind a cause."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from compileci.causes import mismatch
+from compileci.causes.cause import Cause, causes_of, every_cause_of
+from compileci.causes.scrub import scrub
+from compileci.protocol import sentences
+from compileci.protocol.differences import CallKind, Difference, MismatchRecord, Size
+from compileci.protocol.names import own_name, without_private
+from compileci.results.outcomes import Error, Result
+
+_LONG_NUMBER = re.compile(r"\d+\.\d{10,}(?:e-?\d+)?")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that has gone wrong in a test: an error, or one difference of one call."""
+
+    #: What must be the same on the base: the subject, and the cause or the check and its path.
+    what: tuple[str, ...]
+    cause: Cause
+    kind: CallKind | None = None
+    arguments: tuple[str, ...] = ()
+    #: Tells apart calls with the same `arguments`.
+    number: int = 0
+    statement: str = ""
+    difference: Difference | None = None
+
+    @property
+    def call(self) -> str:
+        """In words."""
+        return sentences.of_call(self.cause.subject, self.arguments)
+
+    def is_in_the_call_of(self, other: Fault) -> bool:
+        """Whether both calls have the same dtypes, shapes and numbers."""
+        mine, theirs = ((f.what[0], f.kind, f.arguments) for f in (self, other))
+        return self.kind is not None and mine == theirs
+
+
+def faults_of(result: Result, causes: Iterable[Cause] | None = None) -> list[Fault]:
+    """Those of all its attempts, or those that have one of these causes."""
+    wanted = set(causes_of(result) if causes is None else causes)
+    return [f for cause in every_cause_of(result) if cause in wanted for f in faults_in(cause)]
+
+
+def faults_in(cause: Cause) -> Iterator[Fault]:
+    """Split a cause into its calls, checks and parts."""
+    subject = without_private(own_name(cause.subject))
+    error = cause.error
+    if isinstance(record := cause.excerpt, MismatchRecord):
+        for call in record.calls:
+            for found in call.differences:
+                what = subject, call.runner, found.check, without_private(found.path)
+                where = error.statement if error else ""
+                yield Fault(what, cause, call.kind, call.arguments, call.number, where, found)
+    elif error is None:
+        yield Fault((subject, cause.lasting_text), cause)
+    else:
+        in_its_call = Fault((), cause, error.kind, error.arguments, statement=error.statement)
+        for name, difference in _measured(cause, error):
+            yield replace(in_its_call, what=(subject, name), difference=difference)
+
+
+def _measured(cause: Cause, error: Error) -> Iterator[tuple[str, Difference | None]]:
+    """What has failed, and by how much, if the error is a test's own comparison."""
+    if error.mismatch or error.kind:
+        yield cause.lasting_text, None
+        return
+    for item, text in error.comparisons or [(mismatch.item_in(error.message), error.message)]:
+        if size := mismatch.size_in(text):
+            # Without a range, only the gap itself can be compared.
+            yield f"values {item}", Difference("values", size=replace(size, span=1, integers=False))
+        elif error.comparisons:
+            yield f"{scrub(text)} {item}", None
+        elif bound := mismatch.bound_in(text):
+            size = Size(gap=bound[1], span=1, integers=False, wrong=1, elements=1)
+            yield bound[0], Difference("values", size=size)
+        else:  # a cause leaves out the digits of a long number
+            numbers = (f"{float(each):.2g}" for each in _LONG_NUMBER.findall(text))
+            yield cause.lasting_detail, Difference("numbers", ", ".join(numbers))

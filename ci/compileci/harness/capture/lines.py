@@ -1,0 +1,55 @@
+"""See which lines of the project one call runs, and the error that it ends with."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+NOT_A_LIBRARY = {"torch", "numpy", "compileci", "_pytest", "pluggy", *sys.stdlib_module_names}
+
+
+class LineTracer:
+    """It is Python's trace function from a call's first instruction to its last.
+
+    While a test's own torch.compile is at work, its two callbacks must call no Python function,
+    or dynamo would compile that.
+    """
+
+    def __init__(self, frame: types.FrameType, packages: Collection[str]) -> None:
+        """The project is these packages, and whatever else is not installed, such as the tests."""
+        self.lines: set[tuple[str, int | None]] = set()
+        #: The profile hook is told that a frame has ended, but not with which error.
+        self.error: BaseException | None = None
+        self._packages = packages
+        self._outermost: types.FrameType | None = frame
+        self._before = sys.gettrace()
+        sys.settrace(self._on_call)
+        frame.f_trace = self._in_frame
+        frame.f_trace_lines = self._on_call(frame, "call", None) is not None
+
+    def close(self) -> None:
+        """Put the earlier trace function back."""
+        sys.settrace(self._before)
+        self._outermost = None
+
+    def _on_call(self, frame: types.FrameType, _event: str, _arg: object) -> Any:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        file = frame.f_code.co_filename
+        is_installed = package in NOT_A_LIBRARY or "-packages/" in file
+        is_own = package in self._packages or not is_installed
+        return self._in_frame if is_own and not file.startswith("<") else None
+
+    def _in_frame(self, frame: types.FrameType, event: str, arg: Any) -> Any:
+        if event == "line":
+            self.lines.add((frame.f_code.co_filename, frame.f_lineno))
+        elif event == "exception" and frame is self._outermost:
+            self.error = arg[1]
+        return self._in_frame
+
+
+for _callback in (LineTracer._on_call, LineTracer._in_frame):
+    torch._dynamo.eval_frame.skip_code(_callback.__code__)

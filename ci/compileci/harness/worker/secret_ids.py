@@ -1,0 +1,30 @@
+"""Learn a project's secrets as it is collected, and keep them out of the ids of its tests."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from compileci.protocol import masking
+
+
+class SecretIds:
+    """A plugin of both passes, which must agree on every id."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, object, object]:
+        """Look again after each file, since one may have loaded a `.env`."""
+        report = yield
+        masking.learn_environment()
+        return report
+
+    def pytest_itemcollected(self, item: Any) -> None:
+        """Rename a test that has a secret for a parameter. pytest has no public way to."""
+        if (nodeid := masking.with_placeholders(item.nodeid)) == item.nodeid:
+            return
+        if hasattr(item, "_id"):  # since pytest 9.2
+            item._id = type(item._id).parse(nodeid)
+        else:
+            item._nodeid = nodeid

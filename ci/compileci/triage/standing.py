@@ -1,0 +1,38 @@
+"""Record a run of trunk so that what it has lost does not become the baseline."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from compileci.results.folding import CellRun
+from compileci.results.header import Standing
+from compileci.results.history import History
+from compileci.triage.classify_test import CellJudge
+from compileci.triage.evidence import Evidence
+from compileci.triage.model import BLOCKS_TRUNK
+
+
+def record(history: History, cell: CellRun, root: Path) -> bool:
+    """Add a run to history, with its `Standing`. False if it is there already."""
+    return history.record(
+        cell, root, standing_after(Evidence(cell, None, None, history.glances, trunk=True))
+    )
+
+
+def standing_after(evidence: Evidence) -> Standing:
+    """Keep trunk's earlier state for each subject and test whose loss still blocks."""
+    findings = CellJudge.of(evidence, evidence.cell.policy, has_base=False).findings()
+    blocking = [each for each in findings if each.is_of_a_subject and each.verdict in BLOCKS_TRUNK]
+    subjects, ledgers = {}, {}
+    for finding in blocking:
+        for name in (cause.subject for cause in finding.causes):
+            if before := evidence.subjects and evidence.subjects.on_base(name):
+                subjects[name] = before
+        ledger = evidence.ledger_before(finding.nodeid) or {}
+        ledgers[finding.nodeid] = {name: counts._asdict() for name, counts in ledger.items()}
+    return Standing(
+        subjects=subjects,
+        ledgers=ledgers,
+        known_failures=(evidence.known_before or []) if blocking else None,
+        renames=evidence.all_renames,
+    )
