@@ -191,8 +191,8 @@ def test_beside_old_breaks_only_the_new_ones_block(library):
     assert "2 graph breaks" in compileci(library, *shlex.split(command)).stdout
 
 
-def test_calls_that_reach_other_subjects_are_chosen_first(library):
-    library.write("matrix.yaml", MATRIX.replace("eager_failures: report", "max_compiles: 2"))
+def test_calls_that_reach_other_subjects_are_always_chosen(library):
+    library.write("matrix.yaml", MATRIX.replace("eager_failures: report", "max_compiles: 1"))
     library.write(
         "lib.py",
         "import torch\n"
@@ -206,7 +206,7 @@ def test_calls_that_reach_other_subjects_are_chosen_first(library):
     )
     done = compileci(library, "run", CELL, "--workers=1")
     assert list(library.causes()) == ["test_pick"]
-    assert "beyond max_compiles: lib.pick" in done.stdout
+    assert "(33%)" in done.stdout
 
 
 def test_a_callback_of_the_test_fails_no_full_graph(library):

@@ -165,8 +165,7 @@ def test_a_retry_is_a_new_process_with_a_new_graph_cache_and_every_attempt_is_ke
         ["failed", "failed"],  # a compiler's error that has repeated itself
         ["failed", "failed", "failed"],
         ["failed", "passed", "passed"],  # alone, and then after the tests before it
-        ["failed", "passed", "passed"],
-    ]
+    ]  # a wrong result is not retried
     pids, tags = zip(
         *map(str.split, (sandbox.folder / "seen").read_text().splitlines()), strict=True
     )

@@ -164,7 +164,7 @@ def test_every_way_of_calling(sandbox):
     assert {"cast", "helper", "debug"}.isdisjoint(counts)
     assert cell["never_reached"] == ["mylib.ops.logged", "mylib.ops.unused"]
     expected = {
-        "many": (199, 4),
+        "many": (199, 6),
         "outer": (1, 1),
         "inner": (1, 0),
         "plain": (1, 0),
@@ -201,6 +201,7 @@ def test_a_fault_that_needs_a_second_call_shows_in_parametrised_cases_and_in_the
             "  args: --where={device}\n  max_compiles: 4\n", ""
         ),
     )
+    base = sandbox.commit()  # without a base, a wrong result is not retried
     sandbox.write(
         "tests/test_it.py",
         """
@@ -213,7 +214,7 @@ def test_a_fault_that_needs_a_second_call_shows_in_parametrised_cases_and_in_the
         """,
     )
     cell = "compile-inductor-dynamic"
-    done = run(sandbox, "--shard=1/3", "--workers=2", cell=cell)
+    done = run(sandbox, "--shard=1/3", "--workers=2", f"--against={base}", cell=cell)
     assert done.returncode == 1
     assert done.stdout.split("rerun: ")[1].partition("\n")[0].endswith("::test_saturation")
     header = sandbox.report("shard-1-of-3", cell)["compileci"]

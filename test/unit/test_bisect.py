@@ -1,5 +1,6 @@
 """The search, and the row of nightlies that it is given."""
 
+import itertools
 import json
 import random
 import re
@@ -73,7 +74,8 @@ def ask(sandbox, index, cli, monkeypatch):
             night = [version(day) for day in DAYS].index(request.torch)
             if night in BROKEN or isinstance(job.build, Exception):
                 return Attempt(problem=Problem(message="it does not install"))
-            causes = ["other"] * (night in OTHER_FAULT) or ["planted"] * is_bad(night)
+            outcome = "another" if night in OTHER_FAULT else is_bad(night)
+            causes = ["other"] if outcome == "another" else ["planted"] * outcome
             build = Installed(packages=job.build.packages, python="3.11")
             return Attempt(tuple(map(Cause, causes)), build=build)
 
@@ -89,6 +91,12 @@ def test_over_sixty_nightlies_a_break_is_found_at_the_ends_at_gaps_and_in_betwee
     for night in {*range(1, len(DAYS), 7), *near_gaps, len(DAYS) - 1}:
         found = ask(lambda tried, night=night: tried >= night)
         assert (found["last_good"], found["first_bad"]) == planted(night)
+
+
+def test_another_failure_of_a_bad_build_is_no_pass(ask):
+    runs = itertools.count()
+    found = ask(lambda night: night >= 40 and (next(runs) != 1 or "another"))
+    assert (found["first_bad"], found["flaky"]) == (planted(40)[1], False)
 
 
 def test_it_looks_for_the_fix_when_good_is_the_newer(ask):

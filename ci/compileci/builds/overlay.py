@@ -176,8 +176,8 @@ class _Installer:
                     f"the project needs {name}; list it under `packages` in the matrix"
                 )
             if name in plugins:
-                kept = f"compileci keeps {name} {plugins[name]}"
-                console.say(f"the project's pin gives {name}=={version}; {kept}")
+                ours = f"compileci keeps {name} {plugins[name]}"
+                console.say(f"the project's pin gives {name}=={version}; {ours}")
             else:
                 missing.append(package)
         if missing:

@@ -18,6 +18,7 @@ from compileci.causes.scrub import scrub
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document
 from compileci.matrix.load import Matrix, version_of
+from compileci.protocol.names import Rename, renamer
 from compileci.results import hunts
 from compileci.results.folding import CellRun
 from compileci.results.hunts import Finding
@@ -67,9 +68,9 @@ def accept(
     entries = _entries(path, content, reason)
     edit = Edit(content)
     has_new_reasons = entries != _entries(path, content, "")
-    new_causes = {}
+    new_causes, rename = {}, renamer(against_base.renames)
     for index, entry in enumerate(entries):
-        if successors := _successors(entry, entries, runs, against_base.renames):
+        if successors := _successors(entry, entries, runs, rename):
             new_causes[index] = _updated_causes(entry, successors, runs)
             entries[index] = entry.model_copy(update={"cause": new_causes[index]})
             edit.updated += successors
@@ -124,7 +125,7 @@ def _successors(
     entry: KnownFailure,
     entries: list[KnownFailure],
     runs: list[CellRun],
-    renames: Mapping[str, str],
+    rename: Rename,
 ) -> list[tuple[str, str]]:
     """Each of its causes that now shows under another function's name, with that."""
     found = []
@@ -133,7 +134,7 @@ def _successors(
         for test in filter(entry.names, run.results):
             causes = known.unexpected(applying, run.policy, test, run.results[test])
             found += [
-                (old, new.text) for new in causes if (old := entry.outdated_by(test, new, renames))
+                (old, new.text) for new in causes if (old := entry.outdated_by(test, new, rename))
             ]
     return list(dict.fromkeys(found))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -27,7 +27,7 @@ from compileci.common.yamlfile import (
     in_range,
     one_or_many,
 )
-from compileci.protocol.names import with_new_names
+from compileci.protocol.names import Rename
 from compileci.results.header import Policy
 from compileci.results.outcomes import Result
 
@@ -111,22 +111,19 @@ class KnownFailure(Section):
     def _accepted_of(self, test: str) -> list[Accepted]:
         return self.accepted.get(test) or [each for own in self.accepted.values() for each in own]
 
-    def after_renames(self, renames: Mapping[str, str]) -> KnownFailure:
+    def after_renames(self, rename: Rename) -> KnownFailure:
         """Return the same entry for subjects that have got new names."""
         accepted = {
-            test: [
-                each.model_copy(update={"at": each.at and with_new_names(each.at, renames)})
-                for each in own
-            ]
+            test: [each.model_copy(update={"at": each.at and rename(each.at)}) for each in own]
             for test, own in self.accepted.items()
         }
-        causes = [with_new_names(text, renames) for text in self.cause]
+        causes = [rename(text) for text in self.cause]
         return self.model_copy(update={"cause": causes, "accepted": accepted})
 
-    def outdated_by(self, test: str, cause: Cause, renames: Mapping[str, str]) -> str | None:
+    def outdated_by(self, test: str, cause: Cause, rename: Rename) -> str | None:
         """Return that of its causes which would be this one, but for a function's name."""
         for text in self.cause if self.names(test) and not self.fits(test, cause) else ():
-            if cause.was_once(text) or cause.is_quoted_by(with_new_names(text, renames)):
+            if cause.was_once(text) or cause.is_quoted_by(rename(text)):
                 return text
         return None
 

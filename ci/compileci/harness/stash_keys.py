@@ -19,6 +19,8 @@ if TYPE_CHECKING:  # these import torch
 CHECKER: pytest.StashKey[Checker] = pytest.StashKey()
 #: On a test: by subject, the counts of its calls.
 CALLS: pytest.StashKey[dict[str, dict[str, int]]] = pytest.StashKey()
+#: On a test: whether those counts may lack some calls.
+UNWATCHED: pytest.StashKey[bool] = pytest.StashKey()
 #: On a test: what a command such as `graphs` or `repro` has asked for.
 ANSWER: pytest.StashKey[Answer] = pytest.StashKey()
 #: On the config: what the `compile` patterns match, if there are any.

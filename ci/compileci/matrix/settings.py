@@ -18,8 +18,8 @@ def settings_of(matrix: Matrix) -> dict[str, Any]:
     found = file.model_dump(mode="json", exclude=_NEVER_COMPARED | _EXPANDED)
     found |= {f"retry.{key}": value for key, value in found.pop("retry").items()}
     found["cells"] = [cell.name for cell in cells]
-    found["unstable"] = [cell.name for cell in cells if not matrix.blocks(cell)]
     found |= {f"events.{event}": [c.name for c in matrix.on(event)] for event in EVENTS + DAYS}
+    found["unstable"] = [cell.name for cell in cells if not matrix.blocks(cell)]
     for label, spec in file.torch.items():
         found[f"torch.{label}"] = spec.model_dump(mode="json", exclude_defaults=True)
     for name, device in file.devices.items():

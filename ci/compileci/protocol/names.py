@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+
+Rename = Callable[[str], str]
 
 _PRIVATE = re.compile(r"\b_(?!_)\w+")
 
@@ -26,13 +28,13 @@ def own_name(name: str) -> str:
     return f"{owner}.{last}" if owner[:1].isupper() else last
 
 
-def with_new_names(text: str, renames: Mapping[str, str]) -> str:
-    """Replace the old dotted names of subjects in a text, also where only their ends stand."""
-    words = dict(renames)
+def renamer(renames: Mapping[str, str]) -> Rename:
+    """Make a function that replaces the old names of subjects, with their modules or without."""
+    words: dict[str, str] = {}
     for old, new in renames.items():
-        parts = (own_name(name).split(".")[::-1] for name in (old, new))
-        words = dict(zip(*parts, strict=False)) | words
-    pattern = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
-    return (
-        re.sub(rf"(?<!\w)(?:{pattern})(?!\w)", lambda old: words[old[0]], text) if words else text
+        words.update(zip(*(own_name(name).split(".")[::-1] for name in (old, new)), strict=False))
+    words.update(renames)
+    pattern = re.compile(
+        rf"\b(?:{'|'.join(map(re.escape, sorted(words, key=len, reverse=True)))})\b"
     )
+    return lambda text: pattern.sub(lambda old: words[old[0]], text) if words else text

@@ -289,8 +289,6 @@ class _Comment:
     def _reach(self) -> str:
         coverage, most = Coverage.of(self.judgement), self.detail.items
         line, unimportable = coverage.share, list(coverage.unimportable.items())
-        if unimportable:
-            line += f"; {count(len(unimportable), 'module')} could not be imported"
         rows = [(span(name, 100, in_table=True), *rest) for name, *rest in coverage.called[:most]]
         parts = [
             "\n".join(

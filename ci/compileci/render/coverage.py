@@ -79,9 +79,11 @@ class Coverage:
         percent = compared * 100 // max(total, 1)
         calls = sum(counts.compared for counts in self.counts.values())
         made = sum(map(due, self.counts.values()))
-        notes = [f"{percent}%"] if percent < 100 or calls >= made else []
+        notes = [f"{percent}%"] if percent < 100 or not (calls < made or self.unimportable) else []
         notes += [f"{everywhere:,} in every cell"] if everywhere < compared else []
         notes += [f"{calls:,} of {count(made, 'call')}"] if calls < made else []
+        if self.unimportable:
+            notes.append(f"{count(len(self.unimportable), 'module')} could not be imported")
         return f"{compared:,} of {count(total, 'function')} compared ({'; '.join(notes)})"
 
     @property

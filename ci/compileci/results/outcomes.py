@@ -138,6 +138,8 @@ class Result:
     carried_from: str = ""
     #: By subject, digests of its first call and of eager's result, by which a rename is told.
     first_calls: dict[str, tuple[str, str]] | None = None
+    #: A profiler of its own has displaced the eager pass's, so `reach` may lack some calls.
+    is_unwatched: bool = False
 
 
 NOT_RUN = Result("not_run", attempts=0)
@@ -170,6 +172,7 @@ def _add_metadata(result: Result, metadata: Metadata) -> None:
         result.tally = _TALLY.validate_python(tally)
     if first := metadata.get("compileci_first_calls"):
         result.first_calls = {name: (str(call), str(out)) for name, (call, out) in first.items()}
+    result.is_unwatched = metadata.get("compileci_unwatched") is True
     result.after = sys.intern(metadata.get("compileci_after", ""))
     result.carried_from = str(metadata.get("compileci_carried", ""))
     result.replays = int(metadata.get("compileci_replay") is True)
@@ -254,6 +257,7 @@ def merged(entries: Sequence[Entry]) -> Result:
         fails_eagerly=bool(failures) and all(a.fails_eagerly for a in attempts if a.failures),
         reach=fullest.reach,
         first_calls=fullest.first_calls,
+        is_unwatched=fullest.is_unwatched,
         passed_first=bool(failures) and first.status == "passed",
         tally=next((attempt.tally for attempt in attempts if attempt.tally), None),
         after=first.after,

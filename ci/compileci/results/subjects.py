@@ -66,8 +66,8 @@ def ledger_of(result: Result) -> dict[str, SubjectCounts]:
 
 
 def has_blind_spots(result: Result) -> bool:
-    """Return whether a test has made a call that no compared call stands for."""
-    return any(map(coverage.blind_spots, (result.reach or {}).values()))
+    """Return whether a test may have made a call that no compared call stands for."""
+    return result.is_unwatched or any(map(coverage.blind_spots, (result.reach or {}).values()))
 
 
 def in_crashes(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,16 +16,14 @@ from compileci.matrix.schema import LogRule
 from compileci.results.folding import CellRun, Run
 from compileci.results.header import Policy, Problem
 from compileci.results.history import TRUNK_EVENTS
-from compileci.results.outcomes import NOT_RUN
 from compileci.results.plan import Plan
 from compileci.results.subjects import costs_of
 from compileci.triage.classify_test import CellJudge
+from compileci.triage.earlier_runs import left_from_earlier_runs
 from compileci.triage.evidence import Evidence, TrunkRuns
 from compileci.triage.graph_changes import graph_changes
-from compileci.triage.model import CellSummary, Finding, Judgement, Obstacle, Verdict
+from compileci.triage.model import CellSummary, Finding, Judgement, Obstacle
 from compileci.triage.rule_changes import rule_changes
-
-_EARLIER = "this is from an earlier run of the cell, which a narrower run has replaced"
 
 
 def judge(
@@ -49,9 +48,6 @@ def judge(
     )
     rules = [*log_rules, *_valid_rules(headers[0].policy.log_rules if headers else [])]
     judgement.obstacles += [_obstacle(None, problem, rules) for problem in head.problems]
-    for earlier in _from_earlier_runs(head, base, trunk_runs, trunk=judgement.trunk):
-        judgement.findings += earlier.findings
-        judgement.obstacles += earlier.obstacles
     for cell in head.cells.values():
         stored = base.cells.get(cell.name) if base else None
         evidence = Evidence(cell, stored, judgement.base_commit, trunk_runs, judgement.trunk)
@@ -59,7 +55,13 @@ def judge(
             previous = evidence.history[0].header
             evidence.base_commit = previous.commit if previous else None
         has_base = not judgement.trunk and bool(base or judgement.base_commit)
-        _judge_cell(judgement, evidence, rules, has_base=has_base, pending=pending)
+        of_the_base = Run({cell.name: stored}) if stored else None
+        again = functools.partial(
+            judge, base=of_the_base, trunk_runs=trunk_runs, trunk=judgement.trunk
+        )
+        left = left_from_earlier_runs(cell, head.earlier, again)
+        judgement.obstacles += left.obstacles
+        _judge_cell(judgement, evidence, rules, left.findings, has_base=has_base, pending=pending)
     if base:
         _compare_cells(judgement, head, base, plan)
     if head.problems or not all(cell.complete for cell in head.cells.values()):
@@ -89,16 +91,21 @@ def _valid_rules(stored: list[dict[str, Any]]) -> list[LogRule]:
 
 
 def _judge_cell(
-    judgement: Judgement, evidence: Evidence, rules: list[LogRule], *, has_base: bool, pending: bool
+    judgement: Judgement,
+    evidence: Evidence,
+    rules: list[LogRule],
+    earlier: list[Finding],
+    *,
+    has_base: bool,
+    pending: bool,
 ) -> None:
     cell = evidence.cell
     # A change cannot loosen the rules that judge it: they are the base's, or else the strictest.
     policy = (evidence.policy or Policy()) if has_base else cell.policy
     cell_judge = CellJudge.of(evidence, policy, has_base=has_base)
-    judgement.findings += cell_judge.findings()
-    judgement.cells.append(
-        _summary(evidence, [f for f in judgement.findings if f.cell == cell.name])
-    )
+    findings = [*earlier, *cell_judge.findings()]
+    judgement.findings += findings
+    judgement.cells.append(_summary(evidence, findings))
     if has_base and cell_judge.unanswered:
         what = f"the uncompared calls of {count(len(cell_judge.unanswered), 'test')}"
         judgement.obstacles.append(_open_question(evidence, policy, what))
@@ -223,42 +230,6 @@ def _is_unused(entry: KnownFailure, cell: CellRun) -> bool:
     """Whether tests that it names ran, and all of them passed."""
     statuses = {result.status for test, result in cell.results.items() if entry.names(test)}
     return statuses - {"skipped"} == {"passed"} and not entry.is_about_passing_tests
-
-
-def _from_earlier_runs(
-    head: Run, base: Run | None, trunk_runs: TrunkRuns | None, *, trunk: bool
-) -> Iterator[Judgement]:
-    """Yield what blocks in the runs that narrower ones have replaced, and has not been mended."""
-    for index, run in enumerate(head.earlier):
-        cells = {run.name: base.cells[run.name]} if base and run.name in base.cells else None
-        found = judge(
-            Run({run.name: run}), Run(cells) if cells else None, trunk_runs=trunk_runs, trunk=trunk
-        )
-        later = [
-            each for each in [*head.cells.values(), *head.earlier[:index]] if each.name == run.name
-        ]
-        findings = [
-            replace(each, evidence=f"{each.evidence}; {_EARLIER}")
-            for each in found.findings
-            if found.blocks(each.verdict) or each.verdict == Verdict.NOT_RUN
-            if each.is_of_a_subject or not any(_settles(other, run, each.nodeid) for other in later)
-        ]
-        obstacles = [
-            replace(each, message=f"{each.message}; {_EARLIER}")
-            for each in found.obstacles
-            if each.blocks and not run.is_narrowed
-        ]
-        if later:
-            yield Judgement(findings=findings, obstacles=obstacles)
-
-
-def _settles(later: CellRun, earlier: CellRun, test: str) -> bool:
-    """A pass on the very same code shows only that the test is flaky, or needs its neighbours."""
-    status = later.results.get(test, NOT_RUN).status
-    if status != "passed" or earlier.results.get(test, NOT_RUN).status != "failed":
-        return status in ("passed", "failed")
-    trees = {(header.commit, header.changes) for header in [*later.headers, *earlier.headers]}
-    return len(trees) > 1 and later.same_build(earlier)
 
 
 def _compare_cells(judgement: Judgement, head: Run, base: Run, plan: Plan | None) -> None:

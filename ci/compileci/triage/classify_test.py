@@ -140,6 +140,8 @@ class CellJudge:
         """Say why a test may have left calls unmade, unless that blocks or was asked for."""
         if result.status == "skipped":
             return losses.SKIPPED if self.evidence.is_unedited(test) else None
+        if result.is_unwatched:
+            return losses.UNWATCHED
         is_accepted = failure and not unexcused(self._entries, test, every_cause_of(result))
         if failure is None or is_accepted or result.passed_on_retry:
             return None
@@ -179,8 +181,8 @@ class CellJudge:
     @functools.cached_property
     def _entries(self) -> list[KnownFailure]:
         """The known failures, each also for the new name of a subject that has been renamed."""
-        renames = self.evidence.all_renames if self.known else {}
-        return [*self.known, *(entry.after_renames(renames) for entry in self.known if renames)]
+        outdated = self.known if self.evidence.all_renames else []
+        return [*self.known, *(entry.after_renames(self.evidence.rename) for entry in outdated)]
 
     @functools.cached_property
     def _binding_entries(self) -> list[KnownFailure]:
@@ -276,12 +278,10 @@ class CellJudge:
 
     def _about_its_entry(self, test: str, causes: list[Cause]) -> str:
         entries = [entry for entry in self.known if entry.names(test)]
-        renames = self.evidence.all_renames
+        rename = self.evidence.rename
         if any(entry.fits(test, cause) for entry in entries for cause in causes):
             return "; it is not what its known-failure entry has accepted, or is worse"
-        outdated = (
-            entry.outdated_by(test, cause, renames) for entry in entries for cause in causes
-        )
+        outdated = (entry.outdated_by(test, cause, rename) for entry in entries for cause in causes)
         if old := next(filter(None, outdated), None):
             return (
                 f"; its known-failure entry is outdated, and `compileci accept` updates it: {old}"

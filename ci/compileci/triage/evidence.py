@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from compileci.causes.cause import Cause, causes_of, of_graph_break
 from compileci.causes.faults import Fault, faults_of
 from compileci.protocol.counts import SubjectCounts
+from compileci.protocol.names import Rename, renamer
 from compileci.results.folding import CellRun
 from compileci.results.header import Compiled, Policy, Problem, Standing
 from compileci.results.history import newest_runs_first
@@ -186,8 +187,13 @@ class Evidence:
         earlier = {old: self.renames.get(new, new) for old, new in self.standing.renames.items()}
         return earlier | self.renames
 
+    @functools.cached_property
+    def rename(self) -> Rename:
+        """It puts the present names into a text."""
+        return renamer(self.all_renames)
+
     def _renamed(self, value: T) -> T:
-        return renames.applied(self.renames, value)
+        return renames.applied(self.rename, value) if self.renames else value
 
     @functools.cached_property
     def subjects(self) -> Subjects | None:

@@ -13,6 +13,7 @@ Ledger = Mapping[str, SubjectCounts]
 FAILS_EAGERLY = "its test fails without compiling"
 STOPS_EARLY = "its test fails before the call"
 SKIPPED = "its test is skipped"
+UNWATCHED = "its test has a profiler of its own"
 
 
 def losses(before: Ledger, now: Ledger, why_it_stopped: str | None) -> Iterator[tuple[str, str]]:

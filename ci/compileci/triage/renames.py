@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
-from compileci.protocol.names import with_new_names
+from compileci.protocol.names import Rename
 from compileci.results.outcomes import Result
 
 T = TypeVar("T")
@@ -46,20 +46,22 @@ def find(base: Side, head: Side) -> dict[str, str]:
         gone[old.call] += [] if old.subject in called else [old]
     pairs = [(old, new) for new in now if new.subject not in had for old in gone[new.call]]
     found: dict[str, str] = {}
+    taken: set[str] = set()
     for old, new in sorted(pairs, key=lambda pair: _likeness(*pair), reverse=True):
         same_test, same_result = _likeness(old, new)
         is_alike = same_result or (same_test and old.subject not in head.watched)
-        if is_alike and old.subject not in found and new.subject not in found.values():
+        if is_alike and old.subject not in found and new.subject not in taken:
             found[old.subject] = new.subject
+            taken.add(new.subject)
     return found
 
 
-def applied(renames: Mapping[str, str], value: T) -> T:
+def applied(rename: Rename, value: T) -> T:
     """Return a copy of the base's result with the change's names, wherever they stand in it."""
 
     def visit(part: Any) -> Any:
         if isinstance(part, str):
-            return with_new_names(part, renames)
+            return rename(part)
         if isinstance(part, dict):
             return {visit(key): visit(each) for key, each in part.items()}
         if isinstance(part, (tuple, frozenset)):
@@ -69,7 +71,7 @@ def applied(renames: Mapping[str, str], value: T) -> T:
             return dataclasses.replace(part, **{n: visit(getattr(part, n)) for n in names})
         return part
 
-    return visit(value) if renames else value
+    return cast(T, visit(value))
 
 
 def _first_calls(side: Side) -> Iterator[_FirstCall]:

@@ -33,9 +33,12 @@ def rule_changes(cell: str, base: Policy, head: Policy) -> Iterator[RuleChange]:
     entries = known.recorded(head.known_failures)
     for entry in known.added(entries, known.recorded(base.known_failures)):
         yield "known failure added or widened", f"{entry.cause[0]} ({', '.join(entry.all_tests)})"
+    yield from _of_settings(base.settings, head.settings)
     if base.blocking and not head.blocking:
         yield "cell made unstable", cell
-    before, after = base.settings, head.settings
+
+
+def _of_settings(before: dict[str, Any], after: dict[str, Any]) -> Iterator[RuleChange]:
     if ("version" in before) != ("version" in after):
         yield "setting changed", "any may have: an earlier compileci has not recorded them all"
         return

@@ -128,6 +128,7 @@ class CompiledPass(Pass):
         findings.add_to(report, item, call)
         counts = findings.notes.counts
         item.stash[stash_keys.CALLS] = {name: dict(+each) for name, each in counts.items()}
+        item.stash[stash_keys.UNWATCHED] = findings.notes.is_unwatched
         return report
 
     def _run(

@@ -126,6 +126,8 @@ class TestNotes:
     reuses_graphs: bool = False
     #: Whether it differentiates a gradient, which AOTAutograd cannot.
     second_order: bool = False
+    #: Whether a profiler of its own has taken the place of ours.
+    is_unwatched: bool = False
     compiles_itself: bool = False
     uses_the_fixture: bool = False
 

@@ -117,9 +117,10 @@ class Observer:
         try:
             yield
         finally:
+            self.notes.is_unwatched |= sys.getprofile() != self._event
             sys.setprofile(before)
             threading.setprofile(for_threads)
-            if self._noting:  # the test has put a profiler of its own in place
+            if self._noting:  # so its end was not seen
                 self._noting.close()
                 self.notes.counts[self._begun.subject.name]["unreadable"] += 1
             self._outermost = self._at_its_end = self._noting = None

@@ -117,6 +117,8 @@ def metadata(item: pytest.Item, *, failed: bool) -> Metadata:
             found["compileci_tally"] = checker.tally.counts
     if calls := item.stash.get(stash_keys.CALLS, None):
         found["compileci_calls"] = calls
+    if item.stash.get(stash_keys.UNWATCHED, False):
+        found["compileci_unwatched"] = True
     if answer := item.stash.get(stash_keys.ANSWER, None):
         found["compileci_answer"] = answer
     return found
