@@ -13,6 +13,8 @@ FORMAT_1 = Path(__file__).parent / "data" / "format-1"
 #: Written by release ce02839 for a library with `compile` patterns, on torch 2.16.0, with only
 #: the folders of the machine changed. `expected` has what that release made of them.
 COMPILE = FORMAT_1.with_name("format-1-compile")
+#: The same for release d4b371a.
+REVISION_5 = FORMAT_1.with_name("revision-5")
 
 
 def only_keys_of(old, new):
@@ -67,3 +69,11 @@ def test_its_matrix_has_the_same_cells_and_its_known_failures_the_same_entries(c
     entries = known.parse("known", (COMPILE / "known_failures.yaml").read_bytes())
     assert [each.model_dump(exclude_defaults=True) for each in entries] == stored["known_failures"]
     assert load.load(COMPILE / "matrix.yaml").file.suite.compile == stored["compiles"]
+
+
+def test_a_report_and_history_of_revision_5_keep_their_verdicts(cli):
+    options = [f"--history={REVISION_5 / 'history'}", "--trunk", "--format=json"]
+    _, out, err = cli("report", REVISION_5 / "reports", *options)
+    expected = json.loads((REVISION_5 / "expected.json").read_text())
+    assert [each["verdict"] for each in expected["tests"]] == ["known"] * 3
+    assert (only_keys_of(expected, json.loads(out)), err) == (expected, "")
