@@ -4,6 +4,8 @@ import gzip
 import os
 import subprocess
 
+import pytest
+
 from real import call, python_of
 from sandbox import CELL, short
 
@@ -24,6 +26,15 @@ def pool(x, how):
     return x.sum() * len(how)
 def either(x, text): return x.sum() * len(text) + (torch.is_tensor(x) and off())
 def plain(x): return x * 3
+class Scale(torch.autograd.Function):
+    def forward(ctx, x, k):
+        ctx.k, ctx.off = k, off()
+        return x * k
+    def backward(ctx, g):
+        if ctx.k > 8:
+            return g * ctx.k + ctx.off, None
+        return g * ctx.k, None
+def scale(x, k): return Scale.apply(x, k)
 class Client:
     def __init__(self, token): self.token = token
     def scale(self, x, token): return x * len(token + self.token) * (1 + off())
@@ -37,6 +48,8 @@ def test_line():
 def test_numpy_first():
     for x in (torch.ones(3).numpy(), torch.ones(3)):
         for text in "abcde": lib.either(x, text)
+def test_backward():
+    for k in range(2, 10): lib.scale(torch.ones(3, requires_grad=True), k)
 def test_thread():
     lib.plain(torch.ones(3))
     (thread := threading.Thread(target=lib.plain, args=[torch.ones(3)])).start()
@@ -62,7 +75,7 @@ def test_each_line_and_dtype_is_compiled_and_a_script_reads_a_secret(sandbox, mo
     assert call("-m", "compileci", "run", CELL, "--workers=1", cwd=sandbox.root).returncode == 1
     found = sandbox.fold()
     assert {short(test) for test in found["tests"]} == {
-        *("test_dtype[dtype4]", "test_line", "test_numpy_first", "test_token")
+        *("test_dtype[dtype4]", "test_line", "test_numpy_first", "test_backward", "test_token")
     }
     functions = found["cells"][0]["functions"]
     assert (functions["lib.pool"]["compared"], functions["lib.pool"]["over_budget"]) == (3, 3)
@@ -111,6 +124,25 @@ def test_no_secret_is_in_a_report_a_log_the_comment_the_page_or_history(sandbox)
         for part in (TOKEN[:10], TOKEN[-10:], "Tr0ub4dor", "L4teL4te")
         if part.encode() in published
     ]
+
+
+@pytest.mark.parametrize("file", ["conftest.py", "test_other.py"])
+def test_nor_is_one_that_is_loaded_just_before_an_import_fails(sandbox, file):
+    sandbox.tests("def test_it(): pass")
+    text = "import os\nos.environ['LATE_SECRET'] = 'L4te' * 3\nraise OSError('L4te' * 3)"
+    sandbox.write(f"tests/{file}", text)
+    assert sandbox.run().returncode == 3
+    published = everything_in(sandbox.root / "reports")
+    assert (b"L4teL4te" in published, b"<LATE_SECRET>" in published) == (False, True)
+
+
+def test_a_subtest_that_skips_itself_is_noted(sandbox):
+    sandbox.tests("""
+        def test_it(subtests):
+            with subtests.test(): pytest.skip("not here")
+    """)
+    assert sandbox.run().returncode == 0
+    assert sandbox.report()["tests"][0]["metadata"]["compileci_skips_a_subtest"]
 
 
 def test_a_rerun_of_one_test_loses_no_other_failure(sandbox):

@@ -39,6 +39,13 @@ name = "own"
 url = "%s"
 priority = "explicit"
 """
+PDM = """
+[[tool.pdm.source]]
+name = "own"
+url = "%s"
+include_packages = ["priv*"]
+exclude_packages = ["*"]
+"""
 BOTH = ["private", "common"]
 LISTED = "suite: {path: tests, requirements: %s}"
 INSTALLED = "suite: tests\nproject: ."
@@ -50,6 +57,9 @@ WAYS = {
     "a source for a file": (LISTED % "requirements.txt", TIED, "private\ncommon"),
     "an index of uv": (INSTALLED, '[[tool.uv.index]]\nurl = "%s-only"', ""),
     "an index of PDM": (INSTALLED, '[[tool.pdm.source]]\nname = "own"\nurl = "%s-only"', ""),
+    "a pattern of PDM": (INSTALLED, PDM, ""),
+    "the default of uv": (INSTALLED, '[[tool.uv.index]]\nurl = "%s-only"\ndefault = true', ""),
+    "the default in a file": (LISTED % "requirements.txt", "", "-i %s-only\nprivate\ncommon"),
     "an option in a file": (
         LISTED % "requirements.txt",
         "",
@@ -93,6 +103,13 @@ def test_each_package_comes_from_its_own_index(sandbox, own, matrix, settings, l
     sandbox.write("matrix.yaml", MATRIX.replace("suite: tests", matrix))
     sandbox.write("requirements.txt", lines.replace("%s", own))
     package(sandbox, ".", "lib", BOTH, settings.replace("%s", own))
+    assert sandbox.run().returncode == 0
+
+
+def test_so_does_one_that_fits_a_pattern_and_is_needed_by_another(sandbox, own):
+    sandbox.write("matrix.yaml", MATRIX.replace("suite: tests", INSTALLED))
+    publish(sandbox.folder / "public" / "common", "common", requires=["private"])
+    package(sandbox, ".", "lib", ["common"], PDM % own)
     assert sandbox.run().returncode == 0
 
 

@@ -12,6 +12,7 @@ from test_subjects import asked
 
 from compileci.causes import known
 from compileci.causes.accepting import AgainstBase, accept
+from compileci.common.yamlfile import is_within
 from compileci.matrix import load
 from compileci.matrix.settings import settings_of
 from compileci.results.header import Policy
@@ -208,3 +209,20 @@ def test_so_is_an_edit_of_a_known_failure(edit, is_flagged):
     new = {key: value for key, value in (old | edit).items() if value}
     base, head = (Policy(known_failures=[each]) for each in (old, new))
     assert bool(list(rule_changes("cell", base, head))) == is_flagged
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide", "expected"),
+    [
+        (">=2.15", ">=2.14", True),
+        ("==2.16.0", "==2.16.*", True),
+        ("<2.16", "", True),
+        (">=2.14", ">=2.15", False),
+        (">2.14.0", ">=2.15", False),
+        ("==2.16.*", "==2.16.0", False),
+        ("<2.17", "<2.16.5", False),
+        ("", "!=2.15.1", False),
+    ],
+)
+def test_a_range_of_versions_within_another(narrow, wide, expected):
+    assert is_within(narrow, wide) == expected

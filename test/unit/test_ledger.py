@@ -16,6 +16,7 @@ from fakes import CELL, calling, failed, ours, passed, run, skipped, verdicts
 A, B = "tests/t.py::a", "tests/t.py::b"
 LENIENT = {"eager_failures": {"tests": "report"}}
 UNEDITED, EDITED = ({"test_files": {"tests/t.py": digest}} for digest in "12")
+SKIPS_A_SUBTEST = {"metadata": {"compileci_skips_a_subtest": True}}
 LOST = "no longer compared: lib.f "
 
 
@@ -42,6 +43,8 @@ def test_the_numbers_must_add_up_and_the_title_shows_what_was_left(counts, concl
         (calling(eagerly(A), F, calls=2, compared=2), {}, None),
         (skipped(A), UNEDITED, "(its test is skipped)"),
         (skipped(A), EDITED, None),
+        (calling(passed(A) | SKIPS_A_SUBTEST, F), UNEDITED, "(its test is skipped)"),
+        (calling(passed(A) | SKIPS_A_SUBTEST, F), EDITED, None),
         (
             passed(A) | {"metadata": {"compileci_unwatched": True}},
             {},
@@ -144,14 +147,20 @@ def test_on_trunk_an_old_entry_excuses_no_second_break_and_a_new_one_does(night)
     assert night(both, known=[entry, entry]) == night(both, known=[entry, entry]) == set()
 
 
+def test_on_trunk_a_later_edit_of_its_file_does_not_ask_for_a_skip(night):
+    assert not night(calls(A, F), calls(B, F), **UNEDITED)
+    for header in (UNEDITED, EDITED):
+        assert night(skipped(A), calls(B, F), **header) == {f"{LOST}(its test is skipped)"}
+
+
 def test_a_new_torch_may_word_an_old_break_otherwise(night):
     assert not night(calls(A, F, NONZERO))
     assert not night(calls(A, F, UNIQUE), torch="2.17.0")
 
 
-def first_call(entry, call="1d", result="r"):
+def first_call(entry, call="1d", result="r", code="c"):
     [subject] = entry["metadata"]["compileci_calls"]
-    entry["metadata"]["compileci_first_calls"] = {subject: [call, result]}
+    entry["metadata"]["compileci_first_calls"] = {subject: [call, result, code]}
     return entry
 
 
@@ -168,3 +177,14 @@ def test_a_subject_that_gets_the_same_call_under_a_new_name_is_the_same(now, is_
     before = first_call(calls(A, F))
     assert bool(blocking(judge(run(watching(now, base=asked(before)))))) == is_a_rename
     assert not blocking(judge(run(watching(now, base=asked(before, watched=[F, G])))))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("code", "blocks"), [("old", False), ("clean", True), ("edited", True)])
+def test_of_two_that_fit_it_is_the_one_with_its_code_or_else_the_better(order, code, blocks):
+    twins = [
+        first_call(calls(A, F, NONZERO), code="old"),
+        first_call(calls(B, "lib.h"), code="clean"),
+    ]
+    now = first_call(calls("tests/t.py::c", G, NONZERO), code=code)
+    assert bool(blocking(judge(run(watching(now, base=asked(*twins[::order])))))) == blocks

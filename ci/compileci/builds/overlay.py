@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -23,7 +22,7 @@ from packaging.version import Version
 
 from compileci.builds import source_over_wheel
 from compileci.builds.environments import PLUGINS, Environment
-from compileci.builds.project_indexes import ProjectIndexes, names_in, needed_by_poetry
+from compileci.builds.project_indexes import ProjectIndexes, names_in, needed_by_poetry_or_pdm
 from compileci.builds.uv import run, uv, uv_or_offline
 from compileci.common import cache, console, files
 from compileci.common.errors import SetupError, UsageError
@@ -35,7 +34,6 @@ _KEPT = re.compile(r"torch|(pytorch-)?triton.*|nvidia-.*|cuda-.*")
 #: Each release of these loads only into the torch that it was built for.
 BOUND_TO_TORCH = ("torchvision", "torchaudio")
 _INCLUDE = re.compile(r"\s*(?:-r|--requirement)[ =]*(\S+)")
-_INDEX_WITH_A_LOGIN = re.compile(r"\s*(?:-i|--index-url|--extra-index-url)[ =]*(\S*[@$]\S+)")
 _SITES = "import json, site; print(json.dumps(site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)))"  # noqa: E501
 
 
@@ -47,6 +45,16 @@ class Needs:
     home: Path
     project: Install | None = None
     requirements: list[str] = field(default_factory=list)
+
+    @property
+    def listed(self) -> list[str]:
+        """The matrix's requirements, and its files of them."""
+        return [*(self.project.requirements if self.project else ()), *self.requirements]
+
+    def lines(self) -> Iterator[str]:
+        """Yield the same, with each file's lines in its place."""
+        for line in self.listed:
+            yield from _lines_in(self.home / line) if line.endswith(".txt") else [line]
 
 
 def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment:
@@ -89,14 +97,18 @@ def _is_met(line: str, environment: Environment) -> bool:
 
 def _install(environment: Environment, needs: Needs, python: Path) -> None:
     if needs.project is None:
-        _Installer(environment, needs, python, None, ProjectIndexes.around(needs.home)).run()
+        _Installer(
+            environment, needs, python, None, ProjectIndexes.around(needs.home, needs.lines())
+        ).run()
         return
     source = (needs.home / needs.project.path).resolve()
     if not any((source / name).is_file() for name in ("pyproject.toml", "setup.py")):
         raise SetupError(f"project: {source} has no pyproject.toml or setup.py to install with")
     # A build writes into the checkout, where another shard may be building too.
     with cache.lock(cache.root() / "locks" / files.digest(str(source))):
-        installer = _Installer(environment, needs, python, source, ProjectIndexes.around(source))
+        installer = _Installer(
+            environment, needs, python, source, ProjectIndexes.around(source, needs.lines())
+        )
         try:
             installer.run()
         except SetupError as error:
@@ -158,17 +170,24 @@ class _Installer:
             [{"name": n, "version": v} for n, v in versions.items()],
         )
         lock = {"lock-version": "1.0", "created-by": "compileci", "packages": preferred}
-        path.write_text(tomli_w.dumps(lock), "utf-8")
-        self._uv(
-            *("compile", "--no-header", *self._inputs(folder)),
-            *(f"--overrides={folder / 'never.txt'}", f"--output-file={path}"),
-            failure="the project's requirements could not be resolved",
-        )
+        named: set[str] = set()
+        while True:  # a pattern may turn out to tie a package that another one needs
+            path.write_text(tomli_w.dumps(lock), "utf-8")
+            self._uv(
+                *("compile", "--no-header", *self._inputs(folder, named)),
+                *(f"--overrides={folder / 'never.txt'}", f"--output-file={path}"),
+                failure="the project's requirements could not be resolved",
+            )
+            packages = load_toml(path).get("packages", ())
+            tied = self.indexes.tied(package["name"] for package in packages)
+            if tied.keys() <= named | self.indexes.pins.keys():
+                break
+            named.update(tied)
         missing = []
-        for package in load_toml(path).get("packages", ()):
+        for package in packages:
             name, version = package["name"], package.get("version")
             directory = package.get("directory", {}).get("path")
-            is_at_hand = version and version == versions.get(name) and name not in self.indexes.pins
+            is_at_hand = version and version == versions.get(name) and name not in tied
             if is_at_hand or (directory and (folder / directory).resolve() == self.source):
                 continue
             if name in BOUND_TO_TORCH:
@@ -182,36 +201,23 @@ class _Installer:
                 missing.append(package)
         if missing:
             path.write_text(tomli_w.dumps(lock | {"packages": missing}), "utf-8")
-            # The lock leaves out the passwords that a file of requirements gives with an index.
-            found = filter(None, map(_INDEX_WITH_A_LOGIN.match, self._lines()))
-            logins = [f"--index={os.path.expandvars(each[1])}" for each in found]
             failure = "the project's requirements could not be installed"
-            self._uv("install", f"--requirements={path}", *logins, failure=failure)
+            self._uv("install", f"--requirements={path}", failure=failure)
 
-    @property
-    def _listed(self) -> list[str]:
-        """The matrix's requirements, and its files of them."""
-        project = self.needs.project
-        return [*(project.requirements if project else ()), *self.needs.requirements]
-
-    def _lines(self) -> Iterator[str]:
-        for line in self._listed:
-            yield from _lines_in(self.needs.home / line) if line.endswith(".txt") else [line]
-
-    def _inputs(self, folder: Path) -> list[str]:
-        project, named = self.needs.project, set(names_in(self._lines()))
-        lines = [line for line in self._listed if not line.endswith(".txt")]
-        paths = [self.needs.home / line for line in self._listed if line.endswith(".txt")]
+    def _inputs(self, folder: Path, also: set[str]) -> list[str]:
+        project, named = self.needs.project, also.union(names_in(self.needs.lines()))
+        lines = [line for line in self.needs.listed if not line.endswith(".txt")]
+        paths = [self.needs.home / line for line in self.needs.listed if line.endswith(".txt")]
         groups = []
         if project and self.source:
             extras = f"[{','.join(project.extras)}]" if project.extras else ""
             itself = f"{self.source.as_uri()}{extras}"
             lines.append(f"-e {itself}" if self.editable else itself)
             groups = [f"--group={self.source / 'pyproject.toml'}:{g}" for g in project.groups]
-            named.update(needed_by_poetry(self.source, project.extras))
+            named.update(needed_by_poetry_or_pdm(self.source, project.extras))
         (folder / "wanted.txt").write_text("\n".join(lines), "utf-8")
         # uv ties a package to its index only where a pyproject.toml asks for that package.
-        tied = self.indexes.write_project(folder, sorted(named & self.indexes.pins.keys()))
+        tied = self.indexes.write_project(folder, named)
         return [*map(str, [folder / "wanted.txt", *paths, tied]), *groups]
 
     def _uv(self, *arguments: str, failure: str) -> None:

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,8 @@ from packaging.utils import canonicalize_name
 
 from compileci.common.errors import SetupError
 
-_PLACES = ("index-url", "extra-index-url", "find-links")
-_SETTINGS = (*_PLACES, "no-index", "index-strategy", "keyring-provider", "allow-insecure-host")
+_SETTINGS = ("no-index", "index-strategy", "keyring-provider", "allow-insecure-host")
+_INDEX_OPTION = re.compile(r"\s*(-i|--index-url|--extra-index-url)[ =]*(\S+://\S+|\$\S+)")
 #: Projects list it for torch, which is never taken from there. It has few other packages.
 _PYTORCHS = "://download.pytorch.org/"
 
@@ -32,11 +33,13 @@ class ProjectIndexes:
     indexes: list[dict[str, Any]] = field(default_factory=list)
     #: By package, as under `[tool.uv.sources]`: the only index that it may come from.
     pins: dict[str, Any] = field(default_factory=dict)
+    #: The same by a pattern of names, as in PDM's `include_packages`.
+    patterns: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def around(cls, folder: Path) -> ProjectIndexes:
-        """Read them. Raises SetupError for a file that cannot be understood."""
+    def around(cls, folder: Path, lines: Iterable[str]) -> ProjectIndexes:
+        """Read them, and those among lines of requirements. Raises SetupError for a bad file."""
         found = cls()
         for each in [folder, *folder.parents]:
             try:
@@ -50,13 +53,29 @@ class ProjectIndexes:
                 raise SetupError(message) from None
             if (each / ".git").exists():
                 break
-        found._add_pips_variables()
+        found._add_pips(lines)
         return found
 
-    def write_project(self, folder: Path, requirements: Collection[str]) -> Path:
-        """Write a pyproject.toml that has these settings and requirements, and return its path."""
-        project = {"name": "compileci-wanted", "version": "0", "dependencies": list(requirements)}
-        settings = self.settings | {"index": self.indexes, "sources": self.pins}
+    def tied(self, names: Iterable[str]) -> dict[str, Any]:
+        """Return the source of each of these packages that may come from one index only."""
+        found = {}
+        for name in sorted(names):
+            fitting = (index for each, index in self.patterns.items() if fnmatchcase(name, each))
+            if source := self.pins.get(name) or next(({"index": each} for each in fitting), None):
+                found[name] = source
+        return found
+
+    def write_project(self, folder: Path, names: Collection[str]) -> Path:
+        """Write a pyproject.toml that has these settings and ties these packages to their index."""
+        tied = self.tied(names)
+        project = {"name": "compileci-wanted", "version": "0", "dependencies": list(tied)}
+        indexes = [each for each in self.indexes if not each.get("default")]
+        for default in (each for each in self.indexes if each.get("default")):
+            # UV_DEFAULT_INDEX replaces a default. It may stand for PyPI, but for no other index.
+            unnamed = {key: each for key, each in default.items() if key != "name"}
+            is_pypi = "://pypi.org/" in default["url"]
+            indexes += [default] if is_pypi else [default | {"default": False}, unnamed]
+        settings = self.settings | {"index": indexes, "sources": self.pins | tied}
         path = folder / "pyproject.toml"
         path.write_text(tomli_w.dumps({"project": project, "tool": {"uv": settings}}), "utf-8")
         return path
@@ -64,6 +83,8 @@ class ProjectIndexes:
     def _add_index(self, index: dict[str, Any], folder: Path) -> None:
         index = index | {"url": _as_url(index["url"], folder)}
         if _PYTORCHS in index["url"]:
+            if "name" not in index:
+                return
             index |= {"explicit": True, "default": False}
         is_named_already = any(each.get("name", "") == index.get("name") for each in self.indexes)
         has_a_default = any(each.get("default") for each in self.indexes)
@@ -79,12 +100,17 @@ class ProjectIndexes:
                 each for each in choices if each.keys() in ({"index"}, {"index", "marker"})
             ]:
                 self.pins.setdefault(canonicalize_name(name), ties)
-        for key, value in (table | table.get("pip", {})).items():
-            if key in _PLACES and isinstance(value, list):
-                places = (_as_url(each, folder) for each in value if _PYTORCHS not in each)
-                self.settings.setdefault(key, list(places))
-            elif key in _SETTINGS and _PYTORCHS not in str(value):
-                self.settings.setdefault(key, _as_url(value, folder) if key in _PLACES else value)
+        options = table | table.get("pip", {})
+        self._add_urls(options.get("extra-index-url", ()), options.get("index-url"), folder)
+        if links := [each for each in options.get("find-links", ()) if _PYTORCHS not in each]:
+            self.settings.setdefault("find-links", [_as_url(each, folder) for each in links])
+        self.settings = {key: options[key] for key in _SETTINGS if key in options} | self.settings
+
+    def _add_urls(self, extra: Iterable[str], default: str | None, folder: Path) -> None:
+        for url in extra:
+            self._add_index({"url": url}, folder)
+        if default:
+            self._add_index({"url": default, "default": True}, folder)
 
     def _add_poetry(self, table: dict[str, Any], folder: Path) -> None:
         sources = [each for each in table.get("source", ()) if "url" in each]
@@ -110,14 +136,21 @@ class ProjectIndexes:
         for source in (each for each in table.get("source", ()) if "url" in each):
             index = {"name": _name_of(source["name"]), "url": os.path.expandvars(source["url"])}
             layout = "flat" if source.get("type") == "find_links" else "simple"
-            self._add_index(index | {"format": layout, "default": index["name"] == "pypi"}, folder)
+            roles = {
+                "default": index["name"] == "pypi",
+                "explicit": "*" in source.get("exclude_packages", ()),
+            }
+            self._add_index(index | {"format": layout} | roles, folder)
+            for pattern in source.get("include_packages", ()):
+                self.patterns.setdefault(canonicalize_name(pattern), index["name"])
 
-    def _add_pips_variables(self) -> None:
-        """uv ignores them, though a CI may name its private index in no other way."""
-        for url in os.environ.get("PIP_EXTRA_INDEX_URL", "").split():
-            self._add_index({"url": url}, Path.cwd())
-        if default := os.environ.get("PIP_INDEX_URL"):
-            self._add_index({"url": default, "default": True}, Path.cwd())
+    def _add_pips(self, lines: Iterable[str]) -> None:
+        """Add the options in files of requirements, and pip's variables, which uv ignores."""
+        for option in filter(None, map(_INDEX_OPTION.match, lines)):
+            url = os.path.expandvars(option[2])
+            self._add_index({"url": url, "default": "extra" not in option[1]}, Path.cwd())
+        extra = os.environ.get("PIP_EXTRA_INDEX_URL", "").split()
+        self._add_urls(extra, os.environ.get("PIP_INDEX_URL"), Path.cwd())
 
 
 def names_in(lines: Iterable[str]) -> Iterator[str]:
@@ -127,14 +160,14 @@ def names_in(lines: Iterable[str]) -> Iterator[str]:
             yield canonicalize_name(found[1])
 
 
-def needed_by_poetry(folder: Path, extras: Collection[str]) -> Iterator[str]:
-    """Yield what a Poetry project needs with these extras. Its metadata names no index."""
+def needed_by_poetry_or_pdm(folder: Path, extras: Collection[str]) -> Iterator[str]:
+    """Yield what such a project needs with these extras. Its metadata names no index."""
     content = _read(folder / "pyproject.toml")
     project, poetry = content.get("project", {}), content.get("tool", {}).get("poetry", {})
     offered = poetry.get("extras", {}) | project.get("optional-dependencies", {})
     listed = poetry.get("dependencies", {}).items()
     always = [name for name, how in listed if not (isinstance(how, dict) and how.get("optional"))]
-    if poetry:
+    if poetry or "pdm" in content.get("tool", {}):
         yield from names_in(project.get("dependencies", always))
         yield from names_in(line for extra in extras for line in offered.get(extra, ()))
 

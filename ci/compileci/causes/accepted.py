@@ -15,7 +15,7 @@ from compileci.protocol.names import without_private
 
 #: Other processors and builds may move a fault so far. It never adds up, as the entry stays.
 _SLACK = 1.1
-#: Rounding moves further and in a few more elements, and so may a test's own numbers.
+#: Rounding moves further and in a few more elements, and so may another test's numbers.
 _WIDE_SLACK, _STRAY_ELEMENTS = 2.0, 3
 
 
@@ -51,7 +51,7 @@ class Accepted(Section):
             found |= {"share": float(f"{size.wrong / size.elements:.3g}")} if size.elements else {}
         return cls.model_validate(found)
 
-    def allows(self, fault: Fault) -> bool:
+    def allows(self, fault: Fault, *, in_the_same_test: bool) -> bool:
         """Return whether a fault is in this place, and no worse."""
         seen = Accepted.of(fault)
         size = fault.difference.size if fault.difference else None
@@ -60,7 +60,7 @@ class Accepted(Section):
         if mismatch.is_rounding(size) and seen.share:
             strays = min(size.wrong, _STRAY_ELEMENTS) / size.elements
             seen = seen.model_copy(update={"share": max(seen.share - strays, 0)})
-        is_steady = fault.kind and not mismatch.is_rounding(size)
+        is_steady = in_the_same_test and fault.kind and not mismatch.is_rounding(size)
         return self.covers(seen, slack=_SLACK if is_steady else _WIDE_SLACK)
 
     def covers(self, other: Accepted, slack: float = 1) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Any
 
-from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
 from compileci.causes.accepted import Accepted
@@ -25,6 +24,7 @@ from compileci.common.yamlfile import (
     VersionRange,
     format_version,
     in_range,
+    is_within,
     one_or_many,
 )
 from compileci.protocol.names import Rename
@@ -106,7 +106,10 @@ class KnownFailure(Section):
 
     def allows(self, test: str, fault: Fault) -> bool:
         """Return whether a fault is within what was accepted. Without a record, any is."""
-        return not self.accepted or any(each.allows(fault) for each in self._accepted_of(test))
+        return not self.accepted or any(
+            each.allows(fault, in_the_same_test=test in self.accepted)
+            for each in self._accepted_of(test)
+        )
 
     def _accepted_of(self, test: str) -> list[Accepted]:
         return self.accepted.get(test) or [each for own in self.accepted.values() for each in own]
@@ -136,7 +139,7 @@ class KnownFailure(Section):
             )
             and all(map(self.names, other.exact_tests))
             and all(_any_fits(self.cells, pattern) for pattern in other.cells)
-            and set(SpecifierSet(self.torch)) <= set(SpecifierSet(other.torch))
+            and is_within(other.torch, self.torch)
             and (self.flaky or not other.flaky)
             and all(self._accepts_all_of(other, test) for test in other.all_tests)
         )

@@ -23,6 +23,9 @@
 - name: no GPU
   match: [has no usable cuda device, Found no NVIDIA driver, No CUDA GPUs are available]
   remedy: Run the cell on a machine with a GPU, or leave it out.
+- name: index refused the login
+  match: ["authentication credentials (40", "client error (401 Unauthorized)", "client error (403 Forbidden)"]
+  remedy: Check the index's login. uv reads it from UV_INDEX_NAME_USERNAME and UV_INDEX_NAME_PASSWORD.
 - name: index unreachable
   match:
     - index cannot be reached

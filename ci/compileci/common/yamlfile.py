@@ -87,6 +87,21 @@ def _version_range(text: str) -> str:
 VersionRange = Annotated[str, AfterValidator(_version_range)]
 
 
+def is_within(narrow: str, wide: str) -> bool:
+    """Return whether one range of versions lies in another, by trying those around each bound."""
+    bounds = [
+        Version(b.version.removesuffix(".*")) for r in (narrow, wide) for b in SpecifierSet(r)
+    ]
+    near = ["0", "999", *map(str, bounds)]
+    for major, minor, patch in ((each.major, each.minor, each.micro) for each in bounds):
+        near += [f"{major}.{minor}.{patch + step}" for step in (0, 1)]
+        near += [f"{major}.{minor}.{max(patch - 1, 0)}", f"{major}.{max(minor - 1, 0)}.999"]
+        near += [f"{major}.{minor + 1}", f"{major + 1}"]
+    if any(each.is_devrelease for each in bounds):
+        return set(SpecifierSet(wide)) <= set(SpecifierSet(narrow))
+    return all(in_range(each, wide) for each in near if in_range(each, narrow))
+
+
 def in_range(version: str, versions: str) -> bool:
     """A nightly or source build counts as the release it leads to, unless the range names one."""
     parsed = Version(version)

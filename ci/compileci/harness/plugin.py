@@ -15,8 +15,9 @@ import pytest
 
 from compileci.harness import options, origins, stash_keys
 from compileci.harness.spec import NEEDS
-from compileci.protocol import forking, sentences, tools
+from compileci.protocol import forking, masking, sentences, tools
 from compileci.protocol.config import BACKENDS
+from compileci.protocol.events import LaunchFolder
 from compileci.protocol.requests import Question
 
 if TYPE_CHECKING:
@@ -58,7 +59,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         if (variables := forking.variables_at_the_fork()) and not is_eager:
             early_config.pluginmanager.register(Preloaded(channel, variables))
         dependencies.register(early_config, channel)
-    return (yield)
+    try:
+        return (yield)
+    finally:
+        if launch:  # a conftest may have loaded a `.env`, and then have failed
+            masking.learn_environment(channel.folder.secrets)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -86,7 +91,9 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.compileci_compile or config.option.compileci_launch:
         config.pluginmanager.register(Forks())
     if config.option.compileci_launch:
-        config.pluginmanager.register(SecretIds())
+        config.pluginmanager.register(
+            SecretIds(LaunchFolder(Path(config.option.compileci_launch)).secrets)
+        )
     if config.option.compileci_eager_pass:
         return
     if config.option.compileci_launch is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from typing import Any
 
 from compileci.matrix.load import DAYS, EVENTS, Matrix, runs_in
@@ -29,6 +30,7 @@ def settings_of(matrix: Matrix) -> dict[str, Any]:
             found[f"configs.{cell.config.name}"] = f"{cell.config.description}; on {cell.torch}"
     for name, suite in file.named_suites.items():
         own = suite.model_dump(mode="json", exclude={"times", "skip"})
+        own["path"] = posixpath.normpath(suite.path)
         own["cells"] = [cell.name for cell in cells if runs_in(suite, cell)]
         own["tolerances"] = [
             f"{pattern}: atol {rule.atol:g}, rtol {rule.rtol:g} {' '.join(rule.dtypes)}".rstrip()

@@ -121,10 +121,11 @@ class Metadata(TypedDict, total=False):
     compileci: TestCounts
     #: By subject, the fields of `SubjectCounts`.
     compileci_calls: dict[str, dict[str, int]]
-    #: By subject, digests of its first chosen call and of eager's result. Neither has its name.
+    #: By subject, digests of its first chosen call, eager's result and its code. None has its name.
     compileci_first_calls: dict[str, list[str]]
     #: A profiler of its own has displaced the eager pass's, which may have missed calls since.
     compileci_unwatched: bool
+    compileci_skips_a_subtest: bool
     #: The test failed before anything was compiled.
     compileci_eager: bool
     #: Only if it has failed: by subject and a digest of a call, how often it was made and failed.

@@ -77,6 +77,11 @@ class LaunchFolder:
         """Holds all that pytest prints, before secrets are masked."""
         return self.path / "output"
 
+    @property
+    def secrets(self) -> Path:
+        """Holds the secrets that only the test processes have in their environment."""
+        return self.path / "secrets"
+
     def stderr_of(self, pid: int) -> Path:
         """Where a worker leaves its stack when it crashes or is asked for it."""
         return self.path / f"stderr-{pid}"

@@ -1,6 +1,6 @@
 """Keep secrets out of all that gets published. GitHub masks them only in its logs.
 
-A secret is the value of a variable with a telling name, or the login in any variable's URL.
+A secret is the value of a variable with a telling name, or the credentials in any variable's URL.
 Its place is taken by the variable's name in angle brackets, such as `<HF_TOKEN>`.
 """
 
@@ -10,8 +10,9 @@ import base64
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from os.path import commonprefix
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -27,8 +28,9 @@ _FRAGMENT = 10
 _USER_IN_URL = re.compile(r"""(?<=://)([^/\s"']+)@""")
 _SIGNATURE_IN_URL = re.compile(
     r"(?i)([?&][\w-]{0,40}(?:token|secret|password|signature|credential|key|sig)=)"
-    r"""[^&#\s"'<][^&#\s"']*"""
+    r"""([^&#\s"'<][^&#\s"']*)"""
 )
+_FIELD_IN_JSON = re.compile(r'"([\w-]+)"\s*:\s*"([^"]+)"')
 
 #: By name. A secret stays here even if a test removes its variable.
 _secrets: dict[str, str] = {}
@@ -36,28 +38,27 @@ _secrets: dict[str, str] = {}
 _spellings: dict[str, str] = {}
 
 
-def learn_environment() -> None:
-    """Note the secrets that the environment holds now."""
-    new = {name: value for name, value in _secrets_in_environment() if _secrets.get(name) != value}
-    if new:
-        _secrets.update(new)
-        found = {
-            text: f"<{name}>" for name in sorted(new)[::-1] for text in _ways_to_write(new[name])
-        }
-        ordered = sorted((found | _spellings).items(), key=lambda pair: -len(pair[0]))
-        _spellings.clear()
-        _spellings.update(ordered)
+def learn_environment(shared: Path | None = None) -> None:
+    """Note the secrets that the environment holds now, and add the new ones to a private file."""
+    if (new := _learn(_secrets_in_environment())) and shared:
+        with shared.open("a") as file:
+            file.write(json.dumps(new) + "\n")
+
+
+def learn_shared(shared: Path) -> None:
+    """Note the secrets that other processes have found, as when a conftest loads a `.env`."""
+    for line in shared.read_text().split("\n")[:-1] if shared.exists() else ():
+        _learn(json.loads(line).items())
 
 
 def masked(text: str) -> str:
     """Return a text without secrets, or parts of them, and without credentials in its URLs."""
     text = with_placeholders(text)
     if any(each[:_FRAGMENT] in text or each[-_FRAGMENT:] in text for each in _spellings):
-        text = _without_starts(text, _spellings)
+        # A URL begins like many others. Its path is a spelling of its own.
+        forwards = {each: mark for each, mark in _spellings.items() if each[:4] != "http"}
         backwards = {spelling[::-1]: mark[::-1] for spelling, mark in _spellings.items()}
-        text = _without_starts(text[::-1], backwards)[::-1]
-    if "://" not in text:
-        return text
+        text = _without_starts(_without_starts(text, forwards)[::-1], backwards)[::-1]
     return _SIGNATURE_IN_URL.sub(r"\1<masked>", _USER_IN_URL.sub("", text))
 
 
@@ -99,15 +100,38 @@ def holds_a_secret(content: bytes) -> bool:
     return any(os.fsencode(spelling) in content for spelling in _spellings)
 
 
+def _learn(secrets: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Note secrets by name, and return those that are new."""
+    new = {name: value for name, value in secrets if _secrets.get(name) != value}
+    if new:
+        _secrets.update(new)
+        found = {
+            text: f"<{name}>" for name in sorted(new)[::-1] for text in _ways_to_write(new[name])
+        }
+        ordered = sorted((found | _spellings).items(), key=lambda pair: -len(pair[0]))
+        _spellings.clear()
+        _spellings.update(ordered)
+    return new
+
+
 def _secrets_in_environment() -> Iterator[tuple[str, str]]:
     for name, value in os.environ.items():
-        # A path only says where a secret is kept.
-        is_a_path = value.startswith("/") and os.path.exists(value)  # noqa: PTH110 - never raises
-        if _SECRET_NAME.search(name.upper()) and not (is_a_path or name == "PWD"):
+        if _is_secret(name, value):
             yield name, value
+        for key, field in _FIELD_IN_JSON.findall(value):
+            yield from [(f"{name}:{key}", field)] if _is_secret(key, field) else []
         for number, user in enumerate(_USER_IN_URL.findall(value), start=1):
             yield f"{name}:login{number}", user
             yield f"{name}:password{number}", user.partition(":")[2]
+        for number, (_, signature) in enumerate(_SIGNATURE_IN_URL.findall(value), start=1):
+            yield f"{name}:query{number}", signature
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """A path only says where a secret is kept. A key in base64 may begin with a slash too."""
+    top = re.match(r"/[^/]+", value)
+    is_a_path = top and os.path.exists(top[0])  # noqa: PTH110 - which never raises
+    return bool(_SECRET_NAME.search(name.upper())) and not (is_a_path or name == "PWD")
 
 
 def _ways_to_write(secret: str) -> set[str]:
@@ -117,9 +141,24 @@ def _ways_to_write(secret: str) -> set[str]:
     found = {secret, *(line for line in lines if len(line) > _FRAGMENT or len(lines) == 1)}
     for text in list(found):
         encoded = os.fsencode(text)
-        found |= {repr(text)[1:-1], json.dumps(text)[1:-1], unquote(text)}
-        found |= {quote(encoded), quote_plus(encoded), base64.b64encode(encoded).decode()}
-    return found
+        found |= {unquote(text), quote(encoded), quote_plus(encoded), *_in_base64(encoded)}
+        found |= _escaped(text) | {repr(encoded)[2:-1]}
+        found |= {twice for once in _escaped(text) for twice in _escaped(once)}
+    return found | set(re.findall(r"^https?://[^/]+/(\S{20,})", secret))
+
+
+def _escaped(text: str) -> set[str]:
+    """Return a text as Python, JSON and pytest's ids quote it."""
+    in_an_id = text.encode("unicode_escape").decode()
+    return {repr(text)[1:-1], repr(text + '"')[1:-2], json.dumps(text)[1:-1], in_an_id}
+
+
+def _in_base64(secret: bytes) -> Iterator[str]:
+    """Yield it encoded alone, and within a longer text such as `user:password`."""
+    yield base64.b64encode(secret).decode()
+    for start in range(3):
+        whole_triples = secret[start : len(secret) - (len(secret) - start) % 3]
+        yield from [base64.b64encode(whole_triples).decode()] if len(whole_triples) > 3 else []
 
 
 def _without_starts(text: str, placeholders: dict[str, str]) -> str:

@@ -136,10 +136,11 @@ class Result:
     replays: int = 0
     #: The commit of trunk from which it was carried over, in place of running the test.
     carried_from: str = ""
-    #: By subject, digests of its first call and of eager's result, by which a rename is told.
-    first_calls: dict[str, tuple[str, str]] | None = None
+    #: By subject, digests of its first call, eager's result and its code. They show a rename.
+    first_calls: dict[str, tuple[str, ...]] | None = None
     #: A profiler of its own has displaced the eager pass's, so `reach` may lack some calls.
     is_unwatched: bool = False
+    skips_a_subtest: bool = False
 
 
 NOT_RUN = Result("not_run", attempts=0)
@@ -171,8 +172,9 @@ def _add_metadata(result: Result, metadata: Metadata) -> None:
     if tally := metadata.get("compileci_tally"):
         result.tally = _TALLY.validate_python(tally)
     if first := metadata.get("compileci_first_calls"):
-        result.first_calls = {name: (str(call), str(out)) for name, (call, out) in first.items()}
+        result.first_calls = {name: tuple(map(str, each[:3])) for name, each in first.items()}
     result.is_unwatched = metadata.get("compileci_unwatched") is True
+    result.skips_a_subtest = metadata.get("compileci_skips_a_subtest") is True
     result.after = sys.intern(metadata.get("compileci_after", ""))
     result.carried_from = str(metadata.get("compileci_carried", ""))
     result.replays = int(metadata.get("compileci_replay") is True)
@@ -258,6 +260,7 @@ def merged(entries: Sequence[Entry]) -> Result:
         reach=fullest.reach,
         first_calls=fullest.first_calls,
         is_unwatched=fullest.is_unwatched,
+        skips_a_subtest=fullest.skips_a_subtest,
         passed_first=bool(failures) and first.status == "passed",
         tally=next((attempt.tally for attempt in attempts if attempt.tally), None),
         after=first.after,

@@ -67,7 +67,8 @@ def ledger_of(result: Result) -> dict[str, SubjectCounts]:
 
 def has_blind_spots(result: Result) -> bool:
     """Return whether a test may have made a call that no compared call stands for."""
-    return result.is_unwatched or any(map(coverage.blind_spots, (result.reach or {}).values()))
+    has_gaps = any(map(coverage.blind_spots, (result.reach or {}).values()))
+    return has_gaps or result.is_unwatched or result.skips_a_subtest
 
 
 def in_crashes(

@@ -248,6 +248,7 @@ class PytestProcess:
         with self._folder.output.open("rb") as output:
             output.seek(self._copied)
             new = output.read()
+        masking.learn_shared(self._folder.secrets)
         if new := new if to_the_end else new[: new.rfind(b"\n") + 1]:
             self._copied += len(new)
             files.append(self.target.log, masking.masked(new.decode(errors="replace")).encode())

@@ -138,8 +138,13 @@ class CellJudge:
 
     def _why_it_stopped(self, test: str, result: Result, failure: Finding | None) -> str | None:
         """Say why a test may have left calls unmade, unless that blocks or was asked for."""
+        # On trunk, a later edit of the file does not ask for a loss that has already blocked.
+        if (result.status == "skipped" or result.skips_a_subtest) and (
+            self.evidence.is_unedited(test) or test in self.evidence.standing.ledgers
+        ):
+            return losses.SKIPPED
         if result.status == "skipped":
-            return losses.SKIPPED if self.evidence.is_unedited(test) else None
+            return None
         if result.is_unwatched:
             return losses.UNWATCHED
         is_accepted = failure and not unexcused(self._entries, test, every_cause_of(result))

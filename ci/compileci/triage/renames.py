@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from compileci.protocol.names import Rename
 from compileci.results.outcomes import Result
+from compileci.results.subjects import breaks_of
 
 T = TypeVar("T")
 #: Fields that hold words of compileci's own, which a subject may be called too.
@@ -26,9 +27,10 @@ class Side(NamedTuple):
 class _FirstCall(NamedTuple):
     subject: str
     test: str
-    #: Digests of the arguments' types and sizes, and of eager's result if that is known.
-    call: str
-    result: str
+    #: Digests of the arguments' types and sizes and, if known, of eager's result and the bytecode.
+    call: str = ""
+    result: str = ""
+    code: str = ""
 
 
 def find(base: Side, head: Side) -> dict[str, str]:
@@ -36,7 +38,8 @@ def find(base: Side, head: Side) -> dict[str, str]:
 
     A subject that only the change has takes the place of one that only the base has, if the same
     test makes the same call of both. If the test has a new name too, or the old subject stays
-    without being called, both must also have given the same result.
+    without being called, both must also have given the same result. If several still fit, the one
+    with the same code is taken, or else the one that would excuse least.
     """
     then, now = list(_first_calls(base)), list(_first_calls(head))
     had, called = {*base.watched, *(c.subject for c in then)}, {c.subject for c in now}
@@ -47,8 +50,9 @@ def find(base: Side, head: Side) -> dict[str, str]:
     pairs = [(old, new) for new in now if new.subject not in had for old in gone[new.call]]
     found: dict[str, str] = {}
     taken: set[str] = set()
+    pairs.sort(key=lambda pair: _blemishes(pair[0].subject, base.results[pair[0].test]))
     for old, new in sorted(pairs, key=lambda pair: _likeness(*pair), reverse=True):
-        same_test, same_result = _likeness(old, new)
+        same_test, same_result, _ = _likeness(old, new)
         is_alike = same_result or (same_test and old.subject not in head.watched)
         if is_alike and old.subject not in found and new.subject not in taken:
             found[old.subject] = new.subject
@@ -80,5 +84,9 @@ def _first_calls(side: Side) -> Iterator[_FirstCall]:
             yield _FirstCall(subject, test, *digests)
 
 
-def _likeness(old: _FirstCall, new: _FirstCall) -> tuple[bool, bool]:
-    return old.test == new.test, bool(old.result) and old.result == new.result
+def _likeness(old: _FirstCall, new: _FirstCall) -> tuple[bool, bool, bool]:
+    return old.test == new.test, bool(old.result) and old.result == new.result, old.code == new.code
+
+
+def _blemishes(subject: str, result: Result) -> int:
+    return len(result.failures) + sum(each.subject == subject for each in breaks_of(result))

@@ -75,13 +75,15 @@ class ChosenCall:
         self.tolerance = self.findings.checker.tolerance_for(self.subject.names, tensors)
 
     def _without_names(self) -> list[str]:
-        """Digest the call and eager's result so that a rename changes neither."""
+        """Digest the call, eager's result and the code so that a rename changes none of them."""
         given, results = (
             [value for value in values.values() if not isinstance(value, Label)]
             for values in (self.note.before, self.note.outcome.values)
         )
         contents = [value.digest if isinstance(value, Array) else value for value in results]
-        return [describe.signature(list(map(brief, given))), describe.signature(contents)]
+        code = self.function.__code__
+        parts = (list(map(brief, given)), contents, (code.co_code, code.co_names))
+        return list(map(describe.signature, parts))
 
     def save(self) -> None:
         """If it can be."""

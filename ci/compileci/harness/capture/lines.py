@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -35,6 +35,18 @@ class LineTracer:
         """Put the earlier trace function back."""
         sys.settrace(self._before)
         self._outermost = None
+
+    def follow(self, backward: Callable[[], object]) -> None:
+        """Once it is closed, add the lines of the call's backward. The profile hook calls this."""
+        hook = sys.getprofile()
+        sys.setprofile(None)
+        sys.settrace(self._on_call)
+        try:
+            with torch.autograd.set_multithreading_enabled(False):  # a GPU has a thread for it
+                sys.call_tracing(backward, ())
+        finally:
+            sys.settrace(self._before)
+            sys.setprofile(hook)
 
     def _on_call(self, frame: types.FrameType, _event: str, _arg: object) -> Any:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]

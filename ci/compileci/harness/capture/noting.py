@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import sys
 import types
@@ -127,7 +128,8 @@ class Noting:
             # If eager cannot give the gradients, there is nothing to hold the compiled ones to.
             with suppress(Exception), warnings.catch_warnings(), effects.noticed(blocks=True):
                 warnings.simplefilter("ignore")
-                observation.add_gradients(outcome, paths, retain=True)
+                backward = functools.partial(observation.add_gradients, outcome, paths, retain=True)
+                self.tracer.follow(backward)
         return CallNote(
             observation.before,
             outcome,

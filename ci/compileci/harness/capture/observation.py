@@ -129,6 +129,17 @@ class Observation:
         raised = f"{type(error).__name__}: {error}" if error else None
         return Outcome(values, changed, aliases, raised, detached=detached)
 
+    def has_a_backward_in_python(self, result: Any) -> bool:
+        """Return whether an autograd function lies between the arguments and this result."""
+        if not self._edges:
+            return False
+        tensors = Contents({RESULT: result}, self._temporary).tensors.values()
+        with plainly():
+            nodes = probe.nodes_behind(tensors, up_to=self._edges.values())
+            return any(
+                isinstance(node, torch.autograd.function.BackwardCFunction) for node in nodes
+            )
+
     def differentiable(self, outcome: Outcome) -> list[str]:
         """The paths of the products that gradients can be taken of."""
         tensors = self.contents.tensors

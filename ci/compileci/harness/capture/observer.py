@@ -276,6 +276,11 @@ class Observer:
     def _record(self, begun: _Begun, noted: Noting, result: Any, raised: bool) -> str | None:
         """Make a call that has ended a candidate, if the budget has room for it."""
         subject, store = begun.subject, self._setting.store
+        take_note = functools.cache(
+            lambda: noted.note(result, raised=raised, may_differentiate=not self._has_hooks)
+        )
+        if noted.observation.has_a_backward_in_python(result):
+            take_note()  # the lines of a backward show only as the gradients are taken
         # A subject that is only called inside others is compiled only if such a call is chosen.
         features = frozenset({begun.tensors, *noted.tracer.lines, *self._inner})
         profile = Profile(features, (begun.kind, features), begun.signature)
@@ -283,7 +288,7 @@ class Observer:
         if not (self._budgets[pool].admits(profile) or begun.is_a_repeat):
             self.notes.passed_over[pool, features] += 1
             return None
-        note = noted.note(result, raised=raised, may_differentiate=not self._has_hooks)
+        note = take_note()
         if reason := self._why_not(note, result, noted.tracer.error if raised else None):
             return reason
         with plainly():

@@ -28,9 +28,9 @@ def edges_of(tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
         }
 
 
-def nodes_behind(tensors: Iterable[torch.Tensor]) -> Iterator[Any]:
-    """Each node of their graph, once."""
-    waiting, seen = [tensor.grad_fn for tensor in tensors], {None}
+def nodes_behind(tensors: Iterable[torch.Tensor], up_to: Iterable[Any] = ()) -> Iterator[Any]:
+    """Yield each node of their graph once, and stop short of the edges `up_to`."""
+    waiting, seen = [tensor.grad_fn for tensor in tensors], {None, *(e.node for e in up_to)}
     while waiting:
         if (node := waiting.pop()) not in seen:
             seen.add(node)

@@ -94,6 +94,8 @@ def add_stage(entry: Entry, report: pytest.TestReport, raised: Raised) -> None:
         return
     entry[report.when] = stage
     if hasattr(report, "context") and not report.failed:
+        if report.skipped:
+            entry.setdefault("metadata", {})["compileci_skips_a_subtest"] = True
         return  # a subtest that passed or was skipped says nothing about the whole test
     if report.failed:
         entry["outcome"] = "failed" if report.when == "call" else "error"

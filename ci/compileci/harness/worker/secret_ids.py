@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -13,12 +14,20 @@ from compileci.protocol import masking
 class SecretIds:
     """A plugin of both passes, which must agree on every id."""
 
+    def __init__(self, shared: Path) -> None:
+        self._shared = shared
+
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, object, object]:
         """Look again after each file, since one may have loaded a `.env`."""
         report = yield
-        masking.learn_environment()
+        masking.learn_environment(self._shared)
         return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collectreport(self) -> None:
+        """Under xdist, another process reports the errors of the collection."""
+        masking.learn_shared(self._shared)
 
     def pytest_itemcollected(self, item: Any) -> None:
         """Rename a test that has a secret for a parameter. pytest has no public way to."""

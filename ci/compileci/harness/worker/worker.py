@@ -79,7 +79,7 @@ class Worker:
             self._write_result()
             os._exit(1)
         if found := entries.metadata(item, failed=self._entry["outcome"] in ("failed", "error")):
-            self._entry["metadata"] = found
+            self._entry.setdefault("metadata", {}).update(found)
         if item.user_properties:
             self._entry["user_properties"] = [{str(k): _plain(v)} for k, v in item.user_properties]
         self._report_imports()
