@@ -112,7 +112,6 @@ class Suite(Section):
     """Packages that it needs, or .txt files of them."""
     compile: Annotated[
         list[Annotated[str, AfterValidator(checked_pattern)]],
-        Field(min_length=1),
         AfterValidator(_has_a_positive),
         one_or_many(str),
     ] = []

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from compileci.common import files
 from compileci.common.console import count
 from compileci.common.errors import UnreadableError
-from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
-from compileci.results import listing, reading, subjects
+from compileci.results import ledger, listing, reading, subjects
 from compileci.results.header import (
     BY_CALL,
     BY_SUBJECT,
     WITH_COUNTS,
-    WITH_LEDGER,
     Header,
     Installed,
     Policy,
@@ -271,47 +268,12 @@ def fold(reports: Iterable[Report], plan: Plan | None = None, only_shard: int | 
         executed = any(r.status in ("passed", "failed") for r in cell.results.values())
         cell.whole = only_shard is None or not any(header.shards > 1 for header in cell.headers)
         cell.has_all_results = cell.whole and cell.complete
-        lack = _why_too_little_compared(cell) if executed else "it executed no test"
+        lack = ledger.why_too_little_compared(cell) if executed else "it executed no test"
         if lack and cell.has_all_results:
             cell.problems.append(Problem(message=lack))
-        cell.problems += [Problem(message=message) for message in _holes_in_the_ledger(cell)]
+        cell.problems += [Problem(message=message) for message in ledger.holes(cell)]
     _check_one_tree(run)
     return run
-
-
-def _holes_in_the_ledger(cell: CellRun) -> Iterator[str]:
-    """Name the calls that have gone missing through no choice of the user's or of the tests'."""
-    is_kept = all(header.revision >= WITH_LEDGER for header in cell.headers)
-    unrecorded, unexplained = [], []
-    for test, result in cell.results.items() if is_kept else ():
-        for name, counts in (result.reach or {}).items():
-            unrecorded += [f"{name} in {test}"] * counts.not_recorded
-            unexplained += [] if coverage.adds_up(counts) else [f"{name} in {test}"]
-    if unrecorded:
-        yield (
-            f"{count(len(unrecorded), 'call')} could not be recorded and so went unchecked, the "
-            f"first of {unrecorded[0]}. The temporary folder or the memory may be full"
-        )
-    if unexplained:
-        yield f"the calls that were compared or left out do not add up for {unexplained[0]}"
-
-
-def _why_too_little_compared(cell: CellRun) -> str | None:
-    # A test that has failed may not have come to its later calls.
-    passing = {test: each for test, each in cell.results.items() if each.status != "failed"}
-    if lost := coverage.too_many_lost(dataclasses.replace(cell, results=passing).reach):
-        return lost
-    reach = list(cell.reach.values())
-    if not reach or any(counts.compared for counts in reach):
-        return None
-    if any(counts.elsewhere for counts in reach):
-        why = "saw no tensor on its device; pass {device} to the tests in the suite's args or env"
-    elif any(counts.calls for counts in reach):
-        gaps = coverage.gaps({name: each for name, each in cell.reach.items() if each.calls})
-        why = "; ".join(f"{reason} ({len(names):,})" for reason, names in gaps.items())
-    else:
-        why = f"no test calls one of the {count(len(reach), 'function')} that `compile` matches"
-    return f"it compared nothing: {why}"
 
 
 def _of_this_plan(cell: CellRun, reports: list[Report], plan: Plan | None) -> list[Report]:
