@@ -70,7 +70,7 @@ class ProjectIndexes:
         tied = self.tied(names)
         project = {"name": "compileci-wanted", "version": "0", "dependencies": list(tied)}
         indexes = [each for each in self.indexes if not each.get("default")]
-        for default in (each for each in self.indexes if each.get("default")):
+        if default := next((each for each in self.indexes if each.get("default")), None):
             # UV_DEFAULT_INDEX replaces a default. It may stand for PyPI, but for no other index.
             unnamed = {key: each for key, each in default.items() if key != "name"}
             is_pypi = "://pypi.org/" in default["url"]

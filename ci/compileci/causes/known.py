@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
@@ -26,6 +25,7 @@ from compileci.common.yamlfile import (
     in_range,
     is_within,
     one_or_many,
+    valid_among,
 )
 from compileci.protocol.names import Rename
 from compileci.results.header import Policy
@@ -178,12 +178,8 @@ def parse(name: str, content: bytes) -> list[KnownFailure]:
 
 
 def recorded(stored: list[dict[str, Any]]) -> list[KnownFailure]:
-    """Read the entries in a report. One that is not valid excuses nothing."""
-    found = []
-    for data in stored:
-        with suppress(ValueError):
-            found.append(KnownFailure.model_validate(data))
-    return found
+    """Read the known failures in a report."""
+    return valid_among(KnownFailure, stored)
 
 
 def added(entries: list[KnownFailure], before: list[KnownFailure]) -> list[KnownFailure]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
@@ -55,6 +56,15 @@ class Section(BaseModel):
         return {key: value for key, value in given.items() if value is not None}
 
 
+def valid_among(model: type[M], stored: list[dict[str, Any]]) -> list[M]:
+    """Read the entries in a report. One that is not valid excuses and recognises nothing."""
+    found = []
+    for data in stored:
+        with suppress(ValueError):
+            found.append(model.model_validate(data))
+    return found
+
+
 def one_or_many(item: Any) -> BeforeValidator:
     """Let a list of one item be written without its brackets."""
     return BeforeValidator(
@@ -92,13 +102,13 @@ def is_within(narrow: str, wide: str) -> bool:
     bounds = [
         Version(b.version.removesuffix(".*")) for r in (narrow, wide) for b in SpecifierSet(r)
     ]
+    if any(each.is_devrelease for each in bounds):  # trying releases says nothing of nightlies
+        return set(SpecifierSet(wide)) <= set(SpecifierSet(narrow))
     near = ["0", "999", *map(str, bounds)]
     for major, minor, patch in ((each.major, each.minor, each.micro) for each in bounds):
         near += [f"{major}.{minor}.{patch + step}" for step in (0, 1)]
         near += [f"{major}.{minor}.{max(patch - 1, 0)}", f"{major}.{max(minor - 1, 0)}.999"]
         near += [f"{major}.{minor + 1}", f"{major + 1}"]
-    if any(each.is_devrelease for each in bounds):
-        return set(SpecifierSet(wide)) <= set(SpecifierSet(narrow))
     return all(in_range(each, wide) for each in near if in_range(each, narrow))
 
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from compileci.causes import logs
 from compileci.causes.known import KnownFailure
 from compileci.common.console import count
+from compileci.common.yamlfile import valid_among
 from compileci.matrix.schema import LogRule
 from compileci.results.folding import CellRun, Run
 from compileci.results.header import Policy, Problem
@@ -46,7 +45,7 @@ def judge(
         commit=next(iter(commits), plan.commit if plan else None),
         base_commit=_base_commit(head, base, plan),
     )
-    rules = [*log_rules, *_valid_rules(headers[0].policy.log_rules if headers else [])]
+    rules = [*log_rules, *valid_among(LogRule, headers[0].policy.log_rules if headers else [])]
     judgement.obstacles += [_obstacle(None, problem, rules) for problem in head.problems]
     for cell in head.cells.values():
         stored = base.cells.get(cell.name) if base else None
@@ -79,15 +78,6 @@ def _base_commit(head: Run, base: Run | None, plan: Plan | None) -> str | None:
     asked = (h.base.commit for cell in head.cells.values() for h in cell.headers if h.base)
     stored = (h.commit for cell in (base.cells.values() if base else ()) for h in cell.headers)
     return next(filter(None, [*asked, plan.base if plan else None, *stored]), None)
-
-
-def _valid_rules(stored: list[dict[str, Any]]) -> list[LogRule]:
-    """Read the rules in a report. One that is not valid recognises nothing."""
-    found = []
-    for data in stored:
-        with suppress(ValueError):
-            found.append(LogRule.model_validate(data))
-    return found
 
 
 def _judge_cell(
