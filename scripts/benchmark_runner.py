@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from compileci.builds import environments
@@ -62,10 +64,12 @@ def plain(python: Path, cells: list[Cell], selection: str) -> tuple[float, Outco
     return seconds, found
 
 
-def ours(launcher: list[str], cells: list[Cell], selection: str) -> tuple[float, Outcomes]:
+def ours(
+    launcher: list[str], cells: list[Cell], selection: str, env: dict[str, str]
+) -> tuple[float, Outcomes]:
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", *(word.format(out=out) for word in launcher)]
-        seconds = timed([*command, "test/kernels", "-k", selection], {})
+        seconds = timed([*command, "test/kernels", "-k", selection], env)
         found: Outcomes = {}
         for cell in cells:
             found |= outcomes(cell.name, Path(out, cell.name, "shard-1-of-1.json"))
@@ -73,29 +77,32 @@ def ours(launcher: list[str], cells: list[Cell], selection: str) -> tuple[float,
 
 
 def eight_cells(python: Path, times: int) -> None:
-    cells, rounds = MATRIX.select(EIGHT), []
+    cells = MATRIX.select(EIGHT)
+    launcher = ["compileci", "run", *EIGHT, "--out={out}", "--"]
+    rounds: dict[str, list[float]] = defaultdict(list)
     for _ in range(times):
         baseline, expected = plain(python, cells, KERNELS)
         print(f"plain pytest: {baseline:.0f} s, {len(expected) // len(cells)} tests a cell")
-        for entry in cache.entries("compiled"):
-            entry.remove()
-        rounds.append([baseline])
-        for state in ("cold", "again"):
-            seconds, found = ours(["compileci", "run", *EIGHT, "--out={out}", "--"], cells, KERNELS)
+        rounds["plain pytest"].append(baseline)
+        for preload, state in itertools.product(("on", "off"), ("cold", "again")):
+            for entry in cache.entries("compiled") if state == "cold" else ():
+                entry.remove()
+            seconds, found = ours(launcher, cells, KERNELS, {"COMPILECI_PRELOAD": preload})
+            name = f"{state}, fork server {preload}"
             same = "the same" if found == expected else "DIFFERENT"
-            print(f"{state}: {seconds:.0f} s, {same} outcomes", flush=True)
-            rounds[-1].append(seconds)
-    baseline, cold, again = map(statistics.median, zip(*rounds, strict=True))
-    print(f"medians: plain pytest {baseline:.0f} s")
-    print(
-        f"cold {cold:.0f} s, {baseline / cold:.2f}x; again {again:.0f} s, {baseline / again:.2f}x"
-    )
+            print(f"{name}: {seconds:.0f} s, {same} outcomes", flush=True)
+            rounds[name].append(seconds)
+    medians = {name: statistics.median(each) for name, each in rounds.items()}
+    for name, seconds in medians.items():
+        print(f"median of {name}: {seconds:.0f} s, {medians['plain pytest'] / seconds:.2f}x")
 
 
 def overhead(python: Path, times: int) -> None:
     cells = MATRIX.select(["compile-eager-dynamic-stable"])
     session = ["nox", "-s", cells[0].name, "--", "--out={out}"]
-    pairs = [(plain(python, cells, SHORT)[0], ours(session, cells, SHORT)[0]) for _ in range(times)]
+    pairs = [
+        (plain(python, cells, SHORT)[0], ours(session, cells, SHORT, {})[0]) for _ in range(times)
+    ]
     bare, nox = map(statistics.median, zip(*pairs, strict=True))
     print(f"bare pytest {bare:.1f} s, session {nox:.1f} s: {nox / bare:.2f}x (median of {times})")
 
