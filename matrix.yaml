@@ -74,7 +74,7 @@ events:
 event_args:
   sunday: -m "full or not full"
 
-# A pull request runs only the tests that it can have affected. Trunk runs them all.
+# A pull request traces every test, and runs the backend only on graphs that trunk has not passed.
 affected: true
 
 # Every night, look for faults in variations of the tests' calls. It blocks nothing.

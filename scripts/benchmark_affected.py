@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Time `run --affected` after an edit to one function, against a full run. Keep the machine idle.
+"""Time `run --affected` after an edit to one function. Keep the machine idle.
 
-Without any function, time a run that records dependencies against one that does not.
-The checkout needs a matrix.yaml, and is left as it is.
+It is held against a full run on an empty and on a warm compile cache, and against the same cell
+with the backend `eager`. The checkout needs a matrix.yaml with both cells, and is left as it is.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import ast
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,18 +17,21 @@ import time
 from pathlib import Path
 from typing import Any
 
+from compileci.common import cache
+
 
 def compileci(folder: Path, *arguments: str) -> str:
     command = [sys.executable, "-m", "compileci", *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False).stdout
 
 
-def run(folder: Path, cell: str, *options: str) -> tuple[float, dict[str, Any]]:
-    """Its seconds, and its report as JSON."""
-    began = time.perf_counter()
-    compileci(folder, "run", cell, "--out=../reports", *options)
+def run(folder: Path, name: str, cell: str, *options: str) -> tuple[float, dict[str, Any]]:
+    """Return the seconds and the report of a run that has a folder of reports to itself."""
+    out, began = f"../reports/{name}", time.perf_counter()
+    compileci(folder, "run", cell, f"--out={out}", *options)
     seconds = time.perf_counter() - began
-    return seconds, json.loads(compileci(folder, "report", "../reports", "--format=json"))
+    print(f"{name}: {seconds:.0f} s", flush=True)
+    return seconds, json.loads(compileci(folder, "report", out, "--format=json"))
 
 
 def verdicts(report: dict[str, Any]) -> object:
@@ -38,62 +40,47 @@ def verdicts(report: dict[str, Any]) -> object:
 
 
 def edit(folder: Path, function: str) -> None:
-    """Put a statement that changes no result in front of the function's last one."""
+    """Add an operator to a function, which changes its graphs and none of its results."""
     file, _, name = function.partition(":")
     lines = (folder / file).read_text().splitlines(keepends=True)
     definitions = (n for n in ast.parse("".join(lines)).body if isinstance(n, ast.FunctionDef))
-    last = next(each for each in definitions if each.name == name).body[-1]
-    lines.insert(last.lineno - 1, f"{' ' * last.col_offset}_edited = True\n")
+    definition = next(each for each in definitions if each.name == name)
+    last, first = definition.body[-1], definition.args.args[0].arg
+    lines.insert(last.lineno - 1, f"{' ' * last.col_offset}{first} = {first}.clone()\n")
     (folder / file).write_text("".join(lines))
 
 
-def measure(folder: Path, cell: str, functions: list[str]) -> None:
-    run(folder, cell)  # which also fills the compile cache
-    compileci(folder, "record", "../reports", "--history=../history")
-    for function in functions:
-        edit(folder, function)
-    full, expected = run(folder, cell)
-    print(f"full run {full:.0f} s", flush=True)
-    times = []
-    for function in functions:
-        subprocess.run(["git", "checkout", "--quiet", "."], cwd=folder, check=True)
-        edit(folder, function)
-        seconds, found = run(folder, cell, "--affected", "--history=../history")
-        same = "the same" if verdicts(found) == verdicts(expected) else "DIFFERENT"
-        print(
-            f"{function}: {seconds:.0f} s, {found['carried']} carried, {same} verdicts", flush=True
-        )
-        times.append(seconds)
-    print(f"median {statistics.median(times):.0f} s, {full / statistics.median(times):.1f}x faster")
-
-
-def measure_recording(folder: Path, cell: str, selection: str) -> None:
-    """A run with uncommitted changes cannot be trunk's, and so records nothing."""
-    pairs = []
-    for _ in range(3):
-        (folder / "uncommitted.py").touch()
-        plain, _ = run(folder, cell, "--", "-k", selection)
-        (folder / "uncommitted.py").unlink()
-        pairs.append((plain, run(folder, cell, "--", "-k", selection)[0]))
-        print(f"without {plain:.1f} s, recording {pairs[-1][1]:.1f} s", flush=True)
-    plain, recording = map(statistics.median, zip(*pairs, strict=True))
-    print(f"medians: without {plain:.1f} s, recording {recording:.1f} s, {recording / plain:.2f}x")
+def measure(folder: Path, cell: str, function: str) -> None:
+    history = "--history=../history"
+    for entry in cache.entries("compiled"):
+        entry.remove()
+    (folder / "uncommitted.py").touch()  # so that it traces nothing for the sake of later runs
+    cold, _ = run(folder, "full, cold", cell)
+    (folder / "uncommitted.py").unlink()
+    run(folder, "trunk, warm", cell)
+    compileci(folder, "record", "../reports/trunk, warm", history)
+    edit(folder, function)
+    carried, found = run(folder, "carried", cell, "--affected", history)
+    eager, _ = run(folder, "backend eager", cell.replace("inductor", "eager"), history)
+    warm, expected = run(folder, "full, warm", cell, history)
+    [counts] = found["cells"]
+    others = {reason: len(groups) for reason, groups in counts["not_carried"].items()}
+    print(f"{counts['carried_groups']} groups carried over; the others: {others}")
+    print("the same verdicts" if verdicts(found) == verdicts(expected) else "DIFFERENT verdicts")
+    print(f"{carried / eager:.2f}x the time with the backend eager")
+    print(f"{cold / carried:.1f}x faster than cold, {warm / carried:.1f}x faster than warm")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
-    parser.add_argument("cell")
-    parser.add_argument("functions", nargs="*", metavar="FILE:FUNCTION")
-    parser.add_argument("-k", default="", help="without functions: the tests to run")
+    parser.add_argument("cell", help="an inductor cell; the compile caches are emptied")
+    parser.add_argument("function", metavar="FILE:FUNCTION", help="its first argument is a tensor")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "checkout")
         subprocess.run(["git", "clone", "--quiet", given.checkout, folder], check=True)
-        if given.functions:
-            measure(folder, given.cell, given.functions)
-        else:
-            measure_recording(folder, given.cell, given.k)
+        measure(folder, given.cell, given.function)
 
 
 if __name__ == "__main__":

@@ -36,13 +36,6 @@ def timed(command: list[str], folder: Path) -> float:
     return time.perf_counter() - began
 
 
-def commit(folder: Path) -> None:
-    """So that the run records dependencies, as one of trunk does."""
-    who = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
-    for arguments in (["init"], ["add", "--all"], [*who, "commit", "--message=benchmark"]):
-        timed(["git", *arguments], folder)
-
-
 def measure(python: Path, folder: Path, cases: int) -> None:
     (folder / "tests").mkdir()
     (folder / "library.py").write_text(LIBRARY)
@@ -52,7 +45,6 @@ def measure(python: Path, folder: Path, cases: int) -> None:
     for name, suite in SUITES.items():
         matrix = f"torch: {{stable: {STABLE.version}}}\npackages: torchvision\nsuite: {suite}\n"
         (folder / "matrix.yaml").write_text(f"{matrix}configs: {{backend: eager, shapes: static}}")
-        commit(folder)
         seconds = timed([sys.executable, "-m", "compileci", "run", CELL], folder)
         report = json.loads((folder / "reports" / CELL / "shard-1-of-1.json").read_bytes())
         passed = report["summary"]["passed"]

@@ -12,6 +12,7 @@ import itertools
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -44,6 +45,7 @@ def git(*arguments: str) -> None:
 
 
 def judged(run: list[str]) -> dict[str, Any]:
+    shutil.rmtree("../reports", ignore_errors=True)  # with the records of earlier edits
     compileci(*run, "--out=../reports")
     report: dict[str, Any] = json.loads(
         compileci("report", "../reports", "--base=../trunk", "--format=json")
@@ -77,20 +79,19 @@ def measure(mutator: Mutator, run: list[str], count: int) -> bool:
         git("checkout", ".")
         mutator.kinds[kind]()
         found = judged([*run, "--affected", "--history=../history"])
-        expected = judged(run) if found["carried"] else found  # or else it was a full run
-        cell = expected["cells"][0]
+        expected = judged(run)
+        cell = found["cells"][0]
+        others = {reason: len(groups) for reason, groups in cell.get("not_carried", {}).items()}
         counts = {
             "mutations": 1,
             "blocking": int(expected["conclusion"] != "success"),
-            "with some carried": int(found["carried"] > 0),
-            "carried": found["carried"],
-            "results": cell["passed"] + cell["failed"] + cell["skipped"],
+            "groups carried": cell.get("carried_groups", 0),
+            "groups": cell.get("carried_groups", 0) + sum(others.values()),
             "different": int(verdicts(found) != verdicts(expected)),
         }
         for name in (kind, "all"):
             totals[name].update(counts)
-        why = found["cells"][0].get("why_none_carried", "")
-        print(number, kind, counts, why, flush=True)
+        print(number, kind, counts, cell.get("why_none_carried", others), flush=True)
         if counts["different"]:
             subprocess.run(["git", "--no-pager", "diff"], check=False)
             print(found["title"], expected["title"], sep="\n", flush=True)

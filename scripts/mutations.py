@@ -63,6 +63,7 @@ class Mutator:
             "import": lambda: self._edit(self.module, self._import),
             "conftest": lambda: self._edit(self.conftest, self._body),
             "data file": self._data,
+            "no graph": lambda: self._edit(self.module, self._no_graph),
             "only compiled": lambda: self._edit(self.module, self._only_compiled),
         }
 
@@ -76,6 +77,13 @@ class Mutator:
 
     def _body(self, tree: ast.Module) -> None:
         self._inside(self.rng.choice([f for f in self._functions(tree) if _mutable(f.body)]).body)
+
+    def _no_graph(self, tree: ast.Module) -> None:
+        """Pass what a function returns through a new helper."""
+        returns = (n for n in ast.walk(tree) if isinstance(n, ast.Return) and n.value)
+        node = self.rng.choice(list(returns))
+        node.value = _parsed(f"_unchanged({ast.unparse(node.value or node)})")
+        tree.body += ast.parse("def _unchanged(result): return result").body
 
     def _only_compiled(self, tree: ast.Module) -> None:
         self._inside(next(f for f in self._functions(tree) if f.name == "_only_compiled").body)

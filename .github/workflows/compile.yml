@@ -49,9 +49,8 @@ concurrency:
   cancel-in-progress: ${{ !inputs.torch }}
 
 env:
-  # Deep enough for the base, on which a merge queue that rebases puts up to 100 commits, and for
-  # the commit of trunk whose results a pull request carries over.
-  COMPILECI_FETCH_DEPTH: 101
+  # Deep enough for the base. A merge queue that rebases puts up to 100 commits on it.
+  COMPILECI_FETCH_DEPTH: ${{ github.event_name == 'merge_group' && 101 || 2 }}
 
 defaults:
   run:

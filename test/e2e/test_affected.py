@@ -1,285 +1,169 @@
-"""Carrying results over. Trunk's run is real, and most edits are then judged in this process."""
+"""Carrying results over, with inductor. One change has every planted fault."""
 
 import gzip
 import json
-import shutil
 
 import pytest
 
-from compileci.affected.change import Change, EverythingAffected
-from compileci.affected.owners import Circumstances, affected
 from compileci.common import files
-from compileci.project.git import Checkout
-from compileci.results.dependencies import footprints_of
-from compileci.results.history import History
-from real import ROOT, call
-from sandbox import CELL, Sandbox
+from real import call, fold
+from sandbox import Sandbox
 
-CARRYING = ("--affected", "--history=history")
-PLAIN, CACHES, TESTS = "lib/plain.py", "lib/caches.py", "tests/test_plain.py"
-CACHED = [
-    "lru",
-    "global",
-    "dict",
-    "closure",
-    "object",
-    "shared",
-    "default",
-    "context",
-    "singleton",
-    "saved",
+CELL = "compile-inductor-dynamic"
+MATRIX = """
+torch: {stable: 2.16.0}
+packages: [torchvision]
+configs: {backend: inductor, shapes: dynamic}
+retry: {times: 0}
+suite: {path: test_lib.py, compile: [lib.*, "!lib.checked"]}
+"""
+LIBRARY = """
+import torch
+from torch.nn.functional import interpolate
+
+PIXEL, STRIDED, SWITCH, LEFT = 1.0, False, [], []
+
+@torch.library.custom_op("lib::twice", mutates_args=())
+def _twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+@_twice.register_fake
+def _(x):
+    return x.new_empty(x.shape[::-1]).t() if STRIDED else torch.empty_like(x)
+
+def operator(x): return _twice(x) + 1
+def healthy(x): return x + 1
+def checked(x): return x + 2
+def floats(x, power): return torch.linalg.vector_norm(x, power)
+def enlarge(x): return interpolate(x, scale_factor=2, mode="bilinear")
+def switched(x): return enlarge(x) if SWITCH else x.repeat(1, 1, 2, 2)
+def leaves(x): return x + 3
+def reads(x): return x + (1 + len(LEFT) * torch.compiler.is_compiling())
+
+class Base(torch.nn.Module):
+    def forward(self, x): return x * 2
+
+class Child(Base):
+    def forward(self, x): return super().forward(x) + 0
+"""
+TESTS = """
+import pytest, torch, lib
+from compileci.harness import Call
+
+def image(pixel): return torch.tensor([[[[pixel, 0.0], [0.0, 0.0]]]])
+
+def test_operator(): lib.operator(torch.ones(2, 3))
+def test_healthy(): lib.healthy(torch.rand(3))
+def test_checked(compile_check): compile_check(lib.checked, [Call(torch.rand(3))])
+@pytest.mark.parametrize("power", [1.5, 2.5])
+def test_floats(power): lib.floats(torch.randn(3), power)
+def test_values(): lib.enlarge(image(lib.PIXEL))
+def test_switch(): pass
+def test_switched(): lib.switched(image(float("inf")))
+def test_super(): lib.Child()(torch.ones(3))
+def test_leaves(): lib.leaves(torch.ones(3))
+def test_reads(): lib.reads(torch.ones(3))
+"""
+#: Inductor's bilinear interpolation turns inf into NaN, so only the backend shows the first three.
+FAULTS = [
+    ("lib.py", "1.0, False", 'float("inf"), True'),
+    ("test_lib.py", "def test_switch(): pass", "def test_switch(): lib.SWITCH.append(1)"),
+    ("lib.py", "forward(x) + 0", "forward(x) + torch.compiler.is_compiling()"),
+    (
+        "lib.py",
+        "return x + 3",
+        "return (torch.compiler.is_compiling() and LEFT.append(1), x + 3)[1]",
+    ),
+    ("lib.py", "import torch\n", "# Every line moves.\nimport torch\n"),
 ]
-#: They start processes, or hide which file they open.
-ALWAYS = {"process", "fork", "mocked"}
-TOTAL = 45
-#: A file, a text in it, what takes its place, and the tests that must run or why all must.
-EDITS = {
-    "prose": ("README.md", "library", "package", []),
-    "comment": (PLAIN, "def add(", "# a comment\n\n\ndef add(", []),
-    "docstring": (PLAIN, "Adds.", "Adds up.", []),
-    "body": (PLAIN, "x + amount", "x - amount", ["add"]),
-    "unused function": (PLAIN, '"never"', '"ever"', []),
-    "new function": (PLAIN, "def add(", "def fresh(): ...\ndef add(", []),
-    "default": (PLAIN, "amount=1", "amount=2", ["add"]),
-    "decorator": (PLAIN, "def shift", "@staticmethod\ndef shift", ["shift"]),
-    "constant": (PLAIN, "OFFSET = 1", "OFFSET = 2", ["shift"]),
-    "constant behind two names": ("lib/constants.py", "BASE = 2", "BASE = 3", ["scale", "lookup"]),
-    "found by name": ("lib/constants.py", "SPARE = 1", "SPARE = 2", ["lookup"]),
-    "import": (PLAIN, "SCALE as", "BASE as", ["scale"]),
-    "base's attribute": (PLAIN, "size = 3", "size = 4", ["child"]),
-    "override": (PLAIN, 'colour = "red"', "def area(self): return 0", ["child"]),
-    "no generator": (PLAIN, "yield 1", "return 1", ["generator"]),
-    "order": (PLAIN, "FIRST_LEVEL = level\nlevel = 2", "level = 2\nFIRST_LEVEL = level", ["order"]),
-    "thread": (PLAIN, '"threaded"', "1 / 0", ["thread"]),
-    "only in the source": (PLAIN, '"scripted"', "1 / 0", ["source"]),
-    "decorator that compiles": (PLAIN, '"inside a kernel"', "1 / 0", ["kernel"]),
-    "data": ("lib/data.json", "1", "2", ["file"]),
-    "optional module": ("lib/speedups.py", "", "FAST = True", ["optional"]),
-    "fixture": ("tests/conftest.py", '"narrow"', '""', ["fixture"]),
-    "parameters": (TESTS, "[1, 2]", "[1, 3]", ["cases[a]", "cases[b]"]),
-    "new test": (TESTS, "def test_add", "import math\ndef test_new(): ...\ndef test_add", []),
-    **{
-        f"work of the first: {name}": (CACHES, f'"{name}"', '""', [f"{name}[1]", f"{name}[2]"])
-        for name in CACHED
-    },
-    "late import": (CACHES, '"late"', '""', ["first", "late[1]", "late[2]"]),
-    "beside a late import": ("tests/test_caches.py", "assert OTHER", "assert not OTHER", ["first"]),
-    "wide fixture": (CACHES, '"fixture"', "1 / 0", ["wide[1]", "wide[2]"]),
-    "its teardown": (CACHES, '"teardown"', "1 / 0", ["wide[1]", "wide[2]"]),
-    "only choosing tests": (PLAIN, '"supported"', "True", []),
-    "run on import": (PLAIN, '"early"', '"late"', "on_import at lib/plain.py:28 runs on import"),
-    "effect": (PLAIN, "OFFSET = 1", "OFFSET = 1\nos.chdir('/')", "runs on import has changed"),
-    "autouse": ("tests/conftest.py", "fixture\n", "fixture(autouse=True)\n", "runs on import"),
-    "new conftest": ("conftest.py", "", "", "conftest.py has changed"),
-    "image": ("lib/picture.png", "not", "", "lib/picture.png has changed"),
-    "extension": ("lib/ops.cpp", "", "int f();", "lib/ops.cpp has changed"),
-    "build file": ("setup.py", "", "", "setup.py has changed"),
-    "no Python": (PLAIN, "def add(", "def (", "cannot be parsed"),
-}
+
+
+def run(sandbox, *options, out="reports"):
+    command = ["-m", "compileci", "run", CELL, "--workers=1", f"--out={out}", *options]
+    return call(*command, cwd=sandbox.root), fold(sandbox.root / out)
+
+
+def edit(sandbox, file, old, new):
+    text = (sandbox.root / file).read_text()
+    assert old in text
+    (sandbox.root / file).write_text(text.replace(old, new, 1))
+
+
+def name(test):
+    return test.partition("::test_")[2]
+
+
+def not_carried(found):
+    return {why: {*map(name, each)} for why, each in found["cells"][0]["not_carried"].items()}
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     sandbox = Sandbox(tmp_path_factory.mktemp("carried").resolve())
-    shutil.copytree(ROOT / "test/support/carried", sandbox.root, dirs_exist_ok=True)
-    sandbox.configure("retry: {times: 0}\naffected: true")
+    for file, text in {"matrix.yaml": MATRIX, "lib.py": LIBRARY, "test_lib.py": TESTS}.items():
+        sandbox.write(file, text)
     sandbox.commit()
-    assert sandbox.run().returncode == 0
+    done, sandbox.on_trunk = run(sandbox)
+    assert (done.returncode, "tracing 1 test group again" in done.stderr) == (0, True)
     assert sandbox.cli("record", "reports", "--history=history").returncode == 0
     return sandbox
 
 
 @pytest.fixture
 def trunk(recorded):
-    commit = recorded.git("rev-parse", "HEAD")
     yield recorded
-    recorded.git("reset", "--quiet", "--hard", commit)
-    recorded.git("clean", "--quiet", "--force")
+    recorded.git("checkout", "--quiet", ".")
 
 
-def edit(sandbox, file, old, new):
-    path = sandbox.root / file
-    text = path.read_text() if old else ""
-    assert old in text
-    path.write_text(text.replace(old, new, 1))
-
-
-def to_run(sandbox, **circumstances):
-    record = next(History(sandbox.root / "history").records(CELL))
-    [shard] = record.dependencies
-    change = Change(Checkout(sandbox.root), record.commit, shard.files, shard.texts)
-    change.require_known_kinds(shard.files.keys(), [])
-    tests = {test: test.partition("::")[0] for test in record.run.results}
-    given = Circumstances(files=tests, modules=(shard.modules, shard.modules), **circumstances)
-    found = affected(change, footprints_of([shard]), given) & tests.keys()
-    return {test.partition("::test_")[2] for test in found}
-
-
-def test_an_edit_reaches_just_the_tests_that_rest_on_it(trunk, subtests):
-    for name, (file, old, new, expected) in EDITS.items():
-        with subtests.test(name):
-            edit(trunk, file, old, new)
-            if isinstance(expected, str):
-                with pytest.raises(EverythingAffected, match=expected):
-                    to_run(trunk)
-            else:
-                assert to_run(trunk) == {*ALWAYS, *expected}
-        trunk.git("checkout", "--quiet", ".")
-        trunk.git("clean", "--quiet", "--force")
-    assert to_run(trunk, variables=["LIB_FLAVOUR"]) == {*ALWAYS, "variable"}
-    edit(trunk, TESTS, "CASES = ", "pytestmark = pytest.mark.xfail\nCASES = ")
-    assert {"add", "child"} <= to_run(trunk) - {"lru[1]"} == to_run(trunk)
-
-
-def test_a_pull_request_runs_what_it_breaks_and_shows_the_rest_as_carried(trunk):
-    base = trunk.git("rev-parse", "HEAD")
-    edit(trunk, PLAIN, "x + amount", "x - amount")
-    trunk.commit()
-    done = trunk.run(*CARRYING, f"--against={base}")
-    assert done.returncode == 1
-    assert f"4 of {TOTAL} tests to run" in done.stderr
-    assert f"CARRIED: {TOTAL - 4} of {TOTAL} results cannot be affected" in done.stdout
-    found = trunk.fold()
-    assert (found["carried"], trunk.verdicts()) == (TOTAL - 4, {"test_add": "new"})
-    assert set(found["cells"][0]["carried_from"].values()) == {base}
-    assert len(trunk.outcomes()) == TOTAL
+def test_a_change_is_blocked_by_every_fault_and_the_rest_is_carried(trunk, tmp_path):
+    for fault in FAULTS:
+        edit(trunk, *fault)
+    done, found = run(trunk, "--affected", "--history=history", out=tmp_path)
+    blocking = {name(test["nodeid"]) for test in found["tests"] if test["blocks"]}
+    assert (done.returncode, blocking) == (1, {"operator", "values", "switched", "super", "reads"})
+    assert not_carried(found) == {
+        "the project's own operator": {"operator"},
+        "a failure when compiled": {"values", "switched", "super", "reads"},
+    }
+    assert (found["carried"], found["cells"][0]["carried_groups"]) == (5, 4)
+    assert set(found["cells"][0]["carried_from"].values()) == {trunk.git("rev-parse", "HEAD")}
     for form in ("markdown", "html"):
-        assert (
-            f"{TOTAL - 4} results carried over"
-            in trunk.cli("report", "reports", f"--format={form}").stdout
-        )
+        assert "4 of 9 test groups" in trunk.cli("report", str(tmp_path), f"--format={form}").stdout
+
+
+def test_a_laptop_carries_its_own_runs_over_with_the_counts_of_the_backend(trunk):
+    edit(trunk, "lib.py", "return x + 1", "return x + 5")
+    edit(
+        trunk, "lib.py", "PIXEL, STRIDED, SWITCH, LEFT = 1.0", "PIXEL, STRIDED, SWITCH, LEFT = 2.0"
+    )
+    edit(trunk, "test_lib.py", "def test_leaves", "def test_renamed")
+    done, found = run(trunk, "--affected")
+    assert done.returncode == 0
+    assert not_carried(found) == {
+        "the project's own operator": {"operator"},
+        "other graphs": {"healthy"},
+        "other inputs": {"values"},
+        "no record": {"renamed"},
+    }
+    assert found["cells"][0]["compiled"] == trunk.on_trunk["cells"][0]["compiled"]
+    done, found = run(trunk, "--affected")
+    assert (done.returncode, [*not_carried(found)]) == (0, ["the project's own operator"])
+    assert "running the backend" not in done.stderr
+    sources = {name(test): source for test, source in found["cells"][0]["carried_from"].items()}
+    assert (sources["healthy"], sources["super"]) == ("local run", trunk.git("rev-parse", "HEAD"))
     refusal = trunk.cli("record", "reports", "--history=history")
     assert (refusal.returncode, "has carried results over" in refusal.stderr) == (3, True)
 
 
-def test_in_doubt_every_test_runs_and_the_report_says_why(trunk, monkeypatch):
-    def why_none(*options):
-        trunk.run(*CARRYING, *options, "--", "-k", "test_add")
-        found = trunk.fold()
-        assert (found["carried"], found["cells"][0]["passed"]) == (0, 1)
-        return found["cells"][0]["why_none_carried"]
-
-    assert "the suite's settings differ" in why_none("--timeout=99")
-    with monkeypatch.context() as patch:
-        patch.setitem(trunk.env, "GITHUB_EVENT_NAME", "push")
-        assert why_none() == "trunk and the schedule run every test"
-    (installed := trunk.site / "helper-1.0.dist-info").mkdir()
-    (installed / "METADATA").write_text("Name: helper\nVersion: 1.0\n")
-    assert "the installed packages differ" in why_none()
-    shutil.rmtree(installed)
-    assert trunk.cli("run", CELL, "--affected").returncode == 2
-
-
-def test_neither_a_record_of_the_first_release_nor_the_changes_own_run_is_used(trunk, tmp_path):
-    def why_none(history, *options):
-        trunk.run("--affected", f"--history={history}", *options, "--", "-k", "test_add")
-        return trunk.fold()["cells"][0]["why_none_carried"]
-
+def test_records_of_another_processor_or_an_earlier_release_carry_nothing(trunk, tmp_path):
     [path] = (trunk.root / "history").glob("*/*.json.gz")
-    record = json.loads(gzip.decompress(path.read_bytes()))
-    del record["reports"][0]["compileci_dependencies"]
-    files.replace(tmp_path / "old" / CELL / path.name, gzip.compress(json.dumps(record).encode()))
-    assert "has no record of what its tests use" in why_none(tmp_path / "old")
-
-    edit(trunk, PLAIN, "x + amount", "amount + x")
-    trunk.commit()
-    trunk.run("--", "-k", "test_add")
-    assert trunk.cli("record", "reports", f"--history={tmp_path / 'own'}").returncode == 0
-    assert "a commit of the change itself" in why_none(tmp_path / "own", "--against=HEAD^")
-
-
-def test_trunk_says_when_it_fails_a_test_that_was_carried(sandbox):
-    """Asking whether a file exists is not seen."""
-    sandbox.tests("""
-        def test_unseen(): assert os.path.exists("NOTES.md")
-        def test_known(): raise ValueError("old")
-        def test_skipped(): pytest.skip()
-    """)
-    known = "failures: [{tests: '*known', cause: 'ValueError: old', reason: old}]"
-    sandbox.write("tests/known_failures.yaml", known)
-    sandbox.configure("retry: {times: 0}\naffected: true")
-    notes = sandbox.write("NOTES.md", "")
-    base = sandbox.commit()
-    assert sandbox.run().returncode == 0
-    sandbox.cli("record", "reports", "--history=history")
-    notes.unlink()
-    edit(sandbox, "tests/test_it.py", "import", "# two lines\n# further down\nimport")
-    sandbox.commit()
-    plan = {"event": "pull_request", "commit": sandbox.git("rev-parse", "HEAD")}
-    build = {"packages": {"torch": "2.16.0"}, "python": "3.11", "source": "existing"}
-    cells = [{"name": CELL, "build": build, "shards": 1}]
-    sandbox.write("plan.json", json.dumps(plan | {"cells": cells}))
-    assert sandbox.run("--plan=plan.json", "--history=history").returncode == 0
-    found = sandbox.fold()
-    assert (found["carried"], found["tests"][0]["carried_from"]) == (2, base)
-    assert found["tests"][0]["places"] == ["tests/test_it.py:7 in test_known"]
-    sandbox.env["GITHUB_EVENT_NAME"] = "push"
-    done = sandbox.run("--history=history")
-    assert done.returncode == 1
-    assert f"its pull request has carried its result over from {base[:12]}" in done.stdout
-
-
-def test_the_base_is_set_up_only_if_it_may_have_other_tests(trunk):
-    edit(trunk, PLAIN, "x + amount", "amount + x")
-    assert "on the base" not in trunk.run("--against=HEAD").stderr
-    assert len(trunk.report()["compileci"]["base"]["collected"]) == TOTAL
-    edit(trunk, TESTS, "def test_add", "def check_add")
-    assert "on the base" in trunk.run("--against=HEAD").stderr
-    assert trunk.verdicts() == {"test_add": "removed"}
-
-
-def test_seeded_mutations_get_the_same_verdicts_with_real_torch(sandbox):
-    sandbox.write(
-        "matrix.yaml",
-        """
-        torch: {stable: 2.16.0}
-        packages: [torchvision]
-        configs: {backend: eager, shapes: static}
-        retry: {times: 0}
-        suite: {path: test_tiny.py, compile: tiny.*}
-        """,
-    )
-    sandbox.write(
-        "tiny.py",
-        """
-        import torch
-        from torch import abs as magnitude
-
-        def broken(x, amount=1):
-            torch._dynamo.graph_break()
-            return magnitude(x) + amount
-
-        def double(x):
-            return x * 2
-
-        def half(x):
-            return x / 2
-
-        class Scale(torch.nn.Module):
-            factor = 3
-
-            def forward(self, x):
-                return x * self.factor
-        """,
-    )
-    sandbox.write(
-        "conftest.py", "import pytest, torch\n@pytest.fixture\ndef x(): return torch.ones(2)"
-    )
-    sandbox.write(
-        "test_tiny.py",
-        """
-        import tiny
-
-        def test_broken(x): assert tiny.broken(x)[0] == 2
-        def test_double(x): assert tiny.double(x)[0] == 2
-        def test_half(x): assert tiny.half(x)[0] == 0.5
-        def test_scale(x): assert tiny.Scale()(x)[0] == 3
-        """,
-    )
-    sandbox.commit()
-    script = ROOT / "scripts" / "benchmark_mutations.py"
-    options = ["--count=3", "--seed=45", "--workers=1"]
-    done = call(script, sandbox.root, CELL, "tiny.py", *options)
-    assert done.returncode == 0
-    for kind in ("only compiled", "data file"):
-        assert f"{kind}: 1 mutations, 1 blocking, 1 with some carried" in done.stdout
+    old, other = (json.loads(gzip.decompress(path.read_bytes())) for _ in range(2))
+    del old["reports"][0]["compileci_backend"]
+    other["reports"][0]["compileci"]["machine"]["cpu_features"] = "sve"
+    for number, record in enumerate((old, other)):
+        copy = tmp_path / "history" / CELL / f"{number}{path.name[1:]}"
+        files.replace(copy, gzip.compress(json.dumps(record).encode()))
+    options = ["--affected", f"--history={tmp_path / 'history'}", "--", "-k", "healthy"]
+    done, found = run(trunk, *options, out=tmp_path / "reports")
+    assert (done.returncode, found["carried"]) == (0, 0)
+    assert "no earlier run has a record" in found["cells"][0]["why_none_carried"]

@@ -267,6 +267,23 @@ def test_trunks_record_from_another_processor_is_not_taken_for_the_base(library)
     assert (base["is_recorded"], len(base["tests"])) == (False, 2)
 
 
+def test_trunks_record_is_used_shard_by_shard(library):
+    library.run()
+    assert library.cli("accept", "--reason=old").returncode == 0
+    library.commit()
+    for shard in range(1, 5):
+        assert library.run(f"--shard={shard}/4").returncode == 0
+    reports = (library.root / "reports" / CELL).glob("*.json")
+    [path] = (each for each in reports if "mylib.old()" in each.read_text())
+    path.write_text(path.read_text().replace('"cpu_features": "', '"cpu_features": "other '))
+    assert library.cli("record", "reports", "--history=history").returncode == 0
+    library.write("unrelated.py", "")
+    assert library.run("--shard=1/1", "--against=main", "--history=history").returncode == 0
+    base = library.report()["compileci"]["base"]
+    asked = [entry["nodeid"] for entry in base["tests"]]
+    assert (base["is_recorded"], asked) == (True, ["tests/test_it.py::test_old"])
+
+
 def test_an_unknown_base_is_refused(library):
     done = library.run("--against=no-such-branch")
     assert (done.returncode, "is not a commit" in done.stderr) == (2, True)

@@ -141,7 +141,7 @@ def test_a_push_then_a_pull_request_that_breaks_things_then_its_fix(actions, git
     assert set(actions.test(run, merge, PULL_REQUEST).values()) == {"success"}
     actions.report(run)
     assert github.comments == [comment]
-    assert "## ✅ OK to merge: 1 unrelated failure, 2 passed, 2 results carried" in comment["body"]
+    assert "## ✅ OK to merge: 1 unrelated failure, 2 passed" in comment["body"]
     assert actions.cache_keys.read_text() == saved
 
 

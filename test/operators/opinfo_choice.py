@@ -8,8 +8,6 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import DecorateInfo
 
-from compileci.harness import choosing_tests
-
 
 class _Names(TorchFunctionMode):
     def __init__(self):
@@ -46,8 +44,7 @@ def _used_by_the_kernels():
 def chosen(patterns):
     """Those that the patterns match, by `name` or `name.variant`; `!` in front takes away."""
     wanted = [pattern for pattern in patterns if not pattern.startswith("!")]
-    with choosing_tests():  # or else an edit to any kernel would run every test
-        found = [op for op in op_db if _fits(op, wanted)] if wanted else _used_by_the_kernels()
+    found = [op for op in op_db if _fits(op, wanted)] if wanted else _used_by_the_kernels()
     for pattern in patterns:
         if not any(_fits(op, [pattern.removeprefix("!")]) for op in found):
             raise pytest.UsageError(f"operators: '{pattern}' matches no OpInfo name")

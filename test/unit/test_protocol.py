@@ -22,7 +22,6 @@ from compileci.protocol.differences import (
     Size,
 )
 from compileci.protocol.encoding import to_json
-from compileci.protocol.footprints import Footprint
 from compileci.results.journal import Journal
 from compileci.results.outcomes import result_of
 from fakes import failed
@@ -35,11 +34,9 @@ EVENTS = [
     events.Collected(tests=["a\udcff"], facts=FACTS, watched=["f"], unimportable={"m": "why"}),
     events.CollectionRefused(message="no", log="", mistake=True),
     events.CollectorEnded(collector={"nodeid": "a.py"}),
-    events.Opened(path="/project/a.py"),
+    events.Opened(path="/project/\udcff.py"),
     events.Imported(origins={"m": "/m.py"}),
     events.NeedsItsOwnImport(variable="OMP_NUM_THREADS"),
-    events.Loaded(modules=["m.py"], packages=["torch"]),
-    events.Used(owner="a\udcff", footprint=Footprint(code={"m.py:1"}, read={"\udcff.json"})),
     events.EagerProgress(done=3),
     events.TestStarted(test="a"),
     events.TestRerun(entry={"nodeid": "a"}),

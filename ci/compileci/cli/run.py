@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compileci.cli import options
 from compileci.common import console
-from compileci.common.errors import Exit, UsageError
+from compileci.common.errors import Exit
 from compileci.matrix import load
 from compileci.pipeline.request import Request
 from compileci.pipeline.run import run
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--affected",
         action="store_true",
-        help="run only what the change can have affected; take the other results from --history",
+        help="leave out the backend for graphs that earlier runs, also in --history, have passed",
     )
     add("--timeout", type=options.positive, metavar="SECONDS", help="the limit for one test")
     add("--deadline", type=options.positive, metavar="SECONDS", help="the limit for a whole shard")
@@ -59,8 +59,6 @@ def execute(arguments: argparse.Namespace) -> Exit:
         console.say(
             f"warning: HEAD lacks commits of {arguments.against}; their merge base is fairer"
         )
-    if arguments.affected and not arguments.history:
-        raise UsageError("--affected needs --history, a folder that `compileci record` has filled")
     is_a_pull_request = plan and plan.event == "pull_request"
     request = Request(
         project=project,

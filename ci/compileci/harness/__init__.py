@@ -4,9 +4,9 @@ Of compileci it imports only `protocol`. It records raw failures and excuses non
 imports torch only when `Checker` is asked for, so pytest's coordinating process starts quickly.
 """
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from compileci.harness.dependencies.choosing import choosing_tests
 from compileci.harness.spec import (
     Call,
     GraphBudget,
@@ -19,6 +19,9 @@ from compileci.protocol.config import CompileConfig
 
 if TYPE_CHECKING:
     from compileci.harness.checks.checker import Checker
+
+#: It does nothing. The copies that users have of the operator suite import it.
+choosing_tests = nullcontext
 
 __all__ = [
     "Call",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import inspect
 import json
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from compileci.protocol.names import checked_pattern
 
 if TYPE_CHECKING:
     from compileci.harness.checks.checker import Checker
+    from compileci.harness.keys.recorder import KeyRecorder
     from compileci.harness.runners.dynamo_hooks import Activity
 
 
@@ -102,8 +104,22 @@ def checker(item: pytest.Item) -> Checker:
             option.compileci_device,
             tolerances=rules,
             activity=activity(item.config),
+            keys=_key_recorder(item),
         )
     return item.stash[stash_keys.CHECKER]
+
+
+def _key_recorder(item: pytest.Item) -> KeyRecorder | None:
+    """Begin a test's key with its own code, which may ask anything of a compiled result."""
+    if stash_keys.MODE not in item.stash:
+        return None
+    from compileci.harness.keys import describing
+    from compileci.harness.keys.recorder import KeyRecorder
+
+    recorder = KeyRecorder(item.stash[stash_keys.MODE], item.config.option.compileci_device)
+    function = inspect.unwrap(getattr(item, "function", print))
+    recorder.add_call(describing.code(getattr(function, "__code__", None)))
+    return recorder
 
 
 def activity(config: pytest.Config) -> Activity:

@@ -30,7 +30,6 @@ if _reason := tools.too_old({"pytest": pytest.__version__, "pluggy": pluggy.__ve
 
 from compileci.harness.capture import seeding
 from compileci.harness.capture.summary import Summary
-from compileci.harness.dependencies import plugin as dependencies
 from compileci.harness.preloading.plugin import Preloaded
 from compileci.harness.worker import isolation, opened_files, other_plugins
 from compileci.harness.worker.channel import Channel
@@ -58,7 +57,6 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         is_eager = getattr(early_config.known_args_namespace, "compileci_eager_pass", None)
         if (variables := forking.variables_at_the_fork()) and not is_eager:
             early_config.pluginmanager.register(Preloaded(channel, variables))
-        dependencies.register(early_config, channel)
     try:
         return (yield)
     finally:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from compileci.protocol.keys import Mode
 from compileci.protocol.requests import Answer
 
 if TYPE_CHECKING:  # these import torch
@@ -17,6 +18,8 @@ if TYPE_CHECKING:  # these import torch
 
 #: On a test: its `Checker`, if it has needed one.
 CHECKER: pytest.StashKey[Checker] = pytest.StashKey()
+#: On a test: how its chosen calls run. Only with one does it get a key.
+MODE: pytest.StashKey[Mode] = pytest.StashKey()
 #: On a test: by subject, the counts of its calls.
 CALLS: pytest.StashKey[dict[str, dict[str, int]]] = pytest.StashKey()
 #: On a test: whether those counts may lack some calls.

@@ -261,7 +261,7 @@ class MatrixFile(Section):
     compile_work: Literal["block", "report"] = "report"
     """The same for a large rise in a call's graph nodes, guards or generated kernels."""
     affected: bool = False
-    """Whether a pull request's planned runs carry over the results that it cannot have affected."""
+    """Whether a pull request's planned runs carry over the backend's work on unchanged graphs."""
     hunt: NightlyHunt = NightlyHunt()
     retry: Retry = Retry()
     sharding: Sharding = Sharding()

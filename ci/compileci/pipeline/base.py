@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -29,7 +29,7 @@ from compileci.results.folding import CellRun
 from compileci.results.header import BaseAnswers, Header, Policy, Problem
 from compileci.results.history import TRUNK_EVENTS
 from compileci.results.journal import Journal
-from compileci.results.outcomes import Result
+from compileci.results.outcomes import Result, result_of
 from compileci.running.execute import Execution
 from compileci.running.progress import Progress
 from compileci.running.pytest_process import Target
@@ -54,7 +54,13 @@ def _shows_a_cost(result: Result) -> bool:
 
 def _may_be_worse(result: Result) -> bool:
     """Return whether the base may have compared more of a test, or passed it despite an entry."""
-    return not result.carried_from and (bool(result.failures) or subjects.has_blind_spots(result))
+    return bool(result.failures) or subjects.has_blind_spots(result)
+
+
+def _on_other_processors(run: CellRun, header: Header) -> set[str]:
+    """Return the tests of those of a run's shards that had another kind of processor."""
+    others = (each for each in run.headers if not header.has_the_processor_of(each))
+    return {test for each in others for test in each.own_tests}
 
 
 class Base:
@@ -77,12 +83,8 @@ class Base:
         targets: Targets,
         space: Workspace,
         stop: Stop,
-        collects_alike: Callable[[], bool],
     ) -> BaseAnswers:
-        """Ask it about whatever in a shard's results may be new, and which tests it has.
-
-        `collects_alike` says whether the change leaves importing and collecting as they were.
-        """
+        """Ask it about whatever in a shard's results may be new, and which tests it has."""
         results, edited = head.entries.results(), self._has_other_tests()
         answers = BaseAnswers(commit=self._commit, policy=self._policy())
         if header.event not in TRUNK_EVENTS and not self._checkout.changed_since(self._commit):
@@ -111,6 +113,12 @@ class Base:
         if record := self._record(header):
             recorded = {"subjects": subjects.compiled(record.results), "is_recorded": True}
             answers = answers.model_copy(update=recorded)
+            elsewhere = _on_other_processors(record, header)
+            unknown = {test: each for test, each in results.items() if test in elsewhere}
+            tests += (
+                t for t, each in unknown.items() if _may_be_worse(each) or _shows_a_cost(each)
+            )
+            tests += self._to_compare_work(unknown, answers.policy or Policy())
             question = ask([*tests, *_failing_in(faulty, record.results)])
         else:
             tests += filter(lambda test: _may_be_worse(results[test]), results)
@@ -129,9 +137,12 @@ class Base:
         has_a_question = question.tests or question.wants_its_share
         if stop.reason or not (has_a_question or wants_its_tests):
             return answers
-        if not has_a_question and collects_alike():
-            return answers.model_copy(update={"collected": targets.tests})
-        return answers.model_copy(update=self._ask(question, targets, head.origins, space, stop))
+        found = self._ask(question, targets, head.origins, space, stop)
+        if record:
+            asked = {entry["nodeid"]: result_of(entry) for entry in found.get("tests", ())}
+            here = {test: asked[test] for test in asked.keys() & elsewhere}
+            found["subjects"] = subjects.compiled(record.results | here)
+        return answers.model_copy(update=found)
 
     def check_out(
         self, head: Targets, origins: set[tuple[str, str]], space: Workspace
@@ -157,21 +168,16 @@ class Base:
         return [t for t, result in results.items() if result.status == "skipped" and t not in known]
 
     def _record(self, header: Header) -> CellRun | None:
-        """Trunk's run of all the same tests at the base, on this build and processor."""
-        for run in self._trunk_runs():
-            theirs = run.header
-            if not (theirs and theirs.build and header.build):
-                continue
-            is_alike = (theirs.build.key, theirs.selection) == (header.build.key, header.selection)
-            is_alike = is_alike and all(map(header.has_the_processor_of, run.headers))
-            if (
-                is_alike
-                and header.has_the_config_of(theirs)
-                and run.has_counts
-                and run.has_all_results
-            ):
-                return run
-        return None
+        """Return trunk's run of the same tests at the base, with the most on this processor."""
+        runs = [
+            run
+            for run in self._trunk_runs()
+            if (theirs := run.header) and theirs.build and header.build
+            if (theirs.build.key, theirs.selection) == (header.build.key, header.selection)
+            if header.has_the_config_of(theirs) and run.has_counts and run.has_all_results
+            if any(map(header.has_the_processor_of, run.headers))
+        ]
+        return min(runs, key=lambda run: len(_on_other_processors(run, header)), default=None)
 
     def _may_have_lost(
         self, header: Header, results: dict[str, Result], *, has_costs: bool
@@ -340,7 +346,6 @@ class Base:
                     ],
                     timeout=request.timeout or suite.settings.timeout,
                     describe=[],
-                    scope=None,
                     tree_of_the_change=trees.head,
                     keeps_groups=bool(suite.settings.compile),
                 )

@@ -1,189 +1,223 @@
-"""Take from trunk's history the results that a change cannot have affected."""
+"""Trace the test groups that have a record, and run the backend only for those that have changed.
+
+docs/affected.md has the rules.
+"""
 
 from __future__ import annotations
 
-import gc
-import os
+import functools
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 
-from compileci.affected import owners
-from compileci.affected.change import Change, EverythingAffected
-from compileci.causes import known
-from compileci.causes.known import KnownFailure
-from compileci.common import console
-from compileci.pipeline.dependencies import Inputs
-from compileci.pipeline.relocation import Relocation
-from compileci.project.git import Checkout
-from compileci.protocol.events import Entry
-from compileci.protocol.footprints import COLLECTING, Footprint, file_of
-from compileci.protocol.groups import unit_in_a_report
-from compileci.results.dependencies import footprints_of
-from compileci.results.header import Policy
-from compileci.results.history import TRUNK_EVENTS, Record
-from compileci.results.outcomes import Result
+from compileci.builds.staging import PACKAGE
+from compileci.common import console, files
+from compileci.matrix.cells import Cell
+from compileci.pipeline import folder
+from compileci.pipeline.request import Request
+from compileci.pipeline.shard_plan import ShardPlan
+from compileci.pipeline.targets import Targets
+from compileci.project import sources
+from compileci.protocol.keys import Mode
+from compileci.results import backend_work
+from compileci.results.backend_work import BackendWork, LocalRecords, Record, Records
+from compileci.results.group_runs import NO_RECORD, GroupRun
+from compileci.results.header import Carrying, Header, Problem
+from compileci.results.history import TRUNK_EVENTS, why_no_trunk_run
+from compileci.running.execute import Execution
+from compileci.running.progress import Progress
+from compileci.running.stop import Stop
 
-#: Older runs of a cell are not tried.
-_NEWEST = 20
-_SKIPPED = "skipped"
-
-
-@dataclass(frozen=True)
-class Carried:
-    """Nothing, unless it has a commit."""
-
-    commit: str | None = None
-    entries: dict[str, Entry] = field(default_factory=dict)
-    #: Why there is nothing.
-    reason: str = ""
+#: Of trunk's runs on this build and processor, only the newest are looked at.
+_NEWEST_RUNS = 10
+NO_RECORDS = (
+    "no earlier run has a record with this torch, Python, kind of processor, C++ compiler and "
+    "release of compileci"
+)
 
 
-def carry(inputs: Inputs, entries: list[KnownFailure], tests: list[str]) -> Carried:
-    """For `--affected`. It tells the user what it has decided."""
-    if inputs.header.event in TRUNK_EVENTS:
-        carried = Carried(reason="trunk and the schedule run every test")
-    else:
-        carried = unaffected(inputs, entries, tests)
-    if carried.commit:
-        results = console.count(len(carried.entries), "result")
-        console.say(f"  {results} carried over from {carried.commit[:12]}")
-    else:
-        console.say(f"  no result is carried over: {carried.reason}")
-    return carried
+@dataclass
+class Carrier:
+    """Decides for one shard which tests are traced, and makes the records for later runs."""
 
+    request: Request
+    cell: Cell
+    header: Header
+    plan: ShardPlan
+    targets: Targets
+    execution: Execution
+    #: By traced group, why it has needed the backend after all.
+    _reasons: dict[str, str] = field(default_factory=dict)
+    #: By group that has both, the traced run beside the one with the backend.
+    _traces: dict[str, GroupRun | None] = field(default_factory=dict)
 
-def unaffected(inputs: Inputs, entries: list[KnownFailure], tests: list[str]) -> Carried:
-    """Trunk's results for some of these tests, each with those that it is never parted from."""
-    if (checkout := inputs.request.project.checkout) is None:
-        return Carried(reason="the project is not in a git repository")
-    gc.disable()  # records and syntax trees make millions of objects
-    try:
-        return _Carrier(inputs, checkout, entries).among(tests)
-    except EverythingAffected as why:
-        return Carried(reason=str(why))
-    finally:
-        gc.enable()
+    @property
+    def why_none(self) -> str | None:
+        """Why a run that is asked to carry results over cannot."""
+        if not (self.request.affected and self._has_a_backend):
+            return None
+        if self.header.event in TRUNK_EVENTS:
+            return "trunk and the schedule carry nothing over"
+        return None if self._records else NO_RECORDS
 
+    def first_modes(self) -> dict[str, Mode]:
+        """Return each test's mode. Tracing is of no use for a group that lacks a record."""
+        if self.request.affected and not self._has_a_backend:
+            console.say(f"  nothing to carry over: {self.cell.name} has no backend to leave out")
+        if not self._makes_keys:
+            return {}
+        units = self.targets.units
+        recorded = {group for group, [newest, *_] in self._records.items() if not newest.barred}
+        return {t: "traced" if units[t] in recorded else "backend" for t in self.plan.order}
 
-class _Carrier:
-    """Decides for one shard, once it has installed and collected."""
+    def settle(self, stop: Stop) -> Problem | None:
+        """Give each traced group its result: by its record, or else by running the backend."""
+        has_failed = False
+        for group in self._groups:
+            if (traced := self._traced(group)) is None:
+                continue
+            found = traced.match(self._records[group]) if traced.needs_the_backend else None
+            if isinstance(found, str):
+                self._reasons[group], self._traces[group] = found, traced
+                has_failed |= traced.has_failed
+                continue
+            for entry in traced.as_results(found):
+                self.execution.add(entry)
+        if not self._reasons:
+            return None
+        console.say(f"  running the backend for {console.count(len(self._reasons), 'test group')}")
+        # A failure may rest on what an earlier test's compiled code has left behind.
+        return self._run(self._reasons, "backend", "traced" if has_failed else "plain", stop)
 
-    def __init__(self, inputs: Inputs, checkout: Checkout, entries: list[KnownFailure]) -> None:
-        self._inputs = inputs
-        self._checkout = checkout
-        self._known = entries
+    def summary(self) -> Carrying | None:
+        """Count the groups that were carried over, and name the others by the reason."""
+        if not (self.request.affected and self._records):
+            return None
+        others = defaultdict(list)
+        for group, run in self._backend_runs().items():
+            earlier = self._records[group][0].barred if group in self._records else NO_RECORD
+            others[run.barred or self._reasons.get(group, earlier)].append(group)
+        carried = sum(run.is_carried for run in self._runs().values())
+        return Carrying(groups=carried, not_carried=others)
 
-    def _record(self) -> Record:
-        """The base's own, or else the newest, as far as its results can hold here."""
-        inputs, reasons = self._inputs, []
-        if COLLECTING not in inputs.execution.used:
-            raise EverythingAffected("it needs CPython 3.11 or later for the tests")
-        history, base = inputs.request.history, inputs.request.against
-        records = list(islice(history.records(inputs.cell.name), _NEWEST)) if history else []
-        own = inputs.header.selection
-        records.sort(key=lambda each: (each.commit != base, each.selection not in ([], own)))
-        for record in records:
-            if reason := self._why_not(record):
-                reasons.append(reason)
-            else:
-                return record
-        raise EverythingAffected(reasons[0] if reasons else "history has no run of this cell")
+    def record(self, stop: Stop) -> BackendWork | None:
+        """Record the groups that have run with the backend. A carried group makes no record."""
+        if not self._makes_keys:
+            return None
+        runs = self._backend_runs()
+        traced = self._traces
+        lacking = [
+            group
+            for group, run in runs.items()
+            if not (run.barred or run.has_the_key_of_tracing or traced.get(group))
+        ]
+        if lacking and self._traces_for_keys and not stop.reason:
+            groups = console.count(len(lacking), "test group")
+            console.say(f"  tracing {groups} again, so that later runs can carry them over")
+            self._run(lacking, "traced", "plain", stop)  # whatever goes wrong costs only records
+            traced |= {group: self._traced(group) for group in lacking}
+        source = (not self.header.changes and self.header.commit) or backend_work.LOCAL
+        records: dict[str, Record] = {
+            group: run.record(traced.get(group), source)
+            for group, run in runs.items()
+            if group not in lacking or traced.get(group)
+        }
+        work = BackendWork(build=self._build, groups=records)
+        if self.header.event is None:
+            with folder.only_warning("the records for --affected"):
+                self._local.add(work)
+        return work
 
-    def _why_not(self, record: Record) -> str | None:
-        checkout, base = self._checkout, self._inputs.request.against
-        run = f"trunk's run of {record.commit[:12]}"
-        if not checkout.commit(record.commit):
-            return f"this clone lacks {record.commit[:12]}, the commit of trunk's run"
-        if base and checkout.contains(record.commit) and not checkout.contains(record.commit, base):
-            return f"{record.commit[:12]} is a commit of the change itself"
-        if not any(map(self._inputs.header.has_the_processor_of, record.headers)):
-            return f"{run} had other processor features"
-        if not record.dependencies:
-            return f"{run} has no record of what its tests use"
-        for name, digest in self._inputs.settings.items():
-            if any(shard.settings.get(name) != digest for shard in record.dependencies):
-                return f"{name} differ from those of {run}"
-        return None
+    def _run(self, groups: Iterable[str], mode: Mode, before: Mode, stop: Stop) -> Problem | None:
+        """Run some groups again, after the tests before them, whose state they may rest on."""
+        execution, problem = self.execution, None
+        wanted = {test for group in groups for test in self._groups[group]}
+        execution.entries.aside.clear()
+        for target, tests in self.targets.of(self.plan.order):
+            own = {test: self.plan.seconds[test] for test in tests if test in wanted}
+            if own and not stop.reason:
+                tests = tests[: tests.index(next(reversed(own))) + 1]  # noqa: PLW2901
+                execution.modes = dict.fromkeys(tests, before) | dict.fromkeys(own, mode)
+                quiet = self.request.quiet
+                execution.progress = None if quiet else Progress(own, target.workers, is_guess=True)
+                problem = execution.run(target, tests, stop) or problem
+        execution.modes, execution.progress = {}, None
+        return problem
 
-    def among(self, tests: list[str]) -> Carried:
-        record = self._record()
-        inputs, shards = self._inputs, record.dependencies
-        used = footprints_of(shards)
-        fingerprints = {name: digest for shard in shards for name, digest in shard.files.items()}
-        texts = {name: text for shard in shards for name, text in shard.texts.items()}
-        change = Change(self._checkout, record.commit, fingerprints, texts)
-        change.require_known_kinds(fingerprints.keys(), _own_files(inputs))
-        new = inputs.execution.packages - {name for shard in shards for name in shard.packages}
-        if foreign := new - _top_names(inputs.execution.modules):
-            raise EverythingAffected(f"trunk's run did not import {min(foreign)}")
-        affected = owners.affected(change, used, self._circumstances(record, used))
-        results, carried = record.run.results, dict[str, Entry]()
-        for unit in self._units(record, tests):
-            holds = (self._holds(record, test, used) and test not in affected for test in unit)
-            if all(holds):
-                carried |= {t: record.entries[t] for t in unit if results[t].status != _SKIPPED}
-        if not carried:
-            raise EverythingAffected("the change can have affected every test")
-        moved = Relocation(record, change, inputs.top)
-        return Carried(record.commit, {test: moved(entry) for test, entry in carried.items()})
+    def _traced(self, group: str) -> GroupRun | None:
+        return GroupRun.among(self.execution.entries.aside, self._groups[group])
 
-    def _circumstances(self, record: Record, used: dict[str, Footprint]) -> owners.Circumstances:
-        inputs, shards = self._inputs, record.dependencies
-        modules = {file_of(key) for footprint in used.values() for key in footprint.code}
-        now = inputs.variables(modules).items()
-        then = {pair for shard in shards for pair in shard.variables.items()}
-        watched = {name for each in inputs.targets.collected.values() for name in each.watched}
-        return owners.Circumstances(
-            files=_files_of(inputs, [*record.run.results, *inputs.targets.tests]),
-            modules=(shards[0].modules, list(inputs.execution.modules)),
-            variables={name for name, _ in now ^ then},
-            subjects=watched.symmetric_difference(record.headers[0].watched),
-            scripts="torchscript" in inputs.cell.config.abilities,
+    def _runs(self) -> dict[str, GroupRun]:
+        attempts = self.execution.entries.attempts
+        runs = ((group, GroupRun.among(attempts, tests)) for group, tests in self._groups.items())
+        return {group: run for group, run in runs if run}
+
+    def _backend_runs(self) -> dict[str, GroupRun]:
+        """Return the groups on which the backend has worked in this run."""
+        runs = self._runs().items()
+        return {group: run for group, run in runs if run.needs_the_backend and not run.is_carried}
+
+    @functools.cached_property
+    def _groups(self) -> dict[str, list[str]]:
+        """The shard's tests by their unit. Without `compile`, that is mostly a single test."""
+        own, found = set(self.header.own_tests), defaultdict(list)
+        for test, unit in self.targets.units.items():
+            if test in own:
+                found[unit].append(test)
+        return dict(found)
+
+    @property
+    def _has_a_backend(self) -> bool:
+        return self.cell.config.kind == "compile" and self.cell.config.backend != "eager"
+
+    @property
+    def _may_be_trunk(self) -> bool:
+        return not why_no_trunk_run(self.header, has_base=bool(self.request.against))
+
+    @property
+    def _makes_keys(self) -> bool:
+        request = self.request
+        is_of_use = request.affected or self.header.event is None or self._may_be_trunk
+        is_a_probe = request.is_about_one_test or request.question
+        return self._has_a_backend and is_of_use and not is_a_probe
+
+    @property
+    def _traces_for_keys(self) -> bool:
+        """Whether a later run is likely to use the records, and so to repay more tracing."""
+        request = self.request
+        if self._may_be_trunk:
+            return request.plan is None or request.project.matrix.file.affected
+        return request.affected and self.header.event is None
+
+    @functools.cached_property
+    def _build(self) -> str:
+        """Leave out torch's companions: one of them may be the project, whose version varies."""
+        build, machine = self.header.build, self.header.machine
+        assert build
+        return files.digest(
+            [build.torch, build.torch_commit, build.python],
+            [machine.get(key) for key in ("cpu_capability", "cpu_features", "gpu", "compiler")],
+            [self.cell.config.options, self.cell.device],
+            _own_code(),
         )
 
-    def _units(self, record: Record, tests: list[str]) -> list[list[str]]:
-        """Those that trunk has run with the very same tests."""
-        targets = self._inputs.targets
-        units, now = targets.units, defaultdict(list)
-        for test, unit in units.items():
-            now[unit].append(test)
-        then, families = defaultdict(set), set(record.headers[0].families)
-        for test in record.run.results:
-            then[unit_in_a_report(test, families)].add(test)
-        wanted = dict.fromkeys(units[test] for test in tests)
-        return [now[unit] for unit in wanted if then[unit] == set(now[unit])]
+    @property
+    def _local(self) -> LocalRecords:
+        return LocalRecords(self.request.out, self.cell.name)
 
-    def _holds(self, record: Record, test: str, used: dict[str, Footprint]) -> bool:
-        """A clean pass or a known failure. A case that was skipped before any call runs alone."""
-        result: Result = record.run.results[test]
-        header = record.run.header_of(test)
-        if not (test in used and header and self._inputs.header.has_the_processor_of(header)):
-            return False
-        if result.attempts != 1 or any(failure.death for failure in result.failures):
-            return False
-        if result.status == _SKIPPED:
-            return not result.reach and "::" in self._inputs.targets.units[test]
-        is_unexpected = known.unexpected(self._known, Policy(), test, result)
-        return result.status != "not_run" and not is_unexpected
+    @functools.cached_property
+    def _records(self) -> Records:
+        """Those of this folder's earlier runs, unless this is a CI job, and then trunk's."""
+        header, history = self.header, self.request.history
+        if not (self.request.affected and self._has_a_backend) or header.event in TRUNK_EVENTS:
+            return {}
+        found = [self._local.on(self._build)] if header.event is None else []
+        runs = history.backend_work(header, self._build) if history else ()
+        shards = (work for run in islice(runs, _NEWEST_RUNS) for work in run)
+        return backend_work.merged([*found, *map(backend_work.records_in, shards)])
 
 
-def _own_files(inputs: Inputs) -> list[Path]:
-    """What they say is compared as settings, or applied anew to every result."""
-    request = inputs.request
-    paths = [request.project.matrix.path, *request.project.known_paths, request.out]
-    paths += [request.history.folder] if request.history else []
-    return [path.resolve() for path in paths if not inputs.top.is_relative_to(path.resolve())]
-
-
-def _files_of(inputs: Inputs, tests: list[str]) -> dict[str, str]:
-    """By test, its file as a footprint names it."""
-    root, paths = inputs.request.project.root, {test.partition("::")[0] for test in tests}
-    names = {path: os.path.relpath((root / path).resolve(), inputs.top) for path in paths}
-    return {test: names[test.partition("::")[0]] for test in tests}
-
-
-def _top_names(modules: dict[str, None]) -> set[str]:
-    """Whatever the checkout's modules may be called in `sys.modules`."""
-    return {part.removesuffix(".py") for module in modules for part in module.split("/")}
+@functools.cache
+def _own_code() -> str:
+    return sources.digest(sorted(PACKAGE.rglob("*.py")), PACKAGE)

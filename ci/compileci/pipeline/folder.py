@@ -27,7 +27,7 @@ def learn(request: Request, cell: str) -> None:
     run = folding.read_files(request.out, paths).cells.get(cell) if paths else None
     if run and run.complete and run.header:
         with only_warning("the timings"):
-            if request.learned.record(run, request.out, with_dependencies=False):
+            if request.learned.record(run, request.out):
                 request.learned.prune(keep=_KEEP_RUNS)
 
 

@@ -38,7 +38,7 @@ class Request:
     deadline: float | None = None
     workers: int | None = None
     resume: bool = False
-    #: Run only the tests that the change can have affected, and carry the other results over.
+    #: Leave out the backend for the test groups whose graphs and inputs it has passed before.
     affected: bool = False
     fallback: bool = True
     pytest_args: list[str] = field(default_factory=list)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from contextlib import ExitStack
 
 from compileci.builds.environments import Environment
@@ -13,7 +12,6 @@ from compileci.common import console, files
 from compileci.common.errors import SetupError, UsageError
 from compileci.pipeline import (
     base,
-    carrying,
     folder,
     installing,
     missing,
@@ -21,17 +19,14 @@ from compileci.pipeline import (
     retry,
     verify_build,
 )
-from compileci.pipeline.dependencies import Inputs, scope_of
+from compileci.pipeline.carrying import Carrier
 from compileci.pipeline.request import Request, ShardSpec
-from compileci.pipeline.same_tests import collects_alike
 from compileci.pipeline.shard_plan import Planner, ShardPlan
 from compileci.pipeline.shard_report import ShardReport
 from compileci.pipeline.targets import Targets
 from compileci.project.project import Tests
 from compileci.protocol.events import Collected
-from compileci.protocol.footprints import COLLECTING
 from compileci.results.header import Policy, Problem
-from compileci.results.history import why_no_trunk_run
 from compileci.results.outcomes import result_of
 from compileci.running import machine
 from compileci.running.execute import Execution
@@ -101,13 +96,15 @@ class Shard:
             self._note_how_to_rerun(space, targets)
             self._report.note_imported(self._request.project.imported(self._execution.origins))
             plan = self._plan(space, targets)
+            carrier = self._choose_modes(targets, plan)
             self._run_first_attempts(process, targets, plan, stop)
-        self._record_dependencies(space, targets, plan)
+        self._carry_over(carrier, stop)
         self._remember_binaries(space)
         self._name_missing_packages(targets)
         self._retry_failures(targets, stop)
         self._ask_base(targets, space, stop)
         self._confirm_known_failures(targets, stop)
+        self._report.note_backend_work(carrier.record(stop))
 
     def _install(self, resources: ExitStack) -> Workspace:
         return installing.install(self._request, self._spec, resources, self._note_environment)
@@ -118,18 +115,7 @@ class Shard:
 
     def _prepare_targets(self, space: Workspace) -> Targets:
         request, cell = self._request, self._spec.cell
-        is_wanted = self._may_be_trunk or request.affected or request.against
-        scope = scope_of(request, space) if is_wanted and not request.is_about_one_test else None
-        log, servers = self._report.log, self._servers
-        return installing.targets(request, cell, space, log, servers=servers, scope=scope)
-
-    @property
-    def _may_be_trunk(self) -> bool:
-        return not why_no_trunk_run(self._report.header, has_base=bool(self._request.against))
-
-    def _inputs(self, space: Workspace, targets: Targets) -> Inputs:
-        header, python = self._report.header, space.environment.python_version
-        return Inputs(self._request, self._spec.cell, header, python, targets, self._execution)
+        return installing.targets(request, cell, space, self._report.log, servers=self._servers)
 
     def _collect_later_suites(self, targets: Targets, stop: Stop) -> bool:
         """The split needs every suite's tests. False if one of them could not be collected."""
@@ -188,27 +174,9 @@ class Shard:
                 folder.discard(path)
         if not plan.seconds and not report.entries.collectors:
             report.add_problem(Problem(message="no test was selected"))
-        if self._request.affected:
-            carried = carrying.carry(self._inputs(space, targets), self._known, plan.order)
-            report.note_carried(carried)
-            plan = plan.without(carried.entries)
         report.note_plan(plan)
         self._announce(plan)
         return plan
-
-    def _record_dependencies(self, space: Workspace, targets: Targets, plan: ShardPlan) -> None:
-        """Only if every test has run here, and so has been seen."""
-        report, request = self._report, self._request
-        is_whole = not plan.resumes and len(plan.order) >= len(report.header.own_tests)
-        if not (self._may_be_trunk and is_whole and COLLECTING in self._execution.used):
-            return
-        inputs = self._inputs(space, targets)
-        report.note_dependencies(inputs.recorded())
-        failed = list(retry.unexpected(report.entries.results(), self._known, Policy()))
-        if failed and request.history and report.header.event != "schedule":
-            carried = carrying.unaffected(inputs, self._known, failed)
-            if carried.commit != report.header.commit:
-                report.note_wrongly_carried(carried, failed)
 
     def _announce(self, plan: ShardPlan) -> None:
         if self._request.resume and not plan.resumes:
@@ -221,6 +189,12 @@ class Shard:
                 f"{plan.measured} with a measured time; {console.count(plan.workers, 'worker')}; "
                 f"{self._report.header.build}"
             )
+
+    def _choose_modes(self, targets: Targets, plan: ShardPlan) -> Carrier:
+        request, header = self._request, self._report.header
+        carrier = Carrier(request, self._spec.cell, header, plan, targets, self._execution)
+        self._execution.modes = carrier.first_modes()
+        return carrier
 
     def _run_first_attempts(
         self, process: PytestProcess, targets: Targets, plan: ShardPlan, stop: Stop
@@ -236,7 +210,11 @@ class Shard:
         for target, tests in targets.of([test for test in plan.order if test not in started]):
             if not stop.reason:
                 self._report.add_problem(execution.run(target, tests, stop))
-        execution.progress = None
+        execution.progress, execution.modes = None, {}
+
+    def _carry_over(self, carrier: Carrier, stop: Stop) -> None:
+        self._report.add_problem(carrier.settle(stop))
+        self._report.note_carrying(carrier.summary(), carrier.why_none)
 
     def _remember_binaries(self, space: Workspace) -> None:
         with folder.only_warning("the list of compiled tests"):
@@ -267,8 +245,7 @@ class Shard:
         if commit := self._request.against:
             asked = base.Base(self._request, commit, self._spec.cell)
             header = self._report.header
-            alike = functools.partial(collects_alike, self._inputs(space, targets), commit)
-            answers = asked.about(self._execution, header, self._known, targets, space, stop, alike)
+            answers = asked.about(self._execution, header, self._known, targets, space, stop)
             self._report.note_base(answers)
 
     def _confirm_known_failures(self, targets: Targets, stop: Stop) -> None:

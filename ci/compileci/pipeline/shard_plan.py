@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from compileci.causes.known import KnownFailure
 from compileci.common import files
@@ -38,13 +38,6 @@ class ShardPlan:
     places: dict[str, str]
     unimportable: dict[str, str]
     groups: list[str]
-
-    def without(self, tests: Collection[str]) -> ShardPlan:
-        """For tests that have their result already."""
-        order = [test for test in self.order if test not in tests]
-        prediction = split.predict([self.seconds[test] for test in order], self.workers)
-        predicted = prediction if self.measured and order else None
-        return replace(self, order=order, predicted_seconds=predicted) if tests else self
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from compileci.pipeline import folder
-from compileci.pipeline.carrying import Carried
 from compileci.pipeline.shard_plan import ShardPlan
 from compileci.protocol.events import BuildFacts
 from compileci.results import journal, writing
-from compileci.results.dependencies import KEY, Dependencies
-from compileci.results.header import BaseAnswers, Header, Installed, Problem, Rerun
+from compileci.results.backend_work import KEY, BackendWork
+from compileci.results.header import BaseAnswers, Carrying, Header, Installed, Problem, Rerun
 from compileci.results.writing import Entries
 from compileci.running.stop import Stop
 
@@ -30,7 +28,7 @@ class ShardReport:
         self.earlier = folder.earlier_attempt(path) if resume else None
         self._header = header
         self._root = root
-        self._dependencies: Dependencies | None = None
+        self._backend_work: BackendWork | None = None
         self._began = time.monotonic()
         if earlier := self.earlier:  # kept on disk until it is known whether it can be used
             stopped = earlier.header.model_copy(update={"state": "cancelled"})
@@ -93,19 +91,13 @@ class ShardReport:
         )
         self._write()
 
-    def note_carried(self, carried: Carried) -> None:
-        """Trunk's results, for tests that will not run."""
-        self.entries.attempts |= {test: [entry] for test, entry in carried.entries.items()}
-        self._update(why_none_carried=carried.reason or None)
+    def note_carrying(self, carrying: Carrying | None, why_none: str | None) -> None:
+        """Note what `--affected` has carried over."""
+        self._update(carrying=carrying, why_none_carried=why_none)
 
-    def note_wrongly_carried(self, carried: Carried, failed: Iterable[str]) -> None:
-        """On trunk: what a pull request would have carried over, and what has failed here."""
-        wrong = {test: carried.commit for test in failed if test in carried.entries}
-        self._update(wrongly_carried=wrong)
-
-    def note_dependencies(self, dependencies: Dependencies) -> None:
-        """What its results rest on."""
-        self._dependencies = dependencies
+    def note_backend_work(self, work: BackendWork | None) -> None:
+        """Keep the records that later runs may carry over."""
+        self._backend_work = work
 
     def note_base(self, answers: BaseAnswers) -> None:
         """What the base did with the same build."""
@@ -144,6 +136,6 @@ class ShardReport:
     def _write(self) -> None:
         seconds = time.monotonic() - self._began
         document = writing.document(self._header, self.entries, str(self._root), seconds)
-        if self._dependencies:
-            document[KEY] = self._dependencies.model_dump(exclude_defaults=True)
+        if self._backend_work:
+            document[KEY] = self._backend_work.model_dump(exclude_defaults=True)
         writing.write(self.path, document)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypedDict
 
+from compileci.protocol.keys import Key, Mode
+
 #: The first repeat may compile again for a cache that has been filled. The second shows a counter.
 MOST_REPEATS = 2
 
@@ -134,7 +136,11 @@ class Metadata(TypedDict, total=False):
     compileci_after: str
     #: It is a retry, made after the same tests as the first attempt.
     compileci_replay: bool
-    #: It has not run: this is the commit of trunk whose result it is.
+    #: What the backend's work in this test rests on.
+    compileci_key: Key
+    #: The backend was left out, so this entry is no result. Only a journal has such entries.
+    compileci_mode: Mode
+    #: It was traced, and the backend's work is that of this commit, or else of the last run.
     compileci_carried: str
     #: An `Answer`, if a `Question` was asked.
     compileci_answer: Any

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 from compileci.protocol import masking
 from compileci.protocol.encoding import to_json
-from compileci.protocol.footprints import Footprint
 
 #: A test, or a collector, in the form that pytest-json-report gives it.
 Entry = dict[str, Any]
@@ -17,7 +16,7 @@ Entry = dict[str, Any]
 TURNING_OFF = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE", "PYTORCH_JIT")
 #: The keys of events that must arrive unchanged. Test ids are masked as they are collected.
 _IDENTIFIERS = frozenset(
-    {"nodeid", "test", "tests", "deselected", "compileci_after", "origins", "footprint"}
+    {"nodeid", "test", "tests", "deselected", "compileci_after", "origins", "compileci_key"}
 )
 
 
@@ -68,9 +67,9 @@ class LaunchFolder:
         return self.path / "fork_server"
 
     @property
-    def scope(self) -> Path:
-        """Exists if the workers are to say what the tests use, and holds a `Scope`."""
-        return self.path / "scope.json"
+    def modes(self) -> Path:
+        """Appears before the order. It has the `Mode` of each test that is to have a key."""
+        return self.path / "modes.json"
 
     @property
     def output(self) -> Path:
@@ -130,8 +129,6 @@ class BuildFacts:
     cpu_capability: str
     device_present: bool
     gpu: str | None
-    #: If the tests' dependencies are recorded: what tells each distribution from another.
-    installed: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -217,26 +214,6 @@ class Imported(Event):
 
     name = "imports"
     origins: dict[str, str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Loaded(Event):
-    """What a process has imported by the end of its collection."""
-
-    name = "loaded"
-    #: The checkout's files, in order.
-    modules: list[str]
-    #: Every package outside the standard library.
-    packages: list[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Used(Event):
-    """What a test, a fixture or the collection has used in one process."""
-
-    name = "used"
-    owner: str
-    footprint: Footprint
 
 
 @dataclass(frozen=True, kw_only=True)

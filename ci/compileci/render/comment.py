@@ -169,10 +169,8 @@ class _Comment:
         return f"> **Skipped:** {some(found, 3)}: {outline.REPEATED}." if found else ""
 
     def _carried(self) -> str:
-        lines = [
-            f"> **Carried:** {words} {span(commit)}, in {some(cells, 3)}."
-            for words, commit, cells in outline.carried(self.judgement)[:3]
-        ]
+        words, others = outline.carried(self.judgement)
+        lines = [f"> **Carried:** {words} {some(others, 8)}".rstrip()] if words else []
         if reasons := outline.not_carried(self.judgement):
             lines.append(f"> **Not carried:** {outline.NOT_CARRIED} {some(reasons, 2)}.")
         return "\n>\n".join(lines)
@@ -352,10 +350,8 @@ def _known(group: Group) -> str:
     first = group.first
     eager = f"It {outline.EAGER_LABEL}. " if first.eager else ""
     place = f" at {some(group.places, 1)}" if group.places else ""
-    carried = f" (carried from {span(first.carried_from[:12])})" if first.carried_from else ""
     return (
-        f"- {span(first.cause or '')}{place}: {some(group.tests, 1)} in {some(group.cells, 2)}"
-        f"{carried}. "
+        f"- {span(first.cause or '')}{place}: {some(group.tests, 1)} in {some(group.cells, 2)}. "
         f"{eager}{span(first.evidence, 500)} {link('upstream report', first.link)}"
     ).rstrip()
 

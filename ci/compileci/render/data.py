@@ -69,6 +69,11 @@ def _cell(cell: CellSummary) -> dict[str, Any]:
     counts = {name: getattr(cell, name) for name in names if name not in left_out}
     if cell.carried:
         counts |= {"carried": len(cell.carried), "carried_from": cell.carried}
+    if shards := [each.carrying for each in cell.headers if each.carrying]:
+        counts["carried_groups"] = sum(each.groups for each in shards)
+        counts["not_carried"] = {}
+        for reason, groups in (pair for each in shards for pair in each.not_carried.items()):
+            counts["not_carried"].setdefault(reason, []).extend(groups)
     if reasons := [each.why_none_carried for each in cell.headers if each.why_none_carried]:
         counts["why_none_carried"] = reasons[0]
     if cell.reach:

@@ -41,8 +41,8 @@ UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNST
 TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
 EAGER_LABEL = "fails without compiling too"
 REPEATED = "the commit and the build are those of the last run, so its results are repeated"
-NOT_CARRIED = "every test was run, because"
-_CARRIED = "cannot be affected by the change, and are those of trunk's run of"
+NOT_CARRIED = "the backend ran for every test, because"
+_CARRIED = "whose graphs the backend has passed before on the same inputs"
 _NARROWED = "only the tests that these arguments select were run"
 
 
@@ -189,21 +189,21 @@ def repeated(judgement: Judgement) -> list[str]:
     return [cell.name for cell in judgement.cells if cell.repeated]
 
 
-def carried(judgement: Judgement) -> list[tuple[str, str, list[str]]]:
-    """For each commit of trunk: the words before it, the commit, and the cells."""
-    by_commit: dict[str, Counter[str]] = defaultdict(Counter)
-    for cell in judgement.cells:
-        for commit in cell.carried.values():
-            by_commit[commit][cell.name] += 1
-    total = sum(cell.passed + cell.failed + cell.skipped + cell.not_run for cell in judgement.cells)
-    return [
-        (f"{cells.total():,} of {count(total, 'result')} {_CARRIED}", commit[:12], list(cells))
-        for commit, cells in by_commit.items()
-    ]
+def carried(judgement: Judgement) -> tuple[str, list[str]]:
+    """Say how many test groups were carried over, and count the others by the reason."""
+    shards = [h.carrying for cell in judgement.cells for h in cell.headers if h.carrying]
+    groups, others = sum(shard.groups for shard in shards), Counter[str]()
+    for shard in shards:
+        others.update({reason: len(own) for reason, own in shard.not_carried.items()})
+    if not (total := groups + others.total()):
+        return "", []
+    words = f"{groups:,} of {count(total, 'test group')}, {_CARRIED}."
+    reasons = [f"{reason} ({number:,})" for reason, number in others.most_common()]
+    return f"{words} The others had" if reasons else words, reasons
 
 
 def not_carried(judgement: Judgement) -> list[str]:
-    """Why shards that were to carry results over have run every test."""
+    """Why shards that were to carry results over have run the backend for every test."""
     headers = (header for cell in judgement.cells for header in cell.headers)
     return list(dict.fromkeys(filter(None, (header.why_none_carried for header in headers))))
 

@@ -31,6 +31,7 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
     is_brief = reports is not None
     steps = [*advice.next_steps(judgement, coverage, reports)] if reports else []
     repeated = outline.repeated(judgement)
+    carried, others = outline.carried(judgement)
     parts = [
         *(_section(judgement, s, is_brief=is_brief) for s in sections if not s.urgent),
         _coverage(coverage, _FUNCTIONS if is_brief else len(coverage.counts)),
@@ -45,10 +46,7 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
         ],
         [f"SKIPPED: {', '.join(_some(repeated))}: {outline.REPEATED}"] if repeated else [],
         [
-            *(
-                f"CARRIED: {words} {commit}, in {', '.join(_some(cells))}"
-                for words, commit, cells in outline.carried(judgement)
-            ),
+            *([f"CARRIED: {carried} {', '.join(others)}".rstrip()] if carried else []),
             *(
                 f"NOT CARRIED: {outline.NOT_CARRIED} {why}"
                 for why in _some(outline.not_carried(judgement))
@@ -104,8 +102,6 @@ def _entry(judgement: Judgement, group: Group, *, urgent: bool) -> Iterator[str]
     yield from (f"    also as: {cause}" for cause in _some(group.other_causes))
     if first.cause:
         yield f"    evidence: {' '.join(filter(None, [*first.evidence.split(), first.link]))}"
-    if first.carried_from:
-        yield f"    carried over from: {first.carried_from[:12]}"
     if urgent:
         lines = excerpt(first.excerpt).splitlines()[:_EXCERPT_LINES]
         yield from (f"    | {shorten(line, 300)}" for line in lines)

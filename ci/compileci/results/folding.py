@@ -131,7 +131,7 @@ class CellRun:
 
     @property
     def carried(self) -> dict[str, str]:
-        """By test, the commit of trunk whose result was carried over."""
+        """By test, the commit or the local run that the backend's work was carried over from."""
         return {test: r.carried_from for test, r in self.results.items() if r.carried_from}
 
     def same_processor(self, other: CellRun, test: str | None = None) -> bool:

@@ -182,6 +182,15 @@ class BaseAnswers(BaseModel, frozen=True):
     is_the_change: bool = False
 
 
+class Carrying(BaseModel, frozen=True):
+    """What has become of the test groups that have graphs, in a run with `--affected`."""
+
+    #: How many were carried over.
+    groups: int = 0
+    #: By the reason, those for which the backend has run.
+    not_carried: dict[str, list[str]] = {}
+
+
 class Rerun(BaseModel, frozen=True):
     """The parts of a command that runs one test again, on any machine."""
 
@@ -256,8 +265,7 @@ class Header(BaseModel, frozen=True):
 
     #: If it was to carry results over and could not: why.
     why_none_carried: str | None = None
-    #: On trunk, the failing tests that a pull request would have carried over, and from where.
-    wrongly_carried: dict[str, str] = {}
+    carrying: Carrying | None = None
 
     not_run: list[str] = []
     #: Every attempt, as pytest-json-report entries, of the tests that had more than one.

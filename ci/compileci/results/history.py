@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gzip
 import json
 import math
@@ -12,14 +11,14 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice, starmap
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 from compileci.common import console, files
 from compileci.common.errors import UnreadableError
 from compileci.results import folding, reading
-from compileci.results.dependencies import KEY, Dependencies
+from compileci.results.backend_work import KEY, BackendWork
 from compileci.results.folding import CellRun
 from compileci.results.glance import Glance
 from compileci.results.header import Header, Problem, Standing
@@ -81,39 +80,6 @@ def why_not_trunk(cell: CellRun) -> str | None:
     return "no test has a result" if has_none else None
 
 
-class Record:
-    """A run in history, with what carrying its results over needs."""
-
-    def __init__(self, path: Path, glance: CellRun) -> None:
-        self._path, self._glance = path, glance
-        self.headers = glance.headers
-        self.commit = (glance.header and glance.header.commit) or ""
-        self.selection = glance.header.selection if glance.header else []
-
-    @property
-    def run(self) -> CellRun:
-        """Its results."""
-        return self._glance.in_full()
-
-    @functools.cached_property
-    def _reports(self) -> list[dict[str, Any]]:
-        with suppress(UnreadableError):
-            return list(_unpacked(self._path)["reports"])
-        return []
-
-    @functools.cached_property
-    def entries(self) -> dict[str, dict[str, Any]]:
-        """By test, its first attempt."""
-        return {entry["nodeid"]: entry for report in self._reports for entry in report["tests"]}
-
-    @functools.cached_property
-    def dependencies(self) -> list[Dependencies]:
-        """One for each shard, or none at all."""
-        with suppress(*reading.MALFORMED):
-            return [Dependencies.model_validate(report[KEY]) for report in self._reports]
-        return []
-
-
 class History:
     """Writers never touch the same file, so two of them cannot conflict."""
 
@@ -135,9 +101,17 @@ class History:
         """The same, for looking at their headers and a few results. `in_full` has the rest."""
         return (run for _, run in self._each(cell, _glance))
 
-    def records(self, cell: str) -> Iterator[Record]:
-        """The same, to carry results over from."""
-        return starmap(Record, self._each(cell, _glance))
+    def backend_work(self, header: Header, build: str) -> Iterator[list[BackendWork]]:
+        """Yield, newest first, the records that each run's shards have made on a build."""
+        for path, run in self._each(header.cell, _glance):
+            same_torch = run.build and header.build and run.build.torch == header.build.torch
+            if same_torch and any(map(header.has_the_processor_of, run.headers)):
+                with suppress(UnreadableError, *reading.MALFORMED):
+                    stored = (report.get(KEY, {}) for report in _unpacked(path)["reports"])
+                    if own := [
+                        BackendWork(**each) for each in stored if each.get("build") == build
+                    ]:
+                        yield own
 
     def _each(
         self, cell: str, read: Callable[[Path, str], CellRun]
@@ -159,14 +133,7 @@ class History:
         """The newest records of several cells."""
         return (run for cell in cells for run in islice(self.runs(cell), runs))
 
-    def record(
-        self,
-        cell: CellRun,
-        root: Path,
-        standing: Standing | None = None,
-        *,
-        with_dependencies: bool = True,
-    ) -> bool:
+    def record(self, cell: CellRun, root: Path, standing: Standing | None = None) -> bool:
         """Store a cell whose reports lie below `root`. False if it is there already, and whole."""
         started = max(header.started for header in cell.headers)
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(started)) + f"{started % 1:.3f}"[1:]
@@ -176,8 +143,6 @@ class History:
         if _is_whole(path):
             return False
         reports = [_slim(reading.load(root / report.name)) for report in cell.reports]
-        for report in () if with_dependencies else reports:
-            report.pop(KEY, None)
         if standing:
             reports[0]["compileci"]["standing"] = standing.model_dump(exclude_defaults=True)
         content = json.dumps({"format": FORMAT, "reports": reports}).encode()
@@ -305,6 +270,7 @@ def _slim(document: dict[str, Any]) -> dict[str, Any]:
     for entry in [*document["tests"], *retries]:
         if entry["outcome"] == "passed":
             entry.get("metadata", {}).pop("compileci_after", None)
+        entry.get("metadata", {}).pop("compileci_key", None)
         entry.get("metadata", {}).get("compileci", {}).pop("traced", None)
         for stage in filter(None, map(entry.get, ("setup", "call", "teardown"))):
             stage["duration"] = round(stage.get("duration", 0), 3)

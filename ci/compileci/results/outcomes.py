@@ -134,7 +134,7 @@ class Result:
     is_order_dependent: bool = False
     #: How often it was run again after those tests.
     replays: int = 0
-    #: The commit of trunk from which it was carried over, in place of running the test.
+    #: Where the backend's work was carried over from: a commit, or else the last run.
     carried_from: str = ""
     #: By subject, digests of its first call, eager's result and its code. They show a rename.
     first_calls: dict[str, tuple[str, ...]] | None = None
@@ -264,6 +264,7 @@ def merged(entries: Sequence[Entry]) -> Result:
         passed_first=bool(failures) and first.status == "passed",
         tally=next((attempt.tally for attempt in attempts if attempt.tally), None),
         after=first.after,
+        carried_from=first.carried_from,
         is_order_dependent=is_order_dependent,
         replays=sum(attempt.replays for attempt in attempts),
     )

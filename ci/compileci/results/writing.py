@@ -28,6 +28,8 @@ class Entries:
     #: By test, oldest first.
     attempts: dict[str, list[Entry]] = field(default_factory=dict)
     collectors: dict[str, Entry] = field(default_factory=dict)
+    #: By test, the attempts that have left out the backend. They are no results.
+    aside: dict[str, list[Entry]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, document: dict[str, Any]) -> Entries:
@@ -51,7 +53,9 @@ class Entries:
     def add(self, event: events.Event) -> None:
         """Take what an event of the journal holds. Adding one twice changes nothing."""
         if isinstance(event, (events.TestEnded, events.TestRerun)):
-            attempts = self.attempts.setdefault(event.entry["nodeid"], [])
+            is_aside = "compileci_mode" in event.entry.get("metadata", {})
+            by_test = self.aside if is_aside else self.attempts
+            attempts = by_test.setdefault(event.entry["nodeid"], [])
             if event.entry not in attempts:
                 attempts.append(event.entry)
         elif isinstance(event, events.CollectorEnded):

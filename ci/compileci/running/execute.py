@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from compileci.protocol import events
-from compileci.protocol.footprints import Footprint
+from compileci.protocol.keys import Mode
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
+from compileci.results.outcomes import merged
 from compileci.results.writing import Entries
 from compileci.running.progress import Progress
 from compileci.running.pytest_process import PytestProcess, Target
@@ -29,12 +31,11 @@ class Execution:
     origins: set[tuple[str, str]] = field(default_factory=set)
     #: In a run on the base, the files that it has opened in the change's tree.
     opened: set[Path] = field(default_factory=set)
-    #: With a `Scope`: by owner, what it has used; and what the collection has imported.
-    used: dict[str, Footprint] = field(default_factory=dict)
-    modules: dict[str, None] = field(default_factory=dict)
-    packages: set[str] = field(default_factory=set)
+    #: By test, how it is to run now. One without a mode has the backend, and gets no key.
+    modes: Mapping[str, Mode] = field(default_factory=dict)
     #: Told of each result as it arrives.
     progress: Progress | None = None
+    _ended: int = 0
 
     def start(self, target: Target, stop: Stop) -> PytestProcess:
         """For a caller that must see the collection before it can choose tests for `finish`."""
@@ -47,13 +48,13 @@ class Execution:
     def finish(self, process: PytestProcess, tests: list[str]) -> Problem | None:
         """The same, in a pytest that has been started."""
         while True:
-            before = self._attempts()
+            before = self._ended
             with process:
-                process.run(tests)
+                process.run(tests, self.modes)
             if process.problem or process.stop.reason:
                 return process.problem
             broke = process.deaths or process.status not in _DELIBERATE_ENDS
-            if not (process.pending and broke and self._attempts() > before):
+            if not (process.pending and broke and self._ended > before):
                 break
             tests = list(process.pending)
             process = self.start(dataclasses.replace(process.target, describe=[]), process.stop)
@@ -71,26 +72,19 @@ class Execution:
 
     def _observe(self, event: events.Event) -> None:
         self.entries.add(event)
-        if isinstance(event, events.TestEnded) and self.progress:
-            self.progress(event.entry)
+        if isinstance(event, events.TestEnded):
+            self._ended += 1
+            if self.progress:
+                self.progress(event.entry)
         elif isinstance(event, events.EagerProgress) and self.progress:
             self.progress.eager_pass(event.pid, event.done)
         elif isinstance(event, events.Imported):
             self.origins.update(event.origins.items())
-        elif isinstance(event, events.Used):
-            self.used.setdefault(event.owner, Footprint()).add(event.footprint)
-        elif isinstance(event, events.Loaded):
-            self.modules |= dict.fromkeys(event.modules)
-            self.packages.update(event.packages)
         elif isinstance(event, events.Opened):
             self.opened.add(Path(event.path))
 
-    def _attempts(self) -> int:
-        return sum(map(len, self.entries.attempts.values()))
-
     def _explains(self, process: PytestProcess) -> bool:
         """Whether the results account for pytest's failure, as opposed to a plugin's veto."""
-        failed = self.entries.broken_collectors or any(
-            result.failures for result in self.entries.results().values()
-        )
+        results = [*self.entries.results().values(), *map(merged, self.entries.aside.values())]
+        failed = self.entries.broken_collectors or any(result.failures for result in results)
         return process.status in (1, 2) and bool(failed or process.deaths)

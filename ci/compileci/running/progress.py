@@ -44,11 +44,14 @@ class Progress:
         self._failed = 0
 
     def __call__(self, entry: Entry) -> None:
-        """Count a result."""
-        self._done_seconds += self._left.pop(entry["nodeid"], 0.0)
-        if entry.get("metadata", {}).get("compileci_eager"):
+        """Count a result, unless its test runs only for the sake of later ones."""
+        if entry["nodeid"] not in self._left:
+            return
+        self._done_seconds += self._left.pop(entry["nodeid"])
+        metadata = entry.get("metadata", {})
+        if metadata.get("compileci_eager"):
             self._failed_eagerly += 1
-        elif entry["outcome"] in ("failed", "error"):
+        elif entry["outcome"] in ("failed", "error") and "compileci_mode" not in metadata:
             self._failed += 1
             if self._failed <= self._named:
                 console.say(f"  failed: {entry['nodeid']}")

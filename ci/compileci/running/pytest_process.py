@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,8 +16,8 @@ from compileci.common import files
 from compileci.common.errors import UsageError
 from compileci.protocol import events, masking
 from compileci.protocol.encoding import to_json
-from compileci.protocol.footprints import Scope
 from compileci.protocol.forking import Forked
+from compileci.protocol.keys import Mode
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
 from compileci.running import processes
@@ -54,8 +54,6 @@ class Target:
     is_a_later_suite: bool = False
     #: For a run on the base: the tree whose files it must not use.
     tree_of_the_change: Path | None = None
-    #: With one, the workers say what each test uses of the checkout.
-    scope: Scope | None = None
     #: Without them, each process imports torch for itself.
     servers: ForkServers | None = None
 
@@ -93,6 +91,7 @@ class PytestProcess:
         self._collected: events.Collected | None = None
         self._last_event = time.monotonic()
         self._copied = 0
+        self._modes: dict[str, Mode] = {}
         self._has_ended = False
         #: The chosen tests that have no result yet. None until they have been chosen.
         self.pending: dict[str, None] | None = None
@@ -123,7 +122,7 @@ class PytestProcess:
                 )
         return None if self._has_ended else self._collected
 
-    def run(self, tests: list[str]) -> None:
+    def run(self, tests: list[str], modes: Mapping[str, Mode]) -> None:
         """Run those of these tests that it has, and return with no process left."""
         collected = self.collect()
         if collected is None or self._process is None:
@@ -131,6 +130,8 @@ class PytestProcess:
         present = set(collected.tests)
         order = [test for test in tests if test in present]
         self.pending = dict.fromkeys(order)
+        self._modes = {test: modes[test] for test in order if test in modes}
+        self._folder.modes.write_text(to_json(self._modes))
         if not (self.target.keeps_groups or collected.whole_files):
             order = self._dealt(order)
         self._folder.whole_files.write_text(to_json(collected.whole_files))
@@ -157,8 +158,6 @@ class PytestProcess:
             self._folder.is_a_later_suite.touch()
         if target.tree_of_the_change:
             self._folder.tree_of_the_change.write_bytes(bytes(target.tree_of_the_change))
-        if target.scope:
-            self._folder.scope.write_text(to_json(target.scope))
         os.mkfifo(self._folder.lifeline)
         # Only this process holds the pipe open. However it dies, the workers' guards notice.
         self._resources.enter_context(self._folder.lifeline.open("r+b", buffering=0))
@@ -332,6 +331,8 @@ class PytestProcess:
             entry = _death_entry(running.test, ending, seconds, self._last_words(pid))
             if pid in self._previous:
                 entry["metadata"] = {"compileci_after": self._previous[pid]}
+            if (mode := self._modes.get(running.test, "backend")) != "backend":
+                entry.setdefault("metadata", {})["compileci_mode"] = mode
             self._journal.write(events.TestEnded(entry=entry))
         elif pid in self._collecting or self.pending is None:
             message = f"a worker died while collecting the tests ({ending_of(status)})"

@@ -32,12 +32,12 @@ NEUTRALISED = (
 #: They would select tests unseen, or come from a pytest that is running compileci itself.
 _PYTEST_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST")
 #: Graphs are cached under a tag that only one test ever uses, so they are garbage afterwards.
-_SPENT = ("inductor/fxgraph", "inductor/aotautograd", "scratch")
+_SPENT = ("inductor/fxgraph", "inductor/aotautograd")
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """The compile cache of one build on one kind of machine, and a scratch folder in it."""
+    """The compile cache of one build on one kind of machine, and a scratch folder."""
 
     environment: Environment
     folder: Path
@@ -117,11 +117,14 @@ def workspace(environment: Environment, compiler: str | None) -> Iterator[Worksp
     key = files.digest(build.packages, str(environment.python), machine.processor(), compiler)
     entry = cache.Entry("compiled", key[:12])  # short: sockets in TMPDIR have 108 bytes for a path
     try:
-        with entry.in_use() as folder:
-            for name in ("tmp", "scratch"):
-                (folder / name).mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder / "scratch") as scratch:
+        # Apart from the compile caches, which CI saves: a killed run leaves unmasked output there.
+        with entry.in_use() as folder, cache.Entry("scratch", entry.name).in_use() as parent:
+            for each in (folder / "tmp", parent):
+                each.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=parent) as scratch:
                 yield Workspace(environment, folder, Path(scratch))
     finally:
+        for left in cache.entries("scratch"):
+            left.remove()
         entry.remove(*_SPENT)
         cache.trim("compiled")

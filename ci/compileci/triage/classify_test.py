@@ -256,7 +256,6 @@ class CellJudge:
         if result.passed_on_retry and not result.passed_first:
             why += "; passing on a retry does not excuse it"
         why += self._about_its_order(test, result) + self._about_its_entry(test, causes)
-        why += self._about_carrying(test)
         finding = self._finding(test, verdict, causes, why + self.evidence.seen(test, causes))
         good = self.evidence.last_good_build(test, causes) if verdict == Verdict.UPSTREAM else None
         return replace(finding, last_good=good.build.torch) if good and good.build else finding
@@ -270,15 +269,6 @@ class CellJudge:
             return f"; it is order-dependent: it passes alone, and fails after {after}"
         return (
             f"; it may be order-dependent: it passes alone, and was not tried again after {after}"
-        )
-
-    def _about_carrying(self, test: str) -> str:
-        header = self.evidence.cell.header_of(test)
-        if not (header and self.evidence.trunk and test in header.wrongly_carried):
-            return ""
-        return (
-            "; the change was not seen to affect it, so with `affected` its pull request has "
-            f"carried its result over from {header.wrongly_carried[test][:12]}, and not run it"
         )
 
     def _about_its_entry(self, test: str, causes: list[Cause]) -> str:

@@ -127,7 +127,7 @@ class CellSummary:
     repeated: bool = False
     #: By compiled function, also those of `compile_check`. Empty as `reach` is.
     costs: dict[str, Costs] = field(default_factory=dict)
-    #: By test, the commit of trunk whose result was carried over. It counts as any other.
+    #: By test, where the backend's work was carried over from. Its result counts as any other.
     carried: dict[str, str] = field(default_factory=dict)
     #: The new name of each subject that has been renamed.
     renames: dict[str, str] = field(default_factory=dict)

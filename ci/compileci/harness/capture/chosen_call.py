@@ -20,7 +20,7 @@ from compileci.harness.capture.compiler import Compiler, as_users_call_it
 from compileci.harness.capture.contents import Label
 from compileci.harness.capture.findings import Findings
 from compileci.harness.capture.notes import CallNote, Trait
-from compileci.harness.capture.observation import Observation, brief
+from compileci.harness.capture.observation import GRADIENT, RESULT, Observation, brief
 from compileci.harness.capture.saved_calls import NotSavedError, SavedCall
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects import Subject
@@ -73,6 +73,20 @@ class ChosenCall:
         if self.subject.name not in self.findings.checker.first_calls:
             self.findings.checker.first_calls[self.subject.name] = self._without_names()
         self.tolerance = self.findings.checker.tolerance_for(self.subject.names, tensors)
+        if self.findings.checker.keys:
+            self.findings.checker.add_to_key(
+                self.subject.name, self.digest, self.tolerance, self._expected()
+            )
+
+    def _expected(self) -> object:
+        """Describe what eager has made of the call, which is what compiled code is held to."""
+        outcome = self.note.outcome
+        values = [
+            (value.digest, value.layout) if isinstance(value, Array) else value
+            for path, value in outcome.values.items()
+            if path in outcome.changed or path.startswith((RESULT, GRADIENT))
+        ]
+        return values, len(outcome.aliases), len(outcome.detached), bool(outcome.error)
 
     def _without_names(self) -> list[str]:
         """Digest the call, eager's result and the code so that a rename changes none of them."""
@@ -160,6 +174,7 @@ class ChosenCall:
 
     def _note_failure(self, differences: tuple[Difference, ...], error: str = "") -> None:
         checker = self.findings.checker
+        checker.bar_carrying()
         if not self._has_failed:
             checker.tally.failed(self.subject.name, self._kind, self._arguments)
         self._has_failed = True

@@ -79,6 +79,8 @@ class CompiledPass(Pass):
 
     def begin(self, item: pytest.Item) -> None:
         checker, chosen = options.checker(item), self._group.chosen[item.nodeid]
+        if item.stash.get(stash_keys.MODE, None) == "plain":
+            chosen = []
         checker.around = self.beside_a_check
         self._series.clear()
         notes = self._group.notes[item.nodeid].with_own_counts()

@@ -23,7 +23,6 @@ from compileci.harness.capture.setting import Setting
 from compileci.harness.checks.checker import Checker
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.diagnose import switches
-from compileci.harness.tensors import Inputs
 from compileci.harness.worker import isolation
 from compileci.protocol.requests import Question
 
@@ -113,8 +112,4 @@ class EagerPass(Pass):
     def _only_eagerly(self, checker: Checker, job: CheckRequest) -> list[BaseException]:
         """In place of a check of `compile_check`. One run shows which subjects it reaches."""
         self._observer.notes.uses_the_fixture = True
-        with checker.recording(job.name):
-            for call in job.calls:
-                with suppress(Exception):
-                    Inputs(call, lambda tensor: tensor.to(checker.device)).given_to(job.function)
-        return []
+        return checker.only_eagerly(job)

@@ -56,6 +56,8 @@ class Findings:
             self._fails_for_compiling |= not is_eager
             if is_eager and not (self.notes.compiles_itself or origins.of(own)):
                 origins.note(own, {"eager": True})
+        if self._fails_for_compiling or (call.excinfo and hasattr(report, "wasxfail")):
+            self.checker.bar_carrying()
         self.has_failed |= report.failed or bool(found)
         eager_failure = None if self.notes.uses_the_fixture else self.notes.failure
         if eager_failure and call.when == "teardown" and not self.has_failed:

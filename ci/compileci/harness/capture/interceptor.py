@@ -91,6 +91,10 @@ class Interceptor:
         given = own_backward.digest_of(call) if span else None
         # A compiled call is one node, where eager may have a separate graph for each result.
         retains = {"retain_graph": True} if number < findings.notes.last_backward else {}
+        if findings.checker.keys:
+            gradients = [each.digest for _, each in store.record(span).gradients] if span else None
+            flags = {name: each for name, each in call.kwargs.items() if type(each) is bool}
+            findings.checker.add_to_key(given, gradients, flags | retains)
         with self._compiling():
             result = function(*call.args, **call.kwargs | retains)
         if span and findings.is_in_step and (noted := store.record(span)).given == given:

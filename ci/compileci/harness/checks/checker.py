@@ -26,14 +26,16 @@ from compileci.harness.checks.calls_made import CallsMade, Check
 from compileci.harness.checks.paired_call import EagerError, PairedCall
 from compileci.harness.checks.request import CheckRequest, ToleranceRule
 from compileci.harness.checks.tally import Tally
+from compileci.harness.keys.recorder import KeyRecorder
 from compileci.harness.runners import dynamo_hooks, graph_breaks, runners_of
 from compileci.harness.runners.base import Function, call_module
 from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tolerance
-from compileci.harness.tensors import tensors_in
+from compileci.harness.tensors import Inputs, tensors_in
 from compileci.harness.worker import isolation
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import MOST_REPEATS, GraphBreak, TestCounts, Work
 from compileci.protocol.differences import Difference, MismatchRecord
+from compileci.protocol.keys import FAILED
 
 
 @dataclass
@@ -66,6 +68,11 @@ class Checker:
     tally: Tally = field(default_factory=Tally)
     #: See `Metadata.compileci_first_calls`.
     first_calls: dict[str, list[str]] = field(default_factory=dict)
+    #: Makes the test's key, if results may be carried over.
+    keys: KeyRecorder | None = None
+
+    def __post_init__(self) -> None:
+        self.activity.keys = self.keys
 
     def __call__(
         self,
@@ -142,8 +149,10 @@ class Checker:
         graphs, breaks = self.stats.get("graphs", 0), len(self.stats.get("graph_breaks", ()))
         name = self._do(_only_compiled, function, calls, name)
         graphs = self.stats["graphs"] - graphs
+        self.add_to_key(budget)
         found = {(each["reason"], each["where"]) for each in self.stats["graph_breaks"][breaks:]}
         if graphs > budget.graphs or len(found) > budget.breaks:
+            self.bar_carrying()
             raise OverBudget(
                 f"{name} made {graphs} graphs and {len(found)} graph breaks; its budget is "
                 f"{budget.graphs} and {budget.breaks}"
@@ -223,6 +232,24 @@ class Checker:
         known = self.stats.setdefault("signatures", {}).setdefault(name, {})
         known[signature] = known.get(signature, True) and is_whole
 
+    def add_to_key(self, *parts: object) -> None:
+        """Add what decides whether a call passes to the test's key, if it has one."""
+        if self.keys:
+            self.keys.add_call(*parts)
+
+    def bar_carrying(self) -> None:
+        """Note that a compiled call has failed, even if the test then swallows that."""
+        if self.keys:
+            self.keys.bar(FAILED)
+
+    def only_eagerly(self, job: CheckRequest) -> list[BaseException]:
+        """Make a job's calls once, in place of checking them."""
+        with self.recording(job.name):
+            for call in job.calls:
+                with suppress(Exception):
+                    Inputs(call, lambda tensor: tensor.to(self.device)).given_to(job.function)
+        return []
+
     def tolerance_for(self, names: Iterable[str], call: Call) -> Tolerance | None:
         """The matrix's tolerance for a call, if it has one."""
         names = list(names)
@@ -246,6 +273,8 @@ class Checker:
             for runner in runners
             for number, call in enumerate(job.calls, start=1)
         ]
+        limits = [(pair.tolerance, pair.call.raises) for pair in pairs]
+        self.add_to_key(job.name, job.check.__qualname__, job.mutates, _digest(job.calls), limits)
         with isolation.fresh_compiler(), runners[0].settings():
             returning = [pair for pair in pairs if not pair.call.raises]
             with self.recording(job.name, _digest([pair.call for pair in returning])):
@@ -314,10 +343,13 @@ class Checker:
         mutates = mutates or isinstance(function, torch.nn.Module)  # it may update its buffers
         job = CheckRequest(check, *_as_function(function, calls), name, tolerance, mutates)
         with self.compiling(), isolation.quietly(), self.around(job):
-            found = self.errors_of(job)
+            is_plain = self.keys and self.keys.mode == "plain"
+            found = self.only_eagerly(job) if is_plain else self.errors_of(job)
             if not found:
                 return name
             self.fails_eagerly = all(isinstance(error, EagerError) for error in found)
+            if not self.fails_eagerly:
+                self.bar_carrying()
             errors = [e.__cause__ or e if isinstance(e, EagerError) else e for e in found]
             self.other_errors.extend(errors[1:])
             if self.failed_job is None:

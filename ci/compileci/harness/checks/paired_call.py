@@ -74,7 +74,10 @@ class PairedCall:
         """The run without any compiler."""
         inputs = inputs or self.fresh()
         with self.eagerly():
-            return Side(inputs, use(inputs, self.in_modes(self.runner.function)))
+            side = Side(inputs, use(inputs, self.in_modes(self.runner.function)))
+        if keys := self.runner.activity.keys:
+            keys.add_result((side.result, inputs.tensors))
+        return side
 
     @contextmanager
     def eagerly(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -46,6 +46,7 @@ class Compiled(Runner):
                 use_numpy_random_stream=True,
             ),
             torch._inductor.config.patch(fallback_random=True),
+            self.activity.keys.in_a_runner() if self.activity.keys else nullcontext(),
         ):
             yield
 

@@ -17,6 +17,7 @@ from torch._dynamo.output_graph import OutputGraph
 from torch._inductor import metrics as inductor_metrics
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from compileci.harness.keys.recorder import KeyRecorder
 from compileci.harness.runners import graph_breaks
 from compileci.protocol.counts import Work
 
@@ -41,6 +42,8 @@ class Activity:
     texts: list[str] | None = None
     #: Entered around the backend's work on each graph.
     around_backend: Callable[[], AbstractContextManager[object]] = nullcontext
+    #: That of the test which is running, if it is to have a key.
+    keys: KeyRecorder | None = None
     _is_watching: bool = False
 
     def add_graph(self, text: Callable[[], object], nodes: int) -> None:
@@ -92,17 +95,18 @@ class Activity:
             traced = getattr(context, "traced_code", ())  # torch 2.7 has none
             self.traced.update(code.co_filename for code in traced)
             compile_id = str(torch._guards.CompileContext.current_compile_id())
+            make = functools.partial(compile_graph, output, module, *args, **kwargs)
             with self.around_backend():
-                graph: Callable[..., Any] = compile_graph(output, module, *args, **kwargs)
+                graph, name = self.keys.compile(output, module, make) if self.keys else (make(), "")
             self.graphs += 1
             if not any(node.op.startswith("call_") for node in module.graph.nodes):
                 return graph  # torch 2.7 makes an empty graph before a call that it leaves to eager
 
             @functools.wraps(graph)
-            def run(*inputs: Any, **named: Any) -> Any:
+            def run(*inputs: Any) -> Any:
                 self.graph_runs += 1
                 self.ran.add(compile_id)
-                return graph(*inputs, **named)
+                return self.keys.run(graph, name, inputs) if self.keys else graph(*inputs)
 
             # `wraps` has copied this, by which an older dynamo would look straight through `run`.
             vars(run).pop("_torchdynamo_orig_callable", None)

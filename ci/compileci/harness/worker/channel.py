@@ -11,6 +11,7 @@ from pathlib import Path
 
 from compileci.protocol import masking
 from compileci.protocol.events import Event, LaunchFolder, LaunchSettings
+from compileci.protocol.keys import Mode
 
 # Waits for the end of the controller's pipe, then ends its own process group. TERM comes first
 # because a compiler then deletes its unfinished output, which would otherwise stay in the cache.
@@ -47,6 +48,11 @@ class Channel:
     def whole_files(self) -> set[str]:
         """Once the order is there: the files whose tests must share a worker."""
         return set(json.loads(self.folder.whole_files.read_bytes()))
+
+    def modes(self) -> dict[str, Mode]:
+        """Return the mode of each test that is to have a key, once the order is there."""
+        modes: dict[str, Mode] = json.loads(self.folder.modes.read_bytes())
+        return modes
 
     def guard(self) -> None:
         """Lead a process group that dies with the controller, even in a hang inside C."""

@@ -72,6 +72,8 @@ def clip(text: str) -> str:
 def new_entry(item: pytest.Item) -> Entry:
     """An entry with no stages yet."""
     entry: Entry = serialize.make_testitem(item.nodeid, None, item.location)
+    if (mode := item.stash.get(stash_keys.MODE, None)) and mode != "backend":
+        entry["metadata"] = Metadata(compileci_mode=mode)
     return entry
 
 
@@ -113,6 +115,8 @@ def metadata(item: pytest.Item, *, failed: bool) -> Metadata:
             found["compileci"] = checker.stats
         if checker.first_calls:
             found["compileci_first_calls"] = checker.first_calls
+        if key := checker.keys and checker.keys.key():
+            found["compileci_key"] = key
         if failed and checker.fails_eagerly:
             found["compileci_eager"] = True
         if failed and checker.tally.counts:

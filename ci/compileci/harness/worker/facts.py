@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib
 import importlib.metadata
-import json
 import platform
-import re
 import sys
-from pathlib import Path
 
 from compileci.protocol.encoding import to_json
 from compileci.protocol.events import BuildFacts, InstalledFacts
-
-#: The lines of a RECORD that differ between two installations of one wheel.
-_VARIES = re.compile(r"^\.\./|\.dist-info/|\.pyc,")
 
 
 def installed() -> InstalledFacts:
@@ -25,28 +18,7 @@ def installed() -> InstalledFacts:
     return InstalledFacts(python=platform.python_version(), packages=packages)
 
 
-def identities() -> dict[str, str]:
-    """A distribution's version, or a hash of its files if it has not come from an index.
-
-    An editable one has neither: its files are watched, and its version may follow the commit.
-    """
-    found = {}
-    for distribution in reversed(list(importlib.metadata.distributions())):
-        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-        record = (distribution.read_text("RECORD") or "").splitlines()
-        folder = Path(str(distribution.locate_file("."))).resolve()
-        is_in_a_checkout = not record and folder.is_relative_to(Path.cwd())  # an .egg-info
-        if origin.get("dir_info", {}).get("editable") or is_in_a_checkout:
-            found[distribution.name] = "editable"
-        elif origin:
-            files = sorted(line for line in record if not _VARIES.search(line))
-            found[distribution.name] = hashlib.sha256("".join(files).encode()).hexdigest()[:16]
-        else:
-            found[distribution.name] = distribution.version
-    return {name: identity for name, identity in found.items() if name}
-
-
-def loaded(packages: list[str], device: str, *, with_identities: bool = False) -> BuildFacts:
+def loaded(packages: list[str], device: str) -> BuildFacts:
     """The build and the machine, as the test process sees them."""
     import torch
 
@@ -60,7 +32,6 @@ def loaded(packages: list[str], device: str, *, with_identities: bool = False) -
         cpu_capability=torch.backends.cpu.get_cpu_capability(),
         device_present=present,
         gpu=torch.cuda.get_device_name() if present and device == "cuda" else None,
-        installed=identities() if with_identities else {},
     )
 
 

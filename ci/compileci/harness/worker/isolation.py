@@ -134,6 +134,11 @@ class _Settings:
 _settings_of = functools.cache(_Settings)
 
 
+def settings_in(module: Any) -> dict[str, Any]:
+    """Return the present values in one of torch's config modules."""
+    return _settings_of(module).values()
+
+
 def device_error() -> BaseException | None:
     """The error that a device-side assert has left behind; it fails all later CUDA calls."""
     torch = sys.modules.get("torch")

@@ -64,6 +64,8 @@ class Worker:
         isolation.tune_collector()
         by_id = {item.nodeid: item for item in items}
         items[:] = [by_id[test] for test in self._channel.wait_for_order() if test in by_id]
+        for test, mode in self._channel.modes().items():
+            by_id[test].stash[stash_keys.MODE] = mode
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -128,7 +130,8 @@ class Worker:
             failed.outcome = "failed"
             entries.add_stage(self._entry, failed, self._raised)
             self._channel.send(events.TestRerun(entry=self._entry))
-            self._entry = {key: self._entry[key] for key in ("nodeid", "lineno")}
+            kept = self._entry.keys() & {"nodeid", "lineno", "metadata"}
+            self._entry = {key: self._entry[key] for key in sorted(kept, reverse=True)}
             self._entry["outcome"] = "passed"
         else:
             entries.add_stage(self._entry, report, self._raised)
@@ -148,8 +151,7 @@ class Worker:
         packages, found = self._channel.settings.describe, None
         if packages and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
             with isolation.quietly():
-                device, records = self._config.option.compileci_device, self._channel.folder.scope
-                found = facts.loaded(packages, device, with_identities=records.exists())
+                found = facts.loaded(packages, self._config.option.compileci_device)
         self._report_imports()
         matches = self._config.stash.get(stash_keys.MATCHES, None)
         tests = [item.nodeid for item in items]

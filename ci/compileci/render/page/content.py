@@ -105,8 +105,9 @@ def _notices(judgement: Judgement, coverage: Coverage) -> Iterator[dict[str, obj
         yield _notice("Narrowed", f"{outline.narrowed(judgement)}: {arguments}")
     if repeated := outline.repeated(judgement):
         yield _notice("Skipped", f"{', '.join(repeated)}: {outline.REPEATED}.")
-    for words, commit, cells in outline.carried(judgement):
-        yield _notice("Carried", f"{words} {commit}, in {', '.join(cells)}.")
+    words, others = outline.carried(judgement)
+    if words:
+        yield _notice("Carried", f"{words} {', '.join(others)}".rstrip())
     for reason in outline.not_carried(judgement):
         yield _notice("Not carried", f"{outline.NOT_CARRIED} {reason}.")
     for obstacle, cells in outline.obstacles(judgement):

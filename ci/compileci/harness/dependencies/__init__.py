@@ -1,1 +1,0 @@
-"""Record what each test uses of the checkout, so that its result can be carried over."""

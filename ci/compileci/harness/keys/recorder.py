@@ -1,0 +1,152 @@
+"""Make the key of one test, in the same way whether or not the backend runs."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo.exc import RestartAnalysis
+from torch.utils._pytree import tree_leaves
+
+from compileci.harness import tensors
+from compileci.harness.keys import describing, settings
+from compileci.harness.keys.describing import NoKeyError
+from compileci.protocol import keys
+from compileci.protocol.keys import Key, Mode
+
+Graph = Callable[..., Any]
+
+
+class KeyRecorder:
+    """It is told of every graph that dynamo makes or runs, and of every call that is compared."""
+
+    def __init__(self, mode: Mode, device: str) -> None:
+        self.mode = mode
+        self._is_in_a_runner = False
+        self._device = device
+        self._graphs, self._inputs, self._calls = (hashlib.sha256() for _ in range(3))
+        self._settings: set[str] = set()
+        self._seen: list[str] = []
+        self._barred = ""
+        self._is_steered = False
+        #: Tensors that a backward may need, each with its version when its graph had run.
+        self._versions: list[tuple[torch.Tensor, int]] = []
+
+    def in_a_runner(self) -> AbstractContextManager[object]:
+        """Mark the graphs that run inside as ours, and not of the test's own `torch.compile`."""
+        return mock.patch.object(self, "_is_in_a_runner", True)
+
+    def bar(self, reason: str) -> None:
+        """Note that the test's result must never be carried over."""
+        self._barred = self._barred or reason
+
+    def add_call(self, *parts: object) -> None:
+        """Add what decides whether a call passes, such as its tolerance."""
+        written = [alias._version != version for alias, version in self._versions]
+        self._calls.update(ascii((parts, written)).encode())
+
+    def add_result(self, result: object) -> None:
+        """Add what eager has returned for a call."""
+        with self._describing():
+            leaves = tree_leaves(result)
+            numbers = [each for each in leaves if isinstance(each, (int, float, complex, str))]
+            arrays = [each.tobytes() for each in leaves if type(each).__module__ == "numpy"]
+            self.add_call(
+                numbers, arrays, list(map(describing.contents, tensors.tensors_in(result)))
+            )
+
+    def compile(
+        self, output: Any, module: Any, compile_graph: Callable[[], Graph]
+    ) -> tuple[Graph, str]:
+        """Add a graph of dynamo's `OutputGraph`. Return it ready to run, and its digest."""
+        name, guards = "", len(output.shape_env.guards)
+        with self._describing():
+            told = describing.digest(settings.of_compiling(output.compiler_fn))
+            self._settings.add(told)
+            name = describing.digest(
+                (told, list(describing.graph(module)), _sizes(output.shape_env))
+            )
+            self._seen.append(name)
+            self._graphs.update(name.encode())
+        backend = _as_captured if self.mode == "traced" else output.compiler_fn
+        try:
+            with mock.patch.object(output, "compiler_fn", backend):
+                graph = compile_graph()
+        except RestartAnalysis:  # AOTAutograd wants a float as a constant
+            self._is_steered = True
+            raise
+        except Exception:
+            self.bar(keys.FAILED)
+            raise
+        self._is_steered |= len(output.shape_env.guards) > guards
+        return graph, name
+
+    def run(self, graph: Graph, name: str, inputs: Sequence[Any]) -> Any:
+        """Add a graph's inputs, and run it."""
+        if not self._is_in_a_runner:
+            self.bar(keys.OWN_COMPILE)
+        with self._describing():
+            state = describing.digest(settings.of_running(self._device))
+            self._settings.add(state)
+            self._graphs.update(f"run {name}".encode())
+            given = [each for each in inputs if isinstance(each, torch.Tensor)]
+            memories = [tensor.untyped_storage()._cdata for tensor in given]
+            sharing = list(map(memories.index, memories))
+            self._inputs.update(ascii((state, describing.value(list(inputs)), sharing)).encode())
+        try:
+            results = graph(*inputs)
+        except Exception:
+            self.bar(keys.FAILED)
+            raise
+        with self._describing():
+            self._watch_writes([*inputs, *tree_leaves(results)])
+        return results
+
+    def _watch_writes(self, values: list[Any]) -> None:
+        """Compiled code saves other tensors for backward than eager, so a later write matters."""
+        found = [each for each in values if isinstance(each, torch.Tensor)]
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in found):
+            for tensor in (each for each in found if not each.is_inference()):
+                alias = tensor.detach()
+                alias.data = tensor.new_empty(0)  # it keeps the version counter, but no memory
+                self._versions.append((alias, alias._version))
+
+    def key(self) -> Key | None:
+        """Return the key once the test has ended, or None if the backend had nothing to do."""
+        if not (self._settings or self._barred):
+            return None
+        self.add_call()
+        return Key(
+            settings=describing.digest(sorted(self._settings)),
+            graphs=self._graphs.hexdigest()[:16],
+            inputs=self._inputs.hexdigest()[:16],
+            calls=self._calls.hexdigest()[:16],
+            seen=self._seen,
+            barred=self._barred,
+            is_steered=self._is_steered,
+        )
+
+    @contextmanager
+    def _describing(self) -> Iterator[None]:
+        """Keep the test's result whatever goes wrong here. Its group then needs the backend."""
+        try:
+            yield
+        except NoKeyError as error:
+            self.bar(str(error))
+        except Exception as error:
+            self.bar(f"a graph or an input that has no key ({type(error).__name__})")
+
+
+def _as_captured(module: torch.fx.GraphModule, _inputs: object) -> Graph:
+    forward: Graph = module.forward
+    return forward
+
+
+def _sizes(shape_env: Any) -> object:
+    """Describe what the backend may assume of the symbolic sizes."""
+    guards = [str(guard.expr) for guard in shape_env.guards]
+    return guards, str(shape_env.var_to_range), str(shape_env.replacements)

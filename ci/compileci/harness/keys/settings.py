@@ -1,0 +1,79 @@
+"""Describe all that bears on the backend's work beside a graph and its inputs."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+import torch
+import torch._functorch.config
+import torch._inductor.config
+from torch.utils._device import DeviceContext
+
+from compileci.harness.keys import describing, extensions
+from compileci.harness.keys.describing import NoKeyError
+from compileci.harness.modes import Modes
+from compileci.harness.worker import isolation
+from compileci.protocol.forking import VARIABLES_OF_TORCH
+from compileci.protocol.keys import OPAQUE_INPUT, OWN_BACKEND
+
+#: Without the folders that are theirs, torch's own differ from run to run or machine to machine.
+_NO_SETTINGS = ("_DIR", "_PATH", "_CACHE_KEY_TAG")
+
+
+def of_compiling(backend: Any) -> object:
+    """Describe a backend, and the settings under which it is about to compile."""
+    extensions.refuse_any()
+    while inner := getattr(backend, "_torchdynamo_orig_backend", None):
+        backend = inner
+    configs = torch._inductor.config, torch._functorch.config, torch.fx.experimental._config
+    # Dynamo's own show in the graph. The backend reads a few of its flags.
+    flags = {
+        n: v for n, v in isolation.settings_in(torch._dynamo.config).items() if type(v) is bool
+    }
+    try:
+        described = describing.value([backend, *map(isolation.settings_in, configs)])
+    except NoKeyError:
+        raise NoKeyError(OWN_BACKEND) from None
+    variables = sorted(
+        (name, text)
+        for name, text in os.environ.items()
+        if name.startswith(VARIABLES_OF_TORCH) and not name.endswith(_NO_SETTINGS)
+    )
+    return _build(), described, flags, variables, extensions.files_that_name_the_backend()
+
+
+def of_running(device: str) -> object:
+    """Describe torch's global state, which compiled code and eager's kernels may heed unalike."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    modes += torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+    saving = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
+    if saving(True) or any(type(mode) is not DeviceContext for mode in modes):
+        raise NoKeyError(OPAQUE_INPUT)
+    state = torch._C._dynamo.guards.GlobalStateGuard()
+    return (
+        state.__getstate__() if "__getstate__" in vars(type(state)) else None,
+        Modes.now(device),
+        [str(mode.device) for mode in modes],
+        torch.get_num_threads(),
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_anomaly_enabled(),
+        torch.backends.mkldnn.enabled,
+        torch.backends.cudnn.enabled,
+    )
+
+
+@functools.cache
+def _build() -> object:
+    """Hash torch's own source, since a build from a checkout keeps its version when edited."""
+    from torch._inductor.codecache import torch_key
+
+    versions = [sys.version]
+    for package in ("numpy", "sympy", "triton"):
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(importlib.metadata.version(package))
+    return torch_key(), versions

@@ -1,0 +1,34 @@
+"""What both sides know of carrying the backend's work over. docs/affected.md has the rules."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+#: How a test's chosen calls run: through the cell's backend, as the graphs that dynamo has
+#: captured, or not compiled at all. Only the first gives a result by itself.
+Mode = Literal["backend", "traced", "plain"]
+#: Why a group always needs the backend. Each keeps its wording, as history stores it.
+OWN_OPERATOR = "the project's own operator"
+OWN_BACKEND = "the project's own backend, pass or lowering"
+OWN_COMPILE = "the test's own torch.compile"
+OPAQUE_INPUT = "a tensor subclass, hook or mode"
+FAILED = "a failure when compiled"
+
+
+class Key(TypedDict):
+    """Digests of all that decides what the backend does in one test."""
+
+    #: The build's compiler, its settings and torch's global state.
+    settings: str
+    #: The graphs, in the order in which they were made and run.
+    graphs: str
+    #: The values that the graphs were given.
+    inputs: str
+    #: The test's code, and each call with its tolerance and eager's result.
+    calls: str
+    #: A digest of each graph that the backend was given.
+    seen: list[str]
+    #: One of the reasons above, if the key cannot stand for the backend's work.
+    barred: str
+    #: The backend has made dynamo trace again, so tracing alone would give another key.
+    is_steered: bool

@@ -1,0 +1,178 @@
+"""One run of a test group, traced or with the backend, and what can be carried between the two."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from compileci.common import files
+from compileci.protocol import keys
+from compileci.protocol.events import Entry
+from compileci.protocol.keys import Key
+from compileci.results import subjects
+from compileci.results.backend_work import GroupKey, Record
+from compileci.results.outcomes import Result, merged
+
+OTHER_SETTINGS, OTHER_GRAPHS, OTHER_INPUTS = "other settings", "other graphs", "other inputs"
+NO_RECORD = "no record"
+TRACES_OTHERWISE = "other calls or graph breaks without the backend"
+#: Where a test's metadata has the counts to which a backend may add.
+_COUNTS = ("graphs", "recompiles", "subjects", "work")
+
+_Path = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class GroupRun:
+    """The attempts at each of a group's tests, in the group's order."""
+
+    attempts: Mapping[str, list[Entry]]
+
+    @classmethod
+    def among(cls, attempts: Mapping[str, list[Entry]], tests: list[str]) -> GroupRun | None:
+        """Return the run of these tests, or None unless each has an attempt."""
+        if not attempts.keys() >= set(tests):
+            return None
+        return cls({test: attempts[test] for test in tests})
+
+    @functools.cached_property
+    def _results(self) -> list[Result]:
+        return list(map(merged, self.attempts.values()))
+
+    @functools.cached_property
+    def _keys(self) -> list[Key]:
+        found = (
+            each[0].get("metadata", {}).get("compileci_key") for each in self.attempts.values()
+        )
+        return list(filter(None, found))
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a test has failed in a way that it does not without compiling."""
+        has_failures = any(each.failures and not each.fails_eagerly for each in self._results)
+        return has_failures or any(key["barred"] == keys.FAILED for key in self._keys)
+
+    @property
+    def is_carried(self) -> bool:
+        """Whether the backend's work in it is another run's."""
+        return any(each.carried_from for each in self._results)
+
+    @property
+    def needs_the_backend(self) -> bool:
+        """Whether it has made a graph, or may have been stopped on its way to one."""
+        return bool(self._keys) or self.has_failed
+
+    @property
+    def barred(self) -> str:
+        """Why it cannot be carried over whatever its key, if there is a reason."""
+        reasons = (key["barred"] for key in self._keys)
+        return next(filter(None, reasons), keys.FAILED if self.has_failed else "")
+
+    @functools.cached_property
+    def key(self) -> GroupKey:
+        """The keys of its tests together."""
+        return GroupKey(
+            files.digest(sorted({key["settings"] for key in self._keys})),
+            files.digest([key["graphs"] for key in self._keys]),
+            files.digest([key["inputs"] for key in self._keys], self._calls),
+        )
+
+    @property
+    def _calls(self) -> object:
+        """The calls that were made, and how many of them came to be compared."""
+        compared = [
+            sorted((name, n.compared) for name, n in (each.reach or {}).items() if n.chosen)
+            for each in self._results
+        ]
+        return [key["calls"] for key in self._keys], list(filter(None, compared))
+
+    @property
+    def _graphs(self) -> list[str]:
+        return [graph for key in self._keys for graph in key["seen"]]
+
+    @property
+    def _costs(self) -> object:
+        """Its graph breaks and recompiles, which a carried result takes from tracing."""
+        return [
+            (
+                {(each.subject, each.reason, each.place) for each in subjects.breaks_of(result)},
+                [(each.call, each.recompiles) for each in subjects.repeats_of(result)],
+            )
+            for result in self._results
+        ]
+
+    @property
+    def has_the_key_of_tracing(self) -> bool:
+        """Whether tracing would give the key that this run with the backend has.
+
+        It would not if the backend has made dynamo trace again, or if one graph's result, with
+        the backend's rounding, has been the input of another.
+        """
+        is_steered = any(key["is_steered"] for key in self._keys) and len(self._graphs) > 1
+        return not (is_steered or any(map(subjects.breaks_of, self._results)))
+
+    def record(self, traced: GroupRun | None, source: str) -> Record:
+        """Record this run with the backend, under the key of a traced run or else its own."""
+        if self.barred:
+            return Record(barred=self.barred)
+        counts = Counter(dict(self._counts()))
+        if traced is None:
+            kernels = [(path, n) for path, n in counts.items() if path[-1] == "kernels" and n]
+            return Record(key=self.key, counts=kernels, source=source)
+        is_alike = (traced._calls, traced._costs) == (self._calls, self._costs)
+        if traced.barred or not (is_alike and {*traced._graphs} <= {*self._graphs}):
+            return Record(barred=TRACES_OTHERWISE)
+        counts.subtract(dict(traced._counts()))
+        added = [(path, number) for path, number in counts.items() if number]
+        return Record(key=traced.key, counts=added, source=source)
+
+    def _counts(self) -> Iterator[tuple[_Path, int]]:
+        for test, [entry, *_] in self.attempts.items():
+            metadata = entry.get("metadata", {})
+            stats = metadata.get("compileci", {})
+            yield from _numbers({name: stats.get(name) for name in _COUNTS}, (test, "compileci"))
+            for subject, ledger in metadata.get("compileci_calls", {}).items():
+                yield (test, "compileci_calls", subject, "graphs"), ledger.get("graphs", 0)
+
+    def match(self, records: list[Record]) -> Record | str:
+        """Return the record of this traced run's key, or else why there is none."""
+        if self.barred:
+            return self.barred
+        known = {each.key: each for each in records if each.key}
+        if record := known.get(self.key):
+            has_its_tests = {path[0] for path, _ in record.counts} <= self.attempts.keys()
+            return record if has_its_tests else OTHER_INPUTS  # a case has been renamed
+        if any(key[:2] == self.key[:2] for key in known):
+            return OTHER_INPUTS
+        is_set_alike = any(key.settings == self.key.settings for key in known)
+        return OTHER_GRAPHS if is_set_alike else OTHER_SETTINGS
+
+    def as_results(self, record: Record | None) -> Iterator[Entry]:
+        """Turn this traced run's entries into results, with a record's share of the counts."""
+        for test, attempts in copy.deepcopy(dict(self.attempts)).items():
+            for entry in attempts:
+                del entry["metadata"]["compileci_mode"]
+                if record:
+                    entry["metadata"]["compileci_carried"] = record.source
+                    _add(entry["metadata"], [(p[1:], n) for p, n in record.counts if p[0] == test])
+                yield entry
+
+
+def _numbers(value: object, path: _Path) -> Iterator[tuple[_Path, int]]:
+    if isinstance(value, int):
+        yield path, value
+    elif isinstance(value, dict):
+        for name, each in value.items():
+            yield from _numbers(each, (*path, name))
+
+
+def _add(metadata: dict[str, Any], counts: list[tuple[_Path, int]]) -> None:
+    for (*parents, name), number in counts:
+        holder = metadata
+        for parent in parents:
+            holder = holder.setdefault(parent, {})
+        holder[name] = holder.get(name, 0) + number

@@ -1,1 +1,0 @@
-from lib.plain import *  # noqa: F403

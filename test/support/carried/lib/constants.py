@@ -1,3 +1,0 @@
-BASE = 2
-SCALE = BASE * 5
-SPARE = 1

@@ -1,4 +1,0 @@
-from lib import caches
-
-VALUE = caches.for_late()
-OTHER = 1
