@@ -274,7 +274,9 @@ def test_trunks_record_is_used_shard_by_shard(library):
     for shard in range(1, 5):
         assert library.run(f"--shard={shard}/4").returncode == 0
     reports = (library.root / "reports" / CELL).glob("*.json")
-    [path] = (each for each in reports if "mylib.old()" in each.read_text())
+    [path] = (
+        each for each in reports if '"nodeid": "tests/test_it.py::test_old' in each.read_text()
+    )
     path.write_text(path.read_text().replace('"cpu_features": "', '"cpu_features": "other '))
     assert library.cli("record", "reports", "--history=history").returncode == 0
     library.write("unrelated.py", "")

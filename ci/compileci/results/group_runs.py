@@ -95,15 +95,20 @@ class GroupRun:
         return [graph for key in self._keys for graph in key["seen"]]
 
     @property
-    def _costs(self) -> object:
-        """Its graph breaks and recompiles, which a carried result takes from tracing."""
-        return [
+    def _beside_the_backend(self) -> object:
+        """What must be the same with and without the backend, if a record is to join two runs.
+
+        A carried result takes its graph breaks and recompiles from tracing. Of the graphs, only
+        the first is sure to be made before the backend has had a say.
+        """
+        costs = [
             (
                 {(each.subject, each.reason, each.place) for each in subjects.breaks_of(result)},
                 [(each.call, each.recompiles) for each in subjects.repeats_of(result)],
             )
             for result in self._results
         ]
+        return self._calls, self._graphs[:1], costs
 
     @property
     def has_the_key_of_tracing(self) -> bool:
@@ -123,8 +128,7 @@ class GroupRun:
         if traced is None:
             kernels = [(path, n) for path, n in counts.items() if path[-1] == "kernels" and n]
             return Record(key=self.key, counts=kernels, source=source)
-        is_alike = (traced._calls, traced._costs) == (self._calls, self._costs)
-        if traced.barred or not (is_alike and {*traced._graphs} <= {*self._graphs}):
+        if traced.barred or traced._beside_the_backend != self._beside_the_backend:
             return Record(barred=TRACES_OTHERWISE)
         counts.subtract(dict(traced._counts()))
         added = [(path, number) for path, number in counts.items() if number]

@@ -46,7 +46,7 @@ class KeyRecorder:
 
     def add_call(self, *parts: object) -> None:
         """Add what decides whether a call passes, such as its tolerance."""
-        written = [alias._version != version for alias, version in self._versions]
+        written = sum(alias._version != version for alias, version in self._versions)
         self._calls.update(ascii((parts, written)).encode())
 
     def add_result(self, result: object) -> None:
