@@ -30,5 +30,5 @@ class Key(TypedDict):
     seen: list[str]
     #: One of the reasons above, if the key cannot stand for the backend's work.
     barred: str
-    #: The backend has made dynamo trace again, so tracing alone would give another key.
+    #: The backend may have had a say in later graphs: by a restart, by a guard, or by its result.
     is_steered: bool

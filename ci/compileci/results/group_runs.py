@@ -114,8 +114,8 @@ class GroupRun:
     def has_the_key_of_tracing(self) -> bool:
         """Whether tracing would give the key that this run with the backend has.
 
-        It would not if the backend has made dynamo trace again, or if one graph's result, with
-        the backend's rounding, has been the input of another.
+        It may not if the backend has had a say in later graphs, or after a graph break, where its
+        rounding is in the inputs of the next graph.
         """
         is_steered = any(key["is_steered"] for key in self._keys) and len(self._graphs) > 1
         return not (is_steered or any(map(subjects.breaks_of, self._results)))

@@ -60,7 +60,8 @@ class Progress:
     def eager_pass(self, worker: int, done: int) -> None:
         """A worker's eager pass has run so many tests."""
         self._eager[worker] = done
-        self._show()
+        if self._left:
+            self._show()
 
     def _show(self) -> None:
         if self._left and self._clock() - self._shown < _EVERY_SECONDS:

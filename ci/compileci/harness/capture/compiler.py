@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch._functorch.config
 
-from compileci.harness.capture import autograd_functions, logs
+from compileci.harness.capture import autograd_functions
 from compileci.harness.capture.mocks import Essentials
 from compileci.harness.capture.noting import is_compiled_by_its_library
 from compileci.harness.capture.subjects import Subject
@@ -70,7 +70,7 @@ class Compiler:
     def settings(self, runner: Runner) -> Iterator[None]:
         """Around each use of a runner."""
         # The budget bounds the compiles. A helper after a graph break may need several a call.
-        with runner.settings(), torch._dynamo.config.patch(NO_LIMIT), logs.without_the_compilers():
+        with runner.settings(), torch._dynamo.config.patch(NO_LIMIT):
             before, self.activity.around_backend = (
                 self.activity.around_backend,
                 self.essentials.real,

@@ -5,22 +5,7 @@ from __future__ import annotations
 import io
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-
-from compileci.harness.objects import package_of
-
-
-@contextmanager
-def without_the_compilers() -> Iterator[None]:
-    """pytest also captures torch's loggers that do not propagate, and dynamo traces into one."""
-    with ExitStack() as stack:
-        for name, logger in list(logging.root.manager.loggerDict.items()):
-            if name.partition(".")[0] == "torch" and isinstance(logger, logging.Logger):
-                for handler in list(logger.handlers):
-                    if package_of(type(handler)) == "_pytest":
-                        logger.removeHandler(handler)
-                        stack.callback(logger.addHandler, handler)
-        yield
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import operator
 import re
 import sys
 import types
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,47 +31,61 @@ _NAMES_THE_BACKEND = re.compile(
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib/python3[^/]*/")
 _HAS_HANDLERS = re.compile("Pass$|Entry$")
 _NO_TABLES = (sys.modules, vars(builtins))
+_NO_CODE = {str, int, float, bool, type(None), types.BuiltinFunctionType}
+_BATCH_SIZE = 20
 _MUTABLE = (dict, list, set)
 _FIXED = (tuple, functools.partial, staticmethod, classmethod, property, types.CellType)
 
 
+@dataclass
+class _Batch:
+    """Some tables, with all that they held when they were last looked into."""
+
+    tables: list[object] = field(default_factory=list)
+    held: list[object] = field(default_factory=list)
+    has_foreign_code: bool = False
+
+
 class _Tables:
-    """Walks the watched modules once, and afterwards looks only at what is new in them."""
+    """Walks the watched modules once, and afterwards looks only at the tables that have changed."""
 
     def __init__(self) -> None:
-        #: By their ids, so that no other object gets one of these.
-        self._seen: dict[int, object] = {}
-        self._tables: list[object] = []
-        #: All that they held the last time.
-        self._held: list[object] = []
-        #: The ids of foreign code, and of the closures and tuples around it.
-        self._foreign: set[int] = set()
+        #: By id: each object, so that no other gets its id, and whether it wraps foreign code.
+        self._seen: dict[int, tuple[object, bool]] = {}
+        self._batches = [_Batch()]
+        self._modules = 0
 
     def hold_foreign_code(self) -> bool:
         """Return whether any of them does so now."""
-        for module in _watched_modules():
-            self._visit(vars(module))
-        held = gc.get_referents(*self._tables)
-        # This is several times as fast as looking each one up, and mostly nothing has changed.
-        if len(held) != len(self._held) or any(map(operator.is_not, held, self._held)):
-            walked, self._held = len(self._tables), held
-            for item in [each for each in held if id(each) not in self._seen]:
-                self._visit(item)
-            if len(self._tables) > walked:
-                self._held = []
-                return self.hold_foreign_code()
-        return bool(self._foreign) and not self._foreign.isdisjoint(map(id, held))
+        if self._modules != len(sys.modules):
+            self._modules = len(sys.modules)
+            for name, module in list(sys.modules.items()):
+                if _WATCHED.fullmatch(name):
+                    self._visit(vars(module))
+        for batch in self._batches:  # which grow meanwhile
+            while not _is_as_it_was(batch, held := gc.get_referents(*batch.tables)):
+                batch.held, batch.has_foreign_code = held, sum(map(self._visit, held)) > 0
+        return any(batch.has_foreign_code for batch in self._batches)
 
     def _visit(self, item: Any) -> bool:
         """Return whether an object is foreign code or wraps some. Tables are looked into later."""
-        if id(item) not in self._seen:
-            self._seen[id(item)] = item
-            is_code = callable(item) and type(item) is not types.BuiltinFunctionType
-            if (is_code and describing.is_foreign(item)) or any(map(self._visit, _parts(item))):
-                self._foreign.add(id(item))
-            elif issubclass(type(item), _MUTABLE) and not any(item is e for e in _NO_TABLES):
-                self._tables.append(item)
-        return id(item) in self._foreign
+        if type(item) in _NO_CODE:
+            return False
+        if (identity := id(item)) not in self._seen:
+            self._seen[identity] = item, False
+            if (callable(item) and describing.is_foreign(item)) or any(
+                map(self._visit, _parts(item))
+            ):
+                self._seen[identity] = item, True
+            elif issubclass(type(item), _MUTABLE) and not any(item is each for each in _NO_TABLES):
+                if len(self._batches[-1].tables) == _BATCH_SIZE:
+                    self._batches.append(_Batch())
+                self._batches[-1].tables.append(item)
+        return self._seen[identity][1]
+
+
+def _is_as_it_was(batch: _Batch, held: list[object]) -> bool:
+    return len(held) == len(batch.held) and all(map(operator.is_, held, batch.held))
 
 
 def _parts(item: Any) -> list[Any]:
@@ -114,12 +129,3 @@ def _digest_of(file: str) -> str:
         return ""
     source = Path(file).read_bytes()
     return describing.digest(source) if _NAMES_THE_BACKEND.search(source) else ""
-
-
-def _watched_modules() -> list[types.ModuleType]:
-    return _watched_among(len(sys.modules))
-
-
-@functools.lru_cache(maxsize=1)
-def _watched_among(_modules: int) -> list[types.ModuleType]:
-    return [module for name, module in list(sys.modules.items()) if _WATCHED.fullmatch(name)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -33,6 +34,8 @@ class KeyRecorder:
         self._seen: list[str] = []
         self._barred = ""
         self._is_steered = False
+        #: The memory of the graphs' results. Only the backend knows whether these are views.
+        self._results: weakref.WeakSet[object] = weakref.WeakSet()
         #: Tensors that a backward may need, each with its version when its graph had run.
         self._versions: list[tuple[torch.Tensor, int]] = []
 
@@ -97,18 +100,20 @@ class KeyRecorder:
             memories = [tensor.untyped_storage()._cdata for tensor in given]
             sharing = list(map(memories.index, memories))
             self._inputs.update(ascii((state, describing.value(list(inputs)), sharing)).encode())
+            self._is_steered |= any(each.untyped_storage() in self._results for each in given)
         try:
             results = graph(*inputs)
         except Exception:
             self.bar(keys.FAILED)
             raise
         with self._describing():
-            self._watch_writes([*inputs, *tree_leaves(results)])
+            made = [each for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
+            self._results.update(e.untyped_storage() for e in made if e.layout == torch.strided)
+            self._watch_writes([*(e for e in inputs if isinstance(e, torch.Tensor)), *made])
         return results
 
-    def _watch_writes(self, values: list[Any]) -> None:
+    def _watch_writes(self, found: list[torch.Tensor]) -> None:
         """Compiled code saves other tensors for backward than eager, so a later write matters."""
-        found = [each for each in values if isinstance(each, torch.Tensor)]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in found):
             for tensor in (each for each in found if not each.is_inference()):
                 alias = tensor.detach()

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from compileci.harness.runners import logs
 from compileci.harness.runners.dynamo_hooks import Activity
 from compileci.harness.tensors import Inputs
 from compileci.harness.worker import isolation
@@ -71,7 +72,7 @@ class Runner:
     @contextmanager
     def settings(self) -> Iterator[None]:
         """What must be in force while it is used."""
-        with isolation.quietly():
+        with isolation.quietly(), logs.uncaptured():
             yield
 
     def ready(self, fresh: Fresh) -> Function:
