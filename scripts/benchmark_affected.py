@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import ast
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,11 +27,20 @@ def compileci(folder: Path, *arguments: str) -> str:
 
 
 def run(folder: Path, name: str, cell: str, *options: str) -> tuple[float, dict[str, Any]]:
-    """Return the seconds and the report of a run that has a folder of reports to itself."""
-    out, began = f"../reports/{name}", time.perf_counter()
-    compileci(folder, "run", cell, f"--out={out}", *options)
-    seconds = time.perf_counter() - began
-    print(f"{name}: {seconds:.0f} s", flush=True)
+    """Return the seconds and the report of a run that has a folder of reports to itself.
+
+    The seconds leave out what a run on trunk traces at its end, for the sake of later runs.
+    """
+    out, began, tracing = f"../reports/{name}", time.perf_counter(), 0.0
+    command = [sys.executable, "-m", "compileci", "run", cell, f"--out={out}", *options]
+    pipes: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=folder, text=True, **pipes) as process:
+        for line in process.stderr or ():
+            if "so that later runs can carry" in line:
+                tracing = time.perf_counter()
+    ended = time.perf_counter()
+    seconds = (tracing or ended) - began
+    print(f"{name}: {seconds:.0f} s, and {ended - began - seconds:.0f} s for records", flush=True)
     return seconds, json.loads(compileci(folder, "report", out, "--format=json"))
 
 
@@ -54,12 +64,10 @@ def measure(folder: Path, cell: str, function: str) -> None:
     history = "--history=../history"
     for entry in cache.entries("compiled"):
         entry.remove()
-    (folder / "uncommitted.py").touch()  # so that it traces nothing for the sake of later runs
     cold, _ = run(folder, "full, cold", cell)
-    (folder / "uncommitted.py").unlink()
-    run(folder, "trunk, warm", cell)
-    compileci(folder, "record", "../reports/trunk, warm", history)
+    compileci(folder, "record", "../reports/full, cold", history)
     edit(folder, function)
+    os.environ["GITHUB_EVENT_NAME"] = "pull_request"
     carried, found = run(folder, "carried", cell, "--affected", history)
     eager, _ = run(folder, "backend eager", cell.replace("inductor", "eager"), history)
     warm, expected = run(folder, "full, warm", cell, history)
