@@ -46,7 +46,7 @@ def git(*arguments: str) -> None:
 
 def judged(run: list[str]) -> dict[str, Any]:
     shutil.rmtree("../reports", ignore_errors=True)  # with the records of earlier edits
-    compileci(*run, "--out=../reports")
+    compileci("run", "--out=../reports", *run)
     report: dict[str, Any] = json.loads(
         compileci("report", "../reports", "--base=../trunk", "--format=json")
     )
@@ -70,7 +70,7 @@ def measure(mutator: Mutator, run: list[str], count: int) -> bool:
     graft(mutator.module)
     git("add", "--all")
     git("commit", "--message=graft")
-    compileci(*run, "--out=../trunk")
+    compileci("run", "--out=../trunk", *run)
     print(compileci("record", "../trunk", "--history=../history"), end="", flush=True)
     kinds = list(mutator.kinds)
     mutator.rng.shuffle(kinds)
@@ -78,7 +78,7 @@ def measure(mutator: Mutator, run: list[str], count: int) -> bool:
     for number, kind in zip(range(1, count + 1), itertools.cycle(kinds)):
         git("checkout", ".")
         mutator.kinds[kind]()
-        found = judged([*run, "--affected", "--history=../history"])
+        found = judged(["--affected", "--history=../history", *run])
         expected = judged(run)
         cell = found["cells"][0]
         others = {reason: len(groups) for reason, groups in cell.get("not_carried", {}).items()}
@@ -113,7 +113,7 @@ def main() -> None:
         git("clone", str(given.checkout), f"{scratch}/checkout")
         os.chdir(f"{scratch}/checkout")
         mutator = Mutator(given.module, given.conftest, random.Random(given.seed))
-        is_alike = measure(mutator, ["run", given.cell, *options], given.count)
+        is_alike = measure(mutator, [given.cell, *options], given.count)
     sys.exit(not is_alike)
 
 
