@@ -38,6 +38,10 @@ def floats(x, power): return torch.linalg.vector_norm(x, power)
 def enlarge(x): return interpolate(x, scale_factor=2, mode="bilinear")
 def switched(x): return enlarge(x) if SWITCH else x.repeat(1, 1, 2, 2)
 def leaves(x): return x + 3
+@torch.compiler.disable
+def _mend(x): return x.nan_to_num(nan=float("inf"), posinf=float("inf"))
+def mended(x): return _mend(enlarge(x))[0, 0, 1, 1]
+def broken(x): return _mend(x.sin()).cos()
 def reads(x): return x + (1 + len(LEFT) * torch.compiler.is_compiling())
 
 class Base(torch.nn.Module):
@@ -60,14 +64,17 @@ def test_floats(power): lib.floats(torch.randn(3), power)
 def test_values(): lib.enlarge(image(lib.PIXEL))
 def test_switch(): pass
 def test_switched(): lib.switched(image(float("inf")))
+def test_mended(): lib.mended(image(float("inf")))
+def test_broken(): lib.broken(torch.rand(50))
 def test_super(): lib.Child()(torch.ones(3))
 def test_leaves(): lib.leaves(torch.ones(3))
 def test_reads(): lib.reads(torch.ones(3))
 """
-#: Inductor's bilinear interpolation turns inf into NaN, so only the backend shows the first three.
+#: Inductor's bilinear interpolation turns inf into NaN, so only the backend shows the first four.
 FAULTS = [
     ("lib.py", "1.0, False", 'float("inf"), True'),
     ("test_lib.py", "def test_switch(): pass", "def test_switch(): lib.SWITCH.append(1)"),
+    ("lib.py", 'x.nan_to_num(nan=float("inf"), posinf=float("inf"))', "x.clone()"),
     ("lib.py", "forward(x) + 0", "forward(x) + torch.compiler.is_compiling()"),
     (
         "lib.py",
@@ -104,7 +111,7 @@ def recorded(tmp_path_factory):
         sandbox.write(file, text)
     sandbox.commit()
     done, sandbox.on_trunk = run(sandbox)
-    assert (done.returncode, "tracing 1 test group again" in done.stderr) == (0, True)
+    assert (done.returncode, "tracing 3 test groups again" in done.stderr) == (0, True)
     assert sandbox.cli("record", "reports", "--history=history").returncode == 0
     return sandbox
 
@@ -120,15 +127,18 @@ def test_a_change_is_blocked_by_every_fault_and_the_rest_is_carried(trunk, tmp_p
         edit(trunk, *fault)
     done, found = run(trunk, "--affected", "--history=history", out=tmp_path)
     blocking = {name(test["nodeid"]) for test in found["tests"] if test["blocks"]}
-    assert (done.returncode, blocking) == (1, {"operator", "values", "switched", "super", "reads"})
+    faulty = {"values", "switched", "mended", "super", "reads"}
+    assert (done.returncode, blocking) == (1, {"operator", *faulty})
     assert not_carried(found) == {
         "the project's own operator": {"operator"},
-        "a failure when compiled": {"values", "switched", "super", "reads"},
+        "a failure when compiled": faulty,
     }
-    assert (found["carried"], found["cells"][0]["carried_groups"]) == (5, 4)
+    assert (found["carried"], found["cells"][0]["carried_groups"]) == (6, 5)
     assert set(found["cells"][0]["carried_from"].values()) == {trunk.git("rev-parse", "HEAD")}
     for form in ("markdown", "html"):
-        assert "4 of 9 test groups" in trunk.cli("report", str(tmp_path), f"--format={form}").stdout
+        assert (
+            "5 of 11 test groups" in trunk.cli("report", str(tmp_path), f"--format={form}").stdout
+        )
 
 
 def test_a_laptop_carries_its_own_runs_over_with_the_counts_of_the_backend(trunk):
@@ -141,13 +151,17 @@ def test_a_laptop_carries_its_own_runs_over_with_the_counts_of_the_backend(trunk
     assert done.returncode == 0
     assert not_carried(found) == {
         "the project's own operator": {"operator"},
+        "a result at a graph break that is not eager's": {"mended"},
         "other graphs": {"healthy"},
         "other inputs": {"values"},
         "no record": {"renamed"},
     }
     assert found["cells"][0]["compiled"] == trunk.on_trunk["cells"][0]["compiled"]
     done, found = run(trunk, "--affected")
-    assert (done.returncode, [*not_carried(found)]) == (0, ["the project's own operator"])
+    assert (done.returncode, set().union(*not_carried(found).values())) == (
+        0,
+        {"operator", "mended"},
+    )
     assert "running the backend" not in done.stderr
     sources = {name(test): source for test, source in found["cells"][0]["carried_from"].items()}
     assert (sources["healthy"], sources["super"]) == ("local run", trunk.git("rev-parse", "HEAD"))

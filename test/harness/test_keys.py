@@ -10,6 +10,7 @@ import torch._inductor.lowering
 
 from compileci.harness import Call, Checker, CompileConfig, GraphBudget, Mismatch, Tolerance
 from compileci.harness.keys.recorder import KeyRecorder
+from compileci.harness.keys.sketches import sketch
 from compileci.protocol import keys
 
 X = torch.arange(6.0).reshape(2, 3)
@@ -153,3 +154,19 @@ def test_the_projects_code_in_the_backend_bars_it_for_as_long_as_it_is_there():
         with patch:
             assert key_of(double)["barred"] == keys.OWN_BACKEND
     assert not key_of(double)["barred"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.complex64])
+def test_a_sketch_lets_rounding_pass_and_no_fault(dtype):
+    generator = torch.Generator().manual_seed(0)
+    for size in (2, 50, 3000):
+        right = torch.randn(size, 4, generator=generator, dtype=torch.float64).to(dtype)
+        rounded = right * (1 + torch.finfo(dtype).eps * (torch.arange(4) % 3 - 1)).to(dtype)
+        one_wrong, with_nan = right.clone(), right.clone()
+        one_wrong[1, 2] += right.abs().max() * (30 if dtype == torch.bfloat16 else 1)
+        with_nan[0, 0] = float("nan")
+        faults = (one_wrong, with_nan, right.flip(0), right.t().contiguous().t(), right[1:])
+        expected = sketch(right, is_an_input=False)
+        assert sketch(rounded, is_an_input=False).agrees_with(expected)
+        assert not sketch(right, is_an_input=True).agrees_with(expected)
+        assert not any(sketch(each, is_an_input=False).agrees_with(expected) for each in faults)

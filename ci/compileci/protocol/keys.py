@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 #: How a test's chosen calls run: through the cell's backend, as the graphs that dynamo has
 #: captured, or not compiled at all. Only the first gives a result by itself.
@@ -13,6 +13,21 @@ OWN_BACKEND = "the project's own backend, pass or lowering"
 OWN_COMPILE = "the test's own torch.compile"
 OPAQUE_INPUT = "a tensor subclass, hook or mode"
 FAILED = "a failure when compiled"
+
+
+class Sketch(NamedTuple):
+    """A tensor that a graph has returned or written to."""
+
+    #: A digest of its layout, and of all values that are no finite floats.
+    form: str
+    #: Its floats, projected on some fixed directions, and how far rounding may move those.
+    sums: list[float]
+    leeway: float
+
+    def agrees_with(self, other: Sketch) -> bool:
+        """Return whether only rounding tells the two apart."""
+        gaps = (abs(mine - theirs) for mine, theirs in zip(self.sums, other.sums, strict=True))
+        return self.form == other.form and all(gap <= other.leeway for gap in gaps)
 
 
 class Key(TypedDict):
@@ -28,6 +43,8 @@ class Key(TypedDict):
     calls: str
     #: A digest of each graph that the backend was given.
     seen: list[str]
+    #: What the graphs have made. It is no part of the key, as it depends on the backend.
+    results: list[Sketch]
     #: One of the reasons above, if the key cannot stand for the backend's work.
     barred: str
     #: The backend may have had a say in later graphs: by a restart, by a guard, or by its result.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from compileci.common import files
 from compileci.protocol import keys
 from compileci.protocol.events import Entry
-from compileci.protocol.keys import Key
+from compileci.protocol.keys import Key, Sketch
 from compileci.results import subjects
 from compileci.results.backend_work import GroupKey, Record
 from compileci.results.outcomes import Result, merged
@@ -20,6 +20,7 @@ from compileci.results.outcomes import Result, merged
 OTHER_SETTINGS, OTHER_GRAPHS, OTHER_INPUTS = "other settings", "other graphs", "other inputs"
 NO_RECORD = "no record"
 TRACES_OTHERWISE = "other calls or graph breaks without the backend"
+WRONG_AT_A_BREAK = "a result at a graph break that is not eager's"
 #: Where a test's metadata has the counts to which a backend may add.
 _COUNTS = ("graphs", "recompiles", "subjects", "work")
 
@@ -63,8 +64,9 @@ class GroupRun:
 
     @property
     def needs_the_backend(self) -> bool:
-        """Whether it has made a graph, or may have been stopped on its way to one."""
-        return bool(self._keys) or self.has_failed
+        """Whether it has made a graph, or may have died on its way to one."""
+        failures = (failure for result in self._results for failure in result.failures)
+        return bool(self._keys) or any(failure.death for failure in failures)
 
     @property
     def barred(self) -> str:
@@ -99,11 +101,12 @@ class GroupRun:
         """What must be the same with and without the backend, if a record is to join two runs.
 
         A carried result takes its graph breaks and recompiles from tracing. Of the graphs, only
-        the first is sure to be made before the backend has had a say.
+        the first is sure to be made before the backend has had a say. A break's reason may hold
+        an address.
         """
         costs = [
             (
-                {(each.subject, each.reason, each.place) for each in subjects.breaks_of(result)},
+                {each._replace(reason="") for each in subjects.breaks_of(result)},
                 [(each.call, each.recompiles) for each in subjects.repeats_of(result)],
             )
             for result in self._results
@@ -118,7 +121,26 @@ class GroupRun:
         rounding is in the inputs of the next graph.
         """
         is_steered = any(key["is_steered"] for key in self._keys) and len(self._graphs) > 1
-        return not (is_steered or any(map(subjects.breaks_of, self._results)))
+        return not (is_steered or self._has_breaks)
+
+    @property
+    def _has_breaks(self) -> bool:
+        return any(map(subjects.breaks_of, self._results))
+
+    def _has_the_results_of(self, traced: GroupRun) -> bool:
+        """Return whether each graph has made what tracing has, apart from rounding.
+
+        After a graph break, Python sees that. It may hide a fault of the backend, and a change
+        could stop hiding it without changing any graph.
+        """
+        expected = defaultdict(list)
+        for each in traced._sketches:
+            expected[each.form].append(each)
+        return all(any(map(each.agrees_with, expected[each.form])) for each in self._sketches)
+
+    @property
+    def _sketches(self) -> list[Sketch]:
+        return [Sketch(*each) for key in self._keys for each in key["results"]]
 
     def record(self, traced: GroupRun | None, source: str) -> Record:
         """Record this run with the backend, under the key of a traced run or else its own."""
@@ -130,6 +152,8 @@ class GroupRun:
             return Record(key=self.key, counts=kernels, source=source)
         if traced.barred or traced._beside_the_backend != self._beside_the_backend:
             return Record(barred=TRACES_OTHERWISE)
+        if self._has_breaks and not self._has_the_results_of(traced):
+            return Record(barred=WRONG_AT_A_BREAK)
         counts.subtract(dict(traced._counts()))
         added = [(path, number) for path, number in counts.items() if number]
         return Record(key=traced.key, counts=added, source=source)

@@ -16,8 +16,9 @@ from torch.utils._pytree import tree_leaves
 from compileci.harness import tensors
 from compileci.harness.keys import describing, settings
 from compileci.harness.keys.describing import NoKeyError
+from compileci.harness.keys.sketches import sketch
 from compileci.protocol import keys
-from compileci.protocol.keys import Key, Mode
+from compileci.protocol.keys import Key, Mode, Sketch
 
 Graph = Callable[..., Any]
 
@@ -35,7 +36,8 @@ class KeyRecorder:
         self._barred = ""
         self._is_steered = False
         #: The memory of the graphs' results. Only the backend knows whether these are views.
-        self._results: weakref.WeakSet[object] = weakref.WeakSet()
+        self._made: weakref.WeakSet[object] = weakref.WeakSet()
+        self._results: list[Sketch] = []
         #: Tensors that a backward may need, each with its version when its graph had run.
         self._versions: list[tuple[torch.Tensor, int]] = []
 
@@ -92,25 +94,37 @@ class KeyRecorder:
         """Add a graph's inputs, and run it."""
         if not self._is_in_a_runner:
             self.bar(keys.OWN_COMPILE)
+        given = [each for each in inputs if isinstance(each, torch.Tensor)]
         with self._describing():
             state = describing.digest(settings.of_running(self._device))
             self._settings.add(state)
             self._graphs.update(f"run {name}".encode())
-            given = [each for each in inputs if isinstance(each, torch.Tensor)]
-            memories = [tensor.untyped_storage()._cdata for tensor in given]
+            described = describing.value(list(inputs))
+            memories = [tensor.untyped_storage() for tensor in given]
             sharing = list(map(memories.index, memories))
-            self._inputs.update(ascii((state, describing.value(list(inputs)), sharing)).encode())
-            self._is_steered |= any(each.untyped_storage() in self._results for each in given)
+            self._inputs.update(ascii((state, described, sharing)).encode())
+            self._is_steered |= any(memory in self._made for memory in memories)
+        versions = list(map(_version, given))
         try:
             results = graph(*inputs)
         except Exception:
             self.bar(keys.FAILED)
             raise
-        with self._describing():
-            made = [each for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
-            self._results.update(e.untyped_storage() for e in made if e.layout == torch.strided)
-            self._watch_writes([*(e for e in inputs if isinstance(e, torch.Tensor)), *made])
+        if not self._barred:
+            with self._describing():
+                written = [t for t, old in zip(given, versions, strict=True) if _version(t) != old]
+                made = [each for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
+                self._add_results(made + written, memories)
+                self._watch_writes(given + made)
         return results
+
+    def _add_results(self, made: list[torch.Tensor], inputs: list[object]) -> None:
+        for tensor in made:
+            if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+                raise NoKeyError(keys.OPAQUE_INPUT)
+            self._made.add(memory := tensor.untyped_storage())
+            if (found := sketch(tensor, is_an_input=memory in inputs)) not in self._results:
+                self._results.append(found)
 
     def _watch_writes(self, found: list[torch.Tensor]) -> None:
         """Compiled code saves other tensors for backward than eager, so a later write matters."""
@@ -131,6 +145,7 @@ class KeyRecorder:
             inputs=self._inputs.hexdigest()[:16],
             calls=self._calls.hexdigest()[:16],
             seen=self._seen,
+            results=self._results,
             barred=self._barred,
             is_steered=self._is_steered,
         )
@@ -144,6 +159,10 @@ class KeyRecorder:
             self.bar(str(error))
         except Exception as error:
             self.bar(f"a graph or an input that has no key ({type(error).__name__})")
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
 
 
 def _as_captured(module: torch.fx.GraphModule, _inputs: object) -> Graph:
