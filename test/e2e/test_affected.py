@@ -111,7 +111,10 @@ def recorded(tmp_path_factory):
         sandbox.write(file, text)
     sandbox.commit()
     done, sandbox.on_trunk = run(sandbox)
-    assert (done.returncode, "tracing 3 test groups again" in done.stderr) == (0, True)
+    assert (done.returncode, "running 3 test groups without the backend" in done.stderr) == (
+        0,
+        True,
+    )
     assert sandbox.cli("record", "reports", "--history=history").returncode == 0
     return sandbox
 
@@ -167,6 +170,7 @@ def test_a_laptop_carries_its_own_runs_over_with_the_counts_of_the_backend(trunk
     assert (sources["healthy"], sources["super"]) == ("local run", trunk.git("rev-parse", "HEAD"))
     refusal = trunk.cli("record", "reports", "--history=history")
     assert (refusal.returncode, "has carried results over" in refusal.stderr) == (3, True)
+    assert run(trunk, "--resume")[1]["carried"] == 0
 
 
 def test_records_of_another_processor_or_an_earlier_release_carry_nothing(trunk, tmp_path):
@@ -181,3 +185,24 @@ def test_records_of_another_processor_or_an_earlier_release_carry_nothing(trunk,
     done, found = run(trunk, *options, out=tmp_path / "reports")
     assert (done.returncode, found["carried"]) == (0, 0)
     assert "no earlier run has a record" in found["cells"][0]["why_none_carried"]
+
+
+def test_a_test_that_cannot_run_twice_is_never_taken_for_a_failure(sandbox):
+    sandbox.write("matrix.yaml", MATRIX.partition("suite")[0] + "suite: test_lib.py")
+    text = """
+        import os, torch
+        from compileci.harness import Call
+        def test_once(compile_check):
+            os.mkdir("once"); compile_check(lambda x: x.sin(), [Call(torch.ones(3))])
+        def test_edited(compile_check):
+            os.getcwd(); compile_check(lambda x: x.sin(), [Call(torch.ones(3))])
+    """
+    sandbox.write("test_lib.py", text)
+    sandbox.commit()
+    assert run(sandbox)[0].returncode == 0
+    (sandbox.root / "once").rmdir()
+    sandbox.write("test_lib.py", text.replace("sin", "cos").replace("getcwd(", "mkdir('new'"))
+    done, found = run(sandbox, "--affected")
+    assert (done.returncode, found["cells"][0]["failed"]) == (3, 0)
+    assert "test_edited has changed, and fails when it runs a second time" in done.stdout
+    assert not_carried(found) == {"a test that cannot run twice": {"once"}}

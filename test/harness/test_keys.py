@@ -82,6 +82,16 @@ def test_each_change_shows_in_its_own_part():
         changes["setting"] = key_of(double), "settings"
     with mock.patch.dict("os.environ", ATEN_CPU_CAPABILITY="default"):
         changes["variable"] = key_of(double), "settings"
+    for variable in ("PATH", "CPATH"):
+        with mock.patch.dict("os.environ", {variable: "/nowhere"}):
+            changes[variable] = key_of(double), "settings"
+    lowering, aten = torch._inductor.lowering, torch.ops.aten
+    with mock.patch.dict(lowering.lowerings):
+        lowering.register_lowering(aten.sin)(lowering.lowerings[aten.cos.default])
+        changes["another of torch's lowerings"] = key_of(double), "settings"
+    with mock.patch.dict(lowering.lowerings):
+        lowering.lowerings[aten.sin.default] = lowering.fallback_handler(aten.sin.default, False)
+        changes["fallback"] = key_of(double), "settings"
     with torch.no_grad():
         changes["grad mode"] = key_of(double), "settings"
     assert [
@@ -166,7 +176,7 @@ def test_a_sketch_lets_rounding_pass_and_no_fault(dtype):
         one_wrong[1, 2] += right.abs().max() * (30 if dtype == torch.bfloat16 else 1)
         with_nan[0, 0] = float("nan")
         faults = (one_wrong, with_nan, right.flip(0), right.t().contiguous().t(), right[1:])
-        expected = sketch(right, is_an_input=False)
-        assert sketch(rounded, is_an_input=False).agrees_with(expected)
-        assert not sketch(right, is_an_input=True).agrees_with(expected)
-        assert not any(sketch(each, is_an_input=False).agrees_with(expected) for each in faults)
+        expected = sketch(right, "own")
+        assert sketch(rounded, "own").agrees_with(expected)
+        assert not sketch(right, "shared").agrees_with(expected)
+        assert not any(sketch(each, "own").agrees_with(expected) for each in faults)

@@ -116,7 +116,8 @@ def _key_recorder(item: pytest.Item) -> KeyRecorder | None:
     from compileci.harness.keys import describing
     from compileci.harness.keys.recorder import KeyRecorder
 
-    recorder = KeyRecorder(item.stash[stash_keys.MODE], item.config.option.compileci_device)
+    option, mode = item.config.option, item.stash[stash_keys.MODE]
+    recorder = KeyRecorder(mode, option.compileci_device, option.compileci_timeout)
     function = inspect.unwrap(getattr(item, "function", print))
     recorder.add_call(describing.code(getattr(function, "__code__", None)))
     return recorder

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -22,7 +22,7 @@ from compileci.project import sources
 from compileci.protocol.keys import Mode
 from compileci.results import backend_work
 from compileci.results.backend_work import BackendWork, LocalRecords, Record, Records
-from compileci.results.group_runs import NO_RECORD, GroupRun
+from compileci.results.group_runs import NO_RECORD, ONLY_ONCE, GroupRun
 from compileci.results.header import Carrying, Header, Problem
 from compileci.results.history import TRUNK_EVENTS, why_no_trunk_run
 from compileci.running.execute import Execution
@@ -50,7 +50,9 @@ class Carrier:
     #: By traced group, why it has needed the backend after all.
     _reasons: dict[str, str] = field(default_factory=dict)
     #: By group that has both, the traced run beside the one with the backend.
-    _traces: dict[str, GroupRun | None] = field(default_factory=dict)
+    _traces: dict[str, GroupRun] = field(default_factory=dict)
+    #: The groups that have failed for running a second time.
+    _only_once: set[str] = field(default_factory=set)
 
     @property
     def why_none(self) -> str | None:
@@ -88,7 +90,23 @@ class Carrier:
             return None
         console.say(f"  running the backend for {console.count(len(self._reasons), 'test group')}")
         # A failure may rest on what an earlier test's compiled code has left behind.
-        return self._run(self._reasons, "backend", "traced" if has_failed else "plain", stop)
+        before: Mode = "traced" if has_failed else "plain"
+        problem = self._run(dict.fromkeys(self._reasons, "backend"), before, stop)
+        return problem or self._withdraw_second_runs()
+
+    def _withdraw_second_runs(self) -> Problem | None:
+        """Leave a group without results if it has failed only for having run before."""
+        for group, run in self._runs().items():
+            if group in self._traces and run.fails_uncompiled_unlike(self._traces[group]):
+                self._only_once.add(group)
+                for test in run.attempts:
+                    del self.execution.entries.attempts[test]
+        if not self._only_once:
+            return None
+        return Problem(
+            message=f"{min(self._only_once)} has changed, and fails when it runs a second time, so "
+            "the backend could not check it; let it clean up, or run without `affected`"
+        )
 
     def summary(self) -> Carrying | None:
         """Count the groups that were carried over, and name the others by the reason."""
@@ -106,42 +124,61 @@ class Carrier:
         if not self._makes_keys:
             return None
         runs = self._backend_runs()
-        traced = self._traces
-        lacking = [
-            group
-            for group, run in runs.items()
-            if not (run.barred or run.has_the_key_of_tracing or traced.get(group))
-        ]
-        if lacking and self._traces_for_keys and not stop.reason:
-            groups = console.count(len(lacking), "test group")
-            console.say(f"  tracing {groups} again, so that later runs can carry them over")
-            self._run(lacking, "traced", "plain", stop)  # whatever goes wrong costs only records
-            traced |= {group: self._traced(group) for group in lacking}
+        if self._traces_for_keys and not stop.reason:
+            self._run_again(
+                {g: r for g, r in runs.items() if not (r.barred or g in self._traces)}, stop
+            )
         source = (not self.header.changes and self.header.commit) or backend_work.LOCAL
-        records: dict[str, Record] = {
-            group: run.record(traced.get(group), source)
+        records = {
+            group: run.record(self._traces.get(group), source)
             for group, run in runs.items()
-            if group not in lacking or traced.get(group)
+            if run.barred or run.has_the_key_of_tracing or group in self._traces
         }
+        records |= {group: Record(barred=ONLY_ONCE) for group in self._only_once}
         work = BackendWork(build=self._build, groups=records)
         if self.header.event is None:
             with folder.only_warning("the records for --affected"):
                 self._local.add(work)
         return work
 
-    def _run(self, groups: Iterable[str], mode: Mode, before: Mode, stop: Stop) -> Problem | None:
+    def _run_again(self, runs: dict[str, GroupRun], stop: Stop) -> None:
+        """Trace the groups that lack a key, and see whether the others can run a second time.
+
+        A suite with `compile` has shown that in its two passes.
+        """
+        modes: dict[str, Mode] = {}
+        for target, tests in self.targets.of(self.plan.order):
+            for group in runs.keys() & map(self.targets.units.get, tests):
+                if not runs[group].has_the_key_of_tracing:
+                    modes[group] = "traced"
+                elif not target.keeps_groups:
+                    modes[group] = "plain"
+        if not modes:
+            return
+        groups = console.count(len(modes), "test group")
+        console.say(
+            f"  running {groups} without the backend, so that later runs can carry them over"
+        )
+        self._run(modes, "plain", stop)  # whatever goes wrong here costs only records
+        for group, mode in modes.items():
+            if (again := self._traced(group)) and again.fails_uncompiled_unlike(runs[group]):
+                self._only_once.add(group)
+            elif again and mode == "traced":
+                self._traces[group] = again
+
+    def _run(self, groups: Mapping[str, Mode], before: Mode, stop: Stop) -> Problem | None:
         """Run some groups again, after the tests before them, whose state they may rest on."""
         execution, problem = self.execution, None
-        wanted = {test for group in groups for test in self._groups[group]}
+        wanted = {test: mode for group, mode in groups.items() for test in self._groups[group]}
         execution.entries.aside.clear()
         for target, tests in self.targets.of(self.plan.order):
             own = {test: self.plan.seconds[test] for test in tests if test in wanted}
             if own and not stop.reason:
-                tests = tests[: tests.index(next(reversed(own))) + 1]  # noqa: PLW2901
-                execution.modes = dict.fromkeys(tests, before) | dict.fromkeys(own, mode)
+                up_to_them = tests[: tests.index(next(reversed(own))) + 1]
+                execution.modes = dict.fromkeys(up_to_them, before) | wanted
                 quiet = self.request.quiet
                 execution.progress = None if quiet else Progress(own, target.workers, is_guess=True)
-                problem = execution.run(target, tests, stop) or problem
+                problem = execution.run(target, up_to_them, stop) or problem
         execution.modes, execution.progress = {}, None
         return problem
 

@@ -48,7 +48,7 @@ class EarlierAttempt(NamedTuple):
     seconds: float
 
 
-def earlier_attempt(report: Path) -> EarlierAttempt | None:
+def earlier_attempt(report: Path, *, with_carried: bool = True) -> EarlierAttempt | None:
     """None if there is no report of compileci that can be read."""
     try:
         document = reading.load(report)
@@ -58,6 +58,9 @@ def earlier_attempt(report: Path) -> EarlierAttempt | None:
     if parsed.header is None:
         return None
     entries = Entries.of(document)
+    for test, result in () if with_carried else entries.results().items():
+        if result.carried_from:
+            del entries.attempts[test]
     not_run = entries.lacking(parsed.header.own_tests)
     header = parsed.header.model_copy(update={"not_run": not_run})
     return EarlierAttempt(header, entries, parsed.seconds)

@@ -50,10 +50,7 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
         for header in {header.cell: header for header in headers}.values():
             folder.make_room(request.out / header.cell, header, is_narrowed=bool(is_narrowed))
         reports = [
-            ShardReport(
-                spec.report(request.out), header, request.project.root, resume=request.resume
-            )
-            for spec, header in zip(specs, headers, strict=True)
+            _new_report(request, spec, header) for spec, header in zip(specs, headers, strict=True)
         ]
         servers = request.servers or resources.enter_context(closing(ForkServers()))
         servers.inductor |= any(spec.cell.config.builds_binaries for spec in specs)
@@ -67,6 +64,14 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
     return folding.read_files(
         request.out, [report.path for report in reports], only_shard=only_shard
     )
+
+
+def _new_report(request: Request, spec: ShardSpec, header: Header) -> ShardReport:
+    path = spec.report(request.out)
+    earlier = (
+        folder.earlier_attempt(path, with_carried=request.affected) if request.resume else None
+    )
+    return ShardReport(path, header, request.project.root, earlier)
 
 
 def _claim(locks: ExitStack, request: Request, spec: ShardSpec) -> None:

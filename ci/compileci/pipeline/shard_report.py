@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from compileci.pipeline import folder
+from compileci.pipeline.folder import EarlierAttempt
 from compileci.pipeline.shard_plan import ShardPlan
 from compileci.protocol.events import BuildFacts
 from compileci.results import journal, writing
@@ -19,18 +19,20 @@ from compileci.running.stop import Stop
 class ShardReport:
     """Creating one replaces the shard's old report, so that nothing stale passes for its own."""
 
-    def __init__(self, path: Path, header: Header, root: Path, *, resume: bool) -> None:
+    def __init__(
+        self, path: Path, header: Header, root: Path, earlier: EarlierAttempt | None
+    ) -> None:
         self.path = path
         self.log = path.with_suffix(".log")
         self.journal = journal.Journal(journal.beside(path))
         self.entries = Entries()
         #: What `--resume` may go on from.
-        self.earlier = folder.earlier_attempt(path) if resume else None
+        self.earlier = earlier
         self._header = header
         self._root = root
         self._backend_work: BackendWork | None = None
         self._began = time.monotonic()
-        if earlier := self.earlier:  # kept on disk until it is known whether it can be used
+        if earlier:  # kept on disk until it is known whether it can be used
             stopped = earlier.header.model_copy(update={"state": "cancelled"})
             writing.write(path, writing.document(stopped, earlier.entries, "", earlier.seconds))
         else:

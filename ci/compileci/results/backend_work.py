@@ -5,14 +5,13 @@ from __future__ import annotations
 import gzip
 import zlib
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
 
-from compileci.common import files
+from compileci.common import console, files
 
 #: A report's key for its `BackendWork`. It is beside the header, which is read far more often.
 KEY = "compileci_backend"
@@ -93,6 +92,9 @@ class LocalRecords:
         files.replace(self._path, gzip.compress(_BY_BUILD.dump_json(kept, exclude_defaults=True)))
 
     def _read(self) -> dict[str, Records]:
-        with suppress(OSError, EOFError, zlib.error, ValueError):
+        try:
             return _BY_BUILD.validate_json(gzip.decompress(self._path.read_bytes()))
-        return {}
+        except (OSError, EOFError, zlib.error, ValueError):
+            if self._path.is_file():
+                console.say(f"warning: ignoring {self._path}: it is damaged")
+            return {}

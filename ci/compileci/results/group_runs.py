@@ -15,10 +15,11 @@ from compileci.protocol.events import Entry
 from compileci.protocol.keys import Key, Sketch
 from compileci.results import subjects
 from compileci.results.backend_work import GroupKey, Record
-from compileci.results.outcomes import Result, merged
+from compileci.results.outcomes import Result, merged, result_of
 
 OTHER_SETTINGS, OTHER_GRAPHS, OTHER_INPUTS = "other settings", "other graphs", "other inputs"
 NO_RECORD = "no record"
+ONLY_ONCE = "a test that cannot run twice"
 TRACES_OTHERWISE = "other calls or graph breaks without the backend"
 WRONG_AT_A_BREAK = "a result at a graph break that is not eager's"
 #: Where a test's metadata has the counts to which a backend may add.
@@ -56,6 +57,18 @@ class GroupRun:
         """Whether a test has failed in a way that it does not without compiling."""
         has_failures = any(each.failures and not each.fails_eagerly for each in self._results)
         return has_failures or any(key["barred"] == keys.FAILED for key in self._keys)
+
+    def fails_uncompiled_unlike(self, first: GroupRun) -> bool:
+        """Return whether a test that has passed in a first run now fails before any graph."""
+        return any(
+            now.failures and not before.failures and not self._has_compiled(test)
+            for test, now, before in zip(self.attempts, self._results, first._results, strict=True)
+        )
+
+    def _has_compiled(self, test: str) -> bool:
+        result = result_of(entry := self.attempts[test][0])
+        has_died = any(failure.death for failure in result.failures)
+        return has_died or "compileci_key" in entry.get("metadata", {})
 
     @property
     def is_carried(self) -> bool:

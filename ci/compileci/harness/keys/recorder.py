@@ -26,10 +26,10 @@ Graph = Callable[..., Any]
 class KeyRecorder:
     """It is told of every graph that dynamo makes or runs, and of every call that is compared."""
 
-    def __init__(self, mode: Mode, device: str) -> None:
+    def __init__(self, mode: Mode, device: str, timeout: float | None = None) -> None:
         self.mode = mode
         self._is_in_a_runner = False
-        self._device = device
+        self._device, self._timeout = device, timeout
         self._graphs, self._inputs, self._calls = (hashlib.sha256() for _ in range(3))
         self._settings: set[str] = set()
         self._seen: list[str] = []
@@ -107,8 +107,8 @@ class KeyRecorder:
         versions = list(map(_version, given))
         try:
             results = graph(*inputs)
-        except Exception:
-            self.bar(keys.FAILED)
+        except Exception:  # eager may raise too, or the library may catch it
+            self.add_call("raised")
             raise
         if not self._barred:
             with self._describing():
@@ -119,11 +119,12 @@ class KeyRecorder:
         return results
 
     def _add_results(self, made: list[torch.Tensor], inputs: list[object]) -> None:
+        if any(t.layout != torch.strided or t.is_quantized or t.is_nested for t in made):
+            raise NoKeyError(keys.OPAQUE_INPUT)
         for tensor in made:
-            if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-                raise NoKeyError(keys.OPAQUE_INPUT)
             self._made.add(memory := tensor.untyped_storage())
-            if (found := sketch(tensor, is_an_input=memory in inputs)) not in self._results:
+            sharing = memory in inputs, sum(memory is each.untyped_storage() for each in made)
+            if (found := sketch(tensor, sharing)) not in self._results:
                 self._results.append(found)
 
     def _watch_writes(self, found: list[torch.Tensor]) -> None:
@@ -140,7 +141,7 @@ class KeyRecorder:
             return None
         self.add_call()
         return Key(
-            settings=describing.digest(sorted(self._settings)),
+            settings=describing.digest((sorted(self._settings), self._timeout)),
             graphs=self._graphs.hexdigest()[:16],
             inputs=self._inputs.hexdigest()[:16],
             calls=self._calls.hexdigest()[:16],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 import os
+import shutil
 import sys
 from contextlib import suppress
 from typing import Any
@@ -14,15 +15,17 @@ import torch._functorch.config
 import torch._inductor.config
 from torch.utils._device import DeviceContext
 
-from compileci.harness.keys import describing, extensions
+from compileci.harness.keys import describing, extensions, operator_tables
 from compileci.harness.keys.describing import NoKeyError
 from compileci.harness.modes import Modes
 from compileci.harness.worker import isolation
+from compileci.protocol.config import PLAIN_BACKENDS
 from compileci.protocol.forking import VARIABLES_OF_TORCH
 from compileci.protocol.keys import OPAQUE_INPUT, OWN_BACKEND
 
-#: Without the folders that are theirs, torch's own differ from run to run or machine to machine.
+#: Variables of torch's that end like these differ from run to run, or torch sets them as it goes.
 _NO_SETTINGS = ("_DIR", "_PATH", "_CACHE_KEY_TAG")
+_OF_THE_CPP_COMPILER = ("GCC_", "CCC_", "CPATH", "CPLUS_", "COMPILER_PATH", "LIBRARY_PATH", "LD_")
 
 
 def of_compiling(backend: Any) -> object:
@@ -39,12 +42,21 @@ def of_compiling(backend: Any) -> object:
         described = describing.value([backend, *map(isolation.settings_in, configs)])
     except NoKeyError:
         raise NoKeyError(OWN_BACKEND) from None
+    is_plain = getattr(backend, "compiler_name", None) in PLAIN_BACKENDS
+    tables = operator_tables.digests(with_inductor=not is_plain)
+    files = extensions.files_that_name_the_backend()
+    return _build(), described, flags, tables, files, _environment()
+
+
+def _environment() -> object:
     variables = sorted(
         (name, text)
         for name, text in os.environ.items()
-        if name.startswith(VARIABLES_OF_TORCH) and not name.endswith(_NO_SETTINGS)
+        if name.startswith(_OF_THE_CPP_COMPILER)
+        or (name.startswith(VARIABLES_OF_TORCH) and not name.endswith(_NO_SETTINGS))
     )
-    return _build(), described, flags, variables, extensions.files_that_name_the_backend()
+    compilers = (shutil.which(name) for name in torch._inductor.config.cpp.cxx if name)
+    return variables, [path and os.path.realpath(path) for path in compilers]
 
 
 def of_running(device: str) -> object:

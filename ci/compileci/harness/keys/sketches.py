@@ -16,10 +16,10 @@ _ROUNDING_IN_HALF = 2e-2
 _PERIOD = 8191
 
 
-def sketch(tensor: torch.Tensor, *, is_an_input: bool) -> Sketch:
-    """Sketch a result. `is_an_input` says that it shares memory with one."""
+def sketch(tensor: torch.Tensor, sharing: object) -> Sketch:
+    """Sketch a result. `sharing` says what else has its memory."""
     strides = [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
-    form = str(tensor.dtype), list(tensor.shape), strides, is_an_input
+    form = str(tensor.dtype), list(tensor.shape), strides, sharing
     with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
         plain = tensor.detach().resolve_conj()
         plain = torch.view_as_real(plain) if plain.is_complex() else plain
