@@ -110,14 +110,13 @@ def test_a_constant_tensor_and_eagers_own_result_are_in_it():
     assert "graphs" in differing(*map(key_of, tables))
 
 
-def test_a_float_that_the_backend_makes_a_constant_is_noticed():
+def test_a_float_that_the_backend_makes_a_constant_gives_a_second_graph():
     call = Call(X, 0.1)
     function = defined("def f(x, slope): return torch.nn.functional.leaky_relu(x, slope)")
     real, traced = (
         key_of(function, call, mode=m, backend="aot_eager") for m in ("backend", "traced")
     )
-    assert (real["is_steered"], traced["is_steered"]) == (True, False)
-    assert set(traced["seen"]) < set(real["seen"])
+    assert (len(real["seen"]), real["seen"][:1], real["barred"]) == (2, traced["seen"], "")
 
 
 @torch.library.custom_op("compileci_keys::copy", mutates_args=())

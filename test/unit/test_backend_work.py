@@ -16,7 +16,7 @@ def run_of(*, graphs=1, guards=5, kernels=0, mode=None, outcome="passed", **key)
     key = {name.removeprefix("key_"): value for name, value in key.items()}
     metadata = {
         "compileci": {"function": "f", "graphs": graphs, "graph_breaks": [], "work": work},
-        "compileci_key": KEY | {"barred": "", "is_steered": False, "results": []} | key,
+        "compileci_key": KEY | {"barred": "", "results": []} | key,
     } | ({"compileci_mode": mode} if mode else {})
     call = {"outcome": outcome, "longrepr": "E  wrong"}
     return GroupRun(

@@ -47,5 +47,3 @@ class Key(TypedDict):
     results: list[Sketch]
     #: One of the reasons above, if the key cannot stand for the backend's work.
     barred: str
-    #: The backend may have had a say in later graphs: by a restart, by a guard, or by its result.
-    is_steered: bool

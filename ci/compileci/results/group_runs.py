@@ -130,11 +130,10 @@ class GroupRun:
     def has_the_key_of_tracing(self) -> bool:
         """Whether tracing would give the key that this run with the backend has.
 
-        It may not if the backend has had a say in later graphs, or after a graph break, where its
-        rounding is in the inputs of the next graph.
+        The backend has a say in every graph after the first: it turns floats into constants, adds
+        guards, and makes the tensors that a later graph is given.
         """
-        is_steered = any(key["is_steered"] for key in self._keys) and len(self._graphs) > 1
-        return not (is_steered or self._has_breaks)
+        return len(self._graphs) <= 1 and not self._has_breaks
 
     @property
     def _has_breaks(self) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -34,9 +33,6 @@ class KeyRecorder:
         self._settings: set[str] = set()
         self._seen: list[str] = []
         self._barred = ""
-        self._is_steered = False
-        #: The memory of the graphs' results. Only the backend knows whether these are views.
-        self._made: weakref.WeakSet[object] = weakref.WeakSet()
         self._results: list[Sketch] = []
         #: Tensors that a backward may need, each with its version when its graph had run.
         self._versions: list[tuple[torch.Tensor, int]] = []
@@ -68,7 +64,7 @@ class KeyRecorder:
         self, output: Any, module: Any, compile_graph: Callable[[], Graph]
     ) -> tuple[Graph, str]:
         """Add a graph of dynamo's `OutputGraph`. Return it ready to run, and its digest."""
-        name, guards = "", len(output.shape_env.guards)
+        name = ""
         with self._describing():
             told = describing.digest(settings.of_compiling(output.compiler_fn))
             self._settings.add(told)
@@ -81,13 +77,11 @@ class KeyRecorder:
         try:
             with mock.patch.object(output, "compiler_fn", backend):
                 graph = compile_graph()
-        except RestartAnalysis:  # AOTAutograd wants a float as a constant
-            self._is_steered = True
+        except RestartAnalysis:  # no failure: AOTAutograd wants a float as a constant
             raise
         except Exception:
             self.bar(keys.FAILED)
             raise
-        self._is_steered |= len(output.shape_env.guards) > guards
         return graph, name
 
     def run(self, graph: Graph, name: str, inputs: Sequence[Any]) -> Any:
@@ -103,7 +97,6 @@ class KeyRecorder:
             memories = [tensor.untyped_storage() for tensor in given]
             sharing = list(map(memories.index, memories))
             self._inputs.update(ascii((state, described, sharing)).encode())
-            self._is_steered |= any(memory in self._made for memory in memories)
         versions = list(map(_version, given))
         try:
             results = graph(*inputs)
@@ -122,7 +115,7 @@ class KeyRecorder:
         if any(t.layout != torch.strided or t.is_quantized or t.is_nested for t in made):
             raise NoKeyError(keys.OPAQUE_INPUT)
         for tensor in made:
-            self._made.add(memory := tensor.untyped_storage())
+            memory = tensor.untyped_storage()
             sharing = memory in inputs, sum(memory is each.untyped_storage() for each in made)
             if (found := sketch(tensor, sharing)) not in self._results:
                 self._results.append(found)
@@ -148,7 +141,6 @@ class KeyRecorder:
             seen=self._seen,
             results=self._results,
             barred=self._barred,
-            is_steered=self._is_steered,
         )
 
     @contextmanager
