@@ -29,7 +29,7 @@ def compileci(folder: Path, *arguments: str) -> str:
 def run(folder: Path, name: str, cell: str, *options: str) -> tuple[float, dict[str, Any]]:
     """Return the seconds and the report of a run that has a folder of reports to itself.
 
-    The seconds leave out what a run on trunk runs again at its end, for the sake of later runs.
+    The seconds leave out what a run on trunk traces at its end, for the sake of later runs.
     """
     out, began, tracing = f"../reports/{name}", time.perf_counter(), 0.0
     command = [sys.executable, "-m", "compileci", "run", cell, f"--out={out}", *options]

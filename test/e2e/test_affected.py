@@ -85,9 +85,9 @@ FAULTS = [
 ]
 
 
-def run(sandbox, *options, out="reports"):
+def run(sandbox, *options, out="reports", **variables):
     command = ["-m", "compileci", "run", CELL, "--workers=1", f"--out={out}", *options]
-    return call(*command, cwd=sandbox.root), fold(sandbox.root / out)
+    return call(*command, cwd=sandbox.root, **variables), fold(sandbox.root / out)
 
 
 def edit(sandbox, file, old, new):
@@ -111,7 +111,7 @@ def recorded(tmp_path_factory):
         sandbox.write(file, text)
     sandbox.commit()
     done, sandbox.on_trunk = run(sandbox)
-    assert (done.returncode, "running 3 test groups without the backend" in done.stderr) == (
+    assert (done.returncode, "tracing 10 test groups again" in done.stderr) == (
         0,
         True,
     )
@@ -185,6 +185,21 @@ def test_records_of_another_processor_or_an_earlier_release_carry_nothing(trunk,
     done, found = run(trunk, *options, out=tmp_path / "reports")
     assert (done.returncode, found["carried"]) == (0, 0)
     assert "no earlier run has a record" in found["cells"][0]["why_none_carried"]
+
+
+def test_a_run_with_edits_leaves_records_of_the_groups_that_have_one_graph(trunk, tmp_path):
+    edit(trunk, "lib.py", "return x + 1", "return x + 7")
+    selection = ["--", "-k", "healthy or floats"]
+    assert "tracing" not in run(trunk, *selection, out=tmp_path)[0].stderr
+    found = run(trunk, "--affected", *selection, out=tmp_path)[1]
+    assert (found["carried"], not_carried(found)) == (1, {"no record": {"floats"}})
+
+
+def test_the_schedule_carries_nothing(trunk, tmp_path):
+    options = ["--affected", "--history=history", "--", "-k", "healthy"]
+    found = run(trunk, *options, out=tmp_path, GITHUB_EVENT_NAME="schedule")[1]
+    assert (found["carried"], found["cells"][0]["passed"]) == (0, 1)
+    assert "the schedule" in found["cells"][0]["why_none_carried"]
 
 
 def test_a_test_that_cannot_run_twice_is_never_taken_for_a_failure(sandbox):

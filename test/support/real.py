@@ -11,12 +11,12 @@ from compileci.common import cache
 ROOT = Path(__file__).parents[2]
 
 
-def call(*command, cwd=ROOT, python=sys.executable):
+def call(*command, cwd=ROOT, python=sys.executable, **variables):
     clean = {k: v for k, v in os.environ.items() if not k.startswith("GITHUB_")}
     done = subprocess.run(
         [python, *map(str, command)],
         cwd=cwd,
-        env={"COMPILECI_TORCH_INDEX": "off"} | clean,
+        env={"COMPILECI_TORCH_INDEX": "off"} | clean | variables,
         capture_output=True,
         text=True,
         check=False,

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -91,7 +91,7 @@ class Carrier:
         console.say(f"  running the backend for {console.count(len(self._reasons), 'test group')}")
         # A failure may rest on what an earlier test's compiled code has left behind.
         before: Mode = "traced" if has_failed else "plain"
-        problem = self._run(dict.fromkeys(self._reasons, "backend"), before, stop)
+        problem = self._run(self._reasons, "backend", before, stop)
         return problem or self._withdraw_second_runs()
 
     def _withdraw_second_runs(self) -> Problem | None:
@@ -124,10 +124,9 @@ class Carrier:
         if not self._makes_keys:
             return None
         runs = self._backend_runs()
-        if self._traces_for_keys and not stop.reason:
-            self._run_again(
-                {g: r for g, r in runs.items() if not (r.barred or g in self._traces)}, stop
-            )
+        untraced = {g: run for g, run in runs.items() if not (run.barred or g in self._traces)}
+        if untraced and self._traces_for_keys and not stop.reason:
+            self._trace(untraced, stop)
         source = (not self.header.changes and self.header.commit) or backend_work.LOCAL
         records = {
             group: run.record(self._traces.get(group), source)
@@ -141,35 +140,21 @@ class Carrier:
                 self._local.add(work)
         return work
 
-    def _run_again(self, runs: dict[str, GroupRun], stop: Stop) -> None:
-        """Trace the groups that lack a key, and see whether the others can run a second time.
-
-        A suite with `compile` has shown that in its two passes.
-        """
-        modes: dict[str, Mode] = {}
-        for target, tests in self.targets.of(self.plan.order):
-            for group in runs.keys() & map(self.targets.units.get, tests):
-                if not runs[group].has_the_key_of_tracing:
-                    modes[group] = "traced"
-                elif not target.keeps_groups:
-                    modes[group] = "plain"
-        if not modes:
-            return
-        groups = console.count(len(modes), "test group")
-        console.say(
-            f"  running {groups} without the backend, so that later runs can carry them over"
-        )
-        self._run(modes, "plain", stop)  # whatever goes wrong here costs only records
-        for group, mode in modes.items():
-            if (again := self._traced(group)) and again.fails_uncompiled_unlike(runs[group]):
+    def _trace(self, runs: dict[str, GroupRun], stop: Stop) -> None:
+        """Trace groups as a later run would, to learn their keys and whether that works at all."""
+        groups = console.count(len(runs), "test group")
+        console.say(f"  tracing {groups} again, so that later runs can carry them over")
+        self._run(runs, "traced", "plain", stop)  # whatever goes wrong here costs only records
+        for group, run in runs.items():
+            if (traced := self._traced(group)) and traced.fails_uncompiled_unlike(run):
                 self._only_once.add(group)
-            elif again and mode == "traced":
-                self._traces[group] = again
+            elif traced:
+                self._traces[group] = traced
 
-    def _run(self, groups: Mapping[str, Mode], before: Mode, stop: Stop) -> Problem | None:
+    def _run(self, groups: Iterable[str], mode: Mode, before: Mode, stop: Stop) -> Problem | None:
         """Run some groups again, after the tests before them, whose state they may rest on."""
         execution, problem = self.execution, None
-        wanted = {test: mode for group, mode in groups.items() for test in self._groups[group]}
+        wanted = {test: mode for group in groups for test in self._groups[group]}
         execution.entries.aside.clear()
         for target, tests in self.targets.of(self.plan.order):
             own = {test: self.plan.seconds[test] for test in tests if test in wanted}

@@ -47,10 +47,8 @@ class GroupRun:
 
     @functools.cached_property
     def _keys(self) -> list[Key]:
-        found = (
-            each[0].get("metadata", {}).get("compileci_key") for each in self.attempts.values()
-        )
-        return list(filter(None, found))
+        metadata = (first.get("metadata", {}) for first, *_ in self.attempts.values())
+        return [each["compileci_key"] for each in metadata if "compileci_key" in each]
 
     @property
     def has_failed(self) -> bool:

@@ -73,9 +73,8 @@ class _Tables:
             return False
         if (identity := id(item)) not in self._seen:
             self._seen[identity] = item, False
-            if (callable(item) and describing.is_foreign(item)) or any(
-                map(self._visit, _parts(item))
-            ):
+            is_foreign_code = callable(item) and describing.is_foreign(item)
+            if is_foreign_code or any(map(self._visit, _parts(item))):
                 self._seen[identity] = item, True
             elif issubclass(type(item), _MUTABLE) and not any(item is each for each in _NO_TABLES):
                 if len(self._batches[-1].tables) == _BATCH_SIZE:
