@@ -20,7 +20,7 @@ from compileci.protocol.keys import OPAQUE_INPUT, OWN_OPERATOR
 
 _PACKAGES_OF_THE_BUILD = frozenset(
     {"torch", "torchgen", "functorch", "triton", "numpy", "sympy", "typing_extensions", "compileci"}
-    | {"filelock", "jinja2", "mpmath", "networkx", "packaging"}
+    | {"filelock", "jinja2", "mpmath", "networkx", "packaging", "pybind11_builtins"}
 )
 #: Any other operator may have a kernel or a fake kernel in the project.
 _NAMESPACES_OF_TORCH = frozenset({"aten", "prim", "prims", "inductor", "profiler"})
