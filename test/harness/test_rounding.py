@@ -9,6 +9,7 @@ from compileci.harness import Call, Mismatch
 from compileci.harness.checks import compare
 from compileci.harness.checks.paired_call import PairedCall
 from compileci.harness.runners.base import Runner
+from compileci.harness.runners.dynamo_hooks import Activity
 from planting import checker, record_of
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -17,7 +18,7 @@ compiling = torch.compiler.is_compiling
 
 def differences(eager, actual, *arguments):
     """Those between a result and eager's, with the reference that a check would use."""
-    pair = PairedCall(Runner(eager, "f", checker().config, None), Call(*arguments), 1, None)
+    pair = PairedCall(Runner(eager, "f", checker().config, Activity()), Call(*arguments), 1, None)
     return pair.results(actual, pair.eager().result)
 
 
