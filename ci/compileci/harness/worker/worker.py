@@ -130,8 +130,8 @@ class Worker:
             failed.outcome = "failed"
             entries.add_stage(self._entry, failed, self._raised)
             self._channel.send(events.TestRerun(entry=self._entry))
-            kept = self._entry.keys() & {"nodeid", "lineno", "metadata"}
-            self._entry = {key: self._entry[key] for key in sorted(kept, reverse=True)}
+            kept = ("nodeid", "lineno", "metadata")
+            self._entry = {key: self._entry[key] for key in kept if key in self._entry}
             self._entry["outcome"] = "passed"
         else:
             entries.add_stage(self._entry, report, self._raised)
