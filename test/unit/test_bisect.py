@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compileci.causes.cause import Cause
-from compileci.culprit import bisect, search
-from compileci.culprit.search import Tried
 from compileci.pipeline.single_test import Attempt
 from compileci.results.header import Installed, Problem
+from compileci.tools.culprit import bisect, search
+from compileci.tools.culprit.search import Tried
 from nightlies import BROKEN, DAYS, GAPS, OTHER_FAULT, planted, publish, version
 
 

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from compileci.causes.cause import Cause
-from compileci.culprit import blame
 from compileci.pipeline.single_test import Attempt
 from compileci.protocol.requests import Question
 from compileci.results.header import Installed
+from compileci.tools.culprit import blame
 
 BACKENDS = list(blame.LAYERS.values())
 

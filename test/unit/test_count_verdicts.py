@@ -6,7 +6,7 @@ import pytest
 
 from compileci.protocol.saved import CallOnDisk, Lap, Prepared
 from compileci.render.comment import comment
-from compileci.speed import figures
+from compileci.tools.speed import figures
 from compileci.triage.classify_run import judge
 from fakes import calling, ours, passed, run, trunk, verdicts
 

@@ -8,12 +8,12 @@ from compileci.causes import known
 from compileci.causes.accepting import accept_findings
 from compileci.causes.cause import Cause
 from compileci.common.errors import UnreadableError
-from compileci.hunt.findings import Findings, Suspect
-from compileci.hunt.turns import Turns
 from compileci.protocol.saved import CallOnDisk, Round
 from compileci.render.hunt import section
 from compileci.results.hunts import Finding, Hunt, Hunted
 from compileci.running.stop import Stop
+from compileci.tools.hunt.findings import Findings, Suspect
+from compileci.tools.hunt.turns import Turns
 
 CALLS = {name: [CallOnDisk(name, "t", file=f"{name}.py", code="c")] for name in "abcd"}
 FINDING = Finding(

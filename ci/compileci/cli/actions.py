@@ -14,7 +14,6 @@ from compileci.github import actions, jobs
 from compileci.github.artifacts import Artifacts
 from compileci.github.branch import NOTICE, NOTICE_TEXT, Branch
 from compileci.github.client import variable
-from compileci.hunt.hunting import hunt
 from compileci.matrix import load
 from compileci.pipeline.planning import day_of, make_plan, shard_specs
 from compileci.pipeline.request import Request
@@ -28,6 +27,7 @@ from compileci.results.history import History
 from compileci.results.hunts import Hunt
 from compileci.results.repeats import with_repeats
 from compileci.running import machine
+from compileci.tools.hunt.hunting import hunt
 from compileci.triage.classify_run import judge
 
 

@@ -9,11 +9,11 @@ from compileci.builds.environments import THIS_PYTHON
 from compileci.cli import one_test, options
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
-from compileci.culprit import candidates, formatting
-from compileci.culprit.bisect import Bisector
 from compileci.matrix.load import Matrix
 from compileci.matrix.schema import TorchSpec
 from compileci.pipeline import planning
+from compileci.tools.culprit import candidates, formatting
+from compileci.tools.culprit.bisect import Bisector
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

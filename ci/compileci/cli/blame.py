@@ -6,8 +6,8 @@ import argparse
 
 from compileci.cli import one_test, options
 from compileci.common.errors import Exit
-from compileci.culprit import formatting
-from compileci.culprit.blame import Blamer
+from compileci.tools.culprit import formatting
+from compileci.tools.culprit.blame import Blamer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

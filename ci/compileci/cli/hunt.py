@@ -9,10 +9,10 @@ from pathlib import Path
 from compileci.cli import on_saved_calls, options
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
-from compileci.hunt.hunting import hunt
 from compileci.pipeline import planning
 from compileci.render import hunt as showing
 from compileci.results.hunts import Hunt
+from compileci.tools.hunt.hunting import hunt
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

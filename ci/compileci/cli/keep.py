@@ -8,9 +8,9 @@ from pathlib import Path
 from compileci.cli import options
 from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
-from compileci.hunt.findings import AS_TESTS
 from compileci.matrix import load
 from compileci.project.project import Project
+from compileci.tools.hunt.findings import AS_TESTS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

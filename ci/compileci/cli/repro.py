@@ -9,8 +9,8 @@ from pathlib import Path
 from compileci.cli import one_test, options
 from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
-from compileci.culprit import formatting
-from compileci.culprit.repro import reproduce
+from compileci.tools.culprit import formatting
+from compileci.tools.culprit.repro import reproduce
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ import json
 from compileci.cli import on_saved_calls, options
 from compileci.common.errors import Exit, UsageError
 from compileci.pipeline import planning
-from compileci.speed import measuring, showing
+from compileci.tools.speed import measuring, showing
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from compileci.protocol import sentences
 from compileci.render.terminal import columns
-from compileci.speed.figures import FEW_ELEMENTS, FEW_SECONDS, Row, Timing
-from compileci.speed.measuring import Speeds
+from compileci.tools.speed.figures import FEW_ELEMENTS, FEW_SECONDS, Row, Timing
+from compileci.tools.speed.measuring import Speeds
 
 FORMAT = 1
 _COLUMNS = ("call", "eager", "compiled", "speed-up", "middle half", "compiling", "pays after")

@@ -15,8 +15,6 @@ from compileci.causes.cause import Cause, causes_of
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
 from compileci.common.errors import SetupError
-from compileci.hunt.findings import Findings, Suspect, of_crash
-from compileci.hunt.turns import Turns
 from compileci.pipeline import installing, saved_calls
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.saved_calls import SavedCalls
@@ -26,6 +24,8 @@ from compileci.results.outcomes import Failure, Result
 from compileci.running import machine
 from compileci.running.service import Service, ServiceError
 from compileci.running.stop import Stop
+from compileci.tools.hunt.findings import Findings, Suspect, of_crash
+from compileci.tools.hunt.turns import Turns
 
 _HUNTER = "compileci.harness.hunting.hunter:Hunter"
 _RESULT = TypeAdapter(RoundResult)

@@ -9,9 +9,6 @@ from pathlib import Path
 
 from compileci.causes.cause import Cause, of_error
 from compileci.common.errors import UsageError
-from compileci.culprit.bisect import Bisection
-from compileci.culprit.blame import Blame
-from compileci.culprit.saved_results import SavedResults
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.single_test import Attempt, OnBase, attempt
 from compileci.project.project import Project
@@ -19,6 +16,9 @@ from compileci.protocol.requests import Question, Reproducer
 from compileci.results.header import Installed
 from compileci.results.outcomes import Error
 from compileci.running.stop import Stop
+from compileci.tools.culprit.bisect import Bisection
+from compileci.tools.culprit.blame import Blame
+from compileci.tools.culprit.saved_results import SavedResults
 
 _START = 200
 _NO_CHECK = "the test does not fail in `compile_check` or in a call that can be saved"

@@ -13,7 +13,6 @@ from compileci.causes import mismatch
 from compileci.causes.cause import Cause, of_error
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
-from compileci.hunt import confirming
 from compileci.pipeline.saved_calls import SavedCalls
 from compileci.protocol.saved import CallOnDisk, Reduced, Round, Step
 from compileci.render.excerpts import excerpt
@@ -22,6 +21,7 @@ from compileci.results.hunts import Finding, Hunt
 from compileci.results.outcomes import error_of
 from compileci.running.service import Service, ServiceError
 from compileci.running.stop import Stop
+from compileci.tools.hunt import confirming
 
 #: Below the folder of the scripts, the same findings as tests.
 AS_TESTS = "as_tests"

@@ -20,8 +20,8 @@ from compileci.protocol.saved import CallOnDisk, Lap, Prepared
 from compileci.results.header import Installed
 from compileci.running.service import Service, ServiceError
 from compileci.running.stop import Stop
-from compileci.speed import figures
-from compileci.speed.figures import Row, Timing
+from compileci.tools.speed import figures
+from compileci.tools.speed.figures import Row, Timing
 
 _STOPWATCH = "compileci.harness.diagnose.stopwatch:Stopwatch"
 #: Of each subject, the largest call of so many kinds is timed.

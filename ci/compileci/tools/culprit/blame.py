@@ -12,12 +12,12 @@ from pydantic import BaseModel
 from compileci.common import console
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document, Section, VersionRange, in_range
-from compileci.culprit.saved_results import SavedResult, SavedResults
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.single_test import Attempt, OnBase, attempt
 from compileci.protocol.config import TORCHSCRIPT, CompileConfig
 from compileci.protocol.requests import DECOMPOSED, DYNAMIC, STATIC, Question
 from compileci.running.stop import Stop
+from compileci.tools.culprit.saved_results import SavedResult, SavedResults
 
 #: Each layer with the backend that ends after it.
 LAYERS = {

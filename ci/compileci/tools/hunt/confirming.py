@@ -10,12 +10,12 @@ import time
 from pathlib import Path
 
 from compileci.causes.cause import Cause, of_error
-from compileci.culprit.repro import is_the_same, last_error
 from compileci.protocol.saved import CallOnDisk
 from compileci.results.outcomes import Error
 from compileci.running import processes
 from compileci.running.pytest_process import Target
 from compileci.running.stop import Stop
+from compileci.tools.culprit.repro import is_the_same, last_error
 
 #: At the top of the script of a hang, so that it fails in the end.
 TIME_LIMIT = "import faulthandler\n\nfaulthandler.dump_traceback_later({seconds:g}, exit=True)\n\n"

@@ -11,9 +11,6 @@ from compileci.builds import environments
 from compileci.causes.cause import of_error
 from compileci.common import cache, console, files
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
-from compileci.culprit import commits, search
-from compileci.culprit.saved_results import SavedResult, SavedResults
-from compileci.culprit.search import Tried
 from compileci.matrix.cells import Cell
 from compileci.pipeline import planning
 from compileci.pipeline.request import Request, ShardSpec
@@ -23,6 +20,9 @@ from compileci.results.header import Problem
 from compileci.results.outcomes import error_of
 from compileci.results.plan import Build
 from compileci.running.stop import Stop
+from compileci.tools.culprit import commits, search
+from compileci.tools.culprit.saved_results import SavedResult, SavedResults
+from compileci.tools.culprit.search import Tried
 
 #: Runs on the bad end: at least, to see whether the test is flaky, and at most, to see it fail.
 _BAD_END_RUNS = (3, 8)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from compileci.common.console import count
-from compileci.culprit.bisect import Bisection
-from compileci.culprit.blame import Blame
-from compileci.culprit.repro import FromCheckout, Reproduction
 from compileci.render.excerpts import excerpt
 from compileci.render.markup import block, shorten, span
 from compileci.results.header import build_text
+from compileci.tools.culprit.bisect import Bisection
+from compileci.tools.culprit.blame import Blame
+from compileci.tools.culprit.repro import FromCheckout, Reproduction
 
 
 def of_bisection(found: Bisection) -> Iterator[str]:
