@@ -8,7 +8,7 @@ from typing import Any
 
 from compileci.common import wildcard
 from compileci.matrix.selectors import Selector
-from compileci.protocol.config import KINDS, CompileConfig
+from compileci.protocol.config import CompileConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class Cell:
     @property
     def needs(self) -> str:
         """Which torch its config needs, for a message that says why it cannot run."""
-        why = KINDS[self.config.kind].why
+        why = self.config.traits.why
         return f"torch{self.requires} ({why})" if why else f"torch{self.requires}"
 
     def fits(self, selector: Selector) -> bool:

@@ -16,7 +16,7 @@ from compileci.common.errors import UsageError, nearest
 from compileci.common.yamlfile import Document, Location, in_range
 from compileci.matrix.cells import Cell
 from compileci.matrix.schema import Configs, Day, Event, MatrixFile, Selector, Suite, TorchSpec
-from compileci.protocol.config import AXES, KINDS
+from compileci.protocol.config import AXES
 
 EVENTS: tuple[str, ...] = get_args(Event)
 DAYS: tuple[str, ...] = get_args(Day)
@@ -185,7 +185,7 @@ def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, 
 def _blank_cells(block: Configs) -> Iterator[Cell]:
     """A block's configs, as cells without a label or a device."""
     for config in block.expanded():
-        ranges = dict.fromkeys(filter(None, [block.requires, KINDS[config.kind].requires]))
+        ranges = dict.fromkeys(filter(None, [block.requires, config.traits.requires]))
         yield Cell(config=config, torch="", device="", requires=",".join(ranges))
 
 

@@ -185,7 +185,7 @@ class Base:
         """Whether a subject may be worse off than on the base. A shard sees only its own part."""
         if header.shards == 1:
             return has_costs or bool(subjects.not_compared(results))
-        return bool(header.watched) or self._cell.config.kind == "compile"
+        return bool(header.watched) or self._cell.config.traits.uses_dynamo
 
     def _to_compare_work(self, results: dict[str, Result], policy: Policy) -> list[str]:
         """For each subject whose traced code has changed, its quickest test.

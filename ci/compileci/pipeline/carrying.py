@@ -191,7 +191,7 @@ class Carrier:
 
     @property
     def _has_a_backend(self) -> bool:
-        return self.cell.config.kind == "compile" and self.cell.config.backend != "eager"
+        return self.cell.config.traits.uses_dynamo and self.cell.config.backend != "eager"
 
     @property
     def _may_be_trunk(self) -> bool:

@@ -29,10 +29,12 @@ class Kind:
     #: The torch versions that have it, and why no other does.
     requires: str = ""
     why: str = ""
+    #: Whether dynamo traces it as it runs. Only then are there graph breaks and recompiles.
+    uses_dynamo: bool = False
 
 
 KINDS = {
-    "compile": Kind(),
+    "compile": Kind(uses_dynamo=True),
     "script": Kind("torch.jit.script", "<2.16", "torch 2.16 has removed torch.jit.script"),
     "trace": Kind("torch.jit.trace", "<2.16", "torch 2.16 has removed torch.jit.trace"),
     "export": Kind("torch.export, static and dynamic shapes"),
@@ -168,6 +170,11 @@ class CompileConfig:
                 return cls(kind=kind, **{a.name: v for a, v in zip(axes, values, strict=True)})
         *others, last = (kind + "".join(map(_usage, _spelt_axes(kind))) for kind in KINDS)
         raise ValueError(f"'{name}' is not {', '.join(others)} or {last}")
+
+    @property
+    def traits(self) -> Kind:
+        """The record of its kind. Ask this what a config can do, and never the kind's name."""
+        return KINDS[self.kind]
 
     @property
     def words(self) -> list[str]:
