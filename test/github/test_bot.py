@@ -13,6 +13,7 @@ from fakes import CELL, failed, ours, passed
 from stand_in import FORK, TOKEN
 
 BUILD = Build(packages={"torch": "2.16.0"}, python="3.11", source="default")
+TAG = "compileci-0b"
 
 
 @pytest.fixture
@@ -52,8 +53,8 @@ def finished(github, sha, *entries, event="pull_request", torch="2.16.0", pytest
         pytest_args=pytest_args,
         run_url="https://forged.test/",
     )
-    github.upload(run, "plan-1", {"plan.json": plan.model_dump_json()})
-    github.upload(run, "report-1-1", {f"{CELL}/shard-1-of-1.json": json.dumps(report)})
+    github.upload(run, f"plan-{TAG}", {"plan.json": plan.model_dump_json()})
+    github.upload(run, f"report-{TAG}-1-1", {f"{CELL}/shard-1-of-1.json": json.dumps(report)})
     conclusion = "failure" if report["exitcode"] else "success"
     github.finish(run, {"shard": conclusion, "verdict": conclusion})
     return run
@@ -94,7 +95,7 @@ def test_rerunning_the_failed_job_is_pending_again_and_then_replaces_its_report(
     assert "Pending" in title(github.comments[0])
 
     again = ours(passed("t"), commit="a", run_attempt=2, run_plan=plan_for("a", "pull_request").id)
-    github.upload(run, "report-1-2", {f"{CELL}/shard-1-of-1.json": json.dumps(again)})
+    github.upload(run, f"report-{TAG}-1-2", {f"{CELL}/shard-1-of-1.json": json.dumps(again)})
     github.finish(run, {"shard": "success", "verdict": "success"})
     wake(run)
     assert title(github.comments[0]) == "## ✅ OK to merge: 1 passed"
@@ -160,7 +161,7 @@ def test_a_run_reaches_only_the_pull_request_of_its_own_branch(github, wake):
 def test_a_bad_artifact_makes_the_comment_incomplete(github, wake, files, fields, says):
     github.add_pull("a")
     run = finished(github, "a", passed("t"))
-    github.upload(run, "report-2-1", files, **fields)
+    github.upload(run, f"report-{TAG}-2-1", files, **fields)
     wake(run)
     assert "Incomplete" in title(github.comments[0])
     assert says in github.comments[0]["body"]
@@ -183,11 +184,38 @@ def test_the_comment_is_never_greener_than_the_run(github, wake, loss):
 def test_only_the_artifacts_of_the_newest_plan_count(github, wake):
     github.add_pull("a")
     run = finished(github, "a", passed("t"))
-    plan, report = github.artifacts[run["id"]]
-    plan["name"], report["name"] = "plan-compileci-0b", "report-compileci-0b-1-2"
     github.upload(run, "report-compileci-0a-1-1", {"old.json": "{}"})
     wake(run)
     assert title(github.comments[0]) == "## ✅ OK to merge: 1 passed"
+
+
+def test_a_run_without_a_plan_shows_the_log_that_says_why(github, wake):
+    github.add_pull("a")
+    run = github.add_run("a")
+    github.upload(run, f"report-{TAG}-plan", {"job.log": "error: matrix.yaml:3: unknown key"})
+    github.finish(run, {"plan": "failure", "verdict": "failure"})
+    wake(run)
+    [comment] = github.comments
+    assert "Incomplete" in title(comment)
+    assert "matrix.yaml:3: unknown key" in comment["body"]
+    assert "compileci init" not in comment["body"]
+
+
+@pytest.mark.parametrize("event", ["pull_request", "push", "schedule"])
+def test_untagged_artifacts_are_never_green_and_ask_for_init_again(github, wake, event):
+    github.add_pull("a")
+    run = finished(github, "a", passed("t"), event=event)
+    plan, report = github.artifacts[run["id"]]
+    plan["name"], report["name"] = "plan-1", "report-1-1"
+    if event == "pull_request":
+        wake(run)
+    else:
+        assert "run `compileci init` again" in wake(run, "--trunk")
+    posts = [*github.comments, *github.issues]
+    assert (len(posts), in_history(github)) == (0 if event == "push" else 1, [])
+    for post in posts:
+        assert title(post).startswith("## ⚠️")
+        assert "run `compileci init` again" in post["body"]
 
 
 def test_a_green_night_does_not_hide_another_days_red_cell(github, wake):
@@ -195,7 +223,7 @@ def test_a_green_night_does_not_hide_another_days_red_cell(github, wake):
     tonight = finished(github, "c", passed("t"), event="schedule", pytest_args=["-m", "few"])
     others = [OtherNight(name=name, arguments=[]) for name in (CELL, "export")]
     plan = plan_for("c", "schedule").model_copy(update={"other_nights": others})
-    github.upload(tonight, "plan-2", {"plan.json": plan.model_dump_json()})
+    github.upload(tonight, f"plan-{TAG}", {"plan.json": plan.model_dump_json()})
     wake(tonight, "--trunk")
     body = github.issues[0]["body"]
     assert "Trunk is green" in title(github.issues[0])
@@ -281,7 +309,7 @@ def test_the_issue_lists_a_hunts_new_findings_and_history_remembers_the_hunt(
         Finding(function="lib.older", cause="mismatch", is_new=False, **where),
     ]
     hunt = Hunt(seed=5, findings=findings)
-    github.upload(run, "hunt-1", {"hunt.json": hunt.model_dump_json()})
+    github.upload(run, f"hunt-{TAG}-1", {"hunt.json": hunt.model_dump_json()})
     wake(run, "--trunk")
     [issue] = github.issues
     assert title(issue).startswith("## ✅ Trunk is green")

@@ -23,12 +23,19 @@ MAX_ZIP_BYTES = 64 << 20
 #: Of all artifacts together, unpacked.
 MAX_TOTAL_BYTES = 1 << 30
 _WANTED = (".json", ".journal", ".log")
-#: The artifacts of one plan share a tag. Workflows of the first release give none.
-_TAGGED_PLAN = re.compile(r"plan-(compileci-[0-9a-f]+)")
+#: The artifacts of one plan share a tag, which follows the first word of their names.
+_TAGGED_NAME = re.compile(r"(?:plan|report)-(?P<tag>compileci-[0-9a-f]+)(?:-.*)?")
+OUTDATED = (
+    "the workflows are too old for this compileci: delete them, and run `compileci init` again"
+)
 
 
 def _named(start: str, artifacts: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [artifact for artifact in artifacts if artifact["name"].startswith(start)]
+
+
+def _newest(start: str, artifacts: list[dict[str, Any]]) -> dict[str, Any] | None:
+    return max(_named(start, artifacts), key=lambda artifact: artifact["id"], default=None)
 
 
 @dataclass
@@ -42,6 +49,8 @@ class Artifacts:
     page: int | None = None
     #: The artifact of the nightly hunt. `fetch_hunt` reads it.
     hunt: dict[str, Any] | None = None
+    #: Whether the artifacts have no tag, so that none was read.
+    is_outdated: bool = False
     _bytes: int = 0
     _files: int = 0
 
@@ -56,12 +65,17 @@ class Artifacts:
         found = cls(folder)
         found.reports.mkdir(parents=True)
         listed = list(client.pages(f"/actions/runs/{run}/artifacts", "artifacts"))
-        plan = max(_named("plan-", listed), key=lambda artifact: artifact["id"], default=None)
-        tagged = _TAGGED_PLAN.fullmatch(plan["name"]) if plan else None
-        tag = f"{tagged[1]}-" if tagged else ""
+        plan = _newest("plan-", listed)
+        # If planning has failed, there is only a report with the log that says why.
+        newest = plan or _newest("report-", listed)
+        tagged = _TAGGED_NAME.fullmatch(newest["name"]) if newest else None
+        if newest and not tagged:
+            found.is_outdated = True
+            return found
+        tag = f"{tagged['tag']}-" if tagged else ""  # a cancelled run may have only its page
         pages = (int(page["id"]) for page in _named(f"page-{tag}", listed) if not page["expired"])
         found.page = max(pages, default=None)
-        found.hunt = max(_named(f"hunt-{tag}", listed), key=lambda each: each["id"], default=None)
+        found.hunt = _newest(f"hunt-{tag}", listed)
         reports = _named(f"report-{tag}", listed)
         if len(reports) > MAX_ARTIFACTS:
             found.problems.append(Problem(message=f"the run has over {MAX_ARTIFACTS} artifacts"))
@@ -96,7 +110,8 @@ class Artifacts:
         """The reports, checked against the plan."""
         run = folding.read_run(self.reports, self.plan)
         if run.absent:  # its message would name a temporary folder
-            run.problems = [Problem(message="the run has uploaded no report")]
+            why = OUTDATED if self.is_outdated else "the run has uploaded no report"
+            run.problems = [Problem(message=why)]
         run.problems[:0] = self.problems
         return run
 

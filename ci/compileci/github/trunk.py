@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 from compileci.common import console
-from compileci.github.artifacts import Artifacts
+from compileci.github.artifacts import OUTDATED, Artifacts
 from compileci.github.bot import Bot
 from compileci.github.client import GitHubError
 from compileci.github.posts import Post, Stamp
@@ -33,6 +33,8 @@ def is_trunk(run: dict[str, Any], default_branch: str) -> bool:
 def publish(bot: Bot, run: dict[str, Any]) -> None:
     """Record a finished run of trunk. A scheduled one also rewrites the tracking issue."""
     artifacts = Artifacts.fetch(bot.client, run["id"], bot.scratch / "run")
+    if artifacts.is_outdated:
+        console.say(f"not recorded: {OUTDATED}")
     planned = artifacts.plan.cells if artifacts.plan else []
     skipped = {cell.name for cell in planned if cell.repeats is not None}
     cells = []
