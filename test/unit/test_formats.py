@@ -2,12 +2,15 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 from compileci.causes import known
 from compileci.matrix import load
+from compileci.results.hunts import Hunt
+from compileci.results.plan import Plan
 
 FORMAT_1 = Path(__file__).parent / "data" / "format-1"
 #: Written by release ce02839 for a library with `compile` patterns, on torch 2.16.0, with only
@@ -15,6 +18,9 @@ FORMAT_1 = Path(__file__).parent / "data" / "format-1"
 COMPILE = FORMAT_1.with_name("format-1-compile")
 #: The same for release d4b371a.
 REVISION_5 = FORMAT_1.with_name("revision-5")
+#: Also by d4b371a: a plan, a run, a hunt, and the known failures that its `accept` wrote. Two of
+#: the causes name a file and a function of its harness, one of them inside the closing hash.
+ACCEPTED = FORMAT_1.with_name("revision-5-accepted")
 
 
 def only_keys_of(old, new):
@@ -77,3 +83,28 @@ def test_a_report_and_history_of_revision_5_keep_their_verdicts(cli):
     expected = json.loads((REVISION_5 / "expected.json").read_text())
     assert [each["verdict"] for each in expected["tests"]] == ["known"] * 3
     assert (only_keys_of(expected, json.loads(out)), err) == (expected, "")
+
+
+def test_a_plan_and_a_run_with_accepted_failures_keep_their_verdicts(cli):
+    plan = ACCEPTED / "plan.json"
+    assert Plan.read(plan).model_dump() == json.loads(plan.read_text())
+    _, out, err = cli("report", ACCEPTED / "reports", f"--plan={plan}", "--format=json")
+    expected = json.loads((ACCEPTED / "expected.json").read_text())
+    assert [each["verdict"] for each in expected["tests"]] == ["known"] * 2
+    assert (only_keys_of(expected, json.loads(out)), err) == (expected, "")
+
+
+def test_a_hunt_opens_whole():
+    path = ACCEPTED / "hunt/hunt.json"
+    stored, hunt = json.loads(path.read_text()), Hunt.read(path)
+    assert only_keys_of(stored, hunt.model_dump(mode="json")) == stored
+    assert len(hunt.after.findings) == 3
+
+
+@pytest.mark.parametrize("source", ["reports", "hunt"])
+def test_accept_has_nothing_to_add_to_what_an_earlier_release_accepted(cli, tmp_path, source):
+    project = shutil.copytree(ACCEPTED, tmp_path / "project")
+    code, _, err = cli("accept", project / source, "--matrix", project / "matrix.yaml")
+    assert code == 0, err
+    written = "tests/known_failures.yaml"
+    assert (project / written).read_bytes() == (ACCEPTED / written).read_bytes()
