@@ -91,7 +91,12 @@ def test_a_plan_and_a_run_with_accepted_failures_keep_their_verdicts(cli):
     _, out, err = cli("report", ACCEPTED / "reports", f"--plan={plan}", "--format=json")
     expected = json.loads((ACCEPTED / "expected.json").read_text())
     assert [each["verdict"] for each in expected["tests"]] == ["known"] * 2
-    assert (only_keys_of(expected, json.loads(out)), err) == (expected, "")
+    found = only_keys_of(expected, json.loads(out))
+    short, long = (each.pop("cause") for each in expected["tests"])
+    causes = [each.pop("cause") for each in found["tests"]]
+    assert causes[0] == short.replace("tensors.py:given_to", "the harness")
+    assert causes[1].rpartition("...")[0] == long.rpartition("...")[0]
+    assert (found, err) == (expected, "")
 
 
 def test_a_hunt_opens_whole():

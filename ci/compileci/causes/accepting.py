@@ -22,6 +22,7 @@ from compileci.protocol.names import Rename, renamer
 from compileci.results import hunts
 from compileci.results.folding import CellRun
 from compileci.results.hunts import Finding
+from compileci.results.migrations import migrate_causes
 from compileci.results.outcomes import NOT_RUN
 
 _PLACEHOLDER = "still to be written"
@@ -72,7 +73,7 @@ def accept(
     for index, entry in enumerate(entries):
         if successors := _successors(entry, entries, runs, rename):
             new_causes[index] = _updated_causes(entry, successors, runs)
-            entries[index] = entry.model_copy(update={"cause": new_causes[index]})
+            entries[index] = entry.model_copy(update={"cause": migrate_causes(new_causes[index])})
             edit.updated += successors
     retested = {run.name for run in runs if _is_on_its_own_build(run, matrix)}
     others = [

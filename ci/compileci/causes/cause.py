@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from compileci.causes import messages, mismatch
-from compileci.causes.scrub import file_name, scrub
+from compileci.causes.scrub import MAX_LENGTH, file_name, normalize, scrub, shorten
 from compileci.common.console import count
 from compileci.protocol import sentences
 from compileci.protocol.differences import MismatchRecord
 from compileci.results.folding import CellRun
+from compileci.results.migrations import IN_THE_HARNESS, TRACING_THE_HARNESS, old_harness_places
 from compileci.results.outcomes import Error, Failure, Repeats, Result
 
 GRAPH_BREAK = "graph break: "
@@ -26,17 +27,7 @@ _FRAME = re.compile(r'^\s+File "([^"\n]+)", line (\S+) in (.+)', re.MULTILINE)
 _HARNESS = re.compile(
     r"/(?:compileci/(?:harness|protocol)|_pytest|pluggy|xdist|execnet|pytest)/|^<|/runpy\.py"
 )
-#: Known failures quote causes, so a module of the harness keeps its name there when it moves.
-_HARNESS_FILES = {
-    "checks/checker.py": "check.py",
-    "checks/paired_call.py": "trial.py",
-    "runners/base.py": "runners.py",
-    "runners/compile.py": "runners.py",
-    "runners/dynamo_hooks.py": "tracing.py",
-    "runners/examples.py": "runners.py",
-    "runners/export.py": "runners.py",
-    "runners/torchscript.py": "runners.py",
-}
+_HARNESS_PATH = re.compile(r"/compileci/(?:harness|protocol)/")
 _EXIT_CODE = re.compile(
     r"(?i)\b(?:exit(?:ed)?(?: with)?(?: non-zero)?[ _]?(?:code|status)|return ?code)"
     r"\W{0,3}-?\d+\W*$|died with <Signals"
@@ -79,10 +70,14 @@ class Cause:
     error: Error | None = field(default=None, compare=False)
     #: For a plain `assert`, its text with pytest's printout of the values in place of the source.
     printout: str = field(default="", compare=False)
+    #: The text before `scrub` has shortened it, if it has a place in the harness.
+    unshortened: str = field(default="", compare=False)
 
     def is_quoted_by(self, text: str) -> bool:
         """Return whether an entry's cause is this one. Older entries quote an assert's printout."""
         if self.text in (text, scrub(text)):
+            return True
+        if self.unshortened and text in _old_wordings(self.unshortened):
             return True
         if not self.printout:
             return False
@@ -244,21 +239,24 @@ def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
         where = ""
     elif "Developer debug context:" in text or kind in ("Unsupported", "UserError"):
         # Dynamo raises these from a few helpers of its own; what matters is the code it read.
-        traced = messages.traced_function(whole)
-        text, where = messages.break_reason(text), f" (tracing {traced})" if traced else ""
+        text, where = messages.break_reason(text), _where_traced(whole)
         excerpt = re.sub(r"(?m)^\s*(?:Hint:.*)?\n", "", excerpt)
     elif kind in ("CppCompileError", "CUDACompileError"):
         text, where = messages.compiler_error(text), ""
     elif not where and _SAYS_NOTHING.fullmatch(text) and failing_line:
         where = f" (at {failing_line})"
+    is_in_the_harness = where in (IN_THE_HARNESS, TRACING_THE_HARNESS)
     if target := messages.operator(whole):
         where = f" [{target}]{where}"
+    says_nothing = where in ("", IN_THE_HARNESS, TRACING_THE_HARNESS) and not text
+    wording = ": ".join(filter(None, [kind, text])) + where
     bare_exit = bool(_EXIT_CODE.search(text)) or (
         kind == "SystemExit" and not text.strip("-0123456789")
     )
     return Cause(
-        scrub(": ".join(filter(None, [kind, text])) + where),
-        generic=bare_exit or not (text or where),
+        scrub(wording),
+        generic=bare_exit or says_nothing,
+        unshortened=normalize(wording) if is_in_the_harness else "",
         mismatch=kind in ("", "AssertionError") and mismatch.is_comparison(text + failing_line),
         excerpt=excerpt,
         subject=error.subject,
@@ -267,16 +265,38 @@ def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
 
 
 def _where(error: Error, test_file: str) -> str:
-    """Name the function that raised an error, unless that is in the test's own file."""
-    file = _file_in_a_cause(error.path)
+    """Name the function that raised an error, unless that is in the test's own file.
+
+    An error of torch's C++ code counts as raised by its caller, which may be the harness. Known
+    failures quote causes, so they must not depend on how the harness is arranged.
+    """
+    if _HARNESS_PATH.search(error.path):
+        return IN_THE_HARNESS
+    file = file_name(error.path)
     place = "" if file in ("", test_file) else ":".join(filter(None, [file, error.function]))
     return f" (in {place})" if place else ""
 
 
-def _file_in_a_cause(path: str) -> str:
-    """An error of torch's C++ code counts as raised by its caller, which may be the harness."""
-    _, is_ours, module = path.rpartition("/compileci/harness/")
-    return _HARNESS_FILES.get(module, file_name(path)) if is_ours else file_name(path)
+def _where_traced(message: str) -> str:
+    """Name the function that dynamo was reading when it raised an error."""
+    if not (frames := messages.traced_frames(message)):
+        return ""
+    position, _, function = frames[-1].rpartition(" in ")
+    return TRACING_THE_HARNESS if _HARNESS_PATH.search(position) else f" (tracing {function})"
+
+
+@functools.lru_cache(maxsize=64)
+def _old_wordings(unshortened: str) -> frozenset[str]:
+    """Return the shortened texts that earlier releases may have given a cause in the harness.
+
+    Such a text has its place only inside its closing hash, so reading it cannot migrate it.
+    """
+    wordings = (
+        unshortened.removesuffix(new) + old
+        for old, new in old_harness_places().items()
+        if unshortened.endswith(new)
+    )
+    return frozenset(shorten(each) for each in wordings if len(each) > MAX_LENGTH)
 
 
 def _failing_line(longrepr: str) -> str:

@@ -28,6 +28,7 @@ from compileci.common.yamlfile import (
     valid_among,
 )
 from compileci.protocol.names import Rename
+from compileci.results import migrations
 from compileci.results.header import Policy
 from compileci.results.outcomes import Result
 
@@ -64,7 +65,7 @@ class KnownFailure(Section):
     cells: Texts = ["*"]
     torch: Annotated[VersionRange, AfterValidator(_filled)] = ""
     #: As a report prints it. Several, if releases word one fault differently.
-    cause: Texts
+    cause: Annotated[Texts, AfterValidator(migrations.migrate_causes)]
     #: By test, how it failed when it was accepted. A test that is not here may fail as any other.
     accepted: Annotated[
         dict[str, Annotated[list[Accepted], Field(min_length=1)]], Field(min_length=1)

@@ -50,11 +50,6 @@ def operator(text: str) -> str:
     return (found[1] or found[2]) if found else ""
 
 
-def traced_function(text: str) -> str:
-    """The function of the library that dynamo was reading."""
-    return "".join(traced_frames(text)[-1:]).rpartition(" in ")[2]
-
-
 def traced_frames(text: str) -> list[str]:
     """Each `file:line in function` that dynamo was in, the outermost first."""
     frames = _USER_FRAME.findall(text.partition("from user code:")[2])

@@ -33,11 +33,20 @@ _VARYING = [
 
 
 def scrub(text: str) -> str:
-    """One line without addresses, folders, line numbers and generated names. Idempotent."""
+    """Return a text as a cause has it: normalized, then shortened. This is idempotent."""
+    return shorten(normalize(text))
+
+
+def normalize(text: str) -> str:
+    """Return a text as one line without addresses, folders, line numbers and generated names."""
     text = _PATH.sub(_last_part, console.printable(text))
     for pattern, replacement in _VARYING:
         text = pattern.sub(replacement, text)
-    text = text.strip()
+    return text.strip()
+
+
+def shorten(text: str) -> str:
+    """Cut a text that is longer than `MAX_LENGTH`, and end it with a hash of the whole."""
     if len(text) > MAX_LENGTH:
         return f"{text[: MAX_LENGTH - 20].rstrip()}... ({files.digest(text)[:8]})"
     return text

@@ -5,11 +5,11 @@ from __future__ import annotations
 import random
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 
 from compileci.common import files
 from compileci.common.errors import UnreadableError
-from compileci.results import reading
+from compileci.results import migrations, reading
 
 FORMAT = 1
 FILE_NAME = "hunt.json"
@@ -66,6 +66,12 @@ class Memory(BaseModel, frozen=True):
     subjects: dict[str, dict[str, tuple[str, float]]] = {}
     #: The function and the cause of each finding.
     findings: list[tuple[str, str]] = []
+
+    @field_validator("findings")
+    @classmethod
+    def _migrate(cls, stored: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        found = ((name, new) for name, old in stored for new in migrations.migrate_causes([old]))
+        return list(dict.fromkeys(found))
 
 
 class Hunt(BaseModel):

@@ -14,6 +14,7 @@ from compileci.pipeline.single_test import Attempt, OnBase, attempt
 from compileci.project.project import Project
 from compileci.protocol.requests import Question, Reproducer
 from compileci.results.header import Installed
+from compileci.results.migrations import migrate_causes
 from compileci.results.outcomes import Error
 from compileci.running.stop import Stop
 from compileci.tools.culprit.bisect import Bisection
@@ -93,14 +94,18 @@ def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> 
         script,
         remark,
         error,
-        [each for each in bisections if each and each.cause == cause.text],
+        [each for each in bisections if each and _is_about(each, cause)],
         blame
-        if blame and (blame.cause, blame.build) == (cause.text, found.build.packages)
+        if blame and _is_about(blame, cause) and blame.build == found.build.packages
         else None,
         found.base,
         _from_checkout(request.project, answer if script else None, cause),
         data if script else b"",
     )
+
+
+def _is_about(saved: Bisection | Blame, cause: Cause) -> bool:
+    return any(map(cause.is_quoted_by, migrate_causes([saved.cause])))
 
 
 def _from_checkout(
