@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from compileci.harness import Call
-from compileci.harness.capture.contents import Contents
+from compileci.harness.values.contents import Contents
 from planting import checker, record_of
 
 compiling = torch.compiler.is_compiling

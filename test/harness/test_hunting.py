@@ -10,17 +10,17 @@ import pytest
 import torch
 
 from compileci.harness import Call, CompileConfig
-from compileci.harness.checks import paired_call
+from compileci.harness.calls import paired_call
 from compileci.harness.checks.request import CheckRequest
-from compileci.harness.hunting import rounds
-from compileci.harness.hunting.changes import given_tensors
-from compileci.harness.hunting.hunter import Hunter
-from compileci.harness.hunting.trial import Trial
-from compileci.harness.modes import Modes
 from compileci.harness.runners import Activity, runners_of
 from compileci.harness.runners.base import call_module
+from compileci.harness.runtime.modes import Modes
+from compileci.harness.services.hunter import Hunter
+from compileci.harness.services.trial import Trial
 from compileci.harness.standalone import files
 from compileci.harness.standalone.script import Part, Script
+from compileci.harness.variations import rounds
+from compileci.harness.variations.changes import given_tensors
 
 X = torch.linspace(0.1, 0.9, 48).reshape(2, 4, 6)
 EAGER = CompileConfig(backend="eager", shapes="static")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from compileci.harness.capture import patterns
+from compileci.harness.capture.subjects import patterns
 
 MODULES = {
     "__init__": "",

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from compileci.harness import Call, Mismatch
-from compileci.harness.checks import compare
-from compileci.harness.checks.paired_call import PairedCall
+from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.runners.base import Runner
 from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.values import closeness
 from planting import checker, record_of
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -91,8 +91,8 @@ def test_a_result_that_is_nothing_but_noise_passes_and_one_as_small_with_a_meani
 def test_without_a_reference_only_the_last_bits_of_a_cancelled_sum_are_noise():
     torch.manual_seed(0)
     x = centred(torch.rand(16, 37))
-    assert not list(compare.differences(x.flip(-1).sum(-1), x.sum(-1), None))
-    assert list(compare.differences(x * -1e-6, x * 1e-6, None))
+    assert not list(closeness.differences(x.flip(-1).sum(-1), x.sum(-1), None))
+    assert list(closeness.differences(x * -1e-6, x * 1e-6, None))
 
 
 def test_one_small_row_beside_ordinary_ones():

@@ -14,12 +14,12 @@ import pytest
 import torch
 
 from compileci.harness import Call
-from compileci.harness.capture.arrays import Store
+from compileci.harness.calls.observation import Observation
+from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
 from compileci.harness.capture.notes import CallNote, Trait
-from compileci.harness.capture.observation import Observation
-from compileci.harness.capture.saved_calls import NotSavedError, SavedCall
 from compileci.harness.capture.setting import Setting
-from compileci.harness.capture.subjects import Index
+from compileci.harness.capture.subjects.index import Index
+from compileci.harness.values.arrays import Store
 
 CALLS = []
 

@@ -7,7 +7,7 @@ import torch
 
 from compileci.harness import Call, Mismatch, NotCompiled, Tolerance
 from compileci.harness.runners import dynamo_hooks
-from compileci.harness.worker import isolation
+from compileci.harness.runtime import isolation
 from planting import checker, spoiling
 
 CALLS = [Call(torch.rand(3, size, 37), factor) for size, factor in [(5, 0.3), (6, 0.7), (7, 1.4)]]

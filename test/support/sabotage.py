@@ -64,7 +64,7 @@ def in_pytest(config):
     """Once the tests are collected: a fault before that only costs the start-up's patience."""
     from multiprocessing.connection import Connection
 
-    from compileci.harness.capture.arrays import Store
+    from compileci.harness.values.arrays import Store
     from compileci.harness.worker.channel import Channel
 
     plan = Plan()

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 import pluggy
 import pytest
 
-from compileci.harness import options, origins, stash_keys
+from compileci.harness import options, stash_keys
+from compileci.harness.calls import origins
 from compileci.harness.spec import NEEDS
 from compileci.protocol import forking, masking, sentences, tools
 from compileci.protocol.config import BACKENDS
@@ -28,10 +29,10 @@ if TYPE_CHECKING:
 if _reason := tools.too_old({"pytest": pytest.__version__, "pluggy": pluggy.__version__}):
     raise pytest.UsageError(_reason)
 
-from compileci.harness.capture import seeding
 from compileci.harness.capture.summary import Summary
 from compileci.harness.preloading.plugin import Preloaded
-from compileci.harness.worker import isolation, opened_files, other_plugins
+from compileci.harness.runtime import isolation, seeding
+from compileci.harness.worker import opened_files, other_plugins
 from compileci.harness.worker.channel import Channel
 from compileci.harness.worker.forks import Forks
 from compileci.harness.worker.secret_ids import SecretIds
@@ -169,9 +170,9 @@ def _needs(item: pytest.Item) -> set[str]:
 
 def _watch(config: pytest.Config) -> None:
     """After the collection, so that the project's conftest has set up its imports."""
-    from compileci.harness.capture import patterns
-    from compileci.harness.capture.compiled_pass import CompiledPass
-    from compileci.harness.capture.eager_pass import EagerPass
+    from compileci.harness.capture.compiled.plugin import CompiledPass
+    from compileci.harness.capture.eager.plugin import EagerPass
+    from compileci.harness.capture.subjects import patterns
 
     try:
         matches = patterns.matches(config.option.compileci_compile)

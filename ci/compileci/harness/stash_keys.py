@@ -11,10 +11,10 @@ from compileci.protocol.keys import Mode
 from compileci.protocol.requests import Answer
 
 if TYPE_CHECKING:  # these import torch
-    from compileci.harness.capture.patterns import Matches
+    from compileci.harness.capture.subjects.patterns import Matches
     from compileci.harness.checks.checker import Checker
-    from compileci.harness.diagnose.saving import Saver
     from compileci.harness.runners.dynamo_hooks import Activity
+    from compileci.harness.standalone.saving import Saver
 
 #: On a test: its `Checker`, if it has needed one.
 CHECKER: pytest.StashKey[Checker] = pytest.StashKey()

@@ -98,7 +98,7 @@ class Service:
         target = self.target
         with self._log.open("wb") as log:
             process = subprocess.Popen(
-                [target.python, "-m", "compileci.harness.serving", *self._arguments],
+                [target.python, "-m", "compileci.harness.services.serving", *self._arguments],
                 cwd=target.root,
                 env={**target.env, processes.MARKER: str(self._log)},
                 stdin=subprocess.PIPE,

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from compileci.harness.capture.arrays import Array, Store, plainly
-from compileci.harness.capture.contents import NUMBERS, Contents
-from compileci.harness.capture.observation import Outcome, is_same
-from compileci.harness.objects import is_a
+from compileci.harness.calls.observation import Outcome, is_same
+from compileci.harness.values.arrays import Array, Store, plainly
+from compileci.harness.values.contents import NUMBERS, Contents
+from compileci.harness.values.objects import is_a
 
 
 def hand_over(

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from compileci.harness.capture.arrays import Array, Span
+from compileci.harness.calls.observation import Outcome, Values
 from compileci.harness.capture.choice import Profile
-from compileci.harness.capture.observation import Outcome, Values
-from compileci.harness.capture.randomness import States
+from compileci.harness.runtime.randomness import States
+from compileci.harness.values.arrays import Array, Span
 
 
 class Trait(enum.Flag):

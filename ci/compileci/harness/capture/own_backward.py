@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from compileci.harness.capture import handover, probe
-from compileci.harness.capture.arrays import Array, Store, plainly
-from compileci.harness.capture.contents import Contents, has_values
+from compileci.harness.calls import probe
+from compileci.harness.capture import handover
 from compileci.harness.capture.notes import BackwardNote
-from compileci.harness.checks import compare, rounding
 from compileci.harness.spec import Call, Tolerance
+from compileci.harness.values import closeness, rounding
+from compileci.harness.values.arrays import Array, Store, plainly
+from compileci.harness.values.contents import Contents, has_values
 from compileci.protocol.differences import Difference
 
 #: `Tensor.backward` calls the first.
@@ -75,7 +76,7 @@ def compare_and_hand_over(
         assert want is not None
         mine = torch.zeros_like(want) if got is None else Array.of(got).values(store)
         if is_in_step:
-            found += compare.differences(mine, want, _at_scale(want.dtype, span, tolerance))
+            found += closeness.differences(mine, want, _at_scale(want.dtype, span, tolerance))
         if got is not None and got.shape == want.shape:
             handover.write(got, want)
     for _, leaf, gradient in waiting:
@@ -101,7 +102,7 @@ def _at_scale(dtype: torch.dtype, span: float, own: Tolerance | None) -> Toleran
     """With all of `atol`: the gradient of a sum that is constant, say, is nothing but noise."""
     limits = rounding.LIMITS.get(dtype)
     if limits is None:
-        return own or compare.EXACT
+        return own or closeness.EXACT
     share = limits.rtol if dtype in (torch.float64, torch.complex128) else limits.cap
     atol = max(share * span + limits.atol, own.atol if own else 0.0)
     return Tolerance(atol=atol, rtol=own.rtol if own else limits.rtol, reason="rounding")

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from compileci.harness.capture import randomness, seeding
+from compileci.harness.runtime import randomness, seeding
 from compileci.harness.worker import other_plugins
 
 

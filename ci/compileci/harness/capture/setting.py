@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from compileci.harness.capture.arrays import Store
-from compileci.harness.capture.patterns import Matches
-from compileci.harness.capture.subjects import Index
+from compileci.harness.capture.subjects.index import Index
+from compileci.harness.capture.subjects.patterns import Matches
+from compileci.harness.values.arrays import Store
 
 _NAME = r"""[^/\s'"]*"""
 #: A last name with an extension. The library may have chosen that one.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch._subclasses.schema_check_mode import SchemaCheckMode
 
-from compileci.harness.checks.paired_call import PairedCall, Side
-from compileci.harness.tensors import tensors_in
+from compileci.harness.calls.paired_call import PairedCall, Side
+from compileci.harness.values.tensors import tensors_in
 from compileci.protocol.differences import Difference
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from compileci.harness import origins
-from compileci.harness.checks import describe
-from compileci.harness.checks.paired_call import EagerError, PairedCall
+from compileci.harness.calls import describe, origins
+from compileci.harness.calls.paired_call import EagerError, PairedCall
 from compileci.harness.checks.tally import Tally
 from compileci.harness.runners.base import NotApplicable
 from compileci.protocol.differences import Difference, DifferingCall

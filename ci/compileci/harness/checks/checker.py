@@ -13,25 +13,18 @@ from typing import Literal
 import pytest
 import torch
 
-from compileci.harness.checks import (
-    aliasing,
-    describe,
-    gradients,
-    lowering,
-    paired_call,
-    repeats,
-    shapes,
-)
+from compileci.harness.calls import describe, paired_call
+from compileci.harness.calls.paired_call import EagerError, PairedCall
+from compileci.harness.checks import aliasing, gradients, lowering, repeats, shapes
 from compileci.harness.checks.calls_made import CallsMade, Check
-from compileci.harness.checks.paired_call import EagerError, PairedCall
 from compileci.harness.checks.request import CheckRequest, ToleranceRule
 from compileci.harness.checks.tally import Tally
 from compileci.harness.keys.recorder import KeyRecorder
 from compileci.harness.runners import dynamo_hooks, graph_breaks, runners_of
 from compileci.harness.runners.base import Function, call_module
+from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tolerance
-from compileci.harness.tensors import Inputs, tensors_in
-from compileci.harness.worker import isolation
+from compileci.harness.values.tensors import Inputs, tensors_in
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import MOST_REPEATS, GraphBreak, TestCounts, Work
 from compileci.protocol.differences import Difference, MismatchRecord

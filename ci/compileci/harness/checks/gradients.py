@@ -10,11 +10,11 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from compileci.harness.checks import compare
-from compileci.harness.checks.paired_call import EagerError, PairedCall, Use
+from compileci.harness.calls.paired_call import EagerError, PairedCall, Use
 from compileci.harness.runners.base import Function, NotApplicable
 from compileci.harness.spec import Call
-from compileci.harness.tensors import Inputs, is_inexact, tensors_in, with_tensors
+from compileci.harness.values import closeness
+from compileci.harness.values.tensors import Inputs, is_inexact, tensors_in, with_tensors
 from compileci.protocol.differences import Difference
 
 Tensors = list[torch.Tensor]
@@ -121,7 +121,7 @@ _NAMES: dict[Use, str] = {
 
 def differences(pair: PairedCall, use: Use, actual: Tensors, expected: Tensors) -> list[Difference]:
     """Their layout is the compiler's choice."""
-    found = compare.differences(actual, expected, pair.tolerance, pair.rules(use, layout=False))
+    found = closeness.differences(actual, expected, pair.tolerance, pair.rules(use, layout=False))
     return [difference.of(_NAMES[use]) for difference in found]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 
 import torch
 
-from compileci.harness.checks.paired_call import PairedCall
+from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.runners import dynamo_hooks
 from compileci.harness.runners.base import Function, NotApplicable
 from compileci.harness.runners.torchscript import TorchScript

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from compileci.harness.checks.paired_call import PairedCall
+from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.runners import recompiles
 from compileci.harness.runners.compile import NO_LIMIT
 from compileci.harness.runners.dynamo_hooks import Activity

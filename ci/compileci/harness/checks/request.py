@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from compileci.harness import definitions
-from compileci.harness.checks import describe
+from compileci.harness.calls import describe
 from compileci.harness.checks.calls_made import Check
-from compileci.harness.modes import Modes
 from compileci.harness.runners.base import Function, call_module
+from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call, Tolerance
-from compileci.harness.tensors import tensors_in
+from compileci.harness.values import places
+from compileci.harness.values.tensors import tensors_in
 from compileci.protocol.differences import Difference
 
 
@@ -55,4 +55,4 @@ class CheckRequest:
     def place(self) -> str:
         """The `file:line` at which its function, or its module's `forward`, is defined."""
         is_a_module = self.function is call_module
-        return definitions.place_of(self.calls[0].args[0].forward if is_a_module else self.function)
+        return places.place_of(self.calls[0].args[0].forward if is_a_module else self.function)

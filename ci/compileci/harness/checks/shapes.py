@@ -11,11 +11,11 @@ from torch._subclasses import FakeTensorMode, fake_tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._pytree import tree_leaves
 
-from compileci.harness.checks.paired_call import PairedCall
+from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.runners import dynamo_hooks
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.runners.torchscript import TorchScript, Traced
-from compileci.harness.tensors import with_tensors
+from compileci.harness.values.tensors import with_tensors
 from compileci.protocol.differences import Difference
 
 #: For each result, its sizes. None stands for a size, or a whole shape, that is not predicted.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from compileci.harness.checks import describe
+from compileci.harness.calls import describe
 from compileci.protocol.differences import CallKind
 
 

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from compileci.harness.runtime import isolation
 from compileci.harness.standalone.source import Written
-from compileci.harness.worker import isolation
 from compileci.protocol.requests import ScriptRun
 
 #: Runs the script, and then lists where each package came from.

@@ -7,7 +7,8 @@ from collections.abc import Generator
 import pytest
 
 from compileci.harness import options, stash_keys
-from compileci.harness.worker import entries, isolation, other_plugins
+from compileci.harness.runtime import isolation
+from compileci.harness.worker import entries, other_plugins
 from compileci.protocol.requests import Answer
 
 

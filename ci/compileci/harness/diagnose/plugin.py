@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from compileci.harness import options, stash_keys
-from compileci.harness.diagnose import graphs, reduction, switches
-from compileci.harness.diagnose.saving import Saver
-from compileci.harness.worker import isolation, other_plugins
+from compileci.harness.diagnose import graphs, reduction
+from compileci.harness.runners import switches
+from compileci.harness.runtime import isolation
+from compileci.harness.standalone.saving import Saver
+from compileci.harness.worker import other_plugins
 from compileci.protocol.requests import Answer, Question
 
 

@@ -12,10 +12,10 @@ import torch
 from torch._dynamo.exc import RestartAnalysis
 from torch.utils._pytree import tree_leaves
 
-from compileci.harness import tensors
 from compileci.harness.keys import describing, settings
 from compileci.harness.keys.describing import NoKeyError
 from compileci.harness.keys.sketches import sketch
+from compileci.harness.values import tensors
 from compileci.protocol import keys
 from compileci.protocol.keys import Key, Mode, Sketch
 

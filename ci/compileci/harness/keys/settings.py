@@ -17,8 +17,8 @@ from torch.utils._device import DeviceContext
 
 from compileci.harness.keys import describing, extensions, operator_tables
 from compileci.harness.keys.describing import NoKeyError
-from compileci.harness.modes import Modes
-from compileci.harness.worker import isolation
+from compileci.harness.runtime import isolation
+from compileci.harness.runtime.modes import Modes
 from compileci.protocol.config import PLAIN_BACKENDS
 from compileci.protocol.forking import VARIABLES_OF_TORCH
 from compileci.protocol.keys import OPAQUE_INPUT, OWN_BACKEND

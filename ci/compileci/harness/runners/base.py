@@ -10,8 +10,8 @@ import torch
 
 from compileci.harness.runners import logs
 from compileci.harness.runners.dynamo_hooks import Activity
-from compileci.harness.tensors import Inputs
-from compileci.harness.worker import isolation
+from compileci.harness.runtime import isolation
+from compileci.harness.values.tensors import Inputs
 from compileci.protocol.config import CompileConfig
 
 Function = Callable[..., Any]

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from compileci.harness.runners.base import Fresh, Function, NotApplicable
 from compileci.harness.spec import Call
-from compileci.harness.tensors import Inputs, tensors_in, with_tensors
+from compileci.harness.values.tensors import Inputs, tensors_in, with_tensors
 
 
 class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]

@@ -8,7 +8,7 @@ import torch
 
 from compileci.harness.runners.base import Fresh, Function, Runner
 from compileci.harness.runners.examples import FlatCall, example_inputs
-from compileci.harness.tensors import Inputs
+from compileci.harness.values.tensors import Inputs
 from compileci.protocol.requests import DECOMPOSED, DYNAMIC, STATIC
 
 

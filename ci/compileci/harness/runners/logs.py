@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from compileci.harness.objects import package_of
+from compileci.harness.values.objects import package_of
 
 
 @contextmanager

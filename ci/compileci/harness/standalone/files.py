@@ -8,10 +8,10 @@ import sys
 import types
 from pathlib import Path
 
-from compileci.harness.checks import paired_call
+from compileci.harness.calls import paired_call
 from compileci.harness.checks.request import CheckRequest
-from compileci.harness.modes import Modes
 from compileci.harness.runners.base import call_module
+from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call, Tolerance
 from compileci.harness.standalone.making import backend_of
 from compileci.harness.standalone.source import Source, Written

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from compileci.harness.tensors import is_inexact
+from compileci.harness.values.tensors import is_inexact
 from compileci.protocol import masking
 
 #: The most elements of one tensor that are written out.

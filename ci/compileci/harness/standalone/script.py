@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves
 
-from compileci.harness.checks import aliasing, gradients, paired_call
+from compileci.harness.calls import paired_call
+from compileci.harness.checks import aliasing, gradients
 from compileci.harness.checks.request import CheckRequest
-from compileci.harness.checks.rounding import LIMITS
 from compileci.harness.runners import BY_KIND
 from compileci.harness.runners.base import call_module, modes_of
 from compileci.harness.standalone.literals import Literals, Unwritable
 from compileci.harness.standalone.making import Making
 from compileci.harness.standalone.source import Source, Written
-from compileci.harness.tensors import Inputs, tensors_in
+from compileci.harness.values.rounding import LIMITS
+from compileci.harness.values.tensors import Inputs, tensors_in
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.differences import Difference
 

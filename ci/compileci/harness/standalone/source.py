@@ -19,7 +19,7 @@ import torch
 from compileci.harness.spec import Call
 from compileci.harness.standalone import definitions
 from compileci.harness.standalone.literals import Literals, Unwritable
-from compileci.harness.tensors import tensors_in
+from compileci.harness.values.tensors import tensors_in
 from compileci.protocol import masking
 
 _LOAD = """def load():

@@ -9,7 +9,8 @@ from typing import Any
 import pytest
 from pytest_jsonreport import serialize
 
-from compileci.harness import origins, stash_keys
+from compileci.harness import stash_keys
+from compileci.harness.calls import origins
 from compileci.harness.spec import Mismatch
 from compileci.protocol import masking
 from compileci.protocol.counts import Metadata

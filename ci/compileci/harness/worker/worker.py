@@ -17,9 +17,11 @@ from typing import Any
 
 import pytest
 
-from compileci.harness import options, origins, stash_keys
+from compileci.harness import options, stash_keys
+from compileci.harness.calls import origins
+from compileci.harness.runtime import isolation
 from compileci.harness.spec import Mismatch
-from compileci.harness.worker import comparisons, entries, facts, frames, isolation, statements
+from compileci.harness.worker import comparisons, entries, facts, frames, statements
 from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
 from compileci.protocol.groups import ORDERING_MARKERS

@@ -27,7 +27,7 @@ from compileci.running.stop import Stop
 from compileci.tools.hunt.findings import Findings, Suspect, of_crash
 from compileci.tools.hunt.turns import Turns
 
-_HUNTER = "compileci.harness.hunting.hunter:Hunter"
+_HUNTER = "compileci.harness.services.hunter:Hunter"
 _RESULT = TypeAdapter(RoundResult)
 _PROGRESS_SECONDS, _STARTUP_SECONDS = 60, 120
 

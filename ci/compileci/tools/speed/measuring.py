@@ -23,7 +23,7 @@ from compileci.running.stop import Stop
 from compileci.tools.speed import figures
 from compileci.tools.speed.figures import Row, Timing
 
-_STOPWATCH = "compileci.harness.diagnose.stopwatch:Stopwatch"
+_STOPWATCH = "compileci.harness.services.stopwatch:Stopwatch"
 #: Of each subject, the largest call of so many kinds is timed.
 KINDS = 3
 #: A slow call gets fewer laps, once it has had so many seconds.

@@ -1,0 +1,1 @@
+"""The engine that compares one call: copy, run, observe, compare, drop noise, record."""

@@ -1,0 +1,1 @@
+"""The compiled pass, which compiles the chosen calls and holds them against their notes."""

@@ -1,0 +1,199 @@
+"""One call that the compiled pass has chosen, as the test is about to make it."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import types
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch._dynamo.exc import Unsupported, UserError
+
+from compileci.harness.calls import describe, origins, paired_call
+from compileci.harness.calls.observation import GRADIENT, RESULT, Observation, brief
+from compileci.harness.capture.compiled.compiler import Compiler, as_users_call_it
+from compileci.harness.capture.compiled.findings import Findings
+from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
+from compileci.harness.capture.notes import CallNote, Trait
+from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.subjects.index import Subject
+from compileci.harness.checks.repeats import Series
+from compileci.harness.checks.request import CheckRequest
+from compileci.harness.runners import graph_breaks
+from compileci.harness.runtime import effects, mocks
+from compileci.harness.spec import Call
+from compileci.harness.standalone.saving import CANNOT_BE_SAVED, Saver
+from compileci.harness.values.arrays import Array
+from compileci.harness.values.contents import Label
+from compileci.protocol.counts import GraphBreak
+from compileci.protocol.differences import Difference, DifferingCall
+
+_TEST_FOLDERS = ("test", "tests")
+_MOCK = re.compile(r"\bunittest[./]mock\b")
+
+
+@dataclass
+class ChosenCall:
+    """It takes the call's digests and its saved copy, and records what comes of it."""
+
+    subject: Subject
+    function: types.FunctionType
+    call: Call
+    #: Among the chosen calls of its subject in its test group, from 1.
+    number: int
+    note: CallNote
+    setting: Setting
+    compiler: Compiler
+    findings: Findings
+    #: Pauses the project's own timeout.
+    compiling: Callable[[], AbstractContextManager[object]]
+    #: For a reproducer: the subject's saved calls in this group.
+    history: list[SavedCall] = field(default_factory=list)
+    saved: SavedCall | None = None
+    #: If it measures recompiles: its series, and how many repeats the test has in that.
+    series: Series | None = None
+    repeats: int = 0
+
+    def __post_init__(self) -> None:
+        self.observation = Observation(self.function, self.call, self.setting.temporary)
+        self.observation.begin()
+        self._kind = self.observation.kind()
+        self._arguments = self.observation.arguments(self.call)
+        self.signature = describe.signature((self._kind, self.observation.signature()))
+        #: The same without the state of its objects, which a change may alter.
+        self.digest = describe.signature(self.observation.without_state())
+        tensors = Call(*self.observation.contents.tensors.values())
+        self._has_failed = False
+        self.findings.checker.tally.made(self.subject.name, self._kind, self._arguments)
+        if self.subject.name not in self.findings.checker.first_calls:
+            self.findings.checker.first_calls[self.subject.name] = self._without_names()
+        self.tolerance = self.findings.checker.tolerance_for(self.subject.names, tensors)
+        if self.findings.checker.keys:
+            self.findings.checker.add_to_key(
+                self.subject.name, self.digest, self.tolerance, self._expected()
+            )
+
+    def _expected(self) -> object:
+        """Describe what eager has made of the call, which is what compiled code is held to."""
+        outcome = self.note.outcome
+        values = [
+            (value.digest, value.layout) if isinstance(value, Array) else value
+            for path, value in outcome.values.items()
+            if path in outcome.changed or path.startswith((RESULT, GRADIENT))
+        ]
+        return values, len(outcome.aliases), len(outcome.detached), bool(outcome.error)
+
+    def _without_names(self) -> list[str]:
+        """Digest the call, eager's result and the code so that a rename changes none of them."""
+        given, results = (
+            [value for value in values.values() if not isinstance(value, Label)]
+            for values in (self.note.before, self.note.outcome.values)
+        )
+        contents = [value.digest if isinstance(value, Array) else value for value in results]
+        code = self.function.__code__
+        parts = (list(map(brief, given)), contents, (code.co_code, code.co_names))
+        return list(map(describe.signature, parts))
+
+    def save(self) -> None:
+        """If it can be."""
+        with suppress(NotSavedError):
+            self.saved = SavedCall(
+                self.function, self.call, self.observation, self.note, self.setting
+            )
+            self.history.append(self.saved)
+
+    def eagerly(self) -> Any:
+        """As the test would have made it."""
+        __tracebackhide__ = True
+        return self.function(*self.call.args, **self.call.kwargs)
+
+    def count(self, **counts: int) -> None:
+        """Add to fields of its subject's `SubjectCounts`."""
+        self.findings.count(self.subject.name, **counts)
+
+    def graph_breaks(self, name: str) -> list[GraphBreak]:
+        """Those of the library, in the compiling that has just ended."""
+        found = graph_breaks.records(name, warms_up=Trait.WARMS_UP in self.note.traits)
+        return [each for each in found if not self.is_the_tests_own(each["reason"], each["where"])]
+
+    def is_the_tests_own(self, reason: str, place: str) -> bool:
+        """Whether a graph break is in a callback or a mock of the test."""
+        file, library = (Path(each.rpartition(":")[0]) for each in (place, self.subject.place))
+        test = self.findings.test.path
+        folders = [each for each in test.parents if each.name in _TEST_FOLDERS][:1]
+        is_a_helper = any(file.is_relative_to(f) and not library.is_relative_to(f) for f in folders)
+        is_the_tests = file == test or file.name == "conftest.py" or is_a_helper
+        return bool(_MOCK.search(reason)) or (is_the_tests and file != library)
+
+    def has_stopped_in_the_tests_own(self, error: Exception) -> bool:
+        """Whether a callback or a mock of the test has made the compiler raise this."""
+        if self.compiler.config.kind != "compile":
+            return False
+        is_a_break = isinstance(error, (Unsupported, UserError))
+        is_the_tests = is_a_break and self.is_the_tests_own(*graph_breaks.of_error(error))
+        return is_the_tests or mocks.tripped_dynamo(error)
+
+    def record_signature(self, *, is_whole: bool) -> None:
+        """Twice: a change may rename the test, or it may alter the state of `self`."""
+        in_its_test = describe.signature((self.findings.test.nodeid, self._kind, self._arguments))
+        for signature in (self.signature, in_its_test):
+            self.findings.checker.record_signature(self.subject.name, signature, is_whole=is_whole)
+
+    def differs(self, found: list[Difference], runner: str = "") -> None:
+        """Record a wrong result."""
+        record = DifferingCall(
+            differences=tuple(found),
+            kind=self._kind,
+            number=self.number,
+            runner=runner,
+            arguments=self._arguments,
+        )
+        self.findings.differing[self.subject.name].append(record)
+        self._note_failure(tuple(found))
+
+    def fails(self, error: BaseException) -> None:
+        """Record an error that eager does not raise."""
+        origin = describe.origin(self.subject.name, self._kind, self._arguments)
+        origins.note(error, origin | {"signature": self.signature})
+        self.findings.errors.append((error, f"{self.subject.name}({', '.join(self._arguments)})"))
+        self._note_failure((), type(error).__name__)
+
+    def offer_to(self, saver: Saver) -> None:
+        """In place of compiling it."""
+        if self.note.outcome.error:
+            return
+        if self.saved and self.saved.repeats_its_note:
+            saver.offer(self._as_a_job([self.saved]))
+        else:
+            saver.refuse(self.subject.name, CANNOT_BE_SAVED)
+
+    def _note_failure(self, differences: tuple[Difference, ...], error: str = "") -> None:
+        checker = self.findings.checker
+        checker.bar_carrying()
+        if not self._has_failed:
+            checker.tally.failed(self.subject.name, self._kind, self._arguments)
+        self._has_failed = True
+        if checker.failed_job:
+            return
+        if checker.stats:  # a call that raises adds none
+            checker.stats["function"] = self.subject.name
+        if self.saved and not self.note.outcome.error and self.saved.repeats_its_note:
+            alike = (each for each in self.history if each.function is self.function)
+            job = self._as_a_job([each for each in alike if each.repeats_its_note])
+            checker.failed_job = dataclasses.replace(job, differences=differences, error=error)
+
+    def _as_a_job(self, calls: list[SavedCall]) -> CheckRequest:
+        return CheckRequest(
+            paired_call.values,
+            as_users_call_it(self.function),
+            [each.copy() for each in calls],
+            self.subject.name,
+            self.tolerance,
+            mutates=True,
+            guard=effects.forbidden,
+            modes=calls[-1].modes,
+        )

@@ -1,0 +1,110 @@
+"""What the compiled pass finds during one test, and how that gets into pytest's report."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pytest
+
+from compileci.harness.calls import origins
+from compileci.harness.capture.notes import TestNotes, fingerprint
+from compileci.harness.checks.checker import Checker
+from compileci.harness.spec import Mismatch
+from compileci.protocol.differences import DifferingCall, MismatchRecord
+
+_ONLY_COMPILED = "This test passes when none of its calls is compiled."
+
+
+class FailedEagerlyError(AssertionError):
+    """A test has failed in the eager pass, and passed in the compiled pass."""
+
+
+@dataclass
+class Findings:
+    """They are kept aside and not raised, since the test or the library could swallow them."""
+
+    checker: Checker
+    #: Its counts go on from those of the eager pass.
+    notes: TestNotes
+    test: pytest.Item
+    #: By subject.
+    differing: dict[str, list[DifferingCall]] = field(default_factory=lambda: defaultdict(list))
+    #: Each with the call that it came from.
+    errors: list[tuple[BaseException, str]] = field(default_factory=list)
+    #: Checks of saved calls, which wait until the test's mocks are gone.
+    postponed: list[Callable[[], None]] = field(default_factory=list)
+    #: Whether the test has so far been handed just what it got in the eager pass.
+    is_in_step: bool = True
+    has_failed: bool = False
+    _fails_for_compiling: bool = False
+
+    def count(self, subject: str, **counts: int) -> None:
+        """Add to fields of `SubjectCounts`."""
+        self.notes.counts[subject].update(counts)
+
+    def add_to(
+        self, report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> None:
+        """Change the report of one stage, also if the test is expected to fail."""
+        own = call.excinfo.value if call.excinfo and report.failed else None
+        found = self._take()
+        self._fails_for_compiling |= bool(found)
+        if own and not self.notes.uses_the_fixture:
+            is_eager = fingerprint(own, item.path) in self.notes.errors
+            self._fails_for_compiling |= not is_eager
+            if is_eager and not (self.notes.compiles_itself or origins.of(own)):
+                origins.note(own, {"eager": True})
+        if self._fails_for_compiling or (call.excinfo and hasattr(report, "wasxfail")):
+            self.checker.bar_carrying()
+        self.has_failed |= report.failed or bool(found)
+        eager_failure = None if self.notes.uses_the_fixture else self.notes.failure
+        if eager_failure and call.when == "teardown" and not self.has_failed:
+            self.has_failed = True
+            _fail(
+                report, item, call, FailedEagerlyError(f"in the eager pass only: {eager_failure}")
+            )
+        errors = [error for error, _ in found if error is not own]
+        if errors and not (own and eager_failure):
+            # Out of step, the test's own failure only follows from ours.
+            errors += [own] if own and (self.is_in_step or self.notes.uses_the_fixture) else []
+            _fail(report, item, call, errors.pop(0))
+        self.checker.other_errors += errors
+        if self._fails_for_compiling:
+            self.checker.fails_eagerly = False
+        elif self.notes.failure and not (self.notes.compiles_itself or self.checker.failed_job):
+            self.checker.fails_eagerly = True
+        if add_section := getattr(report.longrepr, "addsection", None):
+            if found:
+                lines = (f"{type(error).__name__} in {where}" for error, where in found)
+                add_section("the test's calls under the cell's config", "\n".join(lines))
+            elif report.failed and self._passes_uncompiled:
+                add_section("compileci", _ONLY_COMPILED)
+
+    @property
+    def _passes_uncompiled(self) -> bool:
+        has_compiled = bool(self.checker.stats.get("calls"))
+        return has_compiled and not (self.notes.failure or self.notes.uses_the_fixture)
+
+    def _take(self) -> list[tuple[BaseException, str]]:
+        """Those that are not reported yet, the wrong results first."""
+        found: list[tuple[BaseException, str]] = [
+            (Mismatch.of(MismatchRecord(subject, tuple(calls))), subject)
+            for subject, calls in self.differing.items()
+        ]
+        found += self.errors
+        self.differing.clear()
+        self.errors.clear()
+        return found
+
+
+def _fail(
+    report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo[None], error: BaseException
+) -> None:
+    try:
+        raise error  # pytest reports only an error that has a traceback
+    except BaseException:
+        call.excinfo = pytest.ExceptionInfo.from_current()
+    report.outcome, report.longrepr = "failed", item.repr_failure(call.excinfo)
+    vars(report).pop("wasxfail", None)

@@ -1,0 +1,126 @@
+"""Check a chosen call on its saved copy: for a config that cannot run in place, or past mocks."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from compileci.harness.calls.paired_call import EagerError, PairedCall
+from compileci.harness.capture.compiled.chosen_call import ChosenCall
+from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
+from compileci.harness.checks import aliasing, gradients, repeats
+from compileci.harness.runners.base import NotApplicable
+from compileci.harness.spec import NotCompiled
+from compileci.protocol.differences import Difference
+
+
+def run(chosen: ChosenCall) -> Any:
+    """For a config that cannot run in place. The test's own call is an eager one."""
+    __tracebackhide__ = True
+    if chosen.note.outcome.error:
+        chosen.count(raised=1)
+    elif not _can_be_expressed(chosen):
+        chosen.count(not_saved=1)
+    else:
+        chosen.save()
+        if chosen.compiler.essentials.are_replaced:
+            postpone(chosen)
+        else:
+            _check(chosen)
+    return chosen.eagerly()
+
+
+def postpone(chosen: ChosenCall) -> None:
+    """Until the test's mocks of `open`, the clock and their like are gone."""
+    chosen.findings.postponed.append(functools.partial(_check, chosen))
+
+
+def _can_be_expressed(chosen: ChosenCall) -> bool:
+    """A graph needs a tensor to take. TorchScript takes functions and modules, but no methods."""
+    contents, function = chosen.observation.contents, chosen.function
+    if chosen.compiler.config.kind == "script":
+        is_method = "." in function.__qualname__ and "self" in contents.roots
+        is_modules = function is torch.nn.Module.__call__ or function.__name__ == "forward"
+        if is_method and not is_modules:
+            return False
+    return bool(contents.tensors) or chosen.compiler.config.kind == "compile"
+
+
+def _check(chosen: ChosenCall) -> None:
+    activity, saved = chosen.compiler.activity, chosen.saved
+    graphs = activity.graphs
+    with chosen.compiling():
+        is_usable = saved and not chosen.note.outcome.error and saved.repeats_its_note
+        count = _checked(chosen, saved) if saved and is_usable else "not_saved"
+    chosen.count(graphs=activity.graphs - graphs, **{count: 1})
+
+
+def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
+    """The field of `SubjectCounts` that the call goes to."""
+    compiler, checker, counts = chosen.compiler, chosen.findings.checker, set()
+    call = saved.copy()
+    for runner in compiler.runners(chosen.subject, chosen.function, call):
+        pair = PairedCall(
+            runner, call, chosen.number, None, chosen.tolerance, True, chosen.setting.device
+        )
+        runs = compiler.activity.graph_runs
+        try:
+            recording = checker.recording(
+                runner.name, chosen.digest + runner.label, chosen.graph_breaks
+            )
+            with recording, compiler.settings(runner), saved.as_it_was():
+                found = _differences(pair)
+                if found and pair.draws_otherwise():
+                    counts.add("other_draws")
+                    continue
+            if chosen.series and not compiler.config.runs_in_place:
+                has_a_self = chosen.observation.self_name is not None
+                with compiler.settings(runner), saved.as_it_was():
+                    repeats.make(
+                        [pair] * (1 + chosen.repeats), chosen.series, has_a_self=has_a_self
+                    )
+        except NotSavedError:
+            counts.add("not_saved")
+        except EagerError:
+            counts.add("not_in_this_mode" if compiler.config.has_own_modes else "not_saved")
+        except NotApplicable:
+            counts.add("not_saved" if chosen.note.outcome.products else "no_operator")
+        except Exception as error:
+            may_break = compiler.config.kind == "compile" and not compiler.config.fullgraph
+            if may_break and isinstance(error, NotCompiled):
+                counts.add("left_to_eager")
+            elif chosen.has_stopped_in_the_tests_own(error):
+                counts.add("own_break")
+            else:
+                counts.add("failed")
+                chosen.fails(error)
+        else:
+            ran = compiler.config.kind != "compile" or compiler.activity.graph_runs > runs
+            counts.add("compared" if ran and chosen.note.outcome.products else "no_operator")
+            if found:
+                chosen.differs(found, runner.label)
+    checker.stats["calls"] += 1
+    return min(counts, key=lambda count: (count != "compared", count))
+
+
+def _differences(pair: PairedCall) -> list[Difference]:
+    """Results and inputs, and gradients where they are required and eager can give them."""
+    expected, actual = pair.eager(), pair.compiled()
+    if found := pair.results(actual.result, expected.result) + pair.writes(actual, expected):
+        again = pair.eager()
+        varying = pair.results(again.result, expected.result) + pair.writes(again, expected)
+        dropped = {(difference.check, difference.path) for difference in varying}
+        if found := [each for each in found if (each.check, each.path) not in dropped]:
+            return found
+    if pair.runner.config.kind == "compile" and (found := aliasing.differences(actual, expected)):
+        return found
+    if not pair.runner.has_gradients:
+        return []
+    try:
+        wanted = gradients.backward(expected.result, expected.inputs.leaves)
+    except RuntimeError:
+        return []
+    got = gradients.backward(actual.result, actual.inputs.leaves)
+    return gradients.differences(pair, gradients.first_order, got, wanted)

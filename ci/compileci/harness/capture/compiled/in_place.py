@@ -1,0 +1,216 @@
+"""Run a chosen call compiled, inside its test, and compare it with the eager pass's note."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from torch._dynamo.exc import Unsupported
+
+from compileci.harness.calls.observation import RESULT, Outcome
+from compileci.harness.capture import handover
+from compileci.harness.capture.compiled import from_copy, judging
+from compileci.harness.capture.compiled.chosen_call import ChosenCall
+from compileci.harness.capture.compiled.judging import Judged
+from compileci.harness.capture.notes import ShownWarning, Trait
+from compileci.harness.runners import dynamo_hooks, graph_breaks
+from compileci.harness.runners.base import Runner
+from compileci.harness.runtime import module_state, randomness
+from compileci.harness.spec import NotCompiled
+from compileci.harness.values.tensors import Inputs
+
+
+class InPlace:
+    """Whatever the compiler does, the test gets eager's result or eager's error."""
+
+    def __init__(self, chosen: ChosenCall) -> None:
+        self._chosen = chosen
+        self._note = note = chosen.note
+        self._compiler = chosen.compiler
+        self._unequal = judging.unequal_arguments(chosen.observation.before, note)
+        self._generators = randomness.of_process() | chosen.observation.contents.generators
+        self._generators |= randomness.of_modules(note.modules)
+        if note.drawn:
+            randomness.restore(self._generators, note.drawn[0])
+        self._states = randomness.states(self._generators)
+        chosen.save()
+        raises = bool(note.outcome.error)
+        [self._runner] = self._compiler.runners(
+            chosen.subject, chosen.function, chosen.call, raises=raises
+        )
+        self._outcome: Outcome | None = None
+        self._error: Exception | None = None
+        self._swallowed: list[Exception] = []
+        self._graph_ran = self._has_breaks = False
+
+    def run(self) -> Any:
+        """Make the call."""
+        __tracebackhide__ = True
+        chosen = self._chosen
+        if self._compiler.essentials.clock_is_replaced:
+            from_copy.postpone(chosen)
+            return chosen.eagerly()
+        with chosen.compiling():
+            if chosen.series:
+                chosen.series.begin_under(module_state.settings_of(self._note.modules))
+            self._run_compiled()
+            if chosen.series:
+                chosen.series.end_under(module_state.settings_of(self._note.modules))
+            if self._outcome:
+                self._compare(self._outcome)
+            elif self._note.outcome.error:
+                chosen.count(raised=1)
+            elif self._error:
+                self._blame(self._error)
+        if self._outcome and not self._note.outcome.error:
+            self._finish()
+            return chosen.observation.contents.roots[RESULT]
+        if self._error and self._cannot_be_made_again(self._error):
+            self._finish()
+            raise self._error
+        randomness.restore(self._generators, self._states)
+        return chosen.eagerly()
+
+    def _run_compiled(self) -> None:
+        chosen, compiler, activity = self._chosen, self._compiler, self._compiler.activity
+        checker, observation = chosen.findings.checker, chosen.observation
+        graphs, runs = activity.graphs, activity.graph_runs
+        # On its way to an error a call may break the graph, which no user would mind.
+        raises, name = self._note.outcome.error, chosen.subject.name
+        recording = checker.recording(name, chosen.digest, chosen.graph_breaks)
+        with activity.watching() if raises else recording, compiler.settings(self._runner):
+            try:
+                compiled = self._runner.ready(lambda: Inputs(chosen.call))
+                with dynamo_hooks.compiler_errors() as self._swallowed:
+                    result = compiled(*chosen.call.args, **chosen.call.kwargs)
+                self._graph_ran = activity.graph_runs > runs or type(self._runner) is Runner
+                self._check_it_was_traced()
+                outcome = observation.end(result)
+                if paths := self._note.outcome.differentiated:
+                    with compiler.essentials.real():
+                        observation.add_gradients(outcome, paths, retain=compiler.retains)
+                self._outcome = outcome
+            except Exception as error:
+                self._error = error
+            except BaseException:  # such as a callback's `pytest.fail`, which ends the test
+                chosen.count(failed=1)
+                raise
+            self._has_breaks = bool(graph_breaks.records())
+            if self._outcome and not raises:
+                self._record_signature(activity.graph_runs - runs)
+                if chosen.series and self._graph_ran:
+                    chosen.series.add(activity)
+        if not raises:
+            checker.stats["calls"] += 1
+        chosen.count(graphs=activity.graphs - graphs)
+
+    def _record_signature(self, graph_runs: int) -> None:
+        """A break that dynamo's cache holds is not seen again, unless a second graph shows it."""
+        chosen = self._chosen
+        if self._has_breaks:
+            if any(not found["warms_up"] for found in chosen.graph_breaks("")):
+                chosen.record_signature(is_whole=False)
+        elif graph_runs > 1:
+            chosen.record_signature(is_whole=False)
+        elif dynamo_hooks.has_traced(self._runner.function):
+            chosen.record_signature(is_whole=True)
+
+    def _check_it_was_traced(self) -> None:
+        if self._graph_ran or dynamo_hooks.was_traced():
+            self._compiler.traced.add(self._runner)
+        if self._compiler.config.fullgraph and self._runner not in self._compiler.traced:
+            raise NotCompiled(f"dynamo never traced {self._runner.name}; is compiling turned off?")
+
+    def _compare(self, actual: Outcome) -> None:
+        chosen, store = self._chosen, self._chosen.setting.store
+        drew_otherwise = self._drew_otherwise()
+        judged = judging.judge(
+            actual, self._note, self._unequal, chosen.saved, store, chosen.tolerance
+        )
+        count = self._count_of(judged)
+        if drew_otherwise and judged.found:  # as good as eager's numbers, but not the same
+            judged.dropped |= judged.found.keys()
+            judged.found, count = {}, "lost" if judged.is_lost else "other_draws"
+        if found := [difference for each in judged.found.values() for difference in each]:
+            chosen.differs(found)
+        for error in self._swallowed[:1]:
+            self._blame(error)
+        if not self._swallowed:
+            chosen.count(**{count: 1})
+        is_only_rounding = all(difference.size for difference in found) and (
+            actual.detached == judged.expected.detached
+        )
+        if judged.is_lost or judged.dropped & set(actual.products) or not is_only_rounding:
+            chosen.findings.is_in_step = False
+        handover.hand_over(
+            chosen.observation.contents, actual, judged.expected, store, judged.dropped
+        )
+
+    def _drew_otherwise(self) -> bool:
+        """Whether both passes drew from a generator, but not equally far."""
+        if not self._note.drawn:
+            return False
+        before, after = self._note.drawn
+        now = randomness.states(self._generators)
+        return any(
+            before.get(name) != after[name] != now[name] != self._states[name]
+            for name in now.keys() & after.keys()
+        )
+
+    def _count_of(self, judged: Judged) -> str:
+        """The field of `SubjectCounts` that a call goes to, once it has returned."""
+        expected = judged.expected
+        products = expected.products
+        if judged.is_lost:
+            return "lost"
+        if expected.error:
+            return "raised"
+        if products and set(products) <= judged.dropped:
+            return "unrepeatable"
+        if self._graph_ran:
+            return "compared" if products else "no_operator"
+        makes_tensors = set(products) - {result for result, _ in expected.aliases}
+        return "left_to_eager" if makes_tensors or self._has_breaks else "no_operator"
+
+    def _blame(self, error: Exception) -> None:
+        chosen = self._chosen
+        is_a_break = isinstance(error, Unsupported)
+        if chosen.has_stopped_in_the_tests_own(error):
+            chosen.count(own_break=1)
+        elif self._compiler.essentials.are_replaced and not is_a_break:
+            from_copy.postpone(chosen)  # the test's mocks may have broken the compiler
+        elif self._unequal and chosen.saved and chosen.saved.first is None:
+            chosen.count(lost=1)  # with these arguments eager raises too
+        else:
+            chosen.count(failed=1)
+            chosen.fails(error)
+            chosen.findings.is_in_step = False
+
+    def _cannot_be_made_again(self, error: Exception) -> bool:
+        """Or need not be: the error is eager's own."""
+        if noted := self._note.outcome.error:
+            return noted == f"{type(error).__name__}: {error}"
+        has_effects = self._note.traits & (Trait.EFFECTS | Trait.CALLS_A_MOCK)
+        may_have_begun = not self._compiler.config.fullgraph
+        return bool(has_effects and may_have_begun and not self._chosen.findings.is_in_step)
+
+    def _finish(self) -> None:
+        """Leave the generators and the warnings as eager left them."""
+        drawn = self._note.drawn
+        randomness.restore(self._generators, self._states | drawn[1] if drawn else self._states)
+        for shown in self._note.warnings:
+            _show(shown)
+
+
+def _show(shown: ShownWarning) -> None:
+    wanted = shown.module, shown.category
+    kinds = (k for k in _subclasses(Warning) if (k.__module__, k.__name__) == wanted)
+    kind = next(kinds, UserWarning)
+    warnings.showwarning(Warning.__new__(kind, shown.text), kind, shown.filename, shown.lineno)
+
+
+def _subclasses(kind: type[Warning]) -> Iterator[type[Warning]]:
+    yield kind
+    for child in reversed(kind.__subclasses__()):
+        yield from _subclasses(child)

@@ -1,0 +1,176 @@
+"""The plugin of the compiled pass: the tests run again, with their chosen calls compiled."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import pytest
+
+from compileci.harness import options, stash_keys
+from compileci.harness.capture.compiled import from_copy, judging
+from compileci.harness.capture.compiled.chosen_call import ChosenCall
+from compileci.harness.capture.compiled.compiler import Compiler
+from compileci.harness.capture.compiled.eager_process import EagerProcess
+from compileci.harness.capture.compiled.findings import Findings
+from compileci.harness.capture.compiled.in_place import InPlace
+from compileci.harness.capture.compiled.interceptor import Interceptor
+from compileci.harness.capture.compiled.saved_calls import SavedCall
+from compileci.harness.capture.compiled.schedule import Group, Schedule
+from compileci.harness.capture.notes import Candidate
+from compileci.harness.capture.phases import Pass
+from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.subjects.index import Subject
+from compileci.harness.capture.subjects.patterns import Matches
+from compileci.harness.checks.repeats import Series
+from compileci.harness.runtime import effects
+from compileci.harness.runtime.mocks import Essentials
+from compileci.harness.spec import Call
+from compileci.harness.worker import other_plugins
+
+
+class CompiledPass(Pass):
+    """It starts the eager pass, and keeps it ahead."""
+
+    _group: Group
+    _compiler: Compiler
+    _findings: Findings
+    _interceptor: Interceptor
+
+    def __init__(self, config: pytest.Config, matches: Matches) -> None:
+        self._pytest = config
+        self._eager = EagerProcess(config)
+        self._setting = Setting.of(config, matches, self._eager.store)
+        self._schedule = Schedule(config, self._eager)
+        self._essentials = Essentials()
+        self._numbers: Counter[Subject] = Counter()
+        self._histories: dict[Subject, list[SavedCall]] = defaultdict(list)
+        #: By their number in the eager pass, the calls whose repeats are being compiled.
+        self._series: dict[int, Series] = {}
+        self._has_a_group = False
+        effects.scratch_folder()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        """Outside all other plugins, so that no test's timeout runs during the eager pass."""
+        if not (self._has_a_group and item.nodeid in self._group.notes):
+            self._end_group()
+            self._group = self._schedule.group_from(item)
+            config, activity = options.config_of(self._pytest), options.activity(self._pytest)
+            retains = any(notes.reuses_graphs for notes in self._group.notes.values())
+            self._compiler = Compiler(config, activity, self._essentials, retains=retains)
+            self._has_a_group = True
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self._end_group()
+        self._eager.close()
+
+    def _end_group(self) -> None:
+        if self._has_a_group:
+            self._compiler.close()
+            self._numbers.clear()
+            self._histories.clear()
+            self._has_a_group = False
+
+    def begin(self, item: pytest.Item) -> None:
+        checker, chosen = options.checker(item), self._group.chosen[item.nodeid]
+        if item.stash.get(stash_keys.MODE, None) == "plain":
+            chosen = []
+        checker.around = self.beside_a_check
+        self._series.clear()
+        notes = self._group.notes[item.nodeid].with_own_counts()
+        self._findings = Findings(checker, notes, item)
+        for candidate in chosen:
+            self._findings.count(candidate.subject, chosen=1)
+        paused = functools.partial(other_plugins.timeout_paused, item)
+        run = functools.partial(self._run, paused)
+        self._interceptor = Interceptor(self._setting, self._findings, chosen, run, paused)
+
+    @contextmanager
+    def watching(self, item: pytest.Item) -> Iterator[None]:
+        with self._interceptor.stand_ins.in_place(on=True):
+            yield
+
+    def aside(self, count: str) -> AbstractContextManager[object]:
+        return self._interceptor.stand_ins.in_place(on=False)
+
+    @contextmanager
+    def beside_a_check(self, job: object) -> Iterator[None]:
+        """The subjects that `compile_check` reaches are compared, if it compiles anything."""
+        activity = self._compiler.activity
+        graphs = activity.graphs
+        try:
+            with super().beside_a_check(job):
+                yield
+        finally:
+            for counts in self._findings.notes.counts.values() if activity.graphs > graphs else ():
+                counts["compared"] += counts.pop("checked", 0)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        findings, is_over = self._findings, call.when == "teardown"
+        if call.when == "setup" and report.passed:
+            return report
+        if is_over:
+            self._interceptor.end()
+        with self.aside(""):
+            while findings.postponed and (is_over or not self._essentials.are_replaced):
+                findings.postponed.pop(0)()
+        error = self._group.errors.get(item.nodeid)
+        if error and not is_over:
+            findings.errors.append((error, "the eager pass"))
+        findings.add_to(report, item, call)
+        counts = findings.notes.counts
+        item.stash[stash_keys.CALLS] = {name: dict(+each) for name, each in counts.items()}
+        item.stash[stash_keys.UNWATCHED] = findings.notes.is_unwatched
+        return report
+
+    def _run(
+        self,
+        paused: Any,
+        candidate: Candidate,
+        subject: Subject,
+        function: types.FunctionType,
+        call: Call,
+    ) -> Any:
+        __tracebackhide__ = True
+        self._numbers[subject] += 1
+        note = self._setting.store.record(candidate.span)
+        chosen = ChosenCall(
+            subject,
+            function,
+            call,
+            self._numbers[subject],
+            note,
+            self._setting,
+            self._compiler,
+            self._findings,
+            paused,
+        )
+        if repeats := self._group.repeats.get(candidate):
+            new = Series(subject.name, chosen.digest, self._findings.checker.stats)
+            chosen.series = self._series.setdefault(candidate.series, new)
+            chosen.repeats = repeats
+        is_saving = stash_keys.SAVER in self._pytest.stash
+        if self._pytest.option.compileci_probe and not is_saving:  # they hold a group's every model
+            chosen.history = self._histories[subject]
+        if judging.is_another_call(chosen.observation.before, note):
+            chosen.count(lost=1)
+            self._findings.is_in_step = False
+            return chosen.eagerly()
+        if saver := self._pytest.stash.get(stash_keys.SAVER, None):
+            chosen.save()
+            self._findings.postponed.append(functools.partial(chosen.offer_to, saver))
+            return chosen.eagerly()
+        if self._compiler.config.runs_in_place:
+            return InPlace(chosen).run()
+        return from_copy.run(chosen)

@@ -1,0 +1,167 @@
+"""Take the note of one call in the eager pass, between its first instruction and its last."""
+
+from __future__ import annotations
+
+import functools
+import io
+import sys
+import types
+import warnings
+from collections.abc import Collection
+from contextlib import ExitStack, closing, suppress
+from typing import Any
+
+import torch
+
+from compileci.harness.calls import probe
+from compileci.harness.calls.observation import Observation
+from compileci.harness.capture.eager.lines import NOT_A_LIBRARY, LineTracer
+from compileci.harness.capture.notes import CallNote, ShownWarning, Trait
+from compileci.harness.runtime import effects, module_state, randomness
+from compileci.harness.values.arrays import Array, Store
+from compileci.harness.values.objects import is_a
+
+#: By the name of a built-in function or method. Python's audit hook sees none of these.
+TRAITS_OF_BUILTINS = {
+    **dict.fromkeys(
+        [
+            "time",
+            "time_ns",
+            "perf_counter",
+            "perf_counter_ns",
+            "monotonic",
+            "monotonic_ns",
+            "process_time",
+            "process_time_ns",
+            "clock_gettime",
+            "now",
+            "utcnow",
+            "today",
+            "strftime",
+            "localtime",
+            "gmtime",
+            "ctime",
+            "getpid",
+            "get_ident",
+            "getrusage",
+            "urandom",
+        ],
+        Trait.READS_A_CLOCK,
+    ),
+    **dict.fromkeys(
+        [
+            "write",
+            "writelines",
+            "send",
+            "sendall",
+            "sendfile",
+            "tofile",
+            "imwrite",
+            "serialize_file",
+            "fork_exec",
+        ],
+        Trait.EFFECTS,
+    ),
+    **dict.fromkeys(("random", "getrandbits"), Trait.DRAWS | Trait.READS_A_CLOCK),
+}
+
+
+class Noting:
+    """It is told what the call does, by the hook that sees every frame."""
+
+    def __init__(
+        self,
+        function: types.FunctionType,
+        observation: Observation,
+        frame: types.FrameType,
+        packages: Collection[str],
+    ) -> None:
+        self.observation = observation
+        self.traits = Trait.NONE
+        self.modules: set[object] = set()
+        self._kept: dict[str, int] = {}
+        self._generators = randomness.of_process() | observation.contents.generators
+        self._states = randomness.states(self._generators)
+        self.meet(function.__globals__.get("__name__"))
+        observation.begin()
+        self._stack = ExitStack()
+        self._effects = self._stack.enter_context(effects.noticed())
+        self._stack.callback(self._show_warnings)
+        self._warnings = self._stack.enter_context(warnings.catch_warnings(record=True))
+        if is_compiled_by_its_library(function):  # it has no eager result but its original's
+            self._stack.enter_context(torch.compiler.set_stance("force_eager"))
+        self.tracer = self._stack.enter_context(closing(LineTracer(frame, packages)))
+
+    def meet(self, module: Any) -> None:
+        """Code of a module is about to run for the first time in this call."""
+        self.modules.add(module)
+        if _is_a_library(module):
+            self._kept[module] = module_state.amount_kept(module)
+            known = {id(generator) for generator in self._generators.values()}
+            found = {n: g for n, g in randomness.of_modules([module]).items() if id(g) not in known}
+            self._generators |= found
+            self._states = randomness.states(found) | self._states
+
+    def saw_builtin(self, builtin: Any) -> None:
+        """One of `TRAITS_OF_BUILTINS`."""
+        owner = builtin.__self__
+        is_harmless = is_a(owner, (io.StringIO, io.BytesIO, types.GeneratorType))
+        if not (is_harmless or owner is sys.stdout or owner is sys.stderr):
+            self.traits |= TRAITS_OF_BUILTINS[builtin.__name__]
+
+    def close(self) -> None:
+        """Undo all that was set up."""
+        self._stack.close()
+
+    def note(self, result: Any, *, raised: bool, may_differentiate: bool) -> CallNote:
+        """Once it is closed. The values are still the live ones."""
+        after = randomness.states(self._generators)
+        if after["unseeded"] != self._states["unseeded"]:
+            self.traits |= Trait.UNSEEDED
+        if self._effects.events:
+            self.traits |= Trait.EFFECTS
+        if any(module_state.amount_kept(name) > had for name, had in self._kept.items()):
+            self.traits |= Trait.WARMS_UP
+        observation = self.observation
+        outcome = observation.end(result, self.tracer.error if raised else None)
+        may_differentiate &= not (raised or probe.has_hooks(observation.contents.tensors.values()))
+        if may_differentiate and (paths := observation.differentiable(outcome)):
+            # If eager cannot give the gradients, there is nothing to hold the compiled ones to.
+            with suppress(Exception), warnings.catch_warnings(), effects.noticed(blocks=True):
+                warnings.simplefilter("ignore")
+                backward = functools.partial(observation.add_gradients, outcome, paths, retain=True)
+                self.tracer.follow(backward)
+        return CallNote(
+            observation.before,
+            outcome,
+            self.traits,
+            sorted(str(module) for module in self.modules if _is_a_library(module)),
+            None if after == self._states else (self._states, after),
+            [
+                ShownWarning(
+                    str(w.message), w.category.__module__, w.category.__name__, w.filename, w.lineno
+                )
+                for w in self._warnings
+            ],
+        )
+
+    def _show_warnings(self) -> None:
+        for each in self._warnings:
+            warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+
+
+def stored(note: CallNote, store: Store) -> CallNote:
+    """For the other process."""
+    note.before = {p: v.stored(None) if isinstance(v, Array) else v for p, v in note.before.items()}
+    note.outcome = note.outcome.stored(store)
+    return note
+
+
+def is_compiled_by_its_library(function: Any) -> bool:
+    """Whether it is the wrapper that `torch.compile` returns."""
+    marks = vars(function)
+    return "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable")
+
+
+def _is_a_library(module: object) -> bool:
+    return isinstance(module, str) and module.partition(".")[0] not in NOT_A_LIBRARY

@@ -1,0 +1,114 @@
+"""The plugin of the eager pass: a pytest of its own, which runs the tests that it is asked for."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from multiprocessing.connection import Connection
+from unittest import mock
+
+import pytest
+
+from compileci.harness import options
+from compileci.harness.capture.compiled.eager_process import Order
+from compileci.harness.capture.eager.observer import Observer
+from compileci.harness.capture.notes import fingerprint
+from compileci.harness.capture.phases import Pass
+from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.subjects.patterns import Matches
+from compileci.harness.checks.checker import Checker
+from compileci.harness.checks.request import CheckRequest
+from compileci.harness.runners import switches
+from compileci.harness.runtime import effects, isolation
+from compileci.harness.values.arrays import Store
+from compileci.protocol.requests import Question
+
+
+class EagerPass(Pass):
+    """It reports to the process of the compiled pass, and to nobody else."""
+
+    def __init__(self, config: pytest.Config, matches: Matches) -> None:
+        pipe, notes = map(int, config.option.compileci_eager_pass.split(","))
+        for descriptor in (pipe, notes):
+            os.set_inheritable(descriptor, False)
+        self._connection: Connection = Connection(pipe)
+        self._observer = Observer(Setting.of(config, matches, Store(notes)))
+        if question := config.option.compileci_probe:  # a test may compile for itself
+            self._switched = switches.apply(Question(**json.loads(question)))
+        self._is_launched = bool(config.option.compileci_launch)
+        effects.scratch_folder()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        items = {item.nodeid: item for item in session.items}
+        pid, getpid, end = os.getpid(), os.getpid, os._exit  # the real ones
+        isolation.tune_collector()
+        self._connection.send(None)
+        with suppress(EOFError):
+            while order := self._connection.recv():
+                assert isinstance(order, Order)
+                if order.test not in items:
+                    self._connection.send("it has no test with this id; ids must not vary")
+                    continue
+                if order.begins_a_group:
+                    self._observer.begin_group()
+                    isolation.begin_fresh_compiler()
+                self._run(session, items[order.test], items.get(order.then or ""), order.is_last)
+                if getpid() != pid:  # a child that the test has forked
+                    end(0)
+                self._connection.send(self._observer.notes)
+                if self._observer.notes.second_order:  # most backends cannot compile its calls
+                    self._observer.renew_budgets()
+        return True
+
+    def _run(
+        self, session: pytest.Session, item: pytest.Item, then: pytest.Item | None, is_last: bool
+    ) -> None:
+        """If the next test is not known yet, the wider fixtures stay until it is."""
+        with suppress(Exception):  # the compiled pass has met the same error, and reported it
+            session._setupstate.teardown_exact(item)
+        self._observer.begin_test()
+        item.ihook.pytest_runtest_protocol(
+            item=item, nextitem=None if is_last else then or item.parent
+        )
+
+    def begin(self, item: pytest.Item) -> None:
+        if self._observer.notes.candidates:  # the project's own plugin runs the test again
+            self._observer.renew_budgets()
+        self._observer.begin_test()
+        checker = options.checker(item)
+        checker.around = self.beside_a_check
+        checker.errors_of = lambda job: self._only_eagerly(checker, job)  # type: ignore[method-assign]
+
+    def watching(self, item: pytest.Item) -> AbstractContextManager[object]:
+        return self._observer.watching()
+
+    @contextmanager
+    def aside(self, count: str) -> Iterator[None]:
+        with mock.patch.object(self._observer, "aside", count):
+            yield
+
+    @pytest.hookimpl(wrapper=True, specname="pytest_runtest_call")
+    def pytest_runtest_call_in_isolation(self) -> Generator[None]:
+        with isolation.isolated() if self._is_launched else nullcontext():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        notes = self._observer.notes
+        if report.failed and call.excinfo:
+            notes.errors.add(fingerprint(call.excinfo.value, item.path))
+        if report.failed and not notes.failure:
+            error = call.excinfo.value if call.excinfo else None
+            notes.failure = f"{type(error).__name__}: {error}" if error else report.longreprtext
+        return report
+
+    def _only_eagerly(self, checker: Checker, job: CheckRequest) -> list[BaseException]:
+        """In place of a check of `compile_check`. One run shows which subjects it reaches."""
+        self._observer.notes.uses_the_fixture = True
+        return checker.only_eagerly(job)

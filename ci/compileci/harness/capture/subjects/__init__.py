@@ -1,0 +1,1 @@
+"""Find the subjects: the functions and modules that the `compile` patterns match."""

@@ -1,0 +1,152 @@
+"""What is compared, and how a running frame is known to be a call of it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from compileci.harness.capture.subjects import autograd_functions
+from compileci.harness.spec import Call
+from compileci.harness.values import places
+from compileci.harness.values.objects import is_a
+
+
+@dataclass(eq=False)
+class Subject:
+    """A public function, method, partial or module."""
+
+    #: A call of one of these is a call of the subject. A module has `__call__` and `forward`.
+    functions: tuple[types.FunctionType, ...]
+    #: If several subjects share those functions: the class whose instances count for this one.
+    owner: type | None = None
+    #: Or else the partial whose arguments a call must have.
+    partial: functools.partial[Any] | None = None
+    #: Every public dotted name that it has, the shortest first.
+    names: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """What reports call it."""
+        return self.names[0]
+
+    @property
+    def place(self) -> str:
+        """The `file:line` at which it is defined, below any decorators."""
+        function: Any = self.functions[-1]
+        if autograd_functions.is_ours(function):
+            function = getattr(self.owner, "forward", function)
+        return places.place_of(function)
+
+
+class Index:
+    """Finds the subject of a frame."""
+
+    def __init__(self, subjects: list[Subject], excluded: Collection[type]) -> None:
+        self.by_name = {subject.name: subject for subject in subjects}
+        self.packages = {name.partition(".")[0] for name in self.by_name}
+        self._excluded = excluded
+        self._subjects: dict[types.FunctionType, list[Subject]] = defaultdict(list)
+        for subject in subjects:
+            for function in subject.functions:
+                self._subjects[function].append(subject)
+        for function in self._subjects:
+            # A decorator's wrappers share their code, and so do lambdas that are made in a loop.
+            if function.__closure__ or "<" in function.__qualname__:
+                function.__code__ = function.__code__.replace()
+        #: By the id of their code.
+        self.functions = {id(function.__code__): function for function in self._subjects}
+
+    def subject_of(self, function: types.FunctionType, call: Call) -> Subject | None:
+        """A class counts as the nearest of its ancestors that is a subject."""
+        candidates = self._subjects[function]
+        first = call.args[0] if call.args else None
+        for kind in (first if is_a(first, type) else type(first)).__mro__:  # type: ignore[union-attr]
+            for subject in candidates:
+                if subject.owner is kind:
+                    return subject if _inherits(type(first), subject, function) else None
+            if kind in self._excluded and _has(kind, function):
+                return None
+        for subject in candidates:
+            if subject.partial and _is_bound_by(subject.partial, function, call):
+                return subject
+        return next((s for s in candidates if not (s.owner or s.partial)), None)
+
+
+def _has(kind: type, function: types.FunctionType) -> bool:
+    return inspect.getattr_static(kind, function.__name__, None) is function
+
+
+def _inherits(kind: Any, subject: Subject, function: types.FunctionType) -> bool:
+    """A module with a `forward` or a `__call__` of the test's own is the test's code."""
+    if function is not torch.nn.Module.__call__:
+        return True
+    owner: Any = subject.owner
+    return kind.__call__ is function and kind.forward is owner.forward
+
+
+def _is_bound_by(partial: functools.partial[Any], function: Any, call: Call) -> bool:
+    signature = inspect.signature(function, follow_wrapped=False)
+    given = signature.bind(*call.args, **call.kwargs)
+    given.apply_defaults()
+    named = given.arguments | given.kwargs
+    return all(a is b for a, b in zip(partial.args, given.args, strict=False)) and all(
+        named.get(name) is value for name, value in partial.keywords.items()
+    )
+
+
+def call_of(function: types.FunctionType, frame: types.FrameType) -> Call:
+    """The call that gives a frame these arguments, without those that have their default."""
+    code, values = frame.f_code, frame.f_locals
+    names = iter(code.co_varnames)
+    positional = [next(names) for _ in range(code.co_argcount)]
+    keywords = [next(names) for _ in range(code.co_kwonlyargcount)]
+    more = values[next(names)] if code.co_flags & inspect.CO_VARARGS else ()
+    named = dict(values[next(names)]) if code.co_flags & inspect.CO_VARKEYWORDS else {}
+    defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
+    defaults |= function.__kwdefaults__ or {}
+    by_position = [
+        name
+        for index, name in enumerate(positional)
+        if more or index < code.co_posonlyargcount or name not in defaults
+    ]
+    for name in [*positional, *keywords]:
+        if name not in by_position and (name not in defaults or values[name] is not defaults[name]):
+            named[name] = values[name]
+    return Call(*(values[name] for name in by_position), *more, **named)
+
+
+def named_arguments(function: types.FunctionType, call: Call) -> dict[str, Any]:
+    """By the name of their parameter, or else as `args[0]`."""
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    more = {f"args[{index}]": value for index, value in enumerate(call.args[len(names) :])}
+    return dict(zip(names, call.args, strict=False)) | more | call.kwargs
+
+
+def is_a_method(function: types.FunctionType, call: Call) -> bool:
+    """Whether its first argument is `self`. Behind a decorator, that may have another name."""
+    if not call.args:
+        return False
+    kind: Any = call.args[0] if is_a(call.args[0], type) else type(call.args[0])
+    owner = function.__qualname__.rpartition(".")[0]
+    is_named_so = function.__code__.co_varnames[:1] in (("self",), ("cls",))
+    return is_named_so or any(base.__qualname__ == owner for base in kind.__mro__)
+
+
+def is_being_transformed() -> bool:
+    """Under a test's own tracer, vmap or the like, the arguments are no ordinary tensors."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._get_tracing_state()
+        or torch.fx._symbolic_trace.CURRENT_PATCHER is not None
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._functorch.peek_interpreter_stack() is not None
+        or forward_ad._current_level >= 0
+    )

@@ -1,0 +1,105 @@
+"""The state of every generator that a call can draw from, so that both passes keep in step."""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from compileci.harness.runtime import seeding
+from compileci.harness.values import objects
+from compileci.harness.values.arrays import bytes_of, plainly
+from compileci.harness.values.objects import is_a
+
+#: By the generator's name. States can be compared with `==`, and pickled.
+States = dict[str, Any]
+
+
+def is_generator(value: object) -> bool:
+    """Whether it is one of Python's, torch's or NumPy's, and has a state."""
+    numpy = sys.modules.get("numpy.random")
+    of_numpy = numpy is not None and is_a(value, (numpy.RandomState, numpy.Generator))
+    is_seeded = is_a(value, random.Random) and not is_a(value, random.SystemRandom)
+    return of_numpy or is_seeded or torch.Generator in type(value).__mro__
+
+
+def of_process() -> dict[str, Any]:
+    """The default generators."""
+    found = {"random": random._inst, "torch": torch.default_generator}
+    if numpy := sys.modules.get("numpy.random"):
+        found["numpy"] = numpy.mtrand._rand
+    if torch.cuda.is_initialized():
+        found |= {f"cuda:{n}": each for n, each in enumerate(torch.cuda.default_generators)}
+    return found
+
+
+def of_modules(names: Iterable[str]) -> dict[str, Any]:
+    """A library's own: in its globals, or as an attribute of a class or an object there."""
+    found = {}
+    for module in names:
+        for name, value in objects.own_dict(sys.modules.get(module)).items():
+            held = vars(value) if is_a(value, type) else objects.own_dict(value)
+            inner = {} if is_a(value, type(sys)) else held
+            for key, candidate in [("", value), *inner.items()]:
+                if is_generator(candidate):
+                    found[f"{module}.{name}.{key}"] = candidate
+    return found
+
+
+def states(generators: Mapping[str, Any]) -> States:
+    """Theirs, and how many unseeded generators have been made."""
+    found = {name: _state(generator) for name, generator in generators.items()}
+    return found | {"unseeded": seeding.unseeded.position}
+
+
+def restore(generators: Mapping[str, Any], wanted: States) -> None:
+    """Those that have a state there."""
+    seeding.unseeded.position = wanted.get("unseeded", seeding.unseeded.position)
+    for name in generators.keys() & wanted.keys():
+        generator, state = generators[name], wanted[name]
+        if is_a(generator, random.Random):
+            random.Random.setstate(generator, state)
+        elif torch.Generator in type(generator).__mro__:
+            with plainly():
+                generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+        elif hasattr(generator, "set_state"):
+            generator.set_state(_as_arrays(state))
+        else:
+            generator.bit_generator.state = _as_arrays(state)
+
+
+@contextmanager
+def kept() -> Iterator[None]:
+    """Whatever is drawn from the default generators inside leaves no trace."""
+    before = states(of_process())
+    try:
+        yield
+    finally:
+        restore(of_process(), before)
+
+
+def _state(generator: Any) -> Any:
+    if is_a(generator, random.Random):
+        return random.Random.getstate(generator)
+    if torch.Generator in type(generator).__mro__:
+        with plainly():
+            state = generator.get_state()
+            return bytes(bytes_of(state))
+    is_legacy = hasattr(generator, "get_state")
+    return _as_lists(generator.get_state(False) if is_legacy else generator.bit_generator.state)
+
+
+def _as_lists(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _as_lists(value) for key, value in state.items()}
+    return (str(state.dtype), state.tolist()) if getattr(state, "ndim", 0) else state
+
+
+def _as_arrays(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _as_arrays(value) for key, value in state.items()}
+    return sys.modules["numpy"].array(state[1], state[0]) if isinstance(state, tuple) else state

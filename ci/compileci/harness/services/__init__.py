@@ -1,0 +1,1 @@
+"""Processes that work on saved calls for `compileci speed` and `compileci hunt`."""

@@ -1,0 +1,62 @@
+"""A process that works on saved calls for the controller: one JSON request and reply a line.
+
+python -m compileci.harness.services.serving SERVICE FOLDER DEVICE CONFIG_AS_JSON
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import json
+import os
+import pkgutil
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from compileci.protocol import masking
+from compileci.protocol.config import CompileConfig
+from compileci.protocol.encoding import to_json
+
+#: Tells the controller how far a request has got, in case the process dies in it.
+Tell = Callable[[object], None]
+
+
+def main(service: str, folder: str, device: str, config: str) -> None:
+    """A request names a method of the service, and has its arguments."""
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # whatever the library prints
+    masking.learn_environment()
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR2)
+    warnings.simplefilter("ignore")
+    gc.disable()
+    from compileci.harness.standalone import files
+
+    files.import_as_the_tests_did(Path(folder))
+
+    def send(key: str, value: object) -> None:
+        replies.write(masking.masked_json(to_json({key: value})) + "\n")
+
+    settings = json.loads(config) | {"own_name": ()}
+    server = pkgutil.resolve_name(service)(
+        CompileConfig(**settings), device, lambda progress: send("progress", progress)
+    )
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    gc.enable()
+    for line in requests:
+        method, arguments = json.loads(line)
+        try:
+            send("reply", getattr(server, method)(**arguments))
+        except Exception:
+            send("error", traceback.format_exc())
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,160 @@
+"""Time one saved call, eager against compiled, for `compileci speed`. See `serving`."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import torch
+import torch._inductor.codecache
+
+from compileci.harness.calls.paired_call import EagerError, PairedCall
+from compileci.harness.runners import runners_of
+from compileci.harness.runners.base import Function, NotApplicable, modes_of
+from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.runtime import effects, isolation
+from compileci.harness.services.serving import Tell
+from compileci.harness.spec import Call
+from compileci.harness.standalone import files
+from compileci.harness.values.tensors import Inputs, tensors_in
+from compileci.protocol.config import CompileConfig
+from compileci.protocol.saved import Lap, Prepared
+
+_WARM_UP_CALLS = 5
+#: Each side of a lap runs for about so long, and at least once.
+_LAP_SECONDS = 0.02
+
+
+class Stopwatch:
+    """`prepare` a call, and then ask for laps."""
+
+    _pair: PairedCall
+
+    def __init__(self, config: CompileConfig, device: str, _tell: Tell) -> None:
+        self._config, self._device = config, device
+        self._activity = Activity()
+        self._call = ExitStack()
+        #: Eager and compiled, each with its own arguments.
+        self._sides: list[tuple[Function, Inputs]] = []
+        self._writes = False
+        self._laps = 0
+        self._has_started = False
+
+    def prepare(self, file: str, subject: str) -> Prepared:
+        """Compile it with empty caches, check it, and warm both sides up."""
+        self._call.close()
+        job, config = files.load(Path(file), subject, self._config)
+        self._start_the_compiler(config)
+        runner = runners_of(job.function, subject, config, self._activity)[0]
+        self._pair = PairedCall(runner, job.calls[0], 1, None, job.tolerance, True, self._device)
+        assert job.modes
+        for context in (_empty_caches(), runner.settings(), job.modes.again()):
+            self._call.enter_context(context)
+        # A check needs eager's random numbers, but users get inductor's own, which are faster.
+        self._call.enter_context(torch._inductor.config.patch(fallback_random=False))
+        try:
+            with effects.forbidden():
+                return self._compile()
+        except EagerError as error:
+            return Prepared(problem=f"eager raises {_briefly(error.__cause__)}")
+        except NotApplicable as reason:
+            return Prepared(problem=str(reason))
+        except Exception as error:
+            return Prepared(problem=f"it does not compile: {_briefly(error)}")
+
+    def lap(self) -> Lap:
+        """The two sides take turns at going first."""
+        self._laps += 1
+        order = [0, 1] if self._laps % 2 else [1, 0]
+        with effects.forbidden(), modes_of(self._config, self._device):
+            seconds = {side: self._median(*self._sides[side]) for side in order}
+        return Lap(seconds[0], seconds[1])
+
+    def _start_the_compiler(self, config: CompileConfig) -> None:
+        """Its imports and its probes of the processor are paid once, and by no one function."""
+        if self._has_started:
+            return
+        self._has_started = True
+        runner = runners_of(lambda x: (x * 2).sum(0), "", config, self._activity)[0]
+        pair = PairedCall(runner, Call(torch.ones(40, 40)), 1, self._device)
+        with suppress(Exception), runner.settings(), self._activity.watching():
+            pair.compiled()
+
+    def _compile(self) -> Prepared:
+        pair, activity = self._pair, self._activity
+        expected = pair.eager()
+        draws = pair.has_drawn()
+        self._writes = _versions(expected.inputs) != _versions(pair.fresh())
+        with activity.watching():
+            inputs, began = pair.fresh(), self._now()
+            compiled = pair.runner.ready(pair.fresh)
+            with modes_of(self._config, self._device):
+                result = inputs.given_to(compiled)
+            seconds = self._now() - began
+            if not (activity.ran or self._config.kind != "compile"):
+                return Prepared(problem="no compiled graph runs")
+        if not draws and pair.results(result, expected.result, layout=False):
+            return Prepared(problem="its compiled result differs from eager's")
+        self._sides = [(pair.runner.function, pair.fresh()), (compiled, inputs)]
+        if self._keeps_compiling():
+            return Prepared(problem="it compiles again at each call")
+        tensors = tensors_in((expected.inputs.tensors, expected.result))
+        largest = max((tensor.numel() for tensor in tensors), default=0)
+        return Prepared(compile_seconds=seconds, largest=largest, threads=torch.get_num_threads())
+
+    def _keeps_compiling(self) -> bool:
+        """This is also the warm-up."""
+        with self._activity.watching(), modes_of(self._config, self._device):
+            for _ in range(_WARM_UP_CALLS):
+                graphs = self._activity.graphs
+                for function, inputs in self._sides:
+                    self._once(function, inputs)
+        return self._activity.graphs > graphs
+
+    def _median(self, function: Function, inputs: Inputs) -> float:
+        times: list[float] = []
+        until = time.perf_counter() + _LAP_SECONDS
+        while not times or time.perf_counter() < until:
+            times.append(self._once(function, inputs))
+        return statistics.median(times)
+
+    def _once(self, function: Function, inputs: Inputs) -> float:
+        if self._writes:  # its values must not drift off to infinity
+            with torch.no_grad():
+                for tensor, original in zip(inputs.tensors, self._originals(), strict=True):
+                    if 0 not in tensor.stride() and tensor.shape == original.shape:
+                        tensor.copy_(original)
+        args, kwargs, began = inputs.args, inputs.kwargs, self._now()
+        function(*args, **kwargs)
+        return self._now() - began
+
+    def _originals(self) -> list[torch.Tensor]:
+        return tensors_in((self._pair.call.args, self._pair.call.kwargs))
+
+    def _now(self) -> float:
+        if self._device != "cpu":
+            torch.get_device_module(self._device).synchronize()
+        return time.perf_counter()
+
+
+@contextmanager
+def _empty_caches() -> Iterator[None]:
+    """Also of binaries. The precompiled header stays, as it does for users."""
+    with tempfile.TemporaryDirectory() as folder, isolation.fresh_compiler():
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
+        torch._inductor.codecache.PyCodeCache.cache_clear()
+        torch._inductor.codecache.CppPythonBindingsCodeCache.cache_clear()
+        yield
+
+
+def _versions(inputs: Inputs) -> list[int]:
+    return [0 if tensor.is_inference() else tensor._version for tensor in inputs.tensors]
+
+
+def _briefly(error: BaseException | None) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
