@@ -15,6 +15,7 @@ import pytest
 
 from compileci.harness import options, stash_keys
 from compileci.harness.calls import origins
+from compileci.harness.checks import per_test
 from compileci.harness.spec import NEEDS
 from compileci.protocol import forking, masking, sentences, tools
 from compileci.protocol.config import BACKENDS
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 if _reason := tools.too_old({"pytest": pytest.__version__, "pluggy": pluggy.__version__}):
     raise pytest.UsageError(_reason)
 
+from compileci.harness.capture.collection import Collection
 from compileci.harness.capture.summary import Summary
 from compileci.harness.preloading.plugin import Preloaded
 from compileci.harness.runtime import isolation, seeding
@@ -86,7 +88,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.option.compileci_compile:
         seeding.begin()  # a conftest may have loaded this plugin
-        config.pluginmanager.register(seeding.Collection())
+        config.pluginmanager.register(Collection())
     if config.option.compileci_compile or config.option.compileci_launch:
         config.pluginmanager.register(Forks())
     if config.option.compileci_launch:
@@ -200,6 +202,6 @@ def compile_check(request: pytest.FixtureRequest) -> Checker:
     """Check a function under the cell's config: `compile_check(f, [Call(x), Call(y)])`."""
     paused = functools.partial(other_plugins.timeout_paused, request.node)
     with paused(), isolation.quietly():  # the first use imports the compiler
-        checker = options.checker(request.node)
+        checker = per_test.checker(request.node)
     checker.compiling = paused
     return checker

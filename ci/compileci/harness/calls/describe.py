@@ -4,32 +4,16 @@ from __future__ import annotations
 
 import enum
 import hashlib
-from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from compileci.harness.calls.origins import Origin
 from compileci.harness.spec import Call
-from compileci.harness.values.tensors import tensors_in
+from compileci.harness.values.tensors import briefly, dtype_name, tensors_in
 from compileci.protocol.differences import CallKind, TensorKind
 
 _FLAG_TYPES = (bool, str, type(None), enum.Enum, torch.dtype)
-
-
-def briefly(value: Any) -> str:
-    """Show a value briefly, with tensors as `dtype[shape]`."""
-    if isinstance(value, torch.Tensor):
-        return f"{dtype_name(value)}{list(value.shape)}"
-    if isinstance(value, (list, tuple)):
-        opening, closing = "[]" if isinstance(value, list) else "()"
-        return opening + ", ".join(map(briefly, value)) + closing
-    return type(value).__name__ if isinstance(value, torch.nn.Module) else repr(value)[:80]
-
-
-def dtype_name(tensor: torch.Tensor) -> str:
-    """Such as `float32`."""
-    return str(tensor.dtype).removeprefix("torch.")
 
 
 def arguments(call: Call) -> tuple[str, ...]:

@@ -14,10 +14,10 @@ from typing import Any
 import torch
 
 from compileci.harness.calls import describe, probe
-from compileci.harness.capture.subjects.index import is_a_method, named_arguments
 from compileci.harness.spec import Call
 from compileci.harness.values.arrays import Array, Store, plainly
 from compileci.harness.values.contents import NUMBERS, Contents, Label, has_values
+from compileci.harness.values.objects import is_a
 from compileci.protocol.differences import CallKind, TensorKind
 
 #: Paths begin with one of these, or else with the name of an argument.
@@ -254,3 +254,20 @@ def _memory_of(tensors: dict[str, torch.Tensor]) -> dict[str, int]:
             for path, tensor in tensors.items()
             if tensor.layout == torch.strided and tensor.numel()
         }
+
+
+def named_arguments(function: types.FunctionType, call: Call) -> dict[str, Any]:
+    """By the name of their parameter, or else as `args[0]`."""
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    more = {f"args[{index}]": value for index, value in enumerate(call.args[len(names) :])}
+    return dict(zip(names, call.args, strict=False)) | more | call.kwargs
+
+
+def is_a_method(function: types.FunctionType, call: Call) -> bool:
+    """Whether its first argument is `self`. Behind a decorator, that may have another name."""
+    if not call.args:
+        return False
+    kind: Any = call.args[0] if is_a(call.args[0], type) else type(call.args[0])
+    owner = function.__qualname__.rpartition(".")[0]
+    is_named_so = function.__code__.co_varnames[:1] in (("self",), ("cls",))
+    return is_named_so or any(base.__qualname__ == owner for base in kind.__mro__)

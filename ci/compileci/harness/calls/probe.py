@@ -11,7 +11,6 @@ import torch
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
 
-from compileci.harness.checks.gradients import direction
 from compileci.harness.runtime import randomness
 
 
@@ -76,3 +75,11 @@ def _shield(stack: ExitStack, outputs: Iterable[torch.Tensor], edges: Iterable[A
     for node in nodes_behind(outputs):
         if isinstance(node, BackwardCFunction):  # it may delete what it has kept on its context
             stack.callback(vars(node).update, dict(vars(node)))
+
+
+def direction(like: torch.Tensor, index: int) -> torch.Tensor:
+    """Random, since ones would hide a permutation, and the same in every precision."""
+    generator = torch.Generator().manual_seed(index)
+    dtype = torch.complex64 if like.is_complex() else torch.float32
+    drawn = torch.rand(like.shape, generator=generator, dtype=dtype, device="cpu") + 0.5
+    return (drawn if like.is_complex() else drawn.bfloat16()).to(like.device, like.dtype)

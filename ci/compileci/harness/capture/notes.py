@@ -135,3 +135,13 @@ class TestNotes:
         """A copy for one attempt at the test, which adds to the counts."""
         counts = {subject: Counter(each) for subject, each in self.counts.items()}
         return dataclasses.replace(self, counts=defaultdict(Counter, counts))
+
+
+class Order(NamedTuple):
+    """Run this test."""
+
+    test: str
+    begins_a_group: bool
+    #: The one after it, if that is known; and whether it is known that there is none.
+    then: str | None
+    is_last: bool

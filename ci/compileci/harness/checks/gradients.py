@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from compileci.harness.calls.paired_call import EagerError, PairedCall, Use
+from compileci.harness.calls.probe import direction
 from compileci.harness.runners.base import Function, NotApplicable
 from compileci.harness.spec import Call
 from compileci.harness.values import closeness
@@ -31,14 +32,6 @@ def differentiable(call: Call, *, mutates: bool) -> Call:
     writable = (t.clone() if mutates and type(t) is torch.Tensor else t for t in inputs.tensors)
     args, kwargs = with_tensors((inputs.args, inputs.kwargs), writable)
     return call.with_arguments(*args, **kwargs)
-
-
-def direction(like: torch.Tensor, index: int) -> torch.Tensor:
-    """Random, since ones would hide a permutation, and the same in every precision."""
-    generator = torch.Generator().manual_seed(index)
-    dtype = torch.complex64 if like.is_complex() else torch.float32
-    drawn = torch.rand(like.shape, generator=generator, dtype=dtype, device="cpu") + 0.5
-    return (drawn if like.is_complex() else drawn.bfloat16()).to(like.device, like.dtype)
 
 
 def backward(result: object, leaves: Sequence[torch.Tensor], *, again: bool = False) -> Tensors:

@@ -7,13 +7,12 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from compileci.harness.calls import describe
 from compileci.harness.checks.calls_made import Check
 from compileci.harness.runners.base import Function, call_module
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call, Tolerance
 from compileci.harness.values import places
-from compileci.harness.values.tensors import tensors_in
+from compileci.harness.values.tensors import dtype_name, tensors_in
 from compileci.protocol.differences import Difference
 
 
@@ -27,7 +26,7 @@ class ToleranceRule:
 
     def fits(self, names: Iterable[str], call: Call) -> bool:
         """Whether it is for this call of a function with these names."""
-        given = set(map(describe.dtype_name, tensors_in((call.args, call.kwargs))))
+        given = set(map(dtype_name, tensors_in((call.args, call.kwargs))))
         named = any(fnmatch.fnmatchcase(name, self.pattern) for name in names)
         return named and (not self.dtypes or not given.isdisjoint(self.dtypes))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from compileci.harness import options, stash_keys
+from compileci.harness.checks import per_test
 from compileci.harness.diagnose import graphs, reduction
 from compileci.harness.runners import switches
 from compileci.harness.runtime import isolation
@@ -31,7 +32,7 @@ class Diagnosis:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         item.stash[stash_keys.ANSWER] = Answer()
         if saver := item.config.stash.get(stash_keys.SAVER, None):
-            checker = options.checker(item)
+            checker = per_test.checker(item)
             checker.errors_of = functools.partial(saver.in_place_of_a_check, checker)  # type: ignore[method-assign]
         with self._recording(item):  # a fixture may call a subject
             return (yield)
@@ -46,7 +47,7 @@ class Diagnosis:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, object, object]:
         report = yield
-        checker, seconds = options.checker(item), self._question.reproduce
+        checker, seconds = per_test.checker(item), self._question.reproduce
         if call.when == "teardown" and seconds is not None and checker.failed_job:
             with other_plugins.timeout_paused(item), isolation.quietly():
                 found = reduction.reproducer(checker.failed_job, checker, self._question)
@@ -59,4 +60,6 @@ class Diagnosis:
     def _recording(self, item: pytest.Item) -> AbstractContextManager[object]:
         if not self._question.graphs:
             return nullcontext()
-        return graphs.recording(options.activity(item.config), item.stash[stash_keys.ANSWER].graphs)
+        return graphs.recording(
+            per_test.activity(item.config), item.stash[stash_keys.ANSWER].graphs
+        )

@@ -13,18 +13,11 @@ import torch
 from compileci.harness.runtime import seeding
 from compileci.harness.values import objects
 from compileci.harness.values.arrays import bytes_of, plainly
+from compileci.harness.values.contents import is_generator
 from compileci.harness.values.objects import is_a
 
 #: By the generator's name. States can be compared with `==`, and pickled.
 States = dict[str, Any]
-
-
-def is_generator(value: object) -> bool:
-    """Whether it is one of Python's, torch's or NumPy's, and has a state."""
-    numpy = sys.modules.get("numpy.random")
-    of_numpy = numpy is not None and is_a(value, (numpy.RandomState, numpy.Generator))
-    is_seeded = is_a(value, random.Random) and not is_a(value, random.SystemRandom)
-    return of_numpy or is_seeded or torch.Generator in type(value).__mro__
 
 
 def of_process() -> dict[str, Any]:

@@ -11,8 +11,6 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
-import pytest
-
 from compileci.harness.runtime import isolation
 
 _seed_of_python = random.Random.seed
@@ -47,14 +45,6 @@ def begin() -> None:
         for name in sys.modules.keys() & _SeedOnImport.NAMES:
             _loaded(sys.modules[name])
     seed("")
-
-
-class Collection:
-    """A plugin: what a test file draws as it is imported does not depend on the files before."""
-
-    def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        """Before each file and class."""
-        seed(collector.nodeid)
 
 
 def _seed(self: random.Random, a: Any = None, version: int = 2) -> None:

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from compileci.harness.values import closeness
 from compileci.harness.values.objects import is_a
 
 #: The notes that wait for the compiled pass may fill this much of the disk.
@@ -123,7 +122,7 @@ class Array:
                 tensor.dtype,
                 str(tensor.device),
                 tuple(tensor.shape),
-                tuple(closeness.layout_of(tensor)) if is_dense else (str(value.layout),),
+                tuple(layout_of(tensor)) if is_dense else (str(value.layout),),
                 hashlib.sha1(bytes_of(packed), usedforsecurity=False).digest(),
                 tensor.stride(),
                 value,
@@ -166,3 +165,10 @@ class Array:
 
 def _packed(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.resolve_conj().resolve_neg().cpu().contiguous()
+
+
+def layout_of(tensor: torch.Tensor) -> list[int]:
+    """The strides that matter: those of an empty tensor or of a size-1 dimension never do."""
+    if tensor.numel() == 0:
+        return []
+    return [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]

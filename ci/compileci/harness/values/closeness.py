@@ -14,11 +14,11 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_flatten
 
-from compileci.harness.calls.describe import briefly
 from compileci.harness.spec import Tolerance
 from compileci.harness.values import rounding
+from compileci.harness.values.arrays import layout_of
 from compileci.harness.values.rounding import LIMITS, PYTHON_FLOAT, Limits, Reference, Rounding
-from compileci.harness.values.tensors import attributes, tensors_in
+from compileci.harness.values.tensors import attributes, briefly, tensors_in
 from compileci.protocol.differences import Difference, Size
 
 EXACT = Tolerance(reason="integers and booleans have no rounding")
@@ -179,13 +179,6 @@ def _number_differences(
     if is_rounded or (fits and not (other and are_whole)):
         return list(_value_differences(got, want, LIMITS[single], reference, single))
     return found
-
-
-def layout_of(tensor: torch.Tensor) -> list[int]:
-    """The strides that matter: those of an empty tensor or of a size-1 dimension never do."""
-    if tensor.numel() == 0:
-        return []
-    return [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
 
 
 def _wide(tensor: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,7 @@ import enum
 import functools
 import gc
 import pathlib
+import random
 import re
 import sys
 import types
@@ -18,7 +19,6 @@ from unittest import mock
 
 import torch
 
-from compileci.harness.runtime import randomness
 from compileci.harness.values import objects
 from compileci.harness.values.arrays import plainly
 from compileci.harness.values.objects import is_a
@@ -139,7 +139,7 @@ class Contents:
             return self._text(repr(value))
         if is_a(value, str):
             return self._text(str.__repr__(value))
-        if randomness.is_generator(value):
+        if is_generator(value):
             self.generators[path] = value
         if is_a(value, types.FunctionType):
             self.functions[path] = value.__code__.co_code, value.__code__.co_names
@@ -238,7 +238,7 @@ def held_by(value: Any) -> dict[str, Any]:
     if is_a(value, (type, types.ModuleType)) or objects.package_of(kind) == "PIL":
         return {}
     is_closed = objects.is_machinery(kind) and not is_a(value, NAMESPACES)
-    return {} if is_closed or randomness.is_generator(value) else objects.attributes(value)
+    return {} if is_closed or is_generator(value) else objects.attributes(value)
 
 
 def _label(value: Any) -> str:
@@ -257,3 +257,11 @@ def _label(value: Any) -> str:
     if objects.package_of(kind) == "builtins" and hasattr(kind, "__next__"):
         return "iterator"  # dynamo gives one of a list in place of a generator
     return kind.__name__
+
+
+def is_generator(value: object) -> bool:
+    """Whether it is one of Python's, torch's or NumPy's, and has a state."""
+    numpy = sys.modules.get("numpy.random")
+    of_numpy = numpy is not None and is_a(value, (numpy.RandomState, numpy.Generator))
+    is_seeded = is_a(value, random.Random) and not is_a(value, random.SystemRandom)
+    return of_numpy or is_seeded or torch.Generator in type(value).__mro__

@@ -21,7 +21,6 @@ from typing import Any
 
 import torch
 
-from compileci.harness.runtime import randomness
 from compileci.harness.values import contents, objects
 from compileci.harness.values.objects import is_a
 
@@ -78,7 +77,7 @@ class Copier:
         if is_a(value, weakref.ref):
             return value if value() is None else weakref.ref(self.copy(value()))
         is_foreign = objects.package_of(kind) in _COPIED_PACKAGES
-        if is_foreign or is_a(value, _COPIED_BY_PYTHON) or randomness.is_generator(value):
+        if is_foreign or is_a(value, _COPIED_BY_PYTHON) or contents.is_generator(value):
             return copy.deepcopy(value)
         if base := next((base for base in _CONTAINERS if is_a(value, base)), None):
             return self._container(value, base)

@@ -100,3 +100,18 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
     if not is_inexact(tensor):
         return tensor
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def briefly(value: Any) -> str:
+    """Show a value briefly, with tensors as `dtype[shape]`."""
+    if isinstance(value, torch.Tensor):
+        return f"{dtype_name(value)}{list(value.shape)}"
+    if isinstance(value, (list, tuple)):
+        opening, closing = "[]" if isinstance(value, list) else "()"
+        return opening + ", ".join(map(briefly, value)) + closing
+    return type(value).__name__ if isinstance(value, torch.nn.Module) else repr(value)[:80]
+
+
+def dtype_name(tensor: torch.Tensor) -> str:
+    """Such as `float32`."""
+    return str(tensor.dtype).removeprefix("torch.")

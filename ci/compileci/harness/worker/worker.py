@@ -19,6 +19,7 @@ import pytest
 
 from compileci.harness import options, stash_keys
 from compileci.harness.calls import origins
+from compileci.harness.checks import per_test
 from compileci.harness.runtime import isolation
 from compileci.harness.spec import Mismatch
 from compileci.harness.worker import comparisons, entries, facts, frames, statements
@@ -190,7 +191,7 @@ class Worker:
                     return None
                 from compileci.harness.checks import self_test
 
-                device, activity = config.option.compileci_device, options.activity(config)
+                device, activity = config.option.compileci_device, per_test.activity(config)
                 return self_test.run(options.config_of(config), device, activity, briefly=is_later)
         except Exception as error:
             reason = f"the checks cannot be loaded: {type(error).__name__}: {error}"

@@ -11,9 +11,8 @@ from typing import Any
 import torch
 import torch._functorch.config
 
-from compileci.harness.capture.eager.noting import is_compiled_by_its_library
 from compileci.harness.capture.subjects import autograd_functions
-from compileci.harness.capture.subjects.index import Subject
+from compileci.harness.capture.subjects.index import Subject, is_compiled_by_its_library
 from compileci.harness.runners import runners_of
 from compileci.harness.runners.base import Function, Runner, call_module
 from compileci.harness.runners.compile import NO_LIMIT

@@ -12,11 +12,11 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import pytest
 
-from compileci.harness.capture.notes import TestNotes
+from compileci.harness.capture.notes import Order, TestNotes
 from compileci.harness.preloading.plugin import server_of
 from compileci.harness.values.arrays import Store
 from compileci.harness.worker import other_plugins
@@ -28,16 +28,6 @@ _AHEAD_BYTES = 2 << 30
 #: The least time allowed for collecting, and the most for ending.
 _STARTUP_SECONDS, _EXIT_SECONDS = 120, 20
 _LAST_WORDS = 3000
-
-
-class Order(NamedTuple):
-    """Run this test."""
-
-    test: str
-    begins_a_group: bool
-    #: The one after it, if that is known; and whether it is known that there is none.
-    then: str | None
-    is_last: bool
 
 
 class EagerPassError(Exception):

@@ -26,6 +26,7 @@ from compileci.harness.capture.phases import Pass
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects.index import Subject
 from compileci.harness.capture.subjects.patterns import Matches
+from compileci.harness.checks import per_test
 from compileci.harness.checks.repeats import Series
 from compileci.harness.runtime import effects
 from compileci.harness.runtime.mocks import Essentials
@@ -60,7 +61,7 @@ class CompiledPass(Pass):
         if not (self._has_a_group and item.nodeid in self._group.notes):
             self._end_group()
             self._group = self._schedule.group_from(item)
-            config, activity = options.config_of(self._pytest), options.activity(self._pytest)
+            config, activity = options.config_of(self._pytest), per_test.activity(self._pytest)
             retains = any(notes.reuses_graphs for notes in self._group.notes.values())
             self._compiler = Compiler(config, activity, self._essentials, retains=retains)
             self._has_a_group = True
@@ -79,7 +80,7 @@ class CompiledPass(Pass):
             self._has_a_group = False
 
     def begin(self, item: pytest.Item) -> None:
-        checker, chosen = options.checker(item), self._group.chosen[item.nodeid]
+        checker, chosen = per_test.checker(item), self._group.chosen[item.nodeid]
         if item.stash.get(stash_keys.MODE, None) == "plain":
             chosen = []
         checker.around = self.beside_a_check

@@ -17,6 +17,7 @@ from compileci.harness.calls import probe
 from compileci.harness.calls.observation import Observation
 from compileci.harness.capture.eager.lines import NOT_A_LIBRARY, LineTracer
 from compileci.harness.capture.notes import CallNote, ShownWarning, Trait
+from compileci.harness.capture.subjects.index import is_compiled_by_its_library
 from compileci.harness.runtime import effects, module_state, randomness
 from compileci.harness.values.arrays import Array, Store
 from compileci.harness.values.objects import is_a
@@ -155,12 +156,6 @@ def stored(note: CallNote, store: Store) -> CallNote:
     note.before = {p: v.stored(None) if isinstance(v, Array) else v for p, v in note.before.items()}
     note.outcome = note.outcome.stored(store)
     return note
-
-
-def is_compiled_by_its_library(function: Any) -> bool:
-    """Whether it is the wrapper that `torch.compile` returns."""
-    marks = vars(function)
-    return "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable")
 
 
 def _is_a_library(module: object) -> bool:

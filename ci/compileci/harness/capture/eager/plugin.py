@@ -11,13 +11,12 @@ from unittest import mock
 
 import pytest
 
-from compileci.harness import options
-from compileci.harness.capture.compiled.eager_process import Order
 from compileci.harness.capture.eager.observer import Observer
-from compileci.harness.capture.notes import fingerprint
+from compileci.harness.capture.notes import Order, fingerprint
 from compileci.harness.capture.phases import Pass
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects.patterns import Matches
+from compileci.harness.checks import per_test
 from compileci.harness.checks.checker import Checker
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import switches
@@ -78,7 +77,7 @@ class EagerPass(Pass):
         if self._observer.notes.candidates:  # the project's own plugin runs the test again
             self._observer.renew_budgets()
         self._observer.begin_test()
-        checker = options.checker(item)
+        checker = per_test.checker(item)
         checker.around = self.beside_a_check
         checker.errors_of = lambda job: self._only_eagerly(checker, job)  # type: ignore[method-assign]
 

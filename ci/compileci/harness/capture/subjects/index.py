@@ -123,23 +123,6 @@ def call_of(function: types.FunctionType, frame: types.FrameType) -> Call:
     return Call(*(values[name] for name in by_position), *more, **named)
 
 
-def named_arguments(function: types.FunctionType, call: Call) -> dict[str, Any]:
-    """By the name of their parameter, or else as `args[0]`."""
-    names = function.__code__.co_varnames[: function.__code__.co_argcount]
-    more = {f"args[{index}]": value for index, value in enumerate(call.args[len(names) :])}
-    return dict(zip(names, call.args, strict=False)) | more | call.kwargs
-
-
-def is_a_method(function: types.FunctionType, call: Call) -> bool:
-    """Whether its first argument is `self`. Behind a decorator, that may have another name."""
-    if not call.args:
-        return False
-    kind: Any = call.args[0] if is_a(call.args[0], type) else type(call.args[0])
-    owner = function.__qualname__.rpartition(".")[0]
-    is_named_so = function.__code__.co_varnames[:1] in (("self",), ("cls",))
-    return is_named_so or any(base.__qualname__ == owner for base in kind.__mro__)
-
-
 def is_being_transformed() -> bool:
     """Under a test's own tracer, vmap or the like, the arguments are no ordinary tensors."""
     return bool(
@@ -150,3 +133,9 @@ def is_being_transformed() -> bool:
         or torch._C._functorch.peek_interpreter_stack() is not None
         or forward_ad._current_level >= 0
     )
+
+
+def is_compiled_by_its_library(function: Any) -> bool:
+    """Whether it is the wrapper that `torch.compile` returns."""
+    marks = vars(function)
+    return "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable")

@@ -1,0 +1,67 @@
+"""Make each test's `Checker` from pytest's options. torch is imported only when one is needed."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from typing import TYPE_CHECKING
+
+import pytest
+
+from compileci.harness import stash_keys
+from compileci.harness.options import config_of
+from compileci.harness.spec import Tolerance
+from compileci.protocol.events import ToleranceSetting
+
+if TYPE_CHECKING:
+    from compileci.harness.checks.checker import Checker
+    from compileci.harness.keys.recorder import KeyRecorder
+    from compileci.harness.runners.dynamo_hooks import Activity
+
+
+def checker(item: pytest.Item) -> Checker:
+    """A test's one Checker."""
+    from compileci.harness.checks.checker import Checker
+    from compileci.harness.checks.request import ToleranceRule
+
+    if stash_keys.CHECKER not in item.stash:
+        option = item.config.option
+        rules = [
+            ToleranceRule(
+                given.pattern,
+                Tolerance(atol=given.atol, rtol=given.rtol, reason=given.reason),
+                given.dtypes,
+            )
+            for given in (
+                ToleranceSetting(**json.loads(text)) for text in option.compileci_tolerance
+            )
+        ]
+        item.stash[stash_keys.CHECKER] = Checker(
+            config_of(item.config),
+            option.compileci_device,
+            tolerances=rules,
+            activity=activity(item.config),
+            keys=_key_recorder(item),
+        )
+    return item.stash[stash_keys.CHECKER]
+
+
+def _key_recorder(item: pytest.Item) -> KeyRecorder | None:
+    """Begin a test's key with its own code, which may ask anything of a compiled result."""
+    if stash_keys.MODE not in item.stash:
+        return None
+    from compileci.harness.keys import describing
+    from compileci.harness.keys.recorder import KeyRecorder
+
+    option, mode = item.config.option, item.stash[stash_keys.MODE]
+    recorder = KeyRecorder(mode, option.compileci_device, option.compileci_timeout)
+    function = inspect.unwrap(getattr(item, "function", print))
+    recorder.add_call(describing.code(getattr(function, "__code__", None)))
+    return recorder
+
+
+def activity(config: pytest.Config) -> Activity:
+    """The one count of a process's graphs. A graph may outlive the test that made it."""
+    from compileci.harness.runners.dynamo_hooks import Activity
+
+    return config.stash.setdefault(stash_keys.ACTIVITY, Activity())
