@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 
-from compileci.github.branch import NAME, Branch
+from compileci.github.branch import NAME, HistoryBranch
 from compileci.results.header import BaseAnswers, Policy
 from compileci.results.hunts import Finding, Hunt
 from compileci.results.plan import Build, OtherNight, Plan, PlannedCell
@@ -258,10 +258,10 @@ def test_a_concurrent_push_loses_nothing(github, tmp_path, exists):
         if "theirs" not in in_history(github):
             rival.update(writing("theirs"))
 
-    rival = Branch.from_environment(tmp_path / "rival")
+    rival = HistoryBranch.from_environment(tmp_path / "rival")
     if exists:
         rival.update(writing("old"))
-    Branch.from_environment(tmp_path / "mine").update(overtaken)
+    HistoryBranch.from_environment(tmp_path / "mine").update(overtaken)
     assert in_history(github) == ["mine", *["old"] * exists, "theirs"]
 
 
@@ -316,6 +316,6 @@ def test_the_issue_lists_a_hunts_new_findings_and_history_remembers_the_hunt(
     assert "- `lib.fresh`: `mismatch` with `some NaN`" in issue["body"]
     assert "lib.older" not in issue["body"]
 
-    branch = Branch.from_environment(tmp_path / "fetched")
+    branch = HistoryBranch.from_environment(tmp_path / "fetched")
     branch.fetch()
     assert len(Hunt.after_that_in(branch.folder, None).before.findings) == 2

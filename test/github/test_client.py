@@ -32,10 +32,10 @@ def test_the_stand_in_notices_a_request_that_github_would_not_take(client, githu
 def test_every_page_is_read_but_none_on_another_host(client, github):
     for number in range(205):
         github.add_comment(str(number))
-    assert [comment["body"] for comment in client.pages(COMMENTS)] == list(map(str, range(205)))
+    assert [comment["body"] for comment in client.paginate(COMMENTS)] == list(map(str, range(205)))
     github.faults = [("GET", 200, {"Link": f'<{github.storage}/x>; rel="next"'}, "", False)]
     with pytest.raises(GitHubError, match="another host"):
-        list(client.pages(COMMENTS))
+        list(client.paginate(COMMENTS))
 
 
 def test_rate_limits_are_waited_out_as_documented(client, github, waits):

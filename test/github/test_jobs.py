@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compileci.github.actions import error_commands
-from compileci.github.jobs import within_limit
+from compileci.github.jobs import fit_to_job_limit
 from compileci.matrix import load
 from compileci.results.plan import Build, Plan, PlannedCell
 from compileci.triage.classify_run import judge
@@ -24,7 +24,7 @@ def jobs_of(cells, sizes):
         )
         for cell, (shards, seconds) in zip(cells, sizes, strict=False)
     ]
-    return within_limit(Plan(event="schedule", cells=planned), MATRIX)
+    return fit_to_job_limit(Plan(event="schedule", cells=planned), MATRIX)
 
 
 @given(

@@ -12,8 +12,8 @@ from compileci.common import cache, console, files
 from compileci.common.errors import Exit, SetupError, UsageError
 from compileci.github import actions, jobs
 from compileci.github.artifacts import Artifacts
-from compileci.github.branch import NOTICE, NOTICE_TEXT, Branch
-from compileci.github.client import variable
+from compileci.github.branch import NOTICE, NOTICE_TEXT, HistoryBranch
+from compileci.github.client import require_variable
 from compileci.matrix import load
 from compileci.pipeline.planning import day_of, make_plan, shard_specs
 from compileci.pipeline.request import Request
@@ -64,7 +64,7 @@ def _plan(arguments: argparse.Namespace) -> Exit:
     if not cells:
         lack = "no cell with a runner" if listed else "no cell"
         raise UsageError(f"{arguments.matrix} has {lack} under `events` for {day or 'this event'}")
-    branch = Branch.from_environment(arguments.folder / "history")
+    branch = HistoryBranch.from_environment(arguments.folder / "history")
     branch.fetch()
     request = Request(
         project=project,
@@ -80,14 +80,14 @@ def _plan(arguments: argparse.Namespace) -> Exit:
         plan = make_plan(request, event, cells, day=day, may_skip=False)
     other_nights = [other for other in plan.other_nights if other.name in with_runner]
     plan = plan.model_copy(update={"other_nights": other_nights})
-    plan, include = jobs.within_limit(plan, matrix)
+    plan, include = jobs.fit_to_job_limit(plan, matrix)
     files.replace(arguments.folder / "plan" / "plan.json", plan.model_dump_json().encode())
     for unused in {".git", *branch.history.cells()} - {cell.name for cell in plan.cells}:
         shutil.rmtree(branch.folder / unused)
     files.replace(branch.folder / NOTICE, NOTICE_TEXT)
     actions.set_output("matrix", {"include": include})
     actions.set_output("jobs", len(include))
-    if event == "schedule" and (job := jobs.of_the_hunt(matrix)):
+    if event == "schedule" and (job := jobs.hunt_job(matrix)):
         actions.set_output("hunt", job)
     for line in summary(plan, matrix.file.sharding):
         console.say(line)
@@ -99,11 +99,11 @@ def _plan(arguments: argparse.Namespace) -> Exit:
 
 def _event_and_base(torch: str) -> tuple[str, str | None]:
     """The event as the matrix knows it, and the commit to compare with."""
-    event = variable("GITHUB_EVENT_NAME")
+    event = require_variable("GITHUB_EVENT_NAME")
     if torch:  # a called workflow has its caller's event
         return "manual", None
     if event == "merge_group":  # a queue that rebases puts several commits on this one
-        return "pull_request", actions.event()["merge_group"]["base_sha"]
+        return "pull_request", actions.event_payload()["merge_group"]["base_sha"]
     if event == "pull_request":  # the tested merge's first parent; the event's base can lag
         return event, "HEAD^1"
     return event if event in load.EVENTS else "manual", None
@@ -123,7 +123,7 @@ def _check(arguments: argparse.Namespace) -> Exit:
     artifacts = Artifacts(arguments.folder)
     artifacts.plan = artifacts.read_plan(arguments.folder / "plan" / "plan.json")
     history = History(arguments.folder / "history")
-    run = with_repeats(artifacts.folded, artifacts.plan, history)
+    run = with_repeats(artifacts.merged_run, artifacts.plan, history)
     judgement = judge(run, plan=artifacts.plan, trunk_runs=history.glances)
     html = page(judgement, run, history.recent(run.cells))
     files.replace(arguments.folder / "page" / "compileci.html", html.encode())

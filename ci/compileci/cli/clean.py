@@ -19,8 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     options.emit(f"{cache.root()}\n")
     freed = 0
-    for kind in cache.CAPS:
-        options.emit(f"{kind} (cap {cache.cap(kind) / 1e9:g} GB)\n")
+    for kind in cache.SIZE_LIMITS:
+        options.emit(f"{kind} (cap {cache.size_limit(kind) / 1e9:g} GB)\n")
         for entry in cache.entries(kind):
             size, used = entry.size(), time.strftime("%Y-%m-%d", time.localtime(entry.last_used()))
             fate = "kept"

@@ -12,7 +12,7 @@ from compileci.common import console
 from compileci.common.errors import Exit, UsageError
 from compileci.github import actions, trunk
 from compileci.github.bot import WORKFLOW, Bot
-from compileci.github.branch import Branch
+from compileci.github.branch import HistoryBranch
 from compileci.github.client import Client
 from compileci.github.posts import DEFAULT_AUTHOR
 
@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     client = Client.from_environment()
     with tempfile.TemporaryDirectory() as scratch:
-        branch = Branch.from_environment(Path(scratch, "history"))
+        branch = HistoryBranch.from_environment(Path(scratch, "history"))
         bot = Bot(
             client,
             branch,
@@ -50,7 +50,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         if arguments.pr:
             pulls = [client.get(f"/pulls/{arguments.pr}")]
         else:
-            event = actions.event()
+            event = actions.event_payload()
             if "workflow_run" not in event:
                 raise UsageError("this job was not started by workflow_run; pass --pr NUMBER")
             run = event["workflow_run"]

@@ -1,4 +1,4 @@
-"""The folder of environments and compile caches: who is using what, and what can go."""
+"""Manage the cache folder of environments and compile caches: what is in use, and what can go."""
 
 from __future__ import annotations
 
@@ -15,28 +15,28 @@ import platformdirs
 
 from compileci.common.errors import UsageError
 
-#: The kinds of entry, each with the variable that sets its cap and the default in GB.
-CAPS = {
+#: The kinds of entry, each with the variable that sets its size limit and the default in GB.
+SIZE_LIMITS = {
     "environments": ("COMPILECI_ENVIRONMENTS_GB", 25.0),
     "compiled": ("COMPILECI_COMPILED_GB", 5.0),
     "tools": ("COMPILECI_TOOLS_GB", 0.5),
 }
-#: A cache that CI has restored comes without its lock files, and is known by its name.
+#: The names that compileci gives entries. One that CI has restored has no lock file to know it by.
 _OUR_NAME = re.compile(r"torch-.+-[0-9a-f]{8}|[0-9a-f]{12}|[0-9a-f]{16}")
 
 
 def root() -> Path:
-    """COMPILECI_CACHE_DIR, or the user's cache folder."""
+    """Return the cache folder: COMPILECI_CACHE_DIR, or else the one that the platform suggests."""
     chosen = os.environ.get("COMPILECI_CACHE_DIR")
     return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("compileci")
 
 
 @contextmanager
 def lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[int]:
-    """Hold a lock that the system frees when its holders die. Yields its file descriptor.
+    """Hold a file lock that the system frees when its holders die, and yield its descriptor.
 
-    Without `wait`, raises BlockingIOError if it is taken. The filelock package cannot hand its
-    lock to a child process, which an installer that outlives us must inherit.
+    Without `wait`, raise BlockingIOError if the lock is taken. The filelock package cannot hand its
+    lock to a child process, and an installer that outlives us must inherit it.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
@@ -47,39 +47,42 @@ def lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[int
 
 @dataclass(frozen=True)
 class Entry:
-    """One folder of the cache."""
+    """One folder in the cache, such as an environment or a compile cache."""
 
     kind: str
     name: str
 
     @property
     def path(self) -> Path:
-        """Its folder, which may not exist yet."""
+        """Return the entry's folder, which may not exist yet."""
         return root() / self.kind / self.name
 
     @property
     def ready(self) -> Path:
-        """Written last, by those that must never be used half-made."""
+        """Return the file that marks the entry as complete.
+
+        Whoever makes an entry that must never be used half-made writes this file last.
+        """
         return self.path / "ready.json"
 
     def lock_file(self, purpose: str) -> Path:
-        """Locks lie outside the entry, so that they outlive its removal."""
+        """Return the path of a lock, which lies outside the entry so as to outlive its removal."""
         return root() / "locks" / f"{self.kind}-{self.name}.{purpose}"
 
     @contextmanager
     def in_use(self) -> Iterator[Path]:
-        """Keep it from being removed, and mark it as recently used."""
+        """Keep the entry from being removed, mark it as recently used, and yield its folder."""
         with lock(self.lock_file("use"), shared=True):
             self.lock_file("use").touch()
             yield self.path
 
     def last_used(self) -> float:
-        """Seconds since the epoch."""
+        """Return the time of the last use in seconds since the epoch, or 0 if there was none."""
         used = self.lock_file("use")
         return used.stat().st_mtime if used.exists() else 0.0
 
     def size(self) -> int:
-        """Bytes of its files."""
+        """Return the total size of the entry's files, in bytes."""
         total = 0
         for parent, _, names in os.walk(self.path):
             for name in names:
@@ -88,7 +91,7 @@ class Entry:
         return total
 
     def remove(self, *parts: str) -> bool:
-        """Delete it, or only these folders of it. False if a session is using it."""
+        """Delete the entry, or only the given folders in it. Return False if it is in use."""
         try:
             with lock(self.lock_file("use"), wait=False):
                 if not parts:
@@ -101,15 +104,18 @@ class Entry:
 
 
 def entries(kind: str) -> list[Entry]:
-    """Most recently used first. The cache may share its folder, so only ours are listed."""
+    """Return the entries of one kind, the most recently used first.
+
+    The cache may share its folder with other programs, whose folders are left out.
+    """
     found = [Entry(kind, path.name) for path in (root() / kind).glob("*") if path.is_dir()]
     ours = (e for e in found if e.lock_file("use").exists() or _OUR_NAME.fullmatch(e.name))
     return sorted(ours, key=Entry.last_used, reverse=True)
 
 
-def cap(kind: str) -> float:
-    """The size limit of a kind, in bytes."""
-    variable, default = CAPS[kind]
+def size_limit(kind: str) -> float:
+    """Return how many bytes the entries of one kind may take together."""
+    variable, default = SIZE_LIMITS[kind]
     try:
         return float(os.environ.get(variable) or default) * 1e9
     except ValueError:
@@ -117,9 +123,9 @@ def cap(kind: str) -> float:
 
 
 def trim(kind: str) -> None:
-    """Remove the least recently used entries that do not fit under the cap and are not in use."""
-    room = cap(kind)
+    """Remove the least recently used entries that exceed the size limit and are not in use."""
+    bytes_left = size_limit(kind)
     for entry in entries(kind):
         size = entry.size()
-        if size <= room or not entry.remove():
-            room -= size
+        if size <= bytes_left or not entry.remove():
+            bytes_left -= size

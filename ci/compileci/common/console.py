@@ -1,4 +1,4 @@
-"""Progress and warnings, on stderr. Results go to stdout, and never through here."""
+"""Print progress and warnings on stderr. Results go to stdout, and never through here."""
 
 from __future__ import annotations
 
@@ -21,28 +21,28 @@ def printable(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """Printable text of which GitHub Actions takes no line for a command."""
+    """Return text made printable, and with no line that GitHub Actions would take for a command."""
     return _WORKFLOW_COMMAND.sub(lambda found: f"{found[0]} ", printable(text))
 
 
 def say(message: str) -> None:
-    """Print a line of progress."""
+    """Print a line of progress on stderr, with secrets masked."""
     with suppress(OSError):  # nobody is listening, which is no reason to stop the work
         print(inert(masking.masked(message)), file=sys.stderr, flush=True)
 
 
 def shout(message: str) -> None:
-    """Print a warning that cannot be missed."""
+    """Print a warning between two rules, so that it cannot be missed."""
     rule = "!" * 78
     say(f"{rule}\n{textwrap.fill(message, 78, break_on_hyphens=False)}\n{rule}")
 
 
 def duration(seconds: float) -> str:
-    """`42 s` or `3 min 05 s`."""
+    """Format seconds as `42 s` or `3 min 05 s`."""
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
-    """`1 test` or `1,200 tests`."""
+    """Format a number with its noun, as in `1 test` or `1,200 tests`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,4 +1,4 @@
-"""Expected failures and their exit codes. Only the command line turns them into an exit."""
+"""Define the expected failures and their exit codes. Only the command line exits on them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class CompileCIError(Exception):
 
 
 class UsageError(CompileCIError):
-    """Wrong arguments or configuration."""
+    """The arguments or the configuration are wrong."""
 
     exit_code = Exit.USAGE
 
@@ -47,7 +47,7 @@ class UnreadableError(CompileCIError):
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest valid spelling, or all of them if none is close."""
+    """Return a sentence that offers the closest valid spelling, or the choices if none is close."""
     valid = list(choices)
     if close := difflib.get_close_matches(word.lower(), valid, n=1, cutoff=0.5):
         return f"Did you mean '{close[0]}'?"

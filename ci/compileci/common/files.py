@@ -1,4 +1,4 @@
-"""Writing files so that no reader sees half of one, and naming things by content."""
+"""Write files so that no reader sees half of one, read the ends of logs, and hash values."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from compileci.protocol import masking
 
 @contextmanager
 def naming(name: Path | str) -> Iterator[None]:
-    """Give a failed write the name of its file. A full disk's error has none."""
+    """Put a file's name into any OSError raised in the block. A full disk's error has none."""
     try:
         yield
     except OSError as error:
@@ -24,12 +24,15 @@ def naming(name: Path | str) -> Iterator[None]:
 
 
 def explained(error: OSError) -> str:
-    """One line: the file, if it is known, and what went wrong."""
+    """Describe an OSError in one line: the file, if it is known, and what went wrong."""
     return f"{error.filename}: {error.strerror}" if error.filename else str(error)
 
 
 def replace(path: Path, content: bytes) -> None:
-    """Write a file atomically, making its folder if need be. Its mode, and a link to it, stay."""
+    """Write a file atomically, making its folder if need be.
+
+    An existing file keeps its mode, and a symbolic link to it stays a link.
+    """
     with naming(path):
         if path.exists() and not path.is_file():  # such as /dev/stdout, which must stay a device
             path.write_bytes(content)
@@ -50,13 +53,13 @@ def replace(path: Path, content: bytes) -> None:
 
 
 def append(path: Path, content: bytes) -> None:
-    """Add to the end of a file. Other processes may be appending too."""
+    """Append to a file, to which other processes may be appending too."""
     with naming(path), path.open("ab") as file:
         file.write(content)
 
 
 def digest(*values: object) -> str:
-    """A short hash of JSON values, the same on every machine."""
+    """Return a short hash of JSON values that is the same on every machine."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -1,10 +1,13 @@
-"""Patterns in which `*` is the only special character, because test ids are full of brackets."""
+"""Match patterns in which only `*` is special, because test ids are full of brackets."""
 
 from __future__ import annotations
 
 
 def matches(pattern: str, text: str) -> bool:
-    """Whether the whole text fits. It never backtracks, so a pattern from a report is safe."""
+    """Return whether the whole text matches the pattern.
+
+    Matching never backtracks, so a pattern from an untrusted report is safe.
+    """
     if "*" not in pattern:
         return pattern == text
     first, *middle, last = pattern.split("*")

@@ -31,7 +31,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Section(BaseModel):
-    """A mapping with fixed keys."""
+    """The base class of a mapping with fixed keys in a YAML file."""
 
     #: The keys that count as absent if nothing follows them. Any other is then refused: its value
     #: has probably been commented out, and its default might check less or excuse more.
@@ -43,7 +43,8 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _only_known_keys(cls, given: Any) -> Any:
+    def _check_keys(cls, given: Any) -> Any:
+        """Refuse unknown keys and keys that lack a value. Drop empty ones that are allowed."""
         if not isinstance(given, dict):
             return given
         for key in given:
@@ -57,16 +58,19 @@ class Section(BaseModel):
 
 
 def valid_among(model: type[M], stored: list[dict[str, Any]]) -> list[M]:
-    """Read the entries in a report. One that is not valid excuses and recognises nothing."""
-    found = []
+    """Return those of a report's stored entries that are valid, as models.
+
+    An entry that is not valid is dropped, so it excuses and recognises nothing.
+    """
+    valid = []
     for data in stored:
         with suppress(ValueError):
-            found.append(model.model_validate(data))
-    return found
+            valid.append(model.model_validate(data))
+    return valid
 
 
 def one_or_many(item: Any) -> BeforeValidator:
-    """Let a list of one item be written without its brackets."""
+    """Return a validator that lets a list of one item be written without its brackets."""
     return BeforeValidator(
         lambda given: given if isinstance(given, (list, tuple)) else [given],
         json_schema_input_type=item | list[item],
@@ -74,7 +78,7 @@ def one_or_many(item: Any) -> BeforeValidator:
 
 
 def format_version(newest: int) -> AfterValidator:
-    """Refuse a file that a later release wrote, rather than misread it."""
+    """Return a validator that refuses a later release's file, rather than misread it."""
 
     def check(version: int) -> int:
         if not 1 <= version <= newest:
@@ -84,7 +88,8 @@ def format_version(newest: int) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _version_range(text: str) -> str:
+def _normalize_version_range(text: str) -> str:
+    """Check a range of versions, drop a leading `torch`, and turn `2.16` into `==2.16`."""
     text = text.strip().removeprefix("torch")
     text = f"=={text}" if text[:1].isdigit() else text
     try:
@@ -94,7 +99,7 @@ def _version_range(text: str) -> str:
     return text
 
 
-VersionRange = Annotated[str, AfterValidator(_version_range)]
+VersionRange = Annotated[str, AfterValidator(_normalize_version_range)]
 
 
 def is_within(narrow: str, wide: str) -> bool:
@@ -104,16 +109,19 @@ def is_within(narrow: str, wide: str) -> bool:
     ]
     if any(each.is_devrelease for each in bounds):  # trying releases says nothing of nightlies
         return set(SpecifierSet(wide)) <= set(SpecifierSet(narrow))
-    near = ["0", "999", *map(str, bounds)]
+    samples = ["0", "999", *map(str, bounds)]
     for major, minor, patch in ((each.major, each.minor, each.micro) for each in bounds):
-        near += [f"{major}.{minor}.{patch + step}" for step in (0, 1)]
-        near += [f"{major}.{minor}.{max(patch - 1, 0)}", f"{major}.{max(minor - 1, 0)}.999"]
-        near += [f"{major}.{minor + 1}", f"{major + 1}"]
-    return all(in_range(each, wide) for each in near if in_range(each, narrow))
+        samples += [f"{major}.{minor}.{patch + step}" for step in (0, 1)]
+        samples += [f"{major}.{minor}.{max(patch - 1, 0)}", f"{major}.{max(minor - 1, 0)}.999"]
+        samples += [f"{major}.{minor + 1}", f"{major + 1}"]
+    return all(in_range(each, wide) for each in samples if in_range(each, narrow))
 
 
 def in_range(version: str, versions: str) -> bool:
-    """A nightly or source build counts as the release it leads to, unless the range names one."""
+    """Return whether a version lies in a range.
+
+    A nightly or source build counts as the release it leads to, unless the range names a nightly.
+    """
     parsed = Version(version)
     return all(
         bound.contains(parsed.public if "dev" in bound.version else parsed.base_version, True)
@@ -122,13 +130,16 @@ def in_range(version: str, versions: str) -> bool:
 
 
 def read(path: Path) -> bytes:
-    """A file's content, but no more of it than `Document.parse` needs to refuse it."""
+    """Read a file, but no more of it than `Document.parse` needs to refuse it as too large."""
     with path.open("rb") as file:
         return file.read(MAX_BYTES + 1)
 
 
 class TextLoader(yaml.SafeLoader):
-    """Keeps scalars as text, so that `2.10` stays 2.10 and `on` a word. The model converts them."""
+    """A YAML loader that keeps scalars as text, for the model to convert.
+
+    So `2.10` stays 2.10, and `on` stays a word.
+    """
 
     yaml_implicit_resolvers = {
         first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
@@ -157,7 +168,7 @@ class TextLoader(yaml.SafeLoader):
 
 @dataclass(frozen=True)
 class Document:
-    """A parsed file that still knows its lines."""
+    """A parsed YAML file that still knows the line of each key."""
 
     name: str
     root: yaml.Node | None
@@ -182,15 +193,15 @@ class Document:
             raise UsageError(f"{name}: not YAML text in UTF-8: {error}") from None
 
     def validate(self, model: type[M]) -> M:
-        """The file as a model, or an error that lists its mistakes."""
+        """Return the file as a model, or raise a UsageError that lists its mistakes."""
         try:
             return model.model_validate(self.data)
         except ValidationError as error:
-            mistakes = (self.mistake(*_explain(details)) for details in error.errors()[:20])
+            mistakes = (self.error_at(*_describe_error(details)) for details in error.errors()[:20])
             raise UsageError("\n".join(map(str, mistakes))) from None
 
     def line_of(self, location: Location) -> int:
-        """The line of a key, or else of the nearest key above it that is there."""
+        """Return the line of a key or, if it is absent, of the nearest key that encloses it."""
         node, line = self.root, self.root.start_mark.line if self.root else 0
         for step in location:
             if isinstance(node, yaml.MappingNode):
@@ -202,8 +213,8 @@ class Document:
                 line = node.start_mark.line if node else line
         return line + 1
 
-    def mistake(self, location: Location, message: str) -> UsageError:
-        """An error that names the file, the line and the key."""
+    def error_at(self, location: Location, message: str) -> UsageError:
+        """Return an error whose message names the file, the line and the key."""
         line = self.line_of(location)
         path = "".join(
             f"[{s}]" if isinstance(s, int) else f".{s}" for s in location if s != "[key]"
@@ -212,6 +223,7 @@ class Document:
 
 
 def _syntax_hint(problem: str, lines: list[bytes]) -> str:
+    """Return advice on the likely reason for a syntax error in these lines, if there is any."""
     if any("\N{NO-BREAK SPACE}".encode() in line for line in lines):
         return " There is a no-break space here or on the line above; type a plain space."
     if "'\\t'" in problem:
@@ -221,7 +233,8 @@ def _syntax_hint(problem: str, lines: list[bytes]) -> str:
     return ""
 
 
-def _explain(error: ErrorDetails) -> tuple[Location, str]:
+def _describe_error(error: ErrorDetails) -> tuple[Location, str]:
+    """Return the location of one of pydantic's errors, and its message in plain words."""
     location, context = error["loc"], error.get("ctx", {})
     match error["type"]:
         case "bad_key":

@@ -1,1 +1,1 @@
-"""GitHub: its REST API, the files and commands of Actions, the bot and the history branch."""
+"""Work with GitHub: its REST API, Actions, the bot's posts and the history branch."""

@@ -1,7 +1,8 @@
-"""The pull-request comment. It runs with a write token, and so runs nothing of the pull request's.
+"""Keep the comment on a pull request up to date.
 
-Whatever event wakes it, it shows the newest run of the pull request's present head. So events
-that arrive late, twice or not at all cannot leave an old result standing.
+The bot has a write token, and so runs none of the pull request's code. Whatever event wakes it, it
+shows the newest run of the pull request's present head. So events that arrive late, twice or not
+at all cannot leave an old result standing.
 """
 
 from __future__ import annotations
@@ -15,9 +16,9 @@ from typing import Any
 from urllib.parse import quote
 
 from compileci.github.artifacts import Artifacts
-from compileci.github.branch import Branch
+from compileci.github.branch import HistoryBranch
 from compileci.github.client import Client
-from compileci.github.posts import Post, Stamp, awaits_approval
+from compileci.github.posts import Post, RunStamp, awaits_approval
 from compileci.render.comment import CiJob, Links, comment, pending, unapproved
 from compileci.results.repeats import with_repeats
 from compileci.triage.classify_run import judge
@@ -26,7 +27,7 @@ from compileci.triage.model import Judgement, Obstacle
 SILENT_LABEL = "compileci-silent"
 #: The usual name of the workflow that runs the cells.
 WORKFLOW = "compile.yml"
-#: The job of that workflow that is the required check.
+#: The job in WORKFLOW that is the required check.
 CHECK_JOB = "verdict"
 
 Json = dict[str, Any]
@@ -34,25 +35,30 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Bot:
-    """Writes for one repository."""
+    """Judges the workflow runs of one repository, and comments on its pull requests."""
 
     client: Client
-    branch: Branch
+    branch: HistoryBranch
     scratch: Path
+    #: The login that the token writes as.
     author: str
-    instead: Callable[[str, str, Json], None] | None = None
+    #: In a dry run, this is called with each write in place of `client.send`.
+    dry_run_sender: Callable[[str, str, Json], None] | None = None
     workflow: str = WORKFLOW
 
     def pull_requests(self, run: Json) -> Iterator[Json]:
-        """The open ones from a run's branch. For a fork, the run itself lists none."""
+        """Yield the open pull requests whose head is a run's branch.
+
+        The run's own list of pull requests is of no use: for a fork it is empty.
+        """
         if source := run.get("head_repository"):
             head = f"{source['owner']['login']}:{run['head_branch']}"
-            for pull in self.client.pages("/pulls", state="open", head=head):
-                if _comes_from(run, pull):
+            for pull in self.client.paginate("/pulls", state="open", head=head):
+                if _has_same_head(run, pull):
                     yield pull
 
     def refresh(self, pull: Json, *, force: bool = False) -> str:
-        """Bring a pull request's comment up to date, and say what was done."""
+        """Bring a pull request's comment up to date, and return a phrase for what was done."""
         if any(label["name"] == SILENT_LABEL for label in pull["labels"]):
             return f"silenced by the label {SILENT_LABEL}"
         run = self._newest_run(pull)
@@ -63,7 +69,7 @@ class Bot:
         elif run["status"] == "completed":
             artifacts = Artifacts.fetch(self.client, run["id"], self.scratch / str(pull["number"]))
             self.branch.fetch()
-            text = comment(*self.judged(run, artifacts))
+            text = comment(*self.judge_run(run, artifacts))
         else:
             text = pending(run["head_sha"], run["html_url"])
         path = f"/issues/{pull['number']}/comments"
@@ -73,34 +79,38 @@ class Bot:
             self.client,
             "comment",
             self.author,
-            lambda: self.client.pages(path),
+            lambda: self.client.paginate(path),
             path,
             "/issues/comments/{id}",
-            self.instead,
+            self.dry_run_sender,
         )
-        return post.put(Stamp.of(run), text, {}, force=force)
+        return post.upsert(RunStamp.from_run(run), text, {}, force=force)
 
-    def judged(self, run: Json, artifacts: Artifacts) -> tuple[Judgement, Links]:
-        """Judge a finished run, with the fetched history and the real links."""
+    def judge_run(self, run: Json, artifacts: Artifacts) -> tuple[Judgement, Links]:
+        """Judge a finished run against the fetched history, and take its links from the API.
+
+        The judgement is never a success unless the required check has passed.
+        """
         plan, history = artifacts.plan, self.branch.history
-        reported = with_repeats(artifacts.folded, plan, history)
+        reported = with_repeats(artifacts.merged_run, plan, history)
         judgement = judge(reported, plan=plan, trunk_runs=history.glances)
-        listed = self.client.pages(f"/actions/runs/{run['id']}/jobs", "jobs", filter="latest")
+        listed = self.client.paginate(f"/actions/runs/{run['id']}/jobs", "jobs", filter="latest")
         jobs = [CiJob(job["name"], job["html_url"], job["conclusion"]) for job in listed]
-        passed = any(job.name == CHECK_JOB and job.conclusion == "success" for job in jobs)
+        check_passed = any(job.name == CHECK_JOB and job.conclusion == "success" for job in jobs)
         if run["conclusion"] == "cancelled":
             judgement.obstacles.append(
-                Obstacle(None, "the run was cancelled", not passed, "cancelled")
+                Obstacle(None, "the run was cancelled", not check_passed, "cancelled")
             )
-        if judgement.conclusion == "success" and not passed:
+        if judgement.conclusion == "success" and not check_passed:
             judgement.obstacles.append(Obstacle(None, f"the check '{CHECK_JOB}' did not pass"))
-        page = f"{run['html_url']}/artifacts/{artifacts.page}" if artifacts.page else None
+        page = f"{run['html_url']}/artifacts/{artifacts.page_id}" if artifacts.page_id else None
         links = Links(run["html_url"], jobs, page)
         # The tested merge has a hash of its own, which the reader would not know.
         return dataclasses.replace(judgement, commit=run["head_sha"]), links
 
     def _newest_run(self, pull: Json) -> Json | None:
-        runs = self.client.pages(
+        """Return the newest run of a pull request's present head, if there is one."""
+        runs = self.client.paginate(
             f"/actions/workflows/{quote(self.workflow, safe='')}/runs",
             "workflow_runs",
             head_sha=pull["head"]["sha"],
@@ -108,17 +118,22 @@ class Bot:
         )
         # One branch can be the head of several pull requests. The title only chooses among the
         # runs of this very commit and branch, so a fork gains nothing by forging it.
-        own = (r for r in runs if _comes_from(r, pull) and _number_of(r) in (None, pull["number"]))
-        return max(own, key=Stamp.of, default=None)
+        own = (
+            r
+            for r in runs
+            if _has_same_head(r, pull) and _pull_number_in_title(r) in (None, pull["number"])
+        )
+        return max(own, key=RunStamp.from_run, default=None)
 
 
-def _number_of(run: Json) -> int | None:
-    """The pull request that a run's title names, unless a long title has lost its end."""
+def _pull_number_in_title(run: Json) -> int | None:
+    """Return the pull request's number from a run's title. A long title may have lost it."""
     found = re.search(r"\(#([0-9]{1,12})\)$", run["display_title"])
     return int(found[1]) if found else None
 
 
-def _comes_from(run: Json, pull: Json) -> bool:
+def _has_same_head(run: Json, pull: Json) -> bool:
+    """Return whether a run and a pull request come from the same branch of the same fork."""
     source, head = run.get("head_repository"), pull["head"]
     if not (source and head["repo"]):  # the fork was deleted
         return False

@@ -1,4 +1,4 @@
-"""History as a branch of the repository."""
+"""Store trunk's history in a branch of the repository."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from pathlib import Path
 from compileci.builds.uv import run
 from compileci.common import files
 from compileci.common.errors import SetupError, UsageError
-from compileci.github.client import token, variable
+from compileci.github.client import require_variable, token_from_environment
 from compileci.results.history import History
 
 NAME = "compileci-history"
-#: Marks a folder as a copy of the branch, which may be thrown away.
+#: The file that marks a folder as a copy of the branch, which may be thrown away.
 NOTICE, NOTICE_TEXT = "README.txt", b"Trunk's history, as this run's plan saw it.\n"
 _TRIES = 8
 
 
 @dataclass(frozen=True)
-class Branch:
-    """A copy of the branch in a scratch folder.
+class HistoryBranch:
+    """A copy of the history branch in a scratch folder.
 
     The branch is always a single commit, so that pruning really frees space. A push succeeds
     only if the branch is still as it was fetched.
@@ -36,24 +36,28 @@ class Branch:
     folder: Path
 
     @classmethod
-    def from_environment(cls, folder: Path) -> Branch:
-        """That of the repository whose workflow is running."""
-        url = f"{variable('GITHUB_SERVER_URL').rstrip('/')}/{variable('GITHUB_REPOSITORY')}"
-        return cls(url, token(), folder.absolute())
+    def from_environment(cls, folder: Path) -> HistoryBranch:
+        """Return the history branch of the repository whose workflow is running."""
+        server = require_variable("GITHUB_SERVER_URL").rstrip("/")
+        url = f"{server}/{require_variable('GITHUB_REPOSITORY')}"
+        return cls(url, token_from_environment(), folder.absolute())
 
     @property
     def history(self) -> History:
-        """What the last fetch brought."""
+        """Return the history as it was last fetched."""
         return History(self.folder)
 
     def fetch(self) -> str:
-        """Replace the copy. Returns the branch's commit, or "" if there is no branch yet."""
-        marks = (self.folder / ".git" / NAME, self.folder / NOTICE)
-        is_ours = any(mark.is_file() and mark.read_bytes() == NOTICE_TEXT for mark in marks)
+        """Fetch the branch afresh, and return its commit, or "" if there is no branch yet.
+
+        A folder that holds other files is refused, since the fetch replaces it.
+        """
+        notices = (self.folder / ".git" / NAME, self.folder / NOTICE)
+        is_ours = any(path.is_file() and path.read_bytes() == NOTICE_TEXT for path in notices)
         if any(self.folder.glob("*")) and not is_ours:
             raise UsageError(f"{self.folder} is not compileci's to replace; pass another --folder")
         shutil.rmtree(self.folder, ignore_errors=True)
-        files.replace(marks[0], NOTICE_TEXT)
+        files.replace(notices[0], NOTICE_TEXT)
         self._git("init", "--quiet")
         if not self._git("ls-remote", self.url, f"refs/heads/{NAME}"):
             return ""
@@ -62,15 +66,15 @@ class Branch:
         return self._git("rev-parse", "FETCH_HEAD")
 
     def update(self, change: Callable[[History], None]) -> None:
-        """Apply a change to the newest state of the branch, again if someone else pushed first."""
+        """Apply a change to the newest history, and push it. Start over if another push wins."""
         for tries_left in reversed(range(_TRIES)):
-            fetched = self.fetch()
+            fetched_commit = self.fetch()
             change(self.history)
             self._git("add", "--all", "--force")
-            if not self._git("diff", "--cached", "--name-only", *filter(None, [fetched])):
+            if not self._git("diff", "--cached", "--name-only", *filter(None, [fetched_commit])):
                 return
             commit = self._git("commit-tree", "-m", "Record trunk's runs", self._git("write-tree"))
-            lease = f"--force-with-lease=refs/heads/{NAME}:{fetched}"
+            lease = f"--force-with-lease=refs/heads/{NAME}:{fetched_commit}"
             try:
                 self._git("push", "--quiet", lease, self.url, f"{commit}:refs/heads/{NAME}")
             except SetupError:
@@ -82,9 +86,9 @@ class Branch:
 
     def _git(self, *arguments: str) -> str:
         # Through the environment, the token is in no command line, file or error message.
-        basic = base64.b64encode(f"x-access-token:{self.token}".encode()).decode()
+        credentials = base64.b64encode(f"x-access-token:{self.token}".encode()).decode()
         settings = {
-            f"http.{self.url}.extraheader": f"Authorization: Basic {basic}",
+            f"http.{self.url}.extraheader": f"Authorization: Basic {credentials}",
             "user.name": "compileci",
             "user.email": "compileci@users.noreply.github.com",
             "commit.gpgsign": "false",

@@ -1,4 +1,4 @@
-"""A small client of GitHub's REST API: pages, rate limits, retries and redirects."""
+"""Call GitHub's REST API, with pagination, rate limits, retries and redirects."""
 
 from __future__ import annotations
 
@@ -17,14 +17,17 @@ from urllib3.util import Retry
 from compileci.common import console
 from compileci.common.errors import CompileCIError, UsageError
 
-_TIMEOUT = (10, 60)
+_CONNECT_AND_READ_SECONDS = (10, 60)
 _RATE_LIMIT_TRIES = 5
 #: Waiting longer for a rate limit would outlast the bot's job.
 _MAX_WAIT = 15 * 60
 
 
 class GitHubError(CompileCIError):
-    """A request failed. `status` is None if no answer came, so it may have been carried out."""
+    """A request to GitHub failed.
+
+    `status` is None if no answer came. The request may then have been carried out all the same.
+    """
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -32,7 +35,10 @@ class GitHubError(CompileCIError):
 
 
 class Client:
-    """The API of one repository. The token goes to the API's own host and nowhere else."""
+    """A client for the REST API of one repository. Paths are relative to that repository.
+
+    The token goes to the API's own host and nowhere else.
+    """
 
     def __init__(
         self, api: str, repository: str, token: str, sleep: Callable[[float], None] = time.sleep
@@ -63,37 +69,42 @@ class Client:
 
     @classmethod
     def from_environment(cls) -> Client:
-        """Configured by the variables that Actions sets, and GITHUB_TOKEN."""
+        """Make a client from GITHUB_TOKEN and the variables that Actions sets."""
         api = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
-        return cls(api, variable("GITHUB_REPOSITORY"), token())
+        return cls(api, require_variable("GITHUB_REPOSITORY"), token_from_environment())
 
     def get(self, path: str, **query: str | int) -> Any:
-        """One object."""
-        return _json(self._request("GET", self._base + path, params=query))
+        """Fetch one object, and return its parsed JSON."""
+        return _parse_json(self._request("GET", self._base + path, params=query))
 
     def send(self, method: str, path: str, body: dict[str, Any]) -> Any:
-        """Create or change something."""
-        return _json(self._request(method, self._base + path, json=body))
+        """Create or change an object, and return the parsed answer."""
+        return _parse_json(self._request(method, self._base + path, json=body))
 
-    def pages(self, path: str, key: str | None = None, **query: str | int) -> Iterator[Any]:
-        """Every item of a list, which some endpoints put under a `key`."""
+    def paginate(self, path: str, key: str | None = None, **query: str | int) -> Iterator[Any]:
+        """Yield the items of every page of a list. Some endpoints put them under a `key`."""
         response = self._request("GET", self._base + path, params={"per_page": 100, **query})
         while True:
-            yield from _json(response)[key] if key else _json(response)
-            following = response.links.get("next", {}).get("url")
-            if following is None:
+            yield from _parse_json(response)[key] if key else _parse_json(response)
+            next_url = response.links.get("next", {}).get("url")
+            if next_url is None:
                 return
-            if urlsplit(following)[:2] != urlsplit(self._base)[:2]:
+            if urlsplit(next_url)[:2] != urlsplit(self._base)[:2]:
                 raise GitHubError(f"the next page of {path} is on another host")
-            response = self._request("GET", following)
+            response = self._request("GET", next_url)
 
     def download(self, path: str, target: Path, limit: int) -> None:
-        """Save what a path redirects to, without sending the token there."""
+        """Save the file that a path redirects to, without sending the token there.
+
+        Raise GitHubError if the file has more than `limit` bytes.
+        """
         url = self._base + path
         location = self._request("GET", url, allow_redirects=False).headers.get("Location", "")
         try:
             with (
-                self._session.get(urljoin(url, location), stream=True, timeout=_TIMEOUT) as reply,
+                self._session.get(
+                    urljoin(url, location), stream=True, timeout=_CONNECT_AND_READ_SECONDS
+                ) as reply,
                 target.open("wb") as file,
             ):
                 if not reply.ok:
@@ -112,45 +123,46 @@ class Client:
         return request
 
     def _request(self, method: str, url: str, **options: Any) -> requests.Response:
-        what = f"{method} {urlsplit(url).path}"
+        """Send a request, waiting out rate limits. Raise GitHubError unless it succeeds."""
+        label = f"{method} {urlsplit(url).path}"
         for attempt in range(_RATE_LIMIT_TRIES):
             try:
                 response = self._session.request(
-                    method, url, auth=self._authorise, timeout=_TIMEOUT, **options
+                    method, url, auth=self._authorise, timeout=_CONNECT_AND_READ_SECONDS, **options
                 )
             except requests.RequestException as error:
-                raise GitHubError(f"{what} got no answer ({type(error).__name__})") from None
+                raise GitHubError(f"{label} got no answer ({type(error).__name__})") from None
             wait = _rate_limit_wait(response, attempt)
             if wait is None or wait > _MAX_WAIT or attempt == _RATE_LIMIT_TRIES - 1:
                 break
             console.say(f"GitHub's rate limit was reached; waiting {console.duration(wait)}")
             self._sleep(wait)
         if response.request.method != method:
-            raise GitHubError(f"{what} was redirected to a GET", HTTPStatus.MOVED_PERMANENTLY)
+            raise GitHubError(f"{label} was redirected to a GET", HTTPStatus.MOVED_PERMANENTLY)
         if not response.ok:
-            said = response.text[:500].replace(self._token, "***")
+            reply = response.text[:500].replace(self._token, "***")
             raise GitHubError(
-                f"{what} answered {response.status_code}: {said}", response.status_code
+                f"{label} answered {response.status_code}: {reply}", response.status_code
             )
         return response
 
 
-def variable(name: str) -> str:
-    """A variable that Actions sets."""
+def require_variable(name: str) -> str:
+    """Return an environment variable that Actions sets, or raise UsageError."""
     if value := os.environ.get(name, "").strip():
         return value
     raise UsageError(f"{name} is not set. This command is meant for a GitHub Actions job.")
 
 
-def token() -> str:
-    """GITHUB_TOKEN, checked so that no library quotes it back in an error."""
-    found = variable("GITHUB_TOKEN")
+def token_from_environment() -> str:
+    """Return GITHUB_TOKEN, checked here so that no library quotes a bad one in an error."""
+    found = require_variable("GITHUB_TOKEN")
     if not (found.isascii() and found.isprintable()):
         raise UsageError("GITHUB_TOKEN holds characters that no token has")
     return found
 
 
-def _json(response: requests.Response) -> Any:
+def _parse_json(response: requests.Response) -> Any:
     try:
         return response.json()
     except ValueError:
@@ -158,7 +170,10 @@ def _json(response: requests.Response) -> Any:
 
 
 def _rate_limit_wait(response: requests.Response, attempt: int) -> float | None:
-    """Seconds to wait. A 403 with no sign of a limit is a lack of permission, and final."""
+    """Return the seconds to wait before trying again, or None if no rate limit was hit.
+
+    A 403 with no sign of a limit is a lack of permission, and final.
+    """
     if response.status_code not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
         return None
     headers = response.headers

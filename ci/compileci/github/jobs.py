@@ -1,4 +1,4 @@
-"""From a plan to the jobs of a workflow's matrix."""
+"""Turn a plan into the jobs of a workflow's matrix."""
 
 from __future__ import annotations
 
@@ -18,44 +18,58 @@ _MAX_MINUTES = 340
 #: A shard's deadline is this many times its expected time, since it may also retry tests and run
 #: the base, and at least an hour.
 _DEADLINE_FACTOR, _MIN_MINUTES = 4, 60
+#: A job's timeout is this much later than its deadlines.
 _SPARE_MINUTES = 15
 
 
 @dataclass
 class _MatrixJob:
+    """One job of the workflow: a shard of one cell, or several unsharded cells."""
+
     runner: list[str]
     build: str
     shard: str
     cells: list[str] = field(default_factory=list)
-    #: Of all its tests. Infinite if that is unknown.
+    #: The expected time of all the job's tests, or infinity if that is unknown.
     seconds: float = 0.0
 
 
-def within_limit(plan: Plan, matrix: Matrix) -> tuple[Plan, list[dict[str, Any]]]:
-    """The entries of `matrix.include`, and the plan with as many shards as they allow."""
+def fit_to_job_limit(plan: Plan, matrix: Matrix) -> tuple[Plan, list[dict[str, Any]]]:
+    """Return the plan, cut down to the shards that GitHub allows, and its `matrix.include`.
+
+    Jobs are stretched to a growing multiple of their target time until there are few enough.
+    """
     # A cache is of use only to pull requests, and they can read only trunk's.
-    cached = {cell.name for cell in matrix.on("pull_request") if plan.event in TRUNK_EVENTS}
+    cells_to_cache = {cell.name for cell in matrix.on("pull_request") if plan.event in TRUNK_EVENTS}
     for stretch in range(1, 50):
-        cells = [c.model_copy(update={"shards": -(-c.shards // stretch)}) for c in plan.cells]
+        cells = [c.model_copy(update={"shards": math.ceil(c.shards / stretch)}) for c in plan.cells]
         smaller = plan.model_copy(update={"cells": cells})
-        jobs = _pack(smaller.to_run, matrix, stretch)
+        jobs = _pack_into_jobs(smaller.to_run, matrix, stretch)
         if len(jobs) <= MAX_JOBS:
-            return smaller, [_entry(number, job, cached) for number, job in enumerate(jobs, 1)]
+            return smaller, [
+                _include_entry(number, job, cells_to_cache) for number, job in enumerate(jobs, 1)
+            ]
     raise UsageError(f"these cells do not fit into GitHub's {MAX_JOBS} jobs; run fewer at once")
 
 
-def _pack(cells: list[PlannedCell], matrix: Matrix, stretch: int) -> list[_MatrixJob]:
-    """Unsharded cells share a job while they need the same runner and build, and fit its time."""
+def _pack_into_jobs(cells: list[PlannedCell], matrix: Matrix, stretch: int) -> list[_MatrixJob]:
+    """Give each shard a job, longest first.
+
+    Unsharded cells share a job if they need the same runner and build, and together take at most
+    `stretch` times the target time.
+    """
     by_name = {cell.name: cell for cell in matrix.cells}
-    room = (matrix.file.sharding.target_minutes - matrix.file.sharding.setup_minutes) * 60
-    times = {cell.name: room if cell.seconds is None else cell.seconds for cell in cells}
+    target_seconds = (matrix.file.sharding.target_minutes - matrix.file.sharding.setup_minutes) * 60
+    times = {cell.name: target_seconds if cell.seconds is None else cell.seconds for cell in cells}
     jobs: list[_MatrixJob] = []
     for cell in sorted(cells, key=lambda cell: -times[cell.name]):
         runner = matrix.file.devices[by_name[cell.name].device].runners
         build = files.digest(cell.build.packages, cell.build.python)
-        alike = (j for j in jobs if (j.runner, j.build, j.shard) == (runner, build, "1/1"))
+        compatible = (j for j in jobs if (j.runner, j.build, j.shard) == (runner, build, "1/1"))
         fitting = (
-            j for j in alike if sum(times[n] for n in [*j.cells, cell.name]) <= room * stretch
+            j
+            for j in compatible
+            if sum(times[n] for n in [*j.cells, cell.name]) <= target_seconds * stretch
         )
         seconds = math.inf if cell.seconds is None else cell.seconds / cell.shards
         if cell.shards == 1 and (job := next(fitting, None)):
@@ -69,7 +83,8 @@ def _pack(cells: list[PlannedCell], matrix: Matrix, stretch: int) -> list[_Matri
     return jobs
 
 
-def _entry(number: int, job: _MatrixJob, cached: set[str]) -> dict[str, Any]:
+def _include_entry(number: int, job: _MatrixJob, cells_to_cache: set[str]) -> dict[str, Any]:
+    """Return a job's entry in `matrix.include`. Its deadline is in seconds, for each cell."""
     wanted = max(_MIN_MINUTES, _DEADLINE_FACTOR * job.seconds / 60)
     minutes = min(wanted, _MAX_MINUTES / len(job.cells))
     more = f" and {len(job.cells) - 1} more" if len(job.cells) > 1 else ""
@@ -82,12 +97,16 @@ def _entry(number: int, job: _MatrixJob, cached: set[str]) -> dict[str, Any]:
         "build": job.build,
         "deadline": round(minutes * 60),
         "timeout": round(minutes * len(job.cells)) + _SPARE_MINUTES,
-        "saves_cache": not cached.isdisjoint(job.cells),
+        "saves_cache": not cells_to_cache.isdisjoint(job.cells),
     }
 
 
-def of_the_hunt(matrix: Matrix) -> dict[str, Any] | None:
-    """Its runner and its timeout, which leaves as long for the tests' calls as a shard has."""
+def hunt_job(matrix: Matrix) -> dict[str, Any] | None:
+    """Return the runner and timeout of the nightly hunt's job, or None if there is no hunt.
+
+    Beside the hunt's own minutes, the timeout leaves each cell a shard's shortest deadline to run
+    its tests and save their calls.
+    """
     runners = [matrix.file.devices[cell.device].runners for cell in matrix.hunted]
     if not runners:
         return None

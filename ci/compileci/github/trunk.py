@@ -1,4 +1,4 @@
-"""After a run of trunk: add it to the history branch, and keep the nightly's issue current."""
+"""Add a finished run of trunk to the history branch, and keep the nightly's issue current."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from compileci.common import console
 from compileci.github.artifacts import OUTDATED, Artifacts
 from compileci.github.bot import Bot
 from compileci.github.client import GitHubError
-from compileci.github.posts import Post, Stamp
+from compileci.github.posts import Post, RunStamp
 from compileci.render import hunt as hunt_text
 from compileci.render import outline
 from compileci.render.issue import issue
@@ -25,9 +25,14 @@ _TREND_BUILDS = 5
 
 
 def is_trunk(run: dict[str, Any], default_branch: str) -> bool:
-    """A fork can upload anything from a branch that it calls main, so only GitHub's word counts."""
-    own = (run.get("head_repository") or {}).get("id") == run["repository"]["id"]
-    return own and run["event"] in TRUNK_EVENTS and run["head_branch"] == default_branch
+    """Return whether a run is a push or a scheduled run of this repository's default branch.
+
+    A fork can upload anything from a branch that it calls main, so only GitHub's word counts.
+    """
+    is_own_repository = (run.get("head_repository") or {}).get("id") == run["repository"]["id"]
+    return (
+        is_own_repository and run["event"] in TRUNK_EVENTS and run["head_branch"] == default_branch
+    )
 
 
 def publish(bot: Bot, run: dict[str, Any]) -> None:
@@ -38,11 +43,11 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
     planned = artifacts.plan.cells if artifacts.plan else []
     skipped = {cell.name for cell in planned if cell.repeats is not None}
     cells = []
-    for cell in artifacts.folded.cells.values():
+    for cell in artifacts.merged_run.cells.values():
         if cell.name in skipped and not cell.reports:
             continue
-        other_commit = cell.header and cell.header.commit != run["head_sha"]
-        if reason := why_not_trunk(cell) or (other_commit and "it is of another commit"):
+        is_other_commit = cell.header and cell.header.commit != run["head_sha"]
+        if reason := why_not_trunk(cell) or (is_other_commit and "it is of another commit"):
             console.say(f"not recorded: {cell.name}: {reason}")
         else:
             cells.append(cell)
@@ -57,7 +62,7 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
         if cells:
             history.prune()
 
-    if bot.instead:
+    if bot.dry_run_sender:
         bot.branch.fetch()
         record(bot.branch.history)
     else:
@@ -70,36 +75,39 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
 def _update_issue(
     bot: Bot, run: dict[str, Any], artifacts: Artifacts, ran: list[CellRun], hunt: Hunt | None
 ) -> None:
+    """Rewrite the nightly's tracking issue. `ran` has the cells that were recorded tonight."""
     history = bot.branch.history
-    judgement, links = bot.judged(run, artifacts)
+    judgement, links = bot.judge_run(run, artifacts)
     names = [cell.name for cell in ran] + outline.repeated(judgement)
     tables = trends((past for name in names for past in history.runs(name)), _TREND_BUILDS)
-    others = list(last_verdicts(artifacts.plan, history)) if artifacts.plan else []
+    other_nights = list(last_verdicts(artifacts.plan, history)) if artifacts.plan else []
     has_hunted = any(job.name == "hunt" and job.conclusion != "skipped" for job in links.jobs)
-    scripts = f"{run['html_url']}/artifacts/{int(artifacts.hunt['id'])}" if artifacts.hunt else None
-    of_the_hunt = hunt_text.section(hunt, scripts) if hunt or has_hunted else ""
-    text = issue(judgement, links, tables, overnight(ran, history.runs), others, of_the_hunt)
+    scripts_url = (
+        f"{run['html_url']}/artifacts/{int(artifacts.hunt['id'])}" if artifacts.hunt else None
+    )
+    hunt_section = hunt_text.section(hunt, scripts_url) if hunt or has_hunted else ""
+    text = issue(judgement, links, tables, overnight(ran, history.runs), other_nights, hunt_section)
     post = Post(
         bot.client,
         "nightly",
         bot.author,
         lambda: (
             found
-            for found in bot.client.pages(
+            for found in bot.client.paginate(
                 "/issues", state="all", creator=bot.author, direction="asc"
             )
             if "pull_request" not in found
         ),
         "/issues",
         "/issues/{number}",
-        bot.instead,
+        bot.dry_run_sender,
     )
     # Whoever closed it hears of it again only when something is wrong.
     has_findings = hunt is not None and any(finding.is_new for finding in hunt.findings)
     has_news = judgement.conclusion != "success" or has_findings
     fields = {"title": TITLE} | ({"state": "open"} if has_news else {})
     try:
-        console.say(f"tracking issue: {post.put(Stamp.of(run), text, fields)}")
+        console.say(f"tracking issue: {post.upsert(RunStamp.from_run(run), text, fields)}")
     except GitHubError as error:
         if error.status != HTTPStatus.GONE:
             raise

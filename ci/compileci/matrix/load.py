@@ -118,7 +118,7 @@ def parse(path: Path, content: bytes) -> Matrix:
     document = Document.parse(str(path), content)
     file = document.validate(MatrixFile)
     if not file.named_suites:
-        raise document.mistake(["suite"], "this key is required, or else `suites`")
+        raise document.error_at(["suite"], "this key is required, or else `suites`")
     _check_names(document, file)
     cells: list[Cell] = []
     left_out: dict[Cell, str] = {}
@@ -128,12 +128,12 @@ def parse(path: Path, content: bytes) -> Matrix:
         else:
             left_out[cell] = f"its config needs {cell.needs}, and '{cell.torch}' is not that"
         if len(cells) > MAX_CELLS:
-            raise document.mistake([], f"more than the limit of {MAX_CELLS} cells")
+            raise document.error_at([], f"more than the limit of {MAX_CELLS} cells")
     _check_selectors(document, file, ["exclude"], file.exclude, cells)
     left_out |= dict.fromkeys(_picked(cells, file.exclude), f"{path.name} excludes it")
     cells = [cell for cell in cells if cell not in left_out]
     if not cells:
-        raise document.mistake(["exclude"], "no cell is left")
+        raise document.error_at(["exclude"], "no cell is left")
     _check_selectors(document, file, ["unstable"], file.unstable, cells)
     _check_selectors(document, file, ["hunt", "cells"], file.hunt.cells, cells)
     for event in EVENTS + DAYS:
@@ -143,7 +143,7 @@ def parse(path: Path, content: bytes) -> Matrix:
         _check_selectors(document, file, where, estimate.cells, cells)
     for name, count in Counter(cell.name for cell in cells).items():
         if count > 1:
-            raise document.mistake(
+            raise document.error_at(
                 [], f"two cells would be called {name}; rename a label or a block"
             )
     _check_suites(document, file, cells)
@@ -172,9 +172,9 @@ def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, 
                 where: Location = (
                     ["configs", index, "requires"] if block.requires else ["configs", index]
                 )
-                raise document.mistake(where, f"no torch label meets it: {blank.needs}")
+                raise document.error_at(where, f"no torch label meets it: {blank.needs}")
             if blank.config.name in seen:
-                raise document.mistake(["configs", index], f"{blank.config.name} is listed twice")
+                raise document.error_at(["configs", index], f"{blank.config.name} is listed twice")
             seen.add(blank.config.name)
             for label, device in itertools.product(file.torch, file.devices):
                 first = label == labels[0]
@@ -203,24 +203,24 @@ def _check_suites(document: Document, file: MatrixFile, cells: list[Cell]) -> No
     for cell in cells:
         if not any(runs_in(suite, cell) for suite in file.named_suites.values()):
             message = f"{cell.name} would run no suite; give it one, or list it under `exclude`"
-            raise document.mistake(["suite" if file.suite else "suites"], message)
+            raise document.error_at(["suite" if file.suite else "suites"], message)
 
 
 def _check_names(document: Document, file: MatrixFile) -> None:
     for label, spec in file.torch.items():
         if label in file.devices:
-            raise document.mistake(["torch", label], "a device has this name too")
+            raise document.error_at(["torch", label], "a device has this name too")
         if spec.fallback is None:
             continue
         where = ["torch", label, "fallback"]
         if spec.fallback not in file.torch:
             hint = nearest(spec.fallback, file.torch)
-            raise document.mistake(where, f"there is no label '{spec.fallback}'. {hint}")
+            raise document.error_at(where, f"there is no label '{spec.fallback}'. {hint}")
         if file.torch[spec.fallback].channel != "release":
-            raise document.mistake(where, "only a release can stand in for an unreachable index")
+            raise document.error_at(where, "only a release can stand in for an unreachable index")
     for name, device in file.devices.items():
         if device.type == "cuda" and device.variant == "cpu":
-            raise document.mistake(["devices", name], "a GPU needs a `variant`, such as cu130")
+            raise document.error_at(["devices", name], "a GPU needs a `variant`, such as cu130")
 
 
 def _check_selectors(
@@ -228,7 +228,7 @@ def _check_selectors(
 ) -> None:
     for index, selector in enumerate(given):
         if selector == Selector():
-            raise document.mistake([*where, index], "is empty; write '*' for every cell")
+            raise document.error_at([*where, index], "is empty; write '*' for every cell")
         words = {"torch": list(file.torch), "device": list(file.devices)}
         for axis in (axis for axis in AXES if axis.open_ended and getattr(selector, axis.name)):
             listed = (value for block in file.configs for value in block.listed(axis.name))
@@ -237,10 +237,10 @@ def _check_selectors(
             for value in getattr(selector, key):
                 if value not in valid:
                     message = f"there is no '{value}'. {nearest(value, valid)}"
-                    raise document.mistake([*where, index, key], message)
+                    raise document.error_at([*where, index, key], message)
         for name in selector.name:
             if not _picked(cells, [Selector(name=[name])]):
                 hint = nearest(name, [cell.name for cell in cells])
-                raise document.mistake([*where, index], f"no cell is called '{name}'. {hint}")
+                raise document.error_at([*where, index], f"no cell is called '{name}'. {hint}")
         if not _picked(cells, [selector]):
-            raise document.mistake([*where, index], "matches no cell")
+            raise document.error_at([*where, index], "matches no cell")
