@@ -1,1 +1,1 @@
-"""`compileci init`: the files that another repository needs."""
+"""Generate the files that `compileci init` gives another repository."""

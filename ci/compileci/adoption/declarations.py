@@ -1,4 +1,4 @@
-"""What a project declares in pyproject.toml, setup.cfg, setup.py and its files of requirements."""
+"""Read what a project declares in pyproject.toml, setup.cfg, setup.py and requirements files."""
 
 from __future__ import annotations
 
@@ -18,14 +18,15 @@ from poetry.core.factory import Factory
 from compileci.common.errors import UsageError
 
 #: Where projects keep a file of requirements. `{}` is the name of the set, such as `test`.
-_FILES = (
+_REQUIREMENTS_FILES = (
     *("requirements-{}.txt", "requirements_{}.txt", "requirements.{}.txt"),
     *("{}-requirements.txt", "{}_requirements.txt", "{}/requirements.txt"),
     *("requirements/{}.txt", "requirements/_{}.txt", "requirements/requirements-{}.txt"),
 )
-#: Names of sets that are meant for the tests, and of those that hold them among other things.
-FOR_TESTS = ("test", "tests", "testing")
-FOR_DEVELOPING = ("dev", "develop", "development")
+#: The names of requirement sets that are meant for the tests.
+TEST_SET_NAMES = ("test", "tests", "testing")
+#: The names of sets that hold the tests' requirements among others.
+DEVELOPMENT_SET_NAMES = ("dev", "develop", "development")
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,19 @@ class RequirementSet:
     """An extra, a dependency group, a file, or a list that only its own tool can install."""
 
     name: str
-    how: Literal["extras", "groups", "file", "listed"]
-    #: As far as they can be read without running anything.
+    form: Literal["extras", "groups", "file", "listed"]
+    #: The requirements, as far as they can be read without running anything.
     lines: list[str]
+    #: The path of a requirements file, from the repository's root.
     path: str = ""
 
 
 @dataclass
 class Declarations:
-    """Of several files, the first that says something counts."""
+    """The packaging metadata of a project. If several files give a value, the first counts."""
 
     name: str = ""
-    #: A version range.
+    #: The range of Python versions that the project supports.
     python: str = ""
     dependencies: list[str] = field(default_factory=list)
     build_requirements: list[str] = field(default_factory=list)
@@ -52,177 +54,203 @@ class Declarations:
     #: Folders that hold packages.
     sources: list[str] = field(default_factory=list)
     is_installable: bool = False
-    #: Whether setuptools builds it, and is left to find the packages by itself.
+    #: Whether setuptools builds the project, and is left to find the packages by itself.
     relies_on_discovery: bool = False
 
 
 def read(root: Path) -> Declarations:
-    """Nothing of the repository's is run."""
-    found = Declarations()
+    """Read a repository's packaging metadata, without running any of its code."""
+    declared = Declarations()
     for name, reader in [
-        ("pyproject.toml", _pyproject),
-        ("setup.cfg", _setup_cfg),
-        ("setup.py", _setup_py),
+        ("pyproject.toml", _read_pyproject),
+        ("setup.cfg", _read_setup_cfg),
+        ("setup.py", _read_setup_py),
     ]:
         if (root / name).is_file():
-            with reading(root / name):
-                reader(root / name, found)
-    for name in (*FOR_TESTS, *FOR_DEVELOPING):
-        paths = (pattern.format(name) for pattern in _FILES)
-        found.sets += [in_file(root, p, name) for p in paths if (root / p).is_file()]
-    return found
+            with reporting_errors_in(root / name):
+                reader(root / name, declared)
+    for name in (*TEST_SET_NAMES, *DEVELOPMENT_SET_NAMES):
+        paths = (pattern.format(name) for pattern in _REQUIREMENTS_FILES)
+        declared.sets += [
+            read_requirements_file(root, p, name) for p in paths if (root / p).is_file()
+        ]
+    return declared
 
 
-def in_file(root: Path, path: str, name: str = "") -> RequirementSet:
-    """A file of requirements."""
+def read_requirements_file(root: Path, path: str, name: str = "") -> RequirementSet:
     text = (root / path).read_text("utf-8-sig", errors="replace")
-    return RequirementSet(name, "file", _lines(text), path)
+    return RequirementSet(name, "file", _lines_without_comments(text), path)
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file if it is not what its name promises."""
+def reporting_errors_in(path: Path) -> Iterator[None]:
+    """Turn the errors that a malformed file causes into a UsageError that names the file."""
     try:
         yield
     except (ValueError, SyntaxError, TypeError, AttributeError, configparser.Error) as error:
         raise UsageError(f"{path} cannot be read: {error}") from None
 
 
-def ini(path: Path) -> configparser.ConfigParser:
-    """A file such as setup.cfg or tox.ini."""
+def read_ini(path: Path) -> configparser.ConfigParser:
+    """Parse a file such as setup.cfg or tox.ini leniently, and without interpolation."""
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     parser.read_string(path.read_text("utf-8-sig", errors="replace"))
     return parser
 
 
-def at(table: Any, *keys: str) -> Any:
-    """A value in nested tables, or an empty table."""
+def lookup(table: Any, *keys: str) -> Any:
+    """Return the value at these keys in nested tables, or an empty table if there is none."""
     for key in keys:
         table = table.get(key, {}) if isinstance(table, dict) else {}
     return table
 
 
-def _lines(text: str) -> list[str]:
+def _lines_without_comments(text: str) -> list[str]:
     lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
     return [line for line in lines if line]
 
 
-def _pyproject(path: Path, found: Declarations) -> None:
+def _read_pyproject(path: Path, declared: Declarations) -> None:
     toml = load_toml(path)
-    project, tool = at(toml, "project"), at(toml, "tool")
-    found.name, found.python = project.get("name", ""), project.get("requires-python", "")
-    found.dependencies = list(project.get("dependencies", ()))
-    found.build_requirements = list(at(toml, "build-system", "requires"))
-    is_application = at(tool, "poetry", "package-mode") is False
-    found.is_installable = bool({"project", "build-system"} & toml.keys()) and not is_application
-    backend = at(toml, "build-system", "build-backend") or "setuptools"
+    project, tool = lookup(toml, "project"), lookup(toml, "tool")
+    declared.name, declared.python = project.get("name", ""), project.get("requires-python", "")
+    declared.dependencies = list(project.get("dependencies", ()))
+    declared.build_requirements = list(lookup(toml, "build-system", "requires"))
+    is_application = lookup(tool, "poetry", "package-mode") is False
+    declared.is_installable = bool({"project", "build-system"} & toml.keys()) and not is_application
+    backend = lookup(toml, "build-system", "build-backend") or "setuptools"
     has_settings = "setuptools" in tool or any(
         path.with_name(n).exists() for n in ("setup.py", "setup.cfg")
     )
-    found.relies_on_discovery = backend.startswith("setuptools") and not has_settings
-    for name, lines in at(project, "optional-dependencies").items():
-        found.sets.append(RequirementSet(name, "extras", lines))
-    for name in at(tool, "setuptools", "dynamic", "optional-dependencies"):
-        found.sets.append(RequirementSet(name, "extras", []))
-    groups = at(toml, "dependency-groups")
-    found.sets += [RequirementSet(name, "groups", _group(groups, name)) for name in groups]
-    lists = [
-        ("dev", at(tool, "uv", "dev-dependencies")),
-        ("dev", at(tool, "rye", "dev-dependencies")),
-        ("test", at(tool, "hatch", "envs", "test", "dependencies")),
-        ("test", at(tool, "hatch", "envs", "hatch-test", "extra-dependencies")),
-        *at(tool, "pdm", "dev-dependencies").items(),
+    declared.relies_on_discovery = backend.startswith("setuptools") and not has_settings
+    for name, lines in lookup(project, "optional-dependencies").items():
+        declared.sets.append(RequirementSet(name, "extras", lines))
+    for name in lookup(tool, "setuptools", "dynamic", "optional-dependencies"):
+        declared.sets.append(RequirementSet(name, "extras", []))
+    groups = lookup(toml, "dependency-groups")
+    declared.sets += [
+        RequirementSet(name, "groups", _expand_group(groups, name)) for name in groups
     ]
-    found.sets += [RequirementSet(name, "listed", lines) for name, lines in lists if lines]
-    found.sources += at(tool, "setuptools", "packages", "find", "where")
-    found.sources += filter(None, [at(tool, "setuptools", "package-dir", "")])
-    _poetry(at(tool, "poetry"), path.parent, found)
+    lists = [
+        ("dev", lookup(tool, "uv", "dev-dependencies")),
+        ("dev", lookup(tool, "rye", "dev-dependencies")),
+        ("test", lookup(tool, "hatch", "envs", "test", "dependencies")),
+        ("test", lookup(tool, "hatch", "envs", "hatch-test", "extra-dependencies")),
+        *lookup(tool, "pdm", "dev-dependencies").items(),
+    ]
+    declared.sets += [RequirementSet(name, "listed", lines) for name, lines in lists if lines]
+    declared.sources += lookup(tool, "setuptools", "packages", "find", "where")
+    declared.sources += filter(None, [lookup(tool, "setuptools", "package-dir", "")])
+    _read_poetry(lookup(tool, "poetry"), path.parent, declared)
 
 
-def _group(groups: dict[str, Any], name: str, above: tuple[str, ...] = ()) -> list[str]:
+def _expand_group(groups: dict[str, Any], name: str, enclosing: tuple[str, ...] = ()) -> list[str]:
+    """Return the requirements of a dependency group and of the groups that it includes.
+
+    `enclosing` has the groups that are being expanded, so that a cycle ends.
+    """
     lines: list[str] = []
-    for item in groups.get(name, ()) if name not in above else ():
+    for item in groups.get(name, ()) if name not in enclosing else ():
         is_line = isinstance(item, str)
-        lines += [item] if is_line else _group(groups, item.get("include-group"), (*above, name))
+        lines += (
+            [item]
+            if is_line
+            else _expand_group(groups, item.get("include-group"), (*enclosing, name))
+        )
     return lines
 
 
-def _poetry(poetry: dict[str, Any], root: Path, found: Declarations) -> None:
-    main = dict(at(poetry, "dependencies"))
-    found.name = found.name or poetry.get("name", "")
-    if (python := main.pop("python", None)) and "|" not in python and not found.python:
-        [line] = _from_poetry({"python": python}, root)
-        found.python = str(Requirement(line).specifier)
-    required = {name: wanted for name, wanted in main.items() if not at(wanted, "optional")}
-    found.dependencies = found.dependencies or _from_poetry(required, root)
-    for name, members in at(poetry, "extras").items():
-        lines = _from_poetry({member: main.get(member, "*") for member in members}, root)
-        found.sets.append(RequirementSet(name, "extras", lines))
-    groups = [(name, at(group, "dependencies")) for name, group in at(poetry, "group").items()]
-    for name, table in [*groups, ("dev", at(poetry, "dev-dependencies"))]:
+def _read_poetry(poetry: dict[str, Any], root: Path, declared: Declarations) -> None:
+    main = dict(lookup(poetry, "dependencies"))
+    declared.name = declared.name or poetry.get("name", "")
+    if (python := main.pop("python", None)) and "|" not in python and not declared.python:
+        [line] = _convert_poetry_dependencies({"python": python}, root)
+        declared.python = str(Requirement(line).specifier)
+    required = {
+        name: constraint for name, constraint in main.items() if not lookup(constraint, "optional")
+    }
+    declared.dependencies = declared.dependencies or _convert_poetry_dependencies(required, root)
+    for name, members in lookup(poetry, "extras").items():
+        lines = _convert_poetry_dependencies(
+            {member: main.get(member, "*") for member in members}, root
+        )
+        declared.sets.append(RequirementSet(name, "extras", lines))
+    groups = [
+        (name, lookup(group, "dependencies")) for name, group in lookup(poetry, "group").items()
+    ]
+    for name, table in [*groups, ("dev", lookup(poetry, "dev-dependencies"))]:
         if table:
-            found.sets.append(RequirementSet(name, "listed", _from_poetry(table, root)))
-    found.sources += [each["from"] for each in poetry.get("packages", ()) if "from" in each]
+            declared.sets.append(
+                RequirementSet(name, "listed", _convert_poetry_dependencies(table, root))
+            )
+    declared.sources += [each["from"] for each in poetry.get("packages", ()) if "from" in each]
 
 
-def _from_poetry(table: dict[str, Any], root: Path) -> list[str]:
-    """As standard requirements. Alternatives give any version."""
+def _convert_poetry_dependencies(table: dict[str, Any], root: Path) -> list[str]:
+    """Convert Poetry's table of dependencies to standard requirements.
+
+    A constraint that has no standard form, such as `^1 || ^2`, allows any version.
+    """
     lines = []
-    for name, given in table.items():
-        for wanted in given if isinstance(given, list) else [given]:
-            if path := at(wanted, "path"):
+    for name, constraints in table.items():
+        for constraint in constraints if isinstance(constraints, list) else [constraints]:
+            if path := lookup(constraint, "path"):
                 lines.append(f"{name} @ ./{path}")
                 continue
             try:
-                line = Factory.create_dependency(name, wanted, root_dir=root).to_pep_508()
+                line = Factory.create_dependency(name, constraint, root_dir=root).to_pep_508()
                 lines.append(str(Requirement(line)))
             except ValueError:
                 lines.append(name)
     return lines
 
 
-def _setup_cfg(path: Path, found: Declarations) -> None:
-    config = ini(path)
+def _read_setup_cfg(path: Path, declared: Declarations) -> None:
+    config = read_ini(path)
 
-    def listed(section: str, key: str) -> list[str]:
-        return _lines(config.get(section, key, fallback=""))
+    def lines_of(section: str, key: str) -> list[str]:
+        return _lines_without_comments(config.get(section, key, fallback=""))
 
-    found.name = found.name or config.get("metadata", "name", fallback="")
-    found.python = found.python or config.get("options", "python_requires", fallback="")
-    found.dependencies = found.dependencies or listed("options", "install_requires")
+    declared.name = declared.name or config.get("metadata", "name", fallback="")
+    declared.python = declared.python or config.get("options", "python_requires", fallback="")
+    declared.dependencies = declared.dependencies or lines_of("options", "install_requires")
     extras = "options.extras_require"
     for name in config.options(extras) if config.has_section(extras) else ():
-        found.sets.append(RequirementSet(name, "extras", listed(extras, name)))
-    if lines := listed("options", "tests_require"):
-        found.sets.append(RequirementSet("test", "listed", lines))
-    found.sources += [
-        line[1:].strip() for line in listed("options", "package_dir") if line[0] == "="
+        declared.sets.append(RequirementSet(name, "extras", lines_of(extras, name)))
+    if lines := lines_of("options", "tests_require"):
+        declared.sets.append(RequirementSet("test", "listed", lines))
+    declared.sources += [
+        line[1:].strip() for line in lines_of("options", "package_dir") if line[0] == "="
     ]
 
 
-def _setup_py(path: Path, found: Declarations) -> None:
+def _read_setup_py(path: Path, declared: Declarations) -> None:
     tree = ast.parse(path.read_bytes())
-    given = _arguments_of_setup(tree)
+    arguments = _setup_arguments(tree)
 
-    def listed(value: Any) -> list[str]:
+    def as_lines(value: Any) -> list[str]:
         return [line for line in value if line] if isinstance(value, list) else []
 
-    found.is_installable = True
-    found.name = found.name or given.get("name") or ""
-    found.python = found.python or given.get("python_requires") or ""
-    found.dependencies = found.dependencies or listed(given.get("install_requires"))
-    for name, lines in (given.get("extras_require") or {}).items():
-        found.sets.append(RequirementSet(name, "extras", listed(lines)))
-    if lines := listed(given.get("tests_require")):
-        found.sets.append(RequirementSet("test", "listed", lines))
-    found.sources += filter(None, [at(given, "package_dir", "")])
+    declared.is_installable = True
+    declared.name = declared.name or arguments.get("name") or ""
+    declared.python = declared.python or arguments.get("python_requires") or ""
+    declared.dependencies = declared.dependencies or as_lines(arguments.get("install_requires"))
+    for name, lines in (arguments.get("extras_require") or {}).items():
+        declared.sets.append(RequirementSet(name, "extras", as_lines(lines)))
+    if lines := as_lines(arguments.get("tests_require")):
+        declared.sets.append(RequirementSet("test", "listed", lines))
+    declared.sources += filter(None, [lookup(arguments, "package_dir", "")])
     imports = (ast.unparse(n) for n in tree.body if isinstance(n, (ast.Import, ast.ImportFrom)))
     if any(re.match(r"(import|from) torch\b", line) for line in imports):
-        found.build_requirements.append("torch")
+        declared.build_requirements.append("torch")
 
 
-def _arguments_of_setup(tree: ast.Module) -> dict[str, Any]:
-    """Those that are written out, or named after a variable that is. The others are None."""
+def _setup_arguments(tree: ast.Module) -> dict[str, Any]:
+    """Return the keyword arguments of the `setup` call in setup.py.
+
+    An argument has its value if it is a literal, or a variable that holds one. Otherwise it is
+    None.
+    """
     variables: dict[str, Any] = {}
 
     def value_of(node: ast.expr) -> Any:

@@ -1,4 +1,4 @@
-"""Where a repository has its package and its tests."""
+"""Find a repository's package and its tests."""
 
 from __future__ import annotations
 
@@ -12,17 +12,26 @@ from typing import Any
 
 from nox.project import load_toml
 
-from compileci.adoption.declarations import Declarations, at, ini, reading
+from compileci.adoption.declarations import Declarations, lookup, read_ini, reporting_errors_in
 from compileci.common.errors import UsageError
 
-#: With a hyphen, so that no build tool takes it for a package.
-STARTER = "compile-tests"
+#: The folder for new tests. Its name has a hyphen, so that no build tool takes it for a package.
+STARTER_FOLDER = "compile-tests"
 
 _NOT_THE_LIBRARY = re.compile(
     r"tests?(_.*)?|.*_test|testing|docs?|examples?|scripts|benchmarks?|setup|noxfile|conftest"
 )
-#: pytest does not look into these either.
-_PASSED_OVER = (".*", "*.egg", "build", "dist", "node_modules", "venv", "site-packages", STARTER)
+#: Folders that are not searched for tests. Most are pytest's own `norecursedirs`.
+_IGNORED_FOLDERS = (
+    ".*",
+    "*.egg",
+    "build",
+    "dist",
+    "node_modules",
+    "venv",
+    "site-packages",
+    STARTER_FOLDER,
+)
 #: The files that may hold pytest's settings, in the order in which it tries them.
 _PYTEST_FILES = (
     *(("pytest.toml", "pytest"), (".pytest.toml", "pytest")),
@@ -34,35 +43,40 @@ _PYTEST_FILES = (
 
 @dataclass(frozen=True)
 class PytestSettings:
-    """The part of a project's own that says where its tests are."""
+    """The part of a project's pytest configuration that `init` needs."""
 
     testpaths: list[str] = field(default_factory=list)
     python_files: list[str] = field(default_factory=list)
     addopts: list[str] = field(default_factory=list)
 
 
-def package_of(root: Path, declared: Declarations, given: str | None) -> tuple[str, str]:
-    """The library's import name, and the folder that holds it."""
+def find_package(root: Path, declared: Declarations, given: str | None) -> tuple[str, str]:
+    """Return the library's import name, and the folder that holds it.
+
+    `given` is the value of --package. Without it the name is guessed, and doubt is a UsageError.
+    """
     if given and not all(part.isidentifier() for part in given.split(".")):
         raise UsageError(f"--package: '{given}' is not a name that Python could import")
     folders = list(dict.fromkeys([*declared.sources, "src", ".", "python", "lib"]))
     if given:
-        return given, _folder_with(root, folders, given)
+        return given, _find_folder_with(root, folders, given)
     own_name = re.sub(r"[-.]", "_", (declared.name or root.name).lower())
-    packages = _found(root, folders, "*/__init__.py")
-    everything = (
-        _found(root, folders, "*.py") | _found(root, folders, f"{own_name}/*.py") | packages
+    packages = _importable_names(root, folders, "*/__init__.py")
+    candidates = (
+        _importable_names(root, folders, "*.py")
+        | _importable_names(root, folders, f"{own_name}/*.py")
+        | packages
     )
-    likely = [name for name in everything if name.lower() == own_name] or packages or everything
+    likely = [name for name in candidates if name.lower() == own_name] or packages or candidates
     if len(likely) != 1:
         seen = f" ({', '.join(list(likely)[:8])})" if likely else ""
         raise UsageError(f"it is not clear which package{seen} is the library; pass --package NAME")
     [package] = likely
-    return package, everything[package]
+    return package, candidates[package]
 
 
-def _found(root: Path, folders: list[str], pattern: str) -> dict[str, str]:
-    """By import name, the first of the folders that has it."""
+def _importable_names(root: Path, folders: list[str], pattern: str) -> dict[str, str]:
+    """Map the import name of each file that matches a glob to the first folder that has it."""
     found: dict[str, str] = {}
     for folder in folders:
         if folder != "." and (root / folder / "__init__.py").exists():
@@ -74,7 +88,7 @@ def _found(root: Path, folders: list[str], pattern: str) -> dict[str, str]:
     return found
 
 
-def _folder_with(root: Path, folders: list[str], package: str) -> str:
+def _find_folder_with(root: Path, folders: list[str], package: str) -> str:
     path = package.replace(".", "/")
     others = sorted(p.name for p in root.iterdir() if p.is_dir() and not p.name.startswith("."))
     for folder in [*folders, *others]:
@@ -83,8 +97,8 @@ def _folder_with(root: Path, folders: list[str], package: str) -> str:
     raise UsageError(f"--package: there is no package or module '{package}' in {root}")
 
 
-def is_crowded(root: Path, package: str) -> bool:
-    """Whether setuptools would take another top-level folder for a package too, and give up."""
+def has_other_top_level_folders(root: Path, package: str) -> bool:
+    """Return whether setuptools would take a second folder for a package, and so give up."""
     names = (path.name for path in root.iterdir() if path.is_dir())
     others = [n for n in names if n.isidentifier() and n != package and not n.startswith("_")]
     return any(
@@ -92,54 +106,62 @@ def is_crowded(root: Path, package: str) -> bool:
     )
 
 
-def pytest_settings(root: Path) -> PytestSettings:
-    """From the first file that has any."""
+def read_pytest_settings(root: Path) -> PytestSettings:
+    """Read pytest's settings from the first file that has any."""
     for name, section in _PYTEST_FILES:
         if (path := root / name).is_file():
-            with reading(path):
-                if table := _section(path, section):
+            with reporting_errors_in(path):
+                if table := _read_section(path, section):
                     keys = ("testpaths", "python_files", "addopts")
                     values = (table.get(key, []) for key in keys)
                     return PytestSettings(*(v.split() if isinstance(v, str) else v for v in values))
     return PytestSettings()
 
 
-def _section(path: Path, section: str) -> dict[str, Any]:
+def _read_section(path: Path, section: str) -> dict[str, Any]:
     if path.suffix == ".toml":
-        return dict(at(load_toml(path), *section.split(".")))
-    config = ini(path)
+        return dict(lookup(load_toml(path), *section.split(".")))
+    config = read_ini(path)
     return dict(config[section]) if config.has_section(section) else {}
 
 
-def test_paths(root: Path, settings: PytestSettings, package: Path) -> list[str]:
-    """Every one of `testpaths` that has tests. Without any, the usual places, and then all."""
+def find_test_paths(root: Path, settings: PytestSettings, package: Path) -> list[str]:
+    """Return the folders and files that hold the project's tests, relative to its root.
+
+    They are those of `testpaths` that have tests. Failing that, the usual places are tried, and
+    then the whole repository.
+    """
     patterns = settings.python_files or ["test_*.py", "*_test.py"]
-    files = list(_test_files(root, patterns))
+    files = list(_find_test_files(root, patterns))
 
     def with_tests(paths: list[Path]) -> list[Path]:
         return [p for p in paths if p.is_file() or any(f.is_relative_to(p) for f in files)]
 
-    named = [
+    configured = [
         path.resolve()
         for given in settings.testpaths
         for path in (sorted(root.glob(given)) if "*" in given else [root / given])
     ]
-    inside = [file.parent for file in files if file.is_relative_to(package)]
-    usual = [root / "tests", root / "test", *([Path(os.path.commonpath(inside))] if inside else [])]
+    in_package = [file.parent for file in files if file.is_relative_to(package)]
+    usual = [
+        root / "tests",
+        root / "test",
+        *([Path(os.path.commonpath(in_package))] if in_package else []),
+    ]
     anywhere = [root / file.relative_to(root).parts[0] for file in files]
     if any(path.is_file() for path in anywhere):
         anywhere = [root]
-    chosen = list(dict.fromkeys(with_tests(named) or with_tests(usual) or anywhere))
+    chosen = list(dict.fromkeys(with_tests(configured) or with_tests(usual) or anywhere))
     outermost = [p for p in chosen if not any(p != q and p.is_relative_to(q) for q in chosen)]
     return [path.relative_to(root).as_posix() for path in outermost if path.is_relative_to(root)]
 
 
-def _test_files(root: Path, patterns: list[str]) -> Iterator[Path]:
+def _find_test_files(root: Path, patterns: list[str]) -> Iterator[Path]:
     for parent, folders, names in os.walk(root):
         folders[:] = sorted(
             name
             for name in folders
-            if not any(fnmatch.fnmatchcase(name, pattern) for pattern in _PASSED_OVER)
+            if not any(fnmatch.fnmatchcase(name, pattern) for pattern in _IGNORED_FOLDERS)
         )
         paths = (Path(parent, name) for name in sorted(names) if name.endswith(".py"))
         yield from (path for path in paths if any(map(path.match, patterns)))

@@ -1,4 +1,4 @@
-"""Where this copy of compileci came from, so that workflows can install the same."""
+"""Find where this copy of compileci came from, so that the workflows can install the same."""
 
 from __future__ import annotations
 
@@ -19,37 +19,40 @@ from compileci.common.errors import UsageError
 #: Where a repository keeps a wheel that is on no server.
 VENDORED = ".github/compileci"
 _PACKAGE = Path(compileci.__file__).parent
-#: This repository's own suites, matrix and workflows: in a wheel, or else in the checkout.
+#: Where compileci's own suites, matrix and workflows are: in its wheel, or else in its checkout.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1]
 
 
 @dataclass(frozen=True)
-class Origin:
-    """compileci is on no package index, so its bare name must never be given to pip."""
+class InstallSource:
+    """Where the workflows install compileci from.
+
+    compileci is on no package index, so its bare name must never be given to pip.
+    """
 
     #: What pip installs, from the repository's root.
     requirement: str
-    #: The wheel to keep at that path, if it is one.
+    #: The content of the wheel to commit, if `requirement` is the path of one.
     wheel: bytes | None = None
 
 
-def origin(given: str | None) -> Origin:
-    """From what --from gave, or else from what the installer has recorded."""
+def find_install_source(given: str | None) -> InstallSource:
+    """Return the source that --from names, or else the one that the installer has recorded."""
     if given:
-        return _of_url(given) if "://" in given else _of_path(Path(given))
+        return _source_from_url(given) if "://" in given else _source_from_path(Path(given))
     try:
         record = json.loads(metadata.distribution("compileci").read_text("direct_url.json") or "{}")
     except metadata.PackageNotFoundError:
-        return _of_path(SHIPPED)
+        return _source_from_path(SHIPPED)
     if not record:
         raise UsageError("the installer did not record where compileci came from; pass --from")
     if vcs := record.get("vcs_info"):
-        return _of_url(f"{vcs['vcs']}+{record['url']}@{vcs['commit_id']}")
-    return _of_url(record["url"])
+        return _source_from_url(f"{vcs['vcs']}+{record['url']}@{vcs['commit_id']}")
+    return _source_from_url(record["url"])
 
 
-def is_a_whole_wheel(path: Path) -> bool:
-    """Whether a file is a wheel of compileci that can be unpacked."""
+def is_intact_wheel(path: Path) -> bool:
+    """Return whether a file is a wheel of compileci that can be unpacked."""
     try:
         with zipfile.ZipFile(path) as wheel:
             return "compileci/__init__.py" in wheel.namelist() and wheel.testzip() is None
@@ -57,26 +60,29 @@ def is_a_whole_wheel(path: Path) -> bool:
         return False
 
 
-def _of_url(url: str) -> Origin:
+def _source_from_url(url: str) -> InstallSource:
     parts = urlsplit(url)
     if parts.scheme == "file":
-        return _of_path(Path(url2pathname(parts.path)))
+        return _source_from_path(Path(url2pathname(parts.path)))
     if not parts.scheme.endswith("ssh"):  # a token must not be committed; ssh needs its `git@`
         url = (
             parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl() if parts.netloc else url
         )
-    return Origin(f"compileci @ {url}")
+    return InstallSource(f"compileci @ {url}")
 
 
-def _of_path(path: Path) -> Origin:
-    """A runner cannot reach this machine's files, so the repository gets the wheel itself."""
+def _source_from_path(path: Path) -> InstallSource:
+    """Return a wheel to commit, since a runner cannot reach this machine's files.
+
+    If the path is a source tree, the wheel is built from it.
+    """
     if path.is_file() and path.suffix == ".whl":
-        if not is_a_whole_wheel(path):
+        if not is_intact_wheel(path):
             raise UsageError(f"{path} is damaged, or is no wheel of compileci; pass another --from")
-        return Origin(f"{VENDORED}/{path.name}", path.read_bytes())
+        return InstallSource(f"{VENDORED}/{path.name}", path.read_bytes())
     if not path.exists():
         raise UsageError(f"compileci came from {path}, which is not there; pass --from WHEEL|URL")
     with tempfile.TemporaryDirectory() as folder:
         failure = f"no wheel could be built from {path}"
         uv("build", "--wheel", f"--out-dir={folder}", path.absolute(), failure=failure)
-        return _of_path(next(Path(folder).glob("*.whl")))
+        return _source_from_path(next(Path(folder).glob("*.whl")))

@@ -1,4 +1,4 @@
-"""Where the files of `init` go, given those that a repository has already."""
+"""Choose where the files of `init` go, given those that a repository has already."""
 
 from __future__ import annotations
 
@@ -10,34 +10,40 @@ from compileci.adoption.origin import VENDORED
 from compileci.common.errors import UsageError
 
 WORKFLOWS = ".github/workflows"
-#: What only a file of ours has in it.
-_REGISTERS = re.compile(rb"(?ms)^\s*(from|import) compileci\b.*^[^#\n]*\bregister\(")
-_CHECKS = re.compile(rb"(?m)^[^#\n]*compileci\"? actions check\b")
-_COMMENTS = re.compile(rb"(?m)^[^#\n]*compileci\"? comment\b")
+#: Text by which a file from an earlier `init` is recognised.
+_OUR_NOXFILE = re.compile(rb"(?ms)^\s*(from|import) compileci\b.*^[^#\n]*\bregister\(")
+_OUR_COMPILE_WORKFLOW = re.compile(rb"(?m)^[^#\n]*compileci\"? actions check\b")
+_OUR_REPORT_WORKFLOW = re.compile(rb"(?m)^[^#\n]*compileci\"? comment\b")
 
 
 @dataclass(frozen=True)
-class Places:
-    """Paths in the repository. A file that is there and is not ours keeps its name."""
+class Destinations:
+    """The paths of the noxfile and the workflows. A project's own file keeps its name."""
 
     noxfile: str
     compile_workflow: str
     report_workflow: str
 
     @classmethod
-    def within(cls, root: Path) -> Places:
-        """Those that an earlier `init` has taken, or else the first that are free."""
+    def choose(cls, root: Path) -> Destinations:
+        """Choose the paths that an earlier `init` has taken, or else the first that are free."""
         return cls(
-            _place(root, ["noxfile.py", f"{VENDORED}/noxfile.py"], _REGISTERS),
-            _place(root, [f"{WORKFLOWS}/compile.yml", f"{WORKFLOWS}/compileci.yml"], _CHECKS),
-            _place(
-                root, [f"{WORKFLOWS}/report.yml", f"{WORKFLOWS}/compileci-report.yml"], _COMMENTS
+            _choose_path(root, ["noxfile.py", f"{VENDORED}/noxfile.py"], _OUR_NOXFILE),
+            _choose_path(
+                root,
+                [f"{WORKFLOWS}/compile.yml", f"{WORKFLOWS}/compileci.yml"],
+                _OUR_COMPILE_WORKFLOW,
+            ),
+            _choose_path(
+                root,
+                [f"{WORKFLOWS}/report.yml", f"{WORKFLOWS}/compileci-report.yml"],
+                _OUR_REPORT_WORKFLOW,
             ),
         )
 
 
-def _place(root: Path, names: list[str], sign: re.Pattern[bytes]) -> str:
-    ours = [n for n in names if (root / n).is_file() and sign.search((root / n).read_bytes())]
+def _choose_path(root: Path, names: list[str], signature: re.Pattern[bytes]) -> str:
+    ours = [n for n in names if (root / n).is_file() and signature.search((root / n).read_bytes())]
     free = [n for n in names if not ((root / n).exists() or (root / n).is_symlink())]
     if not (ours or free):
         raise UsageError(f"{' and '.join(names)} are both taken by other files; rename one")

@@ -1,4 +1,4 @@
-"""The content of each file that `init` offers, by its path in the repository."""
+"""Generate the content of each file that `init` offers, keyed by its path in the repository."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
-from compileci.adoption.layout import STARTER
-from compileci.adoption.origin import SHIPPED, VENDORED, Origin
-from compileci.adoption.places import WORKFLOWS, Places
+from compileci.adoption.layout import STARTER_FOLDER
+from compileci.adoption.origin import SHIPPED, VENDORED, InstallSource
+from compileci.adoption.places import WORKFLOWS, Destinations
 from compileci.adoption.survey import Survey
 from compileci.common.errors import SetupError, UsageError
 from compileci.github.bot import WORKFLOW
@@ -21,7 +21,7 @@ _SUITES = ("test/kernels", "test/operators")
 _TEMPLATES = Path(__file__).parent / "templates"
 
 _BIN = "$RUNNER_TEMP/compileci/bin"
-_INSTALL = """\
+_INSTALL_STEP = """\
       - name: Install compileci
         env:
           COMPILECI: {requirement}
@@ -31,50 +31,51 @@ _INSTALL = """\
 """
 
 
-def _filled(name: str, **values: str) -> bytes:
+def _fill_template(name: str, **values: str) -> bytes:
     return Template((_TEMPLATES / f"{name}.txt").read_text("utf-8")).substitute(values).encode()
 
 
-def starter(found: Survey) -> dict[str, bytes]:
-    """A matrix that compiles what the library's own tests call, and a place for new tests."""
-    shared: dict[str, Any] = {"requirements": found.requirements} if found.requirements else {}
-    if found.project is None and found.source != ".":
-        shared["env"] = {"PYTHONPATH": found.source}
-    watching = {**shared, "compile": [f"{found.package}.*"]}
+def starter_files(survey: Survey) -> dict[str, bytes]:
+    """Return a matrix that compiles what the library's tests call, and a folder for new tests."""
+    shared: dict[str, Any] = {"requirements": survey.requirements} if survey.requirements else {}
+    if survey.project is None and survey.source != ".":
+        shared["env"] = {"PYTHONPATH": survey.source}
+    compiling = {**shared, "compile": [f"{survey.package}.*"]}
     suites = {
-        name: {"path": path, **watching, "eager_failures": "report"}
-        for name, path in _named(found.tests).items()
+        name: {"path": path, **compiling, "eager_failures": "report"}
+        for name, path in _name_suites(survey.tests).items()
     }
-    if found.tests == ["."]:
-        suites["existing"]["args"] = f"--ignore={STARTER}"
-    suites["written"] = {"path": STARTER, **(shared if found.tests else watching)}
-    setup = {"python": found.python, "packages": found.companions, "project": found.project}
+    if survey.tests == ["."]:
+        suites["existing"]["args"] = f"--ignore={STARTER_FOLDER}"
+    suites["written"] = {"path": STARTER_FOLDER, **(shared if survey.tests else compiling)}
+    setup = {"python": survey.python, "packages": survey.companions, "project": survey.project}
     stable = load.load(SHIPPED / "matrix.yaml").file.torch["stable"].version
-    files = {f"{STARTER}/test_starter.py": _filled("test_starter.py", package=found.package)}
-    if found.has_addopts:
-        files[f"{STARTER}/pytest.ini"] = _filled("pytest.ini")
-    files["matrix.yaml"] = _filled(
+    starter_test = _fill_template("test_starter.py", package=survey.package)
+    files = {f"{STARTER_FOLDER}/test_starter.py": starter_test}
+    if survey.has_addopts:
+        files[f"{STARTER_FOLDER}/pytest.ini"] = _fill_template("pytest.ini")
+    files["matrix.yaml"] = _fill_template(
         "matrix.yaml",
         stable=str(stable),
-        setup=_yaml({key: value for key, value in setup.items() if value}),
-        suites=_yaml({"suites": suites}),
+        setup=_dump_yaml({key: value for key, value in setup.items() if value}),
+        suites=_dump_yaml({"suites": suites}),
     )
     return files
 
 
-def _named(paths: list[str]) -> dict[str, str]:
-    """A suite's name for each path."""
+def _name_suites(paths: list[str]) -> dict[str, str]:
+    """Map suite names to the paths: `existing`, `existing2` and so on."""
     return {"existing" if n == 1 else f"existing{n}": path for n, path in enumerate(paths, start=1)}
 
 
 class _ListsOnOneLine(yaml.SafeDumper):
-    """So that adding a requirement is a change of one line."""
+    """Writes each list on one line, so that adding a requirement changes only that line."""
 
     def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:  # noqa: ARG002
         return super().represent_sequence(tag, sequence, flow_style=True)
 
 
-def _yaml(data: dict[str, Any]) -> str:
+def _dump_yaml(data: dict[str, Any]) -> str:
     # Through JSON, so that a list in two places is written twice and not as an alias.
     plain = json.loads(json.dumps(data))
     return yaml.dump(
@@ -82,9 +83,9 @@ def _yaml(data: dict[str, Any]) -> str:
     ).rstrip()
 
 
-def torchvision() -> dict[str, bytes]:
-    """This repository's own matrix and suites."""
-    matrix = _adapted(
+def torchvision_files() -> dict[str, bytes]:
+    """Return compileci's own matrix and suites, which test torchvision."""
+    matrix = _adapt_shipped_file(
         "matrix.yaml",
         ("# yaml-language-server: $schema=matrix.schema.json\n", ""),
         (" See docs/matrix.md.", ""),
@@ -98,26 +99,29 @@ def torchvision() -> dict[str, bytes]:
     }
 
 
-def automation(
-    source: Origin, places: Places, branch: str, python: str, *, submodules: bool
+def automation_files(
+    source: InstallSource, destinations: Destinations, branch: str, python: str, *, submodules: bool
 ) -> dict[str, bytes]:
-    """The noxfile, and this repository's own workflows with compileci installed from `source`."""
-    noxfile = places.noxfile
+    """Return the noxfile and the two workflows, which install compileci from `source`.
+
+    The workflows are adapted from compileci's own. If `source` is a wheel, it is returned too.
+    """
+    noxfile = destinations.noxfile
     for text in (source.requirement, branch):
         if "${{" in text:
             raise UsageError(f"GitHub would take part of '{text}' for an expression")
     home = "parent" if noxfile == "noxfile.py" else f"parents[{noxfile.count('/')}]"
-    files = {noxfile: _filled("noxfile.py", home=home)}
+    files = {noxfile: _fill_template("noxfile.py", home=home)}
     if source.wheel:
-        files[f"{VENDORED}/.gitignore"] = _filled("gitignore")
+        files[f"{VENDORED}/.gitignore"] = _fill_template("gitignore")
         files[source.requirement] = source.wheel
-    install = _INSTALL.format(requirement=json.dumps(source.requirement))
+    install = _INSTALL_STEP.format(requirement=json.dumps(source.requirement))
     python_step = ('python-version: "3.11"\n', f'python-version: "{python}"\n{install}')
     commands = [
         ("run: scripts/compileci", "run: |\n          scripts/compileci"),
         ("scripts/compileci", f'"{_BIN}/compileci"'),
     ]
-    for_compile = [
+    compile_edits = [
         python_step,
         ('"$GITHUB_WORKSPACE/scripts/nox"', f'"{_BIN}/nox" -f "$GITHUB_WORKSPACE/{noxfile}"'),
         *commands,
@@ -126,17 +130,24 @@ def automation(
     ]
     if submodules:
         depth = "fetch-depth: ${{ env.COMPILECI_FETCH_DEPTH }}\n"
-        for_compile.append((depth, f"{depth}          submodules: recursive\n"))
-    for_report = [python_step, *commands]
-    if (name := Path(places.compile_workflow).name) != WORKFLOW:
-        for_report.append(('/compileci" comment', f'/compileci" comment --workflow={name}'))
-    files[places.compile_workflow] = _adapted(f"{WORKFLOWS}/{WORKFLOW}", *for_compile)
-    files[places.report_workflow] = _adapted(f"{WORKFLOWS}/report.yml", *for_report)
+        compile_edits.append((depth, f"{depth}          submodules: recursive\n"))
+    report_edits = [python_step, *commands]
+    if (name := Path(destinations.compile_workflow).name) != WORKFLOW:
+        report_edits.append(('/compileci" comment', f'/compileci" comment --workflow={name}'))
+    files[destinations.compile_workflow] = _adapt_shipped_file(
+        f"{WORKFLOWS}/{WORKFLOW}", *compile_edits
+    )
+    files[destinations.report_workflow] = _adapt_shipped_file(
+        f"{WORKFLOWS}/report.yml", *report_edits
+    )
     return files
 
 
-def _adapted(name: str, *replacements: tuple[str, str]) -> bytes:
-    """One of this repository's own files. A replacement that did nothing would ship it broken."""
+def _adapt_shipped_file(name: str, *replacements: tuple[str, str]) -> bytes:
+    """Return one of compileci's own files, with the replacements made.
+
+    A replacement that finds nothing is an error, since the file would ship broken.
+    """
     text = (SHIPPED / name).read_text("utf-8")
     for old, new in replacements:
         if old not in text:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from compileci.adoption import origin, scaffold
-from compileci.adoption.layout import STARTER
-from compileci.adoption.origin import Origin
-from compileci.adoption.places import Places
-from compileci.adoption.survey import python_for, survey
+from compileci.adoption import scaffold
+from compileci.adoption.layout import STARTER_FOLDER
+from compileci.adoption.origin import InstallSource, is_intact_wheel
+from compileci.adoption.places import Destinations
+from compileci.adoption.survey import choose_python, survey_repository
 from compileci.common import console, files
 from compileci.common.errors import UsageError
 from compileci.github.bot import WORKFLOW
@@ -23,49 +23,60 @@ _MATRIX = "matrix.yaml"
 
 @dataclass(frozen=True)
 class SetUp:
-    """The files that a repository should have. Making one writes nothing."""
+    """The files that a repository needs in order to use compileci."""
 
     root: Path
-    places: Places
-    offered: dict[str, bytes]
+    destinations: Destinations
+    #: The content of each file, by its path in the repository.
+    contents: dict[str, bytes]
+    #: What to tell the user about the guesses and the files that were kept.
     remarks: list[str]
 
     @classmethod
-    def of(cls, root: Path, source: Origin, package: str | None, *, kernels: bool) -> SetUp:
-        """With `kernels`, this repository's own suites take the place of the library's tests."""
-        places, checkout, kept = Places.within(root), Checkout.around(root), _own_matrix(root)
+    def prepare(
+        cls, root: Path, source: InstallSource, package: str | None, *, kernels: bool
+    ) -> SetUp:
+        """Work out the files for a repository, without writing any.
+
+        With `kernels`, compileci's own suites take the place of the library's tests.
+        """
+        destinations, checkout = Destinations.choose(root), Checkout.around(root)
+        existing = _load_existing_matrix(root)
         remarks = []
         if kernels:
-            offered, python = scaffold.torchvision(), python_for()
-        elif kept and STARTER not in {suite.path for suite in kept.file.named_suites.values()}:
-            offered, python = {}, kept.file.python or python_for()
+            contents, python = scaffold.torchvision_files(), choose_python()
+        elif existing and not _has_starter_suite(existing):
+            contents, python = {}, existing.file.python or choose_python()
         else:
-            found = survey(root, package)
-            offered, python, remarks = scaffold.starter(found), found.python, found.remarks
+            found = survey_repository(root, package)
+            contents, python, remarks = scaffold.starter_files(found), found.python, found.remarks
             if not found.tests:
                 remarks.append(
-                    f"No tests were found. A run is incomplete until a test in {STARTER} calls "
-                    "the library."
+                    f"No tests were found. A run is incomplete until a test in {STARTER_FOLDER} "
+                    "calls the library."
                 )
         if source.wheel and (root / source.requirement).exists():
-            remarks += _about_the_kept_wheel(root / source.requirement, source.wheel)
+            remarks += _check_existing_wheel(root / source.requirement, source.wheel)
         if "+file:" in source.requirement:
             remarks.append(
                 "The workflows install compileci from a file: URL, which a hosted runner cannot "
                 "reach; write them again with --from."
             )
-        if places.noxfile != "noxfile.py":
+        if destinations.noxfile != "noxfile.py":
             remarks.append(
-                f"To have the sessions in your own noxfile.py, copy the lines of {places.noxfile}."
+                "To have the sessions in your own noxfile.py, "
+                f"copy the lines of {destinations.noxfile}."
             )
         branch = checkout.default_branch() if checkout else "main"
         submodules = (root / ".gitmodules").is_file()
-        offered |= scaffold.automation(source, places, branch, python, submodules=submodules)
-        return cls(root, places, offered, remarks)
+        contents |= scaffold.automation_files(
+            source, destinations, branch, python, submodules=submodules
+        )
+        return cls(root, destinations, contents, remarks)
 
     def write(self) -> None:
-        """A file that exists is never changed, and none is left half written."""
-        for name, content in self.offered.items():
+        """Write each file atomically, unless it exists. An existing file is never changed."""
+        for name, content in self.contents.items():
             path = self.root / name
             if path.exists() or path.is_symlink():
                 console.say(f"kept {name}")
@@ -73,26 +84,27 @@ class SetUp:
                 files.replace(path, content)
                 console.say(f"wrote {name}")
 
-    def obstacles(self) -> Iterator[str]:
-        """After writing: what would keep a run or the workflows from working."""
+    def find_obstacles(self) -> Iterator[str]:
+        """Yield what would keep a run or the workflows from working. Call this after `write`."""
         try:
             Project.of(load.load(self.root / _MATRIX))
         except UsageError as error:
             yield str(error)
-        workflow = Path(self.places.compile_workflow).name
-        report = (self.root / self.places.report_workflow).read_bytes()
+        workflow = Path(self.destinations.compile_workflow).name
+        report_path = self.destinations.report_workflow
+        report = (self.root / report_path).read_bytes()
         if workflow != WORKFLOW and workflow.encode() not in report:
-            yield f"{self.places.report_workflow} lacks {workflow}; delete it and run init again"
+            yield f"{report_path} lacks {workflow}; delete it and run init again"
         if (checkout := Checkout.around(self.root)) is None:
             return
         if checkout.top != self.root:
             yield f"GitHub runs workflows only at the top of the repository: {checkout.top}"
-        if hidden := checkout.ignored(self.root / name for name in self.offered):
+        if hidden := checkout.ignored(self.root / name for name in self.contents):
             names = " ".join(path.relative_to(self.root).as_posix() for path in hidden)
             yield f"a .gitignore hides files that the workflows need. Run: git add --force {names}"
 
 
-def _own_matrix(root: Path) -> load.Matrix | None:
+def _load_existing_matrix(root: Path) -> load.Matrix | None:
     if not (root / _MATRIX).exists():
         return None
     try:
@@ -103,8 +115,13 @@ def _own_matrix(root: Path) -> load.Matrix | None:
         ) from None
 
 
-def _about_the_kept_wheel(path: Path, offered: bytes) -> list[str]:
-    if not origin.is_a_whole_wheel(path):
+def _has_starter_suite(matrix: load.Matrix) -> bool:
+    return any(suite.path == STARTER_FOLDER for suite in matrix.file.named_suites.values())
+
+
+def _check_existing_wheel(path: Path, offered: bytes) -> list[str]:
+    """Return a remark if the repository's wheel is not the offered one. Refuse a damaged wheel."""
+    if not is_intact_wheel(path):
         raise UsageError(f"{path} is damaged; delete it, and run init again")
     if path.read_bytes() == offered:
         return []

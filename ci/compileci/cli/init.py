@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from compileci.adoption.origin import origin
+from compileci.adoption.origin import find_install_source
 from compileci.adoption.set_up import SetUp
 from compileci.cli import options
 from compileci.common import console
@@ -45,14 +45,15 @@ def execute(arguments: argparse.Namespace) -> Exit:
     if not root.is_dir():
         raise UsageError(f"{arguments.folder} is not a folder")
     kernels = arguments.suite == "torchvision"
-    set_up = SetUp.of(root, origin(arguments.source), arguments.package, kernels=kernels)
+    source = find_install_source(arguments.source)
+    set_up = SetUp.prepare(root, source, arguments.package, kernels=kernels)
     set_up.write()
     for remark in set_up.remarks:
         console.say(remark)
-    if obstacles := list(set_up.obstacles()):
+    if obstacles := list(set_up.find_obstacles()):
         raise SetupError("the set-up cannot work yet:\n" + "\n".join(f"- {o}" for o in obstacles))
     cell = load.load(root / "matrix.yaml").first_cell.name
-    has_sessions = set_up.places.noxfile == "noxfile.py"
+    has_sessions = set_up.destinations.noxfile == "noxfile.py"
     command = f"nox -s {cell}" if has_sessions else f"compileci run {cell}"
     there = "" if root == Path.cwd() else f"cd {shlex.quote(str(arguments.folder))} && "
     console.say(

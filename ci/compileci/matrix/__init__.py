@@ -1,1 +1,1 @@
-"""matrix.yaml, and the cells that it expands to."""
+"""Read matrix.yaml, and expand it into cells."""

@@ -1,4 +1,4 @@
-"""A cell, its name, and how selectors pick it."""
+"""Define a cell of the matrix, its name, and how selectors pick it."""
 
 from __future__ import annotations
 
@@ -18,23 +18,26 @@ class Cell:
     config: CompileConfig
     torch: str
     device: str
-    #: The torch versions that its config can use.
+    #: The range of torch versions that the config can use.
     requires: str = ""
     #: Whether `torch` is the first label that meets `requires`.
     default_torch: bool = False
 
     @functools.cached_property
     def name(self) -> str:
-        """Its nox session, report folder and row in the comment."""
-        return self.spelt(torch=not self.default_torch, device=self.device != "cpu")
+        """Return the name of the cell's nox session, its report folder and its row in the comment.
+
+        The default torch label and the device `cpu` are left out.
+        """
+        return self.name_with(torch=not self.default_torch, device=self.device != "cpu")
 
     @functools.cached_property
     def axes(self) -> dict[str, Any]:
-        """All that a selector can pick it by."""
+        """Return the cell's value on each axis by which a selector can pick it."""
         return {"torch": self.torch, "device": self.device, **self.config.values}
 
-    def spelt(self, *, torch: bool, device: bool) -> str:
-        """The name with or without each suffix."""
+    def name_with(self, *, torch: bool, device: bool) -> str:
+        """Return the cell's name, with or without the suffixes for its torch label and device."""
         words = self.config.words
         if torch:
             words.append(self.torch)
@@ -44,22 +47,22 @@ class Cell:
 
     @property
     def tags(self) -> list[str]:
-        """Its nox tags."""
+        """Return the tags of the cell's nox session."""
         return [*self.config.words, self.torch, self.device]
 
     @property
     def description(self) -> str:
-        """One line for session lists."""
+        """Return one line that describes the cell in a list of sessions."""
         return f"{self.config.description}; {self.torch} on {self.device}"
 
     @property
     def needs(self) -> str:
-        """Which torch its config needs, for a message that says why it cannot run."""
+        """Return which torch the config needs, worded for a message on why it cannot run."""
         why = self.config.traits.why
         return f"torch{self.requires} ({why})" if why else f"torch{self.requires}"
 
     def fits(self, selector: Selector) -> bool:
-        """Whether the selector picks this cell."""
+        """Return whether the selector picks this cell."""
         if selector.name and not any(wildcard.matches(glob, self.name) for glob in selector.name):
             return False
         wanted = ((value, getattr(selector, axis, ())) for axis, value in self.axes.items())

@@ -1,4 +1,4 @@
-"""A block of `configs` in matrix.yaml, and the configs that it stands for."""
+"""Define a block of `configs` in matrix.yaml, and expand it into compile configs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from compileci.common.yamlfile import Section, VersionRange
-from compileci.matrix.selectors import Name, values_of, with_a_key_for_each_axis
+from compileci.matrix.selectors import Name, key_type_for, with_a_key_for_each_axis
 from compileci.protocol.config import AXES, PLAIN_BACKENDS, UNSPELT, Axis, CompileConfig, axes_of
 
 #: The file's scalars arrive as text, and become the first of these that fits.
@@ -21,13 +21,16 @@ _Option = Annotated[
 ]
 
 
-def _key(axis: Axis) -> tuple[Any, Any]:
+def _field_for(axis: Axis) -> tuple[Any, Any]:
+    """Return the type and the pydantic field of an axis's key in a block."""
     if axis.required or axis.needs_a_name:
-        return values_of(axis), Field(default=[], description=axis.doc)
-    return values_of(axis, Field(min_length=1)), Field(default=[axis.default], description=axis.doc)
+        return key_type_for(axis), Field(default=[], description=axis.doc)
+    return key_type_for(axis, Field(min_length=1)), Field(
+        default=[axis.default], description=axis.doc
+    )
 
 
-@with_a_key_for_each_axis(_key)
+@with_a_key_for_each_axis(_field_for)
 class Configs(Section):
     """Every combination of the listed values is a config."""
 
@@ -40,14 +43,14 @@ class Configs(Section):
     requires: VersionRange = ""
     """The torch versions that can run these configs. script and trace also need <2.16."""
 
-    def listed(self, axis: str) -> list[Any]:
-        """The values that it has for an axis."""
+    def values_for(self, axis: str) -> list[Any]:
+        """Return the values that the block lists for an axis."""
         return list(getattr(self, axis))
 
-    def expanded(self) -> Iterator[CompileConfig]:
-        """Its configs."""
-        for kind in self.listed("kind"):
-            axes = {axis: self.listed(axis.name) or [axis.default] for axis in axes_of(kind)}
+    def expand(self) -> Iterator[CompileConfig]:
+        """Yield a config for each combination of the block's values."""
+        for kind in self.values_for("kind"):
+            axes = {axis: self.values_for(axis.name) or [axis.default] for axis in axes_of(kind)}
             varied = [axis for axis, values in axes.items() if len(values) > 1]
             for values in itertools.product(*axes.values()):
                 chosen = {axis.name: value for axis, value in zip(axes, values, strict=True)}
@@ -58,13 +61,13 @@ class Configs(Section):
                 yield config
 
     @model_validator(mode="after")
-    def _keys_fit_the_kinds(self) -> Configs:
-        if (self.name or self.options) and self.listed("kind") != ["compile"]:
+    def _check_keys_against_kinds(self) -> Configs:
+        if (self.name or self.options) and self.values_for("kind") != ["compile"]:
             raise ValueError(f"`{'name' if self.name else 'options'}` is only for the kind compile")
         for axis in AXES:
-            applies = not set(axis.kinds).isdisjoint(self.listed("kind"))
+            applies = not set(axis.kinds).isdisjoint(self.values_for("kind"))
             kinds = " or ".join(axis.kinds)
-            is_missing = axis.required and not (self.listed(axis.name) or self._is_special)
+            is_missing = axis.required and not (self.values_for(axis.name) or self._is_special)
             if applies and is_missing:
                 raise ValueError(f"`{axis.name}` is required, or a `kind` other than {kinds}")
             if not applies and axis.name in self.model_fields_set:
@@ -72,22 +75,24 @@ class Configs(Section):
         return self
 
     @model_validator(mode="after")
-    def _special_keys_fit(self) -> Configs:
+    def _check_special_keys(self) -> Configs:
         keys = self._special_keys
         if keys and not self.name:
             raise ValueError(f"a block with `{keys[0]}` needs a `name`; its cell is compile-NAME")
         for_the_backend = [key for key in keys if key in ("mode", "options")]
         if len(for_the_backend) == 2:
             raise ValueError("torch.compile takes either `mode` or `options`, not both")
-        plain = [backend for backend in self.listed("backend") if backend in PLAIN_BACKENDS]
+        plain = [backend for backend in self.values_for("backend") if backend in PLAIN_BACKENDS]
         if for_the_backend and plain:
             raise ValueError(f"the backend {plain[0]} would ignore `{for_the_backend[0]}`")
         return self
 
     @property
     def _special_keys(self) -> list[str]:
+        """Return the block's keys that no cell name spells out, and that so need a `name`."""
         return [key for key in UNSPELT if getattr(self, key)]
 
     @property
     def _is_special(self) -> bool:
+        """Return whether the block names its cells itself, or must."""
         return bool(self.name or self._special_keys)

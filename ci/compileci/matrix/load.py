@@ -15,7 +15,10 @@ from compileci.common import yamlfile
 from compileci.common.errors import UsageError, nearest
 from compileci.common.yamlfile import Document, Location, in_range
 from compileci.matrix.cells import Cell
-from compileci.matrix.schema import Configs, Day, Event, MatrixFile, Selector, Suite, TorchSpec
+from compileci.matrix.configs import Configs
+from compileci.matrix.schema import Day, Event, MatrixFile, TorchSpec
+from compileci.matrix.selectors import Selector
+from compileci.matrix.suites import Suite
 from compileci.protocol.config import AXES
 
 EVENTS: tuple[str, ...] = get_args(Event)
@@ -25,80 +28,86 @@ MAX_CELLS = 5000
 
 @dataclass(frozen=True)
 class Matrix:
-    """A checked matrix.yaml."""
+    """A matrix.yaml that has been checked and expanded into cells."""
 
     path: Path
     file: MatrixFile
     cells: list[Cell]
-    #: Why each remaining combination is not a cell.
+    #: The combinations that are not cells, each with the reason.
     left_out: dict[Cell, str]
-    #: For messages that name a line.
+    #: The parsed YAML, with which a message can name a line.
     document: Document
 
     def select(self, patterns: Iterable[str]) -> list[Cell]:
-        """The cells that names or globs pick, once each. One that picks nothing is an error."""
+        """Return the cells that names or globs pick, once each. Picking nothing is a UsageError."""
         picked: dict[Cell, None] = {}
         for pattern in patterns:
             found = [cell for cell in self.cells if fnmatch.fnmatchcase(cell.name, pattern)]
-            picked.update(dict.fromkeys(found or [self._spelt_out(pattern)]))
+            picked.update(dict.fromkeys(found or [self._find_by_long_name(pattern)]))
         return list(picked)
 
     def on(self, event: str) -> list[Cell]:
-        """The cells of an event or of one day. `schedule` has those of the whole week."""
+        """Return the cells of an event or of one day. `schedule` has those of the whole week."""
         keys = [event]
         if event == "schedule":
             keys += DAYS
         elif event in DAYS:
             keys.append("schedule")
-        return _picked(self.cells, [s for key in keys for s in getattr(self.file.events, key)])
+        return _matching(self.cells, [s for key in keys for s in getattr(self.file.events, key)])
 
     @property
     def rotates(self) -> bool:
-        """Whether the scheduled run depends on the day."""
+        """Return whether the scheduled run depends on the day of the week."""
         return any(getattr(self.file.events, day) or day in self.file.event_args for day in DAYS)
 
     @property
     def events(self) -> dict[str, set[Cell]]:
-        """The cells of each event and, if it rotates, of each day."""
+        """Return the cells of each event and, if the schedule rotates, of each day."""
         return {event: set(self.on(event)) for event in EVENTS + (DAYS if self.rotates else ())}
 
     def arguments_on(self, event: str, day: str | None) -> list[str]:
-        """What pytest is given in a planned run."""
+        """Return pytest's extra arguments in a planned run. A day's replace those of its event."""
         given: dict[Any, list[str]] = self.file.event_args
         return given.get(day, given.get(event, []))
 
     def estimate(self, cell: Cell, event: str, day: str | None) -> float | None:
-        """The minutes that the file states for a cell."""
+        """Return the minutes that `sharding.estimates` states for a cell, if it does."""
         for each in self.file.sharding.estimates:
-            if each.event in (None, event, day) and (not each.cells or _picked([cell], each.cells)):
+            if each.event in (None, event, day) and (
+                not each.cells or _matching([cell], each.cells)
+            ):
                 return each.minutes
         return None
 
     @property
     def first_cell(self) -> Cell:
-        """The first that pull requests run, or else the first of all."""
+        """Return the first cell that pull requests run, or else the first of all."""
         return (self.on("pull_request") or self.cells)[0]
 
     @property
     def hunted(self) -> list[Cell]:
-        """The cells of the nightly hunt."""
-        cells = _picked(self.cells, self.file.hunt.cells) or [self.first_cell]
+        """Return the cells of the nightly hunt, or an empty list if the hunt is off."""
+        cells = _matching(self.cells, self.file.hunt.cells) or [self.first_cell]
         return cells if self.file.hunt.minutes else []
 
     def blocks(self, cell: Cell) -> bool:
-        """False for a cell that is listed under `unstable`."""
+        """Return whether a cell's failures block, which they do unless it is under `unstable`."""
         return not any(map(cell.fits, self.file.unstable))
 
     def twin(self, cell: Cell, label: str) -> Cell | None:
-        """The same config and device on another torch label."""
+        """Return the cell with the same config and device on another torch label, if any."""
         wanted = (cell.config, cell.device, label)
         return next((c for c in self.cells if (c.config, c.device, c.torch) == wanted), None)
 
-    def _spelt_out(self, name: str) -> Cell:
+    def _find_by_long_name(self, name: str) -> Cell:
+        """Return the cell for a name that may spell out its default torch label or device.
+
+        Otherwise raise a UsageError that says why the cell was left out, or offers a spelling.
+        """
         for cell in [*self.cells, *self.left_out]:
             labels = [True, False] if cell.default_torch else [True]
             devices = [True, False] if cell.device == "cpu" else [True]
-            if any(cell.spelt(torch=t, device=d) == name for t in labels for d in devices):
+            if any(cell.name_with(torch=t, device=d) == name for t in labels for d in devices):
                 if cell in self.left_out:
                     raise UsageError(f"{name} cannot run: {self.left_out[cell]}.")
                 return cell
@@ -130,7 +139,7 @@ def parse(path: Path, content: bytes) -> Matrix:
         if len(cells) > MAX_CELLS:
             raise document.error_at([], f"more than the limit of {MAX_CELLS} cells")
     _check_selectors(document, file, ["exclude"], file.exclude, cells)
-    left_out |= dict.fromkeys(_picked(cells, file.exclude), f"{path.name} excludes it")
+    left_out |= dict.fromkeys(_matching(cells, file.exclude), f"{path.name} excludes it")
     cells = [cell for cell in cells if cell not in left_out]
     if not cells:
         raise document.error_at(["exclude"], "no cell is left")
@@ -150,16 +159,20 @@ def parse(path: Path, content: bytes) -> Matrix:
     return Matrix(path.absolute(), file, cells, left_out, document)
 
 
-def _picked(cells: list[Cell], selectors: list[Selector]) -> list[Cell]:
+def _matching(cells: list[Cell], selectors: list[Selector]) -> list[Cell]:
     return [cell for cell in cells if any(map(cell.fits, selectors))]
 
 
 def version_of(spec: TorchSpec) -> str:
-    """What a label counts as before it is resolved: without a version, newer than any other."""
+    """Return the version that a torch label counts as before it is resolved.
+
+    A label without a version counts as newer than any other.
+    """
     return spec.version or "9999"
 
 
 def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, bool]]:
+    """Yield each config on each label and device, and whether the label's torch can run it."""
     seen: set[str] = set()
     for index, block in enumerate(file.configs):
         for blank in _blank_cells(block):
@@ -183,19 +196,20 @@ def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, 
 
 
 def _blank_cells(block: Configs) -> Iterator[Cell]:
-    """A block's configs, as cells without a label or a device."""
-    for config in block.expanded():
+    """Yield a block's configs as cells that have no label or device yet."""
+    for config in block.expand():
         ranges = dict.fromkeys(filter(None, [block.requires, config.traits.requires]))
         yield Cell(config=config, torch="", device="", requires=",".join(ranges))
 
 
 def runs_in(suite: Suite, cell: Cell) -> bool:
-    """Whether a cell runs a suite."""
+    """Return whether a cell runs a suite."""
     listed = not suite.cells or any(map(cell.fits, suite.cells))
     return listed and not any(map(cell.fits, suite.skip))
 
 
 def _check_suites(document: Document, file: MatrixFile, cells: list[Cell]) -> None:
+    """Check the suites' selectors, and that every cell runs some suite."""
     for name, suite in file.named_suites.items():
         where = ["suite"] if file.suite else ["suites", name]
         _check_selectors(document, file, [*where, "cells"], suite.cells, cells)
@@ -207,6 +221,7 @@ def _check_suites(document: Document, file: MatrixFile, cells: list[Cell]) -> No
 
 
 def _check_names(document: Document, file: MatrixFile) -> None:
+    """Check that labels and devices differ in name, and that fallbacks and variants are valid."""
     for label, spec in file.torch.items():
         if label in file.devices:
             raise document.error_at(["torch", label], "a device has this name too")
@@ -226,21 +241,22 @@ def _check_names(document: Document, file: MatrixFile) -> None:
 def _check_selectors(
     document: Document, file: MatrixFile, where: Location, given: list[Selector], cells: list[Cell]
 ) -> None:
+    """Check that each selector names only values that exist, and picks at least one cell."""
     for index, selector in enumerate(given):
         if selector == Selector():
             raise document.error_at([*where, index], "is empty; write '*' for every cell")
-        words = {"torch": list(file.torch), "device": list(file.devices)}
+        valid_values = {"torch": list(file.torch), "device": list(file.devices)}
         for axis in (axis for axis in AXES if axis.open_ended and getattr(selector, axis.name)):
-            listed = (value for block in file.configs for value in block.listed(axis.name))
-            words[axis.name] = [*axis.choices, *listed]
-        for key, valid in words.items():
+            listed = (value for block in file.configs for value in block.values_for(axis.name))
+            valid_values[axis.name] = [*axis.choices, *listed]
+        for key, valid in valid_values.items():
             for value in getattr(selector, key):
                 if value not in valid:
                     message = f"there is no '{value}'. {nearest(value, valid)}"
                     raise document.error_at([*where, index, key], message)
         for name in selector.name:
-            if not _picked(cells, [Selector(name=[name])]):
+            if not _matching(cells, [Selector(name=[name])]):
                 hint = nearest(name, [cell.name for cell in cells])
                 raise document.error_at([*where, index], f"no cell is called '{name}'. {hint}")
-        if not _picked(cells, [selector]):
+        if not _matching(cells, [selector]):
             raise document.error_at([*where, index], "matches no cell")

@@ -1,4 +1,7 @@
-"""The keys of matrix.yaml. Their docstrings become the descriptions of its JSON Schema."""
+"""Define the keys of matrix.yaml.
+
+The docstrings of the models and of their fields become the descriptions in its JSON Schema.
+"""
 
 from __future__ import annotations
 
@@ -10,29 +13,20 @@ from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from compileci.common.yamlfile import ANY_KEY, Section, format_version, one_or_many
-from compileci.matrix.configs import Configs as Configs
-from compileci.matrix.selectors import (
-    Name,
-    Selectors,
-    Text,
-    Variables,
-    Word,
-    short_for,
-)
-from compileci.matrix.selectors import Selector as Selector
-from compileci.matrix.suites import AnySuite, Arguments, Install
-from compileci.matrix.suites import Suite as Suite
+from compileci.matrix.configs import Configs
+from compileci.matrix.selectors import Name, Selectors, Text, Variables, Word, short_for
+from compileci.matrix.suites import AnySuite, Arguments, Install, Suite
 
 FORMAT = 1
 MAX_SHARDS = 256
 
 Event = Literal["pull_request", "push", "schedule"]
 Day = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
-#: One list, so that a misspelt name gets one error.
+#: An event or a day. It is one Literal and no union, so that a misspelt name gets one error.
 Occasion = Literal[Event, Day]
 
 
-def _version(text: str) -> str:
+def _public_version(text: str) -> str:
     try:
         return Version(text).public
     except InvalidVersion:
@@ -41,7 +35,7 @@ def _version(text: str) -> str:
         ) from None
 
 
-def _shards(given: Any) -> Any:
+def _check_shard_count(given: Any) -> Any:
     if given != "auto" and not (str(given).isdecimal() and 1 <= int(given) <= MAX_SHARDS):
         raise ValueError(f"expected 'auto' or a count from 1 to {MAX_SHARDS}, not '{given}'")
     return given
@@ -54,7 +48,7 @@ class TorchSpec(Section):
 
     channel: Literal["release", "test", "nightly"] = "release"
     """PyTorch's index to take it from."""
-    version: Annotated[Text, AfterValidator(_version)] | None = None
+    version: Annotated[Text, AfterValidator(_public_version)] | None = None
     """An exact version. Without one, the channel's newest."""
     date: datetime.date | None = None
     """The day of a nightly."""
@@ -63,11 +57,11 @@ class TorchSpec(Section):
 
     @property
     def day(self) -> int | None:
-        """The day of a nightly as its version has it, such as 20261220, if that is fixed."""
+        """Return a nightly's day as its version has it, such as 20261220, if that is fixed."""
         return int(f"{self.date:%Y%m%d}") if self.date else Version(self.version or "0").dev
 
     @model_validator(mode="after")
-    def _consistent(self) -> TorchSpec:
+    def _check_date(self) -> TorchSpec:
         if self.date and (self.channel != "nightly" or self.version):
             raise ValueError("`date` goes with `channel: nightly`, in place of a version")
         return self
@@ -81,7 +75,7 @@ def torch_shorthand(given: Any) -> Any:
         return {"channel": given}
     if day := re.fullmatch(r"(?:nightly[-@=])?(20\d\d)-?(\d\d)-?(\d\d)", given):
         return {"channel": "nightly", "date": "-".join(day.groups())}
-    version = Version(_version(given))
+    version = Version(_public_version(given))
     channel = "nightly" if version.is_devrelease else "test" if version.pre else "release"
     return {"channel": channel, "version": given}
 
@@ -102,7 +96,7 @@ class Device(Section):
 
     @property
     def runners(self) -> list[str]:
-        """The labels, with the default filled in."""
+        """Return the labels of the device's GitHub runner, with the default filled in."""
         return self.runner or (["ubuntu-latest"] if self.type == "cpu" else [])
 
 
@@ -154,7 +148,7 @@ class Sharding(Section):
 
     may_be_empty = (ANY_KEY,)
 
-    shards: Annotated[int | Literal["auto"], BeforeValidator(_shards)] = 1
+    shards: Annotated[int | Literal["auto"], BeforeValidator(_check_shard_count)] = 1
     """Machines for each cell, or auto for as many as `target_minutes` needs."""
     target_minutes: float = Field(default=10, gt=0)
     """How long a shard should take, with its set-up."""
@@ -168,7 +162,7 @@ class Sharding(Section):
     """The count that auto gives a cell whose time is unknown."""
 
     @model_validator(mode="after")
-    def _leaves_time(self) -> Sharding:
+    def _check_time_for_tests(self) -> Sharding:
         if self.setup_minutes >= self.target_minutes:
             raise ValueError("target_minutes must be more than setup_minutes")
         return self
@@ -196,7 +190,8 @@ class LogRule(Section):
     remedy: str = Field(min_length=1)
 
 
-def _device_defaults(given: Any) -> Any:
+def _fill_device_defaults(given: Any) -> Any:
+    """Let a device be given by its name alone, and give the one called `cuda` that type."""
     if not isinstance(given, dict):
         return given
     devices: dict[str, Any] = {
@@ -233,7 +228,7 @@ class MatrixFile(Section):
     devices: Annotated[
         dict[Name, Device],
         Field(min_length=1),
-        BeforeValidator(_device_defaults, json_schema_input_type=dict[str, Device | None]),
+        BeforeValidator(_fill_device_defaults, json_schema_input_type=dict[str, Device | None]),
     ] = {"cpu": Device()}
     """A cell's name leaves out the device called cpu."""
     configs: Annotated[
@@ -269,12 +264,12 @@ class MatrixFile(Section):
     """Tried before the built-in rules."""
 
     @model_validator(mode="after")
-    def _has_one_list_of_suites(self) -> MatrixFile:
+    def _check_one_suite_key(self) -> MatrixFile:
         if self.suite and self.suites:
             raise ValueError("give either `suite` or `suites`, not both")
         return self
 
     @property
     def named_suites(self) -> dict[str, Suite]:
-        """Whichever of the two keys was used."""
+        """Return the suites by name, whether `suite` or `suites` gave them."""
         return {"tests": self.suite} if self.suite else self.suites

@@ -1,4 +1,4 @@
-"""How matrix.yaml picks cells by their axes, and its other small value types."""
+"""Define the selectors that pick cells by their axes, and matrix.yaml's small value types."""
 
 from __future__ import annotations
 
@@ -20,16 +20,16 @@ Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")]
 Text = Annotated[
     str, BeforeValidator(lambda given: given, json_schema_input_type=str | float | bool)
 ]
-#: In a selector, an empty list would pick every cell.
+#: A selector's values. An empty list is refused, since it would pick every cell.
 _Words = Annotated[list[str], Field(min_length=1), one_or_many(str)]
 Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Text]
 
 
-#: A label with such a name would read as part of the config.
+#: Words that no label may be, since in a cell's name they would read as part of the config.
 _RESERVED = {axis.word for axis in axes_of("compile") if axis.is_flag}
 
 
-def _name(text: str) -> str:
+def _check_name(text: str) -> str:
     # nox compares session names as parsed Python, where 2.10 equals 2.1.
     if not re.fullmatch(r"[a-z][a-z0-9_]*", text) or text in _RESERVED:
         raise ValueError(
@@ -39,14 +39,20 @@ def _name(text: str) -> str:
     return text
 
 
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(_check_name)]
 
 
-def _not_misspelt(axis: Axis, word: str) -> str:
-    """Only the build can refuse a word, unless it is a slip of the finger for a usual one."""
-    is_longer = any(choice in word for choice in axis.choices)
-    is_a_slip = difflib.get_close_matches(word.lower(), axis.choices, cutoff=0.85) and not is_longer
-    if is_a_slip:
+def _check_open_ended_value(axis: Axis, word: str) -> str:
+    """Check a value of an axis that takes any name that torch knows, such as `backend`.
+
+    Only the build can tell whether the name exists. So this refuses just a likely typo of a usual
+    value, the name of a kind, and what is no name at all.
+    """
+    contains_a_choice = any(choice in word for choice in axis.choices)
+    is_typo = (
+        difflib.get_close_matches(word.lower(), axis.choices, cutoff=0.85) and not contains_a_choice
+    )
+    if is_typo:
         raise ValueError(f"'{word}' is not valid. {nearest(word, axis.choices)}")
     if word in KINDS:
         raise ValueError(f"'{word}' is not a {axis.name}. Write `kind: {word}` in its place")
@@ -57,26 +63,29 @@ def _not_misspelt(axis: Axis, word: str) -> str:
     return word
 
 
-def values_of(axis: Axis, *more: Any) -> Any:
-    """The type of an axis's key: one or many of its values. `more` is further metadata."""
+def key_type_for(axis: Axis, *metadata: Any) -> Any:
+    """Return the type of an axis's key, which takes one value or a list of them."""
     value: Any = bool if axis.is_flag else Literal[axis.choices]
     if axis.open_ended:
-        spelt_right = AfterValidator(functools.partial(_not_misspelt, axis))
-        value = Annotated[str, Field(examples=list(axis.choices)), spelt_right]
-    return Annotated[(list[value], *more, one_or_many(value))]
+        check = AfterValidator(functools.partial(_check_open_ended_value, axis))
+        value = Annotated[str, Field(examples=list(axis.choices)), check]
+    return Annotated[(list[value], *metadata, one_or_many(value))]
 
 
 def with_a_key_for_each_axis(
     field_of: Callable[[Axis], tuple[Any, Any]],
 ) -> Callable[[type[M]], type[M]]:
-    """Add the axes of a config to a section. `field_of` gives a key's type and default."""
+    """Return a class decorator that adds a key for each axis of a config to a section.
+
+    `field_of` returns a key's type and default.
+    """
     fields: dict[str, Any] = {axis.name: field_of(axis) for axis in AXES}
     return lambda section: create_model(
         section.__name__, __base__=section, __doc__=section.__doc__, **fields
     )
 
 
-@with_a_key_for_each_axis(lambda axis: (values_of(axis, Field(min_length=1)), []))
+@with_a_key_for_each_axis(lambda axis: (key_type_for(axis, Field(min_length=1)), []))
 class Selector(Section):
     """The cells that have one of the listed values for every given key."""
 
@@ -87,7 +96,7 @@ class Selector(Section):
 
 
 def short_for(key: str, model: type) -> BeforeValidator:
-    """Let a text stand for a section with only this key."""
+    """Return a validator that lets a string stand for a section with only this key."""
     return BeforeValidator(
         lambda given: {key: given} if isinstance(given, str) else given,
         json_schema_input_type=model | str,

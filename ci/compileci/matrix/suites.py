@@ -1,4 +1,7 @@
-"""The keys of matrix.yaml that say what is tested: the project and its suites."""
+"""Define the keys of matrix.yaml that say what is tested: the project and its suites.
+
+The docstrings of the models and of their fields become the descriptions in its JSON Schema.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ Dtype = Literal[
 ]  # fmt: skip
 
 
-def _requirement(text: str) -> str:
+def _check_requirement(text: str) -> str:
     if not text.endswith(".txt"):
         try:
             Requirement(text)
@@ -31,27 +34,29 @@ def _requirement(text: str) -> str:
     return text
 
 
-def _has_a_positive(patterns: list[str]) -> list[str]:
+def _check_not_only_exclusions(patterns: list[str]) -> list[str]:
     if patterns and all(pattern.startswith("!") for pattern in patterns):
         raise ValueError("a pattern with '!' only takes away from those without one")
     return patterns
 
 
-def _without_extras(path: str) -> str:
+def _check_no_extras(path: str) -> str:
     if path.endswith("]"):
         raise ValueError("give the folder as `path`, and list its extras under `extras`")
     return path
 
 
-def _words(given: Any) -> Any:
-    """One line is split as a shell would split it."""
+def _split_arguments(given: Any) -> Any:
+    """Split a string as a shell would. A list stays as it is, and None is an empty list."""
     if isinstance(given, str):
         return shlex.split(given.replace("\N{NO-BREAK SPACE}", " "))
     return [] if given is None else given
 
 
-Requirements = Annotated[list[Annotated[str, AfterValidator(_requirement)]], one_or_many(str)]
-Arguments = Annotated[list[Text], BeforeValidator(_words, json_schema_input_type=list[Text] | str)]
+Requirements = Annotated[list[Annotated[str, AfterValidator(_check_requirement)]], one_or_many(str)]
+Arguments = Annotated[
+    list[Text], BeforeValidator(_split_arguments, json_schema_input_type=list[Text] | str)
+]
 
 
 class Install(Section):
@@ -59,7 +64,7 @@ class Install(Section):
 
     may_be_empty = (ANY_KEY,)
 
-    path: Annotated[str, AfterValidator(_without_extras)] = "."
+    path: Annotated[str, AfterValidator(_check_no_extras)] = "."
     """Its folder, relative to matrix.yaml."""
     extras: Annotated[list[Word], one_or_many(str)] = []
     """Its optional dependencies that the tests need."""
@@ -112,7 +117,7 @@ class Suite(Section):
     """Packages that it needs, or .txt files of them."""
     compile: Annotated[
         list[Annotated[str, AfterValidator(checked_pattern)]],
-        AfterValidator(_has_a_positive),
+        AfterValidator(_check_not_only_exclusions),
         one_or_many(str),
     ] = []
     """Functions, classes and methods whose calls are compiled. Tests then run twice. ! excludes."""
