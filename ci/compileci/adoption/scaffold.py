@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
+from compileci.adoption.destinations import WORKFLOWS, Destinations
+from compileci.adoption.install_source import SHIPPED, VENDORED, InstallSource
 from compileci.adoption.layout import STARTER_FOLDER
-from compileci.adoption.origin import SHIPPED, VENDORED, InstallSource
-from compileci.adoption.places import WORKFLOWS, Destinations
 from compileci.adoption.survey import Survey
 from compileci.common.errors import SetupError, UsageError
 from compileci.github.bot import WORKFLOW

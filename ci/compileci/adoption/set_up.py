@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compileci.adoption import scaffold
+from compileci.adoption.destinations import Destinations
+from compileci.adoption.install_source import InstallSource, is_intact_wheel
 from compileci.adoption.layout import STARTER_FOLDER
-from compileci.adoption.origin import InstallSource, is_intact_wheel
-from compileci.adoption.places import Destinations
 from compileci.adoption.survey import choose_python, survey_repository
 from compileci.common import console, files
 from compileci.common.errors import UsageError

@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from compileci.adoption.origin import find_install_source
+from compileci.adoption.install_source import find_install_source
 from compileci.adoption.set_up import SetUp
 from compileci.cli import options
 from compileci.common import console

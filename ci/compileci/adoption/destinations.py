@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from compileci.adoption.origin import VENDORED
+from compileci.adoption.install_source import VENDORED
 from compileci.common.errors import UsageError
 
 WORKFLOWS = ".github/workflows"
