@@ -11,7 +11,7 @@ from pathlib import Path
 from compileci.causes import known
 from compileci.causes.accepting import AgainstBase, Edit, accept, accept_findings
 from compileci.causes.cause import Cause
-from compileci.cli import options
+from compileci.cli import options, output
 from compileci.common import console, files, yamlfile
 from compileci.common.errors import Exit, UnreadableError
 from compileci.matrix import load
@@ -148,7 +148,7 @@ def _apply(path: Path, content: bytes, edit: Edit, arguments: argparse.Namespace
             + entry.cause[0]
         )
     if arguments.dry_run:
-        options.emit(edit.content.decode(errors="replace"))
+        output.emit(edit.content.decode(errors="replace"))
     elif edit.content != content:
         files.replace(path, edit.content)
         console.say(f"wrote {path}; it applies from the next run on")

@@ -7,7 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
-from compileci.cli import options
+from compileci.cli import options, output
 from compileci.common import cache, console, files
 from compileci.common.errors import Exit, SetupError, UsageError
 from compileci.github import actions, jobs
@@ -128,7 +128,7 @@ def _check(arguments: argparse.Namespace) -> Exit:
     html = page(judgement, run, history.recent(run.cells))
     files.replace(arguments.folder / "page" / "compileci.html", html.encode())
     actions.add_summary(comment(judgement))
-    options.emit(terminal.summary(judgement) + actions.error_commands(judgement))
+    output.emit(terminal.summary(judgement) + actions.error_commands(judgement))
     return judgement.exit_code
 
 

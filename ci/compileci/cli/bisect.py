@@ -6,7 +6,7 @@ import argparse
 import json
 
 from compileci.builds.environments import THIS_PYTHON
-from compileci.cli import one_test, options
+from compileci.cli import one_test, options, output
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
 from compileci.matrix.load import Matrix
@@ -49,9 +49,9 @@ def execute(arguments: argparse.Namespace) -> Exit:
     if arguments.json:
         fix = {"last_bad": found.first_bad, "first_good": found.last_good}
         document = found.model_dump() | (fix if found.looked_for == "fix" else {})
-        options.emit(json.dumps(document, indent=1) + "\n")
+        output.emit(json.dumps(document, indent=1) + "\n")
     else:
-        options.emit_lines(formatting.of_bisection(found))
+        output.emit_lines(formatting.of_bisection(found))
     return Exit.OK
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from compileci.cli import one_test, options
+from compileci.cli import one_test, output
 from compileci.common.errors import Exit
 from compileci.tools.culprit import formatting
 from compileci.tools.culprit.blame import Blamer
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     found = Blamer(*one_test.spec_for(arguments), arguments.invocation.stop).run()
     if arguments.json:
-        options.emit(found.model_dump_json(indent=1) + "\n")
+        output.emit(found.model_dump_json(indent=1) + "\n")
     else:
-        options.emit_lines(formatting.of_blame(found))
+        output.emit_lines(formatting.of_blame(found))
     return Exit.OK if found.layer else Exit.INCOMPLETE

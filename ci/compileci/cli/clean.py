@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import time
 
-from compileci.cli import options
+from compileci.cli import output
 from compileci.common import cache
 from compileci.common.errors import Exit
 
@@ -17,18 +17,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    options.emit(f"{cache.root()}\n")
+    output.emit(f"{cache.root()}\n")
     freed = 0
     for kind in cache.SIZE_LIMITS:
-        options.emit(f"{kind} (cap {cache.size_limit(kind) / 1e9:g} GB)\n")
+        output.emit(f"{kind} (cap {cache.size_limit(kind) / 1e9:g} GB)\n")
         for entry in cache.entries(kind):
             size, used = entry.size(), time.strftime("%Y-%m-%d", time.localtime(entry.last_used()))
             fate = "kept"
             if not arguments.dry_run and (arguments.all or kind == "compiled"):
                 fate = "freed" if entry.remove() else "in use"
             freed += size if fate == "freed" else 0
-            options.emit(f"  {size / 1e6:8,.0f} MB  last used {used}  {fate:6}  {entry.name}\n")
-    options.emit(f"freed {freed / 1e6:,.0f} MB\n")
+            output.emit(f"  {size / 1e6:8,.0f} MB  last used {used}  {fate:6}  {entry.name}\n")
+    output.emit(f"freed {freed / 1e6:,.0f} MB\n")
     if arguments.all:
-        options.emit("uv keeps its own copy of each wheel: `uv cache clean` frees those\n")
+        output.emit("uv keeps its own copy of each wheel: `uv cache clean` frees those\n")
     return Exit.OK

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from compileci.cli import options
+from compileci.cli import output
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
 from compileci.github import actions, trunk
@@ -73,4 +73,4 @@ def execute(arguments: argparse.Namespace) -> Exit:
 
 def _show(method: str, path: str, fields: dict[str, Any]) -> None:
     others = "".join(f"{key}: {value}\n" for key, value in fields.items() if key != "body")
-    options.emit(console.inert(f"{method} {path}\n{others}\n{fields['body']}"))
+    output.emit(console.inert(f"{method} {path}\n{others}\n{fields['body']}"))

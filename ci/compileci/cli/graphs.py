@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Iterator
 
 from compileci.causes.messages import without_resume
-from compileci.cli import one_test, options
+from compileci.cli import one_test, output
 from compileci.common.console import count
 from compileci.common.errors import Exit
 from compileci.pipeline.single_test import attempt
@@ -31,13 +31,13 @@ def execute(arguments: argparse.Namespace) -> Exit:
     if arguments.json:
         causes = [cause.text for cause in found.causes]
         tests = {test: dataclasses.asdict(graphs) for test, graphs in captured.items()}
-        options.emit(json.dumps({"format": 1, "tests": tests, "causes": causes}, indent=1) + "\n")
+        output.emit(json.dumps({"format": 1, "tests": tests, "causes": causes}, indent=1) + "\n")
     else:
         for test, graphs in captured.items():
-            options.emit_lines(_lines(test, graphs))
+            output.emit_lines(_lines(test, graphs))
         for cause in found.causes:
             place = f"\n  at: {cause.place}" if cause.place else ""
-            options.emit_lines([f"it fails: {cause.text}{place}"])
+            output.emit_lines([f"it fails: {cause.text}{place}"])
     return Exit.BLOCKED if found.causes else Exit.OK
 
 

@@ -6,7 +6,7 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from compileci.cli import on_saved_calls, options
+from compileci.cli import on_saved_calls, options, output
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
 from compileci.pipeline import planning
@@ -52,9 +52,9 @@ def execute(arguments: argparse.Namespace) -> Exit:
     specs = planning.shard_specs(request, cells)
     hunt(request, specs, found, 60 * arguments.minutes, arguments.invocation.stop)
     if arguments.json:
-        options.emit(found.model_dump_json(indent=1, exclude={"before"}) + "\n")
+        output.emit(found.model_dump_json(indent=1, exclude={"before"}) + "\n")
     else:
-        options.emit_lines(showing.lines(found, str(arguments.out)))
+        output.emit_lines(showing.lines(found, str(arguments.out)))
     if found.findings:
         return Exit.BLOCKED
     return Exit.INCOMPLETE if found.problems else Exit.OK

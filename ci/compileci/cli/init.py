@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compileci.adoption.install_source import find_install_source
 from compileci.adoption.set_up import SetUp
-from compileci.cli import options
+from compileci.cli import output
 from compileci.common import console
 from compileci.common.errors import Exit, SetupError, UsageError
 from compileci.matrix import load
@@ -59,5 +59,5 @@ def execute(arguments: argparse.Namespace) -> Exit:
     console.say(
         "If the first run is red, `compileci accept --reason TEXT` lists its failures as known."
     )
-    options.emit(f"\nNext:\n    {there}{command}\n")
+    output.emit(f"\nNext:\n    {there}{command}\n")
     return Exit.OK

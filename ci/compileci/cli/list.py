@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
-from compileci.cli import options
+from compileci.cli import options, output
 from compileci.common.errors import Exit
 from compileci.matrix import load
 from compileci.protocol.config import UNSPELT
@@ -31,8 +31,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
             }
             for cell in cells
         ]
-        options.emit(json.dumps(rows, indent=1) + "\n")
+        output.emit(json.dumps(rows, indent=1) + "\n")
     else:
         width = max(len(cell.name) for cell in cells)
-        options.emit("".join(f"{cell.name:{width}}  {cell.description}\n" for cell in cells))
+        output.emit("".join(f"{cell.name:{width}}  {cell.description}\n" for cell in cells))
     return Exit.OK

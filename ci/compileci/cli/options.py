@@ -1,17 +1,13 @@
-"""Options and output that several commands share."""
+"""Define the options that several commands share."""
 
 from __future__ import annotations
 
 import argparse
-import errno
 import math
 import shutil
-import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from compileci.common import console, files
 from compileci.common.errors import UsageError
 from compileci.matrix.schema import MAX_SHARDS
 
@@ -94,22 +90,6 @@ def _pin(text: str) -> tuple[str, str]:
             f"expected something like torchvision==0.29.2, not '{text}'"
         )
     return name, version
-
-
-def emit(text: str) -> None:
-    """Write a result to stdout, in UTF-8 whatever the locale."""
-    with files.naming("stdout"):
-        if sys.stdout is None:
-            raise OSError(errno.EBADF, "it is closed")
-        sys.stdout.flush()
-        # Not through its buffer: Python would try the failed write again on exit, and say so.
-        with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
-            stdout.write(text.encode())
-
-
-def emit_lines(lines: Iterable[str]) -> None:
-    """Write lines that may hold a test's own text."""
-    emit(console.inert("".join(f"{line}\n" for line in lines)))
 
 
 def _interpreter(given: str) -> Path:

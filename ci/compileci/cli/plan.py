@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from compileci.cli import options
+from compileci.cli import options, output
 from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
 from compileci.matrix import load
@@ -67,7 +67,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     if arguments.out:
         files.replace(arguments.out, text.encode())
     else:
-        options.emit(text)
+        output.emit(text)
     _show_commands(plan, arguments)
     return Exit.OK
 
@@ -78,7 +78,7 @@ def _show_commands(plan: Plan, arguments: argparse.Namespace) -> None:
     def show(*words: str) -> None:
         line = shlex.join(["compileci", *words])
         if arguments.out:
-            options.emit_lines([line])
+            output.emit_lines([line])
         else:
             console.say(line)
 

@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from compileci.cli import options
+from compileci.cli import options, output
 from compileci.common import console
 from compileci.common.errors import Exit
 from compileci.results import history
@@ -42,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
             recorded.append(cell.name)
             if cell.header and cell.is_narrowed:
                 news += f", as a run of only some tests: {shlex.join(cell.header.selection)}"
-            options.emit(f"{cell.name}: {news}\n")
+            output.emit(f"{cell.name}: {news}\n")
     if recorded:
         history.remember(store, arguments.head)
         store.prune(arguments.keep, cells=recorded if refusals else None)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 
-from compileci.cli import options
+from compileci.cli import options, output
 from compileci.common.errors import Exit
 from compileci.matrix import load
 from compileci.render import comment, data, terminal
@@ -62,7 +62,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         gc.enable()
     if arguments.format == "html":
         earlier = history.recent(head.cells) if history else ()
-        options.emit(page(judgement, head, chain(earlier, base.cells.values() if base else ())))
+        output.emit(page(judgement, head, chain(earlier, base.cells.values() if base else ())))
     else:
-        options.emit(FORMATS[arguments.format](judgement))
+        output.emit(FORMATS[arguments.format](judgement))
     return judgement.exit_code

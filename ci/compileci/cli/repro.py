@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from compileci.cli import one_test, options
+from compileci.cli import one_test, options, output
 from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
 from compileci.tools.culprit import formatting
@@ -62,7 +62,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     if found.data:
         files.replace(data, found.data)
         console.say(f"the script loads {data}, which must stay beside it")
-    options.emit(found.script)
+    output.emit(found.script)
     console.say(
         f"confirmed: it fails on {found.build} ({found.remark})\nwrote {script} and {draft}"
     )

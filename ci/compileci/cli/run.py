@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from compileci.cli import options
+from compileci.cli import options, output
 from compileci.common import console
 from compileci.common.errors import Exit
 from compileci.matrix import load
@@ -78,7 +78,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         **choice,
     )
     judgement = run(request, cells, arguments.invocation.stop)
-    options.emit("\n" + terminal.summary(judgement, str(arguments.out)))
+    output.emit("\n" + terminal.summary(judgement, str(arguments.out)))
     return judgement.exit_code
 
 

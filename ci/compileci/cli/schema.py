@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
-from compileci.cli import options
+from compileci.cli import output
 from compileci.common.errors import Exit
 from compileci.matrix.schema import MatrixFile
 
@@ -16,5 +16,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(_arguments: argparse.Namespace) -> Exit:
     draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    options.emit(json.dumps(draft | MatrixFile.model_json_schema(), indent=1) + "\n")
+    output.emit(json.dumps(draft | MatrixFile.model_json_schema(), indent=1) + "\n")
     return Exit.OK

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
-from compileci.cli import on_saved_calls, options
+from compileci.cli import on_saved_calls, output
 from compileci.common.errors import Exit, UsageError
 from compileci.pipeline import planning
 from compileci.tools.speed import measuring, showing
@@ -25,7 +25,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     found = measuring.measure(request, spec, arguments.invocation.stop)
     data = showing.as_data(found)
     if arguments.json:
-        options.emit(json.dumps(data, indent=1) + "\n")
+        output.emit(json.dumps(data, indent=1) + "\n")
     else:
-        options.emit_lines(showing.lines(found))
+        output.emit_lines(showing.lines(found))
     return Exit.OK if data["functions"] else Exit.INCOMPLETE

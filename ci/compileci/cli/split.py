@@ -6,7 +6,7 @@ import argparse
 import json
 from pathlib import Path
 
-from compileci.cli import options
+from compileci.cli import options, output
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
 from compileci.sharding import timings
@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     console.say(
         f"{len(known):,} of {len(tests):,} tests ({len(known) / len(tests):.0%}) have a timing"
     )
-    options.emit(json.dumps(split(timings.estimates(tests, known, {}), arguments.shards)) + "\n")
+    output.emit(json.dumps(split(timings.estimates(tests, known, {}), arguments.shards)) + "\n")
     return Exit.OK
 
 

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from compileci.cli import options
+from compileci.cli import options, output
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
 from compileci.render import trend as render
@@ -43,5 +43,5 @@ def execute(arguments: argparse.Namespace) -> Exit:
         raise UsageError(
             "no run with a recorded build was found; pass --history DIR or report folders"
         )
-    options.emit(FORMATS[arguments.format](tables))
+    output.emit(FORMATS[arguments.format](tables))
     return Exit.INCOMPLETE if problems else Exit.OK
