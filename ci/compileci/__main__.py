@@ -1,4 +1,4 @@
-"""`python -m compileci`."""
+"""Run the command line as `python -m compileci`."""
 
 import sys
 

@@ -18,7 +18,10 @@ from compileci.matrix import load
 
 
 def register(matrix_file: Path) -> None:
-    """Call this from a noxfile. None of the sessions runs by default."""
+    """Register a session for each cell, and one called `report`.
+
+    Call this from a noxfile. None of the sessions runs by default.
+    """
     try:
         matrix = load.load(matrix_file)
     except UsageError as error:
@@ -28,7 +31,7 @@ def register(matrix_file: Path) -> None:
     events = matrix.events
     for cell in matrix.cells:
         tags = [*cell.tags, *(event for event, cells in events.items() if cell in cells)]
-        function = _cell_session(matrix.path, cell.name, invocation)
+        function = _make_cell_session(matrix.path, cell.name, invocation)
         function.__doc__ = cell.description
         nox.session(name=cell.name, python=False, default=False, tags=tags)(function)
 
@@ -37,21 +40,30 @@ def register(matrix_file: Path) -> None:
         """Merge the reports into verdicts; takes the arguments of `compileci report`."""
         given = session.posargs
         has_folder = given and not given[0].startswith("-")
-        _run(session, ["report", *(given if has_folder else ["reports", *given])], invocation)
+        _run_command(
+            session, ["report", *(given if has_folder else ["reports", *given])], invocation
+        )
 
 
-def _cell_session(
+def _make_cell_session(
     matrix_file: Path, cell: str, invocation: Invocation
 ) -> Callable[[nox.Session], None]:
     def run_cell(session: nox.Session) -> None:
-        ours, theirs = split_arguments(session.posargs)
-        _run(session, ["run", cell, f"--matrix={matrix_file}", *ours, "--", *theirs], invocation)
+        for_compileci, for_pytest = split_arguments(session.posargs)
+        _run_command(
+            session,
+            ["run", cell, f"--matrix={matrix_file}", *for_compileci, "--", *for_pytest],
+            invocation,
+        )
 
     return run_cell
 
 
 def split_arguments(given: list[str]) -> tuple[list[str], list[str]]:
-    """Pick the options of `compileci run` out of pytest's. All after a second `--` is pytest's."""
+    """Split a session's arguments into those of `compileci run` and those of pytest.
+
+    Everything after a second `--` is pytest's.
+    """
     from compileci.cli.run import configure  # listing sessions does not need the runner
 
     parser = argparse.ArgumentParser(add_help=False)
@@ -59,14 +71,15 @@ def split_arguments(given: list[str]) -> tuple[list[str], list[str]]:
     takes_value = {
         name: action.nargs != 0 for action in parser._actions for name in action.option_strings
     }
-    cut = given.index("--") if "--" in given else len(given)
-    arguments = pytest_args.parse(given[:cut], more_options=takes_value)
-    ours = pytest_args.joined(each for each in arguments if each.option in takes_value)
-    theirs = pytest_args.joined(each for each in arguments if each.option not in takes_value)
-    return ours, [*theirs, *given[cut + 1 :]]
+    separator = given.index("--") if "--" in given else len(given)
+    arguments = pytest_args.parse(given[:separator], more_options=takes_value)
+    for_compileci = pytest_args.joined(each for each in arguments if each.option in takes_value)
+    for_pytest = pytest_args.joined(each for each in arguments if each.option not in takes_value)
+    return for_compileci, [*for_pytest, *given[separator + 1 :]]
 
 
-def _run(session: nox.Session, arguments: list[str], invocation: Invocation) -> None:
+def _run_command(session: nox.Session, arguments: list[str], invocation: Invocation) -> None:
+    """Run a command of compileci, and fail the session unless it succeeds."""
     # nox shows every library's log, and urllib3's has eight lines for an unreachable index.
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     # In nox's own process: it would kill a child half a second after Ctrl-C, report or not,

@@ -1,1 +1,1 @@
-"""The command line: one small module for each command."""
+"""Parse the command line and run the commands, each in a small module of its own."""

@@ -1,4 +1,4 @@
-"""`compileci accept`."""
+"""`compileci accept`: turn a run's failures into known-failure entries."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="drop what passed, even if it covers cells that did not run",
     )
-    add("--reason", type=_reason, metavar="TEXT", help="for every entry that has none yet")
+    add("--reason", type=_parse_reason, metavar="TEXT", help="for every entry that has none yet")
     add("--dry-run", action="store_true", help="print the new file, and leave the old one")
 
 
@@ -59,18 +59,23 @@ def execute(arguments: argparse.Namespace) -> Exit:
     if run.problems:
         raise UnreadableError(run.problems[0].message)
     trunk = History(arguments.history) if arguments.history else history.remembered(arguments.head)
-    against_base = _against_base(dataclasses.replace(run, earlier=[]), trunk)
+    against_base = _compare_with_base(dataclasses.replace(run, earlier=[]), trunk)
     for path in project.known_paths:
         causes = {
-            k: v for k, v in against_base.causes.items() if _known_path_of(k[1], project) == path
+            (cell, test): found
+            for (cell, test), found in against_base.causes.items()
+            if _known_path_of(test, project) == path
         }
         own = dataclasses.replace(against_base, causes=causes)
-        _edit(path, _part_of(run, project, path), matrix, own, arguments)
+        _accept_failures(path, _results_for_file(run, project, path), matrix, own, arguments)
     return Exit.OK
 
 
-def _against_base(run: Run, trunk: History | None) -> AgainstBase:
-    """Judge a run as trunk's unless it has a base, so that trunk's losses can be accepted too."""
+def _compare_with_base(run: Run, trunk: History | None) -> AgainstBase:
+    """Return the renames, and the new failures that only a comparison with the base shows.
+
+    A run without a base is judged as trunk's, so that trunk's losses can be accepted too.
+    """
     is_trunk = bool(trunk) and not any(h.base for cell in run.cells.values() for h in cell.headers)
     judgement = judge(run, trunk_runs=trunk.glances if trunk else None, trunk=is_trunk)
     causes: dict[tuple[str, str], list[Cause]] = defaultdict(list)
@@ -79,10 +84,11 @@ def _against_base(run: Run, trunk: History | None) -> AgainstBase:
             finding.is_of_a_subject or finding.overrides_an_entry
         ):
             causes[finding.cell, finding.nodeid] += finding.causes
-    return AgainstBase(causes, {o: n for cell in judgement.cells for o, n in cell.renames.items()})
+    renames = {old: new for cell in judgement.cells for old, new in cell.renames.items()}
+    return AgainstBase(causes, renames)
 
 
-def _reason(text: str) -> str:
+def _parse_reason(text: str) -> str:
     try:
         return known.a_reason(text)
     except ValueError as error:
@@ -92,20 +98,20 @@ def _reason(text: str) -> str:
 def _accept_findings(hunt: Hunt, project: Project, arguments: argparse.Namespace) -> None:
     for path in project.known_paths:
         own = [each for each in hunt.findings if _known_path_of(each.test, project) == path]
-        content = yamlfile.read(path) if path.exists() else b""
-        _apply(
-            path, content, accept_findings(path, content, own, arguments.reason or ""), arguments
-        )
+        content = _read_if_there(path)
+        edit = accept_findings(path, content, own, arguments.reason or "")
+        _apply_edit(path, content, edit, arguments)
 
 
 def _known_path_of(test: str, project: Project) -> Path:
+    """Return the file of known failures that belongs to a test's suite."""
     file = project.root / test.partition("::")[0]
     owners = (suite.known_path for suite in project.suites if suite.holds(file))
     return next(owners, project.known_path)
 
 
-def _part_of(run: Run, project: Project, path: Path) -> list[CellRun]:
-    """The results of the suites that keep their known failures in this file."""
+def _results_for_file(run: Run, project: Project, path: Path) -> list[CellRun]:
+    """Return the results of the suites that keep their known failures in this file."""
 
     @functools.cache
     def belongs(file: str) -> bool:
@@ -119,22 +125,27 @@ def _part_of(run: Run, project: Project, path: Path) -> list[CellRun]:
     ]
 
 
-def _edit(
+def _accept_failures(
     path: Path,
     runs: list[CellRun],
     matrix: load.Matrix,
     against_base: AgainstBase,
     arguments: argparse.Namespace,
 ) -> None:
-    content = yamlfile.read(path) if path.exists() else b""
+    content = _read_if_there(path)
     reason = arguments.reason or ""
     edit = accept(
         path, content, runs, matrix, force=arguments.force, reason=reason, against_base=against_base
     )
-    _apply(path, content, edit, arguments)
+    _apply_edit(path, content, edit, arguments)
 
 
-def _apply(path: Path, content: bytes, edit: Edit, arguments: argparse.Namespace) -> None:
+def _read_if_there(path: Path) -> bytes:
+    return yamlfile.read(path) if path.exists() else b""
+
+
+def _apply_edit(path: Path, content: bytes, edit: Edit, arguments: argparse.Namespace) -> None:
+    """Report what an edit changes, and write the file. A dry run prints it instead."""
     reason = arguments.reason
     for cause in edit.added:
         console.say(f"added: {cause}" if reason else f"added, and needs a reason: {cause}")

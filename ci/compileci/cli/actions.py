@@ -1,4 +1,4 @@
-"""`compileci actions`: the steps of the workflow compile.yml."""
+"""`compileci actions`: run a step of the workflow compile.yml."""
 
 from __future__ import annotations
 
@@ -53,7 +53,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
     return _STEPS[arguments.step](arguments)
 
 
-def _plan(arguments: argparse.Namespace) -> Exit:
+def _plan_step(arguments: argparse.Namespace) -> Exit:
+    """Write the plan and its copy of history, and set the outputs that start the other jobs."""
     matrix = load.load(arguments.matrix)
     project = Project.of(matrix)
     event, base = _event_and_base(arguments.torch)
@@ -82,6 +83,7 @@ def _plan(arguments: argparse.Namespace) -> Exit:
     plan = plan.model_copy(update={"other_nights": other_nights})
     plan, include = jobs.fit_to_job_limit(plan, matrix)
     files.replace(arguments.folder / "plan" / "plan.json", plan.model_dump_json().encode())
+    # The folder becomes an artifact, in which the shards need only the planned cells.
     for unused in {".git", *branch.history.cells()} - {cell.name for cell in plan.cells}:
         shutil.rmtree(branch.folder / unused)
     files.replace(branch.folder / NOTICE, NOTICE_TEXT)
@@ -98,7 +100,7 @@ def _plan(arguments: argparse.Namespace) -> Exit:
 
 
 def _event_and_base(torch: str) -> tuple[str, str | None]:
-    """The event as the matrix knows it, and the commit to compare with."""
+    """Return the event as the matrix names it, and the commit to compare with, if any."""
     event = require_variable("GITHUB_EVENT_NAME")
     if torch:  # a called workflow has its caller's event
         return "manual", None
@@ -109,7 +111,8 @@ def _event_and_base(torch: str) -> tuple[str, str | None]:
     return event if event in load.EVENTS else "manual", None
 
 
-def _cache_key(_arguments: argparse.Namespace) -> Exit:
+def _cache_key_step(_arguments: argparse.Namespace) -> Exit:
+    """Output the compile cache's path, and a key for this machine's processor and compiler."""
     try:
         compiler = machine.compiler(dict(os.environ))
     except SetupError:
@@ -119,7 +122,8 @@ def _cache_key(_arguments: argparse.Namespace) -> Exit:
     return Exit.OK
 
 
-def _check(arguments: argparse.Namespace) -> Exit:
+def _check_step(arguments: argparse.Namespace) -> Exit:
+    """Judge the reports against the plan, and write the page, the summary and annotations."""
     artifacts = Artifacts(arguments.folder)
     artifacts.plan = artifacts.read_plan(arguments.folder / "plan" / "plan.json")
     history = History(arguments.folder / "history")
@@ -132,8 +136,8 @@ def _check(arguments: argparse.Namespace) -> Exit:
     return judgement.exit_code
 
 
-def _hunt(arguments: argparse.Namespace) -> Exit:
-    """A finding is no failure of the job."""
+def _hunt_step(arguments: argparse.Namespace) -> Exit:
+    """Run the nightly hunt. A finding does not fail the job, but an incomplete hunt does."""
     matrix, out = load.load(arguments.matrix), arguments.folder / "hunt"
     request = Request(project=Project.of(matrix), out=out, fallback=False)
     found = Hunt.after_that_in(arguments.folder / "history", seed=None)
@@ -143,4 +147,9 @@ def _hunt(arguments: argparse.Namespace) -> Exit:
     return Exit.INCOMPLETE if found.problems else Exit.OK
 
 
-_STEPS = {"plan": _plan, "cache-key": _cache_key, "check": _check, "hunt": _hunt}
+_STEPS = {
+    "plan": _plan_step,
+    "cache-key": _cache_key_step,
+    "check": _check_step,
+    "hunt": _hunt_step,
+}

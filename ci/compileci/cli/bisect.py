@@ -1,4 +1,4 @@
-"""`compileci bisect`."""
+"""`compileci bisect`: find the build of torch that broke a test, or fixed it."""
 
 from __future__ import annotations
 
@@ -33,13 +33,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the fewest passes that make a build good; a test seen to flake gets more anyway",
     )
     add("--restart", action="store_true", help="forget an interrupted search")
-    add("--json", action="store_true", help="print JSON")
+    options.add_json(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
     request, cell = one_test.request_for(arguments)
     matrix = request.project.matrix
-    good, bad = _end(matrix, "--good", arguments.good), _end(matrix, "--bad", arguments.bad)
+    good, bad = (
+        _parse_endpoint(matrix, "--good", arguments.good),
+        _parse_endpoint(matrix, "--bad", arguments.bad),
+    )
     python, variant = matrix.file.python or THIS_PYTHON, matrix.file.devices[cell.device].variant
     versions = candidates.row(good, bad, python, variant)
     console.say(f"{console.count(len(versions), 'build')} from {versions[0]} to {versions[-1]}")
@@ -55,7 +58,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
     return Exit.OK
 
 
-def _end(matrix: Matrix, option: str, text: str) -> TorchSpec:
+def _parse_endpoint(matrix: Matrix, option: str, text: str) -> TorchSpec:
+    """Return the build that --good or --bad names."""
     spec = planning.spec_of(matrix, text, option)
     if isinstance(spec, str):
         raise UsageError(f"{option}: a wheel has no place in a row of builds; give a version")

@@ -1,10 +1,10 @@
-"""`compileci blame`."""
+"""`compileci blame`: find the layer of torch that a failure lies in."""
 
 from __future__ import annotations
 
 import argparse
 
-from compileci.cli import one_test, output
+from compileci.cli import one_test, options, output
 from compileci.common.errors import Exit
 from compileci.tools.culprit import formatting
 from compileci.tools.culprit.blame import Blamer
@@ -14,11 +14,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "It runs the test about fifteen times, each in a new process."
     one_test.configure(parser)
     one_test.add_against(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    options.add_json(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    found = Blamer(*one_test.spec_for(arguments), arguments.invocation.stop).run()
+    found = Blamer(*one_test.request_and_spec_for(arguments), arguments.invocation.stop).run()
     if arguments.json:
         output.emit(found.model_dump_json(indent=1) + "\n")
     else:

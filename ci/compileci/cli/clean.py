@@ -1,4 +1,4 @@
-"""`compileci clean`."""
+"""`compileci clean`: show the caches, and free them."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ def execute(arguments: argparse.Namespace) -> Exit:
         output.emit(f"{kind} (cap {cache.size_limit(kind) / 1e9:g} GB)\n")
         for entry in cache.entries(kind):
             size, used = entry.size(), time.strftime("%Y-%m-%d", time.localtime(entry.last_used()))
-            fate = "kept"
+            outcome = "kept"
             if not arguments.dry_run and (arguments.all or kind == "compiled"):
-                fate = "freed" if entry.remove() else "in use"
-            freed += size if fate == "freed" else 0
-            output.emit(f"  {size / 1e6:8,.0f} MB  last used {used}  {fate:6}  {entry.name}\n")
+                outcome = "freed" if entry.remove() else "in use"
+            freed += size if outcome == "freed" else 0
+            output.emit(f"  {size / 1e6:8,.0f} MB  last used {used}  {outcome:6}  {entry.name}\n")
     output.emit(f"freed {freed / 1e6:,.0f} MB\n")
     if arguments.all:
         output.emit("uv keeps its own copy of each wheel: `uv cache clean` frees those\n")

@@ -1,4 +1,4 @@
-"""`compileci comment`."""
+"""`compileci comment`: write a pull request's comment, or record a run of trunk, on GitHub."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
             branch,
             Path(scratch),
             arguments.author,
-            _show if arguments.dry_run else None,
+            _print_request if arguments.dry_run else None,
             arguments.workflow,
         )
         if arguments.pr:
@@ -63,14 +63,14 @@ def execute(arguments: argparse.Namespace) -> Exit:
                 return Exit.OK
             pulls = list(bot.pull_requests(run))
         for pull in pulls:
-            done = bot.refresh(pull, force=bool(arguments.pr))
+            outcome = bot.refresh(pull, force=bool(arguments.pr))
             remark = " (dry run)" if arguments.dry_run else ""
-            console.say(f"pull request {pull['number']}: {done}{remark}")
+            console.say(f"pull request {pull['number']}: {outcome}{remark}")
         if not pulls:
             console.say("no open pull request has this branch as its head")
     return Exit.OK
 
 
-def _show(method: str, path: str, fields: dict[str, Any]) -> None:
+def _print_request(method: str, path: str, fields: dict[str, Any]) -> None:
     others = "".join(f"{key}: {value}\n" for key, value in fields.items() if key != "body")
     output.emit(console.inert(f"{method} {path}\n{others}\n{fields['body']}"))

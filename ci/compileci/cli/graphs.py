@@ -1,4 +1,4 @@
-"""`compileci graphs`."""
+"""`compileci graphs`: print a test's captured graphs and its graph breaks."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Iterator
 
 from compileci.causes.messages import without_resume
-from compileci.cli import one_test, output
+from compileci.cli import one_test, options, output
 from compileci.common.console import count
 from compileci.common.errors import Exit
 from compileci.pipeline.single_test import attempt
@@ -20,29 +20,32 @@ from compileci.results.places import Places
 
 def configure(parser: argparse.ArgumentParser) -> None:
     one_test.configure(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    options.add_json(parser)
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    request, spec = one_test.spec_for(arguments)
+    request, spec = one_test.request_and_spec_for(arguments)
     stop = arguments.invocation.stop
     found = attempt(request, spec, stop, question=Question(graphs=True)).checked()
-    captured = {test: _located(each.graphs, found.places) for test, each in found.answers.items()}
+    captured = {
+        test: _with_checkout_paths(each.graphs, found.places)
+        for test, each in found.answers.items()
+    }
     if arguments.json:
         causes = [cause.text for cause in found.causes]
         tests = {test: dataclasses.asdict(graphs) for test, graphs in captured.items()}
         output.emit(json.dumps({"format": 1, "tests": tests, "causes": causes}, indent=1) + "\n")
     else:
         for test, graphs in captured.items():
-            output.emit_lines(_lines(test, graphs))
+            output.emit_lines(_format_graphs(test, graphs))
         for cause in found.causes:
             place = f"\n  at: {cause.place}" if cause.place else ""
             output.emit_lines([f"it fails: {cause.text}{place}"])
     return Exit.BLOCKED if found.causes else Exit.OK
 
 
-def _located(captured: CapturedGraphs, places: Places) -> CapturedGraphs:
-    """With the paths of the user's checkout, in place of those that the test ran from."""
+def _with_checkout_paths(captured: CapturedGraphs, places: Places) -> CapturedGraphs:
+    """Return the graphs with the paths of the user's checkout, not those the test ran from."""
     breaks = [
         BreakInSource(
             places.in_text(found.reason),
@@ -54,7 +57,7 @@ def _located(captured: CapturedGraphs, places: Places) -> CapturedGraphs:
     return CapturedGraphs([places.in_text(text) for text in captured.graphs], breaks)
 
 
-def _lines(test: str, captured: CapturedGraphs) -> Iterator[str]:
+def _format_graphs(test: str, captured: CapturedGraphs) -> Iterator[str]:
     graphs, breaks = captured.graphs, captured.breaks
     for number, text in enumerate(graphs, start=1):
         yield f"GRAPH {number}\n{textwrap.indent(text.rstrip(), '  ')}\n"

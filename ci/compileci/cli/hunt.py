@@ -1,4 +1,4 @@
-"""`compileci hunt`."""
+"""`compileci hunt`: vary the tests' calls, to find faults that they do not reach."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from compileci.cli import on_saved_calls, options, output
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
 from compileci.pipeline import planning
-from compileci.render import hunt as showing
+from compileci.render import hunt as hunt_text
 from compileci.results.hunts import Hunt
 from compileci.tools.hunt.hunting import hunt
 
@@ -21,18 +21,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     on_saved_calls.configure(parser)
     add(
         "--minutes",
-        type=options.positive,
+        type=options.positive_number,
         default=10,
         metavar="M",
         help="for all cells; default: 10",
     )
-    add("--seed", type=_seed, metavar="N", help="repeat a hunt; default: a new one")
-    add(
-        "--workers",
-        type=options.small_count,
-        metavar="N",
-        help="default: as cores and memory allow",
-    )
+    add("--seed", type=_parse_seed, metavar="N", help="repeat a hunt; default: a new one")
+    options.add_workers(parser)
     add(
         "--out",
         type=Path,
@@ -54,13 +49,13 @@ def execute(arguments: argparse.Namespace) -> Exit:
     if arguments.json:
         output.emit(found.model_dump_json(indent=1, exclude={"before"}) + "\n")
     else:
-        output.emit_lines(showing.lines(found, str(arguments.out)))
+        output.emit_lines(hunt_text.lines(found, str(arguments.out)))
     if found.findings:
         return Exit.BLOCKED
     return Exit.INCOMPLETE if found.problems else Exit.OK
 
 
-def _seed(text: str) -> int:
+def _parse_seed(text: str) -> int:
     if not (text.strip().isdecimal() and int(text) < 2**40):
         raise argparse.ArgumentTypeError(f"expected a whole number below 2**40, not '{text}'")
     return int(text)

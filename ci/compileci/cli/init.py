@@ -1,4 +1,4 @@
-"""`compileci init`."""
+"""`compileci init`: set up a repository."""
 
 from __future__ import annotations
 
@@ -55,9 +55,9 @@ def execute(arguments: argparse.Namespace) -> Exit:
     cell = load.load(root / "matrix.yaml").first_cell.name
     has_sessions = set_up.destinations.noxfile == "noxfile.py"
     command = f"nox -s {cell}" if has_sessions else f"compileci run {cell}"
-    there = "" if root == Path.cwd() else f"cd {shlex.quote(str(arguments.folder))} && "
+    change_folder = "" if root == Path.cwd() else f"cd {shlex.quote(str(arguments.folder))} && "
     console.say(
         "If the first run is red, `compileci accept --reason TEXT` lists its failures as known."
     )
-    output.emit(f"\nNext:\n    {there}{command}\n")
+    output.emit(f"\nNext:\n    {change_folder}{command}\n")
     return Exit.OK

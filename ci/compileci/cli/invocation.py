@@ -1,4 +1,4 @@
-"""What the commands of one process share. Under nox, each session is a command."""
+"""Hold what the commands of one process share. Under nox, each session is a command."""
 
 from __future__ import annotations
 
@@ -16,21 +16,21 @@ if TYPE_CHECKING:
 
 @dataclass
 class Invocation:
-    """A command finds it as `arguments.invocation`."""
+    """The state that the commands of one process share, as `arguments.invocation`."""
 
-    #: A signal cancels every session that is still to come.
+    #: Shared, so that one signal cancels every session that is still to come.
     stop: Stop = field(default_factory=Stop)
 
     @functools.cached_property
     def resolver(self) -> Resolver:
-        """Shared, so that all sessions run on the same nightly."""
+        """Return the one resolver of builds, so that all sessions run on the same nightly."""
         from compileci.builds.resolve import Resolver  # slow to import, and few commands need it
 
         return Resolver()
 
     @functools.cached_property
     def servers(self) -> ForkServers:
-        """Shared, so that torch is imported once for all sessions."""
+        """Return the one pool of fork servers, so that torch is imported once for all sessions."""
         from compileci.running.fork_servers import ForkServers
 
         servers = ForkServers()

@@ -1,4 +1,4 @@
-"""`compileci keep`."""
+"""`compileci keep`: turn a hunt's finding into a test."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ def execute(arguments: argparse.Namespace) -> Exit:
     test = arguments.script.parent / AS_TESTS / arguments.script.name
     if test.suffix != ".py" or not test.is_file():
         raise UsageError(f"{arguments.script} is not the script of a finding in a hunt's folder")
-    place = _folder(arguments) / f"test_{test.name}"
-    sources = {each: place.with_suffix(each.suffix) for each in (test, test.with_suffix(".pt"))}
+    target = _choose_folder(arguments) / f"test_{test.name}"
+    sources = {each: target.with_suffix(each.suffix) for each in (test, test.with_suffix(".pt"))}
     copies = {source: copy for source, copy in sources.items() if source.exists()}
-    if there := next(filter(Path.exists, copies.values()), None):
-        raise UsageError(f"{there} is there already")
+    if existing := next(filter(Path.exists, copies.values()), None):
+        raise UsageError(f"{existing} is there already")
     for source, copy in copies.items():
         files.replace(copy, source.read_bytes())
         console.say(f"wrote {copy}")
@@ -38,8 +38,11 @@ def execute(arguments: argparse.Namespace) -> Exit:
     return Exit.OK
 
 
-def _folder(arguments: argparse.Namespace) -> Path:
-    """A suite with `compile` patterns also runs where there is no compileci, so it comes last."""
+def _choose_folder(arguments: argparse.Namespace) -> Path:
+    """Return the folder for the new test: that of --suite, or else a suite of the matrix.
+
+    A suite with `compile` patterns is the last choice, since it also runs without compileci.
+    """
     if arguments.suite:
         if not arguments.suite.is_dir():
             raise UsageError(f"--suite: {arguments.suite} is not a folder")

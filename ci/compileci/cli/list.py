@@ -1,4 +1,4 @@
-"""`compileci list`."""
+"""`compileci list`: list the cells of the matrix."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from compileci.protocol.config import UNSPELT
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("cells", nargs="*", metavar="CELL", help="names or globs; by default all")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    options.add_json(parser)
     options.add_matrix(parser)
 
 

@@ -1,4 +1,4 @@
-"""The entry point. It turns the error that ends a command into a message and an exit code."""
+"""Run a command, and turn the error that ends it into a message and an exit code."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from compileci.common import console, files
 from compileci.common.errors import CompileCIError, Exit
 from compileci.protocol import masking
 
-#: Each is a module of this package with `configure(parser)` and `execute(arguments)`.
+#: Each command's help. Its module here has `configure(parser)` and `execute(arguments)`.
 COMMANDS = {
     "init": "set up a repository: matrix.yaml, noxfile.py, workflows and a suite",
     "list": "list the cells of the matrix",
@@ -47,7 +47,7 @@ _WRONG_PATH = (
 
 
 def parser_for(chosen: Sequence[str]) -> argparse.ArgumentParser:
-    """A parser with the options of the chosen commands. The others are not even imported."""
+    """Build the parser with the options of the chosen commands. The others are not imported."""
     parser = argparse.ArgumentParser(
         prog="compileci",
         description="Does a PyTorch library work under torch.compile? If not, whose fault is it?",
@@ -67,10 +67,10 @@ def main(argv: Sequence[str] | None = None, invocation: Invocation | None = None
     """Run a command and return its exit code."""
     masking.learn_environment()
     words = list(sys.argv[1:] if argv is None else argv)
-    cut = words.index("--") if "--" in words and words[0] in _TAKE_PYTEST_ARGS else len(words)
+    separator = words.index("--") if "--" in words and words[0] in _TAKE_PYTEST_ARGS else len(words)
     try:
-        arguments = parser_for(words[:1]).parse_args(words[:cut])
-        arguments.pytest_args = words[cut + 1 :]
+        arguments = parser_for(words[:1]).parse_args(words[:separator])
+        arguments.pytest_args = words[separator + 1 :]
         arguments.invocation = invocation or Invocation()
         return int(arguments.execute(arguments))
     except CompileCIError as error:

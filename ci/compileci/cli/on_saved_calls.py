@@ -1,4 +1,4 @@
-"""What `speed` and `hunt` share: their options, and the request that those come to."""
+"""Define the options that `speed` and `hunt` share, and turn them into a request."""
 
 from __future__ import annotations
 
@@ -13,19 +13,24 @@ from compileci.project.project import Project
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """The options that say which tests run, and where."""
+    """Add the options that say which tests run, and where."""
     parser.epilog = "Arguments after -- go to pytest, and choose the tests whose calls are used."
     add = parser.add_argument
     options.add_matrix(parser)
     options.add_build(parser)
     options.add_python(parser)
     add("--suite", type=Path, metavar="PATH", help="a pytest folder or file to use instead")
-    add("--timeout", type=options.positive, metavar="SECONDS", help="for one test or one compile")
-    add("--json", action="store_true", help="print JSON")
+    add(
+        "--timeout",
+        type=options.positive_number,
+        metavar="SECONDS",
+        help="for one test or one compile",
+    )
+    options.add_json(parser)
 
 
 def request_for(arguments: argparse.Namespace) -> tuple[Request, list[Cell]]:
-    """With the cells that `arguments.cells` names."""
+    """Return the request that the options describe, and the cells that they name."""
     matrix = load.load(arguments.matrix)
     cells = matrix.select(arguments.cells)
     project = Project.of(matrix, arguments.suite)
@@ -36,6 +41,6 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, list[Cell]]:
         pytest_args=arguments.pytest_args,
         against=project.base(base) if base else None,
         resolver=arguments.invocation.resolver,
-        **options.build_choice(arguments),
+        **options.build_fields(arguments),
     )
     return request, cells

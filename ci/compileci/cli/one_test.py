@@ -1,4 +1,4 @@
-"""What the commands that ask about one test share: its arguments, and the request they come to."""
+"""Define the arguments of the commands that ask about one test, and turn them into a request."""
 
 from __future__ import annotations
 
@@ -15,26 +15,34 @@ from compileci.project.project import Project
 
 
 def configure(parser: argparse.ArgumentParser, *, on_one_build: bool = True) -> None:
-    """TEST, and the options that say where and how it runs."""
+    """Add TEST, and the options that say where and how it runs."""
     add = parser.add_argument
     add("test", metavar="TEST", help="a pytest id, or else a name to select with -k")
     add("--cell", metavar="CELL", help="default: the first that pull requests run")
     options.add_matrix(parser)
     add("--suite", type=Path, metavar="PATH", help="the pytest folder or file that has the test")
-    add("--timeout", type=options.positive, metavar="SECONDS", help="the limit for one run of it")
+    add(
+        "--timeout",
+        type=options.positive_number,
+        metavar="SECONDS",
+        help="the limit for one run of it",
+    )
     if on_one_build:
         options.add_build(parser)
         options.add_python(parser)
 
 
 def add_against(parser: argparse.ArgumentParser) -> None:
-    """For the commands that say whose a fault is."""
+    """Add --against, for the commands that say whose a fault is."""
     text = "first see whether this commit has the fault too"
     parser.add_argument("--against", metavar="REF", help=text)
 
 
 def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
-    """A test outside the matrix's suites is run as a suite of its own."""
+    """Return the request that selects TEST, and the one cell to run it in.
+
+    A test outside the matrix's suites is run as a suite of its own.
+    """
     matrix = load.load(arguments.matrix)
     cells = matrix.select([arguments.cell]) if arguments.cell else [matrix.first_cell]
     if len(cells) > 1:
@@ -60,12 +68,12 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
         timeout=arguments.timeout,
         pytest_args=selection,
         against=project.base(base) if (base := getattr(arguments, "against", None)) else None,
-        **(options.build_choice(arguments) if "torch" in arguments else {}),
+        **(options.build_fields(arguments) if "torch" in arguments else {}),
     )
     return request, cells[0]
 
 
-def spec_for(arguments: argparse.Namespace) -> tuple[Request, ShardSpec]:
-    """The same, with the build resolved."""
+def request_and_spec_for(arguments: argparse.Namespace) -> tuple[Request, ShardSpec]:
+    """Return the request that selects TEST, and its cell's shard with the build resolved."""
     request, cell = request_for(arguments)
     return request, planning.shard_specs(request, [cell])[0]

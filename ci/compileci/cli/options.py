@@ -13,7 +13,6 @@ from compileci.matrix.schema import MAX_SHARDS
 
 
 def add_matrix(parser: argparse.ArgumentParser) -> None:
-    """--matrix FILE."""
     parser.add_argument(
         "--matrix",
         type=Path,
@@ -24,12 +23,21 @@ def add_matrix(parser: argparse.ArgumentParser) -> None:
 
 
 def add_history(parser: argparse.ArgumentParser, purpose: str, *, required: bool = False) -> None:
-    """--history DIR."""
     parser.add_argument("--history", type=Path, metavar="DIR", required=required, help=purpose)
 
 
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers", type=small_count, metavar="N", help="default: as cores and memory allow"
+    )
+
+
 def add_build(parser: argparse.ArgumentParser) -> None:
-    """The options that choose a build."""
+    """Add the options that choose a build of torch."""
     parser.add_argument(
         "--torch",
         metavar="LABEL|VERSION|WHEEL",
@@ -38,7 +46,7 @@ def add_build(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--with",
         dest="pins",
-        type=_pin,
+        type=_parse_pin,
         action="append",
         default=[],
         metavar="NAME==VERSION",
@@ -50,40 +58,40 @@ def add_build(parser: argparse.ArgumentParser) -> None:
 
 
 def add_python(parser: argparse.ArgumentParser) -> None:
-    """The options for an environment of the user's."""
+    """Add the options that run the tests in an environment of the user's."""
     add = parser.add_argument
     add("--python", metavar="PATH", help="run in this existing environment, and leave it unchanged")
     add("--no-install", action="store_true", help="the environment has the project already")
 
 
-def build_choice(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The options of `add_build` and `add_python`, as fields of a Request."""
+def build_fields(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the options of `add_build` and `add_python`, as fields of a Request."""
     if (arguments.torch or arguments.pins) and (arguments.python or vars(arguments).get("plan")):
         raise UsageError("--torch and --with choose a build, which --python or --plan has done")
     return {
         "torch": arguments.torch,
         "pins": dict(arguments.pins),
         "fallback": not arguments.no_fallback,
-        "python": _interpreter(arguments.python) if arguments.python else None,
+        "python": _find_interpreter(arguments.python) if arguments.python else None,
         "install": not arguments.no_install,
     }
 
 
-def positive(text: str) -> float:
-    """A number above 0."""
+def positive_number(text: str) -> float:
+    """Parse a finite number above 0, for argparse."""
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"expected a number above 0, not {text}")
     return float(text)
 
 
 def small_count(text: str) -> int:
-    """A count from 1 to MAX_SHARDS."""
+    """Parse a count from 1 to MAX_SHARDS, for argparse."""
     if not (text.strip().isdecimal() and 1 <= int(text) <= MAX_SHARDS):
         raise argparse.ArgumentTypeError(f"expected a count from 1 to {MAX_SHARDS}, not '{text}'")
     return int(text)
 
 
-def _pin(text: str) -> tuple[str, str]:
+def _parse_pin(text: str) -> tuple[str, str]:
     name, _, version = text.partition("==")
     if not name or name == "torch" or not version[:1].isdigit():
         raise argparse.ArgumentTypeError(
@@ -92,8 +100,11 @@ def _pin(text: str) -> tuple[str, str]:
     return name, version
 
 
-def _interpreter(given: str) -> Path:
-    """Symbolic links are kept: a virtual environment is found through them."""
+def _find_interpreter(given: str) -> Path:
+    """Return the interpreter for a command, a path or an environment's folder.
+
+    Symbolic links are kept, since a virtual environment is found through them.
+    """
     path = Path(given).expanduser()
     found = shutil.which(path / "bin" / "python" if path.is_dir() else given)
     if found is None:

@@ -21,5 +21,5 @@ def emit(text: str) -> None:
 
 
 def emit_lines(lines: Iterable[str]) -> None:
-    """Write lines that may hold a test's own text."""
+    """Write lines that may hold a test's own text, made safe for a terminal and for Actions."""
     emit(console.inert("".join(f"{line}\n" for line in lines)))

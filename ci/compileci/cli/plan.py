@@ -1,4 +1,4 @@
-"""`compileci plan`."""
+"""`compileci plan`: pin the cells, builds and shards of a run."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
 
 
 def _show_commands(plan: Plan, arguments: argparse.Namespace) -> None:
-    """They go to stdout, one a line, unless the plan itself is there."""
+    """Print the commands that run a plan: on stdout, one a line, unless the plan is there."""
 
     def show(*words: str) -> None:
         line = shlex.join(["compileci", *words])
@@ -82,20 +82,20 @@ def _show_commands(plan: Plan, arguments: argparse.Namespace) -> None:
         else:
             console.say(line)
 
-    files_given = [f"--plan={arguments.out or 'plan.json'}"]
+    file_options = [f"--plan={arguments.out or 'plan.json'}"]
     if arguments.history:
-        files_given.append(f"--history={arguments.history}")
+        file_options.append(f"--history={arguments.history}")
     if arguments.matrix != Path("matrix.yaml"):
-        files_given.append(f"--matrix={arguments.matrix}")
+        file_options.append(f"--matrix={arguments.matrix}")
     if not arguments.out:
         console.say("Save the plan as plan.json.")
     if plan.to_run:
         console.say("Run each of these, on any machine that has this commit and the plan:")
     for cell in plan.to_run:
         for shard in range(1, cell.shards + 1):
-            show("run", cell.name, f"--shard={shard}/{cell.shards}", *files_given)
+            show("run", cell.name, f"--shard={shard}/{cell.shards}", *file_options)
     if plan.to_run:
         console.say("Then copy their `reports` folders into one, and get the verdict:")
     else:
         console.say("Nothing needs to run. This repeats the last verdict:")
-    show("report", "reports", *files_given)
+    show("report", "reports", *file_options)

@@ -1,4 +1,4 @@
-"""`compileci record`."""
+"""`compileci record`: add a run of trunk to the history."""
 
 from __future__ import annotations
 
@@ -38,11 +38,11 @@ def execute(arguments: argparse.Namespace) -> Exit:
             refusals.append(f"{cell.name}: {reason}")
         else:
             root = arguments.head if arguments.head.is_dir() else arguments.head.parent
-            news = "recorded" if standing.record(store, cell, root) else "already recorded"
+            outcome = "recorded" if standing.record(store, cell, root) else "already recorded"
             recorded.append(cell.name)
             if cell.header and cell.is_narrowed:
-                news += f", as a run of only some tests: {shlex.join(cell.header.selection)}"
-            output.emit(f"{cell.name}: {news}\n")
+                outcome += f", as a run of only some tests: {shlex.join(cell.header.selection)}"
+            output.emit(f"{cell.name}: {outcome}\n")
     if recorded:
         history.remember(store, arguments.head)
         store.prune(arguments.keep, cells=recorded if refusals else None)

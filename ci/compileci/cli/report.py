@@ -1,4 +1,4 @@
-"""`compileci report`."""
+"""`compileci report`: merge a run's reports, and give each failure a verdict."""
 
 from __future__ import annotations
 

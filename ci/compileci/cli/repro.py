@@ -1,4 +1,4 @@
-"""`compileci repro`."""
+"""`compileci repro`: write a standalone script for a failure, and draft the upstream issue."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="replace those files if they are there")
     add(
         "--reduce",
-        type=options.positive,
+        type=options.positive_number,
         default=120,
         metavar="SECONDS",
         help="the time for making the script smaller; default: 120",
@@ -38,23 +38,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     script, draft = arguments.out / "repro.py", arguments.out / "issue.md"
     data = script.with_suffix(".pt")
-    if not arguments.force and (there := next(filter(Path.exists, [script, draft, data]), None)):
-        raise UsageError(f"{there} is there already; pass --force, or another --out")
-    request, spec = one_test.spec_for(arguments)
+    if not arguments.force and (existing := next(filter(Path.exists, [script, draft, data]), None)):
+        raise UsageError(f"{existing} is there already; pass --force, or another --out")
+    request, spec = one_test.request_and_spec_for(arguments)
     found = reproduce(request, spec, arguments.invocation.stop, arguments.reduce)
     for line in formatting.of_origin(found):
         console.say(line)
     rerun = ["compileci", "run", spec.cell.name, "--torch", found.build.torch.partition("+")[0]]
     rerun += ["--suite", str(suite)] if (suite := request.project.other_suite) else []
     command = shlex.join([*rerun, "--", found.test])
-    is_ours = script.is_file() and draft.is_file() and script.read_bytes() in draft.read_bytes()
+    # A draft quotes its script, which tells an earlier run's files from the user's own.
+    is_earlier_draft = (
+        script.is_file() and draft.is_file() and script.read_bytes() in draft.read_bytes()
+    )
     if not arguments.out.exists():  # or the next run would take it for a change to the code
         files.replace(arguments.out / ".gitignore", b"*\n")
     files.replace(draft, formatting.issue(found, spec.cell.config.name, command).encode())
-    if is_ours:
+    if is_earlier_draft:
         data.unlink(missing_ok=True)
     if found.script is None:
-        if is_ours:  # the script of an earlier draft, which would pass for this one's
+        if is_earlier_draft:  # the script of an earlier draft, which would pass for this one's
             script.unlink()
         console.say(f"no script could be written: {found.remark}. {draft} names the test instead.")
         return Exit.INCOMPLETE

@@ -1,4 +1,4 @@
-"""`compileci run`."""
+"""`compileci run`: run cells, write their reports and print the verdicts."""
 
 from __future__ import annotations
 
@@ -25,7 +25,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_build(parser)
     options.add_python(parser)
     add("--suite", type=Path, metavar="PATH", help="a pytest folder or file to run instead")
-    add("--shard", type=_shard, metavar="I/N", help="run only the I-th of N parts, counted from 1")
+    add(
+        "--shard",
+        type=_parse_shard,
+        metavar="I/N",
+        help="run only the I-th of N parts, counted from 1",
+    )
     add("--plan", type=Path, metavar="FILE", help="take builds, shard counts and timings from it")
     options.add_history(parser, "trunk's history, for timings and evidence")
     add("--against", metavar="REF", help="rerun failures on this commit, to see whose they are")
@@ -34,14 +39,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="leave out the backend for graphs that earlier runs, also in --history, have passed",
     )
-    add("--timeout", type=options.positive, metavar="SECONDS", help="the limit for one test")
-    add("--deadline", type=options.positive, metavar="SECONDS", help="the limit for a whole shard")
+    add("--timeout", type=options.positive_number, metavar="SECONDS", help="the limit for one test")
     add(
-        "--workers",
-        type=options.small_count,
-        metavar="N",
-        help="default: as cores and memory allow",
+        "--deadline",
+        type=options.positive_number,
+        metavar="SECONDS",
+        help="the limit for a whole shard",
     )
+    options.add_workers(parser)
     add("--resume", action="store_true", help="keep the results of a run that was cut short")
     add("--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
 
@@ -49,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
     cells = matrix.select(arguments.cells)
-    choice = options.build_choice(arguments)
+    choice = options.build_fields(arguments)
     project = Project.of(matrix, arguments.suite)
     plan = Plan.read(arguments.plan) if arguments.plan else None
     if plan:  # a glob means the plan's cells that it matches
@@ -82,7 +87,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     return judgement.exit_code
 
 
-def _shard(text: str) -> tuple[int, int]:
+def _parse_shard(text: str) -> tuple[int, int]:
     index, slash, total = text.partition("/")
     if not slash or options.small_count(index) > options.small_count(total):
         raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, not '{text}'")

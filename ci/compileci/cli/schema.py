@@ -1,4 +1,4 @@
-"""`compileci schema`."""
+"""`compileci schema`: print the JSON Schema of matrix.yaml."""
 
 from __future__ import annotations
 

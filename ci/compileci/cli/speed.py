@@ -1,4 +1,4 @@
-"""`compileci speed`."""
+"""`compileci speed`: time the tests' calls, eager against compiled."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`compileci split`."""
+"""`compileci split`: split tests into shards by their timings."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`compileci trend`."""
+"""`compileci trend`: show failing tests build after build."""
 
 from __future__ import annotations
 
