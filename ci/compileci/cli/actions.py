@@ -22,7 +22,7 @@ from compileci.render import hunt as hunt_text
 from compileci.render import terminal
 from compileci.render.comment import comment
 from compileci.render.page import page
-from compileci.render.plan import summary
+from compileci.render.plan import summarize_plan
 from compileci.results.history import History
 from compileci.results.hunts import Hunt
 from compileci.results.repeats import with_repeats
@@ -91,7 +91,7 @@ def _plan_step(arguments: argparse.Namespace) -> Exit:
     actions.set_output("jobs", len(include))
     if event == "schedule" and (job := jobs.hunt_job(matrix)):
         actions.set_output("hunt", job)
-    for line in summary(plan, matrix.file.sharding):
+    for line in summarize_plan(plan, matrix.file.sharding):
         console.say(line)
     console.say(
         f"{console.count(len(plan.to_run), 'cell')} in {console.count(len(include), 'job')}"

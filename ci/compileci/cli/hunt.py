@@ -49,7 +49,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     if arguments.json:
         output.emit(found.model_dump_json(indent=1, exclude={"before"}) + "\n")
     else:
-        output.emit_lines(hunt_text.lines(found, str(arguments.out)))
+        output.emit_lines(hunt_text.terminal_lines(found, str(arguments.out)))
     if found.findings:
         return Exit.BLOCKED
     return Exit.INCOMPLETE if found.problems else Exit.OK

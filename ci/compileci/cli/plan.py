@@ -13,7 +13,7 @@ from compileci.matrix import load
 from compileci.pipeline.planning import day_of, make_plan
 from compileci.pipeline.request import Request
 from compileci.project.project import Project
-from compileci.render.plan import summary
+from compileci.render.plan import summarize_plan
 from compileci.results.history import History
 from compileci.results.plan import Plan
 
@@ -61,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     plan = make_plan(
         request, arguments.on, cells, day=day, shards=arguments.shards, may_skip=may_skip
     )
-    for line in summary(plan, matrix.file.sharding):
+    for line in summarize_plan(plan, matrix.file.sharding):
         console.say(line)
     text = plan.model_dump_json(indent=1) + "\n"
     if arguments.out:

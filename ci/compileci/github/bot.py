@@ -19,7 +19,7 @@ from compileci.github.artifacts import Artifacts
 from compileci.github.branch import HistoryBranch
 from compileci.github.client import Client
 from compileci.github.posts import Post, RunStamp, awaits_approval
-from compileci.render.comment import CiJob, Links, comment, pending, unapproved
+from compileci.render.comment import CiJob, Links, comment, pending_comment, unapproved_comment
 from compileci.results.repeats import with_repeats
 from compileci.triage.classify_run import judge
 from compileci.triage.model import Judgement, Obstacle
@@ -65,13 +65,13 @@ class Bot:
         if run is None:
             return "its head has no run"
         if awaits_approval(run):
-            text = unapproved(run["head_sha"], run["html_url"])
+            text = unapproved_comment(run["head_sha"], run["html_url"])
         elif run["status"] == "completed":
             artifacts = Artifacts.fetch(self.client, run["id"], self.scratch / str(pull["number"]))
             self.branch.fetch()
             text = comment(*self.judge_run(run, artifacts))
         else:
-            text = pending(run["head_sha"], run["html_url"])
+            text = pending_comment(run["head_sha"], run["html_url"])
         path = f"/issues/{pull['number']}/comments"
         if self.client.get(f"/pulls/{pull['number']}")["head"]["sha"] != run["head_sha"]:
             return "it was pushed to meanwhile"

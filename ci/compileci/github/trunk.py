@@ -78,7 +78,7 @@ def _update_issue(
     """Rewrite the nightly's tracking issue. `ran` has the cells that were recorded tonight."""
     history = bot.branch.history
     judgement, links = bot.judge_run(run, artifacts)
-    names = [cell.name for cell in ran] + outline.repeated(judgement)
+    names = [cell.name for cell in ran] + outline.repeated_cells(judgement)
     tables = trends((past for name in names for past in history.runs(name)), _TREND_BUILDS)
     other_nights = list(last_verdicts(artifacts.plan, history)) if artifacts.plan else []
     has_hunted = any(job.name == "hunt" and job.conclusion != "skipped" for job in links.jobs)

@@ -1,1 +1,1 @@
-"""A judgement in; a comment, a terminal summary or JSON out."""
+"""Render results for readers: the comment, the terminal's summary, JSON and the page."""

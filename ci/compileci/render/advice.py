@@ -1,4 +1,4 @@
-"""What each verdict means, and what to do about one that blocks."""
+"""Say what each verdict means, and what to do about one that blocks."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ MEANINGS = {
     Verdict.REMOVED: "the base has them",
     Verdict.NEWLY_SKIPPED: "the base runs them",
 }
-#: Backticks mark commands, in the comment, the terminal and the page alike.
+#: In all advice, backticks mark commands: in the comment, the terminal and the page alike.
 _ACCEPT = "list them as known failures with `compileci accept --reason TEXT`"
 _WHAT_TO_DO = {
     Verdict.NEW: (
@@ -51,7 +51,7 @@ INCOMPLETE = "A run with missing results cannot pass. Fix each problem that bloc
 
 
 def what_to_do(judgement: Judgement, verdict: Verdict) -> str:
-    """One line. It is empty for a verdict that does not keep the run from passing."""
+    """Return one line of advice, or "" for a verdict that does not keep the run from passing."""
     if not (judgement.blocks(verdict) or verdict == Verdict.NOT_RUN):
         return ""
     if verdict == Verdict.UNCLASSIFIED and judgement.trunk:
@@ -62,20 +62,20 @@ def what_to_do(judgement: Judgement, verdict: Verdict) -> str:
 
 
 def _has_tried_the_base(judgement: Judgement) -> bool:
-    """In every cell that has an unclassified failure."""
-    open_cells = {f.cell for f in judgement.findings if f.verdict == Verdict.UNCLASSIFIED}
-    cells = (cell for cell in judgement.cells if cell.name in open_cells)
+    """Return whether the base was tried in every cell that has an unclassified failure."""
+    unclassified_cells = {f.cell for f in judgement.findings if f.verdict == Verdict.UNCLASSIFIED}
+    cells = (cell for cell in judgement.cells if cell.name in unclassified_cells)
     return all(any(header.base for header in cell.headers) for cell in cells)
 
 
-def _matrix_and_suite(judgement: Judgement) -> list[str]:
-    """The options that the run was given for them."""
+def _matrix_and_suite_options(judgement: Judgement) -> list[str]:
+    """Return the --matrix and --suite options that the run was given."""
     headers = (header for cell in judgement.cells for header in cell.headers)
     return next((header.rerun.places for header in headers if header.rerun), [])
 
 
 def next_steps(judgement: Judgement, coverage: Coverage, folder: str) -> Iterator[str]:
-    """The end of a run in a terminal. `folder` holds the reports."""
+    """Yield the advice that ends a run in a terminal. `folder` holds the run's reports."""
     reports = shlex.quote(folder)
     blocking = [finding for finding in judgement.findings if judgement.blocks(finding.verdict)]
     if any(obstacle.blocks for obstacle in judgement.obstacles):
@@ -89,7 +89,7 @@ def next_steps(judgement: Judgement, coverage: Coverage, folder: str) -> Iterato
     if is_unclassified and not (judgement.trunk or _has_tried_the_base(judgement)):
         yield "To see which failures a change has caused, run again with `--against REF`."
     if blocking:
-        accept = shlex.join(["compileci", "accept", folder, *_matrix_and_suite(judgement)])
+        accept = shlex.join(["compileci", "accept", folder, *_matrix_and_suite_options(judgement)])
         yield (
             "Fix each failure that blocks, or list those that are to stay as known: "
             f"{accept} --reason '...'"

@@ -1,4 +1,4 @@
-"""The pull-request comment."""
+"""Render the pull-request comment in GitHub's Markdown."""
 
 from __future__ import annotations
 
@@ -11,17 +11,18 @@ from compileci.render import advice, commands, outline
 from compileci.render.coverage import COLUMNS, UNIMPORTABLE_LABEL, Coverage
 from compileci.render.excerpts import excerpt
 from compileci.render.groups import Group
-from compileci.render.markup import block, link, some, span, table
-from compileci.render.outline import Section
+from compileci.render.markup import block, link, span, spans, table
+from compileci.render.outline import VerdictSection
 from compileci.render.recompiles import WHY_NOT, Recompiles
 from compileci.results.header import Header
 from compileci.triage.model import Judgement, Verdict
 
 #: GitHub's limit is 65,536. The rest is left for a bot's marker and footer.
 MAX_BYTES = 64_500
-#: So that the comment fits one screen: a section with more causes than the first number shows
-#: the second number of them, a line each, and folds its entries.
-_OPEN_ENTRIES, _OPEN_LINES = 2, 8
+#: So that the comment fits one screen, a blocking section with more causes folds its entries.
+_OPEN_ENTRIES = 2
+#: A section whose entries are folded shows this many causes above them, a line each.
+_OPEN_LINES = 8
 
 
 class CiJob(NamedTuple):
@@ -33,56 +34,63 @@ class CiJob(NamedTuple):
 
 
 class Links(NamedTuple):
-    """Where the run and its jobs really are. They take the place of what the reports claim."""
+    """The URLs of a run and its jobs, from GitHub's API. They replace those that reports claim."""
 
     run: str
     jobs: list[CiJob]
-    #: The download of the results page.
+    #: The URL that downloads the results page.
     page: str | None = None
 
 
 @dataclass(frozen=True)
-class Detail:
-    """How much is shown."""
+class DetailLevel:
+    """The limits on how much a comment shows."""
 
-    #: Causes that get a full entry: of each blocking section, and of each other one.
+    #: How many causes get a full entry in each blocking section.
     full: int
+    #: How many causes get a full entry in each other section.
     full_unrelated: int
-    #: Items of any other list, and lines of an excerpt.
+    #: How many items any other list shows.
     items: int
+    #: How many lines an excerpt shows.
     lines: int
-    #: Blocking causes that get at least a line, and its length.
+    #: How many blocking causes get at least a line.
     causes: int = 100_000
+    #: How many characters of a cause are shown.
     width: int = 600
-    #: Functions that were not compared, for each reason. By default as for other lists.
+    #: How many functions are listed for each reason why they were not compared. 0 means `items`.
     gaps: int = 0
 
 
-def _levels(causes: int) -> Iterator[Detail]:
-    """Detail goes first. Blocking causes are shortened last, and cut only if they cannot fit."""
+def _detail_levels(causes: int) -> Iterator[DetailLevel]:
+    """Yield ever smaller levels of detail, to be tried until the comment fits.
+
+    Blocking causes are shortened last, and left out only if they cannot fit. `causes` is the number
+    of causes in the largest section.
+    """
     yield from (
-        Detail(50, 30, 150, 8, gaps=2000),
-        Detail(20, 5, 20, 8, gaps=2000),
-        Detail(50, 30, 150, 8),
-        Detail(30, 5, 50, 6),
-        Detail(10, 2, 15, 4),
-        Detail(3, 0, 5, 3),
+        DetailLevel(full=50, full_unrelated=30, items=150, lines=8, gaps=2000),
+        DetailLevel(full=20, full_unrelated=5, items=20, lines=8, gaps=2000),
+        DetailLevel(full=50, full_unrelated=30, items=150, lines=8),
+        DetailLevel(full=30, full_unrelated=5, items=50, lines=6),
+        DetailLevel(full=10, full_unrelated=2, items=15, lines=4),
+        DetailLevel(full=3, full_unrelated=0, items=5, lines=3),
     )
     for width in (600, 280, 180, 120, 80, 50):
-        yield Detail(0, 0, 0, 0, width=width)
+        yield DetailLevel(full=0, full_unrelated=0, items=0, lines=0, width=width)
     while causes:
         causes = min(causes * 9 // 10, 5000)
-        yield Detail(0, 0, 0, 0, causes, 50)
+        yield DetailLevel(full=0, full_unrelated=0, items=0, lines=0, causes=causes, width=50)
 
 
-def pending(commit: str, run_url: str) -> str:
-    """Stands in while a run is under way, so that no old result passes for its own."""
+def pending_comment(commit: str, run_url: str) -> str:
+    """Return the comment for a run that is under way, so that no old result passes for its own."""
     testing = f"compileci is testing {span(commit[:12])}. {link('Watch the run', run_url)}"
     return f"## ⏳ Pending, do not merge yet\n\n{testing}\n"
 
 
-def unapproved(commit: str, run_url: str) -> str:
-    """For a run that GitHub holds back, as it does for a first-time contributor."""
+def unapproved_comment(commit: str, run_url: str) -> str:
+    """Return the comment for a run that GitHub holds back, as for a first-time contributor."""
     return (
         "## ⏳ Waiting for approval, do not merge yet\n\n"
         "A maintainer must approve the workflow run before compileci can test "
@@ -91,16 +99,15 @@ def unapproved(commit: str, run_url: str) -> str:
 
 
 def comment(judgement: Judgement, links: Links | None = None, lead: str = "") -> str:
-    """Markdown of at most MAX_BYTES bytes. `lead` is ready Markdown to go below the title."""
+    """Render a judgement as Markdown of at most MAX_BYTES bytes.
+
+    `lead` is ready Markdown to go below the title.
+    """
     sections = outline.sections(judgement)
     title = outline.title(judgement)
-    for detail in _levels(max([1, *(len(section.groups) for section in sections)])):
-        body = (
-            "\n\n".join(
-                filter(None, _Comment(judgement, links, detail).parts(title, lead, sections))
-            )
-            + "\n"
-        )
+    for detail in _detail_levels(max([1, *(len(section.groups) for section in sections)])):
+        parts = _Comment(judgement, links, detail).parts(title, lead, sections)
+        body = "\n\n".join(filter(None, parts)) + "\n"
         if len(body.encode()) <= MAX_BYTES:
             break
     return body
@@ -108,11 +115,14 @@ def comment(judgement: Judgement, links: Links | None = None, lead: str = "") ->
 
 @dataclass(frozen=True)
 class _Comment:
+    """Renders the comment at one level of detail. A part with nothing to say is ""."""
+
     judgement: Judgement
     links: Links | None
-    detail: Detail
+    detail: DetailLevel
 
-    def parts(self, title: str, lead: str, sections: list[Section]) -> Iterator[str]:
+    def parts(self, title: str, lead: str, sections: list[VerdictSection]) -> Iterator[str]:
+        """Yield the parts of the comment, from top to bottom."""
         yield f"## {title}"
         yield self._context()
         yield self._fallbacks()
@@ -123,25 +133,26 @@ class _Comment:
         yield from (self._section(section) for section in sections if section.urgent)
         yield self._obstacles()
         yield from (self._section(section) for section in sections if not section.urgent)
-        yield self._loosened()
+        yield self._rule_changes()
         yield self._table()
-        yield self._reach()
+        yield self._coverage()
         yield self._recompiles()
         yield self._graph_changes()
         yield self._unused_known()
         yield self._jobs()
 
     def _context(self) -> str:
+        """Return the sentence that says what ran: the cells, the commits and the builds."""
         judgement = self.judgement
         builds = {str(c.header.build): None for c in judgement.cells if c.header and c.header.build}
-        ran = len(judgement.cells) - len(outline.repeated(judgement))
+        ran = len(judgement.cells) - len(outline.repeated_cells(judgement))
         words = [f"compileci ran {count(ran, 'cell')}"]
         for label, commit in [
             ("at", judgement.commit),
             ("against the base", judgement.base_commit),
         ]:
             words += [f"{label} {span(commit[:12])}"] if commit else []
-        words += [f"with {some(list(builds), 4)}"] if builds else []
+        words += [f"with {spans(list(builds), 4)}"] if builds else []
         rerun = f" {link('See or rerun the run', self.links.run)}" if self.links else ""
         page = (
             f" · {link('Results page', self.links.page)}" if self.links and self.links.page else ""
@@ -154,67 +165,69 @@ class _Comment:
             return ""
         asked, ran, reasons = zip(*found, strict=True)
         return (
-            f"> **Fallback: {some(asked, 3)} did not run.** The results are those of "
-            f"{some(ran, 3)}, because {span(reasons[0])}."
+            f"> **Fallback: {spans(asked, 3)} did not run.** The results are those of "
+            f"{spans(ran, 3)}, because {span(reasons[0])}."
         )
 
     def _narrowed(self) -> str:
         found = outline.selections(self.judgement)
         return (
-            f"> **Narrowed:** {outline.narrowed(self.judgement)}: {some(found, 3)}" if found else ""
+            f"> **Narrowed:** {outline.narrowed_notice(self.judgement)}: {spans(found, 3)}"
+            if found
+            else ""
         )
 
     def _repeated(self) -> str:
-        found = outline.repeated(self.judgement)
-        return f"> **Skipped:** {some(found, 3)}: {outline.REPEATED}." if found else ""
+        found = outline.repeated_cells(self.judgement)
+        return f"> **Skipped:** {spans(found, 3)}: {outline.REPEATED}." if found else ""
 
     def _carried(self) -> str:
-        words, others = outline.carried(self.judgement)
-        lines = [f"> **Carried:** {words} {some(others, 8)}".rstrip()] if words else []
-        if reasons := outline.not_carried(self.judgement):
-            lines.append(f"> **Not carried:** {outline.NOT_CARRIED} {some(reasons, 2)}.")
+        words, others = outline.carried_summary(self.judgement)
+        lines = [f"> **Carried:** {words} {spans(others, 8)}".rstrip()] if words else []
+        if reasons := outline.why_none_carried(self.judgement):
+            lines.append(f"> **Not carried:** {outline.NOT_CARRIED} {spans(reasons, 2)}.")
         return "\n>\n".join(lines)
 
-    def _section(self, section: Section) -> str:
+    def _section(self, section: VerdictSection) -> str:
         detail = self.detail
         full = detail.full if section.urgent else detail.full_unrelated
         listed = max(full, detail.causes if section.urgent else detail.items)
-        if section.verdict in (
-            Verdict.KNOWN,
-            Verdict.EAGER_FAILURE,
-        ):  # they are in every run, so they get a line each
-            entries = ["\n".join(map(_known, section.groups[:full]))]
+        if section.verdict in (Verdict.KNOWN, Verdict.EAGER_FAILURE):
+            # Such failures are in every run, so they get a line each.
+            entries = ["\n".join(map(_known_line, section.groups[:full]))]
         else:
-            entries = [self._entry(group) for group in section.groups[:full]]
-        lines = [self._line(group) for group in section.groups[full:listed]]
+            entries = [self._cause_entry(group) for group in section.groups[:full]]
+        lines = [self._cause_line(group) for group in section.groups[full:listed]]
         if (rest := len(section.groups) - listed) > 0 and section.groups[0].first.cause:
             lines.append(f"- and {count(rest, 'more cause')}: see `compileci report`")
         parts = [*entries, "\n".join(lines)]
         if section.urgent and len(section.groups) > _OPEN_ENTRIES:
-            first = "\n".join(map(_in_brief, section.groups[:_OPEN_LINES]))
+            first = "\n".join(map(_brief_line, section.groups[:_OPEN_LINES]))
             every = count(len(section.groups), "cause")
-            parts = [first, _folded("DETAILS", f"all {every}", parts, False)]
-        return _folded(section.heading, section.summary, [section.advice, *parts], section.urgent)
+            parts = [first, _details("DETAILS", f"all {every}", parts)]
+        return _details(
+            section.heading, section.summary, [section.advice, *parts], is_open=section.urgent
+        )
 
-    def _line(self, group: Group) -> str:
+    def _cause_line(self, group: Group) -> str:
         cause = span(group.first.cause or "no cause", self.detail.width)
         has_room = self.detail.items and group.places
         place = f" at {span(group.places[0], 120)}" if has_room else ""
         return f"- {cause}{place} ({group.size:,})"
 
-    def _entry(self, group: Group) -> str:
+    def _cause_entry(self, group: Group) -> str:
         first = group.first
         header = outline.header_of(self.judgement, first)
         cheapest = ", the cheapest first" if first.cause and len(group.tests) > 1 else ""
         facts = [
-            *([f"- {where[0].upper()}{where[1:]}"] if (where := _where(group, 5)) else []),
+            *([f"- {where[0].upper()}{where[1:]}"] if (where := _location(group, 5)) else []),
             f"- {count(len(group.tests), 'test')}{cheapest}: "
-            + some(group.tests, 3 if first.cause else 10),
-            f"- {count(len(group.cells), 'cell')}: {some(group.cells, 8)}",
+            + spans(group.tests, 3 if first.cause else 10),
+            f"- {count(len(group.cells), 'cell')}: {spans(group.cells, 8)}",
             f"- Evidence: {span(first.evidence, 500)} {self._log_link(header)}".rstrip(),
         ]
         if others := group.other_causes:
-            facts.append(f"- Other tests show it as {some(others, 3)}")
+            facts.append(f"- Other tests show it as {spans(others, 3)}")
         if first.eager:
             facts.append(f"- It {outline.EAGER_LABEL}.")
         if not first.cause:
@@ -228,6 +241,7 @@ class _Comment:
         return "\n\n".join(parts)
 
     def _log_link(self, header: Header | None) -> str:
+        """Return a link to the log of a shard's job or, without the API's links, to its run."""
         if header is None or self.links is None:
             return link("run", header.run_url if header else None)
         return link(
@@ -242,13 +256,13 @@ class _Comment:
             f"- {span(job.name, 100)}: {span(job.conclusion or 'running')} {link('log', job.url)}"
             for job in jobs
         ]
-        return self._list("JOBS", "job", lines)
+        return self._folded_list("JOBS", "job", lines)
 
     def _obstacles(self) -> str:
         found = outline.obstacles(self.judgement)
         parts = []
         for obstacle, cells in found[: self.detail.items]:
-            lines = [f"- {span(obstacle.message)}{f' in {some(cells, 4)}' if cells else ''}"]
+            lines = [f"- {span(obstacle.message)}{f' in {spans(cells, 4)}' if cells else ''}"]
             if not obstacle.blocks:
                 lines[0] += " (does not block)"
             if obstacle.rule and obstacle.remedy:
@@ -260,16 +274,20 @@ class _Comment:
             parts.append("\n".join(lines))
             end = obstacle.log.splitlines()[-2 * self.detail.lines :]
             parts += [block("\n".join(end), len(end))] if obstacle.log else []
-        parts.append(_more(len(found) - self.detail.items))
+        parts.append(_not_shown(len(found) - self.detail.items))
         urgent = any(obstacle.blocks for obstacle, _ in found)
         if urgent:
             parts.insert(0, advice.INCOMPLETE)
-        return _folded("INCOMPLETE", count(len(found), "problem"), parts, urgent) if found else ""
+        return (
+            _details("INCOMPLETE", count(len(found), "problem"), parts, is_open=urgent)
+            if found
+            else ""
+        )
 
-    def _loosened(self) -> str:
+    def _rule_changes(self) -> str:
         found = self.judgement.loosened.items()
         lines = [f"- {kind}: {span(detail)}" for kind, details in found for detail in details]
-        return self._list("CHANGES TO THE RULES", "change", lines)
+        return self._folded_list("CHANGES TO THE RULES", "change", lines)
 
     def _table(self) -> str:
         cells = sorted(self.judgement.cells, key=lambda cell: not (cell.failed or cell.not_run))
@@ -279,31 +297,33 @@ class _Comment:
         ]
         parts = [
             table(outline.TABLE_COLUMNS, rows, 2) if rows else "",
-            _more(len(cells) - len(rows)),
+            _not_shown(len(cells) - len(rows)),
             outline.table_note(self.judgement),
         ]
-        return _folded("MATRIX", count(len(cells), "cell"), parts, False) if cells else ""
+        return _details("MATRIX", count(len(cells), "cell"), parts) if cells else ""
 
-    def _reach(self) -> str:
-        coverage, most = Coverage.of(self.judgement), self.detail.items
-        line, unimportable = coverage.share, list(coverage.unimportable.items())
-        rows = [(span(name, 100, in_table=True), *rest) for name, *rest in coverage.called[:most]]
+    def _coverage(self) -> str:
+        coverage, limit = Coverage.from_judgement(self.judgement), self.detail.items
+        line, unimportable = coverage.summary, list(coverage.unimportable.items())
+        rows = [
+            (span(name, 100, in_table=True), *rest) for name, *rest in coverage.table_rows[:limit]
+        ]
         parts = [
             "\n".join(
-                f"- {gap.reason}{f' in {some(gap.cells, 3)}' if gap.cells else ''} "
-                f"({len(gap.subjects):,}): {some(gap.subjects, self.detail.gaps or max(most, 1))}"
-                for gap in coverage.gaps[: max(most, 20)]
+                f"- {gap.reason}{f' in {spans(gap.cells, 3)}' if gap.cells else ''} "
+                f"({len(gap.subjects):,}): {spans(gap.subjects, self.detail.gaps or max(limit, 1))}"
+                for gap in coverage.gaps[: max(limit, 20)]
             ),
-            _more(len(coverage.gaps) - max(most, 20)),
+            _not_shown(len(coverage.gaps) - max(limit, 20)),
             "\n".join(
                 f"- {span(module)} {UNIMPORTABLE_LABEL}: {span(error)}"
-                for module, error in unimportable[:most]
+                for module, error in unimportable[:limit]
             ),
-            _more(len(unimportable) - most),
+            _not_shown(len(unimportable) - limit),
             table(COLUMNS, rows, 1) if rows else "",
-            _more(len(coverage.called) - most),
+            _not_shown(len(coverage.table_rows) - limit),
         ]
-        return _folded("FUNCTIONS", line, parts, False) if coverage.counts else ""
+        return _details("FUNCTIONS", line, parts) if coverage.counts else ""
 
     def _recompiles(self) -> str:
         found = Recompiles.of(self.judgement)
@@ -312,55 +332,56 @@ class _Comment:
             f"Not measured, as {WHY_NOT}": found.unmeasured,
         }
         lines = [
-            f"- {label}: {some(names, self.detail.items)}"
+            f"- {label}: {spans(names, self.detail.items)}"
             for label, names in lists.items()
             if names
         ]
-        return _folded("RECOMPILES", found.summary, ["\n".join(lines)], False) if lines else ""
+        return _details("RECOMPILES", found.summary, ["\n".join(lines)]) if lines else ""
 
     def _graph_changes(self) -> str:
         found = outline.graph_changes(self.judgement)
         lines = [
-            f"- {span(function)}: {text} in {some(cells, 3)}" for function, text, cells in found
+            f"- {span(function)}: {text} in {spans(cells, 3)}" for function, text, cells in found
         ]
-        return self._list("GRAPHS", "change", lines)
+        return self._folded_list("GRAPHS", "change", lines)
 
     def _unused_known(self) -> str:
         lines = [f"- {span(cause)} in {span(cell)}" for cell, cause in self.judgement.unused_known]
-        return self._list("KNOWN, BUT NOT SEEN", "failure", lines, advice.NOT_SEEN)
+        return self._folded_list("KNOWN, BUT NOT SEEN", "failure", lines, advice.NOT_SEEN)
 
-    def _list(self, heading: str, noun: str, lines: list[str], lead: str = "") -> str:
-        most = self.detail.items
-        parts = [lead, "\n".join(lines[:most]), _more(len(lines) - most)]
-        return _folded(heading, count(len(lines), noun), parts, False) if lines else ""
+    def _folded_list(self, heading: str, noun: str, lines: list[str], lead: str = "") -> str:
+        limit = self.detail.items
+        parts = [lead, "\n".join(lines[:limit]), _not_shown(len(lines) - limit)]
+        return _details(heading, count(len(lines), noun), parts) if lines else ""
 
 
-def _where(group: Group, most: int) -> str:
-    """`in SUBJECTS at PLACES`, as far as they are known."""
-    parts = [("in", some(group.subjects, most)), ("at", some(group.places, most))]
+def _location(group: Group, limit: int) -> str:
+    """Return `in SUBJECTS at PLACES`, as far as they are known, with at most `limit` of each."""
+    parts = [("in", spans(group.subjects, limit)), ("at", spans(group.places, limit))]
     return " ".join(f"{word} {names}" for word, names in parts if names)
 
 
-def _in_brief(group: Group) -> str:
-    where = f" {where}" if (where := _where(group, 1)) else ""
+def _brief_line(group: Group) -> str:
+    where = f" {where}" if (where := _location(group, 1)) else ""
     return f"- {span(group.first.cause or 'no cause', 120)}{where} ({count(group.size, 'test')})"
 
 
-def _known(group: Group) -> str:
+def _known_line(group: Group) -> str:
     first = group.first
     eager = f"It {outline.EAGER_LABEL}. " if first.eager else ""
-    place = f" at {some(group.places, 1)}" if group.places else ""
+    place = f" at {spans(group.places, 1)}" if group.places else ""
     return (
-        f"- {span(first.cause or '')}{place}: {some(group.tests, 1)} in {some(group.cells, 2)}. "
+        f"- {span(first.cause or '')}{place}: {spans(group.tests, 1)} in {spans(group.cells, 2)}. "
         f"{eager}{span(first.evidence, 500)} {link('upstream report', first.link)}"
     ).rstrip()
 
 
-def _more(number: int) -> str:
+def _not_shown(number: int) -> str:
     return f"{number:,} not shown: see `compileci report`." if number > 0 else ""
 
 
-def _folded(heading: str, summary: str, parts: list[str], is_open: bool) -> str:
+def _details(heading: str, summary: str, parts: list[str], *, is_open: bool = False) -> str:
+    """Wrap parts in a `<details>` element, which the reader can fold and unfold."""
     opening = (
         f"<details{' open' if is_open else ''}><summary><b>{heading}</b> - {summary}</summary>"
     )

@@ -1,4 +1,4 @@
-"""A judgement as JSON, with nothing cut."""
+"""Render a judgement as JSON, with nothing cut."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ FORMAT = 1
 
 
 def as_json(judgement: Judgement) -> str:
-    """Tests that simply passed are left out."""
+    """Return a judgement as a JSON document. Tests that simply passed are left out."""
     document = {
         "format": FORMAT,
         "conclusion": judgement.conclusion,
@@ -40,8 +40,8 @@ def as_json(judgement: Judgement) -> str:
             for finding in judgement.findings
         ],
         "problems": list(map(dataclasses.asdict, judgement.obstacles)),
-        "cells": list(map(_cell, judgement.cells)),
-        "graph_changes": list(map(_graph_change, judgement.graph_changes)),
+        "cells": list(map(_cell_to_dict, judgement.cells)),
+        "graph_changes": list(map(_graph_change_to_dict, judgement.graph_changes)),
         "rule_changes": judgement.loosened,
         "known_not_seen": [
             {"cell": cell, "cause": cause} for cell, cause in judgement.unused_known
@@ -50,13 +50,13 @@ def as_json(judgement: Judgement) -> str:
     return json.dumps(document, indent=1) + "\n"
 
 
-def _graph_change(change: GraphChange) -> dict[str, Any]:
+def _graph_change_to_dict(change: GraphChange) -> dict[str, Any]:
     found = dataclasses.asdict(change)
     found.update(found.pop("counts"))
     return found
 
 
-def _cell(cell: CellSummary) -> dict[str, Any]:
+def _cell_to_dict(cell: CellSummary) -> dict[str, Any]:
     names = (field.name for field in dataclasses.fields(cell))
     left_out = [
         "headers",
@@ -66,30 +66,30 @@ def _cell(cell: CellSummary) -> dict[str, Any]:
         "renames",
         *([] if cell.repeated else ["repeated"]),
     ]
-    counts = {name: getattr(cell, name) for name in names if name not in left_out}
+    values = {name: getattr(cell, name) for name in names if name not in left_out}
     if cell.carried:
-        counts |= {"carried": len(cell.carried), "carried_from": cell.carried}
+        values |= {"carried": len(cell.carried), "carried_from": cell.carried}
     if shards := [each.carrying for each in cell.headers if each.carrying]:
-        counts["carried_groups"] = sum(each.groups for each in shards)
-        counts["not_carried"] = {}
+        values["carried_groups"] = sum(each.groups for each in shards)
+        values["not_carried"] = {}
         for reason, groups in (pair for each in shards for pair in each.not_carried.items()):
-            counts["not_carried"].setdefault(reason, []).extend(groups)
+            values["not_carried"].setdefault(reason, []).extend(groups)
     if reasons := [each.why_none_carried for each in cell.headers if each.why_none_carried]:
-        counts["why_none_carried"] = reasons[0]
+        values["why_none_carried"] = reasons[0]
     if cell.reach:
-        counts["functions"] = {
+        values["functions"] = {
             name: found._asdict() | {"reason": reason_of(found)}
             for name, found in cell.reach.items()
         }
-        counts["never_reached"] = [name for name, found in cell.reach.items() if not found.calls]
+        values["never_reached"] = [name for name, found in cell.reach.items() if not found.calls]
     if cell.costs:
-        counts["compiled"] = {
+        values["compiled"] = {
             name: costs.work._asdict() | {"recompiles": costs.recompiles}
             for name, costs in cell.costs.items()
         }
     if cell.header and cell.header.unimportable:
-        counts["unimportable"] = cell.header.unimportable
+        values["unimportable"] = cell.header.unimportable
     details = (
         cell.header.model_dump(include={"build", "fallback", "machine"}) if cell.header else {}
     )
-    return counts | details
+    return values | details

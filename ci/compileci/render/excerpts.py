@@ -1,4 +1,4 @@
-"""The lines that show a reader what a cause was made from."""
+"""Show a reader the lines that a cause was made from."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from compileci.protocol.differences import MismatchRecord
 
 
 def excerpt(source: str | MismatchRecord) -> str:
-    """An error's own text, or a mismatch in words. Its worst calls go first, ahead of any cut."""
+    """Return an error's own text, or a mismatch in words.
+
+    A mismatch's worst calls go first, so that they remain if the text is cut.
+    """
     if isinstance(source, str) and source.startswith("generic_jump "):  # it is all that dynamo says
         return f"{source}\nA condition, as of an `if` or a `while`, depends on a tensor's value."
     if isinstance(source, str):

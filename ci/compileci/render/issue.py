@@ -1,4 +1,4 @@
-"""The nightly run's tracking issue."""
+"""Render the nightly run's tracking issue."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 from compileci.common.console import count
 from compileci.render import comment, outline, trend
-from compileci.render.markup import some, span
+from compileci.render.markup import span, spans
 from compileci.triage.model import Judgement
 from compileci.triage.other_nights import LastVerdict
 from compileci.triage.trend import Overnight, Trend
 
-#: What the lists and the trend may take. The failures by cause get the rest.
+#: The lists and the trend have these limits, so that the failures by cause get the rest.
 _LISTED_CAUSES = 15
 _TREND_BYTES = 20_000
 
@@ -25,14 +25,18 @@ def issue(
     other_nights: Sequence[LastVerdict] = (),
     hunt: str = "",
 ) -> str:
-    """What tonight's torch changed, the hunt's section, the trend, then every failure by cause."""
+    """Return the body of the issue, in Markdown.
+
+    Below the title come other nights' cells, what tonight's torch broke and fixed, the hunt's
+    section, the trend, and then every failure by cause.
+    """
     table = trend.as_markdown(trends)
     if len(table.encode()) > _TREND_BYTES:
         table = "The trend is too large to show: see `compileci trend`."
     lead = [
-        *_other_nights(other_nights),
-        _causes("Broken by tonight's torch", news.broke),
-        _causes("Fixed by tonight's torch", news.fixed),
+        *_other_nights_section(other_nights),
+        _causes_section("Broken by tonight's torch", news.broke),
+        _causes_section("Fixed by tonight's torch", news.fixed),
         *filter(None, [hunt]),
         f"### Trend\n\n{table}",
         "### All failures, old and new",
@@ -40,7 +44,8 @@ def issue(
     return comment.comment(judgement, links, lead="\n\n".join(lead))
 
 
-def _other_nights(verdicts: Sequence[LastVerdict]) -> Iterator[str]:
+def _other_nights_section(verdicts: Sequence[LastVerdict]) -> Iterator[str]:
+    """Yield the paragraphs on the cells of other nights, listing those that were not green."""
     if not verdicts:
         return
     lines, green = [], 0
@@ -66,11 +71,12 @@ def _other_nights(verdicts: Sequence[LastVerdict]) -> Iterator[str]:
         yield "\n".join(lines[:_LISTED_CAUSES])
 
 
-def _causes(heading: str, found: dict[str, list[tuple[str, str]]]) -> str:
+def _causes_section(heading: str, found: dict[str, list[tuple[str, str]]]) -> str:
+    """List causes, the most widespread first. `found` has each one's cells and tests, as pairs."""
     ranked = sorted(found.items(), key=lambda item: (-len(item[1]), item[0]))
     lines = [
         f"- {span(cause, 200)}: {count(len({test for _, test in places}), 'test')} in "
-        + some(sorted({cell for cell, _ in places}), 2)
+        + spans(sorted({cell for cell, _ in places}), 2)
         for cause, places in ranked[:_LISTED_CAUSES]
     ]
     if len(ranked) > _LISTED_CAUSES:

@@ -14,40 +14,43 @@ from compileci.common.console import printable
 
 
 def shorten(text: str, limit: int) -> str:
-    """Cut the middle: a test's id, for one, says most at its two ends."""
+    """Shorten text to `limit` characters by cutting its middle.
+
+    A test's id, for one, says most at its two ends.
+    """
     if len(text) <= limit:
         return text
     return f"{text[: limit * 2 // 3]}…{text[len(text) - (limit - 1) // 3 :]}"
 
 
 def span(text: str, limit: int = 300, *, in_table: bool = False) -> str:
-    """Inline code."""
+    """Return text as inline code, on one line and shortened to `limit` characters."""
     text = shorten(" ".join(printable(text[: limit * 4]).split()), limit)
     if not text:
         return ""
     if in_table:  # a backslash before the pipe's own would cancel it
         text = re.sub(r"\\(?=\|)", r"\\ ", text).replace("|", r"\|")
-    ticks = "`" * (_longest_run(text) + 1)
+    ticks = "`" * (_longest_backtick_run(text) + 1)
     padding = " " if "`" in text else ""
     return f"{ticks}{padding}{text}{padding}{ticks}"
 
 
-def some(texts: Sequence[str], most: int) -> str:
-    """The first few, and how many more there are."""
-    shown = ", ".join(span(text, 160) for text in texts[:most])
-    return f"{shown} and {len(texts) - most:,} more" if len(texts) > most else shown
+def spans(texts: Sequence[str], limit: int) -> str:
+    """Return the first `limit` texts as inline code, and say how many more there are."""
+    shown = ", ".join(span(text, 160) for text in texts[:limit])
+    return f"{shown} and {len(texts) - limit:,} more" if len(texts) > limit else shown
 
 
 def block(text: str, lines: int, width: int = 200) -> str:
-    """A fenced block of the first lines, cut before it is wrapped so that it always closes."""
+    """Return the first lines as a fenced block. They are cut first, so the fence always closes."""
     kept = [shorten(line, width) for line in printable(text).strip("\n").splitlines()[:lines]]
     body = "\n".join(kept)
-    fence = "`" * max(3, _longest_run(body) + 1)
+    fence = "`" * max(3, _longest_backtick_run(body) + 1)
     return f"{fence}text\n{body}\n{fence}"
 
 
 def link(label: str, url: str | None) -> str:
-    """A link with a label of our own, or nothing if the URL is not a plain web address."""
+    """Return a link, or "" if the URL is not a plain web address. The label must be our own."""
     if not url or len(url) > 400 or not re.match(r"https?://[\w.-]+(?::\d+)?/", printable(url)):
         return ""
     # A plain link to an issue would leave a backlink there from every pull request.
@@ -60,10 +63,13 @@ def link(label: str, url: str | None) -> str:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]], left: int) -> str:
-    """A table of ready cells. The first `left` columns are aligned left, the others right."""
+    """Return a table of cells that are Markdown already.
+
+    The first `left` columns are aligned left, and the others right.
+    """
     rule = ["---" if index < left else "--:" for index in range(len(columns))]
     return "\n".join(f"| {' | '.join(row)} |" for row in [columns, rule, *rows])
 
 
-def _longest_run(text: str) -> int:
+def _longest_backtick_run(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)

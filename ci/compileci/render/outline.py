@@ -1,4 +1,4 @@
-"""What the comment and the terminal both say, in order, before any markup."""
+"""Gather what the comment, the terminal and the page all say, before any markup."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from compileci.triage.model import (
     Verdict,
 )
 
-#: Sections in order.
+#: The heading of each verdict's section, in the order in which they are shown.
 HEADINGS = {
     Verdict.NEW: "NEW FAILURES",
     Verdict.UNCLASSIFIED: "UNCLASSIFIED",
@@ -37,6 +37,7 @@ HEADINGS = {
     Verdict.REMOVED: "REMOVED",
     Verdict.NEWLY_SKIPPED: "NEWLY SKIPPED",
 }
+#: The verdicts on failures that the change under test has not caused, or that do not count.
 UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNSTABLE)
 TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
 EAGER_LABEL = "fails without compiling too"
@@ -47,24 +48,26 @@ _NARROWED = "only the tests that these arguments select were run"
 
 
 @dataclass(frozen=True)
-class Section:
+class VerdictSection:
     """The findings of one verdict, the most widespread cause first."""
 
     verdict: Verdict
     groups: list[Group]
+    #: Whether the verdict blocks. Such a section is shown in full, where the reader sees it first.
     urgent: bool
-    #: If it keeps the run from passing, what to do about it.
+    #: What to do about the verdict. Empty unless it keeps the run from passing.
     advice: str
 
     @property
     def heading(self) -> str:
-        """`KNOWN`, say."""
+        """Return the section's heading, such as `KNOWN`."""
         return HEADINGS[self.verdict]
 
     @property
     def summary(self) -> str:
-        """Its counts and its meaning."""
+        """Return the section's counts of tests and causes, and what its verdict means."""
         findings = (finding for group in self.groups for finding in group.findings)
+        # A test that fails without compiling is one result, however many cells have run it.
         results = {(f.nodeid, f.eager or f.cell) for f in findings}
         tests = len({test for test, _ in results})
         size = count(tests, "test")
@@ -74,13 +77,13 @@ class Section:
         return f"{size}{causes}: {advice.MEANINGS[self.verdict]}"
 
 
-def sections(judgement: Judgement) -> list[Section]:
-    """Those that have findings."""
+def sections(judgement: Judgement) -> list[VerdictSection]:
+    """Return a section for each verdict that has findings, in the order of HEADINGS."""
     found: dict[Verdict, list[Finding]] = defaultdict(list)
     for finding in judgement.findings:
         found[finding.verdict].append(finding)
     return [
-        Section(
+        VerdictSection(
             verdict,
             groups(found[verdict]),
             judgement.blocks(verdict),
@@ -91,8 +94,8 @@ def sections(judgement: Judgement) -> list[Section]:
     ]
 
 
-def _counted(judgement: Judgement) -> Counter[Verdict]:
-    """The verdicts on failures and missing results, one for each test in each cell.
+def _count_verdicts(judgement: Judgement) -> Counter[Verdict]:
+    """Count the verdicts on failures and missing results, one for each test in each cell.
 
     A test that fails without compiling counts once, however many cells have run it.
     """
@@ -115,23 +118,23 @@ class Title(NamedTuple):
 
 
 def title(judgement: Judgement) -> str:
-    """The first line of the comment, and the last of the terminal's summary."""
+    """Return the line that begins the comment, and ends the terminal's summary."""
     return "{} {}: {}".format(*title_parts(judgement))
 
 
 def title_parts(judgement: Judgement) -> Title:
-    """The same, for the page to set apart."""
-    verdicts = _counted(judgement)
-    gaps = Counter(obstacle.kind for obstacle in judgement.obstacles if obstacle.blocks)
+    """Return the title in its parts, which the page and the issue lay out in their own ways."""
+    verdicts = _count_verdicts(judgement)
+    obstacle_kinds = Counter(obstacle.kind for obstacle in judgement.obstacles if obstacle.blocks)
     unrelated = sum(verdicts[v] for v in UNRELATED if not judgement.blocks(v))
     numbers = [
         (verdicts[Verdict.NEW], "new failure"),
         (verdicts[Verdict.UNCLASSIFIED], "unclassified failure"),
         (verdicts[Verdict.UPSTREAM] if judgement.trunk else 0, "upstream failure"),
         (verdicts[Verdict.BROKEN_TRUNK] if judgement.trunk else 0, "older failure"),
-        (gaps["error"] + gaps["missing"], "problem"),
-        (gaps["pending"], "pending cell"),
-        (gaps["cancelled"], "cancelled cell"),
+        (obstacle_kinds["error"] + obstacle_kinds["missing"], "problem"),
+        (obstacle_kinds["pending"], "pending cell"),
+        (obstacle_kinds["cancelled"], "cancelled cell"),
         (verdicts[Verdict.NOT_RUN], "missing result"),
         (unrelated, "unrelated failure"),
         (verdicts[Verdict.KNOWN], "known failure"),
@@ -143,8 +146,8 @@ def title_parts(judgement: Judgement) -> Title:
     counts.append(f"{sum(cell.passed for cell in judgement.cells):,} passed")
     if number := sum(len(cell.carried) for cell in judgement.cells):
         counts.append(f"{count(number, 'result')} carried over")
-    if (coverage := Coverage.of(judgement)).counts:
-        counts.append(coverage.share)
+    if (coverage := Coverage.from_judgement(judgement)).counts:
+        counts.append(coverage.summary)
     if fallen := fallbacks(judgement):
         counts.append(f"{count(len(fallen), 'cell')} on a fallback torch")
     if selections(judgement):
@@ -161,6 +164,7 @@ def title_parts(judgement: Judgement) -> Title:
 
 
 def _weakened_checks(judgement: Judgement) -> str:
+    """Return the title's remark on loosened rules, and on removed or newly skipped tests."""
     numbers = {kind: len(details) for kind, details in judgement.loosened.items()}
     for verdict, kind in [
         (Verdict.REMOVED, "test removed"),
@@ -172,6 +176,7 @@ def _weakened_checks(judgement: Judgement) -> str:
 
 
 def _plural(kind: str) -> str:
+    """Return the plural of a kind of change, such as `tests removed` or `known failures added`."""
     words = kind.split()
     noun = 1 if words[0] == "known" else 0
     words[noun] += "s"
@@ -179,17 +184,17 @@ def _plural(kind: str) -> str:
 
 
 def fallbacks(judgement: Judgement) -> list[tuple[str, str, str]]:
-    """The cell that was asked for, the one that ran, and why."""
+    """Return, for each fallback, the cell that was asked for, the one that ran, and why."""
     headers = (cell.header for cell in judgement.cells if cell.header)
     return [(h.fallback.cell, h.cell, h.fallback.reason) for h in headers if h.fallback]
 
 
-def repeated(judgement: Judgement) -> list[str]:
-    """The cells that were skipped."""
+def repeated_cells(judgement: Judgement) -> list[str]:
+    """Return the names of the cells that were skipped, and repeat their last results."""
     return [cell.name for cell in judgement.cells if cell.repeated]
 
 
-def carried(judgement: Judgement) -> tuple[str, list[str]]:
+def carried_summary(judgement: Judgement) -> tuple[str, list[str]]:
     """Say how many test groups were carried over, and count the others by the reason."""
     shards = [h.carrying for cell in judgement.cells for h in cell.headers if h.carrying]
     groups, others = sum(shard.groups for shard in shards), Counter[str]()
@@ -202,27 +207,27 @@ def carried(judgement: Judgement) -> tuple[str, list[str]]:
     return f"{words} The others had" if reasons else words, reasons
 
 
-def not_carried(judgement: Judgement) -> list[str]:
-    """Why shards that were to carry results over have run the backend for every test."""
+def why_none_carried(judgement: Judgement) -> list[str]:
+    """Return why shards that were to carry results over have run the backend for every test."""
     headers = (header for cell in judgement.cells for header in cell.headers)
     return list(dict.fromkeys(filter(None, (header.why_none_carried for header in headers))))
 
 
 def selections(judgement: Judgement) -> list[str]:
-    """The arguments that have narrowed the run, as a shell takes them. Cells may differ."""
+    """Return each distinct set of arguments that has narrowed a cell, quoted for a shell."""
     headers = (cell.header for cell in judgement.cells if cell.header)
     return list(dict.fromkeys(shlex.join(h.selection) for h in headers if h.is_narrowed))
 
 
-def narrowed(judgement: Judgement) -> str:
-    """The sentence that goes before `selections`. It counts the cells, unless it holds for all."""
+def narrowed_notice(judgement: Judgement) -> str:
+    """Return the words that go before `selections`. They count the cells, unless all are meant."""
     cells = [cell for cell in judgement.cells if cell.header and cell.header.is_narrowed]
     where = f"in {len(cells):,} of {count(len(judgement.cells), 'cell')}, "
     return f"{where if len(cells) < len(judgement.cells) else ''}{_NARROWED}"
 
 
 def obstacles(judgement: Judgement) -> list[tuple[Obstacle, list[str]]]:
-    """Each distinct obstacle with its cells, those that block first."""
+    """Return each distinct obstacle with its cells, those that block first."""
     cells: dict[tuple[str, bool], tuple[Obstacle, list[str]]] = {}
     for obstacle in sorted(judgement.obstacles, key=lambda obstacle: not obstacle.blocks):
         _, found = cells.setdefault((obstacle.message, obstacle.blocks), (obstacle, []))
@@ -231,14 +236,14 @@ def obstacles(judgement: Judgement) -> list[tuple[Obstacle, list[str]]]:
 
 
 def graph_changes(judgement: Judgement) -> list[tuple[str, str, list[str]]]:
-    """A function, how its graphs changed, and in which cells."""
+    """Return each function whose graphs have changed, with how, and in which cells."""
     found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for change in judgement.graph_changes:
-        found[change.function, _describe(change)][change.cell] = None
+        found[change.function, _describe_change(change)][change.cell] = None
     return [(function, text, list(cells)) for (function, text), cells in sorted(found.items())]
 
 
-def _describe(change: GraphChange) -> str:
+def _describe_change(change: GraphChange) -> str:
     pairs = [("graphs", change.graphs), ("graph breaks", change.breaks), *change.counts.items()]
     text = ", ".join(
         f"{name} {NOT_MEASURED if before is None else before} → {after}"
@@ -249,7 +254,7 @@ def _describe(change: GraphChange) -> str:
 
 
 def table_row(cell: CellSummary) -> tuple[str, ...]:
-    """The values under TABLE_COLUMNS. Only the first two hold the user's text."""
+    """Return a cell's values under TABLE_COLUMNS. Only the first two hold the user's text."""
     build = cell.header.build if cell.header else None
     time = duration(cell.seconds)
     if cell.predicted_seconds is not None:
@@ -270,7 +275,7 @@ def table_row(cell: CellSummary) -> tuple[str, ...]:
 
 
 def table_note(judgement: Judgement) -> str:
-    """Why the table has more failures than the title, if it has."""
+    """Return why the table has more failures than the title, or "" if it has not."""
     eager = [(f.nodeid, f.cell) for f in judgement.findings if f.eager and f.is_a_failure]
     if len(eager) == len({test for test, _ in eager}):
         return ""
@@ -278,11 +283,11 @@ def table_note(judgement: Judgement) -> str:
 
 
 def signed(number: int) -> str:
-    """`+3`, `-40` or `0`."""
+    """Format a difference as `+3`, `-40` or `0`."""
     return f"{number:+}" if number else "0"
 
 
 def header_of(judgement: Judgement, finding: Finding) -> Header | None:
-    """The header of the shard that a test belongs to, or else of another of its cell."""
+    """Return the header of the shard that a finding's test belongs to, or another of its cell."""
     cell = next(cell for cell in judgement.cells if cell.name == finding.cell)
     return cell.header_of(finding.nodeid)

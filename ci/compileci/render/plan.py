@@ -1,4 +1,4 @@
-"""What a plan will run, and what that will cost."""
+"""Say what a plan will run, and what that will cost."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from compileci.matrix.schema import Sharding
 from compileci.results.plan import Plan, PlannedCell
 
 
-def summary(plan: Plan, rules: Sharding) -> Iterator[str]:
-    """A line for each cell, and the total."""
+def summarize_plan(plan: Plan, rules: Sharding) -> Iterator[str]:
+    """Yield a line for each cell, and one for the expected total."""
     for cell in plan.cells:
-        minutes = runner_minutes(cell, rules)
+        minutes = _runner_minutes(cell, rules)
         if cell.repeats is not None:
             yield f"{cell.name}: skipped, since its last run had this commit and {cell.build}"
         else:
             cost = "no timings" if minutes is None else count(minutes, "runner-minute")
             yield f"{cell.name}: {count(cell.shards, 'shard')}, {cell.build}, {cost}"
-    costs = [runner_minutes(cell, rules) for cell in plan.to_run]
+    costs = [_runner_minutes(cell, rules) for cell in plan.to_run]
     known = [minutes for minutes in costs if minutes is not None]
     total = count(sum(known), "runner-minute")
     day = f" on {plan.day.capitalize()}" if plan.day else ""
@@ -34,8 +34,11 @@ def summary(plan: Plan, rules: Sharding) -> Iterator[str]:
         )
 
 
-def runner_minutes(cell: PlannedCell, rules: Sharding) -> int | None:
-    """Of all its shards, each with its set-up and rounded up, as GitHub bills them."""
+def _runner_minutes(cell: PlannedCell, rules: Sharding) -> int | None:
+    """Return the minutes of all a cell's shards, or None if the cell has no timings.
+
+    Each shard counts with its set-up and is rounded up, as GitHub bills it.
+    """
     if cell.seconds is None:
         return None
     return cell.shards * math.ceil(rules.setup_minutes + cell.seconds / 60 / cell.shards)

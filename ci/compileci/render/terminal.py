@@ -1,4 +1,4 @@
-"""The summary that a session ends with. It says what the comment says."""
+"""Render the summary that a session ends with, which says what the comment says."""
 
 from __future__ import annotations
 
@@ -11,45 +11,48 @@ from compileci.render.coverage import COLUMNS, UNIMPORTABLE_LABEL, Coverage
 from compileci.render.excerpts import excerpt
 from compileci.render.groups import Group
 from compileci.render.markup import shorten
-from compileci.render.outline import Section
+from compileci.render.outline import VerdictSection
 from compileci.render.recompiles import NOT_MEASURED, WHY_NOT, Recompiles
 from compileci.triage.model import Judgement
 
-_LISTED = 5
-_FUNCTIONS = 20
+_MAX_LISTED = 5
+_MAX_FUNCTIONS = 20
 _EXCERPT_LINES = 8
-#: At the end of a run, a section has so many full entries, and then so many of one line.
-_ENTRIES, _LINES = 5, 10
+#: In a brief summary, a section has this many full entries.
+_BRIEF_ENTRIES = 5
+#: After its full entries, a section has this many causes of one line each.
+_BRIEF_LINES = 10
 
 
 def summary(judgement: Judgement, reports: str | None = None) -> str:
-    """Plain text. The answer comes last, where a terminal leaves the reader.
+    """Render a judgement as plain text. The answer comes last, where a terminal leaves the reader.
 
-    Given the folder that a run has just written, it is brief, and says what to do next.
+    `reports` is the folder that a run has just written. If it is given, the summary is brief, and
+    says what to do next.
     """
-    sections, coverage = outline.sections(judgement), Coverage.of(judgement)
+    sections, coverage = outline.sections(judgement), Coverage.from_judgement(judgement)
     is_brief = reports is not None
     steps = [*advice.next_steps(judgement, coverage, reports)] if reports else []
-    repeated = outline.repeated(judgement)
-    carried, others = outline.carried(judgement)
+    repeated = outline.repeated_cells(judgement)
+    carried, others = outline.carried_summary(judgement)
     parts = [
         *(_section(judgement, s, is_brief=is_brief) for s in sections if not s.urgent),
-        _coverage(coverage, _FUNCTIONS if is_brief else len(coverage.counts)),
+        _coverage(coverage, _MAX_FUNCTIONS if is_brief else len(coverage.counts)),
         _recompiles(Recompiles.of(judgement), is_brief=is_brief),
-        _news(judgement, _LINES if is_brief else None),
+        _news(judgement, _BRIEF_LINES if is_brief else None),
         *(_section(judgement, s, is_brief=is_brief) for s in sections if s.urgent),
         _obstacles(judgement),
         _table(judgement),
         [
-            f"NARROWED: {outline.narrowed(judgement)}: {words}"
+            f"NARROWED: {outline.narrowed_notice(judgement)}: {words}"
             for words in outline.selections(judgement)
         ],
-        [f"SKIPPED: {', '.join(_some(repeated))}: {outline.REPEATED}"] if repeated else [],
+        [f"SKIPPED: {', '.join(_abridge(repeated))}: {outline.REPEATED}"] if repeated else [],
         [
             *([f"CARRIED: {carried} {', '.join(others)}".rstrip()] if carried else []),
             *(
                 f"NOT CARRIED: {outline.NOT_CARRIED} {why}"
-                for why in _some(outline.not_carried(judgement))
+                for why in _abridge(outline.why_none_carried(judgement))
             ),
         ],
         [
@@ -63,7 +66,7 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
 
 
 def columns(rows: Sequence[Sequence[str]], left: int) -> str:
-    """An aligned table. The first `left` columns are aligned left, the others right."""
+    """Return rows as an aligned table: the first `left` columns to the left, the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
@@ -74,18 +77,18 @@ def columns(rows: Sequence[Sequence[str]], left: int) -> str:
     )
 
 
-def _section(judgement: Judgement, section: Section, *, is_brief: bool) -> Iterator[str]:
+def _section(judgement: Judgement, section: VerdictSection, *, is_brief: bool) -> Iterator[str]:
     yield f"{section.heading} - {section.summary}"
     if section.advice:
         yield f"  {section.advice}"
-    full = _ENTRIES if is_brief else len(section.groups)
+    full = _BRIEF_ENTRIES if is_brief else len(section.groups)
     for group in section.groups[:full]:
         yield from _entry(judgement, group, urgent=section.urgent)
-    for group in section.groups[full : full + _LINES]:
+    for group in section.groups[full : full + _BRIEF_LINES]:
         where = f" in {group.subjects[0]}" if group.subjects else ""
         where += f" at {group.places[0]}" if group.places else ""
         yield f"  {shorten(group.first.cause or '', 160)}{where} ({count(group.size, 'test')})"
-    if (rest := len(section.groups) - full - _LINES) > 0:
+    if (rest := len(section.groups) - full - _BRIEF_LINES) > 0:
         yield f"  and {count(rest, 'more cause')}"
 
 
@@ -95,11 +98,11 @@ def _entry(judgement: Judgement, group: Group, *, urgent: bool) -> Iterator[str]
     label = f" [{outline.EAGER_LABEL}]" if first.eager else ""
     yield f"  {first.cause or first.evidence}{label}"
     if group.subjects:
-        yield f"    function: {', '.join(_some(group.subjects))}"
-    yield from (f"    at: {place}" for place in _some(group.places))
-    yield from (f"    {test}" for test in _some(group.tests))
-    yield f"    in: {', '.join(_some(group.cells))}"
-    yield from (f"    also as: {cause}" for cause in _some(group.other_causes))
+        yield f"    function: {', '.join(_abridge(group.subjects))}"
+    yield from (f"    at: {place}" for place in _abridge(group.places))
+    yield from (f"    {test}" for test in _abridge(group.tests))
+    yield f"    in: {', '.join(_abridge(group.cells))}"
+    yield from (f"    also as: {cause}" for cause in _abridge(group.other_causes))
     if first.cause:
         yield f"    evidence: {' '.join(filter(None, [*first.evidence.split(), first.link]))}"
     if urgent:
@@ -126,7 +129,7 @@ def _obstacles(judgement: Judgement) -> Iterator[str]:
     for obstacle, cells in found:
         yield f"  {obstacle.message}{'' if obstacle.blocks else ' (does not block)'}"
         if cells:
-            yield f"    in: {', '.join(_some(cells))}"
+            yield f"    in: {', '.join(_abridge(cells))}"
         if obstacle.rule:
             yield f"    {obstacle.rule}: {obstacle.remedy}"
         elif obstacle.log:
@@ -135,29 +138,31 @@ def _obstacles(judgement: Judgement) -> Iterator[str]:
             yield textwrap.indent(obstacle.log, "    | ")
 
 
-def _coverage(coverage: Coverage, most: int) -> Iterator[str]:
+def _coverage(coverage: Coverage, limit: int) -> Iterator[str]:
     if coverage.counts:
-        yield f"FUNCTIONS - {coverage.share}"
-    if 0 < len(coverage.called) <= _FUNCTIONS:
-        yield textwrap.indent(columns([COLUMNS, *coverage.called], 1), "  ")
+        yield f"FUNCTIONS - {coverage.summary}"
+    if 0 < len(coverage.table_rows) <= _MAX_FUNCTIONS:
+        yield textwrap.indent(columns([COLUMNS, *coverage.table_rows], 1), "  ")
     for gap in coverage.gaps:
-        where = f" in {', '.join(_some(list(gap.cells)))}" if gap.cells else ""
-        yield f"  {gap.reason}{where}: {', '.join(_some(gap.subjects, most))}"
+        where = f" in {', '.join(_abridge(list(gap.cells)))}" if gap.cells else ""
+        yield f"  {gap.reason}{where}: {', '.join(_abridge(gap.subjects, limit))}"
     modules = coverage.unimportable.items()
     lines = [f"  {module} {UNIMPORTABLE_LABEL}: {error}" for module, error in modules]
-    yield from _some(lines, max(most, _FUNCTIONS))
+    yield from _abridge(lines, max(limit, _MAX_FUNCTIONS))
 
 
 def _recompiles(found: Recompiles, *, is_brief: bool) -> Iterator[str]:
     if found.summary:
         yield f"RECOMPILES - {found.summary}"
     if names := found.recompiling:
-        yield f"  compile again: {', '.join(_some(names, _FUNCTIONS if is_brief else len(names)))}"
+        shown = _abridge(names, _MAX_FUNCTIONS if is_brief else len(names))
+        yield f"  compile again: {', '.join(shown)}"
     if found.unmeasured and not is_brief:
         yield f"  {NOT_MEASURED}, as {WHY_NOT}: {', '.join(found.unmeasured)}"
 
 
-def _news(judgement: Judgement, most: int | None) -> Iterator[str]:
+def _news(judgement: Judgement, limit: int | None) -> Iterator[str]:
+    """Yield the changes to the rules and to graphs, and the known failures that were not seen."""
     lists = {
         "CHANGES TO THE RULES": [
             f"{kind}: {detail}"
@@ -165,17 +170,18 @@ def _news(judgement: Judgement, most: int | None) -> Iterator[str]:
             for detail in details
         ],
         "GRAPHS": [
-            f"{function}: {text} in {', '.join(_some(cells))}"
+            f"{function}: {text} in {', '.join(_abridge(cells))}"
             for function, text, cells in outline.graph_changes(judgement)
         ],
         "KNOWN, BUT NOT SEEN": [f"{cause} in {cell}" for cell, cause in judgement.unused_known],
     }
     for heading, lines in lists.items():
-        shown = _some(lines, most or len(lines))
+        shown = _abridge(lines, limit or len(lines))
         yield from [heading, *(f"  {line}" for line in shown)] if lines else []
     if judgement.unused_known:
         yield f"  {advice.NOT_SEEN}"
 
 
-def _some(texts: list[str], most: int = _LISTED) -> list[str]:
-    return [*texts[:most], f"and {len(texts) - most:,} more"] if len(texts) > most else texts
+def _abridge(texts: list[str], limit: int = _MAX_LISTED) -> list[str]:
+    """Return the first `limit` texts, and then one that says how many more there are."""
+    return [*texts[:limit], f"and {len(texts) - limit:,} more"] if len(texts) > limit else texts

@@ -1,4 +1,4 @@
-"""The table of failing tests over builds."""
+"""Render the table of failing tests over builds."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from compileci.render.outline import signed
 from compileci.render.terminal import columns
 from compileci.triage.trend import Count, Trend
 
-_GAPS = "A + marks an incomplete or narrowed run, in which more tests may have failed."
+_INCOMPLETE_NOTE = "A + marks an incomplete or narrowed run, in which more tests may have failed."
 
 
 def as_terminal(trends: list[Trend]) -> str:
-    """One aligned table for each torch label."""
+    """Return an aligned table for each torch label."""
     tables = []
     for trend in trends:
         versions = [
@@ -25,11 +25,11 @@ def as_terminal(trends: list[Trend]) -> str:
         ]
         commits = ["", *((build.torch_commit or "")[:10] for build in trend.builds), ""]
         tables.append(columns([versions, commits, *_rows(trend, str)], 1))
-    return inert(_with_note(trends, tables))
+    return inert(_join_with_note(trends, tables))
 
 
 def as_markdown(trends: list[Trend]) -> str:
-    """The same for an issue."""
+    """Return a Markdown table for each torch label."""
 
     def code(text: str) -> str:
         return markup.span(text, 100, in_table=True)
@@ -39,11 +39,11 @@ def as_markdown(trends: list[Trend]) -> str:
         builds = [f"{code(b.torch)} {code((b.torch_commit or '')[:10])}" for b in trend.builds]
         heading = [f"failing tests: {code(trend.label)}", *builds, "diff to previous"]
         tables.append(markup.table(heading, _rows(trend, code), 1))
-    return _with_note(trends, tables)
+    return _join_with_note(trends, tables)
 
 
 def as_json(trends: list[Trend]) -> str:
-    """The same for programs."""
+    """Return a JSON list with a table for each torch label."""
     tables = [
         {
             "label": trend.label,
@@ -63,17 +63,22 @@ def as_json(trends: list[Trend]) -> str:
     return json.dumps(tables, indent=1) + "\n"
 
 
-def _rows(trend: Trend, name: Callable[[str], str]) -> Iterator[list[str]]:
+def _rows(trend: Trend, format_name: Callable[[str], str]) -> Iterator[list[str]]:
     for cell, counts in trend.rows.items():
         difference = trend.difference(cell)
-        yield [name(cell), *map(_count, counts), "" if difference is None else signed(difference)]
+        yield [
+            format_name(cell),
+            *map(_format_count, counts),
+            "" if difference is None else signed(difference),
+        ]
 
 
-def _count(count: Count | None) -> str:
+def _format_count(count: Count | None) -> str:
     return "" if count is None else f"{count.failing}{'' if count.complete else '+'}"
 
 
-def _with_note(trends: list[Trend], tables: list[str]) -> str:
+def _join_with_note(trends: list[Trend], tables: list[str]) -> str:
+    """Join the tables, and explain the `+` if any count has one."""
     counts = (count for trend in trends for row in trend.rows.values() for count in row if count)
-    notes = [] if all(count.complete for count in counts) else [_GAPS]
+    notes = [] if all(count.complete for count in counts) else [_INCOMPLETE_NOTE]
     return "\n\n".join(tables + notes) + "\n"

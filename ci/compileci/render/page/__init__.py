@@ -1,4 +1,4 @@
-"""The results page: one HTML file that needs nothing else."""
+"""Render the results page, which is one HTML file that needs nothing else."""
 
 from compileci.render.page.document import page
 

@@ -1,4 +1,4 @@
-"""What the page shows, as JSON. Cells, tests, rows and texts are referred to by their index."""
+"""Gather what the page shows, as JSON. Cells, tests, rows and texts are given by their index."""
 
 from __future__ import annotations
 
@@ -9,47 +9,53 @@ from typing import Any
 from compileci.common.console import printable
 from compileci.render import advice, outline
 from compileci.render.coverage import UNIMPORTABLE_LABEL, Coverage
-from compileci.render.outline import Section
+from compileci.render.outline import VerdictSection
 from compileci.render.page import entries
 from compileci.render.page.grid import OTHER_TESTS, STATES, Grid
 from compileci.render.page.plots import plots
-from compileci.render.page.texts import Indexes, Texts
+from compileci.render.page.texts import Numbering, TextTable
 from compileci.results.folding import CellRun, Run
 from compileci.triage.model import CellSummary, Judgement
 
 
-def content(judgement: Judgement, run: Run, earlier: Iterable[CellRun]) -> dict[str, Any]:
-    """`marks` holds four numbers for each: its cell, its test, its row and its state."""
-    grid, coverage = Grid(judgement, run), Coverage.of(judgement)
+def page_data(judgement: Judgement, run: Run, earlier: Iterable[CellRun]) -> dict[str, Any]:
+    """Return the data that the page's scripts read.
+
+    `marks` is a flat list, with four numbers for each mark: its cell, test, row and state.
+    """
+    grid, coverage = Grid(judgement, run), Coverage.from_judgement(judgement)
     sections = outline.sections(judgement)
     cells = {cell.name: index for index, cell in enumerate(judgement.cells)}
-    tests, rows, texts = Indexes[str](), Indexes[str]({OTHER_TESTS: 0}), Texts()
+    tests, rows, texts = Numbering[str](), Numbering[str]({OTHER_TESTS: 0}), TextTable()
 
-    def stored_member(member: entries.Member) -> list[object]:
+    def encode_member(member: entries.EntryMember) -> list[object]:
         details = member.where, member.evidence, member.error, member.traceback
         return [
             cells[member.cell],
             tests[member.test],
             [rows[row] for row in member.rows],
-            *map(texts.lines, details),
-            [[texts.lines(caption), texts.words(line)] for caption, line in member.commands],
+            *map(texts.add_by_line, details),
+            [
+                [texts.add_by_line(caption), texts.add_by_word(line)]
+                for caption, line in member.commands
+            ],
         ]
 
-    def stored(entry: entries.Entry) -> dict[str, Any]:
-        members = list(map(stored_member, entry.members))
+    def encode_entry(entry: entries.PageEntry) -> dict[str, Any]:
+        members = list(map(encode_member, entry.members))
         return entry._asdict() | {"text": printable(entry.text), "members": members}
 
     marks: list[int] = []
     for mark in grid.marks():
         marks += cells[mark.cell], tests[mark.test], rows[mark.row], STATES.index(mark.state)
-    gaps = [[cells[cell], rows[name], texts.lines(why)] for cell, name, why in grid.gaps()]
-    causes = list(map(stored, entries.causes(judgement, sections, run, grid)))
-    breaks = list(map(stored, entries.graph_breaks(judgement, run)))
+    gaps = [[cells[cell], rows[name], texts.add_by_line(why)] for cell, name, why in grid.gaps()]
+    causes = list(map(encode_entry, entries.cause_entries(judgement, sections, run, grid)))
+    breaks = list(map(encode_entry, entries.graph_break_entries(judgement, run)))
     return {
         "commit": judgement.commit,
         "base": judgement.base_commit,
         "states": STATES,
-        "cells": list(map(_cell, judgement.cells)),
+        "cells": list(map(_cell_data, judgement.cells)),
         "tests": list(map(printable, tests)),
         "rows": list(map(printable, rows)),
         "hasSubjects": grid.has_subjects,
@@ -60,15 +66,15 @@ def content(judgement: Judgement, run: Run, earlier: Iterable[CellRun]) -> dict[
         "breaks": breaks,
         "advice": list(_advice(judgement, sections)),
         "notices": list(_notices(judgement, coverage)),
-        "functions": _functions(coverage),
+        "functions": _function_rows(coverage),
         "tableNote": outline.table_note(judgement),
         "plots": list(plots(judgement, run, earlier)),
-        **texts.stored(),
+        **texts.to_json(),
     }
 
 
-def _functions(coverage: Coverage) -> list[list[str | int]]:
-    """Each with why it was not compared, and its counts."""
+def _function_rows(coverage: Coverage) -> list[list[str | int]]:
+    """Return a row for each subject: its name, why it was not compared, and its counts."""
     reasons: dict[str, list[str]] = defaultdict(list)
     for gap in coverage.gaps:
         for name in gap.subjects:
@@ -81,13 +87,16 @@ def _functions(coverage: Coverage) -> list[list[str | int]]:
     ]
 
 
-def _cell(cell: CellSummary) -> dict[str, Any]:
+def _cell_data(cell: CellSummary) -> dict[str, Any]:
     build = cell.header.build if cell.header else None
     return {"name": cell.name, "build": str(build or ""), "row": outline.table_row(cell)[1:]}
 
 
-def _advice(judgement: Judgement, sections: list[Section]) -> Iterator[tuple[str, str]]:
-    """A heading and a line for all that keeps the run from passing. None of it is the user's."""
+def _advice(judgement: Judgement, sections: list[VerdictSection]) -> Iterator[tuple[str, str]]:
+    """Yield a heading and a line for each thing that keeps the run from passing.
+
+    Neither holds any of the user's text.
+    """
     for section in sections:
         if section.advice:
             yield section.heading.capitalize(), f"{section.summary}. {section.advice}"
@@ -96,19 +105,19 @@ def _advice(judgement: Judgement, sections: list[Section]) -> Iterator[tuple[str
 
 
 def _notices(judgement: Judgement, coverage: Coverage) -> Iterator[dict[str, object]]:
-    """Whatever qualifies the results: fallbacks, what is missing, and changes to the rules."""
+    """Yield whatever qualifies the results: fallbacks, what is missing, and changed rules."""
     for asked, ran, reason in outline.fallbacks(judgement):
         yield _notice(
             "Fallback", f"{asked} was not tested. These are the results of {ran}: {reason}."
         )
     for arguments in outline.selections(judgement):
-        yield _notice("Narrowed", f"{outline.narrowed(judgement)}: {arguments}")
-    if repeated := outline.repeated(judgement):
+        yield _notice("Narrowed", f"{outline.narrowed_notice(judgement)}: {arguments}")
+    if repeated := outline.repeated_cells(judgement):
         yield _notice("Skipped", f"{', '.join(repeated)}: {outline.REPEATED}.")
-    words, others = outline.carried(judgement)
+    words, others = outline.carried_summary(judgement)
     if words:
         yield _notice("Carried", f"{words} {', '.join(others)}".rstrip())
-    for reason in outline.not_carried(judgement):
+    for reason in outline.why_none_carried(judgement):
         yield _notice("Not carried", f"{outline.NOT_CARRIED} {reason}.")
     for obstacle, cells in outline.obstacles(judgement):
         text = obstacle.message + (f" (in {', '.join(cells)})" if cells else "")

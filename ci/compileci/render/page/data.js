@@ -1,4 +1,4 @@
-// The data that content.py has stored as numbers, with names again.
+// Decode the data that content.py has stored as numbers.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 
@@ -24,7 +24,7 @@ const marks = Array.from({ length: data.marks.length / 4 }, (_, index) => {
   return { cell, test, row, state: data.states[state] };
 });
 
-/** By row and cell. No filter changes a square, so none can hide a failure in it. */
+/** The grid's squares, by row and then cell. No filter changes a square, so none can hide a failure in it. */
 const squares = data.rows.map(() => []);
 const squareAt = (row, cell) => squares[row]?.[cell];
 const rank = (state) => data.states.indexOf(state);

@@ -1,4 +1,4 @@
-"""Put the data, the style and the script into one file."""
+"""Put the page's data, style and scripts into one HTML file."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from string import Template
 
 from compileci.render import outline
-from compileci.render.page.content import content
+from compileci.render.page.content import page_data
 from compileci.results.folding import CellRun, Run
 from compileci.triage.model import Judgement
 
@@ -19,25 +19,30 @@ _SCRIPTS = ("data.js", "parts.js", "view.js", "grid.js", "sections.js", "plot.js
 
 
 def page(judgement: Judgement, run: Run, earlier: Iterable[CellRun] = ()) -> str:
-    """`earlier` are the runs to plot beside this one."""
-    data = content(judgement, run, earlier)
-    style, script = _asset("page.css"), "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    """Render the results page as HTML. `earlier` has the runs to plot beside this one."""
+    data = page_data(judgement, run, earlier)
+    style, script = (
+        _read_asset("page.css"),
+        "\n".join(['"use strict";', *map(_read_asset, _SCRIPTS)]),
+    )
     _, answer, counts = outline.title_parts(judgement)  # a reader may have no font for the sign
-    return Template(_asset("page.html")).substitute(
+    style_hash, script_hash = _policy_hash(style), _policy_hash(script)
+    return Template(_read_asset("page.html")).substitute(
         answer=html.escape(answer),
         counts=html.escape(counts),
         conclusion=judgement.conclusion,
         # Whatever a test has printed, no script but this one can run, and nothing is fetched.
-        policy=f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
+        policy=f"default-src 'none'; style-src '{style_hash}'; script-src '{script_hash}'",
         style=style,
         script=script,
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )
 
 
-def _asset(name: str) -> str:
+def _read_asset(name: str) -> str:
     return Path(__file__).with_name(name).read_text("utf-8")
 
 
-def _hash(text: str) -> str:
+def _policy_hash(text: str) -> str:
+    """Return the hash by which a Content Security Policy allows an inline style or script."""
     return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"

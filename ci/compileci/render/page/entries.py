@@ -1,4 +1,4 @@
-"""The page's failures by cause and graph breaks by reason. Each test has its own details."""
+"""Gather the page's failures by cause, and its graph breaks by reason."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from compileci.causes.cause import GRAPH_BREAK, causes_of, located, of_graph_break
 from compileci.render import commands, outline
 from compileci.render.excerpts import excerpt
-from compileci.render.outline import Section
+from compileci.render.outline import VerdictSection
 from compileci.render.page.grid import Grid
 from compileci.results.folding import CellRun, Run
 from compileci.results.outcomes import Break, Result
@@ -19,36 +19,38 @@ from compileci.triage.model import CellSummary, Finding, Judgement, Verdict
 _ERROR_LENGTH, _TRACEBACK_LENGTH = 4000, 8000
 
 
-class Member(NamedTuple):
-    """One test in one cell."""
+class EntryMember(NamedTuple):
+    """One test in one cell, with its own details of an entry's cause or reason."""
 
     cell: str
     test: str
-    #: Those of the grid under which it is shown.
+    #: The rows of the grid under which the test is shown.
     rows: list[str]
-    #: Its subjects and their lines.
+    #: The subjects that failed, and their lines.
     where: str
     evidence: str
     error: str
     traceback: str
-    #: Each with a caption.
+    #: Pairs of a caption and a command line.
     commands: list[tuple[str, str]]
 
 
-class Entry(NamedTuple):
-    """A cause or a reason, with the tests that have it."""
+class PageEntry(NamedTuple):
+    """A failure's cause or a graph break's reason, with the tests that have it."""
 
     text: str
-    members: list[Member]
+    members: list[EntryMember]
     #: One of `grid.STATES`.
     state: str = "breaks"
-    #: The verdict first.
+    #: The verdict, and then any other labels.
     labels: tuple[str, ...] = ()
     link: str | None = None
 
 
-def causes(judgement: Judgement, sections: list[Section], run: Run, grid: Grid) -> Iterator[Entry]:
-    """Those that block first."""
+def cause_entries(
+    judgement: Judgement, sections: list[VerdictSection], run: Run, grid: Grid
+) -> Iterator[PageEntry]:
+    """Yield an entry for each cause, those that keep the run from passing first."""
     cells = {cell.name: cell for cell in judgement.cells}
     for section in sorted(sections, key=lambda section: not section.advice):
         verdict = section.verdict.value.replace("_", " ")
@@ -56,29 +58,32 @@ def causes(judgement: Judgement, sections: list[Section], run: Run, grid: Grid) 
         others = ["unrelated"] if is_unrelated else []
         for group in section.groups:
             first = group.first
-            yield Entry(
+            yield PageEntry(
                 first.cause or first.evidence,
-                [_failure(f, cells[f.cell], run.cells[f.cell], grid) for f in group.findings],
-                _state(section),
+                [
+                    _failure_member(f, cells[f.cell], run.cells[f.cell], grid)
+                    for f in group.findings
+                ],
+                _grid_state(section),
                 (verdict, *others, *([outline.EAGER_LABEL] if first.eager else [])),
                 first.link,
             )
 
 
-def graph_breaks(judgement: Judgement, run: Run) -> list[Entry]:
-    """The most widespread first."""
-    found: dict[str, list[Member]] = defaultdict(list)
+def graph_break_entries(judgement: Judgement, run: Run) -> list[PageEntry]:
+    """Return an entry for each reason for a graph break, the most widespread first."""
+    found: dict[str, list[EntryMember]] = defaultdict(list)
     for summary in judgement.cells:
         cell = run.cells[summary.name]
         for test, result in cell.results.items():
             for each in dict.fromkeys(Break(*each[:3]) for each in breaks_of(result)):
                 text = of_graph_break(each.reason).text.removeprefix(GRAPH_BREAK)
-                found[text].append(_graph_break(each, test, summary, cell))
-    entries = (Entry(text, members) for text, members in found.items())
+                found[text].append(_graph_break_member(each, test, summary, cell))
+    entries = (PageEntry(text, members) for text, members in found.items())
     return sorted(entries, key=lambda entry: -len(entry.members))
 
 
-def _state(section: Section) -> str:
+def _grid_state(section: VerdictSection) -> str:
     others = {
         Verdict.NOT_RUN: "missing",
         Verdict.FIXED: "passed",
@@ -88,37 +93,47 @@ def _state(section: Section) -> str:
     return "blocks" if section.urgent else others.get(section.verdict, "excused")
 
 
-def _failure(finding: Finding, summary: CellSummary, cell: CellRun, grid: Grid) -> Member:
+def _failure_member(
+    finding: Finding, summary: CellSummary, cell: CellRun, grid: Grid
+) -> EntryMember:
     header, result = summary.header_of(finding.nodeid), cell.results.get(finding.nodeid)
     found = commands.with_captions(header, finding) if result else []
     if bisect := commands.bisect(header, finding):
         found.append(("Find the build of torch that broke it", bisect))
     places = dict.fromkeys(_where(cause.subject, cause.place) for cause in finding.causes)
     errors = dict.fromkeys(excerpt(cause.excerpt)[:_ERROR_LENGTH] for cause in finding.causes)
-    return Member(
+    return EntryMember(
         finding.cell,
         finding.nodeid,
         grid.rows_of(finding),
         "; ".join(filter(None, places)),
         finding.evidence,
         "\n\n".join(filter(None, errors)),
-        cell.places.in_text(_traceback(finding, result)) if result else "",
+        cell.places.in_text(_find_traceback(finding, result)) if result else "",
         found,
     )
 
 
-def _traceback(finding: Finding, result: Result) -> str:
-    """That of the first attempt that had the finding's cause. Only its first error has one."""
+def _find_traceback(finding: Finding, result: Result) -> str:
+    """Return the end of the traceback of the first attempt that had the finding's cause.
+
+    Only an attempt's first error has a traceback.
+    """
     for failure in result.failures:
         if causes_of(Result("failed", failures=(failure,)))[0] in finding.causes:
             return failure.text[-_TRACEBACK_LENGTH:]
     return ""
 
 
-def _graph_break(found: Break, test: str, summary: CellSummary, cell: CellRun) -> Member:
+def _graph_break_member(
+    found: Break, test: str, summary: CellSummary, cell: CellRun
+) -> EntryMember:
     cause = located(of_graph_break(found.reason, found.place, found.subject), cell)
     header = summary.header_of(test)
-    return Member(
+    shows_graphs = []
+    if header:
+        shows_graphs.append((commands.SHOWS_GRAPHS, commands.graphs(header, cell.name, test)))
+    return EntryMember(
         cell.name,
         test,
         [found.subject],
@@ -126,9 +141,7 @@ def _graph_break(found: Break, test: str, summary: CellSummary, cell: CellRun) -
         evidence="",
         error=excerpt(cause.excerpt)[:_ERROR_LENGTH],
         traceback="",
-        commands=[(commands.SHOWS_GRAPHS, commands.graphs(header, cell.name, test))]
-        if header
-        else [],
+        commands=shows_graphs,
     )
 
 

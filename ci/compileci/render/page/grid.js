@@ -1,9 +1,9 @@
-// The subject × cell grid. A square shows the worst of its tests.
+// Draw the subject × cell grid. A square shows the worst of its tests.
 
 const SQUARES_AT_ONCE = 4000;
 const FAILING = ["blocks", "missing", "excused"];
 
-/** The rows in view, worst first, each with its squares in view by cell. */
+/** Return the rows in view, worst first, each with its squares in view by cell. */
 function gridRows(view) {
   const rows = new Map();
   for (const { row, cell } of view.marks) {
@@ -29,7 +29,7 @@ function squareButton(square) {
   return el("button", { ...attributes, "data-square": `${square.row},${square.cell}` }, LOOKS[square.state].sign + share);
 }
 
-/** Its total is that of the whole cell, whatever the filters. */
+/** Make a cell's heading, whose total is that of the whole cell, whatever the filters. */
 function columnHeading(cell) {
   const { name, build } = data.cells[cell];
   const states = squares.map((row) => row[cell]?.state);
@@ -43,7 +43,10 @@ function columnHeading(cell) {
   return el("th", { scope: "col", title: label }, lines, el("b", {}, `${passing}/${tested}`), worst && sign(worst));
 }
 
-/** Left and right go on in the next row. Up and down take the nearest square of the next row. */
+/**
+ * Return the square that an arrow key leads to.
+ * Left and right go on in the next row. Up and down take the nearest square of the next row.
+ */
 function neighbour(button, key) {
   const row = button.closest("tr");
   const buttons = (line) => [...(line?.querySelectorAll("button") ?? [])];
@@ -56,7 +59,7 @@ function neighbour(button, key) {
   return buttons(next).sort((a, b) => distance(a) - distance(b))[0];
 }
 
-/** The grid is one stop for Tab, and the arrow keys move within it. */
+/** Make the grid one stop for Tab, and let the arrow keys move within it. */
 function addKeys(body, more) {
   let stop = filled(body.querySelector("button"), { tabindex: 0 }, []);
   body.addEventListener("focusin", ({ target }) => {
@@ -94,7 +97,7 @@ function gridSection(view, open) {
   ];
 }
 
-/** What lies behind one square. */
+/** Make the details of one square: its failures, graph breaks and tests. */
 function squareBody(square) {
   const view = { has: ({ cell, rows }) => cell === square.cell && rows.includes(square.row) };
   const [failures, breaks] = [inView(causes, view), inView(graphBreaks, view)];

@@ -1,4 +1,4 @@
-// The filters and the open square, which live in the URL's fragment, and the drawing of the page.
+// Draw the page, and keep the filters and the open square in the URL's fragment.
 
 const form = document.getElementById("filters");
 const dialog = document.getElementById("square");
@@ -27,7 +27,7 @@ function draw() {
   document.getElementById("count").textContent = share + count(data.results, "result");
 }
 
-/** An open square is an entry of its own in the browser's history, so that Back closes it. */
+/** Open a square, as an entry of its own in the browser's history, so that Back closes it. */
 function openSquare(square) {
   const names = new URLSearchParams([...filters(), ["row", data.rows[square.row]], ["in", data.cells[square.cell].name]]);
   history.pushState({ isASquare: true }, "", `#${names}`);

@@ -1,4 +1,4 @@
-// The small pieces that every section is built from. Text only ever becomes text nodes.
+// Make the small pieces that every section is built from. Text only ever becomes text nodes.
 
 const LOOKS = {
   blocks: { sign: "✕", words: "fails, and blocks" },
@@ -32,7 +32,7 @@ function preformatted(text) {
   return el("pre", { tabindex: 0 }, text);
 }
 
-/** It is selected whenever it has the focus, so that Ctrl+C copies it. */
+/** Make a command line with a Copy button. The line is selected on focus, so that Ctrl+C copies it. */
 function command(caption, text) {
   const line = el("pre", { class: "command", tabindex: 0 }, text);
   const select = () => getSelection().selectAllChildren(line);
@@ -47,7 +47,7 @@ function command(caption, text) {
   return el("div", {}, el("h3", {}, caption), el("div", { class: "copyable" }, line, button));
 }
 
-/** Fills `parent` with the first items, and returns a button that adds the next ones, as does its `grow`. */
+/** Fill `parent` with the first items, and return a button that adds the next ones, as its `grow` does. */
 function inPages(parent, items, size, make) {
   const button = el("button", { type: "button", class: "more" });
   let shown = 0;
@@ -73,7 +73,7 @@ function list(items, size, make, tag = "div") {
   return [parent, inPages(parent, items, size, make)];
 }
 
-/** Its body is made when it is first opened. */
+/** Make a `<details>` element, whose body is made only when it is first opened. */
 function folded(summary, body, open = false) {
   const node = el("details", {}, el("summary", {}, summary));
   const fill = () => node.children.length > 1 || node.append(el("div", {}, body()));
@@ -83,7 +83,7 @@ function folded(summary, body, open = false) {
   return node;
 }
 
-/** A long name wraps after a dot. */
+/** Make a row's heading, in which a long name wraps after a dot. */
 function rowHeading(name, kind = "name") {
   const parts = name.split(/(?<=\.)/).flatMap((part, index) => [index && el("wbr"), part]);
   return el("th", { scope: "row", class: kind }, el("div", {}, parts));

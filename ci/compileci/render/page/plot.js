@@ -1,4 +1,4 @@
-// Failing tests over builds: a small plot for each cell, all on one scale.
+// Plot failing tests over builds: a small plot for each cell, all on one scale.
 
 const PLOT = { width: 340, left: 34, top: 24, floor: 92, height: 130 };
 
@@ -6,7 +6,7 @@ function svg(tag, attributes = {}, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-/** A nightly is known by its day. */
+/** Return a build's label, which for a nightly is its month and day. */
 function buildLabel(version) {
   return version.replace(/^.*\.dev\d{4}(\d\d)(\d\d)$/, "$1-$2");
 }
@@ -41,7 +41,7 @@ function plot({ name, points }, most) {
   return el("figure", {}, el("figcaption", {}, el("div", { class: "name" }, name), comparison(placed)), picture);
 }
 
-/** This run beside the earlier one on the newest build. */
+/** Compare this run with the earlier one on the newest build. */
 function comparison(points) {
   const own = points.find(({ isThisRun }) => isThisRun);
   const newest = points.findLast(({ isThisRun }) => !isThisRun);

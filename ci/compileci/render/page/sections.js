@@ -1,8 +1,8 @@
-// Failures by cause, graph breaks by reason, and the plain tables.
+// Draw the failures by cause, graph breaks by reason, and the plain tables.
 
 const PLACES_SHOWN = 10;
 
-/** The entries that have a member in view, each with those members. */
+/** Return the entries that have a member in view, each with those members. */
 function inView(entries, view) {
   return entries.map((entry) => ({ entry, members: entry.members.filter(view.has) })).filter(({ members }) => members.length);
 }

@@ -9,35 +9,35 @@ from compileci.common.console import printable
 T = TypeVar("T")
 
 
-class Indexes(dict[T, int], Generic[T]):
-    """Numbers its keys in the order in which they are first looked up."""
+class Numbering(dict[T, int], Generic[T]):
+    """A dict that numbers its keys in the order in which they are first looked up."""
 
     def __missing__(self, key: T) -> int:
         self[key] = len(self)
         return self[key]
 
 
-class Texts:
-    """Tracebacks share most of their lines, and commands most of their words.
+class TextTable:
+    """Stores each text as the numbers of its pieces. Text 0 is empty.
 
-    So a text is stored as the numbers of its pieces. Text 0 is empty.
+    This saves room because tracebacks share most of their lines, and commands most of their words.
     """
 
     def __init__(self) -> None:
-        self._pieces: Indexes[str] = Indexes()
+        self._pieces: Numbering[str] = Numbering()
         self._numbers: dict[str, int] = {"": 0}
         self._texts: list[list[int]] = [[]]
 
-    def lines(self, text: str) -> int:
-        """The number of a text that is stored line by line."""
+    def add_by_line(self, text: str) -> int:
+        """Store a text line by line, and return its number."""
         return self._add(text, "\n")
 
-    def words(self, text: str) -> int:
-        """The number of a text that is stored word by word."""
+    def add_by_word(self, text: str) -> int:
+        """Store a text word by word, and return its number."""
         return self._add(text, " ")
 
-    def stored(self) -> dict[str, object]:
-        """For data.js, which joins the pieces again."""
+    def to_json(self) -> dict[str, object]:
+        """Return the pieces and the texts for data.js, which joins them again."""
         return {"pieces": list(self._pieces), "texts": self._texts}
 
     def _add(self, text: str, separator: str) -> int:

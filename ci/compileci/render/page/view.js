@@ -1,4 +1,4 @@
-// What the filters and the search let through.
+// Work out what the filters and the search let through.
 
 const SHOWN = {
   blocking: ["blocks", "missing"],
@@ -8,10 +8,10 @@ const SHOWN = {
   skipped: ["skipped"],
 };
 
-/** One number for a test in a cell and a row. */
+/** Return one number that stands for a test in a cell and a row. */
 const keyOf = ({ cell, test }, row) => ((test + 1) * data.cells.length + cell) * data.rows.length + row;
 
-/** By such a number, the failures or graph breaks that are shown there. */
+/** Map each number of `keyOf` to the failures or graph breaks that are shown there. */
 function membersByKey(entries) {
   const found = new Map();
   for (const member of entries.flatMap(({ members }) => members)) {
@@ -25,13 +25,16 @@ function membersByKey(entries) {
 const failuresAt = membersByKey(causes);
 const breaksAt = membersByKey(graphBreaks);
 
-/** Remembers its answers. */
+/** Wrap a function of one key so that it remembers its answers. */
 function cached(compute) {
   const known = new Map();
   return (key) => known.get(key) ?? known.set(key, compute(key)).get(key);
 }
 
-/** Every word must be in one of the texts that the page shows for an item. A mask has a bit for each word. */
+/**
+ * Prepare a search, in which every word must be in one of the texts that the page shows for an item.
+ * A mask has a bit for each word.
+ */
 function search(query) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean).slice(0, 30);
   const all = 2 ** words.length - 1;
