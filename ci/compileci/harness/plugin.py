@@ -19,7 +19,7 @@ from compileci.harness.checks import per_test
 from compileci.harness.spec import NEEDS
 from compileci.protocol import forking, masking, sentences, tools
 from compileci.protocol.config import BACKENDS
-from compileci.protocol.events import LaunchFolder
+from compileci.protocol.launch import LaunchFolder
 from compileci.protocol.requests import Question
 
 if TYPE_CHECKING:

@@ -18,6 +18,7 @@ from compileci.protocol import events, masking
 from compileci.protocol.encoding import to_json
 from compileci.protocol.forking import Forked
 from compileci.protocol.keys import Mode
+from compileci.protocol.launch import LaunchFolder, LaunchSettings
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
 from compileci.running import processes
@@ -79,7 +80,7 @@ class PytestProcess:
         self._reset()
 
     def _reset(self) -> None:
-        self._folder = events.LaunchFolder(Path(tempfile.mkdtemp(dir=self.target.scratch)))
+        self._folder = LaunchFolder(Path(tempfile.mkdtemp(dir=self.target.scratch)))
         self._groups = processes.Groups(str(self._folder.path))
         self._process: _Process | None = None
         self._server: ForkServer | None = None
@@ -146,7 +147,7 @@ class PytestProcess:
 
     def _start(self) -> _Process:
         target = self.target
-        settings = events.LaunchSettings(
+        settings = LaunchSettings(
             journal=str(self._journal.path.absolute()),
             describe=target.describe,
             one_test_each=target.one_test_each,

@@ -16,6 +16,7 @@ import pytest
 from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
 from compileci.protocol.forking import VARIABLES_OF_TORCH, Forked, variables_at_the_fork
+from compileci.protocol.launch import LaunchFolder
 
 
 def server_of(config: pytest.Config) -> Path | None:
@@ -23,7 +24,7 @@ def server_of(config: pytest.Config) -> Path | None:
     launch = config.option.compileci_launch
     if launch is None or variables_at_the_fork() is None:
         return None
-    return Path(os.fsdecode(events.LaunchFolder(Path(launch)).fork_server.read_bytes()))
+    return Path(os.fsdecode(LaunchFolder(Path(launch)).fork_server.read_bytes()))
 
 
 class Preloaded:

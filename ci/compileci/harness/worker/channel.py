@@ -10,8 +10,9 @@ import time
 from pathlib import Path
 
 from compileci.protocol import masking
-from compileci.protocol.events import Event, LaunchFolder, LaunchSettings
+from compileci.protocol.events import Event
 from compileci.protocol.keys import Mode
+from compileci.protocol.launch import LaunchFolder, LaunchSettings
 
 # Waits for the end of the controller's pipe, then ends its own process group. TERM comes first
 # because a compiler then deletes its unfinished output, which would otherwise stay in the cache.
