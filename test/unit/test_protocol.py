@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -24,6 +25,9 @@ from compileci.protocol.differences import (
 from compileci.protocol.encoding import to_json
 from compileci.results.journal import Journal
 from compileci.results.outcomes import result_of
+from compileci.running.execute import Execution
+from compileci.running.pytest_process import Target
+from compileci.running.stop import Stop
 from fakes import failed
 
 FACTS = events.BuildFacts(
@@ -96,6 +100,29 @@ def test_a_config_is_found_again_by_its_name(kind):
         configs = [dataclasses.replace(usual, **{axis.name: value}) for value in values]
         assert [CompileConfig.named(config.name) for config in configs] == configs
     assert CompileConfig.named(usual.name) == usual
+
+
+def test_a_harness_of_another_launch_protocol_runs_no_test(tmp_path):
+    staged = staging.stage(tmp_path)
+    launch = staged / "compileci" / "protocol" / "launch.py"
+    launch.write_text(launch.read_text().replace("PROTOCOL_VERSION = ", "PROTOCOL_VERSION = 1 + "))
+    (tmp_path / "test_it.py").write_text("def test_it(): pass")
+    target = Target(
+        python=Path(sys.executable),
+        root=tmp_path,
+        env={"PYTHONPATH": str(staged)},
+        arguments=["test_it.py"],
+        workers=1,
+        timeout=60,
+        scratch=tmp_path,
+        log=tmp_path / "log",
+    )
+    execution = Execution(Journal(tmp_path / "journal"))
+    execution.journal.path.touch()
+    problem = execution.run(target, ["test_it.py::test_it"], Stop())
+    assert problem.message.startswith("pytest ended before it had collected the tests")
+    assert "has launch protocol" in problem.log
+    assert not execution.entries.results()
 
 
 def test_every_axis_counts_for_the_similarity_of_cells():

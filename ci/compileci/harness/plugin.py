@@ -55,8 +55,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         seeding.begin()
     if launch := getattr(early_config.known_args_namespace, "compileci_launch", None):
         channel = early_config.stash[_CHANNEL] = Channel(Path(launch))
-        if (note := channel.folder.tree_of_the_change).exists():  # before a conftest opens a file
-            opened_files.watch(os.fsdecode(note.read_bytes()), channel.send)
+        if tree := channel.settings.tree_of_the_change:  # before a conftest opens a file
+            opened_files.watch(tree, channel.send)
         is_eager = getattr(early_config.known_args_namespace, "compileci_eager_pass", None)
         if (variables := forking.variables_at_the_fork()) and not is_eager:
             early_config.pluginmanager.register(Preloaded(channel, variables))

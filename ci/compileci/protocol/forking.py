@@ -30,6 +30,12 @@ def variables_at_the_fork() -> dict[str, str] | None:
     return getattr(sys, "compileci_forked_with", None)
 
 
+def own_fork_server() -> Path | None:
+    """Return the address of the fork server that this process comes from, if it does."""
+    address = getattr(sys, "compileci_forked_by", None)
+    return Path(address) if address else None
+
+
 class Forked:
     """Has what its users need of `subprocess.Popen`. The process dies when this one does."""
 

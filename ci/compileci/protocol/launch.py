@@ -2,86 +2,95 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
+
+from compileci.protocol.keys import Mode
+
+#: Raise this when the settings, the order, the events or the fork server change their meaning.
+#: A base commit may bring its own copy of the harness, which must not run under other rules.
+#: A harness of protocol 1 looks for its settings in another file, and ends for lack of it.
+PROTOCOL_VERSION = 2
+
+
+class ProtocolMismatchError(Exception):
+    """The controller and the harness come from copies of compileci that cannot work together."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchSettings:
+    """What the workers of one start of pytest are to do."""
+
+    protocol_version: int = PROTOCOL_VERSION
+    #: The file that the workers append events to.
+    journal: str
+    #: The packages to give `BuildFacts` of. An empty list asks for no facts.
+    describe: list[str]
+    #: Whether a worker ends after its first test.
+    one_test_each: bool
+    #: Whether the workers are to prove that the checks work, before they report the collection.
+    self_test: bool
+    #: Whether another suite has proved that already, under other settings.
+    is_a_later_suite: bool
+    #: In a run on the base, the change's tree. The workers report each file opened there.
+    tree_of_the_change: str | None
+
+    @classmethod
+    def read(cls, path: Path) -> LaunchSettings:
+        """Read the settings, or raise ProtocolMismatchError if they are of another protocol."""
+        fields = json.loads(path.read_bytes())
+        if (version := fields["protocol_version"]) != PROTOCOL_VERSION:
+            raise ProtocolMismatchError(
+                f"this copy of compileci's harness has launch protocol {PROTOCOL_VERSION}, "
+                f"and the compileci that has started it has protocol {version}"
+            )
+        return cls(**fields)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOrder:
+    """The tests that the controller has chosen after seeing the collection."""
+
+    #: The ids, in the order in which the tests are to run.
+    tests: list[str]
+    #: The files whose tests must share a worker.
+    whole_files: list[str]
+    #: The mode of each test that is to have a key.
+    modes: dict[str, Mode]
 
 
 @dataclass(frozen=True)
 class LaunchFolder:
-    """The scratch folder through which the controller instructs one start of pytest."""
+    """The private scratch folder that the controller shares with a process that it starts."""
 
     path: Path
 
     @property
     def settings(self) -> Path:
-        """Holds the `LaunchSettings`."""
-        return self.path / "launch.json"
+        """Return the file of the `LaunchSettings`."""
+        return self.path / "settings.json"
 
     @property
     def order(self) -> Path:
-        """Appears once the controller has seen the collection. It lists the tests to run."""
+        """Return the file of the `RunOrder`, which appears once the tests are collected."""
         return self.path / "order.json"
 
     @property
-    def whole_files(self) -> Path:
-        """Appears before the order. It lists the files whose tests must share a worker."""
-        return self.path / "whole_files.json"
-
-    @property
     def lifeline(self) -> Path:
-        """A pipe that only the controller holds open, so that workers notice its death."""
+        """Return the named pipe that only the controller holds open, so that its death shows."""
         return self.path / "lifeline"
 
     @property
-    def self_test(self) -> Path:
-        """Exists if the workers are to prove, before the order, that the checks work."""
-        return self.path / "self_test"
-
-    @property
-    def is_a_later_suite(self) -> Path:
-        """Exists if another suite has proved that already, under other settings."""
-        return self.path / "is_a_later_suite"
-
-    @property
-    def tree_of_the_change(self) -> Path:
-        """Exists in a run on the base, and holds that tree's path."""
-        return self.path / "tree_of_the_change"
-
-    @property
-    def fork_server(self) -> Path:
-        """Exists if pytest has come from one, and holds its address."""
-        return self.path / "fork_server"
-
-    @property
-    def modes(self) -> Path:
-        """Appears before the order. It has the `Mode` of each test that is to have a key."""
-        return self.path / "modes.json"
-
-    @property
     def output(self) -> Path:
-        """Holds all that pytest prints, before secrets are masked."""
+        """Return the file with all that the process prints, before secrets are masked."""
         return self.path / "output"
 
     @property
     def secrets(self) -> Path:
-        """Holds the secrets that only the test processes have in their environment."""
+        """Return the file of the secrets that only the test processes have in their environment."""
         return self.path / "secrets"
 
     def stderr_of(self, pid: int) -> Path:
-        """Where a worker leaves its stack when it crashes or is asked for it."""
+        """Return the file in which a worker leaves its stack when it crashes or is asked for it."""
         return self.path / f"stderr-{pid}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class LaunchSettings:
-    """What the workers of one start of pytest are to do.
-
-    The base may run a harness of its own, which refuses new keys. So new wishes are files.
-    """
-
-    #: The file that they append events to.
-    journal: str
-    #: The packages to give `BuildFacts` of. Without any, no facts are wanted.
-    describe: list[str]
-    #: Whether a worker ends after its first test.
-    one_test_each: bool

@@ -18,7 +18,7 @@ from compileci.protocol import events, masking
 from compileci.protocol.encoding import to_json
 from compileci.protocol.forking import Forked
 from compileci.protocol.keys import Mode
-from compileci.protocol.launch import LaunchFolder, LaunchSettings
+from compileci.protocol.launch import LaunchFolder, LaunchSettings, RunOrder
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
 from compileci.running import processes
@@ -132,11 +132,10 @@ class PytestProcess:
         order = [test for test in tests if test in present]
         self.pending = dict.fromkeys(order)
         self._modes = {test: modes[test] for test in order if test in modes}
-        self._folder.modes.write_text(to_json(self._modes))
         if not (self.target.keeps_groups or collected.whole_files):
             order = self._dealt(order)
-        self._folder.whole_files.write_text(to_json(collected.whole_files))
-        files.replace(self._folder.order, to_json(order).encode())
+        chosen = RunOrder(tests=order, whole_files=collected.whole_files, modes=self._modes)
+        files.replace(self._folder.order, to_json(chosen).encode())
         self._last_event = time.monotonic()
         self._wait(self._process, until=lambda: False)
 
@@ -151,14 +150,11 @@ class PytestProcess:
             journal=str(self._journal.path.absolute()),
             describe=target.describe,
             one_test_each=target.one_test_each,
+            self_test=target.self_test and bool(target.describe),
+            is_a_later_suite=target.is_a_later_suite,
+            tree_of_the_change=str(tree) if (tree := target.tree_of_the_change) else None,
         )
         self._folder.settings.write_text(to_json(settings))
-        if target.self_test and target.describe:
-            self._folder.self_test.touch()
-        if target.is_a_later_suite:
-            self._folder.is_a_later_suite.touch()
-        if target.tree_of_the_change:
-            self._folder.tree_of_the_change.write_bytes(bytes(target.tree_of_the_change))
         os.mkfifo(self._folder.lifeline)
         # Only this process holds the pipe open. However it dies, the workers' guards notice.
         self._resources.enter_context(self._folder.lifeline.open("r+b", buffering=0))
@@ -198,7 +194,6 @@ class PytestProcess:
         server = servers.get(target.python, target.root, target.env) if servers else None
         if server is None:
             return None
-        self._folder.fork_server.write_bytes(bytes(server.address))
         with Path(os.devnull).open("rb") as nothing:
             process = Forked.start(
                 server.address,

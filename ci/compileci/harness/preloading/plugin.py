@@ -15,16 +15,7 @@ import pytest
 
 from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
-from compileci.protocol.forking import VARIABLES_OF_TORCH, Forked, variables_at_the_fork
-from compileci.protocol.launch import LaunchFolder
-
-
-def server_of(config: pytest.Config) -> Path | None:
-    """The fork server that this process has come from."""
-    launch = config.option.compileci_launch
-    if launch is None or variables_at_the_fork() is None:
-        return None
-    return Path(os.fsdecode(LaunchFolder(Path(launch)).fork_server.read_bytes()))
+from compileci.protocol.forking import VARIABLES_OF_TORCH, Forked, own_fork_server
 
 
 class Preloaded:
@@ -81,11 +72,11 @@ class Preloaded:
             self._first_stderr = None
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_setupnodes(self, config: pytest.Config) -> None:
+    def pytest_xdist_setupnodes(self) -> None:
         """pytest-xdist has no hook for how a worker starts."""
         from execnet import gateway_base, gateway_io
 
-        server, ordinary = server_of(config), gateway_io.Popen2IOMaster.__init__
+        server, ordinary = own_fork_server(), gateway_io.Popen2IOMaster.__init__
 
         def start(io: Any, arguments: list[str], model: Any) -> None:
             is_this_python = arguments[0] == sys.executable and arguments[-2] == "-c"

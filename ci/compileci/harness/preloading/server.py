@@ -141,6 +141,7 @@ def _end_at_once(status: list[int]) -> None:
 def main() -> None:
     """Its arguments are the listening socket's descriptor, and `inductor` if that is wanted."""
     listener, given = socket.socket(fileno=int(sys.argv[1])), dict(os.environ)
+    sys.compileci_forked_by = listener.getsockname()  # type: ignore[attr-defined]
     status = [1]
     atexit.register(_end_at_once, status)  # the first to be registered is the last to run
     gc.disable()

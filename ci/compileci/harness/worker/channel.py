@@ -9,10 +9,11 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 from compileci.protocol import masking
 from compileci.protocol.events import Event
-from compileci.protocol.keys import Mode
-from compileci.protocol.launch import LaunchFolder, LaunchSettings
+from compileci.protocol.launch import LaunchFolder, LaunchSettings, ProtocolMismatchError, RunOrder
 
 # Waits for the end of the controller's pipe, then ends its own process group. TERM comes first
 # because a compiler then deletes its unfinished output, which would otherwise stay in the cache.
@@ -25,7 +26,10 @@ class Channel:
     def __init__(self, folder: Path) -> None:
         masking.learn_environment()
         self.folder = LaunchFolder(folder)
-        self.settings = LaunchSettings(**json.loads(self.folder.settings.read_bytes()))
+        try:
+            self.settings = LaunchSettings.read(self.folder.settings)
+        except ProtocolMismatchError as error:
+            raise pytest.UsageError(str(error)) from None
         self._journal = os.open(self.settings.journal, os.O_WRONLY | os.O_APPEND)
         # The real ones: a wide fixture may replace this module's `os`.
         self._write, self._getpid, self._pid = os.write, os.getpid, os.getpid()
@@ -38,22 +42,11 @@ class Channel:
             if self._write(self._journal, line) < len(line):
                 raise OSError(errno.ENOSPC, "the journal could not be written in full")
 
-    def wait_for_order(self) -> list[str]:
-        """The tests to run, in order. The controller decides once it has seen the collection."""
-        path = self.folder.order
-        while not path.exists():
+    def wait_for_order(self) -> RunOrder:
+        """Return the tests to run, which the controller chooses once it has seen the collection."""
+        while not self.folder.order.exists():
             time.sleep(0.01)
-        order: list[str] = json.loads(path.read_bytes())
-        return order
-
-    def whole_files(self) -> set[str]:
-        """Once the order is there: the files whose tests must share a worker."""
-        return set(json.loads(self.folder.whole_files.read_bytes()))
-
-    def modes(self) -> dict[str, Mode]:
-        """Return the mode of each test that is to have a key, once the order is there."""
-        modes: dict[str, Mode] = json.loads(self.folder.modes.read_bytes())
-        return modes
+        return RunOrder(**json.loads(self.folder.order.read_bytes()))
 
     def guard(self) -> None:
         """Lead a process group that dies with the controller, even in a hang inside C."""

@@ -57,7 +57,7 @@ class _ByUnit(LoadScheduling):  # type: ignore[misc, unused-ignore]
         self, config: pytest.Config, log: Any, channel: Channel, *, keeps_groups: bool
     ) -> None:
         super().__init__(config, log)
-        self._whole_files = functools.cache(channel.whole_files)
+        self._whole_files = functools.cache(lambda: set(channel.wait_for_order().whole_files))
         self._keeps_groups = keeps_groups
         self._has_lost_a_worker = False
 

@@ -66,8 +66,9 @@ class Worker:
         self._report_collection(items, everything)
         isolation.tune_collector()
         by_id = {item.nodeid: item for item in items}
-        items[:] = [by_id[test] for test in self._channel.wait_for_order() if test in by_id]
-        for test, mode in self._channel.modes().items():
+        order = self._channel.wait_for_order()
+        items[:] = [by_id[test] for test in order.tests if test in by_id]
+        for test, mode in order.modes.items():
             by_id[test].stash[stash_keys.MODE] = mode
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -175,10 +176,10 @@ class Worker:
 
     def _self_test(self, items: list[pytest.Item]) -> events.SelfTestFailure | None:
         """Every worker makes it, since each must import the compiler for its first test anyway."""
-        folder, config = self._channel.folder, self._config
-        if not (items and folder.self_test.exists()) or folder.order.exists():
+        settings, config = self._channel.settings, self._config
+        if not (items and settings.self_test) or self._channel.folder.order.exists():
             return None
-        is_later = folder.is_a_later_suite.exists()
+        is_later = settings.is_a_later_suite
         could_be_off = "torch._dynamo" in sys.modules or any(map(os.getenv, events.TURNING_OFF))
         if is_later and not could_be_off:
             return None

@@ -17,10 +17,9 @@ from typing import IO, Any
 import pytest
 
 from compileci.harness.capture.notes import Order, TestNotes
-from compileci.harness.preloading.plugin import server_of
 from compileci.harness.values.arrays import Store
 from compileci.harness.worker import other_plugins
-from compileci.protocol.forking import Forked
+from compileci.protocol.forking import Forked, own_fork_server
 from compileci.protocol.groups import group_of
 
 #: With this much in its notes, the eager pass waits for the compiled pass to use them up.
@@ -159,7 +158,7 @@ def _start(
 ) -> Forked | subprocess.Popen[bytes]:
     """In this process's group, so that it ends with it."""
     folder, forked = config.invocation_params.dir, None
-    if server := server_of(config):
+    if server := own_fork_server():
         with open(os.devnull, "rb") as nothing:  # noqa: PTH123
             standard = {0: nothing.fileno(), 1: log.fileno(), 2: log.fileno()}
             forked = Forked.start(
