@@ -14,7 +14,7 @@ from compileci.protocol.differences import (
     TensorKind,
 )
 from compileci.protocol.encoding import to_json
-from compileci.results import folding, reading, writing
+from compileci.results import folding, migrations, reading, writing
 from compileci.results.header import Header, Installed, Policy
 
 CELL = "compile-inductor-dynamic"
@@ -105,6 +105,11 @@ def after(previous, entry, *, replay=False):
     return entry | {"metadata": entry.get("metadata", {}) | marks}
 
 
+def policy_of(**keys):
+    """A policy whose `settings` follow from its other keys."""
+    return Policy(**migrations.migrate_policy(keys))
+
+
 def ours(*entries, cell=CELL, torch="2.16.0", commit="head", planned=None, policy=None, **header):
     """A shard's report. Entries with the same id are attempts, oldest first."""
     results = writing.Entries()
@@ -120,7 +125,7 @@ def ours(*entries, cell=CELL, torch="2.16.0", commit="head", planned=None, polic
         "shards": len(planned),
         "options": ["--torch", torch],
         "build": Installed(packages=packages, python="3.11.7", torch_commit=f"git-{torch}"),
-        "policy": Policy(**({"cells": [cell]} | (policy or {}))),
+        "policy": policy_of(**({"cells": [cell]} | (policy or {}))),
     }
     made = Header(cell=cell, commit=commit, planned=planned, **(defaults | header))
     return writing.document(made, results, "/project", 10.0)

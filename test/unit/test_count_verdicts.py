@@ -63,7 +63,7 @@ def test_only_the_bases_matrix_can_let_a_recompile_pass():
     assert judged(*runs, head=lenient).conclusion == "failure"
 
 
-@pytest.mark.parametrize("base", [{"revision": 4}, {"torch": "2.15.0"}])
+@pytest.mark.parametrize("base", [{"revision": 1}, {"torch": "2.15.0"}])
 def test_a_base_that_cannot_answer_is_no_pass(base):
     assert judged([compiled("t")], [compiled("t", 2)], base=base).conclusion == "incomplete"
 

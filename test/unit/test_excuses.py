@@ -146,11 +146,29 @@ def test_an_outdated_entry_is_named():
     assert finding.evidence.endswith(f"`compileci accept` updates it: {entry['cause']}")
 
 
-def test_reports_of_the_first_release_keep_their_rules_and_excuse_no_wrong_result():
+def test_reports_of_the_first_release_excuse_no_wrong_result_of_a_later_one():
     assert verdict(wrong(A), wrong(A), revision=1) == "unclassified"
     assert verdict(failed(A), failed(A), revision=1) == "broken_trunk"
-    head, base = (run(ours(wrong(A, gap), revision=1)) for gap in (200, 50))
-    assert verdicts(judge(head, base)) == {A: "broken_trunk"}
+
+
+@pytest.mark.parametrize(
+    ("gap", "gap_of_the_base", "expected"),
+    [(200, 200, "broken_trunk"), (200, 50, "new"), (5, 200, "new")],
+)
+def test_among_them_a_fault_must_have_the_same_cause_and_be_no_worse(
+    gap, gap_of_the_base, expected
+):
+    head, base = (run(ours(wrong(A, each), revision=1)) for each in (gap, gap_of_the_base))
+    assert verdicts(judge(head, base)) == {A: expected}
+
+
+def test_among_them_a_new_graph_break_shows_on_any_processor():
+    def report(breaks, processor):
+        machine = {"cpu_capability": processor}
+        return run(ours(passed(A, breaks=breaks), revision=1, machine=machine))
+
+    found = judge(report(["jump"], "AVX2"), report([], "AVX512"), trunk=True)
+    assert verdicts(found) == {A: "new"}
 
 
 def test_a_run_is_not_its_own_base():

@@ -15,7 +15,18 @@ from compileci.results import subjects
 from compileci.results.header import BaseAnswers, Header, Policy, Problem
 from compileci.results.outcomes import result_of
 from compileci.triage.classify_run import judge
-from fakes import CELL, calling, failed, ours, passed, run, verdicts, with_signature, wrong
+from fakes import (
+    CELL,
+    calling,
+    failed,
+    ours,
+    passed,
+    policy_of,
+    run,
+    verdicts,
+    with_signature,
+    wrong,
+)
 
 F, G = "lib.f", "lib.g"
 NONZERO, UNIQUE = ("nonzero", 5), ("unique", 9)
@@ -243,8 +254,8 @@ def test_a_missing_shard_or_a_narrower_run_loses_no_subject():
 
 def test_a_run_of_an_earlier_release_is_judged_test_by_test():
     base = run(watching(calls("a", F), commit="base"))
-    assert not blocking(judge(run(watching(calls("b", F, NONZERO), revision=2)), base))
-    assert blocking(judge(run(watching(calls("a", F, NONZERO), revision=2)), base))
+    assert not blocking(judge(run(watching(calls("b", F, NONZERO), revision=1)), base))
+    assert blocking(judge(run(watching(calls("a", F, NONZERO), revision=1)), base))
 
 
 @given(st.sets(st.integers(0, 30)), st.sets(st.integers(0, 30)), st.integers(1, 4))
@@ -336,7 +347,7 @@ def test_a_renamed_test_is_told_of_its_known_failure_entry():
 
 
 def test_what_the_budget_leaves_out_is_said_and_so_is_a_lower_budget():
-    base = asked(calls("a", F), policy=Policy(max_compiles={"suite": 8}))
+    base = asked(calls("a", F), policy=policy_of(max_compiles={"suite": 8}))
     entry = calls("a", F, calls=3, compared=1, over_budget=2)
     judgement = judge(run(watching(entry, base=base, policy={"max_compiles": {"suite": 1}})))
     assert title(judgement).endswith(
@@ -366,7 +377,7 @@ def eagerly(name, *also):
     ],
 )
 def test_the_bases_matrix_can_leave_eager_failures_to_other_ci(entry, base, verdict):
-    answers = asked(passed(entry["nodeid"]), policy=Policy(**base))
+    answers = asked(passed(entry["nodeid"]), policy=policy_of(**base))
     judgement = judge(run(ours(entry, policy=LENIENT, base=answers)))
     assert verdicts(judgement) == {entry["nodeid"]: verdict}
     assert ("1 rule relaxed" in title(judgement)) == (not base)
@@ -381,7 +392,7 @@ def test_an_eager_failure_beside_a_known_difference_does_not_block():
 def test_an_eager_failure_is_listed_once_for_all_cells_and_hides_no_new_break():
     def cell(name, *breaks, **policy):
         entry = calling(eagerly("tests/t.py::a"), F, *breaks)
-        base = asked(calling(eagerly("tests/t.py::a"), F), policy=Policy(**LENIENT, **policy))
+        base = asked(calling(eagerly("tests/t.py::a"), F), policy=policy_of(**LENIENT, **policy))
         return watching(entry, cell=name, base=base)
 
     judgement = judge(run(cell("one"), cell("two", blocking=False)))

@@ -292,7 +292,7 @@ def test_a_cell_that_only_the_base_has_is_dropped_or_missing():
 
 @pytest.mark.parametrize(
     ("later", "revision", "expected"),
-    [(wrong, 2, {"t": "unclassified"}), (failed, 2, {"t": "flaky"}), (wrong, 1, {})],
+    [(wrong, 5, {"t": "unclassified"}), (failed, 5, {"t": "flaky"}), (wrong, 1, {})],
 )
 def test_a_case_that_passed_and_then_failed_beside_a_retried_sibling(later, revision, expected):
     assert verdicts(judge(run(ours(passed("t"), later("t"), revision=revision)))) == expected

@@ -174,7 +174,7 @@ class Base:
             for run in self._trunk_runs()
             if (theirs := run.header) and theirs.build and header.build
             if (theirs.build.key, theirs.selection) == (header.build.key, header.selection)
-            if header.has_the_config_of(theirs) and run.has_counts and run.has_all_results
+            if header.has_the_config_of(theirs) and run.has_subjects and run.has_all_results
             if any(map(header.has_the_processor_of, run.headers))
         ]
         return min(runs, key=lambda run: len(_on_other_processors(run, header)), default=None)

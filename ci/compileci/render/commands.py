@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shlex
 
-from compileci.common import pytest_args
 from compileci.protocol.groups import group_of, unit_of
 from compileci.results.header import Header, Rerun
 from compileci.triage.model import Finding
@@ -16,7 +15,7 @@ def rerun(header: Header | None, finding: Finding) -> str:
     """Runs the one test again on the exact build, on any machine."""
     if header is None:
         return shlex.join(["pytest", _test_argument(header, finding.nodeid)])
-    return _run(header, finding, _anywhere(header, finding.nodeid))
+    return _run(header, finding, _portable_options(header))
 
 
 def with_captions(header: Header | None, finding: Finding) -> list[tuple[str, str]]:
@@ -30,23 +29,24 @@ def with_captions(header: Header | None, finding: Finding) -> list[tuple[str, st
     if unit != group_of(test):
         return [("Run it again with the rest of its file, whose tests have a fixed order", again)]
     return [
-        ("Run it again", _run_tests(header, finding, _anywhere(header, test), test)),
+        ("Run it again", _run_tests(header, finding, _portable_options(header), test)),
         ("If it passes alone, run all cases of its test: they share what was compiled", again),
     ]
 
 
 def rerun_here(header: Header | None, finding: Finding) -> str | None:
     """The same in the user's own environment, if the run had one that `rerun` does not name."""
-    if header is None or header.rerun is None or "--python" not in header.options:
+    if header is None or "--python" not in header.options:
         return None
-    if "--python" in header.rerun.build and header.rerun.build[1] != "python":
+    build = _rerun_parts(header).build
+    if "--python" in build and build[1] != "python":
         return None
     return _run(header, finding, header.options)
 
 
 def graphs(header: Header, cell: str, test: str) -> str:
     """Shows a test's graphs and graph breaks on the exact build."""
-    return _graphs(header, cell, test, _anywhere(header, test))
+    return _graphs(header, cell, test, _portable_options(header))
 
 
 def bisect(header: Header | None, finding: Finding) -> str | None:
@@ -56,7 +56,7 @@ def bisect(header: Header | None, finding: Finding) -> str | None:
     good, bad = (version.partition("+")[0] for version in (finding.last_good, header.build.torch))
     test = _test_argument(header, finding.nodeid)
     words = [test, "--cell", finding.cell, "--good", good, "--bad", bad]
-    places = _parts(header, finding.nodeid).places
+    places = _rerun_parts(header).places
     return shlex.join(["compileci", "bisect", *words, *places]) if good != bad else None
 
 
@@ -68,7 +68,7 @@ def _run(header: Header, finding: Finding, options: list[str]) -> str:
 
 
 def _run_tests(header: Header, finding: Finding, options: list[str], tests: str) -> str:
-    for_pytest = [*_parts(header, finding.nodeid).pytest_args, _as_an_argument(tests)]
+    for_pytest = [*_rerun_parts(header).pytest_args, _as_an_argument(tests)]
     return shlex.join(["compileci", "run", finding.cell, *options, "--", *for_pytest])
 
 
@@ -77,26 +77,14 @@ def _graphs(header: Header, cell: str, test: str, options: list[str]) -> str:
     return shlex.join(["compileci", "graphs", *words])
 
 
-def _anywhere(header: Header, test: str) -> list[str]:
-    parts = _parts(header, test)
+def _portable_options(header: Header) -> list[str]:
+    """Return the options of compileci that choose the same build and suite on any machine."""
+    parts = _rerun_parts(header)
     return [*parts.build, *parts.places]
 
 
-def _parts(header: Header, test: str) -> Rerun:
-    """A report of revision 1 has only what was typed. Its folders are known by the test's id."""
-    if header.rerun:
-        return header.rerun
-
-    def names_tests(word: str) -> bool:
-        is_above = test.startswith(f"{word.removeprefix('./').rstrip('/')}/")
-        return is_above or pytest_args.looks_like_a_test(word)
-
-    options = pytest_args.parse(header.options, more_options={"--suite": True})
-    return Rerun(
-        build=pytest_args.joined(each for each in options if each.option != "--suite"),
-        places=pytest_args.joined(each for each in options if each.option == "--suite"),
-        pytest_args=pytest_args.for_one_test(pytest_args.parse(header.pytest_args, names_tests)),
-    )
+def _rerun_parts(header: Header) -> Rerun:
+    return header.rerun or Rerun()
 
 
 def _unit(header: Header | None, test: str) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from compileci.common.console import count
-from compileci.triage.model import Judgement
+from compileci.protocol.config import KINDS
+from compileci.triage.model import CellSummary, Judgement
 
 NOT_MEASURED = "not measured"
 WHY_NOT = "no test repeats a call"
@@ -25,7 +26,7 @@ class Recompiles:
         measured: dict[str, int] = {}
         names: set[str] = set()
         for cell in judgement.cells:
-            if cell.header and cell.header.axes.get("kind") == "compile":
+            if _uses_dynamo(cell):
                 names |= cell.costs.keys()
             for name, costs in cell.costs.items():
                 if costs.recompiles is not None:
@@ -47,3 +48,9 @@ class Recompiles:
         if self.unmeasured:
             parts.append(f"{NOT_MEASURED} for {count(len(self.unmeasured), 'function')}")
         return "; ".join(parts)
+
+
+def _uses_dynamo(cell: CellSummary) -> bool:
+    """Return whether a cell can have recompiles. A report may name a kind that is unknown here."""
+    kind = KINDS.get(str(cell.header.axes.get("kind"))) if cell.header else None
+    return kind is not None and kind.uses_dynamo

@@ -15,11 +15,9 @@ from compileci.common.errors import UnreadableError
 from compileci.protocol.counts import SubjectCounts
 from compileci.results import ledger, listing, reading, subjects
 from compileci.results.header import (
-    BY_CALL,
-    BY_SUBJECT,
-    WITH_COUNTS,
     Header,
     Installed,
+    Measurement,
     Policy,
     Problem,
 )
@@ -97,25 +95,19 @@ class CellRun:
         crashed = subjects.in_crashes(self.results, self.header.places)
         return found | crashed | subjects.counts_of(self.results)
 
-    @property
-    def is_by_subject(self) -> bool:
-        """Whether its reports say which subject each graph break belongs to."""
-        return bool(self.headers) and all(h.revision >= BY_SUBJECT for h in self.headers)
+    def lacks(self, measurement: Measurement) -> bool:
+        """Return whether the header of any report says that this was not measured."""
+        return any(measurement in header.unmeasured for header in self.headers)
 
     @property
-    def has_counts(self) -> bool:
-        """Whether its reports count recompiles and the work of compiling."""
-        return bool(self.headers) and all(h.revision >= WITH_COUNTS for h in self.headers)
+    def has_subjects(self) -> bool:
+        """Return whether graph breaks and counts are known by subject. A plain report has none."""
+        return bool(self.headers) and not self.lacks(Measurement.SUBJECTS)
 
     @property
     def is_narrowed(self) -> bool:
         """Whether its arguments may have left tests out."""
         return any(header.is_narrowed for header in self.headers)
-
-    @property
-    def is_by_call(self) -> bool:
-        """Whether its failures are matched call by call. Older reports keep their own rules."""
-        return all(header.revision >= BY_CALL for header in self.headers)
 
     @functools.cached_property
     def _header_by_test(self) -> dict[str, Header]:
@@ -137,8 +129,7 @@ class CellRun:
     def same_processor(self, other: CellRun, test: str | None = None) -> bool:
         """Whether both ran a test, or else all their tests, with the same processor features."""
         mine, theirs = self._headers_of(test), other._headers_of(test)
-        alike = (one.has_the_processor_of(another) for one in mine for another in theirs)
-        return not self.is_by_call or all(alike)
+        return all(one.has_the_processor_of(another) for one in mine for another in theirs)
 
     def _headers_of(self, test: str | None) -> list[Header]:
         own = self.header_of(test) if test and len(self.reports) > 1 else None
@@ -360,7 +351,7 @@ def _check_one_tree(run: Run) -> None:
     for header in headers:
         if header.commit != newest.commit:
             why = f"commit {header.commit}, not {newest.commit}"
-        elif header.changes != newest.changes and newest.revision >= BY_CALL:
+        elif header.changes != newest.changes:
             why = f"the files had other edits than when {newest.cell} ran; run it again"
         else:
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from enum import Enum
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
@@ -14,7 +15,6 @@ from pydantic import (
     SerializerFunctionWrapHandler,
     field_serializer,
     field_validator,
-    model_validator,
 )
 
 from compileci.common import pytest_args
@@ -22,18 +22,21 @@ from compileci.protocol import masking
 from compileci.results.outcomes import Break, Repeats
 
 FORMAT = 1
-#: Within the format, what a reader may count on. Revision 1 has no records of differences.
+#: What a reader may count on within the format. Only `migrations` looks at a report's revision.
 REVISION = 6
-#: From this one on, graph breaks and coverage are judged by subject, and not by test.
-BY_SUBJECT = 3
-#: From this one on, the base excuses call by call, and only on the same kind of processor.
-BY_CALL = 4
-#: From this one on, recompiles and the work of compiling are counted.
-WITH_COUNTS = 5
-#: From this one on, every call has its place in the ledger, so the counts must add up.
-WITH_LEDGER = 6
 #: The keys of a header's `machine` that decide which code torch runs.
 _PROCESSOR = ("cpu_capability", "cpu_features", "gpu")
+
+
+class Measurement(Enum):
+    """Data that a report may lack because the release that wrote it did not collect it."""
+
+    #: The call that each difference or error belongs to.
+    CALLS = "calls"
+    #: Graph breaks, coverage, recompiles and the work of compiling, for each subject.
+    SUBJECTS = "subjects"
+    #: A reason for every call that was not compared, so that the counts add up.
+    LEDGER = "ledger"
 
 
 def build_text(packages: dict[str, str]) -> str:
@@ -107,23 +110,6 @@ class Policy(BaseModel, frozen=True):
     eager_failures: dict[str, str] = {}
     #: All of the matrix that can bear on a verdict, by dotted key. See `matrix/settings.py`.
     settings: dict[str, Any] = {}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _migrate(cls, old: Any) -> Any:
-        """Move the few settings that a report has up to revision 5. They lack the key `version`."""
-        if not isinstance(old, dict) or "settings" in old:
-            return old
-        keys = ("cells", "graph_breaks", "recompiles", "compile_work")
-        settings = {key: old.get(key, cls.model_fields[key].default) for key in keys} | {
-            "events.pull_request": old.get("pull_request_cells", []),
-            "configs.this cell": old.get("config", ""),
-            "suite.compile": old.get("compiles", []),
-            "suite.tolerances": old.get("tolerances", []),
-        }
-        for key in ("eager_failures", "max_compiles"):
-            settings |= {f"suites.{name}.{key}": value for name, value in old.get(key, {}).items()}
-        return old | {"settings": settings}
 
     def excuses_eager_failures(self, test: str) -> bool:
         """Whether the innermost suite that holds a test, or a folder, only reports them."""
@@ -206,6 +192,8 @@ class Header(BaseModel, frozen=True):
 
     format: int = FORMAT
     revision: int = REVISION
+    #: What the report lacks. This is not stored: `migrations` works it out on reading.
+    unmeasured: frozenset[Measurement] = Field(default=frozenset(), exclude=True)
     cell: str
     #: The cell's torch label and device, and the axes of its config.
     axes: dict[str, str | bool] = {}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from compileci.common.console import count
 from compileci.protocol import coverage
-from compileci.results.header import WITH_LEDGER
+from compileci.results.header import Measurement
 
 if TYPE_CHECKING:
     from compileci.results.folding import CellRun
@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 def holes(cell: CellRun) -> Iterator[str]:
     """Name the calls that have gone missing through no choice of the user's or of the tests'."""
-    is_kept = all(header.revision >= WITH_LEDGER for header in cell.headers)
+    if cell.lacks(Measurement.LEDGER):
+        return
     unrecorded, unexplained = [], []
-    for test, result in cell.results.items() if is_kept else ():
+    for test, result in cell.results.items():
         for name, counts in (result.reach or {}).items():
             unrecorded += [f"{name} in {test}"] * counts.not_recorded
             unexplained += [] if coverage.adds_up(counts) else [f"{name} in {test}"]

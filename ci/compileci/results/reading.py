@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from compileci.common.console import count
 from compileci.common.errors import UnreadableError
-from compileci.results import journal, without_records, writing
+from compileci.results import journal, migrations, writing
 from compileci.results.header import FORMAT, Header, Problem
 from compileci.results.outcomes import NOT_RUN, Result, merged, result_of
 
@@ -117,9 +117,7 @@ def header_from(data: dict[str, Any]) -> Header:
     """That under a report's key `compileci`."""
     if data["format"] > FORMAT:
         raise UnreadableError(f"it has format {data['format']}; upgrade compileci to read it")
-    header = Header.model_validate(
-        data if data.get("revision", 1) > 1 else without_records.upgraded(data)
-    )
+    header = Header.model_validate(migrations.migrate_header(data))
     if header.shard > header.shards or len(header.planned) not in (0, header.shards):
         raise UnreadableError("its shard numbers do not fit its plan")
     return header

@@ -1,13 +1,12 @@
-"""Reports that have only text where ours have records. No other module parses our own words.
+"""Recover from an error's text what the harness would have stored as a record.
 
-They come from plain pytest-json-report, and from revision 1 of compileci's reports.
+A plain pytest-json-report file has only the text. No other module parses compileci's own words.
 """
 
 from __future__ import annotations
 
 import math
 import re
-from typing import Any
 
 from compileci.protocol.differences import Difference, DifferingCall, MismatchRecord, Size
 
@@ -17,7 +16,6 @@ _DIFFERENCE = re.compile(
     rf"^[ \t]*\[([a-z ]+)\] (?:off by up to {_NUMBER} (levels )?in a range of {_NUMBER})?",
     re.MULTILINE,
 )
-_CANCELLATION = re.compile(r"cancelled by SIG[A-Z]+")
 
 
 def mismatch_in(message: str) -> MismatchRecord | None:
@@ -44,18 +42,3 @@ def statement_in(longrepr: str) -> str:
     line = rest.partition("\n")[0].strip()
     twins = sum(each.strip() == line for each in earlier.splitlines())
     return f"{line} (number {twins + 1})" if found and twins else line
-
-
-def upgraded(header: dict[str, Any]) -> dict[str, Any]:
-    """A header of revision 1, as the data that gives the verdicts which it had."""
-    problems = [
-        {**problem, "kind": "cancelled"} if _CANCELLATION.fullmatch(problem["message"]) else problem
-        for problem in header.get("problems", ())
-    ]
-    # A case that had passed, and ran again only beside a failing one, stayed passed.
-    attempts = {
-        test: entries
-        for test, entries in header.get("attempts", {}).items()
-        if entries and entries[0]["outcome"] in ("failed", "error")
-    }
-    return {**header, "revision": 1, "problems": problems, "attempts": attempts}

@@ -20,7 +20,7 @@ from compileci.causes.cause import (
 from compileci.causes.known import KnownFailure, added, due, recorded, unexcused
 from compileci.common.console import count
 from compileci.protocol.groups import is_under, unit_in_a_report
-from compileci.results.header import Policy
+from compileci.results.header import Measurement, Policy
 from compileci.results.outcomes import Result, ran_before
 from compileci.results.subjects import has_blind_spots, ledger_of
 from compileci.triage import losses
@@ -133,7 +133,7 @@ class CellJudge:
         elif not evidence.was_asked_by_subject:
             for test, result in evidence.cell.results.items():
                 if result.graphs and result.graphs.breaks and result.status == "passed":
-                    breaks = new_breaks(result, evidence.on_base(test))
+                    breaks = new_breaks(result, evidence.result_for_graph_breaks(test))
                     yield from (Change(cause, [test], NOT_ON_THE_BASE) for cause in breaks)
 
     def _why_it_stopped(self, test: str, result: Result, failure: Finding | None) -> str | None:
@@ -295,9 +295,9 @@ class CellJudge:
         return self.evidence.flaked_on_trunk(test, causes) if result.attempts == 1 else None
 
     def _may_be_added(self, test: str) -> bool:
-        is_added, cell = self.evidence.is_added(test), self.evidence.cell
+        is_added = self.evidence.is_added(test)
         if is_added is None:
-            return self.has_base and cell.is_by_call
+            return self.has_base
         return is_added and not self.evidence.trunk
 
     def _against_base(self, test: str, causes: list[Cause]) -> tuple[Verdict, str]:
@@ -335,11 +335,11 @@ class CellJudge:
     def _why_not_the_bases(self, test: str, causes: list[Cause], base: Result) -> str | None:
         if any(cause.generic for cause in causes):
             return "the base fails too, but this cause is too vague to be matched"
-        if self.evidence.cell.is_by_call:
-            return why_new(self.evidence.cell.results[test], causes, base)
-        if fails_with(base, causes):
-            return None
-        return f"the base fails with another cause: {joined(causes_of(base))}"
+        cell = self.evidence.cell
+        # Without its calls, only the very same cause shows that a fault is the same.
+        if cell.lacks(Measurement.CALLS) and not fails_with(base, causes):
+            return f"the base fails with another cause: {joined(causes_of(base))}"
+        return why_new(cell.results[test], causes, base)
 
     def _news(self, test: str, result: Result, before: Result) -> Finding | None:
         if result.status == "skipped" and before.status != "not_run":

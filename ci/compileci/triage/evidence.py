@@ -15,13 +15,12 @@ from compileci.causes.faults import Fault, faults_of
 from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.names import Rename, renamer
 from compileci.results.folding import CellRun
-from compileci.results.header import Compiled, Policy, Problem, Standing
+from compileci.results.header import Compiled, Measurement, Policy, Problem, Standing
 from compileci.results.history import newest_runs_first
 from compileci.results.outcomes import Result
 from compileci.results.subjects import (
     breaks_of,
     compiled,
-    has_recompiled,
     ledger_of,
     not_compared,
     repeats_of,
@@ -111,7 +110,7 @@ class Evidence:
     def _is_its_own_base(self) -> bool:
         """Whether the base's reports are this run's."""
         mine, theirs = self.cell.headers, self.stored.headers if self.stored else []
-        return self.cell.is_by_call and any(a.started == b.started for a in mine for b in theirs)
+        return any(a.started == b.started for a in mine for b in theirs)
 
     @functools.cached_property
     def reference(self) -> CellRun | None:
@@ -198,13 +197,13 @@ class Evidence:
     @functools.cached_property
     def subjects(self) -> Subjects | None:
         """None unless it is known what the base has in all its tests."""
-        found = self._compiled_before() if self.cell.is_by_subject else None
+        found = self._compiled_before() if self.cell.has_subjects else None
         if found is None:
             return None
         return Subjects(self.cell, {self.renames.get(n, n): each for n, each in found.items()})
 
     def _compiled_before(self) -> dict[str, Compiled] | None:
-        if (last := self.last_run) and last.is_by_subject and last.build:
+        if (last := self.last_run) and last.has_subjects and last.build:
             torch = {"torch": last.build.torch}
             found = {n: each.model_copy(update=torch) for n, each in compiled(last.results).items()}
             return found | self.standing.subjects
@@ -212,14 +211,12 @@ class Evidence:
         shards = self.cell.headers[0].shards
         if len(answers) == shards or any(answer.is_recorded for answer in answers):
             return _together(answer.subjects or {} for answer in answers)
-        has_recompiles = any(map(has_recompiled, self.cell.results.values()))
         records = (
             run
             for run in self._on_this_build
             if self.cell.same_selection(run) and self.cell.same_processor(run)
-            if run.has_counts or not has_recompiles
         )
-        record = next((run for run in records if run.is_by_subject and run.has_all_results), None)
+        record = next((run for run in records if run.has_subjects and run.has_all_results), None)
         return compiled(record.results) if record else None
 
     def ledger_before(self, test: str) -> Ledger | None:
@@ -279,7 +276,7 @@ class Evidence:
             uncompared = gaps & (result.reach or {})
             if self.was_asked_by_subject:
                 found |= breaking | uncompared
-            elif (breaking or uncompared) and self.cell.headers and self.cell.is_by_call:
+            elif (breaking or uncompared) and self.cell.headers:
                 before = self.on_base(test)
                 was_not_run = before is ABSENT or (before and before.status == "skipped")
                 if before is None or (was_not_run and not self._has_an_older_base):
@@ -291,12 +288,12 @@ class Evidence:
     @property
     def _has_an_older_base(self) -> bool:
         """One that can only be compared test by test."""
-        return not any(run.is_by_subject for run in self._on_this_build)
+        return not any(run.has_subjects for run in self._on_this_build)
 
     @functools.cached_property
     def was_asked_by_subject(self) -> bool:
         """Whether the run itself had a base to ask about its subjects."""
-        return self.cell.is_by_subject and any(header.base for header in self.cell.headers)
+        return self.cell.has_subjects and any(header.base for header in self.cell.headers)
 
     @functools.cached_property
     def _on_this_build(self) -> list[CellRun]:
@@ -326,17 +323,26 @@ class Evidence:
             return None if test in self.base_tests else ABSENT
         return ABSENT if self._has_complete_base and not records else None
 
+    def result_for_graph_breaks(self, test: str) -> Result | None:
+        """Return the base's result to compare a test's graph breaks with.
+
+        A run without subjects has no other check of its breaks, so any processor must do for it.
+        """
+        if (result := self.on_base(test)) or self.cell.has_subjects:
+            return result
+        return next((run.results[test] for run in self._on_this_build if test in run.results), None)
+
     def _speaks_for(self, run: CellRun, test: str) -> bool:
-        """A report of the first release cannot show in which calls a result was wrong."""
-        is_too_old = any(header.revision == 1 for header in run.headers) and self.cell.is_by_call
+        """Return whether a run's result is evidence. A wrong result must say in which calls."""
+        says_less = run.lacks(Measurement.CALLS) and not self.cell.lacks(Measurement.CALLS)
         is_wrong = any(cause.mismatch for cause in causes_of(run.results[test]))
-        return self.cell.same_processor(run, test) and not (is_too_old and is_wrong)
+        return self.cell.same_processor(run, test) and not (says_less and is_wrong)
 
     def same_faults_on_base(self, test: str, causes: list[Cause]) -> str | None:
         """A test of the base that shows them, if each is a fault that its subject has there too."""
         header = self.cell.header
         own = faults_of(self.cell.results[test], causes)
-        watched = header.places if header and self.cell.is_by_subject else ()
+        watched = header.places if header and self.cell.has_subjects else ()
         if not all(fault.cause.subject in watched and not fault.cause.generic for fault in own):
             return None
         tests = [next(self._tests_showing(fault), None) for fault in own]
@@ -352,7 +358,7 @@ class Evidence:
     @functools.cached_property
     def _base_faults(self) -> dict[object, list[tuple[str, Fault]]]:
         """By their `what`, each with its test."""
-        runs = (r for r in self._on_this_build if r.is_by_subject and self.cell.same_processor(r))
+        runs = (r for r in self._on_this_build if r.has_subjects and self.cell.same_processor(r))
         found: dict[object, list[tuple[str, Fault]]] = defaultdict(list)
         for results in (self._raw_answers, *(run.results for run in runs)):
             for test, result in results.items():
@@ -387,7 +393,7 @@ class Evidence:
                 return f"the base ran with other processor features; {_USE_AGAINST}"
             if test and test in run.results and not self._speaks_for(run, test):
                 return f"the base's report does not say which calls were wrong; {_USE_AGAINST}"
-            if self.cell.has_counts and not (test or run.has_counts):
+            if self.cell.has_subjects and not (test or run.has_subjects):
                 return f"the base's report is of an earlier compileci; {_USE_AGAINST}"
         if self._on_this_build:
             what = "this test" if test else "some tests"

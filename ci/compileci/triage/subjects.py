@@ -116,7 +116,7 @@ class Subjects:
 
     def no_longer_repeated(self) -> list[str]:
         """The subjects that are still compiled, and whose recompiles only the base measures."""
-        results = self.cell.results if self.cell.has_all_results and self.cell.has_counts else {}
+        results = self.cell.results if self.cell.has_all_results and self.cell.has_subjects else {}
         passed = {test: result for test, result in results.items() if result.status == "passed"}
         measured = {call.subject for call in self._repeated}
         unmeasured = (name for name in subjects.costs_of(passed) if name not in measured)
