@@ -157,7 +157,7 @@ class Base:
         """Those of the base itself."""
         history = self._request.history
         runs = history.glances(self._cell.name) if history else ()
-        return (run.in_full() for run in runs if run.header and run.header.commit == self._commit)
+        return (run for run in runs if run.header and run.header.commit == self._commit)
 
     def _perhaps_newly_skipped(self, results: dict[str, Result]) -> list[str]:
         """A record of the base itself would say as much."""

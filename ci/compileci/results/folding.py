@@ -117,9 +117,10 @@ class CellRun:
         """That of the shard that a test belongs to."""
         return self._header_by_test.get(test)
 
-    def in_full(self) -> CellRun:
-        """Itself, unless it is only a glance at a run in history."""
-        return self
+    def outcome_of(self, test: str) -> Result | None:
+        """Return a test's `Result.outcome`. In history, this is far faster than `results`."""
+        result = self.results.get(test)
+        return result.outcome if result else None
 
     @property
     def carried(self) -> dict[str, str]:
@@ -132,7 +133,7 @@ class CellRun:
         return all(one.has_the_processor_of(another) for one in mine for another in theirs)
 
     def _headers_of(self, test: str | None) -> list[Header]:
-        own = self.header_of(test) if test and len(self.reports) > 1 else None
+        own = self.header_of(test) if test and len(self.headers) > 1 else None
         return [own] if own else self.headers
 
     @functools.cached_property
@@ -159,7 +160,7 @@ class CellRun:
         """Two plain runs count as the same build."""
         if self.build and other.build:
             return self.build.key == other.build.key
-        return bool(self.reports and other.reports) and not (self.headers or other.headers)
+        return not (self.headers or other.headers) and bool(self.reports and other.reports)
 
 
 @dataclass

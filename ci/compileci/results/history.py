@@ -20,8 +20,8 @@ from compileci.common.errors import UnreadableError
 from compileci.results import folding, reading
 from compileci.results.backend_work import KEY, BackendWork
 from compileci.results.folding import CellRun
-from compileci.results.glance import Glance
 from compileci.results.header import Header, Problem, Standing
+from compileci.results.index import IndexedRun, build_index
 
 FORMAT = 1
 KEEP_RUNS = 60
@@ -98,12 +98,12 @@ class History:
         return (run for _, run in self._each(cell, _read))
 
     def glances(self, cell: str) -> Iterator[CellRun]:
-        """The same, for looking at their headers and a few results. `in_full` has the rest."""
-        return (run for _, run in self._each(cell, _glance))
+        """Yield the same as `runs`, but parse each only when its index is not enough."""
+        return (run for _, run in self._each(cell, _read_lazily))
 
     def backend_work(self, header: Header, build: str) -> Iterator[list[BackendWork]]:
         """Yield, newest first, the records that each run's shards have made on a build."""
-        for path, run in self._each(header.cell, _glance):
+        for path, run in self._each(header.cell, _read_lazily):
             same_torch = run.build and header.build and run.build.torch == header.build.torch
             if same_torch and any(map(header.has_the_processor_of, run.headers)):
                 with suppress(UnreadableError, *reading.MALFORMED):
@@ -145,8 +145,7 @@ class History:
         reports = [_slim(reading.load(root / report.name)) for report in cell.reports]
         if standing:
             reports[0]["compileci"]["standing"] = standing.model_dump(exclude_defaults=True)
-        content = json.dumps({"format": FORMAT, "reports": reports}).encode()
-        files.replace(path, gzip.compress(content, mtime=0))
+        files.replace(path, gzip.compress(_encode(reports), mtime=0))
         return True
 
     def prune(
@@ -208,18 +207,30 @@ def _warn(path: Path, error: UnreadableError) -> None:
         console.say(f"warning: ignoring {path}: {error}")
 
 
-def _glance(path: Path, cell: str) -> CellRun:
-    def whole() -> CellRun:
+def _encode(reports: list[dict[str, Any]]) -> bytes:
+    """Return a record's JSON. Its first line has the format and the index, to be parsed alone."""
+    first_line = json.dumps({"format": FORMAT, "index": build_index(reports)}).removesuffix("}")
+    return f'{first_line},\n"reports": {json.dumps(reports)}}}'.encode()
+
+
+def _read_lazily(path: Path, cell: str) -> CellRun:
+    """Return a record as an `IndexedRun`, or else parsed. One without an index gets it here."""
+
+    def parse() -> CellRun:
         try:
             return _read(path, cell)
         except UnreadableError as error:
             _warn(path, error)
             return CellRun(cell, problems=[Problem(message=str(error))])
 
-    try:
-        return Glance(cell, _content(path).decode(), whole)
-    except (*reading.MALFORMED, RecursionError):
-        return _read(path, cell)
+    content = _content(path)  # all of it, since a damaged record is no evidence
+    first_line, has_more, _ = content.partition(b",\n")
+    with suppress(*reading.MALFORMED, RecursionError):
+        record = json.loads(first_line + b"}" if has_more else content)
+        index = record["index"] if has_more else build_index(record["reports"])
+        if index and record["format"] <= FORMAT:
+            return IndexedRun(cell, index, parse)
+    return _read(path, cell)
 
 
 def _unpacked(path: Path) -> dict[str, Any]:

@@ -142,6 +142,11 @@ class Result:
     is_unwatched: bool = False
     skips_a_subtest: bool = False
 
+    @property
+    def outcome(self) -> Result:
+        """Return a copy with only the status, the failures and `passed_on_retry`."""
+        return Result(self.status, failures=self.failures, passed_on_retry=self.passed_on_retry)
+
 
 NOT_RUN = Result("not_run", attempts=0)
 
@@ -149,19 +154,24 @@ NOT_RUN = Result("not_run", attempts=0)
 def result_of(entry: Entry) -> Result:
     """Read one attempt. A malformed entry raises one of `reading.MALFORMED`."""
     seconds = 0.0
-    all_passed = True
     for name in _STAGES:
         if (stage := entry.get(name)) is not None:
             seconds += stage.get("duration", 0)
-            all_passed = all_passed and stage["outcome"] == "passed"
-    outcome = entry["outcome"]
-    if all_passed and outcome == "passed" and entry.get("call"):
+    if is_a_plain_pass(entry):
         result = Result("passed", seconds)
     else:
-        result = _unusual(entry, outcome, seconds)
+        result = _unusual(entry, entry["outcome"], seconds)
     if "metadata" in entry:
         _add_metadata(result, entry["metadata"])
     return result
+
+
+def is_a_plain_pass(entry: Entry) -> bool:
+    """Return whether an attempt got as far as its call, and passed every stage."""
+    for name in _STAGES:
+        if (stage := entry.get(name)) is not None and stage["outcome"] != "passed":
+            return False
+    return entry["outcome"] == "passed" and bool(entry.get("call"))
 
 
 def _add_metadata(result: Result, metadata: Metadata) -> None:

@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import starmap
-from operator import methodcaller
 from typing import Any, TypeVar
 
 from compileci.causes.cause import Cause, causes_of, of_graph_break
@@ -88,7 +87,7 @@ class Evidence:
 
     @functools.cached_property
     def history(self) -> list[CellRun]:
-        """Trunk's runs, newest first, without the run that is being judged. They may be glances."""
+        """Trunk's runs, newest first, without the run that is being judged."""
         own = {header.started for header in self.cell.headers}
         recorded = self.trunk_runs(self.cell.name) if self.trunk_runs else ()
         runs: Iterable[CellRun] = filter(self.cell.same_config, recorded)
@@ -101,8 +100,7 @@ class Evidence:
         """The runs of the base commit, on any build. Those with this run's selection go first."""
         if any(header.base and header.base.is_the_change for header in self.cell.headers):
             return []
-        at_base = (r for r in self.history if self.base_commit and _commit(r) == self.base_commit)
-        recorded = [run.in_full() for run in at_base]
+        recorded = [r for r in self.history if self.base_commit and _commit(r) == self.base_commit]
         runs = [self.stored, *recorded] if self.stored and not self._is_its_own_base else recorded
         return sorted(runs, key=lambda run: not self.cell.same_selection(run))
 
@@ -117,7 +115,7 @@ class Evidence:
         """The run to show differences against. It need not be evidence."""
         runs = [*self._on_this_build, *self.of_base] or self.history
         whole = (run for run in runs if self.cell.same_selection(run) or not run.is_narrowed)
-        return next(whole, runs[0]).in_full() if runs else None
+        return next(whole, runs[0]) if runs else None
 
     @property
     def failing_on_base(self) -> int | None:
@@ -160,9 +158,7 @@ class Evidence:
     def last_run(self) -> CellRun | None:
         """On trunk: its newest whole run of the same tests, on any build."""
         alike = filter(self.cell.same_selection, self.history if self.trunk else ())
-        return next(
-            (run for run in map(methodcaller("in_full"), alike) if run.has_all_results), None
-        )
+        return next((run for run in alike if run.has_all_results), None)
 
     @property
     def standing(self) -> Standing:
@@ -404,14 +400,17 @@ class Evidence:
 
     def flaked_on_trunk(self, test: str, causes: list[Cause]) -> str | None:
         """How often the same code and build both failed this way and passed."""
-        runs = [run for run in self.history[:FLAKE_WINDOW] if test in run.results]
-        runs = [run for run in runs if self.cell.same_processor(run, test)]
-        passing = [run for run in runs if run.results[test].status == "passed"]
+        runs = [
+            (run, outcome)
+            for run in self.history[:FLAKE_WINDOW]
+            if (outcome := run.outcome_of(test)) and self.cell.same_processor(run, test)
+        ]
+        passing = [run for run, outcome in runs if outcome.status == "passed"]
         flakes = sum(
-            run.results[test].passed_on_retry
+            outcome.passed_on_retry
             or any(_commit(other) == _commit(run) and other.same_build(run) for other in passing)
-            for run in runs
-            if fails_with(run.results[test], causes)
+            for run, outcome in runs
+            if fails_with(outcome, causes)
         )
         return (
             f"it flaked this way in {flakes} of {len(runs)} recent trunk runs" if flakes else None
@@ -431,7 +430,7 @@ class Evidence:
     def seen(self, test: str, causes: list[Cause]) -> str:
         """The first and last build on which trunk failed with these causes."""
         builds = [
-            r.build for r in self.history if r.build and fails_with(r.results.get(test), causes)
+            r.build for r in self.history if r.build and fails_with(r.outcome_of(test), causes)
         ]
         if not builds:
             return ""
@@ -440,6 +439,6 @@ class Evidence:
     def _trunk_results(self, test: str) -> Iterator[tuple[CellRun, Result]]:
         runs = [*self.history, self.stored] if self.stored else self.history
         for run in newest_runs_first(runs):
-            result = run.results.get(test) if self.cell.same_processor(run, test) else None
+            result = run.outcome_of(test) if self.cell.same_processor(run, test) else None
             if result and result.status in ("passed", "failed"):
                 yield run, result
