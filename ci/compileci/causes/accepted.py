@@ -43,9 +43,9 @@ class Accepted(Section):
         elif fault.statement:
             found["at"] = scrub(fault.statement)
         if fault.cause.error and fault.cause.error.mismatch:
-            found["check"] = scrub(" ".join(fault.what[1:]))
-        elif fault.what[-1].startswith("values "):  # an item of the test's own comparison
-            found["check"] = scrub(fault.what[-1])
+            found["check"] = scrub(" ".join(fault.key[1:]))
+        elif fault.key[-1].startswith("values "):  # an item of the test's own comparison
+            found["check"] = scrub(fault.key[-1])
         if size := fault.difference and fault.difference.size:
             found |= {"off_by": float(f"{_finite_gap(size):.3g}"), "non_finite": size.gap is None}
             found |= {"share": float(f"{size.wrong / size.elements:.3g}")} if size.elements else {}

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from compileci.causes import messages, mismatch
-from compileci.causes.scrub import MAX_LENGTH, file_name, normalize, scrub, shorten
+from compileci.causes.scrub import file_name, normalize, scrub
 from compileci.common.console import count
 from compileci.protocol import sentences
 from compileci.protocol.differences import MismatchRecord
 from compileci.results.folding import CellRun
-from compileci.results.migrations import IN_THE_HARNESS, TRACING_THE_HARNESS, old_harness_places
+from compileci.results.migrations import IN_THE_HARNESS, TRACING_THE_HARNESS
 from compileci.results.outcomes import Error, Failure, Repeats, Result
 
 GRAPH_BREAK = "graph break: "
@@ -33,17 +33,11 @@ _EXIT_CODE = re.compile(
     r"\W{0,3}-?\d+\W*$|died with <Signals"
 )
 _PLACE = re.compile(r" \((?:in|at|tracing) [^()]*\)$")
-_TRACING = re.compile(r" \(tracing [^()]*\)$")
-_PRIVATE_FUNCTION = re.compile(r"(?<=<function )_(?!_)\w+|(?<![\w.])_(?!_)\w+(?=\(\))")
-_PRIVATE_PLACE = re.compile(r"(?<=\.py:)_(?!_)\w+(?=\)?$)")
-_FUNCTION = re.compile(r"(?:\.py:|\(tracing )(\w+)\)$")
 #: The machine has failed, or the eager pass has died: the test has not been checked at all.
 _NOT_CHECKED = re.compile(
     r"No space left on device|Disk quota exceeded|\[Errno (?:5|12|23|24|27|28|122)\]"
     r"|^(?:MemoryError|[\w.]*\.EagerPassError)\b"
 )
-#: pytest shortens its explanation unless `CI` is set, and `scrub` shortens a cause.
-_SHORTENED = re.compile(r"\.* ?\.\.\.Full output truncated.*|\.\.\. \([0-9a-f]{8}\)$")
 _SAYS_NOTHING = re.compile(r"(?:assert (?:not )?(?:False|True|None|0|tensor\(False\)))?")
 
 
@@ -73,48 +67,10 @@ class Cause:
     #: The text before `scrub` has shortened it, if it has a place in the harness.
     unshortened: str = field(default="", compare=False)
 
-    def is_quoted_by(self, text: str) -> bool:
-        """Return whether an entry's cause is this one. Older entries quote an assert's printout."""
-        if self.text in (text, scrub(text)):
-            return True
-        if self.unshortened and text in _old_wordings(self.unshortened):
-            return True
-        if not self.printout:
-            return False
-        both = [scrub(text), self.printout]
-        shorter, longer = sorted((_SHORTENED.sub("", each) for each in both), key=len)
-        is_cut = any(map(_SHORTENED.search, both))
-        return longer.startswith(shorter) if is_cut else longer == shorter
-
     @property
     def gist(self) -> str:
         """Its text without the place, for telling the same error in other code."""
         return _PLACE.sub("", self.text)
-
-    @property
-    def lasting_text(self) -> str:
-        """Its text without what changes when a helper of the project is renamed."""
-        return self._lasting(self.text)
-
-    @property
-    def lasting_detail(self) -> str:
-        """The same with the values of a plain `assert`, which the base must have too."""
-        return self._lasting(self.printout or self.text)
-
-    def was_once(self, text: str) -> bool:
-        """Whether it would have that other text, if only a helper had its earlier name."""
-        is_alike = text != self.text and self._lasting(scrub(text)) == self.lasting_text
-        return is_alike and not self.has_beside_it(text)
-
-    def has_beside_it(self, text: str) -> bool:
-        """Whether another cause names another function, which this one's file has too."""
-        theirs, mine = (_FUNCTION.findall(each) for each in (text, self.text))
-        return theirs != mine and bool(self.error and self.error.functions & set(theirs))
-
-    def _lasting(self, text: str) -> str:
-        text = _PRIVATE_FUNCTION.sub("_", _TRACING.sub("", text))
-        is_torchs = self.error and "/torch/" in self.error.path
-        return text if is_torchs else _PRIVATE_PLACE.sub("_", text)
 
 
 def causes_of(result: Result) -> tuple[Cause, ...]:
@@ -283,20 +239,6 @@ def _where_traced(message: str) -> str:
         return ""
     position, _, function = frames[-1].rpartition(" in ")
     return TRACING_THE_HARNESS if _HARNESS_PATH.search(position) else f" (tracing {function})"
-
-
-@functools.lru_cache(maxsize=64)
-def _old_wordings(unshortened: str) -> frozenset[str]:
-    """Return the shortened texts that earlier releases may have given a cause in the harness.
-
-    Such a text has its place only inside its closing hash, so reading it cannot migrate it.
-    """
-    wordings = (
-        unshortened.removesuffix(new) + old
-        for old, new in old_harness_places().items()
-        if unshortened.endswith(new)
-    )
-    return frozenset(shorten(each) for each in wordings if len(each) > MAX_LENGTH)
 
 
 def _failing_line(longrepr: str) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from compileci.causes import mismatch
+from compileci.causes import identity, mismatch
 from compileci.causes.cause import Cause, causes_of, every_cause_of
 from compileci.causes.scrub import scrub
 from compileci.protocol import sentences
@@ -22,7 +22,7 @@ class Fault:
     """One thing that has gone wrong in a test: an error, or one difference of one call."""
 
     #: What must be the same on the base: the subject, and the cause or the check and its path.
-    what: tuple[str, ...]
+    key: tuple[str, ...]
     cause: Cause
     kind: CallKind | None = None
     arguments: tuple[str, ...] = ()
@@ -35,11 +35,6 @@ class Fault:
     def call(self) -> str:
         """In words."""
         return sentences.of_call(self.cause.subject, self.arguments)
-
-    def is_in_the_call_of(self, other: Fault) -> bool:
-        """Whether both calls have the same dtypes, shapes and numbers."""
-        mine, theirs = ((f.what[0], f.kind, f.arguments) for f in (self, other))
-        return self.kind is not None and mine == theirs
 
 
 def faults_of(result: Result, causes: Iterable[Cause] | None = None) -> list[Fault]:
@@ -55,21 +50,21 @@ def faults_in(cause: Cause) -> Iterator[Fault]:
     if isinstance(record := cause.excerpt, MismatchRecord):
         for call in record.calls:
             for found in call.differences:
-                what = subject, call.runner, found.check, without_private(found.path)
+                key = subject, call.runner, found.check, without_private(found.path)
                 where = error.statement if error else ""
-                yield Fault(what, cause, call.kind, call.arguments, call.number, where, found)
+                yield Fault(key, cause, call.kind, call.arguments, call.number, where, found)
     elif error is None:
-        yield Fault((subject, cause.lasting_text), cause)
+        yield Fault((subject, identity.without_helpers(cause)), cause)
     else:
         in_its_call = Fault((), cause, error.kind, error.arguments, statement=error.statement)
         for name, difference in _measured(cause, error):
-            yield replace(in_its_call, what=(subject, name), difference=difference)
+            yield replace(in_its_call, key=(subject, name), difference=difference)
 
 
 def _measured(cause: Cause, error: Error) -> Iterator[tuple[str, Difference | None]]:
     """What has failed, and by how much, if the error is a test's own comparison."""
     if error.mismatch or error.kind:
-        yield cause.lasting_text, None
+        yield identity.without_helpers(cause), None
         return
     for item, text in error.comparisons or [(mismatch.item_in(error.message), error.message)]:
         if size := mismatch.size_in(text):
@@ -82,4 +77,7 @@ def _measured(cause: Cause, error: Error) -> Iterator[tuple[str, Difference | No
             yield bound[0], Difference("values", size=size)
         else:  # a cause leaves out the digits of a long number
             numbers = (f"{float(each):.2g}" for each in _LONG_NUMBER.findall(text))
-            yield cause.lasting_detail, Difference("numbers", ", ".join(numbers))
+            yield (
+                identity.without_helpers(cause, cause.printout or None),
+                Difference("numbers", ", ".join(numbers)),
+            )

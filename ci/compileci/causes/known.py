@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
 
+from compileci.causes import identity
 from compileci.causes.accepted import Accepted
 from compileci.causes.cause import (
     OF_SUBJECTS,
@@ -103,7 +104,7 @@ class KnownFailure(Section):
     def fits(self, test: str, cause: Cause) -> bool:
         """Return whether it is about this failure. A generic cause needs the test's whole id."""
         named = test in self.all_tests if cause.generic else self.names(test)
-        return named and any(map(cause.is_quoted_by, self.cause))
+        return named and identity.is_quoted(cause, self.cause)
 
     def allows(self, test: str, fault: Fault) -> bool:
         """Return whether a fault is within what was accepted. Without a record, any is."""
@@ -127,7 +128,7 @@ class KnownFailure(Section):
     def outdated_by(self, test: str, cause: Cause, rename: Rename) -> str | None:
         """Return that of its causes which would be this one, but for a function's name."""
         for text in self.cause if self.names(test) and not self.fits(test, cause) else ():
-            if cause.was_once(text) or cause.is_quoted_by(rename(text)):
+            if identity.is_renamed_from(cause, text) or identity.is_quoted(cause, [rename(text)]):
                 return text
         return None
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from compileci.causes.cause import GRAPH_BREAK, RECOMPILE, joined
-from compileci.causes.messages import break_kind
+from compileci.causes.cause import joined
+from compileci.causes.identity import listing_key
 from compileci.triage.model import Finding, Verdict
 
 
@@ -58,14 +58,8 @@ def _parts(finding: Finding) -> Iterator[tuple[object, Finding]]:
         yield finding.cause, finding  # a known failure's reason belongs to its very cause
         return
     for cause in filter(lambda cause: cause.subject, finding.causes):
-        fault: object = cause.text
-        if cause.mismatch:
-            fault = "mismatch", cause.subject
-        elif cause.text.startswith(GRAPH_BREAK):
-            fault = break_kind(str(cause.excerpt)), cause.place
-        elif cause.text.startswith(RECOMPILE):
-            fault = cause.text, cause.place
-        yield fault, replace(finding, cause=cause.text, excerpt=cause.excerpt, causes=(cause,))
+        part = replace(finding, cause=cause.text, excerpt=cause.excerpt, causes=(cause,))
+        yield listing_key(cause), part
     if rest := tuple(cause for cause in finding.causes if not cause.subject):
         text = joined(rest)
         yield text, replace(finding, cause=text, excerpt=rest[0].excerpt, causes=rest)

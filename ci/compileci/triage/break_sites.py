@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from compileci.causes.cause import Cause, of_graph_break
-from compileci.causes.messages import BRANCHING, break_kind
+from compileci.causes.identity import graph_break_key
+from compileci.causes.messages import break_kind
 from compileci.results.outcomes import Break
-
-#: As in a call of a disabled helper, which may be renamed.
-_FUNCTION = re.compile(r"<function \S+ at ")
 
 
 class Site(NamedTuple):
@@ -29,15 +26,15 @@ class Site(NamedTuple):
 def of(breaks: Iterable[Break]) -> dict[Site, list[Break]]:
     """Dynamo gives no place when it gives up a whole frame, though another test may have one."""
     causes = {found: cause_of([found]) for found in breaks}
-    placed = {_gist(found) for found in causes if found.place}
+    placed = {graph_break_key(found) for found in causes if found.place}
     sites = defaultdict(list)
     for found, cause in causes.items():
         if cause.place:
             position, _, function = cause.place.rpartition(" in ")
             file, _, line = position.rpartition("/")[2].partition(":")
             sites[Site(break_kind(found.reason), file, function, line, found.column)].append(found)
-        elif _gist(found) not in placed:
-            sites[Site(_gist(found))].append(found)
+        elif graph_break_key(found) not in placed:
+            sites[Site(graph_break_key(found))].append(found)
     return sites
 
 
@@ -62,7 +59,9 @@ def beyond(
         return bool(mine[a] & theirs[b]), *same_place
 
     now, then = of(breaks), of(earlier)
-    mine, theirs = ({site: set(map(_gist, each[site])) for site in each} for each in (now, then))
+    mine, theirs = (
+        {site: set(map(graph_break_key, each[site])) for site in each} for each in (now, then)
+    )
     pairs = [
         (new, old)
         for new in now
@@ -91,7 +90,11 @@ def is_among(alike: list[Break], others: Iterable[Break]) -> bool:
     """Whether a site is theirs too: one with its cause, in the same function."""
 
     def named(breaks: Iterable[Break]) -> set[tuple[str, str]]:
-        return {(site.function, _gist(each)) for site, same in of(breaks).items() for each in same}
+        return {
+            (site.function, graph_break_key(each))
+            for site, same in of(breaks).items()
+            for each in same
+        }
 
     return not named(alike).isdisjoint(named(others))
 
@@ -100,9 +103,3 @@ def cause_of(alike: list[Break]) -> Cause:
     """That of a site, in the words that say the most."""
     causes = (of_graph_break(found.reason, found.place, found.subject) for found in alike)
     return max(causes, key=lambda cause: len(cause.text))
-
-
-def _gist(found: Break) -> str:
-    if break_kind(found.reason) == BRANCHING:
-        return BRANCHING
-    return _FUNCTION.sub("<function at ", cause_of([found]).text)

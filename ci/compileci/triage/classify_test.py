@@ -17,6 +17,7 @@ from compileci.causes.cause import (
     of_lost_coverage,
     of_more_work,
 )
+from compileci.causes.identity import fails_with
 from compileci.causes.known import KnownFailure, added, due, recorded, unexcused
 from compileci.common.console import count
 from compileci.protocol.groups import is_under, unit_in_a_report
@@ -24,7 +25,7 @@ from compileci.results.header import Measurement, Policy
 from compileci.results.outcomes import Result, ran_before
 from compileci.results.subjects import has_blind_spots, ledger_of
 from compileci.triage import losses
-from compileci.triage.evidence import ABSENT, Evidence, fails_with, new_breaks
+from compileci.triage.evidence import ABSENT, Evidence, new_breaks
 from compileci.triage.faults import why_base_does_better, why_new
 from compileci.triage.model import Finding, Verdict
 from compileci.triage.subjects import NOT_ON_THE_BASE, Change

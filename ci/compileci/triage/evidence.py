@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from compileci.causes.cause import Cause, causes_of, of_graph_break
 from compileci.causes.faults import Fault, faults_of
+from compileci.causes.identity import fails_with, is_same_call_in_another_test
 from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.names import Rename, renamer
 from compileci.results.folding import CellRun
@@ -39,12 +40,6 @@ _USE_AGAINST = "run with --against"
 ABSENT = Result("not_run")
 #: Flakiness older than this many trunk runs excuses nothing.
 FLAKE_WINDOW = 20
-
-
-def fails_with(result: Result | None, causes: Iterable[Cause]) -> bool:
-    """Whether a result has every one of these causes. A generic cause matches nothing."""
-    theirs = causes_of(result) if result else ()
-    return bool(theirs) and all(not cause.generic and cause in theirs for cause in causes)
 
 
 def new_breaks(result: Result, before: Result | None) -> list[Cause]:
@@ -346,9 +341,8 @@ class Evidence:
 
     def _tests_showing(self, fault: Fault) -> Iterator[str]:
         """In another test, a failure is the same fault only in the same call."""
-        for test, other in self._base_faults.get(fault.what, ()):
-            mine, theirs = ((f.kind, f.arguments, f.cause.signature) for f in (fault, other))
-            if mine == theirs and is_no_worse(fault, other):
+        for test, other in self._base_faults.get(fault.key, ()):
+            if is_same_call_in_another_test(fault, other) and is_no_worse(fault, other):
                 yield test
 
     @functools.cached_property
@@ -359,7 +353,7 @@ class Evidence:
         for results in (self._raw_answers, *(run.results for run in runs)):
             for test, result in results.items():
                 for fault in faults_of(self._renamed(result)) if result.failures else ():
-                    found[fault.what].append((test, fault))
+                    found[fault.key].append((test, fault))
         return found
 
     def is_added(self, test: str) -> bool | None:

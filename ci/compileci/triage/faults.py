@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from compileci.causes import mismatch
+from compileci.causes import identity, mismatch
 from compileci.causes.cause import Cause, causes_of, every_cause_of, joined
 from compileci.causes.faults import Fault, faults_of
 from compileci.causes.scrub import scrub
 from compileci.protocol import sentences
-from compileci.protocol.differences import CallKind, Difference, Size
-from compileci.protocol.names import without_private
+from compileci.protocol.differences import Difference, Size
 from compileci.results.outcomes import Result
 
 #: How much larger an error may be and still be no worse: in the very same call, and where it is
@@ -21,9 +18,9 @@ _SAME_VALUES = 1.001
 
 
 def is_no_worse(fault: Fault, other: Fault) -> bool:
-    """Compare two faults with the same `what`."""
+    """Compare two faults with the same `key`."""
     mine, theirs = fault.difference, other.difference
-    is_exact = fault.kind is None or fault.is_in_the_call_of(other)
+    is_exact = fault.kind is None or identity.is_same_call(fault, other)
     if mine and theirs and mine.size and theirs.size:
         return _is_no_larger(mine.size, theirs.size, is_exact=is_exact)
     if mine and theirs and is_exact and scrub(mine.expected) == scrub(theirs.expected):
@@ -51,7 +48,7 @@ def why_new(result: Result, causes: list[Cause], base: Result) -> str | None:
     """None if the base fails wherever this test does, in the same way and no less."""
     mine, theirs = faults_of(result, causes), faults_of(base)
     for fault in mine:
-        if not any(other.what == fault.what for other in theirs):
+        if not any(other.key == fault.key for other in theirs):
             if fault.cause.printout and fault.cause in causes_of(base):
                 return "the base fails the same assertion with other values"
             return f"the base fails with another cause: {joined(causes_of(base))}"
@@ -74,10 +71,10 @@ def _why_spread(result: Result, causes: list[Cause], base: Result) -> str | None
 
 
 def _is_in_the_same_place(fault: Fault, other: Fault) -> bool:
-    if fault.what != other.what or not _is_one_statement(fault.statement, other.statement):
+    if fault.key != other.key or not identity.is_same_statement(fault.statement, other.statement):
         return False
     return (
-        fault.is_in_the_call_of(other)
+        identity.is_same_call(fault, other)
         if fault.kind
         else bool(fault.difference and fault.difference.size)
     )
@@ -85,15 +82,17 @@ def _is_in_the_same_place(fault: Fault, other: Fault) -> bool:
 
 def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
     # Where the base has failed in this very call, no other call speaks for it.
-    in_the_call = [other for other in theirs if fault.is_in_the_call_of(other)]
+    in_the_call = [other for other in theirs if identity.is_same_call(fault, other)]
     in_the_call = [other for other in in_the_call if other.number == fault.number] or in_the_call
-    alike = [other for other in in_the_call or theirs if other.what == fault.what]
-    if alike and all(_are_two_helpers(fault.cause, other.cause) for other in alike):
+    alike = [other for other in in_the_call or theirs if other.key == fault.key]
+    if alike and all(identity.are_in_two_helpers(fault.cause, other.cause) for other in alike):
         return f"the base fails in another function, which is still there: {alike[0].cause.text}"
-    alike = [other for other in alike if _is_of_a_kind(fault.kind, other.kind)]
+    alike = [other for other in alike if identity.is_similar_call(fault.kind, other.kind)]
     if not alike:
         return f"the base fails like this only in other calls than {fault.call}"
-    here = [other for other in alike if _is_one_statement(fault.statement, other.statement)]
+    here = [
+        other for other in alike if identity.is_same_statement(fault.statement, other.statement)
+    ]
     if not here:
         return f"the base fails at another statement: {alike[0].statement}"
     if any(is_no_worse(fault, other) for other in here):
@@ -104,7 +103,7 @@ def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
 
 def _paths(fault: Fault, faults: list[Fault]) -> set[str]:
     """A private attribute may have been renamed, but two of them are not one."""
-    return {each.difference.path for each in faults if each.difference and each.what == fault.what}
+    return {each.difference.path for each in faults if each.difference and each.key == fault.key}
 
 
 def _briefly(difference: Difference) -> str:
@@ -112,33 +111,6 @@ def _briefly(difference: Difference) -> str:
         return sentences.of_difference(difference)
     text = f"{size.wrong:,} of {size.elements:,} elements off by up to {size.distance:.6g}"
     return f"{text}, at {list(size.index)}" if size.index else text
-
-
-def _are_two_helpers(mine: Cause, theirs: Cause) -> bool:
-    """As opposed to one that has been renamed, split off or merged into its caller."""
-    return mine.has_beside_it(theirs.text) and theirs.has_beside_it(mine.text)
-
-
-def _is_of_a_kind(mine: CallKind | None, theirs: CallKind | None) -> bool:
-    """A change may give a function one more flag or a module one more tensor, or take one away."""
-    if mine is None or theirs is None:
-        return True
-    return (
-        mine.grad_enabled == theirs.grad_enabled
-        and _one_is_in_the_other(mine.flags, theirs.flags)
-        and _one_is_in_the_other(mine.tensors, theirs.tensors)
-    )
-
-
-def _one_is_in_the_other(*both: Sequence[object]) -> bool:
-    fewer, more = sorted(both, key=len)
-    rest = iter(more)
-    return all(each in rest for each in fewer)
-
-
-def _is_one_statement(mine: str, theirs: str) -> bool:
-    """A report without statements has only its causes to be matched by."""
-    return not (mine and theirs) or without_private(mine) == without_private(theirs)
 
 
 def _is_no_larger(mine: Size, theirs: Size, *, is_exact: bool) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from compileci.causes.cause import of_recompile
-from compileci.protocol.names import without_private
+from compileci.causes.identity import recompile_key
 from compileci.results.outcomes import Repeats
 
 
@@ -13,7 +12,7 @@ def why_new(call: Repeats, earlier: list[Repeats]) -> str | None:
     The same call decides, whichever guard fails, so that an attribute may be renamed.
     """
     same = [each for each in earlier if each.call == call.call]
-    alike = same or [each for each in earlier if _guard(each) == _guard(call)]
+    alike = same or [each for each in earlier if recompile_key(each) == recompile_key(call)]
     if not earlier or any(_accounts_for(each, call) for each in alike):
         return None
     if any(each.recompiles for each in alike):
@@ -26,7 +25,3 @@ def why_new(call: Repeats, earlier: list[Repeats]) -> str | None:
 def _accounts_for(old: Repeats, new: Repeats) -> bool:
     """One that compiled again at each of its repeats would have at a further one too."""
     return old.recompiles >= min(new.recompiles, old.repeats)
-
-
-def _guard(call: Repeats) -> str:
-    return without_private(of_recompile(call).text)

@@ -7,6 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from compileci.causes import identity
 from compileci.causes.cause import Cause, of_error
 from compileci.common.errors import UsageError
 from compileci.pipeline.request import Request, ShardSpec
@@ -105,7 +106,7 @@ def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> 
 
 
 def _is_about(saved: Bisection | Blame, cause: Cause) -> bool:
-    return any(map(cause.is_quoted_by, migrate_causes([saved.cause])))
+    return identity.is_quoted(cause, migrate_causes([saved.cause]))
 
 
 def _from_checkout(

@@ -1,0 +1,189 @@
+"""Decide whether two faults are the same. Every such rule of the controller is here.
+
+The levels, from the strictest to the loosest:
+
+same call
+    One `Fault.key`, in the same call or statement. The base excuses a failure at this level, if
+    `triage.faults` also finds it no worse.
+same cause
+    Equal texts. A known failure, or a flake on trunk, excuses at this level.
+same but for names
+    Equal texts once private helpers have lost their names, so that renaming one makes no fault new.
+alike
+    Equal texts apart from their numbers. A hunt varies those, and its entries excuse at this level.
+same error
+    Alike wherever they arose, as in a script or a canary. This level excuses nothing.
+
+`listing_key` only arranges a report. The harness has no causes, and uses `protocol.identity`.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from compileci.causes import messages
+from compileci.causes.cause import (
+    GRAPH_BREAK,
+    RECOMPILE,
+    Cause,
+    causes_of,
+    of_graph_break,
+    of_recompile,
+)
+from compileci.causes.scrub import MAX_LENGTH, scrub, shorten
+from compileci.protocol.differences import CallKind
+from compileci.protocol.names import without_private
+from compileci.results.migrations import old_harness_places
+from compileci.results.outcomes import Break, Repeats, Result
+
+if TYPE_CHECKING:
+    from compileci.causes.faults import Fault
+
+#: pytest shortens its explanation unless `CI` is set, and `scrub` shortens a cause.
+_SHORTENED = re.compile(r"\.* ?\.\.\.Full output truncated.*|\.\.\. \([0-9a-f]{8}\)$")
+_TRACING = re.compile(r" \(tracing [^()]*\)$")
+_PRIVATE_FUNCTION = re.compile(r"(?<=<function )_(?!_)\w+|(?<![\w.])_(?!_)\w+(?=\(\))")
+_PRIVATE_PLACE = re.compile(r"(?<=\.py:)_(?!_)\w+(?=\)?$)")
+_FUNCTION_OF_PLACE = re.compile(r"(?:\.py:|\(tracing )(\w+)\)$")
+#: A function as a graph break quotes it, such as a disabled helper.
+_QUOTED_FUNCTION = re.compile(r"<function \S+ at ")
+
+
+# Same call
+
+
+def is_same_call(fault: Fault, other: Fault) -> bool:
+    """Return whether two faults are in calls of one subject with equal dtypes, shapes and numbers."""
+    mine, theirs = ((each.key[0], each.kind, each.arguments) for each in (fault, other))
+    return fault.kind is not None and mine == theirs
+
+
+def is_same_call_in_another_test(fault: Fault, other: Fault) -> bool:
+    """Return whether two tests' faults are in the same call, by its signature too."""
+    mine, theirs = ((each.kind, each.arguments, each.cause.signature) for each in (fault, other))
+    return mine == theirs
+
+
+def is_similar_call(mine: CallKind | None, theirs: CallKind | None) -> bool:
+    """Return whether one kind of call may stand for another that the base does not make.
+
+    A change may give a function one more flag or a module one more tensor, or take one away.
+    """
+    if mine is None or theirs is None:
+        return True
+    return (
+        mine.grad_enabled == theirs.grad_enabled
+        and _is_either_a_subsequence(mine.flags, theirs.flags)
+        and _is_either_a_subsequence(mine.tensors, theirs.tensors)
+    )
+
+
+def is_same_statement(mine: str, theirs: str) -> bool:
+    """Return whether two failures are at one statement. An unknown statement fits any."""
+    return not (mine and theirs) or without_private(mine) == without_private(theirs)
+
+
+def _is_either_a_subsequence(*both: Sequence[object]) -> bool:
+    fewer, more = sorted(both, key=len)
+    rest = iter(more)
+    return all(each in rest for each in fewer)
+
+
+# Same cause
+
+
+def fails_with(result: Result | None, causes: Iterable[Cause]) -> bool:
+    """Return whether a result has every one of these causes. A generic cause matches nothing."""
+    theirs = causes_of(result) if result else ()
+    return bool(theirs) and all(not cause.generic and cause in theirs for cause in causes)
+
+
+def is_quoted(cause: Cause, texts: Iterable[str]) -> bool:
+    """Return whether one of these stored texts, such as a known failure's, is this cause."""
+    return any(
+        cause.text in (text, scrub(text))
+        or (cause.unshortened and text in _old_wordings(cause.unshortened))
+        or (cause.printout and _is_printout(scrub(text), cause.printout))
+        for text in texts
+    )
+
+
+def _is_printout(text: str, printout: str) -> bool:
+    """Return whether a text is pytest's printout of an `assert`, which older entries quote."""
+    both = [text, printout]
+    shorter, longer = sorted((_SHORTENED.sub("", each) for each in both), key=len)
+    is_cut = any(map(_SHORTENED.search, both))
+    return longer.startswith(shorter) if is_cut else longer == shorter
+
+
+@functools.lru_cache(maxsize=64)
+def _old_wordings(unshortened: str) -> frozenset[str]:
+    """Return the shortened texts that earlier releases may have given a cause in the harness.
+
+    Such a text has its place only inside its closing hash, so reading it cannot migrate it.
+    """
+    wordings = (
+        unshortened.removesuffix(new) + old
+        for old, new in old_harness_places().items()
+        if unshortened.endswith(new)
+    )
+    return frozenset(shorten(each) for each in wordings if len(each) > MAX_LENGTH)
+
+
+# Same but for names
+
+
+def without_helpers(cause: Cause, text: str | None = None) -> str:
+    """Return a cause's text, or another wording of it, without the names of the project's helpers."""
+    text = _PRIVATE_FUNCTION.sub("_", _TRACING.sub("", cause.text if text is None else text))
+    is_in_torch = cause.error and "/torch/" in cause.error.path
+    return text if is_in_torch else _PRIVATE_PLACE.sub("_", text)
+
+
+def is_renamed_from(cause: Cause, text: str) -> bool:
+    """Return whether a cause would have that other text if only a helper had its earlier name."""
+    is_same = text != cause.text and without_helpers(cause, scrub(text)) == without_helpers(cause)
+    return is_same and not _names_a_neighbour(text, cause)
+
+
+def are_in_two_helpers(cause: Cause, other: Cause) -> bool:
+    """Return whether two causes name different functions, and both commits have both.
+
+    Otherwise a helper may have been renamed, split off or merged into its caller.
+    """
+    return _names_a_neighbour(other.text, cause) and _names_a_neighbour(cause.text, other)
+
+
+def graph_break_key(found: Break) -> str:
+    """Return what a graph break keeps when its code moves or a helper is renamed."""
+    if messages.break_kind(found.reason) == messages.BRANCHING:
+        return messages.BRANCHING
+    return _QUOTED_FUNCTION.sub("<function at ", of_graph_break(found.reason).text)
+
+
+def recompile_key(call: Repeats) -> str:
+    """Return the guard that has failed in a repeated call, without numbers and private names."""
+    return without_private(of_recompile(call).text)
+
+
+def _names_a_neighbour(text: str, cause: Cause) -> bool:
+    """Return whether a text names another function than a cause does, in that cause's file."""
+    theirs, mine = (_FUNCTION_OF_PLACE.findall(each) for each in (text, cause.text))
+    return theirs != mine and bool(cause.error and cause.error.functions & set(theirs))
+
+
+# Listing
+
+
+def listing_key(cause: Cause) -> object:
+    """Return what a subject's causes share if a report lists them as one entry."""
+    if cause.mismatch:
+        return "mismatch", cause.subject
+    if cause.text.startswith(GRAPH_BREAK):
+        return messages.break_kind(str(cause.excerpt)), cause.place
+    if cause.text.startswith(RECOMPILE):
+        return cause.text, cause.place
+    return cause.text
