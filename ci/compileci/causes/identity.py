@@ -24,12 +24,13 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from compileci.causes import messages
+from compileci.causes import messages, mismatch
 from compileci.causes.cause import (
     GRAPH_BREAK,
     RECOMPILE,
     Cause,
     causes_of,
+    of_error,
     of_graph_break,
     of_recompile,
 )
@@ -37,26 +38,37 @@ from compileci.causes.scrub import MAX_LENGTH, scrub, shorten
 from compileci.protocol.differences import CallKind
 from compileci.protocol.names import without_private
 from compileci.results.migrations import old_harness_places
-from compileci.results.outcomes import Break, Repeats, Result
+from compileci.results.outcomes import Break, Error, Repeats, Result
 
 if TYPE_CHECKING:
     from compileci.causes.faults import Fault
 
 #: pytest shortens its explanation unless `CI` is set, and `scrub` shortens a cause.
 _SHORTENED = re.compile(r"\.* ?\.\.\.Full output truncated.*|\.\.\. \([0-9a-f]{8}\)$")
+_PLACE = re.compile(r" \((?:in|at|tracing) [^()]*\)$")
+#: What shortening may have left of a place.
+_CUT_PLACE = re.compile(r" \((?:(?:in|at|tracing) [^()]*|\w*)$")
 _TRACING = re.compile(r" \(tracing [^()]*\)$")
 _PRIVATE_FUNCTION = re.compile(r"(?<=<function )_(?!_)\w+|(?<![\w.])_(?!_)\w+(?=\(\))")
 _PRIVATE_PLACE = re.compile(r"(?<=\.py:)_(?!_)\w+(?=\)?$)")
 _FUNCTION_OF_PLACE = re.compile(r"(?:\.py:|\(tracing )(\w+)\)$")
 #: A function as a graph break quotes it, such as a disabled helper.
 _QUOTED_FUNCTION = re.compile(r"<function \S+ at ")
+_OPENING = re.compile(r"[^:'\"`(\[<]+(?::[^:'\"`(\[<]*)?")
+#: By a sign of it in a script's error, the check that has failed.
+_CHECKS_OF_A_SCRIPT = {
+    "stride()": "layout",
+    "sharing memory": "alias",
+    "'dtype'": "dtype",
+    "'shape'": "shape",
+}
 
 
 # Same call
 
 
 def is_same_call(fault: Fault, other: Fault) -> bool:
-    """Return whether two faults are in calls of one subject with equal dtypes, shapes and numbers."""
+    """Return whether two faults have one subject, and equal dtypes, shapes and numbers."""
     mine, theirs = ((each.key[0], each.kind, each.arguments) for each in (fault, other))
     return fault.kind is not None and mine == theirs
 
@@ -137,7 +149,7 @@ def _old_wordings(unshortened: str) -> frozenset[str]:
 
 
 def without_helpers(cause: Cause, text: str | None = None) -> str:
-    """Return a cause's text, or another wording of it, without the names of the project's helpers."""
+    """Return a cause's text, or another wording of it, without the project's helpers."""
     text = _PRIVATE_FUNCTION.sub("_", _TRACING.sub("", cause.text if text is None else text))
     is_in_torch = cause.error and "/torch/" in cause.error.path
     return text if is_in_torch else _PRIVATE_PLACE.sub("_", text)
@@ -173,6 +185,63 @@ def _names_a_neighbour(text: str, cause: Cause) -> bool:
     """Return whether a text names another function than a cause does, in that cause's file."""
     theirs, mine = (_FUNCTION_OF_PLACE.findall(each) for each in (text, cause.text))
     return theirs != mine and bool(cause.error and cause.error.functions & set(theirs))
+
+
+# Alike
+
+
+def is_alike(text: str, other: str) -> bool:
+    """Return whether two causes are equal apart from their numbers, as far as both are shown."""
+    one, another = without_numbers(text), without_numbers(other)
+    return (
+        one == another
+        or (bool(_SHORTENED.search(text)) and another.startswith(one))
+        or (bool(_SHORTENED.search(other)) and one.startswith(another))
+    )
+
+
+def without_numbers(text: str) -> str:
+    """Return a cause without an error's numbers, or without how far a result's values are off."""
+    if text.startswith("mismatch in "):
+        return mismatch.without_grades(text)
+    if _SHORTENED.search(text):
+        text = _CUT_PLACE.sub("", _SHORTENED.sub("", text))
+    return re.sub(r"\b\d+\b", "", text)
+
+
+# Same error
+
+
+def is_same_error(cause: Cause, other: Cause) -> bool:
+    """Return whether two causes are alike apart from where they arose."""
+    return is_alike(_PLACE.sub("", cause.text), _PLACE.sub("", other.text))
+
+
+def is_reproduced(cause: Cause, error: str) -> bool:
+    """Return whether a script's last error shows a cause.
+
+    A script words a wrong result as torch.testing does, and has TorchScript's errors in full.
+    """
+    other = of_error(Error(error))
+    if cause.mismatch:
+        values = other.text.partition("mismatch: ")[2]
+        checks = [check for sign, check in _CHECKS_OF_A_SCRIPT.items() if sign in error]
+        return any(check in cause.text for check in filter(None, [values, *checks]))
+    if cause.text.startswith("TorchScriptError: "):
+        return _PLACE.sub("", cause.text).partition(": ")[2] in error
+    return is_same_error(cause, other)
+
+
+def is_confirmed(cause: Cause, error: str) -> bool:
+    """Return whether a script's last error confirms an error that a hunt has found.
+
+    A finding that is not confirmed is dropped, and a script may choose other names than the test.
+    So the type and the first clause are enough, up to anything that is quoted.
+    """
+    mine, theirs = (_OPENING.match(each.text) for each in (cause, of_error(Error(error))))
+    if mine and theirs and is_alike(mine[0].strip(), theirs[0].strip()):
+        return True
+    return is_reproduced(cause, error)
 
 
 # Listing

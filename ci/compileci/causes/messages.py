@@ -94,3 +94,9 @@ def compiler_error(text: str) -> str:
     output = text.partition("Output:")[2]
     found = re.search(r"(?:error|undefined reference)\b.*", output)
     return found[0] if found else output.strip()
+
+
+def last_error(stderr: str) -> str:
+    """Return what follows the frames of the last traceback, or else the end of the output."""
+    _, found, rest = stderr.rpartition("Traceback (most recent call last):\n")
+    return re.sub(r"\A(?: .*\n)*", "", rest).strip() if found else stderr[-2000:].strip()

@@ -6,6 +6,7 @@ import math
 import re
 
 from compileci.protocol.differences import DifferingCall, MismatchRecord, Size
+from compileci.protocol.identity import GROSS_SHARE
 
 _NUMBER = r"(inf|nan|\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
 #: What torch.testing and numpy.testing say.
@@ -21,7 +22,7 @@ _BOUND = re.compile(rf"^assert {_OPERAND} ([<>]=?) {_OPERAND}$", re.MULTILINE)
 #: From least to most. Known failures quote these words.
 _GRADES = ("by one level", "in the last digits", "slightly", "grossly")
 #: The shares of the value range up to which the second and the third reach.
-_LAST_DIGITS, _SLIGHTLY = 1e-3, 0.05
+_LAST_DIGITS, _SLIGHTLY = 1e-3, GROSS_SHARE
 
 
 def of_record(record: MismatchRecord) -> str:

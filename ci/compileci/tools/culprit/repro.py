@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from compileci.causes import identity
-from compileci.causes.cause import Cause, of_error
+from compileci.causes import identity, messages
+from compileci.causes.cause import Cause
 from compileci.common.errors import UsageError
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.single_test import Attempt, OnBase, attempt
@@ -16,13 +15,11 @@ from compileci.project.project import Project
 from compileci.protocol.requests import Question, Reproducer
 from compileci.results.header import Installed
 from compileci.results.migrations import migrate_causes
-from compileci.results.outcomes import Error
 from compileci.running.stop import Stop
 from compileci.tools.culprit.bisect import Bisection
 from compileci.tools.culprit.blame import Blame
 from compileci.tools.culprit.saved_results import SavedResults
 
-_START = 200
 _NO_CHECK = "the test does not fail in `compile_check` or in a call that can be saved"
 
 
@@ -72,12 +69,12 @@ def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> 
             (next(iter(found.answers)), Reproducer(refused=_NO_CHECK)),
         )
         data = Path(answer.data).read_bytes() if answer.data else b""
-    cause, script, error = found.causes[0], None, last_error(answer.stderr)
+    cause, script, error = found.causes[0], None, messages.last_error(answer.stderr)
     if answer.refused:
         remark = answer.refused
     elif not answer.failed:
         remark = "the script passes in a process of its own"
-    elif same := next((own for own in found.causes if is_the_same(own, error)), None):
+    elif same := next((own for own in found.causes if identity.is_reproduced(own, error)), None):
         cause, script = same, answer.script
         remark = "calls {} → {}, tensor elements {:,} → {:,}".format(
             *answer.calls, *answer.elements
@@ -119,7 +116,7 @@ def _from_checkout(
         without_it = "was not tried, as this environment has only the checkout's" if answer else ""
     elif not run.failed:
         without_it = "passes"
-    elif is_the_same(cause, error := last_error(run.stderr)):
+    elif identity.is_reproduced(cause, error := messages.last_error(run.stderr)):
         without_it = "fails in the same way"
     else:
         without_it = f"ends in another error: {error.partition(chr(10))[0]}"
@@ -129,26 +126,8 @@ def _from_checkout(
 
 
 def last_error(stderr: str) -> str:
-    """What follows the frames of the last traceback."""
-    _, found, rest = stderr.rpartition("Traceback (most recent call last):\n")
-    return re.sub(r"\A(?: .*\n)*", "", rest).strip() if found else stderr[-2000:].strip()
+    return messages.last_error(stderr)
 
 
 def is_the_same(cause: Cause, error: str) -> bool:
-    """A script words a wrong result as torch.testing does, and does not know where errors arise."""
-    other = of_error(Error(error))
-    if cause.mismatch:
-        size = other.text.partition("mismatch: ")[2]
-        checks = {
-            "stride()": "layout",
-            "sharing memory": "alias",
-            "'dtype'": "dtype",
-            "'shape'": "shape",
-        }
-        named = [check for sign, check in checks.items() if sign in error]
-        return any(check in cause.text for check in filter(None, [size, *named]))
-    gist = cause.gist
-    if gist.startswith("TorchScriptError: "):
-        return gist.partition(": ")[2] in error
-    # The end of a long cause is a hash, also of its place.
-    return gist[:_START] == other.gist[:_START]
+    return identity.is_reproduced(cause, error)

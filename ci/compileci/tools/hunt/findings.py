@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from compileci.causes import mismatch
+from compileci.causes import identity
 from compileci.causes.cause import Cause, of_error
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
@@ -29,13 +29,6 @@ AS_TESTS = "as_tests"
 _TRIES = 2
 
 
-def gist(cause: str) -> str:
-    """Without what depends on the variation: how far values are off, and an error's numbers."""
-    if cause.startswith("mismatch in "):
-        return mismatch.without_grades(cause)
-    return re.sub(r"\b\d+\b", "", cause)[:150]
-
-
 def of_crash(crash: dict[str, Any]) -> Cause:
     """The cause of a candidate."""
     cause = of_error(error_of(crash))
@@ -51,10 +44,9 @@ class Suspect:
     steps: list[Step]
     cause: Cause
 
-    @property
-    def key(self) -> tuple[str, str]:
-        """The same for all that would be one finding."""
-        return self.round.subject, gist(self.cause.text)
+    def is_like(self, subject: str, cause: str) -> bool:
+        """Return whether this suspect and a cause in a subject would be one finding."""
+        return subject == self.round.subject and identity.is_alike(self.cause.text, cause)
 
 
 @dataclass
@@ -67,18 +59,20 @@ class Findings:
     out: Path
     stop: Stop
     _lock: threading.Lock = field(default_factory=threading.Lock)
-    #: By the key of a suspect, how often it has been taken up. _TRIES while that lasts.
+    #: By subject and cause, how often a suspect has been tried. `_TRIES` while it is being tried.
     _tries: dict[tuple[str, str], int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for finding in [*self.found.findings, *self.found.known]:  # those of earlier cells
-            self._tries[finding.function, gist(finding.cause)] = _TRIES
+        for finding in [*self.found.findings, *self.found.known]:  # from earlier cells
+            self._tries[finding.function, finding.cause] = _TRIES
 
     def take_up(self, service: Service, suspect: Suspect) -> None:
-        """Unless its like has been."""
+        """Confirm and record a failure, unless one like it has been settled already."""
         with self._lock:
-            tries = self._tries.get(suspect.key, 0)
-            self._tries[suspect.key] = _TRIES
+            alike = (each for each in self._tries if suspect.is_like(*each))
+            key = next(alike, (suspect.round.subject, suspect.cause.text))
+            tries = self._tries.get(key, 0)
+            self._tries[key] = _TRIES
         if tries >= _TRIES or self._is_found_on_plain_inputs(suspect):
             return
         if entry := self._entry_for(suspect):
@@ -87,25 +81,24 @@ class Findings:
             console.say(f"  found in {finding.function}: {finding.cause} ({finding.variation})")
             self._add(self.found.findings, finding)
         else:
-            self._tries[suspect.key] = tries + 1
+            self._tries[key] = tries + 1
             self.found.functions[self.saved.cell.name][suspect.round.subject].unconfirmed += 1
 
     def _is_found_on_plain_inputs(self, suspect: Suspect) -> bool:
         """Then the same cause with NaN, or with an empty tensor, is no news."""
-        subject, cause = suspect.key
-        plain, is_extreme, _ = cause.rpartition(", with ")
-        others = (f for f in self.found.findings if f.function == subject)
-        return bool(is_extreme) and any(gist(finding.cause) == plain for finding in others)
+        plain, is_extreme, _ = suspect.cause.text.rpartition(", with ")
+        others = (f for f in self.found.findings if f.function == suspect.round.subject)
+        return bool(is_extreme) and any(identity.is_alike(f.cause, plain) for f in others)
 
     def _entry_for(self, suspect: Suspect) -> KnownFailure | None:
         """One for the hunt, or one for a test that has the very same cause with this subject."""
         assert self.saved.build
-        subject, cause = suspect.key
+        subject = suspect.round.subject
         tests = {call.test for call in self.saved.by_subject[subject]}
         for entry in self.known:
             if not entry.applies(self.saved.cell.name, self.saved.build.torch):
                 continue
-            is_listed = cause in map(gist, entry.cause)
+            is_listed = any(suspect.is_like(subject, cause) for cause in entry.cause)
             if is_listed and entry.names(hunts.as_a_test(subject)):
                 return entry
             if any(entry.fits(test, suspect.cause) for test in tests):
@@ -128,8 +121,9 @@ class Findings:
                 return None
             if not cause.death:
                 cause = of_crash(reduced.crash)
-                if (alone := replace(suspect, cause=cause)).key != suspect.key:
-                    self.take_up(service, alone)  # it may be known, or have been found already
+                if not suspect.is_like(suspect.round.subject, cause.text):
+                    # The new cause may be known, or have been found already.
+                    self.take_up(service, replace(suspect, cause=cause))
                     return None
             elif cause.text.startswith("timeout"):
                 limit = confirming.TIME_LIMIT.format(seconds=target.timeout)
@@ -147,7 +141,8 @@ class Findings:
     def _publish(self, script: Path, suspect: Suspect) -> Path:
         """A finding has the same name in every hunt."""
         words = re.sub(r"[^A-Za-z0-9]+", "_", suspect.round.subject).strip("_")[-60:]
-        name, out = f"{words}_{files.digest(suspect.key)[:6]}", self.out
+        key = suspect.round.subject, identity.without_numbers(suspect.cause.text)
+        name, out = f"{words}_{files.digest(key)[:6]}", self.out
         places = {script: out / name, script.with_stem("script_kept"): out / AS_TESTS / name}
         for source, place in places.items():
             files.replace(place.with_suffix(".py"), source.read_bytes())
@@ -160,7 +155,6 @@ class Findings:
     def _finding(self, suspect: Suspect, cause: Cause, **more: object) -> Finding:
         assert self.saved.build
         root, call = self.saved.target_of(suspect.call).root, suspect.call
-        earlier = ((f, gist(c)) for f, c in self.found.before.findings)
         fields = {
             "function": call.subject,
             "cause": cause.text,
@@ -169,7 +163,7 @@ class Findings:
             "test": call.test,
             "place": call.place.removeprefix(f"{root}/").rpartition("/site-packages/")[2],
             "detail": excerpt(cause.excerpt)[:2000],
-            "is_new": suspect.key not in earlier,
+            "is_new": not any(suspect.is_like(*each) for each in self.found.before.findings),
         }
         return Finding.model_validate(fields | more)
 
