@@ -9,7 +9,6 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from compileci.builds.staging import PACKAGE
 from compileci.causes import known
 from compileci.causes.cause import every_cause_of
 from compileci.causes.known import KnownFailure
@@ -19,6 +18,7 @@ from compileci.matrix import load
 from compileci.matrix.cells import Cell
 from compileci.matrix.schema import Device
 from compileci.pipeline import neighbours, retry
+from compileci.pipeline.base_harness import package_for_base
 from compileci.pipeline.base_tests import Question
 from compileci.pipeline.request import Request
 from compileci.pipeline.targets import Targets, harness_options, variables
@@ -315,6 +315,7 @@ class Base:
         self, trees: Trees, head: Target, origins: set[tuple[str, str]], space: Workspace
     ) -> Targets:
         """By the base's own matrix: a variable or a pattern of the change may be what breaks."""
+        package = package_for_base(trees)
         matrix = self._matrix or self._project.matrix
         request = dataclasses.replace(self._request, project=self._project.with_matrix(matrix))
         chosen = [
@@ -328,8 +329,6 @@ class Base:
             space = space.with_project(dataclasses.replace(needs, home=trees.moved(needs.home)))
         device = matrix.file.devices.get(self._cell.device, Device())
         kind = self._project.matrix.file.devices[self._cell.device].type
-        # A repository that holds compileci itself is judged with the base's own harness.
-        package = trees.moved(PACKAGE) if trees.moved(PACKAGE / "harness").exists() else PACKAGE
         first = trees.import_roots(origins, head.env)
         return Targets(
             {
