@@ -61,6 +61,10 @@ class CellRun:
         return max(self.headers, key=lambda header: header.plan is not None, default=None)
 
     @property
+    def commit(self) -> str | None:
+        return self.header.commit if self.header else None
+
+    @property
     def started(self) -> float | None:
         """When its last shard began. It tells one run of a cell from another."""
         return max((header.started for header in self.headers), default=None)

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable
 
-from compileci.causes import logs
 from compileci.causes.known import KnownFailure
 from compileci.common.console import count
 from compileci.common.yamlfile import valid_among
 from compileci.matrix.schema import LogRule
 from compileci.results.folding import CellRun, Run
-from compileci.results.header import Policy, Problem
+from compileci.results.header import Policy
 from compileci.results.history import TRUNK_EVENTS
 from compileci.results.plan import Plan
 from compileci.results.subjects import costs_of
+from compileci.triage import obstacles
 from compileci.triage.classify_test import CellJudge
 from compileci.triage.earlier_runs import left_from_earlier_runs
 from compileci.triage.evidence import Evidence, TrunkRuns
@@ -46,7 +45,7 @@ def judge(
         base_commit=_base_commit(head, base, plan),
     )
     rules = [*log_rules, *valid_among(LogRule, headers[0].policy.log_rules if headers else [])]
-    judgement.obstacles += [_obstacle(None, problem, rules) for problem in head.problems]
+    judgement.obstacles += [obstacles.of_problem(None, problem, rules) for problem in head.problems]
     for cell in head.cells.values():
         stored = base.cells.get(cell.name) if base else None
         evidence = Evidence(cell, stored, judgement.base_commit, trunk_runs, judgement.trunk)
@@ -65,7 +64,7 @@ def judge(
         _compare_cells(judgement, head, base, plan)
     if head.problems or not all(cell.complete for cell in head.cells.values()):
         judgement.obstacles += [
-            _obstacle(None, log, rules, blocks=False) for log in head.stray_logs
+            obstacles.of_problem(None, log, rules, blocks=False) for log in head.stray_logs
         ]
         # Unstable cells block nothing, but a run in which nothing at all was tested is not green.
         tested = any(cell.passed or cell.failed for cell in judgement.cells)
@@ -98,13 +97,15 @@ def _judge_cell(
     judgement.cells.append(_summary(evidence, findings))
     if has_base and cell_judge.unanswered:
         what = f"the uncompared calls of {count(len(cell_judge.unanswered), 'test')}"
-        judgement.obstacles.append(_open_question(evidence, policy, what))
-    judgement.graph_changes += graph_changes(evidence)
+        judgement.obstacles.append(obstacles.open_question(evidence, policy, what))
+    judgement.graph_changes += graph_changes(evidence, cell_judge.baseline)
     judgement.unused_known += [
         (cell.name, e.cause[0]) for e in cell_judge.known if _is_unused(e, cell)
     ]
     judgement.obstacles += [
-        _with_advice(_obstacle(cell.name, problem, rules, blocks=policy.blocking), cell)
+        obstacles.with_advice(
+            obstacles.of_problem(cell.name, problem, rules, blocks=policy.blocking), cell
+        )
         for problem in cell.problems
     ]
     if judgement.trunk and cell.header and (fallback := cell.header.fallback):
@@ -117,74 +118,30 @@ def _judge_cell(
     if has_base and evidence.policy and cell.header:
         for kind, detail in rule_changes(cell.name, evidence.policy, cell.policy):
             _note(judgement, kind, detail)
-    if evidence.subjects:
-        for name in evidence.subjects.no_longer_called():
+    if cell_judge.baseline.subjects:
+        for name in cell_judge.baseline.subjects.no_longer_called():
             _note(judgement, "function no longer called", name)
-        for name in evidence.subjects.no_longer_repeated():
+        for name in cell_judge.baseline.subjects.no_longer_repeated():
             _note(judgement, "function no longer checked for recompiles", name)
     elif (has_base or evidence.was_asked_by_subject) and cell.has_all_results:
-        judgement.obstacles += _unanswered(evidence, policy)
-    if has_base and policy.compile_work == "block" and (names := evidence.unanswered_work()):
+        judgement.obstacles += obstacles.unanswered_subjects(evidence, policy)
+    if (
+        has_base
+        and policy.compile_work == "block"
+        and (names := obstacles.unanswered_work(evidence))
+    ):
         judgement.obstacles.append(
-            _open_question(evidence, policy, f"the compile counts of {_functions(names)}")
+            obstacles.open_question(
+                evidence, policy, f"the compile counts of {obstacles.functions(names)}"
+            )
         )
     if has_base and (error := evidence.error) and evidence.base_tests is None:
-        judgement.obstacles += _unheard(judgement, cell, error)
-
-
-def _unanswered(evidence: Evidence, policy: Policy) -> Iterator[Obstacle]:
-    """What only the base could have shown to be old."""
-    if doubtful := evidence.unanswered(with_breaks=policy.graph_breaks == "block"):
-        what = f"the graph breaks or the gaps in coverage of {_functions(doubtful)}"
-        yield _open_question(evidence, policy, what)
-    if policy.recompiles == "block" and (doubtful := evidence.unanswered_recompiles()):
-        yield _open_question(evidence, policy, f"the recompiles of {_functions(doubtful)}")
-
-
-def _functions(names: set[str]) -> str:
-    return count(len(names), "function")
-
-
-def _open_question(evidence: Evidence, policy: Policy, what: str) -> Obstacle:
-    error = evidence.error or Problem(message=evidence.why_no_base())
-    message = f"the base could not say whether {what} are new: {error.message}"
-    return Obstacle(evidence.cell.name, message, policy.blocking, log=_end_of(error.log))
-
-
-def _unheard(judgement: Judgement, cell: CellRun, error: Problem) -> Iterator[Obstacle]:
-    """Where nothing needs excusing, a change may mend a base that cannot run."""
-    if not any(o.cell == cell.name and error.message in o.message for o in judgement.obstacles):
-        message = f"the base could not be tested, so removed tests would go unseen: {error.message}"
-        yield Obstacle(cell.name, message, blocks=False)
-
-
-def _end_of(log: str) -> str:
-    return "\n".join(log.splitlines()[-20:])
+        judgement.obstacles += obstacles.base_not_tested(judgement, cell, error)
 
 
 def _note(judgement: Judgement, kind: str, detail: str) -> None:
     if detail not in judgement.loosened.setdefault(kind, []):
         judgement.loosened[kind].append(detail)
-
-
-def _obstacle(
-    cell: str | None, problem: Problem, rules: list[LogRule], *, blocks: bool = True
-) -> Obstacle:
-    if problem.kind == "cancelled":
-        return Obstacle(cell, problem.message, blocks, "cancelled")
-    if found := logs.recognise(f"{problem.message}\n{problem.log}", rules):
-        rule, line = found
-        log = "" if line == problem.message else line
-        return Obstacle(cell, problem.message, blocks, "error", rule.name, rule.remedy, log)
-    return Obstacle(cell, problem.message, blocks, log=_end_of(problem.log))
-
-
-def _with_advice(obstacle: Obstacle, cell: CellRun) -> Obstacle:
-    """The run itself may know which packages a failed collection lacked."""
-    advice = "; ".join(cell.header.missing) if cell.header else ""
-    if advice and obstacle.log and obstacle.rule in (None, "import error"):
-        return replace(obstacle, rule=obstacle.rule or "missing plugin", remedy=advice)
-    return obstacle
 
 
 def _summary(evidence: Evidence, findings: list[Finding]) -> CellSummary:

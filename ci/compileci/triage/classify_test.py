@@ -15,7 +15,6 @@ from compileci.causes.cause import (
     joined,
     located,
     of_lost_coverage,
-    of_more_work,
 )
 from compileci.causes.identity import fails_with
 from compileci.causes.known import KnownFailure, added, due, recorded, unexcused
@@ -24,11 +23,13 @@ from compileci.protocol.groups import is_under, unit_in_a_report
 from compileci.results.header import Measurement, Policy
 from compileci.results.outcomes import Result, ran_before
 from compileci.results.subjects import has_blind_spots, ledger_of
-from compileci.triage import losses
-from compileci.triage.evidence import ABSENT, Evidence, new_breaks
+from compileci.triage import losses, on_trunk
+from compileci.triage.baseline import Baseline
+from compileci.triage.evidence import ABSENT, Evidence
 from compileci.triage.faults import why_base_does_better, why_new
 from compileci.triage.model import Finding, Verdict
-from compileci.triage.subjects import NOT_ON_THE_BASE, Change
+from compileci.triage.regressions import Regressions
+from compileci.triage.subjects import Change
 
 _OVERRIDDEN = "a known-failure entry that the base has too excuses nothing that the base gets right"
 
@@ -54,11 +55,15 @@ class CellJudge:
         known = [e for e in recorded(cell.policy.known_failures) if e.applies(cell.name, torch)]
         return cls(evidence, known, policy, has_base)
 
+    @functools.cached_property
+    def baseline(self) -> Baseline:
+        return Baseline(self.evidence)
+
     def findings(self) -> Iterator[Finding]:
         """One for every test that did not simply pass."""
         evidence = self.evidence
         before = evidence.reference.results if evidence.reference else {}
-        of_subjects = self._of_subjects()
+        of_subjects = Regressions(evidence, self.baseline, self.policy).by_test()
         for test, result in evidence.cell.results.items():
             failure = self._failure(test, result) if result.status == "failed" else None
             if failure:
@@ -107,41 +112,11 @@ class CellJudge:
             totals[unit] += cell.results[test].seconds
         return {test: totals[unit] for test, unit in units.items()}
 
-    def _of_subjects(self) -> dict[str, list[Change]]:
-        """By test, what it shows of a subject's gains and losses."""
-        results, found = self.evidence.cell.results, defaultdict(list)
-        changes = [*self.evidence.subjects.losses()] if self.evidence.subjects else []
-        changes += self._new_breaks() if self.policy.graph_breaks == "block" else []
-        if self.evidence.subjects and self.policy.recompiles == "block":
-            recompiles = self.evidence.subjects.new_recompiles()
-            changes += (c for c in recompiles if not all(map(self._gets_further, c.tests)))
-        if self.policy.compile_work == "block":
-            changes += (
-                Change(of_more_work(rise.subject), [rise.test], f"against the base: {rise}")
-                for rise in self.evidence.rises
-            )
-        for change in changes:
-            passing = [test for test in change.tests if results[test].status == "passed"]
-            for test in passing or change.tests:
-                found[test].append(change)
-        return found
-
-    def _new_breaks(self) -> Iterator[Change]:
-        evidence = self.evidence
-        if evidence.subjects:
-            changes = evidence.subjects.new_breaks()
-            yield from (c for c in changes if not all(map(self._gets_further, c.tests)))
-        elif not evidence.was_asked_by_subject:
-            for test, result in evidence.cell.results.items():
-                if result.graphs and result.graphs.breaks and result.status == "passed":
-                    breaks = new_breaks(result, evidence.result_for_graph_breaks(test))
-                    yield from (Change(cause, [test], NOT_ON_THE_BASE) for cause in breaks)
-
     def _why_it_stopped(self, test: str, result: Result, failure: Finding | None) -> str | None:
         """Say why a test may have left calls unmade, unless that blocks or was asked for."""
         # On trunk, a later edit of the file does not ask for a loss that has already blocked.
         if (result.status == "skipped" or result.skips_a_subtest) and (
-            self.evidence.is_unedited(test) or test in self.evidence.standing.ledgers
+            self.baseline.is_unedited(test) or test in self.evidence.standing.ledgers
         ):
             return losses.SKIPPED
         if result.status == "skipped":
@@ -159,7 +134,7 @@ class CellJudge:
         """Yield the subjects of which this test compared calls before, and does not now."""
         if not (why_it_stopped or has_blind_spots(result)):
             return
-        before = self.evidence.ledger_before(test)
+        before = self.baseline.ledger_before(test)
         if (
             before is None
             and result.status != "skipped"
@@ -167,18 +142,11 @@ class CellJudge:
         ):
             self.unanswered.append(test)
         where = "trunk compared" if self.evidence.trunk else "the base compares"
-        subjects = self.evidence.subjects
+        subjects = self.baseline.subjects
         for name, why in losses.losses(before or {}, ledger_of(result), why_it_stopped):
             if not (subjects and subjects.has_lost(name)):
                 evidence = f"{where} calls of it in this test that are not compared now"
                 yield Change(of_lost_coverage(name, why, "", ""), [test], evidence)
-
-    def _gets_further(self, test: str) -> bool:
-        """A test that the change has mended may come to an old break for the first time."""
-        last = self.evidence.last_run
-        before = last.results.get(test) if last else self.evidence.on_base(test)
-        now = self.evidence.cell.results[test]
-        return bool(before and before.status == "failed" and now.status == "passed")
 
     def _not_run(self, test: str) -> Finding:
         verdict = Verdict.NOT_RUN if self.policy.blocking else Verdict.UNSTABLE
@@ -193,10 +161,10 @@ class CellJudge:
     @functools.cached_property
     def _binding_entries(self) -> list[KnownFailure]:
         """Those that hold even if the base does better: the change has brought them, say."""
-        if self.evidence.known_before is None:
+        if self.baseline.known_before is None:
             return self._entries
         new = added(
-            recorded(self.evidence.cell.policy.known_failures), recorded(self.evidence.known_before)
+            recorded(self.evidence.cell.policy.known_failures), recorded(self.baseline.known_before)
         )
         return [entry for entry in self.known if entry.flaky or entry in new]
 
@@ -257,8 +225,14 @@ class CellJudge:
         if result.passed_on_retry and not result.passed_first:
             why += "; passing on a retry does not excuse it"
         why += self._about_its_order(test, result) + self._about_its_entry(test, causes)
-        finding = self._finding(test, verdict, causes, why + self.evidence.seen(test, causes))
-        good = self.evidence.last_good_build(test, causes) if verdict == Verdict.UPSTREAM else None
+        finding = self._finding(
+            test, verdict, causes, why + on_trunk.seen(self.evidence, test, causes)
+        )
+        good = (
+            on_trunk.last_good_build(self.evidence, test, causes)
+            if verdict == Verdict.UPSTREAM
+            else None
+        )
         return replace(finding, last_good=good.build.torch) if good and good.build else finding
 
     def _about_its_order(self, test: str, result: Result) -> str:
@@ -293,7 +267,9 @@ class CellJudge:
             return "it passed at first, with the same code and build"
         if result.passed_on_retry:
             return "it passed on a retry, with the same code and build"
-        return self.evidence.flaked_on_trunk(test, causes) if result.attempts == 1 else None
+        return (
+            on_trunk.flaked_on_trunk(self.evidence, test, causes) if result.attempts == 1 else None
+        )
 
     def _may_be_added(self, test: str) -> bool:
         is_added = self.evidence.is_added(test)
@@ -329,7 +305,7 @@ class CellJudge:
         why = "the base fails with the same cause on the same build"
         if not fails_with(base, causes):
             why = f"the base has the same fault on the same build, as {joined(causes_of(base))}"
-        if (good := evidence.last_good_build(test, causes)) and good.build:
+        if (good := on_trunk.last_good_build(evidence, test, causes)) and good.build:
             return Verdict.UPSTREAM, f"{why}, and trunk passed with {good.build}"
         return Verdict.BROKEN_TRUNK, why
 

@@ -3,33 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import starmap
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
-from compileci.causes.cause import Cause, causes_of, of_graph_break
+from compileci.causes.cause import Cause, causes_of
 from compileci.causes.faults import Fault, faults_of
-from compileci.causes.identity import fails_with, is_same_call_in_another_test
-from compileci.protocol.counts import SubjectCounts
+from compileci.causes.identity import is_same_call_in_another_test
 from compileci.protocol.names import Rename, renamer
 from compileci.results.folding import CellRun
-from compileci.results.header import Compiled, Measurement, Policy, Problem, Standing
-from compileci.results.history import newest_runs_first
+from compileci.results.header import Measurement, Policy, Problem, Standing
 from compileci.results.outcomes import Result
-from compileci.results.subjects import (
-    breaks_of,
-    compiled,
-    ledger_of,
-    not_compared,
-    repeats_of,
-    together,
-)
-from compileci.triage import renames, work
+from compileci.triage import renames
 from compileci.triage.faults import is_no_worse
-from compileci.triage.losses import Ledger
-from compileci.triage.subjects import Subjects
 
 T = TypeVar("T")
 #: A cell's trunk runs, newest first.
@@ -38,31 +25,6 @@ TrunkRuns = Callable[[str], Iterable[CellRun]]
 _USE_AGAINST = "run with --against"
 #: The base ran all that it has, and this test is not among them.
 ABSENT = Result("not_run")
-#: Flakiness older than this many trunk runs excuses nothing.
-FLAKE_WINDOW = 20
-
-
-def new_breaks(result: Result, before: Result | None) -> list[Cause]:
-    """For reports that know no subjects: the breaks that a test has beyond an earlier pass."""
-    if not (before and before.graphs and result.graphs) or before.status != "passed":
-        return []
-    now, then = (
-        Counter(starmap(of_graph_break, {(each.reason, each.place) for each in graphs.breaks}))
-        for graphs in (result.graphs, before.graphs)
-    )
-    return [replace(cause, subject=result.graphs.function) for cause in now - then]
-
-
-def _together(shares: Iterable[dict[str, Compiled]]) -> dict[str, Compiled]:
-    parts = defaultdict(list)
-    for share in shares:
-        for name, part in share.items():
-            parts[name].append(part)
-    return {name: together(each) for name, each in parts.items()}
-
-
-def _commit(run: CellRun) -> str | None:
-    return run.header.commit if run.header else None
 
 
 @dataclass
@@ -95,7 +57,7 @@ class Evidence:
         """The runs of the base commit, on any build. Those with this run's selection go first."""
         if any(header.base and header.base.is_the_change for header in self.cell.headers):
             return []
-        recorded = [r for r in self.history if self.base_commit and _commit(r) == self.base_commit]
+        recorded = [r for r in self.history if self.base_commit and r.commit == self.base_commit]
         runs = [self.stored, *recorded] if self.stored and not self._is_its_own_base else recorded
         return sorted(runs, key=lambda run: not self.cell.same_selection(run))
 
@@ -108,7 +70,7 @@ class Evidence:
     @functools.cached_property
     def reference(self) -> CellRun | None:
         """The run to show differences against. It need not be evidence."""
-        runs = [*self._on_this_build, *self.of_base] or self.history
+        runs = [*self.on_this_build, *self.of_base] or self.history
         whole = (run for run in runs if self.cell.same_selection(run) or not run.is_narrowed)
         return next(whole, runs[0]) if runs else None
 
@@ -116,7 +78,7 @@ class Evidence:
     def failing_on_base(self) -> int | None:
         """How many tests, if the base has run the same ones with this build and processor."""
         cell = self.cell
-        for run in self._on_this_build if cell.complete and cell.whole else ():
+        for run in self.on_this_build if cell.complete and cell.whole else ():
             if run.complete and cell.same_selection(run) and cell.same_processor(run):
                 return sum(result.status == "failed" for result in run.results.values())
         return None
@@ -143,7 +105,7 @@ class Evidence:
     @functools.cached_property
     def answers(self) -> dict[str, Result]:
         """The results of asking the base, under the change's names."""
-        return {test: self._renamed(result) for test, result in self._raw_answers.items()}
+        return {test: self.renamed(result) for test, result in self._raw_answers.items()}
 
     @functools.cached_property
     def _raw_answers(self) -> dict[str, Result]:
@@ -182,104 +144,8 @@ class Evidence:
         """It puts the present names into a text."""
         return renamer(self.all_renames)
 
-    def _renamed(self, value: T) -> T:
+    def renamed(self, value: T) -> T:
         return renames.applied(self.rename, value) if self.renames else value
-
-    @functools.cached_property
-    def subjects(self) -> Subjects | None:
-        """None unless it is known what the base has in all its tests."""
-        found = self._compiled_before() if self.cell.has_subjects else None
-        if found is None:
-            return None
-        return Subjects(self.cell, {self.renames.get(n, n): each for n, each in found.items()})
-
-    def _compiled_before(self) -> dict[str, Compiled] | None:
-        if (last := self.last_run) and last.has_subjects and last.build:
-            torch = {"torch": last.build.torch}
-            found = {n: each.model_copy(update=torch) for n, each in compiled(last.results).items()}
-            return found | self.standing.subjects
-        answers = [h.base for h in self.cell.headers if h.base and h.base.subjects is not None]
-        shards = self.cell.headers[0].shards
-        if len(answers) == shards or any(answer.is_recorded for answer in answers):
-            return _together(answer.subjects or {} for answer in answers)
-        records = (
-            run
-            for run in self._on_this_build
-            if self.cell.same_selection(run) and self.cell.same_processor(run)
-        )
-        record = next((run for run in records if run.has_subjects and run.has_all_results), None)
-        return compiled(record.results) if record else None
-
-    def ledger_before(self, test: str) -> Ledger | None:
-        """Return a test's calls on the base or in trunk's last run, or None if nobody knows."""
-        if held := self.standing.ledgers.get(test):
-            return self._renamed({name: SubjectCounts.of(each) for name, each in held.items()})
-        if not self.last_run and (result := self.on_base(test)):
-            return ledger_of(result)
-        run = self.last_run or self.reference
-        result = run.results.get(test) if run else None
-        return self._renamed(ledger_of(result)) if result and result.status != "not_run" else None
-
-    def is_unedited(self, test: str) -> bool:
-        """Return whether a test's file, helpers and settings are known to be as they were."""
-        run, file = self.last_run or self.reference, test.partition("::")[0]
-        asked = [] if self.last_run else [h.base for h in self.cell.headers if h.base]
-        digests = (each.test_files.get(file) for each in [*asked, *(run.headers if run else ())])
-        before = next(filter(None, digests), None)
-        return any(before and header.test_files.get(file) == before for header in self.cell.headers)
-
-    @functools.cached_property
-    def known_before(self) -> list[dict[str, Any]] | None:
-        """The known failures of the base, or of trunk before its losses. None if it has none."""
-        if self.standing.known_failures is not None:
-            return self.standing.known_failures
-        if self.last_run:  # an entry may have been waiting for this build
-            is_comparable = self.cell.same_build(self.last_run)
-            return self.last_run.policy.known_failures if is_comparable else None
-        return self.policy.known_failures if self.policy else None
-
-    @functools.cached_property
-    def rises(self) -> list[work.Rise]:
-        """In the work of compiling, as far as the base's results are known."""
-        return work.rises(self.cell.results, self.on_base)
-
-    def unanswered_recompiles(self) -> set[str]:
-        """Without `subjects`: those that have a recompile."""
-        repeated = (call for result in self.cell.results.values() for call in repeats_of(result))
-        return {call.subject for call in repeated if call.recompiles}
-
-    def unanswered_work(self) -> set[str]:
-        """The subjects that are compiled in a test of which the base has no result."""
-        return {
-            subject
-            for test, result in self.cell.results.items()
-            if result.graphs and result.graphs.work and self.on_base(test) is None
-            for subject, _, _ in result.graphs.work
-        }
-
-    def unanswered(self, *, with_breaks: bool) -> set[str]:
-        """Without `subjects`: those whose graph breaks or gaps the base has not shown to be old."""
-        results = self.cell.results
-        gaps = not_compared(results).keys()
-        found: set[str] = set()
-        for test, result in results.items():
-            breaking = {each.subject for each in breaks_of(result)} if with_breaks else set()
-            uncompared = gaps & (result.reach or {})
-            if self.was_asked_by_subject:
-                found |= breaking | uncompared
-            elif (breaking or uncompared) and self.cell.headers:
-                before = self.on_base(test)
-                was_not_run = before is ABSENT or (before and before.status == "skipped")
-                if before is None or (was_not_run and not self._has_an_older_base):
-                    found |= breaking | uncompared
-                elif before.reach and not self._has_an_older_base:
-                    found |= uncompared - not_compared({test: before}).keys()
-        return found
-
-    @property
-    def _has_an_older_base(self) -> bool:
-        """One that can only be compared test by test."""
-        return not any(run.has_subjects for run in self._on_this_build)
 
     @functools.cached_property
     def was_asked_by_subject(self) -> bool:
@@ -287,41 +153,30 @@ class Evidence:
         return self.cell.has_subjects and any(header.base for header in self.cell.headers)
 
     @functools.cached_property
-    def _on_this_build(self) -> list[CellRun]:
+    def on_this_build(self) -> list[CellRun]:
         return [run for run in self.of_base if self.cell.same_build(run)]
 
     @functools.cached_property
     def _has_complete_base(self) -> bool:
-        return any(run.complete and self._offers_all(run) for run in self._on_this_build)
+        return any(run.complete and self._offers_all(run) for run in self.on_this_build)
 
     @property
     def is_own_base(self) -> bool:
         """On trunk: whether only the build can have changed since the last run."""
-        return (
-            self.trunk and self.base_commit is not None and self.base_commit == _commit(self.cell)
-        )
+        return self.trunk and self.base_commit is not None and self.base_commit == self.cell.commit
 
     def on_base(self, test: str) -> Result | None:
         """The base's result on this build, or ABSENT, or None if nobody knows."""
         result = self.answers.get(test)
         if result and result.status != "not_run":
             return result
-        records = [run for run in self._on_this_build if test in run.results]
+        records = [run for run in self.on_this_build if test in run.results]
         for run in records:
             if run.results[test].status != "not_run" and self._speaks_for(run, test):
-                return self._renamed(run.results[test])
+                return self.renamed(run.results[test])
         if self.base_tests is not None:
             return None if test in self.base_tests else ABSENT
         return ABSENT if self._has_complete_base and not records else None
-
-    def result_for_graph_breaks(self, test: str) -> Result | None:
-        """Return the base's result to compare a test's graph breaks with.
-
-        A run without subjects has no other check of its breaks, so any processor must do for it.
-        """
-        if (result := self.on_base(test)) or self.cell.has_subjects:
-            return result
-        return next((run.results[test] for run in self._on_this_build if test in run.results), None)
 
     def _speaks_for(self, run: CellRun, test: str) -> bool:
         """Return whether a run's result is evidence. A wrong result must say in which calls."""
@@ -348,11 +203,11 @@ class Evidence:
     @functools.cached_property
     def _base_faults(self) -> dict[object, list[tuple[str, Fault]]]:
         """By their `what`, each with its test."""
-        runs = (r for r in self._on_this_build if r.has_subjects and self.cell.same_processor(r))
+        runs = (r for r in self.on_this_build if r.has_subjects and self.cell.same_processor(r))
         found: dict[object, list[tuple[str, Fault]]] = defaultdict(list)
         for results in (self._raw_answers, *(run.results for run in runs)):
             for test, result in results.items():
-                for fault in faults_of(self._renamed(result)) if result.failures else ():
+                for fault in faults_of(self.renamed(result)) if result.failures else ():
                     found[fault.key].append((test, fault))
         return found
 
@@ -378,61 +233,16 @@ class Evidence:
             return "its tests were not run"
         if self._is_its_own_base:
             return "its reports are this run's own"
-        for run in self._on_this_build:
+        for run in self.on_this_build:
             if not self.cell.same_processor(run, test):
                 return f"the base ran with other processor features; {_USE_AGAINST}"
             if test and test in run.results and not self._speaks_for(run, test):
                 return f"the base's report does not say which calls were wrong; {_USE_AGAINST}"
             if self.cell.has_subjects and not (test or run.has_subjects):
                 return f"the base's report is of an earlier compileci; {_USE_AGAINST}"
-        if self._on_this_build:
+        if self.on_this_build:
             what = "this test" if test else "some tests"
             return f"the base has no result for {what}"
         if self.of_base:
             return f"the base ran on another build ({self.of_base[0].build}); {_USE_AGAINST}"
         return f"there is no result of a base to compare with; {_USE_AGAINST}"
-
-    def flaked_on_trunk(self, test: str, causes: list[Cause]) -> str | None:
-        """How often the same code and build both failed this way and passed."""
-        runs = [
-            (run, outcome)
-            for run in self.history[:FLAKE_WINDOW]
-            if (outcome := run.outcome_of(test)) and self.cell.same_processor(run, test)
-        ]
-        passing = [run for run, outcome in runs if outcome.status == "passed"]
-        flakes = sum(
-            outcome.passed_on_retry
-            or any(_commit(other) == _commit(run) and other.same_build(run) for other in passing)
-            for run, outcome in runs
-            if fails_with(outcome, causes)
-        )
-        return (
-            f"it flaked this way in {flakes} of {len(runs)} recent trunk runs" if flakes else None
-        )
-
-    def last_good_build(self, test: str, causes: list[Cause]) -> CellRun | None:
-        """Trunk's last passing run, if since then it has failed only so, and on other builds."""
-        failing = [self.cell]
-        for run, result in self._trunk_results(test):
-            if result.status == "passed" or result.passed_on_retry:
-                return None if any(map(run.same_build, failing)) else run
-            if not fails_with(result, causes):
-                return None
-            failing.append(run)
-        return None
-
-    def seen(self, test: str, causes: list[Cause]) -> str:
-        """The first and last build on which trunk failed with these causes."""
-        builds = [
-            r.build for r in self.history if r.build and fails_with(r.outcome_of(test), causes)
-        ]
-        if not builds:
-            return ""
-        return f"; on trunk first seen with torch {builds[-1].torch}, last with {builds[0].torch}"
-
-    def _trunk_results(self, test: str) -> Iterator[tuple[CellRun, Result]]:
-        runs = [*self.history, self.stored] if self.stored else self.history
-        for run in newest_runs_first(runs):
-            result = run.outcome_of(test) if self.cell.same_processor(run, test) else None
-            if result and result.status in ("passed", "failed"):
-                yield run, result

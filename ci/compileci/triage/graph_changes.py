@@ -6,27 +6,28 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compileci.results.outcomes import Graphs
+from compileci.triage.baseline import Baseline
 from compileci.triage.evidence import Evidence
 from compileci.triage.model import GraphChange
 
 
-def graph_changes(evidence: Evidence) -> Iterator[GraphChange]:
+def graph_changes(evidence: Evidence, baseline: Baseline) -> Iterator[GraphChange]:
     """Those of the tests that both have, then the breaks that no such test shows, and counts."""
     cell, told = evidence.cell.name, set()
-    recompiling = list(evidence.subjects.with_other_recompiles()) if evidence.subjects else []
+    recompiling = list(baseline.subjects.with_other_recompiles()) if baseline.subjects else []
     explained = {subject for subject, _, _ in recompiling}
     for change in _in_the_same_tests(evidence):
         if change.breaks[0] != change.breaks[1]:
             told.add(change.function)
         if change.function in told or change.function not in explained:
             yield change
-    if evidence.subjects:
-        for subject, test, breaks in evidence.subjects.with_more_breaks():
+    if baseline.subjects:
+        for subject, test, breaks in baseline.subjects.with_more_breaks():
             if subject not in told:
                 yield GraphChange(cell, test, subject, (0, 0), breaks, same_build=True)
     for subject, test, recompiles in recompiling:
         yield GraphChange(cell, test, subject, (0, 0), (0, 0), True, {"recompiles": recompiles})
-    for rise in evidence.rises:
+    for rise in baseline.rises:
         yield GraphChange(cell, rise.test, rise.subject, (0, 0), (0, 0), True, rise.counts)
 
 

@@ -21,18 +21,19 @@ def record(history: History, cell: CellRun, root: Path) -> bool:
 
 def standing_after(evidence: Evidence) -> Standing:
     """Keep trunk's earlier state for each subject and test whose loss still blocks."""
-    findings = CellJudge.of(evidence, evidence.cell.policy, has_base=False).findings()
+    judge = CellJudge.of(evidence, evidence.cell.policy, has_base=False)
+    findings, baseline = judge.findings(), judge.baseline
     blocking = [each for each in findings if each.is_of_a_subject and each.verdict in BLOCKS_TRUNK]
     subjects, ledgers = {}, {}
     for finding in blocking:
         for name in (cause.subject for cause in finding.causes):
-            if before := evidence.subjects and evidence.subjects.on_base(name):
+            if before := baseline.subjects and baseline.subjects.on_base(name):
                 subjects[name] = before
-        ledger = evidence.ledger_before(finding.nodeid) or {}
+        ledger = baseline.ledger_before(finding.nodeid) or {}
         ledgers[finding.nodeid] = {name: counts._asdict() for name, counts in ledger.items()}
     return Standing(
         subjects=subjects,
         ledgers=ledgers,
-        known_failures=(evidence.known_before or []) if blocking else None,
+        known_failures=(baseline.known_before or []) if blocking else None,
         renames=evidence.all_renames,
     )

@@ -1,0 +1,116 @@
+"""What the base or trunk's last run had of the things that a passing test can lose."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from compileci.protocol.counts import SubjectCounts
+from compileci.results.header import Compiled
+from compileci.results.outcomes import Result
+from compileci.results.subjects import (
+    compiled,
+    ledger_of,
+    together,
+)
+from compileci.triage import work
+from compileci.triage.evidence import Evidence
+from compileci.triage.losses import Ledger
+from compileci.triage.subjects import Subjects
+
+
+class Baseline:
+    """The graph breaks, counts, ledgers and known failures that a cell is held to."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._cell = evidence.cell
+
+    @functools.cached_property
+    def subjects(self) -> Subjects | None:
+        """None unless it is known what the base has in all its tests."""
+        found = self._compiled_before() if self._cell.has_subjects else None
+        if found is None:
+            return None
+        return Subjects(
+            self._cell, {self._evidence.renames.get(n, n): each for n, each in found.items()}
+        )
+
+    def _compiled_before(self) -> dict[str, Compiled] | None:
+        if (last := self._evidence.last_run) and last.has_subjects and last.build:
+            torch = {"torch": last.build.torch}
+            found = {n: each.model_copy(update=torch) for n, each in compiled(last.results).items()}
+            return found | self._evidence.standing.subjects
+        answers = [h.base for h in self._cell.headers if h.base and h.base.subjects is not None]
+        shards = self._cell.headers[0].shards
+        if len(answers) == shards or any(answer.is_recorded for answer in answers):
+            return _together(answer.subjects or {} for answer in answers)
+        records = (
+            run
+            for run in self._evidence.on_this_build
+            if self._cell.same_selection(run) and self._cell.same_processor(run)
+        )
+        record = next((run for run in records if run.has_subjects and run.has_all_results), None)
+        return compiled(record.results) if record else None
+
+    def ledger_before(self, test: str) -> Ledger | None:
+        """Return a test's calls on the base or in trunk's last run, or None if nobody knows."""
+        if held := self._evidence.standing.ledgers.get(test):
+            return self._evidence.renamed(
+                {name: SubjectCounts.of(each) for name, each in held.items()}
+            )
+        if not self._evidence.last_run and (result := self._evidence.on_base(test)):
+            return ledger_of(result)
+        run = self._evidence.last_run or self._evidence.reference
+        result = run.results.get(test) if run else None
+        return (
+            self._evidence.renamed(ledger_of(result))
+            if result and result.status != "not_run"
+            else None
+        )
+
+    def is_unedited(self, test: str) -> bool:
+        """Return whether a test's file, helpers and settings are known to be as they were."""
+        run, file = self._evidence.last_run or self._evidence.reference, test.partition("::")[0]
+        asked = [] if self._evidence.last_run else [h.base for h in self._cell.headers if h.base]
+        digests = (each.test_files.get(file) for each in [*asked, *(run.headers if run else ())])
+        before = next(filter(None, digests), None)
+        return any(
+            before and header.test_files.get(file) == before for header in self._cell.headers
+        )
+
+    @functools.cached_property
+    def known_before(self) -> list[dict[str, Any]] | None:
+        """The known failures of the base, or of trunk before its losses. None if it has none."""
+        if self._evidence.standing.known_failures is not None:
+            return self._evidence.standing.known_failures
+        if self._evidence.last_run:  # an entry may have been waiting for this build
+            is_comparable = self._cell.same_build(self._evidence.last_run)
+            return self._evidence.last_run.policy.known_failures if is_comparable else None
+        return self._evidence.policy.known_failures if self._evidence.policy else None
+
+    @functools.cached_property
+    def rises(self) -> list[work.Rise]:
+        """In the work of compiling, as far as the base's results are known."""
+        return work.rises(self._cell.results, self._evidence.on_base)
+
+    def result_for_graph_breaks(self, test: str) -> Result | None:
+        """Return the base's result to compare a test's graph breaks with.
+
+        A run without subjects has no other check of its breaks, so any processor must do for it.
+        """
+        if (result := self._evidence.on_base(test)) or self._cell.has_subjects:
+            return result
+        return next(
+            (run.results[test] for run in self._evidence.on_this_build if test in run.results), None
+        )
+
+
+def _together(shares: Iterable[dict[str, Compiled]]) -> dict[str, Compiled]:
+    parts = defaultdict(list)
+    for share in shares:
+        for name, part in share.items():
+            parts[name].append(part)
+    return {name: together(each) for name, each in parts.items()}

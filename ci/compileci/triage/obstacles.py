@@ -1,0 +1,110 @@
+"""Describe what keeps a run incomplete: its problems, and what the base has not answered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from compileci.causes import logs
+from compileci.common.console import count
+from compileci.matrix.schema import LogRule
+from compileci.results.folding import CellRun
+from compileci.results.header import Policy, Problem
+from compileci.results.subjects import (
+    breaks_of,
+    not_compared,
+    repeats_of,
+)
+from compileci.triage.evidence import ABSENT, Evidence
+from compileci.triage.model import Judgement, Obstacle
+
+
+def unanswered_subjects(evidence: Evidence, policy: Policy) -> Iterator[Obstacle]:
+    """What only the base could have shown to be old."""
+    if doubtful := unanswered(evidence, with_breaks=policy.graph_breaks == "block"):
+        what = f"the graph breaks or the gaps in coverage of {functions(doubtful)}"
+        yield open_question(evidence, policy, what)
+    if policy.recompiles == "block" and (doubtful := unanswered_recompiles(evidence)):
+        yield open_question(evidence, policy, f"the recompiles of {functions(doubtful)}")
+
+
+def functions(names: set[str]) -> str:
+    return count(len(names), "function")
+
+
+def open_question(evidence: Evidence, policy: Policy, what: str) -> Obstacle:
+    error = evidence.error or Problem(message=evidence.why_no_base())
+    message = f"the base could not say whether {what} are new: {error.message}"
+    return Obstacle(evidence.cell.name, message, policy.blocking, log=_end_of(error.log))
+
+
+def base_not_tested(judgement: Judgement, cell: CellRun, error: Problem) -> Iterator[Obstacle]:
+    """Where nothing needs excusing, a change may mend a base that cannot run."""
+    if not any(o.cell == cell.name and error.message in o.message for o in judgement.obstacles):
+        message = f"the base could not be tested, so removed tests would go unseen: {error.message}"
+        yield Obstacle(cell.name, message, blocks=False)
+
+
+def _end_of(log: str) -> str:
+    return "\n".join(log.splitlines()[-20:])
+
+
+def of_problem(
+    cell: str | None, problem: Problem, rules: list[LogRule], *, blocks: bool = True
+) -> Obstacle:
+    if problem.kind == "cancelled":
+        return Obstacle(cell, problem.message, blocks, "cancelled")
+    if found := logs.recognise(f"{problem.message}\n{problem.log}", rules):
+        rule, line = found
+        log = "" if line == problem.message else line
+        return Obstacle(cell, problem.message, blocks, "error", rule.name, rule.remedy, log)
+    return Obstacle(cell, problem.message, blocks, log=_end_of(problem.log))
+
+
+def with_advice(obstacle: Obstacle, cell: CellRun) -> Obstacle:
+    """The run itself may know which packages a failed collection lacked."""
+    advice = "; ".join(cell.header.missing) if cell.header else ""
+    if advice and obstacle.log and obstacle.rule in (None, "import error"):
+        return replace(obstacle, rule=obstacle.rule or "missing plugin", remedy=advice)
+    return obstacle
+
+
+def unanswered_recompiles(evidence: Evidence) -> set[str]:
+    """Without `subjects`: those that have a recompile."""
+    repeated = (call for result in evidence.cell.results.values() for call in repeats_of(result))
+    return {call.subject for call in repeated if call.recompiles}
+
+
+def unanswered_work(evidence: Evidence) -> set[str]:
+    """The subjects that are compiled in a test of which the base has no result."""
+    return {
+        subject
+        for test, result in evidence.cell.results.items()
+        if result.graphs and result.graphs.work and evidence.on_base(test) is None
+        for subject, _, _ in result.graphs.work
+    }
+
+
+def unanswered(evidence: Evidence, *, with_breaks: bool) -> set[str]:
+    """Without `subjects`: those whose graph breaks or gaps the base has not shown to be old."""
+    results = evidence.cell.results
+    gaps = not_compared(results).keys()
+    found: set[str] = set()
+    for test, result in results.items():
+        breaking = {each.subject for each in breaks_of(result)} if with_breaks else set()
+        uncompared = gaps & (result.reach or {})
+        if evidence.was_asked_by_subject:
+            found |= breaking | uncompared
+        elif (breaking or uncompared) and evidence.cell.headers:
+            before = evidence.on_base(test)
+            was_not_run = before is ABSENT or (before and before.status == "skipped")
+            if before is None or (was_not_run and not _has_an_older_base(evidence)):
+                found |= breaking | uncompared
+            elif before.reach and not _has_an_older_base(evidence):
+                found |= uncompared - not_compared({test: before}).keys()
+    return found
+
+
+def _has_an_older_base(evidence: Evidence) -> bool:
+    """One that can only be compared test by test."""
+    return not any(run.has_subjects for run in evidence.on_this_build)

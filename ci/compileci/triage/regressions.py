@@ -1,0 +1,72 @@
+"""Find what subjects have lost against the baseline, and the tests that show it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import starmap
+
+from compileci.causes.cause import Cause, of_graph_break, of_more_work
+from compileci.results.header import Policy
+from compileci.results.outcomes import Result
+from compileci.triage.baseline import Baseline
+from compileci.triage.evidence import Evidence
+from compileci.triage.subjects import NOT_ON_THE_BASE, Change
+
+
+@dataclass(frozen=True)
+class Regressions:
+    """Finds the new graph breaks, recompiles, losses and rises in work that a policy blocks."""
+
+    evidence: Evidence
+    baseline: Baseline
+    policy: Policy
+
+    def by_test(self) -> dict[str, list[Change]]:
+        """By test, what it shows of a subject's gains and losses."""
+        results, found = self.evidence.cell.results, defaultdict(list)
+        changes = [*self.baseline.subjects.losses()] if self.baseline.subjects else []
+        changes += self._new_breaks() if self.policy.graph_breaks == "block" else []
+        if self.baseline.subjects and self.policy.recompiles == "block":
+            recompiles = self.baseline.subjects.new_recompiles()
+            changes += (c for c in recompiles if not all(map(self._gets_further, c.tests)))
+        if self.policy.compile_work == "block":
+            changes += (
+                Change(of_more_work(rise.subject), [rise.test], f"against the base: {rise}")
+                for rise in self.baseline.rises
+            )
+        for change in changes:
+            passing = [test for test in change.tests if results[test].status == "passed"]
+            for test in passing or change.tests:
+                found[test].append(change)
+        return found
+
+    def _new_breaks(self) -> Iterator[Change]:
+        evidence = self.evidence
+        if self.baseline.subjects:
+            changes = self.baseline.subjects.new_breaks()
+            yield from (c for c in changes if not all(map(self._gets_further, c.tests)))
+        elif not evidence.was_asked_by_subject:
+            for test, result in evidence.cell.results.items():
+                if result.graphs and result.graphs.breaks and result.status == "passed":
+                    breaks = new_breaks(result, self.baseline.result_for_graph_breaks(test))
+                    yield from (Change(cause, [test], NOT_ON_THE_BASE) for cause in breaks)
+
+    def _gets_further(self, test: str) -> bool:
+        """A test that the change has mended may come to an old break for the first time."""
+        last = self.evidence.last_run
+        before = last.results.get(test) if last else self.evidence.on_base(test)
+        now = self.evidence.cell.results[test]
+        return bool(before and before.status == "failed" and now.status == "passed")
+
+
+def new_breaks(result: Result, before: Result | None) -> list[Cause]:
+    """For reports that know no subjects: the breaks that a test has beyond an earlier pass."""
+    if not (before and before.graphs and result.graphs) or before.status != "passed":
+        return []
+    now, then = (
+        Counter(starmap(of_graph_break, {(each.reason, each.place) for each in graphs.breaks}))
+        for graphs in (result.graphs, before.graphs)
+    )
+    return [replace(cause, subject=result.graphs.function) for cause in now - then]
