@@ -9,8 +9,9 @@ from compileci.protocol import sentences
 from compileci.protocol.config import KINDS
 from compileci.protocol.differences import MismatchRecord
 
+_FAMILIES = dict.fromkeys(kind.family for kind in KINDS.values() if kind.family)
 #: What a test can ask of its cell with the marker `compileci_needs`.
-NEEDS = (*KINDS, "torchscript", "fuser", "gradients", "second_order", "accelerator")
+NEEDS = (*KINDS, *_FAMILIES, "fuser", "gradients", "second_order", "accelerator")
 
 
 class Call:

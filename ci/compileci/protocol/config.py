@@ -1,7 +1,8 @@
-"""A config is a way to run a function. Each of its axes is declared here, and only here.
+"""A config is a way to run a function. Its kinds and axes are declared here, and only here.
 
 Cell names, the keys of matrix.yaml, selectors, pytest's options, nox's tags and the similarity of
-cells all follow from `AXES`. A new axis needs a field below, code in its runner, and the docs.
+cells all follow from `KINDS` and `AXES`. A new axis needs a field of `CompileConfig`, code in its
+runner, and the docs.
 """
 
 from __future__ import annotations
@@ -14,32 +15,98 @@ from typing import Any
 
 #: The `dynamic` argument of torch.compile for each shapes setting.
 SHAPES: dict[str, bool | None] = {"static": False, "auto": None, "dynamic": True}
-TORCHSCRIPT = ("script", "trace")
 #: Of the backends that torch has, those that only hand their graphs to eager.
 PLAIN_BACKENDS = ("eager", "aot_eager")
 BACKENDS = (*PLAIN_BACKENDS, "inductor")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Kind:
-    """A family of configs that one runner serves."""
+    """A family of configs, such as `compile` or `export`.
 
-    #: How session lists describe it.
-    phrase: str = ""
+    All that differs between kinds is a field here or a method of a runner. No other code tests a
+    kind's name.
+    """
+
+    #: What users know it as, and what session lists add to that.
+    title: str
+    detail: str = ""
+    #: Each as `module:Class`, below `harness/runners`. A function must agree with eager under all.
+    runners: tuple[str, ...]
     #: The torch versions that have it, and why no other does.
     requires: str = ""
     why: str = ""
-    #: Whether dynamo traces it as it runs. Only then are there graph breaks and recompiles.
+    #: The dotted name of a function of torch that it needs, and that some builds lack.
+    entry_point: str = ""
+    #: A word for the marker `compileci_needs` that it shares with other kinds.
+    family: str = ""
+    #: Whether dynamo traces the function as it runs. Only then are there graph breaks and
+    #: recompiles, and only then does the compiled function change Python objects as eager does.
     uses_dynamo: bool = False
+    #: Whether it can compile a method other than a module's `forward`.
+    takes_methods: bool = True
+    #: Whether its calls are made without gradients.
+    is_for_inference: bool = False
+    #: Whether it needs a C++ compiler.
+    builds_binaries: bool = False
+    #: Set if each call takes seconds to compile: the kind that the self-test tries in its place.
+    quicker_kind: str = ""
+    #: What `compileci blame` calls its last stage, if not by its title, and the stages before
+    #: that, each with the runners that stop after it.
+    last_layer: str = ""
+    earlier_layers: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
 
+_EXPORTED, _DYNAMIC, _DECOMPOSED = (
+    f"export:{runner}" for runner in ("Exported", "DynamicallyExported", "Decomposed")
+)
+
+#: To add a kind, write its runner in `harness/runners`, and give it an entry here.
 KINDS = {
-    "compile": Kind(uses_dynamo=True),
-    "script": Kind("torch.jit.script", "<2.16", "torch 2.16 has removed torch.jit.script"),
-    "trace": Kind("torch.jit.trace", "<2.16", "torch 2.16 has removed torch.jit.trace"),
-    "export": Kind("torch.export, static and dynamic shapes"),
-    "aoti": Kind("AOTInductor, static shapes"),
+    "compile": Kind(
+        title="torch.compile",
+        runners=("compile:Compiled",),
+        uses_dynamo=True,
+    ),
+    "script": Kind(
+        title="torch.jit.script",
+        runners=("torchscript:Scripted",),
+        requires="<2.16",
+        why="torch 2.16 has removed torch.jit.script",
+        family="torchscript",
+        takes_methods=False,
+        last_layer="TorchScript",
+    ),
+    "trace": Kind(
+        title="torch.jit.trace",
+        runners=("torchscript:Traced",),
+        requires="<2.16",
+        why="torch 2.16 has removed torch.jit.trace",
+        family="torchscript",
+        last_layer="TorchScript",
+    ),
+    "export": Kind(
+        title="torch.export",
+        detail="static and dynamic shapes",
+        runners=(_EXPORTED, _DYNAMIC, _DECOMPOSED),
+        earlier_layers={"export": (_EXPORTED, _DYNAMIC)},
+        last_layer="run_decompositions",
+    ),
+    "aoti": Kind(
+        title="AOTInductor",
+        detail="static shapes",
+        runners=("export:Packaged",),
+        entry_point="torch._inductor.aoti_compile_and_package",
+        is_for_inference=True,
+        builds_binaries=True,
+        quicker_kind="export",
+        earlier_layers={"export": (_EXPORTED,), "run_decompositions": (_DECOMPOSED,)},
+    ),
 }
+_DEFAULT_KIND = "compile"
+_WITH_DYNAMO = tuple(name for name, kind in KINDS.items() if kind.uses_dynamo)
+_WITH_A_FUSER = tuple(name for name, kind in KINDS.items() if kind.family == "torchscript")
+*_TITLES, _LAST_TITLE = (kind.title for kind in KINDS.values())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +167,7 @@ class CompileConfig:
         "inductor",
         doc="Backends of torch.compile: any that torch or the project registers.",
         choices=BACKENDS,
-        kinds=("compile",),
+        kinds=_WITH_DYNAMO,
         weight=16,
         phrase="{} backend",
         required=True,
@@ -110,28 +177,28 @@ class CompileConfig:
         "auto",
         doc="static, auto and dynamic are torch.compile's dynamic=False, None and True.",
         choices=tuple(SHAPES),
-        kinds=("compile",),
+        kinds=_WITH_DYNAMO,
         weight=4,
         phrase="{} shapes",
     )
     fullgraph: bool = _axis(
         False,
         doc="Whether a graph break is an error.",
-        kinds=("compile",),
+        kinds=_WITH_DYNAMO,
         weight=2,
         word="fullgraph",
         phrase="no graph break allowed",
     )
     kind: str = _axis(
-        "compile",
-        doc="torch.compile, torch.jit.script, torch.jit.trace, torch.export or AOTInductor.",
+        _DEFAULT_KIND,
+        doc=f"{', '.join(_TITLES)} or {_LAST_TITLE}.",
         choices=tuple(KINDS),
         weight=32,
     )
     fuser: bool = _axis(
         True,
         doc="For script and trace: whether TorchScript may fuse operators.",
-        kinds=TORCHSCRIPT,
+        kinds=_WITH_A_FUSER,
         weight=2,
         word="nofuser",
         phrase="fuser off",
@@ -140,7 +207,7 @@ class CompileConfig:
         "",
         doc="Make each call under torch.autocast with this dtype. Backward runs outside it.",
         choices=("bfloat16", "float16"),
-        kinds=("compile",),
+        kinds=_WITH_DYNAMO,
         weight=2,
         phrase="autocast to {}",
         needs_a_name=True,
@@ -149,7 +216,7 @@ class CompileConfig:
         "",
         doc="The mode of torch.compile.",
         choices=("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
-        kinds=("compile",),
+        kinds=_WITH_DYNAMO,
         weight=8,
         phrase="mode {}",
         open_ended=True,
@@ -194,7 +261,8 @@ class CompileConfig:
             axis.phrase.format(getattr(self, axis.name)) for axis in AXES if axis.shows(self)
         ]
         phrases += [f"{key}={value}" for key, value in self.options_of_backend.items()]
-        return ", ".join(filter(None, [KINDS[self.kind].phrase, *phrases]))
+        title = "" if self.kind == _DEFAULT_KIND else self.traits.title
+        return ", ".join(filter(None, [title, self.traits.detail, *phrases]))
 
     @property
     def values(self) -> dict[str, Any]:
@@ -226,7 +294,7 @@ class CompileConfig:
     @property
     def is_for_inference(self) -> bool:
         """Whether its calls are made without gradients. Inductor freezes nothing with them on."""
-        return self.kind == "aoti" or bool(self.options_of_backend.get("freezing"))
+        return self.traits.is_for_inference or bool(self.options_of_backend.get("freezing"))
 
     @property
     def has_own_modes(self) -> bool:
@@ -236,24 +304,25 @@ class CompileConfig:
     @property
     def runs_in_place(self) -> bool:
         """Whether an existing test can be handed what its call gives under this config."""
-        return self.kind == "compile" and not self.has_own_modes
+        return self.traits.uses_dynamo and not self.has_own_modes
 
     @property
     def builds_binaries(self) -> bool:
         """Whether it needs a C++ compiler."""
-        return self.kind == "aoti" or (self.kind == "compile" and self.backend == "inductor")
+        uses_inductor = self.traits.uses_dynamo and self.backend == "inductor"
+        return uses_inductor or self.traits.builds_binaries
 
     @property
     def abilities(self) -> set[str]:
         """The words of the marker `compileci_needs` that hold for this config."""
-        found = {self.kind}
-        if self.kind in TORCHSCRIPT:
-            found |= {"torchscript", "fuser"} if self.fuser else {"torchscript"}
+        found = {self.kind, self.traits.family or self.kind}
+        if self.fuser and self.kind in _WITH_A_FUSER:
+            found |= {"fuser"}
         if self.is_for_inference:
             return found
         # AOTAutograd wraps a graph in an autograd function whose backward has no derivative.
         # Most registered backends build on it. One that is given as a function is the test's own.
-        if self.kind != "compile" or self.backend == "eager" or callable(self.backend):
+        if not self.traits.uses_dynamo or self.backend == "eager" or callable(self.backend):
             found |= {"second_order"}
         return found | {"gradients"}
 

@@ -5,9 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-#: The labels of export's runners.
-STATIC, DYNAMIC, DECOMPOSED = "static shapes", "dynamic shapes", "after run_decompositions"
-
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
@@ -28,7 +25,7 @@ class Question:
     #: With `reproduce`: the top of the user's checkout, and the build's Python without the project.
     checkout: str = ""
     build_python: str = ""
-    #: For `export` and `aoti`: the labels of export's runners that replace the cell's own.
+    #: Runners that replace the cell's own, named as in `Kind.runners`.
     runners: list[str] = field(default_factory=list)
     #: Whether to write the saved calls to disk, and compile nothing.
     save_calls: bool = False

@@ -134,8 +134,7 @@ class PairedCall:
 
     def results(self, actual: Any, expected: Any, *, layout: bool = True) -> list[Difference]:
         """How two results of the plain call differ."""
-        if self.runner.config.kind == "script":
-            actual, expected = _as_tuples(actual), _as_tuples(expected)
+        actual, expected = map(self.runner.comparable, (actual, expected))
         return list(
             closeness.differences(actual, expected, self.tolerance, self.rules(layout=layout))
         )
@@ -164,11 +163,6 @@ class PairedCall:
 def _generator_states() -> list[bytes]:
     on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     return [bytes(state.tolist()) for state in (torch.get_rng_state(), *on_gpus)]
-
-
-def _as_tuples(result: Any) -> Any:
-    """TorchScript's types have no tuple of varying length, and drop the names of torch's own."""
-    return tuple(map(_as_tuples, result)) if isinstance(result, (list, tuple)) else result
 
 
 def _afterwards(inputs: Inputs, function: Function) -> list[torch.Tensor]:

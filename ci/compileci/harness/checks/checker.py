@@ -96,7 +96,7 @@ class Checker:
         check = gradients.CHECKS[mode]
         self._require(mode if mode == "second_order" else "gradients")
         calls = [gradients.differentiable(call, mutates=mutates) for call in calls]
-        if mode == "forward_mode" and self.config.kind == "compile":
+        if mode == "forward_mode" and self.config.traits.uses_dynamo:
             name = name or _name_of(function)
             function, calls = gradients.with_jvp_inside(*_as_function(function, calls))
             check = gradients.JVP_INSIDE
@@ -272,7 +272,7 @@ class Checker:
             returning = [pair for pair in pairs if not pair.call.raises]
             with self.recording(job.name, _digest([pair.call for pair in returning])):
                 self._check_all(job, returning, found)
-            if self.config.kind == "compile" and job.check in _CALLING and not found.errors:
+            if self.config.traits.uses_dynamo and job.check in _CALLING and not found.errors:
                 self._repeat(job, returning)
             # These come last, and are not counted: on its way to an error a call may break the
             # graph, and dynamo gives up on a frame after one.
@@ -295,7 +295,7 @@ class Checker:
             if at_first < before < self.activity.graphs:
                 self.stats["recompiles"] += 1
         self.stats["calls"] += len(job.calls)
-        if self.config.kind == "compile" and not (found.errors or found.skipped):
+        if self.config.traits.uses_dynamo and not (found.errors or found.skipped):
             is_whole = not graph_breaks.records()
             self.record_signature(job.name, _digest(job.calls), is_whole=is_whole)
 

@@ -9,18 +9,11 @@ import traceback
 import torch
 
 from compileci.harness.checks.checker import Checker
+from compileci.harness.runners import runner_types
 from compileci.harness.runners.dynamo_hooks import Activity
 from compileci.harness.spec import Call, Mismatch
 from compileci.protocol.config import BACKENDS, CompileConfig
 from compileci.protocol.events import TURNING_OFF, SelfTestFailure
-
-
-def _when_compiled(x: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
-    return x + error if torch.compiler.is_compiling() else x + 0
-
-
-def _when_scripted(x: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
-    return x + error if torch.jit.is_scripting() or torch.jit.is_tracing() else x + 0
 
 
 def _breaks(x: torch.Tensor) -> torch.Tensor:
@@ -43,12 +36,12 @@ def run(
     """None if all is well. `briefly` leaves out the backend."""
     plain = _without_its_backend(config)
     # A project's own backend is under test itself, and AOTInductor would take half a minute.
-    briefly = briefly or config.backend not in BACKENDS or config.kind == "aoti"
+    briefly = briefly or config.backend not in BACKENDS or bool(config.traits.quicker_kind)
     try:
         reason = _values(Checker(plain if briefly else config, device, activity=activity))
-        if config.kind == "compile" and not (config.fullgraph or reason):
+        if config.traits.uses_dynamo and not (config.fullgraph or reason):
             reason = _graph_breaks(Checker(plain, device, activity=activity))
-        if config.kind == "compile" and not reason:
+        if config.traits.uses_dynamo and not reason:
             reason = _recompiles(Checker(plain, device, activity=activity))
         log = ""
     except Exception as error:
@@ -62,14 +55,14 @@ def run(
 
 
 def _without_its_backend(config: CompileConfig) -> CompileConfig:
-    if config.kind == "compile":
+    if config.traits.uses_dynamo:
         return dataclasses.replace(config, backend="eager", mode="", backend_options="")
-    return dataclasses.replace(config, kind="export") if config.kind == "aoti" else config
+    return dataclasses.replace(config, kind=config.traits.quicker_kind or config.kind)
 
 
 def _values(check: Checker) -> str:
     """One graph serves for both: the first call is right, and the second is not."""
-    function = _when_scripted if "torchscript" in check.config.abilities else _when_compiled
+    function = runner_types(check.config)[0].planted_fault
     x = torch.arange(5.0)
     wrong: set[int] = set()
     try:

@@ -22,7 +22,7 @@ class Canary:
         """The controller compares the error with the test's own."""
         report = yield
         config = options.config_of(item.config)
-        if report.failed and config.kind == "compile":
+        if report.failed and config.traits.uses_dynamo:
             try:
                 with other_plugins.timeout_paused(item), isolation.quietly():
                     _compile_anything(config.backend)

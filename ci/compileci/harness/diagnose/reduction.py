@@ -18,9 +18,9 @@ import torch
 from compileci.harness.checks.checker import Checker
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.diagnose import alone
+from compileci.harness.runners.base import Unwritable
 from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call
-from compileci.harness.standalone.literals import Unwritable
 from compileci.harness.standalone.script import Script, candidates
 from compileci.harness.standalone.source import Written
 from compileci.harness.values.tensors import tensors_in

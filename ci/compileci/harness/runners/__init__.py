@@ -1,26 +1,37 @@
-"""The ways to run a function: one module for each kind of config, and their registry."""
+"""The ways to run a function: a module for each kind of config, which `KINDS` names."""
 
 from __future__ import annotations
 
+import pkgutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 from compileci.harness.runners.base import Function, Runner
-from compileci.harness.runners.compile import Compiled
 from compileci.harness.runners.dynamo_hooks import Activity
-from compileci.harness.runners.export import Decomposed, DynamicallyExported, Exported, Packaged
-from compileci.harness.runners.torchscript import Scripted, Traced
 from compileci.protocol.config import CompileConfig
 
-#: A function must agree with eager under each runner of its config's kind.
-BY_KIND: dict[str, tuple[type[Runner], ...]] = {
-    "compile": (Compiled,),
-    "script": (Scripted,),
-    "trace": (Traced,),
-    "export": (Exported, DynamicallyExported, Decomposed),
-    "aoti": (Packaged,),
-}
+#: While `compileci blame` tries other runners than the cell's, the last of these.
+_replacements: list[Sequence[str]] = []
+
+
+def runner_types(config: CompileConfig) -> list[type[Runner]]:
+    """Return the classes under each of which a function must agree with eager."""
+    names = _replacements[-1] if _replacements else config.traits.runners
+    return [pkgutil.resolve_name(f"{__name__}.{name}") for name in names]
 
 
 def runners_of(
     function: Function, name: str, config: CompileConfig, activity: Activity
 ) -> list[Runner]:
-    """New ones, which have compiled nothing yet."""
-    return [kind(function, name, config, activity) for kind in BY_KIND[config.kind]]
+    """Return new runners for a function, which have compiled nothing yet."""
+    return [runner(function, name, config, activity) for runner in runner_types(config)]
+
+
+@contextmanager
+def replaced_by(names: Sequence[str]) -> Iterator[None]:
+    """Use these runners, named as in `Kind.runners`, whatever the config."""
+    _replacements.append(names)
+    try:
+        yield
+    finally:
+        _replacements.pop()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import torch
 
@@ -21,6 +22,10 @@ Fresh = Callable[[], Inputs]
 
 class NotApplicable(Exception):
     """The config cannot express this call, so there is nothing to check."""
+
+
+class Unwritable(Exception):
+    """Something in a call cannot be put into a script."""
 
 
 def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -51,14 +56,38 @@ def in_modes_of(config: CompileConfig, device: str, function: Function) -> Funct
     return call
 
 
-class Runner:
-    """One function under one config. What it has compiled lasts from call to call.
+class ScriptHeader(Protocol):
+    """The imports and definitions at the top of a script that is being written."""
 
-    This base runs it eagerly, which only `compileci blame` asks for.
+    def name_of(self, target: Any) -> str:
+        """Return an expression for a function or class, and import or define it."""
+
+    def imports(self, line: str) -> None:
+        """Add an import statement."""
+
+
+@dataclass(frozen=True)
+class ScriptTarget:
+    """The function that a script is to compile."""
+
+    config: CompileConfig
+    #: The expression for the function in the script.
+    function: str
+    header: ScriptHeader
+    #: Whether the function is `call_module`, so that its first argument is a module.
+    is_a_module: bool = False
+
+
+class Runner:
+    """Runs one function under one config. What it has compiled lasts from call to call.
+
+    A new kind of config overrides `ready`, and other methods where their defaults do not fit. This
+    base class runs the function eagerly, which only `compileci blame` asks for.
     """
 
     #: Tells apart the runners of a config that has several.
     label = ""
+    #: Whether backward can run through its results.
     has_gradients = True
 
     def __init__(
@@ -69,17 +98,47 @@ class Runner:
         self.config = config
         self.activity = activity
 
-    @contextmanager
-    def settings(self) -> Iterator[None]:
-        """What must be in force while it is used."""
-        with isolation.quietly(), logs.uncaptured():
-            yield
-
     def ready(self, fresh: Fresh) -> Function:
-        """The function to call in place of the eager one, with arguments like `fresh`'s."""
+        """Compile the function, and return what to call in its place, with the same arguments.
+
+        `fresh()` gives a new copy of the coming call's arguments, for use as an example. Raise
+        `NotApplicable` for a call that this kind cannot express.
+        """
         return self.function
 
     @contextmanager
+    def settings(self) -> Iterator[None]:
+        """Put in force what the compiler needs, around all uses of this runner."""
+        with isolation.quietly(), logs.uncaptured():
+            yield
+
+    @contextmanager
     def assert_compiled(self, fresh: Fresh) -> Iterator[None]:
-        """Raise NotCompiled if the call inside ran as plain Python."""
+        """Raise `NotCompiled` if the call inside ran as plain Python."""
         yield
+
+    def comparable(self, result: Any) -> Any:
+        """Return either side's result without the distinctions that this compiler cannot keep."""
+        return result
+
+    @staticmethod
+    def planted_fault(x: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
+        """Return `x + error` if this runner has compiled it, and `x` in eager.
+
+        The self-test must catch this before any test runs. Override it for a compiler under which
+        `torch.compiler.is_compiling()` is false.
+        """
+        return x + error if torch.compiler.is_compiling() else x + 0
+
+    @classmethod
+    def script_lines(cls, target: ScriptTarget) -> list[str]:
+        """Return the statements by which a reproducer defines `compiled`, as `ready` does."""
+        raise Unwritable(f"no script can be written for {target.config.traits.title}")
+
+    @classmethod
+    def short_script_lines(cls, target: ScriptTarget, rest: str) -> tuple[list[str], list[str]]:
+        """Return simpler statements for calls of the form `compiled(x, REST)`, with one tensor.
+
+        The first list goes before the loop over the calls, and the second inside it.
+        """
+        return cls.script_lines(target), []

@@ -11,7 +11,7 @@ import torch
 import torch._inductor.config
 
 from compileci.harness.runners import dynamo_hooks
-from compileci.harness.runners.base import Fresh, Function, Runner
+from compileci.harness.runners.base import Fresh, Function, Runner, ScriptHeader, ScriptTarget
 from compileci.harness.spec import NotCompiled
 from compileci.protocol.config import SHAPES, CompileConfig
 
@@ -68,6 +68,13 @@ class Compiled(Runner):
         if inputs and dynamo_hooks.runs_operators(lambda: inputs.given_to(self.function)):
             raise NotCompiled(f"{self.name} runs tensor operators, but no compiled graph ran")
 
+    @classmethod
+    def script_lines(cls, target: ScriptTarget) -> list[str]:
+        given = {key: repr(value) for key, value in compile_arguments(target.config).items()}
+        given["backend"] = backend_expression(target.config, target.header)
+        options = ", ".join(f"{key}={value}" for key, value in given.items())
+        return [f"compiled = torch.compile({target.function}, {options})"]
+
 
 def _with_own_code(function: Function) -> Function:
     """Dynamo's cache hangs on the code object, and a test may compile the function itself too."""
@@ -84,3 +91,18 @@ def _with_own_code(function: Function) -> Function:
     )
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
+
+
+def backend_expression(config: CompileConfig, header: ScriptHeader) -> str:
+    """Return how a script names the backend. A project's own is given as the function itself."""
+    backend = torch._dynamo.lookup_backend(config.backend)
+    is_torchs = str(getattr(backend, "__module__", "")).startswith("torch.")
+    if isinstance(config.backend, str) and is_torchs and not _holds_other_code(backend):
+        return f'"{config.backend}"'
+    return header.name_of(backend)
+
+
+def _holds_other_code(backend: object) -> bool:
+    """As `aot_autograd(fw_compiler=mine)` does."""
+    parts = getattr(backend, "kwargs", {}).values()
+    return any(not getattr(part, "__module__", "torch").startswith("torch") for part in parts)

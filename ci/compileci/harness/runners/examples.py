@@ -2,15 +2,65 @@
 
 from __future__ import annotations
 
+import textwrap
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from compileci.harness.runners.base import Fresh, Function, NotApplicable
+from compileci.harness.runners.base import Fresh, Function, NotApplicable, Runner, ScriptTarget
 from compileci.harness.spec import Call
 from compileci.harness.values.tensors import Inputs, tensors_in, with_tensors
+
+_FROM_TENSORS = """\
+def compiled(*args, **kwargs):
+    given, spec = tree_flatten((args, kwargs))
+    places = [place for place, each in enumerate(given) if isinstance(each, torch.Tensor)]
+
+    class Model(torch.nn.Module):
+        def forward(self, *tensors):
+            filled = dict(enumerate(given)) | dict(zip(places, tensors))
+            args, kwargs = tree_unflatten(list(filled.values()), spec)
+            return {function}(*args, **kwargs)
+
+    module = Model()
+    module.parts = torch.nn.ModuleList(each for each in given if isinstance(each, torch.nn.Module))
+    example = tuple(given[place].detach().clone() for place in places)
+{graph}
+    return graph(*(given[place] for place in places))"""
+
+
+class GraphRunner(Runner):
+    """A runner that turns a module and example tensors into a graph, anew for each call."""
+
+    #: What a short script hands to the compiler, given its `module`.
+    script_module = "module"
+
+    @classmethod
+    def graph_lines(cls, target: ScriptTarget, module: str, *, is_variadic: bool) -> list[str]:
+        """Return a script's statements that lead from `module` and `example` to `graph`.
+
+        `is_variadic` says that the module takes `*tensors`.
+        """
+        raise NotImplementedError
+
+    @classmethod
+    def script_lines(cls, target: ScriptTarget) -> list[str]:
+        target.header.imports("from torch.utils._pytree import tree_flatten, tree_unflatten")
+        graph = "\n".join(cls.graph_lines(target, "module", is_variadic=True))
+        indented = textwrap.indent(graph, "    ")
+        return [_FROM_TENSORS.format(function=target.function, graph=indented)]
+
+    @classmethod
+    def short_script_lines(cls, target: ScriptTarget, rest: str) -> tuple[list[str], list[str]]:
+        return [], [
+            "module = torch.nn.Module()",
+            f"module.forward = lambda x: {target.function}(x, {rest})",
+            "example = (x.detach().clone(),)",
+            *cls.graph_lines(target, cls.script_module, is_variadic=False),
+            "compiled = lambda x, *_, **__: graph(x)",
+        ]
 
 
 class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]

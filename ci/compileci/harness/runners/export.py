@@ -6,16 +6,17 @@ import io
 
 import torch
 
-from compileci.harness.runners.base import Fresh, Function, Runner
-from compileci.harness.runners.examples import FlatCall, example_inputs
+from compileci.harness.runners.base import Fresh, Function, ScriptTarget
+from compileci.harness.runners.examples import FlatCall, GraphRunner, example_inputs
 from compileci.harness.values.tensors import Inputs
-from compileci.protocol.requests import DECOMPOSED, DYNAMIC, STATIC
 
 
-class Exported(Runner):
+class Exported(GraphRunner):
     """torch.export for each call's own sizes, saved and loaded again."""
 
-    label = STATIC
+    label = "static shapes"
+    #: A script's statements that do what `shipped` does, from `program` to `graph`.
+    shipping_lines: tuple[str, ...] = ("graph = program.module()",)
 
     def ready(self, fresh: Fresh) -> Function:
         return self._exported(example_inputs(self.function, fresh), fresh, dynamic=False)
@@ -36,11 +37,16 @@ class Exported(Runner):
         module: Function = loaded.module()
         return module
 
+    @classmethod
+    def graph_lines(cls, target: ScriptTarget, module: str, *, is_variadic: bool) -> list[str]:
+        return [f"program = torch.export.export({module}, example)", *cls.shipping_lines]
+
 
 class Decomposed(Exported):
     """In the core operators, as backends for other devices take it."""
 
-    label = DECOMPOSED
+    label = "after run_decompositions"
+    shipping_lines = ("graph = program.run_decompositions().module()",)
     # Those backends only infer. Its backward fails for a batch norm in training, for one.
     has_gradients = False
 
@@ -55,6 +61,10 @@ class Packaged(Exported):
     """AOTInductor: the program is compiled into a package, which is then loaded."""
 
     label = ""
+    shipping_lines = (
+        "package = torch._inductor.aoti_compile_and_package(program)",
+        "graph = torch._inductor.aoti_load_package(package)",
+    )
 
     def ready(self, fresh: Fresh) -> Function:
         with torch.no_grad():
@@ -74,7 +84,7 @@ class Packaged(Exported):
 class DynamicallyExported(Exported):
     """Exported with the tensors of the call before, so that the program meets other sizes."""
 
-    label = DYNAMIC
+    label = "dynamic shapes"
     _before: Fresh | None = None
 
     def ready(self, fresh: Fresh) -> Function:
@@ -91,6 +101,15 @@ class DynamicallyExported(Exported):
             else:
                 return function
         return self._exported(example_inputs(self.function, fresh), fresh, dynamic=True)
+
+    @classmethod
+    def graph_lines(cls, target: ScriptTarget, module: str, *, is_variadic: bool) -> list[str]:
+        shapes = "(shapes,)" if is_variadic else "shapes"
+        return [
+            "shapes = tuple([torch.export.Dim.AUTO] * each.ndim for each in example)",
+            f"program = torch.export.export({module}, example, dynamic_shapes={shapes})",
+            *cls.shipping_lines,
+        ]
 
 
 def _kinds(inputs: Inputs) -> list[object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -19,9 +20,10 @@ def why_not(config: CompileConfig, device: str) -> str:
 
 
 def _lacking(config: CompileConfig, device: str) -> Iterator[str]:
-    if config.kind == "aoti" and not hasattr(torch._inductor, "aoti_compile_and_package"):
-        yield "has no torch._inductor.aoti_compile_and_package, which the kind aoti needs"
-    if config.kind != "compile":
+    module, _, function = config.traits.entry_point.rpartition(".")
+    if function and not hasattr(importlib.import_module(module), function):
+        yield f"has no {module}.{function}, which the kind {config.kind} needs"
+    if not config.traits.uses_dynamo:
         return
     backends = torch._dynamo.list_backends(exclude_tags=())
     if config.backend not in backends:

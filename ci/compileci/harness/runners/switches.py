@@ -13,8 +13,7 @@ import torch
 import torch._dynamo
 import torch._inductor.config
 
-from compileci.harness.runners import BY_KIND
-from compileci.harness.runners.base import Runner
+from compileci.harness import runners
 from compileci.protocol.requests import Question
 
 
@@ -27,8 +26,7 @@ def apply(question: Question) -> ExitStack:
         owner, _, key = name.rpartition(".")
         setattr(operator.attrgetter(owner)(torch), key, value)
     if question.runners:
-        chosen = tuple(each for each in BY_KIND["export"] if each.label in question.runners)
-        stack.enter_context(mock.patch.dict(BY_KIND, {"export": chosen, "aoti": chosen}))
+        stack.enter_context(runners.replaced_by(question.runners))
     if not question.fuser:
         stack.enter_context(torch.jit.fuser("none"))
     return stack
@@ -52,5 +50,5 @@ def _compiling_with(overrides: dict[str, Any]) -> Iterator[None]:
 
     with mock.patch.object(torch, "compile", replaced), ExitStack() as stack:
         if off:
-            stack.enter_context(mock.patch.dict(BY_KIND, dict.fromkeys(BY_KIND, (Runner,))))
+            stack.enter_context(runners.replaced_by(["base:Runner"]))
         yield

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from compileci.harness.runners.base import Fresh, Function, Runner, call_module
-from compileci.harness.runners.examples import FlatCall, example_inputs
+from compileci.harness.runners.base import Fresh, Function, Runner, ScriptTarget, call_module
+from compileci.harness.runners.examples import FlatCall, GraphRunner, example_inputs
 from compileci.harness.spec import NotCompiled
 from compileci.harness.values.tensors import Inputs
 
@@ -46,6 +46,10 @@ class TorchScript(Runner):
             raise TorchScriptError(gist.rstrip(":"))  # noqa: B904 - a cause would count as another error
         return function
 
+    @staticmethod
+    def planted_fault(x: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
+        return x + error if torch.jit.is_scripting() or torch.jit.is_tracing() else x + 0
+
     def made(self, fresh: Fresh) -> tuple[Any, Function]:
         """TorchScript's own object, and a function that takes the eager one's arguments."""
         raise NotImplementedError
@@ -77,17 +81,56 @@ class Scripted(TorchScript):
                 self._scripted._debug_flush_compilation_cache()
         return self._scripted, self._scripted
 
+    def comparable(self, result: Any) -> Any:
+        """Turn lists and named tuples into tuples.
+
+        TorchScript's types have no tuple of varying length, and drop the names of torch's own.
+        """
+        return tuple(map(self.comparable, result)) if isinstance(result, (list, tuple)) else result
+
+    @classmethod
+    def script_lines(cls, target: ScriptTarget) -> list[str]:
+        scripted, rest = (
+            ("args[0]", "args[1:]") if target.is_a_module else (target.function, "args")
+        )
+        return [
+            *_fuser_lines(target),
+            "def compiled(*args, **kwargs):",
+            f"    scripted = torch.jit.script({scripted})",
+            f"    return [scripted(*{rest}, **kwargs) for _ in range({WARM_UP_CALLS + 1})][-1]",
+        ]
+
+    @classmethod
+    def short_script_lines(cls, target: ScriptTarget, rest: str) -> tuple[list[str], list[str]]:
+        warm_up = [f"for _ in range({WARM_UP_CALLS}):", f"    compiled(x.clone(), {rest})"]
+        return [*_fuser_lines(target), f"compiled = torch.jit.script({target.function})"], warm_up
+
+
+def _fuser_lines(target: ScriptTarget) -> list[str]:
+    return [] if target.config.fuser else ["torch._C._jit_set_texpr_fuser_enabled(False)"]
+
 
 def _forward_of(inputs: Inputs) -> object:
     first = next(iter(inputs.args), None)
     return type(first).forward if isinstance(first, torch.nn.Module) else None
 
 
-class Traced(TorchScript):
+class Traced(TorchScript, GraphRunner):
     """torch.jit.trace, anew for each call, because a trace fixes sizes and plain arguments."""
+
+    script_module = "module.forward"
 
     def made(self, fresh: Fresh) -> tuple[Any, Function]:
         example = example_inputs(self.function, fresh)
         flat = FlatCall(self.function, example, fresh)
         traced = self._checked(torch.jit.trace(flat, tuple(example.tensors), check_trace=False))
         return traced, flat.around(traced)
+
+    @classmethod
+    def graph_lines(cls, target: ScriptTarget, module: str, *, is_variadic: bool) -> list[str]:
+        return [
+            *_fuser_lines(target),
+            f"graph = torch.jit.trace({module}, example, check_trace=False)",
+            f"for _ in range({WARM_UP_CALLS}):",
+            "    graph(*(each.clone() for each in example))",
+        ]

@@ -20,14 +20,13 @@ import torch
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import runners_of
-from compileci.harness.runners.base import Runner
+from compileci.harness.runners.base import Runner, Unwritable
 from compileci.harness.runners.compile import NO_LIMIT
 from compileci.harness.runners.dynamo_hooks import Activity
 from compileci.harness.runtime import effects, isolation
 from compileci.harness.services.serving import Tell
 from compileci.harness.services.trial import Failure, Trial
 from compileci.harness.standalone import files, kept_test
-from compileci.harness.standalone.literals import Unwritable
 from compileci.harness.standalone.script import Part, Script
 from compileci.harness.variations import forms, rounds
 from compileci.harness.variations.changes import MisfitError, Variation, given_tensors

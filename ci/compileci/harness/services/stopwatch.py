@@ -96,7 +96,7 @@ class Stopwatch:
             with modes_of(self._config, self._device):
                 result = inputs.given_to(compiled)
             seconds = self._now() - began
-            if not (activity.ran or self._config.kind != "compile"):
+            if not (activity.ran or not self._config.traits.uses_dynamo):
                 return Prepared(problem="no compiled graph runs")
         if not draws and pair.results(result, expected.result, layout=False):
             return Prepared(problem="its compiled result differs from eager's")

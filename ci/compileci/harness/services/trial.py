@@ -110,7 +110,7 @@ class Trial:
             return
         yield from self._of(Part.RESULT, pair.results(actual.result, expected.result, layout=False))
         yield from self._of(Part.INPUTS, pair.writes(actual, expected))
-        if pair.runner.config.kind == "compile":
+        if pair.runner.config.traits.uses_dynamo:
             yield from self._of(Part.ALIASING, aliasing.differences(actual, expected))
         if self._gradients is not None:
             found = gradients.differences(pair, gradients.first_order, self._got, self._gradients)

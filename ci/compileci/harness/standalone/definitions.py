@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from compileci.harness.standalone.literals import Unwritable
+from compileci.harness.runners.base import Unwritable
 
 
 class Definition(NamedTuple):

@@ -11,9 +11,9 @@ from pathlib import Path
 from compileci.harness.calls import paired_call
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners.base import call_module
+from compileci.harness.runners.compile import backend_expression
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call, Tolerance
-from compileci.harness.standalone.making import backend_of
 from compileci.harness.standalone.source import Source, Written
 from compileci.protocol.config import CompileConfig
 
@@ -29,7 +29,7 @@ def written(job: CheckRequest, config: CompileConfig) -> Written:
     lines = [
         f"FUNCTION = {function}",
         f"CALLS = {source.calls(job.calls, None)}",
-        f"BACKEND = {backend_of(config, source) if config.kind == 'compile' else None}",
+        f"BACKEND = {backend_expression(config, source) if config.traits.uses_dynamo else None}",
         f"MODES = {tuple(vars(modes).values())!r}",
         f"TOLERANCE = {vars(job.tolerance) if job.tolerance else None!r}",
     ]

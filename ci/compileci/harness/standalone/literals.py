@@ -11,15 +11,12 @@ from typing import Any
 
 import torch
 
+from compileci.harness.runners.base import Unwritable
 from compileci.harness.values.tensors import is_inexact
 from compileci.protocol import masking
 
 #: The most elements of one tensor that are written out.
 MAX_ELEMENTS = 200
-
-
-class Unwritable(Exception):
-    """Something in a call cannot be put into a script."""
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from compileci.harness.checks import aliasing, gradients
 from compileci.harness.checks.checker import Checker
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import graph_breaks
+from compileci.harness.runners.base import Unwritable
 from compileci.harness.runtime import effects, isolation
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
 from compileci.harness.standalone import files
-from compileci.harness.standalone.literals import Unwritable
 from compileci.harness.values.tensors import Inputs, tensors_in
 from compileci.protocol import masking
 from compileci.protocol.config import CompileConfig

@@ -16,10 +16,9 @@ from torch.utils._pytree import tree_leaves
 from compileci.harness.calls import paired_call
 from compileci.harness.checks import aliasing, gradients
 from compileci.harness.checks.request import CheckRequest
-from compileci.harness.runners import BY_KIND
-from compileci.harness.runners.base import call_module, modes_of
-from compileci.harness.standalone.literals import Literals, Unwritable
-from compileci.harness.standalone.making import Making
+from compileci.harness.runners import runner_types
+from compileci.harness.runners.base import Runner, ScriptTarget, Unwritable, call_module, modes_of
+from compileci.harness.standalone.literals import Literals
 from compileci.harness.standalone.source import Source, Written
 from compileci.harness.values.rounding import LIMITS
 from compileci.harness.values.tensors import Inputs, tensors_in
@@ -70,7 +69,7 @@ def candidates(job: CheckRequest, config: CompileConfig, device: str) -> Iterato
     if job.check not in (paired_call.values, aliasing.sharing, first_order):
         raise Unwritable("only checks of values, aliasing and first gradients can be written")
     parts = list(dict.fromkeys(map(Part.of, job.differences))) or [Part.RESULT, Part.GRADIENTS]
-    for runner in BY_KIND[config.kind]:
+    for runner in runner_types(config):
         for part in parts:
             for at_random in (True, False):
                 yield Script(job, config, device, part, runner.label, at_random)
@@ -101,6 +100,11 @@ class Script:
         return self._full(Source())
 
     @property
+    def _runner(self) -> type[Runner]:
+        runners = runner_types(self.config)
+        return next((each for each in runners if each.label == self.runner), runners[0])
+
+    @property
     def _is_simple(self) -> bool:
         """Whether it is a function from one tensor, and plain values, to another."""
         calls, modes = self.job.calls, self.job.modes
@@ -126,7 +130,9 @@ class Script:
         )
         rows = [f"    ({', '.join(map(literals.of, row))})," for row in parts]
         rest = "*args, **kwargs" if more else "**kwargs"
-        once, each = Making(self.config, self.runner, function, source).for_one_tensor(rest)
+        once, each = self._runner.short_script_lines(
+            ScriptTarget(self.config, function, source), rest
+        )
         lines = [
             *("torch.manual_seed(0)", *self._same_stream(), *once, "calls = [", *rows, "]"),
             "for x, args, kwargs in calls:" if more else "for x, kwargs in calls:",
@@ -159,7 +165,7 @@ class Script:
         job, modes = self.job, self.job.modes
         function = source.name_of(job.function)
         calls = source.calls(job.calls, Literals(source.name_of, self._device, self.at_random))
-        making = Making(self.config, self.runner, function, source)
+        target = ScriptTarget(self.config, function, source, job.function is call_module)
         run = ["torch.manual_seed(1)", *self._run()]
         settings = self._same_stream()
         if modes and modes.default_dtype != torch.float32:
@@ -174,7 +180,7 @@ class Script:
             _LEAVES if any("leaves(" in line for line in run) else "",
             f"def calls():\n    torch.manual_seed(0)\n    return {calls}",
             "def run(function, args, kwargs):\n" + textwrap.indent("\n".join(run), "    "),
-            "\n".join([*settings, making.for_any_call(is_a_module=job.function is call_module)]),
+            "\n".join([*settings, *self._runner.script_lines(target)]),
             "\n".join(loop),
         ]
         return source.written("\n\n".join(filter(None, parts)))

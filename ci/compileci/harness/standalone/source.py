@@ -16,9 +16,10 @@ from typing import Any
 
 import torch
 
+from compileci.harness.runners.base import Unwritable
 from compileci.harness.spec import Call
 from compileci.harness.standalone import definitions
-from compileci.harness.standalone.literals import Literals, Unwritable
+from compileci.harness.standalone.literals import Literals
 from compileci.harness.values.tensors import tensors_in
 from compileci.protocol import masking
 

@@ -14,8 +14,8 @@ from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document, Section, VersionRange, in_range
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.single_test import Attempt, OnBase, attempt
-from compileci.protocol.config import TORCHSCRIPT, CompileConfig
-from compileci.protocol.requests import DECOMPOSED, DYNAMIC, STATIC, Question
+from compileci.protocol.config import CompileConfig
+from compileci.protocol.requests import Question
 from compileci.running.stop import Stop
 from compileci.tools.culprit.saved_results import SavedResult, SavedResults
 
@@ -92,13 +92,10 @@ def _steps(config: CompileConfig) -> dict[str, Question | None]:
         for name, backend in LAYERS.items()
     }
     eager = {"eager": steps["eager"]}
-    if config.kind in TORCHSCRIPT:
-        return eager | {"TorchScript": None}
-    if config.kind == "export":
-        return eager | {"export": Question(runners=[STATIC, DYNAMIC]), "run_decompositions": None}
-    if config.kind == "aoti":
-        export = {"export": [STATIC], "run_decompositions": [DECOMPOSED]}
-        return eager | {k: Question(runners=v) for k, v in export.items()} | {"AOTInductor": None}
+    kind = config.traits
+    if not kind.uses_dynamo:
+        earlier = {name: Question(runners=list(each)) for name, each in kind.earlier_layers.items()}
+        return eager | earlier | {kind.last_layer or kind.title: None}
     if config.backend not in LAYERS.values():
         plain = Question(compile={"mode": None, "options": None})
         steps = eager | {"dynamo": steps["dynamo"], f"backend {config.backend}": plain}
@@ -113,10 +110,10 @@ def _own_settings(config: CompileConfig) -> str:
 
 def _like(layer: str | None, config: CompileConfig) -> str | None:
     """The layer of switches.yaml whose switches may help in this one."""
-    if layer is None or layer in (*LAYERS, "TorchScript"):
+    if layer is None or layer in LAYERS:
         return layer
-    if config.kind != "compile":
-        return "export"
+    if not config.traits.uses_dynamo:
+        return next(iter(config.traits.earlier_layers), layer)
     return "inductor" if config.backend == "inductor" else "dynamo"
 
 

@@ -131,7 +131,7 @@ class ChosenCall:
 
     def has_stopped_in_the_tests_own(self, error: Exception) -> bool:
         """Whether a callback or a mock of the test has made the compiler raise this."""
-        if self.compiler.config.kind != "compile":
+        if not self.compiler.config.traits.uses_dynamo:
             return False
         is_a_break = isinstance(error, (Unsupported, UserError))
         is_the_tests = is_a_break and self.is_the_tests_own(*graph_breaks.of_error(error))

@@ -60,7 +60,7 @@ class Compiler:
             target = as_users_call_it(function)
             # Dynamo passes over a frame with no sign of torch, and over its own wrappers.
             is_passed_over = not shows_a_tensor or vars(target).get("_torchdynamo_disable")
-            if is_passed_over and self.config.kind == "compile":
+            if is_passed_over and self.config.traits.uses_dynamo:
                 target = _from_a_frame_with_torch(target)
             self._runners[key] = runners_of(target, subject.name, self.config, self.activity)
         return self._runners[key]

@@ -40,12 +40,12 @@ def postpone(chosen: ChosenCall) -> None:
 def _can_be_expressed(chosen: ChosenCall) -> bool:
     """A graph needs a tensor to take. TorchScript takes functions and modules, but no methods."""
     contents, function = chosen.observation.contents, chosen.function
-    if chosen.compiler.config.kind == "script":
+    if not chosen.compiler.config.traits.takes_methods:
         is_method = "." in function.__qualname__ and "self" in contents.roots
         is_modules = function is torch.nn.Module.__call__ or function.__name__ == "forward"
         if is_method and not is_modules:
             return False
-    return bool(contents.tensors) or chosen.compiler.config.kind == "compile"
+    return bool(contents.tensors) or chosen.compiler.config.traits.uses_dynamo
 
 
 def _check(chosen: ChosenCall) -> None:
@@ -88,7 +88,7 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
         except NotApplicable:
             counts.add("not_saved" if chosen.note.outcome.products else "no_operator")
         except Exception as error:
-            may_break = compiler.config.kind == "compile" and not compiler.config.fullgraph
+            may_break = compiler.config.traits.uses_dynamo and not compiler.config.fullgraph
             if may_break and isinstance(error, NotCompiled):
                 counts.add("left_to_eager")
             elif chosen.has_stopped_in_the_tests_own(error):
@@ -97,7 +97,7 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
                 counts.add("failed")
                 chosen.fails(error)
         else:
-            ran = compiler.config.kind != "compile" or compiler.activity.graph_runs > runs
+            ran = not compiler.config.traits.uses_dynamo or compiler.activity.graph_runs > runs
             counts.add("compared" if ran and chosen.note.outcome.products else "no_operator")
             if found:
                 chosen.differs(found, runner.label)
@@ -114,7 +114,7 @@ def _differences(pair: PairedCall) -> list[Difference]:
         dropped = {(difference.check, difference.path) for difference in varying}
         if found := [each for each in found if (each.check, each.path) not in dropped]:
             return found
-    if pair.runner.config.kind == "compile" and (found := aliasing.differences(actual, expected)):
+    if pair.runner.config.traits.uses_dynamo and (found := aliasing.differences(actual, expected)):
         return found
     if not pair.runner.has_gradients:
         return []

@@ -97,10 +97,12 @@ class Schedule:
     def _among(self, group: Group, calls: list[_InTest], config: CompileConfig) -> list[_InTest]:
         profiled = ((call.profile, (test, call)) for test, call in calls)
         chosen = choice.choose(profiled, self._config.option.compileci_max_compiles)
-        if config.kind == "aoti":  # it compiles anew for a repeat, which takes many seconds
+        if config.traits.quicker_kind:  # it compiles anew for a repeat, which takes many seconds
             return list({call.profile: (test, call) for test, call in chosen[::-1]}.values())
         return (
-            self._with_repeats(group, chosen, calls, config) if config.kind == "compile" else chosen
+            self._with_repeats(group, chosen, calls, config)
+            if config.traits.uses_dynamo
+            else chosen
         )
 
     def _with_repeats(
