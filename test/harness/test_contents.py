@@ -1,7 +1,6 @@
 """What is looked at inside a call's arguments and results."""
 
 import collections
-import re
 
 import pytest
 import torch
@@ -21,7 +20,7 @@ class Slotted:
 
 
 def paths(value):
-    return set(Contents({"x": value}, re.compile("(?!)")).leaves)
+    return set(Contents({"x": value}).leaves)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ import torch
 
 from compileci.harness import Call, CompileConfig
 from compileci.harness.calls import paired_call
+from compileci.harness.calls.outcome import Part
+from compileci.harness.checks import results
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import Activity, runners_of
 from compileci.harness.runners.base import call_module
@@ -18,7 +20,7 @@ from compileci.harness.runtime.modes import Modes
 from compileci.harness.services.hunter import Hunter
 from compileci.harness.services.trial import Trial
 from compileci.harness.standalone import files
-from compileci.harness.standalone.script import Part, Script
+from compileci.harness.standalone.script import Script
 from compileci.harness.variations import rounds
 from compileci.harness.variations.changes import given_tensors
 
@@ -38,9 +40,7 @@ class Blend(torch.nn.Module):
 
 def job_of(function, *args, **kwargs):
     calls = [Call(*args, **kwargs)]
-    return CheckRequest(
-        paired_call.values, function, calls, "f", mutates=True, modes=Modes.now("cpu")
-    )
+    return CheckRequest(results.VALUES, function, calls, "f", mutates=True, modes=Modes.now("cpu"))
 
 
 def variations(job, seed, count):
@@ -91,7 +91,7 @@ def failure_of(function, *args, times=1):
     torch._dynamo.reset()
     activity = Activity()
     [runner] = runners_of(function, "f", EAGER, activity)
-    trial = Trial(paired_call.PairedCall(runner, Call(*args), 1, None, mutates=True, times=times))
+    trial = Trial(paired_call.PairedCall(runner, Call(*args), times=times))
     with runner.settings(), activity.watching():
         assert trial.is_valid()
         return trial.failure(), trial.has_dropped

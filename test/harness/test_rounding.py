@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from compileci.harness import Call, Mismatch
+from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.runners.base import Runner
 from compileci.harness.runners.dynamo_hooks import Activity
@@ -18,8 +19,9 @@ compiling = torch.compiler.is_compiling
 
 def differences(eager, actual, *arguments):
     """Those between a result and eager's, with the reference that a check would use."""
-    pair = PairedCall(Runner(eager, "f", checker().config, Activity()), Call(*arguments), 1, None)
-    return pair.results(actual, pair.eager().result)
+    pair = PairedCall(Runner(eager, "f", checker().config, Activity()), Call(*arguments))
+    run = pair.run(lambda *_: actual, pair.copy())
+    return pair.compare(run, pair.eager(), [Part.RESULT]).differences()
 
 
 def summed(terms, mask, fill):
@@ -91,8 +93,8 @@ def test_a_result_that_is_nothing_but_noise_passes_and_one_as_small_with_a_meani
 def test_without_a_reference_only_the_last_bits_of_a_cancelled_sum_are_noise():
     torch.manual_seed(0)
     x = centred(torch.rand(16, 37))
-    assert not list(closeness.differences(x.flip(-1).sum(-1), x.sum(-1), None))
-    assert list(closeness.differences(x * -1e-6, x * 1e-6, None))
+    assert not closeness.of_tensors(x.flip(-1).sum(-1), x.sum(-1))
+    assert closeness.of_tensors(x * -1e-6, x * 1e-6)
 
 
 def test_one_small_row_beside_ordinary_ones():

@@ -1,7 +1,6 @@
 """A saved call has no effect, and leaves the test's objects and the library's state alone."""
 
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from compileci.harness.capture.notes import CallNote, Trait
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects.index import Index
 from compileci.harness.values.arrays import Store
+from compileci.harness.values.contents import Scope
 
 CALLS = []
 
@@ -28,10 +28,10 @@ CALLS = []
 def save():
     """Saves a call whose note is that of a harmless one, as if the eager pass had seen nothing."""
     with tempfile.TemporaryFile() as file:
-        setting = Setting(Index([], ()), "cpu", 8, Store(file.fileno()), re.compile("(?!)"))
+        setting = Setting(Index([], ()), "cpu", 8, Store(file.fileno()), Scope())
 
         def saved(function, *args, traits=Trait.NONE):
-            observation = Observation(function, Call(*args), setting.temporary)
+            observation = Observation(function, Call(*args), setting.scope)
             observation.begin()
             outcome = observation.end(args[0] * 2)
             note = CallNote(observation.before, outcome, traits, [__name__], None, [])
@@ -81,7 +81,7 @@ def test_it_has_no_effect(save, tmp_path, name, swallows):
         server.setblocking(False)
         world = types.SimpleNamespace(folder=tmp_path, address=server.getsockname())
         saved = save(subject, torch.ones(3), world)
-        assert (saved.again(), saved.repeats_its_note, is_untouched()) == (None, False, True)
+        assert (saved.first, saved.repeats_its_note, is_untouched()) == (None, False, True)
         subject(torch.ones(3), world)
         assert not is_untouched()
 

@@ -1,5 +1,6 @@
 """The names that the operator suite imports. `compileci init` copies that suite into projects."""
 
-from compileci.harness.values.tensors import Inputs, tensors_in
+from compileci.harness.values.copying import Inputs
+from compileci.harness.values.walking import tensors_in
 
 __all__ = ["Inputs", "tensors_in"]

@@ -3,82 +3,148 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+import functools
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from compileci.harness.calls.observation import ERROR, GRADIENT, RESULT, Outcome, brief, is_same
+from compileci.harness.calls.outcome import ABSENT, GRADIENT, RESULT, Outcome, Part, brief, is_same
+from compileci.harness.calls.replay import Replay
 from compileci.harness.spec import Tolerance
 from compileci.harness.values import closeness
 from compileci.harness.values.arrays import Array, Store
 from compileci.harness.values.contents import Label
+from compileci.harness.values.rounding import Reference
 from compileci.protocol.differences import Difference
 
-#: Comparing takes many times a tensor's memory, so a large one is first tried in pieces.
-_PIECE = 1 << 20
-_ABSENT = Label("nothing")
-
-#: By path. An alias is listed under its result's path, after `ALIAS`.
-Found = dict[str, list[Difference]]
-ALIAS = "<alias>"
+#: In `Comparison.found`, the key of a missing error, and the prefix of the keys of aliases.
+_ERROR, _ALIAS = "<error>", "<alias>"
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """The rules for one call."""
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """What a comparison asks for. The defaults are the strictest."""
 
-    store: Store
+    parts: Collection[Part] = tuple(Part)
+    #: Replaces the rules for rounding.
     tolerance: Tolerance | None = None
-    #: Gives the outcome in another precision, if there can be one.
-    reference: Callable[[], Outcome | None] = lambda: None
-    reference_is_narrower: bool = False
-    #: Arguments that differed before the call, and so say nothing afterwards.
+    #: Whether strides must be eager's. Those of a gradient never need be.
+    layout: bool = True
+    #: Whether a result must not require a gradient where eager's does not.
+    requires_grad: bool = True
+    #: The paths to leave out, such as those of arguments that differed before the call.
     ignored: Collection[str] = ()
+    #: Has the tensors of an outcome that comes from another process.
+    store: Store | None = None
 
-    def differences(self, actual: Outcome, expected: Outcome) -> Found:
-        """Where eager raises, any error will do."""
-        if actual.error or expected.error:
-            missing = Difference("missing error", "no error", (expected.error or "")[:200])
-            return {} if actual.error and expected.error else {ERROR: [missing]}
-        found: Found = {}
-        for path in {**expected.values, **actual.values}:
-            got, want = actual.values.get(path, _ABSENT), expected.values.get(path, _ABSENT)
-            if not (is_same(got, want) or path in self.ignored) and (
-                differences := self._of_values(path, got, want)
-            ):
-                found[path] = [_placed(difference, path) for difference in differences]
+
+@dataclass
+class Comparison:
+    """How a compiled run differs from the eager one."""
+
+    actual: Outcome
+    expected: Outcome
+    rules: Rules
+    #: The differences that count so far, by path.
+    found: dict[str, list[Difference]]
+    #: The paths that were not compared, or whose differences are noise.
+    dropped: set[str] = field(default_factory=set)
+
+    def differences(self, *parts: Part) -> list[Difference]:
+        """Return the differences in these parts, or else in all."""
+        found = (difference for each in self.found.values() for difference in each)
+        return [each for each in found if not parts or Part.of_difference(each) in parts]
+
+    def drop(self, paths: Iterable[str]) -> None:
+        self.dropped.update(paths)
+        self.found = {path: each for path, each in self.found.items() if path not in self.dropped}
+
+    @property
+    def has_dropped_every_tensor(self) -> bool:
+        """Return whether the call made tensors, and none of them could be compared."""
+        products = self.expected.products
+        return bool(products) and self.dropped.issuperset(products)
+
+
+def compare(
+    actual: Outcome, expected: Outcome, rules: Rules, replay: Replay | None = None
+) -> Comparison:
+    """Compare a compiled run with the eager one. Where eager raises, any error will do.
+
+    With a `replay`, values that may be wrong are also held against eager in another precision.
+    """
+    comparison = Comparison(actual, expected, rules, {}, set(rules.ignored))
+    found = comparison.found
+    if actual.error or expected.error:
+        if not (actual.error and expected.error):
+            found[_ERROR] = [Difference("missing error", "no error", (expected.error or "")[:200])]
+        return comparison
+    values = _ValueComparer(expected, rules, replay)
+    for path in {**expected.values, **actual.values}:
+        got, want = actual.values.get(path, ABSENT), expected.values.get(path, ABSENT)
+        if is_same(got, want) or path in rules.ignored or Part.of_path(path) not in rules.parts:
+            continue
+        if differences := values.differences(path, got, want):
+            found[path] = [_placed(difference, path) for difference in differences]
+    if rules.requires_grad and Part.RESULT in rules.parts:
         for path in sorted(expected.detached - actual.detached):
             if isinstance(actual.values.get(path), Array):
                 difference = Difference("requires_grad", "True", "False")
                 found.setdefault(path, []).append(_placed(difference, path))
-        for result, given in sorted(actual.aliases ^ expected.aliases):
-            where = result.removeprefix(RESULT)
-            if (result, given) in actual.aliases:
-                difference = Difference("extra alias", got=given, path=where)
-            else:
-                difference = Difference("lost alias", expected=given, path=where)
-            if result in actual.values and result in expected.values:
-                found.setdefault(ALIAS + result, []).append(difference)
-        return found
+    if Part.ALIASING in rules.parts:
+        found |= _alias_differences(actual, expected)
+    return comparison
 
-    def _of_values(self, path: str, got: Any, want: Any) -> list[Difference]:
+
+def _alias_differences(actual: Outcome, expected: Outcome) -> dict[str, list[Difference]]:
+    found: dict[str, list[Difference]] = {}
+    for result, given in sorted(actual.aliases ^ expected.aliases):
+        where = result.removeprefix(RESULT)
+        if (result, given) in actual.aliases:
+            difference = Difference("extra alias", got=given, path=where)
+        else:
+            difference = Difference("lost alias", expected=given, path=where)
+        if result in actual.values and result in expected.values:
+            found.setdefault(_ALIAS + result, []).append(difference)
+    return found
+
+
+def _placed(difference: Difference, path: str) -> Difference:
+    """Say in a difference which part it is in, and where."""
+    if path.startswith(RESULT):
+        return dataclasses.replace(difference, path=path.removeprefix(RESULT))
+    part = "gradient" if path.startswith(GRADIENT) else "input"
+    return dataclasses.replace(difference.of(part), path=path.removeprefix(GRADIENT))
+
+
+@dataclass
+class _ValueComparer:
+    """Compares the two values at a path. It makes the reference once, and only if needed."""
+
+    expected: Outcome
+    rules: Rules
+    replay: Replay | None
+
+    def differences(self, path: str, got: Any, want: Any) -> list[Difference]:
         is_gradient = path.startswith(GRADIENT) or path.endswith(".grad")
-        if is_gradient and _ABSENT in (got, want):  # compiled code gives zeros for "none"
-            present = want if got is _ABSENT else got
-            zeros = self._tensor(present)
-            if zeros is not None:
-                pair = (torch.zeros_like(zeros), zeros)[:: 1 if got is _ABSENT else -1]
-                return self._of_tensors(path, *pair)
+        if is_gradient and ABSENT in (got, want):  # compiled code gives zeros for "none"
+            present = self._tensor(want if got is ABSENT else got)
+            if present is not None:
+                zeros = torch.zeros_like(present)
+                return self._of_tensors(
+                    path, *((zeros, present) if got is ABSENT else (present, zeros))
+                )
         if isinstance(got, Array) and isinstance(want, Array):
-            return self._of_arrays(path, got, want, layout=not is_gradient)
+            return self._of_arrays(path, got, want, layout=self.rules.layout and not is_gradient)
         if isinstance(got, Label) or isinstance(want, Label):
             return [Difference("structure", brief(got), brief(want))]
         if type(got) is not type(want):
             return [Difference("type", _type_name(got), _type_name(want))]
         if isinstance(want, (float, complex)):
-            return list(closeness.differences(got, want, self.tolerance, self._rules(path)))
+            reference = functools.partial(self._reference_at, path)
+            return closeness.of_numbers(got, want, self.rules.tolerance, reference)
         return [Difference("value", brief(got), brief(want))]
 
     def _of_arrays(self, path: str, got: Array, want: Array, *, layout: bool) -> list[Difference]:
@@ -97,37 +163,25 @@ class Comparison:
         return found + self._of_tensors(path, mine, theirs)
 
     def _of_tensors(self, path: str, got: torch.Tensor, want: torch.Tensor) -> list[Difference]:
-        if got.numel() > _PIECE and got.shape == want.shape and self._agree_in_pieces(got, want):
-            return []
-        return list(closeness.differences(got, want, self.tolerance, self._rules(path)))
+        reference = functools.partial(self._reference_at, path)
+        return closeness.of_tensors(got, want, self.rules.tolerance, reference)
 
-    def _agree_in_pieces(self, got: torch.Tensor, want: torch.Tensor) -> bool:
-        """So plainly that no piece asks for a reference."""
-        asked: list[bool] = []
-        rules = closeness.Rules(reference=lambda: asked.append(True))
-        pieces = zip(got.flatten().split(_PIECE), want.flatten().split(_PIECE), strict=True)
-        return not any(
-            list(closeness.differences(a, b, self.tolerance, rules)) or asked for a, b in pieces
-        )
+    @functools.cached_property
+    def _reference(self) -> Outcome | None:
+        return self.replay.reference(self.expected) if self.replay else None
 
-    def _rules(self, path: str) -> closeness.Rules:
-        def reference() -> Any:
-            outcome = self.reference()
-            value = outcome.values.get(path) if outcome else None
-            return value if isinstance(value, (float, complex)) else self._tensor(value)
-
-        return closeness.Rules(False, reference, self.reference_is_narrower)
+    def _reference_at(self, path: str) -> Reference | None:
+        value = self._reference.values.get(path) if self._reference else None
+        value = value if isinstance(value, (float, complex)) else self._tensor(value)
+        if value is None or self.replay is None:
+            return None
+        is_narrower = self.replay.other_precision.is_narrower
+        values = closeness.as_double(value)
+        return Reference(values, is_narrower, self.replay.reference_lacks_autocast)
 
     def _tensor(self, value: Any) -> torch.Tensor | None:
-        return value.values(self.store) if isinstance(value, Array) else None
+        return value.values(self.rules.store) if isinstance(value, Array) else None
 
 
 def _type_name(value: Any) -> str:
     return value.type_name if isinstance(value, Array) else type(value).__name__
-
-
-def _placed(difference: Difference, path: str) -> Difference:
-    if path.startswith(RESULT):
-        return dataclasses.replace(difference, path=path.removeprefix(RESULT))
-    part = "gradient" if path.startswith(GRADIENT) else "input"
-    return dataclasses.replace(difference.of(part), path=path.removeprefix(GRADIENT))

@@ -1,65 +1,187 @@
-"""Run one call twice, eagerly and under the config, and say how the two differ."""
+"""Run one call twice, eagerly and through a runner, each on its own copy, and compare the runs."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 
-from compileci.harness.calls import describe
+from compileci.harness.calls import noise, records
+from compileci.harness.calls.comparison import Comparison, Rules, compare
+from compileci.harness.calls.observation import Observation
+from compileci.harness.calls.outcome import Outcome, Part
+from compileci.harness.calls.records import CallLabel
+from compileci.harness.calls.replay import Replay
 from compileci.harness.runners import dynamo_hooks
-from compileci.harness.runners.base import Function, NotApplicable, Runner, in_modes_of
+from compileci.harness.runners.base import Function, Runner, in_modes_of
 from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call, Tolerance
-from compileci.harness.values import closeness
-from compileci.harness.values.closeness import Rules
+from compileci.harness.values.arrays import Array
+from compileci.harness.values.closeness import EXACT
+from compileci.harness.values.copying import Inputs, TensorChange, unchanged
 from compileci.harness.values.precision import OtherPrecision
-from compileci.harness.values.tensors import Inputs, tensors_in
-from compileci.protocol.differences import Difference, DifferingCall
+from compileci.harness.values.walking import tensors_in
+from compileci.protocol.differences import Difference
 
 _BEFORE = "before the call; to allow writes, pass mutates=True"
-_UNCHANGED = Tolerance(reason="an input must not be written to")
-
-#: What is done with a function and its inputs. The simplest is `Inputs.given_to`.
-Use = Callable[[Inputs, Function], Any]
 
 
 class EagerError(Exception):
     """The function raised without any compiling; its error is this one's cause."""
 
 
-@dataclass(frozen=True)
-class Side:
-    """What one of the two runs was given, and what came of it."""
+class Run(NamedTuple):
+    """One side of a paired call: what it was given, and what came of it."""
 
     inputs: Inputs
     result: Any
+    observation: Observation
+    outcome: Outcome
+
+    def differentiate_like(self, eager: Run) -> None:
+        """Add to the outcome the gradients that the eager run has."""
+        self.observation.add_gradients(self.outcome, eager.outcome.differentiated)
 
 
 @dataclass(frozen=True)
-class PairedCall:
-    """One call of one runner's function, which can be made both ways."""
+class PairedCall(Replay):
+    """One call of a runner's function, which can be made both eagerly and compiled."""
 
     runner: Runner
     call: Call
+    _: dataclasses.KW_ONLY
     #: Counted from 1. It is also the seed of both sides.
-    number: int
+    number: int = 1
     #: Where the tensors go. None leaves each where it is.
-    device: str | None
-    tolerance: Tolerance | None = None
-    mutates: bool = False
-    #: The cell's, which autocast is turned on for.
+    device: str | None = None
+    #: The cell's device, which autocast is turned on for.
     device_type: str = "cpu"
-    #: A hunt may make the call several times on the same copy. The last result counts.
+    tolerance: Tolerance | None = None
+    #: Whether the function may write to its tensors.
+    mutates: bool = True
+    #: How often a run makes the call on the same copy, as a hunt may. The last result counts.
     times: int = 1
+    #: Makes the call, and returns what stands for its result. A check may return derivatives.
+    use: Callable[[Inputs, Function], Any] = Inputs.given_to
+
+    def check(self, parts: Collection[Part], *, layout: bool = True) -> Comparison:
+        """Run both sides, and compare these parts.
+
+        Raises EagerError if the eager run fails, and else whatever the compiled run raises.
+        """
+        expected = self.eager(with_gradients=Part.GRADIENTS in parts)
+        actual = self.compiled()
+        actual.differentiate_like(expected)
+        return self.compare(actual, expected, parts, layout=layout)
+
+    def eager(self, inputs: Inputs | None = None, *, with_gradients: bool = False) -> Run:
+        """Run the call without any compiler. Gradients are left out where eager has none."""
+        inputs = inputs or self.copy()
+        with self.as_it_was():
+            states = _generator_states()
+            run = self.run(self.runner.function, inputs)
+            run.outcome.has_drawn = _generator_states() != states
+        if with_gradients and self.runner.has_gradients and not self.runner.config.is_for_inference:
+            with suppress(RuntimeError):
+                run.observation.add_gradients(
+                    run.outcome, run.observation.differentiable(run.outcome)
+                )
+        if keys := self.runner.activity.keys:
+            keys.add_call(run.outcome.summary())
+        return run
+
+    def compiled(self) -> Run:
+        """Run the call under the config. Raises NotCompiled if it ran as plain Python."""
+        function, inputs = self.runner.ready(self.copy), self.copy()
+        with self.runner.assert_compiled(self.copy):
+            isolation.seed(self.number)
+            return self.run(function, inputs)
+
+    def run(self, function: Function, inputs: Inputs) -> Run:
+        """Make the call with this function, and observe it."""
+        observation = self.observe(inputs)
+        observation.begin()
+        result = self.runner.comparable(self.use(inputs, self.in_modes(function)))
+        return Run(inputs, result, observation, observation.end(result))
+
+    def compare(
+        self, actual: Run, expected: Run, parts: Collection[Part], *, layout: bool = True
+    ) -> Comparison:
+        """Compare two runs. Without `layout`, neither strides nor `requires_grad` count."""
+        rules = Rules(
+            parts=parts,
+            tolerance=self.tolerance,
+            layout=layout,
+            requires_grad=layout and self.runner.config.traits.uses_dynamo,
+        )
+        comparison = compare(actual.outcome, expected.outcome, rules, self)
+        noise.drop_unrepeatable_state(comparison, self)
+        if Part.INPUTS in parts and actual.outcome.changed and not self.mutates:
+            comparison.found |= self._forbidden_writes(actual)
+        return comparison
+
+    @property
+    def promised_parts(self) -> list[Part]:
+        """Return the parts that the config must get right. Only dynamo keeps eager's aliases."""
+        keeps_aliases = self.runner.config.traits.uses_dynamo
+        return [part for part in Part if keeps_aliases or part != Part.ALIASING]
+
+    @functools.cached_property
+    def label(self) -> CallLabel:
+        kind, arguments = records.kind_of(self.call), records.arguments(self.call)
+        return CallLabel(self.runner.name, kind, arguments, self.number)
+
+    def draws_otherwise(self, comparison: Comparison) -> bool:
+        """Return whether the compiled run has other random numbers, through no fault.
+
+        Freezing makes a convolution channels-last, and a mask is then drawn in that order.
+        """
+        freezes = self.runner.config.options_of_backend.get("freezing")
+        if not (freezes and comparison.expected.has_drawn):
+            return False
+        with self.as_it_was():
+            names = dynamo_hooks.operators(lambda: self.copy().given_to(self.runner.function))
+        return any("convolution" in name for name in names)
 
     def in_modes(self, function: Function) -> Function:
-        """With the config's autocast and grad mode around it."""
+        """Return the function with the config's autocast and grad mode around it."""
         return in_modes_of(self.runner.config, self.device_type, self._repeated(function))
+
+    def copy(self, change: TensorChange = unchanged) -> Inputs:
+        return Inputs(self.call, lambda t: change(t.to(self.device) if self.device else t))
+
+    def observe(self, inputs: Inputs) -> Observation:
+        only_tensors = not self.runner.config.traits.uses_dynamo
+        return Observation(self.runner.function, inputs.call, only_tensors=only_tensors)
+
+    def make_eagerly(self, inputs: Inputs, *, as_reference: bool) -> Any:
+        config = self.runner.config
+        if as_reference:  # without autocast, whose rounding is what the reference measures
+            config = dataclasses.replace(config, autocast="")
+        function = in_modes_of(config, self.device_type, self._repeated(self.runner.function))
+        return self.runner.comparable(self.use(inputs, function))
+
+    @contextmanager
+    def as_it_was(self) -> Iterator[None]:
+        """Seed an eager run, and mark its error as one that is not the compiler's."""
+        isolation.seed(self.number)
+        try:
+            yield
+        except Exception as error:
+            raise EagerError from error
+
+    @functools.cached_property
+    def other_precision(self) -> OtherPrecision:
+        return OtherPrecision(tensors_in((self.call.args, self.call.kwargs)))
+
+    @property
+    def reference_lacks_autocast(self) -> bool:
+        return bool(self.runner.config.autocast)
 
     def _repeated(self, function: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -67,143 +189,19 @@ class PairedCall:
 
         return call if self.times > 1 else function
 
-    def fresh(self, change: Callable[[Any], Any] = lambda tensor: tensor) -> Inputs:
-        """A new copy of the arguments."""
-        return Inputs(self.call, lambda t: change(t.to(self.device) if self.device else t))
-
-    def eager(self, use: Use = Inputs.given_to, inputs: Inputs | None = None) -> Side:
-        """The run without any compiler."""
-        inputs = inputs or self.fresh()
-        with self.eagerly():
-            side = Side(inputs, use(inputs, self.in_modes(self.runner.function)))
-        if keys := self.runner.activity.keys:
-            keys.add_result((side.result, inputs.tensors))
-        return side
-
-    @contextmanager
-    def eagerly(self) -> Iterator[None]:
-        """Seed, and mark an error as one that is not the compiler's."""
-        isolation.seed(self.number)
-        try:
-            yield
-        except Exception as error:
-            raise EagerError from error
-
-    def has_drawn(self) -> bool:
-        """Whether the run that has just ended drew from one of torch's generators."""
-        after = _generator_states()
-        isolation.seed(self.number)
-        return after != _generator_states()
-
-    def draws_otherwise(self) -> bool:
-        """Freezing makes a convolution channels-last, and a mask is then drawn in that order."""
-        if not self.runner.config.options_of_backend.get("freezing"):
-            return False
-        with self.eagerly():
-            names = dynamo_hooks.operators(lambda: self.fresh().given_to(self.runner.function))
-        return self.has_drawn() and any("convolution" in name for name in names)
-
-    def compiled(self, use: Use = Inputs.given_to) -> Side:
-        """The run under the config."""
-        function, inputs = self.in_modes(self.runner.ready(self.fresh)), self.fresh()
-        with self.runner.assert_compiled(self.fresh):
-            isolation.seed(self.number)
-            return Side(inputs, use(inputs, function))
-
-    def rules(self, use: Use = Inputs.given_to, *, layout: bool = True) -> Rules:
-        """For comparing what `use` gives, with eager in another precision as the reference."""
-        precision = OtherPrecision(tensors_in((self.call.args, self.call.kwargs)))
-
-        @functools.cache
-        def reference() -> Any:
-            result, inputs = None, self.fresh(precision.convert)
-            function = self._repeated(self.runner.function)
-            if self.runner.config.is_for_inference:  # but no autocast, which is what is measured
-                function = torch.no_grad()(function)
-            with suppress(EagerError), precision.same_constants():
-                with self.eagerly():
-                    states = _generator_states()
-                    result = use(inputs, function)
-                if _generator_states() != states:
-                    inputs = self.fresh(precision.convert)
-                    with self.eagerly(), precision.same_draws():
-                        result = use(inputs, function)
-            return result
-
-        return Rules(layout, reference, precision.is_narrower, bool(self.runner.config.autocast))
-
-    def results(self, actual: Any, expected: Any, *, layout: bool = True) -> list[Difference]:
-        """How two results of the plain call differ."""
-        actual, expected = map(self.runner.comparable, (actual, expected))
-        return list(
-            closeness.differences(actual, expected, self.tolerance, self.rules(layout=layout))
+    def _forbidden_writes(self, actual: Run) -> dict[str, list[Difference]]:
+        """Return how the tensors that a run was given differ from what they were before it."""
+        before, after = (
+            Outcome({path: Array.of(tensor) for path, tensor in observation.given.items()})
+            for observation in (self.observe(self.copy()), actual.observation)
         )
-
-    def record(self, found: list[Difference]) -> DifferingCall:
-        """This call with its differences, as a report keeps it."""
-        return DifferingCall(
-            differences=tuple(found),
-            kind=describe.kind_of(self.call),
-            number=self.number,
-            runner=self.runner.label,
-            arguments=describe.arguments(self.call),
-        )
-
-    def writes(self, actual: Side, expected: Side) -> list[Difference]:
-        """How the inputs differ afterwards: from eager's if it may write, else from before."""
-        if self.mutates:
-            tensors = actual.inputs.tensors, expected.inputs.tensors
-            found = closeness.differences(*tensors, self.tolerance, self.rules(_afterwards))
-        else:
-            found = closeness.differences(actual.inputs.tensors, self.fresh().tensors, _UNCHANGED)
-            found = (replace(each, expected=f"{each.expected} {_BEFORE}") for each in found)
-        return [difference.of("input") for difference in found]
+        found = compare(after, before, Rules(tolerance=EXACT)).found
+        return {
+            path: [dataclasses.replace(d, expected=f"{d.expected} {_BEFORE}") for d in differences]
+            for path, differences in found.items()
+        }
 
 
 def _generator_states() -> list[bytes]:
     on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     return [bytes(state.tolist()) for state in (torch.get_rng_state(), *on_gpus)]
-
-
-def _afterwards(inputs: Inputs, function: Function) -> list[torch.Tensor]:
-    inputs.given_to(function)
-    return inputs.tensors
-
-
-def values(pair: PairedCall) -> list[Difference]:
-    """The result, and what became of the inputs."""
-    expected, actual = pair.eager(), pair.compiled()
-    found = pair.results(actual.result, expected.result) + pair.writes(actual, expected)
-    if found and pair.draws_otherwise():
-        raise NotApplicable("it draws other random numbers after a frozen convolution")
-    return found
-
-
-def missing_error(pair: PairedCall) -> list[Difference]:
-    """Where eager raises, the compiled call must too. Its type of error may be another."""
-    expected = pair.call.raises
-    try:
-        pair.eager()
-    except EagerError as raised:
-        error = raised.__cause__
-        if expected and not isinstance(error, expected):
-            raise
-    else:
-        if expected:
-            message = f"call {pair.number} of {pair.runner.name} did not raise {expected.__name__}"
-            raise EagerError from AssertionError(message)
-        return []
-    try:
-        function = pair.in_modes(pair.runner.ready(pair.fresh))
-        isolation.seed(pair.number)
-        pair.fresh().given_to(function)
-    except Exception:
-        return []
-    return [Difference("missing error", "no error", f"{type(error).__name__}: {error}"[:200])]
-
-
-def values_on_cpu(pair: PairedCall) -> list[Difference]:
-    """The result, against what eager gives on the CPU."""
-    expected = pair.eager(inputs=pair.fresh(lambda tensor: tensor.cpu())).result
-    actual = Inputs(Call(pair.compiled().result), lambda tensor: tensor.cpu()).args[0]
-    return [found.of("cpu") for found in pair.results(actual, expected, layout=False)]

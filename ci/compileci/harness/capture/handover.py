@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
-from compileci.harness.calls.observation import Outcome, is_same
+from compileci.harness.calls.outcome import Outcome, is_same
 from compileci.harness.values.arrays import Array, Store, plainly
-from compileci.harness.values.contents import NUMBERS, Contents
+from compileci.harness.values.contents import Contents
 from compileci.harness.values.objects import is_a
+from compileci.harness.values.walking import NUMBERS
 
 
 def hand_over(
@@ -33,7 +34,7 @@ def hand_over(
             contents.replace(path, want)
         elif want is None and path.endswith(".grad") and isinstance(got, Array):
             with plainly():
-                contents.places[path].holder.grad = None
+                contents.nodes[path].holder.grad = None
 
 
 def write(target: Any, values: torch.Tensor) -> None:

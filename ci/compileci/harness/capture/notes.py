@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from compileci.harness.calls.observation import Outcome, Values
+from compileci.harness.calls.outcome import Outcome, Values
 from compileci.harness.capture.choice import Profile
 from compileci.harness.runtime.randomness import States
 from compileci.harness.values.arrays import Array, Span

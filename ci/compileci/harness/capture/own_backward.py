@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import torch
 
-from compileci.harness.calls import probe
+from compileci.harness.calls import gradients
 from compileci.harness.capture import handover
 from compileci.harness.capture.notes import BackwardNote
 from compileci.harness.spec import Call, Tolerance
 from compileci.harness.values import closeness, rounding
 from compileci.harness.values.arrays import Array, Store, plainly
-from compileci.harness.values.contents import Contents, has_values
+from compileci.harness.values.contents import Contents
+from compileci.harness.values.tensors import has_values
 from compileci.protocol.differences import Difference
 
 #: `Tensor.backward` calls the first.
 FUNCTIONS = (torch.autograd.backward, torch.autograd.grad)
-_NOTHING = re.compile("(?!)")
 
 
 def _gradients(call: Call, result: Any) -> list[tuple[object, Any, torch.Tensor | None]]:
@@ -26,8 +25,10 @@ def _gradients(call: Call, result: Any) -> list[tuple[object, Any, torch.Tensor 
     with plainly():
         if result is not None:
             return [(i, None, each) for i, each in enumerate(result) if has_values(each)]
-        roots = Contents({"": call.args[0]}, _NOTHING).tensors.values()
-        leaves = [node.variable for node in probe.nodes_behind(roots) if hasattr(node, "variable")]
+        roots = Contents({"": call.args[0]}).tensors.values()
+        leaves = [
+            node.variable for node in gradients.nodes_behind(roots) if hasattr(node, "variable")
+        ]
         return [
             ((Array.of(leaf).digest, tuple(leaf.shape)), leaf, leaf.grad)
             for leaf in leaves
@@ -37,7 +38,7 @@ def _gradients(call: Call, result: Any) -> list[tuple[object, Any, torch.Tensor 
 
 def digest_of(call: Call) -> bytes:
     """Before one of `FUNCTIONS` runs. Its gradients can be compared only if this is the same."""
-    tensors = Contents({"": (call.args, call.kwargs)}, _NOTHING).tensors
+    tensors = Contents({"": (call.args, call.kwargs)}).tensors
     given = (t for path, t in tensors.items() if has_values(t) and not path.endswith(".grad"))
     return b"".join(Array.of(tensor).digest for tensor in given)
 
@@ -76,7 +77,7 @@ def compare_and_hand_over(
         assert want is not None
         mine = torch.zeros_like(want) if got is None else Array.of(got).values(store)
         if is_in_step:
-            found += closeness.differences(mine, want, _at_scale(want.dtype, span, tolerance))
+            found += closeness.of_tensors(mine, want, _at_scale(want.dtype, span, tolerance))
         if got is not None and got.shape == want.shape:
             handover.write(got, want)
     for _, leaf, gradient in waiting:

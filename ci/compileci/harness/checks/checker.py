@@ -13,18 +13,19 @@ from typing import Literal
 import pytest
 import torch
 
-from compileci.harness.calls import describe, paired_call
+from compileci.harness.calls import records
 from compileci.harness.calls.paired_call import EagerError, PairedCall
-from compileci.harness.checks import aliasing, gradients, lowering, repeats, shapes
-from compileci.harness.checks.calls_made import CallsMade, Check
-from compileci.harness.checks.request import CheckRequest, ToleranceRule
+from compileci.harness.checks import aliasing, derivatives, lowering, repeats, results, shapes
+from compileci.harness.checks.calls_made import CallsMade
+from compileci.harness.checks.request import Check, CheckRequest, ToleranceRule
 from compileci.harness.checks.tally import Tally
 from compileci.harness.keys.recorder import KeyRecorder
 from compileci.harness.runners import dynamo_hooks, graph_breaks, runners_of
 from compileci.harness.runners.base import Function, call_module
 from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call, GraphBudget, Mismatch, OverBudget, Tolerance
-from compileci.harness.values.tensors import Inputs, tensors_in
+from compileci.harness.values.copying import Inputs
+from compileci.harness.values.walking import tensors_in
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import MOST_REPEATS, GraphBreak, TestCounts, Work
 from compileci.protocol.differences import Difference, MismatchRecord
@@ -80,7 +81,7 @@ class Checker:
 
         With `mutates`, the function may write to its inputs, and must write what eager writes.
         """
-        self._do(paired_call.values, function, calls, name, tolerance, mutates)
+        self._do(results.VALUES, function, calls, name, tolerance, mutates)
 
     def gradients(
         self,
@@ -93,13 +94,13 @@ class Checker:
         name: str | None = None,
     ) -> None:
         """Derivatives agree, for the tensors that require a gradient or else for all floats."""
-        check = gradients.CHECKS[mode]
+        check = derivatives.CHECKS[mode]
         self._require(mode if mode == "second_order" else "gradients")
-        calls = [gradients.differentiable(call, mutates=mutates) for call in calls]
+        calls = [derivatives.differentiable(call, mutates=mutates) for call in calls]
         if mode == "forward_mode" and self.config.traits.uses_dynamo:
             name = name or _name_of(function)
-            function, calls = gradients.with_jvp_inside(*_as_function(function, calls))
-            check = gradients.JVP_INSIDE
+            function, calls = derivatives.with_jvp_inside(*_as_function(function, calls))
+            check = derivatives.JVP_INSIDE
         with torch.enable_grad():
             self._do(check, function, calls, name, tolerance, mutates)
 
@@ -112,7 +113,7 @@ class Checker:
         name: str | None = None,
     ) -> None:
         """A result shares memory with an input exactly when eager's does; inputs change alike."""
-        self._do(aliasing.sharing, function, calls, name, tolerance, mutates=True)
+        self._do(aliasing.SHARING, function, calls, name, tolerance, mutates=True)
 
     def shapes(
         self,
@@ -140,7 +141,7 @@ class Checker:
         """The calls together make no more graphs and graph breaks than the budget allows."""
         self._require("compile")
         graphs, breaks = self.stats.get("graphs", 0), len(self.stats.get("graph_breaks", ()))
-        name = self._do(_only_compiled, function, calls, name)
+        name = self._do(results.ONLY_COMPILED, function, calls, name)
         graphs = self.stats["graphs"] - graphs
         self.add_to_key(budget)
         found = {(each["reason"], each["where"]) for each in self.stats["graph_breaks"][breaks:]}
@@ -160,13 +161,13 @@ class Checker:
         name: str | None = None,
     ) -> None:
         """The result on the cell's device agrees with what eager gives on the CPU."""
-        self._do(paired_call.values_on_cpu, function, calls, name, tolerance)
+        self._do(results.VALUES_ON_CPU, function, calls, name, tolerance)
 
     def declarations(
         self, function: Function, calls: Iterable[Call], *, name: str | None = None
     ) -> None:
         """Every operator that it runs writes to and aliases only what its schema declares."""
-        self._do(aliasing.declarations, function, calls, name)
+        self._do(aliasing.DECLARATIONS, function, calls, name)
 
     def remaps(
         self, alias: Function, original: Function, calls: Iterable[Call], *, name: str | None = None
@@ -184,7 +185,7 @@ class Checker:
     ) -> None:
         """TorchScript differentiates these nodes, such as `aten::mul`, symbolically."""
         self._require("fuser")
-        calls = [gradients.differentiable(call, mutates=False) for call in calls]
+        calls = [derivatives.differentiable(call, mutates=False) for call in calls]
         self._do(lowering.autodiff(nodes), function, calls, name)
 
     @contextmanager
@@ -250,37 +251,37 @@ class Checker:
 
     def errors_of(self, job: CheckRequest) -> list[BaseException]:
         """Make all of a job's calls, since the later ones may fail in another way."""
-        found = CallsMade(job.name, self.tally)
+        found = CallsMade(self.tally)
         self.first_calls.setdefault(job.name, [_digest(job.calls[:1]), ""])
         runners = runners_of(job.function, job.name, self.config, self.activity)
         pairs = [
             PairedCall(
                 runner,
                 call,
-                number,
-                self.device,
-                self.tolerance_of(job, call),
-                job.mutates,
-                self.device,
+                number=number,
+                device=self.device,
+                device_type=self.device,
+                tolerance=self.tolerance_of(job, call),
+                mutates=job.mutates,
             )
             for runner in runners
             for number, call in enumerate(job.calls, start=1)
         ]
         limits = [(pair.tolerance, pair.call.raises) for pair in pairs]
-        self.add_to_key(job.name, job.check.__qualname__, job.mutates, _digest(job.calls), limits)
+        self.add_to_key(job.name, job.check.name, job.mutates, _digest(job.calls), limits)
         with isolation.fresh_compiler(), runners[0].settings():
             returning = [pair for pair in pairs if not pair.call.raises]
             with self.recording(job.name, _digest([pair.call for pair in returning])):
                 self._check_all(job, returning, found)
-            if self.config.traits.uses_dynamo and job.check in _CALLING and not found.errors:
+            if self.config.traits.uses_dynamo and job.check.counts_recompiles and not found.errors:
                 self._repeat(job, returning)
             # These come last, and are not counted: on its way to an error a call may break the
             # graph, and dynamo gives up on a frame after one.
             for pair in [pair for pair in pairs if pair.call.raises]:
-                found.add(paired_call.missing_error, pair)
+                found.make(pair, results.missing_error)
             for pair in found.raised_in_eager:
                 with suppress(EagerError):
-                    found.add_differences(pair, paired_call.missing_error(pair))
+                    found.add_differences(pair, results.missing_error(pair))
         if len(found.skipped) == len(pairs):
             pytest.skip(f"{job.name}: {found.skipped[0]}")
         if found.differing:
@@ -291,7 +292,7 @@ class Checker:
         at_first = self.activity.graphs
         for pair in pairs:
             before = self.activity.graphs
-            found.add(job.check, pair)
+            found.make(pair, job.check.differences)
             if at_first < before < self.activity.graphs:
                 self.stats["recompiles"] += 1
         self.stats["calls"] += len(job.calls)
@@ -303,8 +304,8 @@ class Checker:
         alike = defaultdict(list)
         for pair in pairs:
             tensors = tensors_in((pair.call.args, pair.call.kwargs))
-            sizes = list(map(describe.sizes_and_strides, tensors))
-            alike[describe.signature((_digest([pair.call]), sizes))].append(pair)
+            sizes = list(map(records.sizes_and_strides, tensors))
+            alike[records.signature((_digest([pair.call]), sizes))].append(pair)
         for call, same in alike.items():
             if len(same) > 1:
                 series = repeats.Series(job.name, call, self.stats)
@@ -362,17 +363,8 @@ def _as_function(function: Function, calls: list[Call]) -> tuple[Function, list[
     return call_module, [c.with_arguments(function, *c.args, **c.kwargs) for c in calls]
 
 
-def _only_compiled(pair: PairedCall) -> list[Difference]:
-    pair.compiled()
-    return []
-
-
-#: The checks that simply call the compiled function.
-_CALLING = (paired_call.values, _only_compiled, aliasing.sharing, gradients.CHECKS["first_order"])
-
-
 def _digest(calls: list[Call]) -> str:
-    return describe.signature([(describe.kind_of(c), describe.arguments(c)) for c in calls])
+    return records.signature([(records.kind_of(c), records.arguments(c)) for c in calls])
 
 
 def _names(job: CheckRequest) -> list[str]:

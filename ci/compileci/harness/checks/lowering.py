@@ -3,37 +3,38 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import torch
 
 from compileci.harness.calls.paired_call import PairedCall
+from compileci.harness.checks.request import Check
 from compileci.harness.runners import dynamo_hooks
 from compileci.harness.runners.base import Function, NotApplicable
 from compileci.harness.runners.torchscript import TorchScript
 from compileci.protocol.differences import Difference
 
 
-def remapping(original: Function) -> Callable[[PairedCall], list[Difference]]:
+def remapping(original: Function) -> Check:
     """An alias comes to the same operators as its original, so compilers need to know only one."""
 
     def compared(pair: PairedCall) -> list[Difference]:
         mine, theirs = (_operators(pair, each) for each in (pair.runner.function, original))
         return [] if mine == theirs else [Difference("operators", str(mine), str(theirs))]
 
-    return compared
+    return Check("remaps", compared)
 
 
 def _operators(pair: PairedCall, function: Function) -> list[str]:
     runner = pair.runner
     if isinstance(runner, TorchScript):
         twin = type(runner)(function, runner.name, runner.config, runner.activity)
-        made = twin.made(pair.fresh)[0]
+        made = twin.made(pair.copy)[0]
         graph = made.inlined_graph.copy()
         torch._C._jit_pass_constant_propagation(graph)  # drops the branches that are not taken
         return re.findall(r"aten::\w+", re.sub("#.*", "", str(graph)))
-    inputs = pair.fresh()
-    with pair.eagerly():
+    inputs = pair.copy()
+    with pair.as_it_was():
         overloads = dynamo_hooks.operators(lambda: inputs.given_to(function))
     return [overload.rpartition(".")[0] for overload in overloads]
 
@@ -44,7 +45,7 @@ def has_fuser(device: str | None) -> bool:
     return not needs_llvm or bool(torch._C._llvm_enabled())
 
 
-def autodiff(nodes: Collection[str]) -> Callable[[PairedCall], list[Difference]]:
+def autodiff(nodes: Collection[str]) -> Check:
     """The optimised graph differentiates these nodes symbolically, which lets them be fused."""
 
     def compared(pair: PairedCall) -> list[Difference]:
@@ -63,4 +64,4 @@ def autodiff(nodes: Collection[str]) -> Callable[[PairedCall], list[Difference]]
         missing = [node for node in nodes if not re.search(rf"{re.escape(node)}\b", inside)]
         return [Difference("autodiff", expected=str(missing))] if missing else []
 
-    return compared
+    return Check("autodiff", compared)

@@ -59,11 +59,11 @@ def make(pairs: Sequence[PairedCall], series: Series, *, has_a_self: bool) -> No
 
     A call that fails here ends the series, since eager has never made it on a used `self`.
     """
-    runner, first = pairs[0].runner, pairs[0].fresh().args[:1]
+    runner, first = pairs[0].runner, pairs[0].copy().args[:1]
     with suppress(Exception), torch._dynamo.config.patch(NO_LIMIT):
         for pair in pairs:
-            inputs = pair.fresh()
+            inputs = pair.copy()
             args = (*first, *inputs.args[1:]) if has_a_self else inputs.args
             with runner.activity.watching():
-                pair.in_modes(runner.ready(pair.fresh))(*args, **inputs.kwargs)
+                pair.in_modes(runner.ready(pair.copy))(*args, **inputs.kwargs)
                 series.add(runner.activity)

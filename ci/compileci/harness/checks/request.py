@@ -7,13 +7,27 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from compileci.harness.checks.calls_made import Check
+from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.runners.base import Function, call_module
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call, Tolerance
 from compileci.harness.values import places
-from compileci.harness.values.tensors import dtype_name, tensors_in
+from compileci.harness.values.tensors import dtype_name
+from compileci.harness.values.walking import tensors_in
 from compileci.protocol.differences import Difference
+
+
+@dataclass(frozen=True)
+class Check:
+    """One way to hold a call against eager. Each has a method of `Checker` that offers it."""
+
+    name: str
+    #: Makes one call, and returns its differences. It raises `NotApplicable` to skip the call.
+    differences: Callable[[PairedCall], list[Difference]]
+    #: Whether it simply calls the compiled function, so that a repeat must not compile again.
+    counts_recompiles: bool = False
+    #: Whether a script can compare what it does. Only such calls go to `repro`, `speed` and `hunt`.
+    can_be_a_script: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, S
 from torch.utils._pytree import tree_leaves
 
 from compileci.harness.calls.paired_call import PairedCall
+from compileci.harness.checks.request import Check
 from compileci.harness.runners import dynamo_hooks
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.runners.torchscript import TorchScript, Traced
-from compileci.harness.values.tensors import with_tensors
+from compileci.harness.values.copying import with_tensors
 from compileci.protocol.differences import Difference
 
 #: For each result, its sizes. None stands for a size, or a whole shape, that is not predicted.
@@ -51,7 +52,7 @@ def _tensors(result: Any) -> list[torch.Tensor]:
 
 def by_fake_tensors(pair: PairedCall) -> Prediction:
     """Run the function on tensors that have no data, as torch.compile and torch.export do."""
-    inputs = pair.fresh()
+    inputs = pair.copy()
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
     fakes = [mode.from_tensor(tensor, static_shapes=True) for tensor in inputs.tensors]
     args, kwargs = with_tensors((inputs.args, inputs.kwargs), fakes)
@@ -88,7 +89,7 @@ def by_torchscript(pair: PairedCall) -> Prediction:
     assert isinstance(runner, TorchScript)
     tracer = Traced(runner.function, runner.name, runner.config, runner.activity)
     try:
-        traced = tracer.made(pair.fresh)[0]
+        traced = tracer.made(pair.copy)[0]
     except (RuntimeError, TypeError) as error:  # it cannot be traced, which a trace cell reports
         raise _NoPredictionError from error
     graph = traced.inlined_graph.copy()
@@ -113,9 +114,7 @@ def _is_complete(prediction: Prediction) -> bool:
     return all(shape is not None and None not in shape for shape in prediction)
 
 
-def check(
-    predict: Callable[[PairedCall], Prediction], *, complete: bool
-) -> Callable[[PairedCall], list[Difference]]:
+def check(predict: Callable[[PairedCall], Prediction], *, complete: bool) -> Check:
     """A predicted size is never wrong. With `complete`, every size is predicted."""
 
     def compared(pair: PairedCall) -> list[Difference]:
@@ -138,7 +137,7 @@ def check(
             raise NotApplicable("no shape was predicted")
         return []
 
-    return compared
+    return Check("shapes", compared)
 
 
 def _fits(predicted: list[int | None] | None, real: list[int]) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from compileci.harness.calls import describe
-from compileci.protocol.differences import CallKind
+from compileci.harness.calls import records
+from compileci.harness.calls.records import CallLabel
 
 
 @dataclass
@@ -15,14 +15,14 @@ class Tally:
     #: By subject and a digest of the call, how often it was made and how often it failed.
     counts: dict[str, dict[str, list[int]]] = field(default_factory=dict)
 
-    def made(self, subject: str, kind: CallKind, arguments: tuple[str, ...]) -> None:
-        """Before a call is checked."""
-        self._of(subject, kind, arguments)[0] += 1
+    def made(self, call: CallLabel) -> None:
+        """Count a call that is about to be checked."""
+        self._counts_of(call)[0] += 1
 
-    def failed(self, subject: str, kind: CallKind, arguments: tuple[str, ...]) -> None:
-        """After it has differed from eager, or has raised an error that eager does not."""
-        self._of(subject, kind, arguments)[1] += 1
+    def failed(self, call: CallLabel) -> None:
+        """Count a call that has differed from eager, or has raised an error that eager does not."""
+        self._counts_of(call)[1] += 1
 
-    def _of(self, subject: str, kind: CallKind, arguments: tuple[str, ...]) -> list[int]:
-        call = describe.signature((kind, arguments))
-        return self.counts.setdefault(subject, {}).setdefault(call, [0, 0])
+    def _counts_of(self, call: CallLabel) -> list[int]:
+        digest = records.signature((call.kind, call.arguments))
+        return self.counts.setdefault(call.subject, {}).setdefault(digest, [0, 0])

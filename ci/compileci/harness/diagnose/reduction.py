@@ -23,7 +23,7 @@ from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call
 from compileci.harness.standalone.script import Script, candidates
 from compileci.harness.standalone.source import Written
-from compileci.harness.values.tensors import tensors_in
+from compileci.harness.values.walking import tensors_in
 from compileci.protocol.requests import Question, Reproducer
 
 #: Sizes of 0 and 1 are specialised, and two equal ones share a symbol.

@@ -15,7 +15,6 @@ from torch.utils._pytree import tree_leaves
 from compileci.harness.keys import describing, settings
 from compileci.harness.keys.describing import NoKeyError
 from compileci.harness.keys.sketches import sketch
-from compileci.harness.values import tensors
 from compileci.protocol import keys
 from compileci.protocol.keys import Key, Mode, Sketch
 
@@ -49,16 +48,6 @@ class KeyRecorder:
         """Add what decides whether a call passes, such as its tolerance."""
         written = sum(alias._version != version for alias, version in self._versions)
         self._calls.update(ascii((parts, written)).encode())
-
-    def add_result(self, result: object) -> None:
-        """Add what eager has returned for a call."""
-        with self._describing():
-            leaves = tree_leaves(result)
-            numbers = [each for each in leaves if isinstance(each, (int, float, complex, str))]
-            arrays = [each.tobytes() for each in leaves if type(each).__module__ == "numpy"]
-            self.add_call(
-                numbers, arrays, list(map(describing.contents, tensors.tensors_in(result)))
-            )
 
     def compile(
         self, output: Any, module: Any, compile_graph: Callable[[], Graph]

@@ -12,7 +12,7 @@ import torch
 from compileci.harness.runners import logs
 from compileci.harness.runners.dynamo_hooks import Activity
 from compileci.harness.runtime import isolation
-from compileci.harness.values.tensors import Inputs
+from compileci.harness.values.copying import Inputs
 from compileci.protocol.config import CompileConfig
 
 Function = Callable[..., Any]

@@ -11,7 +11,8 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from compileci.harness.runners.base import Fresh, Function, NotApplicable, Runner, ScriptTarget
 from compileci.harness.spec import Call
-from compileci.harness.values.tensors import Inputs, tensors_in, with_tensors
+from compileci.harness.values.copying import Inputs, with_tensors
+from compileci.harness.values.walking import tensors_in
 
 _FROM_TENSORS = """\
 def compiled(*args, **kwargs):

@@ -8,7 +8,7 @@ import torch
 
 from compileci.harness.runners.base import Fresh, Function, ScriptTarget
 from compileci.harness.runners.examples import FlatCall, GraphRunner, example_inputs
-from compileci.harness.values.tensors import Inputs
+from compileci.harness.values.copying import Inputs
 
 
 class Exported(GraphRunner):

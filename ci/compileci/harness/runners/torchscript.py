@@ -11,7 +11,7 @@ import torch
 from compileci.harness.runners.base import Fresh, Function, Runner, ScriptTarget, call_module
 from compileci.harness.runners.examples import FlatCall, GraphRunner, example_inputs
 from compileci.harness.spec import NotCompiled
-from compileci.harness.values.tensors import Inputs
+from compileci.harness.values.copying import Inputs
 
 #: TorchScript's executor profiles the first calls, and optimises only after them.
 WARM_UP_CALLS = 3

@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 
-from compileci.harness.values import contents, objects
+from compileci.harness.values import objects
 from compileci.harness.values.arrays import plainly
 from compileci.harness.values.objects import is_a
+from compileci.harness.values.tensors import has_values
+from compileci.harness.values.walking import NUMBERS
 
 _CONTAINERS = (dict, list, set, OrderedDict, defaultdict, Counter, deque)
 _LARGE_BYTES = 1 << 20
@@ -66,7 +68,7 @@ def settings_of(modules: list[str]) -> list[object]:
 
 
 def _plain(value: Any) -> object:
-    return repr(value) if type(value) in (*contents.NUMBERS, str) else id(value)
+    return repr(value) if type(value) in (*NUMBERS, str) else id(value)
 
 
 def _owners(modules: list[str]) -> list[Any]:
@@ -88,7 +90,7 @@ def _home_of(value: Any) -> object:
 
 
 def _is_a_small_tensor(value: Any) -> bool:
-    if not (is_a(value, torch.Tensor) and contents.has_values(value)):
+    if not (is_a(value, torch.Tensor) and has_values(value)):
         return False
     is_plain = value.layout == torch.strided and value.is_contiguous()
     return bool(is_plain and value.nbytes <= _LARGE_BYTES)

@@ -13,8 +13,8 @@ import torch
 from compileci.harness.runtime import seeding
 from compileci.harness.values import objects
 from compileci.harness.values.arrays import bytes_of, plainly
-from compileci.harness.values.contents import is_generator
 from compileci.harness.values.objects import is_a
+from compileci.harness.values.walking import is_generator
 
 #: By the generator's name. States can be compared with `==`, and pickled.
 States = dict[str, Any]

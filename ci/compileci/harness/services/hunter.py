@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 
+from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import runners_of
@@ -27,7 +28,7 @@ from compileci.harness.runtime import effects, isolation
 from compileci.harness.services.serving import Tell
 from compileci.harness.services.trial import Failure, Trial
 from compileci.harness.standalone import files, kept_test
-from compileci.harness.standalone.script import Part, Script
+from compileci.harness.standalone.script import Script
 from compileci.harness.variations import forms, rounds
 from compileci.harness.variations.changes import MisfitError, Variation, given_tensors
 from compileci.harness.worker import entries
@@ -114,7 +115,7 @@ class Hunter:
             trial = Trial(self._pair(runner, variations[-1]))
             if not (trial.is_valid() and trial.is_defined()):
                 return Reduced(refused="its result is not defined")
-        needs_gradients = variations[-1].modes.grad and trial.pair.fresh().leaves
+        needs_gradients = variations[-1].modes.grad and trial.pair.copy().leaves
         failure = Failure(RuntimeError(), Part.GRADIENTS if needs_gradients else Part.RESULT)
         return self._write(variations, failure, Path(script))
 
@@ -147,7 +148,9 @@ class Hunter:
     def _pair(self, runner: Runner, variation: Variation) -> PairedCall:
         tolerance = self._job.tolerance
         call = variation.call()
-        return PairedCall(runner, call, 1, None, tolerance, True, self._device, variation.times)
+        return PairedCall(
+            runner, call, device_type=self._device, tolerance=tolerance, times=variation.times
+        )
 
     def _try(
         self, runner: Runner, variation: Variation, steps: list[Step] | None, found: set[str]

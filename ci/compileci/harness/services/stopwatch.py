@@ -13,7 +13,8 @@ from pathlib import Path
 import torch
 import torch._inductor.codecache
 
-from compileci.harness.calls.paired_call import EagerError, PairedCall
+from compileci.harness.calls.outcome import Part
+from compileci.harness.calls.paired_call import EagerError, PairedCall, Run
 from compileci.harness.runners import runners_of
 from compileci.harness.runners.base import Function, NotApplicable, modes_of
 from compileci.harness.runners.dynamo_hooks import Activity
@@ -21,7 +22,8 @@ from compileci.harness.runtime import effects, isolation
 from compileci.harness.services.serving import Tell
 from compileci.harness.spec import Call
 from compileci.harness.standalone import files
-from compileci.harness.values.tensors import Inputs, tensors_in
+from compileci.harness.values.copying import Inputs
+from compileci.harness.values.walking import tensors_in
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.saved import Lap, Prepared
 
@@ -51,7 +53,9 @@ class Stopwatch:
         job, config = files.load(Path(file), subject, self._config)
         self._start_the_compiler(config)
         runner = runners_of(job.function, subject, config, self._activity)[0]
-        self._pair = PairedCall(runner, job.calls[0], 1, None, job.tolerance, True, self._device)
+        self._pair = PairedCall(
+            runner, job.calls[0], device_type=self._device, tolerance=job.tolerance
+        )
         assert job.modes
         for context in (_empty_caches(), runner.settings(), job.modes.again()):
             self._call.enter_context(context)
@@ -81,26 +85,29 @@ class Stopwatch:
             return
         self._has_started = True
         runner = runners_of(lambda x: (x * 2).sum(0), "", config, self._activity)[0]
-        pair = PairedCall(runner, Call(torch.ones(40, 40)), 1, self._device)
+        pair = PairedCall(runner, Call(torch.ones(40, 40)), device=self._device)
         with suppress(Exception), runner.settings(), self._activity.watching():
             pair.compiled()
 
     def _compile(self) -> Prepared:
         pair, activity = self._pair, self._activity
         expected = pair.eager()
-        draws = pair.has_drawn()
-        self._writes = _versions(expected.inputs) != _versions(pair.fresh())
+        self._writes = _versions(expected.inputs) != _versions(pair.copy())
         with activity.watching():
-            inputs, began = pair.fresh(), self._now()
-            compiled = pair.runner.ready(pair.fresh)
-            with modes_of(self._config, self._device):
-                result = inputs.given_to(compiled)
+            inputs = pair.copy()
+            observation = pair.observe(inputs)
+            observation.begin()
+            began = self._now()
+            compiled = pair.runner.ready(pair.copy)
+            result = pair.runner.comparable(inputs.given_to(pair.in_modes(compiled)))
             seconds = self._now() - began
-            if not (activity.ran or not self._config.traits.uses_dynamo):
+            actual = Run(inputs, result, observation, observation.end(result))
+            if self._config.traits.uses_dynamo and not activity.ran:
                 return Prepared(problem="no compiled graph runs")
-        if not draws and pair.results(result, expected.result, layout=False):
+        parts = () if expected.outcome.has_drawn else (Part.RESULT, Part.INPUTS)
+        if pair.compare(actual, expected, parts, layout=False).found:
             return Prepared(problem="its compiled result differs from eager's")
-        self._sides = [(pair.runner.function, pair.fresh()), (compiled, inputs)]
+        self._sides = [(pair.runner.function, pair.copy()), (compiled, actual.inputs)]
         if self._keeps_compiling():
             return Prepared(problem="it compiles again at each call")
         tensors = tensors_in((expected.inputs.tensors, expected.result))

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import faulthandler
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from compileci.harness.calls import nudging
-from compileci.harness.calls.paired_call import EagerError, PairedCall, Side
+from compileci.harness.calls.outcome import GRADIENT, Outcome, Part
+from compileci.harness.calls.paired_call import EagerError, PairedCall, Run
+from compileci.harness.calls.replay import Around
 from compileci.harness.calls.undefined import Watch
-from compileci.harness.checks import aliasing, gradients
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.spec import Mismatch, NotCompiled
-from compileci.harness.standalone.script import Part
-from compileci.harness.values.precision import OtherPrecision
-from compileci.harness.values.tensors import Inputs, tensors_in
+from compileci.harness.values.arrays import Array
+from compileci.harness.values.copying import Inputs
 from compileci.harness.variations.changes import given_tensors
 from compileci.protocol.differences import Difference, MismatchRecord
 
@@ -56,26 +55,26 @@ class Trial:
     #: Whether a difference was dropped as rounding, or as undefined.
     has_dropped: bool = False
     is_compared: bool = False
-    _expected: Side = field(init=False)
-    _actual: Side = field(init=False)
-    _got: list[torch.Tensor] = field(default_factory=list)
-    #: Eager's. None if there are none to compare.
-    _gradients: list[torch.Tensor] | None = None
-    _draws: bool = False
+    _expected: Run = field(init=False)
+    _actual: Run = field(init=False)
 
     def is_valid(self) -> bool:
-        """Eager is the judge of that."""
+        """Run the variation eagerly, and return whether eager accepts it."""
         try:
             with _time_limit():
-                self._expected = self.pair.eager()
-                self._draws = self.pair.has_drawn()
-                self._gradients = self._eager_gradients()
+                self._expected = self.pair.eager(with_gradients=True)
         except EagerError:
             return False
+        outcome = self._expected.outcome
+        # Beside a NaN or an infinity, a gradient depends on how each formula is written.
+        if outcome.differentiated:
+            arrays = (each.values() for each in outcome.values.values() if isinstance(each, Array))
+            if not all(each is None or each.isfinite().all() for each in arrays):
+                outcome.differentiated = []
         return True
 
     def failure(self, found: Collection[str] = ()) -> Failure | None:
-        """`found` are the keys of failures that need not be judged again."""
+        """Return the first failure that is not noise. Those with a key in `found` are not."""
         for failure in self._failures():
             if failure.key in found or self._is_real(failure):
                 return failure
@@ -83,47 +82,33 @@ class Trial:
         return None
 
     def is_defined(self) -> bool:
-        """Whether PyTorch says what it should give."""
-        return not self._watched(Part.GRADIENTS if self._gradients else Part.RESULT).reason
-
-    def _eager_gradients(self) -> list[torch.Tensor] | None:
-        """Beside a NaN or an infinity, a gradient depends on how each formula is written."""
-        side = self._expected
-        if side.inputs.leaves and any(each.requires_grad for each in tensors_in(side.result)):
-            with suppress(RuntimeError):
-                found = gradients.backward(side.result, side.inputs.leaves)
-                tensors = _numbers((found, side.result, side.inputs.tensors))
-                return found if all(each.isfinite().all() for each in tensors) else None
-        return None
+        """Return whether PyTorch says what the variation should give."""
+        return not self._watched(Part.GRADIENTS).reason
 
     def _failures(self) -> Iterator[Failure]:
         pair, expected, part = self.pair, self._expected, Part.RESULT
         try:
             self._actual = actual = pair.compiled()
             self.is_compared, part = True, Part.GRADIENTS
-            if self._gradients is not None:
-                self._got = gradients.backward(actual.result, actual.inputs.leaves)
+            actual.differentiate_like(expected)
         except (NotApplicable, NotCompiled):
             return
         except Exception as error:
             yield Failure(error, part)
             return
-        yield from self._of(Part.RESULT, pair.results(actual.result, expected.result, layout=False))
-        yield from self._of(Part.INPUTS, pair.writes(actual, expected))
-        if pair.runner.config.traits.uses_dynamo:
-            yield from self._of(Part.ALIASING, aliasing.differences(actual, expected))
-        if self._gradients is not None:
-            found = gradients.differences(pair, gradients.first_order, self._got, self._gradients)
-            yield from self._of(Part.GRADIENTS, found)
+        for part in (Part.RESULT, Part.INPUTS, Part.ALIASING, Part.GRADIENTS):
+            lacks_it = part == Part.GRADIENTS and not expected.outcome.differentiated
+            if part in pair.promised_parts and not lacks_it:
+                # torch promises neither eager's strides nor its random numbers.
+                found = pair.compare(actual, expected, [part], layout=False).differences()
+                of_form = [each for each in found if not _is_of_values(each)]
+                if kept := of_form or ([] if expected.outcome.has_drawn else found):
+                    yield self._mismatch(part, kept, "" if of_form else self._circumstance())
 
-    def _of(self, part: Part, found: list[Difference]) -> Iterator[Failure]:
-        """torch promises neither eager's strides nor its random numbers."""
-        found = [each for each in found if not each.check.endswith("layout")]
-        of_form = [each for each in found if not each.check.endswith(("values", "value"))]
-        if kept := of_form or ([] if self._draws else found):
-            record = MismatchRecord(self.pair.runner.name, (self.pair.record(kept),))
-            circumstance = "" if of_form else self._circumstance()
-            yield Failure(Mismatch.of(record), part, tuple(kept), circumstance)
+    def _mismatch(self, part: Part, found: list[Difference], circumstance: str) -> Failure:
+        label = self.pair.label
+        record = MismatchRecord(label.subject, (label.differing(found, self.pair.runner.label),))
+        return Failure(Mismatch.of(record), part, tuple(found), circumstance)
 
     def _circumstance(self) -> str:
         given = given_tensors(self.pair.call)
@@ -132,80 +117,88 @@ class Trial:
         return "" if all(tensor.numel() for tensor in given) else "with an empty tensor"
 
     def _is_real(self, failure: Failure) -> bool:
+        """Return whether a failure is neither rounding nor something that PyTorch leaves open."""
         part, watch = failure.part, self._watched(failure.part)
         if watch.reason or self._writes_an_element_twice():
             return False
         try:
-            want = self._tensors(part, self._expected, self._gradients)
-            if not any(each.check.endswith(("values", "value")) for each in failure.differences):
+            want = self._numbers(self._expected.outcome, part)
+            if not any(map(_is_of_values, failure.differences)):
                 shapes = [tensor.shape for tensor in want]
                 return all([t.shape for t in other] == shapes for other in self._nudged(part))
-            got = self._tensors(part, self._actual, self._got)
+            got = self._numbers(self._actual.outcome, part)
             is_of_indices = any(each.size and each.size.integers for each in failure.differences)
             if watch.has_picked_among_equals and (is_of_indices or part == Part.GRADIENTS):
                 return False
-            return nudging.is_real(got, want, self._otherwise(part), watch.floats)
+            return nudging.is_real(got, want, self._rounded_otherwise(part), watch.floats)
         except EagerError:  # it is on the edge of what eager accepts
             return False
 
     def _writes_an_element_twice(self) -> bool:
-        """To an expanded tensor, where the order of the writes decides."""
-        before, after = self.pair.fresh().tensors, self._expected.inputs.tensors
+        """Return whether eager writes to an expanded tensor, where the order of writes decides."""
+        before, after = self.pair.copy().tensors, self._expected.inputs.tensors
         pairs = zip(before, after, strict=True)
         written = [b for a, b in pairs if not b.is_inference() and a._version != b._version]
         return any(0 in tensor.stride() for tensor in written if tensor.layout == torch.strided)
 
     def _watched(self, part: Part) -> Watch:
+        """Run eager again, and return what its operators have met."""
         watch = Watch()
         with suppress(EagerError):
-            self._again(part, self.pair.fresh(), watch)
+            self._rerun(part, self.pair.copy(), lambda: watch)
         watch.floats |= {t.dtype for t in self._expected.inputs.tensors if t.is_floating_point()}
         return watch
 
-    def _otherwise(self, part: Part) -> Iterator[list[torch.Tensor]]:
-        """What eager gives in double precision, and when it is nudged."""
-        precision = OtherPrecision(self._expected.inputs.tensors)
+    def _rounded_otherwise(self, part: Part) -> Iterator[list[torch.Tensor]]:
+        """Yield what eager gives in double precision, and then what it gives when nudged."""
+        precision = self.pair.other_precision
         if not precision.is_narrower:
             with suppress(EagerError):  # autocast leaves float64 alone
-                inputs = self.pair.fresh(precision.convert)
-                yield self._again(part, inputs, precision.same_constants())
+                yield self._rerun(part, self.pair.copy(precision.convert), precision.same_constants)
         yield from self._nudged(part)
 
     def _nudged(self, part: Part) -> Iterator[list[torch.Tensor]]:
         for turn in range(_NUDGES):
-            mode, inputs = nudging.Nudging(turn), self.pair.fresh()
+            mode, inputs = nudging.Nudging(turn), self.pair.copy()
             # At a kink, such as that of `abs` at zero, each side's gradient is as good.
             for tensor in filter(nudging.is_a_float, inputs.tensors):
                 data = tensor.data.as_subclass(torch.Tensor)
                 data.copy_(mode.nudged(data, zeros=part == Part.GRADIENTS))
-            yield self._again(part, inputs, mode)
+            yield self._rerun(part, inputs, lambda mode=mode: mode)  # type: ignore[misc]
 
-    def _again(
-        self, part: Part, inputs: Inputs, around: AbstractContextManager[object]
-    ) -> list[torch.Tensor]:
-        def use(inputs: Inputs, function: Callable[..., object]) -> list[torch.Tensor]:
-            with around:
-                side = Side(inputs, inputs.given_to(function))
-                is_wanted = part == Part.GRADIENTS
-                found = gradients.backward(side.result, inputs.leaves) if is_wanted else None
-            return self._tensors(part, side, found)
+    def _rerun(self, part: Part, inputs: Inputs, around: Around) -> list[torch.Tensor]:
+        first = self._expected.outcome if part == Part.GRADIENTS else Outcome()
+        with self.pair.as_it_was():
+            outcome = self.pair.rerun(first, inputs, around)
+        return self._numbers(outcome, part)
 
-        tensors: list[torch.Tensor] = self.pair.eager(use, inputs).result
-        return tensors
+    def _numbers(self, outcome: Outcome, part: Part) -> list[torch.Tensor]:
+        """Return the tensors and numbers of one part, in an order that all runs share."""
+        values = outcome.values
+        if part == Part.GRADIENTS:  # one that autograd does not reach is zero
+            given = self._expected.observation.before
+            zeros = {
+                GRADIENT + path: Array.of(torch.zeros(given[path].shape, dtype=given[path].dtype))
+                for path, tensor in self._expected.observation.given.items()
+                if tensor.requires_grad
+            }
+            values = zeros | values
+        wanted = Part.RESULT if part == Part.ALIASING else part
+        found = (
+            _as_tensor(values[path]) for path in sorted(values) if Part.of_path(path) == wanted
+        )
+        return [tensor for tensor in found if tensor is not None]
 
-    @staticmethod
-    def _tensors(part: Part, side: Side, found: list[torch.Tensor] | None) -> list[torch.Tensor]:
-        by_part = {Part.INPUTS: side.inputs.tensors, Part.GRADIENTS: found}
-        return _numbers(by_part.get(part, side.result))
+
+def _is_of_values(difference: Difference) -> bool:
+    return difference.check.endswith(("values", "value"))
 
 
-def _numbers(value: object) -> list[torch.Tensor]:
-    """Its tensors, and its plain numbers as tensors. One that is there twice counts twice."""
-    found = []
-    for leaf in tree_leaves(value):
-        is_a_number = isinstance(leaf, (int, float))
-        found += [torch.tensor(leaf, device="cpu")] if is_a_number else tensors_in(leaf)
-    return found
+def _as_tensor(value: object) -> torch.Tensor | None:
+    if isinstance(value, Array):
+        return value.values()
+    fits = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
+    return torch.tensor(value, device="cpu") if fits else None
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import sys
 import types
 from pathlib import Path
 
-from compileci.harness.calls import paired_call
+from compileci.harness.checks import results
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners.base import call_module
 from compileci.harness.runners.compile import backend_expression
@@ -46,7 +46,7 @@ def load(path: Path, name: str, config: CompileConfig) -> tuple[CheckRequest, Co
     _modules.append(module)
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     job = CheckRequest(
-        paired_call.values,
+        results.VALUES,
         module.FUNCTION or call_module,
         [Call(*args, **kwargs) for args, kwargs in vars(module).pop("CALLS")],
         name,

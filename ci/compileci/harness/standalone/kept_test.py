@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from compileci.harness.calls.outcome import Part
 from compileci.harness.standalone.literals import Literals
-from compileci.harness.standalone.script import Part, Script
+from compileci.harness.standalone.script import Script
 from compileci.harness.standalone.source import Source, Written
 
 _METHODS = {Part.GRADIENTS: ".gradients", Part.ALIASING: ".aliasing"}

@@ -12,8 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from compileci.harness.calls import describe, paired_call
-from compileci.harness.checks import aliasing, gradients
+from compileci.harness.calls import records
 from compileci.harness.checks.checker import Checker
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import graph_breaks
@@ -22,7 +21,8 @@ from compileci.harness.runtime import effects, isolation
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
 from compileci.harness.standalone import files
-from compileci.harness.values.tensors import Inputs, tensors_in
+from compileci.harness.values.copying import Inputs
+from compileci.harness.values.walking import tensors_in
 from compileci.protocol import masking
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.encoding import to_json
@@ -31,7 +31,6 @@ from compileci.protocol.saved import CallOnDisk
 #: Of a subject so many kinds of call are kept, and of each kind the first few and any larger one.
 _KINDS, _FEW = 12, 2
 MAX_BYTES = 256 << 20
-_PLAIN_CHECKS = (paired_call.values, aliasing.sharing, gradients.CHECKS["first_order"])
 CANNOT_BE_SAVED = "it has an effect, calls a mock, or does something else when it is made again"
 
 
@@ -49,9 +48,9 @@ class Saver:
     def offer(self, job: CheckRequest) -> None:
         """It has one call, which is its own copy, and its modes."""
         [call] = job.calls
-        kind = describe.signature((describe.kind_of(call), job.modes))
+        kind = records.signature((records.kind_of(call), job.modes))
         size = sum(tensor.numel() for tensor in tensors_in((call.args, call.kwargs)))
-        kinds, arguments = self._kept[job.name], (describe.arguments(call), size)
+        kinds, arguments = self._kept[job.name], (records.arguments(call), size)
         alike = kinds.get(kind, {})
         if arguments in alike or (not alike and len(kinds) >= _KINDS):
             return
@@ -70,7 +69,7 @@ class Saver:
         return []
 
     def _offer_calls_of(self, job: CheckRequest, checker: Checker) -> None:
-        for call in job.calls if job.check in _PLAIN_CHECKS else ():
+        for call in job.calls if job.check.can_be_a_script else ():
             with suppress(Exception):  # a call that raises is of no use
                 copy = Inputs(call, lambda tensor: tensor.to(checker.device)).call
                 with effects.noticed() as seen:
@@ -96,7 +95,7 @@ class Saver:
 
     def _write(self, job: CheckRequest, test: str, kind: str, size: int) -> None:
         [call] = job.calls
-        record = CallOnDisk(job.name, test, kind, describe.arguments(call), size)
+        record = CallOnDisk(job.name, test, kind, records.arguments(call), size)
         try:
             if sum(t.numel() * t.element_size() for t in tensors_in(vars(call))) > MAX_BYTES:
                 raise Unwritable(f"its tensors have more than {MAX_BYTES >> 20} MiB")
@@ -128,7 +127,7 @@ def _code_run_by(job: CheckRequest, call: Call) -> str:
     except Exception:
         raise Unwritable("it cannot be made outside its test") from None
     own = (code for code in seen if graph_breaks.is_the_projects(code.co_filename))
-    return describe.signature(sorted(map(_without_lines, own)))
+    return records.signature(sorted(map(_without_lines, own)))
 
 
 def _without_lines(code: types.CodeType) -> str:

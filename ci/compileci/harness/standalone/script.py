@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import textwrap
 from collections.abc import Iterator
@@ -13,17 +12,16 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves
 
-from compileci.harness.calls import paired_call
-from compileci.harness.checks import aliasing, gradients
+from compileci.harness.calls.outcome import Part
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import runner_types
 from compileci.harness.runners.base import Runner, ScriptTarget, Unwritable, call_module, modes_of
 from compileci.harness.standalone.literals import Literals
 from compileci.harness.standalone.source import Source, Written
+from compileci.harness.values.copying import Inputs
 from compileci.harness.values.rounding import LIMITS
-from compileci.harness.values.tensors import Inputs, tensors_in
+from compileci.harness.values.walking import tensors_in
 from compileci.protocol.config import CompileConfig
-from compileci.protocol.differences import Difference
 
 _LEAVES = '''\
 def leaves(value, seen):
@@ -38,23 +36,6 @@ def leaves(value, seen):
 _TENSORS = "[each for each in leaves({}, []) if isinstance(each, torch.Tensor)]"
 
 
-class Part(enum.Enum):
-    """What a script compares."""
-
-    RESULT = enum.auto()
-    INPUTS = enum.auto()
-    GRADIENTS = enum.auto()
-    ALIASING = enum.auto()
-
-    @classmethod
-    def of(cls, difference: Difference) -> Part:
-        """The one that a difference is in."""
-        if difference.check.endswith("alias"):
-            return cls.ALIASING
-        by_word = {"input": cls.INPUTS, "gradient": cls.GRADIENTS}
-        return by_word.get(difference.check.partition(" ")[0], cls.RESULT)
-
-
 class Eager(NamedTuple):
     """What a call gives without compiling, and whether it draws random numbers or writes."""
 
@@ -65,10 +46,12 @@ class Eager(NamedTuple):
 
 def candidates(job: CheckRequest, config: CompileConfig, device: str) -> Iterator[Script]:
     """Those that may show its failure, the easiest to read first."""
-    first_order = gradients.CHECKS["first_order"]
-    if job.check not in (paired_call.values, aliasing.sharing, first_order):
+    if not job.check.can_be_a_script:
         raise Unwritable("only checks of values, aliasing and first gradients can be written")
-    parts = list(dict.fromkeys(map(Part.of, job.differences))) or [Part.RESULT, Part.GRADIENTS]
+    parts = list(dict.fromkeys(map(Part.of_difference, job.differences))) or [
+        Part.RESULT,
+        Part.GRADIENTS,
+    ]
     for runner in runner_types(config):
         for part in parts:
             for at_random in (True, False):
@@ -233,7 +216,7 @@ class Script:
     def _assertion(self) -> str:
         if self.part == Part.ALIASING:
             return 'assert actual == expected, "differs in sharing memory"'
-        own = [each for each in self.job.differences if Part.of(each) == self.part]
+        own = [each for each in self.job.differences if Part.of_difference(each) == self.part]
         checks = {difference.check.rpartition(" ")[2] for difference in own}
         options = ", check_stride=True" if "layout" in checks and "values" not in checks else ""
         first = next(iter(tensors_in((self.eager.result, self.job.calls[0].args))), None)

@@ -20,7 +20,7 @@ from compileci.harness.runners.base import Unwritable
 from compileci.harness.spec import Call
 from compileci.harness.standalone import definitions
 from compileci.harness.standalone.literals import Literals
-from compileci.harness.values.tensors import tensors_in
+from compileci.harness.values.walking import tensors_in
 from compileci.protocol import masking
 
 _LOAD = """def load():

@@ -151,12 +151,12 @@ class Array:
             packed = _packed(as_tensor(self.source))
             return dataclasses.replace(self, source=None, span=store.put(bytes_of(packed)))
 
-    def values(self, store: Store) -> torch.Tensor | None:
+    def values(self, store: Store | None = None) -> torch.Tensor | None:
         """As a plain tensor on the CPU, unless they have stayed behind."""
         with plainly():
             if self.source is not None:
                 return _packed(as_tensor(self.source)).as_subclass(torch.Tensor)
-            if self.span is None:
+            if self.span is None or store is None:
                 return None
             tensor = torch.empty(self.shape, dtype=self.dtype, device="cpu")
             store.fill(bytes_of(tensor), self.span)

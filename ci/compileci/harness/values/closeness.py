@@ -1,173 +1,81 @@
-"""Compare a compiled result with the eager one."""
+"""Compare two tensors or two numbers, within a tolerance or else within rounding."""
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-import functools
-import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import torch
-from torch.utils._pytree import tree_flatten
 
 from compileci.harness.spec import Tolerance
 from compileci.harness.values import rounding
-from compileci.harness.values.arrays import layout_of
 from compileci.harness.values.rounding import LIMITS, PYTHON_FLOAT, Limits, Reference, Rounding
-from compileci.harness.values.tensors import attributes, briefly, tensors_in
 from compileci.protocol.differences import Difference, Size
 
 EXACT = Tolerance(reason="integers and booleans have no rounding")
 #: An element that is so many times the usual size is no part of its tensor's range.
 _HUGE = 100
-#: Of objects within objects. Those further down, and so any cycle, are compared with `==`.
-_MAX_DEPTH = 8
+#: Comparing takes many times a tensor's memory, so a larger one is first tried in pieces.
+_PIECE = 1 << 20
 
+#: Gives eager's value in another precision, or None. It is called only for values that may be
+#: wrong, to tell rounding from a fault.
 _Reference = Callable[[], Reference | None]
 
 
-@dataclass(frozen=True)
-class Rules:
-    """What a comparison asks for, beside its tolerance."""
-
-    layout: bool = True
-    #: Gives eager's result in another precision, or None. It is called only for values that
-    #: may be wrong, to tell rounding from a fault.
-    reference: Callable[[], Any] = lambda: None
-    reference_is_narrower: bool = False
-    autocast: bool = False
-
-    def reference_of(self, index: int, count: int) -> Reference | None:
-        """That of one of the result's leaves."""
-        leaves = _flat(self.reference())[0]
-        found = leaves[index] if len(leaves) == count else None
-        if not (isinstance(found, torch.Tensor) or _is_numeric(found)):
-            return None
-        return Reference(_wide(_dense(found)), self.reference_is_narrower, self.autocast)
-
-
-def differences(
-    actual: Any, expected: Any, tolerance: Tolerance | None, rules: Rules | None = None
-) -> Iterator[Difference]:
-    """Yield every way in which two results, which may be containers or objects, differ."""
-    rules = rules or Rules()
-    actual_leaves, actual_spec = _flat(actual)
-    expected_leaves, expected_spec = _flat(expected)
-    if actual_spec != expected_spec:
-        yield Difference("structure", briefly(actual), briefly(expected))
-        return
-    paths = functools.cache(lambda: list(_paths(expected)))
-    for index, (got, want) in enumerate(zip(actual_leaves, expected_leaves, strict=True)):
-        reference = functools.partial(rules.reference_of, index, len(expected_leaves))
-        for difference in _leaf_differences(got, want, tolerance, rules, reference):
-            yield dataclasses.replace(difference, path=paths()[index])
-
-
-def _leaf_differences(
-    got: Any, want: Any, tolerance: Tolerance | None, rules: Rules, reference: _Reference
-) -> Iterator[Difference]:
-    if type(got) is not type(want):
-        yield _unequal("type", type(got).__name__, type(want).__name__)
-    elif isinstance(want, (float, complex)) and not tolerance:
-        yield from _number_differences(_dense(got), _dense(want), reference)
-    elif isinstance(want, torch.Tensor) or _is_numeric(want):
-        yield from _tensor_differences(_dense(got), _dense(want), tolerance, rules, reference)
-    elif not _equal(got, want):
-        yield _unequal("value", briefly(got), briefly(want))
-
-
-def _flat(value: Any, depth: int = 0) -> tuple[list[Any], list[Any]]:
-    """Like pytree's flattening, but it also opens objects that `==` could not compare."""
-    found, spec = tree_flatten(value)
-    leaves, specs = [], [spec]
-    for leaf in found:
-        if (held := _opened(leaf, depth)) is not None:
-            inner, inner_specs = _flat(held, depth + 1)
-            leaves += inner
-            specs += [type(leaf), *inner_specs]
-        else:
-            leaves.append(leaf)
-    return leaves, specs
-
-
-def _opened(leaf: Any, depth: int) -> dict[str, Any] | None:
-    """The attributes of an object that is compared by them."""
-    held = None if isinstance(leaf, torch.Tensor) or depth > _MAX_DEPTH else attributes(leaf)
-    return dict(held) if held is not None and (_has_no_equality(leaf) or tensors_in(held)) else None
-
-
-def _paths(value: Any, depth: int = 0) -> Iterator[str]:
-    """For each leaf of `_flat`, in its order, how Python would reach it."""
-    children, spec = tree_flatten(value, is_leaf=lambda each: each is not value)
-    if not spec.is_leaf():
-        is_keyed = isinstance(value, Mapping) and len(value) == len(children)
-        keys = list(value) if is_keyed else range(len(children))
-        for key, child in zip(keys, children, strict=True):
-            yield from (f"[{briefly(key)}]{rest}" for rest in _paths(child, depth))
-    elif (held := _opened(value, depth)) is not None:
-        for name, child in held.items():
-            yield from (f".{name}{rest}" for rest in _paths(child, depth + 1))
-    else:
-        yield ""
-
-
-def _has_no_equality(value: object) -> bool:
-    return not any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
-
-
-def _is_numeric(value: Any) -> bool:
-    is_array = type(value).__module__ == "numpy" and hasattr(value, "shape")
-    return isinstance(value, (float, complex)) or (is_array and value.dtype.kind in "biufc")
-
-
-def _dense(value: Any) -> torch.Tensor:
-    if isinstance(value, (float, complex)):
-        dtype = torch.float64 if isinstance(value, float) else torch.complex128
-        return torch.tensor(value, dtype=dtype, device="cpu")
-    if not isinstance(value, torch.Tensor):
-        return torch.as_tensor(copy.copy(value))  # a copy of an array has no negative strides
-    return value if value.layout == torch.strided else value.to_dense()
-
-
-def _equal(got: Any, want: Any) -> bool:
-    if inspect.isroutine(want):  # each call makes a closure of its own
-        return bool(got.__qualname__ == want.__qualname__)
-    same = got == want
-    return bool(same.all() if hasattr(same, "all") else same)
-
-
-def _unequal(check: str, got: object, want: object) -> Difference:
-    return Difference(check, str(got), str(want))
-
-
-def _tensor_differences(
+def of_tensors(
     got: torch.Tensor,
     want: torch.Tensor,
-    tolerance: Tolerance | None,
-    rules: Rules,
-    reference: _Reference,
-) -> Iterator[Difference]:
+    tolerance: Tolerance | None = None,
+    reference: _Reference = lambda: None,
+) -> list[Difference]:
+    """Return how two dense tensors differ in their dtype, shape and values."""
+    found = []
     if got.dtype != want.dtype:
-        yield _unequal("dtype", got.dtype, want.dtype)
-    if got.device != want.device:
-        yield _unequal("device", got.device, want.device)
+        found.append(Difference("dtype", str(got.dtype), str(want.dtype)))
     if got.shape != want.shape:
-        yield _unequal("shape", list(got.shape), list(want.shape))
-        return
-    if rules.layout and layout_of(got) != layout_of(want):
-        yield _unequal("layout", f"strides {got.stride()}", want.stride())
-    if not (got.is_meta or want.is_meta):
-        yield from _value_differences(got, want, tolerance or LIMITS.get(want.dtype), reference)
+        return [*found, Difference("shape", str(list(got.shape)), str(list(want.shape)))]
+    allowed = tolerance or LIMITS.get(want.dtype)
+    if got.numel() > _PIECE and _agree_in_pieces(got, want, allowed):
+        return found
+    return [*found, *_value_differences(got, want, allowed, reference)]
+
+
+def of_numbers(
+    got: complex, want: complex, tolerance: Tolerance | None, reference: _Reference
+) -> list[Difference]:
+    """Return how two of Python's floats, or two of its complex numbers, differ."""
+    if tolerance:
+        return of_tensors(as_double(got), as_double(want), tolerance)
+    return _number_differences(as_double(got), as_double(want), reference)
+
+
+def as_double(value: torch.Tensor | complex) -> torch.Tensor:
+    """Return a number or a dense tensor as a plain tensor on the CPU, in double precision."""
+    if isinstance(value, torch.Tensor):
+        return _wide(value)
+    dtype = torch.float64 if isinstance(value, float) else torch.complex128
+    return torch.tensor(value, dtype=dtype, device="cpu")
+
+
+def _agree_in_pieces(
+    got: torch.Tensor, want: torch.Tensor, allowed: Tolerance | Limits | None
+) -> bool:
+    """Return whether each piece agrees so plainly that it asks for no reference."""
+    asked: list[bool] = []
+    pieces = zip(got.flatten().split(_PIECE), want.flatten().split(_PIECE), strict=True)
+    return not any(
+        list(_value_differences(a, b, allowed, lambda: asked.append(True))) or asked
+        for a, b in pieces
+    )
 
 
 def _number_differences(
     got: torch.Tensor, want: torch.Tensor, reference: _Reference
 ) -> list[Difference]:
-    """A Python float is a double, unless it shows that it was read from a narrower tensor."""
+    """Compare Python floats as doubles, unless they show that they were read from a narrower
+    tensor.
+    """
     found = list(_value_differences(got, want, PYTHON_FLOAT, reference))
     if not found:
         return []
@@ -235,7 +143,7 @@ def _value_differences(
 
 
 def _shown(element: torch.Tensor) -> str:
-    """With all the digits that its type has, and no more."""
+    """Show an element with all the digits that its type has, and no more."""
     is_narrow = element.is_floating_point() and element.dtype != torch.float64
     return repr(float(f"{element.item():.9g}") if is_narrow else element.item())
 
@@ -249,12 +157,12 @@ def _if_it_fits(reference: Reference | None, want: torch.Tensor) -> Reference | 
 
 
 def _spans(want: torch.Tensor, usual: float) -> torch.Tensor:
-    """What each element's gap is measured against: the largest ordinary element, or itself."""
+    """Return what each gap is measured against: the largest ordinary element, or its own."""
     sizes = want.abs().nan_to_num(0.0, 0.0)
     largest = float(torch.where(sizes <= _HUGE * usual, sizes, 0).max())
     return sizes.clamp(min=largest or 1.0)
 
 
 def _to_six_digits(number: float) -> float:
-    """As a message shows it, so that a report without records gets the same cause."""
+    """Round as a message does, so that a report without records gets the same cause."""
     return float(f"{number:.6g}")

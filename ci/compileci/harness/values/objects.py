@@ -77,3 +77,10 @@ def cells(function: types.FunctionType) -> dict[str, Any]:
         with suppress(ValueError):  # not assigned yet
             found[name] = cell.cell_contents
     return found
+
+
+def tuple_like(original: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
+    """Return a tuple of the same class with other items, without calling its constructor."""
+    kind = type(original)
+    is_built_in = "n_fields" in vars(kind)  # as `torch.return_types` are
+    return kind(items) if is_built_in else tuple.__new__(kind, items)

@@ -11,7 +11,9 @@ import torch
 
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
-from compileci.harness.values.tensors import is_inexact, tensors_in, with_tensors
+from compileci.harness.values.copying import with_tensors
+from compileci.harness.values.tensors import is_inexact
+from compileci.harness.values.walking import tensors_in
 
 
 class Stage(enum.IntEnum):

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from compileci.harness.checks import gradients
+from compileci.harness.checks import derivatives
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
-from compileci.harness.values.tensors import attributes, is_inexact, tensors_in
+from compileci.harness.values.tensors import is_inexact
+from compileci.harness.values.walking import held_by, tensors_in
 from compileci.harness.variations.changes import (
     Change,
     Stage,
@@ -177,11 +178,11 @@ def modes(call: Call, under: Modes) -> Sequences:
     tensors = tensors_in((call.args, call.kwargs))
     on, off = {"grad": True, "inference": False}, {"grad": False}
     if any(is_inexact(tensor) and not tensor.requires_grad for tensor in given_tensors(call)):
-        differentiable = functools.partial(gradients.differentiable, mutates=False)
+        differentiable = functools.partial(derivatives.differentiable, mutates=False)
         yield [Change("with gradients", Stage.MODES, differentiable, on)]
     if under.grad and any(tensor.requires_grad for tensor in tensors):
         yield [Change("without gradients", Stage.MODES, modes=off), Change("", Stage.MODES)]
-    if call.args and not isinstance(call.args[0], torch.Tensor) and attributes(call.args[0]):
+    if call.args and not isinstance(call.args[0], torch.Tensor) and held_by(call.args[0]):
         yield [Change("three calls of the same object", Stage.MODES, times=3)]
     if modules := [each for each in call.args if isinstance(each, torch.nn.Module)]:
         training = not modules[0].training

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from compileci.harness.checks.request import CheckRequest
-from compileci.harness.values.tensors import tensors_in
+from compileci.harness.values.walking import tensors_in
 from compileci.harness.variations import forms, scalars, values
 from compileci.harness.variations.changes import Change, Variation
 

@@ -13,14 +13,17 @@ from typing import Any
 
 from torch._dynamo.exc import Unsupported, UserError
 
-from compileci.harness.calls import describe, origins, paired_call
-from compileci.harness.calls.observation import GRADIENT, RESULT, Observation, brief
+from compileci.harness.calls import origins, records
+from compileci.harness.calls.observation import Observation
+from compileci.harness.calls.outcome import brief
+from compileci.harness.calls.records import CallLabel
 from compileci.harness.capture.compiled.compiler import Compiler, as_users_call_it
 from compileci.harness.capture.compiled.findings import Findings
 from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
 from compileci.harness.capture.notes import CallNote, Trait
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects.index import Subject
+from compileci.harness.checks import results
 from compileci.harness.checks.repeats import Series
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import graph_breaks
@@ -29,8 +32,9 @@ from compileci.harness.spec import Call
 from compileci.harness.standalone.saving import CANNOT_BE_SAVED, Saver
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.contents import Label
+from compileci.protocol import sentences
 from compileci.protocol.counts import GraphBreak
-from compileci.protocol.differences import Difference, DifferingCall
+from compileci.protocol.differences import Difference
 
 _TEST_FOLDERS = ("test", "tests")
 _MOCK = re.compile(r"\bunittest[./]mock\b")
@@ -59,33 +63,23 @@ class ChosenCall:
     repeats: int = 0
 
     def __post_init__(self) -> None:
-        self.observation = Observation(self.function, self.call, self.setting.temporary)
+        self.observation = Observation(self.function, self.call, self.setting.scope)
         self.observation.begin()
-        self._kind = self.observation.kind()
-        self._arguments = self.observation.arguments(self.call)
-        self.signature = describe.signature((self._kind, self.observation.signature()))
+        kind, arguments = self.observation.signature.kind(), self.observation.arguments(self.call)
+        self._label = CallLabel(self.subject.name, kind, arguments, self.number)
+        self.signature = records.signature((kind, self.observation.signature.of_details()))
         #: The same without the state of its objects, which a change may alter.
-        self.digest = describe.signature(self.observation.without_state())
+        self.digest = records.signature(self.observation.signature.without_state())
         tensors = Call(*self.observation.contents.tensors.values())
         self._has_failed = False
-        self.findings.checker.tally.made(self.subject.name, self._kind, self._arguments)
+        self.findings.checker.tally.made(self._label)
         if self.subject.name not in self.findings.checker.first_calls:
             self.findings.checker.first_calls[self.subject.name] = self._without_names()
         self.tolerance = self.findings.checker.tolerance_for(self.subject.names, tensors)
         if self.findings.checker.keys:
             self.findings.checker.add_to_key(
-                self.subject.name, self.digest, self.tolerance, self._expected()
+                self.subject.name, self.digest, self.tolerance, self.note.outcome.summary()
             )
-
-    def _expected(self) -> object:
-        """Describe what eager has made of the call, which is what compiled code is held to."""
-        outcome = self.note.outcome
-        values = [
-            (value.digest, value.layout) if isinstance(value, Array) else value
-            for path, value in outcome.values.items()
-            if path in outcome.changed or path.startswith((RESULT, GRADIENT))
-        ]
-        return values, len(outcome.aliases), len(outcome.detached), bool(outcome.error)
 
     def _without_names(self) -> list[str]:
         """Digest the call, eager's result and the code so that a rename changes none of them."""
@@ -96,7 +90,7 @@ class ChosenCall:
         contents = [value.digest if isinstance(value, Array) else value for value in results]
         code = self.function.__code__
         parts = (list(map(brief, given)), contents, (code.co_code, code.co_names))
-        return list(map(describe.signature, parts))
+        return list(map(records.signature, parts))
 
     def save(self) -> None:
         """If it can be."""
@@ -139,27 +133,23 @@ class ChosenCall:
 
     def record_signature(self, *, is_whole: bool) -> None:
         """Twice: a change may rename the test, or it may alter the state of `self`."""
-        in_its_test = describe.signature((self.findings.test.nodeid, self._kind, self._arguments))
+        label = self._label
+        in_its_test = records.signature((self.findings.test.nodeid, label.kind, label.arguments))
         for signature in (self.signature, in_its_test):
             self.findings.checker.record_signature(self.subject.name, signature, is_whole=is_whole)
 
     def differs(self, found: list[Difference], runner: str = "") -> None:
         """Record a wrong result."""
-        record = DifferingCall(
-            differences=tuple(found),
-            kind=self._kind,
-            number=self.number,
-            runner=runner,
-            arguments=self._arguments,
-        )
+        record = self._label.differing(found, runner)
         self.findings.differing[self.subject.name].append(record)
         self._note_failure(tuple(found))
 
     def fails(self, error: BaseException) -> None:
         """Record an error that eager does not raise."""
-        origin = describe.origin(self.subject.name, self._kind, self._arguments)
-        origins.note(error, origin | {"signature": self.signature})
-        self.findings.errors.append((error, f"{self.subject.name}({', '.join(self._arguments)})"))
+        origins.note(error, self._label.origin | {"signature": self.signature})
+        self.findings.errors.append(
+            (error, sentences.of_call(self.subject.name, self._label.arguments))
+        )
         self._note_failure((), type(error).__name__)
 
     def offer_to(self, saver: Saver) -> None:
@@ -175,7 +165,7 @@ class ChosenCall:
         checker = self.findings.checker
         checker.bar_carrying()
         if not self._has_failed:
-            checker.tally.failed(self.subject.name, self._kind, self._arguments)
+            checker.tally.failed(self._label)
         self._has_failed = True
         if checker.failed_job:
             return
@@ -188,9 +178,9 @@ class ChosenCall:
 
     def _as_a_job(self, calls: list[SavedCall]) -> CheckRequest:
         return CheckRequest(
-            paired_call.values,
+            results.VALUES,
             as_users_call_it(self.function),
-            [each.copy() for each in calls],
+            [each.copy().call for each in calls],
             self.subject.name,
             self.tolerance,
             mutates=True,

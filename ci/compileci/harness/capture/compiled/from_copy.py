@@ -7,10 +7,13 @@ from typing import Any
 
 import torch
 
+from compileci.harness.calls import noise
+from compileci.harness.calls.comparison import Comparison
+from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import EagerError, PairedCall
 from compileci.harness.capture.compiled.chosen_call import ChosenCall
 from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
-from compileci.harness.checks import aliasing, gradients, repeats
+from compileci.harness.checks import repeats
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.spec import NotCompiled
 from compileci.protocol.differences import Difference
@@ -60,10 +63,14 @@ def _check(chosen: ChosenCall) -> None:
 def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
     """The field of `SubjectCounts` that the call goes to."""
     compiler, checker, counts = chosen.compiler, chosen.findings.checker, set()
-    call = saved.copy()
+    call = saved.copy().call
     for runner in compiler.runners(chosen.subject, chosen.function, call):
         pair = PairedCall(
-            runner, call, chosen.number, None, chosen.tolerance, True, chosen.setting.device
+            runner,
+            call,
+            number=chosen.number,
+            device_type=chosen.setting.device,
+            tolerance=chosen.tolerance,
         )
         runs = compiler.activity.graph_runs
         try:
@@ -71,8 +78,9 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
                 runner.name, chosen.digest + runner.label, chosen.graph_breaks
             )
             with recording, compiler.settings(runner), saved.as_it_was():
-                found = _differences(pair)
-                if found and pair.draws_otherwise():
+                comparison = pair.check(pair.promised_parts)
+                noise.drop_unrepeatable(comparison, pair)
+                if comparison.found and pair.draws_otherwise(comparison):
                     counts.add("other_draws")
                     continue
             if chosen.series and not compiler.config.runs_in_place:
@@ -98,29 +106,18 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
                 chosen.fails(error)
         else:
             ran = not compiler.config.traits.uses_dynamo or compiler.activity.graph_runs > runs
-            counts.add("compared" if ran and chosen.note.outcome.products else "no_operator")
-            if found:
+            count = "compared" if ran and chosen.note.outcome.products else "no_operator"
+            counts.add("unrepeatable" if comparison.has_dropped_every_tensor else count)
+            if found := _differences(comparison):
                 chosen.differs(found, runner.label)
     checker.stats["calls"] += 1
     return min(counts, key=lambda count: (count != "compared", count))
 
 
-def _differences(pair: PairedCall) -> list[Difference]:
-    """Results and inputs, and gradients where they are required and eager can give them."""
-    expected, actual = pair.eager(), pair.compiled()
-    if found := pair.results(actual.result, expected.result) + pair.writes(actual, expected):
-        again = pair.eager()
-        varying = pair.results(again.result, expected.result) + pair.writes(again, expected)
-        dropped = {(difference.check, difference.path) for difference in varying}
-        if found := [each for each in found if (each.check, each.path) not in dropped]:
-            return found
-    if pair.runner.config.traits.uses_dynamo and (found := aliasing.differences(actual, expected)):
-        return found
-    if not pair.runner.has_gradients:
-        return []
-    try:
-        wanted = gradients.backward(expected.result, expected.inputs.leaves)
-    except RuntimeError:
-        return []
-    got = gradients.backward(actual.result, actual.inputs.leaves)
-    return gradients.differences(pair, gradients.first_order, got, wanted)
+def _differences(comparison: Comparison) -> list[Difference]:
+    """Return the first differences: a wrong result makes wrong gradients, which add nothing."""
+    return (
+        comparison.differences(Part.RESULT, Part.INPUTS)
+        or comparison.differences(Part.ALIASING)
+        or comparison.differences(Part.GRADIENTS)
+    )

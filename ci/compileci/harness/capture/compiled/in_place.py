@@ -8,17 +8,17 @@ from typing import Any
 
 from torch._dynamo.exc import Unsupported
 
-from compileci.harness.calls.observation import RESULT, Outcome
+from compileci.harness.calls.comparison import Comparison, Rules
+from compileci.harness.calls.outcome import RESULT, Outcome, describe_error, unequal_paths
 from compileci.harness.capture import handover
 from compileci.harness.capture.compiled import from_copy, judging
 from compileci.harness.capture.compiled.chosen_call import ChosenCall
-from compileci.harness.capture.compiled.judging import Judged
 from compileci.harness.capture.notes import ShownWarning, Trait
 from compileci.harness.runners import dynamo_hooks, graph_breaks
 from compileci.harness.runners.base import Runner
 from compileci.harness.runtime import module_state, randomness
 from compileci.harness.spec import NotCompiled
-from compileci.harness.values.tensors import Inputs
+from compileci.harness.values.copying import Inputs
 
 
 class InPlace:
@@ -28,7 +28,7 @@ class InPlace:
         self._chosen = chosen
         self._note = note = chosen.note
         self._compiler = chosen.compiler
-        self._unequal = judging.unequal_arguments(chosen.observation.before, note)
+        self._unequal = unequal_paths(chosen.observation.before, note.before)
         self._generators = randomness.of_process() | chosen.observation.contents.generators
         self._generators |= randomness.of_modules(note.modules)
         if note.drawn:
@@ -87,9 +87,12 @@ class InPlace:
                 self._graph_ran = activity.graph_runs > runs or type(self._runner) is Runner
                 self._check_it_was_traced()
                 outcome = observation.end(result)
-                if paths := self._note.outcome.differentiated:
-                    with compiler.essentials.real():
-                        observation.add_gradients(outcome, paths, retain=compiler.retains)
+                observation.add_gradients(
+                    outcome,
+                    self._note.outcome.differentiated,
+                    retain=compiler.retains,
+                    around=compiler.essentials.real(),
+                )
                 self._outcome = outcome
             except Exception as error:
                 self._error = error
@@ -125,27 +128,23 @@ class InPlace:
     def _compare(self, actual: Outcome) -> None:
         chosen, store = self._chosen, self._chosen.setting.store
         drew_otherwise = self._drew_otherwise()
-        judged = judging.judge(
-            actual, self._note, self._unequal, chosen.saved, store, chosen.tolerance
-        )
-        count = self._count_of(judged)
-        if drew_otherwise and judged.found:  # as good as eager's numbers, but not the same
-            judged.dropped |= judged.found.keys()
-            judged.found, count = {}, "lost" if judged.is_lost else "other_draws"
-        if found := [difference for each in judged.found.values() for difference in each]:
+        rules = Rules(tolerance=chosen.tolerance, ignored=self._unequal, store=store)
+        comparison, is_lost = judging.judge(actual, self._note, chosen.saved, rules)
+        count = "lost" if is_lost else self._count_of(comparison)
+        if drew_otherwise and comparison.found:  # as good as eager's numbers, but not the same
+            comparison.drop(list(comparison.found))
+            count = "lost" if is_lost else "other_draws"
+        if found := comparison.differences():
             chosen.differs(found)
         for error in self._swallowed[:1]:
             self._blame(error)
         if not self._swallowed:
             chosen.count(**{count: 1})
-        is_only_rounding = all(difference.size for difference in found) and (
-            actual.detached == judged.expected.detached
-        )
-        if judged.is_lost or judged.dropped & set(actual.products) or not is_only_rounding:
+        expected, dropped = comparison.expected, comparison.dropped
+        only_values_differ = all(d.size for d in found) and actual.detached == expected.detached
+        if is_lost or dropped & set(actual.products) or not only_values_differ:
             chosen.findings.is_in_step = False
-        handover.hand_over(
-            chosen.observation.contents, actual, judged.expected, store, judged.dropped
-        )
+        handover.hand_over(chosen.observation.contents, actual, expected, store, dropped)
 
     def _drew_otherwise(self) -> bool:
         """Whether both passes drew from a generator, but not equally far."""
@@ -158,15 +157,13 @@ class InPlace:
             for name in now.keys() & after.keys()
         )
 
-    def _count_of(self, judged: Judged) -> str:
+    def _count_of(self, comparison: Comparison) -> str:
         """The field of `SubjectCounts` that a call goes to, once it has returned."""
-        expected = judged.expected
+        expected = comparison.expected
         products = expected.products
-        if judged.is_lost:
-            return "lost"
         if expected.error:
             return "raised"
-        if products and set(products) <= judged.dropped:
+        if comparison.has_dropped_every_tensor:
             return "unrepeatable"
         if self._graph_ran:
             return "compared" if products else "no_operator"
@@ -190,7 +187,7 @@ class InPlace:
     def _cannot_be_made_again(self, error: Exception) -> bool:
         """Or need not be: the error is eager's own."""
         if noted := self._note.outcome.error:
-            return noted == f"{type(error).__name__}: {error}"
+            return noted == describe_error(error)
         has_effects = self._note.traits & (Trait.EFFECTS | Trait.CALLS_A_MOCK)
         may_have_begun = not self._compiler.config.fullgraph
         return bool(has_effects and may_have_begun and not self._chosen.findings.is_in_step)

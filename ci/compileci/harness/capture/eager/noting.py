@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from compileci.harness.calls import probe
+from compileci.harness.calls import gradients
 from compileci.harness.calls.observation import Observation
 from compileci.harness.capture.eager.lines import NOT_A_LIBRARY, LineTracer
 from compileci.harness.capture.notes import CallNote, ShownWarning, Trait
@@ -125,7 +125,10 @@ class Noting:
             self.traits |= Trait.WARMS_UP
         observation = self.observation
         outcome = observation.end(result, self.tracer.error if raised else None)
-        may_differentiate &= not (raised or probe.has_hooks(observation.contents.tensors.values()))
+        outcome.has_drawn = after != self._states
+        may_differentiate &= not (
+            raised or gradients.has_hooks(observation.contents.tensors.values())
+        )
         if may_differentiate and (paths := observation.differentiable(outcome)):
             # If eager cannot give the gradients, there is nothing to hold the compiled ones to.
             with suppress(Exception), warnings.catch_warnings(), effects.noticed(blocks=True):
@@ -137,7 +140,7 @@ class Noting:
             outcome,
             self.traits,
             sorted(str(module) for module in self.modules if _is_a_library(module)),
-            None if after == self._states else (self._states, after),
+            (self._states, after) if outcome.has_drawn else None,
             [
                 ShownWarning(
                     str(w.message), w.category.__module__, w.category.__name__, w.filename, w.lineno

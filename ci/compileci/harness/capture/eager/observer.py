@@ -21,7 +21,9 @@ import torch._dynamo
 import torch.utils.checkpoint
 import torch.utils.hooks
 
-from compileci.harness.calls.observation import RESULT, Observation, digest
+from compileci.harness.calls.observation import Observation
+from compileci.harness.calls.outcome import RESULT
+from compileci.harness.calls.signatures import digest
 from compileci.harness.capture import own_backward
 from compileci.harness.capture.choice import Profile, RecordingBudget
 from compileci.harness.capture.eager import noting
@@ -246,10 +248,13 @@ class Observer:
             return "own_compiler"
         if _is_under_construction(call, frame):
             return "inside"
-        observation = Observation(function, call, self._setting.temporary)
-        kind, setting = observation.kind(), (Modes.now(self._setting.device), function.__name__)
+        observation = Observation(function, call, self._setting.scope)
+        kind, setting = (
+            observation.signature.kind(),
+            (Modes.now(self._setting.device), function.__name__),
+        )
         tensors = [each for each, _ in itertools.groupby(kind.tensors)]  # of a list of any length
-        same_call = digest((observation.without_state(), *setting))
+        same_call = digest((observation.signature.without_state(), *setting))
         with plainly():
             given = observation.contents.tensors.values()
             self.notes.reuses_graphs |= not all(tensor.is_leaf for tensor in given)
@@ -257,7 +262,7 @@ class Observer:
             subject,
             tensors=digest((tensors, *setting)),
             kind=digest((kind, *setting)),
-            signature=observation.signature(),
+            signature=observation.signature.of_details(),
             call=same_call,
             has_a_tensor=bool(tensors),
             is_a_repeat=self._repeating[subject].wants(observation, same_call),

@@ -56,7 +56,7 @@ class Repeating:
 
         If the test has changed an object in between, compiling again is no fault.
         """
-        owner, (state, others) = self._owner(observation), observation.state()
+        owner, (state, others) = self._owner(observation), observation.signature.of_state()
         is_again = call in owner.by_call
         if observation.self_name and owner.state != state:
             owner.by_call = {each: _Series() for each in owner.by_call}
@@ -74,7 +74,7 @@ class Repeating:
         owner = self._owner(observation)
         series = owner.by_call[call]
         series.length += 1
-        owner.state, series.others = observation.state()
+        owner.state, series.others = observation.signature.of_state()
         if series.length > MOST_REPEATS:
             self._whole.add(call)
         return series.number

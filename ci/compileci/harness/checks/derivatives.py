@@ -1,28 +1,34 @@
-"""Derivatives, compiled against eager: first order, second order and forward mode."""
+"""The checks of derivatives: first order, second order and forward mode."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.autograd.graph import get_gradient_edge
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from compileci.harness.calls.paired_call import EagerError, PairedCall, Use
-from compileci.harness.calls.probe import direction
+from compileci.harness.calls import gradients
+from compileci.harness.calls.gradients import direction
+from compileci.harness.calls.outcome import Part
+from compileci.harness.calls.paired_call import EagerError, PairedCall
+from compileci.harness.checks.request import Check
 from compileci.harness.runners.base import Function, NotApplicable
 from compileci.harness.spec import Call
-from compileci.harness.values import closeness
-from compileci.harness.values.tensors import Inputs, is_inexact, tensors_in, with_tensors
+from compileci.harness.values.copying import Inputs, with_tensors
+from compileci.harness.values.tensors import is_inexact
+from compileci.harness.values.walking import tensors_in
 from compileci.protocol.differences import Difference
 
 Tensors = list[torch.Tensor]
 
 
 def differentiable(call: Call, *, mutates: bool) -> Call:
-    """The call with gradients required of its float tensors, unless it has chosen some itself."""
+    """Return the call with gradients required of its float tensors, unless it has chosen some."""
     inputs = Inputs(call)
     if all(isinstance(leaf, torch.nn.Parameter) for leaf in inputs.leaves):
         arguments = [*inputs.args, *inputs.kwargs.values()]
@@ -34,35 +40,25 @@ def differentiable(call: Call, *, mutates: bool) -> Call:
     return call.with_arguments(*args, **kwargs)
 
 
-def backward(result: object, leaves: Sequence[torch.Tensor], *, again: bool = False) -> Tensors:
-    """The gradient for each leaf. One that autograd does not reach is zero."""
-    outputs = list(enumerate(tensors_in(result)))
-    outputs = [(index, tensor) for index, tensor in outputs if tensor.requires_grad]
-    found = [None] * len(leaves)
-    if outputs and leaves:
-        found = torch.autograd.grad(
-            [tensor for _, tensor in outputs],
-            leaves,
-            [direction(tensor, index) for index, tensor in outputs],
-            allow_unused=True,
-            create_graph=again,
-        )
+def _backward(result: object, leaves: Sequence[torch.Tensor], *, again: bool = False) -> Tensors:
+    """Return the gradient for each leaf. One that autograd does not reach is zero."""
+    edges = list(map(get_gradient_edge, leaves))
+    found = gradients.take(tensors_in(result), edges, create_graph=again)
     return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
 
 
-def first_order(inputs: Inputs, function: Function) -> Tensors:
-    """Reverse mode."""
-    return backward(inputs.given_to(function), inputs.leaves)
+def _first_order(inputs: Inputs, function: Function) -> Tensors:
+    return _backward(inputs.given_to(function), inputs.leaves)
 
 
-def second_order(inputs: Inputs, function: Function) -> Tensors:
-    """The result is squared, so that even a linear function has a second derivative."""
+def _second_order(inputs: Inputs, function: Function) -> Tensors:
+    """Return second derivatives of the squared result, so that even a linear function has some."""
     squares = [tensor * tensor for tensor in tensors_in(inputs.given_to(function))]
-    return backward(backward(squares, inputs.leaves, again=True), inputs.leaves)
+    return _backward(_backward(squares, inputs.leaves, again=True), inputs.leaves)
 
 
-def forward_mode(inputs: Inputs, function: Function) -> Tensors:
-    """The tangents of the results."""
+def _forward_mode(inputs: Inputs, function: Function) -> Tensors:
+    """Return the tangents of the results."""
     with forward_ad.dual_level():
         duals = [
             forward_ad.make_dual(t.detach(), direction(t, index)) if t.requires_grad else t
@@ -78,7 +74,7 @@ def _tangents(inputs: Inputs, function: Function) -> Tensors:
 
 
 def with_jvp_inside(function: Function, calls: list[Call]) -> tuple[Function, list[Call]]:
-    """A function that gives the tangents, and its calls, for the check JVP_INSIDE.
+    """Return a function that gives the tangents, and its calls, for the check `JVP_INSIDE`.
 
     Dynamo does not compile a frame that is given dual tensors, but it does trace torch.func.jvp.
     """
@@ -104,41 +100,35 @@ def with_jvp_inside(function: Function, calls: list[Call]) -> tuple[Function, li
     return tangents, list(map(with_directions, calls))
 
 
-_NAMES: dict[Use, str] = {
-    first_order: "gradient",
-    second_order: "second gradient",
-    forward_mode: "tangent",
-    _tangents: "tangent",
-}
+def _derivative_check(name: str, use: Callable[[Inputs, Function], Tensors]) -> Check:
+    """Return the check that compares what `use` gives. Its layout is the compiler's choice."""
 
-
-def differences(pair: PairedCall, use: Use, actual: Tensors, expected: Tensors) -> list[Difference]:
-    """Their layout is the compiler's choice."""
-    found = closeness.differences(actual, expected, pair.tolerance, pair.rules(use, layout=False))
-    return [difference.of(_NAMES[use]) for difference in found]
-
-
-def _check(use: Use) -> Callable[[PairedCall], list[Difference]]:
-    """The check of one kind of derivative."""
-
-    def compared(pair: PairedCall) -> list[Difference]:
+    def differences(pair: PairedCall) -> list[Difference]:
         if not pair.runner.has_gradients:
             raise NotApplicable("this program is not for training")
+        pair = dataclasses.replace(pair, use=use)
         try:
-            expected = pair.eager(use).result
+            expected = pair.eager()
         except EagerError as error:
             if isinstance(error.__cause__, NotImplementedError):
                 raise NotApplicable("eager lacks this derivative in this torch") from error
             raise
-        if any(tensor.any() for tensor in expected):
-            return differences(pair, use, pair.compiled(use).result, expected)
-        with suppress(Exception):  # with nothing to differentiate, no graph need run
-            if found := differences(pair, use, pair.compiled(use).result, expected):
-                return found
+        is_zero = not any(tensor.any() for tensor in expected.result)
+        # With nothing to differentiate, no graph need run.
+        with suppress(Exception) if is_zero else nullcontext():
+            comparison = pair.compare(pair.compiled(), expected, [Part.RESULT], layout=False)
+            if comparison.found or not is_zero:
+                return [difference.of(name) for difference in comparison.differences()]
         raise NotApplicable("eager's derivative is zero, so agreeing with it proves nothing")
 
-    return compared
+    is_plain = use is _first_order
+    return Check(name, differences, counts_recompiles=is_plain, can_be_a_script=is_plain)
 
 
-CHECKS = {use.__name__: _check(use) for use in (first_order, second_order, forward_mode)}
-JVP_INSIDE = _check(_tangents)
+#: By the `mode` of `compile_check.gradients`.
+CHECKS = {
+    "first_order": _derivative_check("gradient", _first_order),
+    "second_order": _derivative_check("second gradient", _second_order),
+    "forward_mode": _derivative_check("tangent", _forward_mode),
+}
+JVP_INSIDE = _derivative_check("tangent", _tangents)

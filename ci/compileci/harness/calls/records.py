@@ -1,39 +1,68 @@
-"""What a report says of a call: its arguments in brief, and its kind."""
+"""Record a call for the report: its subject, its kind, and its arguments in brief."""
 
 from __future__ import annotations
 
 import enum
 import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 from compileci.harness.calls.origins import Origin
 from compileci.harness.spec import Call
-from compileci.harness.values.tensors import briefly, dtype_name, tensors_in
-from compileci.protocol.differences import CallKind, TensorKind
+from compileci.harness.values.tensors import briefly, dtype_name
+from compileci.harness.values.walking import tensors_in
+from compileci.protocol.differences import CallKind, Difference, DifferingCall, TensorKind
 
 _FLAG_TYPES = (bool, str, type(None), enum.Enum, torch.dtype)
 
 
+@dataclass(frozen=True)
+class CallLabel:
+    """How a report names one call."""
+
+    subject: str
+    kind: CallKind
+    #: Each as it would be written, but briefly.
+    arguments: tuple[str, ...]
+    #: Among the calls of its subject, from 1.
+    number: int
+
+    def differing(self, differences: Iterable[Difference], runner: str = "") -> DifferingCall:
+        """Return the record of this call with its differences."""
+        return DifferingCall(
+            differences=tuple(differences),
+            kind=self.kind,
+            number=self.number,
+            runner=runner,
+            arguments=self.arguments,
+        )
+
+    @property
+    def origin(self) -> Origin:
+        """Return what the report says of this call, if compiling it has raised an error."""
+        return {"subject": self.subject, "kind": self.kind, "arguments": list(self.arguments)}
+
+
 def arguments(call: Call) -> tuple[str, ...]:
-    """Each as it would be written, but briefly."""
+    """Show each argument of a check's call briefly, as it would be written."""
     named = (f"{key}={briefly(value)}" for key, value in call.kwargs.items())
     return (*map(briefly, call.args), *named)
 
 
 def signature(description: object) -> str:
-    """A short digest, by which the same call is known again in the base's run."""
+    """Return a short digest, by which the same call is known again in the base's run."""
     return hashlib.sha1(ascii(description).encode(), usedforsecurity=False).hexdigest()[:12]
 
 
-def origin(subject: str, kind: CallKind, given: tuple[str, ...]) -> Origin:
-    """What the report says of the call whose compiling has raised an error."""
-    return {"subject": subject, "kind": kind, "arguments": list(given)}
-
-
 def kind_of(call: Call) -> CallKind:
-    """Under the present grad mode. Of a module, only whether it is training counts."""
+    """Return the kind of a check's call, under the present grad mode.
+
+    Of a module, only whether it is training counts. History holds digests of these kinds, so they
+    stay apart from those of `Signature.kind`, which also counts a module's tensors.
+    """
     plain, flags = [], []
     for leaf in tree_leaves((call.args, dict(sorted(call.kwargs.items())))):
         if isinstance(leaf, torch.nn.Module):
@@ -47,7 +76,7 @@ def kind_of(call: Call) -> CallKind:
 
 
 def kind_of_tensor(tensor: torch.Tensor) -> TensorKind:
-    """All but its sizes and values."""
+    """Describe a tensor without its sizes and values."""
     return TensorKind(
         dtype=dtype_name(tensor),
         rank=tensor.ndim,
@@ -57,7 +86,7 @@ def kind_of_tensor(tensor: torch.Tensor) -> TensorKind:
 
 
 def sizes_and_strides(tensor: torch.Tensor) -> tuple[int, ...]:
-    """As far as it has them."""
+    """Return a tensor's sizes and strides, as far as it has them."""
     if tensor.is_nested:
         return ()
     return (*tensor.shape, *(tensor.stride() if tensor.layout == torch.strided else ()))

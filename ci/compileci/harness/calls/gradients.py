@@ -1,9 +1,8 @@
-"""Take a call's gradients on the test's own tensors, and leave no trace on them."""
+"""Take a call's gradients, and leave no trace on its tensors, which may be a test's own."""
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,7 +14,7 @@ from compileci.harness.runtime import randomness
 
 
 def edges_of(tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
-    """Before the call: where each input joins the graph. That holds even if it is written to."""
+    """Return where each input joins autograd's graph. Ask before the call can write to it."""
     if not torch.is_grad_enabled():
         return {}
     with torch._C.DisableTorchFunction():
@@ -38,34 +37,44 @@ def nodes_behind(tensors: Iterable[torch.Tensor], up_to: Iterable[Any] = ()) -> 
 
 
 def has_hooks(tensors: Iterable[torch.Tensor]) -> bool:
-    """Whether the test would notice a gradient that reaches one of them."""
+    """Return whether the test would notice a gradient that reaches one of these tensors."""
     with torch._C.DisableTorchFunction():
         return any(tensor._backward_hooks or tensor.retains_grad for tensor in tensors)
 
 
-def gradients(
-    outputs: dict[str, torch.Tensor], edges: dict[str, Any], *, retain: bool
-) -> dict[str, torch.Tensor]:
-    """By the input's path, for those that the outputs depend on. It runs outside autocast."""
+def take(
+    outputs: Sequence[torch.Tensor | None],
+    edges: Sequence[Any],
+    *,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+) -> Sequence[torch.Tensor | None]:
+    """Return the gradient at each edge, or None where the outputs do not depend on it.
+
+    Each output is weighted by a `direction` that its position fixes. Backward runs outside
+    autocast, and leaves the generators and each `.grad` as they were.
+    """
     with ExitStack() as stack:
         stack.enter_context(torch._C.DisableTorchFunction())
         stack.enter_context(torch._C._DisableAutocast())
         stack.enter_context(randomness.kept())
-        outputs = {path: tensor for path, tensor in outputs.items() if tensor.requires_grad}
-        if not outputs:
-            return {}
-        _shield(stack, outputs.values(), edges.values())
-        found = torch.autograd.grad(
-            list(outputs.values()),
-            list(edges.values()),
-            [direction(tensor, zlib.crc32(path.encode())) for path, tensor in outputs.items()],
+        used = {n: t for n, t in enumerate(outputs) if t is not None and t.requires_grad}
+        if not (used and edges):
+            return [None] * len(edges)
+        _shield(stack, used.values(), edges)
+        found: Sequence[torch.Tensor | None] = torch.autograd.grad(
+            list(used.values()),
+            list(edges),
+            [direction(tensor, position) for position, tensor in used.items()],
             allow_unused=True,
-            retain_graph=retain,
+            retain_graph=retain_graph or create_graph,
+            create_graph=create_graph,
         )
-    return {path: each for path, each in zip(edges, found, strict=True) if each is not None}
+    return found
 
 
 def _shield(stack: ExitStack, outputs: Iterable[torch.Tensor], edges: Iterable[Any]) -> None:
+    """Keep a backward inside the call, and have `stack` undo what it changes."""
     for node in {edge.node for edge in edges}:
         if hasattr(node, "variable"):  # a backward in Python may write to `.grad` itself
             stack.callback(setattr, node.variable, "grad", node.variable.grad)
@@ -78,7 +87,9 @@ def _shield(stack: ExitStack, outputs: Iterable[torch.Tensor], edges: Iterable[A
 
 
 def direction(like: torch.Tensor, index: int) -> torch.Tensor:
-    """Random, since ones would hide a permutation, and the same in every precision."""
+    """Return weights for a result: random, as ones would hide a permutation, and the same in every
+    precision.
+    """
     generator = torch.Generator().manual_seed(index)
     dtype = torch.complex64 if like.is_complex() else torch.float32
     drawn = torch.rand(like.shape, generator=generator, dtype=dtype, device="cpu") + 0.5

@@ -1,0 +1,73 @@
+"""Drop the differences that eager shows against itself, such as a timestamp or an unseeded draw."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+
+from compileci.harness.calls.comparison import Comparison, compare
+from compileci.harness.calls.outcome import RESULT, Values
+from compileci.harness.calls.replay import Replay
+from compileci.harness.values.arrays import Array
+from compileci.harness.values.contents import Label
+
+#: How often eager must repeat a value; and how often where chance could, as with a coin.
+TURNS, TURNS_WITH_CHANCE = 2, 20
+
+
+def drop_unrepeatable(
+    comparison: Comparison,
+    replay: Replay,
+    turns: int = TURNS,
+    among: Collection[str] | None = None,
+) -> None:
+    """Drop the paths, of all or of those in `among`, at which eager does not repeat itself."""
+    expected = comparison.expected
+    suspects = set(comparison.found if among is None else among)
+    rules = dataclasses.replace(comparison.rules, tolerance=None, ignored=())
+    varying: set[str] = set()
+    for turn in range(turns):
+        if suspects <= varying:
+            break
+        if again := replay.repeat(expected, turn):
+            varying |= compare(again, expected, rules).found.keys()
+            extra = suspects - expected.values.keys()
+            varying |= _under_varying_keys(extra, varying, expected.values)
+    comparison.drop(varying & suspects)
+
+
+def drop_unrepeatable_state(comparison: Comparison, replay: Replay) -> None:
+    """Drop only what varies in an object beside its tensors, such as the time of its last call."""
+    sides = comparison.actual.values, comparison.expected.values
+    state = [
+        path
+        for path in comparison.found
+        if any(path in side for side in sides)
+        if "." in path or not path.startswith(RESULT)
+        if not any(isinstance(side.get(path), Array) for side in sides)
+    ]
+    drop_unrepeatable(comparison, replay, among=state)
+
+
+def drop_what_a_clock_explains(comparison: Comparison) -> None:
+    """Drop all but tensors, for a call that has read a clock and cannot be made again."""
+    actual, expected = comparison.actual.values, comparison.expected.values
+    plain = {p for p in comparison.found if p in expected and not isinstance(expected[p], Array)}
+    # A dict that has one key in place of another may be keyed by the time or a unique name.
+    gone = expected.keys() - actual.keys()
+    extra = _under_varying_keys(actual.keys() - expected.keys(), gone, actual)
+    comparison.drop(plain | extra | _under_varying_keys(gone, extra, expected))
+
+
+def _under_varying_keys(paths: set[str], others: set[str], values: Values) -> set[str]:
+    """Return those of `paths` that lie in a dict which lacks the key of one of `others`."""
+    dicts = {_dict_of(path, values) for path in others - values.keys()} - {None}
+    return {path for path in paths if any(path.startswith(f"{each}[") for each in dicts)}
+
+
+def _dict_of(path: str, values: Values) -> str | None:
+    """Return the path of the innermost value that a path leads through, if that is a dict."""
+    holder = next((path[:end] for end in range(len(path), 0, -1) if path[:end] in values), "")
+    label = values.get(holder)
+    is_a_dict = isinstance(label, Label) and "dict" in label.text.lower()
+    return holder if is_a_dict and path[len(holder) :].startswith("[") else None

@@ -1,0 +1,132 @@
+"""What came of one run of a call, in a form that can go to another process."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+from compileci.harness.values.arrays import Array, Store, plainly
+from compileci.harness.values.contents import Contents, Label
+from compileci.harness.values.tensors import has_values
+from compileci.harness.values.walking import NUMBERS
+from compileci.protocol.differences import Difference
+
+#: A path begins with one of these, or else with the name of an argument.
+RESULT, GRADIENT = "<result>", "<gradient>"
+#: Stands for the value at a path that one side does not have.
+ABSENT = Label("nothing")
+#: An argument that the call left alone is stored up to this size. Above it, its digest must do.
+_SMALL_BYTES = 1 << 16
+
+#: By path: an `Array`, a number, a string's `repr`, None or a `Label`.
+Values = dict[str, Any]
+
+
+class Part(enum.Enum):
+    """The parts of an outcome, among which a comparison may choose."""
+
+    RESULT = enum.auto()
+    #: The arguments, as the call has left them.
+    INPUTS = enum.auto()
+    GRADIENTS = enum.auto()
+    #: Which results share memory with which inputs.
+    ALIASING = enum.auto()
+
+    @classmethod
+    def of_path(cls, path: str) -> Part:
+        if path.startswith(RESULT):
+            return cls.RESULT
+        return cls.GRADIENTS if path.startswith(GRADIENT) else cls.INPUTS
+
+    @classmethod
+    def of_difference(cls, difference: Difference) -> Part:
+        if difference.check.endswith("alias"):
+            return cls.ALIASING
+        by_word = {"input": cls.INPUTS, "gradient": cls.GRADIENTS}
+        return by_word.get(difference.check.partition(" ")[0], cls.RESULT)
+
+
+@dataclass
+class Outcome:
+    """A call's result or error, its arguments afterwards, and its gradients."""
+
+    values: Values = field(default_factory=dict)
+    #: The paths of the arguments that are new, gone or different.
+    changed: set[str] = field(default_factory=set)
+    #: The paths of a result and of an input that share memory.
+    aliases: set[tuple[str, str]] = field(default_factory=set)
+    #: The type and the message of the error, if the call has raised one.
+    error: str | None = None
+    #: The paths of the tensors that gradients were taken of.
+    differentiated: list[str] = field(default_factory=list)
+    #: The paths of the results that require no gradient.
+    detached: set[str] = field(default_factory=set)
+    #: Whether the call drew random numbers. Only an eager outcome says so.
+    has_drawn: bool = False
+
+    @property
+    def products(self) -> list[str]:
+        """Return the paths of the tensors and arrays that the call has returned or changed."""
+        return [
+            path
+            for path, value in self.values.items()
+            if isinstance(value, Array) and (path.startswith(RESULT) or path in self.changed)
+        ]
+
+    def summary(self) -> object:
+        """Describe all that compiled code is held to, for the key of a test."""
+        values = [
+            (value.digest, value.layout) if isinstance(value, Array) else value
+            for path, value in self.values.items()
+            if self._is_new(path)
+        ]
+        return values, len(self.aliases), len(self.detached), bool(self.error)
+
+    def stored(self, store: Store) -> Outcome:
+        """Return a copy for another process, with its tensors in the store."""
+        values = dict(self.values)
+        for path, value in values.items():
+            if isinstance(value, Array):
+                is_needed = self._is_new(path) or value.nbytes <= _SMALL_BYTES
+                values[path] = value.stored(store if is_needed else None)
+        return dataclasses.replace(self, values=values)
+
+    def _is_new(self, path: str) -> bool:
+        return path in self.changed or path.startswith((RESULT, GRADIENT))
+
+
+def values_of(contents: Contents) -> Values:
+    """Return the leaves as they are now, with a digest of each tensor."""
+    arrays: dict[int, Array] = {}
+    values = dict(contents.leaves)
+    with plainly():
+        for path, leaf in values.items():
+            if has_values(leaf):
+                values[path] = arrays[id(leaf)] = arrays.get(id(leaf)) or Array.of(leaf)
+    return values
+
+
+def is_same(one: object, other: object) -> bool:
+    """Return whether two values are exactly the same. NaN is the same as NaN, and 1 is not True."""
+    return type(one) is type(other) and (one == other or (one != one and other != other))
+
+
+def unequal_paths(one: Values, other: Values) -> set[str]:
+    """Return the paths at which two listings are not exactly the same."""
+    paths = one.keys() | other.keys()
+    return {path for path in paths if not is_same(one.get(path, ABSENT), other.get(path, ABSENT))}
+
+
+def describe_error(error: BaseException | None) -> str | None:
+    return f"{type(error).__name__}: {error}" if error else None
+
+
+def brief(value: Any) -> str:
+    """Show one of `Values` in a message."""
+    if isinstance(value, Array):
+        return value.brief
+    if isinstance(value, Label):
+        return value.text[:80]
+    return (repr(value) if isinstance(value, NUMBERS) else str(value))[:80]

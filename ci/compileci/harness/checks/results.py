@@ -1,0 +1,60 @@
+"""The checks of a call's result: against eager, against the CPU, and where eager raises."""
+
+from __future__ import annotations
+
+from compileci.harness.calls.comparison import Rules, compare
+from compileci.harness.calls.outcome import Outcome, Part, describe_error
+from compileci.harness.calls.paired_call import EagerError, PairedCall
+from compileci.harness.checks.request import Check
+from compileci.harness.runners.base import NotApplicable
+from compileci.harness.runtime import isolation
+from compileci.protocol.differences import Difference
+
+
+def _values(pair: PairedCall) -> list[Difference]:
+    comparison = pair.check([Part.RESULT, Part.INPUTS])
+    if comparison.found and pair.draws_otherwise(comparison):
+        raise NotApplicable("it draws other random numbers after a frozen convolution")
+    return comparison.differences()
+
+
+def _values_on_cpu(pair: PairedCall) -> list[Difference]:
+    expected = pair.eager(pair.copy(lambda tensor: tensor.cpu()))
+    found = pair.compare(pair.compiled(), expected, [Part.RESULT], layout=False).differences()
+    return [difference.of("cpu") for difference in found if difference.check != "device"]
+
+
+def _only_compiled(pair: PairedCall) -> list[Difference]:
+    pair.compiled()
+    return []
+
+
+def missing_error(pair: PairedCall) -> list[Difference]:
+    """Check that the compiled call raises where eager does. Its type of error may be another."""
+    expected = pair.call.raises
+    try:
+        pair.eager()
+    except EagerError as raised:
+        error = raised.__cause__
+        if expected and not isinstance(error, expected):
+            raise
+    else:
+        if expected:
+            message = f"call {pair.number} of {pair.runner.name} did not raise {expected.__name__}"
+            raise EagerError from AssertionError(message)
+        return []
+    try:
+        function = pair.in_modes(pair.runner.ready(pair.copy))
+        isolation.seed(pair.number)
+        pair.copy().given_to(function)
+    except Exception:
+        return []
+    return compare(Outcome(), Outcome(error=describe_error(error)), Rules()).differences()
+
+
+#: The result and the inputs afterwards are eager's.
+VALUES = Check("values", _values, counts_recompiles=True, can_be_a_script=True)
+#: The result on the cell's device is what eager gives on the CPU.
+VALUES_ON_CPU = Check("values on the CPU", _values_on_cpu)
+#: The call compiles and runs. Nothing is compared.
+ONLY_COMPILED = Check("only compiled", _only_compiled, counts_recompiles=True)

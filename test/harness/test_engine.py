@@ -1,0 +1,191 @@
+"""One table of odd values goes through each user of the call engine, and all judge it alike."""
+
+import collections
+import dataclasses
+import datetime
+import time
+import types
+
+import numpy
+import pytest
+import torch
+
+from compileci.harness import Call, CompileConfig, Mismatch
+from compileci.harness.calls.comparison import Rules
+from compileci.harness.calls.observation import Observation
+from compileci.harness.calls.paired_call import PairedCall
+from compileci.harness.capture.compiled import judging
+from compileci.harness.capture.compiled.saved_calls import SavedCall
+from compileci.harness.capture.notes import CallNote, Trait
+from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.subjects.index import Index
+from compileci.harness.runners import Activity, runners_of
+from compileci.harness.services.trial import Trial
+from compileci.harness.values.contents import Scope
+from compileci.harness.values.copying import Inputs
+from planting import checker, record_of
+
+EAGER = CompileConfig(backend="eager", shapes="static")
+X = torch.linspace(1, 2, 6)
+Pair = collections.namedtuple("Pair", "first second")
+
+
+class Slotted:
+    __slots__ = ("held",)
+
+    def __init__(self, held):
+        self.held = held
+
+
+@dataclasses.dataclass
+class State:
+    steps: int = 0
+    last: object = None
+
+
+def nested(value, depth=12):
+    for _ in range(depth):
+        value = types.SimpleNamespace(inner=value)
+    return value
+
+
+def counter():
+    total = torch.zeros(6)
+    return lambda step: total.add_(step)
+
+
+def closure_of(x):
+    return lambda: x
+
+
+def cycle(x):
+    box = Slotted([x])
+    box.held.append(box)
+    return box
+
+
+#: By name, a function of a tensor, another argument and an error; and a maker of that argument.
+ODD = {
+    "named tuple": (lambda x, _, off: Pair(x * 2, x + off), None),
+    "slot": (lambda x, _, off: Slotted(x + off), None),
+    "deep inside": (lambda x, _, off: nested(x + off), None),
+    "cycle": (lambda x, _, off: cycle(x + off), None),
+    "integer key": (lambda x, _, off: collections.OrderedDict({off: x * 2}), None),
+    "array": (lambda x, _, off: (x + off).numpy(), None),
+    "returned closure": (lambda x, _, off: closure_of(x + off), None),
+    "tensor in a deque": (
+        lambda x, q, off: x + 0 * q[0].add_(off),
+        lambda: collections.deque([X + 0]),
+    ),
+    "tensor in a closure": (lambda x, add, off: x + 0 * add(off), counter),
+    "number in an object": (lambda x, s, off: setattr(s, "steps", off) or x * 2, State),
+    "new attribute": (lambda x, s, off: setattr(s, "last", x + off) or x * 2, State),
+    "item of a list": (lambda x, items, off: items.append(x + off) or x * 2, list),
+    "beside a timestamp": (lambda x, s, off: setattr(s, "last", time.time()) or x + off, State),
+}
+
+
+def by_the_fixture(function, call):
+    try:
+        checker()(function, [call], mutates=True)
+    except Mismatch:
+        return True
+    return False
+
+
+def by_a_hunt(function, call):
+    [runner] = runners_of(function, "f", EAGER, Activity())
+    trial = Trial(PairedCall(runner, call))
+    with runner.settings(), runner.activity.watching():
+        assert trial.is_valid()
+        failure = trial.failure()
+    assert trial.is_compared
+    assert not failure or failure.differences
+    return bool(failure)
+
+
+def by_the_two_passes(function, call):
+    def observed():
+        own = Inputs(call).call
+        observation = Observation(function, own)
+        observation.begin()
+        return own, observation
+
+    own, observation = observed()
+    note = CallNote(
+        observation.before, observation.end(function(*own.args)), Trait.NONE, [], None, []
+    )
+    own, observation = observed()
+    saved = SavedCall(
+        function, own, observation, note, Setting(Index([], ()), "cpu", 8, None, Scope())
+    )
+    actual = observation.end(torch.compile(function, backend="eager")(*own.args))
+    return bool(judging.judge(actual, note, saved, Rules()).comparison.found)
+
+
+@pytest.mark.parametrize("finds_a_fault", [by_the_fixture, by_a_hunt, by_the_two_passes])
+@pytest.mark.parametrize("name", ODD)
+def test_it_passes_when_right_and_fails_when_wrong(name, finds_a_fault):
+    body, make = ODD[name]
+
+    def function(x, other, error):
+        return body(x, other, error * torch.compiler.is_compiling())
+
+    for error in (0, 7):
+        torch._dynamo.reset()
+        assert finds_a_fault(function, Call(X, make and make(), error)) == bool(error)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (datetime.date(2020, 1, 1), datetime.date(2020, 1, 2)),
+        (numpy.array(["a"]), numpy.array(["b"])),
+        (numpy.dtype("float32"), numpy.dtype("float64")),
+        (torch.empty(2, device="meta"), torch.empty(3, device="meta")),
+        ({1, 2}, {1, 3}),
+    ],
+    ids=["date", "strings", "dtype", "meta", "set"],
+)
+def test_a_value_without_numbers_is_compared_too(right, wrong):
+    [runner] = runners_of(lambda: right, "f", EAGER, Activity())
+    pair = PairedCall(runner, Call())
+    for result, differs in [(right, False), (wrong, True)]:
+        run = pair.run(lambda result=result: result, pair.copy())
+        assert bool(pair.compare(run, pair.eager(), pair.promised_parts).found) == differs
+
+
+def test_a_write_that_only_eager_makes_is_caught_without_mutates():
+    def writes(x):
+        return x * 2 if torch.compiler.is_compiling() else x.mul_(2).clone()
+
+    [difference] = record_of(checker(), writes, [Call(X)]).differences
+    assert (difference.check, difference.path) == ("input values", "x")
+
+
+def test_export_is_not_held_to_what_only_python_does():
+    class Caching(torch.nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            self.last = x * 2
+            return self.last
+
+    checker(kind="export")(Caching(), [Call(X)])
+
+
+def test_a_copy_keeps_values_strides_and_shared_memory():
+    wave = torch.complex(X, -X)
+    given = [X[1::2], X.expand(2, 6), wave.conj(), wave.conj().imag, X.to_sparse()]
+    copies = Inputs(Call(*given)).args
+    for original, copy in zip(given, copies, strict=True):
+        torch.testing.assert_close(copy, original, rtol=0, atol=0)
+    assert [copy.stride() for copy in copies[:2]] == [(2,), (0, 1)]
+    copies[0].zero_()
+    assert (copies[1][0, 1], X[1]) == (0, 1.2)
+
+
+def test_a_librarys_own_function_and_what_cannot_be_copied_are_passed_on(request):
+    given = [torch.nn.functional.max_pool2d, (each for each in ()), request]
+    assert all(a is b for a, b in zip(given, Inputs(Call(*given)).args, strict=True))
