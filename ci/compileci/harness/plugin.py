@@ -153,7 +153,7 @@ def pytest_collection_modifyitems(
 def _refuse_unknown_values(config: pytest.Config) -> None:
     """After the collection, by when the project has registered its backends."""
     chosen = options.config_of(config)
-    is_usual = chosen.backend in BACKENDS and chosen.kind != "aoti"
+    is_usual = chosen.backend in BACKENDS and not chosen.traits.entry_point
     if is_usual and not (chosen.autocast or chosen.mode or chosen.backend_options):
         return
     with isolation.quietly():
