@@ -51,7 +51,7 @@ def nested(value, depth=12):
 
 def counter():
     total = torch.zeros(6)
-    return lambda step: total.add_(step)
+    return lambda step: total.add_(other=step)
 
 
 def closure_of(x):

@@ -40,7 +40,9 @@ class Blend(torch.nn.Module):
 
 def job_of(function, *args, **kwargs):
     calls = [Call(*args, **kwargs)]
-    return CheckRequest(results.VALUES, function, calls, "f", mutates=True, modes=Modes.now("cpu"))
+    return CheckRequest(
+        results.VALUES, function, calls, "f", mutates=True, modes=Modes.current("cpu")
+    )
 
 
 def variations(job, seed, count):

@@ -57,7 +57,7 @@ def take(
     with ExitStack() as stack:
         stack.enter_context(torch._C.DisableTorchFunction())
         stack.enter_context(torch._C._DisableAutocast())
-        stack.enter_context(randomness.kept())
+        stack.enter_context(randomness.preserved())
         used = {n: t for n, t in enumerate(outputs) if t is not None and t.requires_grad}
         if not (used and edges):
             return [None] * len(edges)

@@ -1,4 +1,4 @@
-"""Whether a difference is only rounding: eager itself moves as much when it rounds otherwise."""
+"""Tell whether a hunt's difference is rounding: nudge eager, and see if it moves as much."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _EXACT = {
     *("floor", "ceil", "round", "trunc", "sign", "abs", "neg", "relu", "clamp", "clamp_min"),
     *("clamp_max", "max", "min", "amax", "amin", "aminmax", "maximum", "minimum"),
 }
-#: These are exact for whole numbers.
+#: Operators that are exact for whole numbers.
 _EXACT_IF_WHOLE = {"add", "sub", "rsub", "mul", "sum", "cumsum", "to_copy"}
 
 
@@ -43,7 +43,7 @@ class Nudging(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         self._generator = torch.Generator().manual_seed(turn)
 
     def nudged(self, tensor: torch.Tensor, *, zeros: bool = False) -> torch.Tensor:
-        """A zero is exact, unless `zeros` says otherwise."""
+        """Move each element by one unit in its last place. Zeros stay, unless `zeros` is set."""
         if tensor.is_complex():
             parts = self.nudged(torch.view_as_real(tensor.resolve_conj()), zeros=zeros)
             return torch.view_as_complex(parts.contiguous())
@@ -71,7 +71,7 @@ class Nudging(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
 
 
 def is_a_float(value: Any) -> bool:
-    """Whether it is a dense tensor whose elements can be nudged one by one."""
+    """Return whether a value is a dense tensor whose elements can be nudged one by one."""
     is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
     if not (is_dense and (value.is_floating_point() or value.is_complex())):
         return False
@@ -89,7 +89,7 @@ def is_real(
     others: Iterable[list[torch.Tensor]],
     floats: set[torch.dtype],
 ) -> bool:
-    """Whether most of the wrong elements stay put in `others`, which eager gives when nudged.
+    """Return whether most wrong elements stay put in `others`, which eager gives when nudged.
 
     `floats` are the types that the call computes in. Where it has any, integers may be one off.
     """
@@ -114,6 +114,7 @@ def _count(masks: list[torch.Tensor]) -> int:
 
 
 def _allowed(want: torch.Tensor, share: float) -> torch.Tensor:
+    """Return for each element the largest gap that is not worth a finding."""
     wide = _wide(want)
     if want.is_floating_point() or want.is_complex():
         sizes = wide.abs().nan_to_num(0.0, 0.0)
@@ -124,7 +125,7 @@ def _allowed(want: torch.Tensor, share: float) -> torch.Tensor:
 
 
 def _gap(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """Infinite where only one is NaN, or infinite."""
+    """Return the distance of each element, which is infinite where only one is NaN or infinite."""
     a, b = _wide(one), _wide(other)
     if a.shape != b.shape:  # only one is complex
         return torch.full_like(b, math.inf)

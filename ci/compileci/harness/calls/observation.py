@@ -23,7 +23,7 @@ from compileci.harness.calls.outcome import (
 )
 from compileci.harness.calls.signatures import Signature
 from compileci.harness.spec import Call
-from compileci.harness.values.arrays import Array, plainly
+from compileci.harness.values.arrays import Array, raw_access
 from compileci.harness.values.contents import Contents, Label, Scope
 from compileci.harness.values.objects import is_a
 
@@ -80,7 +80,7 @@ class Observation:
             for path, given in self._memory.items()
             if memory == given
         }
-        with plainly():
+        with raw_access():
             detached = {path for path, tensor in results.items() if not tensor.requires_grad}
         return Outcome(values, changed, aliases, describe_error(error), detached=detached)
 
@@ -89,7 +89,7 @@ class Observation:
         if not self._edges:
             return False
         tensors = Contents({RESULT: result}, self._scope).tensors.values()
-        with plainly():
+        with raw_access():
             nodes = gradients.nodes_behind(tensors, up_to=self._edges.values())
             return any(
                 isinstance(node, torch.autograd.function.BackwardCFunction) for node in nodes
@@ -98,7 +98,7 @@ class Observation:
     def differentiable(self, outcome: Outcome) -> list[str]:
         """Return the paths of the products that gradients can be taken of."""
         tensors = self.contents.tensors
-        with plainly():
+        with raw_access():
             # Writing to a view rewrites the history of its base, and not that of the view.
             written = (
                 tensors[path] for path in outcome.changed & tensors.keys() & set(self._edges)
@@ -129,7 +129,7 @@ class Observation:
             found = gradients.take(outputs, list(self._edges.values()), retain_graph=retain)
         for path, gradient in zip(self._edges, found, strict=True):
             if gradient is not None:
-                outcome.values[GRADIENT + path] = Array.of(gradient)
+                outcome.values[GRADIENT + path] = Array.from_value(gradient)
         outcome.differentiated = list(paths)
 
     def arguments(self, call: Call) -> tuple[str, ...]:
@@ -171,7 +171,7 @@ def is_a_method(function: Any, call: Call) -> bool:
 
 def _memory_of(tensors: dict[str, torch.Tensor]) -> dict[str, int]:
     """Return the address of each dense tensor's memory, and the identity of each sparse one."""
-    with plainly():
+    with raw_access():
         return {
             path: tensor.untyped_storage().data_ptr()
             if tensor.layout == torch.strided

@@ -10,11 +10,11 @@ _KEY = "_compileci_origin"
 
 
 class Origin(TypedDict, total=False):
-    """More keys for a stage's `crash`."""
+    """Where an error has come from, as more keys for the `crash` of a test's stage."""
 
     #: The subject whose compiled call raised it.
     subject: str
-    #: That call: its kind, and its arguments in brief.
+    #: The kind of that call, and its arguments in brief.
     kind: CallKind
     arguments: list[str]
     #: A digest of all that a compiler may tell apart in it.
@@ -25,7 +25,7 @@ class Origin(TypedDict, total=False):
     statement: str
     #: The source of the `assert` that raised it, if the message is pytest's printout of values.
     assertion: str
-    #: For a test's own comparison: each item that differs, and how.
+    #: Each item that differs in a test's own comparison, and how.
     comparisons: list[tuple[str, str]]
     #: The functions of the file in which it arose.
     functions: list[str]
@@ -34,16 +34,16 @@ class Origin(TypedDict, total=False):
 
 
 def note(error: BaseException, origin: Origin) -> None:
-    """This also works for a frozen error."""
+    """Attach an origin to an error, even to a frozen one."""
     vars(error)[_KEY] = origin
 
 
 def of(error: BaseException | None) -> Origin:
-    """Empty if nothing was noted."""
+    """Return an error's origin, which is empty if none was noted."""
     found: Origin = vars(error).get(_KEY, {}) if error is not None else {}
     return found
 
 
 def inherit(hidden: BaseException, error: BaseException) -> None:
-    """An error that lies behind another has the same origin, unless it has its own."""
+    """Give an error that lies behind another the same origin, unless it has its own."""
     note(hidden, of(hidden) or of(error))

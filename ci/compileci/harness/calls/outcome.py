@@ -7,7 +7,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
-from compileci.harness.values.arrays import Array, Store, plainly
+from compileci.harness.values.arrays import Array, Store, raw_access
 from compileci.harness.values.contents import Contents, Label
 from compileci.harness.values.tensors import has_values
 from compileci.harness.values.walking import NUMBERS
@@ -101,10 +101,10 @@ def values_of(contents: Contents) -> Values:
     """Return the leaves as they are now, with a digest of each tensor."""
     arrays: dict[int, Array] = {}
     values = dict(contents.leaves)
-    with plainly():
+    with raw_access():
         for path, leaf in values.items():
             if has_values(leaf):
-                values[path] = arrays[id(leaf)] = arrays.get(id(leaf)) or Array.of(leaf)
+                values[path] = arrays[id(leaf)] = arrays.get(id(leaf)) or Array.from_value(leaf)
     return values
 
 

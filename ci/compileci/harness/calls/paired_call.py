@@ -192,7 +192,7 @@ class PairedCall(Replay):
     def _forbidden_writes(self, actual: Run) -> dict[str, list[Difference]]:
         """Return how the tensors that a run was given differ from what they were before it."""
         before, after = (
-            Outcome({path: Array.of(tensor) for path, tensor in observation.given.items()})
+            Outcome({path: Array.from_value(tensor) for path, tensor in observation.given.items()})
             for observation in (self.observe(self.copy()), actual.observation)
         )
         found = compare(after, before, Rules(tolerance=EXACT)).found

@@ -52,7 +52,7 @@ def arguments(call: Call) -> tuple[str, ...]:
     return (*map(briefly, call.args), *named)
 
 
-def signature(description: object) -> str:
+def short_digest(description: object) -> str:
     """Return a short digest, by which the same call is known again in the base's run."""
     return hashlib.sha1(ascii(description).encode(), usedforsecurity=False).hexdigest()[:12]
 

@@ -13,7 +13,7 @@ import torch
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import Outcome
 from compileci.harness.runtime import clocks, seeding
-from compileci.harness.values.arrays import Array, plainly
+from compileci.harness.values.arrays import Array, raw_access
 from compileci.harness.values.copying import Inputs, TensorChange, unchanged
 from compileci.harness.values.precision import OtherPrecision
 
@@ -120,7 +120,7 @@ def _snapshot_changes(outcome: Outcome) -> None:
 
     One that a class holds is no part of the copy, and is put back as `as_it_was` ends.
     """
-    with plainly():
+    with raw_access():
         for path in outcome.changed & outcome.values.keys():
             if isinstance(array := outcome.values[path], Array) and array.is_tensor:
                 outcome.values[path] = dataclasses.replace(array, source=array.source.clone())
@@ -131,7 +131,7 @@ def _vary_the_unseeded(turn: int, modules: Sequence[str]) -> Iterator[None]:
     """Give unseeded generators other seeds, make clocks leap, and fill new memory with NaN."""
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(seeding.unseeded, "position", (turn, -1)))
-        stack.enter_context(clocks.hasty(list(modules)))
+        stack.enter_context(clocks.leaping(list(modules)))
         was_on = torch.are_deterministic_algorithms_enabled()
         warned = torch.is_deterministic_algorithms_warn_only_enabled()
         stack.callback(torch._C._set_deterministic_algorithms, was_on, warn_only=warned)

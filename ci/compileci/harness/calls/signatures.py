@@ -10,7 +10,7 @@ import torch
 
 from compileci.harness.calls import records
 from compileci.harness.calls.outcome import RESULT
-from compileci.harness.values.arrays import plainly
+from compileci.harness.values.arrays import raw_access
 from compileci.harness.values.contents import Contents
 from compileci.harness.values.tensors import has_values
 from compileci.protocol.differences import CallKind, TensorKind
@@ -28,7 +28,7 @@ class Signature:
         given: list[TensorKind] = []
         held: set[TensorKind] = set()
         flags = []
-        with plainly():
+        with raw_access():
             for path, leaf in self._contents.leaves.items():
                 is_state = path in self._contents.state
                 if isinstance(leaf, torch.Tensor):
@@ -55,7 +55,7 @@ class Signature:
         """Digest the kind and the details without the state, which a call may change."""
         contents = self._contents
         parts = [part for part in self._with_functions() if not self._is_state(part[0])]
-        with plainly():
+        with raw_access():
             given = {id(t): t for path, t in contents.tensors.items() if path not in contents.state}
             kinds = [
                 (records.kind_of_tensor(t), records.sizes_and_strides(t)) for t in given.values()
@@ -72,7 +72,7 @@ class Signature:
     @functools.cached_property
     def _details(self) -> list[tuple[Any, ...]]:
         parts: list[tuple[Any, ...]] = []
-        with plainly():
+        with raw_access():
             for path, leaf in self._contents.leaves.items():
                 if not has_values(leaf):
                     parts.append((path, leaf))

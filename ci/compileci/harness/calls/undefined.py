@@ -8,24 +8,24 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-#: Of equal elements, these may pick any.
+#: Operators that may pick any of several equal elements.
 _PICKING = {"sort", "argsort", "topk", "kthvalue", "mode", "median", "nanmedian", "max", "min"}
 _PICKING |= {"argmax", "argmin", "cummax", "cummin"}
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "neg", "abs", "pow", "sum", "prod", "cumsum", "mm"}
 _ARITHMETIC |= {"bmm", "div", "floor_divide"}
-#: These give an infinity for a finite number by their definition, and not for a lack of range.
+#: Operators that give an infinity for a finite number by definition, and not for lack of range.
 _POLES = {"div", "reciprocal", "rsqrt", "log", "log2", "log10", "log1p", "pow", "atanh", "logit"}
 _FILLING = {"full", "full_like", "new_full", "fill", "masked_fill", "scalar_tensor", "where"}
 _FILLING |= {"constant_pad_nd", "empty", "empty_like", "new_empty", "empty_strided"}
 
 
 def name_of(operator: Any) -> str:
-    """`add` for `aten.add_.Tensor`."""
+    """Return an operator's short name, such as `add` for `aten.add_.Tensor`."""
     return str(operator.__name__).partition(".")[0].strip("_")
 
 
-class Watch(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
-    """Its attributes say what the operators inside have met."""
+class OperatorWatch(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+    """Watches the operators of an eager call, and notes what makes its result unreliable."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,6 +53,7 @@ def _dense(value: Any) -> list[torch.Tensor]:
 
 
 def _why_undefined(func: Any, args: Any, kwargs: Any, result: torch.Tensor) -> str:
+    """Return why one operator's result is not defined, or an empty string."""
     name, given = name_of(func), _dense(args)
     if name in ("to_copy", "copy") and _does_not_fit(given[-1], result.dtype):
         return "a float does not fit the integer type that it is cast to"
@@ -87,7 +88,7 @@ def _does_not_fit(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
 
 
 def _overflows(func: Any, args: Any, kwargs: Any, result: torch.Tensor) -> bool:
-    """C++ widens narrower types first, so that only these two are undefined."""
+    """Return whether int32 or int64 arithmetic overflows. C++ widens narrower types first."""
     if result.dtype not in (torch.int32, torch.int64) or "dtype" in kwargs:
         return False
     exact = func(*tree_map_only(torch.Tensor, torch.Tensor.double, args), **kwargs)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from compileci.harness.calls.outcome import Outcome, is_same
-from compileci.harness.values.arrays import Array, Store, plainly
+from compileci.harness.values.arrays import Array, Store, raw_access
 from compileci.harness.values.contents import Contents
 from compileci.harness.values.objects import is_a
 from compileci.harness.values.walking import NUMBERS
@@ -33,7 +33,7 @@ def hand_over(
         elif type(got) is type(want) and type(want) in NUMBERS:
             contents.replace(path, want)
         elif want is None and path.endswith(".grad") and isinstance(got, Array):
-            with plainly():
+            with raw_access():
                 contents.nodes[path].holder.grad = None
 
 
@@ -43,7 +43,7 @@ def write(target: Any, values: torch.Tensor) -> None:
         if target.flags.writeable:
             target[...] = values.numpy()
         return
-    with plainly(), torch.inference_mode(target.is_inference()):
+    with raw_access(), torch.inference_mode(target.is_inference()):
         if target.layout == torch.strided and not target.is_quantized:
             once = tuple(slice(None if step else 1) for step in target.stride())  # it is expanded
             target.data[once].copy_(values[once])

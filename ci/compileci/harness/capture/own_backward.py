@@ -11,7 +11,7 @@ from compileci.harness.capture import handover
 from compileci.harness.capture.notes import BackwardNote
 from compileci.harness.spec import Call, Tolerance
 from compileci.harness.values import closeness, rounding
-from compileci.harness.values.arrays import Array, Store, plainly
+from compileci.harness.values.arrays import Array, Store, raw_access
 from compileci.harness.values.contents import Contents
 from compileci.harness.values.tensors import has_values
 from compileci.protocol.differences import Difference
@@ -22,7 +22,7 @@ FUNCTIONS = (torch.autograd.backward, torch.autograd.grad)
 
 def _gradients(call: Call, result: Any) -> list[tuple[object, Any, torch.Tensor | None]]:
     """Each with its key, and its leaf if it has one. A leaf is known by its values."""
-    with plainly():
+    with raw_access():
         if result is not None:
             return [(i, None, each) for i, each in enumerate(result) if has_values(each)]
         roots = Contents({"": call.args[0]}).tensors.values()
@@ -30,7 +30,7 @@ def _gradients(call: Call, result: Any) -> list[tuple[object, Any, torch.Tensor 
             node.variable for node in gradients.nodes_behind(roots) if hasattr(node, "variable")
         ]
         return [
-            ((Array.of(leaf).digest, tuple(leaf.shape)), leaf, leaf.grad)
+            ((Array.from_value(leaf).digest, tuple(leaf.shape)), leaf, leaf.grad)
             for leaf in leaves
             if has_values(leaf) and has_values(leaf.grad)
         ]
@@ -40,13 +40,15 @@ def digest_of(call: Call) -> bytes:
     """Before one of `FUNCTIONS` runs. Its gradients can be compared only if this is the same."""
     tensors = Contents({"": (call.args, call.kwargs)}).tensors
     given = (t for path, t in tensors.items() if has_values(t) and not path.endswith(".grad"))
-    return b"".join(Array.of(tensor).digest for tensor in given)
+    return b"".join(Array.from_value(tensor).digest for tensor in given)
 
 
 def note(given: bytes, call: Call, result: Any, store: Store) -> BackwardNote:
     """After it has returned."""
     found = _gradients(call, result)
-    return BackwardNote(given, [(key, Array.of(each).stored(store)) for key, _, each in found])
+    return BackwardNote(
+        given, [(key, Array.from_value(each).stored(store)) for key, _, each in found]
+    )
 
 
 def compare_and_hand_over(
@@ -65,7 +67,7 @@ def compare_and_hand_over(
             alike[0] if len(alike) == 1 else min(alike, key=lambda e: _gap(e[2], expected, store))
         )
         waiting = [entry for entry in waiting if entry is not nearest]
-        if Array.of(nearest[2]).digest != expected.digest:
+        if Array.from_value(nearest[2]).digest != expected.digest:
             pairs.append((nearest[2], expected))
     # A leaf that is in neither list has other values in the two passes.
     is_in_step = not (missing and waiting)
@@ -75,7 +77,7 @@ def compare_and_hand_over(
     for got, expected in [*pairs, *((None, each) for each in missing)]:
         want = expected.values(store)
         assert want is not None
-        mine = torch.zeros_like(want) if got is None else Array.of(got).values(store)
+        mine = torch.zeros_like(want) if got is None else Array.from_value(got).values(store)
         if is_in_step:
             found += closeness.of_tensors(mine, want, _at_scale(want.dtype, span, tolerance))
         if got is not None and got.shape == want.shape:
@@ -89,7 +91,7 @@ def compare_and_hand_over(
 def _gap(got: torch.Tensor, expected: Array, store: Store) -> float:
     want = expected.values(store)
     assert want is not None
-    gap = want - Array.of(got).values(store)
+    gap = want - Array.from_value(got).values(store)
     return float(gap.abs().nan_to_num(0.0, 0.0).max()) if gap.numel() else 0.0
 
 

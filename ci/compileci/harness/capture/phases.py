@@ -60,12 +60,12 @@ class Pass:
 
     @contextmanager
     def _wider(self, name: str) -> Iterator[None]:
-        with self.aside("wide_fixture"), randomness.kept():
+        with self.aside("wide_fixture"), randomness.preserved():
             seeding.seed(name)
             yield
 
     @contextmanager
     def beside_a_check(self, _job: object) -> Iterator[None]:
         """`compile_check` does its own comparing, and draws other numbers in each pass."""
-        with self.aside("checked"), randomness.kept():
+        with self.aside("checked"), randomness.preserved():
             yield

@@ -305,7 +305,7 @@ class Checker:
         for pair in pairs:
             tensors = tensors_in((pair.call.args, pair.call.kwargs))
             sizes = list(map(records.sizes_and_strides, tensors))
-            alike[records.signature((_digest([pair.call]), sizes))].append(pair)
+            alike[records.short_digest((_digest([pair.call]), sizes))].append(pair)
         for call, same in alike.items():
             if len(same) > 1:
                 series = repeats.Series(job.name, call, self.stats)
@@ -364,7 +364,7 @@ def _as_function(function: Function, calls: list[Call]) -> tuple[Function, list[
 
 
 def _digest(calls: list[Call]) -> str:
-    return records.signature([(records.kind_of(c), records.arguments(c)) for c in calls])
+    return records.short_digest([(records.kind_of(c), records.arguments(c)) for c in calls])
 
 
 def _names(job: CheckRequest) -> list[str]:

@@ -24,5 +24,5 @@ class Tally:
         self._counts_of(call)[1] += 1
 
     def _counts_of(self, call: CallLabel) -> list[int]:
-        digest = records.signature((call.kind, call.arguments))
+        digest = records.short_digest((call.kind, call.arguments))
         return self.counts.setdefault(call.subject, {}).setdefault(digest, [0, 0])

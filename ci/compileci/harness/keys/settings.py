@@ -69,7 +69,7 @@ def of_running(device: str) -> object:
     state = torch._C._dynamo.guards.GlobalStateGuard()
     return (
         state.__getstate__() if "__getstate__" in vars(type(state)) else None,
-        Modes.now(device),
+        Modes.current(device),
         [str(mode.device) for mode in modes],
         torch.get_num_threads(),
         torch.are_deterministic_algorithms_enabled(),

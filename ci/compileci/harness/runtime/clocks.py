@@ -23,11 +23,11 @@ _LEAP_SECONDS = 3671
 
 
 @contextmanager
-def hasty(modules: list[str]) -> Iterator[None]:
-    """The clocks leap at each reading, also where one of these modules has imported them."""
+def leaping(modules: list[str]) -> Iterator[None]:
+    """Make the clocks leap at each reading, also where one of these modules has imported them."""
     leaps = itertools.count(_LEAP_SECONDS, _LEAP_SECONDS)
 
-    def leaping(clock: Callable[[], float], unit: int) -> Callable[[], float]:
+    def with_leaps(clock: Callable[[], float], unit: int) -> Callable[[], float]:
         return lambda: clock() + next(leaps) * unit
 
     with ExitStack() as stack:
@@ -35,6 +35,6 @@ def hasty(modules: list[str]) -> Iterator[None]:
             for name, value in list(own_dict(module).items()):
                 if id(value) in _CLOCKS:
                     stack.enter_context(
-                        mock.patch.object(module, name, leaping(*_CLOCKS[id(value)]))
+                        mock.patch.object(module, name, with_leaps(*_CLOCKS[id(value)]))
                     )
         yield

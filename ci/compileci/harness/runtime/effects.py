@@ -60,10 +60,12 @@ _EVENTS = frozenset(
     ]
 )
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-#: Whatever these ask for, also through the libraries below, is the compiler's own work.
+#: An effect that these modules ask for, also through the libraries below, is the compiler's own.
 _COMPILERS = ("torch._inductor", "torch._dynamo", "torch._functorch", "importlib._bootstrap")
 _THEIR_LIBRARIES = frozenset({"torch", "filelock", "triton", "sympy", "setuptools"})
-# The real ones: a test may have replaced them.
+#: The functions by which those modules call the user's code.
+_WRAPPERS = ("_fn", "compile_wrapper", "inner")
+# A test may have replaced the names in `os`.
 _REAL = types.SimpleNamespace(
     **{name: getattr(os, name) for name in ("chdir", "getcwd", "devnull")}
 )
@@ -75,10 +77,13 @@ class BlockedError(PermissionError):
 
 @dataclass
 class Effects:
-    """What has been tried, by this thread and by those that it has started since."""
+    """The side effects that were tried, by this thread and by those that it has started since."""
 
+    #: Whether each attempt raises BlockedError.
     blocks: bool
+    #: The names of the audit events.
     events: list[str] = field(default_factory=list)
+    #: The threads that ran already, and whose effects do not count.
     bystanders: set[int | None] = field(default_factory=set)
 
 
@@ -87,14 +92,17 @@ _active: list[Effects] = []
 
 @functools.cache
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """Made before the first test, whose mocks could be in the way."""
+    """Return the empty folder that saved calls run in, and install the audit hook.
+
+    Call it before the first test, whose mocks could be in the way.
+    """
     sys.addaudithook(_audit)  # it cannot be removed, so there is one
     return tempfile.TemporaryDirectory(prefix="compileci-")
 
 
 @contextmanager
-def noticed(*, blocks: bool = False) -> Iterator[Effects]:
-    """Collect the effects of what runs inside."""
+def watched(*, blocks: bool = False) -> Iterator[Effects]:
+    """Collect the side effects of what runs inside, and with `blocks` prevent them."""
     scratch_folder()
     others = {thread.ident for thread in threading.enumerate()} - {threading.get_ident()}
     effects = Effects(blocks, bystanders=others)
@@ -115,21 +123,21 @@ def noticed(*, blocks: bool = False) -> Iterator[Effects]:
 
 
 @contextmanager
-def blocked() -> Iterator[Effects]:
-    """For every use of a saved call: in an empty folder, with no effect and no output."""
+def _sandboxed() -> Iterator[Effects]:
+    """Run what is inside in an empty folder, with no effect and no output."""
     with ExitStack() as stack:
         stack.callback(_REAL.chdir, _REAL.getcwd())
         _REAL.chdir(scratch_folder().name)
         stack.enter_context(redirect_stdout(io.StringIO()))
         stack.enter_context(redirect_stderr(io.StringIO()))
         stack.enter_context(mock.patch.object(logging.Logger, "handle"))
-        yield stack.enter_context(noticed(blocks=True))
+        yield stack.enter_context(watched(blocks=True))
 
 
 @contextmanager
 def forbidden() -> Iterator[None]:
-    """As `blocked`, and raises BlockedError even if the code inside has swallowed it."""
-    with blocked() as tried:
+    """Block every effect, and raise BlockedError even if the code inside has swallowed it."""
+    with _sandboxed() as tried:
         try:
             yield
         finally:
@@ -153,16 +161,12 @@ def _writes(path: object, _mode: object, flags: int) -> bool:
 
 
 def _is_the_compilers(frame: types.FrameType | None) -> bool:
-    """The nearest frame that is not of a mere helper decides."""
+    """Return whether torch's compiler has asked for an effect, by the nearest telling frame."""
     while frame:
         module = str(frame.f_globals.get("__name__"))
         package = module.partition(".")[0]
         if module.startswith(_COMPILERS):
-            return frame.f_code.co_name not in (
-                "_fn",
-                "compile_wrapper",
-                "inner",
-            )  # these call ours
+            return frame.f_code.co_name not in _WRAPPERS
         if package not in sys.stdlib_module_names and package not in _THEIR_LIBRARIES:
             return False
         frame = frame.f_back

@@ -20,7 +20,7 @@ _CONFIGS = ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """For the harness's own use of torch. A project may have turned warnings into errors."""
+    """Ignore warnings during the harness's own use of torch, as a project may make them errors."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
@@ -49,7 +49,7 @@ def fresh_compiler() -> Iterator[None]:
 
 
 def begin_fresh_compiler() -> None:
-    """The same, for good."""
+    """Do what `fresh_compiler` does, and never undo it."""
     tag = os.environ["TORCH_COMPILE_CACHE_KEY_TAG"] = uuid.uuid4().hex
     if dynamo := sys.modules.get("torch._dynamo"):
         with quietly():
@@ -59,7 +59,10 @@ def begin_fresh_compiler() -> None:
 
 
 def tune_collector() -> None:
-    """Tracing allocates heavily, and each full collection would walk all of torch again."""
+    """Make the garbage collector run less often, and skip all that is loaded by now.
+
+    Tracing allocates heavily, and each full collection would walk all of torch again.
+    """
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     gc.enable()
@@ -103,7 +106,7 @@ def _restore_settings(stack: ExitStack, torch: Any) -> None:
 
 
 class _Settings:
-    """One of torch's config modules. Reading its hundreds of settings takes milliseconds."""
+    """The values in one of torch's config modules. Reading them anew takes milliseconds."""
 
     def __init__(self, module: Any) -> None:
         self._module = module
@@ -114,7 +117,7 @@ class _Settings:
         self._assigned: list[object] = []
 
     def values(self) -> dict[str, Any]:
-        """The same object as the last time, if nothing can have been assigned since."""
+        """Return the values: the same dict as the last time, if nothing was assigned since."""
         assigned = map(ContextVar.get, self._variables)
         if not (self._assigned and all(map(operator.is_, assigned, self._assigned))):
             with quietly():  # reading a deprecated setting warns
@@ -140,7 +143,7 @@ def settings_in(module: Any) -> dict[str, Any]:
 
 
 def device_error() -> BaseException | None:
-    """The error that a device-side assert has left behind; it fails all later CUDA calls."""
+    """Return the error that a device-side assert has left behind, which fails all CUDA calls."""
     torch = sys.modules.get("torch")
     if torch is None or not torch.cuda.is_initialized():
         return None

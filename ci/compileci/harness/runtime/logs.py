@@ -1,4 +1,4 @@
-"""A test may assert what was logged or printed, so it must see only its own calls do that."""
+"""Silence a call that is made again, since a test may assert what was logged or printed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For a call that is made again from its copy."""
+    """Drop all log records, and all that is printed to stdout and stderr."""
     before = logging.root.manager.disable
     logging.disable()
     try:

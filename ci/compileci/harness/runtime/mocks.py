@@ -1,4 +1,4 @@
-"""A test may replace parts of Python that the compiler needs, such as `open` or the clock."""
+"""Shield the compiler from a test's mocks of what it needs, such as `open` or the clock."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ _NEEDED = (builtins, io, os, os.path, pathlib.Path, shutil, subprocess, tempfile
 
 
 def tripped_dynamo(error: BaseException) -> bool:
-    """Whether dynamo has asked a mock for an attribute that it lacks, as happens with a spy."""
+    """Return whether dynamo has asked a mock for an attribute that it lacks, as a spy does."""
     frames = traceback.walk_tb(error.__traceback__)
     *_, caller, last = ["", "", *(str(frame.f_globals.get("__name__")) for frame, _ in frames)]
     return last == "unittest.mock" and caller.startswith("torch._dynamo.")
 
 
-class Essentials:
-    """Make one before the first test."""
+class RealBuiltins:
+    """The functions that the compiler needs, as they were before the first test."""
 
     def __init__(self) -> None:
         self._real = [
@@ -46,21 +46,21 @@ class Essentials:
 
     @property
     def are_replaced(self) -> bool:
-        """Whether any is."""
+        """Return whether a test has replaced any of them."""
         return bool(self._replaced())
 
     @property
     def clock_is_replaced(self) -> bool:
-        """Dynamo reads the time as it traces, and would use up the values of such a mock."""
+        """Return whether a clock is mocked. Dynamo reads it, and would use up its values."""
         return any(holder is time and name != "sleep" for holder, name, _ in self._replaced())
 
     @contextmanager
     def real(self) -> Iterator[None]:
-        """For a backend. Any code of the library that it runs must still have no effect."""
+        """Put the real functions back for a backend, and block the effects of any library code."""
         with ExitStack() as stack:
             for holder, name, value in (replaced := self._replaced()):
                 stack.callback(setattr, holder, name, vars(holder).get(name))
                 setattr(holder, name, value)
             if replaced:
-                stack.enter_context(effects.noticed(blocks=True))
+                stack.enter_context(effects.watched(blocks=True))
             yield

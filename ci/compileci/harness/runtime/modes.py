@@ -11,7 +11,7 @@ import torch
 
 @dataclass(frozen=True)
 class Modes:
-    """A compiler tells all of these apart."""
+    """The grad mode, default dtype and autocast of a call. A compiler tells them all apart."""
 
     grad: bool
     inference: bool
@@ -20,15 +20,14 @@ class Modes:
     autocast: torch.dtype | None
 
     @classmethod
-    def now(cls, device: str) -> Modes:
-        """Those in force."""
+    def current(cls, device: str) -> Modes:
         autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
         grad, inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
         return cls(grad, inference, torch.get_default_dtype(), device, autocast)
 
     @contextmanager
-    def again(self) -> Iterator[None]:
-        """Put them in force."""
+    def applied(self) -> Iterator[None]:
+        """Put these modes in force."""
         with ExitStack() as stack:
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(self.default_dtype)

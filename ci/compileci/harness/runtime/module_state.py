@@ -1,4 +1,4 @@
-"""What a library keeps outside a call's arguments, which a saved call must leave as it was."""
+"""Save and restore what a library keeps outside a call's arguments."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from compileci.harness.values import objects
-from compileci.harness.values.arrays import plainly
+from compileci.harness.values.arrays import raw_access
 from compileci.harness.values.objects import is_a
 from compileci.harness.values.tensors import has_values
 from compileci.harness.values.walking import NUMBERS
@@ -20,20 +20,20 @@ _CONTAINERS = (dict, list, set, OrderedDict, defaultdict, Counter, deque)
 _LARGE_BYTES = 1 << 20
 
 
-class Globals:
-    """The variables of some modules, of their classes and objects, and what those hold directly."""
+class GlobalsSnapshot:
+    """The variables of some modules, of their classes and objects, and what those hold."""
 
     def __init__(self, modules: list[str]) -> None:
         self._owners = [(owner, _variables(owner)) for owner in _owners(modules)]
         values = [value for _, held in self._owners for value in held.values()]
         self._containers = [(value, value.copy()) for value in values if type(value) in _CONTAINERS]
-        with plainly():
+        with raw_access():
             self._tensors = [
                 (value, value.clone()) for value in values if _is_a_small_tensor(value)
             ]
 
     def restore(self) -> None:
-        """Put them back."""
+        """Put every variable back as it was."""
         for owner, held in self._owners:
             for name, value in held.items():
                 if not is_a(owner, type):
@@ -43,21 +43,21 @@ class Globals:
         for container, items in self._containers:
             container.clear()
             (container.extend if is_a(container, (list, deque)) else container.update)(items)
-        with plainly():
+        with raw_access():
             for tensor, values in self._tensors:
                 if tensor.shape == values.shape and not torch.equal(tensor, values):
                     tensor.data.copy_(values)
 
 
-def amount_kept(module: str) -> int:
-    """Its variables that are set, and the items in them. Filling a cache adds to that."""
+def count_held_values(module: str) -> int:
+    """Count a module's variables that are set, and their items. Filling a cache adds to that."""
     values = [value for owner in _owners([module]) for value in _variables(owner).values()]
     items = sum(len(value) for value in values if type(value) in _CONTAINERS)
     return items + sum(value is not None for value in values)
 
 
 def settings_of(modules: list[str]) -> list[object]:
-    """The environment, and their variables with what those hold directly. It can be compared."""
+    """Return the environment and these modules' variables, in a form that `==` can compare."""
     found: list[object] = [dict(os.environ)]
     for owner in _owners(modules):
         for name, value in _variables(owner).items():
@@ -72,6 +72,7 @@ def _plain(value: Any) -> object:
 
 
 def _owners(modules: list[str]) -> list[Any]:
+    """Return the modules, and the classes, functions and objects of theirs that they hold."""
     found = [sys.modules[name] for name in modules if name in sys.modules]
     values = (value for module in found for value in _variables(module).values())
     return [*found, *(value for value in values if _home_of(value) in modules)]
@@ -83,6 +84,7 @@ def _variables(owner: Any) -> dict[str, Any]:
 
 
 def _home_of(value: Any) -> object:
+    """Return the name of the module that defines a function, a class or an object's class."""
     if is_a(value, types.FunctionType):
         return value.__module__
     # Past its metaclass: a placeholder for an optional package may raise at any touch.

@@ -1,4 +1,4 @@
-"""The state of every generator that a call can draw from, so that both passes keep in step."""
+"""Save and restore every generator that a call can draw from, so both passes keep in step."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import torch
 
 from compileci.harness.runtime import seeding
 from compileci.harness.values import objects
-from compileci.harness.values.arrays import bytes_of, plainly
+from compileci.harness.values.arrays import bytes_of, raw_access
 from compileci.harness.values.objects import is_a
 from compileci.harness.values.walking import is_generator
 
@@ -20,8 +20,8 @@ from compileci.harness.values.walking import is_generator
 States = dict[str, Any]
 
 
-def of_process() -> dict[str, Any]:
-    """The default generators."""
+def default_generators() -> dict[str, Any]:
+    """Return the global generators of Python, torch and NumPy, by name."""
     found = {"random": random._inst, "torch": torch.default_generator}
     if numpy := sys.modules.get("numpy.random"):
         found["numpy"] = numpy.mtrand._rand
@@ -30,8 +30,8 @@ def of_process() -> dict[str, Any]:
     return found
 
 
-def of_modules(names: Iterable[str]) -> dict[str, Any]:
-    """A library's own: in its globals, or as an attribute of a class or an object there."""
+def generators_in_modules(names: Iterable[str]) -> dict[str, Any]:
+    """Find a library's own generators: in its globals, or on a class or an object there."""
     found = {}
     for module in names:
         for name, value in objects.own_dict(sys.modules.get(module)).items():
@@ -44,20 +44,20 @@ def of_modules(names: Iterable[str]) -> dict[str, Any]:
 
 
 def states(generators: Mapping[str, Any]) -> States:
-    """Theirs, and how many unseeded generators have been made."""
+    """Return the generators' states, and how many unseeded generators have been made."""
     found = {name: _state(generator) for name, generator in generators.items()}
     return found | {"unseeded": seeding.unseeded.position}
 
 
 def restore(generators: Mapping[str, Any], wanted: States) -> None:
-    """Those that have a state there."""
+    """Set each generator that has a state in `wanted`."""
     seeding.unseeded.position = wanted.get("unseeded", seeding.unseeded.position)
     for name in generators.keys() & wanted.keys():
         generator, state = generators[name], wanted[name]
         if is_a(generator, random.Random):
             random.Random.setstate(generator, state)
         elif torch.Generator in type(generator).__mro__:
-            with plainly():
+            with raw_access():
                 generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
         elif hasattr(generator, "set_state"):
             generator.set_state(_as_arrays(state))
@@ -66,20 +66,20 @@ def restore(generators: Mapping[str, Any], wanted: States) -> None:
 
 
 @contextmanager
-def kept() -> Iterator[None]:
-    """Whatever is drawn from the default generators inside leaves no trace."""
-    before = states(of_process())
+def preserved() -> Iterator[None]:
+    """Undo whatever is drawn from the default generators inside."""
+    before = states(default_generators())
     try:
         yield
     finally:
-        restore(of_process(), before)
+        restore(default_generators(), before)
 
 
 def _state(generator: Any) -> Any:
     if is_a(generator, random.Random):
         return random.Random.getstate(generator)
     if torch.Generator in type(generator).__mro__:
-        with plainly():
+        with raw_access():
             state = generator.get_state()
             return bytes(bytes_of(state))
     is_legacy = hasattr(generator, "get_state")

@@ -32,13 +32,16 @@ unseeded = _Unseeded()
 
 
 def seed(name: str) -> None:
-    """Two files or fixtures get different numbers. A test, which has no name here, gets seed 0."""
+    """Seed every generator from the name of a file or fixture. A test has none, and gets seed 0."""
     unseeded.position = zlib.crc32(name.encode(errors="replace")), 0
     isolation.seed(unseeded.position[0])
 
 
 def begin() -> None:
-    """Before any conftest file. A project may need to set variables before torch is imported."""
+    """Take control of seeding, before any conftest file and without importing torch.
+
+    A project may need to set variables before torch is imported.
+    """
     if random.Random.seed is _seed_of_python:
         random.Random.seed = _seed  # type: ignore[method-assign]
         sys.meta_path.insert(0, _SeedOnImport())
@@ -48,6 +51,7 @@ def begin() -> None:
 
 
 def _seed(self: random.Random, a: Any = None, version: int = 2) -> None:
+    """Replace `Random.seed`, so that a library's unseeded generator is the same in both passes."""
     caller = sys._getframe(1)
     while caller.f_back and caller.f_globals.get("__name__") == "random":
         caller = caller.f_back
@@ -57,6 +61,7 @@ def _seed(self: random.Random, a: Any = None, version: int = 2) -> None:
 
 
 def _loaded(module: types.ModuleType) -> None:
+    """Seed torch or NumPy as soon as it is imported."""
     if module.__name__ == "torch":
         module.default_generator.manual_seed(unseeded.position[0])
     else:
@@ -65,6 +70,8 @@ def _loaded(module: types.ModuleType) -> None:
 
 
 class _SeedOnImport:
+    """An import finder that has torch and NumPy seeded as they are loaded."""
+
     NAMES = frozenset({"torch", "numpy.random"})
 
     def __init__(self) -> None:

@@ -111,7 +111,7 @@ class Hunter:
         """The same for a variation that has ended a process, and so is not compiled here."""
         self._open(Round(**wanted))
         variations = [self._values_of(form)[number] for form, number in steps]
-        with self._compiler() as runner, effects.forbidden(), variations[-1].modes.again():
+        with self._compiler() as runner, effects.forbidden(), variations[-1].modes.applied():
             trial = Trial(self._pair(runner, variations[-1]))
             if not (trial.is_valid() and trial.is_defined()):
                 return Reduced(refused="its result is not defined")
@@ -163,7 +163,7 @@ class Hunter:
         with (
             suppress(effects.BlockedError, MisfitError),
             effects.forbidden(),
-            variation.modes.again(),
+            variation.modes.applied(),
         ):
             trial = Trial(self._pair(runner, variation))
             if trial.is_valid():

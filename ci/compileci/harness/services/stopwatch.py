@@ -57,7 +57,7 @@ class Stopwatch:
             runner, job.calls[0], device_type=self._device, tolerance=job.tolerance
         )
         assert job.modes
-        for context in (_empty_caches(), runner.settings(), job.modes.again()):
+        for context in (_empty_caches(), runner.settings(), job.modes.applied()):
             self._call.enter_context(context)
         # A check needs eager's random numbers, but users get inductor's own, which are faster.
         self._call.enter_context(torch._inductor.config.patch(fallback_random=False))

@@ -14,7 +14,7 @@ from compileci.harness.calls import nudging
 from compileci.harness.calls.outcome import GRADIENT, Outcome, Part
 from compileci.harness.calls.paired_call import EagerError, PairedCall, Run
 from compileci.harness.calls.replay import Around
-from compileci.harness.calls.undefined import Watch
+from compileci.harness.calls.undefined import OperatorWatch
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.spec import Mismatch, NotCompiled
 from compileci.harness.values.arrays import Array
@@ -141,9 +141,9 @@ class Trial:
         written = [b for a, b in pairs if not b.is_inference() and a._version != b._version]
         return any(0 in tensor.stride() for tensor in written if tensor.layout == torch.strided)
 
-    def _watched(self, part: Part) -> Watch:
+    def _watched(self, part: Part) -> OperatorWatch:
         """Run eager again, and return what its operators have met."""
-        watch = Watch()
+        watch = OperatorWatch()
         with suppress(EagerError):
             self._rerun(part, self.pair.copy(), lambda: watch)
         watch.floats |= {t.dtype for t in self._expected.inputs.tensors if t.is_floating_point()}
@@ -178,7 +178,9 @@ class Trial:
         if part == Part.GRADIENTS:  # one that autograd does not reach is zero
             given = self._expected.observation.before
             zeros = {
-                GRADIENT + path: Array.of(torch.zeros(given[path].shape, dtype=given[path].dtype))
+                GRADIENT + path: Array.from_value(
+                    torch.zeros(given[path].shape, dtype=given[path].dtype)
+                )
                 for path, tensor in self._expected.observation.given.items()
                 if tensor.requires_grad
             }

@@ -48,7 +48,7 @@ class Saver:
     def offer(self, job: CheckRequest) -> None:
         """It has one call, which is its own copy, and its modes."""
         [call] = job.calls
-        kind = records.signature((records.kind_of(call), job.modes))
+        kind = records.short_digest((records.kind_of(call), job.modes))
         size = sum(tensor.numel() for tensor in tensors_in((call.args, call.kwargs)))
         kinds, arguments = self._kept[job.name], (records.arguments(call), size)
         alike = kinds.get(kind, {})
@@ -72,12 +72,12 @@ class Saver:
         for call in job.calls if job.check.can_be_a_script else ():
             with suppress(Exception):  # a call that raises is of no use
                 copy = Inputs(call, lambda tensor: tensor.to(checker.device)).call
-                with effects.noticed() as seen:
+                with effects.watched() as seen:
                     Inputs(copy).given_to(job.function)
                 if seen.events:
                     self.refuse(job.name, CANNOT_BE_SAVED)
                     continue
-                modes, tolerance = Modes.now(checker.device), checker.tolerance_of(job, call)
+                modes, tolerance = Modes.current(checker.device), checker.tolerance_of(job, call)
                 # Each lambda is a subject of its own, and is named after its test.
                 name = job.function.__qualname__ if job.name == "<lambda>" else job.name
                 self.offer(
@@ -118,7 +118,7 @@ def _code_run_by(job: CheckRequest, call: Call) -> str:
     before, inputs = sys.getprofile(), Inputs(call)
     assert job.modes
     try:
-        with effects.forbidden(), job.modes.again():
+        with effects.forbidden(), job.modes.applied():
             sys.setprofile(lambda frame, _event, _arg: seen.add(frame.f_code))
             try:
                 inputs.given_to(job.function)
@@ -127,7 +127,7 @@ def _code_run_by(job: CheckRequest, call: Call) -> str:
     except Exception:
         raise Unwritable("it cannot be made outside its test") from None
     own = (code for code in seen if graph_breaks.is_the_projects(code.co_filename))
-    return records.signature(sorted(map(_without_lines, own)))
+    return records.short_digest(sorted(map(_without_lines, own)))
 
 
 def _without_lines(code: types.CodeType) -> str:

@@ -254,7 +254,7 @@ class Script:
         inputs = Inputs(job.calls[number])
         versions = [tensor._version for tensor in inputs.tensors if not tensor.is_inference()]
         try:
-            own = job.modes.again() if job.modes else nullcontext()
+            own = job.modes.applied() if job.modes else nullcontext()
             with job.guard(), own, modes_of(self.config, self.device):
                 result = inputs.given_to(job.function)
         except PermissionError:

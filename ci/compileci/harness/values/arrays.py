@@ -22,7 +22,7 @@ MAX_STORED_BYTES = 8 << 30
 
 
 class Span(NamedTuple):
-    """A place in a `Store`."""
+    """A range of bytes in a `Store`."""
 
     offset: int
     length: int
@@ -33,17 +33,16 @@ class Store:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        # The real ones: a test may replace them, or this module's `os`.
+        # A test may replace these functions, or this module's `os`.
         self._write, self._read, self._stat = os.pwrite, os.preadv, os.fstat
         self._dumps, self._loads = pickle.dumps, pickle.loads
 
     @property
     def size(self) -> int:
-        """In bytes."""
         return self._stat(self._descriptor).st_size
 
     def put(self, data: memoryview) -> Span:
-        """Append bytes."""
+        """Append bytes, and return where they are."""
         start, done = self.size, 0
         if start > MAX_STORED_BYTES:
             raise OSError(errno.EFBIG, "the notes of the eager pass have reached their limit")
@@ -52,7 +51,7 @@ class Store:
         return Span(start, done)
 
     def fill(self, buffer: memoryview, span: Span) -> None:
-        """Read bytes."""
+        """Read the bytes of a span into a buffer."""
         done = 0
         while done < span.length:
             count = self._read(self._descriptor, [buffer[done:]], span.offset + done)
@@ -65,26 +64,26 @@ class Store:
         return self.put(memoryview(self._dumps(record)))
 
     def record(self, span: Span) -> Any:
-        """Read it again."""
+        """Read a record that `put_record` has appended."""
         data = bytearray(span.length)
         self.fill(memoryview(data), span)
         return self._loads(data)
 
 
 @contextmanager
-def plainly() -> Iterator[None]:
-    """Neither autograd nor a subclass's `__torch_function__` sees what is done inside."""
+def raw_access() -> Iterator[None]:
+    """Hide what is done inside from autograd and from a subclass's `__torch_function__`."""
     with torch._C.DisableTorchFunction(), torch.no_grad():
         yield
 
 
 def bytes_of(tensor: torch.Tensor) -> memoryview:
-    """The memory of a contiguous tensor on the CPU, for as long as that lives."""
+    """Return the memory of a contiguous CPU tensor. It is valid only while the tensor lives."""
     return memoryview((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())).cast("B")
 
 
 def as_tensor(value: Any) -> torch.Tensor:
-    """A dense tensor with the values of a tensor or an array. If it can, it shares their memory."""
+    """Return a tensor or an array as a dense tensor, which shares its memory if it can."""
     if not is_a(value, torch.Tensor):
         is_simple = value.ndim and value.flags.writeable and value.flags.c_contiguous
         return torch.from_numpy(value if is_simple else value.__array__().copy())
@@ -95,9 +94,8 @@ def as_tensor(value: Any) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class Array:
-    """A tensor or a NumPy array, at one moment."""
+    """A tensor or a NumPy array at one moment. Two that are equal need no comparing."""
 
-    #: Equal fields mean that there is nothing to compare.
     type_name: str
     dtype: torch.dtype
     device: str
@@ -111,9 +109,9 @@ class Array:
     span: Span | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, value: Any) -> Array:
-        """Large ones cost no copy, unless they are strided or on another device."""
-        with plainly():
+    def from_value(cls, value: Any) -> Array:
+        """Describe a tensor or an array. Only a strided one, or one on a GPU, costs a copy."""
+        with raw_access():
             tensor, is_tensor = as_tensor(value), is_a(value, torch.Tensor)
             packed = _packed(tensor)
             is_dense = not is_tensor or value.layout == torch.strided
@@ -130,30 +128,29 @@ class Array:
 
     @property
     def is_tensor(self) -> bool:
-        """As opposed to an array of NumPy's. Only the process that has it knows."""
+        """Return whether it is torch's and not NumPy's. Only the process that has it knows."""
         return is_a(self.source, torch.Tensor)
 
     @property
     def nbytes(self) -> int:
-        """Of its values."""
         return int(torch.Size(self.shape).numel() * self.dtype.itemsize)
 
     @property
     def brief(self) -> str:
-        """Such as `float32[3, 4]`."""
+        """Return its dtype and shape, such as `float32[3, 4]`."""
         return f"{str(self.dtype).removeprefix('torch.')}{list(self.shape)}"
 
     def stored(self, store: Store | None) -> Array:
-        """For the other process. Without a store, its values stay behind."""
+        """Return a copy for another process. Without a store, the values stay behind."""
         if store is None:
             return dataclasses.replace(self, source=None)
-        with plainly():
+        with raw_access():
             packed = _packed(as_tensor(self.source))
             return dataclasses.replace(self, source=None, span=store.put(bytes_of(packed)))
 
     def values(self, store: Store | None = None) -> torch.Tensor | None:
-        """As a plain tensor on the CPU, unless they have stayed behind."""
-        with plainly():
+        """Return the values as a plain tensor on the CPU, or None if they have stayed behind."""
+        with raw_access():
             if self.source is not None:
                 return _packed(as_tensor(self.source)).as_subclass(torch.Tensor)
             if self.span is None or store is None:
@@ -168,7 +165,7 @@ def _packed(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def layout_of(tensor: torch.Tensor) -> list[int]:
-    """The strides that matter: those of an empty tensor or of a size-1 dimension never do."""
+    """Return the strides that matter: none of an empty tensor, or of a dimension of size 1."""
     if tensor.numel() == 0:
         return []
     return [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]

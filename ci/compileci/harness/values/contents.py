@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from compileci.harness.values import objects, walking
-from compileci.harness.values.arrays import plainly
+from compileci.harness.values.arrays import raw_access
 from compileci.harness.values.objects import is_a
 from compileci.harness.values.tensors import briefly, has_values
 from compileci.harness.values.walking import NUMBERS, Node
@@ -63,7 +63,7 @@ class Contents:
             opens_the_class_of_self=scope.opens_the_class_of_self,
             scrub=self._scrub,
         )
-        with plainly():
+        with raw_access():
             for node in nodes:
                 self._add(node)
 

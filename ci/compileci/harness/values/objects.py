@@ -11,28 +11,28 @@ import types
 from contextlib import suppress
 from typing import Any
 
-#: Their objects belong to the test run, and are no data of a call.
+#: Test tools, whose objects belong to the test run and are no data of a call.
 _TOOLS = frozenset({"_pytest", "pluggy", "pytest_mock", "mock", "hypothesis", "compileci"})
 
 
 def is_a(value: object, kinds: Any) -> bool:
-    """`isinstance`, which never asks the object for its `__class__`."""
+    """Do what `isinstance` does, but never ask the object for its `__class__`."""
     return issubclass(type(value), kinds)
 
 
 def package_of(kind: type | types.FunctionType) -> str:
-    """The top-level package that defines a class or a function."""
+    """Return the top-level package that defines a class or a function."""
     return str(kind.__module__).partition(".")[0]
 
 
 def is_machinery(kind: type | types.FunctionType) -> bool:
-    """Whether a class is Python's own or a test tool's, such as a lock, a logger or a mock."""
+    """Return whether a class is Python's own or a test tool's, as a lock's or a mock's is."""
     package = package_of(kind)
     return package in sys.stdlib_module_names or package in _TOOLS
 
 
 def own_dict(value: object) -> dict[str, Any]:
-    """Its `__dict__`, or an empty one."""
+    """Return an object's `__dict__`, or an empty dict."""
     try:
         found = object.__getattribute__(value, "__dict__")
     except AttributeError:
@@ -41,7 +41,7 @@ def own_dict(value: object) -> dict[str, Any]:
 
 
 def slots(kind: type) -> dict[str, Any]:
-    """The descriptors of a class's `__slots__`, by name."""
+    """Return the descriptors of a class's `__slots__`, by name."""
     return {
         name: member
         for base in kind.__mro__
@@ -52,7 +52,7 @@ def slots(kind: type) -> dict[str, Any]:
 
 
 def attributes(value: object) -> dict[str, Any]:
-    """What it holds in its `__dict__` and its slots."""
+    """Return what an object holds in its `__dict__` and its slots."""
     found = dict(own_dict(value))
     for name, member in slots(type(value)).items():
         with suppress(AttributeError):
@@ -61,7 +61,7 @@ def attributes(value: object) -> dict[str, Any]:
 
 
 def set_attribute(value: object, name: str, held: object) -> None:
-    """Also on a frozen object, and past any `__setattr__`."""
+    """Set an attribute, even on a frozen object, and without calling any `__setattr__`."""
     if is_a(value, type):
         type.__setattr__(value, name, held)
     elif member := slots(type(value)).get(name):
@@ -71,7 +71,7 @@ def set_attribute(value: object, name: str, held: object) -> None:
 
 
 def cells(function: types.FunctionType) -> dict[str, Any]:
-    """What a closure has captured."""
+    """Return the variables that a closure has captured."""
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet

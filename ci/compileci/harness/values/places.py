@@ -1,4 +1,4 @@
-"""Where a function is defined."""
+"""Find where a function is defined."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 
 def place_of(function: Any) -> str:
-    """`file:line`, below any partials and decorators. Empty if it is not written in Python."""
+    """Return `file:line`, below any partials and decorators. Code that is not Python has none."""
     while isinstance(function, functools.partial):
         function = function.func
     function = inspect.unwrap(function, stop=_wraps_no_function)

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 from compileci.harness.values.tensors import is_inexact, widened
 
 _NARROWER = {torch.float64: torch.float32, torch.complex128: torch.complex64}
-#: These turn the same seed into other numbers in each precision.
+#: Operators that turn the same seed into other numbers in each precision.
 _DRAWING = {
     *("rand", "randn", "rand_like", "randn_like", "normal"),
     *("uniform_", "normal_", "exponential_", "log_normal_", "cauchy_"),
@@ -22,7 +22,7 @@ _DRAWING = {
 
 
 class OtherPrecision:
-    """float64, unless all of a call's tensors are in that already. Then it is float32."""
+    """The precision of a call's reference: float64, or float32 for a call in float64."""
 
     def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
         dtypes = [tensor.dtype for tensor in tensors if is_inexact(tensor)]
@@ -32,13 +32,13 @@ class OtherPrecision:
         self._changes_nothing = not dtypes
 
     def convert(self, tensor: torch.Tensor) -> torch.Tensor:
-        """For each of the call's tensors."""
+        """Convert one of the call's tensors to this precision."""
         if self.is_narrower:
             return tensor.to(_NARROWER.get(tensor.dtype, tensor.dtype))
         return widened(tensor)
 
     def same_constants(self) -> AbstractContextManager[object]:
-        """Inside, `torch.finfo(x.dtype).eps` is what it is in the call itself."""
+        """Make `torch.finfo(x.dtype).eps` and its like what they are in the call itself."""
         finfo = torch.finfo
 
         def own(*dtype: torch.dtype) -> torch.finfo:
@@ -49,7 +49,7 @@ class OtherPrecision:
         return mock.patch.object(torch, "finfo", own)
 
     def same_draws(self) -> TorchDispatchMode:
-        """Inside, the converted call draws the random numbers that the call itself does."""
+        """Make the converted call draw the random numbers that the call itself draws."""
         return _SameDraws(self._own, torch.float32 if self.is_narrower else torch.float64)
 
 

@@ -16,11 +16,11 @@ class Limits(NamedTuple):
     """What rounding may do in one floating type."""
 
     rtol: float
-    #: For values of about 1 or more. It shrinks with smaller ones.
+    #: The absolute tolerance at values of about 1 or more. It shrinks with smaller ones.
     atol: float
-    #: A result may miss float64 by so many times as much as eager does,
+    #: A result may miss float64 by so many times as much as eager does.
     times_eager: float
-    #: but by no more than this share of its size.
+    #: The most that it may miss by even so, as a share of its size.
     cap: float
 
 
@@ -63,7 +63,7 @@ class Reference(NamedTuple):
 
 @dataclass(frozen=True)
 class Rounding:
-    """One tensor of a compiled result, and eager's."""
+    """Decides which elements of a compiled tensor differ from eager's by more than rounding."""
 
     got: torch.Tensor
     want: torch.Tensor
@@ -71,7 +71,7 @@ class Rounding:
     limits: Limits
 
     def wrong(self, reference: Callable[[], Reference | None]) -> torch.Tensor:
-        """The elements that rounding does not explain. `reference` is called only if needed."""
+        """Mark the elements that rounding does not explain. Call `reference` only if needed."""
         rtol, info = self.limits.rtol, torch.finfo(self.dtype)
         # float16 often comes down to its subnormal numbers. The others may flush theirs to zero.
         smallest = 2 * info.tiny * info.eps if self.dtype == torch.float16 else info.tiny
@@ -81,7 +81,7 @@ class Rounding:
         usual = usual_size(self.want)
         gap, size = (self.got - self.want).abs(), self.want.abs()
         wrong = unequal & ~torch.isclose(self.got, self.want, rtol, self.atol(usual))
-        # If they are far smaller than the usual, these are either noise or badly wrong.
+        # Elements far smaller than the usual are either noise or badly wrong.
         least = 2 * min(info.eps, _SINGLE_EPS) * usual
         doubtful = unequal & (size > 0) & (gap > _PLAINLY_WRONG * size) & (gap > least)
         if not (wrong | doubtful).any():
@@ -99,11 +99,14 @@ class Rounding:
         return wrong | (doubtful & self._is_no_noise(errors, usual))
 
     def atol(self, usual: float) -> float:
-        """What every element is allowed beside its `rtol`."""
+        """Return what every element is allowed beside its `rtol`."""
         return self.limits.atol * min(1.0, 3 * usual)
 
     def _is_as_accurate(self, truth: torch.Tensor, errors: torch.Tensor, usual: float) -> bool:
-        """As a whole. A sum of terms in half precision is far noisier than its own last digit."""
+        """Return whether the tensor as a whole is as accurate as eager's.
+
+        A sum of terms in half precision is far noisier than its own last digit.
+        """
         size = self.want.abs().nan_to_num(0.0, 0.0).clamp(min=usual)
         theirs, mine = errors / size, (self.got - truth).abs().nan_to_num(0.0, 0.0) / size
         usual_error, usual_miss = (each.square().mean().sqrt() for each in (theirs, mine))
@@ -111,7 +114,7 @@ class Rounding:
         return bool(is_alike and usual_error <= _PLAINLY_OFF)
 
     def _is_noise(self, truth: torch.Tensor, errors: torch.Tensor, usual: float) -> torch.Tensor:
-        """The elements that miss the truth much as eager's do, or less."""
+        """Mark the elements that miss the truth much as eager's do, or less."""
         limits = self.limits
         size = self.want.abs().nan_to_num(0.0, 0.0).clamp(min=usual)
         noise = torch.maximum(errors, _among_peers(errors / size, size) * size)
@@ -133,7 +136,7 @@ class Rounding:
         return found | (gap <= (_TIMES_EAGER_WITHIN_ATOL * noise).clamp(max=limits.atol))
 
     def _is_no_noise(self, errors: torch.Tensor, usual: float) -> torch.Tensor:
-        """The elements that the reference confirms to their own size, however small that is."""
+        """Mark the elements that the reference confirms to their own size, however small."""
         size = self.want.abs().nan_to_num(0.0, 0.0)
         if self.dtype not in _HALF:
             return (errors > 0) & (errors <= 8 * _SINGLE_EPS * size)
@@ -152,7 +155,10 @@ class Rounding:
         return found
 
     def _without_reference(self, reference: Reference | None, usual: float) -> float:
-        """Within `atol`: the last digits of the usual size, and what a cancelled sum leaves."""
+        """Return the gap that is allowed where there is no reference.
+
+        That is the last digits of the usual size, or what a cancelled sum leaves, within `atol`.
+        """
         limits = self.limits
         if self.dtype in _HALF:
             return min(limits.atol, limits.rtol * usual)
@@ -167,7 +173,7 @@ class Rounding:
 
 
 def usual_size(tensor: torch.Tensor) -> float:
-    """About the spread of its values. Neither a mask nor a few huge elements bear on it."""
+    """Return about the spread of a tensor's values, ignoring a mask or a few huge elements."""
     sizes = _sample(tensor)
     if not sizes.numel():
         return 1.0
@@ -182,13 +188,16 @@ def usual_size(tensor: torch.Tensor) -> float:
 
 
 def _has_been_through_half(shares: torch.Tensor) -> bool:
-    """By eager's errors, as under autocast. Larger ones come from a reference that is off."""
+    """Return whether eager's errors are those of half precision, as under autocast.
+
+    Larger ones come from a reference that has taken another branch.
+    """
     shares = _sample(shares)
     return bool(shares.numel()) and 5e-5 < _quantile(shares, 0.5) < 2e-2
 
 
 def _sample(tensor: torch.Tensor) -> torch.Tensor:
-    """The sizes of its elements that are finite and not zero."""
+    """Return the sizes of some of a tensor's elements that are finite and not zero."""
     sizes = tensor.abs().flatten()
     sizes = sizes[sizes.isfinite() & (sizes > 0)]
     if len(sizes) <= _SAMPLE:
@@ -198,7 +207,7 @@ def _sample(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _among_peers(values: torch.Tensor, sizes: torch.Tensor) -> torch.Tensor:
-    """For each element, a high value among the elements of about its size, never the highest."""
+    """Return for each element a high value among those of about its size, never the highest."""
     classes = ((sizes.log2() - sizes.min().log2()) / 2).floor()
     found = torch.zeros_like(values)
     for each in classes.unique():
@@ -207,5 +216,5 @@ def _among_peers(values: torch.Tensor, sizes: torch.Tensor) -> torch.Tensor:
 
 
 def _quantile(values: torch.Tensor, share: float) -> float:
-    """Rounded down to an element. `torch.quantile` refuses large tensors."""
+    """Return a quantile, rounded down to an element. `torch.quantile` refuses large tensors."""
     return float(values.kthvalue(int(share * (len(values) - 1)) + 1).values)

@@ -67,9 +67,9 @@ class ChosenCall:
         self.observation.begin()
         kind, arguments = self.observation.signature.kind(), self.observation.arguments(self.call)
         self._label = CallLabel(self.subject.name, kind, arguments, self.number)
-        self.signature = records.signature((kind, self.observation.signature.of_details()))
+        self.signature = records.short_digest((kind, self.observation.signature.of_details()))
         #: The same without the state of its objects, which a change may alter.
-        self.digest = records.signature(self.observation.signature.without_state())
+        self.digest = records.short_digest(self.observation.signature.without_state())
         tensors = Call(*self.observation.contents.tensors.values())
         self._has_failed = False
         self.findings.checker.tally.made(self._label)
@@ -90,7 +90,7 @@ class ChosenCall:
         contents = [value.digest if isinstance(value, Array) else value for value in results]
         code = self.function.__code__
         parts = (list(map(brief, given)), contents, (code.co_code, code.co_names))
-        return list(map(records.signature, parts))
+        return list(map(records.short_digest, parts))
 
     def save(self) -> None:
         """If it can be."""
@@ -134,7 +134,7 @@ class ChosenCall:
     def record_signature(self, *, is_whole: bool) -> None:
         """Twice: a change may rename the test, or it may alter the state of `self`."""
         label = self._label
-        in_its_test = records.signature((self.findings.test.nodeid, label.kind, label.arguments))
+        in_its_test = records.short_digest((self.findings.test.nodeid, label.kind, label.arguments))
         for signature in (self.signature, in_its_test):
             self.findings.checker.record_signature(self.subject.name, signature, is_whole=is_whole)
 

@@ -18,7 +18,7 @@ from compileci.harness.runners.base import Function, Runner, call_module
 from compileci.harness.runners.compile import NO_LIMIT
 from compileci.harness.runners.dynamo_hooks import Activity
 from compileci.harness.runtime import isolation
-from compileci.harness.runtime.mocks import Essentials
+from compileci.harness.runtime.mocks import RealBuiltins
 from compileci.harness.spec import Call
 from compileci.harness.values.objects import is_a
 from compileci.protocol.config import CompileConfig
@@ -28,12 +28,17 @@ class Compiler:
     """It begins with nothing compiled. Close it after the group's last test."""
 
     def __init__(
-        self, config: CompileConfig, activity: Activity, essentials: Essentials, *, retains: bool
+        self,
+        config: CompileConfig,
+        activity: Activity,
+        real_builtins: RealBuiltins,
+        *,
+        retains: bool,
     ) -> None:
         """With `retains`, backward can run through a graph more than once."""
         self.config = config
         self.activity = activity
-        self.essentials = essentials
+        self.real_builtins = real_builtins
         self.retains = retains
         #: The runners of which dynamo has looked at a frame.
         self.traced: set[Runner] = set()
@@ -72,7 +77,7 @@ class Compiler:
         with runner.settings(), torch._dynamo.config.patch(NO_LIMIT):
             before, self.activity.around_backend = (
                 self.activity.around_backend,
-                self.essentials.real,
+                self.real_builtins.real,
             )
             try:
                 yield

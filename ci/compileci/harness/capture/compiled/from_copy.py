@@ -28,7 +28,7 @@ def run(chosen: ChosenCall) -> Any:
         chosen.count(not_saved=1)
     else:
         chosen.save()
-        if chosen.compiler.essentials.are_replaced:
+        if chosen.compiler.real_builtins.are_replaced:
             postpone(chosen)
         else:
             _check(chosen)

@@ -29,8 +29,8 @@ class InPlace:
         self._note = note = chosen.note
         self._compiler = chosen.compiler
         self._unequal = unequal_paths(chosen.observation.before, note.before)
-        self._generators = randomness.of_process() | chosen.observation.contents.generators
-        self._generators |= randomness.of_modules(note.modules)
+        self._generators = randomness.default_generators() | chosen.observation.contents.generators
+        self._generators |= randomness.generators_in_modules(note.modules)
         if note.drawn:
             randomness.restore(self._generators, note.drawn[0])
         self._states = randomness.states(self._generators)
@@ -48,7 +48,7 @@ class InPlace:
         """Make the call."""
         __tracebackhide__ = True
         chosen = self._chosen
-        if self._compiler.essentials.clock_is_replaced:
+        if self._compiler.real_builtins.clock_is_replaced:
             from_copy.postpone(chosen)
             return chosen.eagerly()
         with chosen.compiling():
@@ -91,7 +91,7 @@ class InPlace:
                     outcome,
                     self._note.outcome.differentiated,
                     retain=compiler.retains,
-                    around=compiler.essentials.real(),
+                    around=compiler.real_builtins.real(),
                 )
                 self._outcome = outcome
             except Exception as error:
@@ -175,7 +175,7 @@ class InPlace:
         is_a_break = isinstance(error, Unsupported)
         if chosen.has_stopped_in_the_tests_own(error):
             chosen.count(own_break=1)
-        elif self._compiler.essentials.are_replaced and not is_a_break:
+        elif self._compiler.real_builtins.are_replaced and not is_a_break:
             from_copy.postpone(chosen)  # the test's mocks may have broken the compiler
         elif self._unequal and chosen.saved and chosen.saved.first is None:
             chosen.count(lost=1)  # with these arguments eager raises too

@@ -29,7 +29,7 @@ from compileci.harness.capture.subjects.patterns import Matches
 from compileci.harness.checks import per_test
 from compileci.harness.checks.repeats import Series
 from compileci.harness.runtime import effects
-from compileci.harness.runtime.mocks import Essentials
+from compileci.harness.runtime.mocks import RealBuiltins
 from compileci.harness.spec import Call
 from compileci.harness.worker import other_plugins
 
@@ -47,7 +47,7 @@ class CompiledPass(Pass):
         self._eager = EagerProcess(config)
         self._setting = Setting.of(config, matches, self._eager.store)
         self._schedule = Schedule(config, self._eager)
-        self._essentials = Essentials()
+        self._real_builtins = RealBuiltins()
         self._numbers: Counter[Subject] = Counter()
         self._histories: dict[Subject, list[SavedCall]] = defaultdict(list)
         #: By their number in the eager pass, the calls whose repeats are being compiled.
@@ -63,7 +63,7 @@ class CompiledPass(Pass):
             self._group = self._schedule.group_from(item)
             config, activity = options.config_of(self._pytest), per_test.activity(self._pytest)
             retains = any(notes.reuses_graphs for notes in self._group.notes.values())
-            self._compiler = Compiler(config, activity, self._essentials, retains=retains)
+            self._compiler = Compiler(config, activity, self._real_builtins, retains=retains)
             self._has_a_group = True
         return (yield)
 
@@ -124,7 +124,7 @@ class CompiledPass(Pass):
         if is_over:
             self._interceptor.end()
         with self.aside(""):
-            while findings.postponed and (is_over or not self._essentials.are_replaced):
+            while findings.postponed and (is_over or not self._real_builtins.are_replaced):
                 findings.postponed.pop(0)()
         error = self._group.errors.get(item.nodeid)
         if error and not is_over:

@@ -18,9 +18,9 @@ from compileci.harness.capture.notes import CallNote, Trait
 from compileci.harness.capture.setting import Setting
 from compileci.harness.runtime import effects, isolation, logs, randomness
 from compileci.harness.runtime.modes import Modes
-from compileci.harness.runtime.module_state import Globals
+from compileci.harness.runtime.module_state import GlobalsSnapshot
 from compileci.harness.spec import Call
-from compileci.harness.values.arrays import plainly
+from compileci.harness.values.arrays import raw_access
 from compileci.harness.values.copying import Inputs, TensorChange, UncopyableError, unchanged
 from compileci.harness.values.precision import OtherPrecision
 
@@ -50,7 +50,7 @@ class SavedCall(Replay):
         self._note = note
         self._setting = setting
         tensors = observation.contents.tensors
-        with plainly():
+        with raw_access():
             read = {path: t for path, t in tensors.items() if t.layout == torch.strided}
             written = {read[p].untyped_storage()._cdata for p in note.outcome.changed & set(read)}
             self._only_read = {t.untyped_storage()._cdata for t in read.values()} - written
@@ -60,9 +60,11 @@ class SavedCall(Replay):
             self._call = self.copy().call
         except (UncopyableError, RecursionError, RuntimeError, TypeError) as error:
             raise NotSavedError from error
-        self.modes = Modes.now(setting.device)
-        self._globals = Globals(note.modules)
-        self._generators = randomness.of_process() | randomness.of_modules(note.modules)
+        self.modes = Modes.current(setting.device)
+        self._globals = GlobalsSnapshot(note.modules)
+        self._generators = randomness.default_generators() | randomness.generators_in_modules(
+            note.modules
+        )
         self._states = randomness.states(self._generators)
 
     def copy(self, change: TensorChange = unchanged) -> Inputs:
@@ -88,13 +90,13 @@ class SavedCall(Replay):
         Raises NotSavedError if anything inside has tried to have an effect.
         """
         with ExitStack() as stack:
-            stack.callback(Globals(self._note.modules).restore)
+            stack.callback(GlobalsSnapshot(self._note.modules).restore)
             stack.callback(
                 randomness.restore, self._generators, randomness.states(self._generators)
             )
             self._globals.restore()
             randomness.restore(self._generators, self._states)
-            stack.enter_context(self.modes.again())
+            stack.enter_context(self.modes.applied())
             stack.enter_context(isolation.quietly())
             stack.enter_context(logs.silenced())
             try:

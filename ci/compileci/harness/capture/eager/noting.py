@@ -81,12 +81,12 @@ class Noting:
         self.traits = Trait.NONE
         self.modules: set[object] = set()
         self._kept: dict[str, int] = {}
-        self._generators = randomness.of_process() | observation.contents.generators
+        self._generators = randomness.default_generators() | observation.contents.generators
         self._states = randomness.states(self._generators)
         self.meet(function.__globals__.get("__name__"))
         observation.begin()
         self._stack = ExitStack()
-        self._effects = self._stack.enter_context(effects.noticed())
+        self._effects = self._stack.enter_context(effects.watched())
         self._stack.callback(self._show_warnings)
         self._warnings = self._stack.enter_context(warnings.catch_warnings(record=True))
         if is_compiled_by_its_library(function):  # it has no eager result but its original's
@@ -97,9 +97,13 @@ class Noting:
         """Code of a module is about to run for the first time in this call."""
         self.modules.add(module)
         if _is_a_library(module):
-            self._kept[module] = module_state.amount_kept(module)
+            self._kept[module] = module_state.count_held_values(module)
             known = {id(generator) for generator in self._generators.values()}
-            found = {n: g for n, g in randomness.of_modules([module]).items() if id(g) not in known}
+            found = {
+                n: g
+                for n, g in randomness.generators_in_modules([module]).items()
+                if id(g) not in known
+            }
             self._generators |= found
             self._states = randomness.states(found) | self._states
 
@@ -121,7 +125,7 @@ class Noting:
             self.traits |= Trait.UNSEEDED
         if self._effects.events:
             self.traits |= Trait.EFFECTS
-        if any(module_state.amount_kept(name) > had for name, had in self._kept.items()):
+        if any(module_state.count_held_values(name) > had for name, had in self._kept.items()):
             self.traits |= Trait.WARMS_UP
         observation = self.observation
         outcome = observation.end(result, self.tracer.error if raised else None)
@@ -131,7 +135,7 @@ class Noting:
         )
         if may_differentiate and (paths := observation.differentiable(outcome)):
             # If eager cannot give the gradients, there is nothing to hold the compiled ones to.
-            with suppress(Exception), warnings.catch_warnings(), effects.noticed(blocks=True):
+            with suppress(Exception), warnings.catch_warnings(), effects.watched(blocks=True):
                 warnings.simplefilter("ignore")
                 backward = functools.partial(observation.add_gradients, outcome, paths, retain=True)
                 self.tracer.follow(backward)

@@ -35,7 +35,7 @@ from compileci.harness.capture.subjects import autograd_functions
 from compileci.harness.capture.subjects.index import Subject, call_of, is_being_transformed
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
-from compileci.harness.values.arrays import Array, plainly
+from compileci.harness.values.arrays import Array, raw_access
 from compileci.harness.values.objects import is_a
 
 #: Of the test's own backwards after a noted call, these many are noted too.
@@ -251,11 +251,11 @@ class Observer:
         observation = Observation(function, call, self._setting.scope)
         kind, setting = (
             observation.signature.kind(),
-            (Modes.now(self._setting.device), function.__name__),
+            (Modes.current(self._setting.device), function.__name__),
         )
         tensors = [each for each, _ in itertools.groupby(kind.tensors)]  # of a list of any length
         same_call = digest((observation.signature.without_state(), *setting))
-        with plainly():
+        with raw_access():
             given = observation.contents.tensors.values()
             self.notes.reuses_graphs |= not all(tensor.is_leaf for tensor in given)
         self._begun = _Begun(
@@ -298,7 +298,7 @@ class Observer:
         note = take_note()
         if reason := self._why_not(note, result, noted.tracer.error if raised else None):
             return reason
-        with plainly():
+        with raw_access():
             tensors = noted.observation.contents.tensors.values()
             requires_grad = any(t.grad_fn is not None for t in tensors)
         series = 0 if raised else self._repeating[subject].add(noted.observation, begun.call)
