@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from compileci.protocol.counts import Metadata, RepeatedCall, SubjectCounts, TestCounts, Work
 from compileci.protocol.differences import CallKind, MismatchRecord
 from compileci.protocol.events import Entry
-from compileci.results import without_records
+from compileci.results import plain_text
 
 Status = Literal["passed", "failed", "skipped", "not_run"]
 
@@ -316,7 +316,7 @@ def _failure(stages: dict[str, Entry], file: str) -> Failure:
         if name == "???" or "death" in stage:
             death = str(stage.get("death", "unknown"))
         elif "crash" in stage:
-            statement, frames = without_records.statement_in(longrepr), _plain_frames(stage)
+            statement, frames = plain_text.statement_in(longrepr), _plain_frames(stage)
             crash = {"statement": statement, "frames": frames} | stage["crash"]
             errors.extend(map(error_of, [crash, *stage.get("also", ())]))
         else:
@@ -338,7 +338,7 @@ def error_of(crash: Entry) -> Error:
     if "mismatch" in crash:
         mismatch: MismatchRecord | None = _MISMATCH.validate_python(crash["mismatch"])
     else:
-        mismatch = without_records.mismatch_in(message)
+        mismatch = plain_text.mismatch_in(message)
     return Error(
         message[:_MAX_TEXT],
         path=str(crash.get("path") or ""),

@@ -24,9 +24,9 @@ from compileci.results.header import Measurement, Policy
 from compileci.results.outcomes import Result, ran_before
 from compileci.results.subjects import has_blind_spots, ledger_of
 from compileci.triage import losses, on_trunk
+from compileci.triage.against_base import why_base_does_better, why_new
 from compileci.triage.baseline import Baseline
 from compileci.triage.evidence import ABSENT, Evidence
-from compileci.triage.faults import why_base_does_better, why_new
 from compileci.triage.model import Finding, Verdict
 from compileci.triage.regressions import Regressions
 from compileci.triage.subjects import Change

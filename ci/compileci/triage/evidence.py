@@ -16,7 +16,7 @@ from compileci.results.folding import CellRun
 from compileci.results.header import Measurement, Policy, Problem, Standing
 from compileci.results.outcomes import Result
 from compileci.triage import renames
-from compileci.triage.faults import is_no_worse
+from compileci.triage.against_base import is_no_worse
 
 T = TypeVar("T")
 #: A cell's trunk runs, newest first.
