@@ -174,7 +174,7 @@ def test_an_edit_changes_no_entry_that_stays(written, indent, newline, encoding,
     content = text.replace("\n", newline).encode(encoding)
     dropped = [index for index, (_, drop) in enumerate(written) if drop]
     new = {"tests": ["a: #1"], "cause": "d", "reason": "r"}
-    after = editing.edited(content, dropped, [new], "")
+    after = editing.edit_entries(content, dropped, [new], "")
     kept = [e for index, e in enumerate(known.parse("old", content)) if index not in dropped]
     assert known.parse("new", after) == [*kept, known.KnownFailure(**new)]
     before_the_ending = text.removesuffix(ending).replace("\n", newline).encode(encoding)
@@ -186,14 +186,16 @@ def test_the_same_for_a_list_in_brackets(drops, indent, adds):
     old = [{"tests": f"t{n}", "cause": "c", "reason": "r"} for n in range(len(drops))]
     new = [{"tests": "new", "cause": "c", "reason": "r"}] if adds else []
     dropped = [index for index, drop in enumerate(drops) if drop]
-    after = editing.edited(json.dumps({"failures": old}, indent=indent).encode(), dropped, new, "")
+    after = editing.edit_entries(
+        json.dumps({"failures": old}, indent=indent).encode(), dropped, new, ""
+    )
     kept = [entry for entry, drop in zip(old, drops, strict=True) if not drop]
     assert yaml.safe_load(after) == {"failures": kept + new}
 
 
 def test_an_edit_that_would_change_an_old_entry_is_refused(accept, monkeypatch):
-    real = editing.edited
-    monkeypatch.setattr(editing, "edited", lambda *a: real(*a).replace(b"still", b"other"))
+    real = editing.edit_entries
+    monkeypatch.setattr(editing, "edit_entries", lambda *a: real(*a).replace(b"still", b"other"))
     with pytest.raises(AssertionError, match="is left as it was"):
         accept()
     assert accept.path.read_text() == FILE

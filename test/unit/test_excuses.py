@@ -10,7 +10,7 @@ from compileci.render.outline import title
 from compileci.results import folding
 from compileci.results.header import BaseAnswers, Policy, Problem
 from compileci.results.outcomes import result_of
-from compileci.results.subjects import compiled
+from compileci.results.subjects import compiled_subjects
 from compileci.triage.classify_run import judge
 from compileci.triage.trend import trends
 from fakes import (
@@ -293,7 +293,7 @@ class World:
         if "answers" in has:
             tests = [entry["nodeid"] for entry in self.base]
             policy = Policy(cells=[CELL], **self.policy)
-            subjects = compiled({entry["nodeid"]: result_of(entry) for entry in self.base})
+            subjects = compiled_subjects({entry["nodeid"]: result_of(entry) for entry in self.base})
             answers = BaseAnswers(
                 commit="base", policy=policy, collected=tests, tests=self.base, subjects=subjects
             )

@@ -56,7 +56,7 @@ def watching(*entries, **header):
 
 def asked(*entries, **more):
     results = {entry["nodeid"]: result_of(entry) for entry in entries}
-    found = {"policy": Policy(), "tests": entries, "subjects": subjects.compiled(results)}
+    found = {"policy": Policy(), "tests": entries, "subjects": subjects.compiled_subjects(results)}
     return BaseAnswers(commit="base", **found | more)
 
 

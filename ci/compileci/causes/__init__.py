@@ -1,1 +1,1 @@
-"""From a failure to its cause; known failures; failures outside the tests."""
+"""Reduce failures to causes, and match those with each other and with known failures."""

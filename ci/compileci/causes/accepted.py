@@ -1,4 +1,4 @@
-"""What a known failure has accepted: the kinds of call that fail, and how badly."""
+"""Record what a known failure has accepted: the kinds of call that fail, and how badly."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from compileci.common.yamlfile import Section
 from compileci.protocol.differences import CallKind, Size, TensorKind
 from compileci.protocol.names import without_private
 
-#: Other processors and builds may move a fault so far. It never adds up, as the entry stays.
+#: How far other processors and builds may move a fault. The entry stays, so this never adds up.
 _SLACK = 1.1
 #: Rounding moves further and in a few more elements, and so may another test's numbers.
 _WIDE_SLACK, _STRAY_ELEMENTS = 2.0, 3
@@ -24,22 +24,22 @@ class Accepted(Section):
 
     #: The dtypes, ranks, layouts, flags and grad mode of a subject's call.
     call: str | None = None
-    #: Or else the test's own failing statement, with the variables of its loops.
+    #: The test's own failing statement, with the variables of its loops, if there is no `call`.
     at: str | None = None
     #: What differs, and in which part of the result.
     check: str | None = None
     #: The largest finite gap, and the share of the elements that are wrong.
     off_by: float | None = Field(default=None, ge=0)
     share: float | None = Field(default=None, ge=0, le=1)
-    #: With `off_by`: whether an element may also be NaN or infinite on only one side.
+    #: Whether, beside `off_by`, an element may be NaN or infinite on only one side.
     non_finite: bool = False
 
     @classmethod
     def of(cls, fault: Fault) -> Accepted:
-        """Describe a fault, and nothing more."""
+        """Return the narrowest item that allows a fault."""
         found: dict[str, object] = {}
         if fault.kind:
-            found["call"] = _in_words(fault.kind)
+            found["call"] = _describe_kind(fault.kind)
         elif fault.statement:
             found["at"] = scrub(fault.statement)
         if fault.cause.error and fault.cause.error.mismatch:
@@ -64,11 +64,11 @@ class Accepted(Section):
         return self.covers(seen, slack=_SLACK if is_steady else _WIDE_SLACK)
 
     def covers(self, other: Accepted, slack: float = 1) -> bool:
-        """Return whether it allows all that another does, but for the slack."""
+        """Return whether this item allows all that another does, give or take the slack."""
         places = zip(self._place, other._place, strict=True)
         bounds = [(self.off_by, other.off_by), (self.share, other.share)]
         return (
-            all(mine is None or _same(mine, theirs) for mine, theirs in places)
+            all(mine is None or _is_same_text(mine, theirs) for mine, theirs in places)
             and all(
                 mine is None or (theirs is not None and theirs <= slack * mine)
                 for mine, theirs in bounds
@@ -91,7 +91,7 @@ def describe(faults: Iterable[Fault]) -> list[Accepted]:
     ]
 
 
-def _same(mine: str, theirs: str | None) -> bool:
+def _is_same_text(mine: str, theirs: str | None) -> bool:
     return theirs is not None and without_private(scrub(mine)) == without_private(theirs)
 
 
@@ -99,11 +99,11 @@ def _finite_gap(size: Size) -> float:
     return size.finite_gap if size.gap is None else size.gap
 
 
-def _in_words(kind: CallKind) -> str:
-    words = [*map(_tensor_in_words, kind.tensors), *kind.flags]
+def _describe_kind(kind: CallKind) -> str:
+    words = [*map(_describe_tensor, kind.tensors), *kind.flags]
     return scrub(", ".join(words if kind.grad_enabled else [*words, "no_grad"])) or "no tensor"
 
 
-def _tensor_in_words(kind: TensorKind) -> str:
+def _describe_tensor(kind: TensorKind) -> str:
     layout = "" if kind.layout == "contiguous" else f" {kind.layout}"
     return f"{kind.dtype} {kind.rank}d{layout}{' requires_grad' * kind.requires_grad}"

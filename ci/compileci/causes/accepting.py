@@ -1,4 +1,4 @@
-"""What a run changes in known_failures.yaml: the entries that it adds, and those that it drops."""
+"""Work out which entries a run adds to known_failures.yaml, and which it updates or drops."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _PLACEHOLDER = "still to be written"
 
 @dataclass(frozen=True)
 class AgainstBase:
-    """What only the base, or trunk's history, shows about a run."""
+    """The facts about a run that only the base, or trunk's history, shows."""
 
     #: By cell and test: new graph breaks, recompiles and losses, and what overrides an old entry.
     causes: Mapping[tuple[str, str], Iterable[Cause]] = field(default_factory=dict)
@@ -66,12 +66,12 @@ def accept(
     An entry is dropped only if all its tests passed in every cell that it applies to, each on its
     label's own build. With `force`, the cells and builds that ran are enough.
     """
-    entries = _entries(path, content, reason)
+    entries = _parse_entries(path, content, reason)
     edit = Edit(content)
-    has_new_reasons = entries != _entries(path, content, "")
+    has_new_reasons = entries != _parse_entries(path, content, "")
     new_causes, rename = {}, renamer(against_base.renames)
     for index, entry in enumerate(entries):
-        if successors := _successors(entry, entries, runs, rename):
+        if successors := _find_renamed_causes(entry, entries, runs, rename):
             new_causes[index] = _updated_causes(entry, successors, runs)
             entries[index] = entry.model_copy(update={"cause": migrate_causes(new_causes[index])})
             edit.updated += successors
@@ -83,59 +83,63 @@ def accept(
     ]
     obsolete = []
     for index, entry in enumerate(entries):
-        if not _passes(entry, runs, path.parent.resolve()):
+        if not _has_passed_everywhere(entry, runs, path.parent.resolve()):
             continue
         if force or not any(entry.applies(cell, torch) for cell, torch in others):
             edit.dropped.append(entry)
             obsolete.append(index)
         else:
             edit.kept.append(entry)
-    additions = _additions(entries, runs, matrix, reason, against_base)
+    additions = _new_entries(entries, runs, matrix, reason, against_base)
     edit.added = [str(addition["cause"]) for addition in additions]
     if additions or obsolete or new_causes or has_new_reasons:
-        edit.content = editing.edited(content, obsolete, additions, reason, new_causes)
+        edit.content = editing.edit_entries(content, obsolete, additions, reason, new_causes)
         expected = [entry for index, entry in enumerate(entries) if index not in obsolete]
         expected += [
             KnownFailure.model_validate(new | {"reason": reason or _PLACEHOLDER})
             for new in additions
         ]
-        _prove(path, edit.content, expected)
+        _check_round_trip(path, edit.content, expected)
     return edit
 
 
 def accept_findings(path: Path, content: bytes, findings: list[Finding], reason: str) -> Edit:
-    """Add an entry for each of a hunt's findings that has none. It drops no entry."""
-    entries = _entries(path, content, reason)
+    """Add an entry for each of a hunt's findings that has none. No entry is dropped."""
+    entries = _parse_entries(path, content, reason)
     additions: list[dict[str, Any]] = []
     for finding in findings:
-        test = hunts.as_a_test(finding.function)
+        test = hunts.pseudo_test_id(finding.function)
         alike = (e for e in entries if e.names(test) and e.applies(finding.cell, finding.torch))
         if not any(finding.cause in entry.cause for entry in alike):
             additions.append({"tests": test, "cause": finding.cause})
     edit = Edit(content, added=[str(addition["cause"]) for addition in additions])
     if additions:
-        edit.content = editing.edited(
+        edit.content = editing.edit_entries(
             content, [], [a | {"reason": reason} for a in additions], reason, {}
         )
         written = ({**each, "reason": reason or _PLACEHOLDER} for each in additions)
-        _prove(path, edit.content, [*entries, *map(KnownFailure.model_validate, written)])
+        _check_round_trip(
+            path, edit.content, [*entries, *map(KnownFailure.model_validate, written)]
+        )
     return edit
 
 
-def _successors(
+def _find_renamed_causes(
     entry: KnownFailure,
     entries: list[KnownFailure],
     runs: list[CellRun],
     rename: Rename,
 ) -> list[tuple[str, str]]:
-    """Each of its causes that now shows under another function's name, with that."""
+    """Return each of an entry's causes that now names another function, with its new text."""
     found = []
-    for run in (run for run in runs if entry.applies(run.name, _torch(run))):
-        applying = [each for each in entries if each.applies(run.name, _torch(run))]
+    for run in (run for run in runs if entry.applies(run.name, _torch_version(run))):
+        applying = [each for each in entries if each.applies(run.name, _torch_version(run))]
         for test in filter(entry.names, run.results):
             causes = known.unexpected(applying, run.policy, test, run.results[test])
             found += [
-                (old, new.text) for new in causes if (old := entry.outdated_by(test, new, rename))
+                (old, new.text)
+                for new in causes
+                if (old := entry.find_outdated_cause(test, new, rename))
             ]
     return list(dict.fromkeys(found))
 
@@ -143,7 +147,7 @@ def _successors(
 def _updated_causes(
     entry: KnownFailure, successors: list[tuple[str, str]], runs: list[CellRun]
 ) -> list[str]:
-    """An old cause stays beside its successor as long as a test still shows it."""
+    """Return an entry's new causes. An old one stays as long as a test still shows it."""
     results = (run.results[test] for run in runs for test in filter(entry.names, run.results))
     seen = {cause.text for result in results for cause in causes_of(result)}
     causes = []
@@ -153,19 +157,19 @@ def _updated_causes(
     return list(dict.fromkeys(causes))
 
 
-def _prove(path: Path, content: bytes, expected: list[KnownFailure]) -> None:
-    """The new file must read as the old entries that stay, and then the new ones."""
+def _check_round_trip(path: Path, content: bytes, expected: list[KnownFailure]) -> None:
+    """Raise UsageError unless the new file reads as the entries that stay, then the new ones."""
     refusal = f"{path} is left as it was, because the edit would not read back as intended"
     try:
-        found = _entries(path, content, "")
+        found = _parse_entries(path, content, "")
     except UsageError as error:
         raise UsageError(f"{refusal}: {error}") from None
     if found != expected:
         raise UsageError(f"{refusal}; give each entry a dash and a `reason` of its own")
 
 
-def _entries(path: Path, content: bytes, reason: str) -> list[KnownFailure]:
-    """The entries, those of an earlier `accept` that still lack their reason included."""
+def _parse_entries(path: Path, content: bytes, reason: str) -> list[KnownFailure]:
+    """Return the entries, including those of an earlier `accept` that still lack a reason."""
     document = Document.parse(str(path), content)
     data = document.data
     if isinstance(data, dict) and isinstance(listed := data.get("failures"), list):
@@ -177,12 +181,12 @@ def _entries(path: Path, content: bytes, reason: str) -> list[KnownFailure]:
     return document.validate(known.KnownFailures).failures
 
 
-def _torch(run: CellRun) -> str | None:
+def _torch_version(run: CellRun) -> str | None:
     return run.build.torch if run.build else None
 
 
 def _is_on_its_own_build(run: CellRun, matrix: Matrix) -> bool:
-    """As opposed to one that `--torch` or `--python` has put in its place."""
+    """Return whether a cell ran on its label's build, and not one of `--torch` or `--python`."""
     cell = next((cell for cell in matrix.cells if cell.name == run.name), None)
     if cell is None or run.header is None or run.build is None:
         return True  # a plain report says nothing of its build
@@ -195,22 +199,22 @@ def _is_on_its_own_build(run: CellRun, matrix: Matrix) -> bool:
     return is_newest and version.is_devrelease == (spec.channel == "nightly")
 
 
-def _passes(entry: KnownFailure, runs: list[CellRun], folder: Path) -> bool:
-    """Whether every test that it names ran and passed, wherever it applies."""
-    applying = [run for run in runs if entry.applies(run.name, _torch(run))]
+def _has_passed_everywhere(entry: KnownFailure, runs: list[CellRun], folder: Path) -> bool:
+    """Return whether every test that an entry names ran and passed, wherever it applies."""
+    applying = [run for run in runs if entry.applies(run.name, _torch_version(run))]
     for run in applying:
         named = {test: result for test, result in run.results.items() if entry.names(test)}
         has_patterns = any("*" in test for test in entry.tests)
         has_all = named.keys() >= set(entry.all_tests) and not has_patterns
-        has_all = has_all or _leaves_none_out(entry, run, folder)
+        has_all = has_all or _ran_every_named_test(entry, run, folder)
         all_passed = all(result.status == "passed" for result in named.values())
         if not (named and has_all and all_passed and run.complete):
             return False
     return bool(applying) and not entry.is_about_passing_tests
 
 
-def _leaves_none_out(entry: KnownFailure, run: CellRun, folder: Path) -> bool:
-    """Whether the run has every test that the entry could name. `folder` holds the file."""
+def _ran_every_named_test(entry: KnownFailure, run: CellRun, folder: Path) -> bool:
+    """Return whether a run has every test that an entry could name. `folder` holds the file."""
     for header in run.headers:
         is_narrowed = header.pytest_args or header.other_suite not in (None, str(folder))
         if is_narrowed or any(map(entry.names, header.deselected)):
@@ -220,41 +224,44 @@ def _leaves_none_out(entry: KnownFailure, run: CellRun, folder: Path) -> bool:
     return not any(a.startswith(b) or b.startswith(a) for a in skipped for b in starts)
 
 
-def _additions(
+def _new_entries(
     entries: list[KnownFailure],
     runs: list[CellRun],
     matrix: Matrix,
     reason: str,
     against_base: AgainstBase,
 ) -> list[dict[str, Any]]:
+    """Return an entry, as plain data, for each cause that no entry excuses."""
     found: dict[str, list[tuple[str, CellRun, list[Fault]]]] = defaultdict(list)
     for run in runs:
-        applying = [entry for entry in entries if entry.applies(run.name, _torch(run))]
-        since_the_run = known.added(applying, known.recorded(run.policy.known_failures))
+        applying = [entry for entry in entries if entry.applies(run.name, _torch_version(run))]
+        since_the_run = known.added_entries(
+            applying, known.parse_recorded(run.policy.known_failures)
+        )
         # A test whose whole file is skipped has no result.
         named = {test: NOT_RUN for cell, test in against_base.causes if cell == run.name}
         for test, result in (named | run.results).items():
             causes = known.unexpected(applying, run.policy, test, result)
             causes = [cause for cause in causes if cause.mismatch or not result.passed_on_retry]
-            causes += known.unexcused(
+            causes += known.unexcused_causes(
                 since_the_run, test, against_base.causes.get((run.name, test), ())
             )
             for cause in causes:
                 found[cause.text].append((test, run, faults_of(result, [cause])))
     return [
         {
-            **_naming({test for test, _, _ in places}),
-            **_scope({run.name: run for _, run, _ in places}, matrix),
+            **_test_keys({test for test, _, _ in places}),
+            **_scope_keys({run.name: run for _, run, _ in places}, matrix),
             "cause": cause,
-            **_extent((test, faults) for test, _, faults in places),
+            **_accepted_key((test, faults) for test, _, faults in places),
             "reason": reason,
         }
         for cause, places in sorted(found.items())
     ]
 
 
-def _extent(seen: Iterable[tuple[str, list[Fault]]]) -> dict[str, Any]:
-    """Write down, by test, the kinds of call that fail and how badly."""
+def _accepted_key(seen: Iterable[tuple[str, list[Fault]]]) -> dict[str, Any]:
+    """Return a new entry's `accepted`: by test, the kinds of call that fail and how badly."""
     faults: dict[str, list[Fault]] = defaultdict(list)
     for test, own in seen:
         faults[test] += own
@@ -266,16 +273,22 @@ def _extent(seen: Iterable[tuple[str, list[Fault]]]) -> dict[str, Any]:
     return {"accepted": items} if all(items.values()) and any(map(any, items.values())) else {}
 
 
-def _naming(tests: set[str]) -> dict[str, list[str]]:
-    """Under `tests`, the id `test_op[*]` would be a pattern that fits `test_op[+]`."""
+def _test_keys(tests: set[str]) -> dict[str, list[str]]:
+    """Return a new entry's `tests` and `exact_tests`.
+
+    Under `tests`, the id `test_op[*]` would be a pattern that fits `test_op[+]`.
+    """
     starred = {test for test in tests if "*" in test}
     keys = {"tests": sorted(tests - starred), "exact_tests": sorted(starred)}
     return {key: ids for key, ids in keys.items() if ids}
 
 
-def _scope(runs: dict[str, CellRun], matrix: Matrix) -> dict[str, Any]:
-    """The cells and versions of a new entry. A fault of the newest release is the nightly's too."""
-    seen = sorted(Version(version) for version in map(_torch, runs.values()) if version)
+def _scope_keys(runs: dict[str, CellRun], matrix: Matrix) -> dict[str, Any]:
+    """Return a new entry's `cells` and `torch`.
+
+    A fault of the newest release is taken to be the nightly's too.
+    """
+    seen = sorted(Version(version) for version in map(_torch_version, runs.values()) if version)
     if not seen:
         return {"cells": sorted(runs)}
     oldest, newest = seen[0].base_version, seen[-1].base_version

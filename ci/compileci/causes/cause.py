@@ -1,4 +1,4 @@
-"""Reduce a failure to its causes. They are worked out on reading, so old reports get new rules."""
+"""Reduce a failure to its causes. This happens on reading, so old reports get new rules."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ GRAPH_BREAK = "graph break: "
 NO_LONGER_COMPARED = "no longer compared: "
 RECOMPILE = "recompile: "
 MORE_WORK = "more work to compile: "
-#: The causes that a passing test can show.
-OF_SUBJECTS = (GRAPH_BREAK, NO_LONGER_COMPARED, RECOMPILE, MORE_WORK)
+#: The beginnings of the causes that a passing test can show.
+SUBJECT_PREFIXES = (GRAPH_BREAK, NO_LONGER_COMPARED, RECOMPILE, MORE_WORK)
 
 _FRAME = re.compile(r'^\s+File "([^"\n]+)", line (\S+) in (.+)', re.MULTILINE)
-_HARNESS = re.compile(
+_TEST_MACHINERY = re.compile(
     r"/(?:compileci/(?:harness|protocol)|_pytest|pluggy|xdist|execnet|pytest)/|^<|/runpy\.py"
 )
 _HARNESS_PATH = re.compile(r"/compileci/(?:harness|protocol)/")
@@ -33,7 +33,7 @@ _EXIT_CODE = re.compile(
     r"\W{0,3}-?\d+\W*$|died with <Signals"
 )
 _PLACE = re.compile(r" \((?:in|at|tracing) [^()]*\)$")
-#: The machine has failed, or the eager pass has died: the test has not been checked at all.
+#: Signs that the machine has failed or the eager pass has died, so that nothing was checked.
 _NOT_CHECKED = re.compile(
     r"No space left on device|Disk quota exceeded|\[Errno (?:5|12|23|24|27|28|122)\]"
     r"|^(?:MemoryError|[\w.]*\.EagerPassError)\b"
@@ -43,12 +43,15 @@ _SAYS_NOTHING = re.compile(r"(?:assert (?:not )?(?:False|True|None|0|tensor\(Fal
 
 @dataclass(frozen=True)
 class Cause:
-    """Equal texts mean the same fault, unless the cause is `generic`."""
+    """A failure in words that stay the same from run to run.
+
+    Equal texts mean the same fault, unless the cause is `generic`. `identity` has the looser rules.
+    """
 
     text: str
-    #: Any fault may lie behind it: a bare exit code, a death without a stack, or a full disk.
+    #: Whether any fault may lie behind it, as with a bare exit code or a full disk.
     generic: bool = False
-    #: A wrong result. Passing on a retry does not excuse it.
+    #: Whether it is a wrong result, which passing on a retry does not excuse.
     mismatch: bool = False
     death: bool = False
     #: What to show of the failure: its text, or the record for `render` to word.
@@ -56,31 +59,31 @@ class Cause:
     #: The subject in which it showed, and a `file:line` in the user's code, if they are known.
     subject: str = field(default="", compare=False)
     place: str = field(default="", compare=False)
-    #: For a failure, the places among which `located` chooses, the outermost first.
+    #: The places of a failure among which `located` chooses, the outermost first.
     frames: tuple[str, ...] = field(default=(), compare=False)
-    #: For an error in a subject, a digest of the call's arguments.
+    #: A digest of the call's arguments, if the error arose in a subject.
     signature: str = field(default="", compare=False)
-    #: What it was made from, unless that is a death.
+    #: The error that the cause was made from. A death has none.
     error: Error | None = field(default=None, compare=False)
-    #: For a plain `assert`, its text with pytest's printout of the values in place of the source.
+    #: The text of a plain `assert`, with pytest's printout of the values in place of the source.
     printout: str = field(default="", compare=False)
     #: The text before `scrub` has shortened it, if it has a place in the harness.
     unshortened: str = field(default="", compare=False)
 
     @property
     def gist(self) -> str:
-        """Its text without the place, for telling the same error in other code."""
+        """Return the text without the place."""
         return _PLACE.sub("", self.text)
 
 
 def causes_of(result: Result) -> tuple[Cause, ...]:
-    """The distinct causes of all attempts, first attempt first."""
+    """Return the distinct causes of all attempts, those of the first attempt first."""
     return tuple(dict.fromkeys(every_cause_of(result)))
 
 
 def every_cause_of(result: Result) -> Iterator[Cause]:
-    """One for each error, so also the same cause in two subjects."""
-    return (cause for failure in result.failures for cause in _of_failure(failure))
+    """Yield a cause for each error, so one text may appear for two subjects."""
+    return (cause for failure in result.failures for cause in _causes_of_failure(failure))
 
 
 def compiled_causes_of(result: Result) -> tuple[Cause, ...]:
@@ -95,30 +98,30 @@ def compiled_causes_of(result: Result) -> tuple[Cause, ...]:
 
 
 def is_never_flaky(causes: Iterable[Cause]) -> bool:
-    """Return whether one is a wrong result or a death without a stack, which no pass excuses."""
+    """Return whether a cause is one that no pass excuses: a wrong result or a stackless death."""
     return any(cause.mismatch or (cause.death and cause.generic) for cause in causes)
 
 
 def of_error(error: Error) -> Cause:
-    """The cause of an error that was raised outside a test."""
-    return _of_error(error, "", "")
+    """Return the cause of an error that was raised outside a test."""
+    return _cause_of_error(error, "", "")
 
 
 @functools.lru_cache(maxsize=4096)
 def of_graph_break(reason: str, place: str = "", subject: str = "") -> Cause:
-    """The cause that a new graph break counts as."""
+    """Return the cause that a new graph break counts as."""
     text = scrub(f"{GRAPH_BREAK}{messages.break_reason(reason)}")
     return Cause(text, excerpt=reason, subject=subject, place=messages.without_resume(place))
 
 
-def of_lost_coverage(subject: str, reason: str, excerpt: str, place: str) -> Cause:
-    """The cause for a subject that the base compares and the change does not."""
+def cause_of_lost_coverage(subject: str, reason: str, excerpt: str, place: str) -> Cause:
+    """Return the cause for a subject that the base compares and the change does not."""
     text = scrub(f"{NO_LONGER_COMPARED}{subject} ({reason})")
     return Cause(text, excerpt=excerpt, subject=subject, place=messages.without_resume(place))
 
 
-def of_recompile(call: Repeats) -> Cause:
-    """The cause for a repeated call that has compiled again. It has the guard without numbers."""
+def cause_of_recompile(call: Repeats) -> Cause:
+    """Return the cause for a repeated call that compiled again: its guard without numbers."""
     guard = re.sub(r"(?<![\w.[])-?\d[\d.]*(?:e[-+]?\d+)?", "<n>", call.guard)
     excerpt = (
         f"{call.subject} was called again with the same sizes and scalars, and compiled again in "
@@ -129,13 +132,13 @@ def of_recompile(call: Repeats) -> Cause:
     return Cause(scrub(f"{RECOMPILE}{guard}"), excerpt=excerpt, subject=call.subject, place=place)
 
 
-def of_more_work(subject: str) -> Cause:
-    """The cause for a large rise in the work of compiling a subject."""
+def cause_of_more_work(subject: str) -> Cause:
+    """Return the cause for a large rise in the work of compiling a subject."""
     return Cause(scrub(f"{MORE_WORK}{subject}"), subject=subject)
 
 
 def located(cause: Cause, cell: CellRun) -> Cause:
-    """With its place in the user's code: the innermost line, or else its subject's definition."""
+    """Return a cause with its innermost line in the user's code, or else its subject's line."""
     definition = cell.header.places.get(cause.subject, "") if cell.header else ""
     place = cell.places.innermost([cause.place]) or cell.places.innermost(
         [definition, *cause.frames]
@@ -147,22 +150,23 @@ def located(cause: Cause, cell: CellRun) -> Cause:
 
 
 def joined(causes: Iterable[Cause]) -> str:
-    """One text for a test that failed in several ways."""
+    """Return one text for a test that failed in several ways."""
     return " + ".join(sorted({cause.text for cause in causes}))
 
 
-def _of_failure(failure: Failure) -> list[Cause]:
+def _causes_of_failure(failure: Failure) -> list[Cause]:
     if failure.death:
-        return [_of_death(failure)]
+        return [_cause_of_death(failure)]
     if not any(error.message for error in failure.errors):
         return [Cause("failed without a message", generic=True)]
     line = _failing_line(failure.text)
-    return [_of_error(error, file_name(failure.file), line) for error in failure.errors]
+    return [_cause_of_error(error, file_name(failure.file), line) for error in failure.errors]
 
 
 @functools.lru_cache(maxsize=4096)
-def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
-    cause = _worded(error, test_file, failing_line)
+def _cause_of_error(error: Error, test_file: str, failing_line: str) -> Cause:
+    """Word an error, and attach what is known of its call, its frames and its `assert`."""
+    cause = _word_error(error, test_file, failing_line)
     if error.kind and isinstance(cause.excerpt, str):
         call = sentences.of_call(error.subject, error.arguments)
         cause = replace(cause, excerpt=f"in the call {call}:\n{cause.excerpt}")
@@ -170,24 +174,25 @@ def _of_error(error: Error, test_file: str, failing_line: str) -> Cause:
     frames = (*map(messages.without_resume, error.frames), *messages.traced_frames(error.message))
     generic = cause.generic or bool(_NOT_CHECKED.search(error.message))
     if error.assertion and not cause.text.startswith("mismatch"):
-        where = _where(error, test_file)
+        where = _place_raised(error, test_file)
         cause = replace(
             cause, text=scrub(f"AssertionError: {error.assertion}{where}"), printout=cause.text
         )
     return replace(cause, error=error, mismatch=is_a_mismatch, frames=frames, generic=generic)
 
 
-def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
+def _word_error(error: Error, test_file: str, failing_line: str) -> Cause:
+    """Choose the text of an error's cause, by the kind of error."""
     kind, whole = messages.unwrap(error.message)
     text = messages.without_trailer(whole)
     excerpt = f"{kind}: {text}" if kind else text
-    where = _where(error, test_file)
+    where = _place_raised(error, test_file)
 
     if record := error.mismatch:
         shown = record if all(call.kind for call in record.calls) else text
-        text = scrub(mismatch.of_record(record))
+        text = scrub(mismatch.describe_record(record))
         return Cause(text, mismatch=True, excerpt=shown, subject=record.subject)
-    if close := mismatch.of_assert_close(text):
+    if close := mismatch.describe_assert_close(text):
         return Cause(close, mismatch=True, excerpt=text)
     if fake := messages.fake_tensor_error(whole):
         return Cause(scrub(fake), excerpt=fake, subject=error.subject, signature=error.signature)
@@ -195,14 +200,14 @@ def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
         where = ""
     elif "Developer debug context:" in text or kind in ("Unsupported", "UserError"):
         # Dynamo raises these from a few helpers of its own; what matters is the code it read.
-        text, where = messages.break_reason(text), _where_traced(whole)
+        text, where = messages.break_reason(text), _place_traced(whole)
         excerpt = re.sub(r"(?m)^\s*(?:Hint:.*)?\n", "", excerpt)
     elif kind in ("CppCompileError", "CUDACompileError"):
         text, where = messages.compiler_error(text), ""
     elif not where and _SAYS_NOTHING.fullmatch(text) and failing_line:
         where = f" (at {failing_line})"
     is_in_the_harness = where in (IN_THE_HARNESS, TRACING_THE_HARNESS)
-    if target := messages.operator(whole):
+    if target := messages.failing_operator(whole):
         where = f" [{target}]{where}"
     says_nothing = where in ("", IN_THE_HARNESS, TRACING_THE_HARNESS) and not text
     wording = ": ".join(filter(None, [kind, text])) + where
@@ -220,7 +225,7 @@ def _worded(error: Error, test_file: str, failing_line: str) -> Cause:
     )
 
 
-def _where(error: Error, test_file: str) -> str:
+def _place_raised(error: Error, test_file: str) -> str:
     """Name the function that raised an error, unless that is in the test's own file.
 
     An error of torch's C++ code counts as raised by its caller, which may be the harness. Known
@@ -233,7 +238,7 @@ def _where(error: Error, test_file: str) -> str:
     return f" (in {place})" if place else ""
 
 
-def _where_traced(message: str) -> str:
+def _place_traced(message: str) -> str:
     """Name the function that dynamo was reading when it raised an error."""
     if not (frames := messages.traced_frames(message)):
         return ""
@@ -242,7 +247,7 @@ def _where_traced(message: str) -> str:
 
 
 def _failing_line(longrepr: str) -> str:
-    """The source line above pytest's last `E` lines."""
+    """Return the source line above pytest's last `E` lines."""
     source = found = ""
     for line in longrepr.splitlines():
         if line.startswith("E "):
@@ -252,13 +257,14 @@ def _failing_line(longrepr: str) -> str:
     return found
 
 
-def _of_death(failure: Failure) -> Cause:
+def _cause_of_death(failure: Failure) -> Cause:
+    """Return the cause of a crash or timeout: its innermost frame outside the test machinery."""
     kind = "timeout" if failure.death == "timeout" else f"crash ({failure.death})"
     threads = re.split(r"(?m)^(?=(?:Current thread|Thread) 0x)", failure.text)[1:]
     # A crash is in the current thread. The signal that asks for a stack may reach any of them.
     mark = "/_pytest/" if failure.death == "timeout" else "Current thread"
     thread = next((text for text in threads if mark in text), "".join(threads[-1:]))
-    frames = [frame for frame in _FRAME.findall(thread) if not _HARNESS.search(frame[0])]
+    frames = [frame for frame in _FRAME.findall(thread) if not _TEST_MACHINERY.search(frame[0])]
     said = failure.text.partition(threads[0])[0] if threads else failure.text
     excerpt = "\n".join([*filter(None, said.splitlines()[-6:]), *thread.splitlines()[1:]])
     if not frames:

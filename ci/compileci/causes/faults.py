@@ -1,4 +1,4 @@
-"""The single things that have gone wrong behind a cause."""
+"""Split a cause into the single things that have gone wrong."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ class Fault:
 
     @property
     def call(self) -> str:
-        """In words."""
+        """Return the failing call in words."""
         return sentences.of_call(self.cause.subject, self.arguments)
 
 
 def faults_of(result: Result, causes: Iterable[Cause] | None = None) -> list[Fault]:
-    """Those of all its attempts, or those that have one of these causes."""
+    """Return the faults of all a test's attempts, or only the faults with these causes."""
     wanted = set(causes_of(result) if causes is None else causes)
     return [f for cause in every_cause_of(result) if cause in wanted for f in faults_in(cause)]
 
@@ -57,12 +57,12 @@ def faults_in(cause: Cause) -> Iterator[Fault]:
         yield Fault((subject, identity.without_helpers(cause)), cause)
     else:
         in_its_call = Fault((), cause, error.kind, error.arguments, statement=error.statement)
-        for name, difference in _measured(cause, error):
+        for name, difference in _keys_and_differences(cause, error):
             yield replace(in_its_call, key=(subject, name), difference=difference)
 
 
-def _measured(cause: Cause, error: Error) -> Iterator[tuple[str, Difference | None]]:
-    """What has failed, and by how much, if the error is a test's own comparison."""
+def _keys_and_differences(cause: Cause, error: Error) -> Iterator[tuple[str, Difference | None]]:
+    """Yield what has failed in an error, and by how much if it is a test's own comparison."""
     if error.mismatch or error.kind:
         yield identity.without_helpers(cause), None
         return

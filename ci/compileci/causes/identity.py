@@ -29,10 +29,10 @@ from compileci.causes.cause import (
     GRAPH_BREAK,
     RECOMPILE,
     Cause,
+    cause_of_recompile,
     causes_of,
     of_error,
     of_graph_break,
-    of_recompile,
 )
 from compileci.causes.scrub import MAX_LENGTH, scrub, shorten
 from compileci.protocol.differences import CallKind
@@ -178,7 +178,7 @@ def graph_break_key(found: Break) -> str:
 
 def recompile_key(call: Repeats) -> str:
     """Return the guard that has failed in a repeated call, without numbers and private names."""
-    return without_private(of_recompile(call).text)
+    return without_private(cause_of_recompile(call).text)
 
 
 def _names_a_neighbour(text: str, cause: Cause) -> bool:

@@ -1,4 +1,4 @@
-"""known_failures.yaml: faults that are not this project's, each with its reason."""
+"""Read known_failures.yaml, and decide which failures its entries excuse."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from compileci.causes import identity
 from compileci.causes.accepted import Accepted
 from compileci.causes.cause import (
-    OF_SUBJECTS,
+    SUBJECT_PREFIXES,
     Cause,
     compiled_causes_of,
     every_cause_of,
@@ -37,21 +37,21 @@ FORMAT = 1
 FILE_NAME = "known_failures.yaml"
 
 
-def _filled(text: str) -> str:
+def _require_text(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be empty")
     return text.strip()
 
 
 def a_reason(text: str) -> str:
-    """Refuse one that says nothing."""
+    """Return a reason without surrounding space, or raise ValueError if it says nothing."""
     if text.strip(" .\n").upper() in ("", "TODO", "TBD", "FIXME"):
         raise ValueError("say why this failure is not the project's to fix")
     return text.strip()
 
 
 Texts = Annotated[
-    list[Annotated[str, AfterValidator(_filled)]], Field(min_length=1), one_or_many(str)
+    list[Annotated[str, AfterValidator(_require_text)]], Field(min_length=1), one_or_many(str)
 ]
 
 
@@ -64,14 +64,14 @@ class KnownFailure(Section):
     tests: Texts = []
     exact_tests: Texts = []
     cells: Texts = ["*"]
-    torch: Annotated[VersionRange, AfterValidator(_filled)] = ""
-    #: As a report prints it. Several, if releases word one fault differently.
+    torch: Annotated[VersionRange, AfterValidator(_require_text)] = ""
+    #: The cause as a report prints it, or several if releases word one fault differently.
     cause: Annotated[Texts, AfterValidator(migrations.migrate_causes)]
     #: By test, how it failed when it was accepted. A test that is not here may fail as any other.
     accepted: Annotated[
         dict[str, Annotated[list[Accepted], Field(min_length=1)]], Field(min_length=1)
     ] = {}
-    #: The failure comes and goes, so a base that does better shows nothing.
+    #: Whether the failure comes and goes, so that a base that does better shows nothing.
     flaky: bool = False
     reason: Annotated[str, AfterValidator(a_reason)]
     link: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
@@ -84,25 +84,25 @@ class KnownFailure(Section):
 
     @property
     def all_tests(self) -> list[str]:
-        """As they are written."""
+        """Return the patterns and the exact ids, as they are written."""
         return [*self.tests, *self.exact_tests]
 
     @property
     def is_about_passing_tests(self) -> bool:
-        """An entry for a graph break or a loss of coverage is at work though its tests pass."""
-        return any(cause.startswith(OF_SUBJECTS) for cause in self.cause)
+        """Return whether the entry is at work though its tests pass, as for a graph break."""
+        return any(cause.startswith(SUBJECT_PREFIXES) for cause in self.cause)
 
     def applies(self, cell: str, torch: str | None) -> bool:
-        """Whether it is in force in this cell."""
+        """Return whether the entry is in force in this cell, on this version of torch."""
         versions = not self.torch or (torch is not None and in_range(torch, self.torch))
-        return versions and _any_fits(self.cells, cell)
+        return versions and _matches_any(self.cells, cell)
 
     def names(self, test: str) -> bool:
-        """Whether it is about this test."""
-        return test in self.exact_tests or _any_fits(self.tests, test)
+        """Return whether the entry is about this test."""
+        return test in self.exact_tests or _matches_any(self.tests, test)
 
     def fits(self, test: str, cause: Cause) -> bool:
-        """Return whether it is about this failure. A generic cause needs the test's whole id."""
+        """Return whether the entry is about this failure. A generic cause needs the whole id."""
         named = test in self.all_tests if cause.generic else self.names(test)
         return named and identity.is_quoted(cause, self.cause)
 
@@ -114,9 +114,10 @@ class KnownFailure(Section):
         )
 
     def _accepted_of(self, test: str) -> list[Accepted]:
+        """Return what is accepted for a test, or else for any of the listed tests."""
         return self.accepted.get(test) or [each for own in self.accepted.values() for each in own]
 
-    def after_renames(self, rename: Rename) -> KnownFailure:
+    def with_renames(self, rename: Rename) -> KnownFailure:
         """Return the same entry for subjects that have got new names."""
         accepted = {
             test: [each.model_copy(update={"at": each.at and rename(each.at)}) for each in own]
@@ -125,22 +126,22 @@ class KnownFailure(Section):
         causes = [rename(text) for text in self.cause]
         return self.model_copy(update={"cause": causes, "accepted": accepted})
 
-    def outdated_by(self, test: str, cause: Cause, rename: Rename) -> str | None:
-        """Return that of its causes which would be this one, but for a function's name."""
+    def find_outdated_cause(self, test: str, cause: Cause, rename: Rename) -> str | None:
+        """Return the entry's cause that would be this one but for a function's name, or None."""
         for text in self.cause if self.names(test) and not self.fits(test, cause) else ():
             if identity.is_renamed_from(cause, text) or identity.is_quoted(cause, [rename(text)]):
                 return text
         return None
 
     def covers(self, other: KnownFailure) -> bool:
-        """Whether the other entry certainly excuses nothing more than this one."""
+        """Return whether the other entry certainly excuses nothing more than this one."""
         return (
             set(other.cause) <= set(self.cause)
             and all(
-                self.names(t) if "*" not in t else _any_fits(self.tests, t) for t in other.tests
+                self.names(t) if "*" not in t else _matches_any(self.tests, t) for t in other.tests
             )
             and all(map(self.names, other.exact_tests))
-            and all(_any_fits(self.cells, pattern) for pattern in other.cells)
+            and all(_matches_any(self.cells, pattern) for pattern in other.cells)
             and is_within(other.torch, self.torch)
             and (self.flaky or not other.flaky)
             and all(self._accepts_all_of(other, test) for test in other.all_tests)
@@ -159,7 +160,7 @@ class KnownFailure(Section):
 
 
 class KnownFailures(Section):
-    """The whole file."""
+    """The content of known_failures.yaml."""
 
     may_be_empty = ("version", "failures")
 
@@ -175,16 +176,16 @@ class KnownFailures(Section):
 
 
 def parse(name: str, content: bytes) -> list[KnownFailure]:
-    """The entries of the file called `name`."""
+    """Return the entries in a file's content. `name` is for error messages."""
     return Document.parse(name, content).validate(KnownFailures).failures
 
 
-def recorded(stored: list[dict[str, Any]]) -> list[KnownFailure]:
+def parse_recorded(stored: list[dict[str, Any]]) -> list[KnownFailure]:
     """Read the known failures in a report."""
     return valid_among(KnownFailure, stored)
 
 
-def added(entries: list[KnownFailure], before: list[KnownFailure]) -> list[KnownFailure]:
+def added_entries(entries: list[KnownFailure], before: list[KnownFailure]) -> list[KnownFailure]:
     """Return the entries that are neither old ones, nor narrower ones in the place of those."""
 
     def key(entry: KnownFailure) -> str:
@@ -198,10 +199,12 @@ def added(entries: list[KnownFailure], before: list[KnownFailure]) -> list[Known
     return [entry for entry in edited if not any(old.covers(entry) for old in replaced)]
 
 
-def unexcused(entries: list[KnownFailure], test: str, causes: Iterable[Cause]) -> list[Cause]:
+def unexcused_causes(
+    entries: list[KnownFailure], test: str, causes: Iterable[Cause]
+) -> list[Cause]:
     """Return the causes that have no entry, or that go beyond what their entries have accepted.
 
-    Give it every cause of a test, since two with one text may differ in their calls.
+    Pass every cause of a test, since two with one text may differ in their calls.
     """
 
     def is_excused(cause: Cause) -> bool:
@@ -214,7 +217,7 @@ def unexcused(entries: list[KnownFailure], test: str, causes: Iterable[Cause]) -
     return list(dict.fromkeys(cause for cause in causes if not is_excused(cause)))
 
 
-def due(policy: Policy, test: str, result: Result) -> list[Cause]:
+def chargeable_causes(policy: Policy, test: str, result: Result) -> list[Cause]:
     """Return every cause of a test that the suite's `eager_failures` does not leave to other CI."""
     is_lenient = result.failures and policy.excuses_eager_failures(test)
     return list((compiled_causes_of if is_lenient else every_cause_of)(result))
@@ -223,9 +226,9 @@ def due(policy: Policy, test: str, result: Result) -> list[Cause]:
 def unexpected(
     entries: list[KnownFailure], policy: Policy, test: str, result: Result
 ) -> list[Cause]:
-    """The causes of a test that neither an entry nor the suite's `eager_failures` covers."""
-    return unexcused(entries, test, due(policy, test, result))
+    """Return a test's causes that neither an entry nor the suite's `eager_failures` covers."""
+    return unexcused_causes(entries, test, chargeable_causes(policy, test, result))
 
 
-def _any_fits(patterns: list[str], text: str) -> bool:
+def _matches_any(patterns: list[str], text: str) -> bool:
     return any(wildcard.matches(pattern, text) for pattern in patterns)

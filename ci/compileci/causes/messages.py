@@ -12,7 +12,7 @@ _WRAPPERS = {
     "LoweringException",
     "SubprocException",
 }
-#: From here on a message is advice, a dump or a stack.
+#: The lines from which on a message is advice, a dump or a stack.
 _TRAILER = re.compile(
     r"^\s*(?:Set TORCH|You can suppress this exception|from user code:|While executing "
     r"|Original traceback:|Exception raised from |frame #0|Found from :|target: |GraphModule: "
@@ -20,7 +20,7 @@ _TRAILER = re.compile(
     r"|Search for `cuda|To execute this test, run|Use -v to get|Full diff:|Caused by: )",
     re.MULTILINE,
 )
-#: Dynamo has both for one `if`, by whether it has inlined the function.
+#: Dynamo has two wordings for a data-dependent `if`, by whether it has inlined the function.
 BRANCHING = "Data-dependent branching"
 _BRANCHES = ("generic_jump", BRANCHING)
 _USER_FRAME = re.compile(r'^\s*File "([^"\n]*)", line (\d+), in (\S+)', re.MULTILINE)
@@ -28,7 +28,7 @@ _FAKE_CALL = re.compile(r"(?:call_function|call_method|call_module) (<[^>\n]*>|[
 
 
 def unwrap(message: str) -> tuple[str, str]:
-    """The type and the text of the innermost error. A rewritten `assert` has no type."""
+    """Return the type and the text of the innermost error. A rewritten `assert` has no type."""
     kind, text = "", message.strip()
     while (not kind or kind in _WRAPPERS) and (found := _TYPE.match(text)):
         kind, text = found[1], text[found.end() :]
@@ -40,29 +40,32 @@ def unwrap(message: str) -> tuple[str, str]:
 
 
 def without_trailer(text: str) -> str:
-    """The part of a message that says what went wrong."""
+    """Return the part of a message that says what went wrong."""
     return _TRAILER.split(text, maxsplit=1)[0].strip()
 
 
-def operator(text: str) -> str:
-    """The operator that inductor was lowering, or that FX was running."""
+def failing_operator(text: str) -> str:
+    """Return the operator that inductor was lowering, or that FX was running."""
     found = re.search(r"^\s*target: (\S+)|^While executing .*target=([\w.]+)", text, re.MULTILINE)
     return (found[1] or found[2]) if found else ""
 
 
 def traced_frames(text: str) -> list[str]:
-    """Each `file:line in function` that dynamo was in, the outermost first."""
+    """Return each `file:line in function` that dynamo was in, the outermost first."""
     frames = _USER_FRAME.findall(text.partition("from user code:")[2])
     return [without_resume("{}:{} in {}".format(*frame)) for frame in frames]
 
 
 def without_resume(place: str) -> str:
-    """After a graph break, dynamo goes on in a function with a name of its own making."""
+    """Return a place with its function's own name, which dynamo changes after a graph break."""
     return re.sub(r" in torch_dynamo_resume_in_(\S+)_at_\d+$", r" in \1", place)
 
 
 def fake_tensor_error(text: str) -> str | None:
-    """The operator and its complaint, without the arguments, which differ from call to call."""
+    """Return the operator that failed on fake tensors and its complaint, or None.
+
+    The arguments are left out, because they differ from call to call.
+    """
     call = _FAKE_CALL.search(text)
     if not call or not ("fake tensors" in text or "Failed running" in text):
         return None
@@ -74,12 +77,12 @@ def fake_tensor_error(text: str) -> str | None:
 
 
 def break_kind(text: str) -> str:
-    """The first line of a graph break's reason, in one wording."""
+    """Return the first line of a graph break's reason, in one wording."""
     return BRANCHING if text.startswith(_BRANCHES) else text.partition("\n")[0]
 
 
 def break_reason(text: str) -> str:
-    """The kind of a graph break, with the operator or call that dynamo names as its context."""
+    """Return the kind of a graph break, with the operator or call that dynamo names."""
     if fake := fake_tensor_error(text):
         return fake
     kind = text.strip().partition("\n")[0].strip()
@@ -90,7 +93,7 @@ def break_reason(text: str) -> str:
 
 
 def compiler_error(text: str) -> str:
-    """The first thing that the C++ compiler complained of, without the command line."""
+    """Return the C++ compiler's first complaint, without the command line."""
     output = text.partition("Output:")[2]
     found = re.search(r"(?:error|undefined reference)\b.*", output)
     return found[0] if found else output.strip()

@@ -1,4 +1,4 @@
-"""The cause of a wrong result: which checks failed, and how badly."""
+"""Word the cause of a wrong result: which checks failed, and how badly."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ _GREATEST = re.compile(
 _MISMATCHED = re.compile(r"Mismatched elements: (\d+) / (\d+)")
 _OPERAND = r"(?:tensor\(|np\.float\d+\()?(-?\d+\.?\d*(?:e[-+]?\d+)?)(?:[,)][^<>\n]*(?:<\w+>\))?)?"
 _BOUND = re.compile(rf"^assert {_OPERAND} ([<>]=?) {_OPERAND}$", re.MULTILINE)
-#: From least to most. Known failures quote these words.
+#: How far values are off, from least to most. Known failures quote these words.
 _GRADES = ("by one level", "in the last digits", "slightly", "grossly")
-#: The shares of the value range up to which the second and the third reach.
+#: The shares of the value range up to which the second and the third grade reach.
 _LAST_DIGITS, _SLIGHTLY = 1e-3, GROSS_SHARE
 
 
-def of_record(record: MismatchRecord) -> str:
-    """For a `Mismatch` of the harness: each check that failed, at its worst."""
+def describe_record(record: MismatchRecord) -> str:
+    """Return the cause of a `Mismatch` of the harness: each failed check, at its worst."""
     grades: dict[str, list[int]] = {}
     for difference in record.differences:
         found = grades.setdefault(difference.check, [])
@@ -41,17 +41,17 @@ def of_record(record: MismatchRecord) -> str:
 
 
 def without_grades(cause: str) -> str:
-    """A cause without the words for how far values are off."""
+    """Return a cause without the words for how far values are off."""
     return re.sub(f" off (?:{'|'.join(_GRADES)})", "", cause)
 
 
 def rank(call: DifferingCall) -> int:
-    """Higher for a call whose values are further off, in the steps that a cause tells apart."""
+    """Return the grade of a call's worst difference."""
     return max((grade(found.size) for found in call.differences if found.size), default=0)
 
 
-def of_assert_close(text: str) -> str | None:
-    """For assert_close and assert_allclose. They name no range: take 255 for integers, else 1."""
+def describe_assert_close(text: str) -> str | None:
+    """Return the cause of a failed `assert_close` or `assert_allclose`, or else None."""
     if not _NOT_CLOSE.search(text):
         return None
     size = size_in(text)
@@ -59,7 +59,10 @@ def of_assert_close(text: str) -> str | None:
 
 
 def size_in(text: str) -> Size | None:
-    """What the message of one of those says of the difference."""
+    """Return the difference in a message of `assert_close` or `assert_allclose`, or None.
+
+    Such a message names no range, so this takes 255 for integers, and otherwise 1.
+    """
     if not (_NOT_CLOSE.search(text) and (found := _GREATEST.search(text))):
         return None
     gap, integers, counts = float(found[1]), found[1].isdecimal(), _MISMATCHED.search(text)
@@ -73,30 +76,30 @@ def size_in(text: str) -> Size | None:
 
 
 def item_in(text: str) -> str:
-    """Which part of a container `assert_close` has found wrong."""
+    """Return the part of a container that `assert_close` has found wrong."""
     return "".join(re.findall(r"The failure occurred for item (.*)", text)[:1])
 
 
 def bound_in(text: str) -> tuple[str, float] | None:
-    """For `assert error < 1e-5`: the condition, and by how much it is missed."""
+    """Return the condition of an `assert error < 1e-5` and by how much it is missed, or None."""
     if not (found := _BOUND.search(text)):
         return None
     return f"{found[2]} {found[3]}", abs(float(found[1]) - float(found[3]))
 
 
 def is_comparison(text: str) -> bool:
-    """Whether another assertion compares tensors, so that a retry must not excuse it."""
+    """Return whether an assertion compares tensors, so that a retry must not excuse it."""
     signs = r"\b(?:allclose|array_equal|torch\.equal|method equal of)\b|values for attribute '\w+'"
     return bool(re.search(signs, text))
 
 
 def is_rounding(size: Size) -> bool:
-    """Whether it is so small that any change to the order of operations changes it."""
+    """Return whether a difference is so small that any reordering of operations changes it."""
     return grade(size) <= _GRADES.index("in the last digits")
 
 
 def grade(size: Size) -> int:
-    """An index into `_GRADES`."""
+    """Return how far values are off, as an index into `_GRADES`."""
     if size.is_one_level:
         return 0
     if size.distance <= _LAST_DIGITS * size.span:

@@ -53,13 +53,13 @@ def shorten(text: str) -> str:
 
 
 def file_name(path: str) -> str:
-    """A path's last part, with its folder if that alone would say nothing."""
+    """Return a path's last part, with its folder if the name is `__init__.py`."""
     *folders, name = re.split(r"[/\\]", path)
     return f"{folders[-1]}/{name}" if name == "__init__.py" and folders else name
 
 
 def _last_part(found: re.Match[str]) -> str:
-    """Checkouts and environments lie elsewhere on each machine, so only the name is kept."""
+    """Reduce a path to its name, since its folders differ from machine to machine."""
     name = file_name(found[0])
     stem, dot, extension = name.partition(".")
     generated = not dot or stem.startswith("tmp") or re.search(r"\d", stem)

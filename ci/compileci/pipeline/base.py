@@ -36,19 +36,19 @@ from compileci.running.pytest_process import Target
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace
 
-#: A question of more tests than these shows its progress.
+#: The base shows its progress if it runs more tests than this.
 _FEW_TESTS = 20
 _SAME_TREE = "it has the very files of the change; name the commit that the change began from"
 
 
-def _failing_in(names: set[str], results: dict[str, Result]) -> Iterator[str]:
-    """The tests that show a fault of one of these subjects."""
+def _tests_failing_in(names: set[str], results: dict[str, Result]) -> Iterator[str]:
+    """Yield the tests that show a fault of one of these subjects."""
     for test, result in results.items():
         if any(cause.subject in names for cause in every_cause_of(result)):
             yield test
 
 
-def _shows_a_cost(result: Result) -> bool:
+def _has_break_or_recompile(result: Result) -> bool:
     return bool(subjects.breaks_of(result)) or subjects.has_recompiled(result)
 
 
@@ -57,14 +57,14 @@ def _may_be_worse(result: Result) -> bool:
     return bool(result.failures) or subjects.has_blind_spots(result)
 
 
-def _on_other_processors(run: CellRun, header: Header) -> set[str]:
+def _tests_on_other_processors(run: CellRun, header: Header) -> set[str]:
     """Return the tests of those of a run's shards that had another kind of processor."""
     others = (each for each in run.headers if not header.has_the_processor_of(each))
     return {test for each in others for test in each.own_tests}
 
 
 class Base:
-    """The base of one cell."""
+    """Checks out the base commit, and runs the tests that one cell needs an answer about."""
 
     def __init__(self, request: Request, commit: str, cell: Cell) -> None:
         assert request.project.checkout
@@ -84,9 +84,9 @@ class Base:
         space: Workspace,
         stop: Stop,
     ) -> BaseAnswers:
-        """Ask it about whatever in a shard's results may be new, and which tests it has."""
+        """Ask the base about whatever in a shard's results may be new, and for its tests."""
         results, edited = head.entries.results(), self._has_other_tests()
-        answers = BaseAnswers(commit=self._commit, policy=self._policy())
+        answers = BaseAnswers(commit=self._commit, policy=self._read_policy())
         if header.event not in TRUNK_EVENTS and not self._checkout.changed_since(self._commit):
             console.say(f"warning: the base {self._commit[:12]} excuses nothing, as {_SAME_TREE}")
             update = {"error": Problem(message=_SAME_TREE), "is_the_change": True}
@@ -99,7 +99,8 @@ class Base:
             return answers.model_copy(update=found)
         tests = list(retry.unexpected(results, entries, answers.policy or Policy()))
         faulty = {cause.subject for test in tests for cause in every_cause_of(results[test])}
-        faulty &= set(header.watched) if edited else set()  # another test may show it on the base
+        # If the tests were edited, another test may show a subject's fault on the base.
+        faulty &= set(header.watched) if edited else set()
         by_order = [test for test in tests if results[test].is_order_dependent]
         ask = functools.partial(
             Question,
@@ -109,26 +110,30 @@ class Base:
             skipped_files=head.entries.skipped_collectors,
         )
         tests += self._perhaps_newly_skipped(results)
-        telling = [test for test, result in results.items() if _shows_a_cost(result)]
-        if record := self._record(header):
-            recorded = {"subjects": subjects.compiled(record.results), "is_recorded": True}
+        costly = [test for test, result in results.items() if _has_break_or_recompile(result)]
+        if record := self._find_recorded_run(header):
+            # The record answers for all tests but those that it ran on another processor.
+            recorded = {"subjects": subjects.compiled_subjects(record.results), "is_recorded": True}
             answers = answers.model_copy(update=recorded)
-            elsewhere = _on_other_processors(record, header)
+            elsewhere = _tests_on_other_processors(record, header)
             unknown = {test: each for test, each in results.items() if test in elsewhere}
             tests += (
-                t for t, each in unknown.items() if _may_be_worse(each) or _shows_a_cost(each)
+                t
+                for t, each in unknown.items()
+                if _may_be_worse(each) or _has_break_or_recompile(each)
             )
-            tests += self._to_compare_work(unknown, answers.policy or Policy())
-            question = ask([*tests, *_failing_in(faulty, record.results)])
+            tests += self._tests_to_compare_work(unknown, answers.policy or Policy())
+            question = ask([*tests, *_tests_failing_in(faulty, record.results)])
         else:
+            # Without a record, ask for as little as can show what the subjects have lost.
             tests += filter(lambda test: _may_be_worse(results[test]), results)
-            tests += self._to_compare_work(results, answers.policy or Policy())
-            if not (faulty or self._may_have_lost(header, results, has_costs=bool(telling))):
+            tests += self._tests_to_compare_work(results, answers.policy or Policy())
+            if not (faulty or self._may_have_lost(header, results, has_costs=bool(costly))):
                 question = ask(tests)
             elif edited or header.watched:
                 question = ask(tests, wants_its_share=True)
-            elif telling:  # the same tests check the same subjects, so no others are needed
-                question = ask(tests + telling, wants_the_lost=True)
+            elif costly:  # the same tests check the same subjects, so no others are needed
+                question = ask(tests + costly, wants_the_lost=True)
             else:
                 question, answers = ask(tests), answers.model_copy(update={"subjects": {}})
         # Any file can deselect a test: pytest's settings, a conftest, or a list in the library.
@@ -141,56 +146,59 @@ class Base:
         if record:
             asked = {entry["nodeid"]: result_of(entry) for entry in found.get("tests", ())}
             here = {test: asked[test] for test in asked.keys() & elsewhere}
-            found["subjects"] = subjects.compiled(record.results | here)
+            found["subjects"] = subjects.compiled_subjects(record.results | here)
         return answers.model_copy(update=found)
 
     def check_out(
         self, head: Targets, origins: set[tuple[str, str]], space: Workspace
     ) -> tuple[Trees, Targets]:
-        """Copy and install it. `origins` are the packages that the change's run imported."""
+        """Copy and install the base. `origins` are the packages that the change imported."""
         trees = Trees(self._checkout.top, space.scratch.resolve() / "base")
         self._checkout.export(self._commit, trees.base)
         trees.mend_links()
-        return trees, self._targets(trees, head.first, origins, space)
+        return trees, self._make_targets(trees, head.first, origins, space)
 
     def _trunk_runs(self) -> Iterator[CellRun]:
-        """Those of the base itself."""
+        """Yield trunk's recorded runs of the base commit."""
         history = self._request.history
         runs = history.glances(self._cell.name) if history else ()
         return (run for run in runs if run.header and run.header.commit == self._commit)
 
     def _perhaps_newly_skipped(self, results: dict[str, Result]) -> list[str]:
-        """A record of the base itself would say as much."""
+        """Return the skipped tests that no record of the base shows to be skipped there too."""
         runs = self._trunk_runs()
         known = {
             t for run in runs for t, result in run.results.items() if result.status == "skipped"
         }
         return [t for t, result in results.items() if result.status == "skipped" and t not in known]
 
-    def _record(self, header: Header) -> CellRun | None:
+    def _find_recorded_run(self, header: Header) -> CellRun | None:
         """Return trunk's run of the same tests at the base, with the most on this processor."""
         runs = [
             run
             for run in self._trunk_runs()
             if (theirs := run.header) and theirs.build and header.build
             if (theirs.build.key, theirs.selection) == (header.build.key, header.selection)
-            if header.has_the_config_of(theirs) and run.has_subjects and run.has_all_results
+            if header.has_same_config(theirs) and run.has_subjects and run.has_all_results
             if any(map(header.has_the_processor_of, run.headers))
         ]
-        return min(runs, key=lambda run: len(_on_other_processors(run, header)), default=None)
+        return min(runs, key=lambda run: len(_tests_on_other_processors(run, header)), default=None)
 
     def _may_have_lost(
         self, header: Header, results: dict[str, Result], *, has_costs: bool
     ) -> bool:
-        """Whether a subject may be worse off than on the base. A shard sees only its own part."""
+        """Return whether a subject may be worse off than on the base.
+
+        One of several shards sees only its own part, and so cannot rule that out.
+        """
         if header.shards == 1:
-            return has_costs or bool(subjects.not_compared(results))
+            return has_costs or bool(subjects.uncompared_subjects(results))
         return bool(header.watched) or self._cell.config.traits.uses_dynamo
 
-    def _to_compare_work(self, results: dict[str, Result], policy: Policy) -> list[str]:
-        """For each subject whose traced code has changed, its quickest test.
+    def _tests_to_compare_work(self, results: dict[str, Result], policy: Policy) -> list[str]:
+        """Return the quickest test of each subject whose traced code has changed.
 
-        Where more work blocks, it is every test that has compiled anything.
+        Where more work blocks, return every test that has compiled anything.
         """
         compiled = {test: each.graphs for test, each in results.items() if each.graphs}
         if policy.compile_work == "block":
@@ -205,8 +213,8 @@ class Base:
         }
         return list(dict.fromkeys(quickest.values()))
 
-    def _policy(self) -> Policy | None:
-        """Its matrix and known failures, or None if it has no matrix that can be read."""
+    def _read_policy(self) -> Policy | None:
+        """Return the base's rules and known failures, or None if its matrix cannot be read."""
         if self._matrix is None:
             return None
         entries = []
@@ -217,7 +225,7 @@ class Base:
         return policy(self._project.with_matrix(self._matrix), self._cell, entries)
 
     def _has_other_tests(self) -> bool:
-        """Whether the change touches the suites, so that tests may be gone or newly skipped."""
+        """Return whether the change touches the suites, so that tests may be gone or skipped."""
         paths = [suite.path for suite in self._project.suites]
         inside = [path for path in paths if path.is_relative_to(self._checkout.top)]
         theirs = (self._matrix or self._project.matrix).file.named_suites
@@ -233,7 +241,7 @@ class Base:
         space: Workspace,
         stop: Stop,
     ) -> dict[str, Any]:
-        """Fields of `BaseAnswers`. `origins` are the packages that the change's run imported."""
+        """Run the base, and return fields of `BaseAnswers`, with an error if it cannot run."""
         work = "listing its tests"
         if question.wants_its_share:
             work = "running its tests, to compare failures, graph breaks, recompiles and coverage"
@@ -241,12 +249,13 @@ class Base:
             work = f"running {console.count(len(question.tests), 'test')}"
         console.say(f"on the base {self._commit[:12]}: {work}")
         try:
-            return self._run(question, head, origins, space, stop)
+            return self._run_tests(question, head, origins, space, stop)
         except (SetupError, UsageError) as error:
             console.say(f"the base could not be tested: {error}")
             return {"error": Problem(message=str(error), log=getattr(error, "log", ""))}
 
     def _read_matrix(self) -> load.Matrix | None:
+        """Return the base's matrix, or None if it has none that can be read."""
         path = self._project.matrix.path.resolve()
         if not path.is_relative_to(self._checkout.top):
             return self._project.matrix  # the change cannot have touched it
@@ -256,7 +265,7 @@ class Base:
         except UsageError:
             return None
 
-    def _run(
+    def _run_tests(
         self,
         question: Question,
         head: Targets,
@@ -264,6 +273,7 @@ class Base:
         space: Workspace,
         stop: Stop,
     ) -> dict[str, Any]:
+        """Run the question's tests, prove whose code ran, and return fields of `BaseAnswers`."""
         trees, targets = self.check_out(head, origins, space)
         execution = Execution(Journal(space.scratch / "base.journal"))
         execution.journal.path.touch()
@@ -308,13 +318,16 @@ class Base:
             ).test_files(trees.moved),
         }
         if not problem and (question.wants_its_share or question.wants_the_lost):
-            found["subjects"] = subjects.compiled(execution.entries.results())
+            found["subjects"] = subjects.compiled_subjects(execution.entries.results())
         return found
 
-    def _targets(
+    def _make_targets(
         self, trees: Trees, head: Target, origins: set[tuple[str, str]], space: Workspace
     ) -> Targets:
-        """By the base's own matrix: a variable or a pattern of the change may be what breaks."""
+        """Set up the base's suites by its own matrix.
+
+        A variable or a pattern in the change's matrix may be what breaks a test.
+        """
         package = package_for_base(trees)
         matrix = self._matrix or self._project.matrix
         request = dataclasses.replace(self._request, project=self._project.with_matrix(matrix))

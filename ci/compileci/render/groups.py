@@ -1,4 +1,4 @@
-"""The entries that a reader sees: one for each fault, however many tests reach it."""
+"""Group findings into the entries that a reader sees: one for each fault."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from compileci.triage.model import Finding, Verdict
 class Group:
     """One fault, in however many tests and cells."""
 
-    #: Those of its findings, the one that is quickest to run again first.
+    #: The findings, the one that is quickest to run again first.
     findings: list[Finding]
     tests: list[str]
     cells: list[str]
@@ -23,37 +23,37 @@ class Group:
 
     @property
     def first(self) -> Finding:
-        """That of the cheapest test."""
+        """Return the finding whose test is quickest to run again."""
         return self.findings[0]
 
     @property
     def size(self) -> int:
-        """A test that fails without compiling counts once, however many cells have run it."""
+        """Count the findings. A test that fails without compiling counts once for all cells."""
         return len(self.tests if self.first.eager else self.findings)
 
     @property
     def places(self) -> list[str]:
-        """The source lines that are known, that of the cheapest test first."""
+        """Return the known source lines, that of the quickest test first."""
         found = (cause.place for finding in self.findings for cause in finding.causes)
         return list(filter(None, dict.fromkeys(found)))
 
     @property
     def other_causes(self) -> list[str]:
-        """How the same fault shows in other tests."""
+        """Return the other causes with which the same fault shows in other tests."""
         return sorted({f.cause for f in self.findings if f.cause} - {self.first.cause})
 
 
 def groups(findings: Iterable[Finding]) -> list[Group]:
-    """Of findings with one verdict, the most widespread first."""
+    """Group findings of one verdict by their fault, the most widespread first."""
     found: dict[object, list[Finding]] = defaultdict(list)
     for finding in findings:
-        for fault, part in _parts(finding):
+        for fault, part in _split_by_fault(finding):
             found[fault, finding.eager].append(part)
-    return sorted(map(_group, found.values()), key=lambda g: (-g.size, g.first.cause or ""))
+    return sorted(map(_make_group, found.values()), key=lambda g: (-g.size, g.first.cause or ""))
 
 
-def _parts(finding: Finding) -> Iterator[tuple[object, Finding]]:
-    """A test that shows faults of several subjects is listed under each."""
+def _split_by_fault(finding: Finding) -> Iterator[tuple[object, Finding]]:
+    """Yield a key and a finding for each fault, so that a test is listed under each subject."""
     if finding.verdict == Verdict.KNOWN or not any(cause.subject for cause in finding.causes):
         yield finding.cause, finding  # a known failure's reason belongs to its very cause
         return
@@ -65,7 +65,7 @@ def _parts(finding: Finding) -> Iterator[tuple[object, Finding]]:
         yield text, replace(finding, cause=text, excerpt=rest[0].excerpt, causes=rest)
 
 
-def _group(findings: list[Finding]) -> Group:
+def _make_group(findings: list[Finding]) -> Group:
     ranked = sorted(findings, key=lambda finding: (finding.seconds, finding.cell, finding.nodeid))
     once: dict[tuple[str, str], Finding] = {}
     for finding in ranked:

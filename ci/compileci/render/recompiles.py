@@ -1,4 +1,4 @@
-"""Which functions have compiled again for a repeated call, and where that was not measured."""
+"""Summarize which functions have compiled again for a repeated call."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ WHY_NOT = "no test repeats a call"
 
 @dataclass(frozen=True)
 class Recompiles:
-    """Of all cells that use torch.compile."""
+    """The recompiles of all cells that use dynamo, and the functions that were not measured."""
 
-    #: By function, the most of any cell.
+    #: Each function's recompiles, in the cell that has the most.
     measured: dict[str, int]
     unmeasured: list[str]
 
     @classmethod
     def of(cls, judgement: Judgement) -> Recompiles:
-        """A function is measured if any cell has measured it."""
+        """Gather a run's recompiles. A function is measured if any cell has measured it."""
         measured: dict[str, int] = {}
         names: set[str] = set()
         for cell in judgement.cells:
@@ -35,12 +35,12 @@ class Recompiles:
 
     @property
     def recompiling(self) -> list[str]:
-        """The functions that have."""
+        """Return the functions that have compiled again."""
         return sorted(name for name, number in self.measured.items() if number)
 
     @property
     def summary(self) -> str:
-        """One line. It is empty if nothing was compiled."""
+        """Return one line about the recompiles, or "" if nothing was compiled."""
         parts = []
         if self.measured:
             total = count(len(self.measured), "function")

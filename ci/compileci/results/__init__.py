@@ -1,1 +1,1 @@
-"""The report format, reading it, the plan of a run, and history."""
+"""Read and write what is stored: reports, plans, history and hunts."""

@@ -1,4 +1,4 @@
-"""What a cell's backend has done with each test group, kept for later runs to carry over."""
+"""Store what a cell's backend has done with each test group, for later runs to carry over."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from pydantic import BaseModel, TypeAdapter
 
 from compileci.common import console, files
 
-#: A report's key for its `BackendWork`. It is beside the header, which is read far more often.
+#: A report's key for its `BackendWork`, kept outside the header, which is read far more often.
 KEY = "compileci_backend"
 #: The source of a record whose run had no commit, or had uncommitted edits.
 LOCAL = "local run"
-#: So many are kept of a group's records, and of the builds that a folder of reports has met.
+#: How many records are kept for a group, and how many builds for a folder of reports.
 _KEPT = 4
 
 
@@ -30,7 +30,7 @@ class GroupKey(NamedTuple):
 
 
 class Record(BaseModel, frozen=True):
-    """A group that has passed with the real backend, or else why it cannot be carried over."""
+    """A test group's pass with the real backend, or the reason why it cannot be carried over."""
 
     key: GroupKey | None = None
     barred: str = ""
@@ -48,13 +48,13 @@ class BackendWork(BaseModel, frozen=True):
     groups: dict[str, Record]
 
 
-#: By group, newest first.
+#: The records of each test group, newest first.
 Records = dict[str, list[Record]]
 _BY_BUILD = TypeAdapter(dict[str, Records])
 
 
 def merged(newest_first: Iterable[Records]) -> Records:
-    """Return each group's newest records. One that bars it hides all that are older."""
+    """Return each group's newest records. A barred record hides all that are older."""
     found: Records = {}
     for records in newest_first:
         for group, own in records.items():
@@ -63,6 +63,7 @@ def merged(newest_first: Iterable[Records]) -> Records:
 
 
 def _newest(records: list[Record]) -> list[Record]:
+    """Return the newest record of each key, up to the first barred one."""
     distinct: dict[GroupKey | None, Record] = {}
     for record in takewhile(lambda each: not each.barred, records):
         distinct.setdefault(record.key, record)
@@ -81,7 +82,7 @@ class LocalRecords:
         self._path = out / ".backend" / f"{cell}.json.gz"
 
     def on(self, build: str) -> Records:
-        """Return those that were made on a build."""
+        """Return the records that were made on a build."""
         return self._read().get(build, {})
 
     def add(self, work: BackendWork) -> None:

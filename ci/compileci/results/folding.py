@@ -26,9 +26,9 @@ from compileci.results.places import Places
 from compileci.results.plan import Plan
 from compileci.results.reading import Report
 
-#: A CI job's own log. It is of interest only if no report lies below it.
+#: A CI job's own log, which matters only if no report lies below it.
 JOB_LOG = "job.log"
-#: In a cell's folder, it has a folder for each run that a narrower one has taken the place of.
+#: The folder, within a cell's, of the runs that a narrower run has replaced.
 EARLIER = ".earlier"
 
 
@@ -52,12 +52,12 @@ class CellRun:
 
     @property
     def headers(self) -> list[Header]:
-        """Those of its reports; none if they are plain."""
+        """Return the headers of the reports. Plain reports have none."""
         return [report.header for report in self.reports if report.header]
 
     @property
     def header(self) -> Header | None:
-        """The header of a shard that got as far as any."""
+        """Return the header of a shard that got as far as any."""
         return max(self.headers, key=lambda header: header.plan is not None, default=None)
 
     @property
@@ -66,37 +66,37 @@ class CellRun:
 
     @property
     def started(self) -> float | None:
-        """When its last shard began. It tells one run of a cell from another."""
+        """Return when the last shard began, which tells one run of a cell from another."""
         return max((header.started for header in self.headers), default=None)
 
     def was_given(self, arguments: list[str]) -> bool:
-        """Whether it ran the matrix's suites with just these arguments for pytest."""
+        """Return whether the matrix's suites ran with just these arguments for pytest."""
         header = self.header
         return header is not None and header.pytest_args == arguments and not header.other_suite
 
     @property
     def build(self) -> Installed | None:
-        """What it ran on, if that is recorded."""
+        """Return the build that the tests ran on, if that is recorded."""
         return self.header.build if self.header else None
 
     @property
     def policy(self) -> Policy:
-        """What its commit says about judging it."""
+        """Return the rules that the run's own commit has for judging this cell."""
         return self.header.policy if self.header else Policy()
 
     @property
     def complete(self) -> bool:
-        """Whether every planned test has a result, and nothing else went wrong."""
+        """Return whether every planned test has a result, and nothing else went wrong."""
         lost = any(result.status == "not_run" for result in self.results.values())
         return not (self.problems or self.missing_shards or lost)
 
     @property
     def reach(self) -> dict[str, SubjectCounts]:
-        """Every watched function, with the counts of all tests."""
+        """Return every watched function, with its calls in all tests together."""
         found = dict.fromkeys(self.header.watched if self.header else (), SubjectCounts())
         if not (found and self.header):
             return {}
-        crashed = subjects.in_crashes(self.results, self.header.places)
+        crashed = subjects.subjects_in_crashes(self.results, self.header.places)
         return found | crashed | subjects.counts_of(self.results)
 
     def lacks(self, measurement: Measurement) -> bool:
@@ -110,7 +110,7 @@ class CellRun:
 
     @property
     def is_narrowed(self) -> bool:
-        """Whether its arguments may have left tests out."""
+        """Return whether the run's arguments may have left tests out."""
         return any(header.is_narrowed for header in self.headers)
 
     @functools.cached_property
@@ -118,7 +118,7 @@ class CellRun:
         return {test: header for header in self.headers for test in header.own_tests}
 
     def header_of(self, test: str) -> Header | None:
-        """That of the shard that a test belongs to."""
+        """Return the header of the shard that a test belongs to."""
         return self._header_by_test.get(test)
 
     def outcome_of(self, test: str) -> Result | None:
@@ -128,11 +128,11 @@ class CellRun:
 
     @property
     def carried(self) -> dict[str, str]:
-        """By test, the commit or the local run that the backend's work was carried over from."""
+        """Return, by test, the commit or local run that its result was carried over from."""
         return {test: r.carried_from for test, r in self.results.items() if r.carried_from}
 
-    def same_processor(self, other: CellRun, test: str | None = None) -> bool:
-        """Whether both ran a test, or else all their tests, with the same processor features."""
+    def has_same_processor(self, other: CellRun, test: str | None = None) -> bool:
+        """Return whether both ran a test, or all tests, with the same processor features."""
         mine, theirs = self._headers_of(test), other._headers_of(test)
         return all(one.has_the_processor_of(another) for one in mine for another in theirs)
 
@@ -142,7 +142,7 @@ class CellRun:
 
     @functools.cached_property
     def places(self) -> Places:
-        """For showing the paths in its reports."""
+        """Return the `Places` that shorten the paths in this run's reports."""
         roots = {}
         for report in self.reports:
             if report.root:
@@ -151,17 +151,20 @@ class CellRun:
                 roots[report.root] = top if top and is_inside else report.root
         return Places(roots, self.header.own_packages if self.header else {})
 
-    def same_selection(self, other: CellRun) -> bool:
-        """Whether both chose their tests alike, so that their counts can be compared."""
+    def has_same_selection(self, other: CellRun) -> bool:
+        """Return whether both chose their tests alike, so that their counts can be compared."""
         mine, theirs = (run.header.selection if run.header else [] for run in (self, other))
         return mine == theirs
 
-    def same_config(self, other: CellRun) -> bool:
-        """If not, they only share a name, and neither says anything about the other."""
-        return not (self.header and other.header) or self.header.has_the_config_of(other.header)
+    def has_same_config(self, other: CellRun) -> bool:
+        """Return whether both runs used one config.
+
+        Otherwise they only share a name, and neither says anything about the other.
+        """
+        return not (self.header and other.header) or self.header.has_same_config(other.header)
 
     def same_build(self, other: CellRun) -> bool:
-        """Two plain runs count as the same build."""
+        """Return whether both ran on one build. Two plain runs count as the same build."""
         if self.build and other.build:
             return self.build.key == other.build.key
         return not (self.headers or other.headers) and bool(self.reports and other.reports)
@@ -172,7 +175,7 @@ class Run:
     """The reports of one commit."""
 
     cells: dict[str, CellRun] = field(default_factory=dict)
-    #: Those that belong to no cell.
+    #: The problems that belong to no cell.
     problems: list[Problem] = field(default_factory=list)
     #: Logs without a report beside them, which may say why there is none.
     stray_logs: list[Problem] = field(default_factory=list)
@@ -186,7 +189,7 @@ def read_run(folder: Path, plan: Plan | None = None) -> Run:
     """Fold every report below a folder, or a single file."""
     if os.path.isfile(folder):  # noqa: PTH113 - which raises no PermissionError
         return read_files(folder.parent, [folder], plan)
-    paths, unread = listing.below(folder)
+    paths, unread = listing.list_files(folder)
     reports = [path for path in paths if path.suffix == ".json"]
     run = read_files(folder, reports, plan)
     if unread:
@@ -253,7 +256,7 @@ def fold(reports: Iterable[Report], plan: Plan | None = None, only_shard: int | 
     run = Run()
     for name in dict.fromkeys([*planned, *sorted(by_cell)]):
         cell = run.cells[name] = CellRun(name)
-        current = _of_this_plan(cell, by_cell[name], plan)
+        current = _keep_reports_of_plan(cell, by_cell[name], plan)
         if any(report.header for report in current):
             _merge_shards(cell, current, only_shard)
         elif current:
@@ -264,15 +267,16 @@ def fold(reports: Iterable[Report], plan: Plan | None = None, only_shard: int | 
         executed = any(r.status in ("passed", "failed") for r in cell.results.values())
         cell.whole = only_shard is None or not any(header.shards > 1 for header in cell.headers)
         cell.has_all_results = cell.whole and cell.complete
-        lack = ledger.why_too_little_compared(cell) if executed else "it executed no test"
-        if lack and cell.has_all_results:
-            cell.problems.append(Problem(message=lack))
-        cell.problems += [Problem(message=message) for message in ledger.holes(cell)]
-    _check_one_tree(run)
+        too_little = ledger.why_too_little_compared(cell) if executed else "it executed no test"
+        if too_little and cell.has_all_results:
+            cell.problems.append(Problem(message=too_little))
+        cell.problems += [Problem(message=message) for message in ledger.find_holes(cell)]
+    _flag_stale_reports(run)
     return run
 
 
-def _of_this_plan(cell: CellRun, reports: list[Report], plan: Plan | None) -> list[Report]:
+def _keep_reports_of_plan(cell: CellRun, reports: list[Report], plan: Plan | None) -> list[Report]:
+    """Return the reports of this plan, and note each other report as a problem."""
     if plan is None:
         return reports
     plan_id, current = plan.id, []
@@ -287,17 +291,20 @@ def _of_this_plan(cell: CellRun, reports: list[Report], plan: Plan | None) -> li
 
 
 def _merge_plain(cell: CellRun, reports: list[Report]) -> None:
+    """Move the results of plain reports into the cell, keeping the worse of duplicates."""
     cell.reports = reports
     for report in reports:
         both = cell.results.keys() & report.results.keys()
-        overlap = {test: reading.worse(cell.results[test], report.results[test]) for test in both}
+        overlap = {
+            test: reading.worse_result(cell.results[test], report.results[test]) for test in both
+        }
         cell.results |= report.results | overlap
         cell.problems += [problem for problem in report.problems if problem not in cell.problems]
         report.results = {}
 
 
 def _newest_attempts(cell: CellRun, reports: list[Report]) -> list[tuple[Header, Report]]:
-    """Newest first, one for each shard, all of the newest plan."""
+    """Return the newest attempt at each shard of the newest plan, newest first."""
     ours = [(report.header, report) for report in reports if report.header]
     ours.sort(key=lambda pair: (pair[0].run_attempt, pair[0].started), reverse=True)
     messages = [f"{r.name} was not written by compileci" for r in reports if not r.header]
@@ -322,6 +329,7 @@ def _newest_attempts(cell: CellRun, reports: list[Report]) -> list[tuple[Header,
 
 
 def _merge_shards(cell: CellRun, reports: list[Report], only_shard: int | None) -> None:
+    """Move the shards' results into the cell, and note what does not fit the plan."""
     current = sorted(_newest_attempts(cell, reports), key=lambda pair: pair[0].shard)
     cell.reports = [report for _, report in current]
     lead = cell.header or current[0][0]
@@ -338,7 +346,7 @@ def _merge_shards(cell: CellRun, reports: list[Report], only_shard: int | None) 
         if extra := report.results.keys() - header.own_tests:
             problems.append(Problem(message=f"{shard} ran {count(len(extra), 'test')} not its own"))
             for test in extra:
-                report.results[test] = reading.worse(report.results[test], NOT_RUN)
+                report.results[test] = reading.worse_result(report.results[test], NOT_RUN)
         if header.plan and header.build and lead.build and header.build.key != lead.build.key:
             problems.append(Problem(message=f"{shard} ran on another build: {header.build}"))
         cell.results.update(report.results)
@@ -348,7 +356,8 @@ def _merge_shards(cell: CellRun, reports: list[Report], only_shard: int | None) 
     cell.missing_shards = [f"{index}/{lead.shards}" for index in expected if index not in arrived]
 
 
-def _check_one_tree(run: Run) -> None:
+def _flag_stale_reports(run: Run) -> None:
+    """Add a problem to each cell that ran other code than the newest report did."""
     headers = [header for cell in run.cells.values() for header in cell.headers]
     newest = max(headers, key=lambda header: header.started, default=None)
     if newest is None:

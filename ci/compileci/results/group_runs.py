@@ -1,4 +1,4 @@
-"""One run of a test group, traced or with the backend, and what can be carried between the two."""
+"""Compare a test group's traced run with its run on the backend, and carry results over."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class GroupRun:
 
     @property
     def has_failed(self) -> bool:
-        """Whether a test has failed in a way that it does not without compiling."""
+        """Return whether a test has failed in a way that it does not without compiling."""
         has_failures = any(each.failures and not each.fails_eagerly for each in self._results)
         return has_failures or any(key["barred"] == keys.FAILED for key in self._keys)
 
@@ -70,24 +70,24 @@ class GroupRun:
 
     @property
     def is_carried(self) -> bool:
-        """Whether the backend's work in it is another run's."""
+        """Return whether the backend's work in this run was carried over from another."""
         return any(each.carried_from for each in self._results)
 
     @property
     def needs_the_backend(self) -> bool:
-        """Whether it has made a graph, or may have died on its way to one."""
+        """Return whether the group has made a graph, or may have died on its way to one."""
         failures = (failure for result in self._results for failure in result.failures)
         return bool(self._keys) or any(failure.death for failure in failures)
 
     @property
     def barred(self) -> str:
-        """Why it cannot be carried over whatever its key, if there is a reason."""
+        """Return why the group cannot be carried over whatever its key, or else ""."""
         reasons = (key["barred"] for key in self._keys)
         return next(filter(None, reasons), keys.FAILED if self.has_failed else "")
 
     @functools.cached_property
     def key(self) -> GroupKey:
-        """The keys of its tests together."""
+        """Return the keys of the group's tests, combined."""
         return GroupKey(
             files.digest(sorted({key["settings"] for key in self._keys})),
             files.digest([key["graphs"] for key in self._keys]),
@@ -96,7 +96,7 @@ class GroupRun:
 
     @property
     def _calls(self) -> object:
-        """The calls that were made, and how many of them came to be compared."""
+        """Return the calls that were made, and how many of them came to be compared."""
         compared = [
             sorted((name, n.compared) for name, n in (each.reach or {}).items() if n.chosen)
             for each in self._results
@@ -108,12 +108,12 @@ class GroupRun:
         return [graph for key in self._keys for graph in key["seen"]]
 
     @property
-    def _beside_the_backend(self) -> object:
-        """What must be the same with and without the backend, if a record is to join two runs.
+    def _backend_independent_facts(self) -> object:
+        """Return what must not depend on the backend, if a record is to join two runs.
 
-        A carried result takes its graph breaks and recompiles from tracing. Of the graphs, only
-        the first is sure to be made before the backend has had a say. A break's reason may hold
-        an address.
+        A carried result takes its graph breaks and recompiles from tracing. Of the graphs, only the
+        first is sure to be made before the backend has had a say. A break's reason is left out, as
+        it may hold an address.
         """
         costs = [
             (
@@ -126,7 +126,7 @@ class GroupRun:
 
     @property
     def has_the_key_of_tracing(self) -> bool:
-        """Whether tracing would give the key that this run with the backend has.
+        """Return whether tracing would give the key that this run with the backend has.
 
         The backend has a say in every graph after the first: it turns floats into constants, adds
         guards, and makes the tensors that a later graph is given.
@@ -138,10 +138,10 @@ class GroupRun:
         return any(map(subjects.breaks_of, self._results))
 
     def _has_the_results_of(self, traced: GroupRun) -> bool:
-        """Return whether each graph has made what tracing has, apart from rounding.
+        """Return whether each graph gave the results that tracing did, apart from rounding.
 
-        After a graph break, Python sees that. It may hide a fault of the backend, and a change
-        could stop hiding it without changing any graph.
+        After a graph break, Python code sees a graph's result. That code may hide a fault of the
+        backend, and a change could stop hiding it without changing any graph.
         """
         expected = defaultdict(list)
         for each in traced._sketches:
@@ -160,7 +160,7 @@ class GroupRun:
         if traced is None:
             kernels = [(path, n) for path, n in counts.items() if path[-1] == "kernels" and n]
             return Record(key=self.key, counts=kernels, source=source)
-        if traced.barred or traced._beside_the_backend != self._beside_the_backend:
+        if traced.barred or traced._backend_independent_facts != self._backend_independent_facts:
             return Record(barred=TRACES_OTHERWISE)
         if self._has_breaks and not self._has_the_results_of(traced):
             return Record(barred=WRONG_AT_A_BREAK)
@@ -169,10 +169,13 @@ class GroupRun:
         return Record(key=traced.key, counts=added, source=source)
 
     def _counts(self) -> Iterator[tuple[_Path, int]]:
+        """Yield each count that a backend may add to, with its test and path in the metadata."""
         for test, [entry, *_] in self.attempts.items():
             metadata = entry.get("metadata", {})
             stats = metadata.get("compileci", {})
-            yield from _numbers({name: stats.get(name) for name in _COUNTS}, (test, "compileci"))
+            yield from _walk_numbers(
+                {name: stats.get(name) for name in _COUNTS}, (test, "compileci")
+            )
             for subject, ledger in metadata.get("compileci_calls", {}).items():
                 yield (test, "compileci_calls", subject, "graphs"), ledger.get("graphs", 0)
 
@@ -196,19 +199,22 @@ class GroupRun:
                 del entry["metadata"]["compileci_mode"]
                 if record:
                     entry["metadata"]["compileci_carried"] = record.source
-                    _add(entry["metadata"], [(p[1:], n) for p, n in record.counts if p[0] == test])
+                    _add_counts(
+                        entry["metadata"], [(p[1:], n) for p, n in record.counts if p[0] == test]
+                    )
                 yield entry
 
 
-def _numbers(value: object, path: _Path) -> Iterator[tuple[_Path, int]]:
+def _walk_numbers(value: object, path: _Path) -> Iterator[tuple[_Path, int]]:
     if isinstance(value, int):
         yield path, value
     elif isinstance(value, dict):
         for name, each in value.items():
-            yield from _numbers(each, (*path, name))
+            yield from _walk_numbers(each, (*path, name))
 
 
-def _add(metadata: dict[str, Any], counts: list[tuple[_Path, int]]) -> None:
+def _add_counts(metadata: dict[str, Any], counts: list[tuple[_Path, int]]) -> None:
+    """Add each number at its path in a test's metadata."""
     for (*parents, name), number in counts:
         holder = metadata
         for parent in parents:

@@ -1,4 +1,4 @@
-"""The `compileci` key of a report: everything but the results themselves."""
+"""Define the `compileci` key of a report, which holds everything but the results."""
 
 from __future__ import annotations
 
@@ -40,12 +40,12 @@ class Measurement(Enum):
 
 
 def build_text(packages: dict[str, str]) -> str:
-    """`torch 2.16.0, torchvision 0.29.2`."""
+    """Return a build's packages as text, such as `torch 2.16.0, torchvision 0.29.2`."""
     return ", ".join(f"{name} {version}" for name, version in packages.items())
 
 
 def public_versions(packages: dict[str, str]) -> dict[str, str]:
-    """Without the variants, such as `+cpu`."""
+    """Return the versions without their variants, such as `+cpu`."""
     return {name: Version(version).public for name, version in packages.items()}
 
 
@@ -67,12 +67,12 @@ class Installed(BaseModel, frozen=True):
 
     @property
     def key(self) -> tuple[object, ...]:
-        """What makes two builds the same."""
+        """Return what makes two builds the same."""
         return sorted(self.packages.items()), self.python.split(".")[:2], self.torch_commit
 
     @property
     def torch(self) -> str:
-        """torch's version, with its variant."""
+        """Return torch's version, with its variant."""
         return self.packages["torch"]
 
     def __str__(self) -> str:
@@ -89,14 +89,14 @@ class Problem(BaseModel, frozen=True):
 
 
 class Fallback(BaseModel, frozen=True):
-    """This cell ran in place of one whose build could not be had."""
+    """The cell that another ran in place of, because its build could not be had."""
 
     cell: str
     reason: str
 
 
 class Policy(BaseModel, frozen=True):
-    """What a commit's matrix and known failures say about judging a cell."""
+    """The rules for judging a cell, from a commit's matrix and known failures."""
 
     blocking: bool = True
     graph_breaks: str = "block"
@@ -112,33 +112,33 @@ class Policy(BaseModel, frozen=True):
     settings: dict[str, Any] = {}
 
     def excuses_eager_failures(self, test: str) -> bool:
-        """Whether the innermost suite that holds a test, or a folder, only reports them."""
+        """Return whether the innermost suite of a test or folder only reports eager failures."""
         path = PurePosixPath(test.partition("::")[0])
         settings = (self.eager_failures.get(str(each)) for each in (path, *path.parents))
         return next(filter(None, settings), None) == "report"
 
 
-class Compiled(BaseModel, frozen=True):
-    """What the compiler made of one subject, in all tests together."""
+class CompiledSubject(BaseModel, frozen=True):
+    """The graph breaks and recompiles of one subject, in all tests together."""
 
-    #: Whether a `compile` pattern matches it, and a call was compared.
+    #: Whether a `compile` pattern matches the subject, and a call was compared.
     compared: bool = False
     breaks: list[Break] = []
     #: By a digest of a call's arguments, whether it has compiled without a break in every test.
     signatures: dict[str, bool] = {}
-    #: Without any, its recompiles were not measured.
+    #: The repeated calls. If there are none, recompiles were not measured.
     repeated: list[Repeats] = []
     #: The version of torch that compiled it, unless that is the build of the run at hand.
     torch: str = ""
 
 
 class Standing(BaseModel, frozen=True):
-    """What trunk had before the losses that its recorded run still shows.
+    """The state of trunk before the losses that its recorded run still shows.
 
-    The next run is held to these, so that a loss stays red until it is mended or accepted.
+    The next run is held to this state, so that a loss stays red until it is mended or accepted.
     """
 
-    subjects: dict[str, Compiled] = {}
+    subjects: dict[str, CompiledSubject] = {}
     #: By test and subject, the fields of `SubjectCounts`.
     ledgers: dict[str, dict[str, dict[str, int]]] = {}
     #: The known failures of that time. None if nothing is held.
@@ -148,32 +148,32 @@ class Standing(BaseModel, frozen=True):
 
 
 class BaseAnswers(BaseModel, frozen=True):
-    """What the base commit did with the same build."""
+    """The results of the base commit on the same build."""
 
     commit: str
     policy: Policy | None = None
     #: Every test that the base has. None if it was not asked, or could not run.
     collected: list[str] | None = None
-    #: As in a header, if its tests were collected.
+    #: The base's `Header.watched` and `Header.test_files`, if its tests were collected.
     watched: list[str] = []
     test_files: dict[str, str] = {}
     #: pytest-json-report entries.
     tests: list[dict[str, Any]] = []
     error: Problem | None = None
     #: The subjects in this shard's share of the base's tests. None if it has given no answer.
-    subjects: dict[str, Compiled] | None = None
-    #: They are those of all its tests, from trunk's record of the base.
+    subjects: dict[str, CompiledSubject] | None = None
+    #: Whether `subjects` covers all the base's tests, from trunk's record of that commit.
     is_recorded: bool = False
-    #: It has the very files of the change, so nothing that is known of it is evidence.
+    #: Whether the base has the very files of the change, so that it is no evidence.
     is_the_change: bool = False
 
 
 class Carrying(BaseModel, frozen=True):
-    """What has become of the test groups that have graphs, in a run with `--affected`."""
+    """The fate of the test groups that have graphs, in a run with `--affected`."""
 
-    #: How many were carried over.
+    #: The number of groups that were carried over.
     groups: int = 0
-    #: By the reason, those for which the backend has run.
+    #: The groups for which the backend has run, by the reason.
     not_carried: dict[str, list[str]] = {}
 
 
@@ -183,12 +183,12 @@ class Rerun(BaseModel, frozen=True):
     #: Options of compileci: for the build, and for the matrix and the suite.
     build: list[str] = []
     places: list[str] = []
-    #: Without those that select tests.
+    #: pytest's arguments, without those that select tests.
     pytest_args: list[str] = []
 
 
 class Header(BaseModel, frozen=True):
-    """One attempt at one shard."""
+    """The description of one attempt at one shard."""
 
     format: int = FORMAT
     revision: int = REVISION
@@ -199,7 +199,7 @@ class Header(BaseModel, frozen=True):
     axes: dict[str, str | bool] = {}
     shard: int = Field(default=1, ge=1)
     shards: int = Field(default=1, ge=1, le=256)
-    #: When it began, and the attempt of the CI run. Together they say which attempt is newest.
+    #: The start time, and the attempt of the CI run. Together they say which attempt is newest.
     started: float = Field(ge=0, lt=1e11)
     run_attempt: int = 1
     #: running, finished or cancelled. A report that says running has a journal beside it.
@@ -210,7 +210,7 @@ class Header(BaseModel, frozen=True):
     commit_order: tuple[NonNegativeInt, NonNegativeInt] | None = None
     #: A hash of uncommitted changes to the code, if there are any.
     changes: str | None = None
-    #: For `--resume`, a hash of the packages that the tests import from outside the build.
+    #: A hash of the packages that the tests import from outside the build, for `--resume`.
     imported: str | None = None
     #: pull_request, push, schedule or another event of the CI.
     event: str | None = None
@@ -221,7 +221,7 @@ class Header(BaseModel, frozen=True):
     fallback: Fallback | None = None
     #: cpu_capability, cpu_features, compiler, gpu, workers.
     machine: dict[str, str | int | None] = {}
-    #: As it ran: options of `compileci run`, and pytest's arguments.
+    #: The options of `compileci run` and the arguments of pytest, as they were given.
     options: list[str] = []
     pytest_args: list[str] = []
     rerun: Rerun | None = None
@@ -251,7 +251,7 @@ class Header(BaseModel, frozen=True):
     #: The test groups and files that run as a whole.
     families: list[str] = []
 
-    #: If it was to carry results over and could not: why.
+    #: Why no result could be carried over, in a run with `--affected`.
     why_none_carried: str | None = None
     carrying: Carrying | None = None
 
@@ -263,7 +263,7 @@ class Header(BaseModel, frozen=True):
     missing: list[str] = []
     policy: Policy = Policy()
     base: BaseAnswers | None = None
-    #: Only in history, where `record` adds it.
+    #: Trunk's earlier state. Only a record in history has one.
     standing: Standing = Standing()
 
     @field_serializer("options", "pytest_args", "rerun", "chosen_torch", "problems", mode="wrap")
@@ -273,33 +273,33 @@ class Header(BaseModel, frozen=True):
 
     @property
     def other_suite(self) -> str | None:
-        """The path that `--suite` gave."""
+        """Return the path that `--suite` gave, if any."""
         after = self.options.index("--suite") + 1 if "--suite" in self.options else None
         return self.options[after] if after else None
 
     @property
     def selection(self) -> list[str]:
-        """The arguments that chose its tests. None did if it ran its suites as they are."""
+        """Return the arguments that chose the tests. Whole suites have no such arguments."""
         arguments = pytest_args.parse(self.pytest_args)
         words = pytest_args.joined(each for each in arguments if each.selects)
         return ["--suite", self.other_suite, *words] if self.other_suite else words
 
     @property
     def is_narrowed(self) -> bool:
-        """Whether tests may be left out. A scheduled run selects more than the others."""
+        """Return whether tests may be left out. A scheduled run selects more than the others."""
         return bool(self.selection) and self.event != "schedule"
 
-    def has_the_config_of(self, other: Header) -> bool:
-        """A cell that has a name of its own keeps it when its config changes."""
+    def has_same_config(self, other: Header) -> bool:
+        """Return whether the axes agree. A cell with its own name keeps it if they change."""
         known = self.axes.keys() & other.axes.keys() - {"torch", "device"}
         return all(self.axes[key] == other.axes[key] for key in known)
 
     def has_the_processor_of(self, other: Header) -> bool:
-        """As far as both have recorded it."""
+        """Return whether the processors agree, as far as both headers record them."""
         known = self.machine.keys() & other.machine.keys() & set(_PROCESSOR)
         return all(self.machine[key] == other.machine[key] for key in known)
 
     @property
     def own_tests(self) -> list[str]:
-        """The tests that this shard has to run."""
+        """Return the tests that this shard has to run."""
         return self.planned[self.shard - 1] if self.planned else []

@@ -1,4 +1,4 @@
-"""Past runs: a folder of immutable, compressed files, one for each run and cell."""
+"""Store past runs as a folder of immutable, compressed files, one for each run and cell."""
 
 from __future__ import annotations
 
@@ -33,16 +33,16 @@ TRUNK_EVENTS = ("push", "schedule")
 _POINTER = ".history"
 _GZIP = 16 + zlib.MAX_WBITS
 _CELL_NAME = re.compile(r"\w[\w.-]*")
-#: When the run began, a hash of it, and its header's `commit_order` if it has one.
+#: A record's file name: the run's start, a hash, and the header's `commit_order` if any.
 _RECORD_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}-[0-9a-f]{16}(?:-(\d+)-(\d+))?\.json\.gz")
 
 T = TypeVar("T")
 
 
-def newest_first(
+def sort_by_commit(
     latest_first: list[T], commit_order: Callable[[T], tuple[int, int] | None]
 ) -> list[T]:
-    """Put runs in the order of their commits. One that does not know its own keeps its place."""
+    """Return runs with the newest commit first. A run without an order keeps its place."""
     orders = list(map(commit_order, latest_first))
     known = [(order, run) for order, run in zip(orders, latest_first, strict=True) if order]
     by_commit = (run for _, run in sorted(known, key=lambda pair: pair[0], reverse=True))
@@ -50,13 +50,13 @@ def newest_first(
 
 
 def newest_runs_first(runs: Iterable[CellRun]) -> list[CellRun]:
-    """Of the newest commit first, and of one commit the latest first."""
+    """Return runs with the newest commit first, and for one commit the latest run first."""
     latest_first = sorted(runs, key=lambda r: r.header.started if r.header else 0, reverse=True)
-    return newest_first(latest_first, lambda run: run.header.commit_order if run.header else None)
+    return sort_by_commit(latest_first, lambda run: run.header.commit_order if run.header else None)
 
 
 def why_no_trunk_run(header: Header, *, has_base: bool) -> str | None:
-    """As far as that is known before the first test."""
+    """Return why a run cannot count as trunk's, as far as its header shows, or None."""
     reasons = {
         "it is a fallback": header.fallback,
         f"it is a {header.event} run": header.event not in (None, *TRUNK_EVENTS),
@@ -68,7 +68,7 @@ def why_no_trunk_run(header: Header, *, has_base: bool) -> str | None:
 
 
 def why_not_trunk(cell: CellRun) -> str | None:
-    """Why a cell's results must not become evidence, if there is a reason."""
+    """Return why a cell's results must not become evidence, or None if they may."""
     header = cell.header
     if header is None or header.build is None or not _CELL_NAME.fullmatch(cell.name):
         return "it has no report of compileci with a build"
@@ -81,68 +81,68 @@ def why_not_trunk(cell: CellRun) -> str | None:
 
 
 class History:
-    """Writers never touch the same file, so two of them cannot conflict."""
+    """A folder of recorded runs. Writers never touch the same file, so they cannot conflict."""
 
     def __init__(self, folder: Path, *, by_commit: bool = True) -> None:
-        """Without `by_commit`, the newest run is the last to have begun, whatever its commit."""
+        """Open a folder. Without `by_commit`, the newest run is the last to have begun."""
         self.folder = folder
         self._by_commit = by_commit
 
     def cells(self) -> list[str]:
-        """The cells that have a record."""
+        """Return the names of the cells that have a record."""
         paths = self.folder.glob("*/*.json.gz")
         return sorted({path.parent.name for path in paths if _RECORD_NAME.fullmatch(path.name)})
 
     def runs(self, cell: str) -> Iterator[CellRun]:
-        """A cell's records, newest first. One that cannot be read is named and is no evidence."""
-        return (run for _, run in self._each(cell, _read))
+        """Yield a cell's records, newest first. Warn of an unreadable one, and skip it."""
+        return (run for _, run in self._read_each(cell, _read))
 
     def glances(self, cell: str) -> Iterator[CellRun]:
-        """Yield the same as `runs`, but parse each only when its index is not enough."""
-        return (run for _, run in self._each(cell, _read_lazily))
+        """Yield the runs that `runs` does, but parse each only when its index is not enough."""
+        return (run for _, run in self._read_each(cell, _read_lazily))
 
     def backend_work(self, header: Header, build: str) -> Iterator[list[BackendWork]]:
         """Yield, newest first, the records that each run's shards have made on a build."""
-        for path, run in self._each(header.cell, _read_lazily):
+        for path, run in self._read_each(header.cell, _read_lazily):
             same_torch = run.build and header.build and run.build.torch == header.build.torch
             if same_torch and any(map(header.has_the_processor_of, run.headers)):
                 with suppress(UnreadableError, *reading.MALFORMED):
-                    stored = (report.get(KEY, {}) for report in _unpacked(path)["reports"])
+                    stored = (report.get(KEY, {}) for report in _read_json(path)["reports"])
                     if own := [
                         BackendWork(**each) for each in stored if each.get("build") == build
                     ]:
                         yield own
 
-    def _each(
+    def _read_each(
         self, cell: str, read: Callable[[Path, str], CellRun]
     ) -> Iterator[tuple[Path, CellRun]]:
-        for path in self._files(cell):
+        for path in self._record_paths(cell):
             try:
                 yield path, read(path, cell)
             except UnreadableError as error:
                 _warn(path, error)
 
     def last(self, cell: str, arguments: list[str]) -> CellRun | None:
-        """The newest run with these arguments for pytest, unless a damaged record may be newer."""
+        """Return the newest run with these pytest arguments, unless a damaged one is newer."""
         with suppress(UnreadableError):
-            runs = (_read(path, cell) for path in self._files(cell))
+            runs = (_read(path, cell) for path in self._record_paths(cell))
             return next((run for run in runs if run.was_given(arguments)), None)
         return None
 
     def recent(self, cells: Iterable[str], runs: int = 30) -> Iterator[CellRun]:
-        """The newest records of several cells."""
+        """Yield the newest records of several cells."""
         return (run for cell in cells for run in islice(self.runs(cell), runs))
 
     def record(self, cell: CellRun, root: Path, standing: Standing | None = None) -> bool:
-        """Store a cell whose reports lie below `root`. False if it is there already, and whole."""
+        """Store a cell whose reports lie below `root`. Return False if it is there, intact."""
         started = max(header.started for header in cell.headers)
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(started)) + f"{started % 1:.3f}"[1:]
         identity = files.digest([(h.plan, h.started, h.state) for h in cell.headers])
         order = (cell.header and cell.header.commit_order) or ()
         path = self.folder / cell.name / f"{'-'.join([stamp, identity, *map(str, order)])}.json.gz"
-        if _is_whole(path):
+        if _is_intact(path):
             return False
-        reports = [_slim(reading.load(root / report.name)) for report in cell.reports]
+        reports = [_strip_for_history(reading.load(root / report.name)) for report in cell.reports]
         if standing:
             reports[0]["compileci"]["standing"] = standing.model_dump(exclude_defaults=True)
         files.replace(path, gzip.compress(_encode(reports), mtime=0))
@@ -156,22 +156,23 @@ class History:
         Only a file with the name of a record is ever deleted, and a damaged one before any other.
         """
         records = {
-            cell: [path for path in self._files(cell) if _RECORD_NAME.fullmatch(path.name)]
+            cell: [path for path in self._record_paths(cell) if _RECORD_NAME.fullmatch(path.name)]
             for cell in self.cells()
         }
         limits = dict.fromkeys(records if cells is None else cells, keep)
-        for cell in {path.parent.name for path in _surplus(records, limits, max_bytes)}:
-            records[cell].sort(key=lambda path: not _is_whole(path))
-        dropped = _surplus(records, limits, max_bytes)
+        for cell in {path.parent.name for path in _paths_to_drop(records, limits, max_bytes)}:
+            records[cell].sort(key=lambda path: not _is_intact(path))
+        dropped = _paths_to_drop(records, limits, max_bytes)
         for path in dropped:
             path.unlink(missing_ok=True)
         return len(dropped)
 
-    def _files(self, cell: str) -> list[Path]:
+    def _record_paths(self, cell: str) -> list[Path]:
+        """Return the files of a cell, newest first."""
         if not _CELL_NAME.fullmatch(cell):
             return []
         latest_first = sorted((self.folder / cell).glob("*.json.gz"), reverse=True)
-        return newest_first(latest_first, _commit_order) if self._by_commit else latest_first
+        return sort_by_commit(latest_first, _commit_order) if self._by_commit else latest_first
 
 
 def remember(history: History, reports: Path) -> None:
@@ -192,7 +193,10 @@ def _commit_order(path: Path) -> tuple[int, int] | None:
     return (int(found[1]), int(found[2])) if found and found[1] else None
 
 
-def _surplus(records: dict[str, list[Path]], limits: dict[str, int], max_bytes: int) -> list[Path]:
+def _paths_to_drop(
+    records: dict[str, list[Path]], limits: dict[str, int], max_bytes: int
+) -> list[Path]:
+    """Return the records beyond each cell's limit, and the oldest beyond the size limit."""
     surplus, total = [], 0
     for depth, path in sorted(pair for paths in records.values() for pair in enumerate(paths)):
         with suppress(FileNotFoundError):  # another `record` may be pruning too
@@ -223,7 +227,7 @@ def _read_lazily(path: Path, cell: str) -> CellRun:
             _warn(path, error)
             return CellRun(cell, problems=[Problem(message=str(error))])
 
-    content = _content(path)  # all of it, since a damaged record is no evidence
+    content = _decompress(path)  # all of it, since a damaged record is no evidence
     first_line, has_more, _ = content.partition(b",\n")
     with suppress(*reading.MALFORMED, RecursionError):
         record = json.loads(first_line + b"}" if has_more else content)
@@ -233,48 +237,48 @@ def _read_lazily(path: Path, cell: str) -> CellRun:
     return _read(path, cell)
 
 
-def _unpacked(path: Path) -> dict[str, Any]:
-    return reading.decode(_content(path))
+def _read_json(path: Path) -> dict[str, Any]:
+    return reading.decode(_decompress(path))
 
 
-def _content(path: Path) -> bytes:
-    """In one call, which takes half as long as reading through `gzip.open`."""
+def _decompress(path: Path) -> bytes:
+    """Return a file's content, unpacked in one call, which is twice as fast as `gzip.open`."""
     unpacker = zlib.decompressobj(wbits=_GZIP)
     try:
         with path.open("rb") as file:
             content = unpacker.decompress(file.read(MAX_UNPACKED), MAX_UNPACKED + 1)
     except (OSError, zlib.error) as error:
-        raise _damaged(error) from None
+        raise _damage_error(error) from None
     if len(content) > MAX_UNPACKED:
         raise UnreadableError(f"it unpacks to more than {MAX_UNPACKED >> 20} MiB")
     if not unpacker.eof:
-        raise _damaged(EOFError("the file is cut short"))
+        raise _damage_error(EOFError("the file is cut short"))
     return content
 
 
-def _is_whole(path: Path) -> bool:
-    """One of a later format is whole too."""
+def _is_intact(path: Path) -> bool:
+    """Return whether a record is undamaged, even if its format is too new to be read."""
     try:
-        return "format" in _unpacked(path)
+        return "format" in _read_json(path)
     except UnreadableError:
         return False
 
 
 def _read(path: Path, cell: str) -> CellRun:
-    record = _unpacked(path)
+    record = _read_json(path)
     try:
         if record["format"] > FORMAT:
             raise UnreadableError(f"it has format {record['format']}; upgrade compileci to read it")
         return folding.fold(reading.parse(path.name, r) for r in record["reports"]).cells[cell]
     except reading.MALFORMED as error:
-        raise _damaged(error) from None
+        raise _damage_error(error) from None
 
 
-def _damaged(error: Exception) -> UnreadableError:
+def _damage_error(error: Exception) -> UnreadableError:
     return UnreadableError(f"it is damaged ({type(error).__name__}: {error})")
 
 
-def _slim(document: dict[str, Any]) -> dict[str, Any]:
+def _strip_for_history(document: dict[str, Any]) -> dict[str, Any]:
     """Drop captured output. Errors stay raw, so that better rules for causes reach old runs."""
     document["compileci"].pop("deselected", None)
     retries = [entry for found in document["compileci"]["attempts"].values() for entry in found]

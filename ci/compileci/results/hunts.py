@@ -1,4 +1,4 @@
-"""`hunt.json`: what a hunt has found, and what the next one should know."""
+"""Read and write `hunt.json`: what a hunt has found, and what the next one should know."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ FORMAT = 1
 FILE_NAME = "hunt.json"
 
 
-def as_a_test(subject: str) -> str:
-    """What a known failure calls a subject's findings under `tests`."""
+def pseudo_test_id(subject: str) -> str:
+    """Return the id under which a known failure lists a subject's findings in `tests`."""
     return f"hunt::{subject}"
 
 
 class Finding(BaseModel, frozen=True):
-    """One cause in one subject."""
+    """One cause that a hunt has found in one subject."""
 
     function: str
     cause: str
@@ -31,16 +31,16 @@ class Finding(BaseModel, frozen=True):
     script: str = ""
     cell: str
     torch: str
-    #: The test whose call it began from, and the `file:line` of the function.
+    #: The test whose call was varied, and the `file:line` of the function.
     test: str
     place: str = ""
     #: What differs, or the error.
     detail: str = ""
     #: The folders of the project that the script needs on its import path.
     import_path: list[str] = []
-    #: For a known finding, that of its entry.
+    #: The reason in the known-failure entry, if the finding is known.
     reason: str = ""
-    #: No earlier hunt that this one knows of has had it.
+    #: Whether no remembered hunt has had this finding.
     is_new: bool = True
 
 
@@ -59,8 +59,8 @@ class Hunted(BaseModel):
     unconfirmed: int = 0
 
 
-class Memory(BaseModel, frozen=True):
-    """Of earlier hunts."""
+class HuntMemory(BaseModel, frozen=True):
+    """The time spent and the findings made by earlier hunts."""
 
     #: By cell and subject: the digest of its code, and all seconds spent on that code.
     subjects: dict[str, dict[str, tuple[str, float]]] = {}
@@ -75,7 +75,7 @@ class Memory(BaseModel, frozen=True):
 
 
 class Hunt(BaseModel):
-    """The whole file."""
+    """The content of `hunt.json`."""
 
     format: int = FORMAT
     seed: int
@@ -87,12 +87,12 @@ class Hunt(BaseModel):
     not_hunted: dict[str, str] = {}
     #: Why a cell was not hunted, or not for all of its time.
     problems: list[str] = []
-    #: What it began with.
-    before: Memory = Memory()
+    #: The memory that this hunt began with.
+    before: HuntMemory = HuntMemory()
 
     @classmethod
     def read(cls, path: Path) -> Hunt:
-        """Raises UnreadableError."""
+        """Read a hunt's file, or raise UnreadableError."""
         try:
             document = reading.load(path)
             if document.get("format") != FORMAT:
@@ -103,7 +103,7 @@ class Hunt(BaseModel):
 
     @classmethod
     def after_that_in(cls, folder: Path, seed: int | None) -> Hunt:
-        """A new hunt. With the seed of the folder's last, it begins where that one began."""
+        """Return the folder's next hunt. With the last one's seed, it begins where that began."""
         last = cls.read(folder / FILE_NAME) if (folder / FILE_NAME).exists() else None
         seed = random.randrange(1_000_000) if seed is None else seed
         if last is None:
@@ -111,12 +111,12 @@ class Hunt(BaseModel):
         return cls(seed=seed, before=last.before if last.seed == seed else last.after)
 
     def write(self, folder: Path) -> None:
-        """As the folder's `hunt.json`."""
+        """Write the folder's `hunt.json`."""
         files.replace(folder / FILE_NAME, self.model_dump_json(indent=1).encode())
 
     @property
-    def after(self) -> Memory:
-        """What the next hunt begins with."""
+    def after(self) -> HuntMemory:
+        """Return the memory that the next hunt begins with."""
         subjects = {cell: dict(own) for cell, own in self.before.subjects.items()}
         for cell, own in self.functions.items():
             for name, hunted in own.items():
@@ -124,9 +124,9 @@ class Hunt(BaseModel):
                 earlier = seconds if code == hunted.code else 0.0
                 subjects[cell][name] = hunted.code, round(earlier + hunted.seconds, 1)
         found = {(finding.function, finding.cause) for finding in self.findings}
-        return Memory(subjects=subjects, findings=sorted(found.union(self.before.findings)))
+        return HuntMemory(subjects=subjects, findings=sorted(found.union(self.before.findings)))
 
     @property
     def compared(self) -> int:
-        """The variations of all subjects."""
+        """Return how many variations were compared, for all subjects together."""
         return sum(each.compared for own in self.functions.values() for each in own.values())

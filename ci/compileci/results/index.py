@@ -1,4 +1,4 @@
-"""The index of a history record, and a run that is parsed only when the index is not enough.
+"""Index a history record, so that a run is parsed only when its index is not enough.
 
 Judging a run looks up a few failing tests in every recorded run of a cell, and parsing all those
 runs would take far longer than the rest. Most tests simply pass, so the index has only the headers
@@ -18,7 +18,7 @@ from compileci.results.header import Header, Problem
 from compileci.results.outcomes import NOT_RUN, Result, is_a_plain_pass, merged
 from compileci.results.reading import Report
 
-#: For each shard, its `header` and `tests`. The latter has, by id, the first entry of each planned
+#: Each shard's `header` and `tests`. The latter has, by id, the first entry of each planned
 #: test that did not simply pass, or None if the test has no entry.
 Index = list[dict[str, Any]]
 
@@ -53,7 +53,7 @@ class IndexedRun(CellRun):
         """Raise one of `reading.MALFORMED` if the index is malformed, or is of another cell."""
         self.name, self._parse = name, parse
         self._shards: list[tuple[Header, dict[str, Entry | None]]] = [
-            (reading.header_from(shard["header"]), dict(shard["tests"])) for shard in index
+            (reading.parse_header(shard["header"]), dict(shard["tests"])) for shard in index
         ]
         if {header.cell for header in self.headers} != {name}:
             raise ValueError("it is of another cell")

@@ -1,4 +1,4 @@
-"""The file that workers append to as each test ends, so that no death loses a result."""
+"""Read the file that workers append to as each test ends, so that no death loses a result."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from compileci.protocol.events import EVENTS, Event
 
 
 def beside(report: Path) -> Path:
-    """The journal of a report."""
+    """Return the path of a report's journal."""
     return report.with_suffix(".journal")
 
 
@@ -26,7 +26,7 @@ class Journal:
         self._position = 0
 
     def read(self) -> Iterator[Event]:
-        """The events since the last read. Those that a later release has added are passed over."""
+        """Yield the events since the last read, skipping those of unknown kinds."""
         with self.path.open("rb") as file:
             file.seek(self._position)
             for line in file:
@@ -41,7 +41,6 @@ class Journal:
                     yield _validator(fields["event"]).validate_python(fields)
 
     def write(self, event: Event) -> None:
-        """Append an event."""
         files.append(self.path, event.line())
 
 

@@ -1,4 +1,4 @@
-"""Audit a cell's ledger of calls. What it finds makes the cell incomplete."""
+"""Audit a cell's ledger of calls. Whatever the audit finds makes the cell incomplete."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from compileci.results.folding import CellRun
 
 
-def holes(cell: CellRun) -> Iterator[str]:
+def find_holes(cell: CellRun) -> Iterator[str]:
     """Name the calls that have gone missing through no choice of the user's or of the tests'."""
     if cell.lacks(Measurement.LEDGER):
         return

@@ -10,14 +10,14 @@ MAX_FILES = 5000
 
 
 class Listing(NamedTuple):
-    """Hidden folders are left out."""
+    """The files found outside hidden folders, and a message for each unreadable place."""
 
     paths: list[Path]
     problems: list[str]
 
 
-def below(folder: Path) -> Listing:
-    """A folder that does not exist is empty."""
+def list_files(folder: Path) -> Listing:
+    """Return the reports and logs below a folder. A folder that does not exist is empty."""
     found = Listing([], [])
     errors: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=errors.append):
@@ -36,6 +36,6 @@ def below(folder: Path) -> Listing:
 
 
 def _may_lead_to_reports(path: Path) -> bool:
-    """Whether it is a link to a folder, or to nothing. A link to a report is read as that."""
+    """Return whether a path links to a folder or to nothing. A link to a report is read."""
     is_link = os.path.islink(path)  # noqa: PTH114 - which raises no PermissionError
     return is_link and not os.path.isfile(path) and path.suffix != ".log"  # noqa: PTH113

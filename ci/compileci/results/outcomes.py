@@ -1,6 +1,6 @@
-"""A test's result, worked out from the stages of its pytest-json-report entries.
+"""Work out a test's result from the stages of its pytest-json-report entries.
 
-The entry's own `outcome` is not enough: it starts as "passed", and stays so if the test is cut off.
+An entry's own `outcome` is not enough: it starts as "passed", and stays so if the test is cut off.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ from compileci.results import plain_text
 
 Status = Literal["passed", "failed", "skipped", "not_run"]
 
-#: pytest-xdist reports a dead worker under the last of these.
+#: The stages of an entry. pytest-xdist reports a dead worker under `???`.
 _STAGES = ("setup", "call", "teardown", "???")
 _MAX_TEXT = 30_000
 #: The end of a traceback that is kept in memory.
-_TRACEBACK = 4000
+_TRACEBACK_TAIL = 4000
 _MISMATCH = TypeAdapter(MismatchRecord)
 _KIND = TypeAdapter(CallKind)
 _TALLY = TypeAdapter(dict[str, dict[str, tuple[int, int]]])
@@ -35,22 +35,22 @@ class Error(NamedTuple):
     message: str
     path: str = ""
     function: str = ""
-    #: For a `Mismatch` of the harness.
+    #: The differences, if the error is a `Mismatch` of the harness.
     mismatch: MismatchRecord | None = None
     #: The subject whose compiled call raised it, if that is known.
     subject: str = ""
-    #: The test raises it without any compiling too.
+    #: Whether the test raises it without any compiling too.
     eager: bool = False
-    #: With `subject`, a digest of the call's arguments.
+    #: A digest of the arguments of that subject's call.
     signature: str = ""
-    #: With `subject`, that call.
+    #: The kind and the arguments of that subject's call.
     kind: CallKind | None = None
     arguments: tuple[str, ...] = ()
-    #: Without one, where in the test it arose.
+    #: The test's failing statement, if no compiled call raised the error.
     statement: str = ""
     #: The source of the `assert` that raised it, if the message is pytest's printout of values.
     assertion: str = ""
-    #: For a test's own comparison: each item that differs, in the words of `assert_close`.
+    #: Each item that differs in a test's own comparison, in the words of `assert_close`.
     comparisons: tuple[tuple[str, str], ...] = ()
     #: The functions of the file in which it arose, if that is known.
     functions: frozenset[str] = frozenset()
@@ -60,7 +60,7 @@ class Error(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """One failed attempt, raw."""
+    """One failed attempt, before it is reduced to causes."""
 
     errors: tuple[Error, ...]
     #: `timeout`, a signal's name or `exit status N` if the process ended; `text` has its stack.
@@ -95,7 +95,7 @@ class Repeats(NamedTuple):
 
 
 class Graphs(NamedTuple):
-    """What the compiler made of a test."""
+    """The graphs, graph breaks and counts that compiling a test has given."""
 
     function: str
     graphs: int
@@ -113,7 +113,10 @@ class Graphs(NamedTuple):
 
 @dataclass(slots=True)
 class Result:
-    """All attempts of a test. It has failed if any has; `seconds` are those of the first."""
+    """The merged attempts of a test.
+
+    The test has failed if any attempt has. `seconds` is the time of the first attempt.
+    """
 
     status: Status
     seconds: float = 0.0
@@ -121,24 +124,25 @@ class Result:
     attempts: int = 1
     passed_on_retry: bool = False
     graphs: Graphs | None = None
-    #: It failed before anything was compiled, so it fails under plain pytest too.
+    #: Whether the test failed before anything was compiled, and so fails under plain pytest too.
     fails_eagerly: bool = False
+    #: The test's ledger: what became of its calls, by subject.
     reach: dict[str, SubjectCounts] | None = None
-    #: It passed at first, and failed only when it ran again beside a failing sibling.
+    #: Whether the test passed at first, and failed only when run again beside a failing sibling.
     passed_first: bool = False
-    #: If it has failed: by subject and call, how often that was made and how often it failed.
+    #: How often each call was made and how often it failed, by subject. Only failed tests have it.
     tally: dict[str, dict[str, tuple[int, int]]] | None = None
     #: The test that ran before its first attempt, in the same process.
     after: str = ""
-    #: It failed after other tests and passed alone, and has not passed after those tests since.
+    #: Whether the test failed after others and passed alone, and has not passed after them since.
     is_order_dependent: bool = False
-    #: How often it was run again after those tests.
+    #: How often the test was run again after the tests that came before it.
     replays: int = 0
     #: Where the backend's work was carried over from: a commit, or else the last run.
     carried_from: str = ""
     #: By subject, digests of its first call, eager's result and its code. They show a rename.
     first_calls: dict[str, tuple[str, ...]] | None = None
-    #: A profiler of its own has displaced the eager pass's, so `reach` may lack some calls.
+    #: Whether the test's own profiler displaced the eager pass's, so that `reach` may lack calls.
     is_unwatched: bool = False
     skips_a_subtest: bool = False
 
@@ -160,7 +164,7 @@ def result_of(entry: Entry) -> Result:
     if is_a_plain_pass(entry):
         result = Result("passed", seconds)
     else:
-        result = _unusual(entry, entry["outcome"], seconds)
+        result = _parse_other_outcome(entry, entry["outcome"], seconds)
     if "metadata" in entry:
         _add_metadata(result, entry["metadata"])
     return result
@@ -176,7 +180,7 @@ def is_a_plain_pass(entry: Entry) -> bool:
 
 def _add_metadata(result: Result, metadata: Metadata) -> None:
     if stats := metadata.get("compileci"):
-        result.graphs = _graphs(stats)
+        result.graphs = _parse_graphs(stats)
     if calls := metadata.get("compileci_calls"):
         result.reach = {name: SubjectCounts.of(counts) for name, counts in calls.items()}
     if tally := metadata.get("compileci_tally"):
@@ -191,7 +195,7 @@ def _add_metadata(result: Result, metadata: Metadata) -> None:
     result.fails_eagerly = bool(result.failures and metadata.get("compileci_eager"))
 
 
-def _graphs(stats: TestCounts) -> Graphs:
+def _parse_graphs(stats: TestCounts) -> Graphs:
     function, graphs = str(stats["function"]), int(stats["graphs"])
     breaks = (
         Break(
@@ -221,7 +225,7 @@ def _graphs(stats: TestCounts) -> Graphs:
         for name, files in stats.get("traced", {}).items()
         for file in files
     )
-    repeated = map(_repeats, stats.get("repeated", ()))
+    repeated = map(_parse_repeats, stats.get("repeated", ()))
     return Graphs(
         function,
         graphs,
@@ -234,7 +238,7 @@ def _graphs(stats: TestCounts) -> Graphs:
     )
 
 
-def _repeats(found: RepeatedCall) -> Repeats:
+def _parse_repeats(found: RepeatedCall) -> Repeats:
     return Repeats(
         str(found["subject"]),
         str(found["call"]),
@@ -246,7 +250,7 @@ def _repeats(found: RepeatedCall) -> Repeats:
 
 
 def merged(entries: Sequence[Entry]) -> Result:
-    """A test's attempts, oldest first. A later one can add a failure but never remove one."""
+    """Merge a test's attempts, oldest first. A later one may add a failure, but removes none."""
     if len(entries) == 1:
         return result_of(entries[0])
     attempts = list(map(result_of, entries))
@@ -281,21 +285,22 @@ def merged(entries: Sequence[Entry]) -> Result:
 
 
 def ran_before(test: str, results: Mapping[str, Result]) -> list[str]:
-    """The tests that its process had run before its first attempt, in order."""
+    """Return, in order, the tests that a test's process ran before its first attempt."""
     found: dict[str, None] = {}
     while (test := results[test].after) in results and test not in found:
         found[test] = None
     return list(reversed(found))
 
 
-def _unusual(entry: Entry, outcome: str, seconds: float) -> Result:
+def _parse_other_outcome(entry: Entry, outcome: str, seconds: float) -> Result:
+    """Return the result of an attempt that did not simply pass."""
     stages = {name: entry[name] for name in _STAGES if entry.get(name) is not None}
     outcomes = {stage["outcome"] for stage in stages.values()}
     failed = {n: s for n, s in stages.items() if s["outcome"] not in ("passed", "skipped")}
     file = entry["nodeid"].partition("::")[0]
     if failed:
         retried = outcome == "rerun"
-        return Result("failed", seconds, (_failure(failed, file),), attempts=1 + retried)
+        return Result("failed", seconds, (_parse_failure(failed, file),), attempts=1 + retried)
     if outcome in ("failed", "error"):  # a subtest failed, and its message was overwritten
         return Result("failed", seconds, (Failure((), file=file),))
     if "skipped" in outcomes:
@@ -307,7 +312,8 @@ def _unusual(entry: Entry, outcome: str, seconds: float) -> Result:
     return Result("passed", seconds)
 
 
-def _failure(stages: dict[str, Entry], file: str) -> Failure:
+def _parse_failure(stages: dict[str, Entry], file: str) -> Failure:
+    """Return the errors, or the death, of an attempt's failed stages."""
     errors: list[Error] = []
     death = text = ""
     for name, stage in stages.items():
@@ -321,13 +327,13 @@ def _failure(stages: dict[str, Entry], file: str) -> Failure:
             errors.extend(map(error_of, [crash, *stage.get("also", ())]))
         else:
             errors.append(error_of({"message": _without_source(longrepr)}))
-    if len(text) > _TRACEBACK and not death:
-        text = f"[...]{text[-_TRACEBACK:]}"
+    if len(text) > _TRACEBACK_TAIL and not death:
+        text = f"[...]{text[-_TRACEBACK_TAIL:]}"
     return Failure(tuple(errors), death, text, file)
 
 
 def _plain_frames(stage: Entry) -> list[str]:
-    """The places that pytest-json-report has by itself."""
+    """Return the places of a traceback as pytest-json-report records them by itself."""
     entries = [*stage.get("traceback", ()), stage["crash"]]
     return [f"{each['path']}:{each['lineno']}" for each in entries if each.get("lineno")]
 
@@ -358,6 +364,6 @@ def error_of(crash: Entry) -> Error:
 
 
 def _without_source(longrepr: str) -> str:
-    """A missing fixture or a strict xpass has no `crash`, only pytest's printout."""
+    """Return the message in pytest's printout. A missing fixture or strict xpass has no crash."""
     lines = [line for line in longrepr.splitlines() if not line.startswith("[gw")]
     return "\n".join([line[1:].strip() for line in lines if line.startswith("E ")] or lines).strip()

@@ -22,17 +22,20 @@ _PYTHON_OR_HARNESS = re.compile(r"^<|/lib(?:64)?/python3|/compileci/(?:harness|p
 
 @dataclass(frozen=True)
 class Places:
-    """A place is `file:line` or `file:line in function`, with a path from the checkout's top."""
+    """Shortens places to start at the checkout's top.
 
-    #: For each shard, the folder in which pytest ran, and the top of its checkout.
+    A place is `file:line` or `file:line in function`.
+    """
+
+    #: The top of each shard's checkout, by the folder in which its pytest ran.
     roots: Mapping[str, str] = field(default_factory=dict)
-    #: The checkout's packages, with their folders from the former. The tests may have run on
+    #: The checkout's packages, with their folders from pytest's. The tests may have run on
     #: an installed copy.
     packages: Mapping[str, str] = field(default_factory=dict)
 
     def innermost(self, frames: Sequence[str]) -> str:
-        """The last one in the checkout, or else in another library. Empty if there is none."""
-        found = [self._located(frame) for frame in frames if frame]
+        """Return the last frame in the checkout, or else in another library, or else ""."""
+        found = [self._locate(frame) for frame in frames if frame]
         own = [place for place, is_own in found if is_own]
         others = [place for place, _ in found if place]
         return (own or others or [""])[-1]
@@ -53,13 +56,14 @@ class Places:
         return re.compile("|".join(rf"(?<![\w./-]){re.escape(top)}/" for top in tops))
 
     def _folder_of(self, package: str) -> str:
+        """Return where the checkout has an installed package, or else the package's name."""
         if package not in self.packages:
             return package
         root, top = next(iter(self.roots.items()), (".", "."))
         return os.path.relpath(f"{root}/{self.packages[package]}", top)
 
-    def _located(self, place: str) -> tuple[str, bool]:
-        """The place as it is shown, and whether it is in the checkout. Empty for one in a tool."""
+    def _locate(self, place: str) -> tuple[str, bool]:
+        """Return a place as shown, and whether it is in the checkout. A tool's place is empty."""
         if installed := _INSTALLED.match(place):
             package, slash, rest = place[installed.end() :].partition("/")
             if package in _TOOLS:

@@ -19,7 +19,7 @@ _DIFFERENCE = re.compile(
 
 
 def mismatch_in(message: str) -> MismatchRecord | None:
-    """The checks and sizes that the message of a `Mismatch` shows. None for another error."""
+    """Return the checks and sizes in the message of a `Mismatch`, or None for another error."""
     if not (found := _MISMATCH.match(message)):
         return None
     text = message[found.end() :].strip()
@@ -37,7 +37,7 @@ def _size(gap: str, span: str, *, integers: bool) -> Size:
 
 
 def statement_in(longrepr: str) -> str:
-    """The test's failing line, which pytest's long traceback marks below the lines before it."""
+    """Return the test's failing line, which pytest's long traceback marks with `>`."""
     earlier, found, rest = longrepr.partition("\n>")
     line = rest.partition("\n")[0].strip()
     twins = sum(each.strip() == line for each in earlier.splitlines())

@@ -1,4 +1,4 @@
-"""A run's plan: the cells, builds, shard counts and timings that every machine must use."""
+"""Define a plan: the cells, builds, shard counts and timings that every machine must use."""
 
 from __future__ import annotations
 
@@ -47,9 +47,9 @@ class PlannedCell(BaseModel, frozen=True):
     shards: int = Field(ge=1, le=256)
     timings: dict[str, float] = {}
     fallback: Fallback | None = None
-    #: What all its tests should take on one machine, if that is known.
+    #: The time that all the cell's tests should take on one machine, if that is known.
     seconds: float | None = Field(default=None, ge=0, lt=1e11)
-    #: It need not run: this is the start of the run in history that stands for it.
+    #: The start of the recorded run that stands for this cell, if the cell is skipped.
     repeats: float | None = None
 
 
@@ -61,7 +61,7 @@ class OtherNight(BaseModel, frozen=True):
 
 
 class Plan(BaseModel, frozen=True):
-    """With a plan, a cell that uploads nothing is noticed."""
+    """The cells of one run. With a plan, a cell that uploads nothing is noticed."""
 
     format: Annotated[int, format_version(FORMAT)] = FORMAT
     event: str
@@ -69,23 +69,23 @@ class Plan(BaseModel, frozen=True):
     #: The commit that the change is judged against.
     base: str | None = None
     cells: list[PlannedCell] = Field(min_length=1)
-    #: For a schedule that rotates: the day of the week, and what it leaves to the other days.
+    #: The day of the week, and the cells left to other days, if the schedule rotates.
     day: str | None = None
     other_nights: list[OtherNight] = []
 
     @property
     def to_run(self) -> list[PlannedCell]:
-        """The cells that are not skipped."""
+        """Return the cells that are not skipped."""
         return [cell for cell in self.cells if cell.repeats is None]
 
     @property
     def id(self) -> str:
-        """What the reports of this plan carry. Keys that a later release adds must not alter it."""
+        """Return the digest that this plan's reports carry. New keys must not alter it."""
         cells = [(c.name, c.build.packages, c.shards, c.timings) for c in self.cells]
         return files.digest(self.event, self.commit, self.base, cells)
 
     def find(self, name: str) -> PlannedCell | None:
-        """A cell, or the one that runs in its place."""
+        """Return the cell of this name, or the one that runs in its place."""
         return next(
             (c for c in self.cells if name in (c.name, c.fallback and c.fallback.cell)), None
         )

@@ -42,8 +42,8 @@ class Report:
 
 
 def load(path: Path) -> dict[str, Any]:
-    """A report's JSON. If its writer was killed, the journal's results are added."""
-    document = decode(_bytes_of(path))
+    """Return a report's JSON. If its writer was killed, add the results in its journal."""
+    document = decode(_read_bytes(path))
     try:
         if (
             document.get("compileci", {}).get("state") == "running"
@@ -53,10 +53,10 @@ def load(path: Path) -> dict[str, Any]:
             entries = writing.Entries.of(document)
             for event in journal.Journal(journal.beside(path)).read():
                 entries.add(event)
-            header = header_from(document["compileci"])
+            header = parse_header(document["compileci"])
             document = writing.document(header, entries, document["root"], document["duration"])
     except (*MALFORMED, OSError, RecursionError) as error:
-        raise _malformed(error) from None
+        raise _malformed_error(error) from None
     return document
 
 
@@ -80,13 +80,13 @@ def parse(name: str, document: dict[str, Any]) -> Report:
     try:
         return _parse(name, document)
     except (*MALFORMED, RecursionError) as error:
-        raise _malformed(error) from None
+        raise _malformed_error(error) from None
 
 
 def _parse(name: str, document: dict[str, Any]) -> Report:
-    header = header_from(document["compileci"]) if "compileci" in document else None
+    header = parse_header(document["compileci"]) if "compileci" in document else None
     retried = header.attempts if header else {}
-    if header:  # the results below hold them, and take far less memory
+    if header:  # the results below hold the attempts, in far less memory
         header = header.model_copy(update={"attempts": {}})
     seconds = float(document.get("duration", 0))
     report = Report(name, header, seconds if math.isfinite(seconds) else 0.0)
@@ -95,7 +95,7 @@ def _parse(name: str, document: dict[str, Any]) -> Report:
     for entry in document["tests"]:
         test = sys.intern(entry["nodeid"])
         result = merged([entry, *retried[test][1:]]) if test in retried else result_of(entry)
-        results[test] = worse(results[test], result) if test in results else result
+        results[test] = worse_result(results[test], result) if test in results else result
     for collector in document.get("collectors", ()):
         _read_collector(report, collector)
     if header is None:
@@ -107,14 +107,14 @@ def _parse(name: str, document: dict[str, Any]) -> Report:
     return report
 
 
-def worse(one: Result, other: Result) -> Result:
-    """Of two results for one test, the one that cannot make a run look better than it was."""
+def worse_result(one: Result, other: Result) -> Result:
+    """Return whichever of a test's two results cannot make a run look better than it was."""
     rank = ["passed", "skipped", "not_run", "failed"]
     return max(one, other, key=lambda r: (rank.index(r.status), not r.passed_on_retry))
 
 
-def header_from(data: dict[str, Any]) -> Header:
-    """That under a report's key `compileci`."""
+def parse_header(data: dict[str, Any]) -> Header:
+    """Validate the value of a report's key `compileci`, after migrating it."""
     if data["format"] > FORMAT:
         raise UnreadableError(f"it has format {data['format']}; upgrade compileci to read it")
     header = Header.model_validate(migrations.migrate_header(data))
@@ -136,7 +136,7 @@ def _read_collector(report: Report, collector: dict[str, Any]) -> None:
 
 
 def _check_plain(report: Report, document: dict[str, Any]) -> None:
-    """Without a plan, pytest's exit code and its counts are the only signs of a loss."""
+    """Note the losses in a plain report, whose only signs are pytest's exit code and counts."""
     exitcode, summary, tests = document["exitcode"], document["summary"], document["tests"]
     missing = summary.get("collected", 0) - summary.get("deselected", 0) - len(tests)
     messages = []
@@ -161,7 +161,7 @@ def _check_size(path: Path) -> None:
         raise UnreadableError(f"it is over the limit of {MAX_BYTES >> 20} MiB; use more shards")
 
 
-def _bytes_of(path: Path) -> bytes:
+def _read_bytes(path: Path) -> bytes:
     try:
         if not path.is_file():
             raise UnreadableError("it is not a regular file")
@@ -171,7 +171,7 @@ def _bytes_of(path: Path) -> bytes:
         raise UnreadableError(error.strerror) from None
 
 
-def _malformed(error: Exception) -> UnreadableError:
+def _malformed_error(error: Exception) -> UnreadableError:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return UnreadableError(

@@ -1,4 +1,4 @@
-"""A scheduled cell is skipped while nothing has changed, and its last run stands for it."""
+"""Let a scheduled cell's last run stand for it while nothing has changed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _NOT_FOUND = (
 
 
 def can_stand_for(run: CellRun, commit: str | None, build: Build) -> bool:
-    """An incomplete run has no verdict to repeat."""
+    """Return whether a run is of this commit and published build, and has a verdict."""
     if not (run.complete and run.header and run.build and run.header.commit == commit):
         return False
     # A wheel of one's own can be built anew under the same version.
@@ -30,11 +30,11 @@ def can_stand_for(run: CellRun, commit: str | None, build: Build) -> bool:
 
 
 def with_repeats(run: Run, plan: Plan | None, history: History | None) -> Run:
-    """Add the results of the skipped cells. One that has run all the same keeps its own."""
+    """Add the skipped cells' results from history. A cell that ran anyway keeps its own."""
     cells = dict(run.cells)
     for planned in plan.cells if plan else ():
         own = cells[planned.name]
-        if planned.repeats is None or own.reports:  # those of earlier plans are not among them
+        if planned.repeats is None or own.reports:  # reports of earlier plans are not among these
             continue
         recorded: Iterator[CellRun] = history.runs(planned.name) if history else iter(())
         found = next((each for each in recorded if each.started == planned.repeats), None)

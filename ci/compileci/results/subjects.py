@@ -1,4 +1,4 @@
-"""What the compiler made of each subject. It is stored by test, and gathered here."""
+"""Gather, for each subject, what its tests have recorded about compiling it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts, Work
-from compileci.results.header import Compiled
+from compileci.results.header import CompiledSubject
 from compileci.results.outcomes import Break, Repeats, Result
 
 _FRAME = re.compile(r'File "(.*)", line \d+ in (\w+)')
@@ -26,20 +26,20 @@ def repeats_of(result: Result) -> tuple[Repeats, ...]:
 
 
 def has_recompiled(result: Result) -> bool:
-    """Whether one of those has compiled again."""
+    """Return whether a call that the test has repeated has compiled again."""
     return any(each.recompiles for each in repeats_of(result))
 
 
 class Costs(NamedTuple):
-    """What compiling a subject has taken, in all tests of a cell."""
+    """The work and the recompiles of one subject, in all tests of a cell."""
 
     work: Work = Work()
-    #: Of its repeated calls. None if no test repeats a call, so that it is not measured.
+    #: The recompiles of its repeated calls, or None if no test repeats a call.
     recompiles: int | None = None
 
 
 def costs_of(results: Mapping[str, Result]) -> dict[str, Costs]:
-    """Of each subject that has made a graph."""
+    """Return the costs of each subject that has made a graph."""
     work: dict[str, Work] = defaultdict(Work)
     recompiles: dict[str, int] = defaultdict(int)
     for result in results.values():
@@ -51,7 +51,7 @@ def costs_of(results: Mapping[str, Result]) -> dict[str, Costs]:
 
 
 def counts_of(results: Mapping[str, Result]) -> dict[str, SubjectCounts]:
-    """The subjects of `compile` patterns that these tests call."""
+    """Return the summed ledger of each watched subject that these tests call."""
     found: dict[str, SubjectCounts] = defaultdict(SubjectCounts)
     for result in results.values():
         for name, counts in (result.reach or {}).items():
@@ -60,7 +60,7 @@ def counts_of(results: Mapping[str, Result]) -> dict[str, SubjectCounts]:
 
 
 def ledger_of(result: Result) -> dict[str, SubjectCounts]:
-    """Return a test's calls by subject. All that it gives to `compile_check` count as one."""
+    """Return a test's calls by subject. All of a subject's `compile_check` calls count as one."""
     checked = result.graphs.subjects if result.graphs and result.status == "passed" else ()
     return {name: SubjectCounts(calls=1, compared=1) for name, _ in checked} | (result.reach or {})
 
@@ -71,10 +71,13 @@ def has_blind_spots(result: Result) -> bool:
     return has_gaps or result.is_unwatched or result.skips_a_subtest
 
 
-def in_crashes(
+def subjects_in_crashes(
     results: Mapping[str, Result], places: Mapping[str, str]
 ) -> dict[str, SubjectCounts]:
-    """The subjects on the stack of a test whose process has died, and with it the test's counts."""
+    """Return a failed call for each subject on the stack of a test whose process died.
+
+    The test's own counts have died with its process.
+    """
     stacks = (
         failure.text for each in results.values() for failure in each.failures if failure.death
     )
@@ -87,16 +90,19 @@ def in_crashes(
     return found
 
 
-def not_compared(results: Mapping[str, Result]) -> dict[str, SubjectCounts]:
-    """Those that are called and never compared. One that fails to compile fails its test."""
+def uncompared_subjects(results: Mapping[str, Result]) -> dict[str, SubjectCounts]:
+    """Return the subjects that are called and never compared.
+
+    A subject that fails to compile is not among them, as that fails its test.
+    """
     called = counts_of(results).items()
     return {
         name: each for name, each in called if each.calls and not (each.compared or each.failed)
     }
 
 
-def compiled(results: Mapping[str, Result]) -> dict[str, Compiled]:
-    """The subjects that the compiler got through. Of any other, the breaks are not known."""
+def compiled_subjects(results: Mapping[str, Result]) -> dict[str, CompiledSubject]:
+    """Return the subjects that the compiler got through. The others' breaks are unknown."""
     counts = counts_of(results)
     names = {n for n, each in counts.items() if each.compared or each.left_to_eager}
     breaks: dict[str, set[Break]] = defaultdict(set)
@@ -115,7 +121,7 @@ def compiled(results: Mapping[str, Result]) -> dict[str, Compiled]:
         for name, signature, is_whole in result.graphs.signatures:
             signatures[name][signature] = signatures[name].get(signature, True) and is_whole
     return {
-        name: Compiled(
+        name: CompiledSubject(
             compared=name in counts and counts[name].compared > 0,
             breaks=sorted(breaks[name]),
             signatures=signatures[name],
@@ -125,8 +131,8 @@ def compiled(results: Mapping[str, Result]) -> dict[str, Compiled]:
     }
 
 
-def together(parts: Iterable[Compiled]) -> Compiled:
-    """What several shards have seen of a subject."""
+def merge_subject(parts: Iterable[CompiledSubject]) -> CompiledSubject:
+    """Merge what several shards have seen of one subject."""
     compared, breaks, signatures = False, set(), dict[str, bool]()
     repeated: set[Repeats] = set()
     for part in parts:
@@ -135,6 +141,6 @@ def together(parts: Iterable[Compiled]) -> Compiled:
         breaks |= set(part.breaks)
         for signature, is_whole in part.signatures.items():
             signatures[signature] = signatures.get(signature, True) and is_whole
-    return Compiled(
+    return CompiledSubject(
         compared=compared, breaks=sorted(breaks), signatures=signatures, repeated=sorted(repeated)
     )

@@ -17,23 +17,22 @@ from compileci.results.outcomes import Result, merged, result_of
 
 
 def report_path(out: Path, cell: str, shard: int, shards: int) -> Path:
-    """Where a shard's report goes."""
     return out / cell / f"shard-{shard}-of-{shards}.json"
 
 
 @dataclass
 class Entries:
-    """The results so far."""
+    """The pytest-json-report entries that a shard has gathered so far."""
 
-    #: By test, oldest first.
+    #: Each test's attempts, oldest first.
     attempts: dict[str, list[Entry]] = field(default_factory=dict)
     collectors: dict[str, Entry] = field(default_factory=dict)
-    #: By test, the attempts that have left out the backend. They are no results.
+    #: Each test's attempts without the backend, which do not count as results.
     aside: dict[str, list[Entry]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, document: dict[str, Any]) -> Entries:
-        """Those of a report that compileci wrote."""
+        """Return the entries of a report that compileci wrote."""
         retried = document["compileci"].get("attempts", {})
         return cls(
             {test["nodeid"]: retried.get(test["nodeid"], [test]) for test in document["tests"]},
@@ -42,16 +41,16 @@ class Entries:
 
     @property
     def broken_collectors(self) -> list[Entry]:
-        """The files and folders that could not be collected."""
+        """Return the files and folders that could not be collected."""
         return [found for found in self.collectors.values() if found["outcome"] == "failed"]
 
     @property
     def skipped_collectors(self) -> list[str]:
-        """The ids of the files and folders that were skipped as a whole."""
+        """Return the ids of the files and folders that were skipped as a whole."""
         return [name for name, found in self.collectors.items() if found["outcome"] == "skipped"]
 
     def add(self, event: events.Event) -> None:
-        """Take what an event of the journal holds. Adding one twice changes nothing."""
+        """Store the entry in an event of the journal. Adding one twice changes nothing."""
         if isinstance(event, (events.TestEnded, events.TestRerun)):
             is_aside = "compileci_mode" in event.entry.get("metadata", {})
             by_test = self.aside if is_aside else self.attempts
@@ -62,16 +61,16 @@ class Entries:
             self.collectors[event.collector["nodeid"]] = event.collector
 
     def lacking(self, tests: list[str]) -> list[str]:
-        """Those of these tests that have no attempt."""
+        """Return the given tests that have no attempt."""
         return [test for test in tests if test not in self.attempts]
 
     def results(self) -> dict[str, Result]:
-        """Each test's attempts, merged, in order of id."""
+        """Return each test's merged attempts, in order of id."""
         return {test: merged(attempts) for test, attempts in sorted(self.attempts.items())}
 
 
 def document(header: Header, entries: Entries, root: str, seconds: float) -> dict[str, Any]:
-    """The report. `tests` holds each test's first attempt, so a retry hides nothing."""
+    """Build a report. `tests` holds each test's first attempt, so a retry hides nothing."""
     tests = [attempts[0] for _, attempts in sorted(entries.attempts.items())]
     retried = {test: found for test, found in entries.attempts.items() if len(found) > 1}
     not_run = entries.lacking(header.own_tests)

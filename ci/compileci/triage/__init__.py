@@ -1,1 +1,1 @@
-"""A run, its base and trunk's history in; verdicts out."""
+"""Turn a run, its base and trunk's history into verdicts."""

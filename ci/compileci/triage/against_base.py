@@ -13,12 +13,12 @@ from compileci.results.outcomes import Result
 #: How much larger an error may be and still be no worse: in the very same call, and where it is
 #: a matter of rounding or the call has other sizes or numbers.
 _SAME_CALL, _LIKE_CALL = 1.1, 2.0
-#: Where eager's result has not changed either, so that no series of changes can add up.
+#: The allowance where eager's result is unchanged too, so that no series of changes can add up.
 _SAME_VALUES = 1.001
 
 
 def is_no_worse(fault: Fault, other: Fault) -> bool:
-    """Compare two faults with the same `key`."""
+    """Return whether a fault is no worse than another with the same `key`."""
     mine, theirs = fault.difference, other.difference
     is_exact = fault.kind is None or identity.is_same_call(fault, other)
     if mine and theirs and mine.size and theirs.size:
@@ -40,12 +40,12 @@ def why_base_does_better(result: Result, causes: list[Cause], base: Result) -> s
         alike = [other for other in theirs if _is_in_the_same_place(fault, other)]
         if alike and not any(is_no_worse(fault, other) for other in alike):
             assert alike[0].difference
-            return f"it is worse than on the base, which has {_briefly(alike[0].difference)}"
+            return f"it is worse than on the base, which has {_summarize(alike[0].difference)}"
     return _why_spread(result, causes, base)
 
 
 def why_new(result: Result, causes: list[Cause], base: Result) -> str | None:
-    """None if the base fails wherever this test does, in the same way and no less."""
+    """Return why a failure is new, or None if the base fails wherever it does, and no less."""
     mine, theirs = faults_of(result, causes), faults_of(base)
     for fault in mine:
         if not any(other.key == fault.key for other in theirs):
@@ -54,7 +54,7 @@ def why_new(result: Result, causes: list[Cause], base: Result) -> str | None:
             return f"the base fails with another cause: {joined(causes_of(base))}"
         if why := _why_not_among(fault, theirs):
             return why
-        if len(paths := _paths(fault, mine)) > len(_paths(fault, theirs)):
+        if len(paths := _paths_of(fault, mine)) > len(_paths_of(fault, theirs)):
             return f"the base fails like this in fewer than all of {', '.join(sorted(paths))}"
     if why := _why_spread(result, causes, base):
         return why
@@ -64,6 +64,7 @@ def why_new(result: Result, causes: list[Cause], base: Result) -> str | None:
 
 
 def _why_spread(result: Result, causes: list[Cause], base: Result) -> str | None:
+    """Return a reason if a call that the base gets right is now wrong."""
     for subject in sorted({cause.subject for cause in every_cause_of(result) if cause in causes}):
         if _has_spread((result.tally or {}).get(subject, {}), (base.tally or {}).get(subject, {})):
             return f"the base fails too, but gets a call of {subject} right that is now wrong"
@@ -71,6 +72,7 @@ def _why_spread(result: Result, causes: list[Cause], base: Result) -> str | None
 
 
 def _is_in_the_same_place(fault: Fault, other: Fault) -> bool:
+    """Return whether two faults are in the same call, or in a test's same comparison."""
     if fault.key != other.key or not identity.is_same_statement(fault.statement, other.statement):
         return False
     return (
@@ -81,6 +83,7 @@ def _is_in_the_same_place(fault: Fault, other: Fault) -> bool:
 
 
 def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
+    """Return why none of the base's faults accounts for this one, or None if one does."""
     # Where the base has failed in this very call, no other call speaks for it.
     in_the_call = [other for other in theirs if identity.is_same_call(fault, other)]
     in_the_call = [other for other in in_the_call if other.number == fault.number] or in_the_call
@@ -98,15 +101,18 @@ def _why_not_among(fault: Fault, theirs: list[Fault]) -> str | None:
     if any(is_no_worse(fault, other) for other in here):
         return None
     assert here[0].difference
-    return f"it is worse than on the base, which has {_briefly(here[0].difference)}"
+    return f"it is worse than on the base, which has {_summarize(here[0].difference)}"
 
 
-def _paths(fault: Fault, faults: list[Fault]) -> set[str]:
-    """A private attribute may have been renamed, but two of them are not one."""
+def _paths_of(fault: Fault, faults: list[Fault]) -> set[str]:
+    """Return the paths that share a fault's key.
+
+    A private attribute may have been renamed, but two of them are not one.
+    """
     return {each.difference.path for each in faults if each.difference and each.key == fault.key}
 
 
-def _briefly(difference: Difference) -> str:
+def _summarize(difference: Difference) -> str:
     if not (size := difference.size):
         return sentences.of_difference(difference)
     text = f"{size.wrong:,} of {size.elements:,} elements off by up to {size.distance:.6g}"
@@ -114,6 +120,10 @@ def _briefly(difference: Difference) -> str:
 
 
 def _is_no_larger(mine: Size, theirs: Size, *, is_exact: bool) -> bool:
+    """Return whether a difference is no further off, wider or graver, nor somewhere else.
+
+    `is_exact` means that both are of the very same call.
+    """
     is_exact = is_exact and not mismatch.is_rounding(mine)
     slack = _SAME_CALL if is_exact else _LIKE_CALL
     gap, gap_before = mine.distance, theirs.distance
@@ -133,7 +143,7 @@ def _is_no_larger(mine: Size, theirs: Size, *, is_exact: bool) -> bool:
 
 
 def _has_spread(mine: dict[str, tuple[int, int]], theirs: dict[str, tuple[int, int]]) -> bool:
-    """Whether a call fails more often than on the base, and is right less often."""
+    """Return whether a call fails more often than on the base, and is right less often."""
     for call, (made, failed) in mine.items():
         made_before, failed_before = theirs.get(call, (0, 0))
         if failed > failed_before and made - failed < made_before - failed_before:

@@ -1,4 +1,4 @@
-"""What the base or trunk's last run had of the things that a passing test can lose."""
+"""Find what the base, or trunk's last run, had of the things that a passing test can lose."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from compileci.protocol.counts import SubjectCounts
-from compileci.results.header import Compiled
+from compileci.results.header import CompiledSubject
 from compileci.results.outcomes import Result
 from compileci.results.subjects import (
-    compiled,
+    compiled_subjects,
     ledger_of,
-    together,
+    merge_subject,
 )
 from compileci.triage import work
 from compileci.triage.evidence import Evidence
 from compileci.triage.losses import Ledger
-from compileci.triage.subjects import Subjects
+from compileci.triage.subjects import SubjectComparison
 
 
 class Baseline:
@@ -29,31 +29,35 @@ class Baseline:
         self._cell = evidence.cell
 
     @functools.cached_property
-    def subjects(self) -> Subjects | None:
-        """None unless it is known what the base has in all its tests."""
+    def subjects(self) -> SubjectComparison | None:
+        """Return the comparison of subjects, or None unless all the base's tests are known."""
         found = self._compiled_before() if self._cell.has_subjects else None
         if found is None:
             return None
-        return Subjects(
+        return SubjectComparison(
             self._cell, {self._evidence.renames.get(n, n): each for n, each in found.items()}
         )
 
-    def _compiled_before(self) -> dict[str, Compiled] | None:
+    def _compiled_before(self) -> dict[str, CompiledSubject] | None:
+        """Return the subjects of trunk's last run, the base's answers or its stored run."""
         if (last := self._evidence.last_run) and last.has_subjects and last.build:
             torch = {"torch": last.build.torch}
-            found = {n: each.model_copy(update=torch) for n, each in compiled(last.results).items()}
+            found = {
+                n: each.model_copy(update=torch)
+                for n, each in compiled_subjects(last.results).items()
+            }
             return found | self._evidence.standing.subjects
         answers = [h.base for h in self._cell.headers if h.base and h.base.subjects is not None]
         shards = self._cell.headers[0].shards
         if len(answers) == shards or any(answer.is_recorded for answer in answers):
-            return _together(answer.subjects or {} for answer in answers)
+            return _merge_shards(answer.subjects or {} for answer in answers)
         records = (
             run
-            for run in self._evidence.on_this_build
-            if self._cell.same_selection(run) and self._cell.same_processor(run)
+            for run in self._evidence.base_runs_on_this_build
+            if self._cell.has_same_selection(run) and self._cell.has_same_processor(run)
         )
         record = next((run for run in records if run.has_subjects and run.has_all_results), None)
-        return compiled(record.results) if record else None
+        return compiled_subjects(record.results) if record else None
 
     def ledger_before(self, test: str) -> Ledger | None:
         """Return a test's calls on the base or in trunk's last run, or None if nobody knows."""
@@ -83,7 +87,7 @@ class Baseline:
 
     @functools.cached_property
     def known_before(self) -> list[dict[str, Any]] | None:
-        """The known failures of the base, or of trunk before its losses. None if it has none."""
+        """Return the known failures of the base, or of trunk before its losses, or None."""
         if self._evidence.standing.known_failures is not None:
             return self._evidence.standing.known_failures
         if self._evidence.last_run:  # an entry may have been waiting for this build
@@ -93,8 +97,8 @@ class Baseline:
 
     @functools.cached_property
     def rises(self) -> list[work.Rise]:
-        """In the work of compiling, as far as the base's results are known."""
-        return work.rises(self._cell.results, self._evidence.on_base)
+        """Return the large rises in compile work, as far as the base's results are known."""
+        return work.find_rises(self._cell.results, self._evidence.on_base)
 
     def result_for_graph_breaks(self, test: str) -> Result | None:
         """Return the base's result to compare a test's graph breaks with.
@@ -104,13 +108,18 @@ class Baseline:
         if (result := self._evidence.on_base(test)) or self._cell.has_subjects:
             return result
         return next(
-            (run.results[test] for run in self._evidence.on_this_build if test in run.results), None
+            (
+                run.results[test]
+                for run in self._evidence.base_runs_on_this_build
+                if test in run.results
+            ),
+            None,
         )
 
 
-def _together(shares: Iterable[dict[str, Compiled]]) -> dict[str, Compiled]:
+def _merge_shards(shares: Iterable[dict[str, CompiledSubject]]) -> dict[str, CompiledSubject]:
     parts = defaultdict(list)
     for share in shares:
         for name, part in share.items():
             parts[name].append(part)
-    return {name: together(each) for name, each in parts.items()}
+    return {name: merge_subject(each) for name, each in parts.items()}

@@ -13,18 +13,21 @@ from compileci.results.outcomes import Break
 
 
 class Site(NamedTuple):
-    """One graph break. Dynamo may word it in another way for each call that reaches it."""
+    """The position of one graph break, which dynamo may word differently for each call."""
 
     kind: str
-    #: Without its folder, which depends on the machine.
+    #: The file's name without its folder, which depends on the machine.
     file: str = ""
     function: str = ""
     line: str = ""
     column: int = 0
 
 
-def of(breaks: Iterable[Break]) -> dict[Site, list[Break]]:
-    """Dynamo gives no place when it gives up a whole frame, though another test may have one."""
+def group_by_site(breaks: Iterable[Break]) -> dict[Site, list[Break]]:
+    """Group graph breaks by source position.
+
+    Dynamo gives no place when it gives up a whole frame, though another test may have one.
+    """
     causes = {found: cause_of([found]) for found in breaks}
     placed = {graph_break_key(found) for found in causes if found.place}
     sites = defaultdict(list)
@@ -38,14 +41,15 @@ def of(breaks: Iterable[Break]) -> dict[Site, list[Break]]:
     return sites
 
 
-def beyond(
+def find_new_sites(
     breaks: Iterable[Break], earlier: Iterable[Break], *, same_build: bool
 ) -> list[list[Break]]:
-    """By site. Each earlier site accounts for one with its cause, the likeliest first.
+    """Return the breaks of each site that no earlier site accounts for.
 
-    Lines shift and helpers are renamed, so the place only decides which site is the new one.
-    One that now leaves a whole function to eager is not the one that it was. Another build of
-    torch may word a break otherwise, so there the function must do.
+    Each earlier site accounts for one with its cause, the likeliest first. Lines shift and helpers
+    are renamed, so the place only decides which site is the new one. A site that now leaves a whole
+    function to eager is not the site that it was. Another build of torch may word a break
+    otherwise, so between builds the function must do.
     """
 
     def likeness(pair: tuple[Site, Site]) -> tuple[bool, ...]:
@@ -58,7 +62,7 @@ def beyond(
         )
         return bool(mine[a] & theirs[b]), *same_place
 
-    now, then = of(breaks), of(earlier)
+    now, then = group_by_site(breaks), group_by_site(earlier)
     mine, theirs = (
         {site: set(map(graph_break_key, each[site])) for site in each} for each in (now, then)
     )
@@ -82,17 +86,17 @@ def _are_in_two_functions(one: Site, other: Site) -> bool:
 
 
 def gives_up(alike: list[Break]) -> bool:
-    """Whether a site makes dynamo leave a whole function to eager."""
+    """Return whether a site makes dynamo leave a whole function to eager."""
     return any(found.gives_up for found in alike)
 
 
 def is_among(alike: list[Break], others: Iterable[Break]) -> bool:
-    """Whether a site is theirs too: one with its cause, in the same function."""
+    """Return whether other breaks have a site with this one's cause, in the same function."""
 
     def named(breaks: Iterable[Break]) -> set[tuple[str, str]]:
         return {
             (site.function, graph_break_key(each))
-            for site, same in of(breaks).items()
+            for site, same in group_by_site(breaks).items()
             for each in same
         }
 
@@ -100,6 +104,6 @@ def is_among(alike: list[Break], others: Iterable[Break]) -> bool:
 
 
 def cause_of(alike: list[Break]) -> Cause:
-    """That of a site, in the words that say the most."""
+    """Return the cause of a site, in the wording that says the most."""
     causes = (of_graph_break(found.reason, found.place, found.subject) for found in alike)
     return max(causes, key=lambda cause: len(cause.text))

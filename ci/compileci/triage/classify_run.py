@@ -17,7 +17,7 @@ from compileci.results.plan import Plan
 from compileci.results.subjects import costs_of
 from compileci.triage import obstacles
 from compileci.triage.classify_test import CellJudge
-from compileci.triage.earlier_runs import left_from_earlier_runs
+from compileci.triage.earlier_runs import carry_over_unsettled
 from compileci.triage.evidence import Evidence, TrunkRuns
 from compileci.triage.graph_changes import graph_changes
 from compileci.triage.model import CellSummary, Finding, Judgement, Obstacle
@@ -34,7 +34,10 @@ def judge(
     pending: bool = False,
     log_rules: Iterable[LogRule] = (),
 ) -> Judgement:
-    """With `pending`, shards that have sent nothing are taken to be still running."""
+    """Return the verdicts on a run, against its base and trunk's history.
+
+    With `pending`, shards that have sent nothing are taken to be still running.
+    """
     headers = [header for cell in head.cells.values() for header in cell.headers]
     events = {plan.event} if plan else {header.event for header in headers}
     commits = [header.commit for header in sorted(headers, key=lambda h: h.started, reverse=True)]
@@ -45,7 +48,9 @@ def judge(
         base_commit=_base_commit(head, base, plan),
     )
     rules = [*log_rules, *valid_among(LogRule, headers[0].policy.log_rules if headers else [])]
-    judgement.obstacles += [obstacles.of_problem(None, problem, rules) for problem in head.problems]
+    judgement.obstacles += [
+        obstacles.from_problem(None, problem, rules) for problem in head.problems
+    ]
     for cell in head.cells.values():
         stored = base.cells.get(cell.name) if base else None
         evidence = Evidence(cell, stored, judgement.base_commit, trunk_runs, judgement.trunk)
@@ -57,14 +62,14 @@ def judge(
         again = functools.partial(
             judge, base=of_the_base, trunk_runs=trunk_runs, trunk=judgement.trunk
         )
-        left = left_from_earlier_runs(cell, head.earlier, again)
+        left = carry_over_unsettled(cell, head.earlier, again)
         judgement.obstacles += left.obstacles
         _judge_cell(judgement, evidence, rules, left.findings, has_base=has_base, pending=pending)
     if base:
         _compare_cells(judgement, head, base, plan)
     if head.problems or not all(cell.complete for cell in head.cells.values()):
         judgement.obstacles += [
-            obstacles.of_problem(None, log, rules, blocks=False) for log in head.stray_logs
+            obstacles.from_problem(None, log, rules, blocks=False) for log in head.stray_logs
         ]
         # Unstable cells block nothing, but a run in which nothing at all was tested is not green.
         tested = any(cell.passed or cell.failed for cell in judgement.cells)
@@ -88,13 +93,14 @@ def _judge_cell(
     has_base: bool,
     pending: bool,
 ) -> None:
+    """Add one cell's findings, summary, obstacles and loosened rules to the judgement."""
     cell = evidence.cell
     # A change cannot loosen the rules that judge it: they are the base's, or else the strictest.
     policy = (evidence.policy or Policy()) if has_base else cell.policy
     cell_judge = CellJudge.of(evidence, policy, has_base=has_base)
     findings = [*earlier, *cell_judge.findings()]
     judgement.findings += findings
-    judgement.cells.append(_summary(evidence, findings))
+    judgement.cells.append(_summarize_cell(evidence, findings))
     if has_base and cell_judge.unanswered:
         what = f"the uncompared calls of {count(len(cell_judge.unanswered), 'test')}"
         judgement.obstacles.append(obstacles.open_question(evidence, policy, what))
@@ -104,7 +110,7 @@ def _judge_cell(
     ]
     judgement.obstacles += [
         obstacles.with_advice(
-            obstacles.of_problem(cell.name, problem, rules, blocks=policy.blocking), cell
+            obstacles.from_problem(cell.name, problem, rules, blocks=policy.blocking), cell
         )
         for problem in cell.problems
     ]
@@ -117,35 +123,35 @@ def _judge_cell(
         judgement.obstacles.append(Obstacle(cell.name, message, policy.blocking, kind))
     if has_base and evidence.policy and cell.header:
         for kind, detail in rule_changes(cell.name, evidence.policy, cell.policy):
-            _note(judgement, kind, detail)
+            _flag_loosening(judgement, kind, detail)
     if cell_judge.baseline.subjects:
         for name in cell_judge.baseline.subjects.no_longer_called():
-            _note(judgement, "function no longer called", name)
+            _flag_loosening(judgement, "function no longer called", name)
         for name in cell_judge.baseline.subjects.no_longer_repeated():
-            _note(judgement, "function no longer checked for recompiles", name)
+            _flag_loosening(judgement, "function no longer checked for recompiles", name)
     elif (has_base or evidence.was_asked_by_subject) and cell.has_all_results:
         judgement.obstacles += obstacles.unanswered_subjects(evidence, policy)
     if (
         has_base
         and policy.compile_work == "block"
-        and (names := obstacles.unanswered_work(evidence))
+        and (names := obstacles.subjects_with_unanswered_work(evidence))
     ):
         judgement.obstacles.append(
             obstacles.open_question(
-                evidence, policy, f"the compile counts of {obstacles.functions(names)}"
+                evidence, policy, f"the compile counts of {obstacles.count_functions(names)}"
             )
         )
     if has_base and (error := evidence.error) and evidence.base_tests is None:
         judgement.obstacles += obstacles.base_not_tested(judgement, cell, error)
 
 
-def _note(judgement: Judgement, kind: str, detail: str) -> None:
+def _flag_loosening(judgement: Judgement, kind: str, detail: str) -> None:
     if detail not in judgement.loosened.setdefault(kind, []):
         judgement.loosened[kind].append(detail)
 
 
-def _summary(evidence: Evidence, findings: list[Finding]) -> CellSummary:
-    """The counts are those of the findings, so that they agree with the title's."""
+def _summarize_cell(evidence: Evidence, findings: list[Finding]) -> CellSummary:
+    """Return a cell's row, with counts that follow the findings and so agree with the title."""
     cell = evidence.cell
     statuses = {test: result.status for test, result in cell.results.items()}
     for finding in findings:
@@ -174,17 +180,20 @@ def _summary(evidence: Evidence, findings: list[Finding]) -> CellSummary:
 
 
 def _is_unused(entry: KnownFailure, cell: CellRun) -> bool:
-    """Whether tests that it names ran, and all of them passed."""
+    """Return whether tests that an entry names ran, and all of them passed."""
     statuses = {result.status for test, result in cell.results.items() if entry.names(test)}
     return statuses - {"skipped"} == {"passed"} and not entry.is_about_passing_tests
 
 
 def _compare_cells(judgement: Judgement, head: Run, base: Run, plan: Plan | None) -> None:
-    """Without a plan, a cell that only the base has may have died before it wrote anything."""
+    """Note the cells that only the base has, and the base's own problems.
+
+    Without a plan, such a cell may have died before it wrote anything.
+    """
     matrix = next((cell.policy.cells for cell in head.cells.values() if cell.header), None)
     for name in sorted(base.cells.keys() - head.cells.keys()):
         if matrix is not None and name not in matrix:
-            _note(judgement, "cell dropped", name)
+            _flag_loosening(judgement, "cell dropped", name)
         elif plan is None:
             message = "the base ran this cell, and this run has no report of it (nor a --plan)"
             judgement.obstacles.append(Obstacle(name, message, kind="missing"))

@@ -12,7 +12,7 @@ from compileci.triage.model import Judgement, Verdict
 _NOTE = "this is from an earlier run of the cell, and no later run has settled it"
 
 
-def left_from_earlier_runs(
+def carry_over_unsettled(
     cell: CellRun, earlier: list[CellRun], judge: Callable[[Run], Judgement]
 ) -> Judgement:
     """Gather the findings and obstacles that still block. `earlier` has the newest run first."""

@@ -1,4 +1,4 @@
-"""News for the reviewer: where a change makes other graphs than the base."""
+"""Find where a change makes other graphs than the base, as news for the reviewer."""
 
 from __future__ import annotations
 
@@ -12,18 +12,20 @@ from compileci.triage.model import GraphChange
 
 
 def graph_changes(evidence: Evidence, baseline: Baseline) -> Iterator[GraphChange]:
-    """Those of the tests that both have, then the breaks that no such test shows, and counts."""
-    cell, told = evidence.cell.name, set()
-    recompiling = list(baseline.subjects.with_other_recompiles()) if baseline.subjects else []
+    """Yield the changes in shared tests, then breaks that no such test shows, then counts."""
+    cell, reported = evidence.cell.name, set()
+    recompiling = (
+        list(baseline.subjects.subjects_with_more_recompiles()) if baseline.subjects else []
+    )
     explained = {subject for subject, _, _ in recompiling}
-    for change in _in_the_same_tests(evidence):
+    for change in _changes_in_shared_tests(evidence):
         if change.breaks[0] != change.breaks[1]:
-            told.add(change.function)
-        if change.function in told or change.function not in explained:
+            reported.add(change.function)
+        if change.function in reported or change.function not in explained:
             yield change
     if baseline.subjects:
-        for subject, test, breaks in baseline.subjects.with_more_breaks():
-            if subject not in told:
+        for subject, test, breaks in baseline.subjects.subjects_with_more_breaks():
+            if subject not in reported:
                 yield GraphChange(cell, test, subject, (0, 0), breaks, same_build=True)
     for subject, test, recompiles in recompiling:
         yield GraphChange(cell, test, subject, (0, 0), (0, 0), True, {"recompiles": recompiles})
@@ -31,7 +33,8 @@ def graph_changes(evidence: Evidence, baseline: Baseline) -> Iterator[GraphChang
         yield GraphChange(cell, rise.test, rise.subject, (0, 0), (0, 0), True, rise.counts)
 
 
-def _in_the_same_tests(evidence: Evidence) -> Iterator[GraphChange]:
+def _changes_in_shared_tests(evidence: Evidence) -> Iterator[GraphChange]:
+    """Yield the subjects with other graphs or breaks, in tests that pass on both sides."""
     reference = evidence.reference.results if evidence.reference else {}
     for test, result in evidence.cell.results.items():
         if not (now := result.graphs) or result.status != "passed":
@@ -49,7 +52,7 @@ def _in_the_same_tests(evidence: Evidence) -> Iterator[GraphChange]:
 
 
 def _counts(graphs: Graphs) -> dict[str, tuple[int, int]]:
-    """By subject, its graphs and its breaks."""
+    """Count each subject's graphs and graph breaks."""
     # Dynamo may word one break in several ways.
     places = {(each.subject, each.place or n, each.column) for n, each in enumerate(graphs.breaks)}
     counts = Counter(name for name, _, _ in places)

@@ -16,7 +16,9 @@ SKIPPED = "its test is skipped"
 UNWATCHED = "its test has a profiler of its own"
 
 
-def losses(before: Ledger, now: Ledger, why_it_stopped: str | None) -> Iterator[tuple[str, str]]:
+def find_losses(
+    before: Ledger, now: Ledger, why_it_stopped: str | None
+) -> Iterator[tuple[str, str]]:
     """Yield each subject of which a test has checked fewer calls than before, with the reason.
 
     A test that runs to its end and simply makes fewer calls has lost nothing: somebody edited it.

@@ -1,4 +1,4 @@
-"""What judging a run yields. Every renderer shows this and nothing else."""
+"""Define the result of judging a run. Every renderer shows this and nothing else."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from compileci.results.subjects import Costs
 
 
 class Verdict(str, Enum):
-    """docs/verdicts.md gives the evidence for each."""
+    """The judgement on one test. docs/verdicts.md gives the evidence for each."""
 
     EAGER_FAILURE = "eager_failure"
     UNSTABLE = "unstable"
@@ -48,29 +48,29 @@ class Finding:
     evidence: str = ""
     excerpt: str | MismatchRecord = ""
     link: str | None = None
-    #: It fails without compiling too.
+    #: Whether the test fails without compiling too.
     eager: bool = False
-    #: For `upstream`: the version of torch with which trunk last passed it.
+    #: The version of torch with which trunk last passed the test, if the verdict is `upstream`.
     last_good: str | None = None
-    #: Those that `cause` joins.
+    #: The single causes that `cause` joins.
     causes: tuple[Cause, ...] = ()
-    #: What it takes to run the test again, with those that it is never parted from.
+    #: The time to run the test again, with the tests that it is never parted from.
     seconds: float = 0.0
-    #: It is about what a subject has gained or lost. The test only shows that.
+    #: Whether this is about what a subject has gained or lost, which the test only shows.
     is_of_a_subject: bool = False
-    #: A known failure fits it, but the base has that entry too, and does better.
+    #: Whether a known failure fits, but the base has that entry too and does better.
     overrides_an_entry: bool = False
-    #: The commit of trunk whose result it is about, if the test has not run.
+    #: The commit or local run that the backend's work in this test was carried over from.
     carried_from: str = ""
 
     @property
     def is_a_failure(self) -> bool:
-        """As opposed to a missing result, or news."""
+        """Return whether this is a failure, as opposed to a missing result or news."""
         return bool(self.cause) and self.verdict != Verdict.FIXED
 
     @property
     def is_a_missing_result(self) -> bool:
-        """Also in an unstable cell."""
+        """Return whether the test has no result, even if its cell is unstable."""
         return self.verdict in (Verdict.NOT_RUN, Verdict.UNSTABLE) and not self.cause
 
 
@@ -98,7 +98,7 @@ class GraphChange:
     graphs: tuple[int, int]
     breaks: tuple[int, int]
     same_build: bool
-    #: Of its recompiles, or of the fields of `Work` that have risen much. None is not measured.
+    #: The recompiles, or the fields of `Work` that have risen much. None means not measured.
     counts: Mapping[str, tuple[int | None, int]] = field(default_factory=dict)
 
 
@@ -110,7 +110,7 @@ class CellSummary:
     """
 
     name: str
-    #: Those of its shards, one that got as far as any first.
+    #: The headers of its shards, one that got as far as any first.
     headers: list[Header]
     passed: int
     failed: int
@@ -118,14 +118,14 @@ class CellSummary:
     not_run: int
     #: Failing tests on the base, if it ran the same selection on the same build.
     base_failed: int | None
-    #: Of the slowest shard.
+    #: The time of the slowest shard.
     seconds: float
     predicted_seconds: float | None
-    #: By watched function. Empty if only one of several shards was judged.
+    #: The calls of each watched function. Empty if only one of several shards was judged.
     reach: dict[str, SubjectCounts] = field(default_factory=dict)
-    #: It was skipped, and shows the results of its last run.
+    #: Whether the cell was skipped, and shows the results of its last run.
     repeated: bool = False
-    #: By compiled function, also those of `compile_check`. Empty as `reach` is.
+    #: The costs of each compiled function, also of `compile_check`. Empty when `reach` is.
     costs: dict[str, Costs] = field(default_factory=dict)
     #: By test, where the backend's work was carried over from. Its result counts as any other.
     carried: dict[str, str] = field(default_factory=dict)
@@ -134,11 +134,11 @@ class CellSummary:
 
     @property
     def header(self) -> Header | None:
-        """For what all its shards share."""
+        """Return one header, for what all the cell's shards share."""
         return self.headers[0] if self.headers else None
 
     def header_of(self, test: str) -> Header | None:
-        """That of the shard that a test belongs to, or else of another."""
+        """Return the header of the shard that a test belongs to, or else of another shard."""
         return self._header_by_test.get(test, self.header)
 
     @functools.cached_property
@@ -165,12 +165,12 @@ class Judgement:
     unused_known: list[tuple[str, str]] = field(default_factory=list)
 
     def blocks(self, verdict: Verdict) -> bool:
-        """Whether a test with this verdict fails the run."""
+        """Return whether a test with this verdict fails the run."""
         return verdict in (BLOCKS_TRUNK if self.trunk else BLOCKS_A_CHANGE)
 
     @property
     def conclusion(self) -> str:
-        """success, failure or incomplete. A failure wins over a gap."""
+        """Return `success`, `failure` or `incomplete`. A failure wins over a gap."""
         verdicts = {finding.verdict for finding in self.findings}
         if any(map(self.blocks, verdicts)):
             return "failure"
@@ -180,6 +180,6 @@ class Judgement:
 
     @property
     def exit_code(self) -> Exit:
-        """The conclusion, as commands return it."""
+        """Return the conclusion as a command's exit code."""
         codes = {"success": Exit.OK, "failure": Exit.BLOCKED, "incomplete": Exit.INCOMPLETE}
         return codes[self.conclusion]

@@ -12,34 +12,40 @@ from compileci.results.folding import CellRun
 from compileci.results.header import Policy, Problem
 from compileci.results.subjects import (
     breaks_of,
-    not_compared,
     repeats_of,
+    uncompared_subjects,
 )
 from compileci.triage.evidence import ABSENT, Evidence
 from compileci.triage.model import Judgement, Obstacle
 
 
 def unanswered_subjects(evidence: Evidence, policy: Policy) -> Iterator[Obstacle]:
-    """What only the base could have shown to be old."""
-    if doubtful := unanswered(evidence, with_breaks=policy.graph_breaks == "block"):
-        what = f"the graph breaks or the gaps in coverage of {functions(doubtful)}"
+    """Yield an obstacle for the breaks, gaps and recompiles that only the base could excuse."""
+    if doubtful := _subjects_with_doubtful_breaks_or_gaps(
+        evidence, with_breaks=policy.graph_breaks == "block"
+    ):
+        what = f"the graph breaks or the gaps in coverage of {count_functions(doubtful)}"
         yield open_question(evidence, policy, what)
-    if policy.recompiles == "block" and (doubtful := unanswered_recompiles(evidence)):
-        yield open_question(evidence, policy, f"the recompiles of {functions(doubtful)}")
+    if policy.recompiles == "block" and (doubtful := _recompiling_subjects(evidence)):
+        yield open_question(evidence, policy, f"the recompiles of {count_functions(doubtful)}")
 
 
-def functions(names: set[str]) -> str:
+def count_functions(names: set[str]) -> str:
     return count(len(names), "function")
 
 
 def open_question(evidence: Evidence, policy: Policy, what: str) -> Obstacle:
+    """Return the obstacle that the base could not say whether something is new."""
     error = evidence.error or Problem(message=evidence.why_no_base())
     message = f"the base could not say whether {what} are new: {error.message}"
     return Obstacle(evidence.cell.name, message, policy.blocking, log=_end_of(error.log))
 
 
 def base_not_tested(judgement: Judgement, cell: CellRun, error: Problem) -> Iterator[Obstacle]:
-    """Where nothing needs excusing, a change may mend a base that cannot run."""
+    """Yield a note that the base could not be tested, unless an obstacle says so already.
+
+    The note does not block: where nothing needs excusing, a change may mend a base that cannot run.
+    """
     if not any(o.cell == cell.name and error.message in o.message for o in judgement.obstacles):
         message = f"the base could not be tested, so removed tests would go unseen: {error.message}"
         yield Obstacle(cell.name, message, blocks=False)
@@ -49,9 +55,10 @@ def _end_of(log: str) -> str:
     return "\n".join(log.splitlines()[-20:])
 
 
-def of_problem(
+def from_problem(
     cell: str | None, problem: Problem, rules: list[LogRule], *, blocks: bool = True
 ) -> Obstacle:
+    """Return a problem as an obstacle, with a remedy if a rule recognises its log."""
     if problem.kind == "cancelled":
         return Obstacle(cell, problem.message, blocks, "cancelled")
     if found := logs.recognise(f"{problem.message}\n{problem.log}", rules):
@@ -62,21 +69,20 @@ def of_problem(
 
 
 def with_advice(obstacle: Obstacle, cell: CellRun) -> Obstacle:
-    """The run itself may know which packages a failed collection lacked."""
+    """Add the packages that a failed collection lacked, if the run itself knows them."""
     advice = "; ".join(cell.header.missing) if cell.header else ""
     if advice and obstacle.log and obstacle.rule in (None, "import error"):
         return replace(obstacle, rule=obstacle.rule or "missing plugin", remedy=advice)
     return obstacle
 
 
-def unanswered_recompiles(evidence: Evidence) -> set[str]:
-    """Without `subjects`: those that have a recompile."""
+def _recompiling_subjects(evidence: Evidence) -> set[str]:
     repeated = (call for result in evidence.cell.results.values() for call in repeats_of(result))
     return {call.subject for call in repeated if call.recompiles}
 
 
-def unanswered_work(evidence: Evidence) -> set[str]:
-    """The subjects that are compiled in a test of which the base has no result."""
+def subjects_with_unanswered_work(evidence: Evidence) -> set[str]:
+    """Return the subjects that are compiled in a test of which the base has no result."""
     return {
         subject
         for test, result in evidence.cell.results.items()
@@ -85,10 +91,10 @@ def unanswered_work(evidence: Evidence) -> set[str]:
     }
 
 
-def unanswered(evidence: Evidence, *, with_breaks: bool) -> set[str]:
-    """Without `subjects`: those whose graph breaks or gaps the base has not shown to be old."""
+def _subjects_with_doubtful_breaks_or_gaps(evidence: Evidence, *, with_breaks: bool) -> set[str]:
+    """Return the subjects whose graph breaks or gaps the base has not shown to be old."""
     results = evidence.cell.results
-    gaps = not_compared(results).keys()
+    gaps = uncompared_subjects(results).keys()
     found: set[str] = set()
     for test, result in results.items():
         breaking = {each.subject for each in breaks_of(result)} if with_breaks else set()
@@ -98,13 +104,13 @@ def unanswered(evidence: Evidence, *, with_breaks: bool) -> set[str]:
         elif (breaking or uncompared) and evidence.cell.headers:
             before = evidence.on_base(test)
             was_not_run = before is ABSENT or (before and before.status == "skipped")
-            if before is None or (was_not_run and not _has_an_older_base(evidence)):
+            if before is None or (was_not_run and not _base_lacks_subjects(evidence)):
                 found |= breaking | uncompared
-            elif before.reach and not _has_an_older_base(evidence):
-                found |= uncompared - not_compared({test: before}).keys()
+            elif before.reach and not _base_lacks_subjects(evidence):
+                found |= uncompared - uncompared_subjects({test: before}).keys()
     return found
 
 
-def _has_an_older_base(evidence: Evidence) -> bool:
-    """One that can only be compared test by test."""
-    return not any(run.has_subjects for run in evidence.on_this_build)
+def _base_lacks_subjects(evidence: Evidence) -> bool:
+    """Return whether the base can only be compared test by test."""
+    return not any(run.has_subjects for run in evidence.base_runs_on_this_build)

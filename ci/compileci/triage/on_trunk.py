@@ -15,12 +15,12 @@ from compileci.triage.evidence import Evidence
 FLAKE_WINDOW = 20
 
 
-def flaked_on_trunk(evidence: Evidence, test: str, causes: list[Cause]) -> str | None:
-    """How often the same code and build both failed this way and passed."""
+def describe_flakes(evidence: Evidence, test: str, causes: list[Cause]) -> str | None:
+    """Say how often the same code and build both failed this way and passed, if ever."""
     runs = [
         (run, outcome)
         for run in evidence.history[:FLAKE_WINDOW]
-        if (outcome := run.outcome_of(test)) and evidence.cell.same_processor(run, test)
+        if (outcome := run.outcome_of(test)) and evidence.cell.has_same_processor(run, test)
     ]
     passing = [run for run, outcome in runs if outcome.status == "passed"]
     flakes = sum(
@@ -33,7 +33,7 @@ def flaked_on_trunk(evidence: Evidence, test: str, causes: list[Cause]) -> str |
 
 
 def last_good_build(evidence: Evidence, test: str, causes: list[Cause]) -> CellRun | None:
-    """Trunk's last passing run, if since then it has failed only so, and on other builds."""
+    """Return trunk's last passing run, if since then it failed only so, and on other builds."""
     failing = [evidence.cell]
     for run, result in _trunk_results(evidence, test):
         if result.status == "passed" or result.passed_on_retry:
@@ -44,8 +44,8 @@ def last_good_build(evidence: Evidence, test: str, causes: list[Cause]) -> CellR
     return None
 
 
-def seen(evidence: Evidence, test: str, causes: list[Cause]) -> str:
-    """The first and last build on which trunk failed with these causes."""
+def describe_sightings(evidence: Evidence, test: str, causes: list[Cause]) -> str:
+    """Name the first and last build on which trunk failed with these causes."""
     builds = [
         r.build for r in evidence.history if r.build and fails_with(r.outcome_of(test), causes)
     ]
@@ -55,8 +55,9 @@ def seen(evidence: Evidence, test: str, causes: list[Cause]) -> str:
 
 
 def _trunk_results(evidence: Evidence, test: str) -> Iterator[tuple[CellRun, Result]]:
+    """Yield the runs on this processor that passed or failed a test, newest first."""
     runs = [*evidence.history, evidence.stored] if evidence.stored else evidence.history
     for run in newest_runs_first(runs):
-        result = run.outcome_of(test) if evidence.cell.same_processor(run, test) else None
+        result = run.outcome_of(test) if evidence.cell.has_same_processor(run, test) else None
         if result and result.status in ("passed", "failed"):
             yield run, result

@@ -1,4 +1,7 @@
-"""The standing verdicts of the cells that a rotating schedule leaves to other days."""
+"""Judge the last run of each cell that a rotating schedule leaves to other days.
+
+Otherwise Tuesday's green night would hide Monday's red one.
+"""
 
 from __future__ import annotations
 
@@ -14,15 +17,15 @@ from compileci.triage.model import Judgement
 
 
 class LastVerdict(NamedTuple):
-    """Without it, Tuesday's green night would hide Monday's red one."""
+    """The judgement on the last run of a cell that does not run tonight."""
 
     cell: OtherNight
-    #: None if it has never run.
+    #: The judgement, or None if the cell has never run.
     judgement: Judgement | None
 
 
 def last_verdicts(plan: Plan, history: History) -> Iterator[LastVerdict]:
-    """One for each of the plan's `other_nights`."""
+    """Yield the last verdict on each of the plan's `other_nights`."""
     for cell in plan.other_nights:
         if run := history.last(cell.name, cell.arguments):
             yield LastVerdict(

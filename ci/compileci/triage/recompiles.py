@@ -1,4 +1,4 @@
-"""Whether the base has a subject's recompile too."""
+"""Decide whether the base has a subject's recompile too."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from compileci.results.outcomes import Repeats
 
 
 def why_new(call: Repeats, earlier: list[Repeats]) -> str | None:
-    """`earlier` are the base's repeats of the subject. Without any, nothing is known to be new.
+    """Return why a call's recompile is new, or None.
 
-    The same call decides, whichever guard fails, so that an attribute may be renamed.
+    `earlier` are the base's repeats of the subject. Without any, nothing is known to be new. The
+    same call decides, whichever guard fails, so that an attribute may be renamed.
     """
     same = [each for each in earlier if each.call == call.call]
     alike = same or [each for each in earlier if recompile_key(each) == recompile_key(call)]
@@ -23,5 +24,8 @@ def why_new(call: Repeats, earlier: list[Repeats]) -> str | None:
 
 
 def _accounts_for(old: Repeats, new: Repeats) -> bool:
-    """One that compiled again at each of its repeats would have at a further one too."""
+    """Return whether the base's call recompiles as often as the change's.
+
+    A call that compiled again at each of its repeats would have at a further one too.
+    """
     return old.recompiles >= min(new.recompiles, old.repeats)

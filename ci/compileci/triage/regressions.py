@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import starmap
 
-from compileci.causes.cause import Cause, of_graph_break, of_more_work
+from compileci.causes.cause import Cause, cause_of_more_work, of_graph_break
 from compileci.results.header import Policy
 from compileci.results.outcomes import Result
 from compileci.triage.baseline import Baseline
 from compileci.triage.evidence import Evidence
-from compileci.triage.subjects import NOT_ON_THE_BASE, Change
+from compileci.triage.subjects import NOT_ON_THE_BASE, Regression
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Regressions:
     baseline: Baseline
     policy: Policy
 
-    def by_test(self) -> dict[str, list[Change]]:
-        """By test, what it shows of a subject's gains and losses."""
+    def by_test(self) -> dict[str, list[Regression]]:
+        """Return the regressions that each test shows, preferring tests that pass."""
         results, found = self.evidence.cell.results, defaultdict(list)
         changes = [*self.baseline.subjects.losses()] if self.baseline.subjects else []
         changes += self._new_breaks() if self.policy.graph_breaks == "block" else []
@@ -33,7 +33,9 @@ class Regressions:
             changes += (c for c in recompiles if not all(map(self._gets_further, c.tests)))
         if self.policy.compile_work == "block":
             changes += (
-                Change(of_more_work(rise.subject), [rise.test], f"against the base: {rise}")
+                Regression(
+                    cause_of_more_work(rise.subject), [rise.test], f"against the base: {rise}"
+                )
                 for rise in self.baseline.rises
             )
         for change in changes:
@@ -42,7 +44,8 @@ class Regressions:
                 found[test].append(change)
         return found
 
-    def _new_breaks(self) -> Iterator[Change]:
+    def _new_breaks(self) -> Iterator[Regression]:
+        """Yield the new graph breaks by subject or, if that is not possible, test by test."""
         evidence = self.evidence
         if self.baseline.subjects:
             changes = self.baseline.subjects.new_breaks()
@@ -51,10 +54,10 @@ class Regressions:
             for test, result in evidence.cell.results.items():
                 if result.graphs and result.graphs.breaks and result.status == "passed":
                     breaks = new_breaks(result, self.baseline.result_for_graph_breaks(test))
-                    yield from (Change(cause, [test], NOT_ON_THE_BASE) for cause in breaks)
+                    yield from (Regression(cause, [test], NOT_ON_THE_BASE) for cause in breaks)
 
     def _gets_further(self, test: str) -> bool:
-        """A test that the change has mended may come to an old break for the first time."""
+        """Return whether the change has mended a test, which may now reach an old break."""
         last = self.evidence.last_run
         before = last.results.get(test) if last else self.evidence.on_base(test)
         now = self.evidence.cell.results[test]
@@ -62,7 +65,7 @@ class Regressions:
 
 
 def new_breaks(result: Result, before: Result | None) -> list[Cause]:
-    """For reports that know no subjects: the breaks that a test has beyond an earlier pass."""
+    """Return the breaks that a test has beyond an earlier pass, where subjects are unknown."""
     if not (before and before.graphs and result.graphs) or before.status != "passed":
         return []
     now, then = (

@@ -13,11 +13,11 @@ from compileci.results.subjects import breaks_of
 
 T = TypeVar("T")
 #: Fields that hold words of compileci's own, which a subject may be called too.
-_OURS = ("status", "check", "kind", "death")
+_KEYWORD_FIELDS = ("status", "check", "kind", "death")
 
 
-class Side(NamedTuple):
-    """What is known of one commit."""
+class CommitFacts(NamedTuple):
+    """The results and the subjects of one commit."""
 
     results: Mapping[str, Result]
     #: The subjects that its patterns match, whether a test calls them or not.
@@ -33,7 +33,7 @@ class _FirstCall(NamedTuple):
     code: str = ""
 
 
-def find(base: Side, head: Side) -> dict[str, str]:
+def find_renames(base: CommitFacts, head: CommitFacts) -> dict[str, str]:
     """Return the new name for each old one.
 
     A subject that only the change has takes the place of one that only the base has, if the same
@@ -50,7 +50,7 @@ def find(base: Side, head: Side) -> dict[str, str]:
     pairs = [(old, new) for new in now if new.subject not in had for old in gone[new.call]]
     found: dict[str, str] = {}
     taken: set[str] = set()
-    pairs.sort(key=lambda pair: _blemishes(pair[0].subject, base.results[pair[0].test]))
+    pairs.sort(key=lambda pair: _count_faults(pair[0].subject, base.results[pair[0].test]))
     for old, new in sorted(pairs, key=lambda pair: _likeness(*pair), reverse=True):
         same_test, same_result, _ = _likeness(old, new)
         is_alike = same_result or (same_test and old.subject not in head.watched)
@@ -60,7 +60,7 @@ def find(base: Side, head: Side) -> dict[str, str]:
     return found
 
 
-def applied(rename: Rename, value: T) -> T:
+def apply_renames(rename: Rename, value: T) -> T:
     """Return a copy of the base's result with the change's names, wherever they stand in it."""
 
     def visit(part: Any) -> Any:
@@ -71,22 +71,27 @@ def applied(rename: Rename, value: T) -> T:
         if isinstance(part, (tuple, frozenset)):
             return getattr(type(part), "_make", type(part))(map(visit, part))
         if dataclasses.is_dataclass(part) and not isinstance(part, type):
-            names = (field.name for field in dataclasses.fields(part) if field.name not in _OURS)
+            names = (
+                field.name
+                for field in dataclasses.fields(part)
+                if field.name not in _KEYWORD_FIELDS
+            )
             return dataclasses.replace(part, **{n: visit(getattr(part, n)) for n in names})
         return part
 
     return cast(T, visit(value))
 
 
-def _first_calls(side: Side) -> Iterator[_FirstCall]:
+def _first_calls(side: CommitFacts) -> Iterator[_FirstCall]:
     for test, result in side.results.items():
         for subject, digests in (result.first_calls or {}).items():
             yield _FirstCall(subject, test, *digests)
 
 
 def _likeness(old: _FirstCall, new: _FirstCall) -> tuple[bool, bool, bool]:
+    """Return whether two first calls have the same test, the same result and the same code."""
     return old.test == new.test, bool(old.result) and old.result == new.result, old.code == new.code
 
 
-def _blemishes(subject: str, result: Result) -> int:
+def _count_faults(subject: str, result: Result) -> int:
     return len(result.failures) + sum(each.subject == subject for each in breaks_of(result))

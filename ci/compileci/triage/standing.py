@@ -13,7 +13,7 @@ from compileci.triage.model import BLOCKS_TRUNK
 
 
 def record(history: History, cell: CellRun, root: Path) -> bool:
-    """Add a run to history, with its `Standing`. False if it is there already."""
+    """Add a run to history, with its `Standing`. Return False if it is there already."""
     return history.record(
         cell, root, standing_after(Evidence(cell, None, None, history.glances, trunk=True))
     )

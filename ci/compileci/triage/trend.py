@@ -1,4 +1,4 @@
-"""Failing tests in each cell, build after build."""
+"""Count the failing tests in each cell, build after build."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from packaging.version import Version
 from compileci.causes.cause import causes_of, joined
 from compileci.results.folding import CellRun
 from compileci.results.header import Installed
-from compileci.results.history import newest_first
+from compileci.results.history import sort_by_commit
 from compileci.triage.evidence import TrunkRuns
 
 
 @dataclass(frozen=True)
 class Count:
-    """Failing tests, known ones too. An incomplete or narrowed run may have had more."""
+    """The number of failing tests, known ones too. An incomplete or narrowed run may have more."""
 
     failing: int
     complete: bool
@@ -35,7 +35,7 @@ class Trend:
     rows: dict[str, list[Count | None]] = field(default_factory=dict)
 
     def difference(self, cell: str) -> int | None:
-        """The last build against the cell's previous one. Unknown if either run has gaps."""
+        """Return the change in failures since the cell's previous build, or None after a gap."""
         *earlier, last = self.rows[cell]
         previous = next(filter(None, reversed(earlier)), None)
         if not (last and previous):
@@ -55,12 +55,16 @@ class _Point(NamedTuple):
 
     @property
     def column(self) -> str:
-        """CPU and CUDA share one."""
+        """Return the key of the build's column, which its CPU and CUDA variants share."""
         return f"{Version(self.build.torch).public} {self.build.torch_commit}"
 
 
 def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
-    """Each cell's newest run on each of its label's last `builds` builds; a narrowed one last."""
+    """Return a table for each torch label, of its last `builds` builds.
+
+    A cell's count on a build is that of its newest run there, and of a narrowed run only if it has
+    no other.
+    """
     points = [
         _Point(
             head.started,
@@ -78,7 +82,7 @@ def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
     for point in points:
         columns.setdefault(point.label, {}).setdefault(point.column, point.build)
     counts: dict[str, dict[str, dict[str, Count]]] = {}
-    newest = newest_first(points[::-1], lambda point: point.commit_order)
+    newest = sort_by_commit(points[::-1], lambda point: point.commit_order)
     for point in sorted(newest, key=lambda point: bool(point.failing.narrowed)):
         row = counts.setdefault(point.label, {}).setdefault(point.cell, {})
         row.setdefault(point.column, point.failing)
@@ -101,17 +105,18 @@ def _count(run: CellRun) -> Count:
 
 @dataclass
 class Overnight:
-    """By cause, the (cell, test) pairs that changed since the last scheduled run."""
+    """The (cell, test) pairs that changed since the last scheduled run, by cause."""
 
     broke: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     fixed: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
 
 
 def overnight(tonight: Iterable[CellRun], trunk_runs: TrunkRuns) -> Overnight:
-    """What a new torch broke and fixed. Known failures count; a cell whose build stayed does not.
+    """Return what a new torch broke and fixed.
 
-    Each cell is held against its last run on the build of the previous scheduled run, which
-    has the latest code that was tried with that build.
+    Known failures count, and a cell whose build stayed does not. Each cell is held against its last
+    run on the build of the previous scheduled run, which has the latest code that was tried with
+    that build.
     """
     news = Overnight()
     for cell in tonight:
@@ -122,7 +127,9 @@ def overnight(tonight: Iterable[CellRun], trunk_runs: TrunkRuns) -> Overnight:
         )
         if last_night is None or cell.same_build(last_night):
             continue
-        before = next(r for r in past if r.same_build(last_night) and r.same_selection(last_night))
+        before = next(
+            r for r in past if r.same_build(last_night) and r.has_same_selection(last_night)
+        )
         for test in sorted(cell.results.keys() & before.results.keys()):
             now, then = cell.results[test], before.results[test]
             if (

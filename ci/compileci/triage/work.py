@@ -1,4 +1,4 @@
-"""Where compiling the same call of the same test takes far more work than on the base."""
+"""Find where compiling the same call of the same test takes far more work than on the base."""
 
 from __future__ import annotations
 
@@ -14,24 +14,26 @@ _AT_LEAST = {"nodes": 10, "guards": 50, "kernels": 3}
 
 
 class Rise(NamedTuple):
-    """That of one call."""
+    """A large rise in the work of compiling one call."""
 
     subject: str
     test: str
-    #: By field of `Work`, those that have risen much: before and after.
+    #: The fields of `Work` that have risen much, each with its count before and after.
     counts: dict[str, tuple[int, int]]
 
     @property
     def factor(self) -> float:
-        """The largest."""
+        """Return the largest factor by which a count has risen."""
         return max(after / max(before, 1) for before, after in self.counts.values())
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {old:,} → {new:,}" for name, (old, new) in self.counts.items())
 
 
-def rises(results: Mapping[str, Result], on_base: Callable[[str], Result | None]) -> list[Rise]:
-    """For each subject its largest, if it has one."""
+def find_rises(
+    results: Mapping[str, Result], on_base: Callable[[str], Result | None]
+) -> list[Rise]:
+    """Return the largest rise of each subject that has one."""
     found = sorted(_all_rises(results, on_base), key=lambda rise: rise.factor)
     return list({rise.subject: rise for rise in found}.values())
 
@@ -47,11 +49,11 @@ def _all_rises(
             continue
         earlier = {(subject, call): work for subject, call, work in before.graphs.work}
         for subject, call, work in result.graphs.work:
-            if counts := _risen(earlier.get((subject, call), work), work):
+            if counts := _risen_counts(earlier.get((subject, call), work), work):
                 yield Rise(subject, test, counts)
 
 
-def _risen(before: Work, after: Work) -> dict[str, tuple[int, int]]:
+def _risen_counts(before: Work, after: Work) -> dict[str, tuple[int, int]]:
     pairs = {name: (getattr(before, name), getattr(after, name)) for name in _AT_LEAST}
     return {
         name: (old, new)

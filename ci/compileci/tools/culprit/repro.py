@@ -25,9 +25,9 @@ _NO_CHECK = "the test does not fail in `compile_check` or in a call that can be 
 
 @dataclass(frozen=True)
 class FromCheckout:
-    """The code that a reader of the issue does not have."""
+    """The checkout's code that a reproducer needs, and that a reader of the issue lacks."""
 
-    #: Empty if there is no script, and so the whole test is meant.
+    #: The packages that the script imports. Empty if there is no script, and the test is meant.
     packages: list[str]
     commit: str | None
     has_changes: bool
@@ -37,13 +37,13 @@ class FromCheckout:
 
 @dataclass(frozen=True)
 class Reproduction:
-    """All that an issue for PyTorch needs."""
+    """The script and the facts that an issue for PyTorch needs."""
 
     test: str
     cause: Cause
     build: Installed
     machine: dict[str, object]
-    #: None if no script fails as the test does. `remark` then says why.
+    #: The script, or None if none fails as the test does. `remark` then says why.
     script: str | None
     remark: str
     #: The end of what the script printed.
@@ -57,7 +57,10 @@ class Reproduction:
 
 
 def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> Reproduction:
-    """`seconds` bounds the reducing, which compiles once for each step."""
+    """Run a failing test, and return its reproducer with the saved bisections and blame.
+
+    `seconds` bounds the reducing, which compiles once for each step.
+    """
     timeout = seconds + 4 * (request.timeout or request.project.suites[0].settings.timeout)
     with tempfile.TemporaryDirectory() as folder:
         question = Question(reproduce=seconds, folder=folder)
@@ -97,7 +100,7 @@ def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> 
         if blame and _is_about(blame, cause) and blame.build == found.build.packages
         else None,
         found.base,
-        _from_checkout(request.project, answer if script else None, cause),
+        _describe_checkout_use(request.project, answer if script else None, cause),
         data if script else b"",
     )
 
@@ -106,9 +109,10 @@ def _is_about(saved: Bisection | Blame, cause: Cause) -> bool:
     return identity.is_quoted(cause, migrate_causes([saved.cause]))
 
 
-def _from_checkout(
+def _describe_checkout_use(
     project: Project, answer: Reproducer | None, cause: Cause
 ) -> FromCheckout | None:
+    """Return what a script needs from the checkout, or None if it needs nothing."""
     if answer and not answer.from_checkout:
         return None
     run = answer.without_checkout if answer else None

@@ -1,4 +1,4 @@
-"""From a failure in a round to a finding: known, or else reduced, confirmed and written."""
+"""Turn a failure in a round into a finding: a known one, or one reduced, confirmed and written."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ from compileci.running.service import Service, ServiceError
 from compileci.running.stop import Stop
 from compileci.tools.hunt import confirming
 
-#: Below the folder of the scripts, the same findings as tests.
+#: The folder, below that of the scripts, which has the same findings as tests.
 AS_TESTS = "as_tests"
-#: A failure that has not been confirmed is tried so often in all.
+#: How often, in all, a failure is tried if it is not confirmed.
 _TRIES = 2
 
 
 def of_crash(crash: dict[str, Any]) -> Cause:
-    """The cause of a candidate."""
+    """Return the cause of a candidate's error, with what is extreme about its inputs."""
     cause = of_error(error_of(crash))
     return replace(cause, text=", ".join(filter(None, [cause.text, crash["circumstance"]])))
 
@@ -51,7 +51,7 @@ class Suspect:
 
 @dataclass
 class Findings:
-    """For one cell. Several threads use it."""
+    """Confirms and records the findings of one cell. Several threads share it."""
 
     saved: SavedCalls
     found: Hunt
@@ -75,23 +75,25 @@ class Findings:
             self._tries[key] = _TRIES
         if tries >= _TRIES or self._is_found_on_plain_inputs(suspect):
             return
-        if entry := self._entry_for(suspect):
-            self._add(self.found.known, self._finding(suspect, suspect.cause, reason=entry.reason))
+        if entry := self._find_entry(suspect):
+            self._record(
+                self.found.known, self._make_finding(suspect, suspect.cause, reason=entry.reason)
+            )
         elif finding := self._confirmed(service, suspect):
             console.say(f"  found in {finding.function}: {finding.cause} ({finding.variation})")
-            self._add(self.found.findings, finding)
+            self._record(self.found.findings, finding)
         else:
             self._tries[key] = tries + 1
             self.found.functions[self.saved.cell.name][suspect.round.subject].unconfirmed += 1
 
     def _is_found_on_plain_inputs(self, suspect: Suspect) -> bool:
-        """Then the same cause with NaN, or with an empty tensor, is no news."""
+        """Return whether a failure with NaN or an empty tensor has been found without them."""
         plain, is_extreme, _ = suspect.cause.text.rpartition(", with ")
         others = (f for f in self.found.findings if f.function == suspect.round.subject)
         return bool(is_extreme) and any(identity.is_alike(f.cause, plain) for f in others)
 
-    def _entry_for(self, suspect: Suspect) -> KnownFailure | None:
-        """One for the hunt, or one for a test that has the very same cause with this subject."""
+    def _find_entry(self, suspect: Suspect) -> KnownFailure | None:
+        """Return a known failure of the hunt, or of a test that has this very cause here."""
         assert self.saved.build
         subject = suspect.round.subject
         tests = {call.test for call in self.saved.by_subject[subject]}
@@ -99,14 +101,17 @@ class Findings:
             if not entry.applies(self.saved.cell.name, self.saved.build.torch):
                 continue
             is_listed = any(suspect.is_like(subject, cause) for cause in entry.cause)
-            if is_listed and entry.names(hunts.as_a_test(subject)):
+            if is_listed and entry.names(hunts.pseudo_test_id(subject)):
                 return entry
             if any(entry.fits(test, suspect.cause) for test in tests):
                 return entry
         return None
 
     def _confirmed(self, service: Service, suspect: Suspect) -> Finding | None:
-        """A death is tried alone first, and then after the variations that were compiled before."""
+        """Reduce a suspect to a script, and return its finding if the script fails too.
+
+        A death is tried alone first, and then after the variations that were compiled before it.
+        """
         target, cause, steps = service.target, suspect.cause, suspect.steps
         method = "write_unseen" if cause.death else "reduce"
         folders = confirming.import_path(suspect.call, target)
@@ -129,7 +134,7 @@ class Findings:
                 limit = confirming.TIME_LIMIT.format(seconds=target.timeout)
                 script.write_bytes(limit.encode() + script.read_bytes())
             if confirming.shows(script, cause, target, folders, self.stop):
-                return self._finding(
+                return self._make_finding(
                     suspect,
                     cause,
                     variation=reduced.variation,
@@ -139,7 +144,7 @@ class Findings:
         return None
 
     def _publish(self, script: Path, suspect: Suspect) -> Path:
-        """A finding has the same name in every hunt."""
+        """Copy a script to the hunt's folder, under a name that it has in every hunt."""
         words = re.sub(r"[^A-Za-z0-9]+", "_", suspect.round.subject).strip("_")[-60:]
         key = suspect.round.subject, identity.without_numbers(suspect.cause.text)
         name, out = f"{words}_{files.digest(key)[:6]}", self.out
@@ -152,7 +157,7 @@ class Findings:
                 place.with_suffix(".pt").unlink(missing_ok=True)
         return out / f"{name}.py"
 
-    def _finding(self, suspect: Suspect, cause: Cause, **more: object) -> Finding:
+    def _make_finding(self, suspect: Suspect, cause: Cause, **more: object) -> Finding:
         assert self.saved.build
         root, call = self.saved.target_of(suspect.call).root, suspect.call
         fields = {
@@ -167,7 +172,7 @@ class Findings:
         }
         return Finding.model_validate(fields | more)
 
-    def _add(self, findings: list[Finding], finding: Finding) -> None:
+    def _record(self, findings: list[Finding], finding: Finding) -> None:
         with self._lock:
             findings.append(finding)
             self.found.write(self.out)
