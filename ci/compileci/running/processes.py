@@ -71,3 +71,10 @@ class Groups:
     def _marked(self) -> list[int]:
         everyone = psutil.process_iter(["environ"])
         return [p.pid for p in everyone if (p.info["environ"] or {}).get(MARKER) == self._marker]
+
+
+def ending_of(status: int | None) -> str:
+    """A signal's name, or `exit status N`."""
+    if status is not None and -status in list(signal.Signals):
+        return signal.Signals(-status).name
+    return f"exit status {status}"

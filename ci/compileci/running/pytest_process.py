@@ -23,7 +23,9 @@ from compileci.results.header import Problem
 from compileci.results.journal import Journal
 from compileci.running import processes
 from compileci.running.fork_servers import ForkServer, ForkServers
+from compileci.running.processes import ending_of
 from compileci.running.stop import Stop
+from compileci.running.workers import _death_entry, _Running
 
 _POLL = 0.02
 #: The least time allowed for importing and collecting, and for exiting after the last test.
@@ -57,13 +59,6 @@ class Target:
     tree_of_the_change: Path | None = None
     #: Without them, each process imports torch for itself.
     servers: ForkServers | None = None
-
-
-@dataclass
-class _Running:
-    test: str
-    since: float
-    timed_out: bool = False
 
 
 class PytestProcess:
@@ -333,27 +328,3 @@ class PytestProcess:
         elif pid in self._collecting or self.pending is None:
             message = f"a worker died while collecting the tests ({ending_of(status)})"
             self.fail(message, self._last_words(pid))
-
-
-def ending_of(status: int | None) -> str:
-    """A signal's name, or `exit status N`."""
-    if status is not None and -status in list(signal.Signals):
-        return signal.Signals(-status).name
-    return f"exit status {status}"
-
-
-def _death_entry(test: str, ending: str, seconds: float, last_words: str) -> events.Entry:
-    if ending == "timeout":
-        message = f"timeout: the test was stopped after {seconds:.0f} s"
-    else:
-        message = f"crash: the test's process ended with {ending}"
-        if ending == "SIGKILL":
-            message += ", which is how the system ends a process when memory runs out"
-    call = {
-        "duration": seconds,
-        "outcome": "failed",
-        "death": ending,
-        "crash": {"path": test.partition("::")[0], "lineno": 0, "message": message},
-        "longrepr": f"{message}\n{last_words}",
-    }
-    return {"nodeid": test, "lineno": 0, "outcome": "failed", "call": call}

@@ -15,7 +15,8 @@ from typing import IO, Any
 from compileci.common import files
 from compileci.protocol.encoding import to_json
 from compileci.running import processes
-from compileci.running.pytest_process import Target, ending_of
+from compileci.running.processes import ending_of
+from compileci.running.pytest_process import Target
 from compileci.running.stop import Stop
 
 
