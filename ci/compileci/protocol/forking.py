@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-#: With `off`, every process imports torch for itself.
+#: The environment variable whose value `off` makes every process import torch for itself.
 SWITCH = "COMPILECI_PRELOAD"
 #: torch, and the libraries under it, read variables that begin like these as they are imported.
 VARIABLES_OF_TORCH = (
@@ -23,10 +23,12 @@ VARIABLES_OF_TORCH = (
     *("NPY_", "NUMPY_", "SYMPY_"),
 )
 _POLL = 0.05
+#: The most time that a server is waited for. A new one has to import torch first.
+_ANSWER_SECONDS = 120
 
 
 def variables_at_the_fork() -> dict[str, str] | None:
-    """This process's environment as it began, if it comes from a fork server."""
+    """Return the environment that this process began with, or None unless it was forked."""
     return getattr(sys, "compileci_forked_with", None)
 
 
@@ -36,8 +38,11 @@ def own_fork_server() -> Path | None:
     return Path(address) if address else None
 
 
-class Forked:
-    """Has what its users need of `subprocess.Popen`. The process dies when this one does."""
+class ForkedProcess:
+    """A process that a fork server has started, with the methods of `Popen` that we use.
+
+    The server kills the process when the connection closes, and so when its client dies.
+    """
 
     def __init__(self, connection: socket.socket, pid: int) -> None:
         self._connection = connection
@@ -55,11 +60,12 @@ class Forked:
         env: Mapping[str, str],
         descriptors: Mapping[int, int],
         group: int,
-        gives_up: Callable[[], bool] = lambda: False,
-    ) -> Forked | None:
-        """None if the server cannot do it. `arguments` are Python's: `-m ...` or `-c ...`.
+        gives_up: Callable[[], bool],
+    ) -> ForkedProcess | None:
+        """Ask the server at an address for a process. Return None if it gives none.
 
-        `descriptors` gives ours by their number in the new process. `group` 0 is a new group.
+        `arguments` are Python's, and begin with `-m` or `-c`. `descriptors` has our descriptors by
+        their number in the new process. `group` is the process group to join, or 0 for a new one.
         """
         request = {"arguments": list(arguments), "cwd": str(cwd), "env": dict(env), "group": group}
         connection = socket.socket(socket.AF_UNIX)
@@ -67,25 +73,27 @@ class Forked:
             connection.connect(str(server))
             socket.send_fds(connection, [b"\n"], list(descriptors.values()))
             connection.sendall(json.dumps(request | {"numbers": [*descriptors]}).encode() + b"\n")
-            while not gives_up():
+            for _ in range(int(_ANSWER_SECONDS / _POLL)):  # a test may have replaced the clock
+                if gives_up():
+                    break
                 if _is_readable(connection, _POLL):
-                    if pid := _number_from(connection):
+                    if pid := _receive_number(connection):
                         return cls(connection, pid)
                     break
         connection.close()
         return None
 
     def poll(self) -> int | None:
-        """Its exit status, if it has ended."""
+        """Return the exit status, or None while the process runs."""
         with self._reading:
             if self.returncode is None and _is_readable(self._connection, 0):
-                status = _number_from(self._connection)
+                status = _receive_number(self._connection)
                 self.returncode = -signal.SIGKILL if status is None else status
                 self._connection.close()
         return self.returncode
 
     def wait(self, timeout: float | None = None) -> int:
-        """The same, once it has."""
+        """Wait for the exit status, or raise TimeoutExpired after `timeout` seconds."""
         waited = 0.0
         while (status := self.poll()) is None:
             if timeout is not None and waited >= timeout:
@@ -96,7 +104,7 @@ class Forked:
         return status
 
     def kill(self) -> None:
-        """Unless it has ended."""
+        """Kill the process, unless it has ended."""
         if self.poll() is None:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
@@ -108,8 +116,8 @@ def _is_readable(connection: socket.socket, seconds: float) -> bool:
     return bool(watch.poll(seconds * 1000))
 
 
-def _number_from(connection: socket.socket) -> int | None:
-    """The server writes each with eight characters. None if it has hung up."""
+def _receive_number(connection: socket.socket) -> int | None:
+    """Read a number of eight characters, or return None if the server has hung up."""
     with suppress(OSError, ValueError):
         return int(connection.recv(8, socket.MSG_WAITALL))
     return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -13,26 +12,32 @@ from pathlib import Path
 
 from compileci.builds.staging import PACKAGE
 from compileci.common import files
+from compileci.protocol import entry_points
 from compileci.protocol.forking import SWITCH
-from compileci.running import processes
+from compileci.protocol.launch import LaunchFolder
+from compileci.running.processes import Launch
+from compileci.running.stop import Stop
+from compileci.running.workspace import path_without_harness
 
-#: Each takes about 0.5 GB. Two serve a change and its base, or two suites.
-_KEPT = 2
+#: Each server takes about 0.5 GB. Two serve a change and its base, or two suites.
+_MAX_SERVERS = 2
 #: A process that has asked CUDA's driver anything cannot be forked, and inductor's import may ask.
 _GPU_DRIVER = Path("/dev/nvidiactl")
-_SCRIPT = PACKAGE / "harness" / "preloading" / "server.py"
+_SOURCE = PACKAGE.parent.joinpath(*entry_points.FORK_SERVER.split(".")).with_suffix(".py")
+#: Runs the file that the last argument names, without putting its folder on the import path.
+_RUN_SOURCE = "import sys; exec(compile(open(s := sys.argv.pop(), 'rb').read(), s, 'exec'))"
 
 
 class ForkServer:
-    """For one interpreter, working folder and set of variables."""
+    """A running fork server for one interpreter, working folder and set of variables."""
 
     def __init__(self, python: Path, root: Path, env: Mapping[str, str], *, inductor: bool) -> None:
-        #: False once the project has turned out to need an import of its own.
+        #: Turns False if the server does not answer, or the project needs an import of its own.
         self.is_usable = True
         self._resources = ExitStack()
-        folder = tempfile.mkdtemp(prefix="compileci-")
+        folder = Path(tempfile.mkdtemp(prefix="compileci-"))
         self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
-        self.address = Path(folder, "socket")
+        self.address = folder / "socket"
         with socket.socket(socket.AF_UNIX) as listener:
             try:
                 listener.bind(str(self.address))
@@ -40,52 +45,47 @@ class ForkServer:
                 self.is_usable = False
                 return
             listener.listen()
-            run = "import sys; exec(compile(open(s := sys.argv.pop(), 'rb').read(), s, 'exec'))"
-            arguments = [str(listener.fileno()), *(["inductor"] if inductor else []), str(_SCRIPT)]
-            process = subprocess.Popen(
-                [str(python), "-u", "-c", run, *arguments],
+            descriptor, preloads = listener.fileno(), ["inductor"] if inductor else []
+            # Nobody reads its output: if it fails, an ordinary start will show why.
+            launch = Launch(
+                python,
+                ["-u", "-c", _RUN_SOURCE, str(descriptor), *preloads, str(_SOURCE)],
+                folder=LaunchFolder(folder),
                 cwd=root,
-                env={**env, processes.MARKER: folder},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,  # if it fails, an ordinary start will show why
-                stderr=subprocess.DEVNULL,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,
+                env=env,
+                stop=Stop(),
+                descriptors={descriptor: descriptor},
             )
-        groups = processes.Groups(folder)
-        groups.add(process.pid)
-        self._resources.enter_context(process)
-        self._resources.callback(groups.end_all)
+        self._resources.enter_context(launch)
 
     def close(self) -> None:
-        """End it, and whatever has come from it."""
+        """End the server and whatever has been forked from it."""
         self._resources.close()
 
 
 class ForkServers:
-    """Cells, retries and suites share one as far as they start Python alike."""
+    """The fork servers of a run. Cells, retries and suites share one if they start Python alike."""
 
     def __init__(self) -> None:
-        #: Whether they are to import inductor too.
+        #: Whether new servers are to import inductor too.
         self.inductor = False
+        #: The most recently used comes last.
         self._servers: dict[str, ForkServer] = {}
 
     def get(self, python: Path, root: Path, env: Mapping[str, str]) -> ForkServer | None:
-        """None where forking is not safe, or not wanted."""
+        """Return a server for this way to start Python, or None if forking is unsafe or off."""
         if sys.platform != "linux" or _GPU_DRIVER.exists() or env.get(SWITCH) == "off":
             return None
-        # Each shard has a copy of the harness first on its path, which the server does not use.
-        path = env["PYTHONPATH"].split(":")[1:]
-        key = files.digest(str(python), str(root), {**env, "PYTHONPATH": path}, self.inductor)
+        # Each shard has its own copy of the harness, which the server does not use.
+        relevant_env = {**env, "PYTHONPATH": path_without_harness(env)}
+        key = files.digest(str(python), str(root), relevant_env, self.inductor)
         server = self._servers.pop(key, None)
-        while len(self._servers) >= _KEPT:
+        while len(self._servers) >= _MAX_SERVERS:
             self._servers.pop(next(iter(self._servers))).close()
-        server = self._servers[key] = server or ForkServer(
-            python, root, env, inductor=self.inductor
-        )
+        server = server or ForkServer(python, root, env, inductor=self.inductor)
+        self._servers[key] = server
         return server if server.is_usable else None
 
     def close(self) -> None:
-        """End them all."""
         while self._servers:
             self._servers.popitem()[1].close()

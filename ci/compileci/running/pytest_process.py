@@ -2,67 +2,64 @@
 
 from __future__ import annotations
 
-import os
-import signal
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from compileci.common import files
 from compileci.common.errors import UsageError
-from compileci.protocol import events, masking
+from compileci.protocol import entry_points, events, masking
 from compileci.protocol.encoding import to_json
-from compileci.protocol.forking import Forked
 from compileci.protocol.keys import Mode
 from compileci.protocol.launch import LaunchFolder, LaunchSettings, RunOrder
+from compileci.protocol.processes import STARTUP_SECONDS
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
-from compileci.running import processes
 from compileci.running.fork_servers import ForkServer, ForkServers
-from compileci.running.processes import ending_of
+from compileci.running.processes import Launch, describe_exit
 from compileci.running.stop import Stop
-from compileci.running.workers import _death_entry, _Running
+from compileci.running.workers import WorkerMonitor
 
-_POLL = 0.02
-#: The least time allowed for importing and collecting, and for exiting after the last test.
-_STARTUP_SECONDS = 120
+#: The time that pytest is allowed for exiting after the last test.
 _EXIT_SECONDS = 30
-
-_Process = subprocess.Popen[bytes] | Forked
+#: How much of pytest's output a problem quotes.
+_LOG_BYTES = 16_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """How to start pytest."""
+    """How to start pytest for one suite."""
 
     python: Path
     root: Path
     env: dict[str, str]
     arguments: list[str]
     workers: int
+    #: The seconds that one test may take.
     timeout: float
     scratch: Path
+    #: The file to which pytest's output is appended, without secrets.
     log: Path
     #: Packages whose versions a worker should report, with the facts of the machine.
     describe: list[str] = field(default_factory=list)
+    #: Whether each test gets a new worker.
     one_test_each: bool = False
     #: Whether the cases of a parametrised test must run in one process, in their own order.
     keeps_groups: bool = False
     #: Whether the workers first prove that the checks can tell right from wrong.
     self_test: bool = False
+    #: Whether an earlier suite of the cell has made the self-test, so that a brief one will do.
     is_a_later_suite: bool = False
-    #: For a run on the base: the tree whose files it must not use.
+    #: In a run on the base, the tree whose files the tests must not use.
     tree_of_the_change: Path | None = None
-    #: Without them, each process imports torch for itself.
+    #: The fork servers to start pytest from. Without them, each process imports torch for itself.
     servers: ForkServers | None = None
 
 
 class PytestProcess:
-    """One pytest with its workers. It starts with `collect` or `run`, and ends with its `with`."""
+    """One pytest with its workers. `collect` or `run` starts it, and leaving `with` ends it."""
 
     def __init__(
         self, target: Target, journal: Journal, observe: Callable[[events.Event], None], stop: Stop
@@ -71,25 +68,9 @@ class PytestProcess:
         self.stop = stop
         self._journal = journal
         self._observe = observe
-        self._resources = ExitStack()
-        self._reset()
-
-    def _reset(self) -> None:
-        self._folder = LaunchFolder(Path(tempfile.mkdtemp(dir=self.target.scratch)))
-        self._groups = processes.Groups(str(self._folder.path))
-        self._process: _Process | None = None
-        self._server: ForkServer | None = None
-        self._running: dict[int, _Running] = {}
-        self._collecting: set[int] = set()
-        #: By worker, the last test that it has ended.
-        self._previous: dict[int, str] = {}
-        self._ids: list[str] | None = None
-        self._collected: events.Collected | None = None
-        self._last_event = time.monotonic()
-        self._copied = 0
+        self._is_started = False
         self._modes: dict[str, Mode] = {}
-        self._has_ended = False
-        #: The chosen tests that have no result yet. None until they have been chosen.
+        #: The chosen tests that have no result yet, or None until they have been chosen.
         self.pending: dict[str, None] | None = None
         self.problem: Problem | None = None
         self.deaths = 0
@@ -100,158 +81,129 @@ class PytestProcess:
         return self
 
     def __exit__(self, *_error: object) -> None:
-        self._resources.close()
+        if self._is_started:
+            self._close()
 
     def collect(self) -> events.Collected | None:
-        """Wait for the collection. None if pytest has ended instead; `problem` then says why."""
-        if self._process is None:
-            self._process = self._start()
-            self._wait(self._process, until=lambda: bool(self._collected and not self.problem))
-            if self._server and not self._server.is_usable:
-                self._resources.close()
-                self._read()
-                self._reset()
+        """Wait for the collection. Return None if pytest has ended instead; `problem` says why."""
+        if not self._is_started:
+            self._start()
+            self._follow_journal(until=lambda: bool(self._collected and not self.problem))
+            if self._server and not self._server.is_usable:  # the project needs its own import
+                self._finish()
+                self._is_started, self.problem, self.deaths, self.status = False, None, 0, None
                 return self.collect()
             if self._has_ended and not self.stop.reason:
-                self.fail(
-                    f"pytest ended before it had collected the tests ({ending_of(self.status)})"
-                )
+                ending = describe_exit(self.status)
+                self.fail(f"pytest ended before it had collected the tests ({ending})")
         return None if self._has_ended else self._collected
 
     def run(self, tests: list[str], modes: Mapping[str, Mode]) -> None:
-        """Run those of these tests that it has, and return with no process left."""
+        """Run each of these tests that pytest has collected, and return with no process left."""
         collected = self.collect()
-        if collected is None or self._process is None:
+        if collected is None:
             return
         present = set(collected.tests)
         order = [test for test in tests if test in present]
         self.pending = dict.fromkeys(order)
         self._modes = {test: modes[test] for test in order if test in modes}
         if not (self.target.keeps_groups or collected.whole_files):
-            order = self._dealt(order)
+            order = _keep_longest_apart(order, self.target.workers)
         chosen = RunOrder(tests=order, whole_files=collected.whole_files, modes=self._modes)
-        files.replace(self._folder.order, to_json(chosen).encode())
+        files.replace(self._launch.folder.order, to_json(chosen).encode())
         self._last_event = time.monotonic()
-        self._wait(self._process, until=lambda: False)
+        self._follow_journal(until=lambda: False)
 
     def fail(self, message: str, log: str = "") -> None:
-        """Note the first problem, with the end of pytest's output."""
-        log = log or files.tail(self._folder.output)
-        self.problem = self.problem or Problem(message=message, log=log)
+        """Note a problem unless there is one already. `log` defaults to the end of the output."""
+        if self.problem is None:
+            self.problem = Problem(message=message, log=log or self._launch.read_output(_LOG_BYTES))
 
-    def _start(self) -> _Process:
+    def _start(self) -> None:
         target = self.target
-        settings = LaunchSettings(
-            journal=str(self._journal.path.absolute()),
-            describe=target.describe,
-            one_test_each=target.one_test_each,
-            self_test=target.self_test and bool(target.describe),
-            is_a_later_suite=target.is_a_later_suite,
-            tree_of_the_change=str(tree) if (tree := target.tree_of_the_change) else None,
-        )
-        self._folder.settings.write_text(to_json(settings))
-        os.mkfifo(self._folder.lifeline)
-        # Only this process holds the pipe open. However it dies, the workers' guards notice.
-        self._resources.enter_context(self._folder.lifeline.open("r+b", buffering=0))
-        arguments = [
-            *("-m", "pytest", "-p", "compileci.harness.plugin"),
-            *("-p", "xdist"),  # even if the project turns it off
-            f"--compileci-launch={self._folder.path}",
-            f"--compileci-timeout={target.timeout}",
-            f"--rootdir={target.root}",
-            f"--override-ini=cache_dir={self._folder.path / 'pytest'}",
-            *(f"--numprocesses={target.workers}", "--dist=load", "--maxschedchunk=1"),
-            *("--max-worker-restart=1000000", "--continue-on-collection-errors"),
-            "--maxfail=0",  # a project's own -x would end the shard at its first known failure
-            *("--tb=short", "--color=no"),
-            *target.arguments,
-        ]
-        env = {**target.env, processes.MARKER: str(self._folder.path)}
-        self._resources.callback(self._copy_output, to_the_end=True)
-        with self._folder.output.open("ab") as log:
-            process = self._fork(arguments, env, log.fileno()) or subprocess.Popen(
-                [str(target.python), *arguments],
-                cwd=target.root,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        self._groups.add(process.pid)
-        self._resources.callback(process.wait)
-        self._resources.callback(self._groups.end_all)
-        return process
-
-    def _fork(self, arguments: list[str], env: dict[str, str], log: int) -> Forked | None:
-        target, until = self.target, time.monotonic() + _STARTUP_SECONDS
+        folder = LaunchFolder(Path(tempfile.mkdtemp(dir=target.scratch)))
+        folder.settings.write_text(to_json(_make_settings(target, self._journal)))
         servers = target.servers
         server = servers.get(target.python, target.root, target.env) if servers else None
-        if server is None:
-            return None
-        with Path(os.devnull).open("rb") as nothing:
-            process = Forked.start(
-                server.address,
-                arguments,
-                cwd=target.root,
-                env=env,
-                descriptors={0: nothing.fileno(), 1: log, 2: log},
-                group=0,
-                gives_up=lambda: bool(self.stop.reason) or time.monotonic() > until,
-            )
-        self._server = server if process else None
-        server.is_usable = process is not None
+        self._launch = Launch(
+            target.python,
+            _make_arguments(target, folder),
+            folder=folder,
+            cwd=target.root,
+            env=target.env,
+            stop=self.stop,
+            fork_server=server.address if server else None,
+        )
+        if server:
+            server.is_usable = self._launch.is_forked
+        self._server: ForkServer | None = server if self._launch.is_forked else None
+        self._workers = WorkerMonitor(self._launch, target.timeout)
+        #: The sorted ids that the first worker has collected, and that all others must have.
+        self._ids: list[str] | None = None
+        self._collected: events.Collected | None = None
         self._last_event = time.monotonic()
-        return process
+        self._copied_bytes = 0
+        self._is_started, self._has_ended = True, False
 
-    def _wait(self, process: _Process, until: Callable[[], bool]) -> None:
-        """Follow the journal until something holds, or else to the end."""
-        while process.poll() is None and not (self.stop.reason or self._is_over()):
-            time.sleep(_POLL)
-            self._read()
-            self._watch()
-            if until():
-                return
-        self.status = process.poll()
-        self._read()
-        if self.status is not None and process.pid in self._running:
-            self._died(process.pid, self.status)  # pytest ran the tests itself (-n 0)
-        self._resources.close()
-        self._running.clear()
-        self._read()
-        self._has_ended = True
+    def _follow_journal(self, until: Callable[[], bool]) -> None:
+        """Handle the journal's events until a condition holds, or else until pytest is over."""
 
-    def _is_over(self) -> bool:
-        done = self.pending == {}
-        if self.problem or (done and self.target.one_test_each):
+        def step() -> bool:
+            self._read_journal()
+            self._workers.end_stuck_workers()
+            return until() or self._should_end()
+
+        if self._launch.wait(None, until=step) and until():
+            return
+        self.status = self._launch.poll()
+        self._read_journal()
+        if self.status is not None and self._launch.pid in self._workers.running:
+            self._on_death(self._launch.pid, self.status)  # pytest ran the tests itself (-n 0)
+        self._finish()
+
+    def _should_end(self) -> bool:
+        """Return whether to wait no longer. If pytest hangs outside any test, note a problem."""
+        is_done = self.pending == {}
+        if self.problem or (is_done and self.target.one_test_each):
             return True
-        patience = _EXIT_SECONDS if done else max(_STARTUP_SECONDS, self.target.timeout)
-        if self._running or time.monotonic() - self._last_event < patience:
+        patience = _EXIT_SECONDS if is_done else max(STARTUP_SECONDS, self.target.timeout)
+        if self._workers.running or time.monotonic() - self._last_event < patience:
             return False
-        if not done:
-            stacks = "".join(map(self._stack, list(self._collecting)))
+        if not is_done:
+            stacks = self._workers.take_stacks_of_collecting()
             self.fail(f"pytest started no test for {patience:g} s", stacks)
         return True
 
+    def _finish(self) -> None:
+        """End pytest and read its last events. A test that is cut short gets no entry."""
+        self._close()
+        self._workers.running.clear()
+        self._read_journal()
+        self._has_ended = True
+
+    def _close(self) -> None:
+        self._launch.close()
+        self._copy_output(to_the_end=True)
+
     def _copy_output(self, *, to_the_end: bool = False) -> None:
         """Add pytest's new lines to the log, masked. The log lies among the reports."""
-        with self._folder.output.open("rb") as output:
-            output.seek(self._copied)
+        with self._launch.folder.output.open("rb") as output:
+            output.seek(self._copied_bytes)
             new = output.read()
-        masking.learn_shared(self._folder.secrets)
-        if new := new if to_the_end else new[: new.rfind(b"\n") + 1]:
-            self._copied += len(new)
+        masking.learn_shared(self._launch.folder.secrets)
+        if not to_the_end:
+            new = new[: new.rfind(b"\n") + 1]  # half a line may hold half a secret
+        if new:
+            self._copied_bytes += len(new)
             files.append(self.target.log, masking.masked(new.decode(errors="replace")).encode())
 
-    def _read(self) -> None:
+    def _read_journal(self) -> None:
         self._copy_output()
         for event in self._journal.read():
             self._last_event = time.monotonic()
             self._observe(event)
+            self._workers.observe(event)
             match event:
-                case events.WorkerStarted():
-                    self._groups.add(event.pid)
-                    self._collecting.add(event.pid)
                 case events.NeedsItsOwnImport() if self._server:
                     self._server.is_usable = False
                     self.fail(f"the project has set {event.variable} in only some processes")
@@ -261,17 +213,12 @@ class PytestProcess:
                     raise UsageError(event.message)
                 case events.CollectionRefused():
                     self.fail(event.message, event.log)
-                case events.TestStarted():
-                    self._running[event.pid] = _Running(event.test, time.monotonic())
-                case events.TestEnded():
-                    self._running.pop(event.pid, None)
-                    self._previous[event.pid] = event.entry["nodeid"]
-                    (self.pending or {}).pop(event.entry["nodeid"], None)
+                case events.TestEnded() if self.pending:
+                    self.pending.pop(event.entry["nodeid"], None)
                 case events.WorkerDied():
-                    self._died(event.worker, event.status)
+                    self._on_death(event.worker, event.status)
 
     def _on_collected(self, event: events.Collected) -> None:
-        self._collecting.discard(event.pid)
         ids = sorted(event.tests)
         if self._ids is None:
             self._ids = ids
@@ -285,46 +232,50 @@ class PytestProcess:
         elif self._collected is None and (event.facts or not self.target.describe):
             self._collected = event
 
-    def _dealt(self, order: list[str]) -> list[str]:
-        """pytest-xdist gives each worker two neighbours to begin with: keep the longest apart."""
-        workers = self.target.workers
-        if len(order) < 2 * workers:
-            return order
-        pairs = zip(order[:workers], reversed(order[workers : 2 * workers]), strict=True)
-        return [test for pair in pairs for test in pair] + order[2 * workers :]
-
-    def _watch(self) -> None:
-        self._groups.tick()
-        for pid, running in self._running.items():
-            seconds = time.monotonic() - running.since
-            if seconds > self.target.timeout and not running.timed_out:
-                running.timed_out = True
-                self._stack(pid)
-                self._groups.end(pid)
-            elif seconds > 1 and processes.is_dead(pid):
-                self._groups.end(pid)  # a child that it forked hides its death from pytest-xdist
-
-    def _stack(self, pid: int) -> str:
-        processes.send(pid, signal.SIGUSR2)
-        time.sleep(0.25)
-        return self._last_words(pid)
-
-    def _last_words(self, pid: int) -> str:
-        path = self._folder.stderr_of(pid)
-        return files.tail(path, 28_000) if path.exists() else ""
-
-    def _died(self, pid: int, status: int | None) -> None:
+    def _on_death(self, pid: int, status: int | None) -> None:
         self.deaths += 1
-        self._groups.end(pid)
-        if running := self._running.pop(pid, None):
-            ending = "timeout" if running.timed_out else ending_of(status)
-            seconds = time.monotonic() - running.since
-            entry = _death_entry(running.test, ending, seconds, self._last_words(pid))
-            if pid in self._previous:
-                entry["metadata"] = {"compileci_after": self._previous[pid]}
-            if (mode := self._modes.get(running.test, "backend")) != "backend":
+        if entry := self._workers.record_death(pid, status):
+            if (mode := self._modes.get(entry["nodeid"], "backend")) != "backend":
                 entry.setdefault("metadata", {})["compileci_mode"] = mode
             self._journal.write(events.TestEnded(entry=entry))
-        elif pid in self._collecting or self.pending is None:
-            message = f"a worker died while collecting the tests ({ending_of(status)})"
-            self.fail(message, self._last_words(pid))
+        elif pid in self._workers.collecting or self.pending is None:
+            message = f"a worker died while collecting the tests ({describe_exit(status)})"
+            self.fail(message, self._workers.read_last_words(pid))
+
+
+def _make_settings(target: Target, journal: Journal) -> LaunchSettings:
+    return LaunchSettings(
+        journal=str(journal.path.absolute()),
+        describe=target.describe,
+        one_test_each=target.one_test_each,
+        self_test=target.self_test and bool(target.describe),
+        is_a_later_suite=target.is_a_later_suite,
+        tree_of_the_change=str(tree) if (tree := target.tree_of_the_change) else None,
+    )
+
+
+def _make_arguments(target: Target, folder: LaunchFolder) -> list[str]:
+    return [
+        *("-m", "pytest", "-p", entry_points.PLUGIN),
+        *("-p", "xdist"),  # even if the project turns it off
+        f"--compileci-launch={folder.path}",
+        f"--compileci-timeout={target.timeout}",
+        f"--rootdir={target.root}",
+        f"--override-ini=cache_dir={folder.path / 'pytest'}",
+        *(f"--numprocesses={target.workers}", "--dist=load", "--maxschedchunk=1"),
+        *("--max-worker-restart=1000000", "--continue-on-collection-errors"),
+        "--maxfail=0",  # a project's own -x would end the shard at its first known failure
+        *("--tb=short", "--color=no"),
+        *target.arguments,
+    ]
+
+
+def _keep_longest_apart(order: list[str], workers: int) -> list[str]:
+    """Reorder the first tests, which are the longest, so that each worker gets one of them.
+
+    pytest-xdist gives each worker two neighbours to begin with.
+    """
+    if len(order) < 2 * workers:
+        return order
+    pairs = zip(order[:workers], reversed(order[workers : 2 * workers]), strict=True)
+    return [test for pair in pairs for test in pair] + order[2 * workers :]

@@ -1,27 +1,28 @@
-"""A process beside torch that answers requests, and that may crash or hang in any of them."""
+"""Send requests to a process that has torch, and that may crash or hang in any of them."""
 
 from __future__ import annotations
 
 import json
-import queue
-import signal
-import subprocess
+import socket
 import tempfile
-import threading
-import time
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from compileci.common import files
+from compileci.protocol import entry_points, masking
 from compileci.protocol.encoding import to_json
+from compileci.protocol.launch import LaunchFolder
 from compileci.running import processes
-from compileci.running.processes import ending_of
+from compileci.running.processes import Launch
 from compileci.running.pytest_process import Target
 from compileci.running.stop import Stop
 
+#: How long to wait for a message before looking whether the process is still there.
+_POLL_SECONDS = 0.2
+
 
 class ServiceError(Exception):
-    """A request has had no reply."""
+    """A request has had no reply: it has raised an error, or its process has died."""
 
     def __init__(self, death: str, log: str, progress: Any = None) -> None:
         super().__init__(death or log.strip().rpartition("\n")[2])
@@ -33,16 +34,16 @@ class ServiceError(Exception):
 
 
 class Service:
-    """`harness/serving.py` is the other side. It starts when needed, also after a death."""
+    """The client of a process that serves an object's methods, as `entry_points.SERVING` does.
+
+    The process starts with the first request, and again with the first after a death.
+    """
 
     def __init__(self, target: Target, arguments: list[str], stop: Stop) -> None:
         self.target = target
         self._arguments = arguments
         self._stop = stop
-        self._log = Path(tempfile.mkdtemp(dir=target.scratch), "log")
-        self._groups = processes.Groups(str(self._log))
-        self._process: subprocess.Popen[bytes] | None = None
-        self._lines: queue.Queue[bytes] = queue.Queue()
+        self._process: _ServiceProcess | None = None
 
     def __enter__(self) -> Service:
         return self
@@ -51,72 +52,76 @@ class Service:
         self.close()
 
     def ask(self, method: str, patience: float, /, **arguments: Any) -> Any:
-        """It may be silent for `patience` seconds at a time. Raises ServiceError."""
-        process = self._process = self._process or self._start()
-        assert process.stdin
-        progress, log_start = None, self._log.stat().st_size
-        try:
-            process.stdin.write(to_json([method, arguments]).encode() + b"\n")
-        except BrokenPipeError:
-            self._lines.put(b"")
-        while line := self._next_line(patience):
-            message = json.loads(line)
+        """Call a method and return its result. It may be silent for `patience` seconds at a time.
+
+        Raise ServiceError if there is no result, and KeyboardInterrupt if the run has to stop.
+        """
+        self._stop.raise_if_stopped()
+        if self._process is None:
+            self._process = _ServiceProcess(self.target, self._arguments, self._stop)
+        process, launch = self._process, self._process.launch
+        progress, output_start = None, launch.folder.output.stat().st_size
+        process.send([method, arguments], patience)
+        while message := process.receive(patience):
             if "reply" in message:
                 return message["reply"]
             if "error" in message:
                 raise ServiceError("", message["error"], progress)
             progress = message["progress"]
-        if line is None:
-            processes.send(process.pid, signal.SIGUSR2)  # for its stack
-            time.sleep(0.25)
-        death = "timeout" if line is None else ending_of(process.wait())
+            self._stop.raise_if_stopped()
+        self._stop.raise_if_stopped()
+        if (status := launch.poll()) is None:
+            processes.dump_stack(launch.pid)
         self.close()
-        raise ServiceError(death, files.tail(self._log, 28_000, start=log_start), progress)
+        death = "timeout" if status is None else processes.describe_exit(status)
+        last_words = launch.read_output(processes.LAST_WORDS_BYTES, output_start)
+        raise ServiceError(death, last_words, progress)
 
     def close(self) -> None:
-        """End it, with all that it has started."""
+        """End the process, with all that it has started."""
         if process := self._process:
             self._process = None
-            self._groups.end_all()
-            process.wait()
-            assert process.stdin
-            process.stdin.close()
+            process.close()
 
-    def _next_line(self, patience: float) -> bytes | None:
-        """Empty if the process has ended, and None if it has been silent for too long."""
-        until = time.monotonic() + patience
-        while time.monotonic() < until:
-            if self._stop.signals:
-                raise KeyboardInterrupt
-            try:
-                return self._lines.get(timeout=0.2)
-            except queue.Empty:
-                if self._process and self._process.poll() is not None and self._lines.empty():
-                    return b""
-        return None
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        target = self.target
-        with self._log.open("wb") as log:
-            process = subprocess.Popen(
-                [target.python, "-m", "compileci.harness.services.serving", *self._arguments],
+class _ServiceProcess:
+    """One start of a service, with the socket that carries a JSON message on each line."""
+
+    def __init__(self, target: Target, arguments: list[str], stop: Stop) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._received = b""
+        with theirs:
+            self.launch = Launch(
+                target.python,
+                ["-m", entry_points.SERVING, str(theirs.fileno()), *arguments],
+                folder=LaunchFolder(Path(tempfile.mkdtemp(dir=target.scratch))),
                 cwd=target.root,
-                env={**target.env, processes.MARKER: str(self._log)},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                bufsize=0,
-                start_new_session=True,
+                env=target.env,
+                stop=stop,
+                descriptors={theirs.fileno(): theirs.fileno()},
             )
-        self._groups.add(process.pid)
-        self._lines = queue.Queue()
-        threading.Thread(target=_read, args=(process.stdout, self._lines), daemon=True).start()
-        return process
 
+    def send(self, message: object, seconds: float) -> None:
+        self._socket.settimeout(seconds)
+        with suppress(ConnectionError, TimeoutError):  # `receive` will find it dead or silent
+            self._socket.sendall(to_json(message).encode() + b"\n")
 
-def _read(pipe: IO[bytes], lines: queue.Queue[bytes]) -> None:
-    with pipe, open(pipe.fileno(), "rb", closefd=False) as buffered:
-        for line in buffered:
-            if line.endswith(b"\n"):
-                lines.put(line)
-    lines.put(b"")
+    def receive(self, seconds: float) -> dict[str, Any] | None:
+        """Return the next message, or None after the process's end, a stop or `seconds`."""
+        if not self.launch.wait(seconds, until=self._has_a_line):
+            return None
+        line, _, self._received = self._received.partition(b"\n")
+        # Only the controller knows the secrets that a conftest has loaded.
+        message: dict[str, Any] = json.loads(masking.masked_json(line.decode()))
+        return message
+
+    def close(self) -> None:
+        with self._socket:
+            self.launch.close()
+
+    def _has_a_line(self) -> bool:
+        self._socket.settimeout(_POLL_SECONDS)
+        with suppress(ConnectionError, TimeoutError):
+            while b"\n" not in self._received and (more := self._socket.recv(1 << 16)):
+                self._received += more
+        return b"\n" in self._received

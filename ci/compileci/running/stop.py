@@ -25,6 +25,11 @@ class Stop:
             return f"cancelled by {self.signals[0]}"
         return "stopped at its deadline" if time.monotonic() >= self.deadline else None
 
+    def raise_if_stopped(self) -> None:
+        """Raise KeyboardInterrupt if the run has to stop."""
+        if self.reason:
+            raise KeyboardInterrupt
+
     def within(self, seconds: float | None) -> Stop:
         """The same, with a deadline no further away than this."""
         return Stop(min(self.deadline, time.monotonic() + (seconds or math.inf)), self.signals)

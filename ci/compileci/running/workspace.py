@@ -107,6 +107,11 @@ class Workspace:
         return self.folder / f"{config.name}-{cell.device}.tests"
 
 
+def path_without_harness(env: Mapping[str, str]) -> list[str]:
+    """Return the import path in a test process's variables, without the staged harness."""
+    return env["PYTHONPATH"].split(os.pathsep)[1:]
+
+
 @contextmanager
 def workspace(environment: Environment, compiler: str | None) -> Iterator[Workspace]:
     """Binaries, instruction-set probes and headers stay for the next cell and the next run."""

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import compileci
 from compileci.harness.runtime import isolation
+from compileci.harness.runtime.processes import ChildProcess
 from compileci.harness.standalone.source import Written
 from compileci.protocol.requests import ScriptRun
 
+#: How long a script may run, unless the caller says otherwise: twice a test's usual timeout.
+_SECONDS = 600
 #: Runs the script, and then lists where each package came from.
 _DRIVER = """
 import json, runpy, sys
@@ -29,28 +32,34 @@ finally:
 
 
 class Done(NamedTuple):
-    """`from_checkout` are the packages that it took from there."""
+    """How a script has ended, and the packages that it has imported from the user's checkout."""
 
     run: ScriptRun
     from_checkout: list[str]
 
 
-def with_the_checkout(script: Written, checkout: Path) -> Done:
-    """In the environment of the tests."""
-    own = [entry for entry in sys.path if entry and _is_in(checkout, entry)]
-    return _run(script, checkout, sys.executable, [str(Path.cwd()), *own, *_import_path()])
+def with_the_checkout(script: Written, checkout: Path, seconds: float = _SECONDS) -> Done:
+    """Run a script in the environment of the tests, for at most `seconds`."""
+    own = [entry for entry in _without_harness(sys.path) if _is_in(checkout, entry)]
+    path = [str(Path.cwd()), *own, *_inherited_path()]
+    return _run(script, checkout, sys.executable, path, seconds)
 
 
-def without_it(script: Written, checkout: Path, python: str) -> Done:
-    """On the build alone, as a reader of the issue would."""
-    path = [entry for entry in _import_path() if not _is_in(checkout, entry)]
-    return _run(script, checkout, python, path)
+def without_it(script: Written, checkout: Path, python: str, seconds: float = _SECONDS) -> Done:
+    """Run a script on the build alone, as a reader of the issue would, for at most `seconds`."""
+    path = [entry for entry in _inherited_path() if not _is_in(checkout, entry)]
+    return _run(script, checkout, python, path, seconds)
 
 
-def _import_path() -> list[str]:
-    harness = str(Path(__file__).parents[3])
-    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    return [entry for entry in entries if entry not in (harness, "")]
+def _inherited_path() -> list[str]:
+    return _without_harness(os.environ.get("PYTHONPATH", "").split(os.pathsep))
+
+
+def _without_harness(path: list[str]) -> list[str]:
+    """Return an import path without empty entries, and without the one that has this harness."""
+    return [
+        entry for entry in path if entry and str(Path(entry, "compileci")) not in compileci.__path__
+    ]
 
 
 def _is_in(checkout: Path, file: str) -> bool:
@@ -58,26 +67,30 @@ def _is_in(checkout: Path, file: str) -> bool:
     return path.is_relative_to(checkout) and "site-packages" not in path.parts
 
 
-def _run(written: Written, checkout: Path, python: str, path: list[str]) -> Done:
+def _run(written: Written, checkout: Path, python: str, path: list[str], seconds: float) -> Done:
     with tempfile.TemporaryDirectory() as folder, isolation.fresh_compiler():
         script, listing = Path(folder, "repro.py"), Path(folder, "packages.json")
         written.save(script)
-        Path(folder, "driver.py").write_text(_DRIVER)
-        done = subprocess.run(
-            [python, "-W", "ignore", Path(folder, "driver.py"), script, listing],
+        (driver := Path(folder, "driver.py")).write_text(_DRIVER)
+        with ChildProcess(
+            ["-W", "ignore", str(driver), str(script), str(listing)],
+            cwd=Path.cwd(),
             env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            check=False,
-        )
+            python=Path(python),
+            keeps_stdout=False,
+        ) as process:
+            process.wait(seconds)
+            if (status := process.poll()) is None:
+                run = ScriptRun(True, f"timeout: the script was stopped after {seconds:g} s")
+            else:
+                run = ScriptRun(status != 0, process.read_output(20_000))
         loaded = json.loads(listing.read_text()) if listing.exists() else _loaded_here(written.text)
     own = [
         name
         for name, file in loaded.items()
         if os.path.isabs(file) and _is_in(checkout, file) and not name.startswith("_")  # noqa: PTH117
     ]
-    return Done(ScriptRun(bool(done.returncode), done.stderr[-20_000:]), sorted(own))
+    return Done(run, sorted(own))
 
 
 def _loaded_here(text: str) -> dict[str, str]:

@@ -8,14 +8,16 @@ import sys
 from collections.abc import Generator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from unittest import mock
 
 import pytest
 
+from compileci.harness.runtime import processes
 from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
-from compileci.protocol.forking import VARIABLES_OF_TORCH, Forked, own_fork_server
+from compileci.protocol.forking import VARIABLES_OF_TORCH
+from compileci.protocol.processes import Process
 
 
 class Preloaded:
@@ -76,34 +78,26 @@ class Preloaded:
         """pytest-xdist has no hook for how a worker starts."""
         from execnet import gateway_base, gateway_io
 
-        server, ordinary = own_fork_server(), gateway_io.Popen2IOMaster.__init__
+        start_ordinarily = gateway_io.Popen2IOMaster.__init__
 
-        def start(io: Any, arguments: list[str], model: Any) -> None:
-            is_this_python = arguments[0] == sys.executable and arguments[-2] == "-c"
-            worker = _worker(server, arguments[-2:]) if server and is_this_python else None
-            if worker is None:
-                ordinary(io, arguments, model)
-                return
-            io.popen, to_it, from_it = worker
-            gateway_base.Popen2IO.__init__(io, to_it, from_it, execmodel=model)
+        def start(io: Any, command: list[str], model: Any) -> None:
+            if command[0] == sys.executable and command[-2] == "-c":
+                io.popen, to_worker, from_worker = _start_worker(command[-2:])
+                gateway_base.Popen2IO.__init__(io, to_worker, from_worker, execmodel=model)
+            else:
+                start_ordinarily(io, command, model)
 
         gateway_io.Popen2IOMaster.__init__ = start  # type: ignore[method-assign, assignment, unused-ignore]
 
 
-def _worker(server: Path, arguments: list[str]) -> tuple[Forked, Any, Any] | None:
-    (its_stdin, to_it), (from_it, its_stdout) = os.pipe(), os.pipe()
-    pipes = os.fdopen(to_it, "wb"), os.fdopen(from_it, "rb")
-    worker = Forked.start(
-        server,
-        arguments,
-        cwd=Path.cwd(),
-        env=os.environ,
-        descriptors={0: its_stdin, 1: its_stdout, 2: 2},
-        group=os.getpgrp(),
-    )
+def _start_worker(arguments: list[str]) -> tuple[Process, IO[bytes], IO[bytes]]:
+    """Start Python, and return it with the pipes to its stdin and from its stdout."""
+    (its_stdin, to_worker), (from_worker, its_stdout) = os.pipe(), os.pipe()
+    streams = {0: its_stdin, 1: its_stdout, 2: 2}
+    worker = processes.spawn(arguments, cwd=Path.cwd(), env=os.environ, descriptors=streams)
     os.close(its_stdin)
     os.close(its_stdout)
-    return (worker, *pipes) if worker else None
+    return worker, os.fdopen(to_worker, "wb"), os.fdopen(from_worker, "rb")
 
 
 def _package_of(frame: Any) -> str:

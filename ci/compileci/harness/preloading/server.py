@@ -13,7 +13,6 @@ import importlib
 import json
 import os
 import runpy
-import select
 import signal
 import socket
 import sys
@@ -48,16 +47,13 @@ def _preload(*, with_inductor: bool) -> None:
 def _serve(listener: socket.socket) -> socket.socket:
     """Returns in a new process for each connection. The server ends with its stdin."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while (
-        listener in (ready := select.select([listener, sys.stdin], [], [])[0]) and len(ready) == 1
-    ):
+    while True:
         connection, _ = listener.accept()
         if os.fork() == 0:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             listener.close()
             return connection
         connection.close()
-    os._exit(0)
 
 
 def _fork_and_keep(connection: socket.socket) -> tuple[dict[str, Any], list[int]]:

@@ -1,6 +1,6 @@
 """A process that works on saved calls for the controller: one JSON request and reply a line.
 
-python -m compileci.harness.services.serving SERVICE FOLDER DEVICE CONFIG_AS_JSON
+python -m compileci.harness.services.serving DESCRIPTOR SERVICE FOLDER DEVICE CONFIG_AS_JSON
 """
 
 from __future__ import annotations
@@ -25,11 +25,11 @@ from compileci.protocol.encoding import to_json
 Tell = Callable[[object], None]
 
 
-def main(service: str, folder: str, device: str, config: str) -> None:
+def main(descriptor: str, service: str, folder: str, device: str, config: str) -> None:
     """A request names a method of the service, and has its arguments."""
-    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # whatever the library prints
+    connection = int(descriptor)
+    os.set_inheritable(connection, False)
+    requests, replies = os.fdopen(connection), os.fdopen(os.dup(connection), "w", buffering=1)
     masking.learn_environment()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR2)

@@ -14,10 +14,7 @@ import pytest
 from compileci.protocol import masking
 from compileci.protocol.events import Event
 from compileci.protocol.launch import LaunchFolder, LaunchSettings, ProtocolMismatchError, RunOrder
-
-# Waits for the end of the controller's pipe, then ends its own process group. TERM comes first
-# because a compiler then deletes its unfinished output, which would otherwise stay in the cache.
-_GUARD = "trap '' TERM INT; read line; kill -TERM 0; sleep 1; kill -KILL 0"
+from compileci.protocol.processes import start_guard
 
 
 class Channel:
@@ -52,13 +49,4 @@ class Channel:
         """Lead a process group that dies with the controller, even in a hang inside C."""
         if os.getpgrp() != os.getpid():
             os.setpgid(0, 0)
-        lifeline = os.open(self.folder.lifeline, os.O_RDONLY | os.O_NONBLOCK)
-        os.set_blocking(lifeline, True)
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD],
-            env={"PATH": os.defpath},
-            stdin=lifeline,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        os.close(lifeline)
+        self._guard = start_guard(self.folder.lifeline, os.getpid())

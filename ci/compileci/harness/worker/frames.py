@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import traceback
 import types
-from pathlib import Path
 
-_HARNESS = f"{Path(__file__).parents[1]}/"
+import compileci
+
+_HARNESS = f"{compileci.__path__[0]}/harness/"
 _TOOLS = ("torch", "_pytest", "pluggy", "xdist")
 _MOST = 20
 

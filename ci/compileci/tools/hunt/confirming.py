@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from compileci.causes.cause import Cause, of_error
+from compileci.protocol.launch import LaunchFolder
 from compileci.protocol.saved import CallOnDisk
 from compileci.results.outcomes import Error
-from compileci.running import processes
+from compileci.running.processes import Launch
 from compileci.running.pytest_process import Target
 from compileci.running.stop import Stop
+from compileci.running.workspace import path_without_harness
 from compileci.tools.culprit.repro import is_the_same, last_error
 
 #: At the top of the script of a hang, so that it fails in the end.
@@ -54,29 +54,28 @@ def _is_alike(cause: Cause, other: Cause) -> bool:
 
 
 def _run(script: Path, target: Target, folders: list[Path], stop: Stop) -> tuple[int, str]:
-    others = target.env["PYTHONPATH"].split(os.pathsep)[1:]  # the first has the harness
-    with tempfile.TemporaryDirectory(dir=target.scratch) as folder:
-        log, groups = Path(folder, "log"), processes.Groups(folder)
+    """Run a script, and return its exit status and the end of its stderr.
+
+    A script that has to be stopped has shown nothing, and gets the status 0.
+    """
+    path = [*map(str, folders), *path_without_harness(target.env)]
+    with tempfile.TemporaryDirectory(dir=target.scratch) as name:
+        folder = Path(name)
         env = target.env | {
-            "PYTHONPATH": os.pathsep.join([*map(str, folders), *others]),
-            "TORCHINDUCTOR_CACHE_DIR": str(Path(folder, "cache")),
-            processes.MARKER: folder,
+            "PYTHONPATH": os.pathsep.join(path),
+            "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache"),
         }
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [target.python, "-W", "ignore", script],
-                cwd=folder,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=output,
-                start_new_session=True,
-            )
-        groups.add(process.pid)
-        limit = stop.within(2 * target.timeout + 60)
-        while process.poll() is None and not limit.reason:
-            time.sleep(0.1)
-        status = process.poll()
-        groups.end_all()
-        process.wait()
-        return status or 0, log.read_text("utf-8", "replace")[-50_000:]
+        (cwd := folder / "cwd").mkdir()
+        with Launch(
+            target.python,
+            ["-W", "ignore", str(script)],
+            folder=LaunchFolder(folder),
+            cwd=cwd,
+            env=env,
+            stop=stop,
+            keeps_stdout=False,
+        ) as launch:
+            launch.wait(2 * target.timeout + 60)
+            stop.raise_if_stopped()
+            status = launch.poll()
+        return status or 0, launch.read_output(50_000)

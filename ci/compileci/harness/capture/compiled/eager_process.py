@@ -5,28 +5,26 @@ from __future__ import annotations
 import math
 import multiprocessing
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import IO, Any
+from typing import Any
 
 import pytest
 
 from compileci.harness.capture.notes import Order, TestNotes
+from compileci.harness.runtime.processes import ChildProcess
 from compileci.harness.values.arrays import Store
 from compileci.harness.worker import other_plugins
-from compileci.protocol.forking import Forked, own_fork_server
 from compileci.protocol.groups import group_of
+from compileci.protocol.processes import STARTUP_SECONDS
 
 #: With this much in its notes, the eager pass waits for the compiled pass to use them up.
 _AHEAD_BYTES = 2 << 30
-#: The least time allowed for collecting, and the most for ending.
-_STARTUP_SECONDS, _EXIT_SECONDS = 120, 20
-_LAST_WORDS = 3000
+#: The time that the eager pass is allowed for its last teardown.
+_EXIT_SECONDS = 20
+_LAST_WORDS_BYTES = 3000
 
 
 class EagerPassError(Exception):
@@ -42,7 +40,7 @@ class EagerProcess:
         self._environment = dict(os.environ)
         self._notes = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
         self.store = Store(self._notes.fileno())
-        self._running: _Child | None = None
+        self._running: _EagerPytest | None = None
         self._cannot_start: EagerPassError | None = None
         # The real ones: a session's fixture may replace them.
         self._truncate = os.ftruncate
@@ -57,7 +55,7 @@ class EagerProcess:
             try:
                 begins_a_group = group_of(previous) != group_of(test)
                 order = Order(test, begins_a_group, then, is_last=are_all and then is None)
-                found[test] = self._ask(order, lambda: progress(len(found)))
+                found[test] = self._run_test(order, lambda: progress(len(found)))
             except EagerPassError as error:
                 found[test] = error
             if then and group_of(then) != group_of(test) and self.store.size > _AHEAD_BYTES:
@@ -71,110 +69,79 @@ class EagerProcess:
         self._end()
         self._notes.close()
 
-    def _ask(self, order: Order, waiting: Callable[[], None]) -> TestNotes:
+    def _run_test(self, order: Order, on_wait: Callable[[], None]) -> TestNotes:
+        """Have the eager pass run one test, after starting it if need be."""
         if self._cannot_start:
             raise self._cannot_start
         if self._running is None:
-            self._running = _Child(self._config, self._environment, self._notes.fileno())
+            self._running = _EagerPytest(self._config, self._environment, self._notes.fileno())
             try:
-                self._answer(self._running, max(self._timeout, _STARTUP_SECONDS), waiting)
+                self._receive(self._running, max(self._timeout, STARTUP_SECONDS), on_wait)
             except EagerPassError as error:
                 self._cannot_start = EagerPassError(f"it could not collect the tests: {error}")
                 raise self._cannot_start from None
         with suppress(OSError):  # it has died, which the answer will show
             self._running.connection.send(order)
-        answer = self._answer(self._running, self._timeout, waiting)
+        answer = self._receive(self._running, self._timeout, on_wait)
         if not isinstance(answer, TestNotes):
             raise EagerPassError(answer)
         return answer
 
-    def _answer(self, child: _Child, seconds: float, waiting: Callable[[], None]) -> Any:
-        deadline = child.clock() + seconds
+    def _receive(self, eager: _EagerPytest, seconds: float, on_wait: Callable[[], None]) -> Any:
+        """Return the next message. If none comes, end the process and raise EagerPassError."""
+
+        def has_a_message() -> bool:
+            on_wait()
+            return eager.connection.poll(0.5)
+
+        is_late = False
         with suppress(EOFError, OSError):
-            while child.clock() < deadline:
-                waiting()
-                has_ended = child.process.poll() is not None
-                if child.connection.poll(0 if has_ended else 0.5):
-                    return child.connection.recv()
-                if has_ended:
-                    break
-        is_late = child.clock() >= deadline
+            if eager.process.wait(seconds, until=has_a_message):
+                return eager.connection.recv()
+            is_late = eager.process.poll() is None
         if is_late:
-            child.process.kill()
+            eager.process.kill()
         self._running = None
-        said = child.end()
-        ending = "was stopped at the timeout" if is_late else f"ended ({child.process.returncode})"
+        last_words = eager.end()
+        ending = "was stopped at the timeout" if is_late else f"ended ({eager.process.poll()})"
         error = EagerPassError(f"its process {ending}")
-        error.__notes__ = [said]
+        error.__notes__ = [last_words]
         raise error
 
     def _end(self) -> None:
-        if child := self._running:
+        if eager := self._running:
             self._running = None
-            child.end()
+            eager.end()
 
 
-class _Child:
-    """pytest, with the arguments that this one was started with."""
+class _EagerPytest:
+    """One start of the eager pass: pytest, with the arguments that this one was started with."""
 
     def __init__(self, config: pytest.Config, environment: dict[str, str], notes: int) -> None:
-        self.clock = time.monotonic
-        self._resources = ExitStack()
-        self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        folder = tempfile.TemporaryDirectory(prefix="eager-", ignore_cleanup_errors=True)
+        self._folder = tempfile.TemporaryDirectory(prefix="eager-", ignore_cleanup_errors=True)
         self.connection: Connection
         self.connection, theirs = multiprocessing.Pipe()
         own = [
             f"--compileci-eager-pass={theirs.fileno()},{notes}",
-            f"--basetemp={self._resources.enter_context(folder)}/tmp",
+            f"--basetemp={self._folder.name}/tmp",
             *other_plugins.arguments_of_the_eager_pass(config),
         ]
         given = list(map(str, config.invocation_params.args))
-        at = given.index("--") if "--" in given else len(given)
-        arguments = ["-m", "pytest", *given[:at], *own, *given[at:]]
-        self.process = _start(config, arguments, environment, self._log, [theirs.fileno(), notes])
-        theirs.close()
+        end_of_options = given.index("--") if "--" in given else len(given)
+        with theirs:
+            self.process = ChildProcess(
+                ["-m", "pytest", *given[:end_of_options], *own, *given[end_of_options:]],
+                cwd=config.invocation_params.dir,
+                env=environment,
+                pass_fds=[theirs.fileno(), notes],
+            )
 
     def end(self) -> str:
-        """The last of what it has printed."""
-        with self._resources:
+        """Ask the process to end, kill it if it does not, and return the end of its output."""
+        with self._folder, self.process:
             with suppress(OSError):
                 self.connection.send(None)
             self.connection.close()
-            with suppress(subprocess.TimeoutExpired):
-                self.process.wait(_EXIT_SECONDS)
+            self.process.wait(_EXIT_SECONDS)
             self.process.kill()
-            self.process.wait()
-            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LAST_WORDS))
-            return self._log.read().decode(errors="replace")
-
-
-def _start(
-    config: pytest.Config,
-    arguments: list[str],
-    environment: dict[str, str],
-    log: IO[bytes],
-    shared: list[int],
-) -> Forked | subprocess.Popen[bytes]:
-    """In this process's group, so that it ends with it."""
-    folder, forked = config.invocation_params.dir, None
-    if server := own_fork_server():
-        with open(os.devnull, "rb") as nothing:  # noqa: PTH123
-            standard = {0: nothing.fileno(), 1: log.fileno(), 2: log.fileno()}
-            forked = Forked.start(
-                server,
-                arguments,
-                cwd=folder,
-                env=environment,
-                descriptors=standard | {number: number for number in shared},
-                group=os.getpgrp(),
-            )
-    return forked or subprocess.Popen(
-        [sys.executable, *arguments],
-        cwd=folder,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
-        pass_fds=shared,
-    )
+            return self.process.read_output(_LAST_WORDS_BYTES)
