@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import copy
 import gc
-import importlib
 import json
 import os
-import sys
 import time
 import traceback
 import warnings
@@ -17,15 +15,15 @@ from typing import Any
 
 import pytest
 
-from compileci.harness import options, stash_keys
+from compileci.harness import stash_keys
 from compileci.harness.calls import origins
-from compileci.harness.checks import per_test
 from compileci.harness.runtime import isolation
-from compileci.harness.worker import entries, facts
+from compileci.harness.worker import entries
 from compileci.harness.worker.channel import Channel
+from compileci.harness.worker.collection import report_collection
+from compileci.harness.worker.imports import ImportReporter
 from compileci.harness.worker.whereabouts import _whereabouts
 from compileci.protocol import events
-from compileci.protocol.groups import ORDERING_MARKERS
 
 _PROGRESS_SECONDS = 10
 
@@ -38,8 +36,7 @@ class Worker:
         self._config = config
         self._entry: events.Entry = {}
         self._raised = entries.Raised()
-        self._reported_modules: set[str] = set()
-        self._newest_module = 0, ""
+        self._imports = ImportReporter(channel)
         self._told_errors = 0
         self._previous = ""
         self._eager_done, self._last_progress = 0, time.monotonic()
@@ -63,7 +60,7 @@ class Worker:
             message = str(error) if mistake else "the collection could not be finished"
             self._channel.send(events.CollectionRefused(message=message, log=log, mistake=mistake))
             raise
-        self._report_collection(items, everything)
+        report_collection(self._config, self._channel, self._imports, items, everything)
         isolation.tune_collector()
         by_id = {item.nodeid: item for item in items}
         order = self._channel.wait_for_order()
@@ -88,7 +85,7 @@ class Worker:
             self._entry.setdefault("metadata", {}).update(found)
         if item.user_properties:
             self._entry["user_properties"] = [{str(k): _plain(v)} for k, v in item.user_properties]
-        self._report_imports()
+        self._imports.report_new()
         self._write_result()
         if self._channel.settings.one_test_each or isolation.device_error():
             os._exit(0)  # pytest-xdist, or else the controller, starts another process
@@ -151,53 +148,6 @@ class Worker:
         text = f"{warning_message.category.__name__}: {warning_message.message}"
         warning_message.message, warning_message.category = entries.clip(text), Warning
 
-    def _report_collection(self, items: list[pytest.Item], everything: list[str]) -> None:
-        packages, found = self._channel.settings.describe, None
-        if packages and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
-            with isolation.quietly():
-                found = facts.loaded(packages, self._config.option.compileci_device)
-        self._report_imports()
-        matches = self._config.stash.get(stash_keys.MATCHES, None)
-        tests = [item.nodeid for item in items]
-        accounted_for = {*tests, *self._config.stash.get(stash_keys.UNFIT, ())}
-        self._channel.send(
-            events.Collected(
-                tests=tests,
-                whole_files=sorted({i.nodeid.partition("::")[0] for i in items if _is_ordered(i)}),
-                positional=list(self._config.option.file_or_dir),
-                deselected=[test for test in everything if test not in accounted_for],
-                facts=found,
-                watched=[subject.name for subject in matches.subjects] if matches else [],
-                places={each.name: each.place for each in matches.subjects} if matches else {},
-                unimportable=matches.unimportable if matches else {},
-                self_test=self._self_test(items) if not found or found.device_present else None,
-            )
-        )
-
-    def _self_test(self, items: list[pytest.Item]) -> events.SelfTestFailure | None:
-        """Every worker makes it, since each must import the compiler for its first test anyway."""
-        settings, config = self._channel.settings, self._config
-        if not (items and settings.self_test) or self._channel.folder.order.exists():
-            return None
-        is_later = settings.is_a_later_suite
-        could_be_off = "torch._dynamo" in sys.modules or any(map(os.getenv, events.TURNING_OFF))
-        if is_later and not could_be_off:
-            return None
-        has_checks = config.option.compileci_compile or any(
-            "compile_check" in getattr(item, "fixturenames", ()) for item in items
-        )
-        try:
-            with isolation.quietly(), isolation.isolated():
-                if not (has_checks or hasattr(importlib.import_module("torch"), "compile")):
-                    return None
-                from compileci.harness.checks import self_test
-
-                device, activity = config.option.compileci_device, per_test.activity(config)
-                return self_test.run(options.config_of(config), device, activity, briefly=is_later)
-        except Exception as error:
-            reason = f"the checks cannot be loaded: {type(error).__name__}: {error}"
-            return events.SelfTestFailure(reason, entries.clip(traceback.format_exc()))
-
     def _report_eager_progress(self, done: int) -> None:
         if done > self._eager_done or time.monotonic() - self._last_progress >= _PROGRESS_SECONDS:
             self._eager_done, self._last_progress = done, time.monotonic()
@@ -208,31 +158,6 @@ class Worker:
             self._entry.setdefault("metadata", {})["compileci_after"] = self._previous
         self._previous = self._entry["nodeid"]
         self._channel.send(events.TestEnded(entry=self._entry))
-
-    def _report_imports(self) -> None:
-        """Say where each package came from, so that a run on the base can prove whose code ran."""
-        newest = len(sys.modules), next(reversed(sys.modules))
-        if newest == self._newest_module:
-            return
-        self._newest_module, origins = newest, {}
-        for name in sys.modules.keys() - self._reported_modules:
-            self._reported_modules.add(name)
-            parent = name.rpartition(".")[0]
-            if name.partition(".")[0] in sys.stdlib_module_names or (parent and _file(parent)):
-                continue
-            if path := _file(name):
-                origins[name] = os.path.realpath(path)
-        if origins:
-            self._channel.send(events.Imported(origins=origins))
-
-
-def _is_ordered(item: pytest.Item) -> bool:
-    return any(mark.name in ORDERING_MARKERS for mark in item.iter_markers())
-
-
-def _file(module: str) -> str | None:
-    path = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
-    return path if isinstance(path, str) and path.startswith("/") else None
 
 
 def _plain(value: object) -> Any:
