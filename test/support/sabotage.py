@@ -16,6 +16,8 @@ KINDS = ("full disk", "failed write", "killed eager pass", "dropped message")
 
 
 class Plan:
+    """The fault that SABOTAGE_SEED picks: its kind, its place, and the call at which it strikes."""
+
     def __init__(self):
         seed = int(os.environ["SABOTAGE_SEED"])
         draw = random.Random(seed)
@@ -30,7 +32,7 @@ class Plan:
         )
         most = {"notes": 45, "eager": 45, "journal": 14, "compiled": 14, "pipe": 5, "controller": 6}
         self._point, self._passed = draw.randrange(most[self.place]), itertools.count()
-        #: Otherwise it strikes in every process, so in the retries and on the base too.
+        #: A fault that is not once strikes in every process, so in the retries and on the base too.
         self._is_once = draw.random() < 0.5
         self.room = draw.choice([0, 1000, 20_000])
 
@@ -42,7 +44,9 @@ class Plan:
         return True
 
     def before(self, owner, name, harm):
-        """`harm` takes the place of one call, unless it returns True."""
+        """Wrap a function so that `harm` runs before one call, and replaces it unless it returns
+        True.
+        """
         real = getattr(owner, name)
 
         def sabotaged(*arguments):
@@ -61,7 +65,10 @@ class Plan:
 
 
 def in_pytest(config):
-    """Once the tests are collected: a fault before that only costs the start-up's patience."""
+    """Plant the fault in this pytest process.
+
+    Call it once the tests are collected: a fault before that only costs the start-up's patience.
+    """
     from multiprocessing.connection import Connection
 
     from compileci.harness.values.arrays import Store

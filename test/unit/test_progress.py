@@ -28,8 +28,8 @@ def test_both_passes_show_and_only_the_first_failures_are_named(capfd):
     progress = Progress(
         dict.fromkeys("abcde", 1.0), 2, is_guess=True, named=1, clock=ticks.__next__
     )
-    progress.eager_pass(worker=7, done=3)
-    progress.eager_pass(worker=8, done=1)
+    progress.note_eager_pass(worker=7, done=3)
+    progress.note_eager_pass(worker=8, done=1)
     progress({"nodeid": "a", "outcome": "failed", "metadata": {"compileci_eager": True}})
     for test in "bc":
         progress({"nodeid": test, "outcome": "failed"})

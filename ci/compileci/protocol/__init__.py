@@ -1,1 +1,1 @@
-"""The records that the controller and the test process exchange. Standard library only."""
+"""The records and rules that the controller and the harness share. Standard library only."""

@@ -1,4 +1,4 @@
-"""What the harness counts during a test. It is stored as the `metadata` of the test's entry."""
+"""The counts that the harness keeps during a test, stored as the `metadata` of its entry."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypedDict
 
 from compileci.protocol.keys import Key, Mode
 
-#: The first repeat may compile again for a cache that has been filled. The second shows a counter.
+#: How often a call is repeated to measure recompiles. The first repeat may compile again for a
+#: cache that has been filled. The second shows a counter.
 MOST_REPEATS = 2
 
 
@@ -16,13 +17,13 @@ class GraphBreak(TypedDict):
     reason: str
     #: `file:line in function`, or nothing if dynamo gave up a whole frame.
     where: str
-    #: Tells apart the breaks of one line. Before Python 3.11 it is always 0.
+    #: The column tells apart the breaks of one line. Before Python 3.11 it is always 0.
     column: int
-    #: What was being compiled.
+    #: The subject that was being compiled.
     subject: str
-    #: Dynamo could not resume after it, as in a loop, and left a whole function to eager.
+    #: Whether dynamo could not resume, as in a loop, and left a whole function to eager.
     gives_up: bool
-    #: The call has changed a module's variables, as the first to fill a cache does.
+    #: Whether the call has changed a module's variables, as the first to fill a cache does.
     warms_up: bool
 
 
@@ -30,18 +31,18 @@ class RepeatedCall(TypedDict):
     """A call that was made again on the same `self`, with the same kind, sizes and scalars."""
 
     subject: str
-    #: A digest of its kind and its arguments.
+    #: A digest of the call's kind and arguments.
     call: str
-    #: How often it was made again, up to `MOST_REPEATS`, and how many of those compiled again.
+    #: The number of repeats, up to `MOST_REPEATS`, and how many of them compiled again.
     repeats: int
     recompiles: int
-    #: For the last of those: the guard that failed, and `file:line in function`.
+    #: The guard that failed in the last recompile, and its `file:line in function`.
     guard: str
     where: str
 
 
 class Work(NamedTuple):
-    """What compiling a call has made. Unlike its seconds, these are the same in every run."""
+    """The size of what compiling a call has made. Unlike its time, that never varies."""
 
     graphs: int = 0
     nodes: int = 0
@@ -49,7 +50,7 @@ class Work(NamedTuple):
     kernels: int = 0
 
     def plus(self, other: Work) -> Work:
-        """That of both."""
+        """Return the sum of both, field by field."""
         return Work(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
 
@@ -62,11 +63,11 @@ class TestCounts(TypedDict, total=False):
     #: Calls of `compile_check` that needed another graph, also for other sizes or scalars.
     recompiles: int
     graph_breaks: list[GraphBreak]
-    #: Each that was given to the compiler, with its graphs.
+    #: The number of graphs of each subject that was given to the compiler.
     subjects: dict[str, int]
     #: By subject and a digest of the arguments, whether that call compiled without a graph break.
     signatures: dict[str, dict[str, bool]]
-    #: Without an entry for a subject, its recompiles were not measured.
+    #: The calls that were repeated. A subject without one has not had its recompiles measured.
     repeated: list[RepeatedCall]
     #: By subject and a digest of the arguments, the fields of `Work`.
     work: dict[str, dict[str, dict[str, int]]]
@@ -109,38 +110,39 @@ class SubjectCounts(NamedTuple):
 
     @classmethod
     def of(cls, stored: dict[str, int]) -> SubjectCounts:
-        """From an entry, which leaves out the counts that are zero."""
+        """Make the counts from their form in an entry, which leaves out zeros."""
         return cls(*(int(stored.get(name, 0)) for name in cls._fields))
 
     def plus(self, other: SubjectCounts) -> SubjectCounts:
-        """The counts of both."""
+        """Return the sum of both, field by field."""
         return SubjectCounts(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
 
 class Metadata(TypedDict, total=False):
-    """Keys with nothing to say are left out."""
+    """The `metadata` of a test's entry. Keys with nothing to say are left out."""
 
     compileci: TestCounts
     #: By subject, the fields of `SubjectCounts`.
     compileci_calls: dict[str, dict[str, int]]
-    #: By subject, digests of its first chosen call, eager's result and its code. None has its name.
+    #: By subject, digests of its first chosen call, eager's result and its code.
+    #: No digest includes the subject's name.
     compileci_first_calls: dict[str, list[str]]
-    #: A profiler of its own has displaced the eager pass's, which may have missed calls since.
+    #: The test's own profiler has displaced the eager pass's, which may have missed calls since.
     compileci_unwatched: bool
     compileci_skips_a_subtest: bool
     #: The test failed before anything was compiled.
     compileci_eager: bool
-    #: Only if it has failed: by subject and a digest of a call, how often it was made and failed.
+    #: In a failed test, by subject and a digest of a call, how often that was made and failed.
     compileci_tally: dict[str, dict[str, list[int]]]
-    #: The id of the test that ran before it in its process.
+    #: The id of the test that ran before this one in its process.
     compileci_after: str
-    #: It is a retry, made after the same tests as the first attempt.
+    #: The attempt is a retry, made after the same tests as the first attempt.
     compileci_replay: bool
-    #: What the backend's work in this test rests on.
+    #: Digests of all that the backend's work in this test rests on.
     compileci_key: Key
     #: The backend was left out, so this entry is no result. Only a journal has such entries.
     compileci_mode: Mode
-    #: It was traced, and the backend's work is that of this commit, or else of the last run.
+    #: The test was traced, and the backend's work is that of this commit, or else of the last run.
     compileci_carried: str
     #: An `Answer`, if a `Question` was asked.
     compileci_answer: Any

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from compileci.protocol.counts import SubjectCounts
 
-#: A cell that loses more of its chosen calls is incomplete.
+#: A cell that loses a larger share of its chosen calls is incomplete.
 MAX_LOST_SHARE = 0.05
-#: By field of `SubjectCounts`. A subject gets the first that applies to one of its calls.
+#: Why a call was not compared, by field of `SubjectCounts`. A subject gets the first reason that
+#: applies to one of its calls.
 REASONS = {
     "failed": "failed to compile",
     "not_recorded": "the eager pass could not record the call",
@@ -31,13 +32,14 @@ REASONS = {
     "inside": "only inside another subject",
     "over_budget": "beyond max_compiles, with no new line or kind of tensor",
 }
-#: These calls leave nothing to compare by themselves.
+#: The reasons of calls that leave nothing to compare by themselves.
 NOT_DUE = ("raised", "inside")
-#: With these reasons, compiled code may be wrong where no other call would show it.
+#: The reasons with which compiled code may be wrong where no other call would show it.
 _BLIND_SPOTS = REASONS.keys() - {*NOT_DUE, "failed", "no_operator", "over_budget"}
 NEVER_CALLED = "never called"
-#: For reports that have no such counts.
+#: The reason in a report that has no counts by reason.
 _UNKNOWN = "called, but never compared on its own"
+#: Every reason in words, in the order in which they are shown.
 IN_ORDER = (NEVER_CALLED, *REASONS.values(), _UNKNOWN)
 
 
@@ -66,7 +68,7 @@ def adds_up(counts: SubjectCounts) -> bool:
 
 
 def reason_of(counts: SubjectCounts) -> str | None:
-    """None if it was compared."""
+    """Return why no call of a subject was compared, or None if one was."""
     if counts.compared:
         return None
     if not counts.calls:
@@ -75,7 +77,7 @@ def reason_of(counts: SubjectCounts) -> str | None:
 
 
 def gaps(subjects: Mapping[str, SubjectCounts]) -> dict[str, list[str]]:
-    """The subjects that were not compared, by the reason."""
+    """Return the subjects that were not compared, by the reason."""
     found: dict[str, list[str]] = {text: [] for text in IN_ORDER}
     for name, counts in subjects.items():
         if reason := reason_of(counts):
@@ -84,7 +86,7 @@ def gaps(subjects: Mapping[str, SubjectCounts]) -> dict[str, list[str]]:
 
 
 def too_many_lost(subjects: Mapping[str, SubjectCounts]) -> str | None:
-    """A sentence, if there are."""
+    """Return a sentence about the lost calls if they make the cell incomplete, or else None."""
     lost = sum(counts.lost for counts in subjects.values())
     chosen = sum(counts.chosen for counts in subjects.values())
     if lost <= MAX_LOST_SHARE * chosen:

@@ -1,4 +1,4 @@
-"""Records as JSON. The controller validates what it reads against the same classes."""
+"""Write records as JSON. The controller validates what it reads against the same classes."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import json
 
 
 def to_json(value: object) -> str:
-    """A record, or JSON values that hold records. Anything else is written as its text."""
-    return json.dumps(value, default=_fields)
+    """Encode a record, or JSON values that hold records. Anything else is written as its text."""
+    return json.dumps(value, default=_to_json_value)
 
 
-def _fields(value: object) -> object:
+def _to_json_value(value: object) -> object:
     if isinstance(value, set):
         return sorted(value)
     return vars(value) if dataclasses.is_dataclass(value) else str(value)

@@ -1,4 +1,4 @@
-"""One start of pytest: what the controller asks of it, and the events that it journals."""
+"""The events that pytest's processes append to the journal, and the records inside them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from compileci.protocol.encoding import to_json
 
 #: A test, or a collector, in the form that pytest-json-report gives it.
 Entry = dict[str, Any]
-#: With these variables, torch runs everything eagerly.
+#: The variables with which torch runs everything eagerly.
 TURNING_OFF = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE", "PYTORCH_JIT")
 #: The keys of events that must arrive unchanged. Test ids are masked as they are collected.
 _IDENTIFIERS = frozenset(
@@ -62,10 +62,11 @@ class Event:
     """A line of the journal. A killed run leaves its journal behind, so keys are only added."""
 
     name: ClassVar[str]
+    #: The process that has written the event.
     pid: int = field(default_factory=os.getpid)
 
     def line(self) -> bytes:
-        """Encode it for the journal, without secrets. All that reports hold comes this way."""
+        """Encode the event for the journal, without secrets. All of a report comes this way."""
         text = masking.masked_json(to_json({"event": self.name, **vars(self)}), _IDENTIFIERS)
         return f"\n{text}\n".encode()  # the first newline ends whatever a killed writer has left
 
@@ -91,13 +92,13 @@ class Collected(Event):
 
     name = "collected"
     tests: list[str]
-    #: The words that pytest took for paths or ids. Only it knows the project's own options.
+    #: The words that pytest took for paths or ids. Only pytest knows the project's own options.
     positional: list[str] = field(default_factory=list)
-    #: Those that were collected and then left out, unless the cell cannot run them anyway.
+    #: The tests that were collected and then left out, unless the cell cannot run them anyway.
     deselected: list[str] = field(default_factory=list)
     #: The files in which a test has a marker that makes it rest on others.
     whole_files: list[str] = field(default_factory=list)
-    #: From one worker, if the settings ask for them.
+    #: The build as it was loaded. Only one worker gives it, and only if the settings ask for it.
     facts: BuildFacts | None = None
     #: The subjects that the suite's `compile` patterns match, and the `file:line` of each.
     watched: list[str] = field(default_factory=list)
@@ -128,9 +129,10 @@ class CollectorEnded(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Imported(Event):
-    """Where packages came from, so that a run on the base can prove whose code ran."""
+    """A worker has imported packages. A run on the base proves by their files whose code ran."""
 
     name = "imports"
+    #: By package, the real path of its file.
     origins: dict[str, str]
 
 
@@ -147,13 +149,13 @@ class EagerProgress(Event):
     """A worker's eager pass has got further, or is still at work."""
 
     name = "eager"
-    #: The tests that it has run so far.
+    #: The number of tests that the eager pass has run so far.
     done: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class TestStarted(Event):
-    """The controller times the test from here."""
+    """A worker has begun a test, which the controller times from now on."""
 
     name = "start"
     test: str
@@ -169,7 +171,7 @@ class TestRerun(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class TestEnded(Event):
-    """A result. For a test whose process died, the controller writes it."""
+    """A test has its result. If its process has died, the controller writes this event."""
 
     name = "result"
     entry: Entry
@@ -180,6 +182,7 @@ class WorkerDied(Event):
     """pytest's first process has lost a worker."""
 
     name = "died"
+    #: The worker's process id, and its exit status if that is known.
     worker: int
     status: int | None
 

@@ -1,21 +1,21 @@
-"""Which tests must stay together. A test group is a test function with all its cases."""
+"""Say which tests must stay together. A test group is a test function with all its cases."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
-#: With these, plugins and recipes make a test rest on earlier ones of its file.
+#: The markers with which plugins and recipes make a test rest on earlier ones of its file.
 ORDERING_MARKERS = ("dependency", "depends", "incremental", "order", "run")
 
 
 def group_of(nodeid: str) -> str:
-    """A test's id without its parameters."""
+    """Return the id of a test's group: its own id without the parameters."""
     path, separator, name = nodeid.partition("::")
     return path + separator + name.partition("[")[0]
 
 
 def unit_of(nodeid: str, whole_files: Collection[str], *, keeps_groups: bool) -> str:
-    """The id of what a test is never parted from: its file, its group, or only itself."""
+    """Return the id of what a test is never parted from: its file, its group, or only itself."""
     path = nodeid.partition("::")[0]
     if path in whole_files:
         return path
@@ -23,7 +23,7 @@ def unit_of(nodeid: str, whole_files: Collection[str], *, keeps_groups: bool) ->
 
 
 def unit_in_a_report(nodeid: str, families: Collection[str]) -> str:
-    """The same, given the test groups and files that a report says have run as a whole."""
+    """Return a test's unit, given the groups and files that a report says have run as a whole."""
     return unit_of(nodeid, families, keeps_groups=group_of(nodeid) in families)
 
 

@@ -1,4 +1,4 @@
-"""What both sides know of carrying the backend's work over. docs/affected.md has the rules."""
+"""The records for carrying the backend's work over. docs/affected.md has the rules."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypedDict
 #: How a test's chosen calls run: through the cell's backend, as the graphs that dynamo has
 #: captured, or not compiled at all. Only the first gives a result by itself.
 Mode = Literal["backend", "traced", "plain"]
-#: Why a group always needs the backend. Each keeps its wording, as history stores it.
+#: The reasons why a group always needs the backend. Each keeps its wording, as history stores it.
 OWN_OPERATOR = "the project's own operator"
 OWN_BACKEND = "the project's own backend, pass or lowering"
 OWN_COMPILE = "the test's own torch.compile"
@@ -16,11 +16,11 @@ FAILED = "a failure when compiled"
 
 
 class Sketch(NamedTuple):
-    """A tensor that a graph has returned or written to."""
+    """A short summary of a tensor that a graph has returned or written to."""
 
-    #: A digest of its layout, and of all values that are no finite floats.
+    #: A digest of the tensor's layout, and of all values that are no finite floats.
     form: str
-    #: Its floats, projected on some fixed directions, and how far rounding may move those.
+    #: The tensor's floats, projected on some fixed directions, and how far rounding may move those.
     sums: list[float]
     leeway: float
 
@@ -43,7 +43,7 @@ class Key(TypedDict):
     calls: str
     #: A digest of each graph that the backend was given.
     seen: list[str]
-    #: What the graphs have made. It is no part of the key, as it depends on the backend.
+    #: The tensors that the graphs have made. They depend on the backend, so are no part of the key.
     results: list[Sketch]
     #: One of the reasons above, if the key cannot stand for the backend's work.
     barred: str

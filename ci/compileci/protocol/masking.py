@@ -24,7 +24,7 @@ _SECRET_NAME = re.compile(
 #: Masking a shorter value, or a plain word such as `postgres`, would garble other text.
 _TOO_PLAIN = re.compile(r".{0,5}|[a-z]{0,9}", re.DOTALL)
 #: Messages shorten long values, so this much of a secret's start or end is masked too.
-_FRAGMENT = 10
+_FRAGMENT_LENGTH = 10
 _USER_IN_URL = re.compile(r"""(?<=://)([^/\s"']+)@""")
 _SIGNATURE_IN_URL = re.compile(
     r"(?i)([?&][\w-]{0,40}(?:token|secret|password|signature|credential|key|sig)=)"
@@ -32,7 +32,7 @@ _SIGNATURE_IN_URL = re.compile(
 )
 _FIELD_IN_JSON = re.compile(r'"([\w-]+)"\s*:\s*"([^"]+)"')
 
-#: By name. A secret stays here even if a test removes its variable.
+#: The known secrets by name. One stays here even if a test removes its variable.
 _secrets: dict[str, str] = {}
 #: The placeholder for each way in which a secret may be written, the longest first.
 _spellings: dict[str, str] = {}
@@ -54,11 +54,14 @@ def learn_shared(shared: Path) -> None:
 def masked(text: str) -> str:
     """Return a text without secrets, or parts of them, and without credentials in its URLs."""
     text = with_placeholders(text)
-    if any(each[:_FRAGMENT] in text or each[-_FRAGMENT:] in text for each in _spellings):
+    if any(
+        each[:_FRAGMENT_LENGTH] in text or each[-_FRAGMENT_LENGTH:] in text for each in _spellings
+    ):
         # A URL begins like many others. Its path is a spelling of its own.
         forwards = {each: mark for each, mark in _spellings.items() if each[:4] != "http"}
         backwards = {spelling[::-1]: mark[::-1] for spelling, mark in _spellings.items()}
-        text = _without_starts(_without_starts(text, forwards)[::-1], backwards)[::-1]
+        text = _mask_prefixes(text, forwards)
+        text = _mask_prefixes(text[::-1], backwards)[::-1]  # a secret's end is a reversed prefix
     return _SIGNATURE_IN_URL.sub(r"\1<masked>", _USER_IN_URL.sub("", text))
 
 
@@ -105,9 +108,9 @@ def _learn(secrets: Iterable[tuple[str, str]]) -> dict[str, str]:
     new = {name: value for name, value in secrets if _secrets.get(name) != value}
     if new:
         _secrets.update(new)
-        found = {
-            text: f"<{name}>" for name in sorted(new)[::-1] for text in _ways_to_write(new[name])
-        }
+        # Of two variables with one value, the first in the alphabet gives the placeholder.
+        names = sorted(new, reverse=True)
+        found = {text: f"<{name}>" for name in names for text in _spellings_of(new[name])}
         ordered = sorted((found | _spellings).items(), key=lambda pair: -len(pair[0]))
         _spellings.clear()
         _spellings.update(ordered)
@@ -115,6 +118,7 @@ def _learn(secrets: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def _secrets_in_environment() -> Iterator[tuple[str, str]]:
+    """Yield the name and value of each secret: a variable, a field of its JSON or part of a URL."""
     for name, value in os.environ.items():
         if _is_secret(name, value):
             yield name, value
@@ -128,44 +132,49 @@ def _secrets_in_environment() -> Iterator[tuple[str, str]]:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    """A path only says where a secret is kept. A key in base64 may begin with a slash too."""
+    """Return whether a variable's name tells of a secret, and its value is no path.
+
+    A path only says where a secret is kept. A key in base64 may begin with a slash too, so a path's
+    first folder must exist.
+    """
     top = re.match(r"/[^/]+", value)
-    is_a_path = top and os.path.exists(top[0])  # noqa: PTH110 - which never raises
+    is_a_path = top and os.path.exists(top[0])  # noqa: PTH110 - unlike Path's, it never raises
     return bool(_SECRET_NAME.search(name.upper())) and not (is_a_path or name == "PWD")
 
 
-def _ways_to_write(secret: str) -> set[str]:
+def _spellings_of(secret: str) -> set[str]:
+    """Return each way in which a secret may be written, or none if it is too plain to mask."""
     if _TOO_PLAIN.fullmatch(secret.strip()):
         return set()
     lines = {line.strip() for line in secret.splitlines()}
-    found = {secret, *(line for line in lines if len(line) > _FRAGMENT or len(lines) == 1)}
+    found = {secret, *(line for line in lines if len(line) > _FRAGMENT_LENGTH or len(lines) == 1)}
     for text in list(found):
         encoded = os.fsencode(text)
-        found |= {unquote(text), quote(encoded), quote_plus(encoded), *_in_base64(encoded)}
-        found |= _escaped(text) | {repr(encoded)[2:-1]}
-        found |= {twice for once in _escaped(text) for twice in _escaped(once)}
+        found |= {unquote(text), quote(encoded), quote_plus(encoded), *_base64_forms(encoded)}
+        found |= _quoted_forms(text) | {repr(encoded)[2:-1]}
+        found |= {twice for once in _quoted_forms(text) for twice in _quoted_forms(once)}
     return found | set(re.findall(r"^https?://[^/]+/(\S{20,})", secret))
 
 
-def _escaped(text: str) -> set[str]:
+def _quoted_forms(text: str) -> set[str]:
     """Return a text as Python, JSON and pytest's ids quote it."""
     in_an_id = text.encode("unicode_escape").decode()
     return {repr(text)[1:-1], repr(text + '"')[1:-2], json.dumps(text)[1:-1], in_an_id}
 
 
-def _in_base64(secret: bytes) -> Iterator[str]:
-    """Yield it encoded alone, and within a longer text such as `user:password`."""
+def _base64_forms(secret: bytes) -> Iterator[str]:
+    """Yield a secret in base64: alone, and as part of a longer text such as `user:password`."""
     yield base64.b64encode(secret).decode()
     for start in range(3):
         whole_triples = secret[start : len(secret) - (len(secret) - start) % 3]
         yield from [base64.b64encode(whole_triples).decode()] if len(whole_triples) > 3 else []
 
 
-def _without_starts(text: str, placeholders: dict[str, str]) -> str:
+def _mask_prefixes(text: str, placeholders: dict[str, str]) -> str:
     """Replace each run of text with which a secret begins, if it is long enough."""
     for secret, placeholder in placeholders.items():
         position = 0
-        while (start := text.find(secret[:_FRAGMENT], position)) >= 0:
+        while (start := text.find(secret[:_FRAGMENT_LENGTH], position)) >= 0:
             rests = ([text[start : start + len(each)], each] for each in placeholders)
             length = max(len(commonprefix(pair)) for pair in rests)  # noqa: RUF071 - no paths
             text = text[:start] + placeholder + text[start + length :]

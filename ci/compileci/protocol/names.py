@@ -1,22 +1,23 @@
-"""Dotted names: patterns of them, and the parts that a refactoring is free to change."""
+"""Work with dotted names: patterns of them, and the parts that a refactoring is free to change."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
 
+#: Takes a text, and returns it with the new names of subjects.
 Rename = Callable[[str], str]
 
 _PRIVATE = re.compile(r"\b_(?!_)\w+")
 
 
 def without_private(text: str) -> str:
-    """With `_` in place of each name that begins with one underscore."""
+    """Return a text with `_` in place of each name that begins with one underscore."""
     return _PRIVATE.sub("_", text)
 
 
 def checked_pattern(text: str) -> str:
-    """Return a pattern of `compile` as it is, or raise ValueError if it is none."""
+    """Return a pattern of `compile` unchanged, or raise ValueError if it is malformed."""
     if not re.fullmatch(r"!?[^\W\d]\w*(\.[\w*]+)+", text):
         raise ValueError(f"'{text}' is not a dotted name from its package on, such as mylib.ops.*")
     return text
@@ -29,12 +30,12 @@ def own_name(name: str) -> str:
 
 
 def renamer(renames: Mapping[str, str]) -> Rename:
-    """Make a function that replaces the old names of subjects, with their modules or without."""
+    """Return a function that replaces subjects' old names in a text, qualified or not."""
     words: dict[str, str] = {}
     for old, new in renames.items():
-        words.update(zip(*(own_name(name).split(".")[::-1] for name in (old, new)), strict=False))
+        old_parts, new_parts = own_name(old).split("."), own_name(new).split(".")
+        words.update(zip(reversed(old_parts), reversed(new_parts), strict=False))
     words.update(renames)
-    pattern = re.compile(
-        rf"\b(?:{'|'.join(map(re.escape, sorted(words, key=len, reverse=True)))})\b"
-    )
+    longest_first = sorted(words, key=len, reverse=True)
+    pattern = re.compile(rf"\b(?:{'|'.join(map(re.escape, longest_first))})\b")
     return lambda text: pattern.sub(lambda old: words[old[0]], text) if words else text

@@ -1,4 +1,4 @@
-"""Saved calls on disk, and what the controller asks of a process that works on them."""
+"""The records of saved calls on disk, and of the services that time and vary them."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ from typing import Any
 
 @dataclass(frozen=True)
 class CallOnDisk:
-    """A line of a `.calls` file."""
+    """A saved call, as a line of a `.calls` file describes it."""
 
     subject: str
     test: str
-    #: A digest of its kind and its modes.
+    #: A digest of the call's kind and modes.
     kind: str = ""
     arguments: tuple[str, ...] = ()
-    #: The elements of all its tensors, weights too.
+    #: The number of elements in all the call's tensors, weights too.
     size: int = 0
-    #: The module that has it. Without one, `refused` says why.
+    #: The path of the module that holds the call. Without one, `refused` says why.
     file: str = ""
     refused: str = ""
-    #: A digest of the project's code that it runs, and the `file:line` of its function.
+    #: A digest of the project's code that the call runs, and the `file:line` of its function.
     code: str = ""
     place: str = ""
 
@@ -31,14 +31,14 @@ class Prepared:
 
     problem: str = ""
     compile_seconds: float = 0.0
-    #: The elements of its largest tensor, given or returned.
+    #: The number of elements in the call's largest tensor, given or returned.
     largest: int = 0
     threads: int = 0
 
 
 @dataclass(frozen=True)
 class Lap:
-    """The median seconds of a few calls each way."""
+    """The median seconds of a few calls, eagerly and compiled."""
 
     eager: float
     compiled: float
@@ -50,10 +50,10 @@ Step = tuple[int, int]
 
 @dataclass(frozen=True)
 class Round:
-    """The variations of a hunt that go through one compiled function. These fields fix them."""
+    """The variations of a hunt that go through one compiled function. The fields determine them."""
 
     subject: str
-    #: Of saved calls. The first is the one to vary.
+    #: The files of saved calls. The first is the one to vary.
     files: list[str]
     seed: int
     number: int
@@ -61,9 +61,9 @@ class Round:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A failure in a round."""
+    """A failure in a round, which is not confirmed yet."""
 
-    #: Those that have needed a new graph before it, and last its own.
+    #: The earlier steps that have needed a new graph, and last the step that has failed.
     steps: list[Step]
     #: The error, in the form of an entry's `crash`, with its `circumstance`.
     crash: dict[str, Any]
@@ -71,7 +71,7 @@ class Candidate:
 
 @dataclass
 class RoundResult:
-    """The counts are of variations. See `results.hunts.Hunted`."""
+    """A round's failures, and its numbers of variations as `results.hunts.Hunted` counts them."""
 
     compared: int = 0
     refused: int = 0

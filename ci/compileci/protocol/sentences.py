@@ -1,7 +1,7 @@
-"""A mismatch in words, for people only.
+"""Put a mismatch into words, for people only.
 
-`render` uses it for the comment, the terminal and the page. It lives here because a `Mismatch`
-under plain pytest needs the same words, where there is no controller.
+`render` uses these words in the comment, the terminal and the page. The module is in `protocol`
+because a `Mismatch` needs them too under plain pytest, where there is no controller.
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ from collections.abc import Iterable
 
 from compileci.protocol.differences import Difference, MismatchRecord
 
-_USUAL = "got {got}, eager has {expected}"
-_BY_CHECK = {
+_DEFAULT_WORDING = "got {got}, eager has {expected}"
+_WORDING_BY_CHECK = {
     "extra alias": "{result} shares memory with input {got}, and eager's does not",
     "lost alias": "{result} is a copy, and eager's shares memory with input {expected}",
     "declaration": "{got}",
@@ -23,7 +23,7 @@ _BY_CHECK = {
 
 
 def of_mismatch(record: MismatchRecord) -> str:
-    """A heading, then each call with a line for each of its differences."""
+    """Describe a mismatch: a heading, then each call with a line for each of its differences."""
     lines = [f"{record.subject} differs from eager"]
     for call in record.calls:
         runner = f", {call.runner}" if call.runner else ""
@@ -33,13 +33,13 @@ def of_mismatch(record: MismatchRecord) -> str:
 
 
 def of_call(subject: str, arguments: Iterable[str]) -> str:
-    """Such as `blend(uint8[3, 17, 37], 0.7)`."""
+    """Describe a call, as in `blend(uint8[3, 17, 37], 0.7)`."""
     return f"{subject}({', '.join(arguments)})"
 
 
 def of_difference(difference: Difference) -> str:
-    """One line, which starts with the check in brackets."""
-    wording = _BY_CHECK.get(difference.check, _USUAL)
+    """Describe a difference in one line, which starts with its check in brackets."""
+    wording = _WORDING_BY_CHECK.get(difference.check, _DEFAULT_WORDING)
     result = f"result {difference.path.strip('[]')}" if difference.path else "the result"
     detail = wording.format(got=difference.got, expected=difference.expected, result=result)
     if size := difference.size:
@@ -49,5 +49,5 @@ def of_difference(difference: Difference) -> str:
             f"{size.wrong} of {size.elements} elements; at {list(size.index)} {detail} "
             f"(allowed: atol {size.atol:g}, rtol {size.rtol:g})"
         )
-    where = f", in {difference.path}" if difference.path and wording is _USUAL else ""
+    where = f", in {difference.path}" if difference.path and wording is _DEFAULT_WORDING else ""
     return f"[{difference.check}] {detail}{where}"

@@ -1,1 +1,1 @@
-"""Run tests in an environment, and lose no result whatever happens to them."""
+"""Start the user's code in an environment, and lose no result whatever happens to it."""

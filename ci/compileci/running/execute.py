@@ -17,55 +17,59 @@ from compileci.running.progress import Progress
 from compileci.running.pytest_process import PytestProcess, Target
 from compileci.running.stop import Stop
 
-#: How pytest ends by its own choice. `-x`, say, must be obeyed.
-_DELIBERATE_ENDS = (None, 0, 1, 2, 5)
+#: The exit statuses with which pytest ends by its own choice. `-x`, say, must be obeyed.
+_DELIBERATE_STATUSES = (None, 0, 1, 2, 5)
 
 
 @dataclass
 class Execution:
-    """Gathers the results of one or more passes over a suite."""
+    """Runs tests, and gathers the results of one or more passes over a suite."""
 
     journal: Journal
     entries: Entries = field(default_factory=Entries)
-    #: The file of each package that the tests imported.
+    #: The name and the file of each package that the tests imported.
     origins: set[tuple[str, str]] = field(default_factory=set)
-    #: In a run on the base, the files that it has opened in the change's tree.
+    #: In a run on the base, the files that the tests have opened in the change's tree.
     opened: set[Path] = field(default_factory=set)
-    #: By test, how it is to run now. One without a mode has the backend, and gets no key.
+    #: By test, the mode of its next attempt. A test without one has the backend, and gets no key.
     modes: Mapping[str, Mode] = field(default_factory=dict)
-    #: Told of each result as it arrives.
+    #: The display that is told of each result as it arrives.
     progress: Progress | None = None
-    _ended: int = 0
+    _result_count: int = 0
 
     def start(self, target: Target, stop: Stop) -> PytestProcess:
-        """For a caller that must see the collection before it can choose tests for `finish`."""
+        """Return a pytest for a caller that chooses the tests for `finish` from the collection."""
         return PytestProcess(target, self.journal, self._observe, stop)
 
     def run(self, target: Target, tests: list[str], stop: Stop) -> Problem | None:
-        """One attempt at each of these tests. Those that get none simply have no entry."""
+        """Make one attempt at each of these tests, and return the problem if there is one.
+
+        A test that gets no attempt simply has no entry.
+        """
         return self.finish(self.start(target, stop), tests)
 
     def finish(self, process: PytestProcess, tests: list[str]) -> Problem | None:
-        """The same, in a pytest that has been started."""
+        """Do as `run` does, beginning with a pytest that `start` has returned."""
         while True:
-            before = self._ended
+            results_before = self._result_count
             with process:
                 process.run(tests, self.modes)
             if process.problem or process.stop.reason:
                 return process.problem
-            broke = process.deaths or process.status not in _DELIBERATE_ENDS
-            if not (process.pending and broke and self._ended > before):
+            has_broken_down = process.deaths or process.status not in _DELIBERATE_STATUSES
+            has_got_further = self._result_count > results_before
+            if not (process.pending and has_broken_down and has_got_further):
                 break
             tests = list(process.pending)
             process = self.start(dataclasses.replace(process.target, describe=[]), process.stop)
         if process.pending:
             process.fail(f"pytest stopped early (exit code {process.status})")
-        elif process.status not in (None, 0, 5) and not self._explains(process):
+        elif process.status not in (None, 0, 5) and not self._is_explained(process):
             process.fail(f"pytest failed (exit code {process.status}), but no test did")
         return process.problem
 
     def add(self, entry: events.Entry) -> None:
-        """An attempt that another execution has made."""
+        """Record an attempt that another execution has made."""
         event = events.TestEnded(entry=entry)
         self.journal.write(event)
         self.entries.add(event)
@@ -73,18 +77,18 @@ class Execution:
     def _observe(self, event: events.Event) -> None:
         self.entries.add(event)
         if isinstance(event, events.TestEnded):
-            self._ended += 1
+            self._result_count += 1
             if self.progress:
                 self.progress(event.entry)
         elif isinstance(event, events.EagerProgress) and self.progress:
-            self.progress.eager_pass(event.pid, event.done)
+            self.progress.note_eager_pass(event.pid, event.done)
         elif isinstance(event, events.Imported):
             self.origins.update(event.origins.items())
         elif isinstance(event, events.Opened):
             self.opened.add(Path(event.path))
 
-    def _explains(self, process: PytestProcess) -> bool:
-        """Whether the results account for pytest's failure, as opposed to a plugin's veto."""
+    def _is_explained(self, process: PytestProcess) -> bool:
+        """Return whether the results account for pytest's failure, which a plugin's veto is not."""
         results = [*self.entries.results().values(), *map(merged, self.entries.aside.values())]
         failed = self.entries.broken_collectors or any(result.failures for result in results)
         return process.status in (1, 2) and bool(failed or process.deaths)

@@ -1,4 +1,4 @@
-"""What this machine offers: cores, memory, processor and C++ compiler."""
+"""Find out what this machine offers: cores, memory, processor and C++ compiler."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ import psutil
 from compileci.builds.uv import run
 from compileci.common.errors import SetupError
 
-#: torch takes about 0.7 GB, and the C++ compiler that it starts as much again.
+#: The memory that a worker needs: torch takes about 0.7 GB, and its C++ compiler as much again.
 BYTES_PER_WORKER = 1.5e9
 _VECTOR_SETS = re.compile(r"avx2|avx512f|avx(?:512)?_(?:vnni|bf16|fp16)|amx_\w+|asimd|sve2?|bf16")
 
@@ -25,34 +25,37 @@ _VECTOR_SETS = re.compile(r"avx2|avx512f|avx(?:512)?_(?:vnni|bf16|fp16)|amx_\w+|
 def worker_count(
     cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
 ) -> int:
-    """One for each core that this process may use, as far as the free memory goes."""
+    """Return one worker for each core that this process may use, as far as free memory goes."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores: float = len(affinity(0)) if affinity else os.cpu_count() or 1
     memory: float = psutil.virtual_memory().available
-    for group in _control_groups(cgroups, own):
-        quota = _numbers(group, "cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    for group in _find_control_groups(cgroups, own):
+        quota = _read_limits(group, "cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
         if len(quota) == 2:
             cores = min(cores, math.ceil(quota[0] / quota[1]))
-        memory = min([memory, *_numbers(group, "memory.max", "memory/memory.limit_in_bytes")])
+        memory = min([memory, *_read_limits(group, "memory.max", "memory/memory.limit_in_bytes")])
     return max(1, int(min(cores, memory / BYTES_PER_WORKER)))
 
 
-def _control_groups(root: Path, own: Path) -> Iterator[Path]:
-    """A container's limits may sit on its own control group or on any above it."""
+def _find_control_groups(root: Path, own: Path) -> Iterator[Path]:
+    """Return this process's control group and all above it. Any may have a container's limits."""
     lines = own.read_text().splitlines() if own.exists() else []
     path = Path(next((line[4:] for line in lines if line.startswith("0::/")), ""))
     return (root / folder for folder in [path, *path.parents])
 
 
-def _numbers(group: Path, *names: str) -> list[int]:
-    """The limits in those of the files that exist. "max" and -1 mean that there is none."""
+def _read_limits(group: Path, *names: str) -> list[int]:
+    """Return the limits in whichever of these files exist. "max" and -1 mean no limit."""
     texts = [(group / name).read_text() for name in names if (group / name).exists()]
     return [int(word) for text in texts for word in text.split() if word.isdecimal()]
 
 
 @functools.cache
 def processor() -> str:
-    """Binaries are built with -march=native, so they fit only the model and flags named here."""
+    """Return the processor's architecture, model and flags.
+
+    Binaries are built with -march=native, so they fit only a processor with the same text.
+    """
     info = Path("/proc/cpuinfo")
     lines = info.read_text().partition("\n\n")[0].splitlines() if info.exists() else []
     named = [line for line in lines if line.startswith(("model", "flags", "Features", "CPU part"))]
@@ -60,12 +63,12 @@ def processor() -> str:
 
 
 def features() -> str:
-    """Those of the processor's instruction sets by which torch and inductor choose their code."""
+    """Return the processor's instruction sets by which torch and inductor choose their code."""
     return " ".join(sorted(set(filter(_VECTOR_SETS.fullmatch, processor().split()))))
 
 
 def compiler(env: dict[str, str]) -> str:
-    """The name and version of the C++ compiler that inductor will call."""
+    """Return the name and version of the C++ compiler that inductor will call."""
     name = env.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
     path = shutil.which(name, path=env.get("PATH"))
     if path is None:

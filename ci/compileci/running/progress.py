@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from compileci.common import console
 from compileci.protocol.events import Entry
 
-_EVERY_SECONDS = 10
+_INTERVAL_SECONDS = 10
 #: Planned times count for as much as this long a stretch of the run itself.
 _TRUST_SECONDS = 60
 #: Without planned times, nothing is estimated before a tenth of the tests, or this many.
@@ -16,7 +16,7 @@ _ENOUGH_TESTS = 100
 
 
 class Progress:
-    """Prints whole lines, so that it reads the same in a terminal and in a CI log."""
+    """Prints a shard's progress in whole lines, which suit both a terminal and a CI log."""
 
     def __init__(
         self,
@@ -27,74 +27,79 @@ class Progress:
         named: int = 20,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`planned` has each test's seconds. With `is_guess`, none was measured or stated.
+        """Begin to count, given the `planned` seconds of each test.
 
-        The first `named` failures are named as they come.
+        With `is_guess`, no time was measured or stated. The first `named` failures are named as
+        they come.
         """
-        self._named = named
-        self._eager: dict[int, int] = {}
+        self._max_named = named
+        #: By worker, the number of tests that its eager pass has run.
+        self._eager_done: dict[int, int] = {}
         self._failed_eagerly = 0
-        self._left = dict(planned)
-        self._tests = len(planned)
+        #: The planned seconds of each test that has no result yet.
+        self._remaining = dict(planned)
+        self._total = len(planned)
         self._workers = workers
-        self._trust = 0 if is_guess else _TRUST_SECONDS
+        self._trust_seconds = 0 if is_guess else _TRUST_SECONDS
         self._clock = clock
-        self._began = self._shown = clock()
+        self._began = self._last_shown = clock()
         self._done_seconds = 0.0
         self._failed = 0
 
     def __call__(self, entry: Entry) -> None:
         """Count a result, unless its test runs only for the sake of later ones."""
-        if entry["nodeid"] not in self._left:
+        if entry["nodeid"] not in self._remaining:
             return
-        self._done_seconds += self._left.pop(entry["nodeid"])
+        self._done_seconds += self._remaining.pop(entry["nodeid"])
         metadata = entry.get("metadata", {})
         if metadata.get("compileci_eager"):
             self._failed_eagerly += 1
         elif entry["outcome"] in ("failed", "error") and "compileci_mode" not in metadata:
             self._failed += 1
-            if self._failed <= self._named:
+            if self._failed <= self._max_named:
                 console.say(f"  failed: {entry['nodeid']}")
-        self._show()
+        self._show_if_due()
 
-    def eager_pass(self, worker: int, done: int) -> None:
-        """A worker's eager pass has run so many tests."""
-        self._eager[worker] = done
-        if self._left:
-            self._show()
+    def note_eager_pass(self, worker: int, done: int) -> None:
+        """Note how many tests a worker's eager pass has run."""
+        self._eager_done[worker] = done
+        if self._remaining:
+            self._show_if_due()
 
-    def _show(self) -> None:
-        if self._left and self._clock() - self._shown < _EVERY_SECONDS:
+    def _show_if_due(self) -> None:
+        if self._remaining and self._clock() - self._last_shown < _INTERVAL_SECONDS:
             return
-        self._shown = self._clock()
-        done = self._tests - len(self._left)
-        parts = [f"{done}/{self._tests} tests", f"{self._failed} failed"]
-        if self._eager:
-            ahead = min(max(sum(self._eager.values()), done), self._tests)
-            parts[0] = f"eager pass {ahead}/{self._tests}, compiled pass {parts[0]}"
+        self._last_shown = self._clock()
+        done = self._total - len(self._remaining)
+        parts = [f"{done}/{self._total} tests", f"{self._failed} failed"]
+        if self._eager_done:
+            ahead = min(max(sum(self._eager_done.values()), done), self._total)
+            parts[0] = f"eager pass {ahead}/{self._total}, compiled pass {parts[0]}"
         if self._failed_eagerly:
             parts.append(f"{self._failed_eagerly} more without compiling")
-        has_a_basis = self._trust or done >= min(self._tests / 10, _ENOUGH_TESTS)
-        if self._left and has_a_basis:
+        has_a_basis = self._trust_seconds or done >= min(self._total / 10, _ENOUGH_TESTS)
+        if self._remaining and has_a_basis:
             parts.append(f"about {console.duration(self.seconds_left())} left")
         console.say(f"  {', '.join(parts)}")
 
     def seconds_left(self) -> float:
-        """The planned time of the rest, corrected by how the whole run has kept to its plan."""
-        spent = self._clock() - self._began + self._trust
-        expected = self._done_seconds / self._workers + self._trust
-        return sum(self._left.values()) / self._workers * spent / max(expected, 1e-6)
+        """Return the planned time of the remaining tests, scaled by the run's pace so far."""
+        spent = self._clock() - self._began + self._trust_seconds
+        expected = self._done_seconds / self._workers + self._trust_seconds
+        return sum(self._remaining.values()) / self._workers * spent / max(expected, 1e-6)
 
 
 class RetryProgress(Progress):
-    """Also says how each retried test has ended. The others only run beside them."""
+    """Prints the progress of retries, and how each retried test has ended.
+
+    The other tests only run for the sake of the retried ones.
+    """
 
     def __init__(self, retried: Collection[str], tests: Iterable[str], workers: int) -> None:
         super().__init__(dict.fromkeys(tests, 1.0), workers, is_guess=True, named=0)
         self._retried = retried
 
     def __call__(self, entry: Entry) -> None:
-        """Count a result."""
         if entry["nodeid"] in self._retried:
             has_failed = entry["outcome"] in ("failed", "error")
             console.say(

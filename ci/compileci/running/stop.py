@@ -1,4 +1,4 @@
-"""Reasons to stop early: Ctrl-C, SIGTERM and deadlines."""
+"""Know when a run has to stop early: at Ctrl-C, SIGTERM or a deadline."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Stop:
-    """Asked between steps, so that a stopped run still writes its report."""
+    """The reasons to stop a run. It is asked between steps, so that the report is still written."""
 
     deadline: float = math.inf
-    #: Shared by every Stop that is derived from this one.
+    #: The names of the signals received. Every Stop that is derived from this one shares the list.
     signals: list[str] = field(default_factory=list)
 
     @property
     def reason(self) -> str | None:
-        """Why the run has to stop now, if it does."""
+        """Return why the run has to stop now, or None if it may go on."""
         if self.signals:
             return f"cancelled by {self.signals[0]}"
         return "stopped at its deadline" if time.monotonic() >= self.deadline else None
@@ -31,17 +31,18 @@ class Stop:
             raise KeyboardInterrupt
 
     def within(self, seconds: float | None) -> Stop:
-        """The same, with a deadline no further away than this."""
+        """Return a Stop for the same signals, with a deadline at most this far away."""
         return Stop(min(self.deadline, time.monotonic() + (seconds or math.inf)), self.signals)
 
     @contextmanager
     def catching_signals(self, *, at_once: bool = False) -> Iterator[None]:
-        """Note SIGINT, SIGTERM and SIGHUP. With `at_once` they, and the deadline, also raise.
+        """Note SIGINT, SIGTERM and SIGHUP during the block, instead of dying of them.
 
-        That is for steps such as an install, which do not ask.
+        With `at_once`, they and the deadline also raise KeyboardInterrupt. That is for steps such
+        as an install, which never ask for `reason`.
         """
 
-        def note(number: int, _frame: object) -> None:
+        def on_signal(number: int, _frame: object) -> None:
             if number != signal.SIGALRM:
                 self.signals.append(signal.Signals(number).name)
             if at_once:
@@ -50,12 +51,12 @@ class Stop:
         numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGALRM]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
             numbers.append(signal.SIGHUP)
-        before = {number: signal.signal(number, note) for number in numbers}
+        old_handlers = {number: signal.signal(number, on_signal) for number in numbers}
         if at_once and self.deadline < math.inf:
             signal.alarm(max(1, math.ceil(self.deadline - time.monotonic())))
         try:
             yield
         finally:
             signal.alarm(0)
-            for number, handler in before.items():
+            for number, handler in old_handlers.items():
                 signal.signal(number, handler)

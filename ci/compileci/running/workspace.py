@@ -1,4 +1,4 @@
-"""What a test process is given: its compile cache, the staged harness and its variables."""
+"""Prepare what a test process is given: its compile cache, the staged harness and its variables."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from compileci.common import cache, console, files
 from compileci.matrix.cells import Cell
 from compileci.running import machine
 
-#: Set in the user's shell, these would let a test pass without compiling, or hide the faults
+#: Variables of the user's shell that would let a test pass without compiling, or hide the faults
 #: that only show with torch's caches on. A device's `env` in the matrix can still set them.
-NEUTRALISED = (
+_IGNORED_VARIABLES = (
     "TORCHDYNAMO_SUPPRESS_ERRORS",
     "TORCHDYNAMO_DISABLE",
     "TORCH_COMPILE_DISABLE",
@@ -29,10 +29,10 @@ NEUTRALISED = (
     "TORCHINDUCTOR_FX_GRAPH_CACHE",
     "TORCHINDUCTOR_AUTOGRAD_CACHE",
 )
-#: They would select tests unseen, or come from a pytest that is running compileci itself.
+#: Variables that would select tests unseen, or come from a pytest that is running compileci itself.
 _PYTEST_VARIABLES = ("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST")
 #: Graphs are cached under a tag that only one test ever uses, so they are garbage afterwards.
-_SPENT = ("inductor/fxgraph", "inductor/aotautograd")
+_GRAPH_CACHES = ("inductor/fxgraph", "inductor/aotautograd")
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class Workspace:
 
     @property
     def active(self) -> Environment:
-        """The environment that the tests run in."""
+        """Return the environment that the tests run in."""
         return self.overlay or self.environment
 
     def with_project(self, needs: Needs) -> Workspace:
-        """The same caches, with a checkout and its requirements installed over the build."""
+        """Return a workspace with the same caches, and a checkout installed over the build."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch), "overlay")
         return dataclasses.replace(self, overlay=overlay(self.environment, needs, folder))
 
@@ -61,8 +61,13 @@ class Workspace:
         package: Path = staging.PACKAGE,
         first_on_path: Iterable[Path] = (),
     ) -> dict[str, str]:
-        """The environment variables of a test process. Its harness comes from `package`."""
-        env = {k: v for k, v in os.environ.items() if k not in NEUTRALISED + _PYTEST_VARIABLES}
+        """Return the environment variables of a test process, with a new copy of the harness.
+
+        The harness is taken from `package`, and comes first on the import path.
+        """
+        env = {
+            k: v for k, v in os.environ.items() if k not in _IGNORED_VARIABLES + _PYTEST_VARIABLES
+        }
         # Inductor writes torch's thread count into the code that it generates, so that count is
         # left as users have it. Idle threads sleep instead of spinning, and each worker runs
         # one compiler at a time.
@@ -91,18 +96,20 @@ class Workspace:
         return env
 
     def compiled_before(self, cell: Cell) -> set[str]:
-        """The tests whose binaries for this cell are probably here."""
-        path = self._compiled_tests(cell)
+        """Return the tests whose binaries for this cell are probably in the cache."""
+        path = self._compiled_tests_file(cell)
         return set(path.read_text("utf-8").splitlines()) if path.exists() else set()
 
     def note_compiled(self, cell: Cell, tests: Iterable[str]) -> None:
-        """Remember that these tests have run."""
+        """Remember that these tests have run, for `compiled_before`."""
         if cell.config.builds_binaries:
             known = sorted(self.compiled_before(cell).union(tests))
-            files.replace(self._compiled_tests(cell), "\n".join(known).encode(errors="replace"))
+            files.replace(
+                self._compiled_tests_file(cell), "\n".join(known).encode(errors="replace")
+            )
 
-    def _compiled_tests(self, cell: Cell) -> Path:
-        """A fullgraph cell generates the same code as its twin."""
+    def _compiled_tests_file(self, cell: Cell) -> Path:
+        """Return the file that lists a cell's tests. With or without fullgraph, the code is one."""
         config = dataclasses.replace(cell.config, fullgraph=False)
         return self.folder / f"{config.name}-{cell.device}.tests"
 
@@ -114,15 +121,18 @@ def path_without_harness(env: Mapping[str, str]) -> list[str]:
 
 @contextmanager
 def workspace(environment: Environment, compiler: str | None) -> Iterator[Workspace]:
-    """Binaries, instruction-set probes and headers stay for the next cell and the next run."""
-    for name in [*NEUTRALISED, "PYTEST_ADDOPTS"]:
+    """Open the compile cache of a build and a compiler, with a new scratch folder.
+
+    Binaries, instruction-set probes and headers stay for the next cell and the next run.
+    """
+    for name in [*_IGNORED_VARIABLES, "PYTEST_ADDOPTS"]:
         if name in os.environ:
             console.say(f"ignoring {name}: it would change what is tested")
     build = environment.build
     key = files.digest(build.packages, str(environment.python), machine.processor(), compiler)
     entry = cache.Entry("compiled", key[:12])  # short: sockets in TMPDIR have 108 bytes for a path
     try:
-        # Apart from the compile caches, which CI saves: a killed run leaves unmasked output there.
+        # A killed run leaves unmasked output in its scratch, so that is not in what CI saves.
         with entry.in_use() as folder, cache.Entry("scratch", entry.name).in_use() as parent:
             for each in (folder / "tmp", parent):
                 each.mkdir(parents=True, exist_ok=True)
@@ -131,5 +141,5 @@ def workspace(environment: Environment, compiler: str | None) -> Iterator[Worksp
     finally:
         for left in cache.entries("scratch"):
             left.remove()
-        entry.remove(*_SPENT)
+        entry.remove(*_GRAPH_CACHES)
         cache.trim("compiled")

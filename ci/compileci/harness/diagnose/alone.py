@@ -31,23 +31,25 @@ finally:
 """
 
 
-class Done(NamedTuple):
+class ScriptResult(NamedTuple):
     """How a script has ended, and the packages that it has imported from the user's checkout."""
 
     run: ScriptRun
     from_checkout: list[str]
 
 
-def with_the_checkout(script: Written, checkout: Path, seconds: float = _SECONDS) -> Done:
+def with_the_checkout(script: Written, checkout: Path, seconds: float = _SECONDS) -> ScriptResult:
     """Run a script in the environment of the tests, for at most `seconds`."""
-    own = [entry for entry in _without_harness(sys.path) if _is_in(checkout, entry)]
+    own = [entry for entry in _without_harness(sys.path) if _is_in_checkout(checkout, entry)]
     path = [str(Path.cwd()), *own, *_inherited_path()]
     return _run(script, checkout, sys.executable, path, seconds)
 
 
-def without_it(script: Written, checkout: Path, python: str, seconds: float = _SECONDS) -> Done:
+def without_it(
+    script: Written, checkout: Path, python: str, seconds: float = _SECONDS
+) -> ScriptResult:
     """Run a script on the build alone, as a reader of the issue would, for at most `seconds`."""
-    path = [entry for entry in _inherited_path() if not _is_in(checkout, entry)]
+    path = [entry for entry in _inherited_path() if not _is_in_checkout(checkout, entry)]
     return _run(script, checkout, python, path, seconds)
 
 
@@ -62,12 +64,14 @@ def _without_harness(path: list[str]) -> list[str]:
     ]
 
 
-def _is_in(checkout: Path, file: str) -> bool:
+def _is_in_checkout(checkout: Path, file: str) -> bool:
     path = Path(file).resolve()
     return path.is_relative_to(checkout) and "site-packages" not in path.parts
 
 
-def _run(written: Written, checkout: Path, python: str, path: list[str], seconds: float) -> Done:
+def _run(
+    written: Written, checkout: Path, python: str, path: list[str], seconds: float
+) -> ScriptResult:
     with tempfile.TemporaryDirectory() as folder, isolation.fresh_compiler():
         script, listing = Path(folder, "repro.py"), Path(folder, "packages.json")
         written.save(script)
@@ -84,16 +88,23 @@ def _run(written: Written, checkout: Path, python: str, path: list[str], seconds
                 run = ScriptRun(True, f"timeout: the script was stopped after {seconds:g} s")
             else:
                 run = ScriptRun(status != 0, process.read_output(20_000))
-        loaded = json.loads(listing.read_text()) if listing.exists() else _loaded_here(written.text)
+        loaded = (
+            json.loads(listing.read_text())
+            if listing.exists()
+            else _guess_loaded_packages(written.text)
+        )
     own = [
         name
         for name, file in loaded.items()
-        if os.path.isabs(file) and _is_in(checkout, file) and not name.startswith("_")  # noqa: PTH117
+        if os.path.isabs(file) and _is_in_checkout(checkout, file) and not name.startswith("_")  # noqa: PTH117
     ]
-    return Done(run, sorted(own))
+    return ScriptResult(run, sorted(own))
 
 
-def _loaded_here(text: str) -> dict[str, str]:
-    """For a script that has crashed: the packages that it names, as this process has them."""
+def _guess_loaded_packages(text: str) -> dict[str, str]:
+    """Return the packages that a script names, with their files in this process.
+
+    A script that has crashed or timed out has not listed its own.
+    """
     names = {line.split()[1].partition(".")[0] for line in text.splitlines() if line[:5] == "from "}
     return {name: str(getattr(sys.modules.get(name), "__file__", "")) for name in names}

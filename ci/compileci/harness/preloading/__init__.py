@@ -1,1 +1,1 @@
-"""Test processes that are forked from one in which torch has been imported."""
+"""Fork test processes from one in which torch has been imported."""

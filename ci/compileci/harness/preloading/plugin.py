@@ -1,4 +1,4 @@
-"""The plugin of a forked pytest: it forks its own children too, and says if it must not be one."""
+"""Make a pytest that comes from the fork server behave like one that has started afresh."""
 
 from __future__ import annotations
 
@@ -21,19 +21,24 @@ from compileci.protocol.processes import Process
 
 
 class Preloaded:
-    """A project may set a variable before it imports torch. Here torch would never see that."""
+    """The plugin of a forked pytest. It forks the workers too, and ends pytest if forking shows.
+
+    A project may set a variable before it imports torch. A torch that is imported already would
+    never see that, so the controller is told to start pytest afresh.
+    """
 
     def __init__(self, channel: Channel, variables: dict[str, str]) -> None:
         self._channel = channel
         self._variables = variables
-        self._first_stderr = sys.__stderr__
-        self._collecting = ExitStack()
+        self._stderr_at_import = sys.__stderr__
+        self._patches = ExitStack()
         for name in {*variables, *os.environ}:  # other plugins have been imported before this one
-            self._check(name, os.environ.get(name))
+            self._exit_if_torch_missed(name, os.environ.get(name))
         for name in ("putenv", "unsetenv"):
-            self._collecting.enter_context(mock.patch.object(os, name, self._checked(name)))
+            self._patches.enter_context(mock.patch.object(os, name, self._wrap_with_check(name)))
 
-    def _checked(self, function: str) -> Any:
+    def _wrap_with_check(self, function: str) -> Any:
+        """Return a stand-in for `os.putenv` or `os.unsetenv` that checks the project's changes."""
         real = getattr(os, function)
 
         def change(name: bytes, *value: bytes) -> None:
@@ -41,18 +46,18 @@ class Preloaded:
             while caller.f_back and _package_of(caller) in sys.stdlib_module_names:
                 caller = caller.f_back
             if _package_of(caller) not in ("torch", "compileci"):
-                self._check(os.fsdecode(name), os.fsdecode(value[0]) if value else None)
+                self._exit_if_torch_missed(
+                    os.fsdecode(name), os.fsdecode(value[0]) if value else None
+                )
             real(name, *value)
 
         return change
 
-    def _check(self, name: str, value: str | None) -> None:
+    def _exit_if_torch_missed(self, name: str, value: str | None) -> None:
+        """End the process if torch may read this variable on import, and has seen another value."""
         is_ours = name == "TORCH_COMPILE_CACHE_KEY_TAG"
-        if (
-            name.startswith(VARIABLES_OF_TORCH)
-            and value != self._variables.get(name)
-            and not is_ours
-        ):
+        has_changed = value != self._variables.get(name)
+        if name.startswith(VARIABLES_OF_TORCH) and has_changed and not is_ours:
             self._channel.send(events.NeedsItsOwnImport(variable=name))
             os._exit(1)
 
@@ -61,21 +66,21 @@ class Preloaded:
         try:
             return (yield)
         finally:
-            self._collecting.close()
+            self._patches.close()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self) -> None:
-        """Imported now, torch would log to the stream by which pytest captures."""
-        if self._first_stderr:
+        """Point torch's loggers at pytest's capture, as an import at this point would."""
+        if self._stderr_at_import:
             for logger in list(logging.root.manager.loggerDict.values()):
                 for handler in getattr(logger, "handlers", ()):
-                    if vars(handler).get("stream") is self._first_stderr:
+                    if vars(handler).get("stream") is self._stderr_at_import:
                         handler.stream = sys.stderr
-            self._first_stderr = None
+            self._stderr_at_import = None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
-        """pytest-xdist has no hook for how a worker starts."""
+        """Patch execnet to fork the workers. pytest-xdist has no hook for how a worker starts."""
         from execnet import gateway_base, gateway_io
 
         start_ordinarily = gateway_io.Popen2IOMaster.__init__

@@ -1,8 +1,8 @@
 """The fork server: it imports torch once, and forks a Python process for each request.
 
-It runs nothing of the project and no operator, so every process begins alike. It is run as
+The server runs nothing of the project and no operator, so every process begins alike. It is run as
 `python -c`, and imports nothing of compileci: each process brings a harness of its own.
-`protocol/forking.py` is its other side.
+`protocol/forking.py` is its client.
 """
 
 from __future__ import annotations
@@ -22,20 +22,20 @@ from contextlib import suppress
 from typing import Any
 
 #: What dynamo would import as it compiles its first frame, and inductor for its first graph.
-_OF_DYNAMO = ("torch._dynamo", "torch._dynamo.backends.debugging", "torch._inductor.metrics")
-_OF_INDUCTOR = (
+_DYNAMO_MODULES = ("torch._dynamo", "torch._dynamo.backends.debugging", "torch._inductor.metrics")
+_INDUCTOR_MODULES = (
     "torch._inductor.compile_fx",
     "torch._inductor.codegen.cpp",
     "torch._inductor.codegen.cpp_wrapper_cpu",
     "torch._inductor.select_algorithm",
 )
-_MOST_DESCRIPTORS = 16
+_MAX_DESCRIPTORS = 16
 
 
 def _preload(*, with_inductor: bool) -> None:
     importlib.import_module("pytest")
     if hasattr(importlib.import_module("torch"), "compile"):
-        for name in (*_OF_DYNAMO, *(_OF_INDUCTOR if with_inductor else ())):
+        for name in (*_DYNAMO_MODULES, *(_INDUCTOR_MODULES if with_inductor else ())):
             with suppress(ModuleNotFoundError):  # not every release has each
                 importlib.import_module(name)
         for name in ("torch_key", "triton_key") if with_inductor else ():
@@ -44,8 +44,11 @@ def _preload(*, with_inductor: bool) -> None:
     gc.freeze()  # or the children's collections would walk, and so copy, all of it
 
 
-def _serve(listener: socket.socket) -> socket.socket:
-    """Returns in a new process for each connection. The server ends with its stdin."""
+def _accept_forever(listener: socket.socket) -> socket.socket:
+    """Fork for each connection, and return the connection in the new process.
+
+    The server itself never returns. The controller ends it, or else its guard does.
+    """
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         connection, _ = listener.accept()
@@ -56,9 +59,12 @@ def _serve(listener: socket.socket) -> socket.socket:
         connection.close()
 
 
-def _fork_and_keep(connection: socket.socket) -> tuple[dict[str, Any], list[int]]:
-    """Returns in the child. The parent stays to say how the child has ended."""
-    _, descriptors, _, _ = socket.recv_fds(connection, 1, _MOST_DESCRIPTORS)
+def _fork_and_supervise(connection: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    """Read a request and fork. Return the request and its descriptors in the child.
+
+    The parent stays to report the child's exit status, and kills it if the client hangs up.
+    """
+    _, descriptors, _, _ = socket.recv_fds(connection, 1, _MAX_DESCRIPTORS)
     with connection.makefile("rb") as lines:
         request = json.loads(lines.readline())
     pid = os.fork()
@@ -82,8 +88,11 @@ def _fork_and_keep(connection: socket.socket) -> tuple[dict[str, Any], list[int]
         os._exit(0)
 
 
-def _take_descriptors(numbers: list[int], received: list[int]) -> None:
-    """One that was received may have the number that another is to get."""
+def _install_descriptors(numbers: list[int], received: list[int]) -> None:
+    """Give the received descriptors their numbers.
+
+    Each goes by way of a spare number, since it may have the number that another is to get.
+    """
     spare = max([*numbers, *received]) + 1
     for place, descriptor in enumerate(received):
         os.dup2(descriptor, spare + place)
@@ -93,29 +102,32 @@ def _take_descriptors(numbers: list[int], received: list[int]) -> None:
         os.close(spare + place)
 
 
-def _take_environment(request: dict[str, Any], set_by_torch: dict[str, str]) -> None:
-    def on_the_path() -> list[str]:
+def _install_environment(request: dict[str, Any], set_by_torch: dict[str, str]) -> None:
+    """Take on a request's working folder, variables and import path."""
+
+    def read_python_path() -> list[str]:
         entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         return [os.path.abspath(entry) for entry in entries if entry]  # noqa: PTH100 - as Python
 
-    of_the_server = on_the_path()
-    installed = [entry for entry in sys.path[1:] if entry not in of_the_server]
+    servers_path = read_python_path()
+    installed = [entry for entry in sys.path[1:] if entry not in servers_path]
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(set_by_torch | request["env"])
-    sys.path[1:] = dict.fromkeys([*on_the_path(), *installed])
+    sys.path[1:] = dict.fromkeys([*read_python_path(), *installed])
     importlib.invalidate_caches()
     sys.compileci_forked_with = dict(os.environ)  # type: ignore[attr-defined]
 
 
 def _reseed() -> None:
-    """As in a new process. Python's own generator sees to that by itself."""
+    """Seed NumPy and torch at random, as in a new process. `random` does so by itself."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     sys.modules["torch"].default_generator.manual_seed(int.from_bytes(os.urandom(4), "big"))
 
 
-def _run(arguments: list[str]) -> None:
+def _run_as_main(arguments: list[str]) -> None:
+    """Run what Python would for `-m module ...` or `-c code ...`."""
     flag, target, *rest = arguments
     sys.argv[:] = [flag, *rest]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -126,8 +138,11 @@ def _run(arguments: list[str]) -> None:
         exec(target, vars(main))
 
 
-def _end_at_once(status: list[int]) -> None:
-    """Taking torch apart costs a second, and Triton would then list its frozen objects as leaks."""
+def _exit_at_once(status: list[int]) -> None:
+    """Exit without tearing down the interpreter.
+
+    Taking torch apart costs a second, and Triton would then list its frozen objects as leaks.
+    """
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
@@ -135,22 +150,22 @@ def _end_at_once(status: list[int]) -> None:
 
 
 def main() -> None:
-    """Its arguments are the listening socket's descriptor, and `inductor` if that is wanted."""
+    """Serve on the socket whose descriptor is the first argument. A second may be `inductor`."""
     listener, given = socket.socket(fileno=int(sys.argv[1])), dict(os.environ)
     sys.compileci_forked_by = listener.getsockname()  # type: ignore[attr-defined]
     status = [1]
-    atexit.register(_end_at_once, status)  # the first to be registered is the last to run
+    atexit.register(_exit_at_once, status)  # the first to be registered is the last to run
     gc.disable()
     _preload(with_inductor="inductor" in sys.argv)
     gc.enable()
     set_by_torch = {name: value for name, value in os.environ.items() if name not in given}
     sys.stdout.flush()
-    request, descriptors = _fork_and_keep(_serve(listener))
-    _take_descriptors(request["numbers"], descriptors)
-    _take_environment(request, set_by_torch)
+    request, descriptors = _fork_and_supervise(_accept_forever(listener))
+    _install_descriptors(request["numbers"], descriptors)
+    _install_environment(request, set_by_torch)
     _reseed()
     try:
-        _run(request["arguments"])
+        _run_as_main(request["arguments"])
         sys.exit()
     except SystemExit as end:
         status[0] = end.code if isinstance(end.code, int) else int(end.code is not None)

@@ -1,6 +1,9 @@
-"""A process that works on saved calls for the controller: one JSON request and reply a line.
+"""Serve the controller's requests about saved calls. `running/service.py` is the client.
 
-python -m compileci.harness.services.serving DESCRIPTOR SERVICE FOLDER DEVICE CONFIG_AS_JSON
+    python -m compileci.harness.services.serving DESCRIPTOR SERVICE FOLDER DEVICE CONFIG_AS_JSON
+
+The socket DESCRIPTOR carries a JSON message on each line. A request is `[method, arguments]`. Any
+number of `{"progress": ...}` follow it, and then `{"reply": ...}` or `{"error": traceback}`.
 """
 
 from __future__ import annotations
@@ -26,7 +29,7 @@ Tell = Callable[[object], None]
 
 
 def main(descriptor: str, service: str, folder: str, device: str, config: str) -> None:
-    """A request names a method of the service, and has its arguments."""
+    """Make an instance of the class `service`, and call its methods for the controller."""
     connection = int(descriptor)
     os.set_inheritable(connection, False)
     requests, replies = os.fdopen(connection), os.fdopen(os.dup(connection), "w", buffering=1)

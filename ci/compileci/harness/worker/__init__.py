@@ -1,1 +1,1 @@
-"""What runs the tests for the controller, and tells it each result."""
+"""Run tests for the controller, and tell it each result."""

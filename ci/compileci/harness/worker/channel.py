@@ -1,4 +1,4 @@
-"""The test process's side of a launch: its instructions, its journal and its guard."""
+"""Read the controller's instructions, and write events to its journal."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from compileci.protocol.processes import start_guard
 
 
 class Channel:
-    """To and from the controller that has started this pytest."""
+    """A pytest process's connection to the controller that has started it."""
 
     def __init__(self, folder: Path) -> None:
         masking.learn_environment()

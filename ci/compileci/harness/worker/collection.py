@@ -30,7 +30,7 @@ def report_collection(
     packages, build = channel.settings.describe, None
     if packages and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
         with isolation.quietly():
-            build = facts.loaded(packages, config.option.compileci_device)
+            build = facts.describe_build(packages, config.option.compileci_device)
     imports.report_new()
     matches = config.stash.get(stash_keys.MATCHES, None)
     tests = [item.nodeid for item in items]

@@ -1,4 +1,4 @@
-"""The plugin of pytest's first process: it journals what no worker can."""
+"""The plugin of pytest's first process, which hands out the tests and sees workers die."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from compileci.protocol import events
 from compileci.protocol.groups import unit_of
 
 #: While many tests are left, a worker whose last one was this quick gets a batch of them.
-_MANY, _QUICK_SECONDS, _BATCH = 2000, 0.02, 10
+_MANY_TESTS, _QUICK_SECONDS, _BATCH_SIZE = 2000, 0.02, 10
 
 
 class Coordinator:
@@ -29,7 +29,9 @@ class Coordinator:
         if not report.passed:
             collector = {"nodeid": report.nodeid, "outcome": report.outcome, "result": []}
             self._channel.send(
-                events.CollectorEnded(collector={**collector, "longrepr": _text(report)})
+                events.CollectorEnded(
+                    collector={**collector, "longrepr": clip(str(report.longrepr))}
+                )
             )
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -37,7 +39,7 @@ class Coordinator:
         keeps_groups = bool(config.option.compileci_compile)
         if config.option.dist != "load" and not keeps_groups:
             return None  # the user has asked for another
-        return _ByUnit(config, log, self._channel, keeps_groups=keeps_groups)
+        return _UnitScheduling(config, log, self._channel, keeps_groups=keeps_groups)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
@@ -50,8 +52,11 @@ class Coordinator:
         self._channel.send(events.WorkerDied(worker=process.pid, status=process.returncode))
 
 
-class _ByUnit(LoadScheduling):  # type: ignore[misc, unused-ignore]
-    """Never parts the tests of one unit, which the controller has put in a row."""
+class _UnitScheduling(LoadScheduling):  # type: ignore[misc, unused-ignore]
+    """pytest-xdist's load scheduling, except that it never parts the tests of one unit.
+
+    The controller has put each unit's tests in a row.
+    """
 
     def __init__(
         self, config: pytest.Config, log: Any, channel: Channel, *, keeps_groups: bool
@@ -66,23 +71,23 @@ class _ByUnit(LoadScheduling):  # type: ignore[misc, unused-ignore]
         return super().remove_node(node)
 
     def check_schedule(self, node: Any, duration: float = 0) -> None:
-        """One at a time balances best, but a message costs as much as a quick test."""
-        if not (0 < duration < _QUICK_SECONDS and len(self.pending) > _MANY) or node.shutting_down:
+        """Send a worker its next tests, in a batch if they are quick.
+
+        One at a time balances best, but a message costs as much as a quick test.
+        """
+        is_worth_a_batch = 0 < duration < _QUICK_SECONDS and len(self.pending) > _MANY_TESTS
+        if not is_worth_a_batch or node.shutting_down:
             super().check_schedule(node, duration)
-        elif len(self.node2pending[node]) < _BATCH:
-            self._send_tests(node, _BATCH)
+        elif len(self.node2pending[node]) < _BATCH_SIZE:
+            self._send_tests(node, _BATCH_SIZE)
 
     def _send_tests(self, node: Any, num: int) -> None:
         if self._has_lost_a_worker:  # its tests have come back at the end
             self.pending.sort()
-        while 0 < num < len(self.pending) and self._unit(num) == self._unit(num - 1):
+        while 0 < num < len(self.pending) and self._unit_at(num) == self._unit_at(num - 1):
             num += 1
         super()._send_tests(node, num)
 
-    def _unit(self, place: int) -> str:
+    def _unit_at(self, place: int) -> str:
         test = (self.collection or [])[self.pending[place]]
         return unit_of(test, self._whole_files(), keeps_groups=self._keeps_groups)
-
-
-def _text(report: pytest.CollectReport) -> str:
-    return clip(str(report.longrepr))

@@ -21,17 +21,18 @@ MAX_TEXT = 20_000
 
 
 @dataclass(frozen=True)
-class Raised:
-    """What pytest's report of a failed stage leaves out."""
+class StageErrors:
+    """The errors of a failed stage, with what pytest's report of it leaves out."""
 
     error: BaseException | None = None
+    #: The innermost function that pytest shows in the error's traceback.
     function: str | None = None
-    #: Errors beside that one. A known fault must not hide them.
+    #: The stage's further errors. A known fault must not hide them.
     others: list[BaseException] = field(default_factory=list)
 
 
 def crash_of(error: BaseException) -> dict[str, Any]:
-    """An error in the shape of a stage's `crash`, with the function that raised it."""
+    """Return an error in the shape of a stage's `crash`, with the function that raised it."""
     kind = type(error)
     module = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
     frames = traceback.StackSummary.extract(
@@ -40,18 +41,21 @@ def crash_of(error: BaseException) -> dict[str, Any]:
     crash: dict[str, Any] = {"message": clip(f"{module}{kind.__qualname__}: {error}")}
     if frames:
         crash.update(path=frames[-1].filename, lineno=frames[-1].lineno, function=frames[-1].name)
-    return crash | _record_of(error)
+    return crash | _details_of(error)
 
 
-def _record_of(error: BaseException | None) -> dict[str, object]:
-    """A message may be clipped. A mismatch's record is not, and its cause comes from that."""
+def _details_of(error: BaseException | None) -> dict[str, object]:
+    """Return the keys that we add to a `crash`: the error's origin, and a mismatch's record.
+
+    A message may be clipped. The record is not, and the cause is made from it.
+    """
     if isinstance(error, Mismatch) and error.record:
         return {"mismatch": error.record.condensed(), **origins.of(error)}
     return dict(origins.of(error))
 
 
 def hidden_by(error: BaseException) -> list[BaseException]:
-    """The errors behind a group or a `raise ... from`. torch's own wrappers quote theirs."""
+    """Return the errors behind a group or a `raise ... from`. torch's wrappers quote theirs."""
     if type(error).__module__.startswith("torch."):
         return []
     if type(error).__name__.endswith("ExceptionGroup"):
@@ -63,7 +67,7 @@ def hidden_by(error: BaseException) -> list[BaseException]:
 
 
 def clip(text: str) -> str:
-    """Bound a text and escape lone surrogates, which abort pytest-xdist."""
+    """Mask a text, bound its length, and escape lone surrogates, which abort pytest-xdist."""
     text = masking.masked(text)  # before a secret is cut in two
     if len(text) > MAX_TEXT:
         text = f"{text[: MAX_TEXT // 2]}\n[cut]\n{text[-MAX_TEXT // 2 :]}"
@@ -71,24 +75,24 @@ def clip(text: str) -> str:
 
 
 def new_entry(item: pytest.Item) -> Entry:
-    """An entry with no stages yet."""
+    """Return a test's entry with no stages yet."""
     entry: Entry = serialize.make_testitem(item.nodeid, None, item.location)
     if (mode := item.stash.get(stash_keys.MODE, None)) and mode != "backend":
         entry["metadata"] = Metadata(compileci_mode=mode)
     return entry
 
 
-def add_stage(entry: Entry, report: pytest.TestReport, raised: Raised) -> None:
+def add_stage(entry: Entry, report: pytest.TestReport, errors: StageErrors) -> None:
     """Add pytest's report of the set-up, the call, a subtest or the teardown."""
     stage = serialize.make_teststage(report, None, None, None, False)
     if report.failed:
         texts = {"stdout": report.capstdout, "stderr": report.capstderr, **stage}
         stage = {k: clip(v) if isinstance(v, str) else v for k, v in texts.items() if v != ""}
         if crash := stage.get("crash"):
-            crash.update(message=clip(crash["message"]), function=raised.function)
-            crash.update(_record_of(raised.error))
-        if raised.others:
-            stage["also"] = list(map(crash_of, raised.others))
+            crash.update(message=clip(crash["message"]), function=errors.function)
+            crash.update(_details_of(errors.error))
+        if errors.others:
+            stage["also"] = list(map(crash_of, errors.others))
     earlier = entry.get(report.when)
     if earlier and earlier["outcome"] == "failed":
         # Subtests report under their parent's stage, and a later pass must not erase a failure.
@@ -108,8 +112,8 @@ def add_stage(entry: Entry, report: pytest.TestReport, raised: Raised) -> None:
         entry["outcome"] = "skipped"
 
 
-def metadata(item: pytest.Item, *, failed: bool) -> Metadata:
-    """What the other plugins have left on a test."""
+def gather_metadata(item: pytest.Item, *, failed: bool) -> Metadata:
+    """Return what the other plugins have left on a test, as the `metadata` of its entry."""
     found = Metadata()
     if checker := item.stash.get(stash_keys.CHECKER, None):
         if checker.stats:

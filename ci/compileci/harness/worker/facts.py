@@ -1,4 +1,4 @@
-"""What an environment really holds."""
+"""Find out what an environment really holds, from inside it."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from compileci.protocol.encoding import to_json
 from compileci.protocol.events import BuildFacts, InstalledFacts
 
 
-def installed() -> InstalledFacts:
-    """The interpreter and every distribution's version, without importing any of them."""
+def _describe_installed() -> InstalledFacts:
+    """Return the versions of Python and of every distribution, without importing any."""
     found = reversed(list(importlib.metadata.distributions()))  # the first on the path wins
     packages = {dist.name: dist.version for dist in found if dist.name}
     return InstalledFacts(python=platform.python_version(), packages=packages)
 
 
-def loaded(packages: list[str], device: str) -> BuildFacts:
-    """The build and the machine, as the test process sees them."""
+def describe_build(packages: list[str], device: str) -> BuildFacts:
+    """Return the build and the machine, as the test process sees them."""
     import torch
 
     present = device == "cpu" or torch.get_device_module(device).is_available()
@@ -35,8 +35,10 @@ def loaded(packages: list[str], device: str) -> BuildFacts:
     )
 
 
-def try_out(packages: list[str]) -> None:
-    """Run real operators: torchvision imports even when its extension cannot load."""
+def _try_out(packages: list[str]) -> None:
+    """Import packages and run real operators: torchvision imports even if its extension cannot
+    load.
+    """
     modules = {name: importlib.import_module(name.replace("-", "_")) for name in packages}
     torch = modules["torch"]
     if torch.arange(4).sum().item() != 6:
@@ -49,7 +51,7 @@ def try_out(packages: list[str]) -> None:
 
 
 def main(packages: list[str]) -> None:
-    """For the controller: try out these packages, if any, and print what is installed."""
+    """Try out these packages, if any, and print what is installed for the controller to read."""
     if packages:
-        try_out(packages)
-    sys.stdout.write("\n" + to_json(installed()))
+        _try_out(packages)
+    sys.stdout.write("\n" + to_json(_describe_installed()))

@@ -9,7 +9,10 @@ import pytest
 
 
 class Forks:
-    """Left alone, such a child would report the test as passed, and run the next ones too."""
+    """The plugin that ends a forked child as it returns from a test or a fixture.
+
+    Left alone, the child would report the test as passed, and run the next ones too.
+    """
 
     def __init__(self) -> None:
         # The real ones: a test may replace them.

@@ -13,21 +13,22 @@ _STDERR = 2
 
 
 class LastWords:
-    """C++ prints why it aborts to file descriptor 2, and pytest's capture dies with the process.
+    """The plugin that points file descriptor 2 at a file during each test.
 
-    So during a test that descriptor leads to a file. `sys.stderr` is captured as always. These
-    hooks are not wrappers, and therefore run after pytest has begun to capture.
+    C++ prints there why it aborts, and pytest's capture dies with the process. `sys.stderr` is
+    captured as always. The hooks are not wrappers, and therefore run after pytest has begun to
+    capture.
     """
 
     def __init__(self, path: Path) -> None:
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         # The real ones: a fixture, such as that of pyfakefs, may replace this module's `os`.
         self._dup2, self._fstat, self._ftruncate = os.dup2, os.fstat, os.ftruncate
-        self._pytests_own = self._fstat(_STDERR).st_ino
+        self._capture_inode = self._fstat(_STDERR).st_ino
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self) -> None:
-        """After pytest has enabled its own fault handler."""
+        """Send stacks to the file. This must follow pytest's enabling of its own fault handler."""
         faulthandler.enable(self._file)
         # Chained to the default action, which is to die: the signal ends a blocking call early,
         # and a test that had timed out would otherwise go on and pass.
@@ -35,23 +36,22 @@ class LastWords:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self) -> None:
-        """An import can crash too."""
+        """Redirect while collecting, since an import can crash too."""
         self._dup2(self._file, _STDERR)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
-        """A new test begins with an empty file."""
+        """Empty the file for a new test, and redirect."""
         self._ftruncate(self._file, 0)
-        self._pytests_own = self._fstat(_STDERR).st_ino
+        self._capture_inode = self._fstat(_STDERR).st_ino
         self._dup2(self._file, _STDERR)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self) -> None:
-        """Unless a fixture such as `capfd` has taken the descriptor for itself."""
-        if self._fstat(_STDERR).st_ino == self._pytests_own:
+        """Redirect again, unless a fixture such as `capfd` has taken the descriptor for itself."""
+        if self._fstat(_STDERR).st_ino == self._capture_inode:
             self._dup2(self._file, _STDERR)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self) -> None:
-        """The same."""
         self.pytest_runtest_call()

@@ -10,9 +10,12 @@ from typing import Any
 from compileci.protocol import events
 
 
-def watch(tree: str, tell: Callable[[events.Event], None]) -> None:
-    """Through whatever link or path they come to it: by an import, or as data."""
-    told: set[str] = set()
+def watch(tree: str, report: Callable[[events.Event], None]) -> None:
+    """Report each file in `tree` that this process opens from now on, once.
+
+    That holds for imports and data alike, through whatever link or path.
+    """
+    reported: set[str] = set()
     realpath, decode = os.path.realpath, os.fsdecode  # a test may replace them
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -22,8 +25,8 @@ def watch(tree: str, tell: Callable[[events.Event], None]) -> None:
             path = realpath(decode(arguments[0]))
         except (OSError, ValueError, TypeError):  # the test's own `open` is about to say why
             return
-        if path.startswith(f"{tree}/") and path not in told:
-            told.add(path)
-            tell(events.Opened(path=path))
+        if path.startswith(f"{tree}/") and path not in reported:
+            reported.add(path)
+            report(events.Opened(path=path))
 
     sys.addaudithook(on_event)

@@ -14,57 +14,60 @@ import pytest
 
 #: On a test: pytest-timeout's settings, and when its timer began.
 _TIMER: pytest.StashKey[tuple[Any, float]] = pytest.StashKey()
-_YEAR = 3e7
+_YEAR_SECONDS = 3e7
 #: The options with which pytest or a plugin writes a file of every stage.
-_OWN_REPORTS = ("xmlpath", "json_report", "htmlpath", "report_log", "allure_report_dir")
-#: A timer goes on with at least this, so that it cannot go off while our own failure is reported.
+_REPORT_OPTIONS = ("xmlpath", "json_report", "htmlpath", "report_log", "allure_report_dir")
+#: The least time left on a resumed timer, which must not go off while our failure is reported.
 _REPORTING_SECONDS = 2.0
 
 
 def fit_to_a_shard(options: argparse.Namespace, typed: tuple[str, ...]) -> None:
-    """Drop what is meant for the whole suite in one process. `typed` is without `addopts`."""
+    """Turn off the options that are meant for the whole suite in one process.
+
+    `typed` are the arguments of the command line, without `addopts`.
+    """
     if hasattr(options, "cov_fail_under"):
         options.cov_fail_under = 0
         # Unless it is asked for here: a part's coverage would replace the project's own files.
         if not any(word.partition("=")[0] == "--cov" for word in typed):
             options.no_cov = True
     if hasattr(options, "session_timeout"):
-        options.session_timeout = _YEAR
+        options.session_timeout = _YEAR_SECONDS
     if hasattr(options, "benchmark_disable"):  # under pytest-xdist it does so itself, but warns
         options.benchmark_disable = True
 
 
 def tell_xdist_less(config: pytest.Config) -> None:
-    """The journal has it all, and each message costs as much as a quick test.
+    """Keep a worker from sending pytest's first process what the journal has anyway.
 
-    A worker's first process still hears of each test's outcome. It hears everything if it is to
-    write a report of its own.
+    Each message costs as much as a quick test. The first process still hears of each test's
+    outcome, and it hears everything if it is to write a report of its own.
     """
-    if any(getattr(config.option, name, None) for name in _OWN_REPORTS):
+    if any(getattr(config.option, name, None) for name in _REPORT_OPTIONS):
         return
     for plugin in config.pluginmanager.get_plugins():
         if type(plugin).__name__ == "WorkerInteractor":
             vars(plugin)["sendevent"] = functools.partial(
-                _send_if_telling, vars(type(plugin))["sendevent"], plugin
+                _send_if_needed, vars(type(plugin))["sendevent"], plugin
             )
 
 
-def _send_if_telling(send: Any, worker: Any, name: str, **fields: Any) -> None:
+def _send_if_needed(send: Any, worker: Any, name: str, **fields: Any) -> None:
     report = fields["data"] if name == "testreport" else {}
-    is_idle = report.get("outcome") == "passed" and report.get("when") != "call"
-    if not (is_idle or name in ("logstart", "logfinish")):
+    is_routine = report.get("outcome") == "passed" and report.get("when") != "call"
+    if not (is_routine or name in ("logstart", "logfinish")):
         send(worker, name, **fields)
 
 
 def fit_to_the_eager_pass(options: argparse.Namespace) -> None:
-    """It runs the tests that it is asked for, by itself, and reports to nobody else."""
+    """Set the options so that the eager pass runs its tests by itself, and writes no report."""
     changes: dict[str, object] = {
         **dict.fromkeys(("usepdb", "trace", "distload", "looponfail", "stepwise"), False),
         "numprocesses": 0,
         "dist": "no",
         "tx": [],
         "maxfail": 0,
-        "session_timeout": _YEAR,
+        "session_timeout": _YEAR_SECONDS,
         "no_cov": True,
         "cov_fail_under": 0,
         "xmlpath": None,
@@ -74,13 +77,16 @@ def fit_to_the_eager_pass(options: argparse.Namespace) -> None:
 
 
 def arguments_of_the_eager_pass(config: pytest.Config) -> list[str]:
-    """What this process has chosen at random, and the other must choose alike."""
+    """Return the arguments that give the eager pass what this process has chosen at random."""
     seed = getattr(config.option, "randomly_seed", None)
     return [f"--randomly-seed={seed}"] if isinstance(seed, int) else []
 
 
 def fit_hypothesis(item: pytest.Item) -> None:
-    """Both passes must draw the same examples, and compiling takes longer than any deadline."""
+    """Fix the seed of a Hypothesis test, and lift its deadline and health checks.
+
+    Both passes must draw the same examples, and compiling takes longer than any deadline.
+    """
     test = getattr(item, "function", None)
     if own := getattr(test, "_hypothesis_internal_use_settings", None):
         checks = list(sys.modules["hypothesis"].HealthCheck)
@@ -98,13 +104,11 @@ class TimeoutWatch:
     def pytest_timeout_set_timer(
         self, item: pytest.Item, settings: Any
     ) -> Generator[None, object, object]:
-        """It starts."""
         item.stash[_TIMER] = settings, time.monotonic()
         return (yield)
 
     @pytest.hookimpl(wrapper=True, optionalhook=True)
     def pytest_timeout_cancel_timer(self, item: pytest.Item) -> Generator[None, object, object]:
-        """It ends."""
         if _TIMER in item.stash:
             del item.stash[_TIMER]
         return (yield)
@@ -112,7 +116,10 @@ class TimeoutWatch:
 
 @contextmanager
 def timeout_paused(item: pytest.Item) -> Iterator[None]:
-    """A project's timeout is for its own test. Compiling has the suite's `timeout` instead."""
+    """Pause pytest-timeout's timer during the block.
+
+    A project's timeout is for its own test. Compiling has the suite's `timeout` instead.
+    """
     if _TIMER not in item.stash:
         yield
         return

@@ -12,21 +12,21 @@ from compileci.protocol import masking
 
 
 class SecretIds:
-    """A plugin of both passes, which must agree on every id."""
+    """The plugin that masks test ids. Both passes have it, since they must agree on every id."""
 
     def __init__(self, shared: Path) -> None:
         self._shared = shared
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, object, object]:
-        """Look again after each file, since one may have loaded a `.env`."""
+        """Look for secrets after each file, since one may have loaded a `.env`."""
         report = yield
         masking.learn_environment(self._shared)
         return report
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collectreport(self) -> None:
-        """Under xdist, another process reports the errors of the collection."""
+        """Learn the workers' secrets: under xdist, another process reports collection errors."""
         masking.learn_shared(self._shared)
 
     def pytest_itemcollected(self, item: Any) -> None:

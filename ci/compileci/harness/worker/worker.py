@@ -22,7 +22,7 @@ from compileci.harness.worker import entries
 from compileci.harness.worker.channel import Channel
 from compileci.harness.worker.collection import report_collection
 from compileci.harness.worker.imports import ImportReporter
-from compileci.harness.worker.whereabouts import _whereabouts
+from compileci.harness.worker.whereabouts import locate_error
 from compileci.protocol import events
 
 _PROGRESS_SECONDS = 10
@@ -35,10 +35,11 @@ class Worker:
         self._channel = channel
         self._config = config
         self._entry: events.Entry = {}
-        self._raised = entries.Raised()
+        self._errors = entries.StageErrors()
         self._imports = ImportReporter(channel)
-        self._told_errors = 0
-        self._previous = ""
+        #: How many of the checker's further errors are in an earlier stage of this test.
+        self._reported_errors = 0
+        self._previous_test = ""
         self._eager_done, self._last_progress = 0, time.monotonic()
         config.stash[stash_keys.EAGER_PROGRESS] = self._report_eager_progress
         channel.send(events.WorkerStarted())
@@ -70,10 +71,10 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._entry, self._told_errors = entries.new_entry(item), 0
+        self._entry, self._reported_errors = entries.new_entry(item), 0
         self._channel.send(events.TestStarted(test=item.nodeid))
         try:
-            # Where calls are watched, a test group shares a compiler; see capture/compiler.py.
+            # Where calls are watched, a test group shares a compiler.
             watched = stash_keys.MATCHES in self._config.stash
             with nullcontext() if watched else isolation.fresh_compiler():
                 result = yield
@@ -81,10 +82,14 @@ class Worker:
             entries.add_abort(self._entry, error)
             self._write_result()
             os._exit(1)
-        if found := entries.metadata(item, failed=self._entry["outcome"] in ("failed", "error")):
+        if found := entries.gather_metadata(
+            item, failed=self._entry["outcome"] in ("failed", "error")
+        ):
             self._entry.setdefault("metadata", {}).update(found)
         if item.user_properties:
-            self._entry["user_properties"] = [{str(k): _plain(v)} for k, v in item.user_properties]
+            self._entry["user_properties"] = [
+                {str(k): _to_json_value(v)} for k, v in item.user_properties
+            ]
         self._imports.report_new()
         self._write_result()
         if self._channel.settings.one_test_each or isolation.device_error():
@@ -93,7 +98,7 @@ class Worker:
 
     @pytest.fixture(autouse=True)
     def _compileci_seed(self) -> None:
-        """After the wider fixtures, which run for only some tests, and before the test's own."""
+        """Seed after the wider fixtures, which only some tests set up, and before the others."""
         if stash_keys.MATCHES not in self._config.stash:  # the two passes do their own seeding
             isolation.seed(0)
 
@@ -109,19 +114,19 @@ class Worker:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        self._raised = entries.Raised()
+        self._errors = entries.StageErrors()
         if call.excinfo and report.failed:
             others = entries.hidden_by(call.excinfo.value)
             for hidden in others:
                 origins.inherit(hidden, call.excinfo.value)
             if checker := item.stash.get(stash_keys.CHECKER, None):
-                others += checker.other_errors[self._told_errors :]
-                self._told_errors = len(checker.other_errors)
+                others += checker.other_errors[self._reported_errors :]
+                self._reported_errors = len(checker.other_errors)
             for error in (call.excinfo.value, *others):
-                origins.note(error, origins.of(error) | _whereabouts(error, item))
+                origins.note(error, origins.of(error) | locate_error(error, item))
             shown = call.excinfo.traceback.filter(call.excinfo)
             function = shown[-1].name if shown else None
-            self._raised = entries.Raised(call.excinfo.value, function, others)
+            self._errors = entries.StageErrors(call.excinfo.value, function, others)
         return report
 
     @pytest.hookimpl(tryfirst=True)
@@ -129,18 +134,20 @@ class Worker:
         if str(report.outcome) == "rerun":  # pytest-rerunfailures: keep the failed attempt
             failed = copy.copy(report)
             failed.outcome = "failed"
-            entries.add_stage(self._entry, failed, self._raised)
+            entries.add_stage(self._entry, failed, self._errors)
             self._channel.send(events.TestRerun(entry=self._entry))
             kept = ("nodeid", "lineno", "metadata")
             self._entry = {key: self._entry[key] for key in kept if key in self._entry}
             self._entry["outcome"] = "passed"
         else:
-            entries.add_stage(self._entry, report, self._raised)
+            entries.add_stage(self._entry, report, self._errors)
         # The journal has the details. What goes on to pytest-xdist must not be able to abort it.
         if report.longrepr and not report.skipped:
             report.longrepr = entries.clip(report.longreprtext)
         report.sections = [(title, entries.clip(text)) for title, text in report.sections]
-        report.user_properties = [(key, _plain(value)) for key, value in report.user_properties]
+        report.user_properties = [
+            (key, _to_json_value(value)) for key, value in report.user_properties
+        ]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
@@ -154,13 +161,13 @@ class Worker:
             self._channel.send(events.EagerProgress(done=done))
 
     def _write_result(self) -> None:
-        if self._previous:
-            self._entry.setdefault("metadata", {})["compileci_after"] = self._previous
-        self._previous = self._entry["nodeid"]
+        if self._previous_test:
+            self._entry.setdefault("metadata", {})["compileci_after"] = self._previous_test
+        self._previous_test = self._entry["nodeid"]
         self._channel.send(events.TestEnded(entry=self._entry))
 
 
-def _plain(value: object) -> Any:
+def _to_json_value(value: object) -> Any:
     try:
         return json.loads(json.dumps(value, default=str))
     except (TypeError, ValueError):

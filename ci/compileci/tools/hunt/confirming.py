@@ -17,12 +17,12 @@ from compileci.running.stop import Stop
 from compileci.running.workspace import path_without_harness
 from compileci.tools.culprit.repro import is_the_same, last_error
 
-#: At the top of the script of a hang, so that it fails in the end.
+#: The first lines of the script of a hang, which make it fail in the end.
 TIME_LIMIT = "import faulthandler\n\nfaulthandler.dump_traceback_later({seconds:g}, exit=True)\n\n"
 
 
 def import_path(call: CallOnDisk, target: Target) -> list[Path]:
-    """The project's own folders on the import path of its tests, apart from the tests' own."""
+    """Return the project's folders on the import path of a call's test, except folders of tests."""
     listing = next(Path(call.file).parent.glob("*.path"))
     folders = dict.fromkeys(Path(target.root, entry) for entry in json.loads(listing.read_bytes()))
     tests = (target.root / call.test.partition("::")[0]).parent

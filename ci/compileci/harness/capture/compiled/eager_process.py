@@ -20,7 +20,7 @@ from compileci.harness.worker import other_plugins
 from compileci.protocol.groups import group_of
 from compileci.protocol.processes import STARTUP_SECONDS
 
-#: With this much in its notes, the eager pass waits for the compiled pass to use them up.
+#: The size of the notes at which the eager pass waits for the compiled pass to use them up.
 _AHEAD_BYTES = 2 << 30
 #: The time that the eager pass is allowed for its last teardown.
 _EXIT_SECONDS = 20
@@ -32,7 +32,10 @@ class EagerPassError(Exception):
 
 
 class EagerProcess:
-    """It starts when it is first needed, and again after a test has ended it."""
+    """The compiled pass's handle on the eager pass.
+
+    The process starts when it is first needed, and again after a test has ended it.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -42,30 +45,35 @@ class EagerProcess:
         self.store = Store(self._notes.fileno())
         self._running: _EagerPytest | None = None
         self._cannot_start: EagerPassError | None = None
-        # The real ones: a session's fixture may replace them.
+        # The real one: a session's fixture may replace it.
         self._truncate = os.ftruncate
 
     def run(
         self, tests: list[str], *, are_all: bool, progress: Callable[[int], None]
     ) -> dict[str, TestNotes | EagerPassError]:
-        """The notes of the first groups, or of all. Earlier notes are gone afterwards."""
+        """Run tests eagerly, and return their notes or errors. Earlier notes are gone afterwards.
+
+        If the notes grow too large, only the first groups run. `are_all` says that no test will
+        follow these. `progress` is called again and again with the number of tests that have run.
+        """
         self._truncate(self._notes.fileno(), 0)
         found: dict[str, TestNotes | EagerPassError] = {}
-        for previous, test, then in zip(["", *tests], tests, [*tests[1:], None], strict=False):
+        for previous, test, following in zip(["", *tests], tests, [*tests[1:], None], strict=False):
+            begins_a_group = group_of(previous) != group_of(test)
+            order = Order(test, begins_a_group, following, is_last=are_all and following is None)
             try:
-                begins_a_group = group_of(previous) != group_of(test)
-                order = Order(test, begins_a_group, then, is_last=are_all and then is None)
                 found[test] = self._run_test(order, lambda: progress(len(found)))
             except EagerPassError as error:
                 found[test] = error
-            if then and group_of(then) != group_of(test) and self.store.size > _AHEAD_BYTES:
+            is_between_groups = following and group_of(following) != group_of(test)
+            if is_between_groups and self.store.size > _AHEAD_BYTES:
                 return found
         if are_all:
             self._end()
         return found
 
     def close(self) -> None:
-        """End it, after its fixtures' teardown."""
+        """End the process after its fixtures' teardown, and discard the notes."""
         self._end()
         self._notes.close()
 
