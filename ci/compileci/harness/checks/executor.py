@@ -50,6 +50,8 @@ class CheckExecutor:
     around: Callable[[CheckRequest], AbstractContextManager[object]] = nullcontext
     #: Entered around all that a check does, for the plugin to pause the project's own timeout.
     compiling: Callable[[], AbstractContextManager[object]] = nullcontext
+    #: If set, each request goes here and is not checked. The eager pass and the saver use this.
+    substitute: Callable[[CheckRequest], None] | None = None
     #: Counts the graphs. The plugin gives all checkers of a process the same one.
     activity: dynamo_hooks.Activity = field(default_factory=dynamo_hooks.Activity)
     #: Which calls were made, and which of them failed.
@@ -65,7 +67,11 @@ class CheckExecutor:
     def execute(self, job: CheckRequest) -> None:
         with self.compiling(), isolation.quietly(), self.around(job):
             is_plain = self.keys and self.keys.mode == "plain"
-            found = self.only_eagerly(job) if is_plain else self.errors_of(job)
+            if substitute := self.only_eagerly if is_plain else self.substitute:
+                with self.recording(job.name):  # a check of graphs reads the counts
+                    substitute(job)
+                return
+            found = self.errors_of(job)
             if not found:
                 return
             self.fails_eagerly = all(isinstance(error, EagerError) for error in found)
@@ -127,13 +133,11 @@ class CheckExecutor:
         if self.keys:
             self.keys.bar(FAILED)
 
-    def only_eagerly(self, job: CheckRequest) -> list[BaseException]:
+    def only_eagerly(self, job: CheckRequest) -> None:
         """Make a job's calls once, in place of checking them."""
-        with self.recording(job.name):
-            for call in job.calls:
-                with suppress(Exception):
-                    Inputs(call, lambda tensor: tensor.to(self.device)).given_to(job.function)
-        return []
+        for call in job.calls:
+            with suppress(Exception):
+                Inputs(call, lambda tensor: tensor.to(self.device)).given_to(job.function)
 
     def tolerance_for(self, names: Iterable[str], call: Call) -> Tolerance | None:
         """The matrix's tolerance for a call, if it has one."""

@@ -33,7 +33,7 @@ class Diagnosis:
         item.stash[stash_keys.ANSWER] = Answer()
         if saver := item.config.stash.get(stash_keys.SAVER, None):
             checker = per_test.checker(item)
-            checker.errors_of = functools.partial(saver.in_place_of_a_check, checker)  # type: ignore[method-assign]
+            checker.substitute = functools.partial(saver.offer_calls_of, checker=checker)
         with self._recording(item):  # a fixture may call a subject
             return (yield)
 

@@ -62,13 +62,7 @@ class Saver:
         """A call that cannot be saved."""
         self._waiting.append(lambda test: self._note(CallOnDisk(subject, test, refused=reason)))
 
-    def in_place_of_a_check(self, checker: Checker, job: CheckRequest) -> list[BaseException]:
-        """Each call is made once, eagerly, to see whether it has an effect."""
-        with checker.recording(job.name):  # a check of graphs reads the counts
-            self._offer_calls_of(job, checker)
-        return []
-
-    def _offer_calls_of(self, job: CheckRequest, checker: Checker) -> None:
+    def offer_calls_of(self, job: CheckRequest, checker: Checker) -> None:
         for call in job.calls if job.check.can_be_a_script else ():
             with suppress(Exception):  # a call that raises is of no use
                 copy = Inputs(call, lambda tensor: tensor.to(checker.device)).call

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections.abc import Generator, Iterator
@@ -79,7 +80,7 @@ class EagerPass(Pass):
         self._observer.begin_test()
         checker = per_test.checker(item)
         checker.around = self.beside_a_check
-        checker.errors_of = lambda job: self._only_eagerly(checker, job)  # type: ignore[method-assign]
+        checker.substitute = functools.partial(self._only_eagerly, checker)
 
     def watching(self, item: pytest.Item) -> AbstractContextManager[object]:
         return self._observer.watching()
@@ -107,7 +108,7 @@ class EagerPass(Pass):
             notes.failure = f"{type(error).__name__}: {error}" if error else report.longreprtext
         return report
 
-    def _only_eagerly(self, checker: Checker, job: CheckRequest) -> list[BaseException]:
+    def _only_eagerly(self, checker: Checker, job: CheckRequest) -> None:
         """In place of a check of `compile_check`. One run shows which subjects it reaches."""
         self._observer.notes.uses_the_fixture = True
-        return checker.only_eagerly(job)
+        checker.only_eagerly(job)
