@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 import enum
 import functools
 import hashlib
 import inspect
+import operator
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from unittest.mock import NonCallableMock
 
 import torch
 from torch.fx import GraphModule, Node
 
+from compileci.harness.values.arrays import Array
 from compileci.protocol.keys import OPAQUE_INPUT, OWN_OPERATOR
 
 _PACKAGES_OF_THE_BUILD = frozenset(
@@ -41,6 +42,11 @@ class NoKeyError(Exception):
 def digest(value: object) -> str:
     """Return a short hash of a value's `repr`."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def are_same_objects(one: Sequence[object], other: Sequence[object]) -> bool:
+    """Return whether two listings of a table hold the very same objects, in the same order."""
+    return len(one) == len(other) and all(map(operator.is_, one, other))
 
 
 def is_foreign(value: object) -> bool:
@@ -140,11 +146,8 @@ def contents(given: torch.Tensor) -> str:
     """Return a hash of a tensor's values."""
     if given.is_meta:
         return ""
-    with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
-        dense = given.detach() if given.layout == torch.strided else given.detach().to_dense()
-        packed = dense.resolve_conj().resolve_neg().cpu().contiguous()
-        memory = (ctypes.c_char * packed.nbytes).from_address(packed.data_ptr())
-        return hashlib.sha1(memory, usedforsecurity=False).hexdigest()
+    with torch.utils._python_dispatch._disable_current_modes():
+        return Array.from_value(given).digest.hex()
 
 
 def code(given: object) -> object:

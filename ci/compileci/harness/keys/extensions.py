@@ -8,7 +8,6 @@ from __future__ import annotations
 import builtins
 import functools
 import gc
-import operator
 import re
 import sys
 import types
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from compileci.harness.keys import describing
-from compileci.harness.keys.describing import NoKeyError
+from compileci.harness.keys.describing import NoKeyError, are_same_objects
 from compileci.protocol.keys import OWN_BACKEND
 
 #: The backend's modules, and those whose functions it finds in a graph and traces through.
@@ -63,7 +62,7 @@ class _Tables:
                 if _WATCHED.fullmatch(name):
                     self._visit(vars(module))
         for batch in self._batches:  # which grow meanwhile
-            while not _is_as_it_was(batch, held := gc.get_referents(*batch.tables)):
+            while not are_same_objects(held := gc.get_referents(*batch.tables), batch.held):
                 batch.held, batch.has_foreign_code = held, sum(map(self._visit, held)) > 0
         return any(batch.has_foreign_code for batch in self._batches)
 
@@ -81,10 +80,6 @@ class _Tables:
                     self._batches.append(_Batch())
                 self._batches[-1].tables.append(item)
         return self._seen[identity][1]
-
-
-def _is_as_it_was(batch: _Batch, held: list[object]) -> bool:
-    return len(held) == len(batch.held) and all(map(operator.is_, held, batch.held))
 
 
 def _parts(item: Any) -> list[Any]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import gc
 import importlib
-import operator
 import types
 from typing import Any
 
@@ -29,7 +28,7 @@ def digests(*, with_inductor: bool) -> list[str]:
     for module, name in _OF_AOT_AUTOGRAD + (_OF_INDUCTOR if with_inductor else ()):
         table = getattr(importlib.import_module(module), name)
         held, before = [*table, *table.values()], _described.get(name, ([], ""))[0]
-        if len(held) != len(before) or any(map(operator.is_not, held, before)):
+        if not describing.are_same_objects(held, before):
             _described[name] = held, _digest(table)
         found.append(_described[name][1])
     return found

@@ -13,7 +13,7 @@ from typing import Any
 from compileci.harness.capture import own_backward
 from compileci.harness.capture.compiled.findings import Findings
 from compileci.harness.capture.compiled.stand_ins import StandIns
-from compileci.harness.capture.notes import Candidate
+from compileci.harness.capture.notes import BackwardNote, Candidate
 from compileci.harness.capture.setting import Setting
 from compileci.harness.capture.subjects.index import Subject, is_being_transformed
 from compileci.harness.spec import Call
@@ -88,16 +88,17 @@ class Interceptor:
         if self._differentiable is None:
             return function(*call.args, **call.kwargs)
         span = findings.notes.backwards.get(number)
-        given = own_backward.digest_of(call) if span else None
+        noted: BackwardNote | None = store.record(span) if span else None
+        given = own_backward.digest_of(call) if noted else None
         # A compiled call is one node, where eager may have a separate graph for each result.
         retains = {"retain_graph": True} if number < findings.notes.last_backward else {}
         if findings.checker.keys:
-            gradients = [each.digest for _, each in store.record(span).gradients] if span else None
+            gradients = [each.digest for _, each in noted.gradients] if noted else None
             flags = {name: each for name, each in call.kwargs.items() if type(each) is bool}
             findings.checker.add_to_key(given, gradients, flags | retains)
         with self._compiling():
             result = function(*call.args, **call.kwargs | retains)
-        if span and findings.is_in_step and (noted := store.record(span)).given == given:
+        if noted and findings.is_in_step and noted.given == given:
             subject = self._differentiable
             tolerance = findings.checker.tolerance_for(subject.names, call)
             found = own_backward.compare_and_hand_over(call, result, noted, store, tolerance)
