@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 import runpy
 import tempfile
 import time
@@ -24,6 +23,7 @@ from compileci.harness.spec import Call
 from compileci.harness.standalone.script import Script, candidates
 from compileci.harness.standalone.source import Written
 from compileci.harness.values.walking import tensors_in
+from compileci.protocol.identity import error_signature
 from compileci.protocol.requests import Question, Reproducer
 
 #: Sizes of 0 and 1 are specialised, and two equal ones share a symbol.
@@ -95,11 +95,7 @@ def _failure_of(written: Written, job: CheckRequest) -> str | None:
         except PermissionError:
             raise
         except Exception as error:
-            gap = re.search(r"Greatest absolute difference: (\S+)", str(error))
-            large = gap and float(gap[1]) > (12 if gap[1].isdecimal() else 0.05)
-            # A fake-tensor error quotes every argument, which is what is being reduced.
-            start = " ".join(str(error).splitlines()[:2]).partition("(*(")[0]
-            return f"{type(error).__name__} {large} {re.sub(r'0x[0-9a-f]+|[0-9]+', '', start)}"
+            return error_signature(error)
     return None
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import faulthandler
-import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from compileci.harness.values.arrays import Array
 from compileci.harness.values.copying import Inputs
 from compileci.harness.variations.changes import given_tensors
 from compileci.protocol.differences import Difference, MismatchRecord
+from compileci.protocol.identity import error_signature, mismatch_signature
 
 _NUDGES = 8
 #: A variation that eager needs longer for ends the process, and is dropped.
@@ -41,10 +41,8 @@ class Failure:
     def key(self) -> str:
         """The same for the variations that show one fault. The controller has the real cause."""
         if self.differences:
-            checks = sorted({difference.check for difference in self.differences})
-            return " ".join([*checks, self.circumstance])
-        start = " ".join(str(self.error).splitlines()[:2]).partition("(*(")[0]
-        return f"{type(self.error).__name__} {re.sub(r'0x[0-9a-f]+|[0-9]+', '', start)[:200]}"
+            return f"{mismatch_signature(self.differences)} {self.circumstance}"
+        return error_signature(self.error)
 
 
 @dataclass
