@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch.autograd.function import BackwardCFunction
-from torch.autograd.graph import get_gradient_edge
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from compileci.harness.runtime import randomness
 
@@ -20,10 +20,18 @@ def edges_of(tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
     with torch._C.DisableTorchFunction():
         once = {id(tensor): (path, tensor) for path, tensor in reversed(tensors.items())}
         return {
-            path: get_gradient_edge(tensor)
+            path: edge_of(tensor)
             for path, tensor in reversed(once.values())
             if tensor.requires_grad and not tensor.is_inference()
         }
+
+
+def edge_of(tensor: torch.Tensor) -> Any:
+    """Return where a tensor that requires a gradient joins autograd's graph."""
+    if tensor.layout == torch.strided and not tensor.is_nested:
+        return get_gradient_edge(tensor)
+    # That function makes a view, which these tensors may not have.
+    return GradientEdge(*tensor.clone().grad_fn.next_functions[0])
 
 
 def nodes_behind(tensors: Iterable[torch.Tensor], up_to: Iterable[Any] = ()) -> Iterator[Any]:

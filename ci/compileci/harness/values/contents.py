@@ -135,8 +135,8 @@ def _label(value: Any) -> str:
         return f"{kind.__name__} {value.mode} {value.size} #{hash(tuple(value.tobytes()))}"
     if package == "numpy" and hasattr(kind, "tolist") and value.dtype.kind in "SUMm":
         return f"{kind.__name__} of {value.tolist()}"  # strings or times
-    if package == "numpy" and hasattr(kind, "descr"):
-        return repr(value)  # a dtype
+    if package in ("datetime", "uuid") or (package == "numpy" and hasattr(kind, "descr")):
+        return repr(value)  # the last is a dtype
     if package == "builtins" and hasattr(kind, "__next__"):
         return "iterator"  # dynamo gives one of a list in place of a generator
     return kind.__name__

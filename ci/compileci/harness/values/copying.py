@@ -36,7 +36,7 @@ _SHARED = (
     *(kind for kind in (*walking.NUMBERS, *walking.VALUE_TYPES) if kind is not bytearray),
 )
 _COPIED_BY_PYTHON = (bytearray, io.StringIO, io.BytesIO, itertools.count)
-_COPIED_PACKAGES = ("numpy", "PIL", "datetime", "decimal", "fractions")
+_COPIED_PACKAGES = ("numpy", "PIL", "datetime", "decimal", "fractions", "uuid")
 _CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
 
 #: Applied to the data of each tensor that is copied, as to move it or to change its dtype.
@@ -120,6 +120,8 @@ class Copier:
         try:
             new = copy.deepcopy(value, memo)
         except Exception:
+            if is_a(value, types.GeneratorType):  # the first run would use it up
+                raise
             return value
         self.copies |= memo
         return new

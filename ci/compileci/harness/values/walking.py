@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import collections
-import datetime
 import enum
 import functools
 import gc
@@ -16,7 +15,6 @@ import random
 import re
 import sys
 import types
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 from unittest import mock
@@ -32,8 +30,7 @@ _MAX_DEPTH = 100
 NUMBERS = (bool, int, float, complex)
 #: Types whose `repr` says all about a value.
 VALUE_TYPES = (
-    *(bytes, bytearray, range, slice, enum.Enum, pathlib.PurePath, uuid.UUID),
-    *(datetime.date, datetime.time, datetime.timedelta),
+    *(bytes, bytearray, range, slice, enum.Enum, pathlib.PurePath),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
 )
 #: Classes of the standard library whose attributes are the user's data.
@@ -48,8 +45,11 @@ _MUTABLE = (list, dict, set, collections.deque)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 #: The path of a dict of hooks. Their keys count the hooks of a whole process, a compiler's too.
 _HOOKS = re.compile(r"\._\w*_hooks\w*$")
-#: The attributes that dynamo leaves on the objects that it has seen.
-_DYNAMOS_ATTRIBUTE = re.compile(r"_+(?:has_|is_|torch_?)?dynamo_\w+|dynamo_ctx")
+#: The attributes that dynamo leaves on the objects that it has seen, and those in which torch
+#: caches the sizes of a tensor subclass.
+_TORCHS_ATTRIBUTE = re.compile(
+    r"_+(?:has_|is_|torch_?)?dynamo_\w+|dynamo_ctx|_(?:sym_)?(?:sizes|strides)_capsule(?:_len)?"
+)
 
 
 class Node(NamedTuple):
@@ -209,4 +209,4 @@ def _class_attributes(path: str, value: Any) -> Iterator[Node]:
 
 def _is_torchs_bookkeeping(name: str, held: Any) -> bool:
     has_no_hooks = is_a(held, dict) and not dict.__len__(held) and _HOOKS.search(f".{name}")
-    return bool(has_no_hooks or _DYNAMOS_ATTRIBUTE.fullmatch(name))
+    return bool(has_no_hooks or _TORCHS_ATTRIBUTE.fullmatch(name))
