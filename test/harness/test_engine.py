@@ -16,11 +16,12 @@ from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.capture.compiled import judging
 from compileci.harness.capture.compiled.saved_calls import SavedCall
-from compileci.harness.capture.notes import CallNote, Trait
-from compileci.harness.capture.setting import Setting
-from compileci.harness.capture.subjects.index import Index
-from compileci.harness.runners import Activity, runners_of
-from compileci.harness.services.trial import Trial
+from compileci.harness.capture.notes import CallBehaviour, CallNote
+from compileci.harness.capture.setting import PassContext
+from compileci.harness.capture.subjects.index import SubjectIndex
+from compileci.harness.runners import make_runners
+from compileci.harness.runners.dynamo_hooks import CompilerActivity
+from compileci.harness.services.trial import VariationTrial
 from compileci.harness.values.contents import Scope
 from compileci.harness.values.copying import Inputs
 from planting import checker, record_of
@@ -94,11 +95,11 @@ def by_the_fixture(function, call):
 
 
 def by_a_hunt(function, call):
-    [runner] = runners_of(function, "f", EAGER, Activity())
-    trial = Trial(PairedCall(runner, call))
+    [runner] = make_runners(function, "f", EAGER, CompilerActivity())
+    trial = VariationTrial(PairedCall(runner, call))
     with runner.settings(), runner.activity.watching():
         assert trial.is_valid()
-        failure = trial.failure()
+        failure = trial.find_failure()
     assert trial.is_compared
     assert not failure or failure.differences
     return bool(failure)
@@ -113,11 +114,11 @@ def by_the_two_passes(function, call):
 
     own, observation = observed()
     note = CallNote(
-        observation.before, observation.end(function(*own.args)), Trait.NONE, [], None, []
+        observation.before, observation.end(function(*own.args)), CallBehaviour.NONE, [], None, []
     )
     own, observation = observed()
     saved = SavedCall(
-        function, own, observation, note, Setting(Index([], ()), "cpu", 8, None, Scope())
+        function, own, observation, note, PassContext(SubjectIndex([], ()), "cpu", 8, None, Scope())
     )
     actual = observation.end(torch.compile(function, backend="eager")(*own.args))
     return bool(judging.judge(actual, note, saved, Rules()).comparison.found)
@@ -148,7 +149,7 @@ def test_it_passes_when_right_and_fails_when_wrong(name, finds_a_fault):
     ids=["date", "strings", "dtype", "meta", "set"],
 )
 def test_a_value_without_numbers_is_compared_too(right, wrong):
-    [runner] = runners_of(lambda: right, "f", EAGER, Activity())
+    [runner] = make_runners(lambda: right, "f", EAGER, CompilerActivity())
     pair = PairedCall(runner, Call())
     for result, differs in [(right, False), (wrong, True)]:
         run = pair.run(lambda result=result: result, pair.copy())

@@ -14,13 +14,14 @@ from compileci.harness.calls import paired_call
 from compileci.harness.calls.outcome import Part
 from compileci.harness.checks import results
 from compileci.harness.checks.request import CheckRequest
-from compileci.harness.runners import Activity, runners_of
+from compileci.harness.runners import make_runners
 from compileci.harness.runners.base import call_module
+from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.services.hunter import Hunter
-from compileci.harness.services.trial import Trial
+from compileci.harness.services.trial import VariationTrial
 from compileci.harness.standalone import files
-from compileci.harness.standalone.script import Script
+from compileci.harness.standalone.script import ScriptWriter
 from compileci.harness.variations import rounds
 from compileci.harness.variations.changes import given_tensors
 
@@ -38,23 +39,23 @@ class Blend(torch.nn.Module):
         return self.norm(a) * amount + b * steps
 
 
-def job_of(function, *args, **kwargs):
+def request_for(function, *args, **kwargs):
     calls = [Call(*args, **kwargs)]
     return CheckRequest(
         results.VALUES, function, calls, "f", mutates=True, modes=Modes.current("cpu")
     )
 
 
-def variations(job, seed, count):
+def variations(request, seed, count):
     for number in range(count):
-        for form in rounds.forms_of([job], seed, number):
+        for form in rounds.make_forms([request], seed, number):
             yield from rounds.with_other_values(form, seed, number)[:: 1 if number < 1 else 1000]
 
 
 def test_every_family_of_variation_is_reached_and_the_saved_call_is_left_alone():
-    job, seen = job_of(call_module, Blend(), X.clone(), X + 1), set()
-    for variation in variations(job, seed=1, count=150):
-        call = variation.call()
+    request, seen = request_for(call_module, Blend(), X.clone(), X + 1), set()
+    for variation in variations(request, seed=1, count=150):
+        call = variation.make_call()
         a, b = (*given_tensors(call), *given_tensors(call))[:2]
         facts = {
             "nan": a.isnan().any(),
@@ -77,26 +78,26 @@ def test_every_family_of_variation_is_reached_and_the_saved_call_is_left_alone()
         }
         seen |= {name for name, holds in facts.items() if holds}
     assert seen == set(facts)
-    module, a, _ = job.calls[0].args
+    module, a, _ = request.calls[0].args
     assert (module.training, torch.equal(a, X), a.requires_grad) == (True, True, False)
 
 
 def test_a_seed_repeats_its_variations():
     def described(seed):
-        found = variations(job_of(torch.add, X, X + 1), seed, count=8)
-        return [(each.name, str(each.call().args)) for each in found]
+        found = variations(request_for(torch.add, X, X + 1), seed, count=8)
+        return [(each.name, str(each.make_call().args)) for each in found]
 
     assert described(5) == described(5) != described(6)
 
 
 def failure_of(function, *args, times=1):
     torch._dynamo.reset()
-    activity = Activity()
-    [runner] = runners_of(function, "f", EAGER, activity)
-    trial = Trial(paired_call.PairedCall(runner, Call(*args), times=times))
+    activity = CompilerActivity()
+    [runner] = make_runners(function, "f", EAGER, activity)
+    trial = VariationTrial(paired_call.PairedCall(runner, Call(*args), times=times))
     with runner.settings(), activity.watching():
         assert trial.is_valid()
-        return trial.failure(), trial.has_dropped
+        return trial.find_failure(), trial.has_dropped
 
 
 def wrong_if_compiled(right, wrong):
@@ -152,8 +153,10 @@ def test_a_fault_is_kept_and_its_script_fails_only_while_it_lasts(name, tmp_path
 
     failure, _ = failure_of(function, x)
     for subject in (function, right):
-        job = dataclasses.replace(job_of(subject, x), differences=failure.differences)
-        Script(job, EAGER, "cpu", failure.part).written().save(path := tmp_path / "script.py")
+        request = dataclasses.replace(request_for(subject, x), differences=failure.differences)
+        ScriptWriter(request, EAGER, "cpu", failure.part).render().save(
+            path := tmp_path / "script.py"
+        )
         assert fails(path) == (subject is function)
 
 
@@ -181,8 +184,8 @@ class Drifting(Blend):
     ids=["autocast", "export"],
 )
 def test_a_tests_own_module_is_copied_into_its_script_with_its_weights(config, tmp_path):
-    job = job_of(call_module, Drifting().eval(), {"a": X, "b": X})
-    written = Script(job, config, "cpu", Part.RESULT, "dynamic shapes").written()
+    request = request_for(call_module, Drifting().eval(), {"a": X, "b": X})
+    written = ScriptWriter(request, config, "cpu", Part.RESULT, "dynamic shapes").render()
     written.save(path := tmp_path / "script.py")
     assert written.data
     assert fails(path)
@@ -201,16 +204,16 @@ class Counting(torch.nn.Module):
 @pytest.mark.parametrize("times", [1, 3])
 def test_a_fault_of_a_later_call_shows_only_on_the_same_object(times, tmp_path):
     failure, _ = failure_of(call_module, Counting(), X, times=times)
-    Script(job_of(call_module, Counting(), X), EAGER, "cpu", times=times).written().save(
+    ScriptWriter(request_for(call_module, Counting(), X), EAGER, "cpu", times=times).render().save(
         path := tmp_path / "s.py"
     )
     assert bool(failure) == fails(path) == (times > 1)
 
 
 def test_a_failure_of_the_hunter_itself_is_not_taken_for_a_refusal(tmp_path, monkeypatch):
-    files.written(job_of(torch.neg, X), EAGER).save(path := tmp_path / "call.py")
+    files.render(request_for(torch.neg, X), EAGER).save(path := tmp_path / "call.py")
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-    monkeypatch.setattr(Trial, "failure", lambda *_: 1 / 0)
+    monkeypatch.setattr(VariationTrial, "find_failure", lambda *_: 1 / 0)
     monkeypatch.setattr("resource.setrlimit", lambda *_: None)
     wanted = {"subject": "f", "files": [str(path)], "seed": 0, "number": 0}
     result = Hunter(EAGER, "cpu", lambda _: None).hunt(wanted, 60)

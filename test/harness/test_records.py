@@ -61,7 +61,7 @@ def test_a_clipped_message_loses_no_evidence():
     calls = [Call(torch.zeros(5, dtype=torch.uint8), torch.tensor(1)) for _ in range(201)]
     calls[100] = Call(torch.zeros(5, dtype=torch.uint8), torch.tensor(200))
     record = record_of(checker(), lambda x, off: x + off * torch.compiler.is_compiling(), calls)
-    crash = entries.crash_of(Mismatch.of(record))
+    crash = entries.crash_of(Mismatch.from_record(record))
     assert "up to 200" not in crash["message"]
     kept = {call.number: call.differences[0].size.gap for call in crash["mismatch"].calls}
     assert kept == dict.fromkeys(range(1, 9), 1) | {101: 200}

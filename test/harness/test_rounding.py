@@ -9,7 +9,7 @@ from compileci.harness import Call, Mismatch
 from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.runners.base import Runner
-from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.values import closeness
 from planting import checker, record_of
 
@@ -19,7 +19,7 @@ compiling = torch.compiler.is_compiling
 
 def differences(eager, actual, *arguments):
     """Those between a result and eager's, with the reference that a check would use."""
-    pair = PairedCall(Runner(eager, "f", checker().config, Activity()), Call(*arguments))
+    pair = PairedCall(Runner(eager, "f", checker().config, CompilerActivity()), Call(*arguments))
     run = pair.run(lambda *_: actual, pair.copy())
     return pair.compare(run, pair.eager(), [Part.RESULT]).differences()
 

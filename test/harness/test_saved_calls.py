@@ -15,9 +15,9 @@ import torch
 from compileci.harness import Call
 from compileci.harness.calls.observation import Observation
 from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
-from compileci.harness.capture.notes import CallNote, Trait
-from compileci.harness.capture.setting import Setting
-from compileci.harness.capture.subjects.index import Index
+from compileci.harness.capture.notes import CallBehaviour, CallNote
+from compileci.harness.capture.setting import PassContext
+from compileci.harness.capture.subjects.index import SubjectIndex
 from compileci.harness.values.arrays import Store
 from compileci.harness.values.contents import Scope
 
@@ -28,14 +28,14 @@ CALLS = []
 def save():
     """Saves a call whose note is that of a harmless one, as if the eager pass had seen nothing."""
     with tempfile.TemporaryFile() as file:
-        setting = Setting(Index([], ()), "cpu", 8, Store(file.fileno()), Scope())
+        context = PassContext(SubjectIndex([], ()), "cpu", 8, Store(file.fileno()), Scope())
 
-        def saved(function, *args, traits=Trait.NONE):
-            observation = Observation(function, Call(*args), setting.scope)
+        def saved(function, *args, behaviour=CallBehaviour.NONE):
+            observation = Observation(function, Call(*args), context.scope)
             observation.begin()
             outcome = observation.end(args[0] * 2)
-            note = CallNote(observation.before, outcome, traits, [__name__], None, [])
-            return SavedCall(function, Call(*args), observation, note, setting)
+            note = CallNote(observation.before, outcome, behaviour, [__name__], None, [])
+            return SavedCall(function, Call(*args), observation, note, context)
 
         yield saved
 
@@ -86,10 +86,10 @@ def test_it_has_no_effect(save, tmp_path, name, swallows):
         assert not is_untouched()
 
 
-@pytest.mark.parametrize("traits", [Trait.EFFECTS, Trait.CALLS_A_MOCK])
-def test_one_that_had_an_effect_is_not_saved(save, traits):
+@pytest.mark.parametrize("behaviour", [CallBehaviour.EFFECTS, CallBehaviour.CALLS_A_MOCK])
+def test_one_that_had_an_effect_is_not_saved(save, behaviour):
     with pytest.raises(NotSavedError):
-        save(lambda x: x * 2, torch.ones(3), traits=traits)
+        save(lambda x: x * 2, torch.ones(3), behaviour=behaviour)
 
 
 def test_one_that_holds_a_file_is_not_saved(save):

@@ -170,7 +170,7 @@ def test_a_tests_settings_are_undone():
 
 def test_dynamo_cannot_look_through_the_count_of_graph_runs():
     """torch 2.7 unwraps whatever carries this mark, which AOTAutograd's results do."""
-    activity = dynamo_hooks.Activity()
+    activity = dynamo_hooks.CompilerActivity()
     run = activity._counting(lambda *_: torch.compiler.disable(scale))(
         None, torch.fx.symbolic_trace(scale)
     )

@@ -3,10 +3,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compileci.harness.capture.choice import Profile, RecordingBudget, choose
+from compileci.harness.capture.choice import CallProfile, RecordingBudget, choose_calls
 
 CALLS = st.builds(
-    lambda lines, flag, size: Profile(lines | {"def"}, (lines, flag), size),
+    lambda lines, flag, size: CallProfile(lines | {"def"}, (lines, flag), size),
     st.frozensets(st.integers(0, 12), max_size=2),
     st.integers(0, 3),
     st.integers(0, 3),
@@ -23,7 +23,7 @@ def test_every_feature_is_compiled_and_the_budget_bounds_only_the_rest(calls, co
             noted.append((call, place))
         novel |= set() if call.features <= seen else {call}
         seen |= call.features
-    places = choose(noted, compiles)
+    places = choose_calls(noted, compiles)
     chosen = [calls[place] for place in places]
     assert len(set(places)) == len(places)
     assert novel <= set(chosen)

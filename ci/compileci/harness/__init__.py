@@ -20,7 +20,7 @@ from compileci.protocol.config import CompileConfig
 if TYPE_CHECKING:
     from compileci.harness.checks.checker import Checker
 
-#: It does nothing. The copies that users have of the operator suite import it.
+#: A context manager that does nothing. Users' copies of the operator suite import it.
 choosing_tests = nullcontext
 
 __all__ = [

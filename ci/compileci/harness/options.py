@@ -1,4 +1,4 @@
-"""The plugin's options, and the objects that are made from them."""
+"""Declare the plugin's options, and make a `CompileConfig` from them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from compileci.protocol.names import checked_pattern
 
 
 def add_options(parser: pytest.Parser) -> None:
-    """All of them start with `--compileci-`, so that none collides with a project's own."""
+    """Add the options. All start with `--compileci-`, so none collides with a project's own."""
     group = parser.getgroup("compileci")
 
     def add(name: str, text: str, **more: object) -> None:
@@ -36,7 +36,7 @@ def add_options(parser: pytest.Parser) -> None:
         "compile",
         "compare the tests' own calls of these functions with eager",
         "PATTERN",
-        type=_pattern,
+        type=_parse_pattern,
     )
     add("max-compiles", "signatures compiled for one function and test", type=int, default=8)
     add_many("tolerance", "an object of pattern, atol, rtol, reason and dtypes", "JSON")
@@ -47,7 +47,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("probe", "set by `compileci graphs`, `blame` and `repro`")
 
 
-def _pattern(text: str) -> str:
+def _parse_pattern(text: str) -> str:
     try:
         return checked_pattern(text)
     except ValueError as error:
@@ -55,7 +55,7 @@ def _pattern(text: str) -> str:
 
 
 def config_of(config: pytest.Config) -> CompileConfig:
-    """The config that the options ask for."""
+    """Return the config that the options ask for, or raise pytest's UsageError."""
     option = config.option
     given = {axis: getattr(option, f"compileci_{axis.name}") for axis in AXES}
     found = CompileConfig(**{axis.name: value for axis, value in given.items()})

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 if _reason := tools.too_old({"pytest": pytest.__version__, "pluggy": pluggy.__version__}):
     raise pytest.UsageError(_reason)
 
-from compileci.harness.capture.collection import Collection
-from compileci.harness.capture.summary import Summary
+from compileci.harness.capture.collection import CollectionSeeder
+from compileci.harness.capture.summary import CoverageSummary
 from compileci.harness.preloading.plugin import Preloaded
 from compileci.harness.runtime import isolation, seeding
 from compileci.harness.worker import opened_files, other_plugins
@@ -73,6 +73,7 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
 
 
 def _fit_other_plugins(config: pytest.Config, given: argparse.Namespace) -> None:
+    """Change other plugins' options, so that they do not disturb a shard or the eager pass."""
     if getattr(given, "compileci_launch", None):
         other_plugins.fit_to_a_shard(given, config.invocation_params.args)
     if getattr(given, "compileci_eager_pass", None):
@@ -88,7 +89,7 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.option.compileci_compile:
         seeding.begin()  # a conftest may have loaded this plugin
-        config.pluginmanager.register(Collection())
+        config.pluginmanager.register(CollectionSeeder())
     if config.option.compileci_compile or config.option.compileci_launch:
         config.pluginmanager.register(Forks())
     if config.option.compileci_launch:
@@ -99,7 +100,7 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     if config.option.compileci_launch is None:
         if config.option.compileci_compile:
-            config.pluginmanager.register(Summary())
+            config.pluginmanager.register(CoverageSummary())
         return
     # These need pytest-json-report and pytest-xdist, which plain pytest may be without.
     from compileci.harness.worker.coordinator import Coordinator
@@ -115,43 +116,48 @@ def pytest_configure(config: pytest.Config) -> None:
         other_plugins.tell_xdist_less(config)
         config.pluginmanager.register(LastWords(channel.folder.stderr_of(os.getpid())))
         if config.option.compileci_probe:
-            _answer(config, Question(**json.loads(config.option.compileci_probe)))
+            _register_diagnosis(config, Question(**json.loads(config.option.compileci_probe)))
 
 
-def _answer(config: pytest.Config, question: Question) -> None:
+def _register_diagnosis(config: pytest.Config, question: Question) -> None:
+    """Register the plugins that answer a question."""
     if question.canary:
-        from compileci.harness.diagnose.canary import Canary
+        from compileci.harness.diagnose.canary import CanaryPlugin
 
-        config.pluginmanager.register(Canary())
+        config.pluginmanager.register(CanaryPlugin())
     if question != Question(canary=question.canary):
         with isolation.quietly():
-            from compileci.harness.diagnose.plugin import Diagnosis
+            from compileci.harness.diagnose.plugin import DiagnosisPlugin
 
-            config.pluginmanager.register(Diagnosis(config, question))
+            config.pluginmanager.register(DiagnosisPlugin(config, question))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None]:
+    """Deselect the tests that need what the cell lacks, and prepare for the others."""
     yield
-    has = options.config_of(config).abilities
+    abilities = options.config_of(config).abilities
     if config.option.compileci_device != "cpu":
-        has.add("accelerator")
-    unfit = {item: None for item in items if not _needs(item) <= has}
+        abilities.add("accelerator")
+    unfit = {item: None for item in items if not _needs_of(item) <= abilities}
     config.stash[stash_keys.UNFIT] = [item.nodeid for item in unfit]
     if unfit:
         config.hook.pytest_deselected(items=list(unfit))
         items[:] = [item for item in items if item not in unfit]
     if config.option.compileci_compile and items:
         with isolation.quietly():
-            _watch(config)
+            _register_pass(config)
     if items and not config.option.compileci_eager_pass:
         _refuse_unknown_values(config)
 
 
 def _refuse_unknown_values(config: pytest.Config) -> None:
-    """After the collection, by when the project has registered its backends."""
+    """Raise UsageError if the build lacks the config's backend, mode, options or entry point.
+
+    This runs after the collection, by when the project has registered its backends.
+    """
     chosen = options.config_of(config)
     is_usual = chosen.backend in BACKENDS and not chosen.traits.entry_point
     if is_usual and not (chosen.autocast or chosen.mode or chosen.backend_options):
@@ -163,15 +169,19 @@ def _refuse_unknown_values(config: pytest.Config) -> None:
             raise pytest.UsageError(reason)
 
 
-def _needs(item: pytest.Item) -> set[str]:
+def _needs_of(item: pytest.Item) -> set[str]:
+    """Return the words of a test's `compileci_needs` markers."""
     words = {word for mark in item.iter_markers("compileci_needs") for word in mark.args}
     if unknown := words.difference(NEEDS):
         raise pytest.UsageError(f"{item.nodeid} needs {unknown}; choose from {', '.join(NEEDS)}")
     return words
 
 
-def _watch(config: pytest.Config) -> None:
-    """After the collection, so that the project's conftest has set up its imports."""
+def _register_pass(config: pytest.Config) -> None:
+    """Find the subjects, and register the plugin of this process's pass.
+
+    This runs after the collection, so that the project's conftest has set up its imports.
+    """
     from compileci.harness.capture.compiled.plugin import CompiledPass
     from compileci.harness.capture.eager.plugin import EagerPass
     from compileci.harness.capture.subjects import patterns
@@ -181,15 +191,15 @@ def _watch(config: pytest.Config) -> None:
     except patterns.PatternError as error:
         raise pytest.UsageError(str(error)) from None
     config.stash[stash_keys.MATCHES] = matches
-    kind = EagerPass if config.option.compileci_eager_pass else CompiledPass
-    config.pluginmanager.register(kind(config, matches))
+    plugin_class = EagerPass if config.option.compileci_eager_pass else CompiledPass
+    config.pluginmanager.register(plugin_class(config, matches))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
     call: pytest.CallInfo[None],
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """A compiler's error does not say which call it came from."""
+    """Add the call to the report of a compiler's error, which does not name it."""
     report = yield
     origin = origins.of(call.excinfo.value if call.excinfo else None)
     if "arguments" in origin and (add_section := getattr(report.longrepr, "addsection", None)):
@@ -202,6 +212,6 @@ def compile_check(request: pytest.FixtureRequest) -> Checker:
     """Check a function under the cell's config: `compile_check(f, [Call(x), Call(y)])`."""
     paused = functools.partial(other_plugins.timeout_paused, request.node)
     with paused(), isolation.quietly():  # the first use imports the compiler
-        checker = per_test.checker(request.node)
+        checker = per_test.get_checker(request.node)
     checker.compiling = paused
     return checker

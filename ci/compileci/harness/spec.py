@@ -1,4 +1,4 @@
-"""What a test tells a check, and what a check raises."""
+"""Define what a test passes to a check, and the errors that a check raises."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ NEEDS = (*KINDS, *_FAMILIES, "fuser", "gradients", "second_order", "accelerator"
 class Call:
     """The arguments of one call."""
 
-    #: What eager is expected to raise, if `raising` has made this call.
+    #: The error that eager is expected to raise, if `raising` has made this call.
     raises: type[Exception] | None = None
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
@@ -25,7 +25,7 @@ class Call:
         self.kwargs = kwargs
 
     def raising(self, error: type[Exception] = Exception) -> Call:
-        """The same call, expected to raise: this type in eager, and any error when compiled."""
+        """Return the same call, expected to raise this type in eager and any error compiled."""
         if not (isinstance(error, type) and issubclass(error, Exception)):
             raise TypeError(f"raising() takes a class of exception, not {error!r}")
         call = Call(*self.args, **self.kwargs)
@@ -33,7 +33,7 @@ class Call:
         return call
 
     def with_arguments(self, /, *args: Any, **kwargs: Any) -> Call:
-        """A call with other arguments, of which the same is expected."""
+        """Return a call with other arguments, which is expected to raise if this one is."""
         call = Call(*args, **kwargs)
         call.raises = self.raises
         return call
@@ -41,7 +41,7 @@ class Call:
 
 @dataclass(frozen=True, kw_only=True)
 class Tolerance:
-    """Each element must satisfy `|compiled - eager| <= atol + rtol * |eager|`."""
+    """A limit on rounding: each element must have `|compiled - eager| <= atol + rtol * |eager|`."""
 
     reason: str
     atol: float = 0.0
@@ -65,12 +65,12 @@ class GraphBudget:
 class Mismatch(AssertionError):
     """A compiled call disagreed with the eager one."""
 
-    #: What the report keeps. The message says the same to a reader of pytest's output.
+    #: The record that the report keeps. The message says the same to a reader of pytest's output.
     record: MismatchRecord | None = None
 
     @classmethod
-    def of(cls, record: MismatchRecord) -> Mismatch:
-        """The error for a subject's differing calls."""
+    def from_record(cls, record: MismatchRecord) -> Mismatch:
+        """Make the error for a subject's differing calls."""
         error = cls(sentences.of_mismatch(record))
         error.record = record
         return error

@@ -1,4 +1,4 @@
-"""What the plugins leave on a test, or on pytest's config, for each other."""
+"""The keys under which the plugins leave things for each other, on a test or on pytest's config."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from compileci.protocol.keys import Mode
 from compileci.protocol.requests import Answer
 
 if TYPE_CHECKING:  # these import torch
-    from compileci.harness.capture.subjects.patterns import Matches
+    from compileci.harness.capture.subjects.patterns import PatternMatches
     from compileci.harness.checks.checker import Checker
-    from compileci.harness.runners.dynamo_hooks import Activity
-    from compileci.harness.standalone.saving import Saver
+    from compileci.harness.runners.dynamo_hooks import CompilerActivity
+    from compileci.harness.standalone.saving import CallSaver
 
 #: On a test: its `Checker`, if it has needed one.
 CHECKER: pytest.StashKey[Checker] = pytest.StashKey()
@@ -27,12 +27,12 @@ UNWATCHED: pytest.StashKey[bool] = pytest.StashKey()
 #: On a test: what a command such as `graphs` or `repro` has asked for.
 ANSWER: pytest.StashKey[Answer] = pytest.StashKey()
 #: On the config: what the `compile` patterns match, if there are any.
-MATCHES: pytest.StashKey[Matches] = pytest.StashKey()
-#: On the config: it is told again and again how many tests the eager pass has run.
+MATCHES: pytest.StashKey[PatternMatches] = pytest.StashKey()
+#: On the config: a callback that is told, again and again, how many tests the eager pass has run.
 EAGER_PROGRESS: pytest.StashKey[Callable[[int], None]] = pytest.StashKey()
 #: On the config: the tests that need something which the cell does not have.
 UNFIT: pytest.StashKey[list[str]] = pytest.StashKey()
 #: On the config: the graphs that this process has made and run.
-ACTIVITY: pytest.StashKey[Activity] = pytest.StashKey()
-#: On the config: it is there if calls are to be written to disk, and not compiled.
-SAVER: pytest.StashKey[Saver] = pytest.StashKey()
+ACTIVITY: pytest.StashKey[CompilerActivity] = pytest.StashKey()
+#: On the config: the saver, if calls are to be written to disk and not compiled.
+SAVER: pytest.StashKey[CallSaver] = pytest.StashKey()

@@ -1,4 +1,4 @@
-"""A config is a way to run a function. Its kinds and axes are declared here, and only here.
+"""Declare the kinds and axes of a config, which is a way to run a function.
 
 Cell names, the keys of matrix.yaml, selectors, pytest's options, nox's tags and the similarity of
 cells all follow from `KINDS` and `AXES`. A new axis needs a field of `CompileConfig`, code in its
@@ -15,7 +15,7 @@ from typing import Any
 
 #: The `dynamic` argument of torch.compile for each shapes setting.
 SHAPES: dict[str, bool | None] = {"static": False, "auto": None, "dynamic": True}
-#: Of the backends that torch has, those that only hand their graphs to eager.
+#: The backends of torch that only hand their graphs to eager.
 PLAIN_BACKENDS = ("eager", "aot_eager")
 BACKENDS = (*PLAIN_BACKENDS, "inductor")
 
@@ -28,49 +28,51 @@ class Kind:
     kind's name.
     """
 
-    #: What users know it as, and what session lists add to that.
+    #: The name that users know the kind by, and what session lists add to that.
     title: str
     detail: str = ""
-    #: Each as `module:Class`, below `harness/runners`. A function must agree with eager under all.
+    #: The runners as `module:Class`, below `harness/runners`. All must agree with eager.
     runners: tuple[str, ...]
-    #: The torch versions that have it, and why no other does.
+    #: The torch versions that have this kind, and why no other does.
     requires: str = ""
     why: str = ""
-    #: The dotted name of a function of torch that it needs, and that some builds lack.
+    #: The dotted name of a function of torch that the kind needs, and that some builds lack.
     entry_point: str = ""
-    #: A word for the marker `compileci_needs` that it shares with other kinds.
+    #: A word for the marker `compileci_needs` that the kind shares with others.
     family: str = ""
     #: Whether dynamo traces the function as it runs. Only then are there graph breaks and
     #: recompiles, and only then does the compiled function change Python objects as eager does.
     uses_dynamo: bool = False
-    #: Whether it can compile a method other than a module's `forward`.
+    #: Whether a method other than a module's `forward` can be compiled.
     takes_methods: bool = True
-    #: Whether its calls are made without gradients.
+    #: Whether calls are made without gradients.
     is_for_inference: bool = False
-    #: Whether it needs a C++ compiler.
+    #: Whether the kind needs a C++ compiler.
     builds_binaries: bool = False
-    #: Set if each call takes seconds to compile: the kind that the self-test tries in its place.
+    #: The kind that the self-test tries in place of this one, if each call takes seconds to
+    #: compile.
     quicker_kind: str = ""
-    #: What `compileci blame` calls its last stage, if not by its title, and the stages before
-    #: that, each with the runners that stop after it.
+    #: What `compileci blame` calls the last stage, if not by the title, and the stages before that,
+    #: each with the runners that stop after it.
     last_layer: str = ""
     earlier_layers: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
 
 _EXPORTED, _DYNAMIC, _DECOMPOSED = (
-    f"export:{runner}" for runner in ("Exported", "DynamicallyExported", "Decomposed")
+    f"export:{runner}"
+    for runner in ("ExportRunner", "DynamicExportRunner", "DecomposedExportRunner")
 )
 
 #: To add a kind, write its runner in `harness/runners`, and give it an entry here.
 KINDS = {
     "compile": Kind(
         title="torch.compile",
-        runners=("compile:Compiled",),
+        runners=("compile:CompileRunner",),
         uses_dynamo=True,
     ),
     "script": Kind(
         title="torch.jit.script",
-        runners=("torchscript:Scripted",),
+        runners=("torchscript:JitScriptRunner",),
         requires="<2.16",
         why="torch 2.16 has removed torch.jit.script",
         family="torchscript",
@@ -79,7 +81,7 @@ KINDS = {
     ),
     "trace": Kind(
         title="torch.jit.trace",
-        runners=("torchscript:Traced",),
+        runners=("torchscript:JitTraceRunner",),
         requires="<2.16",
         why="torch 2.16 has removed torch.jit.trace",
         family="torchscript",
@@ -95,7 +97,7 @@ KINDS = {
     "aoti": Kind(
         title="AOTInductor",
         detail="static shapes",
-        runners=("export:Packaged",),
+        runners=("export:AotiRunner",),
         entry_point="torch._inductor.aoti_compile_and_package",
         is_for_inference=True,
         builds_binaries=True,
@@ -115,53 +117,59 @@ class Axis:
 
     name: str = ""
     default: Any
-    #: For the schema of matrix.yaml and for pytest's help.
+    #: The help text, in the schema of matrix.yaml and in pytest's options.
     doc: str
     choices: tuple[str, ...] = ()
-    #: The kinds of config that it means something for.
+    #: The kinds of config that the axis applies to.
     kinds: tuple[str, ...] = tuple(KINDS)
     #: How much another value changes a test's time, roughly. Cells borrow timings by this.
     weight: int
-    #: Its part of a name and of a description. A flag has one only when it is not at its default.
+    #: The axis's part of a name and of a description. A flag has one only when it is not at its
+    #: default.
     word: str = "{}"
     phrase: str = ""
-    #: Whether a block of matrix.yaml must list it.
+    #: Whether a block of matrix.yaml must list the axis.
     required: bool = False
-    #: Whether it also takes other words than the choices. Only the build can tell if they exist.
+    #: Whether other words than the choices are allowed. Only the build can tell if they exist.
     open_ended: bool = False
-    #: Whether a config that sets it needs a name of its own. It is unset by default.
+    #: Whether a config that sets the axis needs a name of its own. Such an axis is unset by
+    #: default.
     needs_a_name: bool = False
 
     @property
     def is_flag(self) -> bool:
-        """Whether its values are true and false."""
+        """Return whether the values are true and false."""
         return not self.choices
 
     @property
     def option(self) -> str:
-        """Its option of pytest. A flag's option turns it away from its default."""
+        """Return the axis's option of pytest. A flag's option turns it away from its default."""
         return f"--compileci-{self.word if self.is_flag else self.name}"
 
-    def shows(self, config: CompileConfig) -> bool:
-        """Whether a config's description mentions it."""
+    def is_shown_for(self, config: CompileConfig) -> bool:
+        """Return whether a config's description mentions this axis."""
         at_default = getattr(config, self.name) == self.default
         return config.kind in self.kinds and not (
             at_default and (self.is_flag or self.needs_a_name)
         )
 
     def word_for(self, config: CompileConfig) -> str:
-        """Its part of a config's name, if it has one."""
-        return self.word.format(getattr(config, self.name)) if self.shows(config) else ""
+        """Return the axis's part of a config's name, which may be empty."""
+        return self.word.format(getattr(config, self.name)) if self.is_shown_for(config) else ""
 
 
 def _axis(default: Any, **declaration: Any) -> Any:
+    """Return a dataclass field that carries an `Axis`."""
     axis = Axis(default=default, **declaration)
     return dataclasses.field(default=default, metadata={"axis": axis})
 
 
 @dataclass(frozen=True, kw_only=True)
 class CompileConfig:
-    """How a cell runs a function. A name has the kind, then the other axes in this order."""
+    """The way in which a cell runs a function.
+
+    A config's name has its kind, and then the other axes in the order of these fields.
+    """
 
     backend: Any = _axis(  # noqa: RUF009 - it makes a field
         "inductor",
@@ -224,41 +232,41 @@ class CompileConfig:
     )
     #: The `options` of torch.compile, as a JSON object with sorted keys.
     backend_options: str = ""
-    #: For a config with a name of its own, the words that follow `compile` in it.
+    #: The words that follow `compile` in the config's own name, if it has one.
     own_name: tuple[str, ...] = ()
 
     @classmethod
     def named(cls, name: str) -> CompileConfig:
-        """The config that a user has typed, such as `compile-eager-static` or `export`."""
+        """Parse a name that a user has typed, such as `compile-eager-static` or `export`."""
         for kind in KINDS:
-            axes = _spelt_axes(kind)
-            if found := re.fullmatch(kind + "".join(map(_pattern, axes)), name):
-                values = map(_typed_value, axes, found.groups())
+            axes = _axes_in_name(kind)
+            if found := re.fullmatch(kind + "".join(map(_name_pattern, axes)), name):
+                values = map(_parse_value, axes, found.groups())
                 return cls(kind=kind, **{a.name: v for a, v in zip(axes, values, strict=True)})
-        *others, last = (kind + "".join(map(_usage, _spelt_axes(kind))) for kind in KINDS)
+        *others, last = (kind + "".join(map(_name_usage, _axes_in_name(kind))) for kind in KINDS)
         raise ValueError(f"'{name}' is not {', '.join(others)} or {last}")
 
     @property
     def traits(self) -> Kind:
-        """The record of its kind. Ask this what a config can do, and never the kind's name."""
+        """Return the record of the kind. Ask this what a config can do, never the kind's name."""
         return KINDS[self.kind]
 
     @property
     def words(self) -> list[str]:
-        """The parts of its name."""
+        """Return the parts of the name."""
         spelt = (axis.word_for(self) for axis in axes_of(self.kind))
         return [self.kind, *(self.own_name or filter(None, spelt))]
 
     @property
     def name(self) -> str:
-        """What the names of its cells start with."""
+        """Return the name, which the names of the config's cells start with."""
         return "-".join(self.words)
 
     @property
     def description(self) -> str:
-        """For session lists."""
+        """Return a few words about the config, for session lists."""
         phrases = [
-            axis.phrase.format(getattr(self, axis.name)) for axis in AXES if axis.shows(self)
+            axis.phrase.format(getattr(self, axis.name)) for axis in AXES if axis.is_shown_for(self)
         ]
         phrases += [f"{key}={value}" for key, value in self.options_of_backend.items()]
         title = "" if self.kind == _DEFAULT_KIND else self.traits.title
@@ -266,15 +274,15 @@ class CompileConfig:
 
     @property
     def values(self) -> dict[str, Any]:
-        """Every axis with its value. A choice that means nothing for this kind is empty."""
+        """Return every axis with its value. A choice that does not apply to this kind is empty."""
         return {
-            axis.name: getattr(self, axis.name) if axis.is_flag or axis.shows(self) else ""
+            axis.name: getattr(self, axis.name) if axis.is_flag or axis.is_shown_for(self) else ""
             for axis in AXES
         } | {"options": self.backend_options}
 
     @property
     def options(self) -> list[str]:
-        """The options of pytest that ask for it."""
+        """Return the options of pytest that select this config."""
         changed = (axis for axis in AXES if getattr(self, axis.name) != axis.default)
         return [
             axis.option if axis.is_flag else f"{axis.option}={getattr(self, axis.name)}"
@@ -283,38 +291,38 @@ class CompileConfig:
 
     @property
     def options_of_backend(self) -> dict[str, Any]:
-        """What torch.compile is given as `options`."""
+        """Return what torch.compile is given as `options`."""
         return dict(json.loads(self.backend_options or "{}"))
 
     def with_backend_options(self, options: dict[str, Any]) -> CompileConfig:
-        """The same config with these in place of its own."""
+        """Return the same config with other `options` for torch.compile."""
         text = json.dumps(options, sort_keys=True) if options else ""
         return dataclasses.replace(self, backend_options=text)
 
     @property
     def is_for_inference(self) -> bool:
-        """Whether its calls are made without gradients. Inductor freezes nothing with them on."""
+        """Return whether calls are made without gradients, as inductor needs for freezing."""
         return self.traits.is_for_inference or bool(self.options_of_backend.get("freezing"))
 
     @property
     def has_own_modes(self) -> bool:
-        """Whether it puts autocast or another grad mode around each call."""
+        """Return whether autocast or another grad mode is put around each call."""
         return bool(self.autocast or self.is_for_inference)
 
     @property
     def runs_in_place(self) -> bool:
-        """Whether an existing test can be handed what its call gives under this config."""
+        """Return whether an existing test can be handed what its call gives under this config."""
         return self.traits.uses_dynamo and not self.has_own_modes
 
     @property
     def builds_binaries(self) -> bool:
-        """Whether it needs a C++ compiler."""
+        """Return whether the config needs a C++ compiler."""
         uses_inductor = self.traits.uses_dynamo and self.backend == "inductor"
         return uses_inductor or self.traits.builds_binaries
 
     @property
     def abilities(self) -> set[str]:
-        """The words of the marker `compileci_needs` that hold for this config."""
+        """Return the words of the marker `compileci_needs` that hold for this config."""
         found = {self.kind, self.traits.family or self.kind}
         if self.fuser and self.kind in _WITH_A_FUSER:
             found |= {"fuser"}
@@ -338,27 +346,28 @@ UNSPELT = (*(axis.name for axis in AXES if axis.needs_a_name), "options")
 
 
 def axes_of(kind: str) -> list[Axis]:
-    """The axes that tell apart the configs of one kind."""
+    """Return the axes that tell apart the configs of one kind."""
     return [axis for axis in AXES if axis.name != "kind" and kind in axis.kinds]
 
 
-def _spelt_axes(kind: str) -> list[Axis]:
+def _axes_in_name(kind: str) -> list[Axis]:
     return [axis for axis in axes_of(kind) if not axis.needs_a_name]
 
 
-def _pattern(axis: Axis) -> str:
+def _name_pattern(axis: Axis) -> str:
+    """Return a regular expression, with one group, for an axis's part of a name."""
     if axis.is_flag:
         return f"(-{axis.word})?"
     return r"-(\w+)" if axis.open_ended else f"-({'|'.join(axis.choices)})"
 
 
-def _typed_value(axis: Axis, typed: str | None) -> Any:
+def _parse_value(axis: Axis, typed: str | None) -> Any:
     if not axis.is_flag:
         return typed
     return not axis.default if typed else axis.default
 
 
-def _usage(axis: Axis) -> str:
+def _name_usage(axis: Axis) -> str:
     if axis.is_flag:
         return f"[-{axis.word}]"
     return f"-{axis.name.upper()}" if axis.open_ended else f"-{'|'.join(axis.choices)}"

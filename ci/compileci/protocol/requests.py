@@ -1,4 +1,4 @@
-"""What `graphs`, `bisect`, `blame` and their like ask about tests, and the harness's answers."""
+"""The questions that `graphs`, `blame` and their like ask about a test, and the answers."""
 
 from __future__ import annotations
 
@@ -8,28 +8,28 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
-    """How to run a test differently, and what to find out about it."""
+    """A request to run a test differently, or to find something out about it."""
 
     #: Arguments that replace those of every torch.compile. A backend of None turns it off.
     compile: dict[str, Any] = field(default_factory=dict)
-    #: Values by dotted name below `torch`.
+    #: Settings of torch to change, by their dotted name below `torch`.
     settings: dict[str, Any] = field(default_factory=dict)
     #: False turns TorchScript's fuser off.
     fuser: bool = True
     #: Whether to answer with `CapturedGraphs`.
     graphs: bool = False
-    #: The seconds to spend on making a `Reproducer` small. None asks for no script.
+    #: The seconds to spend on making a `Reproducer` small, or None for no script.
     reproduce: float | None = None
     #: Whether to try, after a failure, if the build can compile anything.
     canary: bool = False
-    #: With `reproduce`: the top of the user's checkout, and the build's Python without the project.
+    #: The top of the user's checkout, and the build's Python without the project, for `reproduce`.
     checkout: str = ""
     build_python: str = ""
     #: Runners that replace the cell's own, named as in `Kind.runners`.
     runners: list[str] = field(default_factory=list)
     #: Whether to write the saved calls to disk, and compile nothing.
     save_calls: bool = False
-    #: Where those go, or the data of a reproducer.
+    #: The folder for saved calls, or for the data of a reproducer.
     folder: str = ""
 
 
@@ -52,7 +52,7 @@ class CapturedGraphs:
 
 @dataclass(frozen=True)
 class ScriptRun:
-    """How a script ended."""
+    """The way in which a script has ended."""
 
     failed: bool
     stderr: str
@@ -69,18 +69,18 @@ class Reproducer:
     data: str = ""
     failed: bool = False
     stderr: str = ""
-    #: Before and after reducing.
+    #: The numbers of calls and of tensor elements, before and after reducing.
     calls: tuple[int, int] = (0, 0)
     elements: tuple[int, int] = (0, 0)
     #: The packages that the script took from the user's checkout.
     from_checkout: list[str] = field(default_factory=list)
-    #: If there are any, what it printed on the build alone. None if that is not to be had.
+    #: The script's run on the build alone, if it took any such packages and can run without them.
     without_checkout: ScriptRun | None = None
 
 
 @dataclass(kw_only=True)
 class Answer:
-    """The parts that the `Question` asked for."""
+    """The harness's reply to a `Question`, with the parts that were asked for."""
 
     graphs: CapturedGraphs = field(default_factory=CapturedGraphs)
     reproducer: Reproducer | None = None

@@ -1,1 +1,1 @@
-"""A project's existing tests: find the subjects, note their eager calls, then compile those."""
+"""Check a project's existing tests: find the subjects, note their eager calls, compile those."""

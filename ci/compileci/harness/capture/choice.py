@@ -1,4 +1,4 @@
-"""Which calls of a test group are compiled.
+"""Choose which calls of a test group are compiled.
 
 A call is always compiled if it brings its subject a new feature: a line of the project that it
 runs, or the dtypes, ranks, layouts and modes that it is made with. `max_compiles` bounds the rest.
@@ -14,13 +14,13 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Profile(NamedTuple):
-    """What tells a call from the others of its subject."""
+class CallProfile(NamedTuple):
+    """The properties that tell a call from the other calls of its subject."""
 
     features: frozenset[Hashable]
     #: Calls of one kind have the same features, flags and strings.
     kind: Hashable
-    #: Those with one signature also have the same sizes and numbers, and share a graph.
+    #: Calls with one signature also have the same sizes and numbers, and share a graph.
     signature: Hashable
 
 
@@ -31,32 +31,32 @@ class RecordingBudget:
         self._compiles = compiles
         self._features: set[Hashable] = set()
         self._seen: dict[Hashable, Counter[Hashable]] = {}
-        #: How many more kinds, and how many more signatures of a known kind, have room.
-        self._kinds = self._signatures = compiles
+        #: How many more kinds, and how many more signatures of a known kind, may be recorded.
+        self._kinds_left = self._signatures_left = compiles
 
-    def admits(self, call: Profile) -> bool:
+    def admits(self, call: CallProfile) -> bool:
         """Return whether a call should be recorded."""
         if not call.features <= self._features:
             return True
         alike = self._seen.get(call.kind)
         if not alike:
-            return self._kinds > 0
+            return self._kinds_left > 0
         if call.signature not in alike:
-            return self._signatures > 0
+            return self._signatures_left > 0
         calls = sum(each.total() for each in self._seen.values())
         return alike[call.signature] < 2 or calls < self._compiles
 
-    def add(self, call: Profile) -> None:
+    def add(self, call: CallProfile) -> None:
         """Count a call that has been recorded."""
         alike = self._seen.setdefault(call.kind, Counter())
         if call.features <= self._features:
-            self._kinds -= not alike
-            self._signatures -= bool(alike) and call.signature not in alike
+            self._kinds_left -= not alike
+            self._signatures_left -= bool(alike) and call.signature not in alike
         self._features |= call.features
         alike[call.signature] += 1
 
 
-def choose(calls: Iterable[tuple[Profile, T]], compiles: int) -> list[T]:
+def choose_calls(calls: Iterable[tuple[CallProfile, T]], compiles: int) -> list[T]:
     """Choose each call with a new feature, then other kinds, other signatures and repeats.
 
     A repeat costs no compile. Each signature gets one, and more while there are fewer calls
@@ -70,20 +70,24 @@ def choose(calls: Iterable[tuple[Profile, T]], compiles: int) -> list[T]:
             features |= profile.features
             novel.add((profile.kind, profile.signature))
         kinds[profile.kind][profile.signature].append(call)
-    keys = _in_turn([(kind, each) for each in alike] for kind, alike in kinds.items())
+    keys = _interleave([(kind, each) for each in alike] for kind, alike in kinds.items())
     chosen = novel.union([key for key in keys if key not in novel][:compiles])
     signatures = [kinds[kind][each] for kind, each in keys if (kind, each) in chosen]
     twice = sum(len(same[:2]) for same in signatures)
-    return _in_turn(signatures)[: max(twice, compiles)]
+    return _interleave(signatures)[: max(twice, compiles)]
 
 
-def _in_turn(lists: Iterable[list[T]]) -> list[T]:
-    """The first of each, then the second of each, and so on."""
+def _interleave(lists: Iterable[list[T]]) -> list[T]:
+    """Return the first item of each list, then the second of each, and so on."""
     return [item for row in itertools.zip_longest(*lists) for item in row if item is not None]
 
 
-def repeated(series: Iterable[tuple[Hashable, list[T]]], repeats: int) -> list[list[T]]:
-    """Given each call with its repeats in one test: for each such call, the first longest run."""
+def choose_repeats(series: Iterable[tuple[Hashable, list[T]]], repeats: int) -> list[list[T]]:
+    """Return the longest run of repeats of each call, cut off after `repeats` of them.
+
+    `series` pairs a call's digest with one run: the call and its repeats in one test. Of equally
+    long runs the first wins, and a call that is never repeated is left out.
+    """
     found: dict[Hashable, list[T]] = {}
     for call, run in series:
         if len(run[: 1 + repeats]) > len(found.get(call, run[:1])):

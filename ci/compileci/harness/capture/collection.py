@@ -7,9 +7,8 @@ import pytest
 from compileci.harness.runtime.seeding import seed
 
 
-class Collection:
-    """A plugin: what a test file draws as it is imported does not depend on the files before."""
+class CollectionSeeder:
+    """A plugin that makes what a test file draws on import independent of the files before it."""
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        """Before each file and class."""
         seed(collector.nodeid)

@@ -17,7 +17,7 @@ from compileci.harness.values.walking import NUMBERS
 def hand_over(
     contents: Contents, actual: Outcome, expected: Outcome, store: Store, kept: Collection[str]
 ) -> None:
-    """Write into the call's own result and arguments. The paths in `kept` stay as they are."""
+    """Write eager's values into the call's own result and arguments, except at the paths `kept`."""
     for path in contents.leaves.keys() - kept:
         got, want = actual.values[path], expected.values.get(path)
         if is_same(got, want):
@@ -25,7 +25,7 @@ def hand_over(
         if isinstance(got, Array) and isinstance(want, Array):
             values = want.values(store) if got.shape == want.shape else None
             if values is not None and (got.is_tensor or got.shape):
-                write(got.source, values)
+                overwrite(got.source, values)
             elif values is not None:  # NumPy's scalars cannot be written to
                 scalar = got.source.dtype.type(values.item())
                 is_array = got.type_name == "ndarray"
@@ -37,8 +37,8 @@ def hand_over(
                 contents.nodes[path].holder.grad = None
 
 
-def write(target: Any, values: torch.Tensor) -> None:
-    """Autograd does not notice, so the test can still run its backward."""
+def overwrite(target: Any, values: torch.Tensor) -> None:
+    """Copy values into a tensor or an array, unseen by autograd, so backward can still run."""
     if not is_a(target, torch.Tensor):
         if target.flags.writeable:
             target[...] = values.numpy()

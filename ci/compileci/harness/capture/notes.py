@@ -1,4 +1,4 @@
-"""What the eager pass tells the compiled pass. It never leaves the machine."""
+"""The records that the eager pass gives to the compiled pass. None leaves the machine."""
 
 from __future__ import annotations
 
@@ -12,29 +12,30 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compileci.harness.calls.outcome import Outcome, Values
-from compileci.harness.capture.choice import Profile
+from compileci.harness.capture.choice import CallProfile
 from compileci.harness.runtime.randomness import States
 from compileci.harness.values.arrays import Array, Span
 
 
-class Trait(enum.Flag):
-    """What a call was seen to do, beside computing."""
+class CallBehaviour(enum.Flag):
+    """The things that a call was seen to do, besides computing."""
 
     NONE = 0
-    #: It wrote, deleted, connected or started a process.
+    #: The call wrote, deleted, connected or started a process.
     EFFECTS = enum.auto()
     CALLS_A_MOCK = enum.auto()
-    #: It asked for the time, a process id or a unique name.
+    #: The call asked for the time, a process id or a unique name.
     READS_A_CLOCK = enum.auto()
-    #: It drew from one of Python's generators; and from one that no seed governs.
+    #: The call drew from one of Python's generators.
     DRAWS = enum.auto()
+    #: The call drew from a generator that no seed governs.
     UNSEEDED = enum.auto()
-    #: It added to what a module keeps, as the first call to need a cached value does.
+    #: The call added to what a module keeps, as the first one to need a cached value does.
     WARMS_UP = enum.auto()
 
 
 class ShownWarning(NamedTuple):
-    """The test may expect it."""
+    """A warning of an eager call. The compiled pass repeats it, as the test may expect it."""
 
     text: str
     module: str
@@ -45,59 +46,64 @@ class ShownWarning(NamedTuple):
 
 @dataclass
 class CallNote:
-    """One outermost call of a subject."""
+    """The eager pass's record of one outermost call of a subject."""
 
-    #: Its arguments. Of their tensors, only the digests.
+    #: The arguments before the call. Of tensors, only the digests are kept.
     before: Values
     outcome: Outcome
-    traits: Trait
-    #: The modules outside torch and Python whose code it ran.
+    behaviour: CallBehaviour
+    #: The modules outside torch and Python whose code the call ran.
     modules: list[str]
-    #: The generators' states before and after, if it drew from any.
+    #: The generators' states before and after, if the call drew from any.
     drawn: tuple[States, States] | None
     warnings: list[ShownWarning]
 
 
-class Pool(NamedTuple):
-    """Calls that share a budget. Those that raise or have no tensor must crowd out no others."""
+class BudgetKey(NamedTuple):
+    """The key of the calls that share a budget.
+
+    Calls that raise or have no tensor get their own, so that they crowd out no others.
+    """
 
     subject: str
     raised: bool
     has_a_tensor: bool
 
 
-class Candidate(NamedTuple):
+class CandidateCall(NamedTuple):
     """A call that has been noted, and so can be chosen."""
 
-    pool: Pool
-    #: Among the outermost calls of its subject in its test, from 1.
+    budget_key: BudgetKey
+    #: The call's place among the outermost calls of its subject in its test, from 1.
     number: int
-    profile: Profile
+    profile: CallProfile
     requires_grad: bool
-    #: Of its `CallNote`.
+    #: Where the call's `CallNote` is in the store.
     span: Span
-    #: It has the same number as the calls that it repeats on the same `self`. 0 if it has raised.
+    #: A number that the call shares with its repeats on the same `self`. 0 if it has raised.
     series: int = 0
-    #: A digest of all that its repeats have in common.
+    #: A digest of all that the call has in common with its repeats.
     call: bytes = b""
 
     @property
     def subject(self) -> str:
-        """Its name."""
-        return self.pool.subject
+        return self.budget_key.subject
 
 
 class BackwardNote(NamedTuple):
-    """One of the test's own backwards."""
+    """The eager pass's record of a backward that the test runs itself."""
 
-    #: A digest of the tensors that it was given.
+    #: A digest of the tensors that the backward was given.
     given: bytes
-    #: Each with what tells its tensor from others.
+    #: The gradients, each after a key that identifies its tensor.
     gradients: list[tuple[object, Array]]
 
 
-def fingerprint(error: BaseException, test_file: Path) -> object:
-    """Tells a test's own error again in the other pass, where its message may differ."""
+def error_fingerprint(error: BaseException, test_file: Path) -> object:
+    """Return an error's type and its line in the test file.
+
+    These identify the error in the other pass, where its message may differ.
+    """
     frames = traceback.walk_tb(error.__traceback__)
     lines = (line for frame, line in frames if frame.f_code.co_filename == str(test_file))
     return type(error).__name__, next(lines, None)
@@ -105,43 +111,44 @@ def fingerprint(error: BaseException, test_file: Path) -> object:
 
 @dataclass
 class TestNotes:
-    """One test."""
+    """All that the eager pass has seen of one test."""
 
-    #: The last lines of its error, if it has failed.
+    #: The test's first error as text, if it has failed.
     failure: str | None = None
-    #: The `fingerprint` of each of its errors.
+    #: The `error_fingerprint` of each of the test's errors.
     errors: set[object] = field(default_factory=set)
-    #: By subject, fields of `SubjectCounts`.
+    #: The counts of each subject's calls, under the names of `SubjectCounts`' fields.
     counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    candidates: list[Candidate] = field(default_factory=list)
+    candidates: list[CandidateCall] = field(default_factory=list)
     #: How many calls with these features the budget had no room for.
-    passed_over: Counter[tuple[Pool, frozenset[Hashable]]] = field(default_factory=Counter)
-    #: The subjects that it calls from outside any other.
+    passed_over: Counter[tuple[BudgetKey, frozenset[Hashable]]] = field(default_factory=Counter)
+    #: The subjects that the test calls from outside any other subject.
     outermost: set[str] = field(default_factory=set)
-    #: By their number from 1, each as a `BackwardNote`.
+    #: Where the `BackwardNote` of each of the test's backwards is, by its number from 1.
     backwards: dict[int, Span] = field(default_factory=dict)
-    #: The number of the last one that has not raised.
+    #: The number of the last backward that has not raised.
     last_backward: int = 0
     #: Whether anything runs backward through a call's graph after that call has ended.
     reuses_graphs: bool = False
-    #: Whether it differentiates a gradient, which AOTAutograd cannot.
+    #: Whether the test differentiates a gradient, which AOTAutograd cannot.
     second_order: bool = False
-    #: Whether a profiler of its own has taken the place of ours.
+    #: Whether the test's own profiler has replaced the hook of the eager pass.
     is_unwatched: bool = False
     compiles_itself: bool = False
     uses_the_fixture: bool = False
 
     def with_own_counts(self) -> TestNotes:
-        """A copy for one attempt at the test, which adds to the counts."""
+        """Return a copy for one attempt at the test, which may add to the counts."""
         counts = {subject: Counter(each) for subject, each in self.counts.items()}
         return dataclasses.replace(self, counts=defaultdict(Counter, counts))
 
 
 class Order(NamedTuple):
-    """Run this test."""
+    """A message that asks the eager pass to run one test."""
 
     test: str
     begins_a_group: bool
-    #: The one after it, if that is known; and whether it is known that there is none.
-    then: str | None
+    #: The id of the next test, if that is known.
+    next_test: str | None
+    #: Whether it is known that no test follows.
     is_last: bool

@@ -1,4 +1,4 @@
-"""The gradients that a test takes itself, after a call of a subject."""
+"""Note and compare the gradients that a test takes itself, after a call of a subject."""
 
 from __future__ import annotations
 
@@ -16,12 +16,15 @@ from compileci.harness.values.contents import Contents
 from compileci.harness.values.tensors import has_values
 from compileci.protocol.differences import Difference
 
-#: `Tensor.backward` calls the first.
+#: The functions by which a test runs backward. `Tensor.backward` calls the first.
 FUNCTIONS = (torch.autograd.backward, torch.autograd.grad)
 
 
-def _gradients(call: Call, result: Any) -> list[tuple[object, Any, torch.Tensor | None]]:
-    """Each with its key, and its leaf if it has one. A leaf is known by its values."""
+def _list_gradients(call: Call, result: Any) -> list[tuple[object, Any, torch.Tensor | None]]:
+    """Return a key, the leaf if there is one, and the gradient, for each gradient of a backward.
+
+    The key is the position in the result of `grad`, or else a digest of the leaf's values.
+    """
     with raw_access():
         if result is not None:
             return [(i, None, each) for i, each in enumerate(result) if has_values(each)]
@@ -36,16 +39,19 @@ def _gradients(call: Call, result: Any) -> list[tuple[object, Any, torch.Tensor 
         ]
 
 
-def digest_of(call: Call) -> bytes:
-    """Before one of `FUNCTIONS` runs. Its gradients can be compared only if this is the same."""
+def digest_arguments(call: Call) -> bytes:
+    """Digest the tensors that one of `FUNCTIONS` is about to be given.
+
+    The gradients of two passes can be compared only if their digests are equal.
+    """
     tensors = Contents({"": (call.args, call.kwargs)}).tensors
     given = (t for path, t in tensors.items() if has_values(t) and not path.endswith(".grad"))
     return b"".join(Array.from_value(tensor).digest for tensor in given)
 
 
-def note(given: bytes, call: Call, result: Any, store: Store) -> BackwardNote:
-    """After it has returned."""
-    found = _gradients(call, result)
+def take_note(given: bytes, call: Call, result: Any, store: Store) -> BackwardNote:
+    """Return the record of a backward that has returned, and store its gradients."""
+    found = _list_gradients(call, result)
     return BackwardNote(
         given, [(key, Array.from_value(each).stored(store)) for key, _, each in found]
     )
@@ -54,41 +60,48 @@ def note(given: bytes, call: Call, result: Any, store: Store) -> BackwardNote:
 def compare_and_hand_over(
     call: Call, result: Any, noted: BackwardNote, store: Store, tolerance: Tolerance | None
 ) -> list[Difference]:
-    """No float64 reference reaches here, so the largest usual gradient sets the scale."""
-    waiting = _gradients(call, result)
+    """Return how a backward's gradients differ from the noted ones, and overwrite them with those.
+
+    There is no float64 reference here, so the largest usual size of a gradient sets the scale.
+    """
+    unmatched = _list_gradients(call, result)
     pairs: list[tuple[torch.Tensor, Array]] = []
     missing: list[Array] = []
     for key, expected in noted.gradients:
-        alike = [entry for entry in waiting if entry[0] == key]
+        alike = [entry for entry in unmatched if entry[0] == key]
         if not alike:
             missing.append(expected)
             continue
         nearest = (
-            alike[0] if len(alike) == 1 else min(alike, key=lambda e: _gap(e[2], expected, store))
+            alike[0]
+            if len(alike) == 1
+            else min(alike, key=lambda e: _largest_gap(e[2], expected, store))
         )
-        waiting = [entry for entry in waiting if entry is not nearest]
+        unmatched = [entry for entry in unmatched if entry is not nearest]
         if Array.from_value(nearest[2]).digest != expected.digest:
             pairs.append((nearest[2], expected))
     # A leaf that is in neither list has other values in the two passes.
-    is_in_step = not (missing and waiting)
+    is_in_step = not (missing and unmatched)
     sizes = (_usual_size(each, store) for _, each in noted.gradients if pairs or missing)
     span = max(sizes, default=0.0)
     found: list[Difference] = []
     for got, expected in [*pairs, *((None, each) for each in missing)]:
         want = expected.values(store)
         assert want is not None
-        mine = torch.zeros_like(want) if got is None else Array.from_value(got).values(store)
+        actual = torch.zeros_like(want) if got is None else Array.from_value(got).values(store)
         if is_in_step:
-            found += closeness.of_tensors(mine, want, _at_scale(want.dtype, span, tolerance))
+            found += closeness.of_tensors(
+                actual, want, _tolerance_at_scale(want.dtype, span, tolerance)
+            )
         if got is not None and got.shape == want.shape:
-            handover.write(got, want)
-    for _, leaf, gradient in waiting:
+            handover.overwrite(got, want)
+    for _, leaf, gradient in unmatched:
         if leaf is not None and gradient is not None and not gradient.any():
             leaf.grad = None  # compiled code gives zeros for "none"
     return [difference.of("gradient") for difference in found]
 
 
-def _gap(got: torch.Tensor, expected: Array, store: Store) -> float:
+def _largest_gap(got: torch.Tensor, expected: Array, store: Store) -> float:
     want = expected.values(store)
     assert want is not None
     gap = want - Array.from_value(got).values(store)
@@ -101,8 +114,11 @@ def _usual_size(gradient: Array, store: Store) -> float:
     return rounding.usual_size(values) if values.any() else 0.0
 
 
-def _at_scale(dtype: torch.dtype, span: float, own: Tolerance | None) -> Tolerance:
-    """With all of `atol`: the gradient of a sum that is constant, say, is nothing but noise."""
+def _tolerance_at_scale(dtype: torch.dtype, span: float, own: Tolerance | None) -> Tolerance:
+    """Return the tolerance for gradients whose usual size is `span`.
+
+    The whole `atol` is allowed: the gradient of a constant sum, say, is nothing but noise.
+    """
     limits = rounding.LIMITS.get(dtype)
     if limits is None:
         return own or closeness.EXACT

@@ -1,4 +1,4 @@
-"""What the plugins of both passes do alike, so that a test meets the same state in each."""
+"""The hooks that both passes share, so that a test meets the same state in each."""
 
 from __future__ import annotations
 
@@ -12,24 +12,27 @@ from compileci.harness.runtime import randomness, seeding
 from compileci.harness.worker import other_plugins
 
 
-class Pass:
-    """Watches a test's set-up, call and teardown."""
+class PassPlugin:
+    """The base of both passes' plugins, which watch a test's set-up, call and teardown."""
 
     def watching(self, item: pytest.Item) -> AbstractContextManager[object]:
-        """Entered around each of the three."""
+        """Return the context in which each of a test's three phases runs."""
         raise NotImplementedError
 
-    def aside(self, count: str) -> AbstractContextManager[object]:
-        """Calls inside cannot be chosen. They go to this field of `SubjectCounts`."""
+    def excluding_calls(self, reason: str) -> AbstractContextManager[object]:
+        """Return a context in which no call can be chosen.
+
+        Calls inside are counted under `reason`, a field of `SubjectCounts`.
+        """
         raise NotImplementedError
 
-    def begin(self, item: pytest.Item) -> None:
-        """Before each attempt at a test."""
+    def begin_test(self, item: pytest.Item) -> None:
+        """Prepare for an attempt at a test."""
         raise NotImplementedError
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        self.begin(item)
+        self.begin_test(item)
         other_plugins.fit_hypothesis(item)
         seeding.seed("")
         with self.watching(item):
@@ -47,25 +50,31 @@ class Pass:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
-        """A wider fixture runs for whichever test comes first, so it must not bear on that test."""
+        """Keep a fixture of wider scope from affecting the test that happens to set it up."""
         if fixturedef.scope == "function":
             return (yield)
         teardown = ExitStack()
         fixturedef.addfinalizer(teardown.close)  # finalizers run last to first
         try:
-            with self._wider(fixturedef.argname):
+            with self._in_wide_fixture(fixturedef.argname):
                 return (yield)
         finally:
-            fixturedef.addfinalizer(lambda: teardown.enter_context(self._wider(fixturedef.argname)))
+            fixturedef.addfinalizer(
+                lambda: teardown.enter_context(self._in_wide_fixture(fixturedef.argname))
+            )
 
     @contextmanager
-    def _wider(self, name: str) -> Iterator[None]:
-        with self.aside("wide_fixture"), randomness.preserved():
+    def _in_wide_fixture(self, name: str) -> Iterator[None]:
+        """Give a fixture's set-up or teardown its own seed, and exclude its calls."""
+        with self.excluding_calls("wide_fixture"), randomness.preserved():
             seeding.seed(name)
             yield
 
     @contextmanager
-    def beside_a_check(self, _job: object) -> Iterator[None]:
-        """`compile_check` does its own comparing, and draws other numbers in each pass."""
-        with self.aside("checked"), randomness.preserved():
+    def around_check(self, _request: object) -> Iterator[None]:
+        """Exclude the calls of a `compile_check`, and undo its use of random numbers.
+
+        A check does its own comparing, and draws other numbers in each pass.
+        """
+        with self.excluding_calls("checked"), randomness.preserved():
             yield

@@ -1,4 +1,4 @@
-"""Under plain pytest, a last line that says how much was compared. It does not import torch."""
+"""Print how much was compared, at the end of a plain pytest run. Does not import torch."""
 
 from __future__ import annotations
 
@@ -13,8 +13,11 @@ from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
 
 
-class Summary:
-    """The counts travel on the reports, so that they also come from pytest-xdist's workers."""
+class CoverageSummary:
+    """A plugin that adds up each subject's counts, and prints them.
+
+    The counts travel on the reports, so that they also arrive from pytest-xdist's workers.
+    """
 
     def __init__(self) -> None:
         self._counts: dict[str, SubjectCounts] = defaultdict(SubjectCounts)
@@ -23,19 +26,18 @@ class Summary:
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """After the compiled pass has counted."""
+        """Attach a test's counts to its last report, after the compiled pass has made them."""
         report = yield
         if report.when == "teardown":
             vars(report)["compileci_calls"] = item.stash.get(stash_keys.CALLS, {})
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Add them up."""
         for name, counts in getattr(report, "compileci_calls", {}).items():
             self._counts[name] = self._counts[name].plus(SubjectCounts.of(counts))
 
     def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
-        """The line, and the subjects that were called but not compared."""
+        """Print the total, and the subjects that were called but not compared."""
         if config.option.collectonly:
             return
         compared = sum(bool(counts.compared) for counts in self._counts.values())

@@ -1,4 +1,4 @@
-"""Which results share memory with which inputs, and whether operators own up to it."""
+"""Check which results share memory with which inputs, and whether operators declare that."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from compileci.harness.checks.request import Check
 from compileci.protocol.differences import Difference
 
 
-def _sharing(pair: PairedCall) -> list[Difference]:
+def _compare_sharing(pair: PairedCall) -> list[Difference]:
     return pair.check([Part.ALIASING, Part.INPUTS]).differences()
 
 
-def _declarations(pair: PairedCall) -> list[Difference]:
+def _check_declarations(pair: PairedCall) -> list[Difference]:
     pair.eager()
     inputs = pair.copy()
     try:
@@ -26,6 +26,6 @@ def _declarations(pair: PairedCall) -> list[Difference]:
 
 
 #: Results share memory with inputs exactly as eager's do, and inputs are written alike.
-SHARING = Check("aliasing", _sharing, counts_recompiles=True, can_be_a_script=True)
+SHARING = Check("aliasing", _compare_sharing, counts_recompiles=True, can_be_a_script=True)
 #: Each operator writes to and aliases only what its schema says. Compilers rely on that.
-DECLARATIONS = Check("declarations", _declarations)
+DECLARATIONS = Check("declarations", _check_declarations)

@@ -7,25 +7,25 @@ from dataclasses import dataclass, field
 
 from compileci.harness.calls import origins
 from compileci.harness.calls.paired_call import EagerError, PairedCall
-from compileci.harness.checks.tally import Tally
+from compileci.harness.checks.tally import CallTally
 from compileci.harness.runners.base import NotApplicable
 from compileci.protocol.differences import Difference, DifferingCall
 
 
 @dataclass
-class CallsMade:
-    """What has come of a check's calls. No failure stops later calls, which may fail otherwise."""
+class CallResults:
+    """The results of a check's calls. No failure stops later calls, which may fail otherwise."""
 
-    tally: Tally
+    tally: CallTally
     differing: list[DifferingCall] = field(default_factory=list)
     errors: list[BaseException] = field(default_factory=list)
     skipped: list[NotApplicable] = field(default_factory=list)
     #: The calls that raised in eager, though they were not expected to.
     raised_in_eager: list[PairedCall] = field(default_factory=list)
 
-    def make(self, pair: PairedCall, check: Callable[[PairedCall], list[Difference]]) -> None:
+    def check_call(self, pair: PairedCall, check: Callable[[PairedCall], list[Difference]]) -> None:
         """Check one call, and keep its differences, its error or its reason to skip."""
-        self.tally.made(pair.label)
+        self.tally.count_call(pair.label)
         try:
             self.add_differences(pair, check(pair))
         except NotApplicable as reason:
@@ -37,9 +37,9 @@ class CallsMade:
         except Exception as error:
             origins.note(error, pair.label.origin)
             self.errors.append(error)
-            self.tally.failed(pair.label)
+            self.tally.count_failure(pair.label)
 
     def add_differences(self, pair: PairedCall, differences: list[Difference]) -> None:
         if differences:
             self.differing.append(pair.label.differing(differences, pair.runner.label))
-            self.tally.failed(pair.label)
+            self.tally.count_failure(pair.label)

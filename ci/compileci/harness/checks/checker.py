@@ -1,4 +1,4 @@
-"""The `compile_check` fixture: run a function under the cell's config and hold it against eager."""
+"""Offer each check as a method of `Checker`, which the `compile_check` fixture gives to a test."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from compileci.harness.spec import Call, GraphBudget, OverBudget, Tolerance
 
 
 class Checker(CheckExecutor):
-    """Every check takes a function or an `nn.Module`, and the calls to make.
+    """Compares a function or an `nn.Module` under the cell's config with eager, on the given calls.
 
-    The function is compiled once for all calls. Each side gets its own copy of the arguments and
-    of the module, on the cell's device. A check that cannot apply skips the test, and says why.
+    The function is compiled once for all calls. Each side gets its own copy of the arguments and of
+    the module, on the cell's device. A check that cannot apply skips the test, and says why.
     """
 
     def __call__(
@@ -35,7 +35,7 @@ class Checker(CheckExecutor):
 
         With `mutates`, the function may write to its inputs, and must write what eager writes.
         """
-        self._do(results.VALUES, function, calls, name, tolerance, mutates)
+        self._run_check(results.VALUES, function, calls, name, tolerance, mutates)
 
     def gradients(
         self,
@@ -47,16 +47,16 @@ class Checker(CheckExecutor):
         mutates: bool = False,
         name: str | None = None,
     ) -> None:
-        """Derivatives agree, for the tensors that require a gradient or else for all floats."""
+        """Check the derivatives for the tensors that require a gradient, or else for all floats."""
         check = derivatives.CHECKS[mode]
         self._require(mode if mode == "second_order" else "gradients")
-        calls = [derivatives.differentiable(call, mutates=mutates) for call in calls]
+        calls = [derivatives.require_gradients(call, mutates=mutates) for call in calls]
         if mode == "forward_mode" and self.config.traits.uses_dynamo:
             name = name or _name_of(function)
             function, calls = derivatives.with_jvp_inside(*_as_function(function, calls))
             check = derivatives.JVP_INSIDE
         with torch.enable_grad():
-            self._do(check, function, calls, name, tolerance, mutates)
+            self._run_check(check, function, calls, name, tolerance, mutates)
 
     def aliasing(
         self,
@@ -66,8 +66,8 @@ class Checker(CheckExecutor):
         tolerance: Tolerance | None = None,
         name: str | None = None,
     ) -> None:
-        """A result shares memory with an input exactly when eager's does; inputs change alike."""
-        self._do(aliasing.SHARING, function, calls, name, tolerance, mutates=True)
+        """Check that results share memory with inputs, and inputs change, just as in eager."""
+        self._run_check(aliasing.SHARING, function, calls, name, tolerance, mutates=True)
 
     def shapes(
         self,
@@ -78,11 +78,14 @@ class Checker(CheckExecutor):
         complete: bool = False,
         name: str | None = None,
     ) -> None:
-        """No predicted size is wrong. With `complete`, every size is predicted."""
-        predict = {"fake_tensors": shapes.by_fake_tensors, "torchscript": shapes.by_torchscript}[by]
+        """Check that no predicted size is wrong and, with `complete`, that all are predicted."""
+        predict = {
+            "fake_tensors": shapes.predict_with_fake_tensors,
+            "torchscript": shapes.predict_with_torchscript,
+        }[by]
         if by == "torchscript":
             self._require(by)
-        self._do(shapes.check(predict, complete=complete), function, calls, name)
+        self._run_check(shapes.make_check(predict, complete=complete), function, calls, name)
 
     def graphs(
         self,
@@ -92,10 +95,10 @@ class Checker(CheckExecutor):
         *,
         name: str | None = None,
     ) -> None:
-        """The calls together make no more graphs and graph breaks than the budget allows."""
+        """Check that all calls together stay within a budget of graphs and graph breaks."""
         self._require("compile")
         graphs, breaks = self.stats.get("graphs", 0), len(self.stats.get("graph_breaks", ()))
-        name = self._do(results.ONLY_COMPILED, function, calls, name)
+        name = self._run_check(results.ONLY_COMPILED, function, calls, name)
         graphs = self.stats["graphs"] - graphs
         self.add_to_key(budget)
         found = {(each["reason"], each["where"]) for each in self.stats["graph_breaks"][breaks:]}
@@ -114,20 +117,20 @@ class Checker(CheckExecutor):
         tolerance: Tolerance | None = None,
         name: str | None = None,
     ) -> None:
-        """The result on the cell's device agrees with what eager gives on the CPU."""
-        self._do(results.VALUES_ON_CPU, function, calls, name, tolerance)
+        """Check that the result on the cell's device agrees with what eager gives on the CPU."""
+        self._run_check(results.VALUES_ON_CPU, function, calls, name, tolerance)
 
     def declarations(
         self, function: Function, calls: Iterable[Call], *, name: str | None = None
     ) -> None:
-        """Every operator that it runs writes to and aliases only what its schema declares."""
-        self._do(aliasing.DECLARATIONS, function, calls, name)
+        """Check that each operator writes to and aliases only what its schema declares."""
+        self._run_check(aliasing.DECLARATIONS, function, calls, name)
 
     def remaps(
         self, alias: Function, original: Function, calls: Iterable[Call], *, name: str | None = None
     ) -> None:
-        """An alias turns into the same operators as its original."""
-        self._do(lowering.remapping(original), alias, calls, name)
+        """Check that an alias turns into the same operators as its original."""
+        self._run_check(lowering.make_remapping_check(original), alias, calls, name)
 
     def autodiff(
         self,
@@ -137,16 +140,17 @@ class Checker(CheckExecutor):
         *,
         name: str | None = None,
     ) -> None:
-        """TorchScript differentiates these nodes, such as `aten::mul`, symbolically."""
+        """Check that TorchScript differentiates these nodes, such as `aten::mul`, symbolically."""
         self._require("fuser")
-        calls = [derivatives.differentiable(call, mutates=False) for call in calls]
-        self._do(lowering.autodiff(nodes), function, calls, name)
+        calls = [derivatives.require_gradients(call, mutates=False) for call in calls]
+        self._run_check(lowering.make_autodiff_check(nodes), function, calls, name)
 
     def _require(self, need: str) -> None:
+        """Skip the test unless the config has this word of `compileci_needs`."""
         if need not in self.config.abilities:
             pytest.skip(f"this config has no {need.replace('_', ' ')}")
 
-    def _do(
+    def _run_check(
         self,
         check: Check,
         function: Function,
@@ -155,13 +159,14 @@ class Checker(CheckExecutor):
         tolerance: Tolerance | None = None,
         mutates: bool = False,
     ) -> str:
+        """Run a check on these calls, and return the name that reports give the function."""
         name = name or _name_of(function)
         calls = list(calls)
         if not calls:
             raise ValueError(f"no calls were given for {name}, so nothing would be checked")
         mutates = mutates or isinstance(function, torch.nn.Module)  # it may update its buffers
-        job = CheckRequest(check, *_as_function(function, calls), name, tolerance, mutates)
-        self.execute(job)
+        request = CheckRequest(check, *_as_function(function, calls), name, tolerance, mutates)
+        self.execute(request)
         return name
 
 
@@ -170,6 +175,7 @@ def _name_of(function: Function) -> str:
 
 
 def _as_function(function: Function, calls: list[Call]) -> tuple[Function, list[Call]]:
+    """Turn a module into the first argument of `call_module`. Leave a function as it is."""
     if not isinstance(function, torch.nn.Module):
         return function, calls
     return call_module, [c.with_arguments(function, *c.args, **c.kwargs) for c in calls]

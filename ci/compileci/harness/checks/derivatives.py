@@ -27,7 +27,7 @@ from compileci.protocol.differences import Difference
 Tensors = list[torch.Tensor]
 
 
-def differentiable(call: Call, *, mutates: bool) -> Call:
+def require_gradients(call: Call, *, mutates: bool) -> Call:
     """Return the call with gradients required of its float tensors, unless it has chosen some."""
     inputs = Inputs(call)
     if all(isinstance(leaf, torch.nn.Parameter) for leaf in inputs.leaves):
@@ -40,21 +40,23 @@ def differentiable(call: Call, *, mutates: bool) -> Call:
     return call.with_arguments(*args, **kwargs)
 
 
-def _backward(result: object, leaves: Sequence[torch.Tensor], *, again: bool = False) -> Tensors:
+def _gradients_of(
+    result: object, leaves: Sequence[torch.Tensor], *, create_graph: bool = False
+) -> Tensors:
     """Return the gradient for each leaf. One that autograd does not reach is zero."""
     edges = list(map(get_gradient_edge, leaves))
-    found = gradients.take(tensors_in(result), edges, create_graph=again)
+    found = gradients.take(tensors_in(result), edges, create_graph=create_graph)
     return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
 
 
 def _first_order(inputs: Inputs, function: Function) -> Tensors:
-    return _backward(inputs.given_to(function), inputs.leaves)
+    return _gradients_of(inputs.given_to(function), inputs.leaves)
 
 
 def _second_order(inputs: Inputs, function: Function) -> Tensors:
     """Return second derivatives of the squared result, so that even a linear function has some."""
     squares = [tensor * tensor for tensor in tensors_in(inputs.given_to(function))]
-    return _backward(_backward(squares, inputs.leaves, again=True), inputs.leaves)
+    return _gradients_of(_gradients_of(squares, inputs.leaves, create_graph=True), inputs.leaves)
 
 
 def _forward_mode(inputs: Inputs, function: Function) -> Tensors:
@@ -69,7 +71,8 @@ def _forward_mode(inputs: Inputs, function: Function) -> Tensors:
         return [torch.zeros_like(p) if t is None else t for p, t in outputs if is_inexact(p)]
 
 
-def _tangents(inputs: Inputs, function: Function) -> Tensors:
+def _returned_tangents(inputs: Inputs, function: Function) -> Tensors:
+    """Return the tangents that a function from `with_jvp_inside` gives as its result."""
     return [tensor for tensor in tensors_in(inputs.given_to(function)) if is_inexact(tensor)]
 
 
@@ -125,10 +128,10 @@ def _derivative_check(name: str, use: Callable[[Inputs, Function], Tensors]) -> 
     return Check(name, differences, counts_recompiles=is_plain, can_be_a_script=is_plain)
 
 
-#: By the `mode` of `compile_check.gradients`.
+#: The checks, by the `mode` of `compile_check.gradients`.
 CHECKS = {
     "first_order": _derivative_check("gradient", _first_order),
     "second_order": _derivative_check("second gradient", _second_order),
     "forward_mode": _derivative_check("tangent", _forward_mode),
 }
-JVP_INSIDE = _derivative_check("tangent", _tangents)
+JVP_INSIDE = _derivative_check("tangent", _returned_tangents)

@@ -14,11 +14,11 @@ import pytest
 from compileci.harness.calls import records
 from compileci.harness.calls.paired_call import EagerError, PairedCall
 from compileci.harness.checks import repeats, results
-from compileci.harness.checks.calls_made import CallsMade
+from compileci.harness.checks.calls_made import CallResults
 from compileci.harness.checks.request import CheckRequest, ToleranceRule
-from compileci.harness.checks.tally import Tally
+from compileci.harness.checks.tally import CallTally
 from compileci.harness.keys.recorder import KeyRecorder
-from compileci.harness.runners import dynamo_hooks, graph_breaks, runners_of
+from compileci.harness.runners import dynamo_hooks, graph_breaks, make_runners
 from compileci.harness.runners.base import call_module
 from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call, Mismatch, Tolerance
@@ -36,26 +36,26 @@ class CheckExecutor:
 
     config: CompileConfig
     device: str = "cpu"
-    #: What the checks of one test saw; it goes into the report.
+    #: The counts of the test's graphs, breaks and calls, which go into the report.
     stats: TestCounts = field(default_factory=TestCounts)
     #: Errors beside the one that was raised. A known fault must not hide them.
     other_errors: list[BaseException] = field(default_factory=list)
-    #: For calls without a tolerance of their own. The first that fits wins.
+    #: The rules for calls without a tolerance of their own. The first that fits wins.
     tolerances: list[ToleranceRule] = field(default_factory=list)
     #: Whether every error so far was raised without any compiling.
     fails_eagerly: bool = False
-    #: The first that has failed, for `compileci repro`.
+    #: The first request that has failed, for `compileci repro`.
     failed_job: CheckRequest | None = None
-    #: Entered around each job, by the parts of the plugin that need to see it.
-    around: Callable[[CheckRequest], AbstractContextManager[object]] = nullcontext
+    #: Entered around each request, by the parts of the plugin that need to see it.
+    around_request: Callable[[CheckRequest], AbstractContextManager[object]] = nullcontext
     #: Entered around all that a check does, for the plugin to pause the project's own timeout.
     compiling: Callable[[], AbstractContextManager[object]] = nullcontext
-    #: If set, each request goes here and is not checked. The eager pass and the saver use this.
+    #: Takes each request in place of its check, if set. The eager pass and `CallSaver` use this.
     substitute: Callable[[CheckRequest], None] | None = None
     #: Counts the graphs. The plugin gives all checkers of a process the same one.
-    activity: dynamo_hooks.Activity = field(default_factory=dynamo_hooks.Activity)
+    activity: dynamo_hooks.CompilerActivity = field(default_factory=dynamo_hooks.CompilerActivity)
     #: Which calls were made, and which of them failed.
-    tally: Tally = field(default_factory=Tally)
+    tally: CallTally = field(default_factory=CallTally)
     #: See `Metadata.compileci_first_calls`.
     first_calls: dict[str, list[str]] = field(default_factory=dict)
     #: Makes the test's key, if results may be carried over.
@@ -64,14 +64,15 @@ class CheckExecutor:
     def __post_init__(self) -> None:
         self.activity.keys = self.keys
 
-    def execute(self, job: CheckRequest) -> None:
-        with self.compiling(), isolation.quietly(), self.around(job):
+    def execute(self, request: CheckRequest) -> None:
+        """Make a request's calls, and raise the first error. The rest go into `other_errors`."""
+        with self.compiling(), isolation.quietly(), self.around_request(request):
             is_plain = self.keys and self.keys.mode == "plain"
-            if substitute := self.only_eagerly if is_plain else self.substitute:
-                with self.recording(job.name):  # a check of graphs reads the counts
-                    substitute(job)
+            if substitute := self.run_eagerly if is_plain else self.substitute:
+                with self.recording(request.name):  # a check of graphs reads the counts
+                    substitute(request)
                 return
-            found = self.errors_of(job)
+            found = self._collect_errors(request)
             if not found:
                 return
             self.fails_eagerly = all(isinstance(error, EagerError) for error in found)
@@ -81,7 +82,7 @@ class CheckExecutor:
             self.other_errors.extend(errors[1:])
             if self.failed_job is None:
                 self.failed_job = dataclasses.replace(
-                    job, differences=_differences(errors[0]), error=type(errors[0]).__name__
+                    request, differences=_differences_in(errors[0]), error=type(errors[0]).__name__
                 )
             raise errors[0]
 
@@ -90,7 +91,7 @@ class CheckExecutor:
         self,
         name: str,
         call: str = "",
-        breaks: Callable[[str], list[GraphBreak]] = graph_breaks.records,
+        breaks: Callable[[str], list[GraphBreak]] = graph_breaks.make_records,
     ) -> Iterator[None]:
         """Add the graphs, breaks and work that arise inside to `stats`. `call` is a digest."""
         self.stats.setdefault("function", name)
@@ -111,15 +112,15 @@ class CheckExecutor:
                     self._record_work(name, call, work)
 
     def _record_work(self, name: str, call: str, work: Work) -> None:
-        """Where a test compiles one call several times, the largest counts."""
+        """Record what compiling a call has taken. If a test compiles it again, the most counts."""
         calls = self.stats.setdefault("work", {}).setdefault(name, {})
         calls[call] = Work(*map(max, work, Work(**calls.get(call, {}))))._asdict()
-        if files := set(filter(graph_breaks.is_the_projects, self.activity.traced)):
+        if files := set(filter(graph_breaks.is_project_file, self.activity.traced)):
             traced = self.stats.setdefault("traced", {})
             traced[name] = sorted(files.union(traced.get(name, ())))
 
     def record_signature(self, name: str, signature: str, *, is_whole: bool) -> None:
-        """Whether a call has compiled without a graph break."""
+        """Record whether a call has compiled without a graph break, every time so far."""
         known = self.stats.setdefault("signatures", {}).setdefault(name, {})
         known[signature] = known.get(signature, True) and is_whole
 
@@ -133,22 +134,25 @@ class CheckExecutor:
         if self.keys:
             self.keys.bar(FAILED)
 
-    def only_eagerly(self, job: CheckRequest) -> None:
-        """Make a job's calls once, in place of checking them."""
-        for call in job.calls:
+    def run_eagerly(self, request: CheckRequest) -> None:
+        """Make a request's calls once, in place of checking them."""
+        for call in request.calls:
             with suppress(Exception):
-                Inputs(call, lambda tensor: tensor.to(self.device)).given_to(job.function)
+                Inputs(call, lambda tensor: tensor.to(self.device)).given_to(request.function)
 
-    def tolerance_for(self, names: Iterable[str], call: Call) -> Tolerance | None:
-        """The matrix's tolerance for a call, if it has one."""
+    def matrix_tolerance(self, names: Iterable[str], call: Call) -> Tolerance | None:
+        """Return the matrix's tolerance for a call of a function with these names, or None."""
         names = list(names)
         return next((rule.tolerance for rule in self.tolerances if rule.fits(names, call)), None)
 
-    def errors_of(self, job: CheckRequest) -> list[BaseException]:
-        """Make all of a job's calls, since the later ones may fail in another way."""
-        found = CallsMade(self.tally)
-        self.first_calls.setdefault(job.name, [_digest(job.calls[:1]), ""])
-        runners = runners_of(job.function, job.name, self.config, self.activity)
+    def _collect_errors(self, request: CheckRequest) -> list[BaseException]:
+        """Check all of a request's calls, and return their errors, a `Mismatch` first.
+
+        No failure stops the later calls, since they may fail in another way.
+        """
+        found = CallResults(self.tally)
+        self.first_calls.setdefault(request.name, [_digest_calls(request.calls[:1]), ""])
+        runners = make_runners(request.function, request.name, self.config, self.activity)
         pairs = [
             PairedCall(
                 runner,
@@ -156,72 +160,91 @@ class CheckExecutor:
                 number=number,
                 device=self.device,
                 device_type=self.device,
-                tolerance=self.tolerance_of(job, call),
-                mutates=job.mutates,
+                tolerance=self.tolerance_of(request, call),
+                mutates=request.mutates,
             )
             for runner in runners
-            for number, call in enumerate(job.calls, start=1)
+            for number, call in enumerate(request.calls, start=1)
         ]
         limits = [(pair.tolerance, pair.call.raises) for pair in pairs]
-        self.add_to_key(job.name, job.check.name, job.mutates, _digest(job.calls), limits)
+        self.add_to_key(
+            request.name, request.check.name, request.mutates, _digest_calls(request.calls), limits
+        )
         with isolation.fresh_compiler(), runners[0].settings():
             returning = [pair for pair in pairs if not pair.call.raises]
-            with self.recording(job.name, _digest([pair.call for pair in returning])):
-                self._check_all(job, returning, found)
-            if self.config.traits.uses_dynamo and job.check.counts_recompiles and not found.errors:
-                self._repeat(job, returning)
+            with self.recording(request.name, _digest_calls([pair.call for pair in returning])):
+                self._check_calls(request, returning, found)
+            if (
+                self.config.traits.uses_dynamo
+                and request.check.counts_recompiles
+                and not found.errors
+            ):
+                self._measure_repeats(request, returning)
             # These come last, and are not counted: on its way to an error a call may break the
             # graph, and dynamo gives up on a frame after one.
             for pair in [pair for pair in pairs if pair.call.raises]:
-                found.make(pair, results.missing_error)
+                found.check_call(pair, results.check_raises)
             for pair in found.raised_in_eager:
                 with suppress(EagerError):
-                    found.add_differences(pair, results.missing_error(pair))
+                    found.add_differences(pair, results.check_raises(pair))
         if len(found.skipped) == len(pairs):
-            pytest.skip(f"{job.name}: {found.skipped[0]}")
+            pytest.skip(f"{request.name}: {found.skipped[0]}")
         if found.differing:
-            return [Mismatch.of(MismatchRecord(job.name, tuple(found.differing))), *found.errors]
+            return [
+                Mismatch.from_record(MismatchRecord(request.name, tuple(found.differing))),
+                *found.errors,
+            ]
         return found.errors
 
-    def _check_all(self, job: CheckRequest, pairs: list[PairedCall], found: CallsMade) -> None:
-        at_first = self.activity.graphs
+    def _check_calls(
+        self, request: CheckRequest, pairs: list[PairedCall], found: CallResults
+    ) -> None:
+        """Check calls that should return, and count the recompiles among them."""
+        graphs_at_start = self.activity.graphs
         for pair in pairs:
-            before = self.activity.graphs
-            found.make(pair, job.check.differences)
-            if at_first < before < self.activity.graphs:
+            graphs_before = self.activity.graphs
+            found.check_call(pair, request.check.differences)
+            if graphs_at_start < graphs_before < self.activity.graphs:
                 self.stats["recompiles"] += 1
-        self.stats["calls"] += len(job.calls)
+        self.stats["calls"] += len(request.calls)
         if self.config.traits.uses_dynamo and not (found.errors or found.skipped):
-            is_whole = not graph_breaks.records()
-            self.record_signature(job.name, _digest(job.calls), is_whole=is_whole)
+            is_whole = not graph_breaks.make_records()
+            self.record_signature(request.name, _digest_calls(request.calls), is_whole=is_whole)
 
-    def _repeat(self, job: CheckRequest, pairs: list[PairedCall]) -> None:
+    def _measure_repeats(self, request: CheckRequest, pairs: list[PairedCall]) -> None:
+        """Make each run of identical calls once more, to see whether a repeat compiles again."""
         alike = defaultdict(list)
         for pair in pairs:
             tensors = tensors_in((pair.call.args, pair.call.kwargs))
             sizes = list(map(records.sizes_and_strides, tensors))
-            alike[records.short_digest((_digest([pair.call]), sizes))].append(pair)
+            alike[records.short_digest((_digest_calls([pair.call]), sizes))].append(pair)
         for call, same in alike.items():
             if len(same) > 1:
-                series = repeats.Series(job.name, call, self.stats)
-                repeats.make(
-                    same[: 1 + MOST_REPEATS], series, has_a_self=job.function is call_module
+                series = repeats.RepeatSeries(request.name, call, self.stats)
+                repeats.run_series(
+                    same[: 1 + MOST_REPEATS], series, has_a_self=request.function is call_module
                 )
 
-    def tolerance_of(self, job: CheckRequest, call: Call) -> Tolerance | None:
-        """A check's own, or else the matrix's."""
-        return job.tolerance or self.tolerance_for(_names(job), call)
+    def tolerance_of(self, request: CheckRequest, call: Call) -> Tolerance | None:
+        """Return the request's own tolerance, or else the matrix's for this call."""
+        return request.tolerance or self.matrix_tolerance(_subject_names(request), call)
 
 
-def _digest(calls: list[Call]) -> str:
+def _digest_calls(calls: list[Call]) -> str:
     return records.short_digest([(records.kind_of(c), records.arguments(c)) for c in calls])
 
 
-def _names(job: CheckRequest) -> list[str]:
-    subject = type(job.calls[0].args[0]) if job.function is call_module else job.function
-    return [job.name, f"{getattr(subject, '__module__', '')}.{getattr(subject, '__name__', '')}"]
+def _subject_names(request: CheckRequest) -> list[str]:
+    """Return the names that a tolerance's pattern may match: the short one and the dotted one."""
+    subject = (
+        type(request.calls[0].args[0]) if request.function is call_module else request.function
+    )
+    return [
+        request.name,
+        f"{getattr(subject, '__module__', '')}.{getattr(subject, '__name__', '')}",
+    ]
 
 
-def _differences(error: BaseException) -> tuple[Difference, ...]:
+def _differences_in(error: BaseException) -> tuple[Difference, ...]:
     record = error.record if isinstance(error, Mismatch) else None
     return tuple(record.differences) if record else ()

@@ -1,4 +1,4 @@
-"""What a call turns into: the operator behind an alias, and TorchScript's autodiff nodes."""
+"""Check what a call turns into: the operator behind an alias, and TorchScript's autodiff nodes."""
 
 from __future__ import annotations
 
@@ -11,26 +11,30 @@ from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.checks.request import Check
 from compileci.harness.runners import dynamo_hooks
 from compileci.harness.runners.base import Function, NotApplicable
-from compileci.harness.runners.torchscript import TorchScript
+from compileci.harness.runners.torchscript import TorchScriptRunner
 from compileci.protocol.differences import Difference
 
 
-def remapping(original: Function) -> Check:
-    """An alias comes to the same operators as its original, so compilers need to know only one."""
+def make_remapping_check(original: Function) -> Check:
+    """Return a check that an alias comes to the same operators as `original`.
 
-    def compared(pair: PairedCall) -> list[Difference]:
-        mine, theirs = (_operators(pair, each) for each in (pair.runner.function, original))
-        return [] if mine == theirs else [Difference("operators", str(mine), str(theirs))]
+    Compilers then need to know only one of the two.
+    """
 
-    return Check("remaps", compared)
+    def differences(pair: PairedCall) -> list[Difference]:
+        actual, expected = (_operators_of(pair, each) for each in (pair.runner.function, original))
+        return [] if actual == expected else [Difference("operators", str(actual), str(expected))]
+
+    return Check("remaps", differences)
 
 
-def _operators(pair: PairedCall, function: Function) -> list[str]:
+def _operators_of(pair: PairedCall, function: Function) -> list[str]:
+    """Return the operators, without overloads, that a function comes to for this call."""
     runner = pair.runner
-    if isinstance(runner, TorchScript):
-        twin = type(runner)(function, runner.name, runner.config, runner.activity)
-        made = twin.made(pair.copy)[0]
-        graph = made.inlined_graph.copy()
+    if isinstance(runner, TorchScriptRunner):
+        own_runner = type(runner)(function, runner.name, runner.config, runner.activity)
+        scripted = own_runner.build(pair.copy)[0]
+        graph = scripted.inlined_graph.copy()
         torch._C._jit_pass_constant_propagation(graph)  # drops the branches that are not taken
         return re.findall(r"aten::\w+", re.sub("#.*", "", str(graph)))
     inputs = pair.copy()
@@ -40,15 +44,15 @@ def _operators(pair: PairedCall, function: Function) -> list[str]:
 
 
 def has_fuser(device: str | None) -> bool:
-    """On a CPU TorchScript fuses only with LLVM, which PyTorch's wheels may lack."""
+    """Return whether TorchScript can fuse. On a CPU that needs LLVM, which a wheel may lack."""
     needs_llvm = device == "cpu" and torch._C._jit_get_te_must_use_llvm_cpu()
     return not needs_llvm or bool(torch._C._llvm_enabled())
 
 
-def autodiff(nodes: Collection[str]) -> Check:
-    """The optimised graph differentiates these nodes symbolically, which lets them be fused."""
+def make_autodiff_check(nodes: Collection[str]) -> Check:
+    """Return a check that these nodes are differentiated symbolically, which lets them be fused."""
 
-    def compared(pair: PairedCall) -> list[Difference]:
+    def differences(pair: PairedCall) -> list[Difference]:
         if not has_fuser(pair.device):
             raise NotApplicable("this build of torch has no fuser for the CPU")
         # Otherwise a subgraph of one or two nodes is inlined again.
@@ -64,4 +68,4 @@ def autodiff(nodes: Collection[str]) -> Check:
         missing = [node for node in nodes if not re.search(rf"{re.escape(node)}\b", inside)]
         return [Difference("autodiff", expected=str(missing))] if missing else []
 
-    return Check("autodiff", compared)
+    return Check("autodiff", differences)

@@ -16,11 +16,11 @@ from compileci.protocol.events import ToleranceSetting
 if TYPE_CHECKING:
     from compileci.harness.checks.checker import Checker
     from compileci.harness.keys.recorder import KeyRecorder
-    from compileci.harness.runners.dynamo_hooks import Activity
+    from compileci.harness.runners.dynamo_hooks import CompilerActivity
 
 
-def checker(item: pytest.Item) -> Checker:
-    """A test's one Checker."""
+def get_checker(item: pytest.Item) -> Checker:
+    """Return the test's `Checker`, and make it if this is its first use."""
     from compileci.harness.checks.checker import Checker
     from compileci.harness.checks.request import ToleranceRule
 
@@ -41,13 +41,16 @@ def checker(item: pytest.Item) -> Checker:
             option.compileci_device,
             tolerances=rules,
             activity=activity(item.config),
-            keys=_key_recorder(item),
+            keys=_make_key_recorder(item),
         )
     return item.stash[stash_keys.CHECKER]
 
 
-def _key_recorder(item: pytest.Item) -> KeyRecorder | None:
-    """Begin a test's key with its own code, which may ask anything of a compiled result."""
+def _make_key_recorder(item: pytest.Item) -> KeyRecorder | None:
+    """Return a recorder for the test's key, or None if the test gets no key.
+
+    The key begins with the test's own code, which may ask anything of a compiled result.
+    """
     if stash_keys.MODE not in item.stash:
         return None
     from compileci.harness.keys import describing
@@ -56,12 +59,12 @@ def _key_recorder(item: pytest.Item) -> KeyRecorder | None:
     option, mode = item.config.option, item.stash[stash_keys.MODE]
     recorder = KeyRecorder(mode, option.compileci_device, option.compileci_timeout)
     function = inspect.unwrap(getattr(item, "function", print))
-    recorder.add_call(describing.code(getattr(function, "__code__", None)))
+    recorder.add_call(describing.describe_code(getattr(function, "__code__", None)))
     return recorder
 
 
-def activity(config: pytest.Config) -> Activity:
-    """The one count of a process's graphs. A graph may outlive the test that made it."""
-    from compileci.harness.runners.dynamo_hooks import Activity
+def activity(config: pytest.Config) -> CompilerActivity:
+    """Return the process's one count of graphs. It is shared, as a graph may outlive its test."""
+    from compileci.harness.runners.dynamo_hooks import CompilerActivity
 
-    return config.stash.setdefault(stash_keys.ACTIVITY, Activity())
+    return config.stash.setdefault(stash_keys.ACTIVITY, CompilerActivity())

@@ -1,4 +1,4 @@
-"""A call that is repeated on the same `self` must not compile again."""
+"""Count the recompiles of a call that is repeated on the same `self`. There should be none."""
 
 from __future__ import annotations
 
@@ -10,36 +10,36 @@ import torch
 
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.runners import recompiles
-from compileci.harness.runners.compile import NO_LIMIT
-from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
+from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.protocol.counts import RepeatedCall, TestCounts
 
 
 @dataclass
-class Series:
-    """A call and its repeats. It is measured once the first repeat has been compiled."""
+class RepeatSeries:
+    """A call and its repeats. Its record enters `stats` once the first repeat has run compiled."""
 
     subject: str
-    #: A digest of its kind and its arguments.
+    #: A digest of the call's kind and arguments.
     call: str
     stats: TestCounts
     _record: RepeatedCall | None = None
-    #: Dynamo's ids of the graphs that ran for the call before. None until there was one.
+    #: Dynamo's ids of the graphs that ran for the previous call, or None if there was no such call.
     _served: set[str] | None = None
     #: Whatever else a guard may read, as the call before has left it.
     _settings: object = None
 
-    def begin_under(self, settings: object) -> None:
-        """Before a call. If its test has changed a global setting, compiling again is no fault."""
+    def begin_call(self, settings: object) -> None:
+        """Begin a call. If the test has changed a global setting, compiling again is no fault."""
         if settings != self._settings:
             self._served = None
 
-    def end_under(self, settings: object) -> None:
-        """After it."""
+    def end_call(self, settings: object) -> None:
+        """Remember the global settings that a call has left."""
         self._settings = settings
 
-    def add(self, activity: Activity) -> None:
-        """After each of its calls has run compiled, while `activity` is still watching."""
+    def add(self, activity: CompilerActivity) -> None:
+        """Count a call that has just run compiled, while `activity` is still watching."""
         served, self._served = self._served, set(activity.ran)
         if served is None:
             return
@@ -49,18 +49,18 @@ class Series:
             )
             self.stats.setdefault("repeated", []).append(self._record)
         self._record["repeats"] += 1
-        if guard := recompiles.failed_guard(activity, served):
+        if guard := recompiles.find_failed_guard(activity, served):
             self._record["recompiles"] += 1
             self._record["guard"], self._record["where"] = guard
 
 
-def make(pairs: Sequence[PairedCall], series: Series, *, has_a_self: bool) -> None:
+def run_series(pairs: Sequence[PairedCall], series: RepeatSeries, *, has_a_self: bool) -> None:
     """Make these calls compiled once more. They have had a copy of `self` each, and now share one.
 
     A call that fails here ends the series, since eager has never made it on a used `self`.
     """
     runner, first = pairs[0].runner, pairs[0].copy().args[:1]
-    with suppress(Exception), torch._dynamo.config.patch(NO_LIMIT):
+    with suppress(Exception), torch._dynamo.config.patch(NO_RECOMPILE_LIMIT):
         for pair in pairs:
             inputs = pair.copy()
             args = (*first, *inputs.args[1:]) if has_a_self else inputs.args

@@ -1,4 +1,4 @@
-"""What a check is asked to do."""
+"""Define a check, and a request to run one on some calls."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ class Check:
     """One way to hold a call against eager. Each has a method of `Checker` that offers it."""
 
     name: str
-    #: Makes one call, and returns its differences. It raises `NotApplicable` to skip the call.
+    #: Makes one call and returns its differences, or raises `NotApplicable` to skip the call.
     differences: Callable[[PairedCall], list[Difference]]
-    #: Whether it simply calls the compiled function, so that a repeat must not compile again.
+    #: Whether the check simply calls the compiled function, so that a repeat must not compile
+    #: again.
     counts_recompiles: bool = False
-    #: Whether a script can compare what it does. Only such calls go to `repro`, `speed` and `hunt`.
+    #: Whether a script can do the same check. Only such calls go to `repro`, `speed` and `hunt`.
     can_be_a_script: bool = False
 
 
@@ -39,7 +40,7 @@ class ToleranceRule:
     dtypes: Collection[str] = ()
 
     def fits(self, names: Iterable[str], call: Call) -> bool:
-        """Whether it is for this call of a function with these names."""
+        """Return whether the rule applies to this call of a function with these names."""
         given = set(map(dtype_name, tensors_in((call.args, call.kwargs))))
         named = any(fnmatch.fnmatchcase(name, self.pattern) for name in names)
         return named and (not self.dtypes or not given.isdisjoint(self.dtypes))
@@ -47,7 +48,7 @@ class ToleranceRule:
 
 @dataclass(frozen=True)
 class CheckRequest:
-    """One use of the fixture."""
+    """A check, with the function and the calls to run it on: one use of the fixture."""
 
     check: Check
     function: Function
@@ -55,17 +56,17 @@ class CheckRequest:
     name: str
     tolerance: Tolerance | None = None
     mutates: bool = False
-    #: Once it has failed with a mismatch, how it differed.
+    #: How the calls differed, once the check has failed with a mismatch.
     differences: tuple[Difference, ...] = ()
-    #: Entered around every use of its calls outside their test.
+    #: Entered around every use of the calls outside their test.
     guard: Callable[[], AbstractContextManager[object]] = nullcontext
-    #: For a saved call, those that its test has made it under.
+    #: The modes that a saved call's test has made it under.
     modes: Modes | None = None
-    #: Once it has failed with an error, the name of its type.
+    #: The name of the error's type, once the check has failed with an error.
     error: str = ""
 
     @property
     def place(self) -> str:
-        """The `file:line` at which its function, or its module's `forward`, is defined."""
+        """Return the `file:line` at which the function, or the module's `forward`, is defined."""
         is_a_module = self.function is call_module
         return places.place_of(self.calls[0].args[0].forward if is_a_module else self.function)

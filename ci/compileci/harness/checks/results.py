@@ -11,25 +11,25 @@ from compileci.harness.runtime import isolation
 from compileci.protocol.differences import Difference
 
 
-def _values(pair: PairedCall) -> list[Difference]:
+def _compare_values(pair: PairedCall) -> list[Difference]:
     comparison = pair.check([Part.RESULT, Part.INPUTS])
     if comparison.found and pair.draws_otherwise(comparison):
         raise NotApplicable("it draws other random numbers after a frozen convolution")
     return comparison.differences()
 
 
-def _values_on_cpu(pair: PairedCall) -> list[Difference]:
+def _compare_with_cpu(pair: PairedCall) -> list[Difference]:
     expected = pair.eager(pair.copy(lambda tensor: tensor.cpu()))
     found = pair.compare(pair.compiled(), expected, [Part.RESULT], layout=False).differences()
     return [difference.of("cpu") for difference in found if difference.check != "device"]
 
 
-def _only_compiled(pair: PairedCall) -> list[Difference]:
+def _run_compiled(pair: PairedCall) -> list[Difference]:
     pair.compiled()
     return []
 
 
-def missing_error(pair: PairedCall) -> list[Difference]:
+def check_raises(pair: PairedCall) -> list[Difference]:
     """Check that the compiled call raises where eager does. Its type of error may be another."""
     expected = pair.call.raises
     try:
@@ -53,8 +53,8 @@ def missing_error(pair: PairedCall) -> list[Difference]:
 
 
 #: The result and the inputs afterwards are eager's.
-VALUES = Check("values", _values, counts_recompiles=True, can_be_a_script=True)
+VALUES = Check("values", _compare_values, counts_recompiles=True, can_be_a_script=True)
 #: The result on the cell's device is what eager gives on the CPU.
-VALUES_ON_CPU = Check("values on the CPU", _values_on_cpu)
+VALUES_ON_CPU = Check("values on the CPU", _compare_with_cpu)
 #: The call compiles and runs. Nothing is compared.
-ONLY_COMPILED = Check("only compiled", _only_compiled, counts_recompiles=True)
+ONLY_COMPILED = Check("only compiled", _run_compiled, counts_recompiles=True)

@@ -10,19 +10,21 @@ import torch
 
 from compileci.harness.checks.checker import Checker
 from compileci.harness.runners import runner_types
-from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.spec import Call, Mismatch
 from compileci.protocol.config import BACKENDS, CompileConfig
 from compileci.protocol.events import TURNING_OFF, SelfTestFailure
 
 
-def _breaks(x: torch.Tensor) -> torch.Tensor:
+def _with_graph_break(x: torch.Tensor) -> torch.Tensor:
     x = x + 1
     torch._dynamo.graph_break()
     return x + 1
 
 
-class _Changing(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+class _RecompilingModule(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    """A module whose first call changes its state, so that the second must compile again."""
+
     is_first = True
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -31,18 +33,18 @@ class _Changing(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 
 
 def run(
-    config: CompileConfig, device: str, activity: Activity, *, briefly: bool
+    config: CompileConfig, device: str, activity: CompilerActivity, *, briefly: bool
 ) -> SelfTestFailure | None:
-    """None if all is well. `briefly` leaves out the backend."""
+    """Return what is wrong with the checks on this build, or None. `briefly` spares the backend."""
     plain = _without_its_backend(config)
     # A project's own backend is under test itself, and AOTInductor would take half a minute.
     briefly = briefly or config.backend not in BACKENDS or bool(config.traits.quicker_kind)
     try:
-        reason = _values(Checker(plain if briefly else config, device, activity=activity))
+        reason = _test_values(Checker(plain if briefly else config, device, activity=activity))
         if config.traits.uses_dynamo and not (config.fullgraph or reason):
-            reason = _graph_breaks(Checker(plain, device, activity=activity))
+            reason = _test_graph_breaks(Checker(plain, device, activity=activity))
         if config.traits.uses_dynamo and not reason:
-            reason = _recompiles(Checker(plain, device, activity=activity))
+            reason = _test_recompiles(Checker(plain, device, activity=activity))
         log = ""
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
@@ -55,35 +57,41 @@ def run(
 
 
 def _without_its_backend(config: CompileConfig) -> CompileConfig:
+    """Return a config like this one that is quick to compile."""
     if config.traits.uses_dynamo:
         return dataclasses.replace(config, backend="eager", mode="", backend_options="")
     return dataclasses.replace(config, kind=config.traits.quicker_kind or config.kind)
 
 
-def _values(check: Checker) -> str:
-    """One graph serves for both: the first call is right, and the second is not."""
-    function = runner_types(check.config)[0].planted_fault
+def _test_values(checker: Checker) -> str:
+    """Return what is wrong with the comparing of values, or an empty string.
+
+    One graph serves two calls, of which the first is right and the second is not.
+    """
+    function = runner_types(checker.config)[0].planted_fault
     x = torch.arange(5.0)
     wrong: set[int] = set()
     try:
-        check(function, [Call(x, x * 0), Call(x, x * 0 + 1)], name="the self-test")
+        checker(function, [Call(x, x * 0), Call(x, x * 0 + 1)], name="the self-test")
     except Mismatch as error:
         wrong = {call.number for call in error.record.calls} if error.record else set()
-    if check.other_errors:
-        raise check.other_errors[0]
+    if checker.other_errors:
+        raise checker.other_errors[0]
     if 1 in wrong:
         return "a function that is right was found wrong"
     return "" if wrong else "a function that is wrong on purpose was not caught"
 
 
-def _graph_breaks(check: Checker) -> str:
-    check(_breaks, [Call(torch.arange(5.0))], name="the self-test")
+def _test_graph_breaks(checker: Checker) -> str:
+    checker(_with_graph_break, [Call(torch.arange(5.0))], name="the self-test")
     return (
-        "" if check.stats["graph_breaks"] else "a graph break that is there on purpose was not seen"
+        ""
+        if checker.stats["graph_breaks"]
+        else "a graph break that is there on purpose was not seen"
     )
 
 
-def _recompiles(check: Checker) -> str:
-    check(_Changing(), [Call(torch.arange(5.0))] * 2, name="the self-test")
-    is_seen = any(call["recompiles"] for call in check.stats.get("repeated", ()))
+def _test_recompiles(checker: Checker) -> str:
+    checker(_RecompilingModule(), [Call(torch.arange(5.0))] * 2, name="the self-test")
+    is_seen = any(call["recompiles"] for call in checker.stats.get("repeated", ()))
     return "" if is_seen else "a recompile that is there on purpose was not seen"

@@ -9,17 +9,17 @@ from compileci.harness.calls.records import CallLabel
 
 
 @dataclass
-class Tally:
-    """Two calls count as one if their kinds, shapes and numbers are the same."""
+class CallTally:
+    """Counts calls and their failures. Calls alike in kind, shapes and numbers share a count."""
 
-    #: By subject and a digest of the call, how often it was made and how often it failed.
+    #: How often each call was made and how often it failed, by subject and a digest of the call.
     counts: dict[str, dict[str, list[int]]] = field(default_factory=dict)
 
-    def made(self, call: CallLabel) -> None:
+    def count_call(self, call: CallLabel) -> None:
         """Count a call that is about to be checked."""
         self._counts_of(call)[0] += 1
 
-    def failed(self, call: CallLabel) -> None:
+    def count_failure(self, call: CallLabel) -> None:
         """Count a call that has differed from eager, or has raised an error that eager does not."""
         self._counts_of(call)[1] += 1
 

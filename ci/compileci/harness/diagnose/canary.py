@@ -12,26 +12,29 @@ from compileci.harness.worker import entries, other_plugins
 from compileci.protocol.requests import Answer
 
 
-class Canary:
-    """It uses torch's public names alone, so that it cannot fail for a reason of ours."""
+class CanaryPlugin:
+    """Compiles a trivial function after a test has failed.
+
+    Only torch's public names are used, so that this cannot fail through a fault of compileci.
+    """
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """The controller compares the error with the test's own."""
+        """Put the trivial function's error into the answer. The controller compares the two."""
         report = yield
         config = options.config_of(item.config)
         if report.failed and config.traits.uses_dynamo:
             try:
                 with other_plugins.timeout_paused(item), isolation.quietly():
-                    _compile_anything(config.backend)
+                    _compile_trivial_function(config.backend)
             except Exception as error:
                 item.stash.setdefault(stash_keys.ANSWER, Answer()).canary = entries.crash_of(error)
         return report
 
 
-def _compile_anything(backend: str) -> None:
+def _compile_trivial_function(backend: str) -> None:
     import torch
 
     torch.compile(lambda x: x + x, backend=backend)(torch.arange(4))

@@ -14,32 +14,37 @@ from compileci.harness.checks import per_test
 from compileci.harness.diagnose import graphs, reduction
 from compileci.harness.runners import switches
 from compileci.harness.runtime import isolation
-from compileci.harness.standalone.saving import Saver
+from compileci.harness.standalone.saving import CallSaver
 from compileci.harness.worker import other_plugins
 from compileci.protocol.requests import Answer, Question
 
 
-class Diagnosis:
-    """It works on torch itself, so it reaches a test that calls `torch.compile` on its own too."""
+class DiagnosisPlugin:
+    """Runs each test as a `Question` asks, and leaves an `Answer` on it.
+
+    The switches change torch itself, so they also reach a test's own `torch.compile`.
+    """
 
     def __init__(self, config: pytest.Config, question: Question) -> None:
         self._question = question
         self._switched = switches.apply(question)  # undone if nothing refers to it
         if question.save_calls:
-            config.stash[stash_keys.SAVER] = Saver(Path(question.folder), options.config_of(config))
+            config.stash[stash_keys.SAVER] = CallSaver(
+                Path(question.folder), options.config_of(config)
+            )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         item.stash[stash_keys.ANSWER] = Answer()
         if saver := item.config.stash.get(stash_keys.SAVER, None):
-            checker = per_test.checker(item)
+            checker = per_test.get_checker(item)
             checker.substitute = functools.partial(saver.offer_calls_of, checker=checker)
-        with self._recording(item):  # a fixture may call a subject
+        with self._capturing_graphs(item):  # a fixture may call a subject
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        with self._recording(item):
+        with self._capturing_graphs(item):
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -47,19 +52,19 @@ class Diagnosis:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, object, object]:
         report = yield
-        checker, seconds = per_test.checker(item), self._question.reproduce
+        checker, seconds = per_test.get_checker(item), self._question.reproduce
         if call.when == "teardown" and seconds is not None and checker.failed_job:
             with other_plugins.timeout_paused(item), isolation.quietly():
-                found = reduction.reproducer(checker.failed_job, checker, self._question)
+                found = reduction.make_reproducer(checker.failed_job, checker, self._question)
             item.stash[stash_keys.ANSWER].reproducer = found
         if call.when == "teardown" and (saver := item.config.stash.get(stash_keys.SAVER, None)):
             with other_plugins.timeout_paused(item):
                 saver.write_all(item.nodeid)
         return report
 
-    def _recording(self, item: pytest.Item) -> AbstractContextManager[object]:
+    def _capturing_graphs(self, item: pytest.Item) -> AbstractContextManager[object]:
         if not self._question.graphs:
             return nullcontext()
-        return graphs.recording(
+        return graphs.capturing(
             per_test.activity(item.config), item.stash[stash_keys.ANSWER].graphs
         )

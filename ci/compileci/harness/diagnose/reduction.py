@@ -20,21 +20,21 @@ from compileci.harness.diagnose import alone
 from compileci.harness.runners.base import Unwritable
 from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call
-from compileci.harness.standalone.script import Script, candidates
+from compileci.harness.standalone.script import ScriptWriter, candidate_scripts
 from compileci.harness.standalone.source import Written
 from compileci.harness.values.walking import tensors_in
 from compileci.protocol.identity import error_signature
 from compileci.protocol.requests import Question, Reproducer
 
-#: Sizes of 0 and 1 are specialised, and two equal ones share a symbol.
-_SMALL = (4, 5)
+#: The sizes to shrink to. Dynamo specialises on 0 and 1, and gives equal sizes one symbol.
+_SMALL_SIZES = (4, 5)
 
 
-def reproducer(job: CheckRequest, checker: Checker, question: Question) -> Reproducer:
-    """The script, and what came of running it in a process of its own, without the harness."""
+def make_reproducer(request: CheckRequest, checker: Checker, question: Question) -> Reproducer:
+    """Write a failed request's script, and run it in a process of its own, without the harness."""
     seconds, checkout = question.reproduce or 0.0, Path(question.checkout)
     try:
-        scripts = [(each, each.written()) for each in _reduced_and_whole(job, checker, seconds)]
+        scripts = [(each, each.render()) for each in _reduced_and_whole(request, checker, seconds)]
     except (Unwritable, PermissionError) as reason:
         return Reproducer(refused=str(reason))
     for candidate, written in scripts:  # noqa: B007 - one may have failed through an earlier one
@@ -51,46 +51,59 @@ def reproducer(job: CheckRequest, checker: Checker, question: Question) -> Repro
         stderr=done.run.stderr,
         from_checkout=done.from_checkout,
         without_checkout=clean.run if clean and not clean.from_checkout else None,
-        calls=(len(job.calls), len(candidate.job.calls)),
-        elements=(_size_of(job.calls), _size_of(candidate.job.calls)),
+        calls=(len(request.calls), len(candidate.request.calls)),
+        elements=(_count_elements(request.calls), _count_elements(candidate.request.calls)),
     )
 
 
-def _reduced_and_whole(job: CheckRequest, checker: Checker, seconds: float) -> list[Script]:
+def _reduced_and_whole(
+    request: CheckRequest, checker: Checker, seconds: float
+) -> list[ScriptWriter]:
+    """Return the smallest script found within `seconds`, and the script with all the calls."""
     deadline = time.monotonic() + seconds
-    job = replace(job, calls=[call for call in job.calls if not call.raises])
-    whole, wanted = _first_that_fails(job, checker)
+    request = replace(request, calls=[call for call in request.calls if not call.raises])
+    whole, wanted_failure = _find_failing_script(request, checker)
     script = whole
     for step in (_fewer_calls, _smaller_inputs, _fewer_arguments):
         tried = 0
-        while time.monotonic() < deadline and (options := list(step(script.job))[tried:]):
-            smaller = replace(script, job=replace(script.job, calls=options[0]))
-            if _failure_of(smaller.written(), job) == wanted:
+        while time.monotonic() < deadline and (untried := list(step(script.request))[tried:]):
+            smaller = replace(script, request=replace(script.request, calls=untried[0]))
+            if _run_for_signature(smaller.render(), request) == wanted_failure:
                 script = smaller
             else:
                 tried += 1
     return [script, whole]
 
 
-def _first_that_fails(job: CheckRequest, checker: Checker) -> tuple[Script, str]:
-    """With the type of error that the check had. TorchScript's errors have another in a check."""
-    expected = "AssertionError" if job.differences else job.error
+def _find_failing_script(request: CheckRequest, checker: Checker) -> tuple[ScriptWriter, str]:
+    """Return the first script that fails with the check's type of error, and its signature.
+
+    Any type will do for TorchScript, whose errors a check wraps in a type of its own.
+    """
+    expected = "AssertionError" if request.differences else request.error
     tried = set()
-    for script in candidates(job, checker.config, checker.device) if job.calls else ():
-        if (written := script.written()) not in tried:
+    for script in (
+        candidate_scripts(request, checker.config, checker.device) if request.calls else ()
+    ):
+        if (written := script.render()) not in tried:
             tried.add(written)
-            failure = _failure_of(written, job)
+            failure = _run_for_signature(written, request)
             if failure and (failure.startswith(f"{expected} ") or expected == "TorchScriptError"):
                 return script, failure
     raise Unwritable("the failure does not show outside the check")
 
 
-def _failure_of(written: Written, job: CheckRequest) -> str | None:
-    """The error's type and first lines without their numbers, and how large a difference is."""
+def _run_for_signature(written: Written, request: CheckRequest) -> str | None:
+    """Run a script in this process, and return its error's signature, or None if it passes."""
     with tempfile.TemporaryDirectory() as folder:
         written.save(path := Path(folder, "repro.py"))
         try:
-            with job.guard(), isolation.fresh_compiler(), isolation.isolated(), isolation.quietly():
+            with (
+                request.guard(),
+                isolation.fresh_compiler(),
+                isolation.isolated(),
+                isolation.quietly(),
+            ):
                 runpy.run_path(str(path), run_name="__main__")
         except PermissionError:
             raise
@@ -99,33 +112,46 @@ def _failure_of(written: Written, job: CheckRequest) -> str | None:
     return None
 
 
-def _size_of(calls: list[Call]) -> int:
+def _count_elements(calls: list[Call]) -> int:
     return sum(tensor.numel() for call in calls for tensor in tensors_in((call.args, call.kwargs)))
 
 
-def _fewer_calls(job: CheckRequest) -> Iterator[list[Call]]:
-    for index in reversed(range(len(job.calls))) if len(job.calls) > 1 else ():
-        yield job.calls[:index] + job.calls[index + 1 :]
+def _fewer_calls(request: CheckRequest) -> Iterator[list[Call]]:
+    """Yield the calls with each one left out in turn, the last first."""
+    for index in reversed(range(len(request.calls))) if len(request.calls) > 1 else ():
+        yield request.calls[:index] + request.calls[index + 1 :]
 
 
-def _smaller_inputs(job: CheckRequest) -> Iterator[list[Call]]:
-    """Cut the last two dimensions of the positional tensors: to almost nothing, or by half."""
-    for limits in (lambda _: _SMALL, lambda sizes: [max(size // 2, _SMALL[1]) for size in sizes]):
-        calls = [Call(*(_cut(each, limits) for each in c.args), **c.kwargs) for c in job.calls]
-        if _size_of(calls) < _size_of(job.calls):
+def _smaller_inputs(request: CheckRequest) -> Iterator[list[Call]]:
+    """Yield the calls with the last two dimensions of each positional tensor cut.
+
+    They are first cut to almost nothing, and then by half.
+    """
+    for limits in (
+        lambda _: _SMALL_SIZES,
+        lambda sizes: [max(size // 2, _SMALL_SIZES[1]) for size in sizes],
+    ):
+        calls = [
+            Call(*(_cut_tensor(each, limits) for each in c.args), **c.kwargs) for c in request.calls
+        ]
+        if _count_elements(calls) < _count_elements(request.calls):
             yield calls
 
 
-def _cut(tensor: Any, limits: Any) -> Any:
+def _cut_tensor(tensor: Any, limits: Any) -> Any:
     if type(tensor) is not torch.Tensor or tensor.ndim < 2:
         return tensor
     rows, columns = limits(tensor.shape[-2:])
     return tensor.detach()[..., :rows, :columns].clone().requires_grad_(tensor.requires_grad)
 
 
-def _fewer_arguments(job: CheckRequest) -> Iterator[list[Call]]:
-    for name, parameter in inspect.signature(job.function).parameters.items():
-        if parameter.default is not parameter.empty and any(name in c.kwargs for c in job.calls):
+def _fewer_arguments(request: CheckRequest) -> Iterator[list[Call]]:
+    """Yield the calls with each optional keyword argument left out in turn."""
+    for name, parameter in inspect.signature(request.function).parameters.items():
+        if parameter.default is not parameter.empty and any(
+            name in c.kwargs for c in request.calls
+        ):
             yield [
-                Call(*c.args, **{k: v for k, v in c.kwargs.items() if k != name}) for c in job.calls
+                Call(*c.args, **{k: v for k, v in c.kwargs.items() if k != name})
+                for c in request.calls
             ]

@@ -1,1 +1,1 @@
-"""The key of a test: digests of its graphs and their inputs, by which results are carried over."""
+"""Make a test's key, the digests of its graphs and inputs by which results are carried over."""

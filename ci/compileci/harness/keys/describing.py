@@ -25,12 +25,12 @@ _PACKAGES_OF_THE_BUILD = frozenset(
 )
 #: Any other operator may have a kernel or a fake kernel in the project.
 _NAMESPACES_OF_TORCH = frozenset({"aten", "prim", "prims", "inductor", "profiler"})
-_PRINTED = (
+_DESCRIBED_BY_REPR = (
     *(type(None), type(Ellipsis), bool, int, float, complex, str, bytes, range, enum.Enum),
     *(torch.dtype, torch.device, torch.layout, torch.memory_format),
     *(torch.SymInt, torch.SymFloat, torch.SymBool),
 )
-#: What dynamo tells the backend of a node, beside its value.
+#: The entries of a node's `meta` by which dynamo tells the backend more than the node's value.
 _NODE_META = ("tensor_dict", "custom", "recompute", "partitioner_tag")
 _MAX_DEPTH = 12
 
@@ -40,7 +40,7 @@ class NoKeyError(Exception):
 
 
 def digest(value: object) -> str:
-    """Return a short hash of a value's `repr`."""
+    """Return a short hash of a value's `repr`. History holds keys made of these."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
@@ -63,40 +63,45 @@ def is_foreign(value: object) -> bool:
     return issubclass(type(value), NonCallableMock) or not is_the_builds
 
 
-def graph(module: GraphModule) -> Iterator[object]:
+def describe_graph(module: GraphModule) -> Iterator[object]:
     """Describe a graph's nodes. Names of variables and lines of source are left out."""
     numbers = {node: number for number, node in enumerate(module.graph.nodes)}
-    yield value([each for each in module.meta.values() if callable(each)])
+    yield describe_value([each for each in module.meta.values() if callable(each)])
     for node in numbers:
-        arguments = value((node.args, node.kwargs), numbers)
-        told = value([node.meta.get(name) for name in _NODE_META])
-        yield node.op, _target(module, node), arguments, told
+        arguments = describe_value((node.args, node.kwargs), numbers)
+        meta = describe_value([node.meta.get(name) for name in _NODE_META])
+        yield node.op, _describe_target(module, node), arguments, meta
 
 
-def _target(module: GraphModule, node: Node) -> object:
+def _describe_target(module: GraphModule, node: Node) -> object:
+    """Describe what a node stands for: an input, an attribute or the function that it calls."""
     if node.op == "placeholder":
         example = node.meta.get("example_value")
-        return _layout(example) if isinstance(example, torch.Tensor) else value(example)
+        return (
+            _describe_layout(example)
+            if isinstance(example, torch.Tensor)
+            else describe_value(example)
+        )
     if node.op in ("get_attr", "call_module"):
-        return value(functools.reduce(getattr, str(node.target).split("."), module))
+        return describe_value(functools.reduce(getattr, str(node.target).split("."), module))
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         # Without a subgraph, it finds a kernel or a function of the project in some table.
         if not any(each.op == "get_attr" for each in node.all_input_nodes):
             raise NoKeyError(OWN_OPERATOR)
         return node.target.name()
-    return value(node.target)
+    return describe_value(node.target)
 
 
-def value(given: Any, numbers: Mapping[Node, int] | None = None, depth: int = 0) -> object:
+def describe_value(given: Any, numbers: Mapping[Node, int] | None = None, depth: int = 0) -> object:
     """Describe an argument, a constant, a setting or the function that a node calls."""
-    if isinstance(given, _PRINTED):
+    if isinstance(given, _DESCRIBED_BY_REPR):
         return repr(given)
     if isinstance(given, Node):
         return (numbers or {})[given]
     if isinstance(given, torch.Tensor):
-        return tensor(given)
+        return describe_tensor(given)
     if isinstance(given, GraphModule):
-        return list(graph(given))
+        return list(describe_graph(given))
     if isinstance(given, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         if str(given).partition(".")[0] not in _NAMESPACES_OF_TORCH:
             raise NoKeyError(OWN_OPERATOR)
@@ -104,11 +109,12 @@ def value(given: Any, numbers: Mapping[Node, int] | None = None, depth: int = 0)
     if is_foreign(given) or depth > _MAX_DEPTH:
         raise NoKeyError(OWN_OPERATOR)
     name, parts = _name_and_parts(given)
-    described = [value(part, numbers, depth + 1) for part in parts]
+    described = [describe_value(part, numbers, depth + 1) for part in parts]
     return name, sorted(described, key=ascii) if isinstance(given, (set, frozenset)) else described
 
 
 def _name_and_parts(given: Any) -> tuple[object, list[Any]]:
+    """Return a name for a container, a callable or an object, and the values that it holds."""
     kind = type(given).__name__
     if isinstance(given, (list, tuple, set, frozenset)):
         return kind, list(given)
@@ -128,21 +134,21 @@ def _name_and_parts(given: Any) -> tuple[object, list[Any]]:
     return kind, [vars(given)] if getattr(given, "__dict__", None) else [repr(given)]
 
 
-def tensor(given: torch.Tensor) -> object:
+def describe_tensor(given: torch.Tensor) -> object:
     """Describe an ordinary tensor with its values."""
     is_ordinary = type(given) in (torch.Tensor, torch.nn.Parameter) and not given._backward_hooks
     if not is_ordinary or given.layout != torch.strided or given.is_quantized or given.is_nested:
         raise NoKeyError(OPAQUE_INPUT)
     flags = given.is_conj(), given.is_neg(), given.is_leaf, given.is_inference()
-    return type(given).__name__, _layout(given), flags, contents(given)
+    return type(given).__name__, _describe_layout(given), flags, hash_values(given)
 
 
-def _layout(given: torch.Tensor) -> object:
+def _describe_layout(given: torch.Tensor) -> object:
     sizes = given.shape, given.stride(), given.storage_offset()
     return str(sizes), str(given.dtype), str(given.device), given.requires_grad
 
 
-def contents(given: torch.Tensor) -> str:
+def hash_values(given: torch.Tensor) -> str:
     """Return a hash of a tensor's values."""
     if given.is_meta:
         return ""
@@ -150,8 +156,8 @@ def contents(given: torch.Tensor) -> str:
         return Array.from_value(given).digest.hex()
 
 
-def code(given: object) -> object:
+def describe_code(given: object) -> object:
     """Describe what a code object does, wherever in its file it stands."""
     if not isinstance(given, types.CodeType):
         return given
-    return given.co_code, given.co_names, list(map(code, given.co_consts))
+    return given.co_code, given.co_names, list(map(describe_code, given.co_consts))

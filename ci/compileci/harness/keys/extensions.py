@@ -29,15 +29,15 @@ _NAMES_THE_BACKEND = re.compile(
 )
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/lib/python3[^/]*/")
 _HAS_HANDLERS = re.compile("Pass$|Entry$")
-_NO_TABLES = (sys.modules, vars(builtins))
-_NO_CODE = {str, int, float, bool, type(None), types.BuiltinFunctionType}
+_IGNORED_TABLES = (sys.modules, vars(builtins))
+_TYPES_WITHOUT_CODE = {str, int, float, bool, type(None), types.BuiltinFunctionType}
 _BATCH_SIZE = 20
 _MUTABLE = (dict, list, set)
-_FIXED = (tuple, functools.partial, staticmethod, classmethod, property, types.CellType)
+_IMMUTABLE = (tuple, functools.partial, staticmethod, classmethod, property, types.CellType)
 
 
 @dataclass
-class _Batch:
+class _TableBatch:
     """Some tables, with all that they held when they were last looked into."""
 
     tables: list[object] = field(default_factory=list)
@@ -45,19 +45,20 @@ class _Batch:
     has_foreign_code: bool = False
 
 
-class _Tables:
+class _BackendTables:
     """Walks the watched modules once, and afterwards looks only at the tables that have changed."""
 
     def __init__(self) -> None:
-        #: By id: each object, so that no other gets its id, and whether it wraps foreign code.
+        #: Each object by its id, kept so that no other gets that id, and whether it wraps foreign
+        #: code.
         self._seen: dict[int, tuple[object, bool]] = {}
-        self._batches = [_Batch()]
-        self._modules = 0
+        self._batches = [_TableBatch()]
+        self._module_count = 0
 
-    def hold_foreign_code(self) -> bool:
-        """Return whether any of them does so now."""
-        if self._modules != len(sys.modules):
-            self._modules = len(sys.modules)
+    def has_foreign_code(self) -> bool:
+        """Return whether any table now holds code that is neither torch's nor Python's."""
+        if self._module_count != len(sys.modules):
+            self._module_count = len(sys.modules)
             for name, module in list(sys.modules.items()):
                 if _WATCHED.fullmatch(name):
                     self._visit(vars(module))
@@ -68,21 +69,24 @@ class _Tables:
 
     def _visit(self, item: Any) -> bool:
         """Return whether an object is foreign code or wraps some. Tables are looked into later."""
-        if type(item) in _NO_CODE:
+        if type(item) in _TYPES_WITHOUT_CODE:
             return False
         if (identity := id(item)) not in self._seen:
             self._seen[identity] = item, False
             is_foreign_code = callable(item) and describing.is_foreign(item)
-            if is_foreign_code or any(map(self._visit, _parts(item))):
+            if is_foreign_code or any(map(self._visit, _immutable_parts(item))):
                 self._seen[identity] = item, True
-            elif issubclass(type(item), _MUTABLE) and not any(item is each for each in _NO_TABLES):
+            elif issubclass(type(item), _MUTABLE) and not any(
+                item is each for each in _IGNORED_TABLES
+            ):
                 if len(self._batches[-1].tables) == _BATCH_SIZE:
-                    self._batches.append(_Batch())
+                    self._batches.append(_TableBatch())
                 self._batches[-1].tables.append(item)
         return self._seen[identity][1]
 
 
-def _parts(item: Any) -> list[Any]:
+def _immutable_parts(item: Any) -> list[Any]:
+    """Return the objects that a function, a class, a pattern or an immutable wrapper holds."""
     kind = type(item)
     if kind is types.FunctionType:
         return list(item.__closure__ or ())
@@ -90,35 +94,37 @@ def _parts(item: Any) -> list[Any]:
         return gc.get_referents(vars(item)) if _WATCHED.fullmatch(str(item.__module__)) else []
     if kind.__module__ == "torch._inductor.pattern_matcher" and _HAS_HANDLERS.search(kind.__name__):
         return [getattr(item, "__dict__", None)]
-    return gc.get_referents(item) if issubclass(kind, _FIXED) else []
+    return gc.get_referents(item) if issubclass(kind, _IMMUTABLE) else []
 
 
-_tables = _Tables()
+_tables = _BackendTables()
 
 
-def refuse_any() -> None:
+def refuse_foreign_code() -> None:
     """Raise NoKeyError if code from outside torch is among the backend's tables and functions."""
-    if _tables.hold_foreign_code():
+    if _tables.has_foreign_code():
         raise NoKeyError(OWN_BACKEND)
 
 
-def files_that_name_the_backend() -> list[str]:
+def digest_files_naming_the_backend() -> list[str]:
     """Digest the project's modules that may rearrange those tables with no code of their own."""
-    return _digests(len(sys.modules))
+    return _digest_files(len(sys.modules))
 
 
 @functools.lru_cache(maxsize=1)
-def _digests(_modules: int) -> list[str]:
+def _digest_files(_module_count: int) -> list[str]:
+    """Digest the imported files that name the backend. The argument only renews the cache."""
     files = (
         getattr(module, "__dict__", {}).get("__file__")
         for name, module in list(sys.modules.items())
         if name.partition(".")[0] not in ("torch", "compileci")
     )
-    return sorted({_digest_of(file) for file in files if isinstance(file, str)} - {""})
+    return sorted({_digest_file(file) for file in files if isinstance(file, str)} - {""})
 
 
 @functools.cache
-def _digest_of(file: str) -> str:
+def _digest_file(file: str) -> str:
+    """Digest a source file of the project that names the backend. Any other gives ""."""
     if _INSTALLED.search(file) or not (file.endswith(".py") and Path(file).is_file()):
         return ""
     source = Path(file).read_bytes()

@@ -18,26 +18,28 @@ _OF_INDUCTOR = (
     ("torch._inductor.decomposition", "decompositions"),
     ("torch._inductor.lowering", "lowerings"),
 )
-#: By table, what it held when it was last described, and that digest.
+#: What each table held when it was last digested, and that digest.
 _described: dict[str, tuple[list[object], str]] = {}
 
 
-def digests(*, with_inductor: bool) -> list[str]:
+def digest_tables(*, with_inductor: bool) -> list[str]:
     """Return a digest of each table."""
     found = []
     for module, name in _OF_AOT_AUTOGRAD + (_OF_INDUCTOR if with_inductor else ()):
         table = getattr(importlib.import_module(module), name)
         held, before = [*table, *table.values()], _described.get(name, ([], ""))[0]
         if not describing.are_same_objects(held, before):
-            _described[name] = held, _digest(table)
+            _described[name] = held, _digest_table(table)
         found.append(_described[name][1])
     return found
 
 
-def _digest(table: dict[Any, Any]) -> str:
+def _digest_table(table: dict[Any, Any]) -> str:
     # Inductor adds a fallback for each operator that it finds without a lowering, to no effect.
     own = (pair for pair in table.items() if not getattr(pair[1], "_is_fallback_handler", False))
-    return describing.digest(sorted((_name_of(op), _identity(handler)) for op, handler in own))
+    return describing.digest(
+        sorted((_name_of(op), _digest_handler(handler)) for op, handler in own)
+    )
 
 
 def _name_of(value: Any) -> str:
@@ -45,8 +47,8 @@ def _name_of(value: Any) -> str:
 
 
 @functools.cache
-def _identity(handler: Any) -> str:
-    """Tell torch's functions apart, also the many closures that one factory has made."""
+def _digest_handler(handler: Any) -> str:
+    """Return a digest that tells torch's functions apart, even closures from one factory."""
     names, waiting, seen = [], [handler], set()
     while waiting:
         if type(item := waiting.pop()) is str:

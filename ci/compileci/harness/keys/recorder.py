@@ -22,7 +22,7 @@ Graph = Callable[..., Any]
 
 
 class KeyRecorder:
-    """It is told of every graph that dynamo makes or runs, and of every call that is compared."""
+    """Makes a key from each graph that dynamo compiles or runs, and each call that is compared."""
 
     def __init__(self, mode: Mode, device: str, timeout: float | None = None) -> None:
         self.mode = mode
@@ -54,15 +54,19 @@ class KeyRecorder:
     ) -> tuple[Graph, str]:
         """Add a graph of dynamo's `OutputGraph`. Return it ready to run, and its digest."""
         name = ""
-        with self._describing():
-            told = describing.digest(settings.of_compiling(output.compiler_fn))
-            self._settings.add(told)
+        with self._barring_on_error():
+            settings_digest = describing.digest(settings.describe_compiling(output.compiler_fn))
+            self._settings.add(settings_digest)
             name = describing.digest(
-                (told, list(describing.graph(module)), _sizes(output.shape_env))
+                (
+                    settings_digest,
+                    list(describing.describe_graph(module)),
+                    _describe_sizes(output.shape_env),
+                )
             )
             self._seen.append(name)
             self._graphs.update(name.encode())
-        backend = _as_captured if self.mode == "traced" else output.compiler_fn
+        backend = _run_as_captured if self.mode == "traced" else output.compiler_fn
         try:
             with mock.patch.object(output, "compiler_fn", backend):
                 graph = compile_graph()
@@ -78,11 +82,11 @@ class KeyRecorder:
         if not self._is_in_a_runner:
             self.bar(keys.OWN_COMPILE)
         given = [each for each in inputs if isinstance(each, torch.Tensor)]
-        with self._describing():
-            state = describing.digest(settings.of_running(self._device))
+        with self._barring_on_error():
+            state = describing.digest(settings.describe_running(self._device))
             self._settings.add(state)
             self._graphs.update(f"run {name}".encode())
-            described = describing.value(list(inputs))
+            described = describing.describe_value(list(inputs))
             memories = [tensor.untyped_storage() for tensor in given]
             sharing = list(map(memories.index, memories))
             self._inputs.update(ascii((state, described, sharing)).encode())
@@ -93,24 +97,31 @@ class KeyRecorder:
             self.add_call("raised")
             raise
         if not self._barred:
-            with self._describing():
+            with self._barring_on_error():
                 written = [t for t, old in zip(given, versions, strict=True) if _version(t) != old]
                 made = [each for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
                 self._add_results(made + written, memories)
                 self._watch_writes(given + made)
         return results
 
-    def _add_results(self, made: list[torch.Tensor], inputs: list[object]) -> None:
+    def _add_results(self, made: list[torch.Tensor], input_storages: list[object]) -> None:
+        """Sketch a graph's results. `input_storages` are the storages of its inputs."""
         if any(t.layout != torch.strided or t.is_quantized or t.is_nested for t in made):
             raise NoKeyError(keys.OPAQUE_INPUT)
         for tensor in made:
             memory = tensor.untyped_storage()
-            sharing = memory in inputs, sum(memory is each.untyped_storage() for each in made)
+            sharing = (
+                memory in input_storages,
+                sum(memory is each.untyped_storage() for each in made),
+            )
             if (found := sketch(tensor, sharing)) not in self._results:
                 self._results.append(found)
 
     def _watch_writes(self, found: list[torch.Tensor]) -> None:
-        """Compiled code saves other tensors for backward than eager, so a later write matters."""
+        """Track later writes to tensors that a backward may need.
+
+        Compiled code saves other tensors for backward than eager does, so such a write matters.
+        """
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in found):
             for tensor in (each for each in found if not each.is_inference()):
                 alias = tensor.detach()
@@ -133,8 +144,8 @@ class KeyRecorder:
         )
 
     @contextmanager
-    def _describing(self) -> Iterator[None]:
-        """Keep the test's result whatever goes wrong here. Its group then needs the backend."""
+    def _barring_on_error(self) -> Iterator[None]:
+        """Bar carrying if describing fails inside. The test's own result is unaffected."""
         try:
             yield
         except NoKeyError as error:
@@ -147,12 +158,13 @@ def _version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
-def _as_captured(module: torch.fx.GraphModule, _inputs: object) -> Graph:
+def _run_as_captured(module: torch.fx.GraphModule, _inputs: object) -> Graph:
+    """Stand in for the backend while tracing: return dynamo's graph as it is."""
     forward: Graph = module.forward
     return forward
 
 
-def _sizes(shape_env: Any) -> object:
+def _describe_sizes(shape_env: Any) -> object:
     """Describe what the backend may assume of the symbolic sizes."""
     guards = [str(guard.expr) for guard in shape_env.guards]
     return guards, str(shape_env.var_to_range), str(shape_env.replacements)

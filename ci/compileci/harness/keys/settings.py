@@ -23,43 +23,43 @@ from compileci.protocol.config import PLAIN_BACKENDS
 from compileci.protocol.forking import VARIABLES_OF_TORCH
 from compileci.protocol.keys import OPAQUE_INPUT, OWN_BACKEND
 
-#: Variables of torch's that end like these differ from run to run, or torch sets them as it goes.
-_NO_SETTINGS = ("_DIR", "_PATH", "_CACHE_KEY_TAG")
-_OF_THE_CPP_COMPILER = ("GCC_", "CCC_", "CPATH", "CPLUS_", "COMPILER_PATH", "LIBRARY_PATH", "LD_")
+#: The endings of torch's variables that differ from run to run, or that torch sets as it goes.
+_IGNORED_SUFFIXES = ("_DIR", "_PATH", "_CACHE_KEY_TAG")
+_CPP_COMPILER_PREFIXES = ("GCC_", "CCC_", "CPATH", "CPLUS_", "COMPILER_PATH", "LIBRARY_PATH", "LD_")
 
 
-def of_compiling(backend: Any) -> object:
+def describe_compiling(backend: Any) -> object:
     """Describe a backend, and the settings under which it is about to compile."""
-    extensions.refuse_any()
+    extensions.refuse_foreign_code()
     while inner := getattr(backend, "_torchdynamo_orig_backend", None):
         backend = inner
     configs = torch._inductor.config, torch._functorch.config, torch.fx.experimental._config
-    # Dynamo's own show in the graph. The backend reads a few of its flags.
+    # Dynamo's own settings show in the graph, but the backend reads a few of its flags.
     flags = {
         n: v for n, v in isolation.settings_in(torch._dynamo.config).items() if type(v) is bool
     }
     try:
-        described = describing.value([backend, *map(isolation.settings_in, configs)])
+        described = describing.describe_value([backend, *map(isolation.settings_in, configs)])
     except NoKeyError:
         raise NoKeyError(OWN_BACKEND) from None
     is_plain = getattr(backend, "compiler_name", None) in PLAIN_BACKENDS
-    tables = operator_tables.digests(with_inductor=not is_plain)
-    files = extensions.files_that_name_the_backend()
-    return _build(), described, flags, tables, files, _environment()
+    tables = operator_tables.digest_tables(with_inductor=not is_plain)
+    files = extensions.digest_files_naming_the_backend()
+    return _describe_build(), described, flags, tables, files, _describe_environment()
 
 
-def _environment() -> object:
+def _describe_environment() -> object:
     variables = sorted(
         (name, text)
         for name, text in os.environ.items()
-        if name.startswith(_OF_THE_CPP_COMPILER)
-        or (name.startswith(VARIABLES_OF_TORCH) and not name.endswith(_NO_SETTINGS))
+        if name.startswith(_CPP_COMPILER_PREFIXES)
+        or (name.startswith(VARIABLES_OF_TORCH) and not name.endswith(_IGNORED_SUFFIXES))
     )
     compilers = (shutil.which(name) for name in torch._inductor.config.cpp.cxx if name)
     return variables, [path and os.path.realpath(path) for path in compilers]
 
 
-def of_running(device: str) -> object:
+def describe_running(device: str) -> object:
     """Describe torch's global state, which compiled code and eager's kernels may heed unalike."""
     modes = torch.overrides._get_current_function_mode_stack()
     modes += torch.utils._python_dispatch._get_current_dispatch_mode_stack()
@@ -80,7 +80,7 @@ def of_running(device: str) -> object:
 
 
 @functools.cache
-def _build() -> object:
+def _describe_build() -> object:
     """Hash torch's own source, since a build from a checkout keeps its version when edited."""
     from torch._inductor.codecache import torch_key
 

@@ -10,7 +10,7 @@ import torch
 from compileci.harness.keys import describing
 from compileci.protocol.keys import Sketch
 
-#: The share of a result's norm by which rounding may change it. Half precision has the last.
+#: The share of a result's norm by which rounding may change it, by dtype and for half precision.
 _ROUNDING = {torch.float64: 1e-9, torch.float32: 1e-4}
 _ROUNDING_IN_HALF = 2e-2
 _PERIOD = 8191
@@ -24,19 +24,20 @@ def sketch(tensor: torch.Tensor, sharing: object) -> Sketch:
         plain = tensor.detach().resolve_conj()
         plain = torch.view_as_real(plain) if plain.is_complex() else plain
         if plain.is_meta or not plain.is_floating_point():
-            return Sketch(describing.digest((form, describing.contents(plain))), [], 0.0)
+            return Sketch(describing.digest((form, describing.hash_values(plain))), [], 0.0)
         values = plain.cpu().double().flatten()
         finite = values.nan_to_num(0.0, 0.0, 0.0)
-        others = describing.contents((values - finite).nan_to_num(1.0, 2.0, 3.0).byte())
+        others = describing.hash_values((values - finite).nan_to_num(1.0, 2.0, 3.0).byte())
         rows = torch.nn.functional.pad(finite, (0, -len(finite) % _PERIOD)).view(-1, _PERIOD)
         sums: list[float] = (_directions() @ rows.sum(0)).tolist()
         leeway = _ROUNDING.get(plain.dtype, _ROUNDING_IN_HALF) * float(finite.norm())
     if not math.isfinite(leeway + sum(sums)):
-        return Sketch(describing.digest((form, describing.contents(plain))), [], 0.0)
+        return Sketch(describing.digest((form, describing.hash_values(plain))), [], 0.0)
     return Sketch(describing.digest((form, others)), sums, leeway)
 
 
 @functools.cache
 def _directions() -> torch.Tensor:
+    """Return three fixed random vectors, onto which a result is projected."""
     generator = torch.Generator().manual_seed(0)
     return torch.randn(3, _PERIOD, generator=generator, dtype=torch.float64, device="cpu")

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from compileci.harness.runners.base import Function, Runner
-from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.protocol.config import CompileConfig
 
-#: While `compileci blame` tries other runners than the cell's, the last of these.
+#: A stack of runners' names. The top one replaces the cell's while `compileci blame` tries others.
 _replacements: list[Sequence[str]] = []
 
 
@@ -20,8 +20,8 @@ def runner_types(config: CompileConfig) -> list[type[Runner]]:
     return [pkgutil.resolve_name(f"{__name__}.{name}") for name in names]
 
 
-def runners_of(
-    function: Function, name: str, config: CompileConfig, activity: Activity
+def make_runners(
+    function: Function, name: str, config: CompileConfig, activity: CompilerActivity
 ) -> list[Runner]:
     """Return new runners for a function, which have compiled nothing yet."""
     return [runner(function, name, config, activity) for runner in runner_types(config)]

@@ -1,4 +1,4 @@
-"""What every runner does: it turns a function into the one that runs under a config."""
+"""Define `Runner`, which turns a function into the one that runs under a config."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import Any, Protocol
 import torch
 
 from compileci.harness.runners import logs
-from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.runtime import isolation
 from compileci.harness.values.copying import Inputs
 from compileci.protocol.config import CompileConfig
 
 Function = Callable[..., Any]
 #: Makes a new copy of one call's arguments each time.
-Fresh = Callable[[], Inputs]
+CopyInputs = Callable[[], Inputs]
 
 
 class NotApplicable(Exception):
@@ -29,13 +29,13 @@ class Unwritable(Exception):
 
 
 def call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    """A module is checked as the first argument of this, so that each side has its own copy."""
+    """Call a module. As an argument of this, a module is copied for each side like any other."""
     return module(*args, **kwargs)
 
 
 @contextmanager
-def modes_of(config: CompileConfig, device: str) -> Iterator[None]:
-    """What a config puts around each call, eager or compiled. Backward runs outside it."""
+def config_modes(config: CompileConfig, device: str) -> Iterator[None]:
+    """Put in force the autocast and grad mode of a config. Backward runs outside these."""
     with ExitStack() as stack:
         if config.autocast:
             stack.enter_context(torch.autocast(device, getattr(torch, config.autocast)))
@@ -45,12 +45,12 @@ def modes_of(config: CompileConfig, device: str) -> Iterator[None]:
 
 
 def in_modes_of(config: CompileConfig, device: str, function: Function) -> Function:
-    """The function with those around it."""
+    """Return the function with `config_modes` around it."""
     if not config.has_own_modes:
         return function
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        with modes_of(config, device):
+        with config_modes(config, device):
             return function(*args, **kwargs)
 
     return call
@@ -59,10 +59,10 @@ def in_modes_of(config: CompileConfig, device: str, function: Function) -> Funct
 class ScriptHeader(Protocol):
     """The imports and definitions at the top of a script that is being written."""
 
-    def name_of(self, target: Any) -> str:
+    def expression_for(self, target: Any) -> str:
         """Return an expression for a function or class, and import or define it."""
 
-    def imports(self, line: str) -> None:
+    def add_import(self, line: str) -> None:
         """Add an import statement."""
 
 
@@ -87,22 +87,22 @@ class Runner:
 
     #: Tells apart the runners of a config that has several.
     label = ""
-    #: Whether backward can run through its results.
+    #: Whether backward can run through the runner's results.
     has_gradients = True
 
     def __init__(
-        self, function: Function, name: str, config: CompileConfig, activity: Activity
+        self, function: Function, name: str, config: CompileConfig, activity: CompilerActivity
     ) -> None:
         self.function = function
         self.name = name
         self.config = config
         self.activity = activity
 
-    def ready(self, fresh: Fresh) -> Function:
+    def ready(self, copy_inputs: CopyInputs) -> Function:
         """Compile the function, and return what to call in its place, with the same arguments.
 
-        `fresh()` gives a new copy of the coming call's arguments, for use as an example. Raise
-        `NotApplicable` for a call that this kind cannot express.
+        `copy_inputs()` gives a new copy of the coming call's arguments, for use as an example.
+        Raise `NotApplicable` for a call that this kind cannot express.
         """
         return self.function
 
@@ -113,7 +113,7 @@ class Runner:
             yield
 
     @contextmanager
-    def assert_compiled(self, fresh: Fresh) -> Iterator[None]:
+    def assert_compiled(self, copy_inputs: CopyInputs) -> Iterator[None]:
         """Raise `NotCompiled` if the call inside ran as plain Python."""
         yield
 

@@ -11,15 +11,15 @@ import torch
 import torch._inductor.config
 
 from compileci.harness.runners import dynamo_hooks
-from compileci.harness.runners.base import Fresh, Function, Runner, ScriptHeader, ScriptTarget
+from compileci.harness.runners.base import CopyInputs, Function, Runner, ScriptHeader, ScriptTarget
 from compileci.harness.spec import NotCompiled
 from compileci.protocol.config import SHAPES, CompileConfig
 
-NO_LIMIT = {"recompile_limit": 10_000, "accumulated_recompile_limit": 10_000}
+NO_RECOMPILE_LIMIT = {"recompile_limit": 10_000, "accumulated_recompile_limit": 10_000}
 
 
 def compile_arguments(config: CompileConfig) -> dict[str, Any]:
-    """What torch.compile is given, here and in a reproducer's script."""
+    """Return the arguments for torch.compile, here and in a reproducer's script."""
     arguments = {"backend": config.backend, "dynamic": SHAPES[config.shapes]}
     if config.fullgraph:
         arguments["fullgraph"] = True
@@ -30,8 +30,8 @@ def compile_arguments(config: CompileConfig) -> dict[str, Any]:
     return arguments
 
 
-class Compiled(Runner):
-    """torch.compile, called once for all calls."""
+class CompileRunner(Runner):
+    """Calls torch.compile once, and uses its result for all calls."""
 
     _compiled: Function | None = None
     _was_traced = False
@@ -50,21 +50,21 @@ class Compiled(Runner):
         ):
             yield
 
-    def ready(self, fresh: Fresh) -> Function:
+    def ready(self, copy_inputs: CopyInputs) -> Function:
         if self._compiled is None:
             function = _with_own_code(self.function)
             self._compiled = torch.compile(function, **compile_arguments(self.config))
         return self._compiled
 
     @contextmanager
-    def assert_compiled(self, fresh: Fresh) -> Iterator[None]:
+    def assert_compiled(self, copy_inputs: CopyInputs) -> Iterator[None]:
         runs_before = self.activity.graph_runs
         yield
         ran = self.activity.graph_runs > runs_before
-        self._was_traced = self._was_traced or ran or dynamo_hooks.was_traced()
+        self._was_traced = self._was_traced or ran or dynamo_hooks.has_traced_any_frame()
         if not self._was_traced:
             raise NotCompiled(f"dynamo never traced {self.name}; is compiling turned off?")
-        inputs = None if ran else fresh()
+        inputs = None if ran else copy_inputs()
         if inputs and dynamo_hooks.runs_operators(lambda: inputs.given_to(self.function)):
             raise NotCompiled(f"{self.name} runs tensor operators, but no compiled graph ran")
 
@@ -77,20 +77,23 @@ class Compiled(Runner):
 
 
 def _with_own_code(function: Function) -> Function:
-    """Dynamo's cache hangs on the code object, and a test may compile the function itself too."""
+    """Return a copy of a function with a code object of its own, where that is safe.
+
+    Dynamo's cache hangs on the code object, and a test may compile the function itself too.
+    """
     if not isinstance(function, types.FunctionType) or function.__dict__:
         return function
     if function.__globals__.get("__name__", "").partition(".")[0] == "torch":
         return function  # dynamo knows torch's own functions by identity
-    twin = types.FunctionType(
+    copy = types.FunctionType(
         function.__code__.replace(),
         function.__globals__,
         function.__name__,
         function.__defaults__,
         function.__closure__,
     )
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def backend_expression(config: CompileConfig, header: ScriptHeader) -> str:
@@ -99,10 +102,10 @@ def backend_expression(config: CompileConfig, header: ScriptHeader) -> str:
     is_torchs = str(getattr(backend, "__module__", "")).startswith("torch.")
     if isinstance(config.backend, str) and is_torchs and not _holds_other_code(backend):
         return f'"{config.backend}"'
-    return header.name_of(backend)
+    return header.expression_for(backend)
 
 
 def _holds_other_code(backend: object) -> bool:
-    """As `aot_autograd(fw_compiler=mine)` does."""
+    """Return whether torch's backend wraps another's, as `aot_autograd(fw_compiler=mine)` does."""
     parts = getattr(backend, "kwargs", {}).values()
     return any(not getattr(part, "__module__", "torch").startswith("torch") for part in parts)

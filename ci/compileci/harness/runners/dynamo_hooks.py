@@ -24,25 +24,28 @@ from compileci.protocol.counts import Work
 #: `float(x)` and its like run these, and no compiler has anything to do there.
 _ONLY_READING = {"aten._local_scalar_dense.default", "aten.detach.default"}
 #: Dynamo keeps its metrics of only the last 64 by default.
-_MOST_FRAMES = 10_000
+_MAX_FRAMES = 10_000
 
 
 @dataclass
-class Activity:
-    """Counts that only grow. A graph counts its runs here for as long as dynamo keeps it."""
+class CompilerActivity:
+    """Counts the graphs that are made and run. The counts only grow.
+
+    A graph adds its runs here for as long as dynamo keeps it.
+    """
 
     graphs: int = 0
     graph_runs: int = 0
-    #: The operators and calls in all those graphs.
+    #: The number of operators and calls in all those graphs.
     nodes: int = 0
-    #: Since `watching` began: dynamo's ids of the graphs that have run, and the files traced.
+    #: Dynamo's ids of the graphs that have run, and the files traced, since `watching` began.
     ran: set[str] = field(default_factory=set)
     traced: set[str] = field(default_factory=set)
-    #: A list while `compileci graphs` wants to see each graph's text.
+    #: The text of each graph, while `compileci graphs` wants to see those.
     texts: list[str] | None = None
     #: Entered around the backend's work on each graph.
     around_backend: Callable[[], AbstractContextManager[object]] = nullcontext
-    #: That of the test which is running, if it is to have a key.
+    #: The key recorder of the running test, if that test is to have a key.
     keys: KeyRecorder | None = None
     _is_watching: bool = False
 
@@ -50,15 +53,15 @@ class Activity:
         """Count a graph that TorchScript or export has made."""
         self.graphs += 1
         self.nodes += nodes
-        self._keep(text)
+        self._keep_text(text)
 
     def add_program(self, program: torch.export.ExportedProgram) -> None:
-        """The same for an exported program."""
+        """Count the graph of an exported program."""
         module = program.graph_module
-        self.add_graph(lambda: module.print_readable(print_output=False), _nodes_of(module))
+        self.add_graph(lambda: module.print_readable(print_output=False), _count_nodes(module))
 
     def work(self) -> Work:
-        """So far. The guards are those since `watching` began."""
+        """Return the totals so far. Guards are counted only since `watching` began."""
         guards = sum(frame.guard_count or 0 for frame in dynamo_utils.get_compilation_metrics())
         return Work(self.graphs, self.nodes, guards, inductor_metrics.generated_kernel_count)
 
@@ -69,9 +72,9 @@ class Activity:
         A counting backend would be the public way, but dynamo and AOTAutograd look at the
         backend's name and type, so it would test another compiler than the one users get.
         """
-        graph_breaks.forget()
+        graph_breaks.reset()
         dynamo_utils.clear_compilation_metrics()
-        dynamo_utils.set_compilation_metrics_limit(_MOST_FRAMES)
+        dynamo_utils.set_compilation_metrics_limit(_MAX_FRAMES)
         dynamo_utils.guard_failures.clear()
         self.ran.clear()
         self.traced.clear()
@@ -83,14 +86,16 @@ class Activity:
                 stack.enter_context(mock.patch.object(self, "_is_watching", True))
             yield
 
-    def _keep(self, text: Callable[[], object]) -> None:
+    def _keep_text(self, text: Callable[[], object]) -> None:
         if self.texts is not None:
             self.texts.append(str(text()))
 
     def _counting(self, compile_graph: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap dynamo's `call_user_compiler`, so that it counts each graph and each run of one."""
+
         def _counted(output: Any, module: Any, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-            self._keep(lambda: module.print_readable(print_output=False))
-            self.nodes += _nodes_of(module)  # before the backend changes it
+            self._keep_text(lambda: module.print_readable(print_output=False))
+            self.nodes += _count_nodes(module)  # before the backend changes it
             context = torch._guards.TracingContext.try_get()
             traced = getattr(context, "traced_code", ())  # torch 2.7 has none
             self.traced.update(code.co_filename for code in traced)
@@ -115,19 +120,19 @@ class Activity:
         return _counted
 
 
-def _nodes_of(module: torch.fx.GraphModule) -> int:
-    """With those of its subgraphs, such as the branches of a `cond`."""
+def _count_nodes(module: torch.fx.GraphModule) -> int:
+    """Count the calls in a graph and in its subgraphs, such as the branches of a `cond`."""
     graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
     return sum(node.op.startswith("call_") for graph in graphs for node in graph.nodes)
 
 
 @contextmanager
-def compiler_errors() -> Iterator[list[Exception]]:
-    """Those that dynamo raises inside, even if the compiled code then catches them."""
+def collecting_compiler_errors() -> Iterator[list[Exception]]:
+    """Collect the errors that dynamo raises inside, even if the compiled code catches them."""
     errors: list[Exception] = []
     convert = CatchErrorsWrapper.__call__
 
-    def noted(*args: Any, **kwargs: Any) -> Any:
+    def noting_errors(*args: Any, **kwargs: Any) -> Any:
         try:
             return convert(*args, **kwargs)
         except TorchRuntimeError:  # eager would raise here too
@@ -136,22 +141,22 @@ def compiler_errors() -> Iterator[list[Exception]]:
             errors.append(error)
             raise
 
-    with mock.patch.object(CatchErrorsWrapper, "__call__", noted):
+    with mock.patch.object(CatchErrorsWrapper, "__call__", noting_errors):
         yield errors
 
 
-def was_traced() -> bool:
-    """Whether dynamo looked at any frame since `watching` began, even one that made no graph."""
+def has_traced_any_frame() -> bool:
+    """Return whether dynamo has looked at any frame since `watching` began, even in vain."""
     return bool(dynamo_utils.get_compilation_metrics())
 
 
 def has_traced(function: Callable[..., Any]) -> bool:
-    """Whether dynamo has since then begun at this function's first line, and not in its cache."""
+    """Return whether dynamo has traced this function anew since `watching` began."""
     name = getattr(getattr(function, "__code__", None), "co_name", "")
     return any(frame.co_name == name for frame in dynamo_utils.get_compilation_metrics())
 
 
-class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+class OperatorRecorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
     """Notes the name of each operator that runs inside."""
 
     def __init__(self) -> None:
@@ -164,12 +169,12 @@ class Operators(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
 
 
 def operators(function: Callable[[], object]) -> list[str]:
-    """The tensor operators that an eager call runs, in order."""
-    with torch.no_grad(), Operators() as seen:
+    """Run a function, and return the names of its tensor operators, in order."""
+    with torch.no_grad(), OperatorRecorder() as seen:
         function()
     return list(seen.names)
 
 
 def runs_operators(function: Callable[[], object]) -> bool:
-    """If an eager call runs no tensor operator, there is nothing to compile."""
+    """Run a function, and return whether it has a tensor operator that could be compiled."""
     return not _ONLY_READING.issuperset(operators(function))

@@ -1,4 +1,4 @@
-"""Tracing and exporting need a function of tensors alone, and example inputs for it."""
+"""Turn a call into what tracing and exporting need: a function of tensors, and example inputs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from compileci.harness.runners.base import Fresh, Function, NotApplicable, Runner, ScriptTarget
+from compileci.harness.runners.base import CopyInputs, Function, NotApplicable, Runner, ScriptTarget
 from compileci.harness.spec import Call
 from compileci.harness.values.copying import Inputs, with_tensors
 from compileci.harness.values.walking import tensors_in
@@ -35,7 +35,7 @@ def compiled(*args, **kwargs):
 class GraphRunner(Runner):
     """A runner that turns a module and example tensors into a graph, anew for each call."""
 
-    #: What a short script hands to the compiler, given its `module`.
+    #: The expression that a short script hands to the compiler, given its `module`.
     script_module = "module"
 
     @classmethod
@@ -48,7 +48,7 @@ class GraphRunner(Runner):
 
     @classmethod
     def script_lines(cls, target: ScriptTarget) -> list[str]:
-        target.header.imports("from torch.utils._pytree import tree_flatten, tree_unflatten")
+        target.header.add_import("from torch.utils._pytree import tree_flatten, tree_unflatten")
         graph = "\n".join(cls.graph_lines(target, "module", is_variadic=True))
         indented = textwrap.indent(graph, "    ")
         return [_FROM_TENSORS.format(function=target.function, graph=indented)]
@@ -67,39 +67,48 @@ class GraphRunner(Runner):
 class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """A call as a function from tensors to tensors, with all else fixed."""
 
-    def __init__(self, function: Function, inputs: Inputs, fresh: Fresh) -> None:
+    def __init__(self, function: Function, inputs: Inputs, copy_inputs: CopyInputs) -> None:
         super().__init__()
         self._held = function, (inputs.args, inputs.kwargs)
-        self._leaves, self._spec = tree_flatten(fresh().given_to(function))
-        self._kept = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)]
-        if not self._kept or len(tensors_in(self._leaves)) > len(self._kept):
+        self._leaves, self._spec = tree_flatten(copy_inputs().given_to(function))
+        self._tensor_positions = [
+            i for i, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)
+        ]
+        if not self._tensor_positions or len(tensors_in(self._leaves)) > len(
+            self._tensor_positions
+        ):
             raise NotApplicable("only tensors, alone or in containers, can be a graph's result")
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         function, given = self._held
         args, kwargs = with_tensors(given, tensors)
         leaves = tree_flatten(function(*args, **kwargs))[0]
-        return tuple(leaves[index] for index in self._kept)
+        return tuple(leaves[index] for index in self._tensor_positions)
 
-    def around(self, graph: Function) -> Function:
-        """Give a graph of this module the function's own signature and result."""
+    def unflatten(self, graph: Function) -> Function:
+        """Wrap a graph of this module, to give it the function's own signature and result."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
             leaves = dict(enumerate(self._leaves))
-            leaves.update(zip(self._kept, graph(*tensors_in((args, kwargs))), strict=True))
+            leaves.update(
+                zip(self._tensor_positions, graph(*tensors_in((args, kwargs))), strict=True)
+            )
             return tree_unflatten(list(leaves.values()), self._spec)
 
         return call
 
 
-def example_inputs(function: Function, fresh: Fresh, tensors: list[Any] | None = None) -> Inputs:
-    """Other values than the call's own, so that one baked into the graph gives a wrong result.
+def example_inputs(
+    function: Function, copy_inputs: CopyInputs, tensors: list[Any] | None = None
+) -> Inputs:
+    """Return inputs with other values than the call's, so that a baked-in value shows.
 
-    They are the given tensors, or else the call's, rotated. Eager must accept them.
+    They are the given tensors, or else the call's, rotated. If eager accepts neither, they are the
+    call's own.
     """
-    own = fresh()
+    own = copy_inputs()
     others = [] if tensors is None or len(tensors) != len(own.tensors) else [tensors]
-    for replacements in [*others, list(map(_rotated, own.tensors))]:
+    for replacements in [*others, list(map(_rotate_in_place, own.tensors))]:
         with suppress(Exception):
             args, kwargs = with_tensors((own.args, own.kwargs), replacements)
             Inputs(Call(*args, **kwargs)).given_to(function)
@@ -107,7 +116,7 @@ def example_inputs(function: Function, fresh: Fresh, tensors: list[Any] | None =
     return own
 
 
-def _rotated(tensor: torch.Tensor) -> torch.Tensor:
+def _rotate_in_place(tensor: torch.Tensor) -> torch.Tensor:
     axis = next((axis for axis, size in enumerate(tensor.shape) if size > 1), None)
     if axis is not None and 0 not in tensor.stride():
         tensor.data.copy_(tensor.data.roll(1, axis))

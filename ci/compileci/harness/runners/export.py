@@ -6,30 +6,30 @@ import io
 
 import torch
 
-from compileci.harness.runners.base import Fresh, Function, ScriptTarget
+from compileci.harness.runners.base import CopyInputs, Function, ScriptTarget
 from compileci.harness.runners.examples import FlatCall, GraphRunner, example_inputs
 from compileci.harness.values.copying import Inputs
 
 
-class Exported(GraphRunner):
-    """torch.export for each call's own sizes, saved and loaded again."""
+class ExportRunner(GraphRunner):
+    """Exports the function for each call's own sizes, and saves and loads the program."""
 
     label = "static shapes"
-    #: A script's statements that do what `shipped` does, from `program` to `graph`.
-    shipping_lines: tuple[str, ...] = ("graph = program.module()",)
+    #: A script's statements that do what `deploy` does, from `program` to `graph`.
+    deploy_lines: tuple[str, ...] = ("graph = program.module()",)
 
-    def ready(self, fresh: Fresh) -> Function:
-        return self._exported(example_inputs(self.function, fresh), fresh, dynamic=False)
+    def ready(self, copy_inputs: CopyInputs) -> Function:
+        return self._export(example_inputs(self.function, copy_inputs), copy_inputs, dynamic=False)
 
-    def _exported(self, example: Inputs, fresh: Fresh, *, dynamic: bool) -> Function:
-        flat = FlatCall(self.function, example, fresh)
+    def _export(self, example: Inputs, copy_inputs: CopyInputs, *, dynamic: bool) -> Function:
+        flat = FlatCall(self.function, example, copy_inputs)
         tensors = tuple(tensor.detach() for tensor in example.tensors)
         shapes = (tuple([torch.export.Dim.AUTO] * t.ndim for t in tensors),) if dynamic else None
         program = torch.export.export(flat, tensors, dynamic_shapes=shapes, strict=False)
-        return flat.around(self.shipped(program))
+        return flat.unflatten(self.deploy(program))
 
-    def shipped(self, program: torch.export.ExportedProgram) -> Function:
-        """What a user of the program calls in the end."""
+    def deploy(self, program: torch.export.ExportedProgram) -> Function:
+        """Return what a user of the program would call in the end."""
         saved = io.BytesIO()
         torch.export.save(program, saved)
         loaded = torch.export.load(io.BytesIO(saved.getvalue()))
@@ -39,38 +39,38 @@ class Exported(GraphRunner):
 
     @classmethod
     def graph_lines(cls, target: ScriptTarget, module: str, *, is_variadic: bool) -> list[str]:
-        return [f"program = torch.export.export({module}, example)", *cls.shipping_lines]
+        return [f"program = torch.export.export({module}, example)", *cls.deploy_lines]
 
 
-class Decomposed(Exported):
-    """In the core operators, as backends for other devices take it."""
+class DecomposedExportRunner(ExportRunner):
+    """Decomposes the program into the core operators, as backends for other devices take it."""
 
     label = "after run_decompositions"
-    shipping_lines = ("graph = program.run_decompositions().module()",)
-    # Those backends only infer. Its backward fails for a batch norm in training, for one.
+    deploy_lines = ("graph = program.run_decompositions().module()",)
+    # Such backends only infer. This program's backward fails for a batch norm in training, for one.
     has_gradients = False
 
-    def shipped(self, program: torch.export.ExportedProgram) -> Function:
+    def deploy(self, program: torch.export.ExportedProgram) -> Function:
         decomposed = program.run_decompositions()
         self.activity.add_program(decomposed)
         module: Function = decomposed.module()
         return module
 
 
-class Packaged(Exported):
-    """AOTInductor: the program is compiled into a package, which is then loaded."""
+class AotiRunner(ExportRunner):
+    """Compiles the program into a package with AOTInductor, and loads that."""
 
     label = ""
-    shipping_lines = (
+    deploy_lines = (
         "package = torch._inductor.aoti_compile_and_package(program)",
         "graph = torch._inductor.aoti_load_package(package)",
     )
 
-    def ready(self, fresh: Fresh) -> Function:
+    def ready(self, copy_inputs: CopyInputs) -> Function:
         with torch.no_grad():
-            return super().ready(fresh)
+            return super().ready(copy_inputs)
 
-    def shipped(self, program: torch.export.ExportedProgram) -> Function:
+    def deploy(self, program: torch.export.ExportedProgram) -> Function:
         self.activity.add_program(program)
         package = io.BytesIO()
         torch._inductor.aoti_compile_and_package(
@@ -81,26 +81,26 @@ class Packaged(Exported):
         return loaded
 
 
-class DynamicallyExported(Exported):
-    """Exported with the tensors of the call before, so that the program meets other sizes."""
+class DynamicExportRunner(ExportRunner):
+    """Exports with the tensors of the previous call, so that the program meets other sizes."""
 
     label = "dynamic shapes"
-    _before: Fresh | None = None
+    _previous: CopyInputs | None = None
 
-    def ready(self, fresh: Fresh) -> Function:
-        before, self._before = self._before, fresh
-        if before and _kinds(before()) == _kinds(fresh()):
-            example = example_inputs(self.function, fresh, before().tensors)
-            function = self._exported(example, fresh, dynamic=True)
+    def ready(self, copy_inputs: CopyInputs) -> Function:
+        previous, self._previous = self._previous, copy_inputs
+        if previous and _dtypes_and_ranks(previous()) == _dtypes_and_ranks(copy_inputs()):
+            example = example_inputs(self.function, copy_inputs, previous().tensors)
+            function = self._export(example, copy_inputs, dynamic=True)
             try:
-                fresh().given_to(function)
+                copy_inputs().given_to(function)
             except (AssertionError, RuntimeError) as error:
                 # A program may be valid for only some sizes, if it says so.
                 if not str(error).startswith(("Guard failed", "Expected input at")):
                     raise
             else:
                 return function
-        return self._exported(example_inputs(self.function, fresh), fresh, dynamic=True)
+        return self._export(example_inputs(self.function, copy_inputs), copy_inputs, dynamic=True)
 
     @classmethod
     def graph_lines(cls, target: ScriptTarget, module: str, *, is_variadic: bool) -> list[str]:
@@ -108,9 +108,9 @@ class DynamicallyExported(Exported):
         return [
             "shapes = tuple([torch.export.Dim.AUTO] * each.ndim for each in example)",
             f"program = torch.export.export({module}, example, dynamic_shapes={shapes})",
-            *cls.shipping_lines,
+            *cls.deploy_lines,
         ]
 
 
-def _kinds(inputs: Inputs) -> list[object]:
+def _dtypes_and_ranks(inputs: Inputs) -> list[object]:
     return [(tensor.dtype, tensor.ndim) for tensor in inputs.tensors]

@@ -27,8 +27,8 @@ _PYTHON = f"{sysconfig.get_path('stdlib')}/"
 _given_up: list[tuple[str, Sequence[FrameSummary]]] = []
 
 
-def forget() -> None:
-    """Begin anew."""
+def reset() -> None:
+    """Forget all graph breaks so far."""
     dynamo_utils.counters.clear()
     dynamo_utils.graph_break_reasons.clear()
     _given_up.clear()
@@ -36,12 +36,15 @@ def forget() -> None:
 
 @contextmanager
 def noting_given_up_frames() -> Iterator[None]:
-    """At a break in a loop or a `try`, dynamo runs the whole frame eagerly, and keeps no record."""
+    """Note each frame that dynamo gives up inside.
+
+    At a break in a loop or a `try`, dynamo runs the whole frame eagerly, and keeps no record.
+    """
     compile_frame = convert_frame._compile
     signature = inspect.signature(compile_frame)
 
     @functools.wraps(compile_frame)
-    def noted(*args: Any, **kwargs: Any) -> Any:
+    def compile_and_note(*args: Any, **kwargs: Any) -> Any:
         try:
             return compile_frame(*args, **kwargs)
         except Unsupported as error:
@@ -52,25 +55,27 @@ def noting_given_up_frames() -> Iterator[None]:
                 _given_up.append((root.msg, root.real_stack))
             raise
 
-    with mock.patch.object(convert_frame, "_compile", noted):
+    with mock.patch.object(convert_frame, "_compile", compile_and_note):
         yield
 
 
-def seen() -> Iterator[tuple[str, Sequence[FrameSummary]]]:
-    """The reason and the user's stack of each, as often as it was traced."""
+def list_traced() -> Iterator[tuple[str, Sequence[FrameSummary]]]:
+    """Yield the reason and the user's stack of each break, as often as it was traced."""
     yield from ((cause.reason, cause.user_stack) for cause in dynamo_utils.graph_break_reasons)
     yield from _given_up
 
 
-def records(subject: str = "", *, warms_up: bool = False) -> list[GraphBreak]:
-    """One for each place that broke the graph."""
-    found = dict.fromkeys((without_hints(reason), *_place(stack)) for reason, stack in seen())
+def make_records(subject: str = "", *, warms_up: bool = False) -> list[GraphBreak]:
+    """Return a record for each place that has broken the graph."""
+    found = dict.fromkeys(
+        (without_hints(reason), *_place_and_column(stack)) for reason, stack in list_traced()
+    )
     # An older dynamo only counts a break that makes it give up a frame.
     located = {reason for reason, _, _ in found}
     for reason in map(without_hints, dynamo_utils.counters["graph_break"]):
         if reason not in located:
             found[reason, "", 0] = None
-    given_up = {(without_hints(reason), *_place(stack)) for reason, stack in _given_up}
+    given_up = {(without_hints(reason), *_place_and_column(stack)) for reason, stack in _given_up}
     return [
         GraphBreak(
             reason=reason,
@@ -84,34 +89,34 @@ def records(subject: str = "", *, warms_up: bool = False) -> list[GraphBreak]:
     ]
 
 
-def of_error(error: Unsupported | UserError) -> tuple[str, str]:
-    """The reason and the place of the break that has ended a full graph."""
-    return str(error.msg), _place(error.real_stack)[0]
+def reason_and_place(error: Unsupported | UserError) -> tuple[str, str]:
+    """Return the reason and the place of the break that has ended a full graph."""
+    return str(error.msg), _place_and_column(error.real_stack)[0]
 
 
-def users_frame(stack: Sequence[FrameSummary] | None) -> FrameSummary | None:
-    """The innermost one of the project, or else of another package."""
+def find_user_frame(stack: Sequence[FrameSummary] | None) -> FrameSummary | None:
+    """Return the innermost frame of the project, or else of another package than torch."""
     frames = [frame for frame in stack or () if not frame.filename.startswith(_NOT_THE_USERS)]
     installed = [frame for frame in frames if "/site-packages/" in frame.filename]
     own = [f for f in frames if f not in installed and not f.filename.startswith(_PYTHON)]
     return (own or installed or frames)[-1] if frames else None
 
 
-def is_the_projects(file: str) -> bool:
-    """Whether a file belongs neither to Python nor to torch, nor to the harness."""
+def is_project_file(file: str) -> bool:
+    """Return whether a file belongs neither to Python nor to torch, nor to the harness."""
     is_pythons = file.startswith(_PYTHON) and "/site-packages/" not in file
     return not (is_pythons or file.startswith(_NOT_THE_USERS))
 
 
-def _place(stack: Sequence[FrameSummary] | None) -> tuple[str, int]:
-    """The user's line, and the column."""
-    if (frame := users_frame(stack)) is None:
+def _place_and_column(stack: Sequence[FrameSummary] | None) -> tuple[str, int]:
+    """Return the user's `file:line in function`, and the column."""
+    if (frame := find_user_frame(stack)) is None:
         return "", 0
     return f"{frame.filename}:{frame.lineno} in {frame.name}", getattr(frame, "colno", None) or 0
 
 
 def without_hints(reason: str) -> str:
-    """A graph break's reason, without dynamo's advice."""
+    """Return a graph break's reason without dynamo's advice."""
     lines = (line.strip() for line in reason.splitlines())
     kept = (line for line in lines if line and not line.startswith(("Hint:", "For more details")))
     return "\n".join(kept)[:1000]

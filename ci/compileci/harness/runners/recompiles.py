@@ -10,28 +10,28 @@ from typing import NamedTuple
 from torch._dynamo import utils as dynamo_utils
 
 from compileci.harness.runners import graph_breaks
-from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.runners.dynamo_hooks import CompilerActivity
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
-#: In the comment after a guard. Dynamo cuts off the start of the path.
+#: A place in the comment after a guard. Dynamo cuts off the start of the path.
 _COMMENT = re.compile(r"# (\S+):(\d+) in (\S+)")
 _CHILD = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
 _GLOBAL = re.compile(r"\bG\['(?:__import_)?(\w+)'\]")
 
 
 class FailedGuard(NamedTuple):
-    """What was true when a frame was compiled, and is no longer."""
+    """A condition that was true when a frame was compiled, and is no longer."""
 
     text: str
     #: `file:line in function`, or nothing.
     where: str
 
 
-def failed_guard(activity: Activity, served: Collection[str]) -> FailedGuard | None:
-    """That of a recompile since `watching` began, if there was one.
+def find_failed_guard(activity: CompilerActivity, served: Collection[str]) -> FailedGuard | None:
+    """Return the guard behind a recompile since `watching` began, or None if there was none.
 
-    Each graph of the frame has its own. What counts is that of a graph which has `served` the
-    call before, since the others may be for other sizes.
+    Each graph of the frame has its own. The one that counts is that of a graph which has `served`
+    the previous call, since the others may be for other sizes.
     """
     reasons = [str(reason) for each in dynamo_utils.guard_failures.values() for reason in each]
     if not reasons:
@@ -41,11 +41,14 @@ def failed_guard(activity: Activity, served: Collection[str]) -> FailedGuard | N
     if not reasons:
         return None
     reason = (own or reasons)[0]
-    return FailedGuard(_condition(reason), _place(reason, activity.traced))
+    return FailedGuard(_readable_condition(reason), _place_of_guard(reason, activity.traced))
 
 
-def _condition(reason: str) -> str:
-    """As the user would write it: `self.block.calls == 1`. `call_module` has `module` there."""
+def _readable_condition(reason: str) -> str:
+    """Return a guard as the user would write it, such as `self.block.calls == 1`.
+
+    Under `call_module`, dynamo's text has `module` in place of `self`.
+    """
     text = re.sub(r"^[\d/!_]+: ", "", reason.partition("\n")[0])
     text = re.split(r"\s+# | \(HINT", text)[0]
     text = re.sub(r"(?<![\w.])module\b", "self", _CHILD.sub(r".\1", text))
@@ -53,7 +56,7 @@ def _condition(reason: str) -> str:
     return _GLOBAL.sub(lambda name: name[1].replace("_dot_", "."), text)[:500]
 
 
-def _place(reason: str, traced: Collection[str]) -> str:
+def _place_of_guard(reason: str, traced: Collection[str]) -> str:
     frames = _FRAME.findall(reason) or [
         (file, line, function)
         for end, line, function in _COMMENT.findall(reason)
@@ -61,5 +64,5 @@ def _place(reason: str, traced: Collection[str]) -> str:
         if file.endswith(end)
     ]
     stack = [FrameSummary(file, int(line), name, lookup_line=False) for file, line, name in frames]
-    frame = graph_breaks.users_frame(stack)
+    frame = graph_breaks.find_user_frame(stack)
     return f"{frame.filename}:{frame.lineno} in {frame.name}" if frame else ""

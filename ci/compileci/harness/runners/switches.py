@@ -18,10 +18,10 @@ from compileci.protocol.requests import Question
 
 
 def apply(question: Question) -> ExitStack:
-    """Put its switches in force for the rest of this process."""
+    """Put a question's switches in force, for as long as the returned stack is kept."""
     stack = ExitStack()
     if question.compile:
-        stack.enter_context(_compiling_with(question.compile))
+        stack.enter_context(_overriding_compile(question.compile))
     for name, value in question.settings.items():
         owner, _, key = name.rpartition(".")
         setattr(operator.attrgetter(owner)(torch), key, value)
@@ -33,13 +33,14 @@ def apply(question: Question) -> ExitStack:
 
 
 @contextmanager
-def _compiling_with(overrides: dict[str, Any]) -> Iterator[None]:
+def _overriding_compile(overrides: dict[str, Any]) -> Iterator[None]:
+    """Replace arguments of every torch.compile inside. A backend of None turns compiling off."""
     real = torch.compile
-    off = overrides.get("backend", "") is None
+    is_off = overrides.get("backend", "") is None
 
     @functools.wraps(real)
     def replaced(model: Any = None, **given: Any) -> Any:
-        if off:
+        if is_off:
             return (lambda function: function) if model is None else model
         chosen = given | overrides
         if not isinstance(given.get("backend", ""), str):
@@ -49,6 +50,6 @@ def _compiling_with(overrides: dict[str, Any]) -> Iterator[None]:
         return real(model, **chosen)
 
     with mock.patch.object(torch, "compile", replaced), ExitStack() as stack:
-        if off:
+        if is_off:
             stack.enter_context(runners.replaced_by(["base:Runner"]))
         yield

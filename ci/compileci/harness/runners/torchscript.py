@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compileci.harness.runners.base import Fresh, Function, Runner, ScriptTarget, call_module
+from compileci.harness.runners.base import CopyInputs, Function, Runner, ScriptTarget, call_module
 from compileci.harness.runners.examples import FlatCall, GraphRunner, example_inputs
 from compileci.harness.spec import NotCompiled
 from compileci.harness.values.copying import Inputs
@@ -21,8 +21,8 @@ class TorchScriptError(RuntimeError):
     """TorchScript could not compile or run a function."""
 
 
-class TorchScript(Runner):
-    """What scripting and tracing share."""
+class TorchScriptRunner(Runner):
+    """The base of the runners that script and trace."""
 
     @contextmanager
     def settings(self) -> Iterator[None]:
@@ -32,11 +32,11 @@ class TorchScript(Runner):
         with super().settings(), nullcontext() if self.config.fuser else torch.jit.fuser("none"):
             yield
 
-    def ready(self, fresh: Fresh) -> Function:
+    def ready(self, copy_inputs: CopyInputs) -> Function:
         try:
-            function = self.made(fresh)[1]
+            function = self.build(copy_inputs)[1]
             for _ in range(WARM_UP_CALLS):
-                fresh().given_to(function)
+                copy_inputs().given_to(function)
         except (RuntimeError, torch.jit.Error) as error:
             if "<--- HERE" not in str(error):
                 raise
@@ -50,32 +50,33 @@ class TorchScript(Runner):
     def planted_fault(x: torch.Tensor, error: torch.Tensor) -> torch.Tensor:
         return x + error if torch.jit.is_scripting() or torch.jit.is_tracing() else x + 0
 
-    def made(self, fresh: Fresh) -> tuple[Any, Function]:
-        """TorchScript's own object, and a function that takes the eager one's arguments."""
+    def build(self, copy_inputs: CopyInputs) -> tuple[Any, Function]:
+        """Return TorchScript's own object, and a function with the eager one's arguments."""
         raise NotImplementedError
 
-    def _checked(self, made: Any) -> Any:
-        if not isinstance(made, (torch.jit.ScriptFunction, torch.jit.ScriptModule)):
+    def _count_graph(self, built: Any) -> Any:
+        """Count the graph of TorchScript's object and return the object, or raise NotCompiled."""
+        if not isinstance(built, (torch.jit.ScriptFunction, torch.jit.ScriptModule)):
             raise NotCompiled(f"TorchScript left {self.name} as it was; is PYTORCH_JIT set to 0?")
-        graph = made.inlined_graph
+        graph = built.inlined_graph
         self.activity.add_graph(lambda: graph, sum(1 for _ in graph.nodes()))
-        return made
+        return built
 
 
-class Scripted(TorchScript):
-    """torch.jit.script."""
+class JitScriptRunner(TorchScriptRunner):
+    """Compiles with torch.jit.script: a function once, and a module for each copy."""
 
     _scripted: Any = None
 
-    def made(self, fresh: Fresh) -> tuple[Any, Function]:
-        inputs = fresh()
+    def build(self, copy_inputs: CopyInputs) -> tuple[Any, Function]:
+        inputs = copy_inputs()
         if self.function is call_module or self.function is _forward_of(inputs):
             # Scripting shares a module's tensors, and a type's code is compiled only once.
-            return self._checked(torch.jit.script(inputs.args[0])), (
+            return self._count_graph(torch.jit.script(inputs.args[0])), (
                 lambda module, /, *args, **kwargs: torch.jit.script(module)(*args, **kwargs)
             )
         if self._scripted is None:
-            self._scripted = self._checked(torch.jit.script(self.function))
+            self._scripted = self._count_graph(torch.jit.script(self.function))
             # torch keeps a scripted function, with the profiles of an earlier test's calls.
             with suppress(RuntimeError):  # it has never run
                 self._scripted._debug_flush_compilation_cache()
@@ -115,16 +116,16 @@ def _forward_of(inputs: Inputs) -> object:
     return type(first).forward if isinstance(first, torch.nn.Module) else None
 
 
-class Traced(TorchScript, GraphRunner):
-    """torch.jit.trace, anew for each call, because a trace fixes sizes and plain arguments."""
+class JitTraceRunner(TorchScriptRunner, GraphRunner):
+    """Compiles with torch.jit.trace, anew for each call, as a trace fixes sizes and scalars."""
 
     script_module = "module.forward"
 
-    def made(self, fresh: Fresh) -> tuple[Any, Function]:
-        example = example_inputs(self.function, fresh)
-        flat = FlatCall(self.function, example, fresh)
-        traced = self._checked(torch.jit.trace(flat, tuple(example.tensors), check_trace=False))
-        return traced, flat.around(traced)
+    def build(self, copy_inputs: CopyInputs) -> tuple[Any, Function]:
+        example = example_inputs(self.function, copy_inputs)
+        flat = FlatCall(self.function, example, copy_inputs)
+        traced = self._count_graph(torch.jit.trace(flat, tuple(example.tensors), check_trace=False))
+        return traced, flat.unflatten(traced)
 
     @classmethod
     def graph_lines(cls, target: ScriptTarget, module: str, *, is_variadic: bool) -> list[str]:

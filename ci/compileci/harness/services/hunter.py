@@ -1,6 +1,6 @@
-"""The process that hunts, one round at a time. See `serving`.
+"""Run a hunt's rounds, in the process that `serving` starts.
 
-It keeps nothing that it could not make again, because any variation may end it.
+The process keeps nothing that it could not make again, because any variation may end it.
 """
 
 from __future__ import annotations
@@ -20,15 +20,15 @@ import torch
 from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.checks.request import CheckRequest
-from compileci.harness.runners import runners_of
+from compileci.harness.runners import make_runners
 from compileci.harness.runners.base import Runner, Unwritable
-from compileci.harness.runners.compile import NO_LIMIT
-from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
+from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.runtime import effects, isolation
 from compileci.harness.services.serving import Tell
-from compileci.harness.services.trial import Failure, Trial
+from compileci.harness.services.trial import TrialFailure, VariationTrial
 from compileci.harness.standalone import files, kept_test
-from compileci.harness.standalone.script import Script
+from compileci.harness.standalone.script import ScriptWriter
 from compileci.harness.variations import forms, rounds
 from compileci.harness.variations.changes import MisfitError, Variation, given_tensors
 from compileci.harness.worker import entries
@@ -36,47 +36,51 @@ from compileci.protocol.config import CompileConfig
 from compileci.protocol.saved import Candidate, Reduced, Round, RoundResult, Step
 
 #: A round ends once so many of its variations have needed a new graph.
-_MOST_COMPILES = 4
-#: A scalar may be a size, and must not take the machine's memory.
+_MAX_COMPILES = 4
+#: The limit on memory. A varied scalar may be a size, and must not exhaust the machine.
 _MEMORY_BYTES = 8 << 30
-#: A finding with larger tensors is tried with smaller ones.
-_READABLE = 24
+#: A finding whose tensors have more elements than this is tried with smaller ones.
+_READABLE_ELEMENTS = 24
 
 
 class Hunter:
-    """Each request names its round anew."""
+    """Serves the requests of `compileci hunt`.
 
-    _job: CheckRequest
+    The controller calls the public methods, and gives their arguments, by name. Each request
+    describes its round anew: `wanted` has the fields of a `Round`.
+    """
+
+    _request: CheckRequest
     _config: CompileConfig
     _round: Round
     _forms: list[Variation]
 
     def __init__(self, config: CompileConfig, device: str, tell: Tell) -> None:
         self._cell_config, self._device, self._tell = config, device, tell
-        self._activity = Activity()
+        self._activity = CompilerActivity()
         if device == "cpu":
             with suppress(ValueError):  # there is a lower limit already
                 resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
 
     def start(self) -> None:
-        """Its imports take seconds, which are no subject's."""
+        """Do nothing. The controller waits for this, so that no subject pays for the imports."""
 
     def hunt(self, wanted: dict[str, Any], seconds: float) -> RoundResult:
         """Run a round, but begin no variation after so many seconds."""
-        self._open(Round(**wanted))
+        self._load_round(Round(**wanted))
         result, deadline = RoundResult(), time.monotonic() + seconds
         found: set[str] = set()
         compiled: list[Step] = []
-        with self._compiler() as runner:
+        with self._fresh_runner() as runner:
             for form in range(len(self._forms)):
-                for number, variation in enumerate(self._values_of(form)):
-                    if len(compiled) >= _MOST_COMPILES and number == 0:
+                for number, variation in enumerate(self._variations_of(form)):
+                    if len(compiled) >= _MAX_COMPILES and number == 0:
                         return result
-                    if len(compiled) > _MOST_COMPILES or time.monotonic() > deadline:
+                    if len(compiled) > _MAX_COMPILES or time.monotonic() > deadline:
                         return result
                     graphs, steps = self._activity.graphs, [*compiled, (form, number)]
                     try:
-                        trial, failure = self._try(runner, variation, steps, found)
+                        trial, failure = self._try_variation(runner, variation, steps, found)
                     except Exception as error:  # one of ours, which must not cost the others
                         result.unjudged = f"{variation.name}: {type(error).__name__}: {error}"
                         continue
@@ -94,70 +98,75 @@ class Hunter:
 
     def reduce(self, wanted: dict[str, Any], steps: list[Step], script: str) -> Reduced:
         """Make a candidate as small as it can be, and write its script and its test."""
-        self._open(Round(**wanted))
-        whole = [self._values_of(form)[number] for form, number in steps]
+        self._load_round(Round(**wanted))
+        whole = [self._variations_of(form)[number] for form, number in steps]
         for variations in [whole[-1:], whole[-2:], whole][: len(whole)]:
-            if failure := self._failure_of(variations):
+            if failure := self._last_failure(variations):
                 break
         else:
             return Reduced(refused="it does not show again")
         for reduction in _reductions(variations[-1]):
             smaller = list(map(reduction, variations))
-            if (other := self._failure_of(smaller)) and other.key == failure.key:
+            if (other := self._last_failure(smaller)) and other.key == failure.key:
                 variations, failure = smaller, other
-        return self._write(variations, failure, Path(script))
+        return self._write_files(variations, failure, Path(script))
 
     def write_unseen(self, wanted: dict[str, Any], steps: list[Step], script: str) -> Reduced:
-        """The same for a variation that has ended a process, and so is not compiled here."""
-        self._open(Round(**wanted))
-        variations = [self._values_of(form)[number] for form, number in steps]
-        with self._compiler() as runner, effects.forbidden(), variations[-1].modes.applied():
-            trial = Trial(self._pair(runner, variations[-1]))
+        """Write the script and the test of a variation that has ended a process, uncompiled."""
+        self._load_round(Round(**wanted))
+        variations = [self._variations_of(form)[number] for form, number in steps]
+        with self._fresh_runner() as runner, effects.forbidden(), variations[-1].modes.applied():
+            trial = VariationTrial(self._make_pair(runner, variations[-1]))
             if not (trial.is_valid() and trial.is_defined()):
                 return Reduced(refused="its result is not defined")
         needs_gradients = variations[-1].modes.grad and trial.pair.copy().leaves
-        failure = Failure(RuntimeError(), Part.GRADIENTS if needs_gradients else Part.RESULT)
-        return self._write(variations, failure, Path(script))
+        failure = TrialFailure(RuntimeError(), Part.GRADIENTS if needs_gradients else Part.RESULT)
+        return self._write_files(variations, failure, Path(script))
 
-    def _open(self, wanted: Round) -> None:
-        """The first file is loaded last, so that it is `__main__`."""
+    def _load_round(self, wanted_round: Round) -> None:
+        """Load a round's calls. The first file is loaded last, so that it is `__main__`."""
         loaded = [
-            files.load(Path(f), wanted.subject, self._cell_config) for f in wanted.files[::-1]
+            files.load(Path(f), wanted_round.subject, self._cell_config)
+            for f in wanted_round.files[::-1]
         ]
-        jobs = [job for job, _ in reversed(loaded)]
-        self._round, self._job, self._config = wanted, jobs[0], loaded[-1][1]
-        self._forms = rounds.forms_of(jobs, wanted.seed, wanted.number)
+        requests = [request for request, _ in reversed(loaded)]
+        self._round, self._request, self._config = wanted_round, requests[0], loaded[-1][1]
+        self._forms = rounds.make_forms(requests, wanted_round.seed, wanted_round.number)
 
-    def _values_of(self, form: int) -> list[Variation]:
+    def _variations_of(self, form: int) -> list[Variation]:
+        """Return the round's form with this number, followed by its variations of values."""
         return rounds.with_other_values(self._forms[form], self._round.seed, self._round.number)
 
     @contextmanager
-    def _compiler(self) -> Iterator[Runner]:
-        """The runners of a config that has several take turns."""
-        runners = runners_of(self._job.function, self._job.name, self._config, self._activity)
+    def _fresh_runner(self) -> Iterator[Runner]:
+        """Yield a runner that has compiled nothing. A config's runners take turns by round."""
+        runners = make_runners(
+            self._request.function, self._request.name, self._config, self._activity
+        )
         runner = runners[self._round.number % len(runners)]
         with (
             isolation.fresh_compiler(),
             isolation.isolated(),
             runner.settings(),
-            torch._dynamo.config.patch(NO_LIMIT),
+            torch._dynamo.config.patch(NO_RECOMPILE_LIMIT),
             self._activity.watching(),
         ):
             yield runner
 
-    def _pair(self, runner: Runner, variation: Variation) -> PairedCall:
-        tolerance = self._job.tolerance
-        call = variation.call()
+    def _make_pair(self, runner: Runner, variation: Variation) -> PairedCall:
+        tolerance = self._request.tolerance
+        call = variation.make_call()
         return PairedCall(
             runner, call, device_type=self._device, tolerance=tolerance, times=variation.times
         )
 
-    def _try(
+    def _try_variation(
         self, runner: Runner, variation: Variation, steps: list[Step] | None, found: set[str]
-    ) -> tuple[Trial | None, Failure | None]:
-        """No trial means that it does not fit the call, that eager refuses it, or it has an effect.
+    ) -> tuple[VariationTrial | None, TrialFailure | None]:
+        """Run a variation, and return its trial and its failure.
 
-        The controller is told the steps while compiled code runs, and None otherwise.
+        There is no trial if the variation does not fit the call, eager refuses it, or it has an
+        effect. The controller is told the steps while compiled code runs, and None otherwise.
         """
         self._tell(None)
         with (
@@ -165,40 +174,45 @@ class Hunter:
             effects.forbidden(),
             variation.modes.applied(),
         ):
-            trial = Trial(self._pair(runner, variation))
+            trial = VariationTrial(self._make_pair(runner, variation))
             if trial.is_valid():
                 self._tell(steps)
-                return trial, trial.failure(found)
+                return trial, trial.find_failure(found)
         return None, None
 
-    def _failure_of(self, variations: list[Variation]) -> Failure | None:
-        """That of the last one, with a compiler that has seen only the others."""
-        with self._compiler() as runner:
-            tried = [self._try(runner, variation, None, set()) for variation in variations]
+    def _last_failure(self, variations: list[Variation]) -> TrialFailure | None:
+        """Return the last variation's failure, under a compiler that has seen only the others."""
+        with self._fresh_runner() as runner:
+            tried = [
+                self._try_variation(runner, variation, None, set()) for variation in variations
+            ]
         return tried[-1][1] if all(trial for trial, _ in tried) else None
 
-    def _write(self, variations: list[Variation], failure: Failure, path: Path) -> Reduced:
-        job = dataclasses.replace(
-            self._job,
-            calls=[variation.call() for variation in variations],
+    def _write_files(
+        self, variations: list[Variation], failure: TrialFailure, path: Path
+    ) -> Reduced:
+        """Write a failure's script to `path`, and its test beside that."""
+        request = dataclasses.replace(
+            self._request,
+            calls=[variation.make_call() for variation in variations],
             modes=variations[-1].modes,
             differences=failure.differences,
             guard=effects.forbidden,
         )
-        runners = runners_of(job.function, job.name, self._config, self._activity)
+        runners = make_runners(request.function, request.name, self._config, self._activity)
         label = runners[self._round.number % len(runners)].label
-        script = Script(
-            job,
+        script = ScriptWriter(
+            request,
             self._config,
             self._device,
             failure.part,
             label,
-            atol=_atol(failure),
+            atol=_script_atol(failure),
             times=variations[-1].times,
         )
         try:
-            script.written().save(path)
-            kept_test.written(script).save(path.with_stem(f"{path.stem}_kept"))
+            script.render().save(path)
+            kept_test.render(script).save(path.with_stem(f"{path.stem}_kept"))
         except Unwritable as reason:
             return Reduced(refused=str(reason))
         names = dict.fromkeys(variation.name for variation in variations)
@@ -206,20 +220,23 @@ class Hunter:
 
 
 def _reductions(last: Variation) -> Iterator[Callable[[Variation], Variation]]:
-    """Each takes a compile to try: one change less, and then smaller tensors."""
+    """Yield ways to make a variation simpler: one change less, and then smaller tensors.
+
+    Each takes a compile to try.
+    """
     for change in last.changes:
         if change.name:
-            yield functools.partial(Variation.without, change=change)
-    if any(tensor.numel() > _READABLE for tensor in given_tensors(last.call())):
-        yield operator.methodcaller("plus", forms.shrinking(2, 3))
+            yield functools.partial(Variation.without_change, change=change)
+    if any(tensor.numel() > _READABLE_ELEMENTS for tensor in given_tensors(last.make_call())):
+        yield operator.methodcaller("plus", forms.make_shrinking(2, 3))
 
 
-def _crash_of(failure: Failure) -> dict[str, Any]:
+def _crash_of(failure: TrialFailure) -> dict[str, Any]:
     return entries.crash_of(failure.error) | {"circumstance": failure.circumstance}
 
 
-def _atol(failure: Failure) -> float | None:
-    """Half of the gap, so that the script fails for this fault and not for rounding beside it."""
+def _script_atol(failure: TrialFailure) -> float | None:
+    """Return half of the gap, so that the script fails for this fault and not for rounding."""
     sizes = [difference.size for difference in failure.differences if difference.size]
     if not sizes:
         return None

@@ -15,9 +15,9 @@ import torch._inductor.codecache
 
 from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import EagerError, PairedCall, Run
-from compileci.harness.runners import runners_of
-from compileci.harness.runners.base import Function, NotApplicable, modes_of
-from compileci.harness.runners.dynamo_hooks import Activity
+from compileci.harness.runners import make_runners
+from compileci.harness.runners.base import Function, NotApplicable, config_modes
+from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.runtime import effects, isolation
 from compileci.harness.services.serving import Tell
 from compileci.harness.spec import Call
@@ -33,66 +33,70 @@ _LAP_SECONDS = 0.02
 
 
 class Stopwatch:
-    """`prepare` a call, and then ask for laps."""
+    """Serves the requests of `compileci speed`: `prepare` for a call, and then laps of it.
+
+    The controller calls the public methods, and gives their arguments, by name.
+    """
 
     _pair: PairedCall
 
     def __init__(self, config: CompileConfig, device: str, _tell: Tell) -> None:
         self._config, self._device = config, device
-        self._activity = Activity()
-        self._call = ExitStack()
-        #: Eager and compiled, each with its own arguments.
+        self._activity = CompilerActivity()
+        self._call_context = ExitStack()
+        #: The eager function and the compiled one, each with its own arguments.
         self._sides: list[tuple[Function, Inputs]] = []
-        self._writes = False
+        self._writes_to_inputs = False
         self._laps = 0
         self._has_started = False
 
     def prepare(self, file: str, subject: str) -> Prepared:
-        """Compile it with empty caches, check it, and warm both sides up."""
-        self._call.close()
-        job, config = files.load(Path(file), subject, self._config)
+        """Load a call, compile it with empty caches, check it, and warm both sides up."""
+        self._call_context.close()
+        request, config = files.load(Path(file), subject, self._config)
         self._start_the_compiler(config)
-        runner = runners_of(job.function, subject, config, self._activity)[0]
+        runner = make_runners(request.function, subject, config, self._activity)[0]
         self._pair = PairedCall(
-            runner, job.calls[0], device_type=self._device, tolerance=job.tolerance
+            runner, request.calls[0], device_type=self._device, tolerance=request.tolerance
         )
-        assert job.modes
-        for context in (_empty_caches(), runner.settings(), job.modes.applied()):
-            self._call.enter_context(context)
+        assert request.modes
+        for context in (_empty_caches(), runner.settings(), request.modes.applied()):
+            self._call_context.enter_context(context)
         # A check needs eager's random numbers, but users get inductor's own, which are faster.
-        self._call.enter_context(torch._inductor.config.patch(fallback_random=False))
+        self._call_context.enter_context(torch._inductor.config.patch(fallback_random=False))
         try:
             with effects.forbidden():
                 return self._compile()
         except EagerError as error:
-            return Prepared(problem=f"eager raises {_briefly(error.__cause__)}")
+            return Prepared(problem=f"eager raises {_describe_briefly(error.__cause__)}")
         except NotApplicable as reason:
             return Prepared(problem=str(reason))
         except Exception as error:
-            return Prepared(problem=f"it does not compile: {_briefly(error)}")
+            return Prepared(problem=f"it does not compile: {_describe_briefly(error)}")
 
     def lap(self) -> Lap:
-        """The two sides take turns at going first."""
+        """Time both sides once. They take turns at going first."""
         self._laps += 1
         order = [0, 1] if self._laps % 2 else [1, 0]
-        with effects.forbidden(), modes_of(self._config, self._device):
-            seconds = {side: self._median(*self._sides[side]) for side in order}
+        with effects.forbidden(), config_modes(self._config, self._device):
+            seconds = {side: self._median_seconds(*self._sides[side]) for side in order}
         return Lap(seconds[0], seconds[1])
 
     def _start_the_compiler(self, config: CompileConfig) -> None:
-        """Its imports and its probes of the processor are paid once, and by no one function."""
+        """Compile a trivial function once, so that no subject pays for imports and CPU probes."""
         if self._has_started:
             return
         self._has_started = True
-        runner = runners_of(lambda x: (x * 2).sum(0), "", config, self._activity)[0]
+        runner = make_runners(lambda x: (x * 2).sum(0), "", config, self._activity)[0]
         pair = PairedCall(runner, Call(torch.ones(40, 40)), device=self._device)
         with suppress(Exception), runner.settings(), self._activity.watching():
             pair.compiled()
 
     def _compile(self) -> Prepared:
+        """Compile the loaded call against the clock, and say if it is unfit for timing."""
         pair, activity = self._pair, self._activity
         expected = pair.eager()
-        self._writes = _versions(expected.inputs) != _versions(pair.copy())
+        self._writes_to_inputs = _versions(expected.inputs) != _versions(pair.copy())
         with activity.watching():
             inputs = pair.copy()
             observation = pair.observe(inputs)
@@ -115,35 +119,36 @@ class Stopwatch:
         return Prepared(compile_seconds=seconds, largest=largest, threads=torch.get_num_threads())
 
     def _keeps_compiling(self) -> bool:
-        """This is also the warm-up."""
-        with self._activity.watching(), modes_of(self._config, self._device):
+        """Warm both sides up, and return whether the last call still made a graph."""
+        with self._activity.watching(), config_modes(self._config, self._device):
             for _ in range(_WARM_UP_CALLS):
                 graphs = self._activity.graphs
                 for function, inputs in self._sides:
-                    self._once(function, inputs)
+                    self._time_one_call(function, inputs)
         return self._activity.graphs > graphs
 
-    def _median(self, function: Function, inputs: Inputs) -> float:
+    def _median_seconds(self, function: Function, inputs: Inputs) -> float:
         times: list[float] = []
         until = time.perf_counter() + _LAP_SECONDS
         while not times or time.perf_counter() < until:
-            times.append(self._once(function, inputs))
+            times.append(self._time_one_call(function, inputs))
         return statistics.median(times)
 
-    def _once(self, function: Function, inputs: Inputs) -> float:
-        if self._writes:  # its values must not drift off to infinity
+    def _time_one_call(self, function: Function, inputs: Inputs) -> float:
+        if self._writes_to_inputs:  # its values must not drift off to infinity
             with torch.no_grad():
-                for tensor, original in zip(inputs.tensors, self._originals(), strict=True):
+                for tensor, original in zip(inputs.tensors, self._original_tensors(), strict=True):
                     if 0 not in tensor.stride() and tensor.shape == original.shape:
                         tensor.copy_(original)
         args, kwargs, began = inputs.args, inputs.kwargs, self._now()
         function(*args, **kwargs)
         return self._now() - began
 
-    def _originals(self) -> list[torch.Tensor]:
+    def _original_tensors(self) -> list[torch.Tensor]:
         return tensors_in((self._pair.call.args, self._pair.call.kwargs))
 
     def _now(self) -> float:
+        """Return the time, once the device has finished its work."""
         if self._device != "cpu":
             torch.get_device_module(self._device).synchronize()
         return time.perf_counter()
@@ -151,7 +156,10 @@ class Stopwatch:
 
 @contextmanager
 def _empty_caches() -> Iterator[None]:
-    """Also of binaries. The precompiled header stays, as it does for users."""
+    """Give the compiler empty caches, of binaries too. Only the precompiled header stays.
+
+    Users keep that header from one run to the next as well.
+    """
     with tempfile.TemporaryDirectory() as folder, isolation.fresh_compiler():
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
         torch._inductor.codecache.PyCodeCache.cache_clear()
@@ -163,5 +171,5 @@ def _versions(inputs: Inputs) -> list[int]:
     return [0 if tensor.is_inference() else tensor._version for tensor in inputs.tensors]
 
 
-def _briefly(error: BaseException | None) -> str:
+def _describe_briefly(error: BaseException | None) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"

@@ -28,26 +28,27 @@ _EAGER_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Failure:
+class TrialFailure:
     """An error of the compiled call, or the differences in one of its parts."""
 
     error: BaseException
     part: Part
     differences: tuple[Difference, ...] = ()
-    #: For differences, what is extreme about the inputs. It must not hide a fault without that.
+    #: What is extreme about the inputs of a wrong result. It keeps this from hiding an ordinary
+    #: fault.
     circumstance: str = ""
 
     @property
     def key(self) -> str:
-        """The same for the variations that show one fault. The controller has the real cause."""
+        """Return a text that the variations of one fault share. The controller finds the cause."""
         if self.differences:
             return f"{mismatch_signature(self.differences)} {self.circumstance}"
         return error_signature(self.error)
 
 
 @dataclass
-class Trial:
-    """One variation. Call `is_valid` first, and then `failure`."""
+class VariationTrial:
+    """Runs one variation on both sides. Call `is_valid` first, and then `find_failure`."""
 
     pair: PairedCall
     #: Whether a difference was dropped as rounding, or as undefined.
@@ -71,9 +72,9 @@ class Trial:
                 outcome.differentiated = []
         return True
 
-    def failure(self, found: Collection[str] = ()) -> Failure | None:
-        """Return the first failure that is not noise. Those with a key in `found` are not."""
-        for failure in self._failures():
+    def find_failure(self, found: Collection[str] = ()) -> TrialFailure | None:
+        """Return the first failure that is not noise, or whose key is already in `found`."""
+        for failure in self._list_failures():
             if failure.key in found or self._is_real(failure):
                 return failure
             self.has_dropped = True
@@ -81,9 +82,10 @@ class Trial:
 
     def is_defined(self) -> bool:
         """Return whether PyTorch says what the variation should give."""
-        return not self._watched(Part.GRADIENTS).reason
+        return not self._watch_operators(Part.GRADIENTS).reason
 
-    def _failures(self) -> Iterator[Failure]:
+    def _list_failures(self) -> Iterator[TrialFailure]:
+        """Run the compiled side, and yield its error or the differences of each part."""
         pair, expected, part = self.pair, self._expected, Part.RESULT
         try:
             self._actual = actual = pair.compiled()
@@ -92,7 +94,7 @@ class Trial:
         except (NotApplicable, NotCompiled):
             return
         except Exception as error:
-            yield Failure(error, part)
+            yield TrialFailure(error, part)
             return
         for part in (Part.RESULT, Part.INPUTS, Part.ALIASING, Part.GRADIENTS):
             lacks_it = part == Part.GRADIENTS and not expected.outcome.differentiated
@@ -101,34 +103,40 @@ class Trial:
                 found = pair.compare(actual, expected, [part], layout=False).differences()
                 of_form = [each for each in found if not _is_of_values(each)]
                 if kept := of_form or ([] if expected.outcome.has_drawn else found):
-                    yield self._mismatch(part, kept, "" if of_form else self._circumstance())
+                    yield self._make_mismatch(
+                        part, kept, "" if of_form else self._describe_circumstance()
+                    )
 
-    def _mismatch(self, part: Part, found: list[Difference], circumstance: str) -> Failure:
+    def _make_mismatch(
+        self, part: Part, found: list[Difference], circumstance: str
+    ) -> TrialFailure:
         label = self.pair.label
         record = MismatchRecord(label.subject, (label.differing(found, self.pair.runner.label),))
-        return Failure(Mismatch.of(record), part, tuple(found), circumstance)
+        return TrialFailure(Mismatch.from_record(record), part, tuple(found), circumstance)
 
-    def _circumstance(self) -> str:
+    def _describe_circumstance(self) -> str:
         given = given_tensors(self.pair.call)
         if not all(tensor.isfinite().all() for tensor in given):
             return "with NaN or infinity"
         return "" if all(tensor.numel() for tensor in given) else "with an empty tensor"
 
-    def _is_real(self, failure: Failure) -> bool:
+    def _is_real(self, failure: TrialFailure) -> bool:
         """Return whether a failure is neither rounding nor something that PyTorch leaves open."""
-        part, watch = failure.part, self._watched(failure.part)
+        part, watch = failure.part, self._watch_operators(failure.part)
         if watch.reason or self._writes_an_element_twice():
             return False
         try:
-            want = self._numbers(self._expected.outcome, part)
+            want = self._numbers_of(self._expected.outcome, part)
             if not any(map(_is_of_values, failure.differences)):
                 shapes = [tensor.shape for tensor in want]
-                return all([t.shape for t in other] == shapes for other in self._nudged(part))
-            got = self._numbers(self._actual.outcome, part)
+                return all(
+                    [t.shape for t in other] == shapes for other in self._nudged_results(part)
+                )
+            got = self._numbers_of(self._actual.outcome, part)
             is_of_indices = any(each.size and each.size.integers for each in failure.differences)
             if watch.has_picked_among_equals and (is_of_indices or part == Part.GRADIENTS):
                 return False
-            return nudging.is_real(got, want, self._rounded_otherwise(part), watch.floats)
+            return nudging.is_real(got, want, self._differently_rounded_results(part), watch.floats)
         except EagerError:  # it is on the edge of what eager accepts
             return False
 
@@ -139,7 +147,7 @@ class Trial:
         written = [b for a, b in pairs if not b.is_inference() and a._version != b._version]
         return any(0 in tensor.stride() for tensor in written if tensor.layout == torch.strided)
 
-    def _watched(self, part: Part) -> OperatorWatch:
+    def _watch_operators(self, part: Part) -> OperatorWatch:
         """Run eager again, and return what its operators have met."""
         watch = OperatorWatch()
         with suppress(EagerError):
@@ -147,15 +155,16 @@ class Trial:
         watch.floats |= {t.dtype for t in self._expected.inputs.tensors if t.is_floating_point()}
         return watch
 
-    def _rounded_otherwise(self, part: Part) -> Iterator[list[torch.Tensor]]:
+    def _differently_rounded_results(self, part: Part) -> Iterator[list[torch.Tensor]]:
         """Yield what eager gives in double precision, and then what it gives when nudged."""
         precision = self.pair.other_precision
         if not precision.is_narrower:
             with suppress(EagerError):  # autocast leaves float64 alone
                 yield self._rerun(part, self.pair.copy(precision.convert), precision.same_constants)
-        yield from self._nudged(part)
+        yield from self._nudged_results(part)
 
-    def _nudged(self, part: Part) -> Iterator[list[torch.Tensor]]:
+    def _nudged_results(self, part: Part) -> Iterator[list[torch.Tensor]]:
+        """Yield what eager gives when its numbers are nudged a little, in several turns."""
         for turn in range(_NUDGES):
             mode, inputs = nudging.Nudging(turn), self.pair.copy()
             # At a kink, such as that of `abs` at zero, each side's gradient is as good.
@@ -168,9 +177,9 @@ class Trial:
         first = self._expected.outcome if part == Part.GRADIENTS else Outcome()
         with self.pair.as_it_was():
             outcome = self.pair.rerun(first, inputs, around)
-        return self._numbers(outcome, part)
+        return self._numbers_of(outcome, part)
 
-    def _numbers(self, outcome: Outcome, part: Part) -> list[torch.Tensor]:
+    def _numbers_of(self, outcome: Outcome, part: Part) -> list[torch.Tensor]:
         """Return the tensors and numbers of one part, in an order that all runs share."""
         values = outcome.values
         if part == Part.GRADIENTS:  # one that autograd does not reach is zero
@@ -203,6 +212,7 @@ def _as_tensor(value: object) -> torch.Tensor | None:
 
 @contextmanager
 def _time_limit() -> Iterator[None]:
+    """End the process if the block takes longer than `_EAGER_SECONDS`."""
     faulthandler.dump_traceback_later(_EAGER_SECONDS, exit=True, file=2)
     try:
         yield

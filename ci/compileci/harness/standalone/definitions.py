@@ -1,4 +1,4 @@
-"""The source of a function or class that a script cannot import, such as one of a test."""
+"""Recover the source of a function or class that a script cannot import, such as a test's."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from compileci.harness.runners.base import Unwritable
 
 
 class Definition(NamedTuple):
-    """A statement, and by name what it uses of its module and its closure."""
+    """A statement, with the values that it uses from its module and its closure, by name."""
 
     text: str
     uses: dict[str, Any]
 
 
-def of(target: Any, name: str) -> Definition:
-    """It defines the target under this name."""
+def make_definition(target: Any, name: str) -> Definition:
+    """Return a statement that defines the target under this name, or raise Unwritable."""
     original = inspect.unwrap(target)
     if target is not original and not isinstance(original, (type, types.FunctionType)):
         raise Unwritable(f"{name} wraps something that has no source")
     try:
-        tree = _class(original) if isinstance(original, type) else _function(original)
+        tree = _parse_class(original) if isinstance(original, type) else _parse_function(original)
     except (OSError, TypeError, SyntaxError):
         raise Unwritable(f"the source of {name} cannot be found") from None
     for node in ast.walk(tree):
@@ -37,32 +37,34 @@ def of(target: Any, name: str) -> Definition:
     else:
         tree.name = name
         text = ast.unparse(tree)
-    visible, own = _visible_to(original), _parameters(tree)
+    visible, own = _visible_names(original), _local_names(tree)
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - own
     return Definition(text, {each: visible[each] for each in sorted(names) if each in visible})
 
 
-def _class(target: type) -> ast.ClassDef:
+def _parse_class(target: type) -> ast.ClassDef:
     [tree] = ast.parse(textwrap.dedent(inspect.getsource(target))).body
     assert isinstance(tree, ast.ClassDef)
     return tree
 
 
-def _function(target: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
+def _parse_function(target: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
+    """Find a function's node in the source of its file. Raise OSError if that is ambiguous."""
     code = target.__code__
     module = ast.parse("".join(linecache.getlines(code.co_filename, target.__globals__)))
-    found = [node for node in ast.walk(module) if _begins_as(node, code)]
+    found = [node for node in ast.walk(module) if _starts_like(node, code)]
     if len(found) > 1:  # lambdas on one line
-        found = [node for node in found if _has_the_names_of(node, code)]
+        found = [node for node in found if _compiles_like(node, code)]
     if len({ast.dump(node) for node in found}) != 1:
         raise OSError
     tree = found[0]
     assert isinstance(tree, (ast.FunctionDef, ast.Lambda))
-    _fix_defaults(tree.args, target)
+    _inline_defaults(tree.args, target)
     return tree
 
 
-def _begins_as(node: ast.AST, code: types.CodeType) -> bool:
+def _starts_like(node: ast.AST, code: types.CodeType) -> bool:
+    """Return whether a node has the name and the first line of a code object."""
     if isinstance(node, ast.Lambda):
         return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
     if not isinstance(node, ast.FunctionDef):
@@ -71,27 +73,33 @@ def _begins_as(node: ast.AST, code: types.CodeType) -> bool:
     return (code.co_name, code.co_firstlineno) == (node.name, first)
 
 
-def _has_the_names_of(node: Any, code: types.CodeType) -> bool:
-    """Compiled alone, its free variables are globals. All else must be the same."""
+def _compiles_like(node: Any, code: types.CodeType) -> bool:
+    """Return whether a lambda's node gives this code, when it is compiled alone.
+
+    Its free variables become globals then. All else must be the same.
+    """
     [alone] = filter(inspect.iscode, compile(ast.Expression(node), "", "eval").co_consts)
-    names, constants = {*code.co_names, *code.co_freevars}, _plain(code.co_consts)
-    is_alike = (set(alone.co_names), _plain(alone.co_consts)) == (names, constants)
+    names, constants = {*code.co_names, *code.co_freevars}, _without_code(code.co_consts)
+    is_alike = (set(alone.co_names), _without_code(alone.co_consts)) == (names, constants)
     return is_alike and (bool(code.co_freevars) or alone.co_code == code.co_code)
 
 
-def _plain(constants: tuple[Any, ...]) -> list[Any]:
+def _without_code(constants: tuple[Any, ...]) -> list[Any]:
     return [each for each in constants if not inspect.iscode(each)]
 
 
-def _fix_defaults(arguments: ast.arguments, target: types.FunctionType) -> None:
-    """A default such as `factor=factor` was read from a variable that is gone."""
+def _inline_defaults(arguments: ast.arguments, target: types.FunctionType) -> None:
+    """Replace simple defaults with their values: `factor=factor` read a variable that is gone."""
     for index, value in enumerate(target.__defaults__ or ()):
         if type(value) in (bool, int, float, str):
             arguments.defaults[index] = ast.Constant(value)
 
 
 def _strip(node: ast.AST) -> None:
-    """Annotations would need imports. A backend is given to torch.compile itself."""
+    """Remove from a node what a script does without: annotations, docstring and registration.
+
+    Annotations would need imports, and a backend is given to torch.compile itself.
+    """
     if isinstance(node, ast.arg) and not _is_for_torchscript(node.annotation):
         node.annotation = None
     if isinstance(node, ast.FunctionDef):
@@ -107,8 +115,8 @@ def _is_for_torchscript(annotation: ast.expr | None) -> bool:
     return isinstance(annotation, ast.Name) and annotation.id in ("int", "float", "bool", "str")
 
 
-def _parameters(tree: Any) -> set[str]:
-    """A function's own variables, which hide those of its module."""
+def _local_names(tree: Any) -> set[str]:
+    """Return a function's own variables, which hide those of its module."""
     if isinstance(tree, ast.ClassDef):
         return set()
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
@@ -118,7 +126,8 @@ def _parameters(tree: Any) -> set[str]:
     return given | assigned.difference(*declared)
 
 
-def _visible_to(target: Any) -> dict[str, Any]:
+def _visible_names(target: Any) -> dict[str, Any]:
+    """Return the globals and the closure's variables that a function or class can see."""
     found = dict(vars(inspect.getmodule(target) or types)) if isinstance(target, type) else {}
     for base in target.__bases__ if isinstance(target, type) else ():
         found.setdefault(base.__name__, base)

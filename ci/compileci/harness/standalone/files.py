@@ -1,4 +1,4 @@
-"""Saved calls on disk, for `speed` and `hunt`. Each is a small module, with its data beside it."""
+"""Write and load saved calls for `speed` and `hunt`. Each is a small module with a data file."""
 
 from __future__ import annotations
 
@@ -14,30 +14,32 @@ from compileci.harness.runners.base import call_module
 from compileci.harness.runners.compile import backend_expression
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call, Tolerance
-from compileci.harness.standalone.source import Source, Written
+from compileci.harness.standalone.source import SourceBuilder, Written
 from compileci.protocol.config import CompileConfig
 
-#: Each stays referenced, or Python would clear its variables.
+#: Every module that has been `__main__`. Without a reference, Python would clear its variables.
 _modules = [sys.modules["__main__"]]
 
 
-def written(job: CheckRequest, config: CompileConfig) -> Written:
-    """Raises Unwritable."""
-    source, modes = Source(), job.modes
+def render(request: CheckRequest, config: CompileConfig) -> Written:
+    """Return the module for a request's calls, or raise Unwritable."""
+    source, modes = SourceBuilder(), request.modes
     assert modes
-    function = "None" if job.function is call_module else source.name_of(job.function)
+    function = (
+        "None" if request.function is call_module else source.expression_for(request.function)
+    )
     lines = [
         f"FUNCTION = {function}",
-        f"CALLS = {source.calls(job.calls, None)}",
+        f"CALLS = {source.calls(request.calls, None)}",
         f"BACKEND = {backend_expression(config, source) if config.traits.uses_dynamo else None}",
         f"MODES = {tuple(vars(modes).values())!r}",
-        f"TOLERANCE = {vars(job.tolerance) if job.tolerance else None!r}",
+        f"TOLERANCE = {vars(request.tolerance) if request.tolerance else None!r}",
     ]
-    return source.written("\n".join(lines))
+    return source.render("\n".join(lines))
 
 
 def load(path: Path, name: str, config: CompileConfig) -> tuple[CheckRequest, CompileConfig]:
-    """The config comes back with a project's own backend in place of its name.
+    """Load saved calls. Return them, and the config with a project's own backend as a function.
 
     The module is `__main__` from here on, since its data refers to the classes that it defines.
     """
@@ -45,7 +47,7 @@ def load(path: Path, name: str, config: CompileConfig) -> tuple[CheckRequest, Co
     module.__file__ = str(path)
     _modules.append(module)
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    job = CheckRequest(
+    request = CheckRequest(
         results.VALUES,
         module.FUNCTION or call_module,
         [Call(*args, **kwargs) for args, kwargs in vars(module).pop("CALLS")],
@@ -54,10 +56,10 @@ def load(path: Path, name: str, config: CompileConfig) -> tuple[CheckRequest, Co
         mutates=True,
         modes=Modes(*module.MODES),
     )
-    return job, dataclasses.replace(config, backend=module.BACKEND or config.backend)
+    return request, dataclasses.replace(config, backend=module.BACKEND or config.backend)
 
 
 def import_as_the_tests_did(folder: Path) -> None:
-    """pytest and a conftest.py may have added to the import path."""
+    """Use the import path of the tests, which pytest and a conftest.py may have added to."""
     for path in sorted(folder.glob("*.path"))[:1]:
         sys.path[:] = json.loads(path.read_bytes())

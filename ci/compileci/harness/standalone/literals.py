@@ -20,79 +20,81 @@ MAX_ELEMENTS = 200
 
 
 @dataclass(frozen=True)
-class Literals:
-    """Raises Unwritable for a value that has no short spelling."""
+class LiteralWriter:
+    """Spells values as expressions, and raises Unwritable for one that has no short spelling."""
 
     #: Gives the expression for a class or a function.
-    name_of: Callable[[Any], str]
-    #: Where tensors go. None leaves each where it is.
+    expression_for: Callable[[Any], str]
+    #: The device for all tensors, or None to leave each where it is.
     device: str | None = None
-    #: Write random tensors of the same range, in place of their own values.
+    #: Whether to write random tensors of the same range, in place of their own values.
     at_random: bool = False
 
-    def of(self, value: Any) -> str:
-        """A new object each time that it is evaluated."""
+    def spell(self, value: Any) -> str:
+        """Return an expression that gives a new, equal object each time that it is evaluated."""
         if isinstance(value, torch.Tensor):
-            return self._tensor(value)
+            return self._spell_tensor(value)
         if isinstance(value, enum.Enum):
-            return f"{self.name_of(type(value))}.{value.name}"
+            return f"{self.expression_for(type(value))}.{value.name}"
         if type(value) is dict:
-            pairs = (f"{self.of(key)}: {self.of(item)}" for key, item in value.items())
+            pairs = (f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items())
             return f"{{{', '.join(pairs)}}}"
         if type(value) is list:
-            return f"[{', '.join(map(self.of, value))}]"
+            return f"[{', '.join(map(self.spell, value))}]"
         if type(value) in (tuple, torch.Size):
-            return f"({', '.join(map(self.of, value))}{',' if len(value) == 1 else ''})"
+            return f"({', '.join(map(self.spell, value))}{',' if len(value) == 1 else ''})"
         if type(value) is float and not math.isfinite(value):
             return f"float('{value}')"
         if type(value) is str:
-            return self._text(value)
+            return self._spell_string(value)
         if value is None or type(value) in (bool, int, float, complex, slice, torch.dtype):
             return repr(value)
         if isinstance(value, torch.device):
             return f'torch.device("{value}")'
         raise Unwritable(f"an argument of the type {type(value).__name__} has no literal")
 
-    def _text(self, text: str) -> str:
+    def _spell_string(self, text: str) -> str:
         """Spell a string so that the script reads any secret in it from the environment."""
         parts = [
-            f"{self.name_of(os.getenv)}({part!r}, '')" if index % 2 else repr(part)
+            f"{self.expression_for(os.getenv)}({part!r}, '')" if index % 2 else repr(part)
             for index, part in enumerate(masking.split_at_variables(text))
             if part
         ]
         return " + ".join(parts) or "''"
 
-    def _tensor(self, tensor: torch.Tensor) -> str:
+    def _spell_tensor(self, tensor: torch.Tensor) -> str:
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
             raise Unwritable("a tensor that is not dense has no literal")
         plain = tensor.detach().as_subclass(torch.Tensor)
-        text = self._laid_out(plain)
+        text = self._spell_with_strides(plain)
         if type(tensor) is not torch.Tensor:
-            held = "".join(f", {key}={self.of(item)}" for key, item in vars(tensor).items())
-            text = f"{self.name_of(type(tensor))}({text}{held})"
+            held = "".join(f", {key}={self.spell(item)}" for key, item in vars(tensor).items())
+            text = f"{self.expression_for(type(tensor))}({text}{held})"
         if not tensor.requires_grad:
             return text
         return f"{text}.requires_grad_(){'' if tensor.is_leaf else '.clone()'}"
 
-    def _laid_out(self, tensor: torch.Tensor) -> str:
+    def _spell_with_strides(self, tensor: torch.Tensor) -> str:
         if tensor.is_contiguous() and (self.at_random or not tensor.storage_offset()):
-            return self._values(tensor)
+            return self._spell_on_device(tensor)
         if tensor.ndim == 4 and not tensor.storage_offset():
             channels_last = tensor.contiguous(memory_format=torch.channels_last)
             if tensor.stride() == channels_last.stride():
-                return f"{self._values(tensor)}.contiguous(memory_format=torch.channels_last)"
+                return (
+                    f"{self._spell_on_device(tensor)}.contiguous(memory_format=torch.channels_last)"
+                )
         reach = sum(
             (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
         )
         memory = tensor.as_strided((tensor.storage_offset() + reach + 1,), (1,), 0)
         place = f"{tuple(tensor.shape)}, {tensor.stride()}, {tensor.storage_offset()}"
-        return f"{self._values(memory)}.as_strided({place})"
+        return f"{self._spell_on_device(memory)}.as_strided({place})"
 
-    def _values(self, tensor: torch.Tensor) -> str:
+    def _spell_on_device(self, tensor: torch.Tensor) -> str:
         device = self.device or str(tensor.device)
-        return self._on_the_cpu(tensor) + ("" if device == "cpu" else f'.to("{device}")')
+        return self._spell_values(tensor) + ("" if device == "cpu" else f'.to("{device}")')
 
-    def _on_the_cpu(self, tensor: torch.Tensor) -> str:
+    def _spell_values(self, tensor: torch.Tensor) -> str:
         is_usual = tensor.dtype == torch.float32 == torch.get_default_dtype()
         dtype = "" if is_usual else f", dtype={tensor.dtype}"
         shape = tuple(tensor.shape)
@@ -101,11 +103,11 @@ class Literals:
         has_a_range = tensor.dtype != torch.bool and not tensor.is_complex()
         if not (self.at_random and has_a_range and tensor.isfinite().all()):
             if tensor.numel() > 4 and _is_constant(tensor):
-                [value] = _with_few_digits(tensor.flatten()[:1])
-                return f"torch.full({shape}, {self.of(value)}, dtype={tensor.dtype})"
+                [value] = _to_short_numbers(tensor.flatten()[:1])
+                return f"torch.full({shape}, {self.spell(value)}, dtype={tensor.dtype})"
             if tensor.numel() > MAX_ELEMENTS:
                 raise Unwritable(f"a tensor has more than {MAX_ELEMENTS} elements")
-            return f"torch.tensor({self.of(_with_few_digits(tensor))}{dtype})"
+            return f"torch.tensor({self.spell(_to_short_numbers(tensor))}{dtype})"
         low, high = math.floor(tensor.min()), math.ceil(tensor.max())
         if not is_inexact(tensor):
             low, high = (0, 255) if tensor.dtype == torch.uint8 and high > 127 else (low, high)
@@ -115,13 +117,16 @@ class Literals:
 
 
 def _is_constant(tensor: torch.Tensor) -> bool:
-    """Bit for bit, so that NaN counts, and the sign of zero."""
+    """Return whether all elements are equal bit for bit, so that NaN and the sign of zero count."""
     rows = tensor.resolve_conj().flatten().clone().view(torch.uint8).view(tensor.numel(), -1)
     return bool((rows == rows[0]).all())
 
 
-def _with_few_digits(tensor: torch.Tensor) -> Any:
-    """Nested lists of numbers. Nine digits tell all float32 numbers apart, and five all halves."""
+def _to_short_numbers(tensor: torch.Tensor) -> Any:
+    """Return nested lists of numbers, with no more digits than the dtype needs.
+
+    Nine digits tell all float32 numbers apart, and five all those of half precision.
+    """
     if not tensor.is_floating_point() or tensor.dtype == torch.float64:
         return tensor.tolist()
     digits = 9 if tensor.dtype == torch.float32 else 5

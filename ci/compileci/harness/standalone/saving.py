@@ -28,99 +28,111 @@ from compileci.protocol.config import CompileConfig
 from compileci.protocol.encoding import to_json
 from compileci.protocol.saved import CallOnDisk
 
-#: Of a subject so many kinds of call are kept, and of each kind the first few and any larger one.
-_KINDS, _FEW = 12, 2
+#: How many kinds of call are kept of a subject, and how many calls of each kind, beside larger
+#: ones.
+_MAX_KINDS, _CALLS_PER_KIND = 12, 2
 MAX_BYTES = 256 << 20
 CANNOT_BE_SAVED = "it has an effect, calls a mock, or does something else when it is made again"
 
 
-class Saver:
-    """For one process. Calls are offered during a test, and written once its mocks are gone."""
+class CallSaver:
+    """Takes one process's calls during a test, and writes them once the test's mocks are gone."""
 
     def __init__(self, folder: Path, config: CompileConfig) -> None:
         self._folder = folder
         self._config = config
-        self._waiting: list[Callable[[str], None]] = []
-        #: By subject and kind, the size of each call by its arguments.
+        self._queue: list[Callable[[str], None]] = []
+        #: The size of each kept call, by subject, kind and arguments.
         self._kept: dict[str, dict[str, dict[object, int]]] = defaultdict(dict)
         effects.scratch_folder()
 
-    def offer(self, job: CheckRequest) -> None:
-        """It has one call, which is its own copy, and its modes."""
-        [call] = job.calls
-        kind = records.short_digest((records.kind_of(call), job.modes))
+    def offer(self, request: CheckRequest) -> None:
+        """Queue a call for writing, if it is new enough or larger than its like.
+
+        The request must have its modes, and a single call that nothing else refers to.
+        """
+        [call] = request.calls
+        kind = records.short_digest((records.kind_of(call), request.modes))
         size = sum(tensor.numel() for tensor in tensors_in((call.args, call.kwargs)))
-        kinds, arguments = self._kept[job.name], (records.arguments(call), size)
+        kinds, arguments = self._kept[request.name], (records.arguments(call), size)
         alike = kinds.get(kind, {})
-        if arguments in alike or (not alike and len(kinds) >= _KINDS):
+        if arguments in alike or (not alike and len(kinds) >= _MAX_KINDS):
             return
-        if len(alike) < _FEW or size > max(alike.values()):
+        if len(alike) < _CALLS_PER_KIND or size > max(alike.values()):
             kinds.setdefault(kind, alike)[arguments] = size
-            self._waiting.append(lambda test: self._write(job, test, kind, size))
+            self._queue.append(lambda test: self._write(request, test, kind, size))
 
     def refuse(self, subject: str, reason: str) -> None:
-        """A call that cannot be saved."""
-        self._waiting.append(lambda test: self._note(CallOnDisk(subject, test, refused=reason)))
+        """Queue the record of a call that cannot be saved."""
+        self._queue.append(
+            lambda test: self._add_to_listing(CallOnDisk(subject, test, refused=reason))
+        )
 
-    def offer_calls_of(self, job: CheckRequest, checker: Checker) -> None:
-        for call in job.calls if job.check.can_be_a_script else ():
+    def offer_calls_of(self, request: CheckRequest, checker: Checker) -> None:
+        """Offer a check's calls. Each is made once, eagerly, to see whether it has an effect."""
+        for call in request.calls if request.check.can_be_a_script else ():
             with suppress(Exception):  # a call that raises is of no use
                 copy = Inputs(call, lambda tensor: tensor.to(checker.device)).call
                 with effects.watched() as seen:
-                    Inputs(copy).given_to(job.function)
+                    Inputs(copy).given_to(request.function)
                 if seen.events:
-                    self.refuse(job.name, CANNOT_BE_SAVED)
+                    self.refuse(request.name, CANNOT_BE_SAVED)
                     continue
-                modes, tolerance = Modes.current(checker.device), checker.tolerance_of(job, call)
+                modes, tolerance = (
+                    Modes.current(checker.device),
+                    checker.tolerance_of(request, call),
+                )
                 # Each lambda is a subject of its own, and is named after its test.
-                name = job.function.__qualname__ if job.name == "<lambda>" else job.name
+                name = request.function.__qualname__ if request.name == "<lambda>" else request.name
                 self.offer(
                     dataclasses.replace(
-                        job, name=name, calls=[copy], modes=modes, tolerance=tolerance
+                        request, name=name, calls=[copy], modes=modes, tolerance=tolerance
                     )
                 )
 
     def write_all(self, test: str) -> None:
-        """After a test."""
+        """Write what has been queued during a test, and the import path."""
         with isolation.quietly():
-            while self._waiting:
-                self._waiting.pop(0)(test)
+            while self._queue:
+                self._queue.pop(0)(test)
             (self._folder / f"{os.getpid()}.path").write_text(to_json(sys.path))
 
-    def _write(self, job: CheckRequest, test: str, kind: str, size: int) -> None:
-        [call] = job.calls
-        record = CallOnDisk(job.name, test, kind, records.arguments(call), size)
+    def _write(self, request: CheckRequest, test: str, kind: str, size: int) -> None:
+        [call] = request.calls
+        record = CallOnDisk(request.name, test, kind, records.arguments(call), size)
         try:
             if sum(t.numel() * t.element_size() for t in tensors_in(vars(call))) > MAX_BYTES:
                 raise Unwritable(f"its tensors have more than {MAX_BYTES >> 20} MiB")
-            written, code = files.written(job, self._config), _code_run_by(job, call)
+            written, code = files.render(request, self._config), _digest_code_run_by(request, call)
         except Unwritable as reason:
-            self._note(dataclasses.replace(record, refused=str(reason)))
+            self._add_to_listing(dataclasses.replace(record, refused=str(reason)))
             return
         path = self._folder / f"call_{uuid.uuid4().hex}.py"
         written.save(path)
-        self._note(dataclasses.replace(record, file=str(path), code=code, place=job.place))
+        self._add_to_listing(
+            dataclasses.replace(record, file=str(path), code=code, place=request.place)
+        )
 
-    def _note(self, record: CallOnDisk) -> None:
+    def _add_to_listing(self, record: CallOnDisk) -> None:
         with (self._folder / f"{os.getpid()}.calls").open("a", encoding="utf-8") as listing:
             listing.write(masking.masked_json(to_json(record)) + "\n")
 
 
-def _code_run_by(job: CheckRequest, call: Call) -> str:
-    """A digest of the project's functions that it runs, whatever their lines and comments."""
+def _digest_code_run_by(request: CheckRequest, call: Call) -> str:
+    """Make a call, and digest the project's functions that it runs, without lines and comments."""
     seen: set[types.CodeType] = set()
     before, inputs = sys.getprofile(), Inputs(call)
-    assert job.modes
+    assert request.modes
     try:
-        with effects.forbidden(), job.modes.applied():
+        with effects.forbidden(), request.modes.applied():
             sys.setprofile(lambda frame, _event, _arg: seen.add(frame.f_code))
             try:
-                inputs.given_to(job.function)
+                inputs.given_to(request.function)
             finally:
                 sys.setprofile(before)
     except Exception:
         raise Unwritable("it cannot be made outside its test") from None
-    own = (code for code in seen if graph_breaks.is_the_projects(code.co_filename))
+    own = (code for code in seen if graph_breaks.is_project_file(code.co_filename))
     return records.short_digest(sorted(map(_without_lines, own)))
 
 

@@ -15,9 +15,15 @@ from torch.utils._pytree import tree_leaves
 from compileci.harness.calls.outcome import Part
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import runner_types
-from compileci.harness.runners.base import Runner, ScriptTarget, Unwritable, call_module, modes_of
-from compileci.harness.standalone.literals import Literals
-from compileci.harness.standalone.source import Source, Written
+from compileci.harness.runners.base import (
+    Runner,
+    ScriptTarget,
+    Unwritable,
+    call_module,
+    config_modes,
+)
+from compileci.harness.standalone.literals import LiteralWriter
+from compileci.harness.standalone.source import SourceBuilder, Written
 from compileci.harness.values.copying import Inputs
 from compileci.harness.values.rounding import LIMITS
 from compileci.harness.values.walking import tensors_in
@@ -36,51 +42,53 @@ def leaves(value, seen):
 _TENSORS = "[each for each in leaves({}, []) if isinstance(each, torch.Tensor)]"
 
 
-class Eager(NamedTuple):
-    """What a call gives without compiling, and whether it draws random numbers or writes."""
+class EagerResult(NamedTuple):
+    """The result of a call without compiling, and whether it draws random numbers or writes."""
 
     result: Any
     draws: bool
     writes: bool
 
 
-def candidates(job: CheckRequest, config: CompileConfig, device: str) -> Iterator[Script]:
-    """Those that may show its failure, the easiest to read first."""
-    if not job.check.can_be_a_script:
+def candidate_scripts(
+    request: CheckRequest, config: CompileConfig, device: str
+) -> Iterator[ScriptWriter]:
+    """Yield the scripts that may show a request's failure, the easiest to read first."""
+    if not request.check.can_be_a_script:
         raise Unwritable("only checks of values, aliasing and first gradients can be written")
-    parts = list(dict.fromkeys(map(Part.of_difference, job.differences))) or [
+    parts = list(dict.fromkeys(map(Part.of_difference, request.differences))) or [
         Part.RESULT,
         Part.GRADIENTS,
     ]
     for runner in runner_types(config):
         for part in parts:
             for at_random in (True, False):
-                yield Script(job, config, device, part, runner.label, at_random)
+                yield ScriptWriter(request, config, device, part, runner.label, at_random)
 
 
 @dataclass(frozen=True)
-class Script:
-    """The source of one job."""
+class ScriptWriter:
+    """Writes the script that makes one request's calls and compares one part of them."""
 
-    job: CheckRequest
+    request: CheckRequest
     config: CompileConfig
     device: str
     part: Part = Part.RESULT
     #: The `label` of the runner.
     runner: str = ""
-    #: Write random tensors of the same range, in place of their own values.
+    #: Whether to write random tensors of the same range, in place of their own values.
     at_random: bool = False
-    #: In place of the `atol` that the check had.
+    #: Replaces the `atol` that the check had.
     atol: float | None = None
     #: How often each call is made on the same objects.
     times: int = 1
 
-    def written(self) -> Written:
-        """It fails with an exception, as the check did."""
+    def render(self) -> Written:
+        """Return the script, which fails with an exception as the check did."""
         with suppress(Unwritable):
             if self._is_simple:
-                return self._short(Source())
-        return self._full(Source())
+                return self._render_short(SourceBuilder())
+        return self._render_full(SourceBuilder())
 
     @property
     def _runner(self) -> type[Runner]:
@@ -89,8 +97,8 @@ class Script:
 
     @property
     def _is_simple(self) -> bool:
-        """Whether it is a function from one tensor, and plain values, to another."""
-        calls, modes = self.job.calls, self.job.modes
+        """Return whether the function maps one tensor, and plain values, to another tensor."""
+        calls, modes = self.request.calls, self.request.modes
         takes_one = all(
             c.args
             and isinstance(c.args[0], torch.Tensor)
@@ -103,27 +111,28 @@ class Script:
         gives_one = isinstance(self.eager.result, torch.Tensor)
         return takes_one and is_usual and gives_one and self.times == 1 and self.part != Part.INPUTS
 
-    def _short(self, source: Source) -> Written:
-        function, calls = source.name_of(self.job.function), self.job.calls
-        literals = Literals(source.name_of, self._device, self.at_random)
-        more = any(len(call.args) > 1 for call in calls)
+    def _render_short(self, source: SourceBuilder) -> Written:
+        """Return the script in its short form, for a function that `_is_simple`."""
+        function, calls = source.expression_for(self.request.function), self.request.calls
+        literals = LiteralWriter(source.expression_for, self._device, self.at_random)
+        has_more_args = any(len(call.args) > 1 for call in calls)
         parts = (
-            [c.args[0], list(c.args[1:]), c.kwargs] if more else [c.args[0], c.kwargs]
+            [c.args[0], list(c.args[1:]), c.kwargs] if has_more_args else [c.args[0], c.kwargs]
             for c in calls
         )
-        rows = [f"    ({', '.join(map(literals.of, row))})," for row in parts]
-        rest = "*args, **kwargs" if more else "**kwargs"
+        rows = [f"    ({', '.join(map(literals.spell, row))})," for row in parts]
+        rest = "*args, **kwargs" if has_more_args else "**kwargs"
         once, each = self._runner.short_script_lines(
             ScriptTarget(self.config, function, source), rest
         )
         lines = [
-            *("torch.manual_seed(0)", *self._same_stream(), *once, "calls = [", *rows, "]"),
-            "for x, args, kwargs in calls:" if more else "for x, kwargs in calls:",
-            *(f"    {line}" for line in [*each, *self._compared_briefly(function, rest)]),
+            *("torch.manual_seed(0)", *self._random_stream_lines(), *once, "calls = [", *rows, "]"),
+            "for x, args, kwargs in calls:" if has_more_args else "for x, kwargs in calls:",
+            *(f"    {line}" for line in [*each, *self._short_comparison_lines(function, rest)]),
         ]
-        return source.written("\n".join(lines))
+        return source.render("\n".join(lines))
 
-    def _compared_briefly(self, function: str, rest: str) -> list[str]:
+    def _short_comparison_lines(self, function: str, rest: str) -> list[str]:
         if self.part == Part.ALIASING:
             memory = "untyped_storage().data_ptr()"
             return [
@@ -144,13 +153,16 @@ class Script:
             ]
         return [*lines, self._assertion()]
 
-    def _full(self, source: Source) -> Written:
-        job, modes = self.job, self.job.modes
-        function = source.name_of(job.function)
-        calls = source.calls(job.calls, Literals(source.name_of, self._device, self.at_random))
-        target = ScriptTarget(self.config, function, source, job.function is call_module)
-        run = ["torch.manual_seed(1)", *self._run()]
-        settings = self._same_stream()
+    def _render_full(self, source: SourceBuilder) -> Written:
+        """Return the script in the form that fits any call."""
+        request, modes = self.request, self.request.modes
+        function = source.expression_for(request.function)
+        calls = source.calls(
+            request.calls, LiteralWriter(source.expression_for, self._device, self.at_random)
+        )
+        target = ScriptTarget(self.config, function, source, request.function is call_module)
+        run = ["torch.manual_seed(1)", *self._run_body()]
+        settings = self._random_stream_lines()
         if modes and modes.default_dtype != torch.float32:
             settings.append(f"torch.set_default_dtype({modes.default_dtype})")
         loop = [
@@ -166,10 +178,10 @@ class Script:
             "\n".join([*settings, *self._runner.script_lines(target)]),
             "\n".join(loop),
         ]
-        return source.written("\n\n".join(filter(None, parts)))
+        return source.render("\n\n".join(filter(None, parts)))
 
-    def _run(self) -> list[str]:
-        """The body of a function that makes a call, and gives what is compared."""
+    def _run_body(self) -> list[str]:
+        """Return the body of the script's function that makes a call and gives what is compared."""
         call = ["result = function(*args, **kwargs)"]
         if self.times > 1:
             call = [f"for _ in range({self.times}):", f"    {call[0]}"]
@@ -202,8 +214,8 @@ class Script:
         return [*call, "return result" if is_plain else "return leaves(result, [])"]
 
     def context_managers(self) -> list[str]:
-        """Those around each call."""
-        modes, found = self.job.modes, []
+        """Return the expressions of the context managers around each call."""
+        modes, found = self.request.modes, []
         autocast = getattr(torch, self.config.autocast, None) or (modes and modes.autocast)
         if autocast:
             found.append(f'torch.autocast("{self.device}", {autocast})')
@@ -214,52 +226,54 @@ class Script:
         return found
 
     def _assertion(self) -> str:
+        """Return the statement that compares `actual` with `expected`."""
         if self.part == Part.ALIASING:
             return 'assert actual == expected, "differs in sharing memory"'
-        own = [each for each in self.job.differences if Part.of_difference(each) == self.part]
+        own = [each for each in self.request.differences if Part.of_difference(each) == self.part]
         checks = {difference.check.rpartition(" ")[2] for difference in own}
         options = ", check_stride=True" if "layout" in checks and "values" not in checks else ""
-        first = next(iter(tensors_in((self.eager.result, self.job.calls[0].args))), None)
+        first = next(iter(tensors_in((self.eager.result, self.request.calls[0].args))), None)
         if sizes := [each.size for each in own if each.size]:
             atol = self.atol or min(size.atol for size in sizes)
             options += f", atol={atol:g}, rtol={min(size.rtol for size in sizes):g}"
-        elif tolerance := self.job.tolerance or LIMITS.get(getattr(first, "dtype", None)):
+        elif tolerance := self.request.tolerance or LIMITS.get(getattr(first, "dtype", None)):
             options += f", atol={tolerance.atol:g}, rtol={tolerance.rtol:g}"
         if self._has_nan or self.part != Part.RESULT:
             options += ", equal_nan=True"
         return f"torch.testing.assert_close(actual, expected{options})"
 
-    def _same_stream(self) -> list[str]:
+    def _random_stream_lines(self) -> list[str]:
+        """Return the statement that makes inductor draw eager's random numbers, if that matters."""
         draws = self.eager.draws and self.config.builds_binaries
         return ["torch._inductor.config.fallback_random = True"] if draws else []
 
     @property
     def _device(self) -> str | None:
-        """A saved call has its modes, and its tensors are where the test has put them."""
-        return None if self.job.modes else self.device
+        """Return the device for all tensors, or None for a saved call, whose tensors stay put."""
+        return None if self.request.modes else self.device
 
     @property
     def _has_nan(self) -> bool:
-        results = (self._made(number).result for number in range(len(self.job.calls)))
+        results = (self._run_eagerly(number).result for number in range(len(self.request.calls)))
         dense = (t for result in results for t in tensors_in(result) if t.layout == torch.strided)
         return any(tensor.isnan().any() for tensor in dense)
 
     @functools.cached_property
-    def eager(self) -> Eager:
-        """Of its last call."""
-        return self._made(-1)
+    def eager(self) -> EagerResult:
+        """Return what the last call gives eagerly."""
+        return self._run_eagerly(-1)
 
-    def _made(self, number: int) -> Eager:
-        job, before = self.job, torch.get_rng_state()
-        inputs = Inputs(job.calls[number])
+    def _run_eagerly(self, number: int) -> EagerResult:
+        request, before = self.request, torch.get_rng_state()
+        inputs = Inputs(request.calls[number])
         versions = [tensor._version for tensor in inputs.tensors if not tensor.is_inference()]
         try:
-            own = job.modes.applied() if job.modes else nullcontext()
-            with job.guard(), own, modes_of(self.config, self.device):
-                result = inputs.given_to(job.function)
+            own = request.modes.applied() if request.modes else nullcontext()
+            with request.guard(), own, config_modes(self.config, self.device):
+                result = inputs.given_to(request.function)
         except PermissionError:
             raise
         except Exception:  # the script will raise it again
             result = None
         writes = versions != [t._version for t in inputs.tensors if not t.is_inference()]
-        return Eager(result, not torch.equal(before, torch.get_rng_state()), writes)
+        return EagerResult(result, not torch.equal(before, torch.get_rng_state()), writes)

@@ -1,4 +1,4 @@
-"""The top of a script: its imports, the definitions that it copies, and its file of data."""
+"""Build the top of a script: its imports, the definitions that it copies, and its file of data."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ import torch
 from compileci.harness.runners.base import Unwritable
 from compileci.harness.spec import Call
 from compileci.harness.standalone import definitions
-from compileci.harness.standalone.literals import Literals
+from compileci.harness.standalone.literals import LiteralWriter
 from compileci.harness.values.walking import tensors_in
 from compileci.protocol import masking
 
@@ -28,9 +28,9 @@ _LOAD = """def load():
 _LOAD_IN_A_TEST = """def load():
     with mock.patch.dict(sys.modules, __main__=sys.modules[__name__]):
         return torch.load(Path(__file__).with_suffix(".pt"), weights_only=False)"""
-#: A script's own names.
-_TAKEN = ("calls", "compiled", "leaves", "load", "run", "Path")
-#: The project's. A saved call runs in another folder.
+#: The names that a script defines itself.
+_RESERVED_NAMES = ("calls", "compiled", "leaves", "load", "run", "Path")
+#: The project's folder. It is read at import, since a saved call runs in another one.
 _ROOT = Path.cwd()
 
 
@@ -42,15 +42,15 @@ class Written:
     data: bytes = b""
 
     def save(self, path: Path) -> None:
-        """Write both."""
+        """Write the script, and its data beside it."""
         path.write_text(self.text, "utf-8")
         if self.data:
             path.with_suffix(".pt").write_bytes(self.data)
 
 
 @dataclass(frozen=True)
-class _Variable:
-    """It is unpickled as the value of an environment variable."""
+class _EnvironmentVariable:
+    """A placeholder that is unpickled as the value of an environment variable."""
 
     name: str
 
@@ -59,54 +59,58 @@ class _Variable:
 
 
 @dataclass
-class Source:
-    """Ask it for the expressions of a script's body, and then for the whole."""
+class SourceBuilder:
+    """Gives the expressions for a script's body, and then puts what they need above that body."""
 
     #: False for a test, whose data must find the copied definitions in another module.
     is_main: bool = True
     _imports: set[str] = field(default_factory=set)
     _definitions: list[str] = field(default_factory=list)
-    _names: dict[str, Any] = field(default_factory=lambda: {"torch": torch} | dict.fromkeys(_TAKEN))
+    _names: dict[str, Any] = field(
+        default_factory=lambda: {"torch": torch} | dict.fromkeys(_RESERVED_NAMES)
+    )
     #: What goes into the file: variables of the script by their names, and its calls.
     _stored: dict[str, Any] = field(default_factory=dict)
 
-    def name_of(self, target: Any) -> str:
-        """A function or class is imported from the shortest path that has it, or else copied."""
-        if found := _import_of(target):
+    def expression_for(self, target: Any) -> str:
+        """Return an expression for a function or class.
+
+        The script imports it from the shortest path that has it, or else copies its source.
+        """
+        if found := _find_import(target):
             module, path = found
             if module.partition(".")[0] == "torch" and module in sys.modules and "._" not in module:
                 return f"{module}.{path}"
             top, dot, rest = path.partition(".")
-            name = self._named(getattr(sys.modules[module], top), top)
+            name = self._reserve_name(getattr(sys.modules[module], top), top)
             self._imports.add(f"from {module} import {top}" + f" as {name}" * (name != top))
             return f"{name}{dot}{rest}"
         if known := next((n for n, each in self._names.items() if each is target), None):
             return known
         wanted = str(getattr(target, "__name__", "")).lstrip("_")
-        name = self._named(target, wanted if wanted.isidentifier() else "function")
+        name = self._reserve_name(target, wanted if wanted.isidentifier() else "function")
         self._define(name, target)
         return name
 
-    def calls(self, calls: list[Call], literals: Literals | None) -> str:
-        """An expression for a list of `(args, kwargs)`, which are new each time."""
+    def calls(self, calls: list[Call], literals: LiteralWriter | None) -> str:
+        """Return an expression for a list of `(args, kwargs)`, which are new at each evaluation."""
         tensors = [tensors_in((call.args, call.kwargs)) for call in calls]
         with suppress(Unwritable):
-            if literals and not any(map(_share_memory, calls, tensors)):
-                rows = (f"        {literals.of((call.args, call.kwargs))},\n" for call in calls)
+            if literals and not any(map(_has_shared_memory, calls, tensors)):
+                rows = (f"        {literals.spell((call.args, call.kwargs))},\n" for call in calls)
                 return f"[\n{''.join(rows)}    ]"
         self._stored["calls"] = [(call.args, call.kwargs) for call in calls]
         return 'load()["calls"]'
 
-    def imports(self, line: str) -> None:
-        """Add one."""
+    def add_import(self, line: str) -> None:
         self._imports.add(line)
 
-    def written(self, body: str) -> Written:
-        """Raises Unwritable if a value cannot be pickled."""
+    def render(self, body: str) -> Written:
+        """Return the whole script, or raise Unwritable for a secret or an unpicklable value."""
         data, stored = b"", 0
         while stored < len(self._stored):  # a class that is met on the way may need more
             stored = len(self._stored)
-            data = self._pickled(dict(self._stored))
+            data = self._pickle(dict(self._stored))
         variables = [f'{name} = load()["{name}"]' for name in self._stored if name != "calls"]
         if data:
             self._imports.add("from pathlib import Path")
@@ -120,56 +124,63 @@ class Source:
             raise Unwritable("it would hold a secret of the environment")
         return Written(text, data)
 
-    def _named(self, value: Any, wanted: str) -> str:
+    def _reserve_name(self, value: Any, wanted: str) -> str:
+        """Return the wanted name for a value, with a number after it if another value has it."""
         names = itertools.chain([wanted], (f"{wanted}{number}" for number in itertools.count(2)))
         return next(name for name in names if self._names.setdefault(name, value) is value)
 
     def _define(self, name: str, value: Any) -> None:
+        """Give a name its value, by an import, copied source, a literal or stored data."""
         if isinstance(value, types.ModuleType):
             if is_test_code(value.__name__):
                 raise Unwritable(f"it uses the tests' own module {value.__name__}")
             alias = "" if name == value.__name__ else f" as {name}"
             self._imports.add(f"import {value.__name__}{alias}")
-        elif _import_of(value):
-            if (other := self.name_of(value)) != name:
+        elif _find_import(value):
+            if (other := self.expression_for(value)) != name:
                 self._definitions.append(f"{name} = {other}")
         elif isinstance(value, (type, types.FunctionType)):
-            definition = definitions.of(value, name)
+            definition = definitions.make_definition(value, name)
             for used, held in definition.uses.items():
                 self._bind(used, held)
             self._definitions.append(definition.text)
         else:
             try:
-                self._definitions.append(f"{name} = {Literals(self.name_of).of(value)}")
+                self._definitions.append(
+                    f"{name} = {LiteralWriter(self.expression_for).spell(value)}"
+                )
             except Unwritable:
                 self._stored[name] = value
 
     def _bind(self, name: str, value: Any) -> None:
-        """Copied source fixes the name."""
+        """Define a name that copied source uses, and that so cannot be changed."""
         if name in self._names:
             if self._names[name] is not value:
                 raise Unwritable(f"two things that it uses are called {name}")
             return
         other = next((n for n, each in self._names.items() if each is value), None)
         self._names[name] = value
-        if other and isinstance(value, type) and not _import_of(value):
+        if other and isinstance(value, type) and not _find_import(value):
             self._definitions.append(f"{name} = {other}")
         else:
             self._define(name, value)
 
-    def _pickled(self, value: Any) -> bytes:
-        name_of = self.name_of
+    def _pickle(self, value: Any) -> bytes:
+        """Pickle a value, with secrets left to the environment and test code to the script."""
+        name_of = self.expression_for
 
         class Pickler(pickle._Pickler):  # the one in C never asks about a string
             def reducer_override(self, each: Any) -> Any:
                 if type(each) is str and masking.masked(each) != each:
                     parts = enumerate(masking.split_at_variables(each))
-                    return "".join, ([_Variable(p) if index % 2 else p for index, p in parts],)
+                    return "".join, (
+                        [_EnvironmentVariable(p) if index % 2 else p for index, p in parts],
+                    )
                 if isinstance(each, torch.Tensor) and not each.is_leaf:
                     return torch.clone, (each.detach().requires_grad_(),)
                 if not isinstance(each, (type, types.FunctionType)) or _pickles_by_name(each):
                     return NotImplemented
-                module, path = _import_of(each) or ("__main__", name_of(each))
+                module, path = _find_import(each) or ("__main__", name_of(each))
                 return pkgutil.resolve_name, (f"{module}:{path}",)
 
         file = io.BytesIO()
@@ -182,7 +193,7 @@ class Source:
 
 
 def is_test_code(module: str) -> bool:
-    """Whether a script should do without a module: one of the tests, or of compileci."""
+    """Return whether a script must do without a module: one of the tests, or of compileci."""
     if module.partition(".")[0] in ("__main__", "compileci"):
         return True
     file = (
@@ -195,8 +206,8 @@ def is_test_code(module: str) -> bool:
     return is_named_so or not {"test", "tests"}.isdisjoint(folders)
 
 
-def _import_of(target: Any) -> tuple[str, str] | None:
-    """A module, and the dotted path in it."""
+def _find_import(target: Any) -> tuple[str, str] | None:
+    """Return the module and the dotted path in it by which a script can import an object."""
     home, path = getattr(target, "__module__", None), getattr(target, "__qualname__", None)
     if not (callable(target) and isinstance(home, str) and isinstance(path, str)):
         return None
@@ -205,7 +216,7 @@ def _import_of(target: Any) -> tuple[str, str] | None:
         if module not in sys.modules or is_test_code(module):
             continue
         for each in (path, path.rpartition(".")[2]):
-            if _at(module, each) is target:
+            if _resolve(module, each) is target:
                 return module, each
     if home in sys.modules and not is_test_code(home):  # made by a factory, and then given a name
         names = (name for name, value in vars(sys.modules[home]).items() if value is target)
@@ -213,7 +224,8 @@ def _import_of(target: Any) -> tuple[str, str] | None:
     return None
 
 
-def _at(module: str, path: str) -> Any:
+def _resolve(module: str, path: str) -> Any:
+    """Return the object at a dotted path in an imported module, or None."""
     found: Any = sys.modules[module]
     top, *rest = path.split(".")
     found = vars(found).get(top)
@@ -223,14 +235,15 @@ def _at(module: str, path: str) -> Any:
 
 
 def _pickles_by_name(target: Any) -> bool:
+    """Return whether pickle's own reference by name would work in a script."""
     module = str(target.__module__)
     if module not in sys.modules or is_test_code(module):
         return False
-    return module == "builtins" or _at(module, target.__qualname__) is target
+    return module == "builtins" or _resolve(module, target.__qualname__) is target
 
 
-def _share_memory(call: Call, tensors: list[torch.Tensor]) -> bool:
-    """Literals would part them."""
+def _has_shared_memory(call: Call, tensors: list[torch.Tensor]) -> bool:
+    """Return whether two of a call's tensors share memory, which literals would separate."""
     given = torch.utils._pytree.tree_leaves((call.args, call.kwargs))
     dense = [t for t in tensors if t.layout == torch.strided and t.numel()]
     is_given_twice = sum(isinstance(each, torch.Tensor) for each in given) > len(tensors)

@@ -1,4 +1,4 @@
-"""One way to vary a call, and how several are applied together."""
+"""Define one way to vary a call, and apply several together."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from compileci.harness.values.walking import tensors_in
 
 
 class Stage(enum.IntEnum):
-    """Changes are applied in this order, so that a later one keeps what an earlier one did."""
+    """The order in which changes are applied, so that a later one keeps what an earlier one did."""
 
     SCALARS = enum.auto()
     SIZES = enum.auto()
@@ -34,13 +34,13 @@ class MisfitError(Exception):
 
 
 @dataclass(frozen=True)
-class Change:
-    """`apply` leaves its call as it is. It may raise if the change does not fit the call."""
+class CallChange:
+    """One way to vary a call. `apply` returns a new call, and may raise if it does not fit."""
 
     name: str
     stage: Stage
     apply: Callable[[Call], Call] = lambda call: call
-    #: Fields of `Modes`.
+    #: The fields of `Modes` to replace.
     modes: dict[str, Any] = field(default_factory=dict)
     #: How often the call is made on the same objects. The last result counts.
     times: int = 1
@@ -48,32 +48,32 @@ class Change:
 
 @dataclass(frozen=True)
 class Variation:
-    """A saved call, changed."""
+    """A saved call, and the changes to make to it."""
 
     original: Call
     original_modes: Modes
-    changes: tuple[Change, ...] = ()
+    changes: tuple[CallChange, ...] = ()
 
     @property
     def name(self) -> str:
-        """For a reader."""
+        """Return the names of the changes, for a reader."""
         return (
             ", ".join(filter(None, (each.name for each in self.changes))) or "the test's own call"
         )
 
     @property
     def modes(self) -> Modes:
-        """Those to make it under."""
+        """Return the modes to make the call under."""
         changed = {key: value for each in self.changes for key, value in each.modes.items()}
         return replace(self.original_modes, **changed)
 
     @property
     def times(self) -> int:
-        """As for a change."""
+        """Return how often the call is made on the same objects."""
         return max((each.times for each in self.changes), default=1)
 
-    def call(self) -> Call:
-        """The same each time. It shares its unchanged tensors with the original."""
+    def make_call(self) -> Call:
+        """Return the changed call, the same each time. Unchanged tensors are the original's."""
         call = self.original
         with torch.inference_mode(False), torch.enable_grad():
             for change in sorted(self.changes, key=lambda change: change.stage):
@@ -83,58 +83,59 @@ class Variation:
                     raise MisfitError(change.name) from error
         return call
 
-    def plus(self, *changes: Change) -> Variation:
-        """With more changes."""
+    def with_changes(self, *changes: CallChange) -> Variation:
         return replace(self, changes=(*self.changes, *changes))
 
-    def without(self, change: Change) -> Variation:
-        """With one change less."""
+    def without_change(self, change: CallChange) -> Variation:
         return replace(self, changes=tuple(each for each in self.changes if each is not change))
 
 
 def given_tensors(call: Call) -> list[torch.Tensor]:
-    """Its dense tensors, without those of modules."""
+    """Return a call's dense tensors, without those of modules."""
     arguments = [*call.args, *call.kwargs.values()]
     found = tensors_in([each for each in arguments if not isinstance(each, torch.nn.Module)])
     return [t for t in found if t.layout == torch.strided and not (t.is_nested or t.is_quantized)]
 
 
-def with_changed(
+def map_tensors(
     call: Call, chosen: Iterable[torch.Tensor], change: Callable[[torch.Tensor], torch.Tensor]
 ) -> Call:
-    """`change` gets and gives plain tensors. Each keeps its class and its need of a gradient."""
-    changed = {id(t): like(t, change(t.detach().as_subclass(torch.Tensor))) for t in chosen}
-    return with_replaced(call, changed)
+    """Return the call with `change` applied to the chosen tensors.
+
+    `change` takes and returns plain tensors. Each keeps its class and its need of a gradient.
+    """
+    changed = {id(t): wrap_like(t, change(t.detach().as_subclass(torch.Tensor))) for t in chosen}
+    return replace_tensors(call, changed)
 
 
-def with_replaced(call: Call, by_id: dict[int, torch.Tensor]) -> Call:
-    """With new containers and objects, around the old tensors and these."""
+def replace_tensors(call: Call, by_id: dict[int, torch.Tensor]) -> Call:
+    """Return the call with the tensors of these ids replaced, in new containers and objects."""
     given = call.args, call.kwargs
     args, kwargs = with_tensors(given, (by_id.get(id(t), t) for t in tensors_in(given)))
     return Call(*args, **kwargs)
 
 
-def like(old: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
-    """A tensor that can take the old one's place."""
+def wrap_like(old: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
+    """Give data the class, the attributes and the need of a gradient that an old tensor has."""
     requires_grad = old.requires_grad and is_inexact(data)
     new = torch.Tensor._make_subclass(type(old), data, requires_grad)
     vars(new).update(vars(old))
     return new.clone() if requires_grad and not old.is_leaf else new
 
 
-def on_tensors(
+def tensor_change(
     name: str, stage: Stage, which: int | None, change: Callable[[torch.Tensor], torch.Tensor]
-) -> Change:
-    """A change of one of the given tensors, or with None of all."""
+) -> CallChange:
+    """Return a change of the given tensor with the index `which`, or of all if that is None."""
 
     def apply(call: Call) -> Call:
         tensors = given_tensors(call)
-        return with_changed(call, tensors if which is None else [tensors[which]], change)
+        return map_tensors(call, tensors if which is None else [tensors[which]], change)
 
-    return Change(name if which is None else f"{name} in tensor {which + 1}", stage, apply)
+    return CallChange(name if which is None else f"{name} in tensor {which + 1}", stage, apply)
 
 
-def each_and_all(call: Call) -> list[int | None]:
-    """The values for `which`: all tensors, and of several each of the first few."""
+def tensor_choices(call: Call) -> list[int | None]:
+    """Return the values for `which`: None for all tensors, and of several the first indices."""
     count = len(given_tensors(call))
     return [None, *range(min(count, 3))] if count > 1 else [None] * count

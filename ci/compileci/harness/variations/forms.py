@@ -1,6 +1,6 @@
-"""Changes that need another graph: sizes, dtypes, layouts, shared memory and modes.
+"""Make the changes that need another graph: sizes, dtypes, layouts, shared memory and modes.
 
-Each function gives several sequences of changes. A sequence goes through one compiled function.
+Each `vary_` function yields sequences of changes. A sequence goes through one compiled function.
 """
 
 from __future__ import annotations
@@ -19,28 +19,31 @@ from compileci.harness.spec import Call
 from compileci.harness.values.tensors import is_inexact
 from compileci.harness.values.walking import held_by, tensors_in
 from compileci.harness.variations.changes import (
-    Change,
+    CallChange,
     Stage,
-    each_and_all,
     given_tensors,
-    like,
-    on_tensors,
-    with_changed,
-    with_replaced,
+    map_tensors,
+    replace_tensors,
+    tensor_change,
+    tensor_choices,
+    wrap_like,
 )
 
-Sequences = Iterator[list[Change]]
+Sequences = Iterator[list[CallChange]]
 
-#: Around the widths of vectors, from 8 floats to 64 bytes.
+#: Sizes around the widths of vectors, from 8 floats to 64 bytes.
 _WIDTHS = (2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
-#: From about here on, inductor uses several threads, and sums in other ways.
+#: From about this many elements on, inductor uses several threads, and sums in other ways.
 _LARGE = 150_000
 _USUAL_DTYPES = (torch.uint8, torch.bfloat16, torch.float64, torch.float16, torch.int64)
 _RARE_DTYPES = (torch.float32, torch.int32, torch.int8, torch.bool, torch.complex64)
 
 
-def sizes(call: Call, rng: random.Random) -> Sequences:
-    """An axis is counted from the end. It changes in every tensor that has its size there."""
+def vary_sizes(call: Call, rng: random.Random) -> Sequences:
+    """Yield other sizes and ranks.
+
+    An axis is counted from the end, and changes in every tensor that has its size there.
+    """
     tensors = given_tensors(call)
     if not tensors:
         return
@@ -52,17 +55,19 @@ def sizes(call: Call, rng: random.Random) -> Sequences:
         others = [other for other in dict.fromkeys(largest.shape) if other != size]
         lists = [[0], [1, size], rng.sample(_WIDTHS, 6), [max(large, 2 * size + 1), size]]
         lists += [[rng.choice(others), size]] if others else []
-        found += [[_resizing(axis, size, new) for new in each] for each in lists]
-    found.append([on_tensors("a leading axis more", Stage.SIZES, None, lambda x: x[None])])
-    found.append([on_tensors("a leading axis less", Stage.SIZES, None, lambda x: x[0])])
+        found += [[_make_resizing(axis, size, new) for new in each] for each in lists]
+    found.append([tensor_change("a leading axis more", Stage.SIZES, None, lambda x: x[None])])
+    found.append([tensor_change("a leading axis less", Stage.SIZES, None, lambda x: x[0])])
     found += [
-        [on_tensors("a single number", Stage.SIZES, which, lambda x: x.flatten()[0].clone())]
-        for which in each_and_all(call)
+        [tensor_change("a single number", Stage.SIZES, which, lambda x: x.flatten()[0].clone())]
+        for which in tensor_choices(call)
     ]
     yield from rng.sample(found, len(found))
 
 
-def _resizing(axis: int, old: int, new: int) -> Change:
+def _make_resizing(axis: int, old: int, new: int) -> CallChange:
+    """Return a change of one axis from one size to another, which repeats or cuts the values."""
+
     def resized(tensor: torch.Tensor) -> torch.Tensor:
         has_it = tensor.ndim >= -axis and tensor.shape[axis] == old
         # A tensor of another rank, such as labels beside scores, may have the size elsewhere.
@@ -73,39 +78,51 @@ def _resizing(axis: int, old: int, new: int) -> Change:
         return tensor.index_select(axis if has_it else elsewhere[0], chosen)
 
     name = f"size {new} in place of {old} on axis {axis}" if new != old else ""
-    return on_tensors(name, Stage.SIZES, None, resized)
+    return tensor_change(name, Stage.SIZES, None, resized)
 
 
-def shrinking(rows: int, columns: int) -> Change:
-    """For a finding: cut the last two axes."""
+def make_shrinking(rows: int, columns: int) -> CallChange:
+    """Return a change that cuts the last two axes, to make a finding easier to read."""
 
     def cut(tensor: torch.Tensor) -> torch.Tensor:
         index = [slice(rows), slice(columns)][2 - min(tensor.ndim, 2) :]
         return tensor[(..., *index)].clone()
 
-    return on_tensors("", Stage.SHRINKING, None, cut)
+    return tensor_change("", Stage.SHRINKING, None, cut)
 
 
-def dtypes(call: Call, rng: random.Random) -> Sequences:
-    """Of all tensors that have the first one's dtype, weights too; and then of single ones."""
+def vary_dtypes(call: Call, rng: random.Random) -> Sequences:
+    """Yield other dtypes, for all tensors of the first one's dtype and then for single ones.
+
+    "All" includes the weights of modules.
+    """
     tensors = given_tensors(call)
     order = [*rng.sample(_USUAL_DTYPES, len(_USUAL_DTYPES)), *_RARE_DTYPES]
-    for which, dtype in itertools.product(each_and_all(call), order):
+    for which, dtype in itertools.product(tensor_choices(call), order):
         old, name = tensors[which or 0].dtype, str(dtype).removeprefix("torch.")
-        converted = functools.partial(_converted, dtype)
+        converted = functools.partial(_convert, dtype)
         if dtype != old and which is None:
-            yield [Change(name, Stage.DTYPES, functools.partial(_all_of, old, converted))]
+            yield [
+                CallChange(
+                    name, Stage.DTYPES, functools.partial(_change_all_of_dtype, old, converted)
+                )
+            ]
         elif dtype != old:
-            yield [on_tensors(name, Stage.DTYPES, which, converted)]
+            yield [tensor_change(name, Stage.DTYPES, which, converted)]
 
 
-def _all_of(dtype: torch.dtype, change: Callable[[torch.Tensor], torch.Tensor], call: Call) -> Call:
+def _change_all_of_dtype(
+    dtype: torch.dtype, change: Callable[[torch.Tensor], torch.Tensor], call: Call
+) -> Call:
     tensors = tensors_in((call.args, call.kwargs))
-    return with_changed(call, (tensor for tensor in tensors if tensor.dtype == dtype), change)
+    return map_tensors(call, (tensor for tensor in tensors if tensor.dtype == dtype), change)
 
 
-def _converted(dtype: torch.dtype, tensor: torch.Tensor) -> torch.Tensor:
-    """Fractions would all become zero, and levels of an image too large."""
+def _convert(dtype: torch.dtype, tensor: torch.Tensor) -> torch.Tensor:
+    """Convert a tensor, and scale it between integers and floats.
+
+    Otherwise fractions would all become zero, and the levels of an image too large.
+    """
     if is_inexact(tensor) == (dtype.is_floating_point or dtype.is_complex):
         return tensor.to(dtype)
     if not is_inexact(tensor):
@@ -119,7 +136,7 @@ def _converted(dtype: torch.dtype, tensor: torch.Tensor) -> torch.Tensor:
     )
 
 
-def _sliced(tensor: torch.Tensor) -> torch.Tensor:
+def _with_gaps(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.repeat_interleave(2, -1)[..., ::2]
 
 
@@ -130,70 +147,70 @@ def _with_an_offset(tensor: torch.Tensor) -> torch.Tensor:
 _LAYOUTS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "channels last": lambda x: x.movedim(-3, -1).contiguous().movedim(-1, -3) if x.ndim > 2 else x,
     "transposed": lambda x: x.mT.contiguous().mT if x.ndim > 1 else x,
-    "every second element": lambda x: _sliced(x) if x.ndim else x,
+    "every second element": lambda x: _with_gaps(x) if x.ndim else x,
     "rows of a wider tensor": lambda x: torch.cat([x, x], -1)[..., : x.shape[-1]] if x.ndim else x,
     "expanded": lambda x: x[:1].clone().expand(x.shape) if x.ndim else x,
     "a storage offset": _with_an_offset,
 }
 
 
-def layouts(call: Call, rng: random.Random) -> Sequences:
-    """The same values, but for `expanded`, at other places in memory."""
+def vary_layouts(call: Call, rng: random.Random) -> Sequences:
+    """Yield other places in memory for the same values. Only `expanded` changes the values."""
     rank = max((tensor.ndim for tensor in given_tensors(call)), default=0)
     names = list(_LAYOUTS)[max(0, 3 - max(rank, 1)) :]
-    for which in each_and_all(call):
+    for which in tensor_choices(call):
         for name in rng.sample(names, len(names)):
-            yield [on_tensors(name, Stage.LAYOUTS, which, _LAYOUTS[name])]
+            yield [tensor_change(name, Stage.LAYOUTS, which, _LAYOUTS[name])]
 
 
-def sharing(call: Call, _rng: random.Random) -> Sequences:
-    """Two arguments that are one tensor, or that overlap. Then they are apart again."""
+def vary_sharing(call: Call, _rng: random.Random) -> Sequences:
+    """Yield two arguments that are one tensor or that overlap, beside a call with them apart."""
     tensors = given_tensors(call)[:4]
     for first, second in itertools.combinations(range(len(tensors)), 2):
         a, b = tensors[first], tensors[second]
-        names, apart = f"tensors {first + 1} and {second + 1}", Change("", Stage.SHARING)
+        names, apart = f"tensors {first + 1} and {second + 1}", CallChange("", Stage.SHARING)
         if (a.dtype, a.shape) == (b.dtype, b.shape):
-            same = functools.partial(_the_same, first, second)
-            yield [Change(f"{names} are the same", Stage.SHARING, same), apart]
+            same = functools.partial(_make_identical, first, second)
+            yield [CallChange(f"{names} are the same", Stage.SHARING, same), apart]
         if a.dtype == b.dtype:
-            overlapping = functools.partial(_overlapping, first, second)
-            yield [apart, Change(f"{names} overlap", Stage.SHARING, overlapping)]
+            overlapping = functools.partial(_make_overlapping, first, second)
+            yield [apart, CallChange(f"{names} overlap", Stage.SHARING, overlapping)]
 
 
-def _the_same(first: int, second: int, call: Call) -> Call:
+def _make_identical(first: int, second: int, call: Call) -> Call:
     tensors = given_tensors(call)
-    return with_replaced(call, {id(tensors[second]): tensors[first]})
+    return replace_tensors(call, {id(tensors[second]): tensors[first]})
 
 
-def _overlapping(first: int, second: int, call: Call) -> Call:
+def _make_overlapping(first: int, second: int, call: Call) -> Call:
     a, b = (given_tensors(call)[index] for index in (first, second))
     memory = torch.cat([each.detach().as_subclass(torch.Tensor).flatten() for each in (a, b)])
     start = a.numel() // 2
     views = memory[: a.numel()].view(a.shape), memory[start : start + b.numel()].view(b.shape)
-    return with_replaced(call, {id(a): like(a, views[0]), id(b): like(b, views[1])})
+    return replace_tensors(call, {id(a): wrap_like(a, views[0]), id(b): wrap_like(b, views[1])})
 
 
-def modes(call: Call, under: Modes) -> Sequences:
-    """Gradients on and off; train and eval; and more calls of an object, which has a state."""
+def vary_modes(call: Call, modes: Modes) -> Sequences:
+    """Yield gradients on and off, train and eval, and more calls of an object that has a state."""
     tensors = tensors_in((call.args, call.kwargs))
     on, off = {"grad": True, "inference": False}, {"grad": False}
     if any(is_inexact(tensor) and not tensor.requires_grad for tensor in given_tensors(call)):
-        differentiable = functools.partial(derivatives.differentiable, mutates=False)
-        yield [Change("with gradients", Stage.MODES, differentiable, on)]
-    if under.grad and any(tensor.requires_grad for tensor in tensors):
-        yield [Change("without gradients", Stage.MODES, modes=off), Change("", Stage.MODES)]
+        differentiable = functools.partial(derivatives.require_gradients, mutates=False)
+        yield [CallChange("with gradients", Stage.MODES, differentiable, on)]
+    if modes.grad and any(tensor.requires_grad for tensor in tensors):
+        yield [CallChange("without gradients", Stage.MODES, modes=off), CallChange("", Stage.MODES)]
     if call.args and not isinstance(call.args[0], torch.Tensor) and held_by(call.args[0]):
-        yield [Change("three calls of the same object", Stage.MODES, times=3)]
+        yield [CallChange("three calls of the same object", Stage.MODES, times=3)]
     if modules := [each for each in call.args if isinstance(each, torch.nn.Module)]:
         training = not modules[0].training
-        switched = functools.partial(_in_training, training)
-        yield [Change("train" if training else "eval", Stage.MODES, switched)]
-        evaluating = functools.partial(_in_training, False)
-        yield [Change("eval without gradients", Stage.MODES, evaluating, off)]
+        switched = functools.partial(_set_training, training)
+        yield [CallChange("train" if training else "eval", Stage.MODES, switched)]
+        evaluating = functools.partial(_set_training, False)
+        yield [CallChange("eval without gradients", Stage.MODES, evaluating, off)]
 
 
-def _in_training(training: bool, call: Call) -> Call:
-    copy = with_replaced(call, {})
+def _set_training(training: bool, call: Call) -> Call:
+    copy = replace_tensors(call, {})
     for each in copy.args:
         if isinstance(each, torch.nn.Module):
             each.train(training)

@@ -1,4 +1,4 @@
-"""A round is the variations that go through one compiled function. Its number and a seed fix it."""
+"""Make a round: the variations that go through one compiled function, fixed by seed and number."""
 
 from __future__ import annotations
 
@@ -9,68 +9,84 @@ from contextlib import suppress
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.values.walking import tensors_in
 from compileci.harness.variations import forms, scalars, values
-from compileci.harness.variations.changes import Change, Variation
+from compileci.harness.variations.changes import CallChange, Variation
 
-#: The variations of values for one form may have so many elements in all, but are at least so many.
-_ELEMENTS, _FEWEST = 20_000_000, 8
+#: The most elements in all of a form's variations of values, and the fewest such variations.
+_MAX_ELEMENTS, _MIN_VARIATIONS = 20_000_000, 8
 _SCALARS_IN_A_ROW = 3
 _CALLS_IN_A_ROW = 4
 
 
-def forms_of(jobs: list[CheckRequest], seed: int, number: int) -> list[Variation]:
-    """The first job is the saved call to vary. The others may be called after it.
+def make_forms(requests: list[CheckRequest], seed: int, number: int) -> list[Variation]:
+    """Return a round's forms: its variations that may each need another graph.
 
-    The families of changes take turns. Once each has had a few, half of the rounds combine two.
+    The first request has the saved call to vary. The others may be called after it. The families of
+    changes take turns, and once each has had a few, half of the rounds combine two.
     """
-    job, rng = jobs[0], random.Random(f"{seed} {jobs[0].name} {number}")
-    assert job.modes
-    plain = Variation(job.calls[0], job.modes)
-    families = _families(job, random.Random(f"{seed} {job.name}"))
+    request, rng = requests[0], random.Random(f"{seed} {requests[0].name} {number}")
+    assert request.modes
+    plain = Variation(request.calls[0], request.modes)
+    families = _make_families(request, random.Random(f"{seed} {request.name}"))
     turn, place = divmod(number, len(families))
     family = families[place]
     if family is None or turn >= len(family):
         family = rng.choice([each for each in families if each] or [None]) if turn else None
     if family is None:
-        alike = [each for each in jobs if (each.function, each.modes) == (job.function, job.modes)]
-        return [Variation(each.calls[0], job.modes) for each in alike[:_CALLS_IN_A_ROW]]
+        alike = [
+            each
+            for each in requests
+            if (each.function, each.modes) == (request.function, request.modes)
+        ]
+        return [Variation(each.calls[0], request.modes) for each in alike[:_CALLS_IN_A_ROW]]
     is_new = family is families[place] and turn < len(family)
     sequence = family[turn] if is_new else rng.choice(family)
     others = [each for each in families if each and each is not family]
     if others and (not is_new or (turn > 4 and rng.random() < 0.5)):
-        plain = plain.plus(rng.choice(rng.choice(rng.choice(others))))
-    return [plain.plus(change) for change in sequence]
+        plain = plain.with_changes(rng.choice(rng.choice(rng.choice(others))))
+    return [plain.with_changes(change) for change in sequence]
 
 
-def _families(job: CheckRequest, rng: random.Random) -> list[list[list[Change]] | None]:
-    """Each is a list of sequences. None stands for the saved calls as they are, in any order."""
-    [call] = job.calls
-    assert job.modes
-    modes = list(forms.modes(call, job.modes))
+def _make_families(
+    request: CheckRequest, rng: random.Random
+) -> list[list[list[CallChange]] | None]:
+    """Return the families of changes in a random order, each as a list of sequences.
+
+    None stands for the family of the saved calls as they are.
+    """
+    [call] = request.calls
+    assert request.modes
+    modes = list(forms.vary_modes(call, request.modes))
     found = [
-        *(list(family(call, rng)) for family in (forms.sizes, forms.dtypes, forms.layouts)),
-        list(forms.sharing(call, rng)),
+        *(
+            list(family(call, rng))
+            for family in (forms.vary_sizes, forms.vary_dtypes, forms.vary_layouts)
+        ),
+        list(forms.vary_sharing(call, rng)),
         rng.sample(modes, len(modes)),
-        list(_of_scalars(job, rng)),
+        list(_vary_scalars(request, rng)),
     ]
-    families: list[list[list[Change]] | None] = [None, *filter(None, found)]
+    families: list[list[list[CallChange]] | None] = [None, *filter(None, found)]
     return rng.sample(families, len(families))
 
 
-def _of_scalars(job: CheckRequest, rng: random.Random) -> Iterator[list[Change]]:
-    """A compiler takes a scalar's first value for a constant, and makes it a variable later."""
-    by_scalar = list(scalars.changes(job.function, job.calls[0], rng))
+def _vary_scalars(request: CheckRequest, rng: random.Random) -> Iterator[list[CallChange]]:
+    """Yield several values of each scalar in a row.
+
+    A compiler takes a scalar's first value for a constant, and makes it a variable later.
+    """
+    by_scalar = list(scalars.list_changes(request.function, request.calls[0], rng))
     rng.shuffle(by_scalar)
     for start in range(0, max(map(len, by_scalar), default=0), _SCALARS_IN_A_ROW):
         yield from filter(None, (each[start : start + _SCALARS_IN_A_ROW] for each in by_scalar))
 
 
 def with_other_values(form: Variation, seed: int, number: int) -> list[Variation]:
-    """The form itself, and then its variations of values."""
+    """Return a form and its variations of values, or nothing if the form does not fit its call."""
     with suppress(Exception):  # the form does not fit the call
-        call = form.call()
-        changes = values.changes(call, seed + number)
+        call = form.make_call()
+        changes = values.list_changes(call, seed + number)
         size = sum(tensor.numel() for tensor in tensors_in((call.args, call.kwargs)))
-        most = min(len(changes), max(_FEWEST, _ELEMENTS // max(size, 1)))
+        most = min(len(changes), max(_MIN_VARIATIONS, _MAX_ELEMENTS // max(size, 1)))
         kept = sorted(random.Random(f"{seed} {number}").sample(range(len(changes)), most))
-        return [form, *(form.plus(changes[index]) for index in kept)]
+        return [form, *(form.with_changes(changes[index]) for index in kept)]
     return []

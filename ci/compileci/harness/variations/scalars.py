@@ -1,4 +1,4 @@
-"""Other numbers and flags for a call, also for the parameters that it leaves at their defaults."""
+"""Vary a call's numbers and flags, also those of parameters that it leaves at their defaults."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from compileci.harness.runners.base import Function, call_module
 from compileci.harness.spec import Call
-from compileci.harness.variations.changes import Change, Stage
+from compileci.harness.variations.changes import CallChange, Stage
 
-#: Of a list of numbers, only the first are varied.
-_MOST_ITEMS = 4
+#: How many items of a list of numbers are varied.
+_MAX_ITEMS = 4
 
 
-def changes(function: Function, call: Call, rng: random.Random) -> Iterator[list[Change]]:
-    """For each scalar its other values. Those that compilers like to fold away come first."""
-    parameters = _parameters(function, call)
+def list_changes(function: Function, call: Call, rng: random.Random) -> Iterator[list[CallChange]]:
+    """Yield the changes of each scalar. Values that compilers like to fold away come first."""
+    parameters = _parameters_of(function, call)
     names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     given: dict[int | str, Any] = dict([*enumerate(call.args), *call.kwargs.items()])
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
@@ -32,25 +32,27 @@ def changes(function: Function, call: Call, rng: random.Random) -> Iterator[list
     for key, argument in given.items():
         name = key if isinstance(key, str) else names[key] if key < len(names) else f"args[{key}]"
         leaves = tree_flatten(argument)[0]
-        for index, value in enumerate(leaves[:_MOST_ITEMS]):
+        for index, value in enumerate(leaves[:_MAX_ITEMS]):
             is_whole = value is argument
             label = name if is_whole else f"{name}[{index}]"
-            if others := _others(value, defaults.get(name) if is_whole else None, rng):
-                setting = functools.partial(_with_item, key, argument, index)
+            if others := _other_values(value, defaults.get(name) if is_whole else None, rng):
+                replace = functools.partial(_replace_item, key, argument, index)
                 yield [
-                    Change(f"{label}={other!r}", Stage.SCALARS, functools.partial(setting, other))
+                    CallChange(
+                        f"{label}={other!r}", Stage.SCALARS, functools.partial(replace, other)
+                    )
                     for other in others
                 ]
 
 
-def _parameters(function: Function, call: Call) -> dict[str, inspect.Parameter]:
+def _parameters_of(function: Function, call: Call) -> dict[str, inspect.Parameter]:
     target = type(call.args[0]).forward if function is call_module else function
     with suppress(TypeError, ValueError):
         return dict(inspect.signature(target).parameters)
     return {}
 
 
-def _others(value: Any, default: Any, rng: random.Random) -> list[Any]:
+def _other_values(value: Any, default: Any, rng: random.Random) -> list[Any]:
     first: list[Any]
     rest: list[Any]
     if isinstance(value, bool):
@@ -70,7 +72,8 @@ def _others(value: Any, default: Any, rng: random.Random) -> list[Any]:
     return list(different.values())
 
 
-def _with_item(key: int | str, default: Any, index: int, value: Any, call: Call) -> Call:
+def _replace_item(key: int | str, default: Any, index: int, value: Any, call: Call) -> Call:
+    """Return the call with one leaf of the argument at `key` replaced."""
     args, kwargs = list(call.args), dict(call.kwargs)
     leaves, spec = tree_flatten(args[key] if isinstance(key, int) else kwargs.get(key, default))
     leaves[index] = value

@@ -1,4 +1,4 @@
-"""Other values for a call's tensors. They need no new graph."""
+"""Vary the values of a call's tensors. That needs no new graph."""
 
 from __future__ import annotations
 
@@ -11,23 +11,23 @@ import torch
 
 from compileci.harness.spec import Call
 from compileci.harness.variations.changes import (
-    Change,
+    CallChange,
     Stage,
-    each_and_all,
     given_tensors,
-    on_tensors,
+    tensor_change,
+    tensor_choices,
 )
 
-#: From a tensor, and numbers of its shape that are uniform in [0, 1), to its new values.
+#: Makes a tensor's new values from it, and from numbers of its shape that are uniform in [0, 1).
 Recipe = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-def _some(value: Callable[[torch.dtype], float]) -> Recipe:
-    """About a quarter of the elements, and at least one."""
+def _fill_some(value: Callable[[torch.dtype], float]) -> Recipe:
+    """Return a recipe that fills about a quarter of the elements, and at least one."""
     return lambda x, u: x.masked_fill((u < 0.25) | (u == u.min()), value(x.dtype))
 
 
-def _all(value: Callable[[torch.dtype], float]) -> Recipe:
+def _fill_all(value: Callable[[torch.dtype], float]) -> Recipe:
     return lambda x, _: torch.full_like(x, value(x.dtype))
 
 
@@ -36,19 +36,20 @@ def _signs(u: torch.Tensor) -> torch.Tensor:
 
 
 def _ties(x: torch.Tensor, u: torch.Tensor) -> torch.Tensor:
+    """Fill a tensor with its first three values, so that many elements are equal."""
     return x.flatten()[(u * min(3, x.numel())).long()]
 
 
-def _scaled(exponent: float) -> Recipe:
-    """By a power of the largest number of its type."""
+def _scale(exponent: float) -> Recipe:
+    """Return a recipe that multiplies by a power of the dtype's largest number."""
     return lambda x, _: x * torch.finfo(x.dtype).max ** exponent
 
 
 _FOR_ALL: dict[str, Recipe] = {
     "other values": lambda x, u: x.flatten()[u.flatten().argsort()].reshape(x.shape),
-    "some zeros": _some(lambda _: 0),
-    "only zeros": _all(lambda _: 0),
-    "only ones": _all(lambda _: 1),
+    "some zeros": _fill_some(lambda _: 0),
+    "only zeros": _fill_all(lambda _: 0),
+    "only ones": _fill_all(lambda _: 1),
     "ties": _ties,
 }
 _FOR_FLOATS: dict[str, Recipe] = {
@@ -57,26 +58,26 @@ _FOR_FLOATS: dict[str, Recipe] = {
     "wider values": lambda _, u: u * 20 - 10,
     "whole numbers": lambda _, u: (u * 12 - 6).round(),
     "halves": lambda _, u: (u * 12 - 6).round() + 0.5,
-    "some negative zeros": _some(lambda _: -0.0),
+    "some negative zeros": _fill_some(lambda _: -0.0),
     "large values": lambda x, u: x * _signs(u) * 200,
-    "huge values": _scaled(0.3),
-    "values whose squares overflow": _scaled(0.6),
-    "tiny values": _scaled(-0.3),
-    "values whose squares underflow": _scaled(-0.7),
-    "some NaN": _some(lambda _: math.nan),
-    "only NaN": _all(lambda _: math.nan),
-    "some infinities": _some(lambda _: math.inf),
-    "some negative infinities": _some(lambda _: -math.inf),
-    "only infinities": _all(lambda _: math.inf),
-    "only negative infinities": _all(lambda _: -math.inf),
+    "huge values": _scale(0.3),
+    "values whose squares overflow": _scale(0.6),
+    "tiny values": _scale(-0.3),
+    "values whose squares underflow": _scale(-0.7),
+    "some NaN": _fill_some(lambda _: math.nan),
+    "only NaN": _fill_all(lambda _: math.nan),
+    "some infinities": _fill_some(lambda _: math.inf),
+    "some negative infinities": _fill_some(lambda _: -math.inf),
+    "only infinities": _fill_all(lambda _: math.inf),
+    "only negative infinities": _fill_all(lambda _: -math.inf),
 }
 _FOR_INTEGERS: dict[str, Recipe] = {
     "mixed signs": lambda x, u: x * _signs(u),
     "wider values": lambda x, u: (u * 256).long() - (128 if x.dtype.is_signed else 0),
-    "some -1": _some(lambda dtype: -1 if dtype.is_signed else 1),
-    "the largest integer": _some(lambda dtype: torch.iinfo(dtype).max),
-    "the smallest integer": _some(lambda dtype: torch.iinfo(dtype).min),
-    "only the largest integer": _all(lambda dtype: torch.iinfo(dtype).max),
+    "some -1": _fill_some(lambda dtype: -1 if dtype.is_signed else 1),
+    "the largest integer": _fill_some(lambda dtype: torch.iinfo(dtype).max),
+    "the smallest integer": _fill_some(lambda dtype: torch.iinfo(dtype).min),
+    "only the largest integer": _fill_all(lambda dtype: torch.iinfo(dtype).max),
 }
 
 
@@ -86,18 +87,18 @@ def _recipes_for(tensor: torch.Tensor) -> dict[str, Recipe]:
     return _FOR_ALL if tensor.dtype == torch.bool else _FOR_ALL | _FOR_INTEGERS
 
 
-def changes(call: Call, seed: int) -> list[Change]:
-    """For a call that has its dtypes already. A change spares tensors of other types."""
+def list_changes(call: Call, seed: int) -> list[CallChange]:
+    """Return the changes for a call with its final dtypes. Each spares other types of tensor."""
     tensors, found = given_tensors(call), []
-    for which in each_and_all(call):
+    for which in tensor_choices(call):
         chosen = tensors if which is None else [tensors[which]]
         for name in dict.fromkeys(name for tensor in chosen for name in _recipes_for(tensor)):
-            change = functools.partial(_changed, name, seed)
-            found.append(on_tensors(name, Stage.VALUES, which, change))
+            change = functools.partial(_apply_recipe, name, seed)
+            found.append(tensor_change(name, Stage.VALUES, which, change))
     return found
 
 
-def _changed(name: str, seed: int, tensor: torch.Tensor) -> torch.Tensor:
+def _apply_recipe(name: str, seed: int, tensor: torch.Tensor) -> torch.Tensor:
     recipe = _recipes_for(tensor).get(name)
     if recipe is None or not tensor.numel():
         return tensor

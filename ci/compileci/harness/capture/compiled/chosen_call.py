@@ -1,4 +1,4 @@
-"""One call that the compiled pass has chosen, as the test is about to make it."""
+"""Hold a call that the compiled pass has chosen, from just before the test makes it."""
 
 from __future__ import annotations
 
@@ -17,19 +17,19 @@ from compileci.harness.calls import origins, records
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import brief
 from compileci.harness.calls.records import CallLabel
-from compileci.harness.capture.compiled.compiler import Compiler, as_users_call_it
-from compileci.harness.capture.compiled.findings import Findings
+from compileci.harness.capture.compiled.compiler import GroupCompiler, function_to_compile
+from compileci.harness.capture.compiled.findings import PendingFindings
 from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
-from compileci.harness.capture.notes import CallNote, Trait
-from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.notes import CallBehaviour, CallNote
+from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects.index import Subject
 from compileci.harness.checks import results
-from compileci.harness.checks.repeats import Series
+from compileci.harness.checks.repeats import RepeatSeries
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import graph_breaks
 from compileci.harness.runtime import effects, mocks
 from compileci.harness.spec import Call
-from compileci.harness.standalone.saving import CANNOT_BE_SAVED, Saver
+from compileci.harness.standalone.saving import CANNOT_BE_SAVED, CallSaver
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.contents import Label
 from compileci.protocol import sentences
@@ -42,46 +42,46 @@ _MOCK = re.compile(r"\bunittest[./]mock\b")
 
 @dataclass
 class ChosenCall:
-    """It takes the call's digests and its saved copy, and records what comes of it."""
+    """A call that is to be compiled. It holds its digests and its copy, and records its result."""
 
     subject: Subject
     function: types.FunctionType
     call: Call
-    #: Among the chosen calls of its subject in its test group, from 1.
+    #: The call's place among the chosen calls of its subject in its test group, from 1.
     number: int
     note: CallNote
-    setting: Setting
-    compiler: Compiler
-    findings: Findings
+    context: PassContext
+    compiler: GroupCompiler
+    findings: PendingFindings
     #: Pauses the project's own timeout.
     compiling: Callable[[], AbstractContextManager[object]]
-    #: For a reproducer: the subject's saved calls in this group.
+    #: The subject's saved calls in this group, which a reproducer may need.
     history: list[SavedCall] = field(default_factory=list)
     saved: SavedCall | None = None
-    #: If it measures recompiles: its series, and how many repeats the test has in that.
-    series: Series | None = None
+    #: The series, if the call measures recompiles, and how many repeats the test has in that.
+    series: RepeatSeries | None = None
     repeats: int = 0
 
     def __post_init__(self) -> None:
-        self.observation = Observation(self.function, self.call, self.setting.scope)
+        self.observation = Observation(self.function, self.call, self.context.scope)
         self.observation.begin()
         kind, arguments = self.observation.signature.kind(), self.observation.arguments(self.call)
         self._label = CallLabel(self.subject.name, kind, arguments, self.number)
         self.signature = records.short_digest((kind, self.observation.signature.of_details()))
-        #: The same without the state of its objects, which a change may alter.
+        #: A digest without the state of the call's objects, which a change may alter.
         self.digest = records.short_digest(self.observation.signature.without_state())
         tensors = Call(*self.observation.contents.tensors.values())
         self._has_failed = False
-        self.findings.checker.tally.made(self._label)
+        self.findings.checker.tally.count_call(self._label)
         if self.subject.name not in self.findings.checker.first_calls:
-            self.findings.checker.first_calls[self.subject.name] = self._without_names()
-        self.tolerance = self.findings.checker.tolerance_for(self.subject.names, tensors)
+            self.findings.checker.first_calls[self.subject.name] = self._digest_without_names()
+        self.tolerance = self.findings.checker.matrix_tolerance(self.subject.names, tensors)
         if self.findings.checker.keys:
             self.findings.checker.add_to_key(
                 self.subject.name, self.digest, self.tolerance, self.note.outcome.summary()
             )
 
-    def _without_names(self) -> list[str]:
+    def _digest_without_names(self) -> list[str]:
         """Digest the call, eager's result and the code so that a rename changes none of them."""
         given, results = (
             [value for value in values.values() if not isinstance(value, Label)]
@@ -93,29 +93,33 @@ class ChosenCall:
         return list(map(records.short_digest, parts))
 
     def save(self) -> None:
-        """If it can be."""
+        """Keep a copy of the call in `saved`, if it can be copied and has no effects."""
         with suppress(NotSavedError):
             self.saved = SavedCall(
-                self.function, self.call, self.observation, self.note, self.setting
+                self.function, self.call, self.observation, self.note, self.context
             )
             self.history.append(self.saved)
 
-    def eagerly(self) -> Any:
-        """As the test would have made it."""
+    def run_eagerly(self) -> Any:
+        """Make the call as the test would have made it."""
         __tracebackhide__ = True
         return self.function(*self.call.args, **self.call.kwargs)
 
     def count(self, **counts: int) -> None:
-        """Add to fields of its subject's `SubjectCounts`."""
+        """Add to fields of the subject's `SubjectCounts`."""
         self.findings.count(self.subject.name, **counts)
 
     def graph_breaks(self, name: str) -> list[GraphBreak]:
-        """Those of the library, in the compiling that has just ended."""
-        found = graph_breaks.records(name, warms_up=Trait.WARMS_UP in self.note.traits)
-        return [each for each in found if not self.is_the_tests_own(each["reason"], each["where"])]
+        """Return the library's graph breaks in the compiling that has just ended."""
+        found = graph_breaks.make_records(
+            name, warms_up=CallBehaviour.WARMS_UP in self.note.behaviour
+        )
+        return [
+            each for each in found if not self._is_break_in_test_code(each["reason"], each["where"])
+        ]
 
-    def is_the_tests_own(self, reason: str, place: str) -> bool:
-        """Whether a graph break is in a callback or a mock of the test."""
+    def _is_break_in_test_code(self, reason: str, place: str) -> bool:
+        """Return whether a graph break is in a callback or a mock of the test."""
         file, library = (Path(each.rpartition(":")[0]) for each in (place, self.subject.place))
         test = self.findings.test.path
         folders = [each for each in test.parents if each.name in _TEST_FOLDERS][:1]
@@ -123,28 +127,33 @@ class ChosenCall:
         is_the_tests = file == test or file.name == "conftest.py" or is_a_helper
         return bool(_MOCK.search(reason)) or (is_the_tests and file != library)
 
-    def has_stopped_in_the_tests_own(self, error: Exception) -> bool:
-        """Whether a callback or a mock of the test has made the compiler raise this."""
+    def is_caused_by_test_code(self, error: Exception) -> bool:
+        """Return whether a callback or a mock of the test has made the compiler raise this."""
         if not self.compiler.config.traits.uses_dynamo:
             return False
         is_a_break = isinstance(error, (Unsupported, UserError))
-        is_the_tests = is_a_break and self.is_the_tests_own(*graph_breaks.of_error(error))
+        is_the_tests = is_a_break and self._is_break_in_test_code(
+            *graph_breaks.reason_and_place(error)
+        )
         return is_the_tests or mocks.tripped_dynamo(error)
 
     def record_signature(self, *, is_whole: bool) -> None:
-        """Twice: a change may rename the test, or it may alter the state of `self`."""
+        """Record whether the call has compiled without a graph break.
+
+        It goes under two signatures, since a change may rename the test or alter `self`'s state.
+        """
         label = self._label
         in_its_test = records.short_digest((self.findings.test.nodeid, label.kind, label.arguments))
         for signature in (self.signature, in_its_test):
             self.findings.checker.record_signature(self.subject.name, signature, is_whole=is_whole)
 
-    def differs(self, found: list[Difference], runner: str = "") -> None:
+    def record_differences(self, found: list[Difference], runner: str = "") -> None:
         """Record a wrong result."""
         record = self._label.differing(found, runner)
         self.findings.differing[self.subject.name].append(record)
         self._note_failure(tuple(found))
 
-    def fails(self, error: BaseException) -> None:
+    def record_error(self, error: BaseException) -> None:
         """Record an error that eager does not raise."""
         origins.note(error, self._label.origin | {"signature": self.signature})
         self.findings.errors.append(
@@ -152,20 +161,21 @@ class ChosenCall:
         )
         self._note_failure((), type(error).__name__)
 
-    def offer_to(self, saver: Saver) -> None:
-        """In place of compiling it."""
+    def offer_to(self, saver: CallSaver) -> None:
+        """Offer the saved copy for writing to disk, in place of compiling the call."""
         if self.note.outcome.error:
             return
         if self.saved and self.saved.repeats_its_note:
-            saver.offer(self._as_a_job([self.saved]))
+            saver.offer(self._as_request([self.saved]))
         else:
             saver.refuse(self.subject.name, CANNOT_BE_SAVED)
 
     def _note_failure(self, differences: tuple[Difference, ...], error: str = "") -> None:
+        """Count the call as failed, and keep the test's first failure for `compileci repro`."""
         checker = self.findings.checker
         checker.bar_carrying()
         if not self._has_failed:
-            checker.tally.failed(self._label)
+            checker.tally.count_failure(self._label)
         self._has_failed = True
         if checker.failed_job:
             return
@@ -173,13 +183,13 @@ class ChosenCall:
             checker.stats["function"] = self.subject.name
         if self.saved and not self.note.outcome.error and self.saved.repeats_its_note:
             alike = (each for each in self.history if each.function is self.function)
-            job = self._as_a_job([each for each in alike if each.repeats_its_note])
-            checker.failed_job = dataclasses.replace(job, differences=differences, error=error)
+            request = self._as_request([each for each in alike if each.repeats_its_note])
+            checker.failed_job = dataclasses.replace(request, differences=differences, error=error)
 
-    def _as_a_job(self, calls: list[SavedCall]) -> CheckRequest:
+    def _as_request(self, calls: list[SavedCall]) -> CheckRequest:
         return CheckRequest(
             results.VALUES,
-            as_users_call_it(self.function),
+            function_to_compile(self.function),
             [each.copy().call for each in calls],
             self.subject.name,
             self.tolerance,

@@ -1,4 +1,4 @@
-"""What the compiled pass finds during one test, and how that gets into pytest's report."""
+"""Collect what the compiled pass finds during one test, and put it into pytest's report."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from compileci.harness.calls import origins
-from compileci.harness.capture.notes import TestNotes, fingerprint
+from compileci.harness.capture.notes import TestNotes, error_fingerprint
 from compileci.harness.checks.checker import Checker
 from compileci.harness.spec import Mismatch
 from compileci.protocol.differences import DifferingCall, MismatchRecord
@@ -22,16 +22,19 @@ class FailedEagerlyError(AssertionError):
 
 
 @dataclass
-class Findings:
-    """They are kept aside and not raised, since the test or the library could swallow them."""
+class PendingFindings:
+    """The failures of one test's calls, until they go into its report.
+
+    They are not raised at once, since the test or the library could swallow them.
+    """
 
     checker: Checker
-    #: Its counts go on from those of the eager pass.
+    #: The eager pass's notes, to whose counts this pass adds.
     notes: TestNotes
     test: pytest.Item
-    #: By subject.
+    #: The calls with a wrong result, by subject.
     differing: dict[str, list[DifferingCall]] = field(default_factory=lambda: defaultdict(list))
-    #: Each with the call that it came from.
+    #: The errors of compiled calls, each with a description of its call.
     errors: list[tuple[BaseException, str]] = field(default_factory=list)
     #: Checks of saved calls, which wait until the test's mocks are gone.
     postponed: list[Callable[[], None]] = field(default_factory=list)
@@ -44,32 +47,36 @@ class Findings:
         """Add to fields of `SubjectCounts`."""
         self.notes.counts[subject].update(counts)
 
-    def add_to(
+    def add_to_report(
         self, report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> None:
-        """Change the report of one stage, also if the test is expected to fail."""
-        own = call.excinfo.value if call.excinfo and report.failed else None
-        found = self._take()
+        """Put the findings into the report of one phase, even if the test is expected to fail."""
+        own_error = call.excinfo.value if call.excinfo and report.failed else None
+        found = self._take_unreported()
         self._fails_for_compiling |= bool(found)
-        if own and not self.notes.uses_the_fixture:
-            is_eager = fingerprint(own, item.path) in self.notes.errors
+        if own_error and not self.notes.uses_the_fixture:
+            is_eager = error_fingerprint(own_error, item.path) in self.notes.errors
             self._fails_for_compiling |= not is_eager
-            if is_eager and not (self.notes.compiles_itself or origins.of(own)):
-                origins.note(own, {"eager": True})
+            if is_eager and not (self.notes.compiles_itself or origins.of(own_error)):
+                origins.note(own_error, {"eager": True})
         if self._fails_for_compiling or (call.excinfo and hasattr(report, "wasxfail")):
             self.checker.bar_carrying()
         self.has_failed |= report.failed or bool(found)
         eager_failure = None if self.notes.uses_the_fixture else self.notes.failure
         if eager_failure and call.when == "teardown" and not self.has_failed:
             self.has_failed = True
-            _fail(
+            _mark_failed(
                 report, item, call, FailedEagerlyError(f"in the eager pass only: {eager_failure}")
             )
-        errors = [error for error, _ in found if error is not own]
-        if errors and not (own and eager_failure):
+        errors = [error for error, _ in found if error is not own_error]
+        if errors and not (own_error and eager_failure):
             # Out of step, the test's own failure only follows from ours.
-            errors += [own] if own and (self.is_in_step or self.notes.uses_the_fixture) else []
-            _fail(report, item, call, errors.pop(0))
+            errors += (
+                [own_error]
+                if own_error and (self.is_in_step or self.notes.uses_the_fixture)
+                else []
+            )
+            _mark_failed(report, item, call, errors.pop(0))
         self.checker.other_errors += errors
         if self._fails_for_compiling:
             self.checker.fails_eagerly = False
@@ -87,10 +94,10 @@ class Findings:
         has_compiled = bool(self.checker.stats.get("calls"))
         return has_compiled and not (self.notes.failure or self.notes.uses_the_fixture)
 
-    def _take(self) -> list[tuple[BaseException, str]]:
-        """Those that are not reported yet, the wrong results first."""
+    def _take_unreported(self) -> list[tuple[BaseException, str]]:
+        """Remove and return the errors that are not reported yet, the wrong results first."""
         found: list[tuple[BaseException, str]] = [
-            (Mismatch.of(MismatchRecord(subject, tuple(calls))), subject)
+            (Mismatch.from_record(MismatchRecord(subject, tuple(calls))), subject)
             for subject, calls in self.differing.items()
         ]
         found += self.errors
@@ -99,9 +106,10 @@ class Findings:
         return found
 
 
-def _fail(
+def _mark_failed(
     report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo[None], error: BaseException
 ) -> None:
+    """Turn a report into a failure with this error."""
     try:
         raise error  # pytest reports only an error that has a traceback
     except BaseException:

@@ -20,7 +20,7 @@ from compileci.protocol.differences import Difference
 
 
 def run(chosen: ChosenCall) -> Any:
-    """For a config that cannot run in place. The test's own call is an eager one."""
+    """Check a call on its copy, now or later, and give the test the result of an eager call."""
     __tracebackhide__ = True
     if chosen.note.outcome.error:
         chosen.count(raised=1)
@@ -31,17 +31,20 @@ def run(chosen: ChosenCall) -> Any:
         if chosen.compiler.real_builtins.are_replaced:
             postpone(chosen)
         else:
-            _check(chosen)
-    return chosen.eagerly()
+            _check_and_count(chosen)
+    return chosen.run_eagerly()
 
 
 def postpone(chosen: ChosenCall) -> None:
-    """Until the test's mocks of `open`, the clock and their like are gone."""
-    chosen.findings.postponed.append(functools.partial(_check, chosen))
+    """Put off the check until the test's mocks of `open`, the clock and their like are gone."""
+    chosen.findings.postponed.append(functools.partial(_check_and_count, chosen))
 
 
 def _can_be_expressed(chosen: ChosenCall) -> bool:
-    """A graph needs a tensor to take. TorchScript takes functions and modules, but no methods."""
+    """Return whether the config can compile such a call at all.
+
+    A graph needs a tensor to take. TorchScript takes functions and modules, but no methods.
+    """
     contents, function = chosen.observation.contents, chosen.function
     if not chosen.compiler.config.traits.takes_methods:
         is_method = "." in function.__qualname__ and "self" in contents.roots
@@ -51,17 +54,17 @@ def _can_be_expressed(chosen: ChosenCall) -> bool:
     return bool(contents.tensors) or chosen.compiler.config.traits.uses_dynamo
 
 
-def _check(chosen: ChosenCall) -> None:
+def _check_and_count(chosen: ChosenCall) -> None:
     activity, saved = chosen.compiler.activity, chosen.saved
     graphs = activity.graphs
     with chosen.compiling():
         is_usable = saved and not chosen.note.outcome.error and saved.repeats_its_note
-        count = _checked(chosen, saved) if saved and is_usable else "not_saved"
+        count = _check_saved_call(chosen, saved) if saved and is_usable else "not_saved"
     chosen.count(graphs=activity.graphs - graphs, **{count: 1})
 
 
-def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
-    """The field of `SubjectCounts` that the call goes to."""
+def _check_saved_call(chosen: ChosenCall, saved: SavedCall) -> str:
+    """Check a copy under each runner, and return the field of `SubjectCounts` for the call."""
     compiler, checker, counts = chosen.compiler, chosen.findings.checker, set()
     call = saved.copy().call
     for runner in compiler.runners(chosen.subject, chosen.function, call):
@@ -69,7 +72,7 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
             runner,
             call,
             number=chosen.number,
-            device_type=chosen.setting.device,
+            device_type=chosen.context.device,
             tolerance=chosen.tolerance,
         )
         runs = compiler.activity.graph_runs
@@ -86,7 +89,7 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
             if chosen.series and not compiler.config.runs_in_place:
                 has_a_self = chosen.observation.self_name is not None
                 with compiler.settings(runner), saved.as_it_was():
-                    repeats.make(
+                    repeats.run_series(
                         [pair] * (1 + chosen.repeats), chosen.series, has_a_self=has_a_self
                     )
         except NotSavedError:
@@ -99,22 +102,22 @@ def _checked(chosen: ChosenCall, saved: SavedCall) -> str:
             may_break = compiler.config.traits.uses_dynamo and not compiler.config.fullgraph
             if may_break and isinstance(error, NotCompiled):
                 counts.add("left_to_eager")
-            elif chosen.has_stopped_in_the_tests_own(error):
+            elif chosen.is_caused_by_test_code(error):
                 counts.add("own_break")
             else:
                 counts.add("failed")
-                chosen.fails(error)
+                chosen.record_error(error)
         else:
             ran = not compiler.config.traits.uses_dynamo or compiler.activity.graph_runs > runs
             count = "compared" if ran and chosen.note.outcome.products else "no_operator"
             counts.add("unrepeatable" if comparison.has_dropped_every_tensor else count)
-            if found := _differences(comparison):
-                chosen.differs(found, runner.label)
+            if found := _first_differences(comparison):
+                chosen.record_differences(found, runner.label)
     checker.stats["calls"] += 1
     return min(counts, key=lambda count: (count != "compared", count))
 
 
-def _differences(comparison: Comparison) -> list[Difference]:
+def _first_differences(comparison: Comparison) -> list[Difference]:
     """Return the first differences: a wrong result makes wrong gradients, which add nothing."""
     return (
         comparison.differences(Part.RESULT, Part.INPUTS)

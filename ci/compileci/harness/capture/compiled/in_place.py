@@ -13,7 +13,7 @@ from compileci.harness.calls.outcome import RESULT, Outcome, describe_error, une
 from compileci.harness.capture import handover
 from compileci.harness.capture.compiled import from_copy, judging
 from compileci.harness.capture.compiled.chosen_call import ChosenCall
-from compileci.harness.capture.notes import ShownWarning, Trait
+from compileci.harness.capture.notes import CallBehaviour, ShownWarning
 from compileci.harness.runners import dynamo_hooks, graph_breaks
 from compileci.harness.runners.base import Runner
 from compileci.harness.runtime import module_state, randomness
@@ -21,14 +21,14 @@ from compileci.harness.spec import NotCompiled
 from compileci.harness.values.copying import Inputs
 
 
-class InPlace:
-    """Whatever the compiler does, the test gets eager's result or eager's error."""
+class InPlaceCall:
+    """One compiled call inside its test, which gets eager's result or error whatever happens."""
 
     def __init__(self, chosen: ChosenCall) -> None:
         self._chosen = chosen
         self._note = note = chosen.note
         self._compiler = chosen.compiler
-        self._unequal = unequal_paths(chosen.observation.before, note.before)
+        self._unequal_paths = unequal_paths(chosen.observation.before, note.before)
         self._generators = randomness.default_generators() | chosen.observation.contents.generators
         self._generators |= randomness.generators_in_modules(note.modules)
         if note.drawn:
@@ -45,32 +45,32 @@ class InPlace:
         self._graph_ran = self._has_breaks = False
 
     def run(self) -> Any:
-        """Make the call."""
+        """Make the call compiled, record how it differs, and return or raise what eager did."""
         __tracebackhide__ = True
         chosen = self._chosen
         if self._compiler.real_builtins.clock_is_replaced:
             from_copy.postpone(chosen)
-            return chosen.eagerly()
+            return chosen.run_eagerly()
         with chosen.compiling():
             if chosen.series:
-                chosen.series.begin_under(module_state.settings_of(self._note.modules))
+                chosen.series.begin_call(module_state.settings_of(self._note.modules))
             self._run_compiled()
             if chosen.series:
-                chosen.series.end_under(module_state.settings_of(self._note.modules))
+                chosen.series.end_call(module_state.settings_of(self._note.modules))
             if self._outcome:
-                self._compare(self._outcome)
+                self._compare_and_hand_over(self._outcome)
             elif self._note.outcome.error:
                 chosen.count(raised=1)
             elif self._error:
-                self._blame(self._error)
+                self._attribute_error(self._error)
         if self._outcome and not self._note.outcome.error:
-            self._finish()
+            self._restore_eager_state()
             return chosen.observation.contents.roots[RESULT]
-        if self._error and self._cannot_be_made_again(self._error):
-            self._finish()
+        if self._error and self._should_reraise(self._error):
+            self._restore_eager_state()
             raise self._error
         randomness.restore(self._generators, self._states)
-        return chosen.eagerly()
+        return chosen.run_eagerly()
 
     def _run_compiled(self) -> None:
         chosen, compiler, activity = self._chosen, self._compiler, self._compiler.activity
@@ -82,10 +82,10 @@ class InPlace:
         with activity.watching() if raises else recording, compiler.settings(self._runner):
             try:
                 compiled = self._runner.ready(lambda: Inputs(chosen.call))
-                with dynamo_hooks.compiler_errors() as self._swallowed:
+                with dynamo_hooks.collecting_compiler_errors() as self._swallowed:
                     result = compiled(*chosen.call.args, **chosen.call.kwargs)
                 self._graph_ran = activity.graph_runs > runs or type(self._runner) is Runner
-                self._check_it_was_traced()
+                self._assert_traced()
                 outcome = observation.end(result)
                 observation.add_gradients(
                     outcome,
@@ -99,7 +99,7 @@ class InPlace:
             except BaseException:  # such as a callback's `pytest.fail`, which ends the test
                 chosen.count(failed=1)
                 raise
-            self._has_breaks = bool(graph_breaks.records())
+            self._has_breaks = bool(graph_breaks.make_records())
             if self._outcome and not raises:
                 self._record_signature(activity.graph_runs - runs)
                 if chosen.series and self._graph_ran:
@@ -109,7 +109,10 @@ class InPlace:
         chosen.count(graphs=activity.graphs - graphs)
 
     def _record_signature(self, graph_runs: int) -> None:
-        """A break that dynamo's cache holds is not seen again, unless a second graph shows it."""
+        """Record whether the call ran as one graph, if this run can tell.
+
+        A break that dynamo's cache holds is not seen again, unless a second graph shows it.
+        """
         chosen = self._chosen
         if self._has_breaks:
             if any(not found["warms_up"] for found in chosen.graph_breaks("")):
@@ -119,25 +122,26 @@ class InPlace:
         elif dynamo_hooks.has_traced(self._runner.function):
             chosen.record_signature(is_whole=True)
 
-    def _check_it_was_traced(self) -> None:
-        if self._graph_ran or dynamo_hooks.was_traced():
+    def _assert_traced(self) -> None:
+        """Raise NotCompiled if a full graph is required, and dynamo has never seen the function."""
+        if self._graph_ran or dynamo_hooks.has_traced_any_frame():
             self._compiler.traced.add(self._runner)
         if self._compiler.config.fullgraph and self._runner not in self._compiler.traced:
             raise NotCompiled(f"dynamo never traced {self._runner.name}; is compiling turned off?")
 
-    def _compare(self, actual: Outcome) -> None:
-        chosen, store = self._chosen, self._chosen.setting.store
-        drew_otherwise = self._drew_otherwise()
-        rules = Rules(tolerance=chosen.tolerance, ignored=self._unequal, store=store)
+    def _compare_and_hand_over(self, actual: Outcome) -> None:
+        chosen, store = self._chosen, self._chosen.context.store
+        drew_otherwise = self._has_drawn_differently()
+        rules = Rules(tolerance=chosen.tolerance, ignored=self._unequal_paths, store=store)
         comparison, is_lost = judging.judge(actual, self._note, chosen.saved, rules)
-        count = "lost" if is_lost else self._count_of(comparison)
+        count = "lost" if is_lost else self._ledger_field_for(comparison)
         if drew_otherwise and comparison.found:  # as good as eager's numbers, but not the same
             comparison.drop(list(comparison.found))
             count = "lost" if is_lost else "other_draws"
         if found := comparison.differences():
-            chosen.differs(found)
+            chosen.record_differences(found)
         for error in self._swallowed[:1]:
-            self._blame(error)
+            self._attribute_error(error)
         if not self._swallowed:
             chosen.count(**{count: 1})
         expected, dropped = comparison.expected, comparison.dropped
@@ -146,8 +150,8 @@ class InPlace:
             chosen.findings.is_in_step = False
         handover.hand_over(chosen.observation.contents, actual, expected, store, dropped)
 
-    def _drew_otherwise(self) -> bool:
-        """Whether both passes drew from a generator, but not equally far."""
+    def _has_drawn_differently(self) -> bool:
+        """Return whether both passes drew from a generator, but not equally far."""
         if not self._note.drawn:
             return False
         before, after = self._note.drawn
@@ -157,8 +161,8 @@ class InPlace:
             for name in now.keys() & after.keys()
         )
 
-    def _count_of(self, comparison: Comparison) -> str:
-        """The field of `SubjectCounts` that a call goes to, once it has returned."""
+    def _ledger_field_for(self, comparison: Comparison) -> str:
+        """Return the field of `SubjectCounts` that a call which has returned counts under."""
         expected = comparison.expected
         products = expected.products
         if expected.error:
@@ -170,37 +174,41 @@ class InPlace:
         makes_tensors = set(products) - {result for result, _ in expected.aliases}
         return "left_to_eager" if makes_tensors or self._has_breaks else "no_operator"
 
-    def _blame(self, error: Exception) -> None:
+    def _attribute_error(self, error: Exception) -> None:
+        """Record a compiler's error as a failure, unless the test or its arguments explain it."""
         chosen = self._chosen
         is_a_break = isinstance(error, Unsupported)
-        if chosen.has_stopped_in_the_tests_own(error):
+        if chosen.is_caused_by_test_code(error):
             chosen.count(own_break=1)
         elif self._compiler.real_builtins.are_replaced and not is_a_break:
             from_copy.postpone(chosen)  # the test's mocks may have broken the compiler
-        elif self._unequal and chosen.saved and chosen.saved.first is None:
+        elif self._unequal_paths and chosen.saved and chosen.saved.first is None:
             chosen.count(lost=1)  # with these arguments eager raises too
         else:
             chosen.count(failed=1)
-            chosen.fails(error)
+            chosen.record_error(error)
             chosen.findings.is_in_step = False
 
-    def _cannot_be_made_again(self, error: Exception) -> bool:
-        """Or need not be: the error is eager's own."""
+    def _should_reraise(self, error: Exception) -> bool:
+        """Return whether the test gets this error, in place of an eager call.
+
+        That is so if the error is eager's own, or if another call might repeat an effect.
+        """
         if noted := self._note.outcome.error:
             return noted == describe_error(error)
-        has_effects = self._note.traits & (Trait.EFFECTS | Trait.CALLS_A_MOCK)
+        has_effects = self._note.behaviour & (CallBehaviour.EFFECTS | CallBehaviour.CALLS_A_MOCK)
         may_have_begun = not self._compiler.config.fullgraph
         return bool(has_effects and may_have_begun and not self._chosen.findings.is_in_step)
 
-    def _finish(self) -> None:
+    def _restore_eager_state(self) -> None:
         """Leave the generators and the warnings as eager left them."""
         drawn = self._note.drawn
         randomness.restore(self._generators, self._states | drawn[1] if drawn else self._states)
         for shown in self._note.warnings:
-            _show(shown)
+            _show_warning(shown)
 
 
-def _show(shown: ShownWarning) -> None:
+def _show_warning(shown: ShownWarning) -> None:
     wanted = shown.module, shown.category
     kinds = (k for k in _subclasses(Warning) if (k.__module__, k.__name__) == wanted)
     kind = next(kinds, UserWarning)

@@ -1,4 +1,4 @@
-"""Meet a test's calls in the compiled pass, and number them as the eager pass did."""
+"""Intercept a test's calls in the compiled pass, and number them as the eager pass did."""
 
 from __future__ import annotations
 
@@ -11,65 +11,73 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from compileci.harness.capture import own_backward
-from compileci.harness.capture.compiled.findings import Findings
+from compileci.harness.capture.compiled.findings import PendingFindings
 from compileci.harness.capture.compiled.stand_ins import StandIns
-from compileci.harness.capture.notes import BackwardNote, Candidate
-from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.notes import BackwardNote, CandidateCall
+from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects.index import Subject, is_being_transformed
 from compileci.harness.spec import Call
 from compileci.protocol.differences import DifferingCall
 
 #: Makes a chosen call, and gives its result.
-Run = Callable[[Candidate, Subject, types.FunctionType, Call], Any]
-_BACKWARD = "the test's own backward"
-# The real one: a test may replace it.
+RunChosenCall = Callable[[CandidateCall, Subject, types.FunctionType, Call], Any]
+_BACKWARD_LABEL = "the test's own backward"
+# Bound at import, since a test may replace it.
 _getpid = os.getpid
 
 
 class Interceptor:
-    """For one test. Its stand-ins are gone as soon as nothing more is due."""
+    """Passes one test's chosen calls on to be compiled, and compares the test's own backwards.
+
+    The stand-ins are removed as soon as nothing more is due.
+    """
 
     def __init__(
         self,
-        setting: Setting,
-        findings: Findings,
-        chosen: list[Candidate],
-        run: Run,
+        context: PassContext,
+        findings: PendingFindings,
+        chosen: list[CandidateCall],
+        run: RunChosenCall,
         compiling: Callable[[], AbstractContextManager[object]],
     ) -> None:
-        self._setting = setting
+        self._context = context
         self._findings = findings
         self._run = run
         self._compiling = compiling
+        #: The chosen calls that have not come yet, by subject and number.
         self._due = {(each.subject, each.number): each for each in chosen}
+        #: The outermost calls so far of each subject, and under None the test's own backwards.
         self._numbers: Counter[str | None] = Counter()
-        self._home = _getpid(), threading.get_ident()
+        self._own_thread = _getpid(), threading.get_ident()
         #: The last subject whose compiled graph the test's own backward can reach.
         self._differentiable: Subject | None = None
-        subjects = [setting.index.by_name[name] for name in findings.notes.outermost]
+        subjects = [context.index.by_name[name] for name in findings.notes.outermost]
         functions = {*own_backward.FUNCTIONS, *(f for each in subjects for f in each.functions)}
-        self.stand_ins = StandIns(functions if chosen else (), self._called)
+        self.stand_ins = StandIns(functions if chosen else (), self._on_call)
 
     def end(self) -> None:
-        """A chosen call that has not come is lost."""
+        """Remove the stand-ins, and count each chosen call that has not come as lost."""
         self.stand_ins.retire()
         for subject, _ in self._due:
             self._findings.count(subject, lost=1)
         self._due.clear()
 
-    def _called(self, function: types.FunctionType, call: Call, twin: types.FunctionType) -> Any:
+    def _on_call(
+        self, function: types.FunctionType, call: Call, original: types.FunctionType
+    ) -> Any:
+        """Make an intercepted call: compiled if it is a chosen one, and else as it is."""
         __tracebackhide__ = True
         is_backward = function in own_backward.FUNCTIONS
-        subject = None if is_backward else self._setting.index.subject_of(function, call)
-        is_at_home = (_getpid(), threading.get_ident()) == self._home
-        if not (is_at_home and (is_backward or subject)) or is_being_transformed():
-            return twin(*call.args, **call.kwargs)
+        subject = None if is_backward else self._context.index.subject_of(function, call)
+        is_own_thread = (_getpid(), threading.get_ident()) == self._own_thread
+        if not (is_own_thread and (is_backward or subject)) or is_being_transformed():
+            return original(*call.args, **call.kwargs)
         name = subject.name if subject else None
         self._numbers[name] += 1
         try:
-            with self.stand_ins.in_place(on=False):
+            with self.stand_ins.installed(on=False):
                 if subject is None:
-                    return self._backward(function, call)
+                    return self._run_backward(function, call)
                 candidate = self._due.pop((subject.name, self._numbers[name]), None)
                 if candidate is None:
                     return function(*call.args, **call.kwargs)
@@ -82,14 +90,15 @@ class Interceptor:
             if not (self._due or awaits_backward):
                 self.stand_ins.retire()
 
-    def _backward(self, function: types.FunctionType, call: Call) -> Any:
+    def _run_backward(self, function: types.FunctionType, call: Call) -> Any:
+        """Run a backward of the test's own, and compare its gradients if they were noted."""
         __tracebackhide__ = True
-        findings, store, number = self._findings, self._setting.store, self._numbers[None]
+        findings, store, number = self._findings, self._context.store, self._numbers[None]
         if self._differentiable is None:
             return function(*call.args, **call.kwargs)
         span = findings.notes.backwards.get(number)
         noted: BackwardNote | None = store.record(span) if span else None
-        given = own_backward.digest_of(call) if noted else None
+        given = own_backward.digest_arguments(call) if noted else None
         # A compiled call is one node, where eager may have a separate graph for each result.
         retains = {"retain_graph": True} if number < findings.notes.last_backward else {}
         if findings.checker.keys:
@@ -100,9 +109,11 @@ class Interceptor:
             result = function(*call.args, **call.kwargs | retains)
         if noted and findings.is_in_step and noted.given == given:
             subject = self._differentiable
-            tolerance = findings.checker.tolerance_for(subject.names, call)
+            tolerance = findings.checker.matrix_tolerance(subject.names, call)
             found = own_backward.compare_and_hand_over(call, result, noted, store, tolerance)
             if found and subject.name not in findings.differing:
-                record = DifferingCall(differences=tuple(found), number=number, runner=_BACKWARD)
+                record = DifferingCall(
+                    differences=tuple(found), number=number, runner=_BACKWARD_LABEL
+                )
                 findings.differing[subject.name].append(record)
         return result

@@ -9,11 +9,11 @@ from compileci.harness.calls import noise
 from compileci.harness.calls.comparison import Comparison, Rules, compare
 from compileci.harness.calls.outcome import Outcome, Values
 from compileci.harness.capture.compiled.saved_calls import SavedCall
-from compileci.harness.capture.notes import CallNote, Trait
+from compileci.harness.capture.notes import CallBehaviour, CallNote
 from compileci.harness.values.arrays import Array
 
 
-class Judged(NamedTuple):
+class JudgedCall(NamedTuple):
     """The comparison of a call, without its noise. The test is handed its `expected`."""
 
     comparison: Comparison
@@ -31,7 +31,7 @@ def is_another_call(before: Values, note: CallNote) -> bool:
     return tensors(before) != tensors(note.before)
 
 
-def judge(actual: Outcome, note: CallNote, saved: SavedCall | None, rules: Rules) -> Judged:
+def judge(actual: Outcome, note: CallNote, saved: SavedCall | None, rules: Rules) -> JudgedCall:
     """Compare a call with its note, and keep the differences where eager repeats itself.
 
     `rules.ignored` are the arguments that differ from the noted ones. Most of those, such as a
@@ -39,18 +39,18 @@ def judge(actual: Outcome, note: CallNote, saved: SavedCall | None, rules: Rules
     """
     comparison = compare(actual, note.outcome, rules, saved)
     if not comparison.found:
-        return Judged(comparison)
+        return JudgedCall(comparison)
     if saved is None or saved.first is None:  # so only the note can tell what varies
-        if rules.ignored or Trait.UNSEEDED in note.traits:
+        if rules.ignored or CallBehaviour.UNSEEDED in note.behaviour:
             comparison.drop(list(comparison.found))
-        elif Trait.READS_A_CLOCK in note.traits:
+        elif CallBehaviour.READS_A_CLOCK in note.behaviour:
             noise.drop_what_a_clock_explains(comparison)
-        return Judged(comparison, is_lost=bool(rules.ignored))
+        return JudgedCall(comparison, is_lost=bool(rules.ignored))
     is_lost = bool(rules.ignored) and not saved.repeats_its_note
     if is_lost:  # a wrong result still shows against that of the copy
         comparison = compare(actual, saved.first, dataclasses.replace(rules, ignored=()), saved)
-    by_chance = note.traits & (Trait.DRAWS | Trait.UNSEEDED)
+    by_chance = note.behaviour & (CallBehaviour.DRAWS | CallBehaviour.UNSEEDED)
     noise.drop_unrepeatable(
         comparison, saved, noise.TURNS_WITH_CHANCE if by_chance else noise.TURNS
     )
-    return Judged(comparison, is_lost)
+    return JudgedCall(comparison, is_lost)

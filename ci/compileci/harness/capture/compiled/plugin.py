@@ -14,56 +14,62 @@ import pytest
 from compileci.harness import options, stash_keys
 from compileci.harness.capture.compiled import from_copy, judging
 from compileci.harness.capture.compiled.chosen_call import ChosenCall
-from compileci.harness.capture.compiled.compiler import Compiler
+from compileci.harness.capture.compiled.compiler import GroupCompiler
 from compileci.harness.capture.compiled.eager_process import EagerProcess
-from compileci.harness.capture.compiled.findings import Findings
-from compileci.harness.capture.compiled.in_place import InPlace
+from compileci.harness.capture.compiled.findings import PendingFindings
+from compileci.harness.capture.compiled.in_place import InPlaceCall
 from compileci.harness.capture.compiled.interceptor import Interceptor
 from compileci.harness.capture.compiled.saved_calls import SavedCall
-from compileci.harness.capture.compiled.schedule import Group, Schedule
-from compileci.harness.capture.notes import Candidate
-from compileci.harness.capture.phases import Pass
-from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.compiled.schedule import Schedule, ScheduledGroup
+from compileci.harness.capture.notes import CandidateCall
+from compileci.harness.capture.phases import PassPlugin
+from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects.index import Subject
-from compileci.harness.capture.subjects.patterns import Matches
+from compileci.harness.capture.subjects.patterns import PatternMatches
 from compileci.harness.checks import per_test
-from compileci.harness.checks.repeats import Series
+from compileci.harness.checks.repeats import RepeatSeries
 from compileci.harness.runtime import effects
 from compileci.harness.runtime.mocks import RealBuiltins
 from compileci.harness.spec import Call
 from compileci.harness.worker import other_plugins
 
 
-class CompiledPass(Pass):
-    """It starts the eager pass, and keeps it ahead."""
+class CompiledPass(PassPlugin):
+    """Runs each test with its chosen calls compiled, and keeps the eager pass ahead of that."""
 
-    _group: Group
-    _compiler: Compiler
-    _findings: Findings
+    _group: ScheduledGroup
+    _compiler: GroupCompiler
+    _findings: PendingFindings
     _interceptor: Interceptor
 
-    def __init__(self, config: pytest.Config, matches: Matches) -> None:
-        self._pytest = config
+    def __init__(self, config: pytest.Config, matches: PatternMatches) -> None:
+        self._pytest_config = config
         self._eager = EagerProcess(config)
-        self._setting = Setting.of(config, matches, self._eager.store)
+        self._context = PassContext.from_options(config, matches, self._eager.store)
         self._schedule = Schedule(config, self._eager)
         self._real_builtins = RealBuiltins()
         self._numbers: Counter[Subject] = Counter()
         self._histories: dict[Subject, list[SavedCall]] = defaultdict(list)
-        #: By their number in the eager pass, the calls whose repeats are being compiled.
-        self._series: dict[int, Series] = {}
+        #: The calls whose repeats are being compiled, by their series' number in the eager pass.
+        self._series: dict[int, RepeatSeries] = {}
         self._has_a_group = False
         effects.scratch_folder()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        """Outside all other plugins, so that no test's timeout runs during the eager pass."""
+        """Have the eager pass run a group before its first test begins here.
+
+        This wraps all other plugins, so that no test's timeout runs during the eager pass.
+        """
         if not (self._has_a_group and item.nodeid in self._group.notes):
             self._end_group()
             self._group = self._schedule.group_from(item)
-            config, activity = options.config_of(self._pytest), per_test.activity(self._pytest)
+            config, activity = (
+                options.config_of(self._pytest_config),
+                per_test.activity(self._pytest_config),
+            )
             retains = any(notes.reuses_graphs for notes in self._group.notes.values())
-            self._compiler = Compiler(config, activity, self._real_builtins, retains=retains)
+            self._compiler = GroupCompiler(config, activity, self._real_builtins, retains=retains)
             self._has_a_group = True
         return (yield)
 
@@ -79,35 +85,35 @@ class CompiledPass(Pass):
             self._histories.clear()
             self._has_a_group = False
 
-    def begin(self, item: pytest.Item) -> None:
-        checker, chosen = per_test.checker(item), self._group.chosen[item.nodeid]
+    def begin_test(self, item: pytest.Item) -> None:
+        checker, chosen = per_test.get_checker(item), self._group.chosen[item.nodeid]
         if item.stash.get(stash_keys.MODE, None) == "plain":
             chosen = []
-        checker.around = self.beside_a_check
+        checker.around_request = self.around_check
         self._series.clear()
         notes = self._group.notes[item.nodeid].with_own_counts()
-        self._findings = Findings(checker, notes, item)
+        self._findings = PendingFindings(checker, notes, item)
         for candidate in chosen:
             self._findings.count(candidate.subject, chosen=1)
         paused = functools.partial(other_plugins.timeout_paused, item)
-        run = functools.partial(self._run, paused)
-        self._interceptor = Interceptor(self._setting, self._findings, chosen, run, paused)
+        run = functools.partial(self._run_chosen, paused)
+        self._interceptor = Interceptor(self._context, self._findings, chosen, run, paused)
 
     @contextmanager
     def watching(self, item: pytest.Item) -> Iterator[None]:
-        with self._interceptor.stand_ins.in_place(on=True):
+        with self._interceptor.stand_ins.installed(on=True):
             yield
 
-    def aside(self, count: str) -> AbstractContextManager[object]:
-        return self._interceptor.stand_ins.in_place(on=False)
+    def excluding_calls(self, reason: str) -> AbstractContextManager[object]:
+        return self._interceptor.stand_ins.installed(on=False)
 
     @contextmanager
-    def beside_a_check(self, job: object) -> Iterator[None]:
-        """The subjects that `compile_check` reaches are compared, if it compiles anything."""
+    def around_check(self, request: object) -> Iterator[None]:
+        """Count the subjects that a check reaches as compared, if it compiles anything."""
         activity = self._compiler.activity
         graphs = activity.graphs
         try:
-            with super().beside_a_check(job):
+            with super().around_check(request):
                 yield
         finally:
             for counts in self._findings.notes.counts.values() if activity.graphs > graphs else ():
@@ -123,55 +129,58 @@ class CompiledPass(Pass):
             return report
         if is_over:
             self._interceptor.end()
-        with self.aside(""):
+        with self.excluding_calls(""):
             while findings.postponed and (is_over or not self._real_builtins.are_replaced):
                 findings.postponed.pop(0)()
         error = self._group.errors.get(item.nodeid)
         if error and not is_over:
             findings.errors.append((error, "the eager pass"))
-        findings.add_to(report, item, call)
+        findings.add_to_report(report, item, call)
         counts = findings.notes.counts
         item.stash[stash_keys.CALLS] = {name: dict(+each) for name, each in counts.items()}
         item.stash[stash_keys.UNWATCHED] = findings.notes.is_unwatched
         return report
 
-    def _run(
+    def _run_chosen(
         self,
         paused: Any,
-        candidate: Candidate,
+        candidate: CandidateCall,
         subject: Subject,
         function: types.FunctionType,
         call: Call,
     ) -> Any:
+        """Make a chosen call in the way that the config allows, and return the test's result."""
         __tracebackhide__ = True
         self._numbers[subject] += 1
-        note = self._setting.store.record(candidate.span)
+        note = self._context.store.record(candidate.span)
         chosen = ChosenCall(
             subject,
             function,
             call,
             self._numbers[subject],
             note,
-            self._setting,
+            self._context,
             self._compiler,
             self._findings,
             paused,
         )
         if repeats := self._group.repeats.get(candidate):
-            new = Series(subject.name, chosen.digest, self._findings.checker.stats)
+            new = RepeatSeries(subject.name, chosen.digest, self._findings.checker.stats)
             chosen.series = self._series.setdefault(candidate.series, new)
             chosen.repeats = repeats
-        is_saving = stash_keys.SAVER in self._pytest.stash
-        if self._pytest.option.compileci_probe and not is_saving:  # they hold a group's every model
+        is_saving = stash_keys.SAVER in self._pytest_config.stash
+        if (
+            self._pytest_config.option.compileci_probe and not is_saving
+        ):  # they hold a group's every model
             chosen.history = self._histories[subject]
         if judging.is_another_call(chosen.observation.before, note):
             chosen.count(lost=1)
             self._findings.is_in_step = False
-            return chosen.eagerly()
-        if saver := self._pytest.stash.get(stash_keys.SAVER, None):
+            return chosen.run_eagerly()
+        if saver := self._pytest_config.stash.get(stash_keys.SAVER, None):
             chosen.save()
             self._findings.postponed.append(functools.partial(chosen.offer_to, saver))
-            return chosen.eagerly()
+            return chosen.run_eagerly()
         if self._compiler.config.runs_in_place:
-            return InPlace(chosen).run()
+            return InPlaceCall(chosen).run()
         return from_copy.run(chosen)

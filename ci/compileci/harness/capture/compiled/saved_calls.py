@@ -1,4 +1,4 @@
-"""A copy of a call, which can be made again where its test would not notice."""
+"""Copy a call, so that it can be made again where its test would not notice."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from compileci.harness.calls.comparison import Rules, compare
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import Outcome
 from compileci.harness.calls.replay import Replay
-from compileci.harness.capture.notes import CallNote, Trait
-from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.notes import CallBehaviour, CallNote
+from compileci.harness.capture.setting import PassContext
 from compileci.harness.runtime import effects, isolation, logs, randomness
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.runtime.module_state import GlobalsSnapshot
@@ -41,14 +41,14 @@ class SavedCall(Replay):
         call: Call,
         observation: Observation,
         note: CallNote,
-        setting: Setting,
+        context: PassContext,
     ) -> None:
-        if note.traits & (Trait.EFFECTS | Trait.CALLS_A_MOCK):
+        if note.behaviour & (CallBehaviour.EFFECTS | CallBehaviour.CALLS_A_MOCK):
             raise NotSavedError
         self.function = function
         self.modules = note.modules
         self._note = note
-        self._setting = setting
+        self._context = context
         tensors = observation.contents.tensors
         with raw_access():
             read = {path: t for path, t in tensors.items() if t.layout == torch.strided}
@@ -60,7 +60,7 @@ class SavedCall(Replay):
             self._call = self.copy().call
         except (UncopyableError, RecursionError, RuntimeError, TypeError) as error:
             raise NotSavedError from error
-        self.modes = Modes.current(setting.device)
+        self.modes = Modes.current(context.device)
         self._globals = GlobalsSnapshot(note.modules)
         self._generators = randomness.default_generators() | randomness.generators_in_modules(
             note.modules
@@ -74,7 +74,7 @@ class SavedCall(Replay):
         return Inputs(self._call, change, is_strict=True, may_share=may_share)
 
     def observe(self, inputs: Inputs) -> Observation:
-        return Observation(self.function, inputs.call, self._setting.scope)
+        return Observation(self.function, inputs.call, self._context.scope)
 
     def make_eagerly(self, inputs: Inputs, *, as_reference: bool) -> Any:  # noqa: ARG002
         return inputs.given_to(self.function)
@@ -123,5 +123,5 @@ class SavedCall(Replay):
         if self.first is None:
             return False
         noted = self._note.outcome
-        found = compare(self.first, noted, Rules(store=self._setting.store)).found
+        found = compare(self.first, noted, Rules(store=self._context.store)).found
         return found.keys().isdisjoint(noted.products)

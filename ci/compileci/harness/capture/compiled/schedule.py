@@ -1,4 +1,4 @@
-"""How far the eager pass runs ahead, and which calls of each test group are chosen."""
+"""Decide how far the eager pass runs ahead, and which calls of each test group are chosen."""
 
 from __future__ import annotations
 
@@ -12,52 +12,59 @@ import pytest
 from compileci.harness import options, stash_keys
 from compileci.harness.capture import choice
 from compileci.harness.capture.compiled.eager_process import EagerPassError, EagerProcess
-from compileci.harness.capture.notes import Candidate, Pool, TestNotes
+from compileci.harness.capture.notes import BudgetKey, CandidateCall, TestNotes
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import MOST_REPEATS
 from compileci.protocol.groups import group_of
 
-#: A call, after the id of its test.
-_InTest = tuple[str, Candidate]
+#: The id of a test, and one of its calls.
+_TestCall = tuple[str, CandidateCall]
 
 
 @dataclass
-class Group:
-    """The cases of one test function that run in a row. Most is by the id of a test."""
+class ScheduledGroup:
+    """The cases of one test function that run in a row, with their notes and chosen calls.
+
+    Each dict but `repeats` is keyed by the id of a test.
+    """
 
     notes: dict[str, TestNotes] = field(default_factory=dict)
-    chosen: dict[str, list[Candidate]] = field(default_factory=lambda: defaultdict(list))
+    chosen: dict[str, list[CandidateCall]] = field(default_factory=lambda: defaultdict(list))
     #: The chosen calls that measure recompiles, each with the number of repeats in its series.
-    repeats: dict[Candidate, int] = field(default_factory=dict)
-    #: Of the tests that the eager pass gave no notes of.
+    repeats: dict[CandidateCall, int] = field(default_factory=dict)
+    #: The errors of the tests that the eager pass gave no notes of.
     errors: dict[str, EagerPassError] = field(default_factory=dict)
 
 
 class Schedule:
-    """The eager pass runs just the tests that this process runs, in the same order."""
+    """Has the eager pass run just the tests that this process runs, in the same order."""
 
     def __init__(self, config: pytest.Config, eager: EagerProcess) -> None:
         self._config = config
         self._eager = eager
         self._ahead: dict[str, TestNotes | EagerPassError] = {}
-        self._places: dict[pytest.Item, int] = {}
+        self._positions: dict[pytest.Item, int] = {}
         self._done = 0
 
-    def group_from(self, item: pytest.Item) -> Group:
-        """This test, and the cases that follow it."""
+    def group_from(self, item: pytest.Item) -> ScheduledGroup:
+        """Return the group of this test and the cases after it, once they have run eagerly."""
         items = item.session.items
-        self._places = self._places or {each: place for place, each in enumerate(items)}
-        coming = (items[place].nodeid for place in range(self._places[item], len(items)))
+        self._positions = self._positions or {each: place for place, each in enumerate(items)}
+        coming = (items[place].nodeid for place in range(self._positions[item], len(items)))
         tests = list(itertools.takewhile(lambda t: group_of(t) == group_of(item.nodeid), coming))
         workers = getattr(self._config, "workerinput", {}).get("workercount", 1)
         if workers > 1 and not self._config.option.compileci_launch:
             tests = tests[:1]  # plain pytest-xdist may give the next case to another worker
         if not self._ahead.keys() >= set(tests):
-            rest = [each.nodeid for each in items[self._places[item] :]] if workers == 1 else tests
-            self._ahead = self._eager.run(rest, are_all=workers == 1, progress=self._progress)
-            self._progress(len(self._ahead))
+            rest = (
+                [each.nodeid for each in items[self._positions[item] :]] if workers == 1 else tests
+            )
+            self._ahead = self._eager.run(
+                rest, are_all=workers == 1, progress=self._report_progress
+            )
+            self._report_progress(len(self._ahead))
             self._done += len(self._ahead)
-        group = Group()
+        group = ScheduledGroup()
         for test in tests:
             if isinstance(found := self._ahead.pop(test), EagerPassError):
                 group.errors[test], found = found, TestNotes()
@@ -65,56 +72,63 @@ class Schedule:
         self._choose(group)
         return group
 
-    def _progress(self, more: int) -> None:
+    def _report_progress(self, more: int) -> None:
         if tell := self._config.stash.get(stash_keys.EAGER_PROGRESS, None):
             tell(self._done + more)
 
-    def _choose(self, group: Group) -> None:
+    def _choose(self, group: ScheduledGroup) -> None:
         """Choose a group's calls, and enter all the others in the ledger."""
         config = options.config_of(self._config)
         lacks_second_order = config.runs_in_place and "second_order" not in config.abilities
-        pools: dict[Pool, list[_InTest]] = defaultdict(list)
+        by_budget: dict[BudgetKey, list[_TestCall]] = defaultdict(list)
         for test, notes in group.notes.items():
             for call in notes.candidates:
                 if call.requires_grad and notes.second_order and lacks_second_order:
                     notes.counts[call.subject]["second_order"] += 1
                 else:
-                    pools[call.pool].append((test, call))
-        compiled: dict[Pool, set[Hashable]] = defaultdict(set)
-        for pool, calls in pools.items():
-            chosen = self._among(group, calls, config)
+                    by_budget[call.budget_key].append((test, call))
+        compiled: dict[BudgetKey, set[Hashable]] = defaultdict(set)
+        for budget_key, calls in by_budget.items():
+            chosen = self._choose_within_budget(group, calls, config)
             for test, call in chosen:
                 group.chosen[test].append(call)
-                compiled[pool] |= call.profile.features
+                compiled[budget_key] |= call.profile.features
             for test, call in set(calls).difference(chosen):
-                group.notes[test].passed_over[pool, call.profile.features] += 1
+                group.notes[test].passed_over[budget_key, call.profile.features] += 1
         for notes in group.notes.values():
             otherwise = "second_order" if notes.second_order else "not_recorded"
-            for (pool, features), number in notes.passed_over.items():
-                reason = "over_budget" if features <= compiled[pool] else otherwise
-                notes.counts[pool.subject]["raised" if pool.raised else reason] += number
+            for (budget_key, features), number in notes.passed_over.items():
+                reason = "over_budget" if features <= compiled[budget_key] else otherwise
+                notes.counts[budget_key.subject]["raised" if budget_key.raised else reason] += (
+                    number
+                )
 
-    def _among(self, group: Group, calls: list[_InTest], config: CompileConfig) -> list[_InTest]:
+    def _choose_within_budget(
+        self, group: ScheduledGroup, calls: list[_TestCall], config: CompileConfig
+    ) -> list[_TestCall]:
+        """Return the calls to compile among those that share one budget."""
         profiled = ((call.profile, (test, call)) for test, call in calls)
-        chosen = choice.choose(profiled, self._config.option.compileci_max_compiles)
+        chosen = choice.choose_calls(profiled, self._config.option.compileci_max_compiles)
         if config.traits.quicker_kind:  # it compiles anew for a repeat, which takes many seconds
             return list({call.profile: (test, call) for test, call in chosen[::-1]}.values())
         return (
-            self._with_repeats(group, chosen, calls, config)
-            if config.traits.uses_dynamo
-            else chosen
+            self._add_repeats(group, chosen, calls, config) if config.traits.uses_dynamo else chosen
         )
 
-    def _with_repeats(
-        self, group: Group, chosen: list[_InTest], pool: list[_InTest], config: CompileConfig
-    ) -> list[_InTest]:
+    def _add_repeats(
+        self,
+        group: ScheduledGroup,
+        chosen: list[_TestCall],
+        calls: list[_TestCall],
+        config: CompileConfig,
+    ) -> list[_TestCall]:
         """Add the repeats of the chosen calls. They cost a compile only if they show a fault."""
         wanted = {call.call for _, call in chosen}
         runs = defaultdict(list)
-        for test, call in pool:
+        for test, call in calls:
             if call.series and call.call in wanted:
                 runs[call.series].append((test, call))
-        for run in choice.repeated(((r[0][1].call, r) for r in runs.values()), MOST_REPEATS):
+        for run in choice.choose_repeats(((r[0][1].call, r) for r in runs.values()), MOST_REPEATS):
             measured = run if config.runs_in_place else run[:1]  # else its saved copy is repeated
             group.repeats |= {call: len(run) - 1 for _, call in measured}
             chosen = [*chosen, *measured]

@@ -15,58 +15,60 @@ from contextlib import contextmanager
 from typing import Any
 
 from compileci.harness.capture.subjects import autograd_functions
-from compileci.harness.capture.subjects.index import call_of
+from compileci.harness.capture.subjects.index import call_from_frame
 from compileci.harness.spec import Call
 
 _PLACEHOLDER = "the handler"
 
-#: Given the function, the call, and the function's real self for calling while it is replaced.
+#: Takes the function, the call, and a copy of the function that still has the real code.
 Handler = Callable[[types.FunctionType, Call, types.FunctionType], Any]
 
 
 class StandIns:
-    """They are out of the way unless `in_place` says otherwise."""
+    """The stand-ins of some functions, which are installed only inside `installed(on=True)`."""
 
     def __init__(self, functions: Iterable[types.FunctionType], handler: Handler) -> None:
         self._codes = {
-            function: (function.__code__, _stand_in(function, handler)) for function in functions
+            function: (function.__code__, _make_stand_in(function, handler))
+            for function in functions
         }
-        self._are_in_place = False
+        self._are_installed = False
 
     def retire(self) -> None:
-        """For good."""
-        self._put(on=False)
+        """Put the real code back for good."""
+        self._swap(on=False)
         self._codes.clear()
 
     @contextmanager
-    def in_place(self, *, on: bool) -> Iterator[None]:
-        """Put them in place, or take them away, for a while."""
-        before = self._are_in_place
-        self._put(on=on)
+    def installed(self, *, on: bool) -> Iterator[None]:
+        """Install the stand-ins, or take them away, for the length of a block."""
+        before = self._are_installed
+        self._swap(on=on)
         try:
             yield
         finally:
-            self._put(on=before)
+            self._swap(on=before)
 
-    def _put(self, *, on: bool) -> None:
-        self._are_in_place = on
+    def _swap(self, *, on: bool) -> None:
+        self._are_installed = on
         for function, (real, stand_in) in self._codes.items():
             function.__code__ = stand_in if on else real
-            autograd_functions.put(function, on=on)
+            autograd_functions.install(function, on=on)
 
 
-def _stand_in(function: types.FunctionType, handler: Handler) -> types.CodeType:
+def _make_stand_in(function: types.FunctionType, handler: Handler) -> types.CodeType:
+    """Return code with the function's parameters that hands each call to `handler`."""
     real = function.__code__
-    twin = types.FunctionType(
+    original = types.FunctionType(
         real, function.__globals__, function.__name__, function.__defaults__, function.__closure__
     )
-    twin.__kwdefaults__ = function.__kwdefaults__
+    original.__kwdefaults__ = function.__kwdefaults__
 
     def handle() -> Any:
         __tracebackhide__ = True
-        return handler(function, call_of(function, sys._getframe(1)), twin)
+        return handler(function, call_from_frame(function, sys._getframe(1)), original)
 
-    code = _template(_parameters(real), real.co_freevars)
+    code = _template(_parameter_list(real), real.co_freevars)
     return code.replace(
         co_consts=tuple(handle if each == _PLACEHOLDER else each for each in code.co_consts),
         co_name=real.co_name,
@@ -75,7 +77,8 @@ def _stand_in(function: types.FunctionType, handler: Handler) -> types.CodeType:
     )
 
 
-def _parameters(code: types.CodeType) -> str:
+def _parameter_list(code: types.CodeType) -> str:
+    """Return the source of a code object's parameters, without defaults."""
     positional, more, rest = inspect.getargs(code)
     names = list(positional[: code.co_argcount])
     if code.co_posonlyargcount:
@@ -87,7 +90,10 @@ def _parameters(code: types.CodeType) -> str:
 
 @functools.cache
 def _template(parameters: str, captured: tuple[str, ...]) -> types.CodeType:
-    """A function's code must have as many free variables as its closure has cells."""
+    """Compile a function with these parameters and free variables that calls the placeholder.
+
+    A function's code must have as many free variables as its closure has cells.
+    """
     names = "".join(f"{name}, " for name in captured)
     source = f"lambda {names}: lambda {parameters}: {_PLACEHOLDER!r}.__call__() if 1 else ({names})"
     code = compile(source, "<stand-in>", "eval")

@@ -13,14 +13,14 @@ NOT_A_LIBRARY = {"torch", "numpy", "compileci", "_pytest", "pluggy", *sys.stdlib
 
 
 class LineTracer:
-    """It is Python's trace function from a call's first instruction to its last.
+    """Python's trace function, from a call's first instruction to its last.
 
-    While a test's own torch.compile is at work, its two callbacks must call no Python function,
-    or dynamo would compile that.
+    While a test's own torch.compile is at work, the two callbacks must call no Python function, or
+    dynamo would compile that.
     """
 
     def __init__(self, frame: types.FrameType, packages: Collection[str]) -> None:
-        """The project is these packages, and whatever else is not installed, such as the tests."""
+        """Start tracing the lines of `packages`, and of all code that is not installed."""
         self.lines: set[tuple[str, int | None]] = set()
         #: The profile hook is told that a frame has ended, but not with which error.
         self.error: BaseException | None = None
@@ -36,8 +36,11 @@ class LineTracer:
         sys.settrace(self._before)
         self._outermost = None
 
-    def follow(self, backward: Callable[[], object]) -> None:
-        """Once it is closed, add the lines of the call's backward. The profile hook calls this."""
+    def trace_backward(self, backward: Callable[[], object]) -> None:
+        """Run the call's backward after `close`, and add the lines that it runs.
+
+        This is called from within the profile hook, where Python would otherwise trace nothing.
+        """
         hook = sys.getprofile()
         sys.setprofile(None)
         sys.settrace(self._on_call)

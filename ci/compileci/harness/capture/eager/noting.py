@@ -16,14 +16,14 @@ import torch
 from compileci.harness.calls import gradients
 from compileci.harness.calls.observation import Observation
 from compileci.harness.capture.eager.lines import NOT_A_LIBRARY, LineTracer
-from compileci.harness.capture.notes import CallNote, ShownWarning, Trait
+from compileci.harness.capture.notes import CallBehaviour, CallNote, ShownWarning
 from compileci.harness.capture.subjects.index import is_compiled_by_its_library
 from compileci.harness.runtime import effects, module_state, randomness
 from compileci.harness.values.arrays import Array, Store
 from compileci.harness.values.objects import is_a
 
-#: By the name of a built-in function or method. Python's audit hook sees none of these.
-TRAITS_OF_BUILTINS = {
+#: What a built-in function or method does, by its name. Python's audit hook sees none of these.
+BEHAVIOUR_OF_BUILTINS = {
     **dict.fromkeys(
         [
             "time",
@@ -47,7 +47,7 @@ TRAITS_OF_BUILTINS = {
             "getrusage",
             "urandom",
         ],
-        Trait.READS_A_CLOCK,
+        CallBehaviour.READS_A_CLOCK,
     ),
     **dict.fromkeys(
         [
@@ -61,14 +61,14 @@ TRAITS_OF_BUILTINS = {
             "serialize_file",
             "fork_exec",
         ],
-        Trait.EFFECTS,
+        CallBehaviour.EFFECTS,
     ),
-    **dict.fromkeys(("random", "getrandbits"), Trait.DRAWS | Trait.READS_A_CLOCK),
+    **dict.fromkeys(("random", "getrandbits"), CallBehaviour.DRAWS | CallBehaviour.READS_A_CLOCK),
 }
 
 
-class Noting:
-    """It is told what the call does, by the hook that sees every frame."""
+class NoteTaker:
+    """Collects what one call does, as the profile hook reports it, and makes its `CallNote`."""
 
     def __init__(
         self,
@@ -78,12 +78,13 @@ class Noting:
         packages: Collection[str],
     ) -> None:
         self.observation = observation
-        self.traits = Trait.NONE
+        self.behaviour = CallBehaviour.NONE
         self.modules: set[object] = set()
-        self._kept: dict[str, int] = {}
+        #: How many values each module held before the call ran its code.
+        self._held_counts: dict[str, int] = {}
         self._generators = randomness.default_generators() | observation.contents.generators
         self._states = randomness.states(self._generators)
-        self.meet(function.__globals__.get("__name__"))
+        self.enter_module(function.__globals__.get("__name__"))
         observation.begin()
         self._stack = ExitStack()
         self._effects = self._stack.enter_context(effects.watched())
@@ -93,11 +94,11 @@ class Noting:
             self._stack.enter_context(torch.compiler.set_stance("force_eager"))
         self.tracer = self._stack.enter_context(closing(LineTracer(frame, packages)))
 
-    def meet(self, module: Any) -> None:
-        """Code of a module is about to run for the first time in this call."""
+    def enter_module(self, module: Any) -> None:
+        """Record a module's state and generators, before the call first runs its code."""
         self.modules.add(module)
-        if _is_a_library(module):
-            self._kept[module] = module_state.count_held_values(module)
+        if _is_library_module(module):
+            self._held_counts[module] = module_state.count_held_values(module)
             known = {id(generator) for generator in self._generators.values()}
             found = {
                 n: g
@@ -107,26 +108,31 @@ class Noting:
             self._generators |= found
             self._states = randomness.states(found) | self._states
 
-    def saw_builtin(self, builtin: Any) -> None:
-        """One of `TRAITS_OF_BUILTINS`."""
+    def record_builtin(self, builtin: Any) -> None:
+        """Record a call of one of `BEHAVIOUR_OF_BUILTINS`, unless it is on a harmless object."""
         owner = builtin.__self__
         is_harmless = is_a(owner, (io.StringIO, io.BytesIO, types.GeneratorType))
         if not (is_harmless or owner is sys.stdout or owner is sys.stderr):
-            self.traits |= TRAITS_OF_BUILTINS[builtin.__name__]
+            self.behaviour |= BEHAVIOUR_OF_BUILTINS[builtin.__name__]
 
     def close(self) -> None:
-        """Undo all that was set up."""
+        """Stop watching the call, and show the warnings that it has issued."""
         self._stack.close()
 
-    def note(self, result: Any, *, raised: bool, may_differentiate: bool) -> CallNote:
-        """Once it is closed. The values are still the live ones."""
+    def make_note(self, result: Any, *, raised: bool, may_differentiate: bool) -> CallNote:
+        """Return the call's note, with its gradients. Call `close` first.
+
+        The note refers to the live tensors until `store_note` has been given it.
+        """
         after = randomness.states(self._generators)
         if after["unseeded"] != self._states["unseeded"]:
-            self.traits |= Trait.UNSEEDED
+            self.behaviour |= CallBehaviour.UNSEEDED
         if self._effects.events:
-            self.traits |= Trait.EFFECTS
-        if any(module_state.count_held_values(name) > had for name, had in self._kept.items()):
-            self.traits |= Trait.WARMS_UP
+            self.behaviour |= CallBehaviour.EFFECTS
+        if any(
+            module_state.count_held_values(name) > had for name, had in self._held_counts.items()
+        ):
+            self.behaviour |= CallBehaviour.WARMS_UP
         observation = self.observation
         outcome = observation.end(result, self.tracer.error if raised else None)
         outcome.has_drawn = after != self._states
@@ -138,12 +144,12 @@ class Noting:
             with suppress(Exception), warnings.catch_warnings(), effects.watched(blocks=True):
                 warnings.simplefilter("ignore")
                 backward = functools.partial(observation.add_gradients, outcome, paths, retain=True)
-                self.tracer.follow(backward)
+                self.tracer.trace_backward(backward)
         return CallNote(
             observation.before,
             outcome,
-            self.traits,
-            sorted(str(module) for module in self.modules if _is_a_library(module)),
+            self.behaviour,
+            sorted(str(module) for module in self.modules if _is_library_module(module)),
             (self._states, after) if outcome.has_drawn else None,
             [
                 ShownWarning(
@@ -158,12 +164,12 @@ class Noting:
             warnings.showwarning(each.message, each.category, each.filename, each.lineno)
 
 
-def stored(note: CallNote, store: Store) -> CallNote:
-    """For the other process."""
+def store_note(note: CallNote, store: Store) -> CallNote:
+    """Move a note's tensors into the store, so that it can go to the other process. Return it."""
     note.before = {p: v.stored(None) if isinstance(v, Array) else v for p, v in note.before.items()}
     note.outcome = note.outcome.stored(store)
     return note
 
 
-def _is_a_library(module: object) -> bool:
+def _is_library_module(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] not in NOT_A_LIBRARY

@@ -25,90 +25,107 @@ from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import RESULT
 from compileci.harness.calls.signatures import digest
 from compileci.harness.capture import own_backward
-from compileci.harness.capture.choice import Profile, RecordingBudget
+from compileci.harness.capture.choice import CallProfile, RecordingBudget
 from compileci.harness.capture.eager import noting
-from compileci.harness.capture.eager.noting import TRAITS_OF_BUILTINS, Noting
-from compileci.harness.capture.eager.repeating import Repeating
-from compileci.harness.capture.notes import CallNote, Candidate, Pool, TestNotes, Trait
-from compileci.harness.capture.setting import Setting
+from compileci.harness.capture.eager.noting import BEHAVIOUR_OF_BUILTINS, NoteTaker
+from compileci.harness.capture.eager.repeating import RepeatTracker
+from compileci.harness.capture.notes import (
+    BudgetKey,
+    CallBehaviour,
+    CallNote,
+    CandidateCall,
+    TestNotes,
+)
+from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects import autograd_functions
-from compileci.harness.capture.subjects.index import Subject, call_of, is_being_transformed
+from compileci.harness.capture.subjects.index import Subject, call_from_frame, is_being_transformed
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
 from compileci.harness.values.arrays import Array, raw_access
 from compileci.harness.values.objects import is_a
 
-#: Of the test's own backwards after a noted call, these many are noted too.
-_BACKWARDS = 2
+#: How many of the test's own backwards are noted after each noted call.
+_MAX_BACKWARDS = 2
 _compiler_is_on = torch._C._dynamo.eval_frame.get_eval_frame_callback
 #: After one of these, the test would notice a gradient that it has not asked for.
-_HOOKING = (torch.Tensor.register_hook, torch.utils.hooks.BackwardHook.__init__)
-_UNSEEDED = (random.SystemRandom.random, random.SystemRandom.getrandbits, torch.seed)
+_HOOK_REGISTRARS = (torch.Tensor.register_hook, torch.utils.hooks.BackwardHook.__init__)
+_UNSEEDED_DRAWS = (random.SystemRandom.random, random.SystemRandom.getrandbits, torch.seed)
 
 
-class _Begun(NamedTuple):
-    """What is known of an outermost call as it begins."""
+class _CallStart(NamedTuple):
+    """The facts about an outermost call that are known as it begins."""
 
     subject: Subject
-    #: What a compiler tells apart in its tensors and modes; in those, its flags and its strings.
+    #: A digest of what a compiler tells apart in the call's tensors and modes.
     tensors: bytes
+    #: A digest of that, and of the call's flags and strings.
     kind: bytes
     signature: bytes
-    #: See `Candidate.call`.
+    #: See `CandidateCall.call`.
     call: bytes
     has_a_tensor: bool
-    #: Whether it is needed for counting recompiles, whatever the budget.
+    #: Whether the call is needed for counting recompiles, whatever the budget.
     is_a_repeat: bool
 
 
-class Observer:
-    """Enters every call of the subjects in the ledger, and records those that may be chosen."""
+class CallObserver:
+    """Counts every call of the subjects, and records those that may be chosen.
 
-    _begun: _Begun
+    The counts are the test's ledger: each call goes to one field of `SubjectCounts`.
+    """
 
-    def __init__(self, setting: Setting) -> None:
-        self._setting = setting
-        self._on_call: dict[int, Callable[[types.FrameType], None]] = {}
-        self._watch(_HOOKING, self._hooked)
-        self._watch(_UNSEEDED, functools.partial(self._did, Trait.UNSEEDED))
-        self._watch([mock.CallableMixin.__call__], functools.partial(self._did, Trait.CALLS_A_MOCK))
-        self._watch([torch._dynamo.convert_frame._compile], self._compiled)
-        self._watch(own_backward.FUNCTIONS, self._backward)
-        self._watch(setting.index.functions.values(), self._called)
-        for function in setting.index.functions.values():
-            autograd_functions.put(function, on=True)
-        #: The count that calls go to while none of them can be chosen.
-        self.aside: str | None = None
+    _start: _CallStart
+
+    def __init__(self, context: PassContext) -> None:
+        self._context = context
+        #: What to do when a function is called, by the id of its code.
+        self._handlers: dict[int, Callable[[types.FrameType], None]] = {}
+        self._watch(_HOOK_REGISTRARS, self._on_hook_registered)
+        self._watch(_UNSEEDED_DRAWS, functools.partial(self._on_behaviour, CallBehaviour.UNSEEDED))
+        self._watch(
+            [mock.CallableMixin.__call__],
+            functools.partial(self._on_behaviour, CallBehaviour.CALLS_A_MOCK),
+        )
+        self._watch([torch._dynamo.convert_frame._compile], self._on_compile)
+        self._watch(own_backward.FUNCTIONS, self._on_backward)
+        self._watch(context.index.functions.values(), self._on_subject_call)
+        for function in context.index.functions.values():
+            autograd_functions.install(function, on=True)
+        #: While no call can be chosen, the field of `SubjectCounts` that calls are counted under.
+        self.exclusion_reason: str | None = None
         #: The subject of each call that another thread has made, until it is counted.
         self._in_other_threads: deque[Subject] = deque()
         self.begin_group()
         self.begin_test()
 
     def begin_group(self) -> None:
-        """The cases of a parametrised test share their budgets."""
+        """Start new budgets, which all cases of a parametrised test share."""
         self.renew_budgets()
-        self._repeating: dict[Subject, Repeating] = defaultdict(
-            lambda: Repeating(2 * self._setting.max_compiles)
+        self._repeat_trackers: dict[Subject, RepeatTracker] = defaultdict(
+            lambda: RepeatTracker(2 * self._context.max_compiles)
         )
         self._group_compiles_itself = False
 
     def renew_budgets(self) -> None:
         """Forget what has been recorded, because it will not be compiled."""
-        self._budgets: dict[Pool, RecordingBudget] = defaultdict(
-            lambda: RecordingBudget(self._setting.max_compiles)
+        self._budgets: dict[BudgetKey, RecordingBudget] = defaultdict(
+            lambda: RecordingBudget(self._context.max_compiles)
         )
 
     def begin_test(self) -> None:
-        """Its notes begin empty."""
+        """Start empty notes."""
         self.notes = TestNotes()
-        for each in self._repeating.values():
+        for each in self._repeat_trackers.values():
             each.begin_test()
+        #: The outermost calls so far of each subject, and under None the test's own backwards.
         self._numbers: Counter[Subject | None] = Counter()
+        #: The frame of the outermost call or backward that is running.
         self._outermost: types.FrameType | None = None
-        self._at_its_end: Callable[[Any, bool], None] | None = None
+        #: Takes that frame's result, and whether it has raised.
+        self._on_return: Callable[[Any, bool], None] | None = None
         #: The subjects that the outermost call has called.
-        self._inner: set[str] = set()
-        self._noting: Noting | None = None
+        self._inner_subjects: set[str] = set()
+        self._taker: NoteTaker | None = None
         self._has_hooks = False
         self._backwards_due = 0
 
@@ -116,72 +133,75 @@ class Observer:
     def watching(self) -> Iterator[None]:
         """Watch this thread, and count the calls of those that it starts."""
         before, for_threads = sys.getprofile(), threading.getprofile()
-        threading.setprofile(self._event_in_another_thread)
-        sys.setprofile(self._event)
+        threading.setprofile(self._profile_other_thread)
+        sys.setprofile(self._profile)
         try:
             yield
         finally:
-            self.notes.is_unwatched |= sys.getprofile() != self._event
+            self.notes.is_unwatched |= sys.getprofile() != self._profile
             sys.setprofile(before)
             threading.setprofile(for_threads)
-            if self._noting:  # so its end was not seen
-                self._noting.close()
-                self.notes.counts[self._begun.subject.name]["unreadable"] += 1
-            self._outermost = self._at_its_end = self._noting = None
+            if self._taker:  # so its end was not seen
+                self._taker.close()
+                self.notes.counts[self._start.subject.name]["unreadable"] += 1
+            self._outermost = self._on_return = self._taker = None
             while self._in_other_threads:
                 name = self._in_other_threads.popleft().name
                 self.notes.counts[name].update(calls=1, other_thread=1)
 
     def _watch(self, functions: Any, handler: Callable[[types.FrameType], None]) -> None:
-        self._on_call |= {id(function.__code__): handler for function in functions}
+        """Have the profile hook call `handler` with the frame of each call of these functions."""
+        self._handlers |= {id(function.__code__): handler for function in functions}
 
-    def _event(self, frame: types.FrameType, event: str, arg: Any) -> None:
+    def _profile(self, frame: types.FrameType, event: str, arg: Any) -> None:
         # This runs for every call of anything. While a test's own torch.compile is at work, it
         # must call no Python function, or dynamo would compile that.
-        noted = self._noting
+        taker = self._taker
         if event == "call":
-            handler = self._on_call.get(id(frame.f_code))
-            is_new = noted and frame.f_globals.get("__name__") not in noted.modules
-            if noted and is_new and not _compiler_is_on():
-                noted.meet(frame.f_globals.get("__name__"))
+            handler = self._handlers.get(id(frame.f_code))
+            is_new = taker and frame.f_globals.get("__name__") not in taker.modules
+            if taker and is_new and not _compiler_is_on():
+                taker.enter_module(frame.f_globals.get("__name__"))
             if handler and not _compiler_is_on():
                 handler(frame)
         elif event == "return":
             if frame is self._outermost:
-                self._returned(frame, arg)
-        elif noted and event == "c_call":
-            is_telling = arg.__name__ in TRAITS_OF_BUILTINS
-            if is_telling and not _compiler_is_on():
-                noted.saw_builtin(arg)
+                self._on_outermost_return(frame, arg)
+        elif taker and event == "c_call":
+            is_of_interest = arg.__name__ in BEHAVIOUR_OF_BUILTINS
+            if is_of_interest and not _compiler_is_on():
+                taker.record_builtin(arg)
 
-    def _event_in_another_thread(self, frame: types.FrameType, event: str, _arg: Any) -> None:
-        index = self._setting.index
+    def _profile_other_thread(self, frame: types.FrameType, event: str, _arg: Any) -> None:
+        index = self._context.index
         if event == "call" and id(frame.f_code) in index.functions and not _compiler_is_on():
             function = index.functions[id(frame.f_code)]
-            subject = index.subject_of(function, call_of(function, frame))
+            subject = index.subject_of(function, call_from_frame(function, frame))
             if subject and not _is_its_own_forward(subject, function, frame):
                 self._in_other_threads.append(subject)
 
-    def _hooked(self, _frame: types.FrameType) -> None:
+    def _on_hook_registered(self, _frame: types.FrameType) -> None:
         self._has_hooks = True
 
-    def _did(self, trait: Trait, _frame: types.FrameType) -> None:
-        if self._noting:
-            self._noting.traits |= trait
+    def _on_behaviour(self, behaviour: CallBehaviour, _frame: types.FrameType) -> None:
+        if self._taker:
+            self._taker.behaviour |= behaviour
 
-    def _compiled(self, _frame: types.FrameType) -> None:
+    def _on_compile(self, _frame: types.FrameType) -> None:
         self.notes.compiles_itself = True
         self._group_compiles_itself |= self._outermost is None
 
-    def _returned(self, frame: types.FrameType, result: Any) -> None:
-        at_its_end, self._at_its_end, self._outermost = self._at_its_end, None, None
-        if at_its_end:
+    def _on_outermost_return(self, frame: types.FrameType, result: Any) -> None:
+        """Finish the outermost call, which has raised unless its last instruction is a return."""
+        on_return, self._on_return, self._outermost = self._on_return, None, None
+        if on_return:
             last = dis.opname[frame.f_code.co_code[frame.f_lasti]]
-            at_its_end(result, "RETURN" not in last)
+            on_return(result, "RETURN" not in last)
 
-    def _backward(self, frame: types.FrameType) -> None:
+    def _on_backward(self, frame: types.FrameType) -> None:
+        """Number a backward of the test's own, and note it if it follows a noted call closely."""
         self.notes.reuses_graphs = True
-        if self._outermost or self.aside or is_being_transformed():
+        if self._outermost or self.exclusion_reason or is_being_transformed():
             return
         self.notes.second_order |= bool(frame.f_locals.get("create_graph"))
         self._outermost = frame
@@ -192,49 +212,50 @@ class Observer:
         if self._backwards_due:
             self._backwards_due -= 1
             function = next(f for f in own_backward.FUNCTIONS if f.__code__ is frame.f_code)
-            call = call_of(function, frame)
-            given = own_backward.digest_of(call)
-        self._at_its_end = functools.partial(self._note_backward, given, call)
+            call = call_from_frame(function, frame)
+            given = own_backward.digest_arguments(call)
+        self._on_return = functools.partial(self._note_backward, given, call)
 
     def _note_backward(self, given: Any, call: Call | None, result: Any, raised: bool) -> None:
-        store = self._setting.store
+        store = self._context.store
         if raised:
             return
         self.notes.last_backward = self._numbers[None]
         if call is None:
             return
         try:
-            note = own_backward.note(given, call, result, store)
+            note = own_backward.take_note(given, call, result, store)
             self.notes.backwards[self._numbers[None]] = store.put_record(note)
         except Exception as error:  # it counts as one more call of the subject
             name = self.notes.candidates[-1].subject
-            self.notes.counts[name].update(["calls", _reason_for(error)])
+            self.notes.counts[name].update(["calls", _reason_for_error(error)])
 
-    def _called(self, frame: types.FrameType) -> None:
-        function = self._setting.index.functions[id(frame.f_code)]
-        call = call_of(function, frame)
-        subject = self._setting.index.subject_of(function, call)
+    def _on_subject_call(self, frame: types.FrameType) -> None:
+        """Count a call of a subject, and begin its note if it may be chosen."""
+        function = self._context.index.functions[id(frame.f_code)]
+        call = call_from_frame(function, frame)
+        subject = self._context.index.subject_of(function, call)
         if subject is None or _is_its_own_forward(subject, function, frame):
             return
         counts = self.notes.counts[subject.name]
         counts["calls"] += 1
         if self._outermost:  # it is compiled as part of the outer call
             counts["inside"] += 1
-            self._inner.add(subject.name)
+            self._inner_subjects.add(subject.name)
         elif is_being_transformed():
             counts["own_compiler"] += 1
-        elif self.aside:
+        elif self.exclusion_reason:
             self._outermost = frame
-            counts[self.aside] += 1
+            counts[self.exclusion_reason] += 1
         else:
             self._outermost = frame
-            self._inner.clear()
+            self._inner_subjects.clear()
             self._numbers[subject] += 1
             self.notes.outermost.add(subject.name)
             try:
                 reason = self._begin_note(subject, function, call, frame)
             except Exception as error:  # raising here would fail the test
-                reason = _reason_for(error)
+                reason = _reason_for_error(error)
             counts.update([reason] if reason else [])
 
     def _begin_note(
@@ -248,99 +269,111 @@ class Observer:
             return "own_compiler"
         if _is_under_construction(call, frame):
             return "inside"
-        observation = Observation(function, call, self._setting.scope)
-        kind, setting = (
+        observation = Observation(function, call, self._context.scope)
+        kind, circumstances = (
             observation.signature.kind(),
-            (Modes.current(self._setting.device), function.__name__),
+            (Modes.current(self._context.device), function.__name__),
         )
         tensors = [each for each, _ in itertools.groupby(kind.tensors)]  # of a list of any length
-        same_call = digest((observation.signature.without_state(), *setting))
+        same_call = digest((observation.signature.without_state(), *circumstances))
         with raw_access():
             given = observation.contents.tensors.values()
             self.notes.reuses_graphs |= not all(tensor.is_leaf for tensor in given)
-        self._begun = _Begun(
+        self._start = _CallStart(
             subject,
-            tensors=digest((tensors, *setting)),
-            kind=digest((kind, *setting)),
+            tensors=digest((tensors, *circumstances)),
+            kind=digest((kind, *circumstances)),
             signature=observation.signature.of_details(),
             call=same_call,
             has_a_tensor=bool(tensors),
-            is_a_repeat=self._repeating[subject].wants(observation, same_call),
+            is_a_repeat=self._repeat_trackers[subject].wants(observation, same_call),
         )
-        self._noting = Noting(function, observation, frame, self._setting.index.packages)
-        self._at_its_end = functools.partial(self._end_note, self._begun, self._noting)
+        self._taker = NoteTaker(function, observation, frame, self._context.index.packages)
+        self._on_return = functools.partial(self._end_note, self._start, self._taker)
         return None
 
-    def _end_note(self, begun: _Begun, noted: Noting, result: Any, raised: bool) -> None:
-        self._noting = None
-        noted.close()
+    def _end_note(self, start: _CallStart, taker: NoteTaker, result: Any, raised: bool) -> None:
+        self._taker = None
+        taker.close()
         try:
-            reason = self._record(begun, noted, result, raised)
+            reason = self._record(start, taker, result, raised)
         except Exception as error:
-            reason = _reason_for(error)
-        self.notes.counts[begun.subject.name].update([reason] if reason else [])
+            reason = _reason_for_error(error)
+        self.notes.counts[start.subject.name].update([reason] if reason else [])
 
-    def _record(self, begun: _Begun, noted: Noting, result: Any, raised: bool) -> str | None:
-        """Make a call that has ended a candidate, if the budget has room for it."""
-        subject, store = begun.subject, self._setting.store
+    def _record(self, start: _CallStart, taker: NoteTaker, result: Any, raised: bool) -> str | None:
+        """Make a call that has ended a candidate, if the budget has room for it.
+
+        Return the field of the ledger that says why it cannot be one, if there is such a reason.
+        """
+        subject, store = start.subject, self._context.store
         take_note = functools.cache(
-            lambda: noted.note(result, raised=raised, may_differentiate=not self._has_hooks)
+            lambda: taker.make_note(result, raised=raised, may_differentiate=not self._has_hooks)
         )
-        if noted.observation.has_a_backward_in_python(result):
+        if taker.observation.has_a_backward_in_python(result):
             take_note()  # the lines of a backward show only as the gradients are taken
         # A subject that is only called inside others is compiled only if such a call is chosen.
-        features = frozenset({begun.tensors, *noted.tracer.lines, *self._inner})
-        profile = Profile(features, (begun.kind, features), begun.signature)
-        pool = Pool(subject.name, raised, begun.has_a_tensor)
-        if not (self._budgets[pool].admits(profile) or begun.is_a_repeat):
-            self.notes.passed_over[pool, features] += 1
+        features = frozenset({start.tensors, *taker.tracer.lines, *self._inner_subjects})
+        profile = CallProfile(features, (start.kind, features), start.signature)
+        budget_key = BudgetKey(subject.name, raised, start.has_a_tensor)
+        if not (self._budgets[budget_key].admits(profile) or start.is_a_repeat):
+            self.notes.passed_over[budget_key, features] += 1
             return None
         note = take_note()
-        if reason := self._why_not(note, result, noted.tracer.error if raised else None):
+        if reason := self._why_not_comparable(note, result, taker.tracer.error if raised else None):
             return reason
         with raw_access():
-            tensors = noted.observation.contents.tensors.values()
+            tensors = taker.observation.contents.tensors.values()
             requires_grad = any(t.grad_fn is not None for t in tensors)
-        series = 0 if raised else self._repeating[subject].add(noted.observation, begun.call)
-        span = store.put_record(noting.stored(note, store))
-        self._budgets[pool].add(profile)
+        series = 0 if raised else self._repeat_trackers[subject].add(taker.observation, start.call)
+        span = store.put_record(noting.store_note(note, store))
+        self._budgets[budget_key].add(profile)
         self.notes.candidates.append(
-            Candidate(
-                pool, self._numbers[subject], profile, requires_grad, span, series, begun.call
+            CandidateCall(
+                budget_key, self._numbers[subject], profile, requires_grad, span, series, start.call
             )
         )
-        self._backwards_due = _BACKWARDS if requires_grad else self._backwards_due
+        self._backwards_due = _MAX_BACKWARDS if requires_grad else self._backwards_due
         return None
 
-    def _why_not(self, note: CallNote, result: Any, error: BaseException | None) -> str | None:
+    def _why_not_comparable(
+        self, note: CallNote, result: Any, error: BaseException | None
+    ) -> str | None:
+        """Return the field of the ledger that says why a call cannot be compared, or None."""
         values = note.outcome.values
         tensors = {p: v for p, v in values.items() if isinstance(v, Array) and v.is_tensor}
         devices = {value.device.partition(":")[0] for value in tensors.values()}
-        if devices and self._setting.device not in devices:
+        if devices and self._context.device not in devices:
             return "elsewhere"
         if any(getattr(value, "text", "").endswith(" on meta") for value in values.values()):
             return "elsewhere"
         if error:
             # The test needs eager's own error, for which the call may have to be made again.
             is_usual = isinstance(error, Exception) and not isinstance(error, Warning)
-            return None if is_usual and Trait.EFFECTS not in note.traits else "raised"
+            return None if is_usual and CallBehaviour.EFFECTS not in note.behaviour else "raised"
         takes_a_tensor = any(not path.startswith(RESULT) for path in tensors)
         if not takes_a_tensor and is_a(result, torch.nn.Module):
             return "no_operator"  # a factory of models
         return None if tensors or note.outcome.changed else "no_operator"
 
 
-for _hook in (Observer._event, Observer._event_in_another_thread):
+for _hook in (CallObserver._profile, CallObserver._profile_other_thread):
     torch._dynamo.eval_frame.skip_code(_hook.__code__)
 
 
-def _reason_for(error: Exception) -> str:
-    """Tell a call that the machine had no room for from one that no machine could record."""
+def _reason_for_error(error: Exception) -> str:
+    """Return the field of the ledger for a call that recording has failed on.
+
+    A lack of disk or memory is told from a call that no machine could record.
+    """
     return "not_recorded" if isinstance(error, (OSError, MemoryError)) else "unreadable"
 
 
 def _is_its_own_forward(subject: Subject, function: Any, frame: types.FrameType) -> bool:
-    """Calling a module is one call, though it runs both functions of its subject."""
+    """Return whether a frame is the `forward` that its subject's own `__call__` runs.
+
+    Calling a module counts as one call, though it runs both functions.
+    """
     caller = frame.f_back.f_globals.get("__name__") if frame.f_back else None
     if function is subject.functions[0] or caller != "torch.nn.modules.module":
         return False
@@ -350,13 +383,16 @@ def _is_its_own_forward(subject: Subject, function: Any, frame: types.FrameType)
 
 
 def _is_checkpointed(frame: types.FrameType) -> bool:
-    """The backward would run the call again, eagerly, and expect the same saved tensors."""
+    """Return whether a frame runs under activation checkpointing.
+
+    The backward would run such a call again, eagerly, and expect the same saved tensors.
+    """
     callers = (caller for caller, _ in traceback.walk_stack(frame))
     return any(caller.f_globals is vars(torch.utils.checkpoint) for caller in callers)
 
 
 def _is_under_construction(call: Call, frame: types.FrameType) -> bool:
-    """A method that its own object's constructor calls, such as `reset_parameters`."""
+    """Return whether a constructor calls a method of its object, such as `reset_parameters`."""
     caller = frame.f_back
     if not (call.args and caller and caller.f_code.co_name in ("__init__", "__post_init__")):
         return False

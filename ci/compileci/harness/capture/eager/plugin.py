@@ -12,11 +12,11 @@ from unittest import mock
 
 import pytest
 
-from compileci.harness.capture.eager.observer import Observer
-from compileci.harness.capture.notes import Order, fingerprint
-from compileci.harness.capture.phases import Pass
-from compileci.harness.capture.setting import Setting
-from compileci.harness.capture.subjects.patterns import Matches
+from compileci.harness.capture.eager.observer import CallObserver
+from compileci.harness.capture.notes import Order, error_fingerprint
+from compileci.harness.capture.phases import PassPlugin
+from compileci.harness.capture.setting import PassContext
+from compileci.harness.capture.subjects.patterns import PatternMatches
 from compileci.harness.checks import per_test
 from compileci.harness.checks.checker import Checker
 from compileci.harness.checks.request import CheckRequest
@@ -26,15 +26,15 @@ from compileci.harness.values.arrays import Store
 from compileci.protocol.requests import Question
 
 
-class EagerPass(Pass):
-    """It reports to the process of the compiled pass, and to nobody else."""
+class EagerPass(PassPlugin):
+    """Runs the tests that the compiled pass asks for, and reports to that process alone."""
 
-    def __init__(self, config: pytest.Config, matches: Matches) -> None:
+    def __init__(self, config: pytest.Config, matches: PatternMatches) -> None:
         pipe, notes = map(int, config.option.compileci_eager_pass.split(","))
         for descriptor in (pipe, notes):
             os.set_inheritable(descriptor, False)
         self._connection: Connection = Connection(pipe)
-        self._observer = Observer(Setting.of(config, matches, Store(notes)))
+        self._observer = CallObserver(PassContext.from_options(config, matches, Store(notes)))
         if question := config.option.compileci_probe:  # a test may compile for itself
             self._switched = switches.apply(Question(**json.loads(question)))
         self._is_launched = bool(config.option.compileci_launch)
@@ -47,15 +47,20 @@ class EagerPass(Pass):
         isolation.tune_collector()
         self._connection.send(None)
         with suppress(EOFError):
-            while order := self._connection.recv():
-                assert isinstance(order, Order)
-                if order.test not in items:
+            while request := self._connection.recv():
+                assert isinstance(request, Order)
+                if request.test not in items:
                     self._connection.send("it has no test with this id; ids must not vary")
                     continue
-                if order.begins_a_group:
+                if request.begins_a_group:
                     self._observer.begin_group()
                     isolation.begin_fresh_compiler()
-                self._run(session, items[order.test], items.get(order.then or ""), order.is_last)
+                self._run_test(
+                    session,
+                    items[request.test],
+                    items.get(request.next_test or ""),
+                    request.is_last,
+                )
                 if getpid() != pid:  # a child that the test has forked
                     end(0)
                 self._connection.send(self._observer.notes)
@@ -63,31 +68,35 @@ class EagerPass(Pass):
                     self._observer.renew_budgets()
         return True
 
-    def _run(
-        self, session: pytest.Session, item: pytest.Item, then: pytest.Item | None, is_last: bool
+    def _run_test(
+        self,
+        session: pytest.Session,
+        item: pytest.Item,
+        next_test: pytest.Item | None,
+        is_last: bool,
     ) -> None:
-        """If the next test is not known yet, the wider fixtures stay until it is."""
+        """Run one test. If the next one is not known yet, the wider fixtures stay until it is."""
         with suppress(Exception):  # the compiled pass has met the same error, and reported it
             session._setupstate.teardown_exact(item)
         self._observer.begin_test()
         item.ihook.pytest_runtest_protocol(
-            item=item, nextitem=None if is_last else then or item.parent
+            item=item, nextitem=None if is_last else next_test or item.parent
         )
 
-    def begin(self, item: pytest.Item) -> None:
+    def begin_test(self, item: pytest.Item) -> None:
         if self._observer.notes.candidates:  # the project's own plugin runs the test again
             self._observer.renew_budgets()
         self._observer.begin_test()
-        checker = per_test.checker(item)
-        checker.around = self.beside_a_check
-        checker.substitute = functools.partial(self._only_eagerly, checker)
+        checker = per_test.get_checker(item)
+        checker.around_request = self.around_check
+        checker.substitute = functools.partial(self._run_check_eagerly, checker)
 
     def watching(self, item: pytest.Item) -> AbstractContextManager[object]:
         return self._observer.watching()
 
     @contextmanager
-    def aside(self, count: str) -> Iterator[None]:
-        with mock.patch.object(self._observer, "aside", count):
+    def excluding_calls(self, reason: str) -> Iterator[None]:
+        with mock.patch.object(self._observer, "exclusion_reason", reason):
             yield
 
     @pytest.hookimpl(wrapper=True, specname="pytest_runtest_call")
@@ -102,13 +111,13 @@ class EagerPass(Pass):
         report = yield
         notes = self._observer.notes
         if report.failed and call.excinfo:
-            notes.errors.add(fingerprint(call.excinfo.value, item.path))
+            notes.errors.add(error_fingerprint(call.excinfo.value, item.path))
         if report.failed and not notes.failure:
             error = call.excinfo.value if call.excinfo else None
             notes.failure = f"{type(error).__name__}: {error}" if error else report.longreprtext
         return report
 
-    def _only_eagerly(self, checker: Checker, job: CheckRequest) -> None:
-        """In place of a check of `compile_check`. One run shows which subjects it reaches."""
+    def _run_check_eagerly(self, checker: Checker, request: CheckRequest) -> None:
+        """Stand in for a check. One eager run shows which subjects it reaches."""
         self._observer.notes.uses_the_fixture = True
-        checker.only_eagerly(job)
+        checker.run_eagerly(request)

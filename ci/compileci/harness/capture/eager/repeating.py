@@ -11,78 +11,81 @@ from dataclasses import dataclass, field
 from compileci.harness.calls.observation import Observation
 from compileci.protocol.counts import MOST_REPEATS
 
-#: Beyond the budget, so many repeats of a call are noted in the hope of a whole series.
+#: How many repeats of a call are noted beyond the budget, in the hope of a whole series.
 _MOST_NOTES = 4 * (1 + MOST_REPEATS)
 _numbers = itertools.count(1)
 
 
 @dataclass
-class _Series:
+class _NotedSeries:
     """A noted call with its noted repeats."""
 
     number: int = field(default_factory=lambda: next(_numbers))
     length: int = 0
-    #: A digest of the state that its last call has left in objects other than `self`.
-    others: bytes | None = None
+    #: A digest of the state that the last call has left in objects other than `self`.
+    other_state: bytes | None = None
 
 
 @dataclass
 class _Owner:
     """An object that a subject is called on. All calls of a plain function share one."""
 
-    #: So that another object at the same address is not taken for it.
-    alive: object
-    #: A digest of the state that the last call has left in it. None if that call was not noted.
+    #: The object, or a weak reference to it, which tells it from a later one at the same address.
+    reference: object
+    #: A digest of the state that the last call has left in the object, if that call was noted.
     state: bytes | None = None
-    by_call: dict[Hashable, _Series] = field(default_factory=dict)
+    by_call: dict[Hashable, _NotedSeries] = field(default_factory=dict)
 
 
-class Repeating:
-    """For one subject and one test group."""
+class RepeatTracker:
+    """Finds the repeated calls of one subject in one test group."""
 
-    def __init__(self, most: int) -> None:
-        """It asks for the repeats of at most so many different calls."""
-        self._most = most
+    def __init__(self, max_calls: int) -> None:
+        """Ask for the repeats of at most `max_calls` different calls."""
+        self._max_calls = max_calls
         self._owners: dict[int, _Owner] = {}
         self._asked: Counter[Hashable] = Counter()
-        self._whole: set[Hashable] = set()
+        self._complete: set[Hashable] = set()
 
     def begin_test(self) -> None:
-        """Only a repeat in the same test counts."""
+        """Forget the earlier calls, since only a repeat in the same test counts."""
         self._owners.clear()
 
     def wants(self, observation: Observation, call: Hashable) -> bool:
-        """Before each call: whether it is a repeat that should be noted, whatever the budget.
+        """Return whether a call that is about to run is a repeat to note, whatever the budget.
 
-        If the test has changed an object in between, compiling again is no fault.
+        If the test has changed an object since the last call, a new series begins, because
+        compiling again is then no fault.
         """
-        owner, (state, others) = self._owner(observation), observation.signature.of_state()
-        is_again = call in owner.by_call
+        owner, (state, other_state) = self._owner_of(observation), observation.signature.of_state()
+        is_repeat = call in owner.by_call
         if observation.self_name and owner.state != state:
-            owner.by_call = {each: _Series() for each in owner.by_call}
-        if not is_again or owner.by_call[call].others != others:
-            owner.by_call[call] = _Series()
-        owner.state = owner.by_call[call].others = None
-        has_room = call in self._asked or len(self._asked) < self._most
-        if not (is_again and has_room) or call in self._whole:
+            owner.by_call = {each: _NotedSeries() for each in owner.by_call}
+        if not is_repeat or owner.by_call[call].other_state != other_state:
+            owner.by_call[call] = _NotedSeries()
+        owner.state = owner.by_call[call].other_state = None
+        has_room = call in self._asked or len(self._asked) < self._max_calls
+        if not (is_repeat and has_room) or call in self._complete:
             return False
         self._asked[call] += 1
         return self._asked[call] <= _MOST_NOTES
 
     def add(self, observation: Observation, call: Hashable) -> int:
-        """After a noted call has returned: the number of its series."""
-        owner = self._owner(observation)
+        """Add a noted call that has returned to its series, and return the number of that."""
+        owner = self._owner_of(observation)
         series = owner.by_call[call]
         series.length += 1
-        owner.state, series.others = observation.signature.of_state()
+        owner.state, series.other_state = observation.signature.of_state()
         if series.length > MOST_REPEATS:
-            self._whole.add(call)
+            self._complete.add(call)
         return series.number
 
-    def _owner(self, observation: Observation) -> _Owner:
+    def _owner_of(self, observation: Observation) -> _Owner:
         given = observation.contents.roots.get(observation.self_name or "")
         owner = self._owners.get(id(given))
-        if owner is None or (type(owner.alive) is weakref.ref and owner.alive() is not given):
-            alive = weakref.ref(given) if type(given).__weakrefoffset__ else given
-            owner = self._owners[id(given)] = _Owner(alive)
+        if owner is None or (
+            type(owner.reference) is weakref.ref and owner.reference() is not given
+        ):
+            reference = weakref.ref(given) if type(given).__weakrefoffset__ else given
+            owner = self._owners[id(given)] = _Owner(reference)
         return owner

@@ -1,4 +1,4 @@
-"""`Function.apply` is written in C, so a class needs one in Python for its calls to be seen."""
+"""Give an autograd function an `apply` in Python, since calls of the one in C cannot be seen."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import torch
 _classes: dict[object, Any] = {}
 
 
-def is_ours(function: object) -> bool:
-    """Whether `apply_of` has made it."""
+def is_added_apply(function: object) -> bool:
+    """Return whether `apply_of` has made this function."""
     return function in _classes
 
 
 @functools.cache
 def apply_of(kind: Any) -> Any:
-    """The library's own, or else one that `put` can give the class."""
+    """Return the class's `apply` if the library has written one, or else make one for `install`."""
     for base in kind.__mro__[: kind.__mro__.index(torch.autograd.Function)]:
         if "apply" in vars(base):
             return vars(base)["apply"]
@@ -30,8 +30,8 @@ def apply_of(kind: Any) -> Any:
     return apply
 
 
-def put(function: types.FunctionType, *, on: bool) -> None:
-    """Give it to its class, or take it away. Any other function is left alone."""
+def install(function: types.FunctionType, *, on: bool) -> None:
+    """Add an `apply` to its class, or remove it. Ignore a function that `apply_of` did not make."""
     kind = _classes.get(function)
     if kind and on:
         kind.apply = classmethod(function)

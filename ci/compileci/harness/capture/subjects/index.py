@@ -1,4 +1,4 @@
-"""What is compared, and how a running frame is known to be a call of it."""
+"""Represent the subjects, and recognise a running frame as a call of one."""
 
 from __future__ import annotations
 
@@ -25,28 +25,28 @@ class Subject:
 
     #: A call of one of these is a call of the subject. A module has `__call__` and `forward`.
     functions: tuple[types.FunctionType, ...]
-    #: If several subjects share those functions: the class whose instances count for this one.
+    #: The class whose instances count for this subject, where several share those functions.
     owner: type | None = None
-    #: Or else the partial whose arguments a call must have.
+    #: The partial whose arguments a call must have, where no class tells the subjects apart.
     partial: functools.partial[Any] | None = None
-    #: Every public dotted name that it has, the shortest first.
+    #: Every public dotted name of the subject, the shortest first.
     names: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
-        """What reports call it."""
+        """Return the name that reports use."""
         return self.names[0]
 
     @property
     def place(self) -> str:
-        """The `file:line` at which it is defined, below any decorators."""
+        """Return the `file:line` of the definition, below any decorators."""
         function: Any = self.functions[-1]
-        if autograd_functions.is_ours(function):
+        if autograd_functions.is_added_apply(function):
             function = getattr(self.owner, "forward", function)
         return places.place_of(function)
 
 
-class Index:
+class SubjectIndex:
     """Finds the subject of a frame."""
 
     def __init__(self, subjects: list[Subject], excluded: Collection[type]) -> None:
@@ -61,18 +61,21 @@ class Index:
             # A decorator's wrappers share their code, and so do lambdas that are made in a loop.
             if function.__closure__ or "<" in function.__qualname__:
                 function.__code__ = function.__code__.replace()
-        #: By the id of their code.
+        #: The subjects' functions, by the id of their code.
         self.functions = {id(function.__code__): function for function in self._subjects}
 
     def subject_of(self, function: types.FunctionType, call: Call) -> Subject | None:
-        """A class counts as the nearest of its ancestors that is a subject."""
+        """Return the subject that a call belongs to, or None.
+
+        A class counts as the nearest of its ancestors that is a subject.
+        """
         candidates = self._subjects[function]
         first = call.args[0] if call.args else None
         for kind in (first if is_a(first, type) else type(first)).__mro__:  # type: ignore[union-attr]
             for subject in candidates:
                 if subject.owner is kind:
-                    return subject if _inherits(type(first), subject, function) else None
-            if kind in self._excluded and _has(kind, function):
+                    return subject if _runs_subjects_code(type(first), subject, function) else None
+            if kind in self._excluded and _has_method(kind, function):
                 return None
         for subject in candidates:
             if subject.partial and _is_bound_by(subject.partial, function, call):
@@ -80,12 +83,12 @@ class Index:
         return next((s for s in candidates if not (s.owner or s.partial)), None)
 
 
-def _has(kind: type, function: types.FunctionType) -> bool:
+def _has_method(kind: type, function: types.FunctionType) -> bool:
     return inspect.getattr_static(kind, function.__name__, None) is function
 
 
-def _inherits(kind: Any, subject: Subject, function: types.FunctionType) -> bool:
-    """A module with a `forward` or a `__call__` of the test's own is the test's code."""
+def _runs_subjects_code(kind: Any, subject: Subject, function: types.FunctionType) -> bool:
+    """Return whether a module runs the subject's code, and no override of a test's."""
     if function is not torch.nn.Module.__call__:
         return True
     owner: Any = subject.owner
@@ -93,6 +96,7 @@ def _inherits(kind: Any, subject: Subject, function: types.FunctionType) -> bool
 
 
 def _is_bound_by(partial: functools.partial[Any], function: Any, call: Call) -> bool:
+    """Return whether a call has all the arguments that a partial binds."""
     signature = inspect.signature(function, follow_wrapped=False)
     given = signature.bind(*call.args, **call.kwargs)
     given.apply_defaults()
@@ -102,29 +106,32 @@ def _is_bound_by(partial: functools.partial[Any], function: Any, call: Call) -> 
     )
 
 
-def call_of(function: types.FunctionType, frame: types.FrameType) -> Call:
-    """The call that gives a frame these arguments, without those that have their default."""
+def call_from_frame(function: types.FunctionType, frame: types.FrameType) -> Call:
+    """Return the call that gives a frame its arguments, without those that have their default."""
     code, values = frame.f_code, frame.f_locals
     names = iter(code.co_varnames)
     positional = [next(names) for _ in range(code.co_argcount)]
     keywords = [next(names) for _ in range(code.co_kwonlyargcount)]
-    more = values[next(names)] if code.co_flags & inspect.CO_VARARGS else ()
+    varargs = values[next(names)] if code.co_flags & inspect.CO_VARARGS else ()
     named = dict(values[next(names)]) if code.co_flags & inspect.CO_VARKEYWORDS else {}
     defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
     defaults |= function.__kwdefaults__ or {}
     by_position = [
         name
         for index, name in enumerate(positional)
-        if more or index < code.co_posonlyargcount or name not in defaults
+        if varargs or index < code.co_posonlyargcount or name not in defaults
     ]
     for name in [*positional, *keywords]:
         if name not in by_position and (name not in defaults or values[name] is not defaults[name]):
             named[name] = values[name]
-    return Call(*(values[name] for name in by_position), *more, **named)
+    return Call(*(values[name] for name in by_position), *varargs, **named)
 
 
 def is_being_transformed() -> bool:
-    """Under a test's own tracer, vmap or the like, the arguments are no ordinary tensors."""
+    """Return whether a test's own tracer, vmap or the like is at work.
+
+    The arguments of a call are then no ordinary tensors.
+    """
     return bool(
         torch.compiler.is_compiling()
         or torch._C._get_tracing_state()
@@ -136,6 +143,6 @@ def is_being_transformed() -> bool:
 
 
 def is_compiled_by_its_library(function: Any) -> bool:
-    """Whether it is the wrapper that `torch.compile` returns."""
+    """Return whether a function is a wrapper that `torch.compile` has made."""
     marks = vars(function)
     return "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable")

@@ -1,4 +1,4 @@
-"""The subjects behind one public name: a function, a partial, or a class with its methods."""
+"""List the subjects behind a public name: a function, a partial, or a class with its methods."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ _HOUSEKEEPING = {
     base: set(dir(base)) - {"step"}
     for base in (torch.nn.Module, torch.optim.Optimizer, torch.autograd.Function)
 }
-#: Of decorators around decorators.
+#: How deeply decorators may be nested.
 _MAX_WRAPPERS = 20
 
 
-def home_of(target: Any) -> str | None:
-    """The module that defines it. A partial has none."""
+def defining_module(target: Any) -> str | None:
+    """Return the name of the module that defines an object, or None for a partial."""
     if is_a(target, functools.partial):
         return None
     if is_a(target, types.MethodType):
@@ -39,28 +39,29 @@ def home_of(target: Any) -> str | None:
 
 
 def subjects_of(name: str, target: Any, matched: Collection[type]) -> Iterator[Subject]:
-    """`matched` are the classes that have a public name of their own."""
+    """Yield the subjects behind a name. `matched` are the classes with their own public name."""
     if is_a(target, type):
-        yield from _of_class(name, target, matched)
+        yield from _subjects_of_class(name, target, matched)
     elif is_a(target, functools.partial):
-        if function := _function_in(target.func):
+        if function := _outermost_function(target.func):
             yield Subject((function,), partial=target, names=[name])
     elif is_a(target, types.MethodType) and is_a(target.__self__, type(torch.autograd.Function)):
-        yield from _of_class(name, target.__self__, matched)  # `swish = Swish.apply`
-    elif function := _function_in(target):
+        yield from _subjects_of_class(name, target.__self__, matched)  # `swish = Swish.apply`
+    elif function := _outermost_function(target):
         yield Subject((function,), names=[name])
     elif callable(target) and type(target) not in matched and not _is_placeholder(target):
-        yield from _called(name, type(target))
+        yield from _subjects_of_calling(name, type(target))
 
 
 def _is_placeholder(target: object) -> bool:
-    """An object that answers every name stands for another, as a lazy import does."""
+    """Return whether an object answers to every attribute, as a lazy import does."""
     is_module = is_a(target, torch.nn.Module)
     return not is_module and any("__getattr__" in vars(base) for base in type(target).__mro__)
 
 
-def _of_class(name: str, kind: Any, matched: Collection[type]) -> Iterator[Subject]:
-    yield from _called(name, kind)
+def _subjects_of_class(name: str, kind: Any, matched: Collection[type]) -> Iterator[Subject]:
+    """Yield the subject for calling a class's instances, and one for each public method."""
+    yield from _subjects_of_calling(name, kind)
     skipped = {n for base, names in _HOUSEKEEPING.items() if issubclass(kind, base) for n in names}
     for definer in kind.__mro__:
         for method, member in vars(definer).items():
@@ -70,15 +71,15 @@ def _of_class(name: str, kind: Any, matched: Collection[type]) -> Iterator[Subje
             has_its_subject = definer is not kind and definer in matched
             is_wanted = is_public and is_own and not (has_its_subject or method in skipped)
             skipped.add(method)
-            if is_wanted and (function := _function_in(member)):
+            if is_wanted and (function := _outermost_function(member)):
                 is_shared = definer is not kind and not is_a(member, staticmethod)
                 yield Subject((function,), kind if is_shared else None, names=[f"{name}.{method}"])
 
 
-def _called(name: str, kind: Any) -> Iterator[Subject]:
-    """What calling an instance runs, or applying an autograd function."""
+def _subjects_of_calling(name: str, kind: Any) -> Iterator[Subject]:
+    """Yield the subject that calling an instance, or applying an autograd function, runs."""
     if issubclass(kind, torch.autograd.Function):
-        if function := _function_in(autograd_functions.apply_of(kind)):
+        if function := _outermost_function(autograd_functions.apply_of(kind)):
             yield Subject((function,), kind, names=[name])
         return
     methods = ["__call__"]
@@ -88,12 +89,12 @@ def _called(name: str, kind: Any) -> Iterator[Subject]:
             return
         methods = ["__call__", "forward"]
     members = (next((vars(b)[m] for b in kind.__mro__ if m in vars(b)), None) for m in methods)
-    if functions := tuple(filter(None, map(_function_in, members))):
+    if functions := tuple(filter(None, map(_outermost_function, members))):
         yield Subject(functions, kind, names=[name])
 
 
-def _function_in(member: Any) -> types.FunctionType | None:
-    """The outermost Python function that a call runs, unless it only makes a generator."""
+def _outermost_function(member: Any) -> types.FunctionType | None:
+    """Return the outermost Python function that a call runs, or None if it makes a generator."""
     functions = []
     for _ in range(_MAX_WRAPPERS):
         if is_a(member, (staticmethod, classmethod, types.MethodType)):

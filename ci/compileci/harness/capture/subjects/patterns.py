@@ -1,4 +1,4 @@
-"""From patterns such as `mylib.ops.*` to the subjects that they name."""
+"""Resolve patterns such as `mylib.ops.*` to the subjects that they name."""
 
 from __future__ import annotations
 
@@ -26,30 +26,30 @@ class PatternError(Exception):
 
 
 @dataclass
-class Matches:
-    """What a suite's patterns come to."""
+class PatternMatches:
+    """The subjects that a suite's patterns match, and what the search has left out."""
 
     subjects: list[Subject] = field(default_factory=list)
-    #: The modules in which they could not look, each with the first line of its error.
+    #: The modules that could not be searched, each with the first line of its error.
     unimportable: dict[str, str] = field(default_factory=dict)
     #: The classes that a pattern with `!` names. What they inherit is left alone too.
     excluded: set[type] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
-class _Name:
+class _PublicName:
     """A public name of a module, and what it stands for."""
 
     path: str
     target: Any
-    #: If the pattern takes only some of a class's methods, that pattern.
+    #: A pattern for the subjects to take, which may be only some of a class's methods.
     only: str = "*"
 
 
-def matches(patterns: list[str]) -> Matches:
-    """The subjects that a pattern matches, and no pattern with `!` in front does."""
+def matches(patterns: list[str]) -> PatternMatches:
+    """Return the subjects that some pattern matches, and no pattern with `!` in front does."""
     unimportable: dict[str, str] = {}
-    by_pattern = {p: list(_names(p, unimportable)) for p in patterns if not p.startswith("!")}
+    by_pattern = {p: list(_find_names(p, unimportable)) for p in patterns if not p.startswith("!")}
     names = list(itertools.chain(*by_pattern.values()))
     whole = {name.target for name in names if is_a(name.target, type) and name.only == "*"}
     found: dict[object, Subject] = {}
@@ -61,14 +61,14 @@ def matches(patterns: list[str]) -> Matches:
             if fnmatch.fnmatchcase(subject.name, name.only)
         ]
         if not subjects:
-            raise PatternError(_why_nothing(pattern, unimportable))
+            raise PatternError(_explain_no_match(pattern, unimportable))
         for subject in subjects:
-            _add(found, subject)
-    every = Matches(_with_partials_merged(list(found.values())), unimportable)
-    return _without([p[1:] for p in patterns if p.startswith("!")], every, names)
+            _add_subject(found, subject)
+    every = PatternMatches(_merge_partials(list(found.values())), unimportable)
+    return _apply_exclusions([p[1:] for p in patterns if p.startswith("!")], every, names)
 
 
-def _why_nothing(pattern: str, unimportable: dict[str, str]) -> str:
+def _explain_no_match(pattern: str, unimportable: dict[str, str]) -> str:
     if unimportable:
         listed = "; ".join(f"{name} ({reason})" for name, reason in unimportable.items())
         return f"the pattern '{pattern}' matches nothing, and these cannot be imported: {listed}"
@@ -79,13 +79,14 @@ def _why_nothing(pattern: str, unimportable: dict[str, str]) -> str:
     )
 
 
-def _add(found: dict[object, Subject], subject: Subject) -> None:
+def _add_subject(found: dict[object, Subject], subject: Subject) -> None:
+    """Add a subject, or add its names to the same subject found earlier."""
     names = found.setdefault((subject.functions, subject.owner, subject.partial), subject).names
     names[:] = sorted({*names, *subject.names}, key=lambda text: (len(text), text))
 
 
-def _with_partials_merged(subjects: list[Subject]) -> list[Subject]:
-    """A partial of a subject is one more name of it: their calls cannot be told apart."""
+def _merge_partials(subjects: list[Subject]) -> list[Subject]:
+    """Turn each partial of a subject into one more name of it, as their calls look the same."""
     plain = {s.functions: s for s in subjects if not (s.owner or s.partial)}
     kept = []
     for subject in subjects:
@@ -96,7 +97,10 @@ def _with_partials_merged(subjects: list[Subject]) -> list[Subject]:
     return sorted(kept, key=lambda subject: subject.name)
 
 
-def _without(patterns: list[str], every: Matches, names: list[_Name]) -> Matches:
+def _apply_exclusions(
+    patterns: list[str], every: PatternMatches, names: list[_PublicName]
+) -> PatternMatches:
+    """Remove what the patterns with `!` match. They come here without the `!`."""
     kept, unimportable, excluded = every.subjects, dict(every.unimportable), set()
     for pattern in patterns:
         classes = [
@@ -114,10 +118,11 @@ def _without(patterns: list[str], every: Matches, names: list[_Name]) -> Matches
         unimportable = {name: why for name, why in unimportable.items() if name not in modules}
     if not kept:
         raise PatternError("the patterns with '!' exclude everything")
-    return Matches(kept, unimportable, excluded)
+    return PatternMatches(kept, unimportable, excluded)
 
 
-def _names(pattern: str, unimportable: dict[str, str]) -> Iterator[_Name]:
+def _find_names(pattern: str, unimportable: dict[str, str]) -> Iterator[_PublicName]:
+    """Import what a pattern covers, and yield each public name that may match it."""
     *parents, _ = pattern.split(".")
     package = ".".join(itertools.takewhile(lambda part: "*" not in part, parents))
     try:
@@ -126,34 +131,36 @@ def _names(pattern: str, unimportable: dict[str, str]) -> Iterator[_Name]:
         if not f"{package}.".startswith(f"{error.name}."):
             raise
         if is_a(kind := _class_at(package), type):
-            yield _Name(package, kind, only=pattern)
+            yield _PublicName(package, kind, only=pattern)
             return
         raise PatternError(
             f"the pattern '{pattern}' matches nothing: there is no module '{error.name}'. "
             "Is `project` set in matrix.yaml?"
         ) from None
-    modules = _modules(package, top, unimportable) if "*" in pattern else [(package, top)]
+    modules = _import_modules(package, top, unimportable) if "*" in pattern else [(package, top)]
     for path, module in modules:
         held = dict(own_dict(module))
         for name, target in held.items():
             exported = "*" not in pattern or name in held.get("__all__", ())
-            home = members.home_of(target)
+            home = members.defining_module(target)
             if name.startswith("_") or not _is_defined_in(package, home or path, exported=exported):
                 continue
             if fnmatch.fnmatchcase(f"{path}.{name}", pattern):
-                yield _Name(f"{path}.{name}", target)
+                yield _PublicName(f"{path}.{name}", target)
             elif is_a(target, type):
-                yield _Name(f"{path}.{name}", target, only=pattern)
+                yield _PublicName(f"{path}.{name}", target, only=pattern)
 
 
 def _class_at(path: str) -> object:
-    """Its module, if it has one, has been imported on the way."""
+    """Return the object at a dotted path, if its module has been imported already."""
     module, _, name = path.rpartition(".")
     return own_dict(sys.modules.get(module)).get(name)
 
 
-def _modules(path: str, module: Any, unimportable: dict[str, str]) -> Iterator[tuple[str, Any]]:
-    """A package and all that is public below it. What fails to import goes into `unimportable`."""
+def _import_modules(
+    path: str, module: Any, unimportable: dict[str, str]
+) -> Iterator[tuple[str, Any]]:
+    """Yield a package and its public submodules. Failed imports go into `unimportable`."""
     yield path, module
     for child in pkgutil.iter_modules(own_dict(module).get("__path__", ())):
         name = f"{path}.{child.name}"
@@ -165,11 +172,14 @@ def _modules(path: str, module: Any, unimportable: dict[str, str]) -> Iterator[t
         except (Exception, SystemExit, pytest.skip.Exception) as error:
             unimportable[name] = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
         else:
-            yield from _modules(name, imported, unimportable)
+            yield from _import_modules(name, imported, unimportable)
 
 
 def _is_defined_in(package: str, home: str, *, exported: bool) -> bool:
-    """A name that the package merely imports is not its own, unless this is its public home."""
+    """Return whether an object of the module `home` is the package's own.
+
+    An object that the package merely imports is not, unless the package is its public home.
+    """
     if home.partition(".")[0] != package.partition(".")[0]:
         return False
     return exported or "._" in home or f"{home}.".startswith(f"{package}.")
