@@ -14,7 +14,7 @@ import pytest
 from compileci.harness.calls import records
 from compileci.harness.calls.paired_call import EagerError, PairedCall
 from compileci.harness.checks import repeats, results
-from compileci.harness.checks.calls_made import CallResults
+from compileci.harness.checks.call_results import CallResults
 from compileci.harness.checks.request import CheckRequest, ToleranceRule
 from compileci.harness.checks.tally import CallTally
 from compileci.harness.keys.recorder import KeyRecorder

@@ -26,9 +26,9 @@ from compileci.harness.calls.outcome import RESULT
 from compileci.harness.calls.signatures import digest
 from compileci.harness.capture import own_backward
 from compileci.harness.capture.choice import CallProfile, RecordingBudget
-from compileci.harness.capture.eager import noting
-from compileci.harness.capture.eager.noting import BEHAVIOUR_OF_BUILTINS, NoteTaker
-from compileci.harness.capture.eager.repeating import RepeatTracker
+from compileci.harness.capture.eager import note_taker
+from compileci.harness.capture.eager.note_taker import BEHAVIOUR_OF_BUILTINS, NoteTaker
+from compileci.harness.capture.eager.repeat_tracker import RepeatTracker
 from compileci.harness.capture.notes import (
     BudgetKey,
     CallBehaviour,
@@ -326,7 +326,7 @@ class CallObserver:
             tensors = taker.observation.contents.tensors.values()
             requires_grad = any(t.grad_fn is not None for t in tensors)
         series = 0 if raised else self._repeat_trackers[subject].add(taker.observation, start.call)
-        span = store.put_record(noting.store_note(note, store))
+        span = store.put_record(note_taker.store_note(note, store))
         self._budgets[budget_key].add(profile)
         self.notes.candidates.append(
             CandidateCall(
