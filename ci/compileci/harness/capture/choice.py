@@ -70,11 +70,13 @@ def choose_calls(calls: Iterable[tuple[CallProfile, T]], compiles: int) -> list[
             features |= profile.features
             novel.add((profile.kind, profile.signature))
         kinds[profile.kind][profile.signature].append(call)
+    # The kinds take turns, so that each gets a signature before any gets a second.
     keys = _interleave([(kind, each) for each in alike] for kind, alike in kinds.items())
-    chosen = novel.union([key for key in keys if key not in novel][:compiles])
-    signatures = [kinds[kind][each] for kind, each in keys if (kind, each) in chosen]
-    twice = sum(len(same[:2]) for same in signatures)
-    return _interleave(signatures)[: max(twice, compiles)]
+    within_budget = [key for key in keys if key not in novel][:compiles]
+    chosen = novel.union(within_budget)
+    by_signature = [kinds[kind][each] for kind, each in keys if (kind, each) in chosen]
+    with_one_repeat = sum(len(same[:2]) for same in by_signature)
+    return _interleave(by_signature)[: max(with_one_repeat, compiles)]
 
 
 def _interleave(lists: Iterable[list[T]]) -> list[T]:
@@ -88,8 +90,9 @@ def choose_repeats(series: Iterable[tuple[Hashable, list[T]]], repeats: int) -> 
     `series` pairs a call's digest with one run: the call and its repeats in one test. Of equally
     long runs the first wins, and a call that is never repeated is left out.
     """
-    found: dict[Hashable, list[T]] = {}
-    for call, run in series:
-        if len(run[: 1 + repeats]) > len(found.get(call, run[:1])):
-            found[call] = run[: 1 + repeats]
-    return list(found.values())
+    longest: dict[Hashable, list[T]] = {}
+    for call, whole_run in series:
+        run = whole_run[: 1 + repeats]
+        if len(run) > len(longest.get(call, run[:1])):
+            longest[call] = run
+    return list(longest.values())

@@ -78,7 +78,7 @@ class CheckExecutor:
             self.fails_eagerly = all(isinstance(error, EagerError) for error in found)
             if not self.fails_eagerly:
                 self.bar_carrying()
-            errors = [e.__cause__ or e if isinstance(e, EagerError) else e for e in found]
+            errors = list(map(_unwrap_eager_error, found))
             self.other_errors.extend(errors[1:])
             if self.failed_job is None:
                 self.failed_job = dataclasses.replace(
@@ -248,3 +248,7 @@ def _subject_names(request: CheckRequest) -> list[str]:
 def _differences_in(error: BaseException) -> tuple[Difference, ...]:
     record = error.record if isinstance(error, Mismatch) else None
     return tuple(record.differences) if record else ()
+
+
+def _unwrap_eager_error(error: BaseException) -> BaseException:
+    return (error.__cause__ or error) if isinstance(error, EagerError) else error

@@ -118,8 +118,10 @@ def _count_elements(calls: list[Call]) -> int:
 
 def _fewer_calls(request: CheckRequest) -> Iterator[list[Call]]:
     """Yield the calls with each one left out in turn, the last first."""
-    for index in reversed(range(len(request.calls))) if len(request.calls) > 1 else ():
-        yield request.calls[:index] + request.calls[index + 1 :]
+    calls = request.calls
+    if len(calls) > 1:
+        for index in reversed(range(len(calls))):
+            yield calls[:index] + calls[index + 1 :]
 
 
 def _smaller_inputs(request: CheckRequest) -> Iterator[list[Call]]:

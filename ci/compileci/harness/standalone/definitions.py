@@ -104,7 +104,8 @@ def _strip(node: ast.AST) -> None:
         node.annotation = None
     if isinstance(node, ast.FunctionDef):
         node.returns = None
-        node.body = node.body[1:] or node.body if ast.get_docstring(node) else node.body
+        if ast.get_docstring(node) and len(node.body) > 1:
+            node.body = node.body[1:]
         kept = (each for each in node.decorator_list if "register_backend" not in ast.unparse(each))
         node.decorator_list = list(kept)
     if isinstance(node, ast.Nonlocal):

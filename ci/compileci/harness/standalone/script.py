@@ -56,10 +56,8 @@ def candidate_scripts(
     """Yield the scripts that may show a request's failure, the easiest to read first."""
     if not request.check.can_be_a_script:
         raise Unwritable("only checks of values, aliasing and first gradients can be written")
-    parts = list(dict.fromkeys(map(Part.of_difference, request.differences))) or [
-        Part.RESULT,
-        Part.GRADIENTS,
-    ]
+    differing = list(dict.fromkeys(map(Part.of_difference, request.differences)))
+    parts = differing or [Part.RESULT, Part.GRADIENTS]  # an error may come from either
     for runner in runner_types(config):
         for part in parts:
             for at_random in (True, False):

@@ -42,7 +42,9 @@ def make_forms(requests: list[CheckRequest], seed: int, number: int) -> list[Var
     sequence = family[turn] if is_new else rng.choice(family)
     others = [each for each in families if each and each is not family]
     if others and (not is_new or (turn > 4 and rng.random() < 0.5)):
-        plain = plain.with_changes(rng.choice(rng.choice(rng.choice(others))))
+        other_family = rng.choice(others)
+        other_sequence = rng.choice(other_family)
+        plain = plain.with_changes(rng.choice(other_sequence))
     return [plain.with_changes(change) for change in sequence]
 
 

@@ -26,11 +26,10 @@ def list_changes(function: Function, call: Call, rng: random.Random) -> Iterator
     names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     given: dict[int | str, Any] = dict([*enumerate(call.args), *call.kwargs.items()])
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
-    given |= {
-        n: v for n, v in defaults.items() if n not in [*call.kwargs, *names[: len(call.args)]]
-    }
+    passed = {*call.kwargs, *names[: len(call.args)]}
+    given |= {name: default for name, default in defaults.items() if name not in passed}
     for key, argument in given.items():
-        name = key if isinstance(key, str) else names[key] if key < len(names) else f"args[{key}]"
+        name = _argument_name(key, names)
         leaves = tree_flatten(argument)[0]
         for index, value in enumerate(leaves[:_MAX_ITEMS]):
             is_whole = value is argument
@@ -43,6 +42,12 @@ def list_changes(function: Function, call: Call, rng: random.Random) -> Iterator
                     )
                     for other in others
                 ]
+
+
+def _argument_name(key: int | str, positional_names: list[str]) -> str:
+    if isinstance(key, str):
+        return key
+    return positional_names[key] if key < len(positional_names) else f"args[{key}]"
 
 
 def _parameters_of(function: Function, call: Call) -> dict[str, inspect.Parameter]:

@@ -83,11 +83,9 @@ class ChosenCall:
 
     def _digest_without_names(self) -> list[str]:
         """Digest the call, eager's result and the code so that a rename changes none of them."""
-        given, results = (
-            [value for value in values.values() if not isinstance(value, Label)]
-            for values in (self.note.before, self.note.outcome.values)
-        )
-        contents = [value.digest if isinstance(value, Array) else value for value in results]
+        given = [each for each in self.note.before.values() if not isinstance(each, Label)]
+        after = [each for each in self.note.outcome.values.values() if not isinstance(each, Label)]
+        contents = [value.digest if isinstance(value, Array) else value for value in after]
         code = self.function.__code__
         parts = (list(map(brief, given)), contents, (code.co_code, code.co_names))
         return list(map(records.short_digest, parts))

@@ -55,33 +55,42 @@ class PendingFindings:
         found = self._take_unreported()
         self._fails_for_compiling |= bool(found)
         if own_error and not self.notes.uses_the_fixture:
-            is_eager = error_fingerprint(own_error, item.path) in self.notes.errors
-            self._fails_for_compiling |= not is_eager
-            if is_eager and not (self.notes.compiles_itself or origins.of(own_error)):
-                origins.note(own_error, {"eager": True})
+            self._attribute_own_error(own_error, item)
         if self._fails_for_compiling or (call.excinfo and hasattr(report, "wasxfail")):
             self.checker.bar_carrying()
         self.has_failed |= report.failed or bool(found)
+
         eager_failure = None if self.notes.uses_the_fixture else self.notes.failure
         if eager_failure and call.when == "teardown" and not self.has_failed:
             self.has_failed = True
-            _mark_failed(
-                report, item, call, FailedEagerlyError(f"in the eager pass only: {eager_failure}")
-            )
+            only_eager = FailedEagerlyError(f"in the eager pass only: {eager_failure}")
+            _mark_failed(report, item, call, only_eager)
+
         errors = [error for error, _ in found if error is not own_error]
         if errors and not (own_error and eager_failure):
             # Out of step, the test's own failure only follows from ours.
-            errors += (
-                [own_error]
-                if own_error and (self.is_in_step or self.notes.uses_the_fixture)
-                else []
-            )
+            if own_error and (self.is_in_step or self.notes.uses_the_fixture):
+                errors.append(own_error)
             _mark_failed(report, item, call, errors.pop(0))
         self.checker.other_errors += errors
+
         if self._fails_for_compiling:
             self.checker.fails_eagerly = False
         elif self.notes.failure and not (self.notes.compiles_itself or self.checker.failed_job):
             self.checker.fails_eagerly = True
+        self._add_section(report, found)
+
+    def _attribute_own_error(self, error: BaseException, item: pytest.Item) -> None:
+        """Blame compiling for an error of the test's own, unless the eager pass had it too."""
+        is_eager = error_fingerprint(error, item.path) in self.notes.errors
+        self._fails_for_compiling |= not is_eager
+        if is_eager and not (self.notes.compiles_itself or origins.of(error)):
+            origins.note(error, {"eager": True})
+
+    def _add_section(
+        self, report: pytest.TestReport, found: list[tuple[BaseException, str]]
+    ) -> None:
+        """Tell the reader of a failed report which calls have failed, or that it passes eagerly."""
         if add_section := getattr(report.longrepr, "addsection", None):
             if found:
                 lines = (f"{type(error).__name__} in {where}" for error, where in found)

@@ -156,10 +156,12 @@ class InPlaceCall:
             return False
         before, after = self._note.drawn
         now = randomness.states(self._generators)
-        return any(
-            before.get(name) != after[name] != now[name] != self._states[name]
-            for name in now.keys() & after.keys()
-        )
+        for name in now.keys() & after.keys():
+            eager_drew = before.get(name) != after[name]
+            compiled_drew = self._states[name] != now[name]
+            if eager_drew and compiled_drew and now[name] != after[name]:
+                return True
+        return False
 
     def _ledger_field_for(self, comparison: Comparison) -> str:
         """Return the field of `SubjectCounts` that a call which has returned counts under."""

@@ -116,8 +116,9 @@ class CompiledPass(PassPlugin):
             with super().around_check(request):
                 yield
         finally:
-            for counts in self._findings.notes.counts.values() if activity.graphs > graphs else ():
-                counts["compared"] += counts.pop("checked", 0)
+            if activity.graphs > graphs:
+                for counts in self._findings.notes.counts.values():
+                    counts["compared"] += counts.pop("checked", 0)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

@@ -98,10 +98,10 @@ class Schedule:
         for notes in group.notes.values():
             otherwise = "second_order" if notes.second_order else "not_recorded"
             for (budget_key, features), number in notes.passed_over.items():
-                reason = "over_budget" if features <= compiled[budget_key] else otherwise
-                notes.counts[budget_key.subject]["raised" if budget_key.raised else reason] += (
-                    number
-                )
+                is_covered = features <= compiled[budget_key]
+                reason = "over_budget" if is_covered else otherwise
+                counts = notes.counts[budget_key.subject]
+                counts["raised" if budget_key.raised else reason] += number
 
     def _choose_within_budget(
         self, group: ScheduledGroup, calls: list[_TestCall], config: CompileConfig
@@ -111,9 +111,9 @@ class Schedule:
         chosen = choice.choose_calls(profiled, self._config.option.compileci_max_compiles)
         if config.traits.quicker_kind:  # it compiles anew for a repeat, which takes many seconds
             return list({call.profile: (test, call) for test, call in chosen[::-1]}.values())
-        return (
-            self._add_repeats(group, chosen, calls, config) if config.traits.uses_dynamo else chosen
-        )
+        if config.traits.uses_dynamo:
+            return self._add_repeats(group, chosen, calls, config)
+        return chosen
 
     def _add_repeats(
         self,
@@ -128,7 +128,8 @@ class Schedule:
         for test, call in calls:
             if call.series and call.call in wanted:
                 runs[call.series].append((test, call))
-        for run in choice.choose_repeats(((r[0][1].call, r) for r in runs.values()), MOST_REPEATS):
+        by_digest = ((run[0][1].call, run) for run in runs.values())
+        for run in choice.choose_repeats(by_digest, MOST_REPEATS):
             measured = run if config.runs_in_place else run[:1]  # else its saved copy is repeated
             group.repeats |= {call: len(run) - 1 for _, call in measured}
             chosen = [*chosen, *measured]

@@ -270,10 +270,8 @@ class CallObserver:
         if _is_under_construction(call, frame):
             return "inside"
         observation = Observation(function, call, self._context.scope)
-        kind, circumstances = (
-            observation.signature.kind(),
-            (Modes.current(self._context.device), function.__name__),
-        )
+        kind = observation.signature.kind()
+        circumstances = Modes.current(self._context.device), function.__name__
         tensors = [each for each, _ in itertools.groupby(kind.tensors)]  # of a list of any length
         same_call = digest((observation.signature.without_state(), *circumstances))
         with raw_access():
