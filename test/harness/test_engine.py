@@ -188,5 +188,10 @@ def test_a_copy_keeps_values_strides_and_shared_memory():
 
 
 def test_a_librarys_own_function_and_what_cannot_be_copied_are_passed_on(request):
-    given = [torch.nn.functional.max_pool2d, (each for each in ()), request]
+    given = [torch.nn.functional.max_pool2d, request]
     assert all(a is b for a, b in zip(given, Inputs(Call(*given)).args, strict=True))
+
+
+def test_a_generator_is_refused_since_the_first_run_would_use_it_up():
+    with pytest.raises(TypeError, match="generator"):
+        Inputs(Call(each for each in ()))
