@@ -14,7 +14,7 @@ from itertools import islice
 from compileci.builds.staging import PACKAGE
 from compileci.common import console, files
 from compileci.matrix.cells import Cell
-from compileci.pipeline import folder
+from compileci.pipeline import output_folder
 from compileci.pipeline.request import Request
 from compileci.pipeline.shard_plan import ShardPlan
 from compileci.pipeline.targets import Targets
@@ -136,7 +136,7 @@ class Carrier:
         records |= {group: Record(barred=ONLY_ONCE) for group in self._only_once}
         work = BackendWork(build=self._build, groups=records)
         if self.header.event is None:
-            with folder.only_warning("the records for --affected"):
+            with output_folder.only_warning("the records for --affected"):
                 self._local.add(work)
         return work
 

@@ -10,7 +10,7 @@ from compileci.causes.known import KnownFailure
 from compileci.common import cache, console, files, pytest_args
 from compileci.common.errors import UsageError
 from compileci.matrix.cells import Cell
-from compileci.pipeline import folder, planning
+from compileci.pipeline import output_folder, planning
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.shard import Shard
 from compileci.pipeline.shard_report import ShardReport
@@ -42,13 +42,15 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
             _claim(resources, request, spec)
         names = list(dict.fromkeys(spec.cell.name for spec in specs))
         for name in names:
-            folder.learn(request, name)
+            output_folder.learn(request, name)
         headers = _headers(request, specs, known)
         is_narrowed = request.project.other_suite or any(
             argument.selects for argument in pytest_args.parse(request.pytest_args)
         )
         for header in {header.cell: header for header in headers}.values():
-            folder.make_room(request.out / header.cell, header, is_narrowed=bool(is_narrowed))
+            output_folder.make_room(
+                request.out / header.cell, header, is_narrowed=bool(is_narrowed)
+            )
         reports = [
             _new_report(request, spec, header) for spec, header in zip(specs, headers, strict=True)
         ]
@@ -59,7 +61,7 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
                 part = f" {spec.shard}/{spec.shards}" if spec.shards > 1 else ""
                 console.say(f"{spec.cell.name}{part}")
             Shard(request, spec, report, known, servers).run(stop)
-            folder.learn(request, spec.cell.name)
+            output_folder.learn(request, spec.cell.name)
     only_shard = request.shard[0] if request.shard else None
     return folding.read_files(
         request.out, [report.path for report in reports], only_shard=only_shard
@@ -69,7 +71,9 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
 def _new_report(request: Request, spec: ShardSpec, header: Header) -> ShardReport:
     path = spec.report(request.out)
     earlier = (
-        folder.earlier_attempt(path, with_carried=request.affected) if request.resume else None
+        output_folder.earlier_attempt(path, with_carried=request.affected)
+        if request.resume
+        else None
     )
     return ShardReport(path, header, request.project.root, earlier)
 

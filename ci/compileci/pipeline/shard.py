@@ -12,9 +12,9 @@ from compileci.common import console, files
 from compileci.common.errors import SetupError, UsageError
 from compileci.pipeline import (
     base,
-    folder,
     installing,
-    missing,
+    missing_packages,
+    output_folder,
     rerun,
     retry,
     verify_build,
@@ -139,7 +139,7 @@ class Shard:
         errors = [each["longrepr"] for each in broken]
         if process.problem:
             errors.append(process.problem.log)
-        for sentence in missing.advice(errors, self._request.project, suite):
+        for sentence in missing_packages.advice(errors, self._request.project, suite):
             console.say(f"  {sentence}")
             self._report.note_missing(sentence)
         return collected
@@ -162,7 +162,7 @@ class Shard:
 
     def _plan(self, space: Workspace, targets: Targets) -> ShardPlan:
         report = self._report
-        siblings = dict(folder.siblings(report.path))
+        siblings = dict(output_folder.siblings(report.path))
         plan = Planner(self._request, self._spec, targets, self._known).plan(
             report.header,
             list(siblings.values()),
@@ -171,7 +171,7 @@ class Shard:
         )
         for path, other in siblings.items():
             if other.shards != self._spec.shards or other.plan not in (None, plan.hash):
-                folder.discard(path)
+                output_folder.discard(path)
         if not plan.seconds and not report.entries.collectors:
             report.add_problem(Problem(message="no test was selected"))
         report.note_plan(plan)
@@ -217,7 +217,7 @@ class Shard:
         self._report.note_carrying(carrier.summary(), carrier.why_none)
 
     def _remember_binaries(self, space: Workspace) -> None:
-        with folder.only_warning("the list of compiled tests"):
+        with output_folder.only_warning("the list of compiled tests"):
             space.note_compiled(self._spec.cell, self._report.entries.attempts)
 
     def _name_missing_packages(self, targets: Targets) -> None:
@@ -226,7 +226,7 @@ class Shard:
         for suite in self._suites:
             failures = (f for t in targets.in_suite(suite.name, failed) for f in failed[t].failures)
             errors = (error.message for failure in failures for error in failure.errors)
-            for sentence in missing.advice(errors, self._request.project, suite):
+            for sentence in missing_packages.advice(errors, self._request.project, suite):
                 console.say(f"  {sentence}")
 
     def _retry_failures(self, targets: Targets, stop: Stop) -> None:

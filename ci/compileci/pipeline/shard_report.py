@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from compileci.pipeline.folder import EarlierAttempt
+from compileci.pipeline.output_folder import EarlierAttempt
 from compileci.pipeline.shard_plan import ShardPlan
 from compileci.protocol.events import BuildFacts
 from compileci.results import journal, writing
