@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 
 from compileci.builds.staging import PACKAGE
@@ -29,17 +28,69 @@ from compileci.running.execute import Execution
 from compileci.running.progress import Progress
 from compileci.running.stop import Stop
 
-#: Of trunk's runs on this build and processor, only the newest are looked at.
+#: How many of trunk's newest runs on this build and processor supply records.
 _NEWEST_RUNS = 10
-NO_RECORDS = (
+_NO_RECORDS = (
     "no earlier run has a record with this torch, Python, kind of processor, C++ compiler and "
     "release of compileci"
 )
 
 
 @dataclass
+class _Group:
+    """One test group of the shard, and all that the carrier has learned about it."""
+
+    name: str
+    tests: list[str]
+    #: The group's records from earlier runs, newest first.
+    records: list[Record]
+    #: The run that counts as the group's result, as `Carrier._read_results` last found it.
+    result: GroupRun | None = None
+    #: The traced run, kept only if the group also runs with the backend.
+    trace: GroupRun | None = None
+    #: Why the traced run matched none of the records.
+    why_unmatched: str = ""
+    #: Whether the group has failed merely because it ran a second time.
+    cannot_run_twice: bool = False
+
+    @property
+    def is_worth_tracing(self) -> bool:
+        """Return whether the group has a record that a traced run could match."""
+        return bool(self.records) and not self.records[0].barred
+
+    @property
+    def backend_run(self) -> GroupRun | None:
+        """Return the group's result if the backend has worked on it in this run."""
+        run = self.result
+        return run if run and run.needs_the_backend and not run.is_carried else None
+
+    @property
+    def why_not_carried(self) -> str:
+        if self.result and self.result.barred:
+            return self.result.barred
+        return self.why_unmatched or (self.records[0].barred if self.records else NO_RECORD)
+
+    def new_record(self, source: str) -> Record | None:
+        """Return what later runs should know of the group, or None if this run adds nothing."""
+        if self.cannot_run_twice:
+            return Record(barred=ONLY_ONCE)
+        run = self.backend_run
+        if run and (run.barred or run.has_the_key_of_tracing or self.trace):
+            return run.record(self.trace, source)
+        return None
+
+
+@dataclass
 class Carrier:
-    """Decides for one shard which tests are traced, and makes the records for later runs."""
+    """Carries the backend's work over into one shard, and records it for later runs.
+
+    The shard calls it at three points:
+
+    1. `first_modes`, before any test runs, says which groups are only traced.
+    2. `settle`, after the first attempts, gives each traced group a result. `summary` and
+       `why_none_carried` then describe what was carried over.
+    3. `record`, after all retries, makes the records of the groups that ran with the backend.
+    """
 
     request: Request
     cell: Cell
@@ -47,151 +98,155 @@ class Carrier:
     plan: ShardPlan
     targets: Targets
     execution: Execution
-    #: By traced group, why it has needed the backend after all.
-    _reasons: dict[str, str] = field(default_factory=dict)
-    #: By group that has both, the traced run beside the one with the backend.
-    _traces: dict[str, GroupRun] = field(default_factory=dict)
-    #: The groups that have failed for running a second time.
-    _only_once: set[str] = field(default_factory=set)
-
-    @property
-    def why_none(self) -> str | None:
-        """Why a run that is asked to carry results over cannot."""
-        if not (self.request.affected and self._has_a_backend):
-            return None
-        if self.header.event in TRUNK_EVENTS:
-            return "trunk and the schedule carry nothing over"
-        return None if self._records else NO_RECORDS
 
     def first_modes(self) -> dict[str, Mode]:
-        """Return each test's mode. Tracing is of no use for a group that lacks a record."""
-        if self.request.affected and not self._has_a_backend:
+        """Return the mode of each test's first attempt, or nothing if the run makes no keys."""
+        if self.request.affected and not self._has_backend:
             console.say(f"  nothing to carry over: {self.cell.name} has no backend to leave out")
         if not self._makes_keys:
             return {}
-        units = self.targets.units
-        recorded = {group for group, [newest, *_] in self._records.items() if not newest.barred}
-        return {t: "traced" if units[t] in recorded else "backend" for t in self.plan.order}
+        traced = {test for group in self._groups if group.is_worth_tracing for test in group.tests}
+        return {test: "traced" if test in traced else "backend" for test in self.plan.order}
 
     def settle(self, stop: Stop) -> Problem | None:
         """Give each traced group its result: by its record, or else by running the backend."""
-        has_failed = False
         for group in self._groups:
-            if (traced := self._traced(group)) is None:
-                continue
-            found = traced.match(self._records[group]) if traced.needs_the_backend else None
-            if isinstance(found, str):
-                self._reasons[group], self._traces[group] = found, traced
-                has_failed |= traced.has_failed
-                continue
-            for entry in traced.as_results(found):
-                self.execution.add(entry)
-        if not self._reasons:
-            return None
-        console.say(f"  running the backend for {console.count(len(self._reasons), 'test group')}")
-        # A failure may rest on what an earlier test's compiled code has left behind.
-        before: Mode = "traced" if has_failed else "plain"
-        problem = self._run(self._reasons, "backend", before, stop)
-        return problem or self._withdraw_second_runs()
-
-    def _withdraw_second_runs(self) -> Problem | None:
-        """Leave a group without results if it has failed only for having run before."""
-        for group, run in self._runs().items():
-            if group in self._traces and run.fails_uncompiled_unlike(self._traces[group]):
-                self._only_once.add(group)
-                for test in run.attempts:
-                    del self.execution.entries.attempts[test]
-        if not self._only_once:
-            return None
-        return Problem(
-            message=f"{min(self._only_once)} has changed, and fails when it runs a second time, so "
-            "the backend could not check it; let it clean up, or run without `affected`"
-        )
+            self._carry_if_unchanged(group)
+        changed = [group for group in self._groups if group.trace]
+        problem = None
+        if changed:
+            console.say(f"  running the backend for {console.count(len(changed), 'test group')}")
+            # A failure may rest on what an earlier test's compiled code has left behind.
+            has_failed = any(group.trace and group.trace.has_failed for group in changed)
+            problem = self._rerun(changed, "backend", "traced" if has_failed else "plain", stop)
+        self._read_results()
+        return problem or self._withdraw_unrepeatable(changed)
 
     def summary(self) -> Carrying | None:
-        """Count the groups that were carried over, and name the others by the reason."""
-        if not (self.request.affected and self._records):
+        """Count the groups that were carried over, and list the others by reason."""
+        if not self._records:
             return None
-        others = defaultdict(list)
-        for group, run in self._backend_runs().items():
-            earlier = self._records[group][0].barred if group in self._records else NO_RECORD
-            others[run.barred or self._reasons.get(group, earlier)].append(group)
-        carried = sum(run.is_carried for run in self._runs().values())
-        return Carrying(groups=carried, not_carried=others)
+        not_carried = defaultdict(list)
+        for group in self._groups:
+            if group.backend_run:
+                not_carried[group.why_not_carried].append(group.name)
+        carried = sum(group.result.is_carried for group in self._groups if group.result)
+        return Carrying(groups=carried, not_carried=not_carried)
+
+    @property
+    def why_none_carried(self) -> str | None:
+        """Return why nothing can be carried over, if the run was asked to and has a backend."""
+        if not (self.request.affected and self._has_backend):
+            return None
+        if self.header.event in TRUNK_EVENTS:
+            return "trunk and the schedule carry nothing over"
+        return None if self._records else _NO_RECORDS
 
     def record(self, stop: Stop) -> BackendWork | None:
         """Record the groups that have run with the backend. A carried group makes no record."""
         if not self._makes_keys:
             return None
-        runs = self._backend_runs()
-        untraced = {g: run for g, run in runs.items() if not (run.barred or g in self._traces)}
-        if untraced and self._traces_for_keys and not stop.reason:
-            self._trace(untraced, stop)
+        self._read_results()  # retries have added attempts since `settle`
+        if self._is_worth_tracing_for_keys and not stop.reason:
+            self._trace_for_keys(stop)
         source = (not self.header.changes and self.header.commit) or backend_work.LOCAL
-        records = {
-            group: run.record(self._traces.get(group), source)
-            for group, run in runs.items()
-            if run.barred or run.has_the_key_of_tracing or group in self._traces
-        }
-        records |= {group: Record(barred=ONLY_ONCE) for group in self._only_once}
-        work = BackendWork(build=self._build, groups=records)
-        if self.header.event is None:
+        records = {g.name: record for g in self._groups if (record := g.new_record(source))}
+        work = BackendWork(build=self._build_digest, groups=records)
+        if self._is_local_run:
             with output_folder.only_warning("the records for --affected"):
-                self._local.add(work)
+                self._local_records.add(work)
         return work
 
-    def _trace(self, runs: dict[str, GroupRun], stop: Stop) -> None:
-        """Trace groups as a later run would, to learn their keys and whether that works at all."""
-        groups = console.count(len(runs), "test group")
-        console.say(f"  tracing {groups} again, so that later runs can carry them over")
-        self._run(runs, "traced", "plain", stop)  # whatever goes wrong here costs only records
-        for group, run in runs.items():
-            if (traced := self._traced(group)) and traced.fails_uncompiled_unlike(run):
-                self._only_once.add(group)
-            elif traced:
-                self._traces[group] = traced
+    def _carry_if_unchanged(self, group: _Group) -> None:
+        """Make a group's traced run its result, or else keep it as the group's `trace`."""
+        if (trace := self._find_trace(group)) is None:
+            return
+        record_or_reason = trace.match(group.records) if trace.needs_the_backend else None
+        if isinstance(record_or_reason, str):
+            group.trace, group.why_unmatched = trace, record_or_reason
+        else:
+            for entry in trace.as_results(record_or_reason):
+                self.execution.add(entry)
 
-    def _run(self, groups: Iterable[str], mode: Mode, before: Mode, stop: Stop) -> Problem | None:
-        """Run some groups again, after the tests before them, whose state they may rest on."""
+    def _withdraw_unrepeatable(self, changed: list[_Group]) -> Problem | None:
+        """Delete the results of the groups that have failed only for having run before."""
+        for group in changed:
+            if group.result and group.trace and group.result.fails_uncompiled_unlike(group.trace):
+                group.cannot_run_twice, group.result = True, None
+                for test in group.tests:
+                    del self.execution.entries.attempts[test]
+        withdrawn = [group.name for group in changed if group.cannot_run_twice]
+        if not withdrawn:
+            return None
+        return Problem(
+            message=f"{min(withdrawn)} has changed, and fails when it runs a second time, so "
+            "the backend could not check it; let it clean up, or run without `affected`"
+        )
+
+    def _trace_for_keys(self, stop: Stop) -> None:
+        """Trace groups as a later run would, to learn their keys and whether that works at all."""
+        untraced = [
+            group
+            for group in self._groups
+            if (run := group.backend_run) and not (run.barred or group.trace)
+        ]
+        if not untraced:
+            return
+        groups = console.count(len(untraced), "test group")
+        console.say(f"  tracing {groups} again, so that later runs can carry them over")
+        self._rerun(untraced, "traced", "plain", stop)  # a problem here costs only records
+        for group in untraced:
+            trace = self._find_trace(group)
+            if trace and group.result and trace.fails_uncompiled_unlike(group.result):
+                group.cannot_run_twice = True
+            else:
+                group.trace = trace
+
+    def _rerun(
+        self, groups: list[_Group], mode: Mode, mode_of_others: Mode, stop: Stop
+    ) -> Problem | None:
+        """Run groups again, together with the tests before them, whose state they may rest on."""
         execution, problem = self.execution, None
-        wanted = {test: mode for group in groups for test in self._groups[group]}
+        wanted = {test: mode for group in groups for test in group.tests}
         execution.entries.aside.clear()
         for target, tests in self.targets.of(self.plan.order):
-            own = {test: self.plan.seconds[test] for test in tests if test in wanted}
-            if own and not stop.reason:
-                up_to_them = tests[: tests.index(next(reversed(own))) + 1]
-                execution.modes = dict.fromkeys(up_to_them, before) | wanted
-                quiet = self.request.quiet
-                execution.progress = None if quiet else Progress(own, target.workers, is_guess=True)
-                problem = execution.run(target, up_to_them, stop) or problem
+            seconds = {test: self.plan.seconds[test] for test in tests if test in wanted}
+            if not seconds or stop.reason:
+                continue
+            last_wanted = next(reversed(seconds))
+            to_run = tests[: tests.index(last_wanted) + 1]
+            execution.modes = dict.fromkeys(to_run, mode_of_others) | wanted
+            quiet = self.request.quiet
+            execution.progress = None if quiet else Progress(seconds, target.workers, is_guess=True)
+            problem = execution.run(target, to_run, stop) or problem
         execution.modes, execution.progress = {}, None
         return problem
 
-    def _traced(self, group: str) -> GroupRun | None:
-        return GroupRun.among(self.execution.entries.aside, self._groups[group])
+    def _find_trace(self, group: _Group) -> GroupRun | None:
+        """Return a group's traced run in the latest pass, if each of its tests was traced."""
+        return GroupRun.among(self.execution.entries.aside, group.tests)
 
-    def _runs(self) -> dict[str, GroupRun]:
-        attempts = self.execution.entries.attempts
-        runs = ((group, GroupRun.among(attempts, tests)) for group, tests in self._groups.items())
-        return {group: run for group, run in runs if run}
-
-    def _backend_runs(self) -> dict[str, GroupRun]:
-        """Return the groups on which the backend has worked in this run."""
-        runs = self._runs().items()
-        return {group: run for group, run in runs if run.needs_the_backend and not run.is_carried}
+    def _read_results(self) -> None:
+        for group in self._groups:
+            group.result = GroupRun.among(self.execution.entries.attempts, group.tests)
 
     @functools.cached_property
-    def _groups(self) -> dict[str, list[str]]:
-        """The shard's tests by their unit. Without `compile`, that is mostly a single test."""
-        own, found = set(self.header.own_tests), defaultdict(list)
+    def _groups(self) -> list[_Group]:
+        """Return the shard's groups. Without `compile`, most have a single test."""
+        own_tests, by_unit = set(self.header.own_tests), defaultdict(list)
         for test, unit in self.targets.units.items():
-            if test in own:
-                found[unit].append(test)
-        return dict(found)
+            if test in own_tests:
+                by_unit[unit].append(test)
+        return [_Group(unit, tests, self._records.get(unit, [])) for unit, tests in by_unit.items()]
 
     @property
-    def _has_a_backend(self) -> bool:
+    def _has_backend(self) -> bool:
         return self.cell.config.traits.uses_dynamo and self.cell.config.backend != "eager"
+
+    @property
+    def _is_local_run(self) -> bool:
+        """Return whether this is no CI job. Only a local run keeps records in the output folder."""
+        return self.header.event is None
 
     @property
     def _may_be_trunk(self) -> bool:
@@ -199,47 +254,51 @@ class Carrier:
 
     @property
     def _makes_keys(self) -> bool:
+        """Return whether the tests compute keys, for this run to match or for later ones."""
         request = self.request
-        is_of_use = request.affected or self.header.event is None or self._may_be_trunk
-        is_a_probe = request.is_about_one_test or request.question
-        return self._has_a_backend and is_of_use and not is_a_probe
+        are_keys_useful = request.affected or self._is_local_run or self._may_be_trunk
+        is_probe = request.is_about_one_test or request.question
+        return self._has_backend and are_keys_useful and not is_probe
 
     @property
-    def _traces_for_keys(self) -> bool:
-        """Whether a later run is likely to use the records, and so to repay more tracing."""
+    def _is_worth_tracing_for_keys(self) -> bool:
+        """Return whether a later run is likely to use the records, and so to repay more tracing."""
         request = self.request
         if self._may_be_trunk:
             return request.plan is None or request.project.matrix.file.affected
-        return request.affected and self.header.event is None
+        return request.affected and self._is_local_run
 
     @functools.cached_property
-    def _build(self) -> str:
-        """Leave out torch's companions: one of them may be the project, whose version varies."""
+    def _build_digest(self) -> str:
+        """Return a digest of all that two runs must share for one to use the other's records.
+
+        Torch's companions are left out: one of them may be the project, whose version varies.
+        """
         build, machine = self.header.build, self.header.machine
         assert build
         return files.digest(
             [build.torch, build.torch_commit, build.python],
             [machine.get(key) for key in ("cpu_capability", "cpu_features", "gpu", "compiler")],
             [self.cell.config.options, self.cell.device],
-            _own_code(),
+            _compileci_digest(),
         )
 
     @property
-    def _local(self) -> LocalRecords:
+    def _local_records(self) -> LocalRecords:
         return LocalRecords(self.request.out, self.cell.name)
 
     @functools.cached_property
     def _records(self) -> Records:
-        """Those of this folder's earlier runs, unless this is a CI job, and then trunk's."""
+        """Return the records that this run may carry over: the output folder's, then trunk's."""
         header, history = self.header, self.request.history
-        if not (self.request.affected and self._has_a_backend) or header.event in TRUNK_EVENTS:
+        if not (self.request.affected and self._has_backend) or header.event in TRUNK_EVENTS:
             return {}
-        found = [self._local.on(self._build)] if header.event is None else []
-        runs = history.backend_work(header, self._build) if history else ()
-        shards = (work for run in islice(runs, _NEWEST_RUNS) for work in run)
-        return backend_work.merged([*found, *map(backend_work.records_in, shards)])
+        local = [self._local_records.on(self._build_digest)] if self._is_local_run else []
+        trunk_runs = history.backend_work(header, self._build_digest) if history else ()
+        trunk_shards = (work for run in islice(trunk_runs, _NEWEST_RUNS) for work in run)
+        return backend_work.merged([*local, *map(backend_work.records_in, trunk_shards)])
 
 
 @functools.cache
-def _own_code() -> str:
+def _compileci_digest() -> str:
     return sources.digest(sorted(PACKAGE.rglob("*.py")), PACKAGE)

@@ -214,7 +214,7 @@ class Shard:
 
     def _carry_over(self, carrier: Carrier, stop: Stop) -> None:
         self._report.add_problem(carrier.settle(stop))
-        self._report.note_carrying(carrier.summary(), carrier.why_none)
+        self._report.note_carrying(carrier.summary(), carrier.why_none_carried)
 
     def _remember_binaries(self, space: Workspace) -> None:
         with output_folder.only_warning("the list of compiled tests"):
