@@ -18,6 +18,12 @@ from compileci.results.writing import Entries
 _KEEP_RUNS = 10
 
 
+def create(out: Path) -> None:
+    """Create the output folder, hidden from git, unless it exists."""
+    if not out.exists():
+        files.replace(out / ".gitignore", b"*\n")
+
+
 def learn(request: Request, cell: str) -> None:
     """Remember a cell's times once all its shards are here.
 

@@ -57,7 +57,7 @@ def make_plan(
     `shards` takes the place of what the matrix says.
     """
     project = request.project
-    commit = project.checkout.commit() if project.checkout else None
+    commit = project.commit()
     arguments = project.matrix.arguments_on(event, day)
     may_skip = may_skip and event == "schedule" and not project.changes()
     planned = []

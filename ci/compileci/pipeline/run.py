@@ -33,8 +33,7 @@ def run(request: Request, cells: list[Cell], stop: Stop) -> Judgement:
 def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.Run:
     """Run shards in turn. They share environments and compiled binaries."""
     known = request.project.known_failures()
-    if not request.out.exists():
-        files.replace(request.out / ".gitignore", b"*\n")
+    output_folder.create(request.out)
     if request.history:
         history.remember(request.history, request.out)
     with stop.catching_signals(), ExitStack() as resources:
@@ -90,7 +89,7 @@ def _claim(locks: ExitStack, request: Request, spec: ShardSpec) -> None:
 
 def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]) -> list[Header]:
     project, plan, env = request.project, request.plan, os.environ
-    commit = project.checkout.commit() if project.checkout else None
+    commit = project.commit()
     if plan and plan.commit != commit:
         raise UsageError(f"the plan is for commit {plan.commit}, but this checkout is at {commit}")
     run_url = None

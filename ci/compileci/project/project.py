@@ -86,11 +86,6 @@ class Project:
         return replace(self, matrix=matrix, suites=self.suites_in(matrix, self.other_suite))
 
     @property
-    def suite(self) -> Path:
-        """The first suite's path."""
-        return self.suites[0].path
-
-    @property
     def known_path(self) -> Path:
         """The first suite's known failures."""
         return self.suites[0].known_path
@@ -149,14 +144,18 @@ class Project:
         paths = [p for p in self.known_paths if p.name != known.FILE_NAME or p.exists()]
         return [entry for path in paths for entry in known.parse(str(path), yamlfile.read(path))]
 
+    def commit(self) -> str | None:
+        """Return the full hash of HEAD, or None outside git or before the first commit."""
+        return self.checkout.commit() if self.checkout else None
+
     def changes(self) -> str | None:
         """A hash of whatever code its commit does not pin down."""
         checkout = self.checkout
         is_inside = checkout and self.root.is_relative_to(checkout.top)
-        if checkout and is_inside and checkout.commit() and not checkout.ignored([self.root]):
+        if checkout and is_inside and self.commit() and not checkout.ignored([self.root]):
             return checkout.changes()
         paths = [*sources.code_below(self.root), self.matrix.path.resolve()]
-        paths += checkout.changed_since("HEAD") if checkout and checkout.commit() else []
+        paths += checkout.changed_since("HEAD") if checkout and self.commit() else []
         return sources.digest(paths, self.root)
 
     def imported(self, origins: set[tuple[str, str]]) -> str:
