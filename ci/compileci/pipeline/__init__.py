@@ -1,1 +1,1 @@
-"""One cell from start to end: install, plan, run, retry, ask the base, judge."""
+"""Runs a cell from start to end: install, plan, run, retry, ask the base, judge."""

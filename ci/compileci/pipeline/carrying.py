@@ -153,7 +153,7 @@ class Carrier:
         records = {g.name: record for g in self._groups if (record := g.new_record(source))}
         work = BackendWork(build=self._build_digest, groups=records)
         if self._is_local_run:
-            with output_folder.only_warning("the records for --affected"):
+            with output_folder.warn_if_unsaved("the records for --affected"):
                 self._local_records.add(work)
         return work
 
@@ -209,7 +209,7 @@ class Carrier:
         execution, problem = self.execution, None
         wanted = {test: mode for group in groups for test in group.tests}
         execution.entries.aside.clear()
-        for target, tests in self.targets.of(self.plan.order):
+        for target, tests in self.targets.group_by_target(self.plan.order):
             seconds = {test: self.plan.seconds[test] for test in tests if test in wanted}
             if not seconds or stop.reason:
                 continue

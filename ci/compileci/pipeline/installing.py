@@ -1,4 +1,4 @@
-"""From a cell to its environment, and to the way in which each of its suites is started."""
+"""Installs a cell's environment, and works out how pytest is started for each of its suites."""
 
 from __future__ import annotations
 
@@ -27,9 +27,16 @@ def install(
     request: Request,
     spec: ShardSpec,
     resources: ExitStack,
-    note: Callable[[Environment, str | None], None] = lambda _environment, _compiler: None,
+    on_environment: Callable[[Environment, str | None], None] = lambda _environment, _compiler: (
+        None
+    ),
 ) -> Workspace:
-    """It lasts as long as `resources`. `note` is called before the project is installed."""
+    """Install a shard's build and the project, and return a workspace that lasts as long as
+    `resources`.
+
+    `on_environment` is called with the build's environment and the C++ compiler, before the project
+    is installed.
+    """
     matrix, suites = request.project.matrix.file, request.suites_of(spec.cell)
     if isinstance(spec.build, SetupError):
         raise spec.build
@@ -45,27 +52,29 @@ def install(
         opened = environments.managed(spec.build, transient=request.transient)
     environment = resources.enter_context(opened)
     planning.check_requirement(spec.cell, environment.build)
-    note(environment, compiler)
+    on_environment(environment, compiler)
     space = resources.enter_context(workspace(environment, compiler))
     return space.with_project(request.project.needs(suites)) if request.install else space
 
 
-def targets(request: Request, cell: Cell, space: Workspace, log: Path, **more: Any) -> Targets:
-    """One for each of the cell's suites. `more` are fields of `Target`."""
+def make_targets(
+    request: Request, cell: Cell, space: Workspace, log: Path, **overrides: Any
+) -> Targets:
+    """Return a target for each of the cell's suites. `overrides` are fields of `Target`."""
     suites = request.suites_of(cell)
     return Targets(
         {
             suite.name: dataclasses.replace(
-                _target(request, cell, space, suite, log),
+                _make_target(request, cell, space, suite, log),
                 is_a_later_suite=suite is not suites[0],
-                **more,
+                **overrides,
             )
             for suite in suites
         }
     )
 
 
-def _target(request: Request, cell: Cell, space: Workspace, suite: Tests, log: Path) -> Target:
+def _make_target(request: Request, cell: Cell, space: Workspace, suite: Tests, log: Path) -> Target:
     project = request.project
     device = project.matrix.file.devices[cell.device]
     arguments = harness_options(cell, device.type, suite.settings)

@@ -1,4 +1,4 @@
-"""Tell from a suite's errors which packages it lacks, and which line of matrix.yaml adds them."""
+"""Tells from a suite's errors which packages it lacks, and which line of matrix.yaml adds them."""
 
 from __future__ import annotations
 
@@ -40,48 +40,56 @@ _PLUGINS = {
     "typeguard": ("--typeguard",),
     "jaxtyping": ("--jaxtyping",),
 }
-_MODULE = re.compile(r"(?:ModuleNotFoundError|ImportError): .*No module named '(\w+)'")
-_OF_A_PLUGIN = re.compile(
+_MISSING_MODULE = re.compile(r"(?:ModuleNotFoundError|ImportError): .*No module named '(\w+)'")
+_UNKNOWN_TO_PYTEST = re.compile(
     r"unrecognized arguments: (.+)|Unknown config option: (\w+)|fixture '(\w+)' not found"
     r"|'(\w+)' not found in `markers`|Unknown pytest\.mark\.(\w+)"
 )
-_REQUIRED = re.compile(r"Missing required plugins: (.+)")
+_REQUIRED_PLUGINS = re.compile(r"Missing required plugins: (.+)")
 
 
-def advice(errors: Iterable[str], project: Project, suite: Tests) -> list[str]:
-    """A sentence for each place in the matrix that needs more. Empty if nothing is missing."""
+def advise(errors: Iterable[str], project: Project, suite: Tests) -> list[str]:
+    """Return a sentence for each place in the matrix that must list more packages."""
     text = "\n".join(errors)
-    modules = set(_MODULE.findall(text)) - sys.stdlib_module_names
+    modules = set(_MISSING_MODULE.findall(text)) - sys.stdlib_module_names
     folders = [project.root, project.root / "src"]
-    own = {m for m in modules if any((f / m / "__init__.py").is_file() for f in folders)}
-    companions = modules.intersection(BOUND_TO_TORCH) - own
-    packages = {_IMPORTED_AS.get(m, m) for m in modules - own - companions} | _plugins(text)
+    own_modules = {m for m in modules if any((f / m / "__init__.py").is_file() for f in folders)}
+    companions = modules.intersection(BOUND_TO_TORCH) - own_modules
+    packages = {
+        _IMPORTED_AS.get(m, m) for m in modules - own_modules - companions
+    } | _find_missing_plugins(text)
     file, sentences = project.matrix.file, []
-    if own and not file.project:
+    if own_modules and not file.project:
         sentences.append(
-            f"the tests cannot import the project's own {', '.join(sorted(own))}: add the line "
-            f"`project: .` to {project.matrix.path.name}, or give the suite "
+            f"the tests cannot import the project's own {', '.join(sorted(own_modules))}: add the "
+            f"line `project: .` to {project.matrix.path.name}, or give the suite "
             "`env: {PYTHONPATH: src}`"
         )
     if companions:
-        sentences.append(_sentence(project, [], "packages", file.packages, companions))
+        sentences.append(_say_where_to_add(project, [], "packages", file.packages, companions))
     if packages:
         where = ["suite"] if file.suite else ["suites", suite.name]
         listed = suite.settings.requirements
-        sentences.append(_sentence(project, where, "requirements", listed, packages))
+        sentences.append(_say_where_to_add(project, where, "requirements", listed, packages))
     return sentences
 
 
-def _plugins(text: str) -> set[str]:
-    words = [word for found in _OF_A_PLUGIN.findall(text) for word in " ".join(found).split()]
+def _find_missing_plugins(text: str) -> set[str]:
+    """Return the pytest plugins that the errors show to be missing."""
+    words = [word for match in _UNKNOWN_TO_PYTEST.findall(text) for word in " ".join(match).split()]
     stems = {re.sub(r"(?<=\w)[-_=].*", "", word) for word in words}
-    named = {name for found in _REQUIRED.findall(text) for name in found.strip().split(", ")}
-    return named | {name for name, signs in _PLUGINS.items() if not stems.isdisjoint(signs)}
+    required = {
+        name for match in _REQUIRED_PLUGINS.findall(text) for name in match.strip().split(", ")
+    }
+    return required | {
+        name for name, prefixes in _PLUGINS.items() if not stems.isdisjoint(prefixes)
+    }
 
 
-def _sentence(
+def _say_where_to_add(
     project: Project, where: list[str], key: str, listed: list[str], missing: set[str]
 ) -> str:
+    """Say how to add packages to `key`, in the table of the matrix at the path `where`."""
     matrix, names = project.matrix, sorted(missing)
     line = f"{matrix.path.name}:{matrix.document.line_of([*where, key])}"
     start = f"the tests need {', '.join(names)}, which the environment lacks:"

@@ -1,4 +1,4 @@
-"""Run tests again after the tests that their worker had run before them."""
+"""Runs tests again after their neighbours: the tests that their worker had run before them."""
 
 from __future__ import annotations
 
@@ -17,25 +17,28 @@ from compileci.running.stop import Stop
 
 
 def sequences(tests: list[str], results: dict[str, Result]) -> list[list[str]]:
-    """For each worker that has run some of these, its tests up to the last of them."""
-    found = {test: [*ran_before(test, results), test] for test in tests}
-    earlier = {test for sequence in found.values() for test in sequence[:-1]}
-    return [sequence for test, sequence in found.items() if test not in earlier]
+    """Return what each worker ran, in order, up to the last of these tests that it ran."""
+    by_test = {test: [*ran_before(test, results), test] for test in tests}
+    earlier = {test for sequence in by_test.values() for test in sequence[:-1]}
+    return [sequence for test, sequence in by_test.items() if test not in earlier]
 
 
 def replay(
     sequence: list[str], targets: Targets, execution: Execution, stop: Stop
 ) -> Iterator[Entry]:
-    """In one new process, as far as the targets have these tests. It ends at the first death."""
-    for target, own in targets.of(sequence):
-        order = list(dict.fromkeys([*own, *targets.with_siblings(own[-1:])]))
+    """Run a sequence of tests in one new process for each suite, and yield their entries.
+
+    Tests that the targets lack are left out. A suite's entries end where its process first died.
+    """
+    for target, tests in targets.group_by_target(sequence):
+        order = list(dict.fromkeys([*tests, *targets.with_siblings(tests[-1:])]))
         with tempfile.NamedTemporaryFile(dir=target.scratch) as file:
-            again = Execution(Journal(Path(file.name)), origins=execution.origins)
-            again.opened = execution.opened
-            again.progress = Progress(dict.fromkeys(order, 1.0), 1, is_guess=True, named=0)
-            again.run(dataclasses.replace(target, workers=1), order, stop)
-        for previous, test in zip(["", *own], own, strict=False):
-            attempts = again.entries.attempts.get(test)
+            rerun = Execution(Journal(Path(file.name)), origins=execution.origins)
+            rerun.opened = execution.opened
+            rerun.progress = Progress(dict.fromkeys(order, 1.0), 1, is_guess=True, named=0)
+            rerun.run(dataclasses.replace(target, workers=1), order, stop)
+        for previous, test in zip(["", *tests], tests, strict=False):
+            attempts = rerun.entries.attempts.get(test)
             if not attempts or result_of(attempts[0]).after != previous:
                 break
             metadata = attempts[0].get("metadata", {}) | {"compileci_replay": True}

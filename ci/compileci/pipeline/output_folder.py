@@ -1,4 +1,4 @@
-"""The reports that earlier runs left in the output folder: what they teach, and which must go."""
+"""Manages the output folder, and the reports that earlier runs have left in it."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from compileci.results import folding, journal, reading
 from compileci.results.header import Header
 from compileci.results.writing import Entries
 
+#: How many runs of a cell are kept for their test times.
 _KEEP_RUNS = 10
 
 
@@ -24,22 +25,22 @@ def create(out: Path) -> None:
         files.replace(out / ".gitignore", b"*\n")
 
 
-def learn(request: Request, cell: str) -> None:
-    """Remember a cell's times once all its shards are here.
+def learn_timings(request: Request, cell: str) -> None:
+    """Save a cell's test times, once the reports of all its shards are in the folder.
 
     Learning from fewer would give this machine timings that the others lack, and so another split.
     """
     paths = sorted((request.out / cell).glob("shard-*.json"))
     run = folding.read_files(request.out, paths).cells.get(cell) if paths else None
     if run and run.complete and run.header:
-        with only_warning("the timings"):
+        with warn_if_unsaved("the timings"):
             if request.learned.record(run, request.out):
                 request.learned.prune(keep=_KEEP_RUNS)
 
 
 @contextmanager
-def only_warning(what: str) -> Iterator[None]:
-    """For saving what only makes the next run faster."""
+def warn_if_unsaved(what: str) -> Iterator[None]:
+    """Turn an OSError into a warning, while saving what only makes the next run faster."""
     try:
         yield
     except OSError as error:
@@ -54,8 +55,11 @@ class EarlierAttempt(NamedTuple):
     seconds: float
 
 
-def earlier_attempt(report: Path, *, with_carried: bool = True) -> EarlierAttempt | None:
-    """None if there is no report of compileci that can be read."""
+def read_earlier_attempt(report: Path, *, with_carried: bool = True) -> EarlierAttempt | None:
+    """Read a shard's report and journal, or return None if they are unreadable or not compileci's.
+
+    Without `with_carried`, the tests whose results were carried over count as not run.
+    """
     try:
         document = reading.load(report)
         parsed = reading.parse(report.name, document)
@@ -64,24 +68,29 @@ def earlier_attempt(report: Path, *, with_carried: bool = True) -> EarlierAttemp
     if parsed.header is None:
         return None
     entries = Entries.of(document)
-    for test, result in () if with_carried else entries.results().items():
-        if result.carried_from:
-            del entries.attempts[test]
+    if not with_carried:
+        for test, result in entries.results().items():
+            if result.carried_from:
+                del entries.attempts[test]
     not_run = entries.lacking(parsed.header.own_tests)
     header = parsed.header.model_copy(update={"not_run": not_run})
     return EarlierAttempt(header, entries, parsed.seconds)
 
 
-def make_room(folder: Path, header: Header, *, is_narrowed: bool) -> None:
-    """Set a cell's reports aside before a run of some tests, such as a pasted rerun command.
+def set_reports_aside(folder: Path, header: Header, *, is_narrowed: bool) -> None:
+    """Prepare a cell's folder for a run.
 
-    A run of all tests needs none of those that were set aside, and nor does one of the same tests.
+    A run of only some tests, such as a pasted rerun command, sets the reports of other selections
+    aside. It deletes those that were set aside for its own selection, and a run of all tests
+    deletes them all.
     """
     aside = folder / folding.EARLIER
     replaced = aside / files.digest(header.selection) if is_narrowed else aside
     shutil.rmtree(replaced, ignore_errors=True)
-    for path in sorted(folder.glob("shard-*-of-*.json")) if is_narrowed else ():
-        earlier = earlier_attempt(path)
+    if not is_narrowed:
+        return
+    for path in sorted(folder.glob("shard-*-of-*.json")):
+        earlier = read_earlier_attempt(path)
         if earlier and earlier.header.selection != header.selection:
             place = aside / files.digest(earlier.header.selection)
             place.mkdir(parents=True, exist_ok=True)
@@ -90,14 +99,14 @@ def make_room(folder: Path, header: Header, *, is_narrowed: bool) -> None:
             console.say(f"note: {path} is kept in {place}; `compileci report` reads both")
 
 
-def siblings(report: Path) -> Iterator[tuple[Path, Header]]:
-    """The other shards' reports in the same folder."""
+def read_siblings(report: Path) -> Iterator[tuple[Path, Header]]:
+    """Yield the path and header of each other shard's report in the same folder."""
     for path in sorted(report.parent.glob("shard-*-of-*.json")):
-        if path != report and (found := earlier_attempt(path)):
-            yield path, found.header
+        if path != report and (sibling := read_earlier_attempt(path)):
+            yield path, sibling.header
 
 
-def discard(report: Path) -> None:
+def discard_report(report: Path) -> None:
     """Delete a report of an earlier plan, which could never be merged with this one."""
     for path in _files_of(report):
         path.unlink(missing_ok=True)

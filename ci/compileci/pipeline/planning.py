@@ -1,4 +1,4 @@
-"""Fix each cell's build and shards before anything runs."""
+"""Fixes each cell's build and shards before anything runs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from compileci.matrix.cells import Cell
 from compileci.matrix.load import DAYS, Matrix
 from compileci.matrix.schema import TorchSpec, torch_shorthand
 from compileci.pipeline.request import Request, ShardSpec
-from compileci.pipeline.workload import workload
+from compileci.pipeline.workload import estimate_workload
 from compileci.protocol import masking
 from compileci.results import repeats
 from compileci.results.header import Fallback, public_versions
@@ -24,20 +24,26 @@ from compileci.results.plan import Build, OtherNight, Plan, PlannedCell
 
 
 def shard_specs(request: Request, cells: list[Cell]) -> list[ShardSpec]:
-    """The shards to run, once each, though several cells may fall back to the same one."""
-    found: dict[tuple[str, int], ShardSpec] = {}
+    """Return the shards to run, each once, even if several cells fall back to the same one."""
+    by_shard: dict[tuple[str, int], ShardSpec] = {}
     for cell in cells:
-        for shard_spec in (
-            _planned(request, request.plan, cell) if request.plan else [_spec(request, cell)]
-        ):
-            if shard_spec.fallback or (shard_spec.cell.name, shard_spec.shard) not in found:
-                found[shard_spec.cell.name, shard_spec.shard] = shard_spec
-    _warn_of_fallbacks(list(found.values()))
-    return list(found.values())
+        specs = (
+            _specs_from_plan(request, request.plan, cell)
+            if request.plan
+            else [_resolve_spec(request, cell)]
+        )
+        for spec in specs:
+            if spec.fallback or (spec.cell.name, spec.shard) not in by_shard:
+                by_shard[spec.cell.name, spec.shard] = spec
+    _warn_of_fallbacks(list(by_shard.values()))
+    return list(by_shard.values())
 
 
 def day_of(matrix: Matrix, event: str, begins: int = 0) -> str | None:
-    """Today, if that decides what the event runs. A day `begins` so many seconds after 0:00 UTC."""
+    """Return today's weekday, or None unless the day decides what the event runs.
+
+    A day starts `begins` seconds after 0:00 UTC.
+    """
     if event != "schedule" or not matrix.rotates:
         return None
     return DAYS[time.gmtime(time.time() - begins).tm_wday]
@@ -54,7 +60,8 @@ def make_plan(
 ) -> Plan:
     """Resolve every build once, and pin the timings and shard counts.
 
-    `shards` takes the place of what the matrix says.
+    `shards` overrides the matrix's count. With `may_skip`, a scheduled cell is marked as a repeat
+    if its last run can stand for it.
     """
     project = request.project
     commit = project.commit()
@@ -63,11 +70,11 @@ def make_plan(
     planned = []
     for shard_spec in shard_specs(request, cells):
         if event == "pull_request" and not (request.torch or request.pins or shard_spec.fallback):
-            shard_spec = _on_trunks_nightly(request, shard_spec)  # noqa: PLW2901
+            shard_spec = _use_trunks_nightly(request, shard_spec)  # noqa: PLW2901
         cell, build = shard_spec.cell, shard_spec.build
         if not isinstance(build, Build):
             raise build or UsageError("a plan needs builds that it can install")
-        work = workload(request, cell, event, day)
+        work = estimate_workload(request, cell, event, day)
         history = request.history if may_skip and not shard_spec.fallback else None
         last = history.last(cell.name, arguments) if history else None
         is_unchanged = last and repeats.can_stand_for(last, commit, build)
@@ -88,11 +95,13 @@ def make_plan(
         base=request.against,
         cells=planned,
         day=day,
-        other_nights=_other_nights(project.matrix, day) if day else [],
+        other_nights=_list_other_nights(project.matrix, day) if day else [],
     )
 
 
-def _other_nights(matrix: Matrix, today: str) -> list[OtherNight]:
+def _list_other_nights(matrix: Matrix, today: str) -> list[OtherNight]:
+    """Return the scheduled runs of the week that tonight's plan does not have."""
+
     def runs_on(day: str) -> list[tuple[str, tuple[str, ...]]]:
         arguments = tuple(matrix.arguments_on("schedule", day))
         return [(cell.name, arguments) for cell in matrix.on(day)]
@@ -103,13 +112,16 @@ def _other_nights(matrix: Matrix, today: str) -> list[OtherNight]:
 
 
 def check_requirement(cell: Cell, build: Build) -> None:
-    """Refuse a build that the cell's config cannot use."""
+    """Raise UsageError if the cell's config cannot run on this version of torch."""
     if not in_range(build.packages["torch"], cell.requires):
         raise UsageError(f"{cell.name} needs {cell.needs}, so it cannot run on {build}")
 
 
-def _on_trunks_nightly(request: Request, shard_spec: ShardSpec) -> ShardSpec:
-    """A pull request runs on the last nightly that trunk completed, if that is still listed."""
+def _use_trunks_nightly(request: Request, shard_spec: ShardSpec) -> ShardSpec:
+    """Give a pull request's shard the last nightly that trunk has completed.
+
+    The shard keeps its build if its label pins one, or if the index no longer lists trunk's.
+    """
     spec = request.project.matrix.file.torch[shard_spec.cell.torch]
     if spec.channel != "nightly" or spec.version or spec.date or not request.history:
         return shard_spec
@@ -121,14 +133,15 @@ def _on_trunks_nightly(request: Request, shard_spec: ShardSpec) -> ShardSpec:
         return shard_spec
     pins = public_versions(last.packages)
     spec = TorchSpec(channel="nightly", version=pins.pop("torch"))
-    build = _build(dataclasses.replace(request, pins=pins), shard_spec.cell, spec)
+    build = _resolve_build(dataclasses.replace(request, pins=pins), shard_spec.cell, spec)
     if isinstance(build, SetupError):
         console.say(f"{shard_spec.cell.name}: taking the newest nightly, not trunk's: {build}")
         return shard_spec
     return dataclasses.replace(shard_spec, build=build)
 
 
-def _planned(request: Request, plan: Plan, cell: Cell) -> Iterator[ShardSpec]:
+def _specs_from_plan(request: Request, plan: Plan, cell: Cell) -> Iterator[ShardSpec]:
+    """Yield the requested shards of a cell, with the build and timings that the plan has pinned."""
     planned = plan.find(cell.name)
     if planned is None:
         hint = nearest(cell.name, [planned.name for planned in plan.cells])
@@ -150,22 +163,29 @@ def _planned(request: Request, plan: Plan, cell: Cell) -> Iterator[ShardSpec]:
         )
 
 
-def _spec(request: Request, cell: Cell) -> ShardSpec:
+def _resolve_spec(request: Request, cell: Cell) -> ShardSpec:
+    """Resolve a cell's build without a plan.
+
+    If the index is unreachable, the fallback's cell takes its place.
+    """
     shard, shards = request.shard or (1, 1)
     if request.python:
         return ShardSpec(cell=cell, build=None, shard=shard, shards=shards)
     matrix = request.project.matrix
     spec = spec_of(matrix, request.torch or cell.torch)
-    build, fallback = _build(request, cell, spec), None
+    build, fallback = _resolve_build(request, cell, spec), None
     label = spec.fallback if isinstance(spec, TorchSpec) and request.fallback else None
     if label and isinstance(build, IndexUnreachableError) and (twin := matrix.twin(cell, label)):
         fallback = Fallback(cell=cell.name, reason=str(build))
-        cell, build = twin, _build(request, twin, matrix.file.torch[label])
+        cell, build = twin, _resolve_build(request, twin, matrix.file.torch[label])
     return ShardSpec(cell=cell, build=build, fallback=fallback, shard=shard, shards=shards)
 
 
 def spec_of(matrix: Matrix, text: str, option: str = "--torch") -> TorchSpec | str:
-    """A label, a version or a date as a TorchSpec. A wheel's place stays text."""
+    """Parse a label, a version or a date into a TorchSpec.
+
+    A wheel's path or URL is returned as it is.
+    """
     if text in matrix.file.torch:
         return matrix.file.torch[text]
     if text.partition("#")[0].partition("?")[0].endswith(".whl"):
@@ -179,7 +199,7 @@ def spec_of(matrix: Matrix, text: str, option: str = "--torch") -> TorchSpec | s
         ) from None
 
 
-def _build(request: Request, cell: Cell, spec: TorchSpec | str) -> Build | SetupError:
+def _resolve_build(request: Request, cell: Cell, spec: TorchSpec | str) -> Build | SetupError:
     file = request.project.matrix.file
     companions = tuple((dict.fromkeys(file.packages) | request.pins).items())
     device, python = file.devices[cell.device], file.python or THIS_PYTHON
@@ -191,13 +211,9 @@ def _build(request: Request, cell: Cell, spec: TorchSpec | str) -> Build | Setup
 
 
 def _warn_of_fallbacks(shard_specs: list[ShardSpec]) -> None:
-    fallen = {
-        shard_spec.cell.name: shard_spec.fallback
-        for shard_spec in shard_specs
-        if shard_spec.fallback
-    }
-    for reason, number in Counter(fallback.reason for fallback in fallen.values()).items():
-        name, fallback = next(item for item in fallen.items() if item[1].reason == reason)
+    fallbacks = {spec.cell.name: spec.fallback for spec in shard_specs if spec.fallback}
+    for reason, number in Counter(fallback.reason for fallback in fallbacks.values()).items():
+        name, fallback = next(item for item in fallbacks.items() if item[1].reason == reason)
         more = f" (and {console.count(number - 1, 'more cell')} likewise)" if number > 1 else ""
         console.shout(
             f"FALLBACK: {reason}. {fallback.cell} is NOT tested; {name} runs in its place{more}. "

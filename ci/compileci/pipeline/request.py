@@ -1,4 +1,4 @@
-"""What the user asked `compileci run` for, and the shards that this comes to."""
+"""The options of `compileci run`, and the shards that they select."""
 
 from __future__ import annotations
 
@@ -42,10 +42,10 @@ class Request:
     affected: bool = False
     fallback: bool = True
     pytest_args: list[str] = field(default_factory=list)
-    #: False leaves out the matrix's `project` and `requirements`.
+    #: Whether to install the matrix's `project` and `requirements`.
     install: bool = True
     retry: bool = True
-    #: For `bisect` and its like. They need no self-test: they want to see how a broken build fails.
+    #: Set by `bisect` and its like, which skip the self-test to see how a broken build fails.
     is_about_one_test: bool = False
     #: Say nothing of the tests' progress.
     quiet: bool = False
@@ -53,20 +53,22 @@ class Request:
     transient: bool = False
     #: What `graphs`, `blame` or `repro` asks of the harness.
     question: Question | None = None
-    #: Variables that win over all others.
+    #: Environment variables that override all others in the test processes.
     env: dict[str, str] = field(default_factory=dict)
     resolver: Resolver = field(default_factory=Resolver)
-    #: Those of a caller that has more runs to make. Without them, the run has its own.
+    #: The fork servers of a caller that has more runs to make. By default the run starts its own.
     servers: ForkServers | None = None
 
     @property
     def learned(self) -> History:
-        """The runs that were completed in `out`. They give timings, and are never evidence."""
+        """Return the history of the runs completed in `out`. It gives timings, and is never
+        evidence.
+        """
         return History(self.out / ".timings", by_commit=False)
 
     @property
     def selection(self) -> list[str]:
-        """pytest's arguments: those that the matrix has for the plan's event, then the user's."""
+        """Return pytest's arguments: the matrix's for the plan's event, then the user's."""
         if self.plan is None:
             return list(self.pytest_args)
         planned = self.project.matrix.arguments_on(self.plan.event, self.plan.day)
@@ -74,7 +76,7 @@ class Request:
 
     @property
     def arguments(self) -> list[Argument]:
-        """The selection, read. Only a path inside a suite names tests."""
+        """Return the selection, parsed. A path names tests only if it is inside a suite."""
 
         def names_tests(word: str) -> bool:
             path = self._path_in(word)
@@ -84,7 +86,7 @@ class Request:
         return pytest_args.parse(self.selection, names_tests)
 
     def arguments_for(self, suite: Tests) -> list[str] | None:
-        """The selection with the paths to run, or None if it names only other suites' tests."""
+        """Return pytest's arguments for a suite, or None if they name only other suites' tests."""
         arguments = self.arguments
         named = [argument for argument in arguments if argument.names_tests]
         if not named:
@@ -95,7 +97,7 @@ class Request:
         return pytest_args.joined(each for each in arguments if each not in foreign)
 
     def suites_of(self, cell: Cell) -> list[Tests]:
-        """Those that the cell runs, and that the selection leaves."""
+        """Return the suites that the cell runs and the selection does not rule out."""
         suites = self.project.suites_of(cell)
         return [suite for suite in suites if self.arguments_for(suite) is not None]
 
@@ -105,17 +107,17 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class ShardSpec:
-    """One shard of one cell."""
+    """One shard of one cell, with the build that it runs on."""
 
     cell: Cell
-    #: None with --python. An error if the label could not be resolved.
+    #: The build, the error if its label could not be resolved, or None with --python.
     build: Build | SetupError | None
     fallback: Fallback | None = None
     shard: int = 1
     shards: int = 1
-    #: Those of the plan, if there is one.
+    #: The seconds of each test, as the plan has pinned them. None without a plan.
     timings: dict[str, float] | None = None
 
     def report(self, out: Path) -> Path:
-        """Where its report goes."""
+        """Return the path of the shard's report in an output folder."""
         return report_path(out, self.cell.name, self.shard, self.shards)

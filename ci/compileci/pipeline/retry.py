@@ -1,4 +1,4 @@
-"""Retry unexpected failures, each in a new process with an empty graph cache."""
+"""Retries unexpected failures, each in a new process with an empty graph cache."""
 
 from __future__ import annotations
 
@@ -18,14 +18,18 @@ from compileci.running.progress import RetryProgress
 from compileci.running.stop import Stop
 
 #: The packages of the compiler's own exceptions.
-_COMPILERS = ("torch._dynamo.", "torch._inductor.", "torch._export.", "torch.jit.")
+_COMPILER_PACKAGES = ("torch._dynamo.", "torch._inductor.", "torch._export.", "torch.jit.")
 
 
 def unexpected(
-    results: dict[str, Result], entries: list[KnownFailure], policy: Policy
+    results: dict[str, Result], known_failures: list[KnownFailure], policy: Policy
 ) -> dict[str, Result]:
-    """The tests that failed in a way that neither an entry nor their suite excuses."""
-    return {t: r for t, r in results.items() if known.unexpected(entries, policy, t, r)}
+    """Return the failed results that neither a known failure nor the policy excuses."""
+    return {
+        test: result
+        for test, result in results.items()
+        if known.unexpected(known_failures, policy, test, result)
+    }
 
 
 def is_worth_a_retry(result: Result, *, has_base: bool) -> bool:
@@ -37,7 +41,7 @@ def is_worth_a_retry(result: Result, *, has_base: bool) -> bool:
     return not is_never_flaky(causes_of(result)) or (has_base and bool(result.after))
 
 
-def retry(
+def retry_alone(
     execution: Execution, targets: Targets, failed: list[str], budget: Retry, stop: Stop
 ) -> None:
     """Retry failed tests. A retry that is cut off by the budget leaves the failure as it was."""
@@ -45,54 +49,62 @@ def retry(
     chosen = failed[: budget.max_tests]
     for attempts in range(1, budget.times + 1):
         results = execution.entries.results()
-        tests = [test for test in chosen if _is_worth_another(results[test], attempts)]
+        tests = [test for test in chosen if _is_worth_another_retry(results[test], attempts)]
         if tests and not stop.reason:
             console.say(
                 f"retrying {console.count(len(tests), 'failed test')} in new processes "
                 f"(retry {attempts} of at most {budget.times})"
             )
             units = targets.units
-            for target, own in targets.of(tests):
-                # The tests of a unit need one process, so those share the new ones.
-                alone = not target.keeps_groups and all(units[test] == test for test in own)
-                workers = min(target.workers, len(own))
-                again = dataclasses.replace(target, workers=workers, one_test_each=alone)
-                with_siblings = targets.with_siblings(own)
-                execution.progress = RetryProgress(own, with_siblings, workers)
-                execution.run(again, with_siblings, stop)
+            for target, in_suite in targets.group_by_target(tests):
+                # The tests of a unit need one process, so only lone tests get one each.
+                alone = not target.keeps_groups and all(units[test] == test for test in in_suite)
+                workers = min(target.workers, len(in_suite))
+                retry_target = dataclasses.replace(target, workers=workers, one_test_each=alone)
+                with_siblings = targets.with_siblings(in_suite)
+                execution.progress = RetryProgress(in_suite, with_siblings, workers)
+                execution.run(retry_target, with_siblings, stop)
     execution.progress = None
 
 
-def after_their_neighbours(
+def retry_after_neighbours(
     execution: Execution, targets: Targets, budget: Retry, stop: Stop
 ) -> None:
-    """A test that has passed alone is flaky only if it also passes after what ran before it.
+    """Retry each test that has passed alone, after the tests that first ran before it.
 
-    That takes as long as it did at first, so the budget's seconds do not bound it.
+    Such a test is flaky only if it passes then too. This takes as long as the first attempts did,
+    so the budget's seconds do not bound it.
     """
     for _ in range(budget.times):
         results = execution.entries.results()
         tests = [test for test, result in results.items() if result.is_order_dependent]
-        for sequence in neighbours.sequences(tests, results) if not stop.reason else ():
+        if stop.reason:
+            return
+        for sequence in neighbours.sequences(tests, results):
             earlier = console.count(len(sequence) - 1, "test")
             console.say(f"{sequence[-1]} passes alone; retrying it after the {earlier} before it")
             for entry in neighbours.replay(sequence, targets, execution, stop):
                 test = entry["nodeid"]
-                if test in tests or {*causes_of(result_of(entry))} - {*causes_of(results[test])}:
+                if test in tests or _has_new_cause(result_of(entry), results[test]):
                     execution.add(entry)
 
 
-def _is_worth_another(result: Result, attempts: int) -> bool:
+def _has_new_cause(result: Result, earlier: Result) -> bool:
+    return not set(causes_of(result)) <= set(causes_of(earlier))
+
+
+def _is_worth_another_retry(result: Result, attempts: int) -> bool:
+    """Return whether to retry a test that should have had `attempts` attempts by now."""
     if result.passed_on_retry or result.is_order_dependent or result.attempts != attempts:
         return False
     futile = is_never_flaky(causes_of(result))
-    hung = any(failure.death == "timeout" for failure in result.failures)  # which is dear
+    hung = any(failure.death == "timeout" for failure in result.failures)  # slow to repeat
     return attempts == 1 or not (futile or hung or _is_a_repeated_compiler_error(result))
 
 
 def _is_a_repeated_compiler_error(result: Result) -> bool:
-    """Compiling the same code in a new process, with an empty graph cache, has failed alike."""
+    """Return whether the compiler itself has raised the same error in each of several attempts."""
     errors = [error for failure in result.failures for error in failure.errors]
-    are_the_compilers = all(e.subject or e.message.startswith(_COMPILERS) for e in errors)
-    by_attempt = {causes_of(Result("failed", failures=(each,))) for each in result.failures}
-    return bool(errors) and are_the_compilers and len(result.failures) > len(by_attempt) == 1
+    are_from_compiler = all(e.subject or e.message.startswith(_COMPILER_PACKAGES) for e in errors)
+    distinct_causes = {causes_of(Result("failed", failures=(each,))) for each in result.failures}
+    return bool(errors) and are_from_compiler and len(result.failures) > len(distinct_causes) == 1

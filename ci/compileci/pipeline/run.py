@@ -1,4 +1,4 @@
-"""`compileci run`: every shard that was asked for, then one judgement."""
+"""Runs every shard that `compileci run` was asked for, and judges them together."""
 
 from __future__ import annotations
 
@@ -31,27 +31,26 @@ def run(request: Request, cells: list[Cell], stop: Stop) -> Judgement:
 
 
 def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.Run:
-    """Run shards in turn. They share environments and compiled binaries."""
+    """Run shards in turn, and return their merged reports. They share environments and binaries."""
     known = request.project.known_failures()
     output_folder.create(request.out)
     if request.history:
         history.remember(request.history, request.out)
     with stop.catching_signals(), ExitStack() as resources:
         for spec in specs:
-            _claim(resources, request, spec)
+            _lock_report(resources, request, spec)
         names = list(dict.fromkeys(spec.cell.name for spec in specs))
         for name in names:
-            output_folder.learn(request, name)
-        headers = _headers(request, specs, known)
-        is_narrowed = request.project.other_suite or any(
+            output_folder.learn_timings(request, name)
+        headers = _make_headers(request, specs, known)
+        is_narrowed = request.project.other_suite is not None or any(
             argument.selects for argument in pytest_args.parse(request.pytest_args)
         )
-        for header in {header.cell: header for header in headers}.values():
-            output_folder.make_room(
-                request.out / header.cell, header, is_narrowed=bool(is_narrowed)
-            )
+        for cell, header in {header.cell: header for header in headers}.items():
+            output_folder.set_reports_aside(request.out / cell, header, is_narrowed=is_narrowed)
         reports = [
-            _new_report(request, spec, header) for spec, header in zip(specs, headers, strict=True)
+            _start_report(request, spec, header)
+            for spec, header in zip(specs, headers, strict=True)
         ]
         servers = request.servers or resources.enter_context(closing(ForkServers()))
         servers.inductor |= any(spec.cell.config.builds_binaries for spec in specs)
@@ -60,24 +59,23 @@ def run_shards(request: Request, specs: list[ShardSpec], stop: Stop) -> folding.
                 part = f" {spec.shard}/{spec.shards}" if spec.shards > 1 else ""
                 console.say(f"{spec.cell.name}{part}")
             Shard(request, spec, report, known, servers).run(stop)
-            output_folder.learn(request, spec.cell.name)
+            output_folder.learn_timings(request, spec.cell.name)
     only_shard = request.shard[0] if request.shard else None
     return folding.read_files(
         request.out, [report.path for report in reports], only_shard=only_shard
     )
 
 
-def _new_report(request: Request, spec: ShardSpec, header: Header) -> ShardReport:
+def _start_report(request: Request, spec: ShardSpec, header: Header) -> ShardReport:
     path = spec.report(request.out)
-    earlier = (
-        output_folder.earlier_attempt(path, with_carried=request.affected)
-        if request.resume
-        else None
-    )
+    earlier = None
+    if request.resume:
+        earlier = output_folder.read_earlier_attempt(path, with_carried=request.affected)
     return ShardReport(path, header, request.project.root, earlier)
 
 
-def _claim(locks: ExitStack, request: Request, spec: ShardSpec) -> None:
+def _lock_report(locks: ExitStack, request: Request, spec: ShardSpec) -> None:
+    """Lock a shard's report against other runs, for as long as `locks` is open."""
     path = spec.report(request.out).resolve()
     try:
         locks.enter_context(
@@ -87,16 +85,14 @@ def _claim(locks: ExitStack, request: Request, spec: ShardSpec) -> None:
         raise UsageError(f"another run is writing {path}; wait for it, or pass --out") from None
 
 
-def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]) -> list[Header]:
+def _make_headers(
+    request: Request, specs: list[ShardSpec], known: list[KnownFailure]
+) -> list[Header]:
+    """Return each shard's header, with all that is known before its build is installed."""
     project, plan, env = request.project, request.plan, os.environ
     commit = project.commit()
     if plan and plan.commit != commit:
         raise UsageError(f"the plan is for commit {plan.commit}, but this checkout is at {commit}")
-    run_url = None
-    if env.keys() >= {"GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"}:
-        run_url = "{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}/actions/runs/{GITHUB_RUN_ID}".format(
-            **env
-        )
     options = ["--suite", str(project.other_suite)] if project.other_suite else []
     if not request.install:
         options.append("--no-install")
@@ -118,7 +114,7 @@ def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]
             own_packages=own_packages,
             test_files=test_files,
             event=plan.event if plan else env.get("GITHUB_EVENT_NAME"),
-            run_url=run_url,
+            run_url=_workflow_run_url(),
             job=env.get("COMPILECI_JOB"),
             fallback=spec.fallback,
             options=options,
@@ -129,3 +125,11 @@ def _headers(request: Request, specs: list[ShardSpec], known: list[KnownFailure]
         )
         for spec in specs
     ]
+
+
+def _workflow_run_url() -> str | None:
+    """Return the URL of this workflow run, or None outside GitHub Actions."""
+    if not os.environ.keys() >= {"GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"}:
+        return None
+    template = "{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}/actions/runs/{GITHUB_RUN_ID}"
+    return template.format_map(os.environ)

@@ -1,4 +1,4 @@
-"""Run a cell's tests without compiling, for their saved calls. `speed` and `hunt` work on those."""
+"""Runs a cell's tests without compiling, to save their calls for `speed` and `hunt`."""
 
 from __future__ import annotations
 
@@ -34,62 +34,65 @@ _CALL = TypeAdapter(CallOnDisk)
 
 @dataclass
 class SavedCalls:
-    """Those of one commit. They last as long as their workspace."""
+    """The calls that one commit's tests have saved. Their files last as long as the workspace."""
 
     cell: Cell
     device: str
     targets: Targets
-    #: By subject, in an order that does not depend on which worker ran which test.
+    #: The calls of each subject, in an order that does not depend on which worker ran which test.
     by_subject: dict[str, list[CallOnDisk]] = field(default_factory=dict)
-    #: The subjects that have none, each with the reason.
+    #: The subjects with no call that could be saved, each with the reason.
     refused: dict[str, str] = field(default_factory=dict)
     build: Installed | None = None
     #: The file of each package that the tests imported.
     origins: set[tuple[str, str]] = field(default_factory=set)
-    #: By the folder that a suite has written its calls to, how it was started.
+    #: Each suite's target, by the folder that the suite has written its calls to.
     folders: dict[Path, Target] = field(default_factory=dict)
 
     def target_of(self, call: CallOnDisk) -> Target:
-        """That of its suite."""
+        """Return the target of the suite that saved a call."""
         return self.folders[Path(call.file).parent]
 
     def service(self, name: str, call: CallOnDisk, stop: Stop) -> Service:
-        """A process in the environment of a call's suite. `name` is that of its class."""
+        """Return a service in the environment of a call's suite. `name` names its class in the
+        harness.
+        """
         arguments = [name, str(Path(call.file).parent), self.device, to_json(self.cell.config)]
         return Service(self.target_of(call), arguments, stop)
 
 
 def of_the_change(request: Request, cell: Cell, space: Workspace, stop: Stop) -> SavedCalls:
-    """Raises SetupError if the tests cannot run."""
+    """Run the change's tests and return their calls. Raise SetupError if the tests cannot run."""
     console.say(f"{cell.name}: running the tests for their calls")
     device = request.project.matrix.file.devices[cell.device].type
-    found = SavedCalls(
-        cell, device, installing.targets(request, cell, space, space.scratch / "log")
+    saved = SavedCalls(
+        cell, device, installing.make_targets(request, cell, space, space.scratch / "log")
     )
-    _gather(found, space, stop)
-    return found
+    _gather_calls(saved, space, stop)
+    return saved
 
 
 def of_the_base(request: Request, head: SavedCalls, space: Workspace, stop: Stop) -> SavedCalls:
-    """Those of its own tests, with its own code."""
+    """Check out the base, run its own tests on its own code, and return their calls."""
     assert request.against
     console.say(f"on the base {request.against[:12]}: running its tests for their calls")
     base = Base(request, request.against, head.cell)
     trees, targets = base.check_out(head.targets, head.origins, space)
-    found = SavedCalls(head.cell, head.device, targets)
-    _gather(found, space, stop)
-    trees.prove(found.origins, [])
-    return found
+    saved = SavedCalls(head.cell, head.device, targets)
+    _gather_calls(saved, space, stop)
+    trees.prove(saved.origins, [])
+    return saved
 
 
-def _gather(found: SavedCalls, space: Workspace, stop: Stop) -> None:
-    for name, target in found.targets.by_suite.items():
+def _gather_calls(saved: SavedCalls, space: Workspace, stop: Stop) -> None:
+    """Run each suite, and fill `saved` with the distinct calls that the suites have written."""
+    for name, target in saved.targets.by_suite.items():
         folder = Path(tempfile.mkdtemp(dir=space.scratch))
-        found.folders[folder] = target
-        _run(found, name, folder, space, stop)
+        saved.folders[folder] = target
+        _run_suite(saved, name, folder, space, stop)
     lines = (
         line
-        for folder in found.folders
+        for folder in saved.folders
         for listing in folder.glob("*.calls")
         for line in listing.read_bytes().splitlines()
     )
@@ -97,13 +100,19 @@ def _gather(found: SavedCalls, space: Workspace, stop: Stop) -> None:
     by_subject: dict[str, dict[object, CallOnDisk]] = defaultdict(dict)
     for call in filter(lambda call: call.file, calls):
         by_subject[call.subject].setdefault((call.kind, call.arguments, call.size), call)
-    found.by_subject = {subject: list(own.values()) for subject, own in by_subject.items()}
-    found.refused = {c.subject: c.refused for c in calls if c.subject not in by_subject}
+    saved.by_subject = {
+        subject: list(distinct.values()) for subject, distinct in by_subject.items()
+    }
+    saved.refused = {c.subject: c.refused for c in calls if c.subject not in by_subject}
 
 
-def _run(found: SavedCalls, suite: str, folder: Path, space: Workspace, stop: Stop) -> None:
-    """In one worker: which calls are kept depends on those before, and a hunt must repeat."""
-    targets, target = found.targets, found.targets.by_suite[suite]
+def _run_suite(saved: SavedCalls, suite: str, folder: Path, space: Workspace, stop: Stop) -> None:
+    """Run a suite so that it writes its calls to `folder`.
+
+    It gets a single worker, because which calls are kept depends on the calls before them, and a
+    hunt must be repeatable.
+    """
+    targets, target = saved.targets, saved.targets.by_suite[suite]
     question = Question(save_calls=True, folder=str(folder))
     arguments = [f"--compileci-probe={to_json(question)}", *target.arguments]
     saving = dataclasses.replace(target, arguments=arguments, self_test=False, workers=1)
@@ -112,14 +121,14 @@ def _run(found: SavedCalls, suite: str, folder: Path, space: Workspace, stop: St
     with execution.start(saving, stop) as process:
         collected = process.collect()
         if collected and collected.facts:
-            found.build = verify_build.loaded(space.active, collected.facts)
-            verify_build.check(space.active, found.build, collected.facts)
+            saved.build = verify_build.describe_loaded(space.active, collected.facts)
+            verify_build.check(space.active, saved.build, collected.facts)
         tests = collected.tests if collected else []
         if collected:
             targets.collected[suite] = collected
         execution.progress = Progress(dict.fromkeys(tests, 1.0), 1, is_guess=True, named=0)
         problem = execution.finish(process, tests)
-    found.origins |= execution.origins
+    saved.origins |= execution.origins
     if stop.signals:
         raise KeyboardInterrupt
     if problem:

@@ -1,4 +1,4 @@
-"""One shard, from installing to asking the base. `Shard._steps` is the whole story."""
+"""Runs one shard, from installing to asking the base. `Shard._run_steps` lists the steps."""
 
 from __future__ import annotations
 
@@ -38,48 +38,50 @@ from compileci.running.workspace import Workspace
 
 
 class Shard:
-    """Each step tells the report what it has found."""
+    """Runs one shard step by step, and tells its report what each step has found."""
 
     def __init__(
         self,
         request: Request,
         spec: ShardSpec,
         report: ShardReport,
-        entries: list[KnownFailure],
+        known_failures: list[KnownFailure],
         servers: ForkServers,
     ) -> None:
         self._request = request
         self._spec = spec
         self._report = report
-        self._known = entries
+        self._known = known_failures
         self._servers = servers
         self._suites = request.suites_of(spec.cell)
         self._execution = Execution(report.journal, report.entries)
 
     def run(self, stop: Stop) -> None:
-        """Whatever happens, a report is left."""
+        """Run the shard, and leave a report whatever happens. A UsageError is raised again after
+        that.
+        """
         self._report.start_clock()
         stop = stop.within(self._request.deadline)
-        mistake = None
+        usage_error = None
         try:
             if not stop.reason:
                 with ExitStack() as resources:
-                    self._steps(resources, stop)
+                    self._run_steps(resources, stop)
         except SetupError as error:
             self._report.add_problem(Problem(message=str(error), log=error.log))
         except UsageError as error:
             self._report.add_problem(Problem(message=str(error)))
-            mistake = error
+            usage_error = error
         except OSError as error:
             message = f"the shard could not go on: {files.explained(error)}"
             self._report.add_problem(Problem(message=message))
         except KeyboardInterrupt:
             pass  # `stop` has the reason
         self._report.finish(stop)
-        if mistake:
-            raise mistake
+        if usage_error:
+            raise usage_error
 
-    def _steps(self, resources: ExitStack, stop: Stop) -> None:
+    def _run_steps(self, resources: ExitStack, stop: Stop) -> None:
         with stop.catching_signals(at_once=True):
             space = self._install(resources)
         self._report.start_clock()
@@ -115,10 +117,15 @@ class Shard:
 
     def _prepare_targets(self, space: Workspace) -> Targets:
         request, cell = self._request, self._spec.cell
-        return installing.targets(request, cell, space, self._report.log, servers=self._servers)
+        return installing.make_targets(
+            request, cell, space, self._report.log, servers=self._servers
+        )
 
     def _collect_later_suites(self, targets: Targets, stop: Stop) -> bool:
-        """The split needs every suite's tests. False if one of them could not be collected."""
+        """Collect every suite but the first, and return whether that has worked.
+
+        The split into shards needs the tests of all suites before any of them runs.
+        """
         for suite in self._suites[1:]:
             target = dataclasses.replace(targets.by_suite[suite.name], workers=0)
             with self._execution.start(target, stop) as process:
@@ -131,6 +138,7 @@ class Shard:
         return True
 
     def _collect(self, suite: Tests, process: PytestProcess, targets: Targets) -> Collected | None:
+        """Wait for a suite's collection, and report its problems and the packages that it lacks."""
         before = self._report.entries.broken_collectors
         if collected := process.collect():
             targets.collected[suite.name] = collected
@@ -139,14 +147,15 @@ class Shard:
         errors = [each["longrepr"] for each in broken]
         if process.problem:
             errors.append(process.problem.log)
-        for sentence in missing_packages.advice(errors, self._request.project, suite):
+        for sentence in missing_packages.advise(errors, self._request.project, suite):
             console.say(f"  {sentence}")
             self._report.note_missing(sentence)
         return collected
 
     def _verify_build(self, space: Workspace, collected: Collected) -> None:
+        """Check the build that the tests loaded, and keep the known failures that apply to it."""
         assert collected.facts
-        build = verify_build.loaded(space.active, collected.facts)
+        build = verify_build.describe_loaded(space.active, collected.facts)
         self._report.note_build(build, collected.facts)
         verify_build.check(space.active, build, collected.facts)
         self._known = [e for e in self._known if e.applies(self._spec.cell.name, build.torch)]
@@ -157,12 +166,13 @@ class Shard:
             raise SetupError(message, failure.log)
 
     def _note_how_to_rerun(self, space: Workspace, targets: Targets) -> None:
-        positional = [word for found in targets.collected.values() for word in found.positional]
-        self._report.note_rerun(rerun.portable(self._request, space.environment, positional))
+        positional = [word for suite in targets.collected.values() for word in suite.positional]
+        self._report.note_rerun(rerun.make_portable(self._request, space.environment, positional))
 
     def _plan(self, space: Workspace, targets: Targets) -> ShardPlan:
+        """Plan the shard, and delete the other shards' reports if they belong to another plan."""
         report = self._report
-        siblings = dict(output_folder.siblings(report.path))
+        siblings = dict(output_folder.read_siblings(report.path))
         plan = Planner(self._request, self._spec, targets, self._known).plan(
             report.header,
             list(siblings.values()),
@@ -171,7 +181,7 @@ class Shard:
         )
         for path, other in siblings.items():
             if other.shards != self._spec.shards or other.plan not in (None, plan.hash):
-                output_folder.discard(path)
+                output_folder.discard_report(path)
         if not plan.seconds and not report.entries.collectors:
             report.add_problem(Problem(message="no test was selected"))
         report.note_plan(plan)
@@ -199,6 +209,7 @@ class Shard:
     def _run_first_attempts(
         self, process: PytestProcess, targets: Targets, plan: ShardPlan, stop: Stop
     ) -> None:
+        """Run the first suite's tests in the waiting `process`, and then each other suite's."""
         execution = self._execution
         if not self._request.quiet:
             planned = {test: plan.seconds[test] for test in plan.order}
@@ -207,7 +218,9 @@ class Shard:
         first = targets.in_suite(self._suites[0].name, plan.order)
         self._report.add_problem(execution.finish(process, first))
         started = set(first)
-        for target, tests in targets.of([test for test in plan.order if test not in started]):
+        for target, tests in targets.group_by_target(
+            [test for test in plan.order if test not in started]
+        ):
             if not stop.reason:
                 self._report.add_problem(execution.run(target, tests, stop))
         execution.progress, execution.modes = None, {}
@@ -217,16 +230,20 @@ class Shard:
         self._report.note_carrying(carrier.summary(), carrier.why_none_carried)
 
     def _remember_binaries(self, space: Workspace) -> None:
-        with output_folder.only_warning("the list of compiled tests"):
+        """Note in the compile cache which tests have run, since their next times will be warm."""
+        with output_folder.warn_if_unsaved("the list of compiled tests"):
             space.note_compiled(self._spec.cell, self._report.entries.attempts)
 
     def _name_missing_packages(self, targets: Targets) -> None:
-        """Those that tests import only as they run. Their failures block by themselves."""
+        """Name the missing packages that tests import only as they run.
+
+        The report needs no note of them, because those tests' failures block by themselves.
+        """
         failed = retry.unexpected(self._report.entries.results(), self._known, Policy())
         for suite in self._suites:
             failures = (f for t in targets.in_suite(suite.name, failed) for f in failed[t].failures)
             errors = (error.message for failure in failures for error in failure.errors)
-            for sentence in missing_packages.advice(errors, self._request.project, suite):
+            for sentence in missing_packages.advise(errors, self._request.project, suite):
                 console.say(f"  {sentence}")
 
     def _retry_failures(self, targets: Targets, stop: Stop) -> None:
@@ -238,8 +255,8 @@ class Shard:
                 for test, result in retry.unexpected(results, self._known, policy).items()
                 if retry.is_worth_a_retry(result, has_base=bool(self._request.against))
             ]
-            retry.retry(self._execution, targets, failed, budget, stop)
-            retry.after_their_neighbours(self._execution, targets, budget, stop)
+            retry.retry_alone(self._execution, targets, failed, budget, stop)
+            retry.retry_after_neighbours(self._execution, targets, budget, stop)
 
     def _ask_base(self, targets: Targets, space: Workspace, stop: Stop) -> None:
         if commit := self._request.against:
@@ -249,14 +266,19 @@ class Shard:
             self._report.note_base(answers)
 
     def _confirm_known_failures(self, targets: Targets, stop: Stop) -> None:
-        """Retry those that the base has passed, since their entries hold only if they are flaky."""
+        """Retry the known failures that the base has passed.
+
+        Their entries excuse them only if they turn out to be flaky.
+        """
         answers, results = self._report.header.base, self._report.entries.results()
+        if not (answers and self._request.retry):
+            return
+        passed_on_base = (e["nodeid"] for e in answers.tests if result_of(e).status == "passed")
         doubted = [
             test
-            for entry in (answers.tests if answers and self._request.retry else ())
-            if result_of(entry).status == "passed" and (test := entry["nodeid"]) in results
-            if results[test].failures
-            and not known.unexpected(self._known, Policy(), test, results[test])
+            for test in passed_on_base
+            if test in results and results[test].failures
+            if not known.unexpected(self._known, Policy(), test, results[test])
         ]
         budget = self._request.project.matrix.file.retry
-        retry.retry(self._execution, targets, doubted, budget, stop)
+        retry.retry_alone(self._execution, targets, doubted, budget, stop)

@@ -1,4 +1,4 @@
-"""From the collected tests to those that one shard runs, in order."""
+"""Decides which of the collected tests one shard runs, and in what order."""
 
 from __future__ import annotations
 
@@ -19,19 +19,21 @@ from compileci.sharding.groups import split_keeping
 class ShardPlan:
     """All that is decided before a shard's first test."""
 
-    #: The tests of every shard of the cell, and a hash of all that they must agree on.
+    #: The tests of every shard of the cell.
     split: list[list[str]]
+    #: A digest of all that the shards must agree on.
     hash: str
     #: Whether an earlier attempt had the same plan, so that its results count.
     resumes: bool
-    #: What is to run now.
+    #: The tests to run now, in order.
     order: list[str]
     workers: int
-    #: An estimate for every test of the cell, and how many of those were measured.
+    #: An estimate for every test of the cell.
     seconds: dict[str, float]
+    #: How many of the estimates are measured times.
     measured: int
     predicted_seconds: float | None
-    #: These go into the header as they are; `Header` describes them.
+    #: The remaining fields go into the header; `Header` describes them, `groups` as `families`.
     deselected: list[str]
     warm: list[str]
     watched: list[str]
@@ -42,7 +44,7 @@ class ShardPlan:
 
 @dataclass(frozen=True)
 class Planner:
-    """Decides, and changes nothing."""
+    """Makes a shard's plan from the collected tests. It has no side effects."""
 
     request: Request
     spec: ShardSpec
@@ -56,16 +58,19 @@ class Planner:
         earlier: Header | None,
         compiled_before: Collection[str],
     ) -> ShardPlan:
-        """`siblings` are the other shards' reports, and `earlier` an attempt to resume."""
-        seconds, measured = self._seconds()
+        """Return the shard's plan.
+
+        `siblings` are the headers of the other shards' reports, and `earlier` is that of an attempt
+        to resume. `compiled_before` are the tests whose binaries are probably cached.
+        """
+        seconds, measured = self._estimate_seconds()
         parts = self._split(header, [earlier, *siblings] if earlier else siblings, seconds)
-        plan_hash, own = _hash(header, parts), parts[header.shard - 1]
-        is_alike = earlier and earlier.plan == plan_hash and earlier.has_the_processor_of(header)
-        resumed = earlier if is_alike and earlier and earlier.imported == header.imported else None
-        to_run = resumed.not_run if resumed else own
-        order = self.targets.with_siblings(self._failed_first(to_run))
+        plan_hash, own_tests = _hash_plan(header, parts), parts[header.shard - 1]
+        resumed = earlier if earlier and _can_resume(earlier, header, plan_hash) else None
+        to_run = resumed.not_run if resumed else own_tests
+        order = self.targets.with_siblings(self._put_failed_first(to_run))
         workers, collected = self.targets.first.workers, self.targets.collected.values()
-        prediction = split.predict([seconds[test] for test in own], workers)
+        prediction = split.predict([seconds[test] for test in own_tests], workers)
         return ShardPlan(
             split=parts,
             hash=plan_hash,
@@ -75,15 +80,16 @@ class Planner:
             seconds=seconds,
             measured=measured,
             predicted_seconds=prediction if measured else None,
-            deselected=sorted(test for found in collected for test in found.deselected),
+            deselected=sorted(test for suite in collected for test in suite.deselected),
             warm=sorted(test for test in order if test in compiled_before),
-            watched=sorted({name for found in collected for name in found.watched}),
-            places={name: at for found in collected for name, at in found.places.items()},
-            unimportable={m: why for found in collected for m, why in found.unimportable.items()},
+            watched=sorted({name for suite in collected for name in suite.watched}),
+            places={name: at for suite in collected for name, at in suite.places.items()},
+            unimportable={m: why for suite in collected for m, why in suite.unimportable.items()},
             groups=sorted({unit for test, unit in self.targets.units.items() if unit != test}),
         )
 
-    def _seconds(self) -> tuple[dict[str, float], int]:
+    def _estimate_seconds(self) -> tuple[dict[str, float], int]:
+        """Return an estimate of each test's seconds, and how many of those were measured."""
         request, pinned = self.request, self.spec.timings
         if pinned is None:
             history = request.history or request.learned
@@ -98,17 +104,21 @@ class Planner:
     def _split(
         self, header: Header, others: list[Header], seconds: dict[str, float]
     ) -> list[list[str]]:
-        """A new one, unless an earlier shard or attempt has split the very same tests."""
+        """Return each shard's tests, as another shard or attempt of this run split them, or else
+        anew.
+        """
         tests = sorted(seconds)
         for other in others:
             same_tests = sorted(test for shard in other.planned for test in shard) == tests
-            same_run = other.shards == header.shards and other.plan == _hash(header, other.planned)
+            same_run = other.shards == header.shards and other.plan == _hash_plan(
+                header, other.planned
+            )
             if same_tests and same_run:
                 return other.planned
         return split_keeping(seconds, header.shards, self.targets.units)
 
-    def _failed_first(self, longest_first: list[str]) -> list[str]:
-        """What failed last time goes first, so that the answer to "did I fix it?" comes early."""
+    def _put_failed_first(self, longest_first: list[str]) -> list[str]:
+        """Move the tests that failed last time to the front, to answer "did I fix it?" early."""
         request, cell = self.request, self.spec.cell.name
         last = next(request.learned.runs(cell), None)
         if last is None and request.history:
@@ -117,7 +127,14 @@ class Planner:
         return sorted(longest_first, key=lambda test: test not in failed)
 
 
-def _hash(header: Header, parts: list[list[str]]) -> str:
+def _can_resume(earlier: Header, header: Header, plan_hash: str) -> bool:
+    """Return whether an earlier attempt had this plan, kind of processor and imported code."""
+    has_same_code = earlier.imported == header.imported
+    return earlier.plan == plan_hash and earlier.has_the_processor_of(header) and has_same_code
+
+
+def _hash_plan(header: Header, parts: list[list[str]]) -> str:
+    """Return a digest of all that a cell's shards must agree on for their reports to be merged."""
     build = header.build.key if header.build else None
     run = (header.cell, header.commit, header.changes, header.run_plan, build, header.pytest_args)
     return files.digest(run, parts)

@@ -1,4 +1,4 @@
-"""A shard's report, kept true at every moment. It is the only code that changes the header."""
+"""Keeps a shard's report true at every moment. No other code changes the header."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from compileci.running.stop import Stop
 
 
 class ShardReport:
-    """Creating one replaces the shard's old report, so that nothing stale passes for its own."""
+    """The report of a running shard, with its journal and log.
+
+    Creating one replaces the shard's old report, so that stale results never pass for this run's.
+    """
 
     def __init__(
         self, path: Path, header: Header, root: Path, earlier: EarlierAttempt | None
@@ -26,7 +29,7 @@ class ShardReport:
         self.log = path.with_suffix(".log")
         self.journal = journal.Journal(journal.beside(path))
         self.entries = Entries()
-        #: What `--resume` may go on from.
+        #: The attempt that `--resume` may go on from.
         self.earlier = earlier
         self._header = header
         self._root = root
@@ -42,48 +45,50 @@ class ShardReport:
 
     @property
     def header(self) -> Header:
-        """As it is now."""
+        """Return the header as it is now. Each update replaces it with a new object."""
         return self._header
 
     def start_clock(self) -> None:
-        """The report's duration counts from here."""
+        """Count the report's duration from now."""
         self._began = time.monotonic()
 
     def note_environment(self, compiler: str | None, features: str, options: list[str]) -> None:
-        """What was installed, and how to ask for it again."""
+        """Note the C++ compiler, the processor's features, and the options that give this build
+        again.
+        """
         machine = self._header.machine | {"compiler": compiler, "cpu_features": features}
         self._update(machine=machine, options=options + self._header.options)
 
     def note_rerun(self, rerun: Rerun) -> None:
-        """How to run one of its tests again on another machine."""
+        """Note how to run one of the tests again on another machine."""
         self._update(rerun=rerun)
 
     def note_build(self, build: Installed, facts: BuildFacts) -> None:
-        """What the tests have loaded."""
+        """Note the build that the tests have loaded, and the hardware that it has found."""
         machine = {"cpu_capability": facts.cpu_capability, "gpu": facts.gpu}
         self._update(build=build, machine=self._header.machine | machine)
 
     def note_imported(self, digest: str) -> None:
-        """A hash of the code that the tests have imported."""
+        """Note the digest of the code that the tests have imported."""
         self._update(imported=digest)
 
     def note_plan(self, plan: ShardPlan) -> None:
         """Take over what a resumed attempt got done, and put the plan on disk."""
         if plan.resumes and (earlier := self.earlier):
-            again = set(plan.order)  # a test group starts again from its first case
+            to_run = set(plan.order)  # a test group starts again from its first case
             done = earlier.entries.attempts
-            self.entries.attempts |= {test: done[test] for test in done if test not in again}
+            self.entries.attempts |= {test: done[test] for test in done if test not in to_run}
             self._began -= earlier.seconds
             if not earlier.header.not_run:  # nothing runs again, so nothing would mend these
                 for problem in earlier.header.problems:
                     if problem.kind != "cancelled":
                         self.add_problem(problem)
-        first = self._header.shard == 1
+        is_first_shard = self._header.shard == 1
         self._update(
             plan=plan.hash,
             planned=plan.split,
             predicted_seconds=plan.predicted_seconds,
-            deselected=plan.deselected if first and not self._header.pytest_args else [],
+            deselected=plan.deselected if is_first_shard and not self._header.pytest_args else [],
             warm=plan.warm,
             watched=plan.watched,
             places=plan.places,
@@ -102,15 +107,15 @@ class ShardReport:
         self._backend_work = work
 
     def note_base(self, answers: BaseAnswers) -> None:
-        """What the base did with the same build."""
+        """Note what the base did with the same build."""
         self._update(base=answers)
 
     def note_missing(self, sentence: str) -> None:
-        """What to add to the matrix so that the tests can be collected."""
+        """Note what the matrix must add so that the tests can be collected."""
         self._update(missing=[*self._header.missing, sentence])
 
     def add_problem(self, problem: Problem | None) -> None:
-        """Something that makes the shard incomplete."""
+        """Note a problem that makes the shard incomplete. None and repeats are ignored."""
         if problem and problem not in self._header.problems:
             self._update(problems=[*self._header.problems, problem])
 

@@ -1,4 +1,4 @@
-"""Run one test once, with no retries and no report left, for a command that asks about it."""
+"""Runs one test once, for a command that asks about it. Nothing is retried, and no report stays."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ from compileci.triage.model import Verdict
 
 
 class OnBase(BaseModel, frozen=True):
-    """Whether the base has a test's fault too."""
+    """The answer to whether the base has a test's fault too."""
 
     commit: str
-    #: None if it could not say.
+    #: Whether the base has the fault, or None if that could not be found out.
     has_it: bool | None
     evidence: str
 
@@ -45,32 +45,32 @@ class OnBase(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Attempt:
-    """What came of it. With several cases, it has failed if any has."""
+    """The outcome of running one test once. With several cases, it has failed if any has."""
 
-    #: The distinct causes of its failures.
+    #: The distinct causes of the test's failures.
     causes: tuple[Cause, ...] = ()
-    #: Why it has neither failed nor passed.
+    #: Why the test has neither failed nor passed.
     problem: Problem | None = None
     build: Installed | None = None
     machine: dict[str, Any] = field(default_factory=dict)
-    #: By test, what the harness was asked for.
+    #: The harness's answer to the request's question, by test id.
     answers: dict[str, Answer] = field(default_factory=dict)
-    #: If the request names a base, and the test has failed.
+    #: The base's answer, if the request names a base and the test has failed.
     base: OnBase | None = None
-    #: For showing the paths in its answers.
+    #: Shortens the paths in the answers for display.
     places: Places = field(default_factory=Places)
 
     @property
     def passed(self) -> bool:
-        """Whether it really ran, and nothing failed."""
+        """Return whether the test really ran, and nothing failed."""
         return not (self.causes or self.problem)
 
     def shows(self, cause: str | None) -> bool:
-        """Whether it failed with this cause, among others or alone."""
+        """Return whether the test failed with this cause, among others or alone."""
         return any(cause == own.text for own in self.causes)
 
     def checked(self) -> Attempt:
-        """Itself, if the test ran."""
+        """Return this attempt, or raise SetupError if the test could not run."""
         if self.problem:
             raise SetupError(self.problem.message, self.problem.log)
         return self
@@ -79,18 +79,22 @@ class Attempt:
         return self.problem.message if self.problem else joined(self.causes) or "passes"
 
 
-def attempt(request: Request, spec: ShardSpec, stop: Stop, **changes: Any) -> Attempt:
-    """`changes` are to the request. Raises KeyboardInterrupt if the run is cancelled."""
+def attempt(request: Request, spec: ShardSpec, stop: Stop, **overrides: Any) -> Attempt:
+    """Run the request's test once, and return the outcome.
+
+    `overrides` replace fields of the request. Raise KeyboardInterrupt if the run is cancelled.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        own: dict[str, Any] = {"out": Path(folder), "retry": False, "workers": 1, "quiet": True}
-        own["is_about_one_test"] = True
-        request = dataclasses.replace(request, **(own | changes))
+        request = dataclasses.replace(
+            request, out=Path(folder), retry=False, workers=1, quiet=True, is_about_one_test=True
+        )
+        request = dataclasses.replace(request, **overrides)
         cell = run_shards(request, [spec], stop).cells[spec.cell.name]
         if stop.signals:
             raise KeyboardInterrupt
         entries = reading.load(spec.report(request.out))["tests"]
-    found = (cause for result in cell.results.values() for cause in causes_of(result))
-    causes = [located(cause, cell) for cause in dict.fromkeys(found)]
+    all_causes = (cause for result in cell.results.values() for cause in causes_of(result))
+    causes = [located(cause, cell) for cause in dict.fromkeys(all_causes)]
     problem = None
     if not (causes or cell.complete):
         problem = next(iter(cell.problems), Problem(message="it did not finish"))
@@ -99,14 +103,14 @@ def attempt(request: Request, spec: ShardSpec, stop: Stop, **changes: Any) -> At
         problem,
         cell.build,
         dict(cell.header.machine) if cell.header else {},
-        {e["nodeid"]: _answer_in(e.get("metadata", {})) for e in entries},
-        _on_base(cell, request.against) if request.against and causes else None,
+        {e["nodeid"]: _parse_answer(e.get("metadata", {})) for e in entries},
+        _judge_against_base(cell, request.against) if request.against and causes else None,
         cell.places,
     )
 
 
-def _on_base(cell: CellRun, commit: str) -> OnBase:
-    """No known failure and no setting stands in for its answer."""
+def _judge_against_base(cell: CellRun, commit: str) -> OnBase:
+    """Judge a failed test against the base alone, without known failures or the matrix's policy."""
     evidence = Evidence(cell, None, commit, None, trunk=False)
     judge = CellJudge(evidence, [], Policy(), has_base=True)
     failed = (f for f in judge.findings() if f.causes and not f.is_of_a_subject)
@@ -117,5 +121,5 @@ def _on_base(cell: CellRun, commit: str) -> OnBase:
     return OnBase(commit=commit, has_it=True, evidence=by_verdict.get(Verdict.BROKEN_TRUNK, ""))
 
 
-def _answer_in(metadata: Metadata) -> Answer:
+def _parse_answer(metadata: Metadata) -> Answer:
     return TypeAdapter(Answer).validate_python(metadata.get("compileci_answer", {}))

@@ -1,4 +1,4 @@
-"""How a cell starts pytest for each of its suites, and which tests belong to which."""
+"""Describes how a cell starts pytest for each of its suites, and which tests belong to which."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from compileci.running.pytest_process import Target
 
 
 def harness_options(cell: Cell, device: str, suite: Suite) -> list[str]:
-    """What the matrix says of a cell and a suite, as arguments of pytest."""
+    """Return what the matrix says of a cell and a suite, as arguments of pytest."""
     tolerances = (
         ToleranceSetting(pattern=pattern, **rule.model_dump())
         for pattern, rules in suite.tolerances.items()
@@ -37,65 +37,70 @@ def harness_options(cell: Cell, device: str, suite: Suite) -> list[str]:
 
 
 def variables(device_env: Mapping[str, str], device: str, suite: Suite) -> dict[str, str]:
-    """A suite's own variables win over its device's."""
+    """Return the environment variables that the matrix sets. A suite's override its device's."""
     return {**device_env, **{k: v.replace("{device}", device) for k, v in suite.env.items()}}
 
 
 @dataclass
 class Targets:
-    """By suite, how to start it and what it has collected."""
+    """A cell's suites by name: how pytest is started for each, and what each has collected."""
 
     by_suite: dict[str, Target]
     collected: dict[str, Collected] = field(default_factory=dict)
 
     @property
     def first(self) -> Target:
-        """That of the first suite."""
+        """Return the first suite's target."""
         return next(iter(self.by_suite.values()))
 
     @property
     def tests(self) -> list[str]:
-        """Of all suites, in order of id."""
-        tests = sorted(test for found in self.collected.values() for test in found.tests)
-        if twice := next((a for a, b in itertools.pairwise(tests) if a == b), None):
-            raise SetupError(f"two suites have the test {twice}, so one result could be lost")
+        """Return the sorted ids of all suites' tests. Raise SetupError if two suites share one."""
+        tests = sorted(test for suite in self.collected.values() for test in suite.tests)
+        if duplicate := next((a for a, b in itertools.pairwise(tests) if a == b), None):
+            raise SetupError(f"two suites have the test {duplicate}, so one result could be lost")
         return tests
 
     @property
     def units(self) -> dict[str, str]:
-        """For every test, in pytest's order, the id of what it is never parted from."""
+        """Map every test, in pytest's order, to the id of its unit.
+
+        A unit is a set of tests that are never parted: a single test, a test group or a whole file.
+        """
         units: dict[str, str] = {}
-        for name, found in self.collected.items():
-            files, groups = set(found.whole_files), self.by_suite[name].keeps_groups
-            units |= {test: unit_of(test, files, keeps_groups=groups) for test in found.tests}
+        for name, suite in self.collected.items():
+            files, groups = set(suite.whole_files), self.by_suite[name].keeps_groups
+            units |= {test: unit_of(test, files, keeps_groups=groups) for test in suite.tests}
         return units
 
     def with_siblings(self, tests: Iterable[str]) -> list[str]:
-        """These tests and all that they need, each unit in a row and in its own order.
+        """Return these tests with the rest of their units, each unit together and in pytest's
+        order.
 
-        A suite with `compile` was written for plain pytest, and keeps that order throughout.
+        A suite with `compile` was written for plain pytest, so its units keep pytest's order too,
+        and come first. The other units follow in the order given.
         """
         units, members = self.units, defaultdict(list)
         for test, unit in units.items():
             members[unit].append(test)
         chosen = dict.fromkeys(units[test] for test in tests)
-        existing = (
-            found for name, found in self.collected.items() if self.by_suite[name].keeps_groups
+        pytest_order = dict.fromkeys(
+            units[test]
+            for name, suite in self.collected.items()
+            if self.by_suite[name].keeps_groups
+            for test in suite.tests
         )
-        in_order = dict.fromkeys(units[test] for found in existing for test in found.tests)
-        order = [
-            *(unit for unit in in_order if unit in chosen),
-            *(u for u in chosen if u not in in_order),
-        ]
+        order = [unit for unit in pytest_order if unit in chosen]
+        order += [unit for unit in chosen if unit not in pytest_order]
         return [test for unit in order for test in members[unit]]
 
     def in_suite(self, name: str, tests: Iterable[str]) -> list[str]:
-        """Those of these tests that a suite has, in the given order."""
-        own = set(self.collected[name].tests) if name in self.collected else set()
-        return [test for test in tests if test in own]
+        """Return those of the tests that a suite has collected, in the order given."""
+        collected = set(self.collected[name].tests) if name in self.collected else set()
+        return [test for test in tests if test in collected]
 
-    def of(self, tests: list[str]) -> Iterator[tuple[Target, list[str]]]:
-        """Each suite that has some of these tests, with them."""
+    def group_by_target(self, tests: list[str]) -> Iterator[tuple[Target, list[str]]]:
+        """Yield the target of each suite that has some of these tests, with those tests."""
         for name, target in self.by_suite.items():
-            if own := self.in_suite(name, tests):
-                yield dataclasses.replace(target, describe=[]), own
+            if in_suite := self.in_suite(name, tests):
+                yield dataclasses.replace(target, describe=[]), in_suite

@@ -1,4 +1,4 @@
-"""The build that the tests really loaded, and whether it is the one that was asked for."""
+"""Checks that the tests have loaded the build that was asked for."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from compileci.protocol.events import BuildFacts
 from compileci.results.header import Installed, public_versions
 
 
-def loaded(environment: Environment, facts: BuildFacts) -> Installed:
-    """From a worker's facts."""
+def describe_loaded(environment: Environment, facts: BuildFacts) -> Installed:
+    """Return the build that a worker says it has loaded."""
     return Installed(
         packages=facts.packages,
         python=environment.python_version,
@@ -19,7 +19,7 @@ def loaded(environment: Environment, facts: BuildFacts) -> Installed:
 
 
 def check(environment: Environment, build: Installed, facts: BuildFacts) -> None:
-    """Refuse to go on with another build, or without the cell's device."""
+    """Raise SetupError if the tests have loaded another build, or the cell's device is missing."""
     wanted = environment.build
     is_other = public_versions(wanted.packages) != public_versions(build.packages)
     if is_other and wanted.source != "existing":

@@ -1,4 +1,4 @@
-"""How long a cell's tests will take, and how many machines they need."""
+"""Estimates how long a cell's tests will take, and how many machines they need."""
 
 from __future__ import annotations
 
@@ -19,15 +19,19 @@ from compileci.sharding import split, timings
 class Workload(NamedTuple):
     """What a plan expects of one cell."""
 
-    #: By test, as far as they are known.
+    #: The seconds of each test, as far as they are known.
     timings: dict[str, float]
-    #: Of all its tests on one machine. None if nothing is known.
+    #: The time that all tests take on one machine, or None if nothing is known.
     seconds: float | None
     shards: int
 
 
-def workload(request: Request, cell: Cell, event: str, day: str | None) -> Workload:
-    """By the cell's own times, the matrix's estimate, a similar cell's times, or the default."""
+def estimate_workload(request: Request, cell: Cell, event: str, day: str | None) -> Workload:
+    """Return the seconds and shards that a cell needs for an event.
+
+    The first of these that is available decides: the cell's own times, the matrix's estimate, a
+    similar cell's times, the default number of shards.
+    """
     matrix = request.project.matrix
     rules, arguments = matrix.file.sharding, matrix.arguments_on(event, day)
     own = _own_timings(request, cell, arguments)
@@ -50,7 +54,7 @@ def workload(request: Request, cell: Cell, event: str, day: str | None) -> Workl
 def cell_timings(
     matrix: Matrix, cell: Cell, history: History | None, arguments: list[str] | None = None
 ) -> dict[str, float]:
-    """The cell's measured times, or else those of the most similar cell that has some.
+    """Return the cell's measured times, or else those of the most similar cell that has some.
 
     Runs with these arguments for pytest are preferred, since others may have other tests.
     """
@@ -59,20 +63,21 @@ def cell_timings(
     recorded = set(history.cells())
     for other in timings.by_likeness(cell, (c for c in matrix.cells if c.name in recorded)):
         runs = list(islice(history.runs(other.name), timings.WINDOW))
-        if found := timings.measured(_newest_with(arguments, runs) or runs):
-            return found
+        if measured := timings.measured(_newest_runs_with(arguments, runs) or runs):
+            return measured
     return {}
 
 
 def _own_timings(request: Request, cell: Cell, arguments: list[str]) -> dict[str, float]:
-    """From trunk's history, or else from the runs on this machine."""
+    """Return the cell's times with these arguments, from trunk's runs or else local ones."""
     for history in filter(None, (request.history, request.learned)):
-        runs = _newest_with(arguments, history.runs(cell.name))
+        runs = _newest_runs_with(arguments, history.runs(cell.name))
         if any(run.has_all_results for run in runs):
             return timings.measured(runs)
     return {}
 
 
-def _newest_with(arguments: list[str] | None, runs: Iterable[CellRun]) -> list[CellRun]:
+def _newest_runs_with(arguments: list[str] | None, runs: Iterable[CellRun]) -> list[CellRun]:
+    """Return the newest runs that had these arguments for pytest. None matches no run."""
     alike = (run for run in runs if arguments is not None and run.was_given(arguments))
     return list(islice(alike, timings.WINDOW))
