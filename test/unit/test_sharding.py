@@ -11,8 +11,8 @@ from compileci.matrix import load
 from compileci.protocol.groups import group_of
 from compileci.running.machine import worker_count
 from compileci.sharding import timings
-from compileci.sharding.groups import split_keeping
-from compileci.sharding.split import shard_count, split
+from compileci.sharding.groups import split_by_unit
+from compileci.sharding.split import count_shards, split
 
 SECONDS = st.dictionaries(st.text(max_size=4), st.floats(0, 1000), max_size=40)
 SHARDS = st.integers(1, 9)
@@ -50,11 +50,11 @@ def test_tests_that_take_no_time_are_still_spread():
     [([10] * 240, 0, 2), ([10] * 240, 300, 4), ([3000, 10, 10], 0, 1), ([], 0, 1)],
 )
 def test_the_count_of_shards_includes_set_up(seconds, setup, expected):
-    assert shard_count(seconds, workers=2, target=600, setup=setup, most=256) == expected
+    assert count_shards(seconds, workers=2, target=600, setup=setup, most=256) == expected
 
 
 def measured(*documents):
-    return timings.measured(fakes.trunk(*documents)(fakes.CELL))
+    return timings.median_times(fakes.trunk(*documents)(fakes.CELL))
 
 
 def test_timings_are_smoothed_and_not_poisoned():
@@ -83,13 +83,13 @@ def test_the_most_similar_cell_lends_its_timings():
             "compile-inductor-dynamic-stable",
         ]
     )
-    assert timings.by_likeness(cell, others) == others[::-1]
+    assert timings.sort_by_likeness(cell, others) == others[::-1]
 
 
 def test_a_cell_without_the_fuser_prefers_its_own_timings():
     matrix = load.load(Path(__file__).parents[2] / "matrix.yaml")
     fused, unfused = matrix.select(["script", "script-nofuser"])
-    assert timings.by_likeness(unfused, [fused, unfused]) == [unfused, fused]
+    assert timings.sort_by_likeness(unfused, [fused, unfused]) == [unfused, fused]
 
 
 def test_the_command_matches_ids_from_another_root_and_says_how_many_have_a_timing(cli, tmp_path):
@@ -134,7 +134,7 @@ def test_workers_respect_a_containers_limits(tmp_path, monkeypatch, limits, work
 )
 def test_the_cases_of_a_watched_test_are_never_parted(times, shards):
     seconds = {f"a[1].py::test_{name}[{case}]": time for (name, case), time in times.items()}
-    parts = split_keeping(seconds, shards, {test: group_of(test) for test in seconds})
+    parts = split_by_unit(seconds, shards, {test: group_of(test) for test in seconds})
     assert sorted(test for part in parts for test in part) == sorted(seconds)
     homes = {(group_of(test), index) for index, part in enumerate(parts) for test in part}
     assert len(homes) == len({name for name, _ in times})

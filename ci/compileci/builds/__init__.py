@@ -1,1 +1,1 @@
-"""From a torch label to an exact build, and from a build to an environment."""
+"""Resolves a torch label to an exact build, and makes an environment for that build."""

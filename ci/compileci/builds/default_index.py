@@ -1,4 +1,4 @@
-"""The installer's default index, which is PyPI unless the user has set another. uv asks it."""
+"""Asks uv about the installer's default index, which is PyPI unless the user has set another."""
 
 from __future__ import annotations
 
@@ -13,45 +13,54 @@ from packaging.version import Version
 from compileci.builds.uv import uv, uv_or_offline
 from compileci.common.errors import SetupError
 
-#: Names, each with an exact version or None.
+#: Packages that go with torch: each one's name, and its exact version or None for any.
 Companions = Iterable[tuple[str, str | None]]
-_COMPILE = ("pip", "compile", "-", "--no-header", "--no-annotate")
+_PIP_COMPILE = ("pip", "compile", "-", "--no-header", "--no-annotate")
 
 
-def pins(torch: str, companions: Companions, python: str) -> dict[str, str]:
-    """The versions that go with the requirement `torch`, dependencies too, by canonical name."""
-    return _resolved([torch, *_lines(companions)], python, "--only-binary=:all:")
+def resolve_with_torch(torch: str, companions: Companions, python: str) -> dict[str, str]:
+    """Resolve the requirement `torch` together with its companions.
+
+    Return the version of every package, dependencies included, by canonical name.
+    """
+    return _resolve([torch, *_as_requirements(companions)], python, "--only-binary=:all:")
 
 
-def beside(torch: Version, companions: Companions, python: str) -> dict[str, str]:
-    """The same for a torch that this index may not have. An empty project stands in for it."""
+def resolve_companions(torch: Version, companions: Companions, python: str) -> dict[str, str]:
+    """Return the versions that fit a torch which this index may not have, by canonical name.
+
+    An empty project of the same version stands in for torch.
+    """
     companions = list(companions)
     with tempfile.TemporaryDirectory() as folder:
         project = f'[project]\nname = "torch"\nversion = {json.dumps(str(torch))}\n'
         Path(folder, "pyproject.toml").write_text(project)
         wheels_only = (f"--only-binary={name}" for name, _ in companions)
-        lines = [f"torch @ {Path(folder).as_uri()}", *_lines(companions)]
-        return _resolved(lines, python, *wheels_only)
+        lines = [f"torch @ {Path(folder).as_uri()}", *_as_requirements(companions)]
+        return _resolve(lines, python, *wheels_only)
 
 
-def among(found: dict[str, str], names: Iterable[str]) -> dict[str, str]:
-    """The versions of these packages, under the names as they were given."""
-    return {name: found[key] for name in names if (key := canonicalize_name(name)) in found}
+def pick_versions(versions: dict[str, str], names: Iterable[str]) -> dict[str, str]:
+    """Return the versions of these packages, under the names as they were given."""
+    return {name: versions[key] for name in names if (key := canonicalize_name(name)) in versions}
 
 
 def has_wheel(torch: str, python: str) -> bool:
-    """Whether the requirement can be met for a Python on this platform."""
+    """Return whether the requirement `torch` can be met for a Python on this platform."""
     try:
-        return bool(_resolved([torch], python, "--only-binary=:all:", "--no-deps"))
+        return bool(_resolve([torch], python, "--only-binary=:all:", "--no-deps"))
     except SetupError:
         return False
 
 
 def releases_between(low: Version, high: Version, python: str) -> Iterator[Version]:
-    """Those of torch, newest first. uv knows where the index is, but cannot list it."""
+    """Yield the releases of torch before `high`, newest first, up to the first at or below `low`.
+
+    uv knows where the index is, but cannot list it, so each release takes one resolution.
+    """
     while high > low:
         output = uv(
-            *_COMPILE,
+            *_PIP_COMPILE,
             *("--no-deps", "--only-binary=:all:", f"--python-version={python}"),
             stdin=f"torch<{high.base_version}",
             failure=f"the default index lists no torch before {high}",
@@ -60,13 +69,13 @@ def releases_between(low: Version, high: Version, python: str) -> Iterator[Versi
         yield high
 
 
-def _lines(companions: Companions) -> list[str]:
+def _as_requirements(companions: Companions) -> list[str]:
     return [f"{name}=={pin}" if pin else name for name, pin in companions]
 
 
-def _resolved(lines: list[str], python: str, *options: str) -> dict[str, str]:
+def _resolve(lines: list[str], python: str, *options: str) -> dict[str, str]:
     output = uv_or_offline(
-        *(*_COMPILE, *options, f"--python-version={python}"),
+        *(*_PIP_COMPILE, *options, f"--python-version={python}"),
         stdin="\n".join(lines),
         failure=f"no build was found for {', '.join(lines)}",
     )

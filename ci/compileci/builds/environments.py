@@ -1,4 +1,4 @@
-"""One environment for each build, shared by every config and shard."""
+"""Makes one environment for each build, which every config and shard shares."""
 
 from __future__ import annotations
 
@@ -26,12 +26,14 @@ from compileci.results.plan import Build
 
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 #: Inductor imports setuptools, which torch 2.9 does not ask for before Python 3.12.
-_UNDECLARED = ["setuptools"]
-#: Run with the staged harness in place of the working folder, which must shadow no package.
-_DESCRIBE = (
+_UNDECLARED_REQUIREMENTS = ["setuptools"]
+#: Prints an interpreter's facts. The staged harness replaces the working folder on the path,
+#: because that folder must not shadow a package.
+_DESCRIBE_SCRIPT = (
     "import sys; sys.path.insert(0, sys.argv[1]); sys.path[:] = filter(None, sys.path); "
     "from compileci.harness.worker import facts; facts.main(sys.argv[2:])"
 )
+#: The pytest plugins whose private interfaces the harness uses.
 PLUGINS = ("pytest-xdist", "pytest-json-report")
 _FACTS = TypeAdapter(InstalledFacts)
 
@@ -49,73 +51,89 @@ class Environment:
     installed: dict[str, str] = field(default_factory=dict)
 
 
-def entry_of(build: Build) -> cache.Entry:
-    """Where a build's environment is, or would be."""
+def cache_entry_for(build: Build) -> cache.Entry:
+    """Return the cache entry that holds a build's environment, or would hold it."""
     key = files.digest(
-        build.packages, build.python, build.urls, build.content, tools.PINNED, _UNDECLARED
+        build.packages,
+        build.python,
+        build.urls,
+        build.content,
+        tools.PINNED,
+        _UNDECLARED_REQUIREMENTS,
     )
     return cache.Entry("environments", f"torch-{build.packages['torch']}-{key[:8]}")
 
 
 @contextmanager
 def managed(build: Build, *, transient: bool = False) -> Iterator[Environment]:
-    """The environment of a build, made if need be. It cannot be removed while this is open.
+    """Open the cached environment of a build, and install it first if need be.
 
-    With `transient`, removing it frees its space, because uv keeps no copy of the build.
+    The environment cannot be removed while it is open. With `transient`, uv keeps no copy of the
+    build, so that removing the environment frees its space.
     """
-    entry = entry_of(build)
+    entry = cache_entry_for(build)
     python = entry.path / "bin" / "python"
     with entry.in_use():
         if entry.ready.exists() and not python.exists():
             entry.ready.unlink(missing_ok=True)  # its interpreter was uninstalled
-        _make_once(entry, lambda held: _install(build, python, held, transient))
-        found = _FACTS.validate_json(entry.ready.read_bytes())
-        yield Environment(python, found.python, build, None, _versions(found))
+        _make_once(entry, lambda lock: _install(build, python, lock, transient))
+        facts = _FACTS.validate_json(entry.ready.read_bytes())
+        yield Environment(python, facts.python, build, None, _versions(facts))
 
 
 @contextmanager
-def existing(python: Path, companions: list[str]) -> Iterator[Environment]:
-    """An environment of the user's. Nothing is installed into it."""
-    found = _describe(python, [], {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"})
-    have = _versions(found)
-    if "torch" not in have:
+def open_existing(python: Path, companions: list[str]) -> Iterator[Environment]:
+    """Open an environment of the user's, without installing anything into it.
+
+    The test tools that it lacks go into a folder of the cache.
+    """
+    facts = _describe(python, [], {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"})
+    installed = _versions(facts)
+    if "torch" not in installed:
         raise UsageError(f"--python: {python} has no torch installed")
-    names = [name for name in ["torch", *companions] if canonicalize_name(name) in have]
-    packages = {name: have[canonicalize_name(name)] for name in names}
-    build = Build(packages=packages, python=found.python, source="existing")
-    if reason := tools.too_old(have):
+    names = [name for name in ["torch", *companions] if canonicalize_name(name) in installed]
+    packages = {name: installed[canonicalize_name(name)] for name in names}
+    build = Build(packages=packages, python=facts.python, source="existing")
+    if reason := tools.too_old(installed):
         raise UsageError(f"--python: {reason}")
     for plugin in PLUGINS:
-        if have.get(plugin, pinned := tools.PINNED[plugin]) != pinned:
-            console.say(f"using the environment's {plugin} {have[plugin]}, not our pin of {pinned}")
-    missing = [tool for tool in tools.PINNED if tool not in have]
+        if installed.get(plugin, pinned := tools.PINNED[plugin]) != pinned:
+            console.say(
+                f"using the environment's {plugin} {installed[plugin]}, not our pin of {pinned}"
+            )
+    missing = [tool for tool in tools.PINNED if tool not in installed]
     if not missing:
-        yield Environment(python, found.python, build, None, have)
+        yield Environment(python, facts.python, build, None, installed)
         return
-    entry = cache.Entry("tools", files.digest(vars(found), tools.PINNED))
+    entry = cache.Entry("tools", files.digest(vars(facts), tools.PINNED))
     with entry.in_use():
-        _make_once(entry, lambda held: _install_tools(python, missing, have, entry.path, held))
-        yield Environment(python, found.python, build, entry.path, have)
+        _make_once(entry, lambda lock: _install_tools(python, missing, installed, entry.path, lock))
+        yield Environment(python, facts.python, build, entry.path, installed)
 
 
-def _versions(found: InstalledFacts) -> dict[str, str]:
-    return {str(canonicalize_name(name)): version for name, version in found.packages.items()}
+def _versions(facts: InstalledFacts) -> dict[str, str]:
+    """Return every distribution's version, by its canonical name."""
+    return {str(canonicalize_name(name)): version for name, version in facts.packages.items()}
 
 
 def _make_once(entry: cache.Entry, make: Callable[[int], InstalledFacts | None]) -> None:
-    """Make an entry once, however many sessions ask. What a dead session left is thrown away."""
-    with cache.lock(entry.lock_file("make")) as held:
+    """Fill a cache entry once, however many runs ask. What a dead run has left is thrown away.
+
+    `make` is given the lock's file descriptor, for its child processes to hold too.
+    """
+    with cache.lock(entry.lock_file("make")) as lock:
         if not entry.ready.exists():
             shutil.rmtree(entry.path, ignore_errors=True)
             try:
-                files.replace(entry.ready, to_json(make(held)).encode())
+                files.replace(entry.ready, to_json(make(lock)).encode())
             except BaseException:
                 shutil.rmtree(entry.path, ignore_errors=True)
                 raise
             cache.trim(entry.kind)
 
 
-def _install(build: Build, python: Path, held: int, transient: bool) -> InstalledFacts:
+def _install(build: Build, python: Path, lock: int, transient: bool) -> InstalledFacts:
+    """Make a virtual environment with a build and the test tools, and check that it works."""
     console.say(f"installing {build} (once for this build)")
     failure = f"{build} could not be installed"
     base = sys.executable if build.python == THIS_PYTHON else build.python
@@ -125,7 +143,7 @@ def _install(build: Build, python: Path, held: int, transient: bool) -> Installe
         f"--python={base}",
         python.parents[1],
         failure=failure,
-        holding=[held],
+        holding=[lock],
     )
     install: tuple[str, ...] = ("pip", "install", f"--python={python}", "--compile-bytecode")
     wheels = [f"{name} @ {url}" for name, url in build.urls.items()]
@@ -133,36 +151,52 @@ def _install(build: Build, python: Path, held: int, transient: bool) -> Installe
     if transient:
         install += ("--no-cache",)
     if build.index:  # PyTorch's index has no pytest, and answers 403 when asked
-        uv(*install, f"--default-index={build.index}", *wheels, failure=failure, holding=[held])
+        uv(*install, f"--default-index={build.index}", *wheels, failure=failure, holding=[lock])
         wheels = []
     pinned = [f"{tool}=={version}" for tool, version in tools.PINNED.items()]
-    uv(*install, *wheels, *others, *pinned, *_UNDECLARED, failure=failure, holding=[held])
+    uv(
+        *install,
+        *wheels,
+        *others,
+        *pinned,
+        *_UNDECLARED_REQUIREMENTS,
+        failure=failure,
+        holding=[lock],
+    )
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     env["TORCHVISION_WARN_WHEN_EXTENSION_LOADING_FAILS"] = "1"
-    found = _describe(python, list(build.packages), env)
-    have = _versions(found)
+    facts = _describe(python, list(build.packages), env)
+    installed = _versions(facts)
     for name, version in build.packages.items():
-        got = have.get(canonicalize_name(name), "0")
+        got = installed.get(canonicalize_name(name), "0")
         if Version(got).public != Version(version).public:
             raise SetupError(f"asked for {name} {version}, but {got} was installed")
-    return found
+    return facts
 
 
 def _install_tools(
-    python: Path, missing: list[str], have: dict[str, str], folder: Path, held: int
+    python: Path, missing: list[str], installed: dict[str, str], folder: Path, lock: int
 ) -> None:
+    """Install the missing test tools into `folder`, in versions that fit the environment's."""
     console.say(f"installing {', '.join(missing)} beside {python}")
     uv(
         *("pip", "install", f"--python={python}", f"--target={folder}", "--compile-bytecode"),
         *("--constraints=-", *(f"{tool}<={tools.PINNED[tool]}" for tool in missing)),
-        stdin="\n".join(f"{name}=={Version(v).public}" for name, v in have.items()),
+        stdin="\n".join(f"{name}=={Version(v).public}" for name, v in installed.items()),
         failure=f"{', '.join(missing)} could not be installed",
-        holding=[held],
+        holding=[lock],
     )
 
 
-def _describe(python: Path, to_try: list[str], env: dict[str, str]) -> InstalledFacts:
-    failure = f"the new build does not work in {python}" if to_try else f"{python} does not run"
+def _describe(python: Path, to_import: list[str], env: dict[str, str]) -> InstalledFacts:
+    """Ask an interpreter for its version and packages, after it has imported `to_import`."""
+    failure = f"the new build does not work in {python}" if to_import else f"{python} does not run"
     with tempfile.TemporaryDirectory() as scratch:
-        command = [str(python), "-c", _DESCRIBE, str(staging.stage(Path(scratch))), *to_try]
+        command = [
+            str(python),
+            "-c",
+            _DESCRIBE_SCRIPT,
+            str(staging.stage(Path(scratch))),
+            *to_import,
+        ]
         return _FACTS.validate_json(run(command, failure, env=env).splitlines()[-1])

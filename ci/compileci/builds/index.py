@@ -1,4 +1,4 @@
-"""PyTorch's wheel index: which wheels it lists for this machine, and what they require."""
+"""Reads PyTorch's wheel index: which wheels it lists for this machine, and what they require."""
 
 from __future__ import annotations
 
@@ -22,14 +22,17 @@ from urllib3.util import Retry
 from compileci.common.errors import IndexUnreachableError, SetupError
 
 DEFAULT_ROOT = "https://download.pytorch.org/whl"
-_FOLDERS = {"release": "", "test": "/test", "nightly": "/nightly"}
+_CHANNEL_FOLDERS = {"release": "", "test": "/test", "nightly": "/nightly"}
 _TIMEOUT = (5, 60)
-#: Of each package, the nightly index lists this many versions.
+#: How many versions of each package the nightly index lists.
 KEPT_NIGHTLIES = 60
 
 
 class NotListedError(IndexUnreachableError):
-    """There is no such page. The answer is 403, which a proxy in the way would give too."""
+    """The index has no page for a package.
+
+    The server answers 403 for that, as a proxy in the way would too, so this may be an outage.
+    """
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,14 @@ class Wheel:
     metadata_url: str | None
 
 
-class Index:
+class TorchIndex:
     """One channel and variant of the index, as one Python on this machine sees it."""
 
     def __init__(self, channel: str, variant: str, python: str) -> None:
         root = os.environ.get("COMPILECI_TORCH_INDEX") or DEFAULT_ROOT
         if root.strip().lower() == "off":
             raise IndexUnreachableError("PyTorch's index is turned off (COMPILECI_TORCH_INDEX=off)")
-        self.url = f"{root.strip().rstrip('/')}{_FOLDERS[channel]}/{variant}"
+        self.url = f"{root.strip().rstrip('/')}{_CHANNEL_FOLDERS[channel]}/{variant}"
         self._variant = variant
         version = tuple(map(int, python.split(".")))
         self._tags = {*tags.cpython_tags(version), *tags.compatible_tags(version)}
@@ -62,34 +65,39 @@ class Index:
             self._session.mount(scheme, HTTPAdapter(max_retries=retry))
 
     def wheels(self, project: str) -> list[Wheel]:
-        """One usable wheel for each version, newest first. Pages are sorted as text."""
-        with self._reaching():
+        """Return one usable wheel for each version of a project, newest first.
+
+        The page's own order is of no use, since it is sorted as text.
+        """
+        with self._translating_errors():
             page = PyPISimple(self.url, session=self._session).get_project_page(
                 project,
                 timeout=_TIMEOUT,
             )
-        found: dict[str, Wheel] = {}
+        by_version: dict[str, Wheel] = {}
         for package in page.packages:
             try:
                 _, version, _, wheel_tags = parse_wheel_filename(package.filename)
             except InvalidWheelFilename:
                 continue
             # A page also lists wheels of other variants. macOS wheels name no variant.
-            ours = version.local == self._variant or (not version.local and self._variant == "cpu")
-            if not ours or package.is_yanked or not wheel_tags & self._tags:
+            is_ours = version.local == self._variant or (
+                not version.local and self._variant == "cpu"
+            )
+            if not is_ours or package.is_yanked or not wheel_tags & self._tags:
                 continue
-            if version.local or version.public not in found:
+            if version.local or version.public not in by_version:
                 metadata = package.metadata_url if package.has_metadata else None
                 digest = (
                     f"#sha256={package.digests['sha256']}" if "sha256" in package.digests else ""
                 )
-                found[version.public] = Wheel(version, package.url + digest, metadata)
-        return sorted(found.values(), key=lambda wheel: wheel.version, reverse=True)
+                by_version[version.public] = Wheel(version, package.url + digest, metadata)
+        return sorted(by_version.values(), key=lambda wheel: wheel.version, reverse=True)
 
     def accepts(self, companion: Wheel, torch: Version) -> bool:
-        """Whether a companion's own metadata allows this torch."""
+        """Return whether a companion's own metadata allows this version of torch."""
         if companion not in self._requires:
-            declared = parse_email(self._metadata(companion))[0].get("requires_dist", [])
+            declared = parse_email(self._fetch_metadata(companion))[0].get("requires_dist", [])
             self._requires[companion] = [Requirement(line) for line in declared]
         return all(
             need.specifier.contains(torch, prereleases=True)
@@ -97,8 +105,9 @@ class Index:
             if need.name == "torch" and (not need.marker or need.marker.evaluate())
         )
 
-    def _metadata(self, wheel: Wheel) -> bytes:
-        with self._reaching():
+    def _fetch_metadata(self, wheel: Wheel) -> bytes:
+        """Download a wheel's metadata. If the index has no file of it, take it from the wheel."""
+        with self._translating_errors():
             response = self._session.get(wheel.metadata_url or wheel.url, timeout=_TIMEOUT)
         try:
             response.raise_for_status()
@@ -112,7 +121,8 @@ class Index:
             raise SetupError(message, str(error)) from None
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Turn a failed request into IndexUnreachableError, or NotListedError for a 403 or 404."""
         try:
             yield
         except (
@@ -123,5 +133,5 @@ class Index:
             message = f"PyTorch's index cannot be reached at {self.url}"
             status = error.response.status_code if isinstance(error, requests.HTTPError) else None
             is_absent = status == 403 or isinstance(error, NoSuchProjectError)
-            kind = NotListedError if is_absent else IndexUnreachableError
-            raise kind(message, str(error)) from None
+            error_class = NotListedError if is_absent else IndexUnreachableError
+            raise error_class(message, str(error)) from None

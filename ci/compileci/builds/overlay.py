@@ -1,7 +1,7 @@
-"""Install a checkout and its requirements over a build's environment, and never into it.
+"""Installs a checkout and its requirements over a build's environment, and never into it.
 
-The overlay is a small virtual environment that also sees the build's packages. It is made anew
-for every shard, which takes seconds, so it can never hold an old version of the project.
+The overlay is a small virtual environment that also sees the build's packages. It is made anew for
+every shard, which takes seconds, so it can never hold an old version of the project.
 """
 
 from __future__ import annotations
@@ -22,19 +22,19 @@ from packaging.version import Version
 
 from compileci.builds import source_over_wheel
 from compileci.builds.environments import PLUGINS, Environment
-from compileci.builds.project_indexes import ProjectIndexes, names_in, needed_by_poetry_or_pdm
+from compileci.builds.project_indexes import ProjectIndexes, list_poetry_or_pdm_needs, package_names
 from compileci.builds.uv import run, uv, uv_or_offline
 from compileci.common import cache, console, files
 from compileci.common.errors import SetupError, UsageError
 from compileci.matrix.suites import Install
 from compileci.protocol import tools
 
-#: Parts of the build, whatever a project asks for.
-_KEPT = re.compile(r"torch|(pytorch-)?triton.*|nvidia-.*|cuda-.*")
-#: Each release of these loads only into the torch that it was built for.
+#: The packages that stay the build's, whatever a project asks for.
+_BUILD_PACKAGES = re.compile(r"torch|(pytorch-)?triton.*|nvidia-.*|cuda-.*")
+#: The packages whose releases load only into the torch that they were built for.
 BOUND_TO_TORCH = ("torchvision", "torchaudio")
 _INCLUDE = re.compile(r"\s*(?:-r|--requirement)[ =]*(\S+)")
-_SITES = "import json, site; print(json.dumps(site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)))"  # noqa: E501
+_PRINT_SITES = "import json, site; print(json.dumps(site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)))"  # noqa: E501
 
 
 @dataclass(frozen=True)
@@ -48,45 +48,56 @@ class Needs:
 
     @property
     def listed(self) -> list[str]:
-        """The matrix's requirements, and its files of them."""
+        """Return the requirements as the matrix lists them. One that ends in .txt is a file."""
         return [*(self.project.requirements if self.project else ()), *self.requirements]
 
     def lines(self) -> Iterator[str]:
-        """Yield the same, with each file's lines in its place."""
+        """Yield the requirements, with each file replaced by its lines."""
         for line in self.listed:
-            yield from _lines_in(self.home / line) if line.endswith(".txt") else [line]
+            yield from _read_requirements(self.home / line) if line.endswith(".txt") else [line]
 
 
 def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment:
-    """The environment to run the tests in. The same one, if it has all that they need."""
+    """Make an overlay in `folder`, and return the environment to run the tests in.
+
+    If the build's environment has all that the tests need, it is returned as it is.
+    """
     companions = [name for name in environment.build.packages if name != "torch"]
     lacking = [line for line in needs.requirements if not _is_met(line, environment)]
-    if not (needs.project or lacking or any(source_over_wheel.unbuilt(needs.home, companions))):
+    if not (
+        needs.project or lacking or any(source_over_wheel.find_unbuilt(needs.home, companions))
+    ):
         return environment
     python = folder / "bin" / "python"
     failure = "the project's requirements could not be installed"
     uv("venv", "--no-project", f"--python={environment.python}", folder, failure=failure)
-    sites = json.loads(run([environment.python, "-c", _SITES], failure).splitlines()[-1])
+    sites = json.loads(run([environment.python, "-c", _PRINT_SITES], failure).splitlines()[-1])
     site = next(folder.glob("lib/python*/site-packages"))
     # Python reads these files in order of name. The project's own must come before the build.
     (site / "zzzz_build.pth").write_text(f"import site; list(map(site.addsitedir, {sites!a}))\n")
     if needs.project or lacking:
         console.say(f"installing {'the project' if needs.project else ', '.join(lacking)}")
         _install(environment, needs, python)
-    for source in source_over_wheel.unbuilt(needs.home, companions):
-        source_over_wheel.borrow(source, sites, site)
-    own = {
+    for source in source_over_wheel.find_unbuilt(needs.home, companions):
+        source_over_wheel.borrow_binaries(source, sites, site)
+    added = {
         str(canonicalize_name(d.name)): d.version for d in metadata.distributions(path=[str(site)])
     }
-    if reason := tools.too_old(own):
+    if reason := tools.too_old(added):
         raise UsageError(f"{reason}, which the project's requirements ask for")
     # A project that is itself one of the companions has taken its place.
-    packages = {n: v for n, v in environment.build.packages.items() if n not in own or n == "torch"}
+    packages = {
+        n: v for n, v in environment.build.packages.items() if n not in added or n == "torch"
+    }
     build = environment.build.model_copy(update={"packages": packages})
     return dataclasses.replace(environment, python=python, build=build)
 
 
 def _is_met(line: str, environment: Environment) -> bool:
+    """Return whether the environment surely meets a requirement.
+
+    Files, extras and URLs count as unmet.
+    """
     if line.endswith(".txt"):
         return False
     wanted = Requirement(line)
@@ -96,24 +107,23 @@ def _is_met(line: str, environment: Environment) -> bool:
 
 
 def _install(environment: Environment, needs: Needs, python: Path) -> None:
+    """Install the requirements and the project, working around two known failures of builds."""
     if needs.project is None:
-        _Installer(
-            environment, needs, python, None, ProjectIndexes.around(needs.home, needs.lines())
-        ).run()
+        indexes = ProjectIndexes.discover(needs.home, needs.lines())
+        _Installer(environment, needs, python, None, indexes).run()
         return
     source = (needs.home / needs.project.path).resolve()
     if not any((source / name).is_file() for name in ("pyproject.toml", "setup.py")):
         raise SetupError(f"project: {source} has no pyproject.toml or setup.py to install with")
     # A build writes into the checkout, where another shard may be building too.
     with cache.lock(cache.root() / "locks" / files.digest(str(source))):
-        installer = _Installer(
-            environment, needs, python, source, ProjectIndexes.around(source, needs.lines())
-        )
+        indexes = ProjectIndexes.discover(source, needs.lines())
+        installer = _Installer(environment, needs, python, source, indexes)
         try:
             installer.run()
         except SetupError as error:
             if "Multiple top-level packages" in error.log:
-                view = _without_reports(source, python.parents[1] / "view")
+                view = _link_without_reports(source, python.parents[1] / "view")
                 dataclasses.replace(installer, source=view).run()
             elif "no attribute 'build_editable'" in error.log:  # as in poetry.masonry.api
                 dataclasses.replace(installer, editable=False).run()
@@ -121,8 +131,11 @@ def _install(environment: Environment, needs: Needs, python: Path) -> None:
                 raise
 
 
-def _without_reports(source: Path, view: Path) -> Path:
-    """Left to find the package itself, setuptools takes our folder of reports for a second one."""
+def _link_without_reports(source: Path, view: Path) -> Path:
+    """Fill `view` with links to a project's files, except its folders of reports, and return it.
+
+    Left to find the package itself, setuptools takes such a folder for a second package.
+    """
     view.mkdir()
     for entry in source.iterdir():
         if not (entry.is_dir() and any(entry.glob("*/shard-*-of-*.json"))):
@@ -130,56 +143,62 @@ def _without_reports(source: Path, view: Path) -> Path:
     return view
 
 
-def _lines_in(path: Path, depth: int = 10) -> Iterator[str]:
+def _read_requirements(path: Path, depth: int = 10) -> Iterator[str]:
     """Yield the lines of a file of requirements, and of those that it includes."""
     for line in path.read_text("utf-8", "replace").splitlines() if path.is_file() else ():
         included = _INCLUDE.match(line)
-        yield from _lines_in(path.parent / included[1], depth - 1) if included and depth else [line]
+        yield from (
+            _read_requirements(path.parent / included[1], depth - 1)
+            if included and depth
+            else [line]
+        )
 
 
 @dataclass(frozen=True)
 class _Installer:
+    """Runs uv to install one checkout's requirements, and then the checkout, into an overlay."""
+
     environment: Environment
     needs: Needs
     python: Path
+    #: The project's folder, or None if there are only requirements to install.
     source: Path | None
     indexes: ProjectIndexes
-    #: So that tracebacks name the checkout.
+    #: Whether to install the project in place, so that tracebacks name the checkout.
     editable: bool = True
 
     def run(self) -> None:
-        self._requirements()
+        self._install_requirements()
         if self.source:
-            # Its extensions are built every time.
-            what = f"--editable={self.source}" if self.editable else str(self.source)
-            arguments = ("install", "--no-deps", "--reinstall", what)
-            self._uv(*arguments, failure="the project could not be built")
+            # Reinstalling builds the project's extensions every time.
+            project = f"--editable={self.source}" if self.editable else str(self.source)
+            arguments = ("install", "--no-deps", "--reinstall", project)
+            self._uv_pip(*arguments, failure="the project could not be built")
 
-    def _requirements(self) -> None:
-        """Resolve them without the build's own packages, and install those that it lacks."""
-        folder, have = self.python.parents[1], self.environment.installed
+    def _install_requirements(self) -> None:
+        """Resolve the requirements without the build's own packages, and install what it lacks."""
+        folder, installed = self.python.parents[1], self.environment.installed
         companions = map(canonicalize_name, self.environment.build.packages)
-        kept = {"compileci", *companions, *filter(_KEPT.fullmatch, have)}
+        kept = {"compileci", *companions, *filter(_BUILD_PACKAGES.fullmatch, installed)}
+        # uv drops a requirement whose override has a marker that is never true.
         (folder / "never.txt").write_text("".join(f"{n}; sys_platform == 'never'\n" for n in kept))
-        plugins = {name: have.get(name, tools.PINNED[name]) for name in PLUGINS}
-        versions = {name: Version(v).public for name, v in (have | plugins).items()}
+        plugins = {name: installed.get(name, tools.PINNED[name]) for name in PLUGINS}
+        versions = {name: Version(v).public for name, v in (installed | plugins).items()}
         # A lock has the URL of each package, where a name and a version could be a stranger's.
         # uv prefers the versions that it finds in its output file.
-        path, preferred = (
-            folder / "pylock.toml",
-            [{"name": n, "version": v} for n, v in versions.items()],
-        )
+        path = folder / "pylock.toml"
+        preferred = [{"name": name, "version": version} for name, version in versions.items()]
         lock = {"lock-version": "1.0", "created-by": "compileci", "packages": preferred}
         named: set[str] = set()
         while True:  # a pattern may turn out to tie a package that another one needs
             path.write_text(tomli_w.dumps(lock), "utf-8")
-            self._uv(
-                *("compile", "--no-header", *self._inputs(folder, named)),
+            self._uv_pip(
+                *("compile", "--no-header", *self._write_inputs(folder, named)),
                 *(f"--overrides={folder / 'never.txt'}", f"--output-file={path}"),
                 failure="the project's requirements could not be resolved",
             )
             packages = load_toml(path).get("packages", ())
-            tied = self.indexes.tied(package["name"] for package in packages)
+            tied = self.indexes.find_sources(package["name"] for package in packages)
             if tied.keys() <= named | self.indexes.pins.keys():
                 break
             named.update(tied)
@@ -187,8 +206,8 @@ class _Installer:
         for package in packages:
             name, version = package["name"], package.get("version")
             directory = package.get("directory", {}).get("path")
-            is_at_hand = version and version == versions.get(name) and name not in tied
-            if is_at_hand or (directory and (folder / directory).resolve() == self.source):
+            is_installed = version and version == versions.get(name) and name not in tied
+            if is_installed or (directory and (folder / directory).resolve() == self.source):
                 continue
             if name in BOUND_TO_TORCH:
                 raise SetupError(
@@ -202,25 +221,29 @@ class _Installer:
         if missing:
             path.write_text(tomli_w.dumps(lock | {"packages": missing}), "utf-8")
             failure = "the project's requirements could not be installed"
-            self._uv("install", f"--requirements={path}", failure=failure)
+            self._uv_pip("install", f"--requirements={path}", failure=failure)
 
-    def _inputs(self, folder: Path, also: set[str]) -> list[str]:
-        project, named = self.needs.project, also.union(names_in(self.needs.lines()))
+    def _write_inputs(self, folder: Path, also_named: set[str]) -> list[str]:
+        """Write the files that `uv pip compile` reads, and return its arguments for them.
+
+        `also_named` are further packages to tie to their indexes.
+        """
+        project, named = self.needs.project, also_named.union(package_names(self.needs.lines()))
         lines = [line for line in self.needs.listed if not line.endswith(".txt")]
         paths = [self.needs.home / line for line in self.needs.listed if line.endswith(".txt")]
         groups = []
         if project and self.source:
             extras = f"[{','.join(project.extras)}]" if project.extras else ""
-            itself = f"{self.source.as_uri()}{extras}"
-            lines.append(f"-e {itself}" if self.editable else itself)
+            project_url = f"{self.source.as_uri()}{extras}"
+            lines.append(f"-e {project_url}" if self.editable else project_url)
             groups = [f"--group={self.source / 'pyproject.toml'}:{g}" for g in project.groups]
-            named.update(needed_by_poetry_or_pdm(self.source, project.extras))
+            named.update(list_poetry_or_pdm_needs(self.source, project.extras))
         (folder / "wanted.txt").write_text("\n".join(lines), "utf-8")
         # uv ties a package to its index only where a pyproject.toml asks for that package.
-        tied = self.indexes.write_project(folder, named)
-        return [*map(str, [folder / "wanted.txt", *paths, tied]), *groups]
+        pyproject = self.indexes.write_project(folder, named)
+        return [*map(str, [folder / "wanted.txt", *paths, pyproject]), *groups]
 
-    def _uv(self, *arguments: str, failure: str) -> None:
+    def _uv_pip(self, *arguments: str, failure: str) -> None:
         project, variables = self.needs.project, {}
         if project and not project.build_isolation:
             arguments += ("--no-build-isolation",)

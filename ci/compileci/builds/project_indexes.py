@@ -1,4 +1,4 @@
-"""The package indexes that a project has chosen for uv, Poetry or PDM, as settings of uv.
+"""Translates the package indexes that a project has set for uv, Poetry or PDM into uv's settings.
 
 The project's other settings stay hidden from uv, since an override could replace torch.
 """
@@ -21,53 +21,58 @@ from compileci.common.errors import SetupError
 
 _SETTINGS = ("no-index", "index-strategy", "keyring-provider", "allow-insecure-host")
 _INDEX_OPTION = re.compile(r"\s*(-i|--index-url|--extra-index-url)[ =]*(\S+://\S+|\$\S+)")
-#: Projects list it for torch, which is never taken from there. It has few other packages.
-_PYTORCHS = "://download.pytorch.org/"
+#: Projects list this index for torch, which the build supplies. It has few other packages.
+_PYTORCH_INDEX = "://download.pytorch.org/"
 
 
 @dataclass
 class ProjectIndexes:
-    """Of a folder and those above it, as far as a workspace reaches. The nearest file wins."""
+    """The indexes that a project takes its requirements from, in uv's terms."""
 
-    #: Each as under `[[tool.uv.index]]`, in order of priority.
+    #: The indexes as under `[[tool.uv.index]]`, in order of priority.
     indexes: list[dict[str, Any]] = field(default_factory=list)
-    #: By package, as under `[tool.uv.sources]`: the only index that it may come from.
+    #: The only index that each package may come from, as under `[tool.uv.sources]`.
     pins: dict[str, Any] = field(default_factory=dict)
-    #: The same by a pattern of names, as in PDM's `include_packages`.
+    #: The name of the only index for each pattern of packages, as in PDM's `include_packages`.
     patterns: dict[str, str] = field(default_factory=dict)
+    #: uv's other settings that concern indexes.
     settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def around(cls, folder: Path, lines: Iterable[str]) -> ProjectIndexes:
-        """Read them, and those among lines of requirements. Raises SetupError for a bad file."""
-        found = cls()
-        for each in [folder, *folder.parents]:
-            try:
-                tool = _read(each / "pyproject.toml").get("tool", {})
-                found._add_uv(_read(each / "uv.toml"), each)
-                found._add_uv(tool.get("uv", {}), each)
-                found._add_poetry(tool.get("poetry", {}), each)
-                found._add_pdm(tool.get("pdm", {}), each)
-            except (ValueError, TypeError, KeyError, AttributeError) as error:
-                message = f"the package indexes of the project in {each} cannot be read: {error}"
-                raise SetupError(message) from None
-            if (each / ".git").exists():
-                break
-        found._add_pips(lines)
-        return found
+    def discover(cls, folder: Path, lines: Iterable[str]) -> ProjectIndexes:
+        """Read the indexes of the project in a folder, and those named in lines of requirements.
 
-    def tied(self, names: Iterable[str]) -> dict[str, Any]:
+        The folders above count too, up to the top of the repository, and the nearest file wins.
+        Raise SetupError for a file that cannot be read.
+        """
+        indexes = cls()
+        for parent in [folder, *folder.parents]:
+            try:
+                tool = _read_toml(parent / "pyproject.toml").get("tool", {})
+                indexes._add_uv(_read_toml(parent / "uv.toml"), parent)
+                indexes._add_uv(tool.get("uv", {}), parent)
+                indexes._add_poetry(tool.get("poetry", {}), parent)
+                indexes._add_pdm(tool.get("pdm", {}), parent)
+            except (ValueError, TypeError, KeyError, AttributeError) as error:
+                message = f"the package indexes of the project in {parent} cannot be read: {error}"
+                raise SetupError(message) from None
+            if (parent / ".git").exists():
+                break
+        indexes._add_pip(lines)
+        return indexes
+
+    def find_sources(self, names: Iterable[str]) -> dict[str, Any]:
         """Return the source of each of these packages that may come from one index only."""
-        found = {}
+        sources = {}
         for name in sorted(names):
             fitting = (index for each, index in self.patterns.items() if fnmatchcase(name, each))
             if source := self.pins.get(name) or next(({"index": each} for each in fitting), None):
-                found[name] = source
-        return found
+                sources[name] = source
+        return sources
 
     def write_project(self, folder: Path, names: Collection[str]) -> Path:
         """Write a pyproject.toml that has these settings and ties these packages to their index."""
-        tied = self.tied(names)
+        tied = self.find_sources(names)
         project = {"name": "compileci-wanted", "version": "0", "dependencies": list(tied)}
         indexes = [each for each in self.indexes if not each.get("default")]
         if default := next((each for each in self.indexes if each.get("default")), None):
@@ -81,8 +86,12 @@ class ProjectIndexes:
         return path
 
     def _add_index(self, index: dict[str, Any], folder: Path) -> None:
+        """Add an index, unless an earlier one has its name or is the default already.
+
+        PyTorch's index is kept only for the packages that are tied to it by name.
+        """
         index = index | {"url": _as_url(index["url"], folder)}
-        if _PYTORCHS in index["url"]:
+        if _PYTORCH_INDEX in index["url"]:
             if "name" not in index:
                 return
             index |= {"explicit": True, "default": False}
@@ -102,7 +111,7 @@ class ProjectIndexes:
                 self.pins.setdefault(canonicalize_name(name), ties)
         options = table | table.get("pip", {})
         self._add_urls(options.get("extra-index-url", ()), options.get("index-url"), folder)
-        if links := [each for each in options.get("find-links", ()) if _PYTORCHS not in each]:
+        if links := [each for each in options.get("find-links", ()) if _PYTORCH_INDEX not in each]:
             self.settings.setdefault("find-links", [_as_url(each, folder) for each in links])
         self.settings = {key: options[key] for key in _SETTINGS if key in options} | self.settings
 
@@ -120,7 +129,7 @@ class ProjectIndexes:
             is_default = not keeps_pypi and primary[-1:] == [source]
             roles = {"explicit": source not in primary, "default": is_default}
             self._add_index(
-                {"name": _name_of(source["name"]), "url": source["url"], **roles}, folder
+                {"name": _as_index_name(source["name"]), "url": source["url"], **roles}, folder
             )
         groups = [group.get("dependencies", {}) for group in table.get("group", {}).values()]
         for listed in [table.get("dependencies", {}), table.get("dev-dependencies", {}), *groups]:
@@ -130,11 +139,16 @@ class ProjectIndexes:
                     each.get("source", "") for each in choices if isinstance(each, dict)
                 ):
                     if any(each["name"] == source for each in sources):
-                        self.pins.setdefault(canonicalize_name(name), {"index": _name_of(source)})
+                        self.pins.setdefault(
+                            canonicalize_name(name), {"index": _as_index_name(source)}
+                        )
 
     def _add_pdm(self, table: dict[str, Any], folder: Path) -> None:
         for source in (each for each in table.get("source", ()) if "url" in each):
-            index = {"name": _name_of(source["name"]), "url": os.path.expandvars(source["url"])}
+            index = {
+                "name": _as_index_name(source["name"]),
+                "url": os.path.expandvars(source["url"]),
+            }
             layout = "flat" if source.get("type") == "find_links" else "simple"
             roles = {
                 "default": index["name"] == "pypi",
@@ -144,7 +158,7 @@ class ProjectIndexes:
             for pattern in source.get("include_packages", ()):
                 self.patterns.setdefault(canonicalize_name(pattern), index["name"])
 
-    def _add_pips(self, lines: Iterable[str]) -> None:
+    def _add_pip(self, lines: Iterable[str]) -> None:
         """Add the options in files of requirements, and pip's variables, which uv ignores."""
         for option in filter(None, map(_INDEX_OPTION.match, lines)):
             url = os.path.expandvars(option[2])
@@ -153,26 +167,29 @@ class ProjectIndexes:
         self._add_urls(extra, os.environ.get("PIP_INDEX_URL"), Path.cwd())
 
 
-def names_in(lines: Iterable[str]) -> Iterator[str]:
+def package_names(lines: Iterable[str]) -> Iterator[str]:
     """Yield the package that each line of requirements names."""
     for line in lines:
-        if found := re.match(r"\s*([A-Za-z0-9][\w.-]*)", line):
-            yield canonicalize_name(found[1])
+        if match := re.match(r"\s*([A-Za-z0-9][\w.-]*)", line):
+            yield canonicalize_name(match[1])
 
 
-def needed_by_poetry_or_pdm(folder: Path, extras: Collection[str]) -> Iterator[str]:
-    """Yield what such a project needs with these extras. Its metadata names no index."""
-    content = _read(folder / "pyproject.toml")
+def list_poetry_or_pdm_needs(folder: Path, extras: Collection[str]) -> Iterator[str]:
+    """Yield the packages that a project of Poetry or PDM needs with these extras.
+
+    The metadata of such a project names no index, so its packages must be tied to theirs here.
+    """
+    content = _read_toml(folder / "pyproject.toml")
     project, poetry = content.get("project", {}), content.get("tool", {}).get("poetry", {})
     offered = poetry.get("extras", {}) | project.get("optional-dependencies", {})
     listed = poetry.get("dependencies", {}).items()
     always = [name for name, how in listed if not (isinstance(how, dict) and how.get("optional"))]
     if poetry or "pdm" in content.get("tool", {}):
-        yield from names_in(project.get("dependencies", always))
-        yield from names_in(line for extra in extras for line in offered.get(extra, ()))
+        yield from package_names(project.get("dependencies", always))
+        yield from package_names(line for extra in extras for line in offered.get(extra, ()))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read_toml(path: Path) -> dict[str, Any]:
     return load_toml(path) if path.is_file() else {}
 
 
@@ -181,12 +198,15 @@ def _as_url(place: str, folder: Path) -> str:
     return place if "://" in place else (folder / place).resolve().as_uri()
 
 
-def _name_of(source: str) -> str:
+def _as_index_name(source: str) -> str:
+    """Return the name of a Poetry or PDM source in the characters that uv allows."""
     return re.sub(r"[^A-Za-z0-9._-]", "-", source)
 
 
 def _is_primary(source: dict[str, Any]) -> bool:
-    """Poetry asks any other source only for its own packages, or for those that PyPI lacks."""
-    return source.get("priority", "primary") in ("primary", "default") and not source.get(
-        "secondary"
-    )
+    """Return whether Poetry asks a source for every package.
+
+    Any other source is asked only for its own packages, or for those that PyPI lacks.
+    """
+    priority = source.get("priority", "primary")
+    return priority in ("primary", "default") and not source.get("secondary")

@@ -1,4 +1,4 @@
-"""Let a checkout of a companion's Python source run on the compiled files of the build's own."""
+"""Lets a checkout of a companion's Python source run on the compiled files of the build's copy."""
 
 from __future__ import annotations
 
@@ -17,15 +17,18 @@ _FINDER = (
 )
 
 
-def unbuilt(home: Path, companions: Iterable[str]) -> Iterator[Path]:
-    """The checkout's copies of these packages that have no extension, and so could not load."""
+def find_unbuilt(home: Path, companions: Iterable[str]) -> Iterator[Path]:
+    """Yield the checkout's copies of these packages that have no extension, and so cannot load."""
     for source in (home / folder / name for name in companions for folder in (".", "src")):
         if (source / "__init__.py").is_file() and not any(source.rglob("*.so")):
             yield source.resolve()
 
 
-def borrow(source: Path, build_sites: list[str], site: Path) -> None:
-    """For `site`, make the package of links to its source and to what only the wheel has."""
+def borrow_binaries(source: Path, build_sites: list[str], site: Path) -> None:
+    """Make a package importable from `site` as its source plus the files that only the wheel has.
+
+    The package is a folder of links. Nothing happens if the build does not have it.
+    """
     name = source.name
     wheel = next((Path(s, name) for s in build_sites if Path(s, name).is_dir()), None)
     if wheel is None:

@@ -1,4 +1,4 @@
-"""The part of compileci that a test process gets: the harness, and the protocol that it speaks."""
+"""Copies the part of compileci that a test process gets: the harness and its protocol."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _PARTS = ("harness", "protocol")
 
 
 def stage(scratch: Path, package: Path = PACKAGE) -> Path:
-    """A new folder for the import path. `package` may be the base's own copy of compileci."""
+    """Copy the harness into a new folder in `scratch`, and return that folder for the import path.
+
+    `package` may be the base's own copy of compileci.
+    """
     folder = Path(tempfile.mkdtemp(dir=scratch))
     for part in _PARTS:
         # Bytecode saves each process half a second. It holds as long as its source keeps its time.

@@ -1,4 +1,4 @@
-"""Calling uv and other short-lived programs."""
+"""Runs uv and other short-lived programs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from uv import find_uv_bin
 from compileci.common.errors import SetupError
 
 #: UV_TORCH_BACKEND overrides whichever index is named for torch; the others redirect an install.
-_IGNORED = ("UV_TORCH_BACKEND", "UV_SYSTEM_PYTHON", "VIRTUAL_ENV", "UV_PYTHON")
+_IGNORED_VARIABLES = ("UV_TORCH_BACKEND", "UV_SYSTEM_PYTHON", "VIRTUAL_ENV", "UV_PYTHON")
 
 
 def run(
@@ -24,7 +24,10 @@ def run(
     env: dict[str, str] | None = None,
     holding: Sequence[int] = (),
 ) -> str:
-    """A program's output, or a SetupError that says `failure`. It inherits the locks `holding`."""
+    """Run a program and return its output. If it fails, raise a SetupError that says `failure`.
+
+    The program inherits the file descriptors in `holding`, and so holds their locks too.
+    """
     try:
         done = subprocess.run(
             command,
@@ -53,8 +56,12 @@ def uv(
     folder: Path = Path("/"),
     project: Path = Path("/"),
 ) -> str:
-    """Run uv with the user's own index settings, and those of `project`."""
-    env = {name: value for name, value in os.environ.items() if name not in _IGNORED}
+    """Run uv in `folder`, and return its output.
+
+    The index settings are the user's own and those of `project`. `variables` are defaults, which
+    the user's environment overrides.
+    """
+    env = {name: value for name, value in os.environ.items() if name not in _IGNORED_VARIABLES}
     # The user's project is never uv's, so that no overrides or constraints change the build.
     command = [
         find_uv_bin(),
@@ -67,7 +74,7 @@ def uv(
 
 
 def uv_or_offline(*arguments: str | Path, **options: Any) -> str:
-    """The same. If that fails, what uv has seen before may still work without a network."""
+    """Run uv, and if that fails try again offline, where its cache may be enough."""
     try:
         return uv(*arguments, **options)
     except SetupError as error:

@@ -46,7 +46,7 @@ def install(
     if spec.cell.config.builds_binaries:
         compiler = machine.compiler({**os.environ, **matrix.devices[spec.cell.device].env})
     if request.python:
-        opened = environments.existing(request.python, matrix.packages)
+        opened = environments.open_existing(request.python, matrix.packages)
     else:
         assert spec.build
         opened = environments.managed(spec.build, transient=request.transient)

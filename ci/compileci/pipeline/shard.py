@@ -96,7 +96,9 @@ class Shard:
             self._verify_build(space, collected)
             self._check_self_test(collected)
             self._note_how_to_rerun(space, targets)
-            self._report.note_imported(self._request.project.imported(self._execution.origins))
+            self._report.note_imported(
+                self._request.project.digest_imported(self._execution.origins)
+            )
             plan = self._plan(space, targets)
             carrier = self._choose_modes(targets, plan)
             self._run_first_attempts(process, targets, plan, stop)

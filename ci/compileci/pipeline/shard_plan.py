@@ -12,7 +12,7 @@ from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.targets import Targets
 from compileci.results.header import Header
 from compileci.sharding import split, timings
-from compileci.sharding.groups import split_keeping
+from compileci.sharding.groups import split_by_unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +70,7 @@ class Planner:
         to_run = resumed.not_run if resumed else own_tests
         order = self.targets.with_siblings(self._put_failed_first(to_run))
         workers, collected = self.targets.first.workers, self.targets.collected.values()
-        prediction = split.predict([seconds[test] for test in own_tests], workers)
+        prediction = split.predict_seconds([seconds[test] for test in own_tests], workers)
         return ShardPlan(
             split=parts,
             hash=plan_hash,
@@ -115,7 +115,7 @@ class Planner:
             )
             if same_tests and same_run:
                 return other.planned
-        return split_keeping(seconds, header.shards, self.targets.units)
+        return split_by_unit(seconds, header.shards, self.targets.units)
 
     def _put_failed_first(self, longest_first: list[str]) -> list[str]:
         """Move the tests that failed last time to the front, to answer "did I fix it?" early."""

@@ -43,9 +43,9 @@ def estimate_workload(request: Request, cell: Cell, event: str, day: str | None)
         shards = min(math.ceil(estimate / (rules.target_minutes - rules.setup_minutes)), MAX_SHARDS)
     elif known:
         times = list(known.values())
-        seconds = split.predict(times, rules.workers)
+        seconds = split.predict_seconds(times, rules.workers)
         target, setup = rules.target_minutes * 60, rules.setup_minutes * 60
-        shards = split.shard_count(times, rules.workers, target, setup, MAX_SHARDS)
+        shards = split.count_shards(times, rules.workers, target, setup, MAX_SHARDS)
     else:
         seconds, shards = None, rules.default_shards
     return Workload(known, seconds, shards if rules.shards == "auto" else rules.shards)
@@ -61,9 +61,9 @@ def cell_timings(
     if history is None:
         return {}
     recorded = set(history.cells())
-    for other in timings.by_likeness(cell, (c for c in matrix.cells if c.name in recorded)):
+    for other in timings.sort_by_likeness(cell, (c for c in matrix.cells if c.name in recorded)):
         runs = list(islice(history.runs(other.name), timings.WINDOW))
-        if measured := timings.measured(_newest_runs_with(arguments, runs) or runs):
+        if measured := timings.median_times(_newest_runs_with(arguments, runs) or runs):
             return measured
     return {}
 
@@ -73,7 +73,7 @@ def _own_timings(request: Request, cell: Cell, arguments: list[str]) -> dict[str
     for history in filter(None, (request.history, request.learned)):
         runs = _newest_runs_with(arguments, history.runs(cell.name))
         if any(run.has_all_results for run in runs):
-            return timings.measured(runs)
+            return timings.median_times(runs)
     return {}
 
 

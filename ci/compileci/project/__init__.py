@@ -1,1 +1,1 @@
-"""The project under test, and its git checkout."""
+"""Describes the project under test and its git checkout."""

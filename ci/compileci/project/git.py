@@ -1,4 +1,4 @@
-"""What compileci asks git. None of it changes the user's repository."""
+"""Asks git about a checkout, and never changes the user's repository."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from pathlib import Path
 from compileci.common.errors import SetupError
 from compileci.project import sources
 
-#: Whatever the user's configuration says.
+#: A diff that the user's configuration cannot change.
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-renames", "--ignore-submodules=dirty")
+#: The commit and path of a submodule, in the output of `ls-files --stage -z`.
 _SUBMODULE = re.compile(rb"(?:\A|(?<=\0))160000 (\w+) \d\t([^\0]+)")
 
 
@@ -36,7 +37,7 @@ def _git(folder: Path, *arguments: str, **env: str) -> bytes:
         raise SetupError(f"`git {arguments[0]}` failed in {folder}", log) from None
 
 
-def _ask(folder: Path, *arguments: str, **env: str) -> bytes | None:
+def _try_git(folder: Path, *arguments: str, **env: str) -> bytes | None:
     """Run a git command that fails in order to say no, and return None for that answer."""
     try:
         return _git(folder, *arguments, **env)
@@ -52,48 +53,56 @@ class Checkout:
 
     @classmethod
     def around(cls, folder: Path) -> Checkout | None:
-        """The one that holds a folder."""
-        top = _ask(folder, "rev-parse", "--show-toplevel")
+        """Return the working tree that holds a folder, or None outside git."""
+        top = _try_git(folder, "rev-parse", "--show-toplevel")
         return cls(Path(os.fsdecode(top.rstrip(b"\n"))).resolve()) if top else None
 
     def commit(self, name: str = "HEAD") -> str | None:
-        """The full hash of a commit."""
-        found = _ask(self.top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
-        return found.decode().strip() if found else None
+        """Return the full hash of a commit, or None if there is no such commit."""
+        output = _try_git(
+            self.top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
+        )
+        return output.decode().strip() if output else None
 
     def commit_order(self) -> tuple[int, int] | None:
-        """Sorts HEAD after its ancestors, even if clocks were off or both have the same second."""
-        times = _ask(self.top, "log", "--max-count=1000", "--no-show-signature", "--format=%ct")
-        count = _ask(self.top, "rev-list", "--count", "HEAD")
+        """Return a key that sorts HEAD after its ancestors, or None if there is no commit.
+
+        The key is the latest time of the recent commits, and the number of commits. So it holds
+        even if clocks were off or two commits have the same second.
+        """
+        times = _try_git(self.top, "log", "--max-count=1000", "--no-show-signature", "--format=%ct")
+        count = _try_git(self.top, "rev-list", "--count", "HEAD")
         if not (times and count):
             return None
         return min(max(map(int, times.split())), int(time.time())), int(count)
 
     def default_branch(self) -> str:
-        """The one that origin names, or else main or master, or else the present one."""
-        if remote := _ask(self.top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
+        """Return origin's default branch, or else main or master, or else the current branch."""
+        if remote := _try_git(self.top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
             return os.fsdecode(remote).strip().removeprefix("origin/")
         usual = (name for name in ("main", "master") if self.commit(f"refs/heads/{name}"))
-        present = os.fsdecode(_git(self.top, "branch", "--show-current")).strip()
-        return next(usual, present or "main")
+        current = os.fsdecode(_git(self.top, "branch", "--show-current")).strip()
+        return next(usual, current or "main")
 
     def contains(self, commit: str, later: str = "HEAD") -> bool:
-        """Whether HEAD, or another commit, descends from a commit."""
-        return _ask(self.top, "merge-base", "--is-ancestor", commit, later) is not None
+        """Return whether `commit` is `later` or one of its ancestors."""
+        return _try_git(self.top, "merge-base", "--is-ancestor", commit, later) is not None
 
     def changes(self) -> str | None:
-        """A hash of the uncommitted changes, or None if there are none."""
+        """Return a digest of the uncommitted changes, or None if there are none."""
         paths = self.changed_since("HEAD")
         if not paths:
             return None
         difference = _git(self.top, *_DIFF, "--binary", "HEAD")
-        return hashlib.sha256(difference + sources.digest(paths, self.top).encode()).hexdigest()[
-            :16
-        ]
+        contents = sources.digest(paths, self.top).encode()
+        return hashlib.sha256(difference + contents).hexdigest()[:16]
 
     def changed_since(self, commit: str) -> list[Path]:
-        """The files that differ from a commit's, with new source files and those of submodules."""
-        patterns = [f"*{suffix}" for suffix in sources.CODE]
+        """Return the files that differ from a commit's.
+
+        Untracked source files count, and so do uncommitted changes in submodules.
+        """
+        patterns = [f"*{suffix}" for suffix in sources.CODE_SUFFIXES]
         names = _git(self.top, *_DIFF, "--name-only", "-z", commit)
         names += _git(self.top, "ls-files", "-zo", "--exclude-standard", "--", *patterns)
         paths = [self.top / os.fsdecode(name) for name in names.split(b"\0") if name]
@@ -103,18 +112,18 @@ class Checkout:
         return paths
 
     def ignored(self, paths: Iterable[Path]) -> list[Path]:
-        """Those that `git add` would pass over."""
-        return [path for path in paths if _ask(self.top, "check-ignore", "--", str(path))]
+        """Return the paths that `git add` would pass over."""
+        return [path for path in paths if _try_git(self.top, "check-ignore", "--", str(path))]
 
     def differs(self, commit: str, path: Path) -> bool:
-        """Whether tracked files under a path differ from those of a commit."""
+        """Return whether tracked files under a path differ from those of a commit."""
         return bool(_git(self.top, *_DIFF, "--name-only", commit, "--", str(path)))
 
     def read(self, commit: str, path: Path) -> bytes | None:
-        """A file as a commit has it."""
+        """Return a file's content at a commit, or None if the commit does not have it."""
         if not path.is_relative_to(self.top):
             return None
-        return _ask(
+        return _try_git(
             self.top, "cat-file", "blob", f"{commit}:{path.relative_to(self.top).as_posix()}"
         )
 
@@ -124,12 +133,15 @@ class Checkout:
 
 
 def _git_folder(tree: Path) -> Path:
-    found = _git(tree, "rev-parse", "--absolute-git-dir")
-    return Path(os.fsdecode(found.rstrip(b"\n")))
+    output = _git(tree, "rev-parse", "--absolute-git-dir")
+    return Path(os.fsdecode(output.rstrip(b"\n")))
 
 
 def _export(repository: Path, commit: str, folder: Path, tree: Path) -> None:
-    """Through an index of its own. `tree` is the counterpart of `folder` in the user's checkout."""
+    """Write a commit's files into `folder` through a temporary index, and then its submodules'.
+
+    `tree` is the counterpart of `folder` in the user's checkout.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         env = {
@@ -142,23 +154,28 @@ def _export(repository: Path, commit: str, folder: Path, tree: Path) -> None:
         listing = _git(folder, "ls-files", "--stage", "-z", **env)
     for wanted, name in _SUBMODULE.findall(listing):
         path, sha = os.fsdecode(name), wanted.decode()
-        places = [repository / "modules" / found for found in _names_of(folder, path)]
+        places = [repository / "modules" / each for each in _submodule_names(folder, path)]
         is_checked_out = (tree / path / ".git").exists()
         if is_checked_out:
             places.insert(0, _git_folder(tree / path))
-        if source := next((place for place in places if _has(place, sha, folder)), None):
+        if source := next((place for place in places if _has_commit(place, sha, folder)), None):
             _export(source, sha, folder / path, tree / path)
         elif is_checked_out:  # without it the base might fail as the change does, and excuse it
             raise SetupError(f"its submodule {path} is at {sha[:12]}, which has not been fetched")
 
 
-def _names_of(folder: Path, path: str) -> list[str]:
-    """git keeps a submodule under its name, also once the working tree has dropped it."""
-    listed = _ask(folder, "config", "--file=.gitmodules", "-z", "--get-regexp", r"\.path$") or b""
+def _submodule_names(folder: Path, path: str) -> list[str]:
+    """Return the names that .gitmodules gives to the submodule at a path.
+
+    git keeps a submodule's repository under its name, even once the working tree has dropped it.
+    """
+    listed = (
+        _try_git(folder, "config", "--file=.gitmodules", "-z", "--get-regexp", r"\.path$") or b""
+    )
     pairs = (os.fsdecode(line).partition("\n") for line in listed.split(b"\0"))
     return [key[len("submodule.") : -len(".path")] for key, _, value in pairs if value == path]
 
 
-def _has(repository: Path, commit: str, folder: Path) -> bool:
+def _has_commit(repository: Path, commit: str, folder: Path) -> bool:
     env = {"GIT_DIR": str(repository), "GIT_WORK_TREE": str(folder)}
-    return _ask(folder, "cat-file", "-e", f"{commit}^{{commit}}", **env) is not None
+    return _try_git(folder, "cat-file", "-e", f"{commit}^{{commit}}", **env) is not None

@@ -1,4 +1,4 @@
-"""Where a run's tests, known failures and code are."""
+"""Locates a run's tests, known failures and code."""
 
 from __future__ import annotations
 
@@ -31,15 +31,15 @@ class Tests:
     known_path: Path
 
     @classmethod
-    def at(cls, name: str, settings: Suite, home: Path) -> Tests:
-        """`home` is the folder of the matrix."""
+    def locate(cls, name: str, settings: Suite, home: Path) -> Tests:
+        """Locate a suite and its known failures from `home`, the folder of the matrix."""
         path = (home / settings.path).resolve()
         beside = (path if path.is_dir() else path.parent) / known.FILE_NAME
         named = settings.known_failures
         return cls(name, settings, path, home / named if named else beside)
 
     def holds(self, path: Path) -> bool:
-        """Whether a file or folder is part of it."""
+        """Return whether a file or folder is part of the suite."""
         return path.resolve().is_relative_to(self.path)
 
 
@@ -57,12 +57,15 @@ class Project:
 
     @classmethod
     def of(cls, matrix: Matrix, other_suite: Path | None = None) -> Project:
-        """The matrix's own suites, or another in their place."""
+        """Return the project of a matrix, with its own suites or with `other_suite` in their place.
+
+        Raise UsageError if a suite does not exist, or if the suites have no common root.
+        """
         home = matrix.path.parent.resolve()
         other = other_suite.resolve() if other_suite else None
-        if [other] == [suite.path for suite in cls.suites_in(matrix)]:
+        if [other] == [suite.path for suite in cls._locate_suites(matrix)]:
             other = None
-        suites = cls.suites_in(matrix, other)
+        suites = cls._locate_suites(matrix, other)
         for suite in suites:
             if not suite.path.exists():
                 raise UsageError(f"the suite {suite.path} does not exist")
@@ -75,37 +78,39 @@ class Project:
         raise UsageError("the suites must lie in one repository, or below matrix.yaml")
 
     @staticmethod
-    def suites_in(matrix: Matrix, other: Path | None = None) -> list[Tests]:
-        """Where a matrix has its suites, whether they are there or not."""
+    def _locate_suites(matrix: Matrix, other: Path | None = None) -> list[Tests]:
+        """Return a matrix's suites, or `other` in their place, whether they exist or not."""
         home = matrix.path.parent.resolve()
-        suites = [Tests.at(name, suite, home) for name, suite in matrix.file.named_suites.items()]
-        return [_in_place_of(suites, other, home)] if other else suites
+        suites = [
+            Tests.locate(name, suite, home) for name, suite in matrix.file.named_suites.items()
+        ]
+        return [_make_other_suite(suites, other, home)] if other else suites
 
     def with_matrix(self, matrix: Matrix) -> Project:
-        """As another commit's matrix describes it. Its suites need not be there."""
-        return replace(self, matrix=matrix, suites=self.suites_in(matrix, self.other_suite))
+        """Return the project as another commit's matrix describes it. Its suites need not exist."""
+        return replace(self, matrix=matrix, suites=self._locate_suites(matrix, self.other_suite))
 
     @property
     def known_path(self) -> Path:
-        """The first suite's known failures."""
+        """Return the path of the first suite's known failures."""
         return self.suites[0].known_path
 
     def suites_of(self, cell: Cell) -> list[Tests]:
-        """Those that a cell runs."""
+        """Return the suites that a cell runs."""
         return [suite for suite in self.suites if runs_in(suite.settings, cell)]
 
     def needs(self, suites: list[Tests]) -> Needs:
-        """What must be installed for these."""
+        """Return what must be installed for these suites."""
         requirements = [line for suite in suites for line in suite.settings.requirements]
         return Needs(self.matrix.path.parent.resolve(), self.matrix.file.project, requirements)
 
     def own_packages(self) -> dict[str, str]:
-        """The packages in its usual source folders, each with its folder from `root`."""
+        """Map each package in the usual source folders to its folder, relative to `root`."""
         home, install = self.matrix.path.parent.resolve(), self.matrix.file.project
         folders = [self.root, home, *([(home / install.path).resolve()] if install else [])]
         patterns = ("*/__init__.py", "src/*/__init__.py")
-        found = (file.parent for each in folders for p in patterns for file in each.glob(p))
-        return {folder.name: os.path.relpath(folder, self.root) for folder in sorted(found)}
+        packages = (file.parent for each in folders for p in patterns for file in each.glob(p))
+        return {folder.name: os.path.relpath(folder, self.root) for folder in sorted(packages)}
 
     def test_files(self, moved: Callable[[Path], Path] = Path) -> dict[str, str]:
         """Digest each test file together with its suite's helpers and settings.
@@ -113,7 +118,7 @@ class Project:
         While a file's digest stays, nobody has asked for its tests to be skipped. `moved` leads
         to another checkout's copy of a path.
         """
-        root, found = moved(self.root), {}
+        root, digests = moved(self.root), {}
         for suite in self.suites:
             path = moved(suite.path)
             code = [f for f in sources.files_below(path) if f.suffix == ".py"] or [path]
@@ -123,11 +128,11 @@ class Project:
             shared = helpers, suite.settings.env, suite.settings.args, suite.settings.requirements
             for file in code:
                 digest = files.digest(sources.digest([file], root), shared)
-                found[os.path.relpath(file, root)] = digest[:8]
-        return found
+                digests[os.path.relpath(file, root)] = digest[:8]
+        return digests
 
     def base(self, name: str) -> str:
-        """The full hash of the commit that --against names."""
+        """Return the full hash of the commit that --against names, or raise UsageError."""
         if self.checkout is None:
             raise UsageError(f"--against needs git, and {self.root} is not in a repository")
         if commit := self.checkout.commit(name):
@@ -136,11 +141,14 @@ class Project:
 
     @property
     def known_paths(self) -> list[Path]:
-        """Each file of known failures once. Two suites may share one."""
+        """Return each file of known failures once. Two suites may share one."""
         return list(dict.fromkeys(suite.known_path for suite in self.suites))
 
     def known_failures(self) -> list[KnownFailure]:
-        """The entries of the working tree."""
+        """Read the working tree's known failures.
+
+        Only a file of the default name may be missing.
+        """
         paths = [p for p in self.known_paths if p.name != known.FILE_NAME or p.exists()]
         return [entry for path in paths for entry in known.parse(str(path), yamlfile.read(path))]
 
@@ -149,7 +157,10 @@ class Project:
         return self.checkout.commit() if self.checkout else None
 
     def changes(self) -> str | None:
-        """A hash of whatever code its commit does not pin down."""
+        """Return a digest of the code that the commit does not pin down, or None if there is none.
+
+        Where git does not track the root, that is all code below it.
+        """
         checkout = self.checkout
         is_inside = checkout and self.root.is_relative_to(checkout.top)
         if checkout and is_inside and self.commit() and not checkout.ignored([self.root]):
@@ -158,8 +169,11 @@ class Project:
         paths += checkout.changed_since("HEAD") if checkout and self.commit() else []
         return sources.digest(paths, self.root)
 
-    def imported(self, origins: set[tuple[str, str]]) -> str:
-        """A hash of the packages that are not installed, with their files that git ignores."""
+    def digest_imported(self, origins: set[tuple[str, str]]) -> str:
+        """Return a digest of the imported packages that are not installed, ignored files included.
+
+        `origins` has the name and the file of each package that the tests imported.
+        """
         paths: set[Path] = set()
         for file in (Path(path) for module, path in origins if module != "torch"):
             is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
@@ -174,24 +188,27 @@ class Project:
         return sources.digest(sorted(paths), self.root)
 
 
-def _in_place_of(suites: list[Tests], path: Path, home: Path) -> Tests:
-    """It gets the settings of the suite that it is part of, or of the only one."""
+def _make_other_suite(suites: list[Tests], path: Path, home: Path) -> Tests:
+    """Return a suite for the path that --suite gave.
+
+    The suite gets the settings of the matrix's suite that holds the path, or of its only suite.
+    """
     first = suites[0]
-    model = next((suite for suite in suites if suite.holds(path)), None)
+    enclosing = next((suite for suite in suites if suite.holds(path)), None)
     plain = Suite(path=str(path), timeout=first.settings.timeout, times=first.settings.times)
-    settings = model.settings if model else first.settings if len(suites) == 1 else plain
-    known_failures = settings.known_failures if model else None
-    own: dict[str, object] = {
+    settings = enclosing.settings if enclosing else first.settings if len(suites) == 1 else plain
+    known_failures = settings.known_failures if enclosing else None
+    overrides: dict[str, object] = {
         "path": str(path),
         "known_failures": known_failures,
         "cells": [],
         "skip": [],
     }
-    return Tests.at((model or first).name, settings.model_copy(update=own), home)
+    return Tests.locate((enclosing or first).name, settings.model_copy(update=overrides), home)
 
 
-def policy(project: Project, cell: Cell, entries: list[KnownFailure]) -> Policy:
-    """What a report must carry for it to be judged without the checkout."""
+def policy(project: Project, cell: Cell, known_failures: list[KnownFailure]) -> Policy:
+    """Return the rules that a cell's report must carry to be judged without the checkout."""
     matrix = project.matrix
     eager_failures: dict[str, str] = {}
     for suite in project.suites_of(cell):
@@ -204,7 +221,7 @@ def policy(project: Project, cell: Cell, entries: list[KnownFailure]) -> Policy:
         graph_breaks=matrix.file.graph_breaks,
         recompiles=matrix.file.recompiles,
         compile_work=matrix.file.compile_work,
-        known_failures=[entry.model_dump(exclude_defaults=True) for entry in entries],
+        known_failures=[entry.model_dump(exclude_defaults=True) for entry in known_failures],
         log_rules=[rule.model_dump() for rule in matrix.file.log_rules],
         cells=[cell.name for cell in matrix.cells],
         settings=settings_of(matrix),

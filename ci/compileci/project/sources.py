@@ -1,4 +1,4 @@
-"""Hashes of the code on disk, by which results of other code are told from this one's."""
+"""Digests the code on disk, so that results of other code can be told from this code's."""
 
 from __future__ import annotations
 
@@ -7,44 +7,45 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-#: Other files in a tree are often what its tests or its CI have left there.
-CODE = (
+#: The suffixes of code and settings. Other files are often what tests or CI have left behind.
+CODE_SUFFIXES = (
     *(".py", ".pyi", ".pyx", ".yaml", ".yml", ".toml", ".ini", ".cfg"),
     *(".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh"),
 )
-_NO_SOURCES = ("__pycache__", "node_modules", "site-packages")
-#: Of a larger file, the size and the time of its last change stand for its content.
+_SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
+#: A larger file is not read: its size and the time of its last change stand for its content.
 _LARGE_BYTES = 32 << 20
 
 
 def files_below(folder: Path) -> Iterator[Path]:
-    """In order of name, without hidden folders and environments."""
+    """Yield a folder's files by name, skipping hidden folders, caches and environments."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if _may_hold_sources(Path(parent, name)))
         yield from (Path(parent, name) for name in sorted(names))
 
 
 def code_below(folder: Path) -> list[Path]:
-    """Those of them that are code or settings."""
-    return [path for path in files_below(folder) if path.suffix in CODE]
+    """Return the files below a folder that are code or settings."""
+    return [path for path in files_below(folder) if path.suffix in CODE_SUFFIXES]
 
 
 def digest(paths: Iterable[Path], root: Path) -> str:
-    """Of the files' contents and their names from `root`, so the same on every machine."""
-    found = hashlib.sha256()
+    """Digest the files' contents and their names relative to `root`, alike on every machine."""
+    sha256 = hashlib.sha256()
     for path in paths:
-        found.update(os.fsencode(os.path.relpath(path, root)) + b"\0" + _content(path))
-    return found.hexdigest()[:16]
+        sha256.update(os.fsencode(os.path.relpath(path, root)) + b"\0" + _fingerprint(path))
+    return sha256.hexdigest()[:16]
 
 
 def _may_hold_sources(folder: Path) -> bool:
-    if folder.name.startswith(".") or folder.name in _NO_SOURCES:
+    if folder.name.startswith(".") or folder.name in _SKIPPED_FOLDERS:
         return False
     marks = (folder / name for name in ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"))
     return not any(map(os.path.exists, marks))
 
 
-def _content(path: Path) -> bytes:
+def _fingerprint(path: Path) -> bytes:
+    """Return bytes that change when a file does. A missing or unreadable file gives none."""
     if not (os.access(path, os.R_OK) and path.is_file()):
         return b""
     status = path.stat()

@@ -1,1 +1,1 @@
-"""Tests and timings in, shards out."""
+"""Estimates the times of tests, and splits the tests into shards."""

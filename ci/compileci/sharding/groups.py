@@ -1,4 +1,4 @@
-"""Split tests of which some must stay with others."""
+"""Splits tests into shards without parting those that must run together."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from compileci.sharding.split import split
 
 
-def split_keeping(
+def split_by_unit(
     seconds: Mapping[str, float], shards: int, unit_of: Mapping[str, str]
 ) -> list[list[str]]:
-    """As `split`, but each unit goes to one shard, as a whole."""
+    """Split tests as `split` does, but give all tests of one unit to the same shard."""
     units: dict[str, list[str]] = defaultdict(list)
     for test in sorted(seconds):
         units[unit_of[test]].append(test)

@@ -1,4 +1,4 @@
-"""How long each test will take: measured, borrowed, stated, or else guessed."""
+"""Estimates how long each test will take: measured, borrowed, stated, or else guessed."""
 
 from __future__ import annotations
 
@@ -13,18 +13,19 @@ from compileci.matrix.cells import Cell
 from compileci.protocol.config import AXES
 from compileci.results.folding import CellRun
 
-#: Runs that are looked at, and how many of a test's newest times are smoothed.
+#: How many of the newest runs are looked at.
 WINDOW = 10
-SAMPLES = 5
+#: How many of a test's newest times go into its median.
+_SAMPLES = 5
 #: How much a difference on each axis changes a test's time, roughly.
 _WEIGHTS = {"device": 8, "options": 8, "torch": 1} | {axis.name: axis.weight for axis in AXES}
 
 
-def measured(runs: Iterable[CellRun]) -> dict[str, float]:
-    """The median of each test's recent times, from runs given newest first.
+def median_times(runs: Iterable[CellRun]) -> dict[str, float]:
+    """Return the median of each test's recent times, from runs given newest first.
 
-    A test that crashed or was skipped did not do its work. Times on a warm compile cache count
-    only while there is no cold one, because every new nightly starts cold.
+    A test that crashed or was skipped did not do its work. Times on a warm compile cache count only
+    while there is no cold one, because every new nightly starts cold.
     """
     cold: dict[str, list[float]] = defaultdict(list)
     warm: dict[str, list[float]] = defaultdict(list)
@@ -32,17 +33,14 @@ def measured(runs: Iterable[CellRun]) -> dict[str, float]:
         cached = {test for header in run.headers for test in header.warm}
         for test, result in run.results.items():
             died = any(failure.death for failure in result.failures)
-            if (
-                result.status in ("passed", "failed")
-                and not died
-                and 0 <= result.seconds < math.inf
-            ):
+            did_its_work = result.status in ("passed", "failed") and not died
+            if did_its_work and 0 <= result.seconds < math.inf:
                 (warm if test in cached else cold)[test].append(result.seconds)
-    return {test: round(statistics.median(s[:SAMPLES]), 3) for test, s in (warm | cold).items()}
+    return {test: round(statistics.median(s[:_SAMPLES]), 3) for test, s in (warm | cold).items()}
 
 
-def by_likeness(cell: Cell, others: Iterable[Cell]) -> list[Cell]:
-    """The cells whose timings this one could borrow, most similar first."""
+def sort_by_likeness(cell: Cell, others: Iterable[Cell]) -> list[Cell]:
+    """Return the cells whose timings this one could borrow, most similar first."""
 
     def distance(other: Cell) -> tuple[int, bool, str]:
         total = sum(w for axis, w in _WEIGHTS.items() if cell.axes[axis] != other.axes[axis])
@@ -52,7 +50,7 @@ def by_likeness(cell: Cell, others: Iterable[Cell]) -> list[Cell]:
 
 
 def lookup(tests: Collection[str], timings: Mapping[str, float]) -> dict[str, float]:
-    """The timings of these tests, even if they were recorded from another root folder."""
+    """Return the timings of these tests, even if they were recorded from another root folder."""
     by_tail: dict[str, list[float]] = defaultdict(list)
     for test in timings.keys() - tests:
         by_tail[_without_folder(test)].append(timings[test])
@@ -68,7 +66,7 @@ def lookup(tests: Collection[str], timings: Mapping[str, float]) -> dict[str, fl
 def estimates(
     tests: Collection[str], known: Mapping[str, float], patterns: Mapping[str, float]
 ) -> dict[str, float]:
-    """A time for every test: its own, or its first pattern's, or the mean of the known ones."""
+    """Return a time for every test: its own, its first pattern's, or the mean of the known ones."""
     mean = statistics.fmean(known.values()) if known else 1.0
 
     def guess(test: str) -> float:

@@ -167,7 +167,7 @@ class Bisector:
         if isinstance(spec.build, IndexUnreachableError):
             raise SetupError(f"{spec.build}; run the same command again to go on", spec.build.log)
         if isinstance(spec.build, Build):
-            entry = environments.entry_of(spec.build)
+            entry = environments.cache_entry_for(spec.build)
             if not entry.ready.exists():
                 self._progress.installed[version] = entry.name
                 self._save()

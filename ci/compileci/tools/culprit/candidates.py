@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from compileci.builds.default_index import releases_between
-from compileci.builds.index import KEPT_NIGHTLIES, Index
+from compileci.builds.index import KEPT_NIGHTLIES, TorchIndex
 from compileci.common import console
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
 from compileci.matrix.schema import TorchSpec
@@ -34,7 +34,8 @@ def row(good: TorchSpec, bad: TorchSpec, python: str, variant: str) -> list[str]
 
 def _listed(channel: str, python: str, variant: str) -> Iterator[Version]:
     return (
-        Version(wheel.version.public) for wheel in Index(channel, variant, python).wheels("torch")
+        Version(wheel.version.public)
+        for wheel in TorchIndex(channel, variant, python).wheels("torch")
     )
 
 
