@@ -13,12 +13,12 @@ from compileci.causes.cause import Cause
 from compileci.pipeline.single_test import Attempt
 from compileci.results.header import Installed, Problem
 from compileci.tools.culprit import bisect, search
-from compileci.tools.culprit.search import Tried
+from compileci.tools.culprit.search import BuildTally
 from nightlies import BROKEN, DAYS, GAPS, OTHER_FAULT, planted, publish, version
 
 
 def searched(size, outcome):
-    row = [Tried(passes=1), *(Tried() for _ in range(size - 2)), Tried()]
+    row = [BuildTally(passes=1), *(BuildTally() for _ in range(size - 2)), BuildTally()]
     while row[-1].passes + row[-1].failures < 3 or not row[-1].failures:
         outcome(size - 1, row[-1])
     while (index := search.next_to_try(row)) is not None:
@@ -41,7 +41,7 @@ def test_it_finds_any_change_in_about_log_n_builds_stepping_over_unusable_ones(d
             )
 
     row = searched(size, outcome)
-    good, bad = search.bounds(row)
+    good, bad = search.find_bounds(row)
     assert good < first_bad <= bad
     assert set(range(good + 1, bad)) <= unusable
     assert sum(t.state in ("good", "bad") for t in row) <= 2 + size.bit_length() + len(unusable)
@@ -57,7 +57,7 @@ def test_a_test_that_fails_only_half_the_time_rarely_misleads_it():
             fails = index >= first_bad and chance.random() < 0.5
             tried.passes, tried.failures = tried.passes + (not fails), tried.failures + fails
 
-        right += search.bounds(searched(60, outcome))[1] == first_bad
+        right += search.find_bounds(searched(60, outcome))[1] == first_bad
     assert right >= 290
 
 

@@ -24,14 +24,14 @@ FINDING = Finding(
 def order(turns, seconds=lambda name: 1.0, count=4):
     found = []
     for _ in range(count):
-        wanted, _ = turns.next()
-        turns.done(wanted.subject, seconds(wanted.subject), compared=1, has_failed=False)
+        wanted, _ = turns.next_round()
+        turns.finish_round(wanted.subject, seconds(wanted.subject), compared=1, has_failed=False)
         found.append(wanted.subject)
     return "".join(found)
 
 
 def test_the_changed_go_first_then_the_never_hunted_and_then_the_least():
-    code = Turns(CALLS, {}, 0).quarries["a"].hunted.code
+    code = Turns(CALLS, {}, 0).subjects["a"].hunted.code
     earlier = {"a": (code, 90.0), "b": (code, 5.0), "c": ("other code", 500.0)}
     assert {order(Turns(CALLS, earlier, seed)) for seed in range(10)} == {"cdba"}
 
@@ -40,9 +40,9 @@ def test_a_slow_subject_gets_fewer_rounds_and_a_hopeless_one_is_given_up():
     rounds = order(Turns(CALLS, {}, 1), lambda name: 10.0 if name == "a" else 1.0, count=31)
     assert (rounds.count("a"), rounds.count("b")) == (1, 10)
     turns = Turns({"a": CALLS["a"]}, {}, 1)
-    while turns.next():
-        turns.done("a", 1.0, compared=0, has_failed=True)
-    assert turns.quarries["a"].rounds == 4
+    while turns.next_round():
+        turns.finish_round("a", 1.0, compared=0, has_failed=True)
+    assert turns.subjects["a"].rounds == 4
 
 
 def test_the_same_seed_begins_where_the_last_hunt_began_and_another_where_it_ended(tmp_path):

@@ -26,10 +26,10 @@ from compileci.results.plan import Build
 
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 #: Inductor imports setuptools, which torch 2.9 does not ask for before Python 3.12.
-_UNDECLARED_REQUIREMENTS = ["setuptools"]
+_UNDECLARED = ["setuptools"]
 #: Prints an interpreter's facts. The staged harness replaces the working folder on the path,
 #: because that folder must not shadow a package.
-_DESCRIBE_SCRIPT = (
+_DESCRIBE = (
     "import sys; sys.path.insert(0, sys.argv[1]); sys.path[:] = filter(None, sys.path); "
     "from compileci.harness.worker import facts; facts.main(sys.argv[2:])"
 )
@@ -54,12 +54,7 @@ class Environment:
 def cache_entry_for(build: Build) -> cache.Entry:
     """Return the cache entry that holds a build's environment, or would hold it."""
     key = files.digest(
-        build.packages,
-        build.python,
-        build.urls,
-        build.content,
-        tools.PINNED,
-        _UNDECLARED_REQUIREMENTS,
+        build.packages, build.python, build.urls, build.content, tools.PINNED, _UNDECLARED
     )
     return cache.Entry("environments", f"torch-{build.packages['torch']}-{key[:8]}")
 
@@ -154,15 +149,7 @@ def _install(build: Build, python: Path, lock: int, transient: bool) -> Installe
         uv(*install, f"--default-index={build.index}", *wheels, failure=failure, holding=[lock])
         wheels = []
     pinned = [f"{tool}=={version}" for tool, version in tools.PINNED.items()]
-    uv(
-        *install,
-        *wheels,
-        *others,
-        *pinned,
-        *_UNDECLARED_REQUIREMENTS,
-        failure=failure,
-        holding=[lock],
-    )
+    uv(*install, *wheels, *others, *pinned, *_UNDECLARED, failure=failure, holding=[lock])
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     env["TORCHVISION_WARN_WHEN_EXTENSION_LOADING_FAILS"] = "1"
     facts = _describe(python, list(build.packages), env)
@@ -192,11 +179,5 @@ def _describe(python: Path, to_import: list[str], env: dict[str, str]) -> Instal
     """Ask an interpreter for its version and packages, after it has imported `to_import`."""
     failure = f"the new build does not work in {python}" if to_import else f"{python} does not run"
     with tempfile.TemporaryDirectory() as scratch:
-        command = [
-            str(python),
-            "-c",
-            _DESCRIBE_SCRIPT,
-            str(staging.stage(Path(scratch))),
-            *to_import,
-        ]
+        command = [str(python), "-c", _DESCRIBE, str(staging.stage(Path(scratch))), *to_import]
         return _FACTS.validate_json(run(command, failure, env=env).splitlines()[-1])

@@ -81,9 +81,7 @@ class TorchIndex:
             except InvalidWheelFilename:
                 continue
             # A page also lists wheels of other variants. macOS wheels name no variant.
-            is_ours = version.local == self._variant or (
-                not version.local and self._variant == "cpu"
-            )
+            is_ours = (version.local or "cpu") == self._variant
             if not is_ours or package.is_yanked or not wheel_tags & self._tags:
                 continue
             if version.local or version.public not in by_version:

@@ -64,9 +64,8 @@ def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment
     """
     companions = [name for name in environment.build.packages if name != "torch"]
     lacking = [line for line in needs.requirements if not _is_met(line, environment)]
-    if not (
-        needs.project or lacking or any(source_over_wheel.find_unbuilt(needs.home, companions))
-    ):
+    unbuilt = source_over_wheel.find_unbuilt(needs.home, companions)
+    if not (needs.project or lacking or any(unbuilt)):
         return environment
     python = folder / "bin" / "python"
     failure = "the project's requirements could not be installed"
@@ -78,6 +77,7 @@ def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment
     if needs.project or lacking:
         console.say(f"installing {'the project' if needs.project else ', '.join(lacking)}")
         _install(environment, needs, python)
+    # Look again, since installing the project may have built its extensions.
     for source in source_over_wheel.find_unbuilt(needs.home, companions):
         source_over_wheel.borrow_binaries(source, sites, site)
     added = {
@@ -146,12 +146,10 @@ def _link_without_reports(source: Path, view: Path) -> Path:
 def _read_requirements(path: Path, depth: int = 10) -> Iterator[str]:
     """Yield the lines of a file of requirements, and of those that it includes."""
     for line in path.read_text("utf-8", "replace").splitlines() if path.is_file() else ():
-        included = _INCLUDE.match(line)
-        yield from (
-            _read_requirements(path.parent / included[1], depth - 1)
-            if included and depth
-            else [line]
-        )
+        if depth and (included := _INCLUDE.match(line)):
+            yield from _read_requirements(path.parent / included[1], depth - 1)
+        else:
+            yield line
 
 
 @dataclass(frozen=True)

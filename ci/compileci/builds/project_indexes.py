@@ -132,16 +132,13 @@ class ProjectIndexes:
                 {"name": _as_index_name(source["name"]), "url": source["url"], **roles}, folder
             )
         groups = [group.get("dependencies", {}) for group in table.get("group", {}).values()]
+        names = [source["name"] for source in sources]
         for listed in [table.get("dependencies", {}), table.get("dev-dependencies", {}), *groups]:
-            for name, wanted in listed.items():
-                choices = wanted if isinstance(wanted, list) else [wanted]
-                for source in (
-                    each.get("source", "") for each in choices if isinstance(each, dict)
-                ):
-                    if any(each["name"] == source for each in sources):
-                        self.pins.setdefault(
-                            canonicalize_name(name), {"index": _as_index_name(source)}
-                        )
+            for package, wanted in listed.items():
+                for choice in wanted if isinstance(wanted, list) else [wanted]:
+                    if isinstance(choice, dict) and (name := choice.get("source", "")) in names:
+                        pin = {"index": _as_index_name(name)}
+                        self.pins.setdefault(canonicalize_name(package), pin)
 
     def _add_pdm(self, table: dict[str, Any], folder: Path) -> None:
         for source in (each for each in table.get("source", ()) if "url" in each):

@@ -61,7 +61,7 @@ class SavedCalls:
         return Service(self.target_of(call), arguments, stop)
 
 
-def of_the_change(request: Request, cell: Cell, space: Workspace, stop: Stop) -> SavedCalls:
+def collect_from_change(request: Request, cell: Cell, space: Workspace, stop: Stop) -> SavedCalls:
     """Run the change's tests and return their calls. Raise SetupError if the tests cannot run."""
     console.say(f"{cell.name}: running the tests for their calls")
     device = request.project.matrix.file.devices[cell.device].type
@@ -72,7 +72,9 @@ def of_the_change(request: Request, cell: Cell, space: Workspace, stop: Stop) ->
     return saved
 
 
-def of_the_base(request: Request, head: SavedCalls, space: Workspace, stop: Stop) -> SavedCalls:
+def collect_from_base(
+    request: Request, head: SavedCalls, space: Workspace, stop: Stop
+) -> SavedCalls:
     """Check out the base, run its own tests on its own code, and return their calls."""
     assert request.against
     console.say(f"on the base {request.against[:12]}: running its tests for their calls")

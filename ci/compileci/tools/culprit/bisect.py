@@ -1,4 +1,4 @@
-"""Find the build of torch that broke a test, or the one that fixed it."""
+"""Finds the build of torch that broke a test, or the one that fixed it."""
 
 from __future__ import annotations
 
@@ -22,19 +22,22 @@ from compileci.results.plan import Build
 from compileci.running.stop import Stop
 from compileci.tools.culprit import commits, search
 from compileci.tools.culprit.saved_results import SavedResult, SavedResults
-from compileci.tools.culprit.search import Tried
+from compileci.tools.culprit.search import BuildTally
 
-#: Runs on the bad end: at least, to see whether the test is flaky, and at most, to see it fail.
+#: The fewest runs on the bad end, to see whether the test is flaky, and the most, to see it fail.
 _BAD_END_RUNS = (3, 8)
 
 
 class Bisection(SavedResult):
-    """The answer. For a fix, `last_good` is the newer of the two builds, as it is the good one."""
+    """The result of a search: the two neighbouring builds between which the test changed.
+
+    For a fix, `last_good` is the newer of the two, as it is the good one.
+    """
 
     cause: str
     last_good: str
     first_bad: str
-    #: break or fix.
+    #: Either "break" or "fix".
     looked_for: str
     good_build: dict[str, str]
     bad_build: dict[str, str]
@@ -44,34 +47,42 @@ class Bisection(SavedResult):
     skipped: dict[str, str]
     flaky: bool
     builds_tried: int
+    #: A link to PyTorch's commits between the two.
     commits: str | None
+    #: Why that link is missing or may be imprecise.
     remark: str
 
 
-class _Progress(SavedResult):
+class _SearchState(SavedResult):
+    """The state of an unfinished search, which is saved after each run of the test."""
+
+    #: The cause that the search follows: the first that the test failed with.
     cause: str | None = None
-    tried: dict[str, Tried] = {}
-    #: By version, the environments that this search has installed, and so may remove.
+    tried: dict[str, BuildTally] = {}
+    #: The cache entries that this search has installed, and so may remove, by version.
     installed: dict[str, str] = {}
 
 
-def _unless_nothing_compiles(found: Attempt, version: str) -> Attempt:
-    """If `x + x` fails as the test does, the build says nothing about the test's own fault."""
-    crashes = (answer.canary for answer in found.answers.values() if answer.canary)
+def _discount_if_nothing_compiles(outcome: Attempt, version: str) -> Attempt:
+    """Turn a failure into a problem if compiling `x + x` fails in the same way.
+
+    Such a build says nothing about the test's own fault.
+    """
+    crashes = (answer.canary for answer in outcome.answers.values() if answer.canary)
     for cause in (of_error(error_of(crash)) for crash in crashes):
-        if any(cause.gist == own.gist for own in found.causes):
+        if any(cause.gist == own.gist for own in outcome.causes):
             message = f"torch {version} cannot compile at all here: {cause.text}"
-            return dataclasses.replace(found, causes=(), problem=Problem(message=message))
-    return found
+            return dataclasses.replace(outcome, causes=(), problem=Problem(message=message))
+    return outcome
 
 
 @dataclass
 class Bisector:
-    """One search. It saves each answer, so that the same command goes on where it stopped."""
+    """Runs one search. Each answer is saved, so the same command goes on where it stopped."""
 
     request: Request
     cell: Cell
-    #: From the good end to the bad one.
+    #: The versions of torch to search, from the good end to the bad one.
     versions: list[str]
     stop: Stop
     #: The fewest passes that make a build good.
@@ -82,86 +93,94 @@ class Bisector:
         self._file_name = (
             f"search-{files.digest(self.versions[0], self.versions[-1], self.request.pins)}"
         )
-        self._progress = _Progress()
+        self._state = _SearchState()
 
     def run(self, *, resume: bool = True) -> Bisection:
-        """Check both ends, then halve."""
-        if resume and (earlier := self._saved.read(self._file_name, _Progress)):
-            self._progress = earlier
+        """Check both ends, then halve the range until the change is found."""
+        if resume and (earlier := self._saved.read(self._file_name, _SearchState)):
+            self._state = earlier
             console.say(f"resuming, with {console.count(len(earlier.tried), 'build')} tried")
         for version in self.versions:
-            self._progress.tried.setdefault(version, Tried())
+            self._state.tried.setdefault(version, BuildTally())
         try:
             self._check_ends()
-            while (index := search.next_to_try(self._row, self.repeat)) is not None:
-                self._try(self.versions[index])
-                self._free_all_but(*search.bounds(self._row))
+            while (index := search.next_to_try(self._builds, self.repeat)) is not None:
+                self._try_build(self.versions[index])
+                self._free_all_but(*search.find_bounds(self._builds))
             self._check_good_end()
         except UsageError:
-            self._saved.forget(self._file_name)
+            self._saved.delete(self._file_name)
             raise
-        result = self._result()
-        self._saved.forget(self._file_name)
+        result = self._make_result()
+        self._saved.delete(self._file_name)
         self._saved.write(result.looked_for, result)
         return result
 
     @property
-    def _row(self) -> list[Tried]:
-        return [self._progress.tried[version] for version in self.versions]
+    def _builds(self) -> list[BuildTally]:
+        """Return what each build has done so far, from the good end to the bad one."""
+        return [self._state.tried[version] for version in self.versions]
 
     def _check_ends(self) -> None:
-        good, bad = self._row[0], self._row[-1]
+        """Raise UsageError unless the test fails on the bad end and passes on the good one."""
+        good, bad = self._builds[0], self._builds[-1]
         fewest, most = _BAD_END_RUNS
         runs = bad.passes + bad.failures
         while runs < (fewest if bad.failures else max(most, self.repeat)):
-            self._try(self.versions[-1], end=True)
+            self._try_build(self.versions[-1], is_end=True)
             runs += 1
         if not bad.failures:
             raise UsageError(f"--bad: the test passed {bad.passes} times on {self.versions[-1]}")
         if good.state == "untried":
-            self._try(self.versions[0], end=True)
+            self._try_build(self.versions[0], is_end=True)
         self._check_good_end()
 
     def _check_good_end(self) -> None:
-        good, version = self._row[0], self.versions[0]
+        good, version = self._builds[0], self.versions[0]
         if good.state != "good":
             why = "fails in the same way" if good.failures else f"cannot be judged ({good.skipped})"
             raise UsageError(f"--good: on {version} the test {why}; choose another build")
 
-    def _try(self, version: str, *, end: bool = False) -> None:
-        tried, progress = self._progress.tried[version], self._progress
+    def _try_build(self, version: str, *, is_end: bool = False) -> None:
+        """Run the test once on a build, and note and save the outcome.
+
+        A build that cannot run the test is skipped, unless it is an end of the range: then this
+        raises.
+        """
+        tried, state = self._state.tried[version], self._state
         try:
-            found = self._attempt(version)
+            outcome = self._run_test(version)
         except UsageError as error:  # as for an option of the config that this build lacks
-            if end:
+            if is_end:
                 raise
-            found = Attempt(problem=Problem(message=str(error)))
-        if end:
-            found.checked()
-        if progress.cause is None and found.causes:
-            progress.cause = found.causes[0].text
-        if found.build:
-            tried.packages, tried.torch_commit = found.build.packages, found.build.torch_commit
-        if found.shows(progress.cause):
+            outcome = Attempt(problem=Problem(message=str(error)))
+        if is_end:
+            outcome.checked()
+        if state.cause is None and outcome.causes:
+            state.cause = outcome.causes[0].text
+        if outcome.build:
+            tried.packages, tried.torch_commit = outcome.build.packages, outcome.build.torch_commit
+        if outcome.shows(state.cause):
             tried.failures += 1
-            word = f"bad: {progress.cause}"
-        elif found.passed:
+            verdict = f"bad: {state.cause}"
+        elif outcome.passed:
             tried.passes += 1
-            word = "passes"
+            verdict = "passes"
         elif tried.failures:  # it stays bad, and this run says nothing about flakiness
-            word = f"fails otherwise: {found}"
+            verdict = f"fails otherwise: {outcome}"
         else:
-            tried.skipped = str(found) if found.problem else f"another failure: {found}"
-            word = f"skipped: {tried.skipped}"
-        console.say(f"torch {version}: {word}")
+            tried.skipped = str(outcome) if outcome.problem else f"another failure: {outcome}"
+            verdict = f"skipped: {tried.skipped}"
+        console.say(f"torch {version}: {verdict}")
         self._save()
 
     def _save(self) -> None:
         # An install may have failed for want of a network, so that is tried again on resuming.
-        judged = {version: t for version, t in self._progress.tried.items() if t.packages}
-        self._saved.write(self._file_name, self._progress.model_copy(update={"tried": judged}))
+        judged = {version: t for version, t in self._state.tried.items() if t.packages}
+        self._saved.write(self._file_name, self._state.model_copy(update={"tried": judged}))
 
-    def _attempt(self, version: str) -> Attempt:
+    def _run_test(self, version: str) -> Attempt:
+        """Install a build if need be, and run the test on it once."""
         request = dataclasses.replace(self.request, torch=version, fallback=False, transient=True)
         spec: ShardSpec = planning.shard_specs(request, [self.cell])[0]
         if isinstance(spec.build, IndexUnreachableError):
@@ -169,24 +188,29 @@ class Bisector:
         if isinstance(spec.build, Build):
             entry = environments.cache_entry_for(spec.build)
             if not entry.ready.exists():
-                self._progress.installed[version] = entry.name
+                self._state.installed[version] = entry.name
                 self._save()
         asking = dataclasses.replace(request, question=Question(canary=True))
-        return _unless_nothing_compiles(attempt(asking, spec, self.stop), version)
+        return _discount_if_nothing_compiles(attempt(asking, spec, self.stop), version)
 
     def _free_all_but(self, *indexes: int) -> None:
-        """So at most three builds are on disk: the two bounds, and the one being tried."""
-        installed = self._progress.installed
+        """Remove the environments that this search has installed, except those at these indexes.
+
+        So at most three builds are on disk: the two bounds, and the one being tried.
+        """
+        installed = self._state.installed
         for version in installed.keys() - {self.versions[index] for index in indexes}:
             cache.Entry("environments", installed.pop(version)).remove()
 
-    def _result(self) -> Bisection:
-        row, versions = self._row, self.versions
-        good, bad = search.bounds(row)
-        before, after = row[good].packages, row[bad].packages
-        link, remark = commits.commit_range({versions[i]: row[i].torch_commit for i in (good, bad)})
+    def _make_result(self) -> Bisection:
+        builds, versions = self._builds, self.versions
+        good, bad = search.find_bounds(builds)
+        before, after = builds[good].packages, builds[bad].packages
+        link, remark = commits.link_commit_range(
+            {versions[i]: builds[i].torch_commit for i in (good, bad)}
+        )
         return Bisection(
-            cause=self._progress.cause or "",
+            cause=self._state.cause or "",
             last_good=versions[good],
             first_bad=versions[bad],
             looked_for="fix" if Version(versions[good]) > Version(versions[bad]) else "break",
@@ -195,9 +219,9 @@ class Bisector:
             also_changed=[
                 name for name in after if name != "torch" and after[name] != before.get(name)
             ],
-            skipped={versions[i]: row[i].skipped or "" for i in range(good + 1, bad)},
-            flaky=search.repeats(row) > 1,
-            builds_tried=sum(build.state != "untried" for build in row),
+            skipped={versions[i]: builds[i].skipped or "" for i in range(good + 1, bad)},
+            flaky=search.count_passes_needed(builds) > 1,
+            builds_tried=sum(build.state != "untried" for build in builds),
             commits=link,
             remark=remark,
         )

@@ -1,4 +1,4 @@
-"""Link the commits of PyTorch between two builds."""
+"""Links to the commits of PyTorch between two builds."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ _COMPARE = "https://github.com/pytorch/pytorch/compare"
 _HASH = "[0-9a-f]{40}"
 
 
-def commit_range(builds: dict[str, str | None]) -> tuple[str | None, str]:
-    """For two versions, each with its commit: a link, and a remark if the link needs one."""
+def link_commit_range(builds: dict[str, str | None]) -> tuple[str | None, str]:
+    """Return a link to the commits between two builds, and a remark if the link needs one.
+
+    `builds` maps each of the two versions to its commit. The link is None if a nightly has none.
+    """
     ends, remark = [], ""
     for version in sorted(builds, key=Version):
         commit = builds[version] or ""
@@ -21,7 +24,7 @@ def commit_range(builds: dict[str, str | None]) -> tuple[str | None, str]:
             ends.append(commit if re.fullmatch(_HASH, commit) else f"v{version}")
         elif not re.fullmatch(_HASH, commit):
             return None, f"torch {version} does not record its commit"
-        elif source := _source_of(commit):
+        elif source := _find_commit_on_main(commit):
             ends.append(source)
         else:
             ends.append(commit)
@@ -32,8 +35,11 @@ def commit_range(builds: dict[str, str | None]) -> tuple[str | None, str]:
     return f"{_COMPARE}/{ends[0]}...{ends[1]}", remark
 
 
-def _source_of(commit: str) -> str | None:
-    """A commit of the nightly branch is a copy of one on main, which its message names."""
+def _find_commit_on_main(commit: str) -> str | None:
+    """Return the commit on main that a nightly's commit copies, or None if GitHub cannot be asked.
+
+    The message of a commit of the nightly branch names it. Any other commit is returned as it is.
+    """
     api = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
     token = os.environ.get("GITHUB_TOKEN")
     try:
@@ -43,9 +49,9 @@ def _source_of(commit: str) -> str | None:
             timeout=10,
         )
         response.raise_for_status()
-        found = re.match(
+        match = re.match(
             rf"\S+ nightly release \(({_HASH})\)", response.json()["commit"]["message"]
         )
     except (requests.RequestException, KeyError, TypeError):
         return None
-    return found[1] if found else commit
+    return match[1] if match else commit

@@ -1,4 +1,4 @@
-"""What bisect and blame have found out about a test, kept for resuming and for `repro`."""
+"""Saves what bisect and blame have found out about a test, for resuming and for `repro`."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ FORMAT = 1
 
 
 class SavedResult(BaseModel):
-    """One file."""
+    """The base class of all that is saved, each in a JSON file of its own."""
 
     format: int = FORMAT
 
 
-P = TypeVar("P", bound=SavedResult)
+ResultT = TypeVar("ResultT", bound=SavedResult)
 
 
 class SavedResults:
-    """It is for one test, config and state of the code, so nothing stale is ever read."""
+    """The saved results of one test, config and state of the code, so that none is ever stale."""
 
     def __init__(self, request: Request, cell: Cell) -> None:
         project = request.project
@@ -34,8 +34,8 @@ class SavedResults:
         )
         self._folder = cache.root() / "culprits" / key
 
-    def read(self, name: str, model: type[P]) -> P | None:
-        """None if it is not there, or is in a form that this release cannot use."""
+    def read(self, name: str, model: type[ResultT]) -> ResultT | None:
+        """Return a result, or None if it is missing or in a form that this release cannot use."""
         try:
             result = model.model_validate_json(self._path(name).read_bytes())
         except (FileNotFoundError, ValidationError):
@@ -43,11 +43,10 @@ class SavedResults:
         return result if result.format <= FORMAT else None
 
     def write(self, name: str, result: SavedResult) -> None:
-        """Replace one atomically."""
+        """Save a result atomically, in place of any earlier one of that name."""
         files.replace(self._path(name), result.model_dump_json().encode())
 
-    def forget(self, name: str) -> None:
-        """Remove a result."""
+    def delete(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)
 
     def _path(self, name: str) -> Path:

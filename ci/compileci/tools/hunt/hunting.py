@@ -1,4 +1,4 @@
-"""Hunt in each cell in turn, with a process for each core."""
+"""Hunts in each cell in turn, with a process for each core."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from pydantic import TypeAdapter
 
 from compileci.causes.cause import Cause, causes_of
 from compileci.causes.known import KnownFailure
-from compileci.common import console, files
+from compileci.common import console
 from compileci.common.errors import SetupError
-from compileci.pipeline import installing, saved_calls
+from compileci.pipeline import installing, output_folder, saved_calls
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.saved_calls import SavedCalls
 from compileci.protocol.saved import CallOnDisk, Round, RoundResult
@@ -29,83 +29,100 @@ from compileci.tools.hunt.turns import Turns
 
 _HUNTER = "compileci.harness.services.hunter:Hunter"
 _RESULT = TypeAdapter(RoundResult)
-_PROGRESS_SECONDS, _STARTUP_SECONDS = 60, 120
+#: The time between two lines of progress.
+_PROGRESS_SECONDS = 60
+#: The least time that a hunter gets to start, however short the tests' timeout is.
+_STARTUP_SECONDS = 120
 
 
-def hunt(request: Request, specs: list[ShardSpec], found: Hunt, seconds: float, stop: Stop) -> None:
-    """Add to `found`, which is on disk after each finding. The cells share the seconds."""
+def hunt(
+    request: Request, specs: list[ShardSpec], record: Hunt, seconds: float, stop: Stop
+) -> None:
+    """Hunt in these cells, which share the seconds equally, and add the results to `record`.
+
+    The record is written to the output folder after each finding, and at the end.
+    """
     known = request.project.known_failures()
-    if not request.out.exists():
-        files.replace(request.out / ".gitignore", b"*\n")
+    output_folder.create(request.out)
     with stop.catching_signals():
         try:
             for spec in specs:
-                _hunt_in(request, spec, found, known, seconds / len(specs), stop)
+                _hunt_in_cell(request, spec, record, known, seconds / len(specs), stop)
         except KeyboardInterrupt:
-            found.problems.append("the hunt was cancelled")
-        found.write(request.out)
+            record.problems.append("the hunt was cancelled")
+        record.write(request.out)
 
 
-def _hunt_in(
+def _hunt_in_cell(
     request: Request,
     spec: ShardSpec,
-    found: Hunt,
+    record: Hunt,
     known: list[KnownFailure],
     seconds: float,
     stop: Stop,
 ) -> None:
+    """Install a cell, save its calls and hunt in them.
+
+    A failure to set up is noted as a problem.
+    """
     with ExitStack() as resources:
         try:
             with stop.catching_signals(at_once=True):
                 space = installing.install(request, spec, resources)
-            saved = saved_calls.of_the_change(request, spec.cell, space, stop)
+            saved = saved_calls.collect_from_change(request, spec.cell, space, stop)
         except SetupError as error:
             console.say(f"error: {error}\n{error.log}".rstrip())
-            found.problems.append(f"{spec.cell.name}: {error}")
+            record.problems.append(f"{spec.cell.name}: {error}")
             return
-        found.not_hunted |= saved.refused
-        _CellHunt(request, saved, found, known, time.monotonic() + seconds, stop).run()
+        record.not_hunted |= saved.refused
+        _CellHunt(request, saved, record, known, time.monotonic() + seconds, stop).run()
 
 
 @dataclass
 class _CellHunt:
+    """The hunt in one cell, in which each thread drives hunter processes of its own."""
+
     request: Request
     saved: SavedCalls
-    found: Hunt
+    record: Hunt
     known: list[KnownFailure]
     deadline: float
     stop: Stop
     _lock: threading.Lock = field(default_factory=threading.Lock)
-    _told: float = field(default_factory=time.monotonic)
+    _last_progress_at: float = field(default_factory=time.monotonic)
 
     def run(self) -> None:
-        cell, found = self.saved.cell.name, self.found
-        self._turns = Turns(self.saved.by_subject, found.before.subjects.get(cell, {}), found.seed)
-        found.functions[cell] = {name: each.hunted for name, each in self._turns.quarries.items()}
-        self._findings = Findings(self.saved, found, self.known, self.request.out, self.stop)
+        cell, record = self.saved.cell.name, self.record
+        self._turns = Turns(
+            self.saved.by_subject, record.before.subjects.get(cell, {}), record.seed
+        )
+        record.functions[cell] = {name: each.hunted for name, each in self._turns.subjects.items()}
+        self._findings = Findings(self.saved, record, self.known, self.request.out, self.stop)
         workers = self.request.workers or machine.worker_count()
         subjects = console.count(len(self.saved.by_subject), "function")
         console.say(f"  hunting in {subjects}; {console.count(workers, 'worker')}")
         with ThreadPoolExecutor(workers) as pool:
             for work in [pool.submit(self._work) for _ in range(workers)]:
                 work.result()
-        if not any(each.compared for each in found.functions[cell].values()):
-            found.problems.append(f"{cell}: no variation of any call could be compared")
+        if not any(each.compared for each in record.functions[cell].values()):
+            record.problems.append(f"{cell}: no variation of any call could be compared")
 
     def _work(self) -> None:
+        """Run rounds in this thread until the time is up, with one hunter for each suite."""
         services: dict[Path, Service] = {}
         with ExitStack() as stack:
-            while time.monotonic() < self.deadline and (turn := self._turns.next()):
+            while time.monotonic() < self.deadline and (turn := self._turns.next_round()):
                 wanted, call = turn
                 if (folder := Path(call.file).parent) not in services:
                     service = self.saved.service(_HUNTER, call, self.stop)
                     services[folder] = stack.enter_context(service)
-                for suspect in self._round(services[folder], wanted, call):
+                for suspect in self._run_round(services[folder], wanted, call):
                     self._findings.take_up(services[folder], suspect)
                 self._show_progress()
 
-    def _round(self, service: Service, wanted: Round, call: CallOnDisk) -> list[Suspect]:
-        began, hunted = time.monotonic(), self._turns.quarries[wanted.subject].hunted
+    def _run_round(self, service: Service, wanted: Round, call: CallOnDisk) -> list[Suspect]:
+        """Run one round, count its variations, and return its failures for confirming."""
+        began, hunted = time.monotonic(), self._turns.subjects[wanted.subject].hunted
         result = RoundResult()
         try:
             service.ask("start", max(service.target.timeout, _STARTUP_SECONDS))
@@ -116,28 +133,33 @@ class _CellHunt:
             causes = [(each.steps, of_crash(each.crash)) for each in result.candidates]
         except ServiceError as error:
             result.errors = 1
-            causes = [(error.progress, _of_death(error))] if error.death and error.progress else []
+            causes = []
+            if error.death and error.progress:
+                causes.append((error.progress, _cause_of_death(error)))
             if not error.death:
-                self.found.not_hunted[wanted.subject] = f"a saved call cannot be varied: {error}"
+                self.record.not_hunted[wanted.subject] = f"a saved call cannot be varied: {error}"
         if result.unjudged:
-            self.found.not_hunted[wanted.subject] = f"compileci failed on {result.unjudged}"
+            self.record.not_hunted[wanted.subject] = f"compileci failed on {result.unjudged}"
         with self._lock:
             hunted.compared += result.compared
             hunted.refused += result.refused
             hunted.dropped += result.dropped
         has_failed = bool(result.errors) and not result.compared
         seconds = time.monotonic() - began
-        self._turns.done(wanted.subject, seconds, compared=result.compared, has_failed=has_failed)
+        self._turns.finish_round(
+            wanted.subject, seconds, compared=result.compared, has_failed=has_failed
+        )
         return [Suspect(wanted, call, steps, cause) for steps, cause in causes]
 
     def _show_progress(self) -> None:
         with self._lock:
             now = time.monotonic()
-            if self._told + _PROGRESS_SECONDS <= now < self.deadline:
-                self._told = now
-                compared = console.count(self.found.compared, "variation")
+            if self._last_progress_at + _PROGRESS_SECONDS <= now < self.deadline:
+                self._last_progress_at = now
+                compared = console.count(self.record.compared, "variation")
                 console.say(f"  {compared} so far; {console.duration(self.deadline - now)} left")
 
 
-def _of_death(error: ServiceError) -> Cause:
+def _cause_of_death(error: ServiceError) -> Cause:
+    """Return the cause that a test would get if its process had died in this way."""
     return causes_of(Result("failed", failures=(Failure((), error.death, error.log),)))[0]

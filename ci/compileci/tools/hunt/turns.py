@@ -1,4 +1,4 @@
-"""Which subject is hunted next. Several threads ask."""
+"""Decides which subject is hunted next, for several threads at once."""
 
 from __future__ import annotations
 
@@ -10,32 +10,38 @@ from compileci.common import files
 from compileci.protocol.saved import CallOnDisk, Round
 from compileci.results.hunts import Hunted
 
-#: A subject is given up after so many rounds in a row in which nothing could be compared, and
-#: after so many errors or deaths without a round in between that had none.
-_MOST_EMPTY, _MOST_FAILED = 30, 4
-#: A round may make so many saved calls in a row.
-_CALLS = 4
+#: A subject is given up when its count of empty or of failed rounds reaches these limits.
+_MAX_EMPTY, _MAX_FAILED = 30, 4
+#: The most saved calls that a round makes in a row.
+_MAX_CALLS = 4
 
 
 @dataclass
-class Quarry:
-    """A subject, and how its hunt stands."""
+class _SubjectState:
+    """A subject's saved calls, and how its hunt stands."""
 
     calls: list[CallOnDisk]
     hunted: Hunted
     rounds: int = 0
+    #: The rounds that have begun and not ended.
     running: int = 0
+    #: The latest rounds in a row in which nothing could be compared.
     empty: int = 0
+    #: The rounds with errors or deaths since the last one that compared something without any.
     failed: int = 0
 
 
 class Turns:
-    """Each subject gets the same time. Those that are new or have changed have their turn first."""
+    """Gives each subject the same time. Subjects that have changed or are new go first."""
 
     def __init__(
         self, calls: dict[str, list[CallOnDisk]], earlier: dict[str, tuple[str, float]], seed: int
     ) -> None:
-        """`earlier` has, by subject, the digest of its code and the seconds spent on that."""
+        """Order the subjects for their first turns.
+
+        `earlier` has, by subject, the digest of its code in earlier hunts and the seconds spent on
+        that code.
+        """
         self._seed = seed
         self._lock = threading.Lock()
         codes = {name: files.digest(sorted({c.code for c in own})) for name, own in calls.items()}
@@ -45,34 +51,38 @@ class Turns:
             return code == codes[name], seconds if code == codes[name] else 0.0
 
         names = sorted(random.Random(seed).sample(sorted(calls), len(calls)), key=rank)
-        self.quarries = {name: Quarry(calls[name], Hunted(code=codes[name])) for name in names}
+        self.subjects = {
+            name: _SubjectState(calls[name], Hunted(code=codes[name])) for name in names
+        }
 
-    def next(self) -> tuple[Round, CallOnDisk] | None:
-        """With the saved call that it varies. None if every subject has been given up."""
+    def next_round(self) -> tuple[Round, CallOnDisk] | None:
+        """Return the next round and the call that it varies, or None if no subject is left."""
         with self._lock:
             left = {
                 name: each
-                for name, each in self.quarries.items()
-                if each.empty < _MOST_EMPTY and each.failed < _MOST_FAILED
+                for name, each in self.subjects.items()
+                if each.empty < _MAX_EMPTY and each.failed < _MAX_FAILED
             }
             if not left:
                 return None
             name = min(left, key=lambda name: (left[name].running, left[name].hunted.seconds))
-            quarry = left[name]
-            number, quarry.rounds = quarry.rounds, quarry.rounds + 1
-            quarry.running += 1
+            state = left[name]
+            number, state.rounds = state.rounds, state.rounds + 1
+            state.running += 1
         rng = random.Random(f"{self._seed} {name} {number}")
-        calls = rng.sample(quarry.calls, min(_CALLS, len(quarry.calls)))
+        calls = rng.sample(state.calls, min(_MAX_CALLS, len(state.calls)))
         return Round(name, [call.file for call in calls], self._seed, number), calls[0]
 
-    def done(self, subject: str, seconds: float, *, compared: int, has_failed: bool) -> None:
-        """After a round."""
+    def finish_round(
+        self, subject: str, seconds: float, *, compared: int, has_failed: bool
+    ) -> None:
+        """Note how a round has gone."""
         with self._lock:
-            quarry = self.quarries[subject]
-            quarry.running -= 1
-            quarry.hunted.seconds += seconds
-            quarry.empty = 0 if compared else quarry.empty + 1
+            state = self.subjects[subject]
+            state.running -= 1
+            state.hunted.seconds += seconds
+            state.empty = 0 if compared else state.empty + 1
             if has_failed:
-                quarry.failed += 1
+                state.failed += 1
             elif compared:
-                quarry.failed = 0
+                state.failed = 0

@@ -1,1 +1,1 @@
-"""`compileci speed`: time saved calls, eager against compiled, and against the base."""
+"""Times saved calls for `compileci speed`: eager against compiled, and against the base."""

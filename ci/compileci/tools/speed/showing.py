@@ -1,4 +1,4 @@
-"""The answer of `speed`, as a table and as JSON."""
+"""Formats the results of `speed`, as a table and as JSON."""
 
 from __future__ import annotations
 
@@ -18,35 +18,38 @@ _TOO_SMALL = (
 )
 
 
-def lines(found: Speeds) -> Iterator[str]:
-    """For a terminal."""
-    rows = [row for own in found.rows.values() for row in own]
+def lines(speeds: Speeds) -> Iterator[str]:
+    """Yield the table for a terminal, and a line for each call that could not be timed."""
+    rows = [row for own in speeds.rows.values() for row in own]
     timed = [row for row in rows if row.head.laps]
     threads = f"; threads: {timed[0].head.prepared.threads}" if timed else ""
-    yield f"{found.cell} on {found.build}{threads}"
+    yield f"{speeds.cell} on {speeds.build}{threads}"
     if timed:
-        heading = [*_COLUMNS, *([f"against {found.base[:12]}"] if found.base else [])]
-        cells = [[*_cells(row.head), *([_change(row)] if found.base else [])] for row in timed]
+        heading = [*_COLUMNS, *([f"against {speeds.base[:12]}"] if speeds.base else [])]
+        cells = [
+            [*_format_cells(row.head), *([_format_change(row)] if speeds.base else [])]
+            for row in timed
+        ]
         yield from columns([heading, *cells], 1).splitlines()
     if any(row.head.is_too_small for row in timed):
         yield _TOO_SMALL
     for row in rows:
         if problem := row.head.prepared.problem:
             was_timed = ", though it can be on the base" if row.base and row.base.laps else ""
-            yield f"not timed{was_timed}: {_call(row.head)}: {problem}"
-    yield from (f"not timed: {name}: {reason}" for name, reason in found.refused.items())
+            yield f"not timed{was_timed}: {_format_call(row.head)}: {problem}"
+    yield from (f"not timed: {name}: {reason}" for name, reason in speeds.refused.items())
 
 
-def _call(timing: Timing) -> str:
+def _format_call(timing: Timing) -> str:
     return sentences.of_call(timing.call.subject, timing.call.arguments)
 
 
-def _cells(timing: Timing) -> list[str]:
+def _format_cells(timing: Timing) -> list[str]:
     low, middle, high = timing.speedups
     return [
-        _call(timing) + " *" * timing.is_too_small,
-        _time(timing.eager),
-        _time(timing.compiled),
+        _format_call(timing) + " *" * timing.is_too_small,
+        _format_time(timing.eager),
+        _format_time(timing.compiled),
         f"{middle:.2f}x",
         f"{low:.2f} to {high:.2f}",
         f"{timing.prepared.compile_seconds:.1f} s",
@@ -54,13 +57,14 @@ def _cells(timing: Timing) -> list[str]:
     ]
 
 
-def _time(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     if seconds < 1e-3:
         return f"{seconds * 1e6:.0f} µs"
     return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
-def _change(row: Row) -> str:
+def _format_change(row: Row) -> str:
+    """Describe how a call's times differ from the base's."""
     if row.base is None:
         return "its tests lack this call"
     if row.base.prepared.problem:
@@ -72,36 +76,36 @@ def _change(row: Row) -> str:
     return ", ".join(parts) or ("too noisy to tell" if row.is_too_noisy else "no change")
 
 
-def as_data(found: Speeds) -> dict[str, Any]:
-    """A function has the figures of its largest call that was timed."""
-    functions, not_timed = [], dict(found.refused)
-    for name, rows in found.rows.items():
-        calls = [_of_row(row, has_base=bool(found.base)) for row in rows]
+def as_data(speeds: Speeds) -> dict[str, Any]:
+    """Return the results as JSON data. A function has the figures of its largest timed call."""
+    functions, not_timed = [], dict(speeds.refused)
+    for name, rows in speeds.rows.items():
+        calls = [_row_as_data(row, has_base=bool(speeds.base)) for row in rows]
         if timed := [call for call in calls if "speedup" in call]:
             functions.append({"function": name, **timed[0], "calls": calls})
         else:
             not_timed[name] = calls[0]["problem"]
     return {
         "format": FORMAT,
-        "cell": found.cell,
-        "build": found.build.packages if found.build else None,
-        "base_commit": found.base,
+        "cell": speeds.cell,
+        "build": speeds.build.packages if speeds.build else None,
+        "base_commit": speeds.base,
         "functions": functions,
         "not_timed": [{"function": name, "reason": why} for name, why in not_timed.items()],
     }
 
 
-def _of_row(row: Row, *, has_base: bool) -> dict[str, Any]:
-    found = {"call": _call(row.head), "test": row.head.call.test, **_figures(row.head)}
+def _row_as_data(row: Row, *, has_base: bool) -> dict[str, Any]:
+    data = {"call": _format_call(row.head), "test": row.head.call.test, **_timing_as_data(row.head)}
     if has_base:
         is_compared = row.base and row.base.laps and row.head.laps
-        found["base"] = _figures(row.base) if row.base else None
-        found["changes"] = row.changes if is_compared else None
-        found["too_noisy"] = row.is_too_noisy
-    return found
+        data["base"] = _timing_as_data(row.base) if row.base else None
+        data["changes"] = row.changes if is_compared else None
+        data["too_noisy"] = row.is_too_noisy
+    return data
 
 
-def _figures(timing: Timing) -> dict[str, Any]:
+def _timing_as_data(timing: Timing) -> dict[str, Any]:
     if not timing.laps:
         return {"problem": timing.prepared.problem}
     low, middle, high = timing.speedups
