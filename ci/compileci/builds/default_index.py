@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from compileci.builds.uv import uv, uv_or_offline
+from compileci.builds.uv import uv, uv_with_offline_retry
 from compileci.common.errors import SetupError
 
 #: Packages that go with torch: each one's name, and its exact version or None for any.
@@ -74,7 +74,7 @@ def _as_requirements(companions: Companions) -> list[str]:
 
 
 def _resolve(lines: list[str], python: str, *options: str) -> dict[str, str]:
-    output = uv_or_offline(
+    output = uv_with_offline_retry(
         *(*_PIP_COMPILE, *options, f"--python-version={python}"),
         stdin="\n".join(lines),
         failure=f"no build was found for {', '.join(lines)}",

@@ -23,7 +23,7 @@ from packaging.version import Version
 from compileci.builds import source_over_wheel
 from compileci.builds.environments import PLUGINS, Environment
 from compileci.builds.project_indexes import ProjectIndexes, list_poetry_or_pdm_needs, package_names
-from compileci.builds.uv import run, uv, uv_or_offline
+from compileci.builds.uv import run, uv, uv_with_offline_retry
 from compileci.common import cache, console, files
 from compileci.common.errors import SetupError, UsageError
 from compileci.matrix.suites import Install
@@ -250,7 +250,7 @@ class _Installer:
         ):
             variables["SETUPTOOLS_SCM_PRETEND_VERSION"] = "0"  # the base's copy has no history
         python = f"--python={self.python}"
-        uv_or_offline(
+        uv_with_offline_retry(
             *("pip", *arguments, python),
             failure=failure,
             project=self.python.parents[1],

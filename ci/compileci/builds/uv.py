@@ -73,7 +73,7 @@ def uv(
     return run(command, failure, stdin=stdin, env={**(variables or {}), **env}, holding=holding)
 
 
-def uv_or_offline(*arguments: str | Path, **options: Any) -> str:
+def uv_with_offline_retry(*arguments: str | Path, **options: Any) -> str:
     """Run uv, and if that fails try again offline, where its cache may be enough."""
     try:
         return uv(*arguments, **options)

@@ -31,11 +31,10 @@ def install(
         None
     ),
 ) -> Workspace:
-    """Install a shard's build and the project, and return a workspace that lasts as long as
-    `resources`.
+    """Install a shard's build and the project, and return the workspace.
 
-    `on_environment` is called with the build's environment and the C++ compiler, before the project
-    is installed.
+    The workspace lasts as long as `resources`. `on_environment` is called with the build's
+    environment and the C++ compiler, before the project is installed.
     """
     matrix, suites = request.project.matrix.file, request.suites_of(spec.cell)
     if isinstance(spec.build, SetupError):

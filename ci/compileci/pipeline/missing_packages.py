@@ -55,9 +55,8 @@ def advise(errors: Iterable[str], project: Project, suite: Tests) -> list[str]:
     folders = [project.root, project.root / "src"]
     own_modules = {m for m in modules if any((f / m / "__init__.py").is_file() for f in folders)}
     companions = modules.intersection(BOUND_TO_TORCH) - own_modules
-    packages = {
-        _IMPORTED_AS.get(m, m) for m in modules - own_modules - companions
-    } | _find_missing_plugins(text)
+    packages = {_IMPORTED_AS.get(m, m) for m in modules - own_modules - companions}
+    packages |= _find_missing_plugins(text)
     file, sentences = project.matrix.file, []
     if own_modules and not file.project:
         sentences.append(
@@ -78,12 +77,9 @@ def _find_missing_plugins(text: str) -> set[str]:
     """Return the pytest plugins that the errors show to be missing."""
     words = [word for match in _UNKNOWN_TO_PYTEST.findall(text) for word in " ".join(match).split()]
     stems = {re.sub(r"(?<=\w)[-_=].*", "", word) for word in words}
-    required = {
-        name for match in _REQUIRED_PLUGINS.findall(text) for name in match.strip().split(", ")
-    }
-    return required | {
-        name for name, prefixes in _PLUGINS.items() if not stems.isdisjoint(prefixes)
-    }
+    guessed = {name for name, prefixes in _PLUGINS.items() if not stems.isdisjoint(prefixes)}
+    required = (match.strip().split(", ") for match in _REQUIRED_PLUGINS.findall(text))
+    return guessed.union(*required)
 
 
 def _say_where_to_add(

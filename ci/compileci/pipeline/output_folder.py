@@ -34,8 +34,8 @@ def learn_timings(request: Request, cell: str) -> None:
     run = folding.read_files(request.out, paths).cells.get(cell) if paths else None
     if run and run.complete and run.header:
         with warn_if_unsaved("the timings"):
-            if request.learned.record(run, request.out):
-                request.learned.prune(keep=_KEEP_RUNS)
+            if request.local_history.record(run, request.out):
+                request.local_history.prune(keep=_KEEP_RUNS)
 
 
 @contextmanager

@@ -60,9 +60,10 @@ class Request:
     servers: ForkServers | None = None
 
     @property
-    def learned(self) -> History:
-        """Return the history of the runs completed in `out`. It gives timings, and is never
-        evidence.
+    def local_history(self) -> History:
+        """Return the history of the runs completed in `out`.
+
+        That history gives timings, and is never evidence.
         """
         return History(self.out / ".timings", by_commit=False)
 

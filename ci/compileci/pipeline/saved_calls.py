@@ -54,8 +54,9 @@ class SavedCalls:
         return self.folders[Path(call.file).parent]
 
     def service(self, name: str, call: CallOnDisk, stop: Stop) -> Service:
-        """Return a service in the environment of a call's suite. `name` names its class in the
-        harness.
+        """Return a service in the environment of a call's suite.
+
+        `name` names the service's class in the harness.
         """
         arguments = [name, str(Path(call.file).parent), self.device, to_json(self.cell.config)]
         return Service(self.target_of(call), arguments, stop)

@@ -57,8 +57,9 @@ class Shard:
         self._execution = Execution(report.journal, report.entries)
 
     def run(self, stop: Stop) -> None:
-        """Run the shard, and leave a report whatever happens. A UsageError is raised again after
-        that.
+        """Run the shard, and leave a report whatever happens.
+
+        A UsageError is raised again once the report is written.
         """
         self._report.start_clock()
         stop = stop.within(self._request.deadline)

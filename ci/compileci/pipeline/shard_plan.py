@@ -92,7 +92,7 @@ class Planner:
         """Return an estimate of each test's seconds, and how many of those were measured."""
         request, pinned = self.request, self.spec.timings
         if pinned is None:
-            history = request.history or request.learned
+            history = request.history or request.local_history
             pinned = workload.cell_timings(request.project.matrix, self.spec.cell, history)
         measured = timings.lookup(set(self.targets.tests), pinned)
         seconds: dict[str, float] = {}
@@ -104,23 +104,22 @@ class Planner:
     def _split(
         self, header: Header, others: list[Header], seconds: dict[str, float]
     ) -> list[list[str]]:
-        """Return each shard's tests, as another shard or attempt of this run split them, or else
-        anew.
+        """Return each shard's tests.
+
+        If another shard or attempt of this run has split the very same tests, its split is kept.
         """
         tests = sorted(seconds)
         for other in others:
             same_tests = sorted(test for shard in other.planned for test in shard) == tests
-            same_run = other.shards == header.shards and other.plan == _hash_plan(
-                header, other.planned
-            )
-            if same_tests and same_run:
+            same_plan = other.plan == _hash_plan(header, other.planned)
+            if same_tests and same_plan and other.shards == header.shards:
                 return other.planned
         return split_by_unit(seconds, header.shards, self.targets.units)
 
     def _put_failed_first(self, longest_first: list[str]) -> list[str]:
         """Move the tests that failed last time to the front, to answer "did I fix it?" early."""
         request, cell = self.request, self.spec.cell.name
-        last = next(request.learned.runs(cell), None)
+        last = next(request.local_history.runs(cell), None)
         if last is None and request.history:
             last = next(request.history.runs(cell), None)
         failed = retry.unexpected(last.results, self.known, last.policy) if last else {}

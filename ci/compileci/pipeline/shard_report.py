@@ -53,9 +53,7 @@ class ShardReport:
         self._began = time.monotonic()
 
     def note_environment(self, compiler: str | None, features: str, options: list[str]) -> None:
-        """Note the C++ compiler, the processor's features, and the options that give this build
-        again.
-        """
+        """Note the C++ compiler, the processor's features, and the options for this build."""
         machine = self._header.machine | {"compiler": compiler, "cpu_features": features}
         self._update(machine=machine, options=options + self._header.options)
 

@@ -74,11 +74,10 @@ class Targets:
         return units
 
     def with_siblings(self, tests: Iterable[str]) -> list[str]:
-        """Return these tests with the rest of their units, each unit together and in pytest's
-        order.
+        """Return these tests with the rest of their units, each unit in a row.
 
-        A suite with `compile` was written for plain pytest, so its units keep pytest's order too,
-        and come first. The other units follow in the order given.
+        A unit's tests keep pytest's order. A suite with `compile` was written for plain pytest, so
+        its units keep that order too, and come first. The other units follow in the order given.
         """
         units, members = self.units, defaultdict(list)
         for test, unit in units.items():

@@ -70,7 +70,7 @@ def cell_timings(
 
 def _own_timings(request: Request, cell: Cell, arguments: list[str]) -> dict[str, float]:
     """Return the cell's times with these arguments, from trunk's runs or else local ones."""
-    for history in filter(None, (request.history, request.learned)):
+    for history in filter(None, (request.history, request.local_history)):
         runs = _newest_runs_with(arguments, history.runs(cell.name))
         if any(run.has_all_results for run in runs):
             return timings.median_times(runs)
