@@ -37,7 +37,7 @@ _NO_RECORDS = (
 
 
 @dataclass
-class _Group:
+class _GroupState:
     """One test group of the shard, and all that the carrier has learned about it."""
 
     name: str
@@ -157,7 +157,7 @@ class Carrier:
                 self._local_records.add(work)
         return work
 
-    def _carry_if_unchanged(self, group: _Group) -> None:
+    def _carry_if_unchanged(self, group: _GroupState) -> None:
         """Make a group's traced run its result, or else keep it as the group's `trace`."""
         if (trace := self._find_trace(group)) is None:
             return
@@ -168,7 +168,7 @@ class Carrier:
             for entry in trace.as_results(record_or_reason):
                 self.execution.add(entry)
 
-    def _withdraw_unrepeatable(self, changed: list[_Group]) -> Problem | None:
+    def _withdraw_unrepeatable(self, changed: list[_GroupState]) -> Problem | None:
         """Delete the results of the groups that have failed only for having run before."""
         for group in changed:
             if group.result and group.trace and group.result.fails_uncompiled_unlike(group.trace):
@@ -203,7 +203,7 @@ class Carrier:
                 group.trace = trace
 
     def _rerun(
-        self, groups: list[_Group], mode: Mode, mode_of_others: Mode, stop: Stop
+        self, groups: list[_GroupState], mode: Mode, mode_of_others: Mode, stop: Stop
     ) -> Problem | None:
         """Run groups again, together with the tests before them, whose state they may rest on."""
         execution, problem = self.execution, None
@@ -222,7 +222,7 @@ class Carrier:
         execution.modes, execution.progress = {}, None
         return problem
 
-    def _find_trace(self, group: _Group) -> GroupRun | None:
+    def _find_trace(self, group: _GroupState) -> GroupRun | None:
         """Return a group's traced run in the latest pass, if each of its tests was traced."""
         return GroupRun.among(self.execution.entries.aside, group.tests)
 
@@ -231,13 +231,15 @@ class Carrier:
             group.result = GroupRun.among(self.execution.entries.attempts, group.tests)
 
     @functools.cached_property
-    def _groups(self) -> list[_Group]:
+    def _groups(self) -> list[_GroupState]:
         """Return the shard's groups. Without `compile`, most have a single test."""
         own_tests, by_unit = set(self.header.own_tests), defaultdict(list)
         for test, unit in self.targets.units.items():
             if test in own_tests:
                 by_unit[unit].append(test)
-        return [_Group(unit, tests, self._records.get(unit, [])) for unit, tests in by_unit.items()]
+        return [
+            _GroupState(unit, tests, self._records.get(unit, [])) for unit, tests in by_unit.items()
+        ]
 
     @property
     def _has_backend(self) -> bool:
