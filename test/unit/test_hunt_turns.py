@@ -82,6 +82,6 @@ def test_an_accepted_finding_is_known_whatever_its_numbers(cause, is_known, tmp_
     saved.cell.name, saved.build.torch = "c", "2.16.0"
     hunt = Hunt(seed=1, functions={"c": {"a": Hunted(code="")}})
     findings = Findings(saved, hunt, known.parse("", content), tmp_path, Stop())
-    with mock.patch.object(findings, "_confirmed", return_value=FINDING):
+    with mock.patch.object(findings, "_confirm", return_value=FINDING):
         findings.take_up(None, Suspect(Round("a", [], 1, 0), CALLS["a"][0], [], Cause(cause)))
     assert (len(hunt.known), len(hunt.findings)) == (is_known, not is_known)

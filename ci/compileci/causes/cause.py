@@ -32,7 +32,6 @@ _EXIT_CODE = re.compile(
     r"(?i)\b(?:exit(?:ed)?(?: with)?(?: non-zero)?[ _]?(?:code|status)|return ?code)"
     r"\W{0,3}-?\d+\W*$|died with <Signals"
 )
-_PLACE = re.compile(r" \((?:in|at|tracing) [^()]*\)$")
 #: Signs that the machine has failed or the eager pass has died, so that nothing was checked.
 _NOT_CHECKED = re.compile(
     r"No space left on device|Disk quota exceeded|\[Errno (?:5|12|23|24|27|28|122)\]"
@@ -69,11 +68,6 @@ class Cause:
     printout: str = field(default="", compare=False)
     #: The text before `scrub` has shortened it, if it has a place in the harness.
     unshortened: str = field(default="", compare=False)
-
-    @property
-    def gist(self) -> str:
-        """Return the text without the place."""
-        return _PLACE.sub("", self.text)
 
 
 def causes_of(result: Result) -> tuple[Cause, ...]:

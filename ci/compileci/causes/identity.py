@@ -4,7 +4,7 @@ The levels, from the strictest to the loosest:
 
 same call
     One `Fault.key`, in the same call or statement. The base excuses a failure at this level, if
-    `triage.faults` also finds it no worse.
+    `triage.against_base` also finds it no worse.
 same cause
     Equal texts. A known failure, or a flake on trunk, excuses at this level.
 same but for names

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from compileci.builds import environments
+from compileci.causes import identity
 from compileci.causes.cause import of_error
 from compileci.common import cache, console, files
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
@@ -70,7 +71,7 @@ def _discount_if_nothing_compiles(outcome: Attempt, version: str) -> Attempt:
     """
     crashes = (answer.canary for answer in outcome.answers.values() if answer.canary)
     for cause in (of_error(error_of(crash)) for crash in crashes):
-        if any(cause.gist == own.gist for own in outcome.causes):
+        if any(identity.is_same_error(cause, own) for own in outcome.causes):
             message = f"torch {version} cannot compile at all here: {cause.text}"
             return dataclasses.replace(outcome, causes=(), problem=Problem(message=message))
     return outcome

@@ -127,11 +127,3 @@ def _describe_checkout_use(
     commit = project.checkout.commit() if project.checkout else None
     packages = answer.from_checkout if answer else []
     return FromCheckout(packages, commit, bool(commit and project.changes()), without_it)
-
-
-def last_error(stderr: str) -> str:
-    return messages.last_error(stderr)
-
-
-def is_the_same(cause: Cause, error: str) -> bool:
-    return identity.is_reproduced(cause, error)

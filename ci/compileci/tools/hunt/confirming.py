@@ -7,15 +7,14 @@ import os
 import tempfile
 from pathlib import Path
 
-from compileci.causes.cause import Cause, of_error
+from compileci.causes import identity, messages
+from compileci.causes.cause import Cause
 from compileci.protocol.launch import LaunchFolder
 from compileci.protocol.saved import CallOnDisk
-from compileci.results.outcomes import Error
 from compileci.running.processes import Launch
 from compileci.running.pytest_process import Target
 from compileci.running.stop import Stop
 from compileci.running.workspace import path_without_harness
-from compileci.tools.culprit.repro import is_the_same, last_error
 
 #: The first lines of the script of a hang, which make it fail in the end.
 TIME_LIMIT = "import faulthandler\n\nfaulthandler.dump_traceback_later({seconds:g}, exit=True)\n\n"
@@ -41,16 +40,11 @@ def shows(script: Path, cause: Cause, target: Target, folders: list[Path], stop:
     status, output = _run(script, target, folders, stop)
     if cause.death:
         return status < 0 or (cause.text.startswith("timeout") and "Timeout (" in output)
-    error = last_error(output)
+    error = messages.last_error(output)
     if cause.mismatch:
         is_a_check = "assert_close(" in output or "differs in sharing memory" in error
         return bool(status) and is_a_check and error.startswith(("AssertionError", "TypeError: No"))
-    return bool(status) and (is_the_same(cause, error) or _is_alike(cause, of_error(Error(error))))
-
-
-def _is_alike(cause: Cause, other: Cause) -> bool:
-    """An error may quote names that the script has chosen otherwise."""
-    return cause.gist[:60] == other.gist[:60]
+    return bool(status) and identity.is_confirmed(cause, error)
 
 
 def _run(script: Path, target: Target, folders: list[Path], stop: Stop) -> tuple[int, str]:

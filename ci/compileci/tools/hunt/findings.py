@@ -79,7 +79,7 @@ class Findings:
             self._record(
                 self.found.known, self._make_finding(suspect, suspect.cause, reason=entry.reason)
             )
-        elif finding := self._confirmed(service, suspect):
+        elif finding := self._confirm(service, suspect):
             console.say(f"  found in {finding.function}: {finding.cause} ({finding.variation})")
             self._record(self.found.findings, finding)
         else:
@@ -107,7 +107,7 @@ class Findings:
                 return entry
         return None
 
-    def _confirmed(self, service: Service, suspect: Suspect) -> Finding | None:
+    def _confirm(self, service: Service, suspect: Suspect) -> Finding | None:
         """Reduce a suspect to a script, and return its finding if the script fails too.
 
         A death is tried alone first, and then after the variations that were compiled before it.
