@@ -19,7 +19,7 @@ from compileci.builds import staging
 from compileci.builds.uv import run, uv
 from compileci.common import cache, console, files
 from compileci.common.errors import SetupError, UsageError
-from compileci.protocol import tools
+from compileci.protocol import entry_points, tools
 from compileci.protocol.encoding import to_json
 from compileci.protocol.events import InstalledFacts
 from compileci.results.plan import Build
@@ -31,7 +31,7 @@ _UNDECLARED = ["setuptools"]
 #: because that folder must not shadow a package.
 _DESCRIBE = (
     "import sys; sys.path.insert(0, sys.argv[1]); sys.path[:] = filter(None, sys.path); "
-    "from compileci.harness.worker import facts; facts.main(sys.argv[2:])"
+    f"from {entry_points.FACTS} import main; main(sys.argv[2:])"
 )
 #: The pytest plugins whose private interfaces the harness uses.
 PLUGINS = ("pytest-xdist", "pytest-json-report")

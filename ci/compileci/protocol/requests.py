@@ -20,6 +20,8 @@ class Question:
     graphs: bool = False
     #: The seconds to spend on making a `Reproducer` small, or None for no script.
     reproduce: float | None = None
+    #: The seconds that each run of that script may take.
+    script_seconds: float = 0.0
     #: Whether to try, after a failure, if the build can compile anything.
     canary: bool = False
     #: The top of the user's checkout, and the build's Python without the project, for `reproduce`.

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.autograd.graph import get_gradient_edge
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from compileci.harness.calls import gradients
@@ -44,7 +43,7 @@ def _gradients_of(
     result: object, leaves: Sequence[torch.Tensor], *, create_graph: bool = False
 ) -> Tensors:
     """Return the gradient for each leaf. One that autograd does not reach is zero."""
-    edges = list(map(get_gradient_edge, leaves))
+    edges = list(map(gradients.edge_of, leaves))
     found = gradients.take(tensors_in(result), edges, create_graph=create_graph)
     return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
 

@@ -15,8 +15,6 @@ from compileci.harness.runtime.processes import ChildProcess
 from compileci.harness.standalone.source import Written
 from compileci.protocol.requests import ScriptRun
 
-#: How long a script may run, unless the caller says otherwise: twice a test's usual timeout.
-_SECONDS = 600
 #: Runs the script, and then lists where each package came from.
 _DRIVER = """
 import json, runpy, sys
@@ -38,16 +36,14 @@ class ScriptResult(NamedTuple):
     from_checkout: list[str]
 
 
-def with_the_checkout(script: Written, checkout: Path, seconds: float = _SECONDS) -> ScriptResult:
+def with_the_checkout(script: Written, checkout: Path, seconds: float) -> ScriptResult:
     """Run a script in the environment of the tests, for at most `seconds`."""
     own = [entry for entry in _without_harness(sys.path) if _is_in_checkout(checkout, entry)]
     path = [str(Path.cwd()), *own, *_inherited_path()]
     return _run(script, checkout, sys.executable, path, seconds)
 
 
-def without_it(
-    script: Written, checkout: Path, python: str, seconds: float = _SECONDS
-) -> ScriptResult:
+def without_it(script: Written, checkout: Path, python: str, seconds: float) -> ScriptResult:
     """Run a script on the build alone, as a reader of the issue would, for at most `seconds`."""
     path = [entry for entry in _inherited_path() if not _is_in_checkout(checkout, entry)]
     return _run(script, checkout, python, path, seconds)

@@ -37,11 +37,12 @@ def make_reproducer(request: CheckRequest, checker: Checker, question: Question)
         scripts = [(each, each.render()) for each in _reduced_and_whole(request, checker, seconds)]
     except (Unwritable, PermissionError) as reason:
         return Reproducer(refused=str(reason))
+    limit = question.script_seconds
     for candidate, written in scripts:  # noqa: B007 - one may have failed through an earlier one
-        if (done := alone.with_the_checkout(written, checkout)).run.failed:
+        if (done := alone.with_the_checkout(written, checkout, limit)).run.failed:
             break
     python = question.build_python
-    clean = alone.without_it(written, checkout, python) if done.from_checkout else None
+    clean = alone.without_it(written, checkout, python, limit) if done.from_checkout else None
     path = Path(question.folder, f"{uuid.uuid4().hex}.py")
     written.save(path)
     return Reproducer(

@@ -116,12 +116,12 @@ class Copier:
     def _copy_by_its_own_code(self, value: Any) -> Any:
         if self._is_strict:
             raise UncopyableError(type(value).__name__)
+        if is_a(value, types.GeneratorType):
+            raise TypeError("a call is made several times, so pass a list in place of a generator")
         memo = dict(self.copies)  # a failed attempt must leave no half-made copies behind
         try:
             new = copy.deepcopy(value, memo)
         except Exception:
-            if is_a(value, types.GeneratorType):  # the first run would use it up
-                raise
             return value
         self.copies |= memo
         return new

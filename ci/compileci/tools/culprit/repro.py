@@ -61,9 +61,10 @@ def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> 
 
     `seconds` bounds the reducing, which compiles once for each step.
     """
-    timeout = seconds + 4 * (request.timeout or request.project.suites[0].settings.timeout)
+    usual = request.timeout or request.project.suites[0].settings.timeout
+    timeout = seconds + 4 * usual
     with tempfile.TemporaryDirectory() as folder:
-        question = Question(reproduce=seconds, folder=folder)
+        question = Question(reproduce=seconds, script_seconds=2 * usual, folder=folder)
         found: Attempt = attempt(request, spec, stop, question=question, timeout=timeout)
         if found.checked().passed or found.build is None:
             raise UsageError(f"the test passes on {found.build}, so there is nothing to reproduce")

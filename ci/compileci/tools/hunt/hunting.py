@@ -18,6 +18,7 @@ from compileci.common.errors import SetupError
 from compileci.pipeline import installing, output_folder, saved_calls
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.saved_calls import SavedCalls
+from compileci.protocol import entry_points
 from compileci.protocol.saved import CallOnDisk, Round, RoundResult
 from compileci.results.hunts import Hunt
 from compileci.results.outcomes import Failure, Result
@@ -27,7 +28,6 @@ from compileci.running.stop import Stop
 from compileci.tools.hunt.findings import Findings, Suspect, of_crash
 from compileci.tools.hunt.turns import Turns
 
-_HUNTER = "compileci.harness.services.hunter:Hunter"
 _RESULT = TypeAdapter(RoundResult)
 #: The time between two lines of progress.
 _PROGRESS_SECONDS = 60
@@ -114,7 +114,7 @@ class _CellHunt:
             while time.monotonic() < self.deadline and (turn := self._turns.next_round()):
                 wanted, call = turn
                 if (folder := Path(call.file).parent) not in services:
-                    service = self.saved.service(_HUNTER, call, self.stop)
+                    service = self.saved.service(entry_points.HUNTER, call, self.stop)
                     services[folder] = stack.enter_context(service)
                 for suspect in self._run_round(services[folder], wanted, call):
                     self._findings.take_up(services[folder], suspect)

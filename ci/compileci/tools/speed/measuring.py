@@ -15,7 +15,7 @@ from compileci.common.errors import SetupError
 from compileci.pipeline import installing, saved_calls
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.saved_calls import SavedCalls
-from compileci.protocol import sentences
+from compileci.protocol import entry_points, sentences
 from compileci.protocol.saved import CallOnDisk, Lap, Prepared
 from compileci.results.header import Installed
 from compileci.running.service import Service, ServiceError
@@ -23,7 +23,6 @@ from compileci.running.stop import Stop
 from compileci.tools.speed import figures
 from compileci.tools.speed.figures import Row, Timing
 
-_STOPWATCH = "compileci.harness.services.stopwatch:Stopwatch"
 #: How many kinds of call are timed for each subject.
 _MAX_KINDS = 3
 #: A call gets the most laps, unless it has had the fewest and has used up the seconds.
@@ -125,7 +124,7 @@ def _time_all(calls: list[list[_Side]], stop: Stop) -> Iterator[list[Timing]]:
 
 def _make_stopwatch(saved: SavedCalls, call: CallOnDisk, stop: Stop) -> Service:
     """Return a stopwatch whose idle threads spin, as they do for users. In tests they sleep."""
-    service = saved.service(_STOPWATCH, call, stop)
+    service = saved.service(entry_points.STOPWATCH, call, stop)
     tuned = {"OMP_WAIT_POLICY", "OPENBLAS_NUM_THREADS"} - os.environ.keys()
     env = {name: value for name, value in service.target.env.items() if name not in tuned}
     service.target = dataclasses.replace(service.target, env=env)
