@@ -62,7 +62,7 @@ def edit(folder: Path, function: str) -> None:
 
 def measure(folder: Path, cell: str, function: str) -> None:
     history = "--history=../history"
-    for entry in cache.entries("compiled"):
+    for entry in cache.list_entries("compiled"):
         entry.remove()
     cold, _ = run(folder, "full, cold", cell)
     compileci(folder, "record", "../reports/full, cold", history)

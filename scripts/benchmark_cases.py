@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from compileci.builds import environments
-from compileci.builds.resolve import Wanted, resolve
+from compileci.builds.resolve import BuildRequest, resolve
 from compileci.matrix import load
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -55,8 +55,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=20_000)
     cases = parser.parse_args().cases
-    build = resolve(Wanted(STABLE, (("torchvision", None),), environments.THIS_PYTHON, "cpu"))
-    with environments.managed(build) as environment, tempfile.TemporaryDirectory() as folder:
+    build = resolve(BuildRequest(STABLE, (("torchvision", None),), environments.THIS_PYTHON, "cpu"))
+    with environments.open_managed(build) as environment, tempfile.TemporaryDirectory() as folder:
         measure(environment.python, Path(folder), cases)
 
 

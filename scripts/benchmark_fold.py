@@ -16,7 +16,7 @@ from typing import Any
 
 from compileci.results import writing
 from compileci.results.folding import read_run
-from compileci.results.header import Header, Installed
+from compileci.results.header import Header, InstalledBuild
 from compileci.results.history import History
 
 CELLS, SHARDS = 8, 5
@@ -82,10 +82,10 @@ def write_run(
                 state="finished",
                 plan=f"plan-{cell}",
                 planned=planned,
-                build=Installed(packages={"torch": "2.16.0"}, python="3.11"),
+                build=InstalledBuild(packages={"torch": "2.16.0"}, python="3.11"),
             )
             entries = writing.Entries({test: [entry(test, rng, plain=plain)] for test in own})
-            report = writing.document(header, entries, "/project", 60)
+            report = writing.build_report(header, entries, "/project", 60)
             if plain:
                 del report["compileci"]
             writing.write(writing.report_path(folder, header.cell, shard, shards), report)

@@ -16,7 +16,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from compileci.builds import environments
-from compileci.builds.resolve import Wanted, resolve
+from compileci.builds.resolve import BuildRequest, resolve
 from compileci.common import cache
 from compileci.matrix import load
 from compileci.matrix.cells import Cell
@@ -85,7 +85,7 @@ def eight_cells(python: Path, times: int) -> None:
         print(f"plain pytest: {baseline:.0f} s, {len(expected) // len(cells)} tests a cell")
         rounds["plain pytest"].append(baseline)
         for preload, state in itertools.product(("on", "off"), ("cold", "again")):
-            for entry in cache.entries("compiled") if state == "cold" else ():
+            for entry in cache.list_entries("compiled") if state == "cold" else ():
                 entry.remove()
             seconds, found = ours(launcher, cells, KERNELS, {"COMPILECI_PRELOAD": preload})
             name = f"{state}, fork server {preload}"
@@ -113,10 +113,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     benchmark = {"cells": eight_cells, "overhead": overhead}[given.what]
-    wanted = Wanted(
+    wanted = BuildRequest(
         MATRIX.file.torch["stable"], (("torchvision", None),), environments.THIS_PYTHON, "cpu"
     )
-    with environments.managed(resolve(wanted)) as environment:
+    with environments.open_managed(resolve(wanted)) as environment:
         benchmark(environment.python, given.rounds)
 
 

@@ -32,7 +32,7 @@ def score(shards: list[list[str]], actual: Timings) -> float:
 
 
 def ours(known: Timings, tests: Timings, count: int) -> list[list[str]]:
-    return split(timings.estimates(tests, timings.lookup(tests.keys(), known), {}), count)
+    return split(timings.estimate_all(tests, timings.lookup(tests.keys(), known), {}), count)
 
 
 def theirs(algorithm: Any, known: Timings, tests: Timings, count: int) -> list[list[str]]:

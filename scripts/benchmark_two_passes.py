@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from compileci.builds import environments
-from compileci.builds.resolve import Wanted, resolve
+from compileci.builds.resolve import BuildRequest, resolve
 from compileci.common import cache
 from compileci.matrix import load
 
@@ -58,8 +58,8 @@ def peaks(python: Path, options: list[str]) -> list[int]:
 
 def memory() -> None:
     stable = load.load(ROOT / "matrix.yaml").file.torch["stable"]
-    wanted = Wanted(stable, (("torchvision", None),), environments.THIS_PYTHON, "cpu")
-    with environments.managed(resolve(wanted)) as environment:
+    wanted = BuildRequest(stable, (("torchvision", None),), environments.THIS_PYTHON, "cpu")
+    with environments.open_managed(resolve(wanted)) as environment:
         [plain] = peaks(environment.python, [])
         print(f"plain pytest: {plain} MB")
         for backend in ("eager", "inductor"):
@@ -71,7 +71,7 @@ def memory() -> None:
 
 
 def time_of(command: list[str]) -> None:
-    for entry in cache.entries("compiled"):
+    for entry in cache.list_entries("compiled"):
         entry.remove()
     with tempfile.TemporaryDirectory() as out:
         began = time.perf_counter()

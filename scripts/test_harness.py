@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from compileci.builds import environments, staging
-from compileci.builds.resolve import Wanted, resolve
+from compileci.builds.resolve import BuildRequest, resolve
 from compileci.matrix import load
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -22,8 +22,8 @@ NOTHING_SELECTED = 5
 def run_on(label: str, arguments: list[str]) -> int:
     matrix = load.load(ROOT / "matrix.yaml").file
     companions = tuple(dict.fromkeys(matrix.packages).items())
-    build = resolve(Wanted(matrix.torch[label], companions, environments.THIS_PYTHON, "cpu"))
-    with environments.managed(build) as environment, tempfile.TemporaryDirectory() as scratch:
+    build = resolve(BuildRequest(matrix.torch[label], companions, environments.THIS_PYTHON, "cpu"))
+    with environments.open_managed(build) as environment, tempfile.TemporaryDirectory() as scratch:
         pytest = [str(environment.python), "-m", "pytest", "-p", "compileci.harness.plugin"]
         return subprocess.call(
             [*pytest, "-m", SELECTIONS[label], *arguments],

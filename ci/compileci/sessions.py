@@ -73,8 +73,8 @@ def split_arguments(given: list[str]) -> tuple[list[str], list[str]]:
     }
     separator = given.index("--") if "--" in given else len(given)
     arguments = pytest_args.parse(given[:separator], more_options=takes_value)
-    for_compileci = pytest_args.joined(each for each in arguments if each.option in takes_value)
-    for_pytest = pytest_args.joined(each for each in arguments if each.option not in takes_value)
+    for_compileci = pytest_args.to_words(each for each in arguments if each.option in takes_value)
+    for_pytest = pytest_args.to_words(each for each in arguments if each.option not in takes_value)
     return for_compileci, [*for_pytest, *given[separator + 1 :]]
 
 

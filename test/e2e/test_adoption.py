@@ -11,7 +11,7 @@ from uv import find_uv_bin
 
 import walk_through
 from compileci.builds import environments
-from compileci.builds.resolve import Wanted, resolve
+from compileci.builds.resolve import BuildRequest, resolve
 from compileci.matrix.schema import TorchSpec
 from real import ROOT, call
 
@@ -51,8 +51,8 @@ def stable(monkeypatch):
     """The interpreter of the shipped matrix's stable build."""
     monkeypatch.setenv("COMPILECI_TORCH_INDEX", os.environ.get("COMPILECI_TORCH_INDEX", "off"))
     companions = (("torchvision", None),)
-    wanted = Wanted(TorchSpec(version="2.16.0"), companions, environments.THIS_PYTHON, "cpu")
-    with environments.managed(resolve(wanted)) as environment:
+    wanted = BuildRequest(TorchSpec(version="2.16.0"), companions, environments.THIS_PYTHON, "cpu")
+    with environments.open_managed(resolve(wanted)) as environment:
         yield environment.python
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from compileci.github.branch import NAME, HistoryBranch
 from compileci.results.header import BaseAnswers, Policy
-from compileci.results.hunts import Finding, Hunt
+from compileci.results.hunts import Hunt, HuntFinding
 from compileci.results.plan import Build, OtherNight, Plan, PlannedCell
 from fakes import CELL, failed, ours, passed
 from stand_in import FORK, TOKEN
@@ -305,8 +305,8 @@ def test_the_issue_lists_a_hunts_new_findings_and_history_remembers_the_hunt(
     run = finished(github, "c", passed("a"), event="schedule")
     where = {"cell": CELL, "torch": "2.16.0", "test": "a", "script": "/runner/hunt/f_1.py"}
     findings = [
-        Finding(function="lib.fresh", cause="mismatch", variation="some NaN", **where),
-        Finding(function="lib.older", cause="mismatch", is_new=False, **where),
+        HuntFinding(function="lib.fresh", cause="mismatch", variation="some NaN", **where),
+        HuntFinding(function="lib.older", cause="mismatch", is_new=False, **where),
     ]
     hunt = Hunt(seed=5, findings=findings)
     github.upload(run, f"hunt-{TAG}-1", {"hunt.json": hunt.model_dump_json()})
@@ -318,4 +318,4 @@ def test_the_issue_lists_a_hunts_new_findings_and_history_remembers_the_hunt(
 
     branch = HistoryBranch.from_environment(tmp_path / "fetched")
     branch.fetch()
-    assert len(Hunt.after_that_in(branch.folder, None).before.findings) == 2
+    assert len(Hunt.next_in_folder(branch.folder, None).before.findings) == 2

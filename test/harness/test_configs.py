@@ -86,8 +86,8 @@ def test_export_also_runs_its_decomposed_program():
     ],
 )
 def test_a_value_that_the_build_does_not_know_is_named(changes, words):
-    assert not support.why_not(CompileConfig(backend_options='{"cpp.simdlen": 1}'), "cpu")
-    assert words in support.why_not(dataclasses.replace(CompileConfig(), **changes), "cpu")
+    assert not support.why_unsupported(CompileConfig(backend_options='{"cpp.simdlen": 1}'), "cpu")
+    assert words in support.why_unsupported(dataclasses.replace(CompileConfig(), **changes), "cpu")
 
 
 def test_under_autocast_noise_like_eagers_passes_and_a_slightly_wrong_gradient_does_not():

@@ -16,8 +16,8 @@ from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.capture.compiled import judging
 from compileci.harness.capture.compiled.saved_calls import SavedCall
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.notes import CallBehaviour, CallNote
-from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects.index import SubjectIndex
 from compileci.harness.runners import make_runners
 from compileci.harness.runners.dynamo_hooks import CompilerActivity

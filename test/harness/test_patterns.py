@@ -28,7 +28,7 @@ def library(tmp_path, monkeypatch):
 
 
 def test_a_module_that_fails_to_import_is_named_with_its_error():
-    found = patterns.matches(["somelib.*"])
+    found = patterns.find_subjects(["somelib.*"])
     assert [subject.name for subject in found.subjects] == ["somelib.healthy.double"]
     assert found.unimportable.keys() == {
         f"somelib.{name}" for name in ("optional", "broken", "script", "skipping")
@@ -37,13 +37,13 @@ def test_a_module_that_fails_to_import_is_named_with_its_error():
 
 
 def test_such_a_module_can_be_excluded():
-    found = patterns.matches(["somelib.*", "!somelib.broken.*"])
+    found = patterns.find_subjects(["somelib.*", "!somelib.broken.*"])
     assert "somelib.broken" not in found.unimportable
 
 
 def test_a_pattern_that_matches_nothing_names_the_modules_that_may_be_why():
     with pytest.raises(patterns.PatternError, match=r"somelib.broken \(RuntimeError: planted\)"):
-        patterns.matches(["somelib.*.lost"])
+        patterns.find_subjects(["somelib.*.lost"])
 
 
 def test_a_pattern_without_a_dot_is_refused_on_the_command_line(capsys):

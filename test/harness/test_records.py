@@ -79,4 +79,4 @@ def test_an_error_in_a_finally_does_not_hide_a_mismatch():
             checker(spoiling(torch.neg))(torch.exp, [Call(torch.ones(3))])
         finally:
             {}.pop("cleanup")
-    assert [type(error) for error in entries.hidden_by(raised.value)] == [Mismatch]
+    assert [type(error) for error in entries.errors_behind(raised.value)] == [Mismatch]

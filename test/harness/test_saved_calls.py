@@ -15,8 +15,8 @@ import torch
 from compileci.harness import Call
 from compileci.harness.calls.observation import Observation
 from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.notes import CallBehaviour, CallNote
-from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects.index import SubjectIndex
 from compileci.harness.values.arrays import Store
 from compileci.harness.values.contents import Scope

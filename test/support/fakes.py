@@ -10,12 +10,12 @@ from compileci.protocol.differences import (
     Difference,
     DifferingCall,
     MismatchRecord,
-    Size,
+    MismatchSize,
     TensorKind,
 )
 from compileci.protocol.encoding import to_json
 from compileci.results import folding, migrations, reading, writing
-from compileci.results.header import Header, Installed, Policy
+from compileci.results.header import Header, InstalledBuild, Policy
 
 CELL = "compile-inductor-dynamic"
 _clock = itertools.count(1_700_000_000, 60)
@@ -79,7 +79,7 @@ def died(test, how="SIGSEGV", frame=None):
 
 def differing(gap=200, *, dtype="uint8", arguments=(), number=2, wrong=9, flags=(), check="values"):
     """A call for `wrong`."""
-    size = Size(gap=gap, span=255, integers=dtype == "uint8", wrong=wrong, elements=99)
+    size = MismatchSize(gap=gap, span=255, integers=dtype == "uint8", wrong=wrong, elements=99)
     tensor = TensorKind(dtype=dtype, rank=3, layout="contiguous", requires_grad=False)
     kind = CallKind(tensors=(tensor,), flags=flags, grad_enabled=True)
     differences = (Difference(check, size=size),)
@@ -88,7 +88,7 @@ def differing(gap=200, *, dtype="uint8", arguments=(), number=2, wrong=9, flags=
 
 def wrong(test, gap=200, function="blend", calls=None, tally=None):
     record = MismatchRecord(function, tuple(calls or [differing(gap)]))
-    entry = failed(test, f"spec.Mismatch: {sentences.of_mismatch(record)}")
+    entry = failed(test, f"spec.Mismatch: {sentences.describe_mismatch(record)}")
     entry["call"]["crash"]["mismatch"] = json.loads(to_json(record))
     return entry | {"metadata": {"compileci_tally": {function: tally}}} if tally else entry
 
@@ -124,11 +124,11 @@ def ours(*entries, cell=CELL, torch="2.16.0", commit="head", planned=None, polic
         "plan": files.digest(commit, torch, planned),
         "shards": len(planned),
         "options": ["--torch", torch],
-        "build": Installed(packages=packages, python="3.11.7", torch_commit=f"git-{torch}"),
+        "build": InstalledBuild(packages=packages, python="3.11.7", torch_commit=f"git-{torch}"),
         "policy": policy_of(**({"cells": [cell]} | (policy or {}))),
     }
     made = Header(cell=cell, commit=commit, planned=planned, **(defaults | header))
-    return writing.document(made, results, "/project", 10.0)
+    return writing.build_report(made, results, "/project", 10.0)
 
 
 def plain(*entries, exitcode=None, **more):

@@ -205,8 +205,8 @@ def test_an_id_with_a_star_is_written_so_that_it_fits_only_itself(accept):
     accept.path.write_text("failures:\n- {tests: 'old[*]', cause: 'OSError: x', reason: r}\n")
     text = accept.after(failed("t[*]"), failed("t[a]"), passed("t[+]"))
     pattern, new = known.parse("file", text.replace("reason: ''", "reason: r").encode())
-    assert [new.names(test) for test in ("t[*]", "t[a]", "t[+]")] == [True, True, False]
-    assert pattern.names("old[+]")
+    assert [new.names_test(test) for test in ("t[*]", "t[a]", "t[+]")] == [True, True, False]
+    assert pattern.names_test("old[+]")
     as_a_pattern = new.model_copy(update={"tests": ["t[*]"], "exact_tests": []})
     assert (as_a_pattern.covers(new), new.covers(as_a_pattern)) == (True, False)
 

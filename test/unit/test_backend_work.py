@@ -4,7 +4,7 @@ import pytest
 
 from compileci.protocol import events, keys
 from compileci.results import backend_work, group_runs
-from compileci.results.backend_work import BackendWork, GroupKey, LocalRecords, Record
+from compileci.results.backend_work import BackendWork, GroupKey, GroupRecord, LocalRecords
 from compileci.results.group_runs import GroupRun
 from compileci.results.writing import Entries
 
@@ -25,13 +25,13 @@ def run_of(*, graphs=1, guards=5, kernels=0, mode=None, outcome="passed", **key)
 
 
 def record(name):
-    return Record(key=GroupKey("s", name, "i"))
+    return GroupRecord(key=GroupKey("s", name, "i"))
 
 
 def test_a_traced_entry_is_no_result():
     entries = Entries()
     entries.add(events.TestEnded(entry=run_of(mode="traced").attempts["t"][0]))
-    assert (entries.lacking(["t"]), [*entries.aside]) == (["t"], ["t"])
+    assert (entries.without_attempt(["t"]), [*entries.aside]) == (["t"], ["t"])
 
 
 def test_a_carried_result_has_its_own_counts_and_what_the_backend_adds():
@@ -64,18 +64,18 @@ def test_a_record_never_joins_two_runs_that_differ(change):
 
 
 def test_a_failure_hides_the_passes_before_it():
-    failed, old, new = Record(barred=keys.FAILED), record("old"), record("new")
-    assert backend_work.merged({"t": [each]} for each in (new, failed, old)) == {"t": [new]}
-    assert backend_work.merged({"t": [each]} for each in (failed, old)) == {"t": [failed]}
+    failed, old, new = GroupRecord(barred=keys.FAILED), record("old"), record("new")
+    assert backend_work.merge_records({"t": [each]} for each in (new, failed, old)) == {"t": [new]}
+    assert backend_work.merge_records({"t": [each]} for each in (failed, old)) == {"t": [failed]}
 
 
 def test_local_records_are_kept_for_each_build_and_a_damaged_file_holds_none(tmp_path):
     local = LocalRecords(tmp_path, "cell")
     for build, name in [("avx2", "a"), ("avx512", "b"), *(("avx2", each) for each in "cdecf")]:
         local.add(BackendWork(build=build, groups={"t": record(name)}))
-    assert local.on("avx2") == {"t": list(map(record, "fced"))}
-    assert local.on("avx512") == {"t": [record("b")]}
+    assert local.for_build("avx2") == {"t": list(map(record, "fced"))}
+    assert local.for_build("avx512") == {"t": [record("b")]}
     [path] = tmp_path.rglob("*.gz")
     for content in (path.read_bytes()[:-9], b"", b"text"):
         path.write_bytes(content)
-        assert local.on("avx2") == {}
+        assert local.for_build("avx2") == {}

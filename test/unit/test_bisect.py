@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from compileci.causes.cause import Cause
 from compileci.pipeline.single_test import Attempt
-from compileci.results.header import Installed, Problem
+from compileci.results.header import InstalledBuild, Problem
 from compileci.tools.culprit import bisect, search
 from compileci.tools.culprit.search import BuildTally
 from nightlies import BROKEN, DAYS, GAPS, OTHER_FAULT, planted, publish, version
@@ -76,10 +76,10 @@ def ask(sandbox, index, cli, monkeypatch):
                 return Attempt(problem=Problem(message="it does not install"))
             outcome = "another" if night in OTHER_FAULT else is_bad(night)
             causes = ["other"] if outcome == "another" else ["planted"] * outcome
-            build = Installed(packages=job.build.packages, python="3.11")
+            build = InstalledBuild(packages=job.build.packages, python="3.11")
             return Attempt(tuple(map(Cause, causes)), build=build)
 
-        monkeypatch.setattr(bisect, "attempt", attempt)
+        monkeypatch.setattr(bisect, "run_single_test", attempt)
         code, out, err = cli("bisect", "test_it", "--good", good, "--bad", bad, "--json")
         return json.loads(out) if code == 0 else (code, err)
 

@@ -7,7 +7,7 @@ import pytest
 from compileci.causes.cause import Cause
 from compileci.pipeline.single_test import Attempt
 from compileci.protocol.requests import Question
-from compileci.results.header import Installed
+from compileci.results.header import InstalledBuild
 from compileci.tools.culprit import blame
 
 BACKENDS = list(blame.LAYERS.values())
@@ -25,10 +25,10 @@ def ask(sandbox, cli, monkeypatch):
             causes = causes_under(BACKENDS.index(backend), f"{question} {env}")
             return Attempt(
                 tuple(map(Cause, causes)),
-                build=Installed(packages={"torch": "2.16.0"}, python="3.11"),
+                build=InstalledBuild(packages={"torch": "2.16.0"}, python="3.11"),
             )
 
-        monkeypatch.setattr(blame, "attempt", attempt)
+        monkeypatch.setattr(blame, "run_single_test", attempt)
         code, out, _ = cli("blame", "test_it", "--python=python3", "--json")
         return json.loads(out) if out else code
 
@@ -74,9 +74,9 @@ def blamed_in(block, fails, cli, sandbox, monkeypatch):
 
     def attempt(request, spec, stop, question=None, env=None):
         causes = (Cause("fault"),) * fails(spec.cell.config, question or Question())
-        return Attempt(causes, build=Installed(packages={"torch": "2.16.0"}, python="3.11"))
+        return Attempt(causes, build=InstalledBuild(packages={"torch": "2.16.0"}, python="3.11"))
 
-    monkeypatch.setattr(blame, "attempt", attempt)
+    monkeypatch.setattr(blame, "run_single_test", attempt)
     return json.loads(cli("blame", "test_it", "--python=python3", "--json")[1])
 
 

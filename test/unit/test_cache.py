@@ -14,7 +14,7 @@ from compileci.github.branch import HistoryBranch
 def entries(tmp_path, monkeypatch):
     """Three compile caches of 1 MB, the oldest first."""
     monkeypatch.setenv("COMPILECI_CACHE_DIR", str(tmp_path))
-    made = [cache.Entry("compiled", name) for name in "abc"]
+    made = [cache.CacheEntry("compiled", name) for name in "abc"]
     for age, entry in enumerate(made):
         with entry.in_use() as folder:
             files.replace(folder / "binary", bytes(1_000_000))
@@ -23,7 +23,7 @@ def entries(tmp_path, monkeypatch):
 
 
 def left():
-    return sorted(entry.name for entry in cache.entries("compiled"))
+    return sorted(entry.name for entry in cache.list_entries("compiled"))
 
 
 def test_the_cap_removes_the_least_recently_used(entries, monkeypatch):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from compileci.protocol.saved import CallOnDisk, Lap, Prepared
+from compileci.protocol.saved import CallOnDisk, Lap, PreparedCall
 from compileci.render.comment import comment
 from compileci.tools.speed import figures
 from compileci.triage.classify_run import judge
@@ -92,7 +92,7 @@ def timing(rng, seconds):
         Lap(2e-3 * rng.lognormvariate(0, 0.2), seconds * rng.lognormvariate(0, 0.2))
         for _ in range(21)
     ]
-    prepared = Prepared(compile_seconds=3 * rng.lognormvariate(0, 0.2), largest=10**6)
+    prepared = PreparedCall(compile_seconds=3 * rng.lognormvariate(0, 0.2), largest=10**6)
     return figures.Timing(CallOnDisk(F, "t"), prepared, laps)
 
 
@@ -106,7 +106,7 @@ def test_noise_is_no_change_and_a_doubled_time_is(seed):
             [timing(rng, s * rng.uniform(0.95, 1.05)) for s in (factor * 1e-3, 1e-3)]
             for _ in range(3)
         ]
-        return figures.confirmed([figures.beyond_noise(*pair) for pair in pairs])
+        return figures.confirmed_changes([figures.changes_beyond_noise(*pair) for pair in pairs])
 
     assert not any(changes(1) for _ in range(100))
     assert changes(2) == {"compiled": pytest.approx(2, rel=0.2)}
@@ -114,7 +114,7 @@ def test_noise_is_no_change_and_a_doubled_time_is(seed):
 
 def test_compiling_pays_once_the_saved_time_covers_it():
     def of(compiled):
-        prepared = Prepared(compile_seconds=4, largest=10**6)
+        prepared = PreparedCall(compile_seconds=4, largest=10**6)
         return figures.Timing(CallOnDisk(F, "t"), prepared, [Lap(0.5, compiled)] * 7)
 
     assert (of(0.25).speedups[1], of(0.25).pays_after, of(0.6).pays_after) == (2, 16, None)

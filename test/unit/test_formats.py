@@ -103,7 +103,7 @@ def test_a_hunt_opens_whole():
     path = ACCEPTED / "hunt/hunt.json"
     stored, hunt = json.loads(path.read_text()), Hunt.read(path)
     assert only_keys_of(stored, hunt.model_dump(mode="json")) == stored
-    assert len(hunt.after.findings) == 3
+    assert len(hunt.next_memory.findings) == 3
 
 
 @pytest.mark.parametrize("source", ["reports", "hunt"])

@@ -10,13 +10,13 @@ from compileci.causes.cause import Cause
 from compileci.common.errors import UnreadableError
 from compileci.protocol.saved import CallOnDisk, Round
 from compileci.render.hunt import section
-from compileci.results.hunts import Finding, Hunt, Hunted
+from compileci.results.hunts import Hunt, HuntFinding, SubjectEffort
 from compileci.running.stop import Stop
-from compileci.tools.hunt.findings import Findings, Suspect
+from compileci.tools.hunt.findings import FindingRecorder, Suspect
 from compileci.tools.hunt.turns import Turns
 
 CALLS = {name: [CallOnDisk(name, "t", file=f"{name}.py", code="c")] for name in "abcd"}
-FINDING = Finding(
+FINDING = HuntFinding(
     function="f", cause="@team <b>", cell="c", torch="2.16.0", test="t", script="s.py"
 )
 
@@ -46,14 +46,16 @@ def test_a_slow_subject_gets_fewer_rounds_and_a_hopeless_one_is_given_up():
 
 
 def test_the_same_seed_begins_where_the_last_hunt_began_and_another_where_it_ended(tmp_path):
-    last = Hunt(seed=1, findings=[FINDING], functions={"c": {"f": Hunted(code="x", seconds=7)}})
+    last = Hunt(
+        seed=1, findings=[FINDING], functions={"c": {"f": SubjectEffort(code="x", seconds=7)}}
+    )
     (tmp_path / "hunt.json").write_text(last.model_dump_json())
-    assert Hunt.after_that_in(tmp_path, 1).before == last.before
-    memory = Hunt.after_that_in(tmp_path, 2).before
+    assert Hunt.next_in_folder(tmp_path, 1).before == last.before
+    memory = Hunt.next_in_folder(tmp_path, 2).before
     assert (memory.subjects, memory.findings) == ({"c": {"f": ("x", 7)}}, [("f", "@team <b>")])
     (tmp_path / "hunt.json").write_text('{"mine": 1}')
     with pytest.raises(UnreadableError, match="cannot be read as a hunt"):
-        Hunt.after_that_in(tmp_path, 1)
+        Hunt.next_in_folder(tmp_path, 1)
 
 
 def test_a_findings_text_stays_text():
@@ -80,8 +82,10 @@ def test_an_accepted_finding_is_known_whatever_its_numbers(cause, is_known, tmp_
     target = mock.Mock(root=tmp_path)
     saved = mock.Mock(by_subject=CALLS, target_of=lambda _: target)
     saved.cell.name, saved.build.torch = "c", "2.16.0"
-    hunt = Hunt(seed=1, functions={"c": {"a": Hunted(code="")}})
-    findings = Findings(saved, hunt, known.parse("", content), tmp_path, Stop())
+    hunt = Hunt(seed=1, functions={"c": {"a": SubjectEffort(code="")}})
+    findings = FindingRecorder(saved, hunt, known.parse("", content), tmp_path, Stop())
     with mock.patch.object(findings, "_confirm", return_value=FINDING):
-        findings.take_up(None, Suspect(Round("a", [], 1, 0), CALLS["a"][0], [], Cause(cause)))
+        findings.confirm_if_new(
+            None, Suspect(Round("a", [], 1, 0), CALLS["a"][0], [], Cause(cause))
+        )
     assert (len(hunt.known), len(hunt.findings)) == (is_known, not is_known)

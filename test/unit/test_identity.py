@@ -3,7 +3,7 @@
 import pytest
 
 from compileci.causes import identity
-from compileci.causes.cause import of_error
+from compileci.causes.cause import cause_of_error
 from compileci.protocol.differences import Difference
 from compileci.protocol.identity import error_signature, mismatch_signature
 from compileci.results.outcomes import Error
@@ -13,7 +13,7 @@ CLOSE = "Tensor-likes are not close!\n\nGreatest absolute difference: {} at inde
 
 
 def cause(message, path="/lib/ops.py"):
-    return of_error(Error(message, path, "resize"))
+    return cause_of_error(Error(message, path, "resize"))
 
 
 @pytest.mark.parametrize(

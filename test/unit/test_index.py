@@ -42,11 +42,11 @@ def test_it_has_the_same_headers_and_results(tests, message, rng):
     ]
     with tempfile.TemporaryDirectory() as folder:
         history = recorded(Path(folder), *shards)
-        [lazy], [whole] = history.glances(CELL), history.runs(CELL)
+        [lazy], [whole] = history.lazy_runs(CELL), history.runs(CELL)
         assert isinstance(lazy, IndexedRun)
         for field in dataclasses.fields(whole):
             assert getattr(lazy, field.name) == getattr(whole, field.name)
-        [lazy] = history.glances(CELL)
+        [lazy] = history.lazy_runs(CELL)
         only_record(history).unlink()  # so these answers come from the index
         for test in [*tests, "another"]:
             assert lazy.outcome_of(test) == whole.outcome_of(test)
@@ -65,7 +65,7 @@ def test_a_record_without_an_index_says_the_same(tmp_path, indent):
     record = json.loads(gzip.decompress(path.read_bytes()))
     del record["index"]
     path.write_bytes(gzip.compress(json.dumps(record, indent=indent).encode()))
-    [lazy], [whole] = history.glances(CELL), history.runs(CELL)
+    [lazy], [whole] = history.lazy_runs(CELL), history.runs(CELL)
     assert [lazy.outcome_of(test) for test in "abc"] == [whole.outcome_of(test) for test in "abc"]
     assert lazy.results == whole.results
 
@@ -80,7 +80,7 @@ def test_a_record_without_an_index_says_the_same(tmp_path, indent):
     ids=["not its own", "of a missing shard", "cut off"],
 )
 def test_a_doubtful_test_is_not_taken_for_passed(tmp_path, report):
-    [lazy] = recorded(tmp_path, report).glances(CELL)
+    [lazy] = recorded(tmp_path, report).lazy_runs(CELL)
     assert [lazy.outcome_of(test).status for test in "ab"] == ["passed", "not_run"]
 
 
@@ -88,5 +88,5 @@ def test_a_record_that_is_cut_short_after_its_index_is_no_evidence(tmp_path, cap
     history = recorded(tmp_path, ours(failed("a")))
     path = only_record(history)
     path.write_bytes(path.read_bytes()[:-12])
-    assert list(history.glances(CELL)) == []
+    assert list(history.lazy_runs(CELL)) == []
     assert "damaged" in capsys.readouterr().err

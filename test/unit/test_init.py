@@ -62,7 +62,7 @@ def test_it_does_not_turn_the_nightly_hunt_on(cli, tmp_path, suite):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "__init__.py").touch()
     assert cli("init", tmp_path, "--suite", suite, "--from", "https://a.invalid/b.whl")[0] == 0
-    assert not load.load(tmp_path / "matrix.yaml").hunted
+    assert not load.load(tmp_path / "matrix.yaml").hunt_cells
 
 
 def test_without_tests_the_starter_must_reach_the_library(init):

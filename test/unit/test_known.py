@@ -14,7 +14,7 @@ from compileci.causes import known
 from compileci.causes.accepting import AgainstBase, accept
 from compileci.common.yamlfile import is_within
 from compileci.matrix import load
-from compileci.matrix.settings import settings_of
+from compileci.matrix.settings import flatten_settings
 from compileci.results.header import Policy
 from compileci.triage.classify_run import judge
 from compileci.triage.rule_changes import rule_changes
@@ -183,7 +183,9 @@ HARMLESS = {
 def test_an_edit_of_the_matrix_is_flagged_unless_it_is_harmless(edit):
     old, new = (FLAGGED | HARMLESS)[edit]
     assert old in RULES
-    settings = (json.dumps(settings_of(matrix(text))) for text in (RULES, RULES.replace(old, new)))
+    settings = (
+        json.dumps(flatten_settings(matrix(text))) for text in (RULES, RULES.replace(old, new))
+    )
     base, head = (Policy(settings=json.loads(each)) for each in settings)
     assert bool(list(rule_changes("cell", base, head))) == (edit in FLAGGED)
 

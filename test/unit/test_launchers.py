@@ -13,7 +13,7 @@ from compileci.harness.runtime.processes import ChildProcess
 from compileci.protocol import entry_points, masking
 from compileci.protocol.launch import LaunchFolder
 from compileci.running.processes import Launch, is_dead
-from compileci.running.pytest_process import Target
+from compileci.running.pytest_process import PytestTarget
 from compileci.running.service import Service, ServiceError
 from compileci.running.stop import Stop
 from sandbox import eventually
@@ -66,7 +66,9 @@ def service(tmp_path, monkeypatch):
     (tmp_path / "serving.py").write_text(SERVING)
     monkeypatch.setattr(entry_points, "SERVING", "serving")
     places = {"root": tmp_path, "scratch": tmp_path, "log": tmp_path / "log"}
-    target = Target(python=sys.executable, env={}, arguments=[], workers=1, timeout=60, **places)
+    target = PytestTarget(
+        python=sys.executable, env={}, arguments=[], workers=1, timeout=60, **places
+    )
     stop = Stop()
     with Service(target, [], stop) as service:
         service.stop = stop
@@ -120,24 +122,24 @@ def test_the_harness_stops_waiting_for_a_child_under_a_frozen_clock(tmp_path, mo
 
 def test_a_service_starts_again_after_a_death_and_its_replies_are_masked(service, known_secret):
     with pytest.raises(ServiceError) as raised:
-        service.ask("crash", 60)
+        service.call("crash", 60)
     assert (raised.value.death, raised.value.progress) == ("SIGKILL", 3)
     long_text = "x " * 100_000
-    assert service.ask("echo", 60, text=long_text + SECRET) == long_text + "<A_TOKEN>"
+    assert service.call("echo", 60, text=long_text + SECRET) == long_text + "<A_TOKEN>"
 
 
 def test_a_service_that_hangs_up_and_lives_on_times_out_with_its_stack(service):
-    service.ask("echo", 60, text="")
+    service.call("echo", 60, text="")
     with pytest.raises(ServiceError, match="timeout") as raised:
-        service.ask("hang_up", 1)
+        service.call("hang_up", 1)
     assert "in hang_up" in raised.value.log
 
 
 def test_a_service_obeys_a_stop(service):
-    service.ask("echo", 60, text="")
+    service.call("echo", 60, text="")
     service.stop.deadline = time.monotonic() + 0.2
     with pytest.raises(KeyboardInterrupt):
-        service.ask("hang_up", 600)
+        service.call("hang_up", 600)
 
 
 @pytest.mark.parametrize("name", [name for name in vars(entry_points) if name.isupper()])

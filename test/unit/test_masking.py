@@ -63,20 +63,20 @@ def _environment():
     ],
 )
 def test_masking(text, expected):
-    assert masking.masked(text) == masking.masked(expected) == expected
+    assert masking.mask(text) == masking.mask(expected) == expected
 
 
 @given(st.text(), st.text(), st.integers(10, len(TOKEN)))
 def test_a_secret_is_masked_wherever_it_stands_and_wherever_it_is_cut(before, after, length):
     document = json.dumps({"a": [before + TOKEN[:length] + after], "id": TOKEN})
-    found = json.loads(masking.masked_json(document, kept=["id"]))
+    found = json.loads(masking.mask_json(document, kept=["id"]))
     assert (TOKEN[:10] in found["a"][0], found["id"]) == (False, TOKEN)
 
 
 @given(st.binary(max_size=9))
 def test_so_it_is_in_the_base64_of_a_longer_text(user):
     header = base64.b64encode(user + TOKEN.encode()).decode()
-    assert header[-20:-8] not in masking.masked(header)
+    assert header[-20:-8] not in masking.mask(header)
 
 
 def test_a_plan_has_no_password_and_a_shard_gets_it_from_its_own_environment():
@@ -84,4 +84,4 @@ def test_a_plan_has_no_password_and_a_shard_gets_it_from_its_own_environment():
     build = Build(packages={}, python="3", source="test", urls={"torch": f"{index}/t"}, index=index)
     planned = build.with_urls(masking.with_placeholders)
     assert "me:pass" not in planned.model_dump_json()
-    assert planned.with_urls(masking.restored) == build
+    assert planned.with_urls(masking.restore_secrets) == build

@@ -62,5 +62,5 @@ def test_an_error_of_the_harness_without_a_message_is_too_vague_to_match():
 def test_a_hunt_remembers_a_finding_that_names_an_old_harness(tmp_path):
     before = {"findings": [["lib.f", "KeyError: 'x' (in tensors.py:given_to)"]]}
     (tmp_path / "hunt.json").write_text(json.dumps({"format": 1, "seed": 1, "before": before}))
-    remembered = Hunt.read(tmp_path / "hunt.json").after.findings
+    remembered = Hunt.read(tmp_path / "hunt.json").next_memory.findings
     assert ("lib.f", cause("KeyError: 'x'").text) in remembered

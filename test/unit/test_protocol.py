@@ -20,13 +20,13 @@ from compileci.protocol.differences import (
     Difference,
     DifferingCall,
     MismatchRecord,
-    Size,
+    MismatchSize,
 )
 from compileci.protocol.encoding import to_json
 from compileci.results.journal import Journal
 from compileci.results.outcomes import result_of
 from compileci.running.execute import Execution
-from compileci.running.pytest_process import Target
+from compileci.running.pytest_process import PytestTarget
 from compileci.running.stop import Stop
 from fakes import failed
 
@@ -49,7 +49,7 @@ EVENTS = [
 ]
 
 sizes = st.builds(
-    Size,
+    MismatchSize,
     gap=st.sampled_from([None, 1e-5, 0.01, 1.0, 2.0, 200.0]),
     span=st.sampled_from([1.0, 255.0, 1e6]),
     integers=st.booleans(),
@@ -88,7 +88,7 @@ def test_the_whole_record_the_condensed_one_and_the_text_give_one_cause(record):
             entry["call"]["crash"]["mismatch"] = json.loads(to_json(stored))
         return causes_of(result_of(entry))
 
-    from_text = cause(sentences.of_mismatch(record))
+    from_text = cause(sentences.describe_mismatch(record))
     assert cause("[cut]", record) == cause("[cut]", record.condensed()) == from_text
 
 
@@ -107,7 +107,7 @@ def test_a_harness_of_another_launch_protocol_runs_no_test(tmp_path):
     launch = staged / "compileci" / "protocol" / "launch.py"
     launch.write_text(launch.read_text().replace("PROTOCOL_VERSION = ", "PROTOCOL_VERSION = 1 + "))
     (tmp_path / "test_it.py").write_text("def test_it(): pass")
-    target = Target(
+    target = PytestTarget(
         python=Path(sys.executable),
         root=tmp_path,
         env={"PYTHONPATH": str(staged)},

@@ -17,7 +17,7 @@ WORDS = ["-k", "-xk", "-kx", "--ignore", "--own", "--own=1", "-v", "a", "tests/a
 
 @given(st.lists(st.sampled_from(WORDS)))
 def test_no_word_is_lost_or_moved(words):
-    assert pytest_args.joined(pytest_args.parse(words)) == words
+    assert pytest_args.to_words(pytest_args.parse(words)) == words
 
 
 @pytest.mark.parametrize(

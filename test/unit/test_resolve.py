@@ -4,14 +4,14 @@ import platform
 import pytest
 
 from compileci.builds.environments import THIS_PYTHON
-from compileci.builds.resolve import Resolver, Wanted, resolve
+from compileci.builds.resolve import BuildRequest, Resolver, resolve
 from compileci.common.errors import IndexUnreachableError, SetupError
 from compileci.matrix.schema import TorchSpec
 
 
 def build(pin=None, **spec):
     spec = TorchSpec(**({"channel": "nightly"} | spec))
-    return resolve(Wanted(spec, (("torchvision", pin),), THIS_PYTHON, "cpu"))
+    return resolve(BuildRequest(spec, (("torchvision", pin),), THIS_PYTHON, "cpu"))
 
 
 def days(found):
@@ -61,7 +61,10 @@ def test_a_missing_day_is_an_error_and_no_reason_to_fall_back(index):
 
 def test_a_label_resolves_once_a_run(index):
     index.add_night(1)
-    resolver, wanted = Resolver(), Wanted(TorchSpec(channel="nightly"), (), THIS_PYTHON, "cpu")
+    resolver, wanted = (
+        Resolver(),
+        BuildRequest(TorchSpec(channel="nightly"), (), THIS_PYTHON, "cpu"),
+    )
     first = resolver.resolve(wanted)
     index.add_night(2)
     assert resolver.resolve(wanted) == first != Resolver().resolve(wanted)
@@ -108,7 +111,7 @@ def indexes(index, monkeypatch, tmp_path):
 
 def test_a_package_that_the_index_does_not_list_is_no_outage(indexes):
     indexes.add_night(1)
-    wanted = Wanted(TorchSpec(channel="nightly"), (("scatter", None),), THIS_PYTHON, "cpu")
+    wanted = BuildRequest(TorchSpec(channel="nightly"), (("scatter", None),), THIS_PYTHON, "cpu")
     indexes.add("scatter", "2.0", ["torch==2.16.0"], channel="default", code="pass")
     with pytest.raises(SetupError, match="does not list scatter") as caught:
         resolve(wanted)
@@ -119,14 +122,16 @@ def test_such_a_package_comes_from_the_default_index_where_it_fits(indexes):
     indexes.add_night(1)
     for version, needs in [("1.0", "torch>=2"), ("2.0", "torch==2.16.0")]:
         indexes.add("scatter", version, [needs], channel="default", code="pass")
-    found = resolve(Wanted(TorchSpec(channel="nightly"), (("scatter", None),), THIS_PYTHON, "cpu"))
+    found = resolve(
+        BuildRequest(TorchSpec(channel="nightly"), (("scatter", None),), THIS_PYTHON, "cpu")
+    )
     assert (found.packages["scatter"], list(found.urls)) == ("1.0", ["torch"])
 
 
 def test_a_variant_that_the_index_does_not_have_is_no_outage(index):
     index.add_night(1)
     with pytest.raises(SetupError, match="has no variant 'cu999'") as caught:
-        resolve(Wanted(TorchSpec(channel="nightly"), (), THIS_PYTHON, "cu999", "cuda"))
+        resolve(BuildRequest(TorchSpec(channel="nightly"), (), THIS_PYTHON, "cu999", "cuda"))
     assert not isinstance(caught.value, IndexUnreachableError)
 
 
@@ -149,7 +154,7 @@ def test_the_default_index_ignores_the_variant(indexes, capfd, needs, variant, w
     indexes.add("nvidia_cublas", "1.0", channel="default", code="pass")
     indexes.links["/simple/nvidia-cublas/"] = indexes.links["/simple/nvidia_cublas/"]
     found = Resolver().resolve(
-        Wanted(TorchSpec(version="2.16.0"), (), THIS_PYTHON, variant, "cuda")
+        BuildRequest(TorchSpec(version="2.16.0"), (), THIS_PYTHON, variant, "cuda")
     )
     if works:
         assert "has no cu126 variant" in capfd.readouterr().err
@@ -161,6 +166,6 @@ def test_a_python_without_a_wheel_is_replaced_unless_the_matrix_names_it(indexes
     tag = f"cp312-cp312-manylinux_2_17_{platform.machine()}"
     indexes.add("torch", "2.16.0", channel="default", tag=tag)
     indexes.add("torch", "2.17.0.dev20261201+cpu", tag=tag)
-    assert resolve(Wanted(spec, (), "3.10", "cpu", any_python=True)).python == "3.12"
+    assert resolve(BuildRequest(spec, (), "3.10", "cpu", any_python=True)).python == "3.12"
     with pytest.raises(SetupError, match=r'no wheel for Python 3.10; write `python: "3.12"`'):
-        resolve(Wanted(spec, (), "3.10", "cpu"))
+        resolve(BuildRequest(spec, (), "3.10", "cpu"))

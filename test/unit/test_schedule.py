@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from compileci.github.actions import time_of_the_cron
+from compileci.github.actions import cron_time_of_day
 from compileci.matrix import load
-from compileci.pipeline.planning import day_of
-from compileci.results.header import Installed
+from compileci.pipeline.planning import current_day
+from compileci.results.header import InstalledBuild
 from compileci.results.plan import Plan
 from fakes import calling, failed, ours, passed
 
@@ -58,7 +58,7 @@ def record(project, cli, plan):
 
     def call(*entries, into="history", **header):
         build = plan("--day=monday")[0].cells[0].build
-        installed = Installed(packages=build.packages, python="3.11.7", source=build.source)
+        installed = InstalledBuild(packages=build.packages, python="3.11.7", source=build.source)
         usual = {"commit": project.git("rev-parse", "HEAD"), "build": installed}
         report = ours(*entries, cell=STATIC, event="schedule", **usual | header)
         (project.folder / "run.json").write_text(json.dumps(report))
@@ -115,7 +115,7 @@ def test_a_rerun_on_the_next_morning_has_the_day_of_its_cron(project, monkeypatc
         monkeypatch.setattr(
             time, "time", lambda m=minute: calendar.timegm((2026, 12, 28, 16, m, 0))
         )
-        days.append(day_of(matrix, "schedule", time_of_the_cron()))
+        days.append(current_day(matrix, "schedule", cron_time_of_day()))
     assert days == ["sunday", "monday"]
 
 
@@ -142,7 +142,9 @@ def test_a_cell_runs_if_anything_differs_from_its_last_run(project, index, recor
         index.add_night(2)
     elif change == "python":
         packages = plan("--day=monday")[0].cells[0].build.packages
-        record(passed("t"), build=Installed(packages=packages, python="3.12.1", source="nightly"))
+        record(
+            passed("t"), build=InstalledBuild(packages=packages, python="3.12.1", source="nightly")
+        )
     elif change == "incomplete":
         record(passed("t"), planned=[["t", "u"]])
     elif change == "damage":
@@ -173,7 +175,9 @@ def test_the_shipped_schedule_fits_each_night_and_reaches_every_config(
     index, plan, tmp_path, monkeypatch
 ):
     matrix = load.load(ROOT / "matrix.yaml")
-    assert {cell.config for cell in matrix.on("schedule")} == {c.config for c in matrix.cells}
+    assert {cell.config for cell in matrix.cells_for("schedule")} == {
+        c.config for c in matrix.cells
+    }
     index.add_night(1)
     for spec in matrix.file.torch.values():
         if spec.version:

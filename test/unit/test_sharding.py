@@ -69,7 +69,7 @@ def test_timings_are_smoothed_and_not_poisoned():
 
 
 def test_a_pattern_is_used_until_a_time_is_measured():
-    found = timings.estimates(["t[a]", "t[b]", "u", "v"], {"t[a]": 2, "u": 4}, {"t[*]": 50})
+    found = timings.estimate_all(["t[a]", "t[b]", "u", "v"], {"t[a]": 2, "u": 4}, {"t[*]": 50})
     assert found == {"t[a]": 2, "t[b]": 50, "u": 4, "v": 3}
 
 

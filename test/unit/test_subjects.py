@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compileci.pipeline.base_tests import Question
+from compileci.pipeline.base_tests import BaseTestQuery
 from compileci.render import data, terminal
 from compileci.render.comment import comment
 from compileci.render.outline import sections, title
@@ -266,7 +266,9 @@ def test_the_shards_divide_the_bases_tests_and_part_no_group(head, base, shards)
         Header(cell=CELL, started=0, shard=i + 1, shards=shards, planned=planned)
         for i in range(shards)
     ]
-    shares = [Question(header, [], wants_its_share=True).among(units) for header in headers]
+    shares = [
+        BaseTestQuery(header, [], wants_its_share=True).select_tests(units) for header in headers
+    ]
     assert sorted(each for share in shares for each in share) == sorted(units)
     assert sum(len({units[each] for each in share}) for share in shares) == len(set(units.values()))
 

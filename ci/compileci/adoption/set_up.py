@@ -40,7 +40,7 @@ class SetUp:
 
         With `kernels`, compileci's own suites take the place of the library's tests.
         """
-        destinations, checkout = Destinations.choose(root), Checkout.around(root)
+        destinations, checkout = Destinations.choose(root), Checkout.discover(root)
         existing = _load_existing_matrix(root)
         remarks = []
         if kernels:
@@ -87,7 +87,7 @@ class SetUp:
     def find_obstacles(self) -> Iterator[str]:
         """Yield what would keep a run or the workflows from working. Call this after `write`."""
         try:
-            Project.of(load.load(self.root / _MATRIX))
+            Project.from_matrix(load.load(self.root / _MATRIX))
         except UsageError as error:
             yield str(error)
         workflow = Path(self.destinations.compile_workflow).name
@@ -95,11 +95,11 @@ class SetUp:
         report = (self.root / report_path).read_bytes()
         if workflow != WORKFLOW and workflow.encode() not in report:
             yield f"{report_path} lacks {workflow}; delete it and run init again"
-        if (checkout := Checkout.around(self.root)) is None:
+        if (checkout := Checkout.discover(self.root)) is None:
             return
         if checkout.top != self.root:
             yield f"GitHub runs workflows only at the top of the repository: {checkout.top}"
-        if hidden := checkout.ignored(self.root / name for name in self.contents):
+        if hidden := checkout.filter_ignored(self.root / name for name in self.contents):
             names = " ".join(path.relative_to(self.root).as_posix() for path in hidden)
             yield f"a .gitignore hides files that the workflows need. Run: git add --force {names}"
 

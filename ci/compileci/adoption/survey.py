@@ -166,4 +166,6 @@ def _is_an_old_pytest(requirement: Requirement) -> bool:
     """Return whether a requirement allows only versions of pytest that the harness cannot use."""
     bounds = [bound.version.removesuffix(".*") for bound in requirement.specifier]
     allowed = requirement.specifier.filter([*_PYTEST_RELEASES, *bounds])
-    return requirement.name == "pytest" and all(tools.too_old({"pytest": str(v)}) for v in allowed)
+    return requirement.name == "pytest" and all(
+        tools.why_too_old({"pytest": str(v)}) for v in allowed
+    )

@@ -16,7 +16,7 @@ from packaging.version import Version
 from pydantic import TypeAdapter
 
 from compileci.builds import staging
-from compileci.builds.uv import run, uv
+from compileci.builds.uv import run_program, uv
 from compileci.common import cache, console, files
 from compileci.common.errors import SetupError, UsageError
 from compileci.protocol import entry_points, tools
@@ -51,16 +51,16 @@ class Environment:
     installed: dict[str, str] = field(default_factory=dict)
 
 
-def cache_entry_for(build: Build) -> cache.Entry:
+def cache_entry_for(build: Build) -> cache.CacheEntry:
     """Return the cache entry that holds a build's environment, or would hold it."""
     key = files.digest(
         build.packages, build.python, build.urls, build.content, tools.PINNED, _UNDECLARED
     )
-    return cache.Entry("environments", f"torch-{build.packages['torch']}-{key[:8]}")
+    return cache.CacheEntry("environments", f"torch-{build.packages['torch']}-{key[:8]}")
 
 
 @contextmanager
-def managed(build: Build, *, transient: bool = False) -> Iterator[Environment]:
+def open_managed(build: Build, *, transient: bool = False) -> Iterator[Environment]:
     """Open the cached environment of a build, and install it first if need be.
 
     The environment cannot be removed while it is open. With `transient`, uv keeps no copy of the
@@ -69,10 +69,10 @@ def managed(build: Build, *, transient: bool = False) -> Iterator[Environment]:
     entry = cache_entry_for(build)
     python = entry.path / "bin" / "python"
     with entry.in_use():
-        if entry.ready.exists() and not python.exists():
-            entry.ready.unlink(missing_ok=True)  # its interpreter was uninstalled
+        if entry.ready_file.exists() and not python.exists():
+            entry.ready_file.unlink(missing_ok=True)  # its interpreter was uninstalled
         _make_once(entry, lambda lock: _install(build, python, lock, transient))
-        facts = _FACTS.validate_json(entry.ready.read_bytes())
+        facts = _FACTS.validate_json(entry.ready_file.read_bytes())
         yield Environment(python, facts.python, build, None, _versions(facts))
 
 
@@ -89,7 +89,7 @@ def open_existing(python: Path, companions: list[str]) -> Iterator[Environment]:
     names = [name for name in ["torch", *companions] if canonicalize_name(name) in installed]
     packages = {name: installed[canonicalize_name(name)] for name in names}
     build = Build(packages=packages, python=facts.python, source="existing")
-    if reason := tools.too_old(installed):
+    if reason := tools.why_too_old(installed):
         raise UsageError(f"--python: {reason}")
     for plugin in PLUGINS:
         if installed.get(plugin, pinned := tools.PINNED[plugin]) != pinned:
@@ -100,7 +100,7 @@ def open_existing(python: Path, companions: list[str]) -> Iterator[Environment]:
     if not missing:
         yield Environment(python, facts.python, build, None, installed)
         return
-    entry = cache.Entry("tools", files.digest(vars(facts), tools.PINNED))
+    entry = cache.CacheEntry("tools", files.digest(vars(facts), tools.PINNED))
     with entry.in_use():
         _make_once(entry, lambda lock: _install_tools(python, missing, installed, entry.path, lock))
         yield Environment(python, facts.python, build, entry.path, installed)
@@ -111,16 +111,16 @@ def _versions(facts: InstalledFacts) -> dict[str, str]:
     return {str(canonicalize_name(name)): version for name, version in facts.packages.items()}
 
 
-def _make_once(entry: cache.Entry, make: Callable[[int], InstalledFacts | None]) -> None:
+def _make_once(entry: cache.CacheEntry, make: Callable[[int], InstalledFacts | None]) -> None:
     """Fill a cache entry once, however many runs ask. What a dead run has left is thrown away.
 
     `make` is given the lock's file descriptor, for its child processes to hold too.
     """
     with cache.lock(entry.lock_file("make")) as lock:
-        if not entry.ready.exists():
+        if not entry.ready_file.exists():
             shutil.rmtree(entry.path, ignore_errors=True)
             try:
-                files.replace(entry.ready, to_json(make(lock)).encode())
+                files.replace(entry.ready_file, to_json(make(lock)).encode())
             except BaseException:
                 shutil.rmtree(entry.path, ignore_errors=True)
                 raise
@@ -180,4 +180,4 @@ def _describe(python: Path, to_import: list[str], env: dict[str, str]) -> Instal
     failure = f"the new build does not work in {python}" if to_import else f"{python} does not run"
     with tempfile.TemporaryDirectory() as scratch:
         command = [str(python), "-c", _DESCRIBE, str(staging.stage(Path(scratch))), *to_import]
-        return _FACTS.validate_json(run(command, failure, env=env).splitlines()[-1])
+        return _FACTS.validate_json(run_program(command, failure, env=env).splitlines()[-1])

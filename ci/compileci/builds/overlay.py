@@ -23,7 +23,7 @@ from packaging.version import Version
 from compileci.builds import source_over_wheel
 from compileci.builds.environments import PLUGINS, Environment
 from compileci.builds.project_indexes import ProjectIndexes, list_poetry_or_pdm_needs, package_names
-from compileci.builds.uv import run, uv, uv_with_offline_retry
+from compileci.builds.uv import run_program, uv, uv_with_offline_retry
 from compileci.common import cache, console, files
 from compileci.common.errors import SetupError, UsageError
 from compileci.matrix.suites import Install
@@ -38,7 +38,7 @@ _PRINT_SITES = "import json, site; print(json.dumps(site.getsitepackages() + [si
 
 
 @dataclass(frozen=True)
-class Needs:
+class ProjectRequirements:
     """What a checkout's tests need beside the build."""
 
     #: The folder of matrix.yaml.
@@ -57,7 +57,7 @@ class Needs:
             yield from _read_requirements(self.home / line) if line.endswith(".txt") else [line]
 
 
-def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment:
+def make_overlay(environment: Environment, needs: ProjectRequirements, folder: Path) -> Environment:
     """Make an overlay in `folder`, and return the environment to run the tests in.
 
     If the build's environment has all that the tests need, it is returned as it is.
@@ -70,7 +70,9 @@ def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment
     python = folder / "bin" / "python"
     failure = "the project's requirements could not be installed"
     uv("venv", "--no-project", f"--python={environment.python}", folder, failure=failure)
-    sites = json.loads(run([environment.python, "-c", _PRINT_SITES], failure).splitlines()[-1])
+    sites = json.loads(
+        run_program([environment.python, "-c", _PRINT_SITES], failure).splitlines()[-1]
+    )
     site = next(folder.glob("lib/python*/site-packages"))
     # Python reads these files in order of name. The project's own must come before the build.
     (site / "zzzz_build.pth").write_text(f"import site; list(map(site.addsitedir, {sites!a}))\n")
@@ -83,7 +85,7 @@ def overlay(environment: Environment, needs: Needs, folder: Path) -> Environment
     added = {
         str(canonicalize_name(d.name)): d.version for d in metadata.distributions(path=[str(site)])
     }
-    if reason := tools.too_old(added):
+    if reason := tools.why_too_old(added):
         raise UsageError(f"{reason}, which the project's requirements ask for")
     # A project that is itself one of the companions has taken its place.
     packages = {
@@ -106,7 +108,7 @@ def _is_met(line: str, environment: Environment) -> bool:
     return plain and version is not None and wanted.specifier.contains(version, prereleases=True)
 
 
-def _install(environment: Environment, needs: Needs, python: Path) -> None:
+def _install(environment: Environment, needs: ProjectRequirements, python: Path) -> None:
     """Install the requirements and the project, working around two known failures of builds."""
     if needs.project is None:
         indexes = ProjectIndexes.discover(needs.home, needs.lines())
@@ -157,7 +159,7 @@ class _Installer:
     """Runs uv to install one checkout's requirements, and then the checkout, into an overlay."""
 
     environment: Environment
-    needs: Needs
+    needs: ProjectRequirements
     python: Path
     #: The project's folder, or None if there are only requirements to install.
     source: Path | None

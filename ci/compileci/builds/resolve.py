@@ -22,7 +22,7 @@ from compileci.results.plan import Build
 
 
 @dataclass(frozen=True)
-class Wanted:
+class BuildRequest:
     """A description of a build, which resolving turns into exact versions."""
 
     #: A channel and version, or the path or URL of a wheel.
@@ -54,9 +54,9 @@ class Resolver:
     """Resolves builds and remembers the answers, so that one run uses one nightly."""
 
     def __init__(self) -> None:
-        self._answers: dict[Wanted, Build | SetupError] = {}
+        self._answers: dict[BuildRequest, Build | SetupError] = {}
 
-    def resolve(self, wanted: Wanted) -> Build | SetupError:
+    def resolve(self, wanted: BuildRequest) -> Build | SetupError:
         """Return the build, or the error that says why it cannot be had."""
         if wanted not in self._answers:
             try:
@@ -66,7 +66,7 @@ class Resolver:
         return self._answers[wanted]
 
 
-def resolve(wanted: Wanted) -> Build:
+def resolve(wanted: BuildRequest) -> Build:
     """Return the build as the indexes have it now. Raise SetupError if it cannot be had."""
     spec = wanted.torch
     if isinstance(spec, str):
@@ -85,7 +85,7 @@ def resolve(wanted: Wanted) -> Build:
     return _resolve_for_python(spec, dataclasses.replace(wanted, python=python))
 
 
-def _resolve_for_python(spec: TorchSpec, wanted: Wanted) -> Build:
+def _resolve_for_python(spec: TorchSpec, wanted: BuildRequest) -> Build:
     """Resolve on PyTorch's index. A release that it cannot supply comes from the default index."""
     if spec.channel != "release":
         return _resolve_on_torch_index(spec, wanted)
@@ -95,7 +95,7 @@ def _resolve_for_python(spec: TorchSpec, wanted: Wanted) -> Build:
         return _resolve_on_default_index(spec, wanted)
 
 
-def _has_torch(spec: TorchSpec, wanted: Wanted, python: str) -> bool:
+def _has_torch(spec: TorchSpec, wanted: BuildRequest, python: str) -> bool:
     if spec.channel == "release":
         return default_index.has_wheel(_requirement(spec), python)
     wheels = TorchIndex(spec.channel, wanted.variant, python).wheels("torch")
@@ -106,7 +106,7 @@ def _requirement(spec: TorchSpec) -> str:
     return f"torch=={spec.version}" if spec.version else "torch"
 
 
-def _resolve_on_torch_index(spec: TorchSpec, wanted: Wanted) -> Build:
+def _resolve_on_torch_index(spec: TorchSpec, wanted: BuildRequest) -> Build:
     """Return the newest matching torch on PyTorch's index that every companion has a wheel for."""
     index = TorchIndex(spec.channel, wanted.variant, wanted.python)
     candidates = _find_torch_wheels(index, spec, wanted)
@@ -139,7 +139,7 @@ def _resolve_on_torch_index(spec: TorchSpec, wanted: Wanted) -> Build:
     raise _NotInIndexError(_describe_lack(index, spec, wanted, listed))
 
 
-def _find_torch_wheels(index: TorchIndex, spec: TorchSpec, wanted: Wanted) -> list[Wheel]:
+def _find_torch_wheels(index: TorchIndex, spec: TorchSpec, wanted: BuildRequest) -> list[Wheel]:
     """Return the wheels of torch that the label could mean, newest first.
 
     Raise if there are none.
@@ -164,7 +164,7 @@ def _find_torch_wheels(index: TorchIndex, spec: TorchSpec, wanted: Wanted) -> li
 
 
 def _describe_lack(
-    index: TorchIndex, spec: TorchSpec, wanted: Wanted, partners: Iterable[str]
+    index: TorchIndex, spec: TorchSpec, wanted: BuildRequest, partners: Iterable[str]
 ) -> str:
     """Return the message for an index that has no such torch, or none that fits `partners`."""
     which = spec.version or (f"of {spec.date}" if spec.date else "build")
@@ -222,7 +222,7 @@ def _order_by_preference(wheels: list[Wheel], torch: Wheel) -> list[Wheel]:
     return earlier[-1:] + nightlies[len(earlier) :]
 
 
-def _resolve_on_default_index(spec: TorchSpec, wanted: Wanted) -> Build:
+def _resolve_on_default_index(spec: TorchSpec, wanted: BuildRequest) -> Build:
     """Resolve a release on the default index, unless its build would run on another device.
 
     That index has one build of a release for each platform, whatever the variant.
@@ -253,7 +253,7 @@ def _resolve_on_default_index(spec: TorchSpec, wanted: Wanted) -> Build:
     return Build(packages=packages, python=wanted.python, source="default")
 
 
-def _resolve_wheel(location: str, wanted: Wanted) -> Build:
+def _resolve_wheel(location: str, wanted: BuildRequest) -> Build:
     """Return the build of the wheel at a path or URL, with companions from the default index."""
     content = None
     if "://" not in location:

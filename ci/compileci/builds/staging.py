@@ -25,7 +25,7 @@ def stage(scratch: Path, package: Path = PACKAGE) -> Path:
         for source in (*(package / part).rglob("*.py"), *(package / part).rglob("*.pyc")):
             copy = folder / "compileci" / source.relative_to(package)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            with files.naming(copy):
+            with files.naming_errors(copy):
                 shutil.copyfile(source, copy)
                 status = source.stat()
                 os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))

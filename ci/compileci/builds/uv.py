@@ -16,7 +16,7 @@ from compileci.common.errors import SetupError
 _IGNORED_VARIABLES = ("UV_TORCH_BACKEND", "UV_SYSTEM_PYTHON", "VIRTUAL_ENV", "UV_PYTHON")
 
 
-def run(
+def run_program(
     command: Sequence[str | Path],
     failure: str,
     *,
@@ -70,7 +70,9 @@ def uv(
         f"--project={project}",
         *arguments,
     ]
-    return run(command, failure, stdin=stdin, env={**(variables or {}), **env}, holding=holding)
+    return run_program(
+        command, failure, stdin=stdin, env={**(variables or {}), **env}, holding=holding
+    )
 
 
 def uv_with_offline_retry(*arguments: str | Path, **options: Any) -> str:

@@ -10,7 +10,7 @@ from compileci.causes import mismatch
 from compileci.causes.faults import Fault
 from compileci.causes.scrub import scrub
 from compileci.common.yamlfile import Section
-from compileci.protocol.differences import CallKind, Size, TensorKind
+from compileci.protocol.differences import CallKind, MismatchSize, TensorKind
 from compileci.protocol.names import without_private
 
 #: How far other processors and builds may move a fault. The entry stays, so this never adds up.
@@ -95,7 +95,7 @@ def _is_same_text(mine: str, theirs: str | None) -> bool:
     return theirs is not None and without_private(scrub(mine)) == without_private(theirs)
 
 
-def _finite_gap(size: Size) -> float:
+def _finite_gap(size: MismatchSize) -> float:
     return size.finite_gap if size.gap is None else size.gap
 
 

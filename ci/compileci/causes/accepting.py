@@ -17,11 +17,11 @@ from compileci.causes.known import KnownFailure
 from compileci.causes.scrub import scrub
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document
-from compileci.matrix.load import Matrix, version_of
-from compileci.protocol.names import Rename, renamer
+from compileci.matrix.load import Matrix, assumed_version
+from compileci.protocol.names import Rename, make_renamer
 from compileci.results import hunts
 from compileci.results.folding import CellRun
-from compileci.results.hunts import Finding
+from compileci.results.hunts import HuntFinding
 from compileci.results.migrations import migrate_causes
 from compileci.results.outcomes import NOT_RUN
 
@@ -39,7 +39,7 @@ class AgainstBase:
 
 
 @dataclass
-class Edit:
+class FileEdit:
     """The new content of the file, and what changed."""
 
     content: bytes
@@ -60,16 +60,16 @@ def accept(
     force: bool,
     reason: str,
     against_base: AgainstBase,
-) -> Edit:
+) -> FileEdit:
     """Add an entry for each unexpected cause, update outdated ones, and drop those that now pass.
 
     An entry is dropped only if all its tests passed in every cell that it applies to, each on its
     label's own build. With `force`, the cells and builds that ran are enough.
     """
     entries = _parse_entries(path, content, reason)
-    edit = Edit(content)
+    edit = FileEdit(content)
     has_new_reasons = entries != _parse_entries(path, content, "")
-    new_causes, rename = {}, renamer(against_base.renames)
+    new_causes, rename = {}, make_renamer(against_base.renames)
     for index, entry in enumerate(entries):
         if successors := _find_renamed_causes(entry, entries, runs, rename):
             new_causes[index] = _updated_causes(entry, successors, runs)
@@ -77,7 +77,7 @@ def accept(
             edit.updated += successors
     retested = {run.name for run in runs if _is_on_its_own_build(run, matrix)}
     others = [
-        (cell.name, version_of(matrix.file.torch[cell.torch]))
+        (cell.name, assumed_version(matrix.file.torch[cell.torch]))
         for cell in matrix.cells
         if cell.name not in retested
     ]
@@ -103,16 +103,20 @@ def accept(
     return edit
 
 
-def accept_findings(path: Path, content: bytes, findings: list[Finding], reason: str) -> Edit:
+def accept_findings(
+    path: Path, content: bytes, findings: list[HuntFinding], reason: str
+) -> FileEdit:
     """Add an entry for each of a hunt's findings that has none. No entry is dropped."""
     entries = _parse_entries(path, content, reason)
     additions: list[dict[str, Any]] = []
     for finding in findings:
         test = hunts.pseudo_test_id(finding.function)
-        alike = (e for e in entries if e.names(test) and e.applies(finding.cell, finding.torch))
+        alike = (
+            e for e in entries if e.names_test(test) and e.applies(finding.cell, finding.torch)
+        )
         if not any(finding.cause in entry.cause for entry in alike):
             additions.append({"tests": test, "cause": finding.cause})
-    edit = Edit(content, added=[str(addition["cause"]) for addition in additions])
+    edit = FileEdit(content, added=[str(addition["cause"]) for addition in additions])
     if additions:
         edit.content = editing.edit_entries(
             content, [], [a | {"reason": reason} for a in additions], reason, {}
@@ -134,8 +138,8 @@ def _find_renamed_causes(
     found = []
     for run in (run for run in runs if entry.applies(run.name, _torch_version(run))):
         applying = [each for each in entries if each.applies(run.name, _torch_version(run))]
-        for test in filter(entry.names, run.results):
-            causes = known.unexpected(applying, run.policy, test, run.results[test])
+        for test in filter(entry.names_test, run.results):
+            causes = known.unexpected_causes(applying, run.policy, test, run.results[test])
             found += [
                 (old, new.text)
                 for new in causes
@@ -148,7 +152,7 @@ def _updated_causes(
     entry: KnownFailure, successors: list[tuple[str, str]], runs: list[CellRun]
 ) -> list[str]:
     """Return an entry's new causes. An old one stays as long as a test still shows it."""
-    results = (run.results[test] for run in runs for test in filter(entry.names, run.results))
+    results = (run.results[test] for run in runs for test in filter(entry.names_test, run.results))
     seen = {cause.text for result in results for cause in causes_of(result)}
     causes = []
     for old in entry.cause:
@@ -203,7 +207,7 @@ def _has_passed_everywhere(entry: KnownFailure, runs: list[CellRun], folder: Pat
     """Return whether every test that an entry names ran and passed, wherever it applies."""
     applying = [run for run in runs if entry.applies(run.name, _torch_version(run))]
     for run in applying:
-        named = {test: result for test, result in run.results.items() if entry.names(test)}
+        named = {test: result for test, result in run.results.items() if entry.names_test(test)}
         has_patterns = any("*" in test for test in entry.tests)
         has_all = named.keys() >= set(entry.all_tests) and not has_patterns
         has_all = has_all or _ran_every_named_test(entry, run, folder)
@@ -217,7 +221,7 @@ def _ran_every_named_test(entry: KnownFailure, run: CellRun, folder: Path) -> bo
     """Return whether a run has every test that an entry could name. `folder` holds the file."""
     for header in run.headers:
         is_narrowed = header.pytest_args or header.other_suite not in (None, str(folder))
-        if is_narrowed or any(map(entry.names, header.deselected)):
+        if is_narrowed or any(map(entry.names_test, header.deselected)):
             return False
     skipped = [path for report in run.reports for path in report.skipped_files]
     starts = [pattern.partition("*")[0] for pattern in entry.all_tests]
@@ -241,7 +245,7 @@ def _new_entries(
         # A test whose whole file is skipped has no result.
         named = {test: NOT_RUN for cell, test in against_base.causes if cell == run.name}
         for test, result in (named | run.results).items():
-            causes = known.unexpected(applying, run.policy, test, result)
+            causes = known.unexpected_causes(applying, run.policy, test, result)
             causes = [cause for cause in causes if cause.mismatch or not result.passed_on_retry]
             causes += known.unexcused_causes(
                 since_the_run, test, against_base.causes.get((run.name, test), ())
@@ -300,5 +304,5 @@ def _scope_keys(runs: dict[str, CellRun], matrix: Matrix) -> dict[str, Any]:
         versions = f"=={oldest}" if oldest == newest else f">={oldest},<={newest}"
         return {"cells": sorted(runs), "torch": versions}
     ran = [cell for cell in matrix.cells if cell.name in runs]
-    twins = (matrix.twin(cell, label) for cell in ran for label in nightlies)
+    twins = (matrix.on_other_torch(cell, label) for cell in ran for label in nightlies)
     return {"cells": sorted({*runs, *(t.name for t in twins if t)}), "torch": f">={oldest}"}

@@ -14,7 +14,7 @@ from compileci.protocol import sentences
 from compileci.protocol.differences import MismatchRecord
 from compileci.results.folding import CellRun
 from compileci.results.migrations import IN_THE_HARNESS, TRACING_THE_HARNESS
-from compileci.results.outcomes import Error, Failure, Repeats, Result
+from compileci.results.outcomes import Error, FailedAttempt, Repeats, Result
 
 GRAPH_BREAK = "graph break: "
 NO_LONGER_COMPARED = "no longer compared: "
@@ -58,7 +58,7 @@ class Cause:
     #: The subject in which it showed, and a `file:line` in the user's code, if they are known.
     subject: str = field(default="", compare=False)
     place: str = field(default="", compare=False)
-    #: The places of a failure among which `located` chooses, the outermost first.
+    #: The places of a failure among which `locate_cause` chooses, the outermost first.
     frames: tuple[str, ...] = field(default=(), compare=False)
     #: A digest of the call's arguments, if the error arose in a subject.
     signature: str = field(default="", compare=False)
@@ -96,13 +96,13 @@ def is_never_flaky(causes: Iterable[Cause]) -> bool:
     return any(cause.mismatch or (cause.death and cause.generic) for cause in causes)
 
 
-def of_error(error: Error) -> Cause:
+def cause_of_error(error: Error) -> Cause:
     """Return the cause of an error that was raised outside a test."""
     return _cause_of_error(error, "", "")
 
 
 @functools.lru_cache(maxsize=4096)
-def of_graph_break(reason: str, place: str = "", subject: str = "") -> Cause:
+def cause_of_graph_break(reason: str, place: str = "", subject: str = "") -> Cause:
     """Return the cause that a new graph break counts as."""
     text = scrub(f"{GRAPH_BREAK}{messages.break_reason(reason)}")
     return Cause(text, excerpt=reason, subject=subject, place=messages.without_resume(place))
@@ -131,7 +131,7 @@ def cause_of_more_work(subject: str) -> Cause:
     return Cause(scrub(f"{MORE_WORK}{subject}"), subject=subject)
 
 
-def located(cause: Cause, cell: CellRun) -> Cause:
+def locate_cause(cause: Cause, cell: CellRun) -> Cause:
     """Return a cause with its innermost line in the user's code, or else its subject's line."""
     definition = cell.header.places.get(cause.subject, "") if cell.header else ""
     place = cell.places.innermost([cause.place]) or cell.places.innermost(
@@ -143,12 +143,12 @@ def located(cause: Cause, cell: CellRun) -> Cause:
     return replace(cause, place=place, excerpt=excerpt)
 
 
-def joined(causes: Iterable[Cause]) -> str:
+def join_causes(causes: Iterable[Cause]) -> str:
     """Return one text for a test that failed in several ways."""
     return " + ".join(sorted({cause.text for cause in causes}))
 
 
-def _causes_of_failure(failure: Failure) -> list[Cause]:
+def _causes_of_failure(failure: FailedAttempt) -> list[Cause]:
     if failure.death:
         return [_cause_of_death(failure)]
     if not any(error.message for error in failure.errors):
@@ -162,7 +162,7 @@ def _cause_of_error(error: Error, test_file: str, failing_line: str) -> Cause:
     """Word an error, and attach what is known of its call, its frames and its `assert`."""
     cause = _word_error(error, test_file, failing_line)
     if error.kind and isinstance(cause.excerpt, str):
-        call = sentences.of_call(error.subject, error.arguments)
+        call = sentences.describe_call(error.subject, error.arguments)
         cause = replace(cause, excerpt=f"in the call {call}:\n{cause.excerpt}")
     is_a_mismatch = cause.mismatch or bool(error.comparisons)
     frames = (*map(messages.without_resume, error.frames), *messages.traced_frames(error.message))
@@ -251,7 +251,7 @@ def _failing_line(longrepr: str) -> str:
     return found
 
 
-def _cause_of_death(failure: Failure) -> Cause:
+def _cause_of_death(failure: FailedAttempt) -> Cause:
     """Return the cause of a crash or timeout: its innermost frame outside the test machinery."""
     kind = "timeout" if failure.death == "timeout" else f"crash ({failure.death})"
     threads = re.split(r"(?m)^(?=(?:Current thread|Thread) 0x)", failure.text)[1:]

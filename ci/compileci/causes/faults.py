@@ -10,8 +10,8 @@ from compileci.causes import identity, mismatch
 from compileci.causes.cause import Cause, causes_of, every_cause_of
 from compileci.causes.scrub import scrub
 from compileci.protocol import sentences
-from compileci.protocol.differences import CallKind, Difference, MismatchRecord, Size
-from compileci.protocol.names import own_name, without_private
+from compileci.protocol.differences import CallKind, Difference, MismatchRecord, MismatchSize
+from compileci.protocol.names import unqualified_name, without_private
 from compileci.results.outcomes import Error, Result
 
 _LONG_NUMBER = re.compile(r"\d+\.\d{10,}(?:e-?\d+)?")
@@ -34,7 +34,7 @@ class Fault:
     @property
     def call(self) -> str:
         """Return the failing call in words."""
-        return sentences.of_call(self.cause.subject, self.arguments)
+        return sentences.describe_call(self.cause.subject, self.arguments)
 
 
 def faults_of(result: Result, causes: Iterable[Cause] | None = None) -> list[Fault]:
@@ -45,7 +45,7 @@ def faults_of(result: Result, causes: Iterable[Cause] | None = None) -> list[Fau
 
 def faults_in(cause: Cause) -> Iterator[Fault]:
     """Split a cause into its calls, checks and parts."""
-    subject = without_private(own_name(cause.subject))
+    subject = without_private(unqualified_name(cause.subject))
     error = cause.error
     if isinstance(record := cause.excerpt, MismatchRecord):
         for call in record.calls:
@@ -73,7 +73,7 @@ def _keys_and_differences(cause: Cause, error: Error) -> Iterator[tuple[str, Dif
         elif error.comparisons:
             yield f"{scrub(text)} {item}", None
         elif bound := mismatch.bound_in(text):
-            size = Size(gap=bound[1], span=1, integers=False, wrong=1, elements=1)
+            size = MismatchSize(gap=bound[1], span=1, integers=False, wrong=1, elements=1)
             yield bound[0], Difference("values", size=size)
         else:  # a cause leaves out the digits of a long number
             numbers = (f"{float(each):.2g}" for each in _LONG_NUMBER.findall(text))

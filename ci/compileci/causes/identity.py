@@ -29,10 +29,10 @@ from compileci.causes.cause import (
     GRAPH_BREAK,
     RECOMPILE,
     Cause,
+    cause_of_error,
+    cause_of_graph_break,
     cause_of_recompile,
     causes_of,
-    of_error,
-    of_graph_break,
 )
 from compileci.causes.scrub import MAX_LENGTH, scrub, shorten
 from compileci.protocol.differences import CallKind
@@ -173,7 +173,7 @@ def graph_break_key(found: Break) -> str:
     """Return what a graph break keeps when its code moves or a helper is renamed."""
     if messages.break_kind(found.reason) == messages.BRANCHING:
         return messages.BRANCHING
-    return _QUOTED_FUNCTION.sub("<function at ", of_graph_break(found.reason).text)
+    return _QUOTED_FUNCTION.sub("<function at ", cause_of_graph_break(found.reason).text)
 
 
 def recompile_key(call: Repeats) -> str:
@@ -222,7 +222,7 @@ def is_reproduced(cause: Cause, error: str) -> bool:
 
     A script words a wrong result as torch.testing does, and has TorchScript's errors in full.
     """
-    other = of_error(Error(error))
+    other = cause_of_error(Error(error))
     if cause.mismatch:
         values = other.text.partition("mismatch: ")[2]
         checks = [check for sign, check in _CHECKS_OF_A_SCRIPT.items() if sign in error]
@@ -238,7 +238,7 @@ def is_confirmed(cause: Cause, error: str) -> bool:
     A finding that is not confirmed is dropped, and a script may choose other names than the test.
     So the type and the first clause are enough, up to anything that is quoted.
     """
-    mine, theirs = (_OPENING.match(each.text) for each in (cause, of_error(Error(error))))
+    mine, theirs = (_OPENING.match(each.text) for each in (cause, cause_of_error(Error(error))))
     if mine and theirs and is_alike(mine[0].strip(), theirs[0].strip()):
         return True
     return is_reproduced(cause, error)

@@ -25,8 +25,8 @@ from compileci.common.yamlfile import (
     format_version,
     in_range,
     is_within,
+    keep_valid,
     one_or_many,
-    valid_among,
 )
 from compileci.protocol.names import Rename
 from compileci.results import migrations
@@ -43,7 +43,7 @@ def _require_text(text: str) -> str:
     return text.strip()
 
 
-def a_reason(text: str) -> str:
+def checked_reason(text: str) -> str:
     """Return a reason without surrounding space, or raise ValueError if it says nothing."""
     if text.strip(" .\n").upper() in ("", "TODO", "TBD", "FIXME"):
         raise ValueError("say why this failure is not the project's to fix")
@@ -73,7 +73,7 @@ class KnownFailure(Section):
     ] = {}
     #: Whether the failure comes and goes, so that a base that does better shows nothing.
     flaky: bool = False
-    reason: Annotated[str, AfterValidator(a_reason)]
+    reason: Annotated[str, AfterValidator(checked_reason)]
     link: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
 
     @model_validator(mode="after")
@@ -97,13 +97,13 @@ class KnownFailure(Section):
         versions = not self.torch or (torch is not None and in_range(torch, self.torch))
         return versions and _matches_any(self.cells, cell)
 
-    def names(self, test: str) -> bool:
+    def names_test(self, test: str) -> bool:
         """Return whether the entry is about this test."""
         return test in self.exact_tests or _matches_any(self.tests, test)
 
     def fits(self, test: str, cause: Cause) -> bool:
         """Return whether the entry is about this failure. A generic cause needs the whole id."""
-        named = test in self.all_tests if cause.generic else self.names(test)
+        named = test in self.all_tests if cause.generic else self.names_test(test)
         return named and identity.is_quoted(cause, self.cause)
 
     def allows(self, test: str, fault: Fault) -> bool:
@@ -128,7 +128,7 @@ class KnownFailure(Section):
 
     def find_outdated_cause(self, test: str, cause: Cause, rename: Rename) -> str | None:
         """Return the entry's cause that would be this one but for a function's name, or None."""
-        for text in self.cause if self.names(test) and not self.fits(test, cause) else ():
+        for text in self.cause if self.names_test(test) and not self.fits(test, cause) else ():
             if identity.is_renamed_from(cause, text) or identity.is_quoted(cause, [rename(text)]):
                 return text
         return None
@@ -138,9 +138,10 @@ class KnownFailure(Section):
         return (
             set(other.cause) <= set(self.cause)
             and all(
-                self.names(t) if "*" not in t else _matches_any(self.tests, t) for t in other.tests
+                self.names_test(t) if "*" not in t else _matches_any(self.tests, t)
+                for t in other.tests
             )
-            and all(map(self.names, other.exact_tests))
+            and all(map(self.names_test, other.exact_tests))
             and all(_matches_any(self.cells, pattern) for pattern in other.cells)
             and is_within(other.torch, self.torch)
             and (self.flaky or not other.flaky)
@@ -182,7 +183,7 @@ def parse(name: str, content: bytes) -> list[KnownFailure]:
 
 def parse_recorded(stored: list[dict[str, Any]]) -> list[KnownFailure]:
     """Read the known failures in a report."""
-    return valid_among(KnownFailure, stored)
+    return keep_valid(KnownFailure, stored)
 
 
 def added_entries(entries: list[KnownFailure], before: list[KnownFailure]) -> list[KnownFailure]:
@@ -223,7 +224,7 @@ def chargeable_causes(policy: Policy, test: str, result: Result) -> list[Cause]:
     return list((compiled_causes_of if is_lenient else every_cause_of)(result))
 
 
-def unexpected(
+def unexpected_causes(
     entries: list[KnownFailure], policy: Policy, test: str, result: Result
 ) -> list[Cause]:
     """Return a test's causes that neither an entry nor the suite's `eager_failures` covers."""

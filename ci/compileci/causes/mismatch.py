@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from compileci.protocol.differences import DifferingCall, MismatchRecord, Size
+from compileci.protocol.differences import DifferingCall, MismatchRecord, MismatchSize
 from compileci.protocol.identity import GROSS_SHARE
 
 _NUMBER = r"(inf|nan|\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
@@ -58,7 +58,7 @@ def describe_assert_close(text: str) -> str | None:
     return f"mismatch: values off {_GRADES[grade(size)]}" if size else "mismatch: values"
 
 
-def size_in(text: str) -> Size | None:
+def size_in(text: str) -> MismatchSize | None:
     """Return the difference in a message of `assert_close` or `assert_allclose`, or None.
 
     Such a message names no range, so this takes 255 for integers, and otherwise 1.
@@ -66,7 +66,7 @@ def size_in(text: str) -> Size | None:
     if not (_NOT_CLOSE.search(text) and (found := _GREATEST.search(text))):
         return None
     gap, integers, counts = float(found[1]), found[1].isdecimal(), _MISMATCHED.search(text)
-    return Size(
+    return MismatchSize(
         gap=gap if math.isfinite(gap) else None,
         span=255 if integers else 1,
         integers=integers,
@@ -93,12 +93,12 @@ def is_comparison(text: str) -> bool:
     return bool(re.search(signs, text))
 
 
-def is_rounding(size: Size) -> bool:
+def is_rounding(size: MismatchSize) -> bool:
     """Return whether a difference is so small that any reordering of operations changes it."""
     return grade(size) <= _GRADES.index("in the last digits")
 
 
-def grade(size: Size) -> int:
+def grade(size: MismatchSize) -> int:
     """Return how far values are off, as an index into `_GRADES`."""
     if size.is_one_level:
         return 0

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from compileci.causes import known
-from compileci.causes.accepting import AgainstBase, Edit, accept, accept_findings
+from compileci.causes.accepting import AgainstBase, FileEdit, accept, accept_findings
 from compileci.causes.cause import Cause
 from compileci.cli import options, output
 from compileci.common import console, files, yamlfile
@@ -51,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
-    project = Project.of(matrix, arguments.suite)
+    project = Project.from_matrix(matrix, arguments.suite)
     if (arguments.head / hunts.FILE_NAME).is_file():
         _accept_findings(Hunt.read(arguments.head / hunts.FILE_NAME), project, arguments)
         return Exit.OK
@@ -77,7 +77,7 @@ def _compare_with_base(run: Run, trunk: History | None) -> AgainstBase:
     A run without a base is judged as trunk's, so that trunk's losses can be accepted too.
     """
     is_trunk = bool(trunk) and not any(h.base for cell in run.cells.values() for h in cell.headers)
-    judgement = judge(run, trunk_runs=trunk.glances if trunk else None, trunk=is_trunk)
+    judgement = judge(run, trunk_runs=trunk.lazy_runs if trunk else None, trunk=is_trunk)
     causes: dict[tuple[str, str], list[Cause]] = defaultdict(list)
     for finding in judgement.findings:
         if finding.verdict == Verdict.NEW and (
@@ -90,7 +90,7 @@ def _compare_with_base(run: Run, trunk: History | None) -> AgainstBase:
 
 def _parse_reason(text: str) -> str:
     try:
-        return known.a_reason(text)
+        return known.checked_reason(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
@@ -106,7 +106,7 @@ def _accept_findings(hunt: Hunt, project: Project, arguments: argparse.Namespace
 def _known_path_of(test: str, project: Project) -> Path:
     """Return the file of known failures that belongs to a test's suite."""
     file = project.root / test.partition("::")[0]
-    owners = (suite.known_path for suite in project.suites if suite.holds(file))
+    owners = (suite.known_path for suite in project.suites if suite.contains(file))
     return next(owners, project.known_path)
 
 
@@ -144,7 +144,7 @@ def _read_if_there(path: Path) -> bytes:
     return yamlfile.read(path) if path.exists() else b""
 
 
-def _apply_edit(path: Path, content: bytes, edit: Edit, arguments: argparse.Namespace) -> None:
+def _apply_edit(path: Path, content: bytes, edit: FileEdit, arguments: argparse.Namespace) -> None:
     """Report what an edit changes, and write the file. A dry run prints it instead."""
     reason = arguments.reason
     for cause in edit.added:

@@ -15,7 +15,7 @@ from compileci.github.artifacts import Artifacts
 from compileci.github.branch import NOTICE, NOTICE_TEXT, HistoryBranch
 from compileci.github.client import require_variable
 from compileci.matrix import load
-from compileci.pipeline.planning import day_of, make_plan, shard_specs
+from compileci.pipeline.planning import current_day, make_plan, make_shard_specs
 from compileci.pipeline.request import Request
 from compileci.project.project import Project
 from compileci.render import hunt as hunt_text
@@ -25,7 +25,7 @@ from compileci.render.page import page
 from compileci.render.plan import summarize_plan
 from compileci.results.history import History
 from compileci.results.hunts import Hunt
-from compileci.results.repeats import with_repeats
+from compileci.results.skipped_cells import with_repeats
 from compileci.running import machine
 from compileci.tools.hunt.hunting import hunt
 from compileci.triage.classify_run import judge
@@ -56,10 +56,10 @@ def execute(arguments: argparse.Namespace) -> Exit:
 def _plan_step(arguments: argparse.Namespace) -> Exit:
     """Write the plan and its copy of history, and set the outputs that start the other jobs."""
     matrix = load.load(arguments.matrix)
-    project = Project.of(matrix)
+    project = Project.from_matrix(matrix)
     event, base = _event_and_base(arguments.torch)
-    day = day_of(matrix, event, actions.time_of_the_cron())
-    listed = matrix.on("pull_request" if event == "manual" else day or event)
+    day = current_day(matrix, event, actions.cron_time_of_day())
+    listed = matrix.cells_for("pull_request" if event == "manual" else day or event)
     with_runner = {cell.name for cell in matrix.cells if matrix.file.devices[cell.device].runners}
     cells = [cell for cell in listed if cell.name in with_runner]
     if not cells:
@@ -71,7 +71,7 @@ def _plan_step(arguments: argparse.Namespace) -> Exit:
         project=project,
         torch=arguments.torch or None,
         history=branch.history,
-        against=project.base(base) if base else None,
+        against=project.resolve_base(base) if base else None,
         fallback=False,
     )
     # Whoever presses "Re-run all jobs" wants the tests to run.
@@ -114,11 +114,11 @@ def _event_and_base(torch: str) -> tuple[str, str | None]:
 def _cache_key_step(_arguments: argparse.Namespace) -> Exit:
     """Output the compile cache's path, and a key for this machine's processor and compiler."""
     try:
-        compiler = machine.compiler(dict(os.environ))
+        compiler = machine.describe_compiler(dict(os.environ))
     except SetupError:
         compiler = None  # a cell that needs one will say so
     actions.set_output("path", str(cache.root() / "compiled"))
-    actions.set_output("machine", files.digest(machine.processor(), compiler))
+    actions.set_output("machine", files.digest(machine.describe_processor(), compiler))
     return Exit.OK
 
 
@@ -128,7 +128,7 @@ def _check_step(arguments: argparse.Namespace) -> Exit:
     artifacts.plan = artifacts.read_plan(arguments.folder / "plan" / "plan.json")
     history = History(arguments.folder / "history")
     run = with_repeats(artifacts.merged_run, artifacts.plan, history)
-    judgement = judge(run, plan=artifacts.plan, trunk_runs=history.glances)
+    judgement = judge(run, plan=artifacts.plan, trunk_runs=history.lazy_runs)
     html = page(judgement, run, history.recent(run.cells))
     files.replace(arguments.folder / "page" / "compileci.html", html.encode())
     actions.add_summary(comment(judgement))
@@ -139,9 +139,9 @@ def _check_step(arguments: argparse.Namespace) -> Exit:
 def _hunt_step(arguments: argparse.Namespace) -> Exit:
     """Run the nightly hunt. A finding does not fail the job, but an incomplete hunt does."""
     matrix, out = load.load(arguments.matrix), arguments.folder / "hunt"
-    request = Request(project=Project.of(matrix), out=out, fallback=False)
-    found = Hunt.after_that_in(arguments.folder / "history", seed=None)
-    specs = shard_specs(request, matrix.hunted)
+    request = Request(project=Project.from_matrix(matrix), out=out, fallback=False)
+    found = Hunt.next_in_folder(arguments.folder / "history", seed=None)
+    specs = make_shard_specs(request, matrix.hunt_cells)
     hunt(request, specs, found, 60 * matrix.file.hunt.minutes, arguments.invocation.stop)
     actions.add_summary(hunt_text.section(found, None))
     return Exit.INCOMPLETE if found.problems else Exit.OK

@@ -44,7 +44,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         _parse_endpoint(matrix, "--bad", arguments.bad),
     )
     python, variant = matrix.file.python or THIS_PYTHON, matrix.file.devices[cell.device].variant
-    versions = candidates.row(good, bad, python, variant)
+    versions = candidates.list_candidates(good, bad, python, variant)
     console.say(f"{console.count(len(versions), 'build')} from {versions[0]} to {versions[-1]}")
     found = Bisector(request, cell, versions, arguments.invocation.stop, arguments.repeat).run(
         resume=not arguments.restart
@@ -54,13 +54,13 @@ def execute(arguments: argparse.Namespace) -> Exit:
         document = found.model_dump() | (fix if found.looked_for == "fix" else {})
         output.emit(json.dumps(document, indent=1) + "\n")
     else:
-        output.emit_lines(formatting.of_bisection(found))
+        output.emit_lines(formatting.format_bisection(found))
     return Exit.OK
 
 
 def _parse_endpoint(matrix: Matrix, option: str, text: str) -> TorchSpec:
     """Return the build that --good or --bad names."""
-    spec = planning.spec_of(matrix, text, option)
+    spec = planning.parse_torch_spec(matrix, text, option)
     if isinstance(spec, str):
         raise UsageError(f"{option}: a wheel has no place in a row of builds; give a version")
     return spec

@@ -22,5 +22,5 @@ def execute(arguments: argparse.Namespace) -> Exit:
     if arguments.json:
         output.emit(found.model_dump_json(indent=1) + "\n")
     else:
-        output.emit_lines(formatting.of_blame(found))
+        output.emit_lines(formatting.format_blame(found))
     return Exit.OK if found.layer else Exit.INCOMPLETE

@@ -21,7 +21,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     freed = 0
     for kind in cache.SIZE_LIMITS:
         output.emit(f"{kind} (cap {cache.size_limit(kind) / 1e9:g} GB)\n")
-        for entry in cache.entries(kind):
+        for entry in cache.list_entries(kind):
             size, used = entry.size(), time.strftime("%Y-%m-%d", time.localtime(entry.last_used()))
             outcome = "kept"
             if not arguments.dry_run and (arguments.all or kind == "compiled"):

@@ -12,7 +12,7 @@ from compileci.causes.messages import without_resume
 from compileci.cli import one_test, options, output
 from compileci.common.console import count
 from compileci.common.errors import Exit
-from compileci.pipeline.single_test import attempt
+from compileci.pipeline.single_test import run_single_test
 from compileci.protocol.requests import BreakInSource, CapturedGraphs, Question
 from compileci.render.excerpts import excerpt
 from compileci.results.places import Places
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     request, spec = one_test.request_and_spec_for(arguments)
     stop = arguments.invocation.stop
-    found = attempt(request, spec, stop, question=Question(graphs=True)).checked()
+    found = run_single_test(request, spec, stop, question=Question(graphs=True)).raise_for_problem()
     captured = {
         test: _with_checkout_paths(each.graphs, found.places)
         for test, each in found.answers.items()

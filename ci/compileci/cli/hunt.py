@@ -42,9 +42,9 @@ def execute(arguments: argparse.Namespace) -> Exit:
     request = dataclasses.replace(request, out=arguments.out, workers=arguments.workers)
     if arguments.out.is_file():
         raise UsageError(f"--out: {arguments.out} is a file, and not a folder")
-    found = Hunt.after_that_in(arguments.out, arguments.seed)
+    found = Hunt.next_in_folder(arguments.out, arguments.seed)
     console.say(f"hunting for {console.duration(60 * arguments.minutes)} with seed {found.seed}")
-    specs = planning.shard_specs(request, cells)
+    specs = planning.make_shard_specs(request, cells)
     hunt(request, specs, found, 60 * arguments.minutes, arguments.invocation.stop)
     if arguments.json:
         output.emit(found.model_dump_json(indent=1, exclude={"before"}) + "\n")

@@ -47,7 +47,11 @@ def _choose_folder(arguments: argparse.Namespace) -> Path:
         if not arguments.suite.is_dir():
             raise UsageError(f"--suite: {arguments.suite} is not a folder")
         return Path(arguments.suite)
-    suites = [each for each in Project.of(load.load(arguments.matrix)).suites if each.path.is_dir()]
+    suites = [
+        each
+        for each in Project.from_matrix(load.load(arguments.matrix)).suites
+        if each.path.is_dir()
+    ]
     if not suites:
         raise UsageError("no suite of the matrix is a folder; name one with --suite")
     return min(suites, key=lambda suite: bool(suite.settings.compile)).path

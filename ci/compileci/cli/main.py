@@ -77,7 +77,7 @@ def main(argv: Sequence[str] | None = None, invocation: Invocation | None = None
         console.say(f"error: {error}\n{getattr(error, 'log', '')}".rstrip())
         return error.exit_code
     except OSError as error:
-        console.say(f"error: {files.explained(error)}")
+        console.say(f"error: {files.describe_error(error)}")
         return Exit.USAGE if isinstance(error, _WRONG_PATH) else Exit.INCOMPLETE
     except KeyboardInterrupt:
         console.say("cancelled")

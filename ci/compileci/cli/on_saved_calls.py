@@ -33,13 +33,13 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, list[Cell]]:
     """Return the request that the options describe, and the cells that they name."""
     matrix = load.load(arguments.matrix)
     cells = matrix.select(arguments.cells)
-    project = Project.of(matrix, arguments.suite)
+    project = Project.from_matrix(matrix, arguments.suite)
     base = getattr(arguments, "against", None)
     request = Request(
         project=project,
         timeout=arguments.timeout,
         pytest_args=arguments.pytest_args,
-        against=project.base(base) if base else None,
+        against=project.resolve_base(base) if base else None,
         resolver=arguments.invocation.resolver,
         **options.build_fields(arguments),
     )

@@ -47,7 +47,7 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
     cells = matrix.select([arguments.cell]) if arguments.cell else [matrix.first_cell]
     if len(cells) > 1:
         raise UsageError(f"--cell: '{arguments.cell}' matches {len(cells)} cells; name one")
-    project = Project.of(matrix, arguments.suite)
+    project = Project.from_matrix(matrix, arguments.suite)
     name, separator, rest = arguments.test.partition("::")
     folders = [
         Path(),
@@ -56,8 +56,8 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
     ]
     file = next((f / name for f in folders if name.endswith(".py") and (f / name).is_file()), None)
     if file:
-        if not any(suite.holds(file) for suite in project.suites):
-            project = Project.of(matrix, file)
+        if not any(suite.contains(file) for suite in project.suites):
+            project = Project.from_matrix(matrix, file)
         selection = [f"{file.resolve()}{separator}{rest}"]
     elif separator or name.endswith(".py"):
         raise UsageError(f"there is no test file {name}")
@@ -67,7 +67,9 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
         project=project,
         timeout=arguments.timeout,
         pytest_args=selection,
-        against=project.base(base) if (base := getattr(arguments, "against", None)) else None,
+        against=project.resolve_base(base)
+        if (base := getattr(arguments, "against", None))
+        else None,
         **(options.build_fields(arguments) if "torch" in arguments else {}),
     )
     return request, cells[0]
@@ -76,4 +78,4 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
 def request_and_spec_for(arguments: argparse.Namespace) -> tuple[Request, ShardSpec]:
     """Return the request that selects TEST, and its cell's shard with the build resolved."""
     request, cell = request_for(arguments)
-    return request, planning.shard_specs(request, [cell])[0]
+    return request, planning.make_shard_specs(request, [cell])[0]

@@ -11,7 +11,7 @@ from compileci.common import console, files
 
 def emit(text: str) -> None:
     """Write a result to stdout, in UTF-8 whatever the locale."""
-    with files.naming("stdout"):
+    with files.naming_errors("stdout"):
         if sys.stdout is None:
             raise OSError(errno.EBADF, "it is closed")
         sys.stdout.flush()

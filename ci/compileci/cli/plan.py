@@ -10,7 +10,7 @@ from compileci.cli import options, output
 from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
 from compileci.matrix import load
-from compileci.pipeline.planning import day_of, make_plan
+from compileci.pipeline.planning import current_day, make_plan
 from compileci.pipeline.request import Request
 from compileci.project.project import Project
 from compileci.render.plan import summarize_plan
@@ -43,18 +43,20 @@ def execute(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
     if arguments.day and arguments.on != "schedule":
         raise UsageError("--day goes with --on schedule")
-    day = arguments.day or day_of(matrix, arguments.on)
-    cells = matrix.select(arguments.cells) if arguments.cells else matrix.on(day or arguments.on)
+    day = arguments.day or current_day(matrix, arguments.on)
+    cells = (
+        matrix.select(arguments.cells) if arguments.cells else matrix.cells_for(day or arguments.on)
+    )
     if not cells:
         keys = " or ".join(f"events.{key}" for key in (arguments.on, day) if key)
         raise UsageError(f"{arguments.matrix} lists no cell under {keys}")
-    project = Project.of(matrix)
+    project = Project.from_matrix(matrix)
     request = Request(
         project=project,
         torch=arguments.torch,
         pins=dict(arguments.pins),
         history=History(arguments.history) if arguments.history else None,
-        against=project.base(arguments.against) if arguments.against else None,
+        against=project.resolve_base(arguments.against) if arguments.against else None,
         fallback=not arguments.no_fallback,
     )
     may_skip = not arguments.no_skip

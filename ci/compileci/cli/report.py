@@ -16,7 +16,7 @@ from compileci.render.page import page
 from compileci.results.folding import read_run
 from compileci.results.history import History
 from compileci.results.plan import Plan
-from compileci.results.repeats import with_repeats
+from compileci.results.skipped_cells import with_repeats
 from compileci.triage.classify_run import judge
 from compileci.triage.model import Judgement
 
@@ -53,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
             head,
             base,
             plan=plan,
-            trunk_runs=history.glances if history else None,
+            trunk_runs=history.lazy_runs if history else None,
             trunk=arguments.trunk,
             pending=arguments.pending,
             log_rules=rules,

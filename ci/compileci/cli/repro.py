@@ -42,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         raise UsageError(f"{existing} is there already; pass --force, or another --out")
     request, spec = one_test.request_and_spec_for(arguments)
     found = reproduce(request, spec, arguments.invocation.stop, arguments.reduce)
-    for line in formatting.of_origin(found):
+    for line in formatting.format_origin(found):
         console.say(line)
     rerun = ["compileci", "run", spec.cell.name, "--torch", found.build.torch.partition("+")[0]]
     rerun += ["--suite", str(suite)] if (suite := request.project.other_suite) else []
@@ -53,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     )
     if not arguments.out.exists():  # or the next run would take it for a change to the code
         files.replace(arguments.out / ".gitignore", b"*\n")
-    files.replace(draft, formatting.issue(found, spec.cell.config.name, command).encode())
+    files.replace(draft, formatting.draft_issue(found, spec.cell.config.name, command).encode())
     if is_earlier_draft:
         data.unlink(missing_ok=True)
     if found.script is None:

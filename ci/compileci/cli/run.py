@@ -10,7 +10,7 @@ from compileci.common import console
 from compileci.common.errors import Exit
 from compileci.matrix import load
 from compileci.pipeline.request import Request
-from compileci.pipeline.run import run
+from compileci.pipeline.run import run_cells
 from compileci.project.project import Project
 from compileci.render import terminal
 from compileci.results.history import History
@@ -55,12 +55,12 @@ def execute(arguments: argparse.Namespace) -> Exit:
     matrix = load.load(arguments.matrix)
     cells = matrix.select(arguments.cells)
     choice = options.build_fields(arguments)
-    project = Project.of(matrix, arguments.suite)
+    project = Project.from_matrix(matrix, arguments.suite)
     plan = Plan.read(arguments.plan) if arguments.plan else None
     if plan:  # a glob means the plan's cells that it matches
         cells = [cell for cell in cells if plan.find(cell.name)] or cells
-    against = project.base(arguments.against) if arguments.against else plan and plan.base
-    if arguments.against and project.checkout and not project.checkout.contains(str(against)):
+    against = project.resolve_base(arguments.against) if arguments.against else plan and plan.base
+    if arguments.against and project.checkout and not project.checkout.is_ancestor(str(against)):
         console.say(
             f"warning: HEAD lacks commits of {arguments.against}; their merge base is fairer"
         )
@@ -82,7 +82,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         servers=arguments.invocation.servers,
         **choice,
     )
-    judgement = run(request, cells, arguments.invocation.stop)
+    judgement = run_cells(request, cells, arguments.invocation.stop)
     output.emit("\n" + terminal.summary(judgement, str(arguments.out)))
     return judgement.exit_code
 

@@ -21,11 +21,11 @@ def execute(arguments: argparse.Namespace) -> Exit:
     request, cells = on_saved_calls.request_for(arguments)
     if len(cells) > 1:
         raise UsageError(f"'{arguments.cells[0]}' matches {len(cells)} cells; name one")
-    [spec] = planning.shard_specs(request, cells)
+    [spec] = planning.make_shard_specs(request, cells)
     found = measuring.measure(request, spec, arguments.invocation.stop)
     data = showing.as_data(found)
     if arguments.json:
         output.emit(json.dumps(data, indent=1) + "\n")
     else:
-        output.emit_lines(showing.lines(found))
+        output.emit_lines(showing.format_lines(found))
     return Exit.OK if data["functions"] else Exit.INCOMPLETE

@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     console.say(
         f"{len(known):,} of {len(tests):,} tests ({len(known) / len(tests):.0%}) have a timing"
     )
-    output.emit(json.dumps(split(timings.estimates(tests, known, {}), arguments.shards)) + "\n")
+    output.emit(json.dumps(split(timings.estimate_all(tests, known, {}), arguments.shards)) + "\n")
     return Exit.OK
 
 

@@ -46,7 +46,7 @@ def lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[int
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """One folder in the cache, such as an environment or a compile cache."""
 
     kind: str
@@ -58,7 +58,7 @@ class Entry:
         return root() / self.kind / self.name
 
     @property
-    def ready(self) -> Path:
+    def ready_file(self) -> Path:
         """Return the file that marks the entry as complete.
 
         Whoever makes an entry that must never be used half-made writes this file last.
@@ -95,7 +95,7 @@ class Entry:
         try:
             with lock(self.lock_file("use"), wait=False):
                 if not parts:
-                    self.ready.unlink(missing_ok=True)
+                    self.ready_file.unlink(missing_ok=True)
                 for folder in [self.path / part for part in parts] or [self.path]:
                     shutil.rmtree(folder, ignore_errors=True)
         except BlockingIOError:
@@ -103,14 +103,14 @@ class Entry:
         return True
 
 
-def entries(kind: str) -> list[Entry]:
+def list_entries(kind: str) -> list[CacheEntry]:
     """Return the entries of one kind, the most recently used first.
 
     The cache may share its folder with other programs, whose folders are left out.
     """
-    found = [Entry(kind, path.name) for path in (root() / kind).glob("*") if path.is_dir()]
+    found = [CacheEntry(kind, path.name) for path in (root() / kind).glob("*") if path.is_dir()]
     ours = (e for e in found if e.lock_file("use").exists() or _OUR_NAME.fullmatch(e.name))
-    return sorted(ours, key=Entry.last_used, reverse=True)
+    return sorted(ours, key=CacheEntry.last_used, reverse=True)
 
 
 def size_limit(kind: str) -> float:
@@ -125,7 +125,7 @@ def size_limit(kind: str) -> float:
 def trim(kind: str) -> None:
     """Remove the least recently used entries that exceed the size limit and are not in use."""
     bytes_left = size_limit(kind)
-    for entry in entries(kind):
+    for entry in list_entries(kind):
         size = entry.size()
         if size <= bytes_left or not entry.remove():
             bytes_left -= size

@@ -28,7 +28,7 @@ def inert(text: str) -> str:
 def say(message: str) -> None:
     """Print a line of progress on stderr, with secrets masked."""
     with suppress(OSError):  # nobody is listening, which is no reason to stop the work
-        print(inert(masking.masked(message)), file=sys.stderr, flush=True)
+        print(inert(masking.mask(message)), file=sys.stderr, flush=True)
 
 
 def shout(message: str) -> None:

@@ -34,8 +34,8 @@ class SetupError(CompileCIError):
     """Something that the tests need could not be had. `log` is the output that shows why."""
 
     def __init__(self, message: str, log: str = "") -> None:
-        super().__init__(masking.masked(message))
-        self.log = masking.masked(log)
+        super().__init__(masking.mask(message))
+        self.log = masking.mask(log)
 
 
 class IndexUnreachableError(SetupError):
@@ -46,7 +46,7 @@ class UnreadableError(CompileCIError):
     """A report or history file is damaged, foreign, too large or too new."""
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
+def suggest_spelling(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the closest valid spelling, or the choices if none is close."""
     valid = list(choices)
     if close := difflib.get_close_matches(word.lower(), valid, n=1, cutoff=0.5):

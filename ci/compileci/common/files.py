@@ -15,7 +15,7 @@ from compileci.protocol import masking
 
 
 @contextmanager
-def naming(name: Path | str) -> Iterator[None]:
+def naming_errors(name: Path | str) -> Iterator[None]:
     """Put a file's name into any OSError raised in the block. A full disk's error has none."""
     try:
         yield
@@ -23,7 +23,7 @@ def naming(name: Path | str) -> Iterator[None]:
         raise OSError(error.errno, error.strerror or str(error), str(name)) from None
 
 
-def explained(error: OSError) -> str:
+def describe_error(error: OSError) -> str:
     """Describe an OSError in one line: the file, if it is known, and what went wrong."""
     return f"{error.filename}: {error.strerror}" if error.filename else str(error)
 
@@ -33,7 +33,7 @@ def replace(path: Path, content: bytes) -> None:
 
     An existing file keeps its mode, and a symbolic link to it stays a link.
     """
-    with naming(path):
+    with naming_errors(path):
         if path.exists() and not path.is_file():  # such as /dev/stdout, which must stay a device
             path.write_bytes(content)
             return
@@ -54,7 +54,7 @@ def replace(path: Path, content: bytes) -> None:
 
 def append(path: Path, content: bytes) -> None:
     """Append to a file, to which other processes may be appending too."""
-    with naming(path), path.open("ab") as file:
+    with naming_errors(path), path.open("ab") as file:
         file.write(content)
 
 
@@ -63,8 +63,8 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def tail(path: Path, size: int = 16_000, start: int = 0) -> str:
+def read_tail(path: Path, size: int = 16_000, start: int = 0) -> str:
     """Read the end of a log, from byte `start` at the earliest, and mask its secrets."""
     with path.open("rb") as file:
         file.seek(max(start, path.stat().st_size - size))
-        return masking.masked(file.read().decode(errors="replace"))
+        return masking.mask(file.read().decode(errors="replace"))

@@ -74,14 +74,14 @@ def parse(
     return arguments
 
 
-def joined(arguments: Iterable[Argument]) -> list[str]:
+def to_words(arguments: Iterable[Argument]) -> list[str]:
     """Turn arguments back into the words of a command line."""
     return [word for argument in arguments for word in argument.words]
 
 
 def for_one_test(arguments: Iterable[Argument]) -> list[str]:
     """Return the words to rerun a single test with: no selection, and no files to write."""
-    return joined(
+    return to_words(
         argument
         for argument in arguments
         if not (argument.names_tests or argument.option in (*_SELECTING, *_WRITING))

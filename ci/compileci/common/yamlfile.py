@@ -21,7 +21,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from compileci.common.errors import UsageError, nearest
+from compileci.common.errors import UsageError, suggest_spelling
 
 MAX_BYTES = 1 << 20
 ANY_KEY = "*"
@@ -49,7 +49,7 @@ class Section(BaseModel):
             return given
         for key in given:
             if key not in cls.model_fields:
-                context = {"key": str(key), "hint": nearest(str(key), cls.model_fields)}
+                context = {"key": str(key), "hint": suggest_spelling(str(key), cls.model_fields)}
                 raise PydanticCustomError("bad_key", "unknown key. {hint}", context)
             if given[key] is None and not {key, ANY_KEY} & set(cls.may_be_empty):
                 message = "nothing follows this key. Give it a value, or delete its line"
@@ -57,7 +57,7 @@ class Section(BaseModel):
         return {key: value for key, value in given.items() if value is not None}
 
 
-def valid_among(model: type[M], stored: list[dict[str, Any]]) -> list[M]:
+def keep_valid(model: type[M], stored: list[dict[str, Any]]) -> list[M]:
     """Return those of a report's stored entries that are valid, as models.
 
     An entry that is not valid is dropped, so it excuses and recognises nothing.
@@ -243,10 +243,11 @@ def _describe_error(error: ErrorDetails) -> tuple[Location, str]:
             choices = context["expected"].split("'")[1::2]
             return (
                 location,
-                f"'{error['input']}' is not valid. {nearest(str(error['input']), choices)}",
+                f"'{error['input']}' is not valid. "
+                + suggest_spelling(str(error["input"]), choices),
             )
         case "bool_parsing":
-            hint = nearest(error["input"], ["true", "false"])
+            hint = suggest_spelling(error["input"], ["true", "false"])
             return location, f"'{error['input']}' is not valid. {hint}"
         case "too_short" if not error["input"]:
             return location, "must not be empty"

@@ -26,7 +26,7 @@ def event_payload() -> dict[str, Any]:
     return payload
 
 
-def time_of_the_cron() -> int:
+def cron_time_of_day() -> int:
     """Return the seconds after midnight at which a daily schedule fires, or 0 without one.
 
     With this, a run that starts late or is rerun still belongs to its own day.

@@ -20,7 +20,7 @@ from compileci.github.branch import HistoryBranch
 from compileci.github.client import Client
 from compileci.github.posts import Post, RunStamp, awaits_approval
 from compileci.render.comment import CiJob, Links, comment, pending_comment, unapproved_comment
-from compileci.results.repeats import with_repeats
+from compileci.results.skipped_cells import with_repeats
 from compileci.triage.classify_run import judge
 from compileci.triage.model import Judgement, Obstacle
 
@@ -93,7 +93,7 @@ class Bot:
         """
         plan, history = artifacts.plan, self.branch.history
         reported = with_repeats(artifacts.merged_run, plan, history)
-        judgement = judge(reported, plan=plan, trunk_runs=history.glances)
+        judgement = judge(reported, plan=plan, trunk_runs=history.lazy_runs)
         listed = self.client.paginate(f"/actions/runs/{run['id']}/jobs", "jobs", filter="latest")
         jobs = [CiJob(job["name"], job["html_url"], job["conclusion"]) for job in listed]
         check_passed = any(job.name == CHECK_JOB and job.conclusion == "success" for job in jobs)

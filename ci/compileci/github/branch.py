@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from compileci.builds.uv import run
+from compileci.builds.uv import run_program
 from compileci.common import files
 from compileci.common.errors import SetupError, UsageError
 from compileci.github.client import require_variable, token_from_environment
@@ -97,4 +97,4 @@ class HistoryBranch:
         for index, (key, value) in enumerate(settings.items()):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         failure = f"git {arguments[0]} failed for the branch {NAME}"
-        return run(["git", "-C", self.folder, *arguments], failure, env=env).strip()
+        return run_program(["git", "-C", self.folder, *arguments], failure, env=env).strip()

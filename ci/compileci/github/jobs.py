@@ -40,7 +40,9 @@ def fit_to_job_limit(plan: Plan, matrix: Matrix) -> tuple[Plan, list[dict[str, A
     Jobs are stretched to a growing multiple of their target time until there are few enough.
     """
     # A cache is of use only to pull requests, and they can read only trunk's.
-    cells_to_cache = {cell.name for cell in matrix.on("pull_request") if plan.event in TRUNK_EVENTS}
+    cells_to_cache = {
+        cell.name for cell in matrix.cells_for("pull_request") if plan.event in TRUNK_EVENTS
+    }
     for stretch in range(1, 50):
         cells = [c.model_copy(update={"shards": math.ceil(c.shards / stretch)}) for c in plan.cells]
         smaller = plan.model_copy(update={"cells": cells})
@@ -107,7 +109,7 @@ def hunt_job(matrix: Matrix) -> dict[str, Any] | None:
     Beside the hunt's own minutes, the timeout leaves each cell a shard's shortest deadline to run
     its tests and save their calls.
     """
-    runners = [matrix.file.devices[cell.device].runners for cell in matrix.hunted]
+    runners = [matrix.file.devices[cell.device].runners for cell in matrix.hunt_cells]
     if not runners:
         return None
     if not runners[0] or any(runner != runners[0] for runner in runners):

@@ -9,7 +9,7 @@ import json
 import pytest
 
 from compileci.protocol.config import AXES, CompileConfig
-from compileci.protocol.names import checked_pattern
+from compileci.protocol.names import validate_pattern
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -49,12 +49,12 @@ def add_options(parser: pytest.Parser) -> None:
 
 def _parse_pattern(text: str) -> str:
     try:
-        return checked_pattern(text)
+        return validate_pattern(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def config_of(config: pytest.Config) -> CompileConfig:
+def compile_config(config: pytest.Config) -> CompileConfig:
     """Return the config that the options ask for, or raise pytest's UsageError."""
     option = config.option
     given = {axis: getattr(option, f"compileci_{axis.name}") for axis in AXES}

@@ -27,17 +27,17 @@ if TYPE_CHECKING:
 
 
 # Before any hook is declared, which an older pluggy would meet with a TypeError.
-if _reason := tools.too_old({"pytest": pytest.__version__, "pluggy": pluggy.__version__}):
+if _reason := tools.why_too_old({"pytest": pytest.__version__, "pluggy": pluggy.__version__}):
     raise pytest.UsageError(_reason)
 
 from compileci.harness.capture.collection import CollectionSeeder
 from compileci.harness.capture.summary import CoverageSummary
-from compileci.harness.preloading.plugin import Preloaded
+from compileci.harness.preloading.plugin import ForkedPytest
 from compileci.harness.runtime import isolation, seeding
 from compileci.harness.worker import opened_files, other_plugins
 from compileci.harness.worker.channel import Channel
-from compileci.harness.worker.forks import Forks
-from compileci.harness.worker.secret_ids import SecretIds
+from compileci.harness.worker.forks import ForkedChildExit
+from compileci.harness.worker.secret_ids import IdMasker
 
 _CHANNEL: pytest.StashKey[Channel] = pytest.StashKey()
 
@@ -58,8 +58,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         if tree := channel.settings.tree_of_the_change:  # before a conftest opens a file
             opened_files.watch(tree, channel.send)
         is_eager = getattr(early_config.known_args_namespace, "compileci_eager_pass", None)
-        if (variables := forking.variables_at_the_fork()) and not is_eager:
-            early_config.pluginmanager.register(Preloaded(channel, variables))
+        if (variables := forking.env_at_fork()) and not is_eager:
+            early_config.pluginmanager.register(ForkedPytest(channel, variables))
     try:
         return (yield)
     finally:
@@ -82,7 +82,7 @@ def _fit_other_plugins(config: pytest.Config, given: argparse.Namespace) -> None
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
-    options.config_of(config)
+    options.compile_config(config)
     config.pluginmanager.register(other_plugins.TimeoutWatch())
     config.addinivalue_line(
         "markers", f"compileci_needs(*words): collect it only where the cell has {', '.join(NEEDS)}"
@@ -91,10 +91,10 @@ def pytest_configure(config: pytest.Config) -> None:
         seeding.begin()  # a conftest may have loaded this plugin
         config.pluginmanager.register(CollectionSeeder())
     if config.option.compileci_compile or config.option.compileci_launch:
-        config.pluginmanager.register(Forks())
+        config.pluginmanager.register(ForkedChildExit())
     if config.option.compileci_launch:
         config.pluginmanager.register(
-            SecretIds(LaunchFolder(Path(config.option.compileci_launch)).secrets)
+            IdMasker(LaunchFolder(Path(config.option.compileci_launch)).secrets)
         )
     if config.option.compileci_eager_pass:
         return
@@ -108,12 +108,12 @@ def pytest_configure(config: pytest.Config) -> None:
     from compileci.harness.worker.worker import Worker
 
     channel = config.stash.get(_CHANNEL, None) or Channel(Path(config.option.compileci_launch))
-    channel.guard()
+    channel.die_with_controller()
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Coordinator(channel))
     if hasattr(config, "workerinput") or not config.option.tx or config.option.collectonly:
         config.pluginmanager.register(Worker(channel, config))
-        other_plugins.tell_xdist_less(config)
+        other_plugins.reduce_xdist_messages(config)
         config.pluginmanager.register(LastWords(channel.folder.stderr_of(os.getpid())))
         if config.option.compileci_probe:
             _register_diagnosis(config, Question(**json.loads(config.option.compileci_probe)))
@@ -138,7 +138,7 @@ def pytest_collection_modifyitems(
 ) -> Generator[None]:
     """Deselect the tests that need what the cell lacks, and prepare for the others."""
     yield
-    abilities = options.config_of(config).abilities
+    abilities = options.compile_config(config).abilities
     if config.option.compileci_device != "cpu":
         abilities.add("accelerator")
     unfit = {item: None for item in items if not _needs_of(item) <= abilities}
@@ -158,14 +158,14 @@ def _refuse_unknown_values(config: pytest.Config) -> None:
 
     This runs after the collection, by when the project has registered its backends.
     """
-    chosen = options.config_of(config)
+    chosen = options.compile_config(config)
     is_usual = chosen.backend in BACKENDS and not chosen.traits.entry_point
     if is_usual and not (chosen.autocast or chosen.mode or chosen.backend_options):
         return
     with isolation.quietly():
         from compileci.harness.runners import support
 
-        if reason := support.why_not(chosen, config.option.compileci_device):
+        if reason := support.why_unsupported(chosen, config.option.compileci_device):
             raise pytest.UsageError(reason)
 
 
@@ -187,7 +187,7 @@ def _register_pass(config: pytest.Config) -> None:
     from compileci.harness.capture.subjects import patterns
 
     try:
-        matches = patterns.matches(config.option.compileci_compile)
+        matches = patterns.find_subjects(config.option.compileci_compile)
     except patterns.PatternError as error:
         raise pytest.UsageError(str(error)) from None
     config.stash[stash_keys.MATCHES] = matches
@@ -201,9 +201,9 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Add the call to the report of a compiler's error, which does not name it."""
     report = yield
-    origin = origins.of(call.excinfo.value if call.excinfo else None)
+    origin = origins.origin_of(call.excinfo.value if call.excinfo else None)
     if "arguments" in origin and (add_section := getattr(report.longrepr, "addsection", None)):
-        add_section("the call", sentences.of_call(origin["subject"], origin["arguments"]))
+        add_section("the call", sentences.describe_call(origin["subject"], origin["arguments"]))
     return report
 
 

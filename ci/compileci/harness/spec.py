@@ -71,7 +71,7 @@ class Mismatch(AssertionError):
     @classmethod
     def from_record(cls, record: MismatchRecord) -> Mismatch:
         """Make the error for a subject's differing calls."""
-        error = cls(sentences.of_mismatch(record))
+        error = cls(sentences.describe_mismatch(record))
         error.record = record
         return error
 

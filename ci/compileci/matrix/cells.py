@@ -56,7 +56,7 @@ class Cell:
         return f"{self.config.description}; {self.torch} on {self.device}"
 
     @property
-    def needs(self) -> str:
+    def needed_torch(self) -> str:
         """Return which torch the config needs, worded for a message on why it cannot run."""
         why = self.config.traits.why
         return f"torch{self.requires} ({why})" if why else f"torch{self.requires}"

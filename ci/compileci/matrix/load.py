@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from compileci.common import yamlfile
-from compileci.common.errors import UsageError, nearest
+from compileci.common.errors import UsageError, suggest_spelling
 from compileci.common.yamlfile import Document, Location, in_range
 from compileci.matrix.cells import Cell
 from compileci.matrix.configs import Configs
@@ -46,7 +46,7 @@ class Matrix:
             picked.update(dict.fromkeys(found or [self._find_by_long_name(pattern)]))
         return list(picked)
 
-    def on(self, event: str) -> list[Cell]:
+    def cells_for(self, event: str) -> list[Cell]:
         """Return the cells of an event or of one day. `schedule` has those of the whole week."""
         keys = [event]
         if event == "schedule":
@@ -56,16 +56,19 @@ class Matrix:
         return _matching(self.cells, [s for key in keys for s in getattr(self.file.events, key)])
 
     @property
-    def rotates(self) -> bool:
+    def varies_by_day(self) -> bool:
         """Return whether the scheduled run depends on the day of the week."""
         return any(getattr(self.file.events, day) or day in self.file.event_args for day in DAYS)
 
     @property
     def events(self) -> dict[str, set[Cell]]:
         """Return the cells of each event and, if the schedule rotates, of each day."""
-        return {event: set(self.on(event)) for event in EVENTS + (DAYS if self.rotates else ())}
+        return {
+            event: set(self.cells_for(event))
+            for event in EVENTS + (DAYS if self.varies_by_day else ())
+        }
 
-    def arguments_on(self, event: str, day: str | None) -> list[str]:
+    def pytest_args_for(self, event: str, day: str | None) -> list[str]:
         """Return pytest's extra arguments in a planned run. A day's replace those of its event."""
         given: dict[Any, list[str]] = self.file.event_args
         return given.get(day, given.get(event, []))
@@ -82,10 +85,10 @@ class Matrix:
     @property
     def first_cell(self) -> Cell:
         """Return the first cell that pull requests run, or else the first of all."""
-        return (self.on("pull_request") or self.cells)[0]
+        return (self.cells_for("pull_request") or self.cells)[0]
 
     @property
-    def hunted(self) -> list[Cell]:
+    def hunt_cells(self) -> list[Cell]:
         """Return the cells of the nightly hunt, or an empty list if the hunt is off."""
         cells = _matching(self.cells, self.file.hunt.cells) or [self.first_cell]
         return cells if self.file.hunt.minutes else []
@@ -94,7 +97,7 @@ class Matrix:
         """Return whether a cell's failures block, which they do unless it is under `unstable`."""
         return not any(map(cell.fits, self.file.unstable))
 
-    def twin(self, cell: Cell, label: str) -> Cell | None:
+    def on_other_torch(self, cell: Cell, label: str) -> Cell | None:
         """Return the cell with the same config and device on another torch label, if any."""
         wanted = (cell.config, cell.device, label)
         return next((c for c in self.cells if (c.config, c.device, c.torch) == wanted), None)
@@ -112,7 +115,9 @@ class Matrix:
                     raise UsageError(f"{name} cannot run: {self.left_out[cell]}.")
                 return cell
         names = [cell.name for cell in self.cells]
-        raise UsageError(f"no cell of {self.path.name} is called '{name}'. {nearest(name, names)}")
+        raise UsageError(
+            f"no cell of {self.path.name} is called '{name}'. {suggest_spelling(name, names)}"
+        )
 
 
 def load(path: Path) -> Matrix:
@@ -135,7 +140,7 @@ def parse(path: Path, content: bytes) -> Matrix:
         if can_run:
             cells.append(cell)
         else:
-            left_out[cell] = f"its config needs {cell.needs}, and '{cell.torch}' is not that"
+            left_out[cell] = f"its config needs {cell.needed_torch}, and '{cell.torch}' is not that"
         if len(cells) > MAX_CELLS:
             raise document.error_at([], f"more than the limit of {MAX_CELLS} cells")
     _check_selectors(document, file, ["exclude"], file.exclude, cells)
@@ -163,7 +168,7 @@ def _matching(cells: list[Cell], selectors: list[Selector]) -> list[Cell]:
     return [cell for cell in cells if any(map(cell.fits, selectors))]
 
 
-def version_of(spec: TorchSpec) -> str:
+def assumed_version(spec: TorchSpec) -> str:
     """Return the version that a torch label counts as before it is resolved.
 
     A label without a version counts as newer than any other.
@@ -179,13 +184,13 @@ def _combinations(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, 
             labels = [
                 label
                 for label, spec in file.torch.items()
-                if in_range(version_of(spec), blank.requires)
+                if in_range(assumed_version(spec), blank.requires)
             ]
             if not labels:
                 where: Location = (
                     ["configs", index, "requires"] if block.requires else ["configs", index]
                 )
-                raise document.error_at(where, f"no torch label meets it: {blank.needs}")
+                raise document.error_at(where, f"no torch label meets it: {blank.needed_torch}")
             if blank.config.name in seen:
                 raise document.error_at(["configs", index], f"{blank.config.name} is listed twice")
             seen.add(blank.config.name)
@@ -229,7 +234,7 @@ def _check_names(document: Document, file: MatrixFile) -> None:
             continue
         where = ["torch", label, "fallback"]
         if spec.fallback not in file.torch:
-            hint = nearest(spec.fallback, file.torch)
+            hint = suggest_spelling(spec.fallback, file.torch)
             raise document.error_at(where, f"there is no label '{spec.fallback}'. {hint}")
         if file.torch[spec.fallback].channel != "release":
             raise document.error_at(where, "only a release can stand in for an unreachable index")
@@ -252,11 +257,11 @@ def _check_selectors(
         for key, valid in valid_values.items():
             for value in getattr(selector, key):
                 if value not in valid:
-                    message = f"there is no '{value}'. {nearest(value, valid)}"
+                    message = f"there is no '{value}'. {suggest_spelling(value, valid)}"
                     raise document.error_at([*where, index, key], message)
         for name in selector.name:
             if not _matching(cells, [Selector(name=[name])]):
-                hint = nearest(name, [cell.name for cell in cells])
+                hint = suggest_spelling(name, [cell.name for cell in cells])
                 raise document.error_at([*where, index], f"no cell is called '{name}'. {hint}")
         if not _matching(cells, [selector]):
             raise document.error_at([*where, index], "matches no cell")

@@ -67,7 +67,7 @@ class TorchSpec(Section):
         return self
 
 
-def torch_shorthand(given: Any) -> Any:
+def expand_torch_shorthand(given: Any) -> Any:
     """Expand `2.16.0`, `2.17.0.dev20261220`, `nightly`, `test` or `2026-12-20`."""
     if not isinstance(given, str):
         return given
@@ -217,7 +217,7 @@ class MatrixFile(Section):
         Name,
         Annotated[
             TorchSpec,
-            BeforeValidator(torch_shorthand, json_schema_input_type=TorchSpec | str | float),
+            BeforeValidator(expand_torch_shorthand, json_schema_input_type=TorchSpec | str | float),
         ],
     ] = Field(min_length=1)
     """Labels for torch builds. A cell's name leaves out the first that its config can use."""

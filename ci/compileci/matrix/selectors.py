@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
-from compileci.common.errors import nearest
+from compileci.common.errors import suggest_spelling
 from compileci.common.yamlfile import Section, one_or_many
 from compileci.protocol.config import AXES, KINDS, Axis, axes_of
 
@@ -53,7 +53,7 @@ def _check_open_ended_value(axis: Axis, word: str) -> str:
         difflib.get_close_matches(word.lower(), axis.choices, cutoff=0.85) and not contains_a_choice
     )
     if is_typo:
-        raise ValueError(f"'{word}' is not valid. {nearest(word, axis.choices)}")
+        raise ValueError(f"'{word}' is not valid. {suggest_spelling(word, axis.choices)}")
     if word in KINDS:
         raise ValueError(f"'{word}' is not a {axis.name}. Write `kind: {word}` in its place")
     if not re.fullmatch(r"[A-Za-z_][\w-]*", word, re.ASCII):

@@ -9,17 +9,19 @@ from compileci.matrix.load import DAYS, EVENTS, Matrix, runs_in
 
 #: Keys that bear on no verdict. Any other, also one that is added later, is compared.
 _NEVER_COMPARED = {"sharding", "hunt", "log_rules"}
-#: Keys that `settings_of` gives as the cells that they expand to, or entry by entry.
+#: Keys that `flatten_settings` gives as the cells that they expand to, or entry by entry.
 _EXPANDED = {"torch", "devices", "configs", "exclude", "unstable", "events", "suite", "suites"}
 
 
-def settings_of(matrix: Matrix) -> dict[str, Any]:
+def flatten_settings(matrix: Matrix) -> dict[str, Any]:
     """Return JSON values by dotted key, such as `suites.tests.timeout`."""
     file, cells = matrix.file, matrix.cells
     settings = file.model_dump(mode="json", exclude=_NEVER_COMPARED | _EXPANDED)
     settings |= {f"retry.{key}": value for key, value in settings.pop("retry").items()}
     settings["cells"] = [cell.name for cell in cells]
-    settings |= {f"events.{event}": [c.name for c in matrix.on(event)] for event in EVENTS + DAYS}
+    settings |= {
+        f"events.{event}": [c.name for c in matrix.cells_for(event)] for event in EVENTS + DAYS
+    }
     settings["unstable"] = [cell.name for cell in cells if not matrix.blocks(cell)]
     for label, spec in file.torch.items():
         settings[f"torch.{label}"] = spec.model_dump(mode="json", exclude_defaults=True)

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from compileci.common.yamlfile import ANY_KEY, Section, one_or_many
 from compileci.matrix.selectors import Selectors, Text, Variables, Word, short_for
-from compileci.protocol.names import checked_pattern
+from compileci.protocol.names import validate_pattern
 
 Dtype = Literal[
     "bool", "uint8", "int8", "int16", "int32", "int64",
@@ -116,7 +116,7 @@ class Suite(Section):
     requirements: Requirements = []
     """Packages that it needs, or .txt files of them."""
     compile: Annotated[
-        list[Annotated[str, AfterValidator(checked_pattern)]],
+        list[Annotated[str, AfterValidator(validate_pattern)]],
         AfterValidator(_check_not_only_exclusions),
         one_or_many(str),
     ] = []

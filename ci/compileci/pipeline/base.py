@@ -19,10 +19,10 @@ from compileci.matrix.cells import Cell
 from compileci.matrix.schema import Device
 from compileci.pipeline import neighbours, retry
 from compileci.pipeline.base_harness import package_for_base
-from compileci.pipeline.base_tests import Question
+from compileci.pipeline.base_tests import BaseTestQuery
 from compileci.pipeline.request import Request
-from compileci.pipeline.targets import Targets, harness_options, variables
-from compileci.project.project import policy
+from compileci.pipeline.targets import Targets, harness_options, matrix_variables
+from compileci.project.project import make_policy
 from compileci.project.trees import Trees
 from compileci.results import subjects
 from compileci.results.folding import CellRun
@@ -32,7 +32,7 @@ from compileci.results.journal import Journal
 from compileci.results.outcomes import Result, result_of
 from compileci.running.execute import Execution
 from compileci.running.progress import Progress
-from compileci.running.pytest_process import Target
+from compileci.running.pytest_process import PytestTarget
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace
 
@@ -59,11 +59,11 @@ def _may_be_worse(result: Result) -> bool:
 
 def _tests_on_other_processors(run: CellRun, header: Header) -> set[str]:
     """Return the tests of those of a run's shards that had another kind of processor."""
-    others = (each for each in run.headers if not header.has_the_processor_of(each))
+    others = (each for each in run.headers if not header.has_same_processor(each))
     return {test for each in others for test in each.own_tests}
 
 
-class Base:
+class BaseCommit:
     """Checks out the base commit, and runs the tests that one cell needs an answer about."""
 
     def __init__(self, request: Request, commit: str, cell: Cell) -> None:
@@ -75,7 +75,7 @@ class Base:
         self._cell = cell
         self._matrix = self._read_matrix()
 
-    def about(
+    def ask_about_shard(
         self,
         head: Execution,
         header: Header,
@@ -92,21 +92,21 @@ class Base:
             update = {"error": Problem(message=_SAME_TREE), "is_the_change": True}
             return answers.model_copy(update=update)
         if self._request.is_about_one_test:  # whether or not its failure is known
-            question = Question(header, list(retry.unexpected(results, [], Policy())))
+            question = BaseTestQuery(header, list(retry.unexpected_failures(results, [], Policy())))
             found = (
                 self._ask(question, targets, head.origins, space, stop) if question.tests else {}
             )
             return answers.model_copy(update=found)
-        tests = list(retry.unexpected(results, entries, answers.policy or Policy()))
+        tests = list(retry.unexpected_failures(results, entries, answers.policy or Policy()))
         faulty = {cause.subject for test in tests for cause in every_cause_of(results[test])}
         # If the tests were edited, another test may show a subject's fault on the base.
         faulty &= set(header.watched) if edited else set()
         by_order = [test for test in tests if results[test].is_order_dependent]
         ask = functools.partial(
-            Question,
+            BaseTestQuery,
             header,
             by_order=by_order,
-            sequences=neighbours.sequences(by_order, results),
+            sequences=neighbours.worker_sequences(by_order, results),
             skipped_files=head.entries.skipped_collectors,
         )
         tests += self._perhaps_newly_skipped(results)
@@ -161,7 +161,7 @@ class Base:
     def _trunk_runs(self) -> Iterator[CellRun]:
         """Yield trunk's recorded runs of the base commit."""
         history = self._request.history
-        runs = history.glances(self._cell.name) if history else ()
+        runs = history.lazy_runs(self._cell.name) if history else ()
         return (run for run in runs if run.header and run.header.commit == self._commit)
 
     def _perhaps_newly_skipped(self, results: dict[str, Result]) -> list[str]:
@@ -180,7 +180,7 @@ class Base:
             if (theirs := run.header) and theirs.build and header.build
             if (theirs.build.key, theirs.selection) == (header.build.key, header.selection)
             if header.has_same_config(theirs) and run.has_subjects and run.has_all_results
-            if any(map(header.has_the_processor_of, run.headers))
+            if any(map(header.has_same_processor, run.headers))
         ]
         return min(runs, key=lambda run: len(_tests_on_other_processors(run, header)), default=None)
 
@@ -222,7 +222,7 @@ class Base:
             if content := self._checkout.read(self._commit, path):
                 with suppress(UsageError):
                     entries += known.parse("the base's known failures", content)
-        return policy(self._project.with_matrix(self._matrix), self._cell, entries)
+        return make_policy(self._project.with_matrix(self._matrix), self._cell, entries)
 
     def _has_other_tests(self) -> bool:
         """Return whether the change touches the suites, so that tests may be gone or skipped."""
@@ -230,12 +230,12 @@ class Base:
         inside = [path for path in paths if path.is_relative_to(self._checkout.top)]
         theirs = (self._matrix or self._project.matrix).file.named_suites
         return theirs != self._project.matrix.file.named_suites or any(
-            self._checkout.differs(self._commit, path) for path in inside
+            self._checkout.has_changed_since(self._commit, path) for path in inside
         )
 
     def _ask(
         self,
-        question: Question,
+        question: BaseTestQuery,
         head: Targets,
         origins: set[tuple[str, str]],
         space: Workspace,
@@ -267,7 +267,7 @@ class Base:
 
     def _run_tests(
         self,
-        question: Question,
+        question: BaseTestQuery,
         head: Targets,
         origins: set[tuple[str, str]],
         space: Workspace,
@@ -288,7 +288,7 @@ class Base:
                     targets.collected[name] = collected
                 units = targets.units
                 own = {test: units[test] for test in targets.in_suite(name, units)}
-                chosen = targets.with_siblings(question.among(own))
+                chosen = targets.with_siblings(question.select_tests(own))
                 asked += chosen
                 execution.progress = None
                 if len(chosen) > _FEW_TESTS and not self._request.quiet:
@@ -300,13 +300,15 @@ class Base:
             again = neighbours.replay(sequence, targets, execution, stop)
             by_test |= {e["nodeid"]: e for e in again if e["nodeid"] in question.by_order}
         entries = list(by_test.values())
-        trees.prove(execution.origins, entries)
-        trees.prove_unread(execution.opened, self._checkout.changed_since(self._commit))
+        trees.check_base_was_imported(execution.origins, entries)
+        trees.check_change_was_not_read(
+            execution.opened, self._checkout.changed_since(self._commit)
+        )
         if broken := execution.entries.broken_collectors:
             problem = Problem(message=f"{broken[0]['nodeid']} could not be collected there")
         elif stop.reason:
             problem = Problem(message=stop.reason)
-        elif not problem and (lacking := execution.entries.lacking(asked)):
+        elif not problem and (lacking := execution.entries.without_attempt(asked)):
             problem = Problem(message=f"{lacking[0]} has no result there")
         found: dict[str, Any] = {
             "tests": entries,
@@ -315,14 +317,14 @@ class Base:
             "watched": sorted({n for each in targets.collected.values() for n in each.watched}),
             "test_files": self._project.with_matrix(
                 self._matrix or self._project.matrix
-            ).test_files(trees.moved),
+            ).digest_test_files(trees.to_base),
         }
         if not problem and (question.wants_its_share or question.wants_the_lost):
             found["subjects"] = subjects.compiled_subjects(execution.entries.results())
         return found
 
     def _make_targets(
-        self, trees: Trees, head: Target, origins: set[tuple[str, str]], space: Workspace
+        self, trees: Trees, head: PytestTarget, origins: set[tuple[str, str]], space: Workspace
     ) -> Targets:
         """Set up the base's suites by its own matrix.
 
@@ -334,12 +336,12 @@ class Base:
         chosen = [
             (suite, arguments)
             for suite in request.project.suites_of(self._cell)
-            if trees.moved(suite.path).exists()
+            if trees.to_base(suite.path).exists()
             and (arguments := request.arguments_for(suite)) is not None
         ]
         if chosen and request.install:
-            needs = request.project.needs([suite for suite, _ in chosen])
-            space = space.with_project(dataclasses.replace(needs, home=trees.moved(needs.home)))
+            needs = request.project.requirements_for([suite for suite, _ in chosen])
+            space = space.with_project(dataclasses.replace(needs, home=trees.to_base(needs.home)))
         device = matrix.file.devices.get(self._cell.device, Device())
         kind = self._project.matrix.file.devices[self._cell.device].type
         first = trees.import_roots(origins, head.env)
@@ -347,14 +349,14 @@ class Base:
             {
                 suite.name: dataclasses.replace(
                     head,
-                    python=space.active.python,
-                    root=trees.moved(head.root),
-                    env=space.variables(
-                        variables(device.env, kind, suite.settings), package, first
+                    python=space.active_environment.python,
+                    root=trees.to_base(head.root),
+                    env=space.make_env(
+                        matrix_variables(device.env, kind, suite.settings), package, first
                     ),
                     arguments=[
                         *harness_options(self._cell, kind, suite.settings),
-                        *map(trees.moved_argument, arguments),
+                        *map(trees.argument_to_base, arguments),
                     ],
                     timeout=request.timeout or suite.settings.timeout,
                     describe=[],

@@ -18,7 +18,7 @@ def package_for_base(trees: Trees, package: Path = PACKAGE) -> Path:
     Raise SetupError if that harness has another protocol, since it might misread what it is asked
     or never answer.
     """
-    own = trees.moved(package)
+    own = trees.to_base(package)
     if own == package.resolve() or not (own / "harness").exists():
         return package
     if _protocol_code(own) != _protocol_code(package):

@@ -13,7 +13,7 @@ from compileci.results.header import Header
 
 
 @dataclass(frozen=True)
-class Question:
+class BaseTestQuery:
     """The tests that one shard wants run on the base."""
 
     #: The shard's header, which lists the tests of every shard.
@@ -31,7 +31,7 @@ class Question:
     #: Whether to add the tests that only the base has, since a graph break may have shown in them.
     wants_the_lost: bool = False
 
-    def among(self, units: dict[str, str]) -> list[str]:
+    def select_tests(self, units: dict[str, str]) -> list[str]:
         """Return the tests to run, out of those that the base has collected.
 
         `units` maps each of the base's tests to its unit: the id of the tests that must run with

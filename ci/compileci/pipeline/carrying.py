@@ -20,10 +20,10 @@ from compileci.pipeline.targets import Targets
 from compileci.project import sources
 from compileci.protocol.keys import Mode
 from compileci.results import backend_work
-from compileci.results.backend_work import BackendWork, LocalRecords, Record, Records
+from compileci.results.backend_work import BackendWork, GroupRecord, LocalRecords, Records
 from compileci.results.group_runs import NO_RECORD, ONLY_ONCE, GroupRun
 from compileci.results.header import Carrying, Header, Problem
-from compileci.results.history import TRUNK_EVENTS, why_no_trunk_run
+from compileci.results.history import TRUNK_EVENTS, why_header_is_not_trunk
 from compileci.running.execute import Execution
 from compileci.running.progress import Progress
 from compileci.running.stop import Stop
@@ -43,7 +43,7 @@ class _GroupState:
     name: str
     tests: list[str]
     #: The group's records from earlier runs, newest first.
-    records: list[Record]
+    records: list[GroupRecord]
     #: The run that counts as the group's result, as `Carrier._read_results` last found it.
     result: GroupRun | None = None
     #: The traced run, kept only if the group also runs with the backend.
@@ -70,10 +70,10 @@ class _GroupState:
             return self.result.barred
         return self.why_unmatched or (self.records[0].barred if self.records else NO_RECORD)
 
-    def new_record(self, source: str) -> Record | None:
+    def new_record(self, source: str) -> GroupRecord | None:
         """Return what later runs should know of the group, or None if this run adds nothing."""
         if self.cannot_run_twice:
-            return Record(barred=ONLY_ONCE)
+            return GroupRecord(barred=ONLY_ONCE)
         run = self.backend_run
         if run and (run.barred or run.has_the_key_of_tracing or self.trace):
             return run.record(self.trace, source)
@@ -171,7 +171,11 @@ class Carrier:
     def _withdraw_unrepeatable(self, changed: list[_GroupState]) -> Problem | None:
         """Delete the results of the groups that have failed only for having run before."""
         for group in changed:
-            if group.result and group.trace and group.result.fails_uncompiled_unlike(group.trace):
+            if (
+                group.result
+                and group.trace
+                and group.result.newly_fails_before_compiling(group.trace)
+            ):
                 group.cannot_run_twice, group.result = True, None
                 for test in group.tests:
                     del self.execution.entries.attempts[test]
@@ -197,7 +201,7 @@ class Carrier:
         self._rerun(untraced, "traced", "plain", stop)  # a problem here costs only records
         for group in untraced:
             trace = self._find_trace(group)
-            if trace and group.result and trace.fails_uncompiled_unlike(group.result):
+            if trace and group.result and trace.newly_fails_before_compiling(group.result):
                 group.cannot_run_twice = True
             else:
                 group.trace = trace
@@ -224,11 +228,11 @@ class Carrier:
 
     def _find_trace(self, group: _GroupState) -> GroupRun | None:
         """Return a group's traced run in the latest pass, if each of its tests was traced."""
-        return GroupRun.among(self.execution.entries.aside, group.tests)
+        return GroupRun.from_attempts(self.execution.entries.aside, group.tests)
 
     def _read_results(self) -> None:
         for group in self._groups:
-            group.result = GroupRun.among(self.execution.entries.attempts, group.tests)
+            group.result = GroupRun.from_attempts(self.execution.entries.attempts, group.tests)
 
     @functools.cached_property
     def _groups(self) -> list[_GroupState]:
@@ -252,7 +256,7 @@ class Carrier:
 
     @property
     def _may_be_trunk(self) -> bool:
-        return not why_no_trunk_run(self.header, has_base=bool(self.request.against))
+        return not why_header_is_not_trunk(self.header, has_base=bool(self.request.against))
 
     @property
     def _makes_keys(self) -> bool:
@@ -295,10 +299,10 @@ class Carrier:
         header, history = self.header, self.request.history
         if not (self.request.affected and self._has_backend) or header.event in TRUNK_EVENTS:
             return {}
-        local = [self._local_records.on(self._build_digest)] if self._is_local_run else []
+        local = [self._local_records.for_build(self._build_digest)] if self._is_local_run else []
         trunk_runs = history.backend_work(header, self._build_digest) if history else ()
         trunk_shards = (work for run in islice(trunk_runs, _NEWEST_RUNS) for work in run)
-        return backend_work.merged([*local, *map(backend_work.records_in, trunk_shards)])
+        return backend_work.merge_records([*local, *map(backend_work.records_in, trunk_shards)])
 
 
 @functools.cache

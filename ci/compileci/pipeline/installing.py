@@ -15,12 +15,12 @@ from compileci.common.errors import SetupError, UsageError
 from compileci.matrix.cells import Cell
 from compileci.pipeline import planning
 from compileci.pipeline.request import Request, ShardSpec
-from compileci.pipeline.targets import Targets, harness_options, variables
-from compileci.project.project import Tests
+from compileci.pipeline.targets import Targets, harness_options, matrix_variables
+from compileci.project.project import LocatedSuite
 from compileci.protocol.encoding import to_json
 from compileci.running import machine
-from compileci.running.pytest_process import Target
-from compileci.running.workspace import Workspace, workspace
+from compileci.running.pytest_process import PytestTarget
+from compileci.running.workspace import Workspace, open_workspace
 
 
 def install(
@@ -43,23 +43,25 @@ def install(
         raise UsageError(f"the matrix keeps these tests out of {spec.cell.name}")
     compiler = None
     if spec.cell.config.builds_binaries:
-        compiler = machine.compiler({**os.environ, **matrix.devices[spec.cell.device].env})
+        compiler = machine.describe_compiler({**os.environ, **matrix.devices[spec.cell.device].env})
     if request.python:
         opened = environments.open_existing(request.python, matrix.packages)
     else:
         assert spec.build
-        opened = environments.managed(spec.build, transient=request.transient)
+        opened = environments.open_managed(spec.build, transient=request.transient)
     environment = resources.enter_context(opened)
     planning.check_requirement(spec.cell, environment.build)
     on_environment(environment, compiler)
-    space = resources.enter_context(workspace(environment, compiler))
-    return space.with_project(request.project.needs(suites)) if request.install else space
+    space = resources.enter_context(open_workspace(environment, compiler))
+    return (
+        space.with_project(request.project.requirements_for(suites)) if request.install else space
+    )
 
 
 def make_targets(
     request: Request, cell: Cell, space: Workspace, log: Path, **overrides: Any
 ) -> Targets:
-    """Return a target for each of the cell's suites. `overrides` are fields of `Target`."""
+    """Return a target for each of the cell's suites. `overrides` are fields of `PytestTarget`."""
     suites = request.suites_of(cell)
     return Targets(
         {
@@ -73,7 +75,9 @@ def make_targets(
     )
 
 
-def _make_target(request: Request, cell: Cell, space: Workspace, suite: Tests, log: Path) -> Target:
+def _make_target(
+    request: Request, cell: Cell, space: Workspace, suite: LocatedSuite, log: Path
+) -> PytestTarget:
     project = request.project
     device = project.matrix.file.devices[cell.device]
     arguments = harness_options(cell, device.type, suite.settings)
@@ -83,16 +87,16 @@ def _make_target(request: Request, cell: Cell, space: Workspace, suite: Tests, l
             python = str(space.environment.python)
             question = dataclasses.replace(question, checkout=str(top), build_python=python)
         arguments.append(f"--compileci-probe={to_json(question)}")
-    return Target(
-        python=space.active.python,
+    return PytestTarget(
+        python=space.active_environment.python,
         root=project.root,
-        env=space.variables(variables(device.env, device.type, suite.settings)) | request.env,
+        env=space.make_env(matrix_variables(device.env, device.type, suite.settings)) | request.env,
         arguments=[*arguments, *(request.arguments_for(suite) or ())],
         workers=request.workers or machine.worker_count(),
         timeout=request.timeout or suite.settings.timeout,
         scratch=space.scratch,
         log=log,
-        describe=list(space.active.build.packages),
+        describe=list(space.active_environment.build.packages),
         keeps_groups=bool(suite.settings.compile),
         self_test=not request.is_about_one_test,
     )

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 
 from compileci.builds.overlay import BOUND_TO_TORCH
-from compileci.project.project import Project, Tests
+from compileci.project.project import LocatedSuite, Project
 
 #: Packages that are imported under another name than they are installed by.
 _IMPORTED_AS = {
@@ -48,7 +48,7 @@ _UNKNOWN_TO_PYTEST = re.compile(
 _REQUIRED_PLUGINS = re.compile(r"Missing required plugins: (.+)")
 
 
-def advise(errors: Iterable[str], project: Project, suite: Tests) -> list[str]:
+def advise(errors: Iterable[str], project: Project, suite: LocatedSuite) -> list[str]:
     """Return a sentence for each place in the matrix that must list more packages."""
     text = "\n".join(errors)
     modules = set(_MISSING_MODULE.findall(text)) - sys.stdlib_module_names

@@ -16,7 +16,7 @@ from compileci.running.progress import Progress
 from compileci.running.stop import Stop
 
 
-def sequences(tests: list[str], results: dict[str, Result]) -> list[list[str]]:
+def worker_sequences(tests: list[str], results: dict[str, Result]) -> list[list[str]]:
     """Return what each worker ran, in order, up to the last of these tests that it ran."""
     by_test = {test: [*ran_before(test, results), test] for test in tests}
     earlier = {test for sequence in by_test.values() for test in sequence[:-1]}

@@ -44,7 +44,7 @@ def warn_if_unsaved(what: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        console.say(f"warning: {what} could not be saved: {files.explained(error)}")
+        console.say(f"warning: {what} could not be saved: {files.describe_error(error)}")
 
 
 class EarlierAttempt(NamedTuple):
@@ -67,12 +67,12 @@ def read_earlier_attempt(report: Path, *, with_carried: bool = True) -> EarlierA
         return None
     if parsed.header is None:
         return None
-    entries = Entries.of(document)
+    entries = Entries.from_report(document)
     if not with_carried:
         for test, result in entries.results().items():
             if result.carried_from:
                 del entries.attempts[test]
-    not_run = entries.lacking(parsed.header.own_tests)
+    not_run = entries.without_attempt(parsed.header.own_tests)
     header = parsed.header.model_copy(update={"not_run": not_run})
     return EarlierAttempt(header, entries, parsed.seconds)
 
@@ -113,4 +113,4 @@ def discard_report(report: Path) -> None:
 
 
 def _files_of(report: Path) -> list[Path]:
-    return [report, journal.beside(report), report.with_suffix(".log")]
+    return [report, journal.journal_path(report), report.with_suffix(".log")]

@@ -8,22 +8,22 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compileci.builds.environments import THIS_PYTHON
-from compileci.builds.resolve import Wanted
+from compileci.builds.resolve import BuildRequest
 from compileci.common import console
-from compileci.common.errors import IndexUnreachableError, SetupError, UsageError, nearest
+from compileci.common.errors import IndexUnreachableError, SetupError, UsageError, suggest_spelling
 from compileci.common.yamlfile import in_range
 from compileci.matrix.cells import Cell
 from compileci.matrix.load import DAYS, Matrix
-from compileci.matrix.schema import TorchSpec, torch_shorthand
+from compileci.matrix.schema import TorchSpec, expand_torch_shorthand
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.workload import estimate_workload
 from compileci.protocol import masking
-from compileci.results import repeats
+from compileci.results import skipped_cells
 from compileci.results.header import Fallback, public_versions
 from compileci.results.plan import Build, OtherNight, Plan, PlannedCell
 
 
-def shard_specs(request: Request, cells: list[Cell]) -> list[ShardSpec]:
+def make_shard_specs(request: Request, cells: list[Cell]) -> list[ShardSpec]:
     """Return the shards to run, each once, even if several cells fall back to the same one."""
     by_shard: dict[tuple[str, int], ShardSpec] = {}
     for cell in cells:
@@ -39,12 +39,12 @@ def shard_specs(request: Request, cells: list[Cell]) -> list[ShardSpec]:
     return list(by_shard.values())
 
 
-def day_of(matrix: Matrix, event: str, begins: int = 0) -> str | None:
+def current_day(matrix: Matrix, event: str, begins: int = 0) -> str | None:
     """Return today's weekday, or None unless the day decides what the event runs.
 
     A day starts `begins` seconds after 0:00 UTC.
     """
-    if event != "schedule" or not matrix.rotates:
+    if event != "schedule" or not matrix.varies_by_day:
         return None
     return DAYS[time.gmtime(time.time() - begins).tm_wday]
 
@@ -65,10 +65,10 @@ def make_plan(
     """
     project = request.project
     commit = project.commit()
-    arguments = project.matrix.arguments_on(event, day)
-    may_skip = may_skip and event == "schedule" and not project.changes()
+    arguments = project.matrix.pytest_args_for(event, day)
+    may_skip = may_skip and event == "schedule" and not project.digest_changes()
     planned = []
-    for shard_spec in shard_specs(request, cells):
+    for shard_spec in make_shard_specs(request, cells):
         if event == "pull_request" and not (request.torch or request.pins or shard_spec.fallback):
             shard_spec = _use_trunks_nightly(request, shard_spec)  # noqa: PLW2901
         cell, build = shard_spec.cell, shard_spec.build
@@ -77,7 +77,7 @@ def make_plan(
         work = estimate_workload(request, cell, event, day)
         history = request.history if may_skip and not shard_spec.fallback else None
         last = history.last(cell.name, arguments) if history else None
-        is_unchanged = last and repeats.can_stand_for(last, commit, build)
+        is_unchanged = last and skipped_cells.can_stand_for(last, commit, build)
         planned.append(
             PlannedCell(
                 name=cell.name,
@@ -103,8 +103,8 @@ def _list_other_nights(matrix: Matrix, today: str) -> list[OtherNight]:
     """Return the scheduled runs of the week that tonight's plan does not have."""
 
     def runs_on(day: str) -> list[tuple[str, tuple[str, ...]]]:
-        arguments = tuple(matrix.arguments_on("schedule", day))
-        return [(cell.name, arguments) for cell in matrix.on(day)]
+        arguments = tuple(matrix.pytest_args_for("schedule", day))
+        return [(cell.name, arguments) for cell in matrix.cells_for(day)]
 
     week = dict.fromkeys(run for day in DAYS for run in runs_on(day))
     tonight = set(runs_on(today))
@@ -114,7 +114,7 @@ def _list_other_nights(matrix: Matrix, today: str) -> list[OtherNight]:
 def check_requirement(cell: Cell, build: Build) -> None:
     """Raise UsageError if the cell's config cannot run on this version of torch."""
     if not in_range(build.packages["torch"], cell.requires):
-        raise UsageError(f"{cell.name} needs {cell.needs}, so it cannot run on {build}")
+        raise UsageError(f"{cell.name} needs {cell.needed_torch}, so it cannot run on {build}")
 
 
 def _use_trunks_nightly(request: Request, shard_spec: ShardSpec) -> ShardSpec:
@@ -144,7 +144,7 @@ def _specs_from_plan(request: Request, plan: Plan, cell: Cell) -> Iterator[Shard
     """Yield the requested shards of a cell, with the build and timings that the plan has pinned."""
     planned = plan.find(cell.name)
     if planned is None:
-        hint = nearest(cell.name, [planned.name for planned in plan.cells])
+        hint = suggest_spelling(cell.name, [planned.name for planned in plan.cells])
         raise UsageError(f"the plan does not have {cell.name}. {hint}")
     if request.shard and request.shard[1] != planned.shards:
         shards, asked = console.count(planned.shards, "shard"), request.shard[1]
@@ -155,7 +155,7 @@ def _specs_from_plan(request: Request, plan: Plan, cell: Cell) -> Iterator[Shard
     for shard in [request.shard[0]] if request.shard else range(1, planned.shards + 1):
         yield ShardSpec(
             cell=request.project.matrix.select([planned.name])[0],
-            build=None if request.python else planned.build.with_urls(masking.restored),
+            build=None if request.python else planned.build.with_urls(masking.restore_secrets),
             fallback=planned.fallback,
             shard=shard,
             shards=planned.shards,
@@ -172,16 +172,20 @@ def _resolve_spec(request: Request, cell: Cell) -> ShardSpec:
     if request.python:
         return ShardSpec(cell=cell, build=None, shard=shard, shards=shards)
     matrix = request.project.matrix
-    spec = spec_of(matrix, request.torch or cell.torch)
+    spec = parse_torch_spec(matrix, request.torch or cell.torch)
     build, fallback = _resolve_build(request, cell, spec), None
     label = spec.fallback if isinstance(spec, TorchSpec) and request.fallback else None
-    if label and isinstance(build, IndexUnreachableError) and (twin := matrix.twin(cell, label)):
+    if (
+        label
+        and isinstance(build, IndexUnreachableError)
+        and (twin := matrix.on_other_torch(cell, label))
+    ):
         fallback = Fallback(cell=cell.name, reason=str(build))
         cell, build = twin, _resolve_build(request, twin, matrix.file.torch[label])
     return ShardSpec(cell=cell, build=build, fallback=fallback, shard=shard, shards=shards)
 
 
-def spec_of(matrix: Matrix, text: str, option: str = "--torch") -> TorchSpec | str:
+def parse_torch_spec(matrix: Matrix, text: str, option: str = "--torch") -> TorchSpec | str:
     """Parse a label, a version or a date into a TorchSpec.
 
     A wheel's path or URL is returned as it is.
@@ -191,9 +195,9 @@ def spec_of(matrix: Matrix, text: str, option: str = "--torch") -> TorchSpec | s
     if text.partition("#")[0].partition("?")[0].endswith(".whl"):
         return text
     try:
-        return TorchSpec.model_validate(torch_shorthand(text))
+        return TorchSpec.model_validate(expand_torch_shorthand(text))
     except ValueError:
-        hint = nearest(text, matrix.file.torch)
+        hint = suggest_spelling(text, matrix.file.torch)
         raise UsageError(
             f"{option}: '{text}' is no label, version, date or wheel. {hint}"
         ) from None
@@ -203,7 +207,7 @@ def _resolve_build(request: Request, cell: Cell, spec: TorchSpec | str) -> Build
     file = request.project.matrix.file
     companions = tuple((dict.fromkeys(file.packages) | request.pins).items())
     device, python = file.devices[cell.device], file.python or THIS_PYTHON
-    wanted = Wanted(spec, companions, python, device.variant, device.type, not file.python)
+    wanted = BuildRequest(spec, companions, python, device.variant, device.type, not file.python)
     build = request.resolver.resolve(wanted)
     if isinstance(build, Build):
         check_requirement(cell, build)

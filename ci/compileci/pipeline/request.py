@@ -11,7 +11,7 @@ from compileci.common import pytest_args
 from compileci.common.errors import SetupError
 from compileci.common.pytest_args import Argument
 from compileci.matrix.cells import Cell
-from compileci.project.project import Project, Tests
+from compileci.project.project import LocatedSuite, Project
 from compileci.protocol.requests import Question
 from compileci.results.header import Fallback
 from compileci.results.history import History
@@ -72,7 +72,7 @@ class Request:
         """Return pytest's arguments: the matrix's for the plan's event, then the user's."""
         if self.plan is None:
             return list(self.pytest_args)
-        planned = self.project.matrix.arguments_on(self.plan.event, self.plan.day)
+        planned = self.project.matrix.pytest_args_for(self.plan.event, self.plan.day)
         return [*planned, *self.pytest_args]
 
     @property
@@ -82,22 +82,22 @@ class Request:
         def names_tests(word: str) -> bool:
             path = self._path_in(word)
             is_tests = os.path.isdir(path) or path.suffix == ".py"  # noqa: PTH112 - for any word
-            return is_tests and any(suite.holds(path) for suite in self.project.suites)
+            return is_tests and any(suite.contains(path) for suite in self.project.suites)
 
         return pytest_args.parse(self.selection, names_tests)
 
-    def arguments_for(self, suite: Tests) -> list[str] | None:
+    def arguments_for(self, suite: LocatedSuite) -> list[str] | None:
         """Return pytest's arguments for a suite, or None if they name only other suites' tests."""
         arguments = self.arguments
         named = [argument for argument in arguments if argument.names_tests]
         if not named:
             return [str(suite.path), *self.selection]
-        foreign = [each for each in named if not suite.holds(self._path_in(each.words[0]))]
+        foreign = [each for each in named if not suite.contains(self._path_in(each.words[0]))]
         if foreign == named:
             return None
-        return pytest_args.joined(each for each in arguments if each not in foreign)
+        return pytest_args.to_words(each for each in arguments if each not in foreign)
 
-    def suites_of(self, cell: Cell) -> list[Tests]:
+    def suites_of(self, cell: Cell) -> list[LocatedSuite]:
         """Return the suites that the cell runs and the selection does not rule out."""
         suites = self.project.suites_of(cell)
         return [suite for suite in suites if self.arguments_for(suite) is not None]

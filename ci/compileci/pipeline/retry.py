@@ -21,14 +21,14 @@ from compileci.running.stop import Stop
 _COMPILER_PACKAGES = ("torch._dynamo.", "torch._inductor.", "torch._export.", "torch.jit.")
 
 
-def unexpected(
+def unexpected_failures(
     results: dict[str, Result], known_failures: list[KnownFailure], policy: Policy
 ) -> dict[str, Result]:
     """Return the failed results that neither a known failure nor the policy excuses."""
     return {
         test: result
         for test, result in results.items()
-        if known.unexpected(known_failures, policy, test, result)
+        if known.unexpected_causes(known_failures, policy, test, result)
     }
 
 
@@ -80,7 +80,7 @@ def retry_after_neighbours(
         tests = [test for test, result in results.items() if result.is_order_dependent]
         if stop.reason:
             return
-        for sequence in neighbours.sequences(tests, results):
+        for sequence in neighbours.worker_sequences(tests, results):
             earlier = console.count(len(sequence) - 1, "test")
             console.say(f"{sequence[-1]} passes alone; retrying it after the {earlier} before it")
             for entry in neighbours.replay(sequence, targets, execution, stop):

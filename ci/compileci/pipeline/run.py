@@ -14,7 +14,7 @@ from compileci.pipeline import output_folder, planning
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.shard import Shard
 from compileci.pipeline.shard_report import ShardReport
-from compileci.project.project import policy
+from compileci.project.project import make_policy
 from compileci.results import folding, history
 from compileci.results.header import Header
 from compileci.running.fork_servers import ForkServers
@@ -23,10 +23,10 @@ from compileci.triage.classify_run import judge
 from compileci.triage.model import Judgement
 
 
-def run(request: Request, cells: list[Cell], stop: Stop) -> Judgement:
+def run_cells(request: Request, cells: list[Cell], stop: Stop) -> Judgement:
     """Run the cells in turn, and judge them."""
-    head = run_shards(request, planning.shard_specs(request, cells), stop)
-    trunk_runs = request.history.glances if request.history else None
+    head = run_shards(request, planning.make_shard_specs(request, cells), stop)
+    trunk_runs = request.history.lazy_runs if request.history else None
     return judge(head, plan=request.plan, trunk_runs=trunk_runs)
 
 
@@ -96,8 +96,8 @@ def _make_headers(
     options = ["--suite", str(project.other_suite)] if project.other_suite else []
     if not request.install:
         options.append("--no-install")
-    changes = project.changes()
-    own_packages, test_files = project.own_packages(), project.test_files()
+    changes = project.digest_changes()
+    own_packages, test_files = project.own_packages(), project.digest_test_files()
     order = project.checkout.commit_order() if project.checkout else None
     return [
         Header(
@@ -121,7 +121,7 @@ def _make_headers(
             pytest_args=request.selection,
             chosen_torch=request.torch,
             run_plan=plan.id if plan else None,
-            policy=policy(project, spec.cell, known),
+            policy=make_policy(project, spec.cell, known),
         )
         for spec in specs
     ]

@@ -14,17 +14,17 @@ from compileci.common import console
 from compileci.common.errors import SetupError
 from compileci.matrix.cells import Cell
 from compileci.pipeline import installing, verify_build
-from compileci.pipeline.base import Base
+from compileci.pipeline.base import BaseCommit
 from compileci.pipeline.request import Request
 from compileci.pipeline.targets import Targets
 from compileci.protocol.encoding import to_json
 from compileci.protocol.requests import Question
 from compileci.protocol.saved import CallOnDisk
-from compileci.results.header import Installed
+from compileci.results.header import InstalledBuild
 from compileci.results.journal import Journal
 from compileci.running.execute import Execution
 from compileci.running.progress import Progress
-from compileci.running.pytest_process import Target
+from compileci.running.pytest_process import PytestTarget
 from compileci.running.service import Service
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace
@@ -43,17 +43,17 @@ class SavedCalls:
     by_subject: dict[str, list[CallOnDisk]] = field(default_factory=dict)
     #: The subjects with no call that could be saved, each with the reason.
     refused: dict[str, str] = field(default_factory=dict)
-    build: Installed | None = None
+    build: InstalledBuild | None = None
     #: The file of each package that the tests imported.
     origins: set[tuple[str, str]] = field(default_factory=set)
     #: Each suite's target, by the folder that the suite has written its calls to.
-    folders: dict[Path, Target] = field(default_factory=dict)
+    folders: dict[Path, PytestTarget] = field(default_factory=dict)
 
-    def target_of(self, call: CallOnDisk) -> Target:
+    def target_of(self, call: CallOnDisk) -> PytestTarget:
         """Return the target of the suite that saved a call."""
         return self.folders[Path(call.file).parent]
 
-    def service(self, name: str, call: CallOnDisk, stop: Stop) -> Service:
+    def make_service(self, name: str, call: CallOnDisk, stop: Stop) -> Service:
         """Return a service in the environment of a call's suite.
 
         `name` names the service's class in the harness.
@@ -79,11 +79,11 @@ def collect_from_base(
     """Check out the base, run its own tests on its own code, and return their calls."""
     assert request.against
     console.say(f"on the base {request.against[:12]}: running its tests for their calls")
-    base = Base(request, request.against, head.cell)
+    base = BaseCommit(request, request.against, head.cell)
     trees, targets = base.check_out(head.targets, head.origins, space)
     saved = SavedCalls(head.cell, head.device, targets)
     _gather_calls(saved, space, stop)
-    trees.prove(saved.origins, [])
+    trees.check_base_was_imported(saved.origins, [])
     return saved
 
 
@@ -124,8 +124,8 @@ def _run_suite(saved: SavedCalls, suite: str, folder: Path, space: Workspace, st
     with execution.start(saving, stop) as process:
         collected = process.collect()
         if collected and collected.facts:
-            saved.build = verify_build.describe_loaded(space.active, collected.facts)
-            verify_build.check(space.active, saved.build, collected.facts)
+            saved.build = verify_build.describe_loaded(space.active_environment, collected.facts)
+            verify_build.check(space.active_environment, saved.build, collected.facts)
         tests = collected.tests if collected else []
         if collected:
             targets.collected[suite] = collected

@@ -24,7 +24,7 @@ from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.shard_plan import Planner, ShardPlan
 from compileci.pipeline.shard_report import ShardReport
 from compileci.pipeline.targets import Targets
-from compileci.project.project import Tests
+from compileci.project.project import LocatedSuite
 from compileci.protocol.events import Collected
 from compileci.results.header import Policy, Problem
 from compileci.results.outcomes import result_of
@@ -74,7 +74,7 @@ class Shard:
             self._report.add_problem(Problem(message=str(error)))
             usage_error = error
         except OSError as error:
-            message = f"the shard could not go on: {files.explained(error)}"
+            message = f"the shard could not go on: {files.describe_error(error)}"
             self._report.add_problem(Problem(message=message))
         except KeyboardInterrupt:
             pass  # `stop` has the reason
@@ -116,7 +116,7 @@ class Shard:
 
     def _note_environment(self, environment: Environment, compiler: str | None) -> None:
         options = rerun.build_options(environment)
-        self._report.note_environment(compiler, machine.features(), options)
+        self._report.note_environment(compiler, machine.instruction_sets(), options)
 
     def _prepare_targets(self, space: Workspace) -> Targets:
         request, cell = self._request, self._spec.cell
@@ -140,7 +140,9 @@ class Shard:
             self._check_self_test(collected)
         return True
 
-    def _collect(self, suite: Tests, process: PytestProcess, targets: Targets) -> Collected | None:
+    def _collect(
+        self, suite: LocatedSuite, process: PytestProcess, targets: Targets
+    ) -> Collected | None:
         """Wait for a suite's collection, and report its problems and the packages that it lacks."""
         before = self._report.entries.broken_collectors
         if collected := process.collect():
@@ -158,9 +160,9 @@ class Shard:
     def _verify_build(self, space: Workspace, collected: Collected) -> None:
         """Check the build that the tests loaded, and keep the known failures that apply to it."""
         assert collected.facts
-        build = verify_build.describe_loaded(space.active, collected.facts)
+        build = verify_build.describe_loaded(space.active_environment, collected.facts)
         self._report.note_build(build, collected.facts)
-        verify_build.check(space.active, build, collected.facts)
+        verify_build.check(space.active_environment, build, collected.facts)
         self._known = [e for e in self._known if e.applies(self._spec.cell.name, build.torch)]
 
     def _check_self_test(self, collected: Collected) -> None:
@@ -242,7 +244,7 @@ class Shard:
 
         The report needs no note of them, because those tests' failures block by themselves.
         """
-        failed = retry.unexpected(self._report.entries.results(), self._known, Policy())
+        failed = retry.unexpected_failures(self._report.entries.results(), self._known, Policy())
         for suite in self._suites:
             failures = (f for t in targets.in_suite(suite.name, failed) for f in failed[t].failures)
             errors = (error.message for failure in failures for error in failure.errors)
@@ -255,7 +257,7 @@ class Shard:
             results, policy = self._report.entries.results(), self._report.header.policy
             failed = [
                 test
-                for test, result in retry.unexpected(results, self._known, policy).items()
+                for test, result in retry.unexpected_failures(results, self._known, policy).items()
                 if retry.is_worth_a_retry(result, has_base=bool(self._request.against))
             ]
             retry.retry_alone(self._execution, targets, failed, budget, stop)
@@ -263,9 +265,11 @@ class Shard:
 
     def _ask_base(self, targets: Targets, space: Workspace, stop: Stop) -> None:
         if commit := self._request.against:
-            asked = base.Base(self._request, commit, self._spec.cell)
+            asked = base.BaseCommit(self._request, commit, self._spec.cell)
             header = self._report.header
-            answers = asked.about(self._execution, header, self._known, targets, space, stop)
+            answers = asked.ask_about_shard(
+                self._execution, header, self._known, targets, space, stop
+            )
             self._report.note_base(answers)
 
     def _confirm_known_failures(self, targets: Targets, stop: Stop) -> None:
@@ -281,7 +285,7 @@ class Shard:
             test
             for test in passed_on_base
             if test in results and results[test].failures
-            if not known.unexpected(self._known, Policy(), test, results[test])
+            if not known.unexpected_causes(self._known, Policy(), test, results[test])
         ]
         budget = self._request.project.matrix.file.retry
         retry.retry_alone(self._execution, targets, doubted, budget, stop)

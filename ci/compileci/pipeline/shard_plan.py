@@ -98,7 +98,7 @@ class Planner:
         seconds: dict[str, float] = {}
         for suite in request.suites_of(self.spec.cell):
             tests = self.targets.collected[suite.name].tests
-            seconds |= timings.estimates(tests, measured, suite.settings.times)
+            seconds |= timings.estimate_all(tests, measured, suite.settings.times)
         return seconds, len(measured)
 
     def _split(
@@ -122,14 +122,14 @@ class Planner:
         last = next(request.local_history.runs(cell), None)
         if last is None and request.history:
             last = next(request.history.runs(cell), None)
-        failed = retry.unexpected(last.results, self.known, last.policy) if last else {}
+        failed = retry.unexpected_failures(last.results, self.known, last.policy) if last else {}
         return sorted(longest_first, key=lambda test: test not in failed)
 
 
 def _can_resume(earlier: Header, header: Header, plan_hash: str) -> bool:
     """Return whether an earlier attempt had this plan, kind of processor and imported code."""
     has_same_code = earlier.imported == header.imported
-    return earlier.plan == plan_hash and earlier.has_the_processor_of(header) and has_same_code
+    return earlier.plan == plan_hash and earlier.has_same_processor(header) and has_same_code
 
 
 def _hash_plan(header: Header, parts: list[list[str]]) -> str:

@@ -11,7 +11,7 @@ from compileci.pipeline.shard_plan import ShardPlan
 from compileci.protocol.events import BuildFacts
 from compileci.results import journal, writing
 from compileci.results.backend_work import KEY, BackendWork
-from compileci.results.header import BaseAnswers, Carrying, Header, Installed, Problem, Rerun
+from compileci.results.header import BaseAnswers, Carrying, Header, InstalledBuild, Problem, Rerun
 from compileci.results.writing import Entries
 from compileci.running.stop import Stop
 
@@ -27,7 +27,7 @@ class ShardReport:
     ) -> None:
         self.path = path
         self.log = path.with_suffix(".log")
-        self.journal = journal.Journal(journal.beside(path))
+        self.journal = journal.Journal(journal.journal_path(path))
         self.entries = Entries()
         #: The attempt that `--resume` may go on from.
         self.earlier = earlier
@@ -37,7 +37,7 @@ class ShardReport:
         self._began = time.monotonic()
         if earlier:  # kept on disk until it is known whether it can be used
             stopped = earlier.header.model_copy(update={"state": "cancelled"})
-            writing.write(path, writing.document(stopped, earlier.entries, "", earlier.seconds))
+            writing.write(path, writing.build_report(stopped, earlier.entries, "", earlier.seconds))
         else:
             self._write()
         self.journal.path.write_bytes(b"")
@@ -61,7 +61,7 @@ class ShardReport:
         """Note how to run one of the tests again on another machine."""
         self._update(rerun=rerun)
 
-    def note_build(self, build: Installed, facts: BuildFacts) -> None:
+    def note_build(self, build: InstalledBuild, facts: BuildFacts) -> None:
         """Note the build that the tests have loaded, and the hardware that it has found."""
         machine = {"cpu_capability": facts.cpu_capability, "gpu": facts.gpu}
         self._update(build=build, machine=self._header.machine | machine)
@@ -120,7 +120,7 @@ class ShardReport:
     def finish(self, stop: Stop) -> None:
         """Write the last state, and delete the journal."""
         header = self._header
-        unfinished = header.plan is None or self.entries.lacking(header.own_tests)
+        unfinished = header.plan is None or self.entries.without_attempt(header.own_tests)
         if stop.reason and (unfinished or stop.signals):
             self.add_problem(
                 Problem(message=stop.reason, kind="cancelled" if stop.signals else "error")
@@ -140,7 +140,7 @@ class ShardReport:
 
     def _write(self) -> None:
         seconds = time.monotonic() - self._began
-        document = writing.document(self._header, self.entries, str(self._root), seconds)
+        document = writing.build_report(self._header, self.entries, str(self._root), seconds)
         if self._backend_work:
             document[KEY] = self._backend_work.model_dump(exclude_defaults=True)
         writing.write(self.path, document)

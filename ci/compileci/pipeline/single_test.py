@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from compileci.causes.cause import Cause, causes_of, joined, located
+from compileci.causes.cause import Cause, causes_of, join_causes, locate_cause
 from compileci.common.errors import SetupError
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.run import run_shards
@@ -18,7 +18,7 @@ from compileci.protocol.counts import Metadata
 from compileci.protocol.requests import Answer
 from compileci.results import reading
 from compileci.results.folding import CellRun
-from compileci.results.header import Installed, Policy, Problem
+from compileci.results.header import InstalledBuild, Policy, Problem
 from compileci.results.places import Places
 from compileci.running.stop import Stop
 from compileci.triage.classify_test import CellJudge
@@ -26,7 +26,7 @@ from compileci.triage.evidence import Evidence
 from compileci.triage.model import Verdict
 
 
-class OnBase(BaseModel, frozen=True):
+class FaultOnBase(BaseModel, frozen=True):
     """The answer to whether the base has a test's fault too."""
 
     commit: str
@@ -51,12 +51,12 @@ class Attempt:
     causes: tuple[Cause, ...] = ()
     #: Why the test has neither failed nor passed.
     problem: Problem | None = None
-    build: Installed | None = None
+    build: InstalledBuild | None = None
     machine: dict[str, Any] = field(default_factory=dict)
     #: The harness's answer to the request's question, by test id.
     answers: dict[str, Answer] = field(default_factory=dict)
     #: The base's answer, if the request names a base and the test has failed.
-    base: OnBase | None = None
+    base: FaultOnBase | None = None
     #: Shortens the paths in the answers for display.
     places: Places = field(default_factory=Places)
 
@@ -65,21 +65,21 @@ class Attempt:
         """Return whether the test really ran, and nothing failed."""
         return not (self.causes or self.problem)
 
-    def shows(self, cause: str | None) -> bool:
+    def has_cause(self, cause: str | None) -> bool:
         """Return whether the test failed with this cause, among others or alone."""
         return any(cause == own.text for own in self.causes)
 
-    def checked(self) -> Attempt:
+    def raise_for_problem(self) -> Attempt:
         """Return this attempt, or raise SetupError if the test could not run."""
         if self.problem:
             raise SetupError(self.problem.message, self.problem.log)
         return self
 
     def __str__(self) -> str:
-        return self.problem.message if self.problem else joined(self.causes) or "passes"
+        return self.problem.message if self.problem else join_causes(self.causes) or "passes"
 
 
-def attempt(request: Request, spec: ShardSpec, stop: Stop, **overrides: Any) -> Attempt:
+def run_single_test(request: Request, spec: ShardSpec, stop: Stop, **overrides: Any) -> Attempt:
     """Run the request's test once, and return the outcome.
 
     `overrides` replace fields of the request. Raise KeyboardInterrupt if the run is cancelled.
@@ -94,7 +94,7 @@ def attempt(request: Request, spec: ShardSpec, stop: Stop, **overrides: Any) -> 
             raise KeyboardInterrupt
         entries = reading.load(spec.report(request.out))["tests"]
     all_causes = (cause for result in cell.results.values() for cause in causes_of(result))
-    causes = [located(cause, cell) for cause in dict.fromkeys(all_causes)]
+    causes = [locate_cause(cause, cell) for cause in dict.fromkeys(all_causes)]
     problem = None
     if not (causes or cell.complete):
         problem = next(iter(cell.problems), Problem(message="it did not finish"))
@@ -109,7 +109,7 @@ def attempt(request: Request, spec: ShardSpec, stop: Stop, **overrides: Any) -> 
     )
 
 
-def _judge_against_base(cell: CellRun, commit: str) -> OnBase:
+def _judge_against_base(cell: CellRun, commit: str) -> FaultOnBase:
     """Judge a failed test against the base alone, without known failures or the matrix's policy."""
     evidence = Evidence(cell, None, commit, None, trunk=False)
     judge = CellJudge(evidence, [], Policy(), has_base=True)
@@ -117,8 +117,10 @@ def _judge_against_base(cell: CellRun, commit: str) -> OnBase:
     by_verdict = {finding.verdict: finding.evidence for finding in failed}
     for verdict, has_it in [(Verdict.NEW, False), (Verdict.UNCLASSIFIED, None)]:
         if verdict in by_verdict:
-            return OnBase(commit=commit, has_it=has_it, evidence=by_verdict[verdict])
-    return OnBase(commit=commit, has_it=True, evidence=by_verdict.get(Verdict.BROKEN_TRUNK, ""))
+            return FaultOnBase(commit=commit, has_it=has_it, evidence=by_verdict[verdict])
+    return FaultOnBase(
+        commit=commit, has_it=True, evidence=by_verdict.get(Verdict.BROKEN_TRUNK, "")
+    )
 
 
 def _parse_answer(metadata: Metadata) -> Answer:

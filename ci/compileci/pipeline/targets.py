@@ -14,7 +14,7 @@ from compileci.matrix.suites import Suite
 from compileci.protocol.encoding import to_json
 from compileci.protocol.events import Collected, ToleranceSetting
 from compileci.protocol.groups import unit_of
-from compileci.running.pytest_process import Target
+from compileci.running.pytest_process import PytestTarget
 
 
 def harness_options(cell: Cell, device: str, suite: Suite) -> list[str]:
@@ -36,7 +36,7 @@ def harness_options(cell: Cell, device: str, suite: Suite) -> list[str]:
     ]
 
 
-def variables(device_env: Mapping[str, str], device: str, suite: Suite) -> dict[str, str]:
+def matrix_variables(device_env: Mapping[str, str], device: str, suite: Suite) -> dict[str, str]:
     """Return the environment variables that the matrix sets. A suite's override its device's."""
     return {**device_env, **{k: v.replace("{device}", device) for k, v in suite.env.items()}}
 
@@ -45,11 +45,11 @@ def variables(device_env: Mapping[str, str], device: str, suite: Suite) -> dict[
 class Targets:
     """A cell's suites by name: how pytest is started for each, and what each has collected."""
 
-    by_suite: dict[str, Target]
+    by_suite: dict[str, PytestTarget]
     collected: dict[str, Collected] = field(default_factory=dict)
 
     @property
-    def first(self) -> Target:
+    def first(self) -> PytestTarget:
         """Return the first suite's target."""
         return next(iter(self.by_suite.values()))
 
@@ -98,7 +98,7 @@ class Targets:
         collected = set(self.collected[name].tests) if name in self.collected else set()
         return [test for test in tests if test in collected]
 
-    def group_by_target(self, tests: list[str]) -> Iterator[tuple[Target, list[str]]]:
+    def group_by_target(self, tests: list[str]) -> Iterator[tuple[PytestTarget, list[str]]]:
         """Yield the target of each suite that has some of these tests, with those tests."""
         for name, target in self.by_suite.items():
             if in_suite := self.in_suite(name, tests):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from compileci.builds.environments import Environment
 from compileci.common.errors import SetupError
 from compileci.protocol.events import BuildFacts
-from compileci.results.header import Installed, public_versions
+from compileci.results.header import InstalledBuild, public_versions
 
 
-def describe_loaded(environment: Environment, facts: BuildFacts) -> Installed:
+def describe_loaded(environment: Environment, facts: BuildFacts) -> InstalledBuild:
     """Return the build that a worker says it has loaded."""
-    return Installed(
+    return InstalledBuild(
         packages=facts.packages,
         python=environment.python_version,
         torch_commit=facts.torch_commit,
@@ -18,7 +18,7 @@ def describe_loaded(environment: Environment, facts: BuildFacts) -> Installed:
     )
 
 
-def check(environment: Environment, build: Installed, facts: BuildFacts) -> None:
+def check(environment: Environment, build: InstalledBuild, facts: BuildFacts) -> None:
     """Raise SetupError if the tests have loaded another build, or the cell's device is missing."""
     wanted = environment.build
     is_other = public_versions(wanted.packages) != public_versions(build.packages)

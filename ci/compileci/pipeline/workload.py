@@ -33,7 +33,7 @@ def estimate_workload(request: Request, cell: Cell, event: str, day: str | None)
     similar cell's times, the default number of shards.
     """
     matrix = request.project.matrix
-    rules, arguments = matrix.file.sharding, matrix.arguments_on(event, day)
+    rules, arguments = matrix.file.sharding, matrix.pytest_args_for(event, day)
     own = _own_timings(request, cell, arguments)
     known = own or cell_timings(matrix, cell, request.history, arguments)
     estimate = None if own else matrix.estimate(cell, event, day)
@@ -79,5 +79,5 @@ def _own_timings(request: Request, cell: Cell, arguments: list[str]) -> dict[str
 
 def _newest_runs_with(arguments: list[str] | None, runs: Iterable[CellRun]) -> list[CellRun]:
     """Return the newest runs that had these arguments for pytest. None matches no run."""
-    alike = (run for run in runs if arguments is not None and run.was_given(arguments))
+    alike = (run for run in runs if arguments is not None and run.ran_with_arguments(arguments))
     return list(islice(alike, timings.WINDOW))

@@ -52,7 +52,7 @@ class Checkout:
     top: Path
 
     @classmethod
-    def around(cls, folder: Path) -> Checkout | None:
+    def discover(cls, folder: Path) -> Checkout | None:
         """Return the working tree that holds a folder, or None outside git."""
         top = _try_git(folder, "rev-parse", "--show-toplevel")
         return cls(Path(os.fsdecode(top.rstrip(b"\n"))).resolve()) if top else None
@@ -84,11 +84,11 @@ class Checkout:
         current = os.fsdecode(_git(self.top, "branch", "--show-current")).strip()
         return next(usual, current or "main")
 
-    def contains(self, commit: str, later: str = "HEAD") -> bool:
+    def is_ancestor(self, commit: str, later: str = "HEAD") -> bool:
         """Return whether `commit` is `later` or one of its ancestors."""
         return _try_git(self.top, "merge-base", "--is-ancestor", commit, later) is not None
 
-    def changes(self) -> str | None:
+    def digest_changes(self) -> str | None:
         """Return a digest of the uncommitted changes, or None if there are none."""
         paths = self.changed_since("HEAD")
         if not paths:
@@ -111,11 +111,11 @@ class Checkout:
                 paths += Checkout(folder).changed_since("HEAD")
         return paths
 
-    def ignored(self, paths: Iterable[Path]) -> list[Path]:
+    def filter_ignored(self, paths: Iterable[Path]) -> list[Path]:
         """Return the paths that `git add` would pass over."""
         return [path for path in paths if _try_git(self.top, "check-ignore", "--", str(path))]
 
-    def differs(self, commit: str, path: Path) -> bool:
+    def has_changed_since(self, commit: str, path: Path) -> bool:
         """Return whether tracked files under a path differ from those of a commit."""
         return bool(_git(self.top, *_DIFF, "--name-only", commit, "--", str(path)))
 

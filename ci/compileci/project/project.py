@@ -7,14 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compileci.builds.overlay import Needs
+from compileci.builds.overlay import ProjectRequirements
 from compileci.causes import known
 from compileci.causes.known import KnownFailure
 from compileci.common import cache, files, yamlfile
 from compileci.common.errors import UsageError
 from compileci.matrix.cells import Cell
 from compileci.matrix.load import Matrix, runs_in
-from compileci.matrix.settings import settings_of
+from compileci.matrix.settings import flatten_settings
 from compileci.matrix.suites import Suite
 from compileci.project import sources
 from compileci.project.git import Checkout
@@ -22,7 +22,7 @@ from compileci.results.header import Policy
 
 
 @dataclass(frozen=True)
-class Tests:
+class LocatedSuite:
     """A suite of the matrix, found on disk."""
 
     name: str
@@ -31,14 +31,14 @@ class Tests:
     known_path: Path
 
     @classmethod
-    def locate(cls, name: str, settings: Suite, home: Path) -> Tests:
+    def locate(cls, name: str, settings: Suite, home: Path) -> LocatedSuite:
         """Locate a suite and its known failures from `home`, the folder of the matrix."""
         path = (home / settings.path).resolve()
         beside = (path if path.is_dir() else path.parent) / known.FILE_NAME
         named = settings.known_failures
         return cls(name, settings, path, home / named if named else beside)
 
-    def holds(self, path: Path) -> bool:
+    def contains(self, path: Path) -> bool:
         """Return whether a file or folder is part of the suite."""
         return path.resolve().is_relative_to(self.path)
 
@@ -48,7 +48,7 @@ class Project:
     """A matrix with the suites that it runs."""
 
     matrix: Matrix
-    suites: list[Tests]
+    suites: list[LocatedSuite]
     #: pytest's working folder, to which test ids are relative.
     root: Path
     checkout: Checkout | None
@@ -56,7 +56,7 @@ class Project:
     other_suite: Path | None = None
 
     @classmethod
-    def of(cls, matrix: Matrix, other_suite: Path | None = None) -> Project:
+    def from_matrix(cls, matrix: Matrix, other_suite: Path | None = None) -> Project:
         """Return the project of a matrix, with its own suites or with `other_suite` in their place.
 
         Raise UsageError if a suite does not exist, or if the suites have no common root.
@@ -71,18 +71,19 @@ class Project:
                 raise UsageError(f"the suite {suite.path} does not exist")
         first = suites[0].path
         folder = first if first.is_dir() else first.parent
-        checkout = Checkout.around(folder)
+        checkout = Checkout.discover(folder)
         for root in [home, *([checkout.top] if checkout else []), folder]:
             if all(suite.path.is_relative_to(root) for suite in suites):
-                return cls(matrix, suites, root, checkout or Checkout.around(home), other)
+                return cls(matrix, suites, root, checkout or Checkout.discover(home), other)
         raise UsageError("the suites must lie in one repository, or below matrix.yaml")
 
     @staticmethod
-    def _locate_suites(matrix: Matrix, other: Path | None = None) -> list[Tests]:
+    def _locate_suites(matrix: Matrix, other: Path | None = None) -> list[LocatedSuite]:
         """Return a matrix's suites, or `other` in their place, whether they exist or not."""
         home = matrix.path.parent.resolve()
         suites = [
-            Tests.locate(name, suite, home) for name, suite in matrix.file.named_suites.items()
+            LocatedSuite.locate(name, suite, home)
+            for name, suite in matrix.file.named_suites.items()
         ]
         return [_make_other_suite(suites, other, home)] if other else suites
 
@@ -95,14 +96,16 @@ class Project:
         """Return the path of the first suite's known failures."""
         return self.suites[0].known_path
 
-    def suites_of(self, cell: Cell) -> list[Tests]:
+    def suites_of(self, cell: Cell) -> list[LocatedSuite]:
         """Return the suites that a cell runs."""
         return [suite for suite in self.suites if runs_in(suite.settings, cell)]
 
-    def needs(self, suites: list[Tests]) -> Needs:
+    def requirements_for(self, suites: list[LocatedSuite]) -> ProjectRequirements:
         """Return what must be installed for these suites."""
         requirements = [line for suite in suites for line in suite.settings.requirements]
-        return Needs(self.matrix.path.parent.resolve(), self.matrix.file.project, requirements)
+        return ProjectRequirements(
+            self.matrix.path.parent.resolve(), self.matrix.file.project, requirements
+        )
 
     def own_packages(self) -> dict[str, str]:
         """Map each package in the usual source folders to its folder, relative to `root`."""
@@ -112,7 +115,7 @@ class Project:
         packages = (file.parent for each in folders for p in patterns for file in each.glob(p))
         return {folder.name: os.path.relpath(folder, self.root) for folder in sorted(packages)}
 
-    def test_files(self, moved: Callable[[Path], Path] = Path) -> dict[str, str]:
+    def digest_test_files(self, moved: Callable[[Path], Path] = Path) -> dict[str, str]:
         """Digest each test file together with its suite's helpers and settings.
 
         While a file's digest stays, nobody has asked for its tests to be skipped. `moved` leads
@@ -131,7 +134,7 @@ class Project:
                 digests[os.path.relpath(file, root)] = digest[:8]
         return digests
 
-    def base(self, name: str) -> str:
+    def resolve_base(self, name: str) -> str:
         """Return the full hash of the commit that --against names, or raise UsageError."""
         if self.checkout is None:
             raise UsageError(f"--against needs git, and {self.root} is not in a repository")
@@ -156,15 +159,15 @@ class Project:
         """Return the full hash of HEAD, or None outside git or before the first commit."""
         return self.checkout.commit() if self.checkout else None
 
-    def changes(self) -> str | None:
+    def digest_changes(self) -> str | None:
         """Return a digest of the code that the commit does not pin down, or None if there is none.
 
         Where git does not track the root, that is all code below it.
         """
         checkout = self.checkout
         is_inside = checkout and self.root.is_relative_to(checkout.top)
-        if checkout and is_inside and self.commit() and not checkout.ignored([self.root]):
-            return checkout.changes()
+        if checkout and is_inside and self.commit() and not checkout.filter_ignored([self.root]):
+            return checkout.digest_changes()
         paths = [*sources.code_below(self.root), self.matrix.path.resolve()]
         paths += checkout.changed_since("HEAD") if checkout and self.commit() else []
         return sources.digest(paths, self.root)
@@ -181,20 +184,20 @@ class Project:
                 continue
             if file.name != "__init__.py":
                 paths.add(file)
-            elif any(suite.holds(file) for suite in self.suites):  # tests leave files there
+            elif any(suite.contains(file) for suite in self.suites):  # tests leave files there
                 paths.update(sources.code_below(file.parent))
             else:
                 paths.update(sources.files_below(file.parent))
         return sources.digest(sorted(paths), self.root)
 
 
-def _make_other_suite(suites: list[Tests], path: Path, home: Path) -> Tests:
+def _make_other_suite(suites: list[LocatedSuite], path: Path, home: Path) -> LocatedSuite:
     """Return a suite for the path that --suite gave.
 
     The suite gets the settings of the matrix's suite that holds the path, or of its only suite.
     """
     first = suites[0]
-    enclosing = next((suite for suite in suites if suite.holds(path)), None)
+    enclosing = next((suite for suite in suites if suite.contains(path)), None)
     plain = Suite(path=str(path), timeout=first.settings.timeout, times=first.settings.times)
     settings = enclosing.settings if enclosing else first.settings if len(suites) == 1 else plain
     known_failures = settings.known_failures if enclosing else None
@@ -204,10 +207,12 @@ def _make_other_suite(suites: list[Tests], path: Path, home: Path) -> Tests:
         "cells": [],
         "skip": [],
     }
-    return Tests.locate((enclosing or first).name, settings.model_copy(update=overrides), home)
+    return LocatedSuite.locate(
+        (enclosing or first).name, settings.model_copy(update=overrides), home
+    )
 
 
-def policy(project: Project, cell: Cell, known_failures: list[KnownFailure]) -> Policy:
+def make_policy(project: Project, cell: Cell, known_failures: list[KnownFailure]) -> Policy:
     """Return the rules that a cell's report must carry to be judged without the checkout."""
     matrix = project.matrix
     eager_failures: dict[str, str] = {}
@@ -224,5 +229,5 @@ def policy(project: Project, cell: Cell, known_failures: list[KnownFailure]) -> 
         known_failures=[entry.model_dump(exclude_defaults=True) for entry in known_failures],
         log_rules=[rule.model_dump() for rule in matrix.file.log_rules],
         cells=[cell.name for cell in matrix.cells],
-        settings=settings_of(matrix),
+        settings=flatten_settings(matrix),
     )

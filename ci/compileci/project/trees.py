@@ -29,7 +29,7 @@ class Trees:
         inside = path.is_relative_to(self.head) and not path.is_relative_to(cache.root().resolve())
         return inside and "site-packages" not in path.relative_to(self.head).parts
 
-    def moved(self, path: Path) -> Path:
+    def to_base(self, path: Path) -> Path:
         """Return the base's counterpart of a path of the change.
 
         Any other path is only resolved.
@@ -37,7 +37,7 @@ class Trees:
         path = path.resolve()
         return self.base / path.relative_to(self.head) if self.is_head(path) else path
 
-    def moved_argument(self, argument: str) -> str:
+    def argument_to_base(self, argument: str) -> str:
         """Point an argument of pytest at the base, if it is an absolute path in the change."""
         if f"{argument}/".startswith(f"{self.head}/"):
             return f"{self.base}{argument.removeprefix(str(self.head))}"
@@ -55,18 +55,18 @@ class Trees:
                 roots.append(_import_root(module, path))
             else:  # perhaps a copy of the project that was installed the ordinary way
                 roots += [self.head / folder for folder in self._folders_with(module)]
-        return list(dict.fromkeys(self.moved(root) for root in roots if self.is_head(root)))
+        return list(dict.fromkeys(self.to_base(root) for root in roots if self.is_head(root)))
 
     def mend_links(self) -> None:
         """Redirect the base's links that lead to the change's files, as absolute links would."""
         for parent, folders, names in os.walk(self.base):
             for link in filter(Path.is_symlink, (Path(parent, n) for n in [*folders, *names])):
                 target = Path(os.path.realpath(link))
-                if self.is_head(target) and os.path.lexists(counterpart := self.moved(target)):
+                if self.is_head(target) and os.path.lexists(counterpart := self.to_base(target)):
                     link.unlink()
                     link.symlink_to(counterpart)
 
-    def prove_unread(self, opened: set[Path], changed: list[Path]) -> None:
+    def check_change_was_not_read(self, opened: set[Path], changed: list[Path]) -> None:
         """Raise if the run has opened a file that the change has touched, or its bytecode."""
         touched = set(changed)
         for path in sorted(filter(self.is_head, opened)):
@@ -75,7 +75,9 @@ class Trees:
             if not touched.isdisjoint([path, *path.parents]):
                 raise SetupError(f"it read the change's file {path.relative_to(self.head)}")
 
-    def prove(self, origins: set[tuple[str, str]], entries: list[dict[str, Any]]) -> None:
+    def check_base_was_imported(
+        self, origins: set[tuple[str, str]], entries: list[dict[str, Any]]
+    ) -> None:
         """Raise unless the run used the base's code. Otherwise any regression would be excused."""
         copies = self._installed_from_head(origins)
         for module, file in sorted(origins):

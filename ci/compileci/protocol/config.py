@@ -21,7 +21,7 @@ BACKENDS = (*PLAIN_BACKENDS, "inductor")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kind:
+class ConfigKind:
     """A family of configs, such as `compile` or `export`.
 
     All that differs between kinds is a field here or a method of a runner. No other code tests a
@@ -65,12 +65,12 @@ _EXPORTED, _DYNAMIC, _DECOMPOSED = (
 
 #: To add a kind, write its runner in `harness/runners`, and give it an entry here.
 KINDS = {
-    "compile": Kind(
+    "compile": ConfigKind(
         title="torch.compile",
         runners=("compile:CompileRunner",),
         uses_dynamo=True,
     ),
-    "script": Kind(
+    "script": ConfigKind(
         title="torch.jit.script",
         runners=("torchscript:JitScriptRunner",),
         requires="<2.16",
@@ -79,7 +79,7 @@ KINDS = {
         takes_methods=False,
         last_layer="TorchScript",
     ),
-    "trace": Kind(
+    "trace": ConfigKind(
         title="torch.jit.trace",
         runners=("torchscript:JitTraceRunner",),
         requires="<2.16",
@@ -87,14 +87,14 @@ KINDS = {
         family="torchscript",
         last_layer="TorchScript",
     ),
-    "export": Kind(
+    "export": ConfigKind(
         title="torch.export",
         detail="static and dynamic shapes",
         runners=(_EXPORTED, _DYNAMIC, _DECOMPOSED),
         earlier_layers={"export": (_EXPORTED, _DYNAMIC)},
         last_layer="run_decompositions",
     ),
-    "aoti": Kind(
+    "aoti": ConfigKind(
         title="AOTInductor",
         detail="static shapes",
         runners=("export:AotiRunner",),
@@ -247,7 +247,7 @@ class CompileConfig:
         raise ValueError(f"'{name}' is not {', '.join(others)} or {last}")
 
     @property
-    def traits(self) -> Kind:
+    def traits(self) -> ConfigKind:
         """Return the record of the kind. Ask this what a config can do, never the kind's name."""
         return KINDS[self.kind]
 

@@ -41,7 +41,7 @@ class RepeatedCall(TypedDict):
     where: str
 
 
-class Work(NamedTuple):
+class CompileWork(NamedTuple):
     """The size of what compiling a call has made. Unlike its time, that never varies."""
 
     graphs: int = 0
@@ -49,9 +49,9 @@ class Work(NamedTuple):
     guards: int = 0
     kernels: int = 0
 
-    def plus(self, other: Work) -> Work:
+    def plus(self, other: CompileWork) -> CompileWork:
         """Return the sum of both, field by field."""
-        return Work(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        return CompileWork(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
 
 class TestCounts(TypedDict, total=False):
@@ -69,7 +69,7 @@ class TestCounts(TypedDict, total=False):
     signatures: dict[str, dict[str, bool]]
     #: The calls that were repeated. A subject without one has not had its recompiles measured.
     repeated: list[RepeatedCall]
-    #: By subject and a digest of the arguments, the fields of `Work`.
+    #: By subject and a digest of the arguments, the fields of `CompileWork`.
     work: dict[str, dict[str, dict[str, int]]]
     #: By subject, the files outside torch and Python whose code dynamo has traced.
     traced: dict[str, list[str]]
@@ -109,7 +109,7 @@ class SubjectCounts(NamedTuple):
     over_budget: int = 0
 
     @classmethod
-    def of(cls, stored: dict[str, int]) -> SubjectCounts:
+    def from_stored(cls, stored: dict[str, int]) -> SubjectCounts:
         """Make the counts from their form in an entry, which leaves out zeros."""
         return cls(*(int(stored.get(name, 0)) for name in cls._fields))
 

@@ -43,17 +43,17 @@ _UNKNOWN = "called, but never compared on its own"
 IN_ORDER = (NEVER_CALLED, *REASONS.values(), _UNKNOWN)
 
 
-def due(counts: SubjectCounts) -> int:
+def count_due(counts: SubjectCounts) -> int:
     """Count the calls that could have been compared. The title's share is of these."""
     return counts.calls - sum(getattr(counts, name) for name in NOT_DUE)
 
 
-def checked(counts: SubjectCounts) -> int:
+def count_checked(counts: SubjectCounts) -> int:
     """Count the calls that were compiled, or that a compiled call stands for."""
     return counts.compared + counts.failed + counts.over_budget
 
 
-def blind_spots(counts: SubjectCounts) -> dict[str, int]:
+def count_blind_spots(counts: SubjectCounts) -> dict[str, int]:
     """Count, by the reason in words, the calls that nothing stands for."""
     return {
         text: number
@@ -67,7 +67,7 @@ def adds_up(counts: SubjectCounts) -> bool:
     return counts.calls == counts.compared + sum(getattr(counts, name) for name in REASONS)
 
 
-def reason_of(counts: SubjectCounts) -> str | None:
+def why_not_compared(counts: SubjectCounts) -> str | None:
     """Return why no call of a subject was compared, or None if one was."""
     if counts.compared:
         return None
@@ -76,16 +76,16 @@ def reason_of(counts: SubjectCounts) -> str | None:
     return next((text for name, text in REASONS.items() if getattr(counts, name)), _UNKNOWN)
 
 
-def gaps(subjects: Mapping[str, SubjectCounts]) -> dict[str, list[str]]:
+def group_uncompared(subjects: Mapping[str, SubjectCounts]) -> dict[str, list[str]]:
     """Return the subjects that were not compared, by the reason."""
     found: dict[str, list[str]] = {text: [] for text in IN_ORDER}
     for name, counts in subjects.items():
-        if reason := reason_of(counts):
+        if reason := why_not_compared(counts):
             found[reason].append(name)
     return {reason: names for reason, names in found.items() if names}
 
 
-def too_many_lost(subjects: Mapping[str, SubjectCounts]) -> str | None:
+def describe_excess_loss(subjects: Mapping[str, SubjectCounts]) -> str | None:
     """Return a sentence about the lost calls if they make the cell incomplete, or else None."""
     lost = sum(counts.lost for counts in subjects.values())
     chosen = sum(counts.chosen for counts in subjects.values())

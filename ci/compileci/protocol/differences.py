@@ -11,7 +11,7 @@ FIRST_CALLS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Size:
+class MismatchSize:
     """The measure of how far the values of two tensors are apart."""
 
     #: The difference at the worst element, or None if only one side is NaN or infinite there.
@@ -57,9 +57,9 @@ class Difference:
     expected: str = ""
     #: The place in the result, such as `[0]['boxes']`. Empty for the result as a whole.
     path: str = ""
-    size: Size | None = None
+    size: MismatchSize | None = None
 
-    def of(self, part: str) -> Difference:
+    def prefixed(self, part: str) -> Difference:
         """Return a copy whose check is prefixed with a part, such as `input` or `gradient`."""
         return dataclasses.replace(self, check=f"{part} {self.check}")
 

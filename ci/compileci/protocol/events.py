@@ -65,9 +65,9 @@ class Event:
     #: The process that has written the event.
     pid: int = field(default_factory=os.getpid)
 
-    def line(self) -> bytes:
+    def to_line(self) -> bytes:
         """Encode the event for the journal, without secrets. All of a report comes this way."""
-        text = masking.masked_json(to_json({"event": self.name, **vars(self)}), _IDENTIFIERS)
+        text = masking.mask_json(to_json({"event": self.name, **vars(self)}), _IDENTIFIERS)
         return f"\n{text}\n".encode()  # the first newline ends whatever a killed writer has left
 
 

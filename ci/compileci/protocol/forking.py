@@ -27,7 +27,7 @@ _POLL = 0.05
 _ANSWER_SECONDS = 120
 
 
-def variables_at_the_fork() -> dict[str, str] | None:
+def env_at_fork() -> dict[str, str] | None:
     """Return the environment that this process began with, or None unless it was forked."""
     return getattr(sys, "compileci_forked_with", None)
 

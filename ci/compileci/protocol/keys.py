@@ -15,7 +15,7 @@ OPAQUE_INPUT = "a tensor subclass, hook or mode"
 FAILED = "a failure when compiled"
 
 
-class Sketch(NamedTuple):
+class TensorSketch(NamedTuple):
     """A short summary of a tensor that a graph has returned or written to."""
 
     #: A digest of the tensor's layout, and of all values that are no finite floats.
@@ -24,7 +24,7 @@ class Sketch(NamedTuple):
     sums: list[float]
     leeway: float
 
-    def agrees_with(self, other: Sketch) -> bool:
+    def agrees_with(self, other: TensorSketch) -> bool:
         """Return whether only rounding tells the two apart."""
         gaps = (abs(mine - theirs) for mine, theirs in zip(self.sums, other.sums, strict=True))
         return self.form == other.form and all(gap <= other.leeway for gap in gaps)
@@ -44,6 +44,6 @@ class Key(TypedDict):
     #: A digest of each graph that the backend was given.
     seen: list[str]
     #: The tensors that the graphs have made. They depend on the backend, so are no part of the key.
-    results: list[Sketch]
+    results: list[TensorSketch]
     #: One of the reasons above, if the key cannot stand for the backend's work.
     barred: str

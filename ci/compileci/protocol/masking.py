@@ -51,7 +51,7 @@ def learn_shared(shared: Path) -> None:
         _learn(json.loads(line).items())
 
 
-def masked(text: str) -> str:
+def mask(text: str) -> str:
     """Return a text without secrets, or parts of them, and without credentials in its URLs."""
     text = with_placeholders(text)
     if any(
@@ -65,7 +65,7 @@ def masked(text: str) -> str:
     return _SIGNATURE_IN_URL.sub(r"\1<masked>", _USER_IN_URL.sub("", text))
 
 
-def masked_json(text: str, kept: Collection[str] = ()) -> str:
+def mask_json(text: str, kept: Collection[str] = ()) -> str:
     """Mask every string in a JSON document, except under the keys in `kept`."""
 
     def visit(value: Any) -> Any:
@@ -73,19 +73,19 @@ def masked_json(text: str, kept: Collection[str] = ()) -> str:
             return {key: each if key in kept else visit(each) for key, each in value.items()}
         if isinstance(value, list):
             return list(map(visit, value))
-        return masked(value) if isinstance(value, str) else value
+        return mask(value) if isinstance(value, str) else value
 
-    return text if masked(text) == text else json.dumps(visit(json.loads(text)))
+    return text if mask(text) == text else json.dumps(visit(json.loads(text)))
 
 
 def with_placeholders(text: str) -> str:
-    """Replace only whole secrets of the environment, which `restored` can put back."""
+    """Replace only whole secrets of the environment, which `restore_secrets` can put back."""
     for spelling, placeholder in _spellings.items():
         text = text.replace(spelling, placeholder)
     return text
 
 
-def restored(text: str) -> str:
+def restore_secrets(text: str) -> str:
     """Put this environment's secrets in the place of their names."""
     for name, value in _secrets.items():
         text = text.replace(f"<{name}>", value)
@@ -95,7 +95,7 @@ def restored(text: str) -> str:
 def split_at_variables(text: str) -> list[str]:
     """Mask a text, and split it into plain text and names of variables in turn, for a script."""
     names = [name for name in _secrets if name.isidentifier()]
-    return re.split(f"<({'|'.join(names)})>", masked(text)) if names else [masked(text)]
+    return re.split(f"<({'|'.join(names)})>", mask(text)) if names else [mask(text)]
 
 
 def holds_a_secret(content: bytes) -> bool:

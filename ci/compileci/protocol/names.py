@@ -16,24 +16,24 @@ def without_private(text: str) -> str:
     return _PRIVATE.sub("_", text)
 
 
-def checked_pattern(text: str) -> str:
+def validate_pattern(text: str) -> str:
     """Return a pattern of `compile` unchanged, or raise ValueError if it is malformed."""
     if not re.fullmatch(r"!?[^\W\d]\w*(\.[\w*]+)+", text):
         raise ValueError(f"'{text}' is not a dotted name from its package on, such as mylib.ops.*")
     return text
 
 
-def own_name(name: str) -> str:
+def unqualified_name(name: str) -> str:
     """Return a subject's name without its module: `blur`, or `Codec.decode`."""
     *_, owner, last = ("", *name.split("."))
     return f"{owner}.{last}" if owner[:1].isupper() else last
 
 
-def renamer(renames: Mapping[str, str]) -> Rename:
+def make_renamer(renames: Mapping[str, str]) -> Rename:
     """Return a function that replaces subjects' old names in a text, qualified or not."""
     words: dict[str, str] = {}
     for old, new in renames.items():
-        old_parts, new_parts = own_name(old).split("."), own_name(new).split(".")
+        old_parts, new_parts = unqualified_name(old).split("."), unqualified_name(new).split(".")
         words.update(zip(reversed(old_parts), reversed(new_parts), strict=False))
     words.update(renames)
     longest_first = sorted(words, key=len, reverse=True)

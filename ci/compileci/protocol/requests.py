@@ -27,7 +27,7 @@ class Question:
     #: The top of the user's checkout, and the build's Python without the project, for `reproduce`.
     checkout: str = ""
     build_python: str = ""
-    #: Runners that replace the cell's own, named as in `Kind.runners`.
+    #: Runners that replace the cell's own, named as in `ConfigKind.runners`.
     runners: list[str] = field(default_factory=list)
     #: Whether to write the saved calls to disk, and compile nothing.
     save_calls: bool = False

@@ -26,7 +26,7 @@ class CallOnDisk:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prepared:
+class PreparedCall:
     """A call that is ready to be timed, unless it has a `problem`."""
 
     problem: str = ""
@@ -60,7 +60,7 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class RoundFailure:
     """A failure in a round, which is not confirmed yet."""
 
     #: The earlier steps that have needed a new graph, and last the step that has failed.
@@ -71,7 +71,7 @@ class Candidate:
 
 @dataclass
 class RoundResult:
-    """A round's failures, and its numbers of variations as `results.hunts.Hunted` counts them."""
+    """A round's failures, and its numbers of variations as `SubjectEffort` counts them."""
 
     compared: int = 0
     refused: int = 0
@@ -79,11 +79,11 @@ class RoundResult:
     errors: int = 0
     #: The last variation on which the hunter itself has failed, with its error.
     unjudged: str = ""
-    candidates: list[Candidate] = field(default_factory=list)
+    candidates: list[RoundFailure] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reduced:
+class ReducedFailure:
     """A candidate whose script has been written, unless `refused` says why not."""
 
     refused: str = ""

@@ -22,22 +22,22 @@ _WORDING_BY_CHECK = {
 }
 
 
-def of_mismatch(record: MismatchRecord) -> str:
+def describe_mismatch(record: MismatchRecord) -> str:
     """Describe a mismatch: a heading, then each call with a line for each of its differences."""
     lines = [f"{record.subject} differs from eager"]
     for call in record.calls:
         runner = f", {call.runner}" if call.runner else ""
-        lines.append(f"call {call.number}{runner}: {of_call(record.subject, call.arguments)}")
-        lines += [f"  {of_difference(difference)}" for difference in call.differences]
+        lines.append(f"call {call.number}{runner}: {describe_call(record.subject, call.arguments)}")
+        lines += [f"  {describe_difference(difference)}" for difference in call.differences]
     return "\n".join(lines)
 
 
-def of_call(subject: str, arguments: Iterable[str]) -> str:
+def describe_call(subject: str, arguments: Iterable[str]) -> str:
     """Describe a call, as in `blend(uint8[3, 17, 37], 0.7)`."""
     return f"{subject}({', '.join(arguments)})"
 
 
-def of_difference(difference: Difference) -> str:
+def describe_difference(difference: Difference) -> str:
     """Describe a difference in one line, which starts with its check in brackets."""
     wording = _WORDING_BY_CHECK.get(difference.check, _DEFAULT_WORDING)
     result = f"result {difference.path.strip('[]')}" if difference.path else "the result"

@@ -10,7 +10,7 @@ PINNED = {"pytest": "9.2.0", "pytest-xdist": "3.9.0", "pytest-json-report": "1.5
 OLDEST = {"pytest": "7.4", "pluggy": "1.2", "pytest-xdist": "3.2", "pytest-json-report": "1.5"}
 
 
-def too_old(versions: dict[str, str]) -> str | None:
+def why_too_old(versions: dict[str, str]) -> str | None:
     """Return why the harness cannot run on these versions, by canonical name, or None if it can."""
     for name, oldest in OLDEST.items():
         if name in versions and _major_and_minor(versions[name]) < _major_and_minor(oldest):

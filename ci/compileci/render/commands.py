@@ -18,7 +18,7 @@ def rerun(header: Header | None, finding: Finding) -> str:
     return _rerun_command(header, finding, _portable_options(header))
 
 
-def with_captions(header: Header | None, finding: Finding) -> list[tuple[str, str]]:
+def captioned_reruns(header: Header | None, finding: Finding) -> list[tuple[str, str]]:
     """Return the commands that run a test again, each after its caption.
 
     If `rerun` runs the test's siblings too, the command for the one case alone comes first.

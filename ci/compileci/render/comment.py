@@ -10,7 +10,7 @@ from compileci.common.console import count
 from compileci.render import advice, commands, outline
 from compileci.render.coverage import COLUMNS, UNIMPORTABLE_LABEL, Coverage
 from compileci.render.excerpts import excerpt
-from compileci.render.groups import Group
+from compileci.render.groups import FindingGroup
 from compileci.render.markup import block, link, span, spans, table
 from compileci.render.outline import VerdictSection
 from compileci.render.recompiles import WHY_NOT, Recompiles
@@ -209,13 +209,13 @@ class _Comment:
             section.heading, section.summary, [section.advice, *parts], is_open=section.urgent
         )
 
-    def _cause_line(self, group: Group) -> str:
+    def _cause_line(self, group: FindingGroup) -> str:
         cause = span(group.first.cause or "no cause", self.detail.width)
         has_room = self.detail.items and group.places
         place = f" at {span(group.places[0], 120)}" if has_room else ""
         return f"- {cause}{place} ({group.size:,})"
 
-    def _cause_entry(self, group: Group) -> str:
+    def _cause_entry(self, group: FindingGroup) -> str:
         first = group.first
         header = outline.header_of(self.judgement, first)
         cheapest = ", the cheapest first" if first.cause and len(group.tests) > 1 else ""
@@ -326,7 +326,7 @@ class _Comment:
         return _details("FUNCTIONS", line, parts) if coverage.counts else ""
 
     def _recompiles(self) -> str:
-        found = Recompiles.of(self.judgement)
+        found = Recompiles.from_judgement(self.judgement)
         lists = {
             "Compile again": found.recompiling,
             f"Not measured, as {WHY_NOT}": found.unmeasured,
@@ -355,18 +355,18 @@ class _Comment:
         return _details(heading, count(len(lines), noun), parts) if lines else ""
 
 
-def _location(group: Group, limit: int) -> str:
+def _location(group: FindingGroup, limit: int) -> str:
     """Return `in SUBJECTS at PLACES`, as far as they are known, with at most `limit` of each."""
     parts = [("in", spans(group.subjects, limit)), ("at", spans(group.places, limit))]
     return " ".join(f"{word} {names}" for word, names in parts if names)
 
 
-def _brief_line(group: Group) -> str:
+def _brief_line(group: FindingGroup) -> str:
     where = f" {where}" if (where := _location(group, 1)) else ""
     return f"- {span(group.first.cause or 'no cause', 120)}{where} ({count(group.size, 'test')})"
 
 
-def _known_line(group: Group) -> str:
+def _known_line(group: FindingGroup) -> str:
     first = group.first
     eager = f"It {outline.EAGER_LABEL}. " if first.eager else ""
     place = f" at {spans(group.places, 1)}" if group.places else ""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from compileci.common.console import count
 from compileci.protocol.counts import SubjectCounts
-from compileci.protocol.coverage import IN_ORDER, NOT_DUE, REASONS, due, reason_of
+from compileci.protocol.coverage import IN_ORDER, NOT_DUE, REASONS, count_due, why_not_compared
 from compileci.triage.model import Judgement
 
 COLUMNS = ("function", "calls", "compared", "graphs")
@@ -79,7 +79,7 @@ class Coverage:
         everywhere = total - len(missed)
         percent = compared * 100 // max(total, 1)
         calls = sum(counts.compared for counts in self.counts.values())
-        due_calls = sum(map(due, self.counts.values()))
+        due_calls = sum(map(count_due, self.counts.values()))
         notes = (
             [f"{percent}%"] if percent < 100 or not (calls < due_calls or self.unimportable) else []
         )
@@ -101,6 +101,6 @@ class Coverage:
 
 def _gap_reasons(counts: SubjectCounts) -> list[str]:
     """Return why a subject was not compared or, if it was, why each of its other calls was not."""
-    if reason := reason_of(counts):
+    if reason := why_not_compared(counts):
         return [reason]
     return [text for name, text in REASONS.items() if getattr(counts, name) and name not in NOT_DUE]

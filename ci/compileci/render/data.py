@@ -6,7 +6,7 @@ import dataclasses
 import json
 from typing import Any
 
-from compileci.protocol.coverage import reason_of
+from compileci.protocol.coverage import why_not_compared
 from compileci.render import outline
 from compileci.triage.model import CellSummary, GraphChange, Judgement
 
@@ -78,7 +78,7 @@ def _cell_to_dict(cell: CellSummary) -> dict[str, Any]:
         values["why_none_carried"] = reasons[0]
     if cell.reach:
         values["functions"] = {
-            name: found._asdict() | {"reason": reason_of(found)}
+            name: found._asdict() | {"reason": why_not_compared(found)}
             for name, found in cell.reach.items()
         }
         values["never_reached"] = [name for name, found in cell.reach.items() if not found.calls]

@@ -17,4 +17,4 @@ def excerpt(source: str | MismatchRecord) -> str:
     if isinstance(source, str):
         return source
     calls = sorted(source.calls, key=mismatch.rank, reverse=True)
-    return sentences.of_mismatch(MismatchRecord(source.subject, tuple(calls)))
+    return sentences.describe_mismatch(MismatchRecord(source.subject, tuple(calls)))

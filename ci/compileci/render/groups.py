@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from compileci.causes.cause import joined
+from compileci.causes.cause import join_causes
 from compileci.causes.identity import listing_key
 from compileci.triage.model import Finding, Verdict
 
 
 @dataclass(frozen=True)
-class Group:
+class FindingGroup:
     """One fault, in however many tests and cells."""
 
     #: The findings, the one that is quickest to run again first.
@@ -43,7 +43,7 @@ class Group:
         return sorted({f.cause for f in self.findings if f.cause} - {self.first.cause})
 
 
-def groups(findings: Iterable[Finding]) -> list[Group]:
+def group_findings(findings: Iterable[Finding]) -> list[FindingGroup]:
     """Group findings of one verdict by their fault, the most widespread first."""
     found: dict[object, list[Finding]] = defaultdict(list)
     for finding in findings:
@@ -61,17 +61,17 @@ def _split_by_fault(finding: Finding) -> Iterator[tuple[object, Finding]]:
         part = replace(finding, cause=cause.text, excerpt=cause.excerpt, causes=(cause,))
         yield listing_key(cause), part
     if rest := tuple(cause for cause in finding.causes if not cause.subject):
-        text = joined(rest)
+        text = join_causes(rest)
         yield text, replace(finding, cause=text, excerpt=rest[0].excerpt, causes=rest)
 
 
-def _make_group(findings: list[Finding]) -> Group:
+def _make_group(findings: list[Finding]) -> FindingGroup:
     ranked = sorted(findings, key=lambda finding: (finding.seconds, finding.cell, finding.nodeid))
     once: dict[tuple[str, str], Finding] = {}
     for finding in ranked:
         once.setdefault((finding.cell, finding.nodeid), finding)
     subjects = dict.fromkeys(cause.subject for finding in ranked for cause in finding.causes)
-    return Group(
+    return FindingGroup(
         list(once.values()),
         list(dict.fromkeys(finding.nodeid for finding in ranked)),
         sorted({finding.cell for finding in ranked}),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from compileci.common.console import count
 from compileci.render.markup import shorten, span
-from compileci.results.hunts import Finding, Hunt
+from compileci.results.hunts import Hunt, HuntFinding
 
 _MAX_LISTED = 15
 _DETAIL_LINES = 4
@@ -37,7 +37,7 @@ def terminal_lines(hunt: Hunt, folder: str) -> Iterator[str]:
     yield f"{count(len(hunt.findings), 'finding')}{known}"
 
 
-def _finding_lines(finding: Finding) -> Iterator[str]:
+def _finding_lines(finding: HuntFinding) -> Iterator[str]:
     path = os.pathsep.join(finding.import_path)
     environment = f"PYTHONPATH={shlex.quote(path)} " if path else ""
     yield f"{finding.function}: {finding.cause}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from compileci.common.console import count, duration
 from compileci.render import advice
 from compileci.render.coverage import Coverage
-from compileci.render.groups import Group, groups
+from compileci.render.groups import FindingGroup, group_findings
 from compileci.render.recompiles import NOT_MEASURED
 from compileci.results.header import Header
 from compileci.triage.model import (
@@ -52,7 +52,7 @@ class VerdictSection:
     """The findings of one verdict, the most widespread cause first."""
 
     verdict: Verdict
-    groups: list[Group]
+    groups: list[FindingGroup]
     #: Whether the verdict blocks. Such a section is shown in full, where the reader sees it first.
     urgent: bool
     #: What to do about the verdict. Empty unless it keeps the run from passing.
@@ -85,7 +85,7 @@ def sections(judgement: Judgement) -> list[VerdictSection]:
     return [
         VerdictSection(
             verdict,
-            groups(found[verdict]),
+            group_findings(found[verdict]),
             judgement.blocks(verdict),
             advice.what_to_do(judgement, verdict),
         )

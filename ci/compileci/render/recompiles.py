@@ -21,7 +21,7 @@ class Recompiles:
     unmeasured: list[str]
 
     @classmethod
-    def of(cls, judgement: Judgement) -> Recompiles:
+    def from_judgement(cls, judgement: Judgement) -> Recompiles:
         """Gather a run's recompiles. A function is measured if any cell has measured it."""
         measured: dict[str, int] = {}
         names: set[str] = set()

@@ -9,7 +9,7 @@ from compileci.common.console import count, inert
 from compileci.render import advice, commands, outline
 from compileci.render.coverage import COLUMNS, UNIMPORTABLE_LABEL, Coverage
 from compileci.render.excerpts import excerpt
-from compileci.render.groups import Group
+from compileci.render.groups import FindingGroup
 from compileci.render.markup import shorten
 from compileci.render.outline import VerdictSection
 from compileci.render.recompiles import NOT_MEASURED, WHY_NOT, Recompiles
@@ -38,7 +38,7 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
     parts = [
         *(_section(judgement, s, is_brief=is_brief) for s in sections if not s.urgent),
         _coverage(coverage, _MAX_FUNCTIONS if is_brief else len(coverage.counts)),
-        _recompiles(Recompiles.of(judgement), is_brief=is_brief),
+        _recompiles(Recompiles.from_judgement(judgement), is_brief=is_brief),
         _news(judgement, _BRIEF_LINES if is_brief else None),
         *(_section(judgement, s, is_brief=is_brief) for s in sections if s.urgent),
         _obstacles(judgement),
@@ -92,7 +92,7 @@ def _section(judgement: Judgement, section: VerdictSection, *, is_brief: bool) -
         yield f"  and {count(rest, 'more cause')}"
 
 
-def _entry(judgement: Judgement, group: Group, *, urgent: bool) -> Iterator[str]:
+def _entry(judgement: Judgement, group: FindingGroup, *, urgent: bool) -> Iterator[str]:
     first = group.first
     header = outline.header_of(judgement, first)
     label = f" [{outline.EAGER_LABEL}]" if first.eager else ""

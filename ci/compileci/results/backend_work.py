@@ -29,7 +29,7 @@ class GroupKey(NamedTuple):
     inputs: str
 
 
-class Record(BaseModel, frozen=True):
+class GroupRecord(BaseModel, frozen=True):
     """A test group's pass with the real backend, or the reason why it cannot be carried over."""
 
     key: GroupKey | None = None
@@ -45,15 +45,15 @@ class BackendWork(BaseModel, frozen=True):
 
     #: A digest of torch, the processor, the C++ compiler, the config and compileci's own code.
     build: str
-    groups: dict[str, Record]
+    groups: dict[str, GroupRecord]
 
 
 #: The records of each test group, newest first.
-Records = dict[str, list[Record]]
+Records = dict[str, list[GroupRecord]]
 _BY_BUILD = TypeAdapter(dict[str, Records])
 
 
-def merged(newest_first: Iterable[Records]) -> Records:
+def merge_records(newest_first: Iterable[Records]) -> Records:
     """Return each group's newest records. A barred record hides all that are older."""
     found: Records = {}
     for records in newest_first:
@@ -62,9 +62,9 @@ def merged(newest_first: Iterable[Records]) -> Records:
     return {group: _newest(own) for group, own in found.items() if own}
 
 
-def _newest(records: list[Record]) -> list[Record]:
+def _newest(records: list[GroupRecord]) -> list[GroupRecord]:
     """Return the newest record of each key, up to the first barred one."""
-    distinct: dict[GroupKey | None, Record] = {}
+    distinct: dict[GroupKey | None, GroupRecord] = {}
     for record in takewhile(lambda each: not each.barred, records):
         distinct.setdefault(record.key, record)
     return list(distinct.values())[:_KEPT] or records[:1]
@@ -81,14 +81,14 @@ class LocalRecords:
     def __init__(self, out: Path, cell: str) -> None:
         self._path = out / ".backend" / f"{cell}.json.gz"
 
-    def on(self, build: str) -> Records:
+    def for_build(self, build: str) -> Records:
         """Return the records that were made on a build."""
         return self._read().get(build, {})
 
     def add(self, work: BackendWork) -> None:
         """Put a shard's records in front of the earlier ones."""
         stored = self._read()
-        own = merged([records_in(work), stored.pop(work.build, {})])
+        own = merge_records([records_in(work), stored.pop(work.build, {})])
         kept = dict([(work.build, own), *stored.items()][:_KEPT])
         files.replace(self._path, gzip.compress(_BY_BUILD.dump_json(kept, exclude_defaults=True)))
 

@@ -16,7 +16,7 @@ from compileci.protocol.counts import SubjectCounts
 from compileci.results import ledger, listing, reading, subjects
 from compileci.results.header import (
     Header,
-    Installed,
+    InstalledBuild,
     Measurement,
     Policy,
     Problem,
@@ -69,13 +69,13 @@ class CellRun:
         """Return when the last shard began, which tells one run of a cell from another."""
         return max((header.started for header in self.headers), default=None)
 
-    def was_given(self, arguments: list[str]) -> bool:
+    def ran_with_arguments(self, arguments: list[str]) -> bool:
         """Return whether the matrix's suites ran with just these arguments for pytest."""
         header = self.header
         return header is not None and header.pytest_args == arguments and not header.other_suite
 
     @property
-    def build(self) -> Installed | None:
+    def build(self) -> InstalledBuild | None:
         """Return the build that the tests ran on, if that is recorded."""
         return self.header.build if self.header else None
 
@@ -134,7 +134,7 @@ class CellRun:
     def has_same_processor(self, other: CellRun, test: str | None = None) -> bool:
         """Return whether both ran a test, or all tests, with the same processor features."""
         mine, theirs = self._headers_of(test), other._headers_of(test)
-        return all(one.has_the_processor_of(another) for one in mine for another in theirs)
+        return all(one.has_same_processor(another) for one in mine for another in theirs)
 
     def _headers_of(self, test: str | None) -> list[Header]:
         own = self.header_of(test) if test and len(self.headers) > 1 else None
@@ -163,7 +163,7 @@ class CellRun:
         """
         return not (self.header and other.header) or self.header.has_same_config(other.header)
 
-    def same_build(self, other: CellRun) -> bool:
+    def has_same_build(self, other: CellRun) -> bool:
         """Return whether both ran on one build. Two plain runs count as the same build."""
         if self.build and other.build:
             return self.build.key == other.build.key
@@ -206,7 +206,7 @@ def read_run(folder: Path, plan: Plan | None = None) -> Run:
     explained = {path.with_suffix(".log") for path in reports}
     explained |= {parent / JOB_LOG for path in reports for parent in path.parents}
     run.stray_logs = [
-        Problem(message=f"{path.relative_to(folder)} has no report", log=files.tail(path))
+        Problem(message=f"{path.relative_to(folder)} has no report", log=files.read_tail(path))
         for path in paths
         if path.suffix == ".log"
         and path not in explained

@@ -12,10 +12,10 @@ from typing import Any
 from compileci.common import files
 from compileci.protocol import keys
 from compileci.protocol.events import Entry
-from compileci.protocol.keys import Key, Sketch
+from compileci.protocol.keys import Key, TensorSketch
 from compileci.results import subjects
-from compileci.results.backend_work import GroupKey, Record
-from compileci.results.outcomes import Result, merged, result_of
+from compileci.results.backend_work import GroupKey, GroupRecord
+from compileci.results.outcomes import Result, merge_attempts, result_of
 
 OTHER_SETTINGS, OTHER_GRAPHS, OTHER_INPUTS = "other settings", "other graphs", "other inputs"
 NO_RECORD = "no record"
@@ -35,7 +35,9 @@ class GroupRun:
     attempts: Mapping[str, list[Entry]]
 
     @classmethod
-    def among(cls, attempts: Mapping[str, list[Entry]], tests: list[str]) -> GroupRun | None:
+    def from_attempts(
+        cls, attempts: Mapping[str, list[Entry]], tests: list[str]
+    ) -> GroupRun | None:
         """Return the run of these tests, or None unless each has an attempt."""
         if not attempts.keys() >= set(tests):
             return None
@@ -43,7 +45,7 @@ class GroupRun:
 
     @functools.cached_property
     def _results(self) -> list[Result]:
-        return list(map(merged, self.attempts.values()))
+        return list(map(merge_attempts, self.attempts.values()))
 
     @functools.cached_property
     def _keys(self) -> list[Key]:
@@ -56,7 +58,7 @@ class GroupRun:
         has_failures = any(each.failures and not each.fails_eagerly for each in self._results)
         return has_failures or any(key["barred"] == keys.FAILED for key in self._keys)
 
-    def fails_uncompiled_unlike(self, first: GroupRun) -> bool:
+    def newly_fails_before_compiling(self, first: GroupRun) -> bool:
         """Return whether a test that has passed in a first run now fails before any graph."""
         return any(
             now.failures and not before.failures and not self._has_compiled(test)
@@ -149,24 +151,24 @@ class GroupRun:
         return all(any(map(each.agrees_with, expected[each.form])) for each in self._sketches)
 
     @property
-    def _sketches(self) -> list[Sketch]:
-        return [Sketch(*each) for key in self._keys for each in key["results"]]
+    def _sketches(self) -> list[TensorSketch]:
+        return [TensorSketch(*each) for key in self._keys for each in key["results"]]
 
-    def record(self, traced: GroupRun | None, source: str) -> Record:
+    def record(self, traced: GroupRun | None, source: str) -> GroupRecord:
         """Record this run with the backend, under the key of a traced run or else its own."""
         if self.barred:
-            return Record(barred=self.barred)
+            return GroupRecord(barred=self.barred)
         counts = Counter(dict(self._counts()))
         if traced is None:
             kernels = [(path, n) for path, n in counts.items() if path[-1] == "kernels" and n]
-            return Record(key=self.key, counts=kernels, source=source)
+            return GroupRecord(key=self.key, counts=kernels, source=source)
         if traced.barred or traced._backend_independent_facts != self._backend_independent_facts:
-            return Record(barred=TRACES_OTHERWISE)
+            return GroupRecord(barred=TRACES_OTHERWISE)
         if self._has_breaks and not self._has_the_results_of(traced):
-            return Record(barred=WRONG_AT_A_BREAK)
+            return GroupRecord(barred=WRONG_AT_A_BREAK)
         counts.subtract(dict(traced._counts()))
         added = [(path, number) for path, number in counts.items() if number]
-        return Record(key=traced.key, counts=added, source=source)
+        return GroupRecord(key=traced.key, counts=added, source=source)
 
     def _counts(self) -> Iterator[tuple[_Path, int]]:
         """Yield each count that a backend may add to, with its test and path in the metadata."""
@@ -179,7 +181,7 @@ class GroupRun:
             for subject, ledger in metadata.get("compileci_calls", {}).items():
                 yield (test, "compileci_calls", subject, "graphs"), ledger.get("graphs", 0)
 
-    def match(self, records: list[Record]) -> Record | str:
+    def match(self, records: list[GroupRecord]) -> GroupRecord | str:
         """Return the record of this traced run's key, or else why there is none."""
         if self.barred:
             return self.barred
@@ -192,7 +194,7 @@ class GroupRun:
         is_set_alike = any(key.settings == self.key.settings for key in known)
         return OTHER_GRAPHS if is_set_alike else OTHER_SETTINGS
 
-    def as_results(self, record: Record | None) -> Iterator[Entry]:
+    def as_results(self, record: GroupRecord | None) -> Iterator[Entry]:
         """Turn this traced run's entries into results, with a record's share of the counts."""
         for test, attempts in copy.deepcopy(dict(self.attempts)).items():
             for entry in attempts:

@@ -49,7 +49,7 @@ def public_versions(packages: dict[str, str]) -> dict[str, str]:
     return {name: Version(version).public for name, version in packages.items()}
 
 
-class Installed(BaseModel, frozen=True):
+class InstalledBuild(BaseModel, frozen=True):
     """A build as the tests saw it. Evidence counts only between equal `key`s."""
 
     packages: dict[str, str]
@@ -217,7 +217,7 @@ class Header(BaseModel, frozen=True):
     run_url: str | None = None
     #: The name of the CI job, for a link to its log.
     job: str | None = None
-    build: Installed | None = None
+    build: InstalledBuild | None = None
     fallback: Fallback | None = None
     #: cpu_capability, cpu_features, compiler, gpu, workers.
     machine: dict[str, str | int | None] = {}
@@ -269,7 +269,7 @@ class Header(BaseModel, frozen=True):
     @field_serializer("options", "pytest_args", "rerun", "chosen_torch", "problems", mode="wrap")
     def _masked(self, value: Any, serialize: SerializerFunctionWrapHandler) -> Any:
         """Mask what the user has typed, which has not come through the journal."""
-        return json.loads(masking.masked_json(json.dumps(serialize(value))))
+        return json.loads(masking.mask_json(json.dumps(serialize(value))))
 
     @property
     def other_suite(self) -> str | None:
@@ -281,7 +281,7 @@ class Header(BaseModel, frozen=True):
     def selection(self) -> list[str]:
         """Return the arguments that chose the tests. Whole suites have no such arguments."""
         arguments = pytest_args.parse(self.pytest_args)
-        words = pytest_args.joined(each for each in arguments if each.selects)
+        words = pytest_args.to_words(each for each in arguments if each.selects)
         return ["--suite", self.other_suite, *words] if self.other_suite else words
 
     @property
@@ -294,7 +294,7 @@ class Header(BaseModel, frozen=True):
         known = self.axes.keys() & other.axes.keys() - {"torch", "device"}
         return all(self.axes[key] == other.axes[key] for key in known)
 
-    def has_the_processor_of(self, other: Header) -> bool:
+    def has_same_processor(self, other: Header) -> bool:
         """Return whether the processors agree, as far as both headers record them."""
         known = self.machine.keys() & other.machine.keys() & set(_PROCESSOR)
         return all(self.machine[key] == other.machine[key] for key in known)

@@ -55,7 +55,7 @@ def newest_runs_first(runs: Iterable[CellRun]) -> list[CellRun]:
     return sort_by_commit(latest_first, lambda run: run.header.commit_order if run.header else None)
 
 
-def why_no_trunk_run(header: Header, *, has_base: bool) -> str | None:
+def why_header_is_not_trunk(header: Header, *, has_base: bool) -> str | None:
     """Return why a run cannot count as trunk's, as far as its header shows, or None."""
     reasons = {
         "it is a fallback": header.fallback,
@@ -74,7 +74,7 @@ def why_not_trunk(cell: CellRun) -> str | None:
         return "it has no report of compileci with a build"
     if cell.carried:
         return "it has carried results over; run it without --affected"
-    if reason := why_no_trunk_run(header, has_base=header.base is not None):
+    if reason := why_header_is_not_trunk(header, has_base=header.base is not None):
         return reason
     has_none = all(result.status == "not_run" for result in cell.results.values())
     return "no test has a result" if has_none else None
@@ -97,7 +97,7 @@ class History:
         """Yield a cell's records, newest first. Warn of an unreadable one, and skip it."""
         return (run for _, run in self._read_each(cell, _read))
 
-    def glances(self, cell: str) -> Iterator[CellRun]:
+    def lazy_runs(self, cell: str) -> Iterator[CellRun]:
         """Yield the runs that `runs` does, but parse each only when its index is not enough."""
         return (run for _, run in self._read_each(cell, _read_lazily))
 
@@ -105,7 +105,7 @@ class History:
         """Yield, newest first, the records that each run's shards have made on a build."""
         for path, run in self._read_each(header.cell, _read_lazily):
             same_torch = run.build and header.build and run.build.torch == header.build.torch
-            if same_torch and any(map(header.has_the_processor_of, run.headers)):
+            if same_torch and any(map(header.has_same_processor, run.headers)):
                 with suppress(UnreadableError, *reading.MALFORMED):
                     stored = (report.get(KEY, {}) for report in _read_json(path)["reports"])
                     if own := [
@@ -126,7 +126,7 @@ class History:
         """Return the newest run with these pytest arguments, unless a damaged one is newer."""
         with suppress(UnreadableError):
             runs = (_read(path, cell) for path in self._record_paths(cell))
-            return next((run for run in runs if run.was_given(arguments)), None)
+            return next((run for run in runs if run.ran_with_arguments(arguments)), None)
         return None
 
     def recent(self, cells: Iterable[str], runs: int = 30) -> Iterator[CellRun]:

@@ -20,7 +20,7 @@ def pseudo_test_id(subject: str) -> str:
     return f"hunt::{subject}"
 
 
-class Finding(BaseModel, frozen=True):
+class HuntFinding(BaseModel, frozen=True):
     """One cause that a hunt has found in one subject."""
 
     function: str
@@ -44,7 +44,7 @@ class Finding(BaseModel, frozen=True):
     is_new: bool = True
 
 
-class Hunted(BaseModel):
+class SubjectEffort(BaseModel):
     """The work on one subject in one cell."""
 
     #: A digest of the code that its saved calls run.
@@ -79,10 +79,10 @@ class Hunt(BaseModel):
 
     format: int = FORMAT
     seed: int
-    findings: list[Finding] = []
-    known: list[Finding] = []
+    findings: list[HuntFinding] = []
+    known: list[HuntFinding] = []
     #: By cell and subject.
-    functions: dict[str, dict[str, Hunted]] = {}
+    functions: dict[str, dict[str, SubjectEffort]] = {}
     #: The subjects that have no saved call, each with the reason.
     not_hunted: dict[str, str] = {}
     #: Why a cell was not hunted, or not for all of its time.
@@ -102,20 +102,20 @@ class Hunt(BaseModel):
             raise UnreadableError(f"{path} cannot be read as a hunt: {error}") from None
 
     @classmethod
-    def after_that_in(cls, folder: Path, seed: int | None) -> Hunt:
+    def next_in_folder(cls, folder: Path, seed: int | None) -> Hunt:
         """Return the folder's next hunt. With the last one's seed, it begins where that began."""
         last = cls.read(folder / FILE_NAME) if (folder / FILE_NAME).exists() else None
         seed = random.randrange(1_000_000) if seed is None else seed
         if last is None:
             return cls(seed=seed)
-        return cls(seed=seed, before=last.before if last.seed == seed else last.after)
+        return cls(seed=seed, before=last.before if last.seed == seed else last.next_memory)
 
     def write(self, folder: Path) -> None:
         """Write the folder's `hunt.json`."""
         files.replace(folder / FILE_NAME, self.model_dump_json(indent=1).encode())
 
     @property
-    def after(self) -> HuntMemory:
+    def next_memory(self) -> HuntMemory:
         """Return the memory that the next hunt begins with."""
         subjects = {cell: dict(own) for cell, own in self.before.subjects.items()}
         for cell, own in self.functions.items():

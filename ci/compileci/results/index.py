@@ -15,7 +15,7 @@ from compileci.protocol.events import Entry
 from compileci.results import reading
 from compileci.results.folding import CellRun
 from compileci.results.header import Header, Problem
-from compileci.results.outcomes import NOT_RUN, Result, is_a_plain_pass, merged
+from compileci.results.outcomes import NOT_RUN, Result, is_a_plain_pass, merge_attempts
 from compileci.results.reading import Report
 
 #: Each shard's `header` and `tests`. The latter has, by id, the first entry of each planned
@@ -74,7 +74,7 @@ class IndexedRun(CellRun):
     def _look_up(self, test: str) -> Result | None:
         for header, entries in self._shards:
             if entry := entries.get(test):
-                return merged([entry, *header.attempts.get(test, [])[1:]]).outcome
+                return merge_attempts([entry, *header.attempts.get(test, [])[1:]]).outcome
             if test in header.own_tests:
                 return NOT_RUN.outcome if test in entries else Result("passed")
         return super().outcome_of(test) if self._lacks_a_shard else None

@@ -13,7 +13,7 @@ from compileci.common import files
 from compileci.protocol.events import EVENTS, Event
 
 
-def beside(report: Path) -> Path:
+def journal_path(report: Path) -> Path:
     """Return the path of a report's journal."""
     return report.with_suffix(".journal")
 
@@ -41,7 +41,7 @@ class Journal:
                     yield _validator(fields["event"]).validate_python(fields)
 
     def write(self, event: Event) -> None:
-        files.append(self.path, event.line())
+        files.append(self.path, event.to_line())
 
 
 @functools.cache

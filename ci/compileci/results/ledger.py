@@ -36,7 +36,7 @@ def why_too_little_compared(cell: CellRun) -> str | None:
     """Say why a whole cell has compared too little to pass, if it has."""
     # A test that has failed may not have come to its later calls.
     passing = {test: each for test, each in cell.results.items() if each.status != "failed"}
-    if lost := coverage.too_many_lost(dataclasses.replace(cell, results=passing).reach):
+    if lost := coverage.describe_excess_loss(dataclasses.replace(cell, results=passing).reach):
         return lost
     reach = list(cell.reach.values())
     if not reach or any(counts.compared for counts in reach):
@@ -44,7 +44,9 @@ def why_too_little_compared(cell: CellRun) -> str | None:
     if any(counts.elsewhere for counts in reach):
         why = "saw no tensor on its device; pass {device} to the tests in the suite's args or env"
     elif any(counts.calls for counts in reach):
-        gaps = coverage.gaps({name: each for name, each in cell.reach.items() if each.calls})
+        gaps = coverage.group_uncompared(
+            {name: each for name, each in cell.reach.items() if each.calls}
+        )
         why = "; ".join(f"{reason} ({len(names):,})" for reason, names in gaps.items())
     else:
         why = f"no test calls one of the {count(len(reach), 'function')} that `compile` matches"

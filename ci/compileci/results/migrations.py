@@ -90,8 +90,8 @@ def _guess_rerun(header: dict[str, Any]) -> Rerun:
     options = pytest_args.parse(header.get("options", []), more_options={"--suite": True})
     arguments = pytest_args.parse(header.get("pytest_args", []), names_tests)
     return Rerun(
-        build=pytest_args.joined(each for each in options if each.option != "--suite"),
-        places=pytest_args.joined(each for each in options if each.option == "--suite"),
+        build=pytest_args.to_words(each for each in options if each.option != "--suite"),
+        places=pytest_args.to_words(each for each in options if each.option == "--suite"),
         pytest_args=pytest_args.for_one_test(arguments),
     )
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from compileci.protocol.counts import Metadata, RepeatedCall, SubjectCounts, TestCounts, Work
+from compileci.protocol.counts import CompileWork, Metadata, RepeatedCall, SubjectCounts, TestCounts
 from compileci.protocol.differences import CallKind, MismatchRecord
 from compileci.protocol.events import Entry
 from compileci.results import plain_text
@@ -59,7 +59,7 @@ class Error(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class FailedAttempt:
     """One failed attempt, before it is reduced to causes."""
 
     errors: tuple[Error, ...]
@@ -106,7 +106,7 @@ class Graphs(NamedTuple):
     signatures: tuple[tuple[str, str, bool], ...] = ()
     repeated: tuple[Repeats, ...] = ()
     #: A subject, a digest of a call's arguments, and what compiling that call has made.
-    work: tuple[tuple[str, str, Work], ...] = ()
+    work: tuple[tuple[str, str, CompileWork], ...] = ()
     #: A subject, and a file whose code was compiled with it.
     traced: tuple[tuple[str, str], ...] = ()
 
@@ -120,7 +120,7 @@ class Result:
 
     status: Status
     seconds: float = 0.0
-    failures: tuple[Failure, ...] = ()
+    failures: tuple[FailedAttempt, ...] = ()
     attempts: int = 1
     passed_on_retry: bool = False
     graphs: Graphs | None = None
@@ -182,7 +182,7 @@ def _add_metadata(result: Result, metadata: Metadata) -> None:
     if stats := metadata.get("compileci"):
         result.graphs = _parse_graphs(stats)
     if calls := metadata.get("compileci_calls"):
-        result.reach = {name: SubjectCounts.of(counts) for name, counts in calls.items()}
+        result.reach = {name: SubjectCounts.from_stored(counts) for name, counts in calls.items()}
     if tally := metadata.get("compileci_tally"):
         result.tally = _TALLY.validate_python(tally)
     if first := metadata.get("compileci_first_calls"):
@@ -216,7 +216,11 @@ def _parse_graphs(stats: TestCounts) -> Graphs:
         for signature, is_whole in calls.items()
     )
     work = (
-        (str(name), str(call), Work(*(int(counts.get(key, 0)) for key in Work._fields)))
+        (
+            str(name),
+            str(call),
+            CompileWork(*(int(counts.get(key, 0)) for key in CompileWork._fields)),
+        )
         for name, calls in stats.get("work", {}).items()
         for call, counts in calls.items()
     )
@@ -249,7 +253,7 @@ def _parse_repeats(found: RepeatedCall) -> Repeats:
     )
 
 
-def merged(entries: Sequence[Entry]) -> Result:
+def merge_attempts(entries: Sequence[Entry]) -> Result:
     """Merge a test's attempts, oldest first. A later one may add a failure, but removes none."""
     if len(entries) == 1:
         return result_of(entries[0])
@@ -302,17 +306,17 @@ def _parse_other_outcome(entry: Entry, outcome: str, seconds: float) -> Result:
         retried = outcome == "rerun"
         return Result("failed", seconds, (_parse_failure(failed, file),), attempts=1 + retried)
     if outcome in ("failed", "error"):  # a subtest failed, and its message was overwritten
-        return Result("failed", seconds, (Failure((), file=file),))
+        return Result("failed", seconds, (FailedAttempt((), file=file),))
     if "skipped" in outcomes:
         return Result("skipped", seconds)
     if "call" not in stages:
         return Result("not_run", attempts=0)  # not the shared one: its metadata is still to come
     if outcome == "rerun":  # pytest-rerunfailures: the earlier failure's text is lost
-        return Result("failed", seconds, (Failure((), file=file),), 2, passed_on_retry=True)
+        return Result("failed", seconds, (FailedAttempt((), file=file),), 2, passed_on_retry=True)
     return Result("passed", seconds)
 
 
-def _parse_failure(stages: dict[str, Entry], file: str) -> Failure:
+def _parse_failure(stages: dict[str, Entry], file: str) -> FailedAttempt:
     """Return the errors, or the death, of an attempt's failed stages."""
     errors: list[Error] = []
     death = text = ""
@@ -329,7 +333,7 @@ def _parse_failure(stages: dict[str, Entry], file: str) -> Failure:
             errors.append(error_of({"message": _without_source(longrepr)}))
     if len(text) > _TRACEBACK_TAIL and not death:
         text = f"[...]{text[-_TRACEBACK_TAIL:]}"
-    return Failure(tuple(errors), death, text, file)
+    return FailedAttempt(tuple(errors), death, text, file)
 
 
 def _plain_frames(stage: Entry) -> list[str]:

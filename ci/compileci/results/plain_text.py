@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import re
 
-from compileci.protocol.differences import Difference, DifferingCall, MismatchRecord, Size
+from compileci.protocol.differences import Difference, DifferingCall, MismatchRecord, MismatchSize
 
 _MISMATCH = re.compile(r"\s*(?:[A-Za-z_][\w<>]*\.)*Mismatch(?::\s*|\s*$)")
 _NUMBER = r"(inf|nan|\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
@@ -31,9 +31,9 @@ def mismatch_in(message: str) -> MismatchRecord | None:
     return MismatchRecord(subject, (DifferingCall(differences=differences),))
 
 
-def _size(gap: str, span: str, *, integers: bool) -> Size:
+def _size(gap: str, span: str, *, integers: bool) -> MismatchSize:
     finite = math.isfinite(float(gap))
-    return Size(gap=float(gap) if finite else None, span=float(span), integers=integers)
+    return MismatchSize(gap=float(gap) if finite else None, span=float(span), integers=integers)
 
 
 def statement_in(longrepr: str) -> str:

@@ -15,7 +15,7 @@ from compileci.common.console import count
 from compileci.common.errors import UnreadableError
 from compileci.results import journal, migrations, writing
 from compileci.results.header import FORMAT, Header, Problem
-from compileci.results.outcomes import NOT_RUN, Result, merged, result_of
+from compileci.results.outcomes import NOT_RUN, Result, merge_attempts, result_of
 
 MAX_BYTES = 64 << 20
 #: What malformed data raises on its way through this module.
@@ -47,14 +47,14 @@ def load(path: Path) -> dict[str, Any]:
     try:
         if (
             document.get("compileci", {}).get("state") == "running"
-            and journal.beside(path).exists()
+            and journal.journal_path(path).exists()
         ):
-            _check_size(journal.beside(path))
-            entries = writing.Entries.of(document)
-            for event in journal.Journal(journal.beside(path)).read():
+            _check_size(journal.journal_path(path))
+            entries = writing.Entries.from_report(document)
+            for event in journal.Journal(journal.journal_path(path)).read():
                 entries.add(event)
             header = parse_header(document["compileci"])
-            document = writing.document(header, entries, document["root"], document["duration"])
+            document = writing.build_report(header, entries, document["root"], document["duration"])
     except (*MALFORMED, OSError, RecursionError) as error:
         raise _malformed_error(error) from None
     return document
@@ -94,7 +94,9 @@ def _parse(name: str, document: dict[str, Any]) -> Report:
     results = report.results
     for entry in document["tests"]:
         test = sys.intern(entry["nodeid"])
-        result = merged([entry, *retried[test][1:]]) if test in retried else result_of(entry)
+        result = (
+            merge_attempts([entry, *retried[test][1:]]) if test in retried else result_of(entry)
+        )
         results[test] = worse_result(results[test], result) if test in results else result
     for collector in document.get("collectors", ()):
         _read_collector(report, collector)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from compileci.protocol import coverage
-from compileci.protocol.counts import SubjectCounts, Work
+from compileci.protocol.counts import CompileWork, SubjectCounts
 from compileci.results.header import CompiledSubject
 from compileci.results.outcomes import Break, Repeats, Result
 
@@ -33,14 +33,14 @@ def has_recompiled(result: Result) -> bool:
 class Costs(NamedTuple):
     """The work and the recompiles of one subject, in all tests of a cell."""
 
-    work: Work = Work()
+    work: CompileWork = CompileWork()
     #: The recompiles of its repeated calls, or None if no test repeats a call.
     recompiles: int | None = None
 
 
 def costs_of(results: Mapping[str, Result]) -> dict[str, Costs]:
     """Return the costs of each subject that has made a graph."""
-    work: dict[str, Work] = defaultdict(Work)
+    work: dict[str, CompileWork] = defaultdict(CompileWork)
     recompiles: dict[str, int] = defaultdict(int)
     for result in results.values():
         for name, _, each in result.graphs.work if result.graphs else ():
@@ -67,7 +67,7 @@ def ledger_of(result: Result) -> dict[str, SubjectCounts]:
 
 def has_blind_spots(result: Result) -> bool:
     """Return whether a test may have made a call that no compared call stands for."""
-    has_gaps = any(map(coverage.blind_spots, (result.reach or {}).values()))
+    has_gaps = any(map(coverage.count_blind_spots, (result.reach or {}).values()))
     return has_gaps or result.is_unwatched or result.skips_a_subtest
 
 

@@ -13,7 +13,7 @@ from compileci.common import files
 from compileci.protocol import events
 from compileci.protocol.events import Entry
 from compileci.results.header import Header
-from compileci.results.outcomes import Result, merged, result_of
+from compileci.results.outcomes import Result, merge_attempts, result_of
 
 
 def report_path(out: Path, cell: str, shard: int, shards: int) -> Path:
@@ -31,7 +31,7 @@ class Entries:
     aside: dict[str, list[Entry]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, document: dict[str, Any]) -> Entries:
+    def from_report(cls, document: dict[str, Any]) -> Entries:
         """Return the entries of a report that compileci wrote."""
         retried = document["compileci"].get("attempts", {})
         return cls(
@@ -60,20 +60,20 @@ class Entries:
         elif isinstance(event, events.CollectorEnded):
             self.collectors[event.collector["nodeid"]] = event.collector
 
-    def lacking(self, tests: list[str]) -> list[str]:
+    def without_attempt(self, tests: list[str]) -> list[str]:
         """Return the given tests that have no attempt."""
         return [test for test in tests if test not in self.attempts]
 
     def results(self) -> dict[str, Result]:
         """Return each test's merged attempts, in order of id."""
-        return {test: merged(attempts) for test, attempts in sorted(self.attempts.items())}
+        return {test: merge_attempts(attempts) for test, attempts in sorted(self.attempts.items())}
 
 
-def document(header: Header, entries: Entries, root: str, seconds: float) -> dict[str, Any]:
+def build_report(header: Header, entries: Entries, root: str, seconds: float) -> dict[str, Any]:
     """Build a report. `tests` holds each test's first attempt, so a retry hides nothing."""
     tests = [attempts[0] for _, attempts in sorted(entries.attempts.items())]
     retried = {test: found for test, found in entries.attempts.items() if len(found) > 1}
-    not_run = entries.lacking(header.own_tests)
+    not_run = entries.without_attempt(header.own_tests)
     header = header.model_copy(update={"attempts": retried, "not_run": not_run})
     collectors = list(entries.collectors.values())
     if header.state != "finished" or header.problems or header.not_run:

@@ -11,10 +11,10 @@ from compileci.protocol import events
 from compileci.protocol.keys import Mode
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
-from compileci.results.outcomes import merged
+from compileci.results.outcomes import merge_attempts
 from compileci.results.writing import Entries
 from compileci.running.progress import Progress
-from compileci.running.pytest_process import PytestProcess, Target
+from compileci.running.pytest_process import PytestProcess, PytestTarget
 from compileci.running.stop import Stop
 
 #: The exit statuses with which pytest ends by its own choice. `-x`, say, must be obeyed.
@@ -37,11 +37,11 @@ class Execution:
     progress: Progress | None = None
     _result_count: int = 0
 
-    def start(self, target: Target, stop: Stop) -> PytestProcess:
+    def start(self, target: PytestTarget, stop: Stop) -> PytestProcess:
         """Return a pytest for a caller that chooses the tests for `finish` from the collection."""
         return PytestProcess(target, self.journal, self._observe, stop)
 
-    def run(self, target: Target, tests: list[str], stop: Stop) -> Problem | None:
+    def run(self, target: PytestTarget, tests: list[str], stop: Stop) -> Problem | None:
         """Make one attempt at each of these tests, and return the problem if there is one.
 
         A test that gets no attempt simply has no entry.
@@ -89,6 +89,9 @@ class Execution:
 
     def _is_explained(self, process: PytestProcess) -> bool:
         """Return whether the results account for pytest's failure, which a plugin's veto is not."""
-        results = [*self.entries.results().values(), *map(merged, self.entries.aside.values())]
+        results = [
+            *self.entries.results().values(),
+            *map(merge_attempts, self.entries.aside.values()),
+        ]
         failed = self.entries.broken_collectors or any(result.failures for result in results)
         return process.status in (1, 2) and bool(failed or process.deaths)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from compileci.builds.uv import run
+from compileci.builds.uv import run_program
 from compileci.common.errors import SetupError
 
 #: The memory that a worker needs: torch takes about 0.7 GB, and its C++ compiler as much again.
@@ -51,7 +51,7 @@ def _read_limits(group: Path, *names: str) -> list[int]:
 
 
 @functools.cache
-def processor() -> str:
+def describe_processor() -> str:
     """Return the processor's architecture, model and flags.
 
     Binaries are built with -march=native, so they fit only a processor with the same text.
@@ -62,12 +62,12 @@ def processor() -> str:
     return "\n".join([platform.machine(), *named])
 
 
-def features() -> str:
+def instruction_sets() -> str:
     """Return the processor's instruction sets by which torch and inductor choose their code."""
-    return " ".join(sorted(set(filter(_VECTOR_SETS.fullmatch, processor().split()))))
+    return " ".join(sorted(set(filter(_VECTOR_SETS.fullmatch, describe_processor().split()))))
 
 
-def compiler(env: dict[str, str]) -> str:
+def describe_compiler(env: dict[str, str]) -> str:
     """Return the name and version of the C++ compiler that inductor will call."""
     name = env.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
     path = shutil.which(name, path=env.get("PATH"))
@@ -76,4 +76,6 @@ def compiler(env: dict[str, str]) -> str:
             f"the inductor backend needs a C++ compiler, and '{name}' was not found",
             "no C++ compiler on PATH",
         )
-    return run([path, "--version"], f"the C++ compiler '{name}' does not run").partition("\n")[0]
+    return run_program([path, "--version"], f"the C++ compiler '{name}' does not run").partition(
+        "\n"
+    )[0]

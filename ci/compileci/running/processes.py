@@ -111,7 +111,7 @@ class Launch:
     def read_output(self, size: int, start: int = 0) -> str:
         """Return the end of what has been printed, from byte `start` on at the earliest, masked."""
         masking.learn_shared(self.folder.secrets)
-        return files.tail(self.folder.output, size, start)
+        return files.read_tail(self.folder.output, size, start)
 
     def close(self) -> None:
         """End the process and all that it has started. A second call does nothing."""

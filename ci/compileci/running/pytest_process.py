@@ -29,7 +29,7 @@ _LOG_BYTES = 16_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class PytestTarget:
     """How to start pytest for one suite."""
 
     python: Path
@@ -62,7 +62,11 @@ class PytestProcess:
     """One pytest with its workers. `collect` or `run` starts it, and leaving `with` ends it."""
 
     def __init__(
-        self, target: Target, journal: Journal, observe: Callable[[events.Event], None], stop: Stop
+        self,
+        target: PytestTarget,
+        journal: Journal,
+        observe: Callable[[events.Event], None],
+        stop: Stop,
     ) -> None:
         self.target = target
         self.stop = stop
@@ -195,7 +199,7 @@ class PytestProcess:
             new = new[: new.rfind(b"\n") + 1]  # half a line may hold half a secret
         if new:
             self._copied_bytes += len(new)
-            files.append(self.target.log, masking.masked(new.decode(errors="replace")).encode())
+            files.append(self.target.log, masking.mask(new.decode(errors="replace")).encode())
 
     def _read_journal(self) -> None:
         self._copy_output()
@@ -243,7 +247,7 @@ class PytestProcess:
             self.fail(message, self._workers.read_last_words(pid))
 
 
-def _make_settings(target: Target, journal: Journal) -> LaunchSettings:
+def _make_settings(target: PytestTarget, journal: Journal) -> LaunchSettings:
     return LaunchSettings(
         journal=str(journal.path.absolute()),
         describe=target.describe,
@@ -254,7 +258,7 @@ def _make_settings(target: Target, journal: Journal) -> LaunchSettings:
     )
 
 
-def _make_arguments(target: Target, folder: LaunchFolder) -> list[str]:
+def _make_arguments(target: PytestTarget, folder: LaunchFolder) -> list[str]:
     return [
         *("-m", "pytest", "-p", entry_points.PLUGIN),
         *("-p", "xdist"),  # even if the project turns it off

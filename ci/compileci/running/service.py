@@ -14,7 +14,7 @@ from compileci.protocol.encoding import to_json
 from compileci.protocol.launch import LaunchFolder
 from compileci.running import processes
 from compileci.running.processes import Launch
-from compileci.running.pytest_process import Target
+from compileci.running.pytest_process import PytestTarget
 from compileci.running.stop import Stop
 
 #: How long to wait for a message before looking whether the process is still there.
@@ -39,7 +39,7 @@ class Service:
     The process starts with the first request, and again with the first after a death.
     """
 
-    def __init__(self, target: Target, arguments: list[str], stop: Stop) -> None:
+    def __init__(self, target: PytestTarget, arguments: list[str], stop: Stop) -> None:
         self.target = target
         self._arguments = arguments
         self._stop = stop
@@ -51,7 +51,7 @@ class Service:
     def __exit__(self, *_error: object) -> None:
         self.close()
 
-    def ask(self, method: str, patience: float, /, **arguments: Any) -> Any:
+    def call(self, method: str, patience: float, /, **arguments: Any) -> Any:
         """Call a method and return its result. It may be silent for `patience` seconds at a time.
 
         Raise ServiceError if there is no result, and KeyboardInterrupt if the run has to stop.
@@ -87,7 +87,7 @@ class Service:
 class _ServiceProcess:
     """One start of a service, with the socket that carries a JSON message on each line."""
 
-    def __init__(self, target: Target, arguments: list[str], stop: Stop) -> None:
+    def __init__(self, target: PytestTarget, arguments: list[str], stop: Stop) -> None:
         self._socket, theirs = socket.socketpair()
         self._received = b""
         with theirs:
@@ -112,7 +112,7 @@ class _ServiceProcess:
             return None
         line, _, self._received = self._received.partition(b"\n")
         # Only the controller knows the secrets that a conftest has loaded.
-        message: dict[str, Any] = json.loads(masking.masked_json(line.decode()))
+        message: dict[str, Any] = json.loads(masking.mask_json(line.decode()))
         return message
 
     def close(self) -> None:

@@ -78,7 +78,7 @@ class WorkerMonitor:
     def read_last_words(self, pid: int) -> str:
         """Return the end of what a worker has written to its stderr in its last test, masked."""
         path = self._launch.folder.stderr_of(pid)
-        return files.tail(path, processes.LAST_WORDS_BYTES) if path.exists() else ""
+        return files.read_tail(path, processes.LAST_WORDS_BYTES) if path.exists() else ""
 
 
 def _make_death_entry(test: str, ending: str, seconds: float, last_words: str) -> events.Entry:

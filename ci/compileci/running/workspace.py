@@ -12,7 +12,7 @@ from pathlib import Path
 
 from compileci.builds import staging
 from compileci.builds.environments import Environment
-from compileci.builds.overlay import Needs, overlay
+from compileci.builds.overlay import ProjectRequirements, make_overlay
 from compileci.common import cache, console, files
 from compileci.matrix.cells import Cell
 from compileci.running import machine
@@ -46,16 +46,16 @@ class Workspace:
     overlay: Environment | None = None
 
     @property
-    def active(self) -> Environment:
+    def active_environment(self) -> Environment:
         """Return the environment that the tests run in."""
         return self.overlay or self.environment
 
-    def with_project(self, needs: Needs) -> Workspace:
+    def with_project(self, needs: ProjectRequirements) -> Workspace:
         """Return a workspace with the same caches, and a checkout installed over the build."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch), "overlay")
-        return dataclasses.replace(self, overlay=overlay(self.environment, needs, folder))
+        return dataclasses.replace(self, overlay=make_overlay(self.environment, needs, folder))
 
-    def variables(
+    def make_env(
         self,
         device_env: Mapping[str, str],
         package: Path = staging.PACKAGE,
@@ -83,8 +83,10 @@ class Workspace:
             env["PATH"] = os.pathsep.join(
                 [str(self.environment.python.parent), env.get("PATH", "")]
             )
-        if self.active.python != self.environment.python:
-            env["PATH"] = os.pathsep.join([str(self.active.python.parent), env.get("PATH", "")])
+        if self.active_environment.python != self.environment.python:
+            env["PATH"] = os.pathsep.join(
+                [str(self.active_environment.python.parent), env.get("PATH", "")]
+            )
         env.update(device_env)
         path = [
             staging.stage(self.scratch, package),
@@ -120,7 +122,7 @@ def path_without_harness(env: Mapping[str, str]) -> list[str]:
 
 
 @contextmanager
-def workspace(environment: Environment, compiler: str | None) -> Iterator[Workspace]:
+def open_workspace(environment: Environment, compiler: str | None) -> Iterator[Workspace]:
     """Open the compile cache of a build and a compiler, with a new scratch folder.
 
     Binaries, instruction-set probes and headers stay for the next cell and the next run.
@@ -129,17 +131,21 @@ def workspace(environment: Environment, compiler: str | None) -> Iterator[Worksp
         if name in os.environ:
             console.say(f"ignoring {name}: it would change what is tested")
     build = environment.build
-    key = files.digest(build.packages, str(environment.python), machine.processor(), compiler)
-    entry = cache.Entry("compiled", key[:12])  # short: sockets in TMPDIR have 108 bytes for a path
+    key = files.digest(
+        build.packages, str(environment.python), machine.describe_processor(), compiler
+    )
+    entry = cache.CacheEntry(
+        "compiled", key[:12]
+    )  # short: sockets in TMPDIR have 108 bytes for a path
     try:
         # A killed run leaves unmasked output in its scratch, so that is not in what CI saves.
-        with entry.in_use() as folder, cache.Entry("scratch", entry.name).in_use() as parent:
+        with entry.in_use() as folder, cache.CacheEntry("scratch", entry.name).in_use() as parent:
             for each in (folder / "tmp", parent):
                 each.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=parent) as scratch:
                 yield Workspace(environment, folder, Path(scratch))
     finally:
-        for left in cache.entries("scratch"):
+        for left in cache.list_entries("scratch"):
             left.remove()
         entry.remove(*_GRAPH_CACHES)
         cache.trim("compiled")

@@ -63,7 +63,7 @@ def lookup(tests: Collection[str], timings: Mapping[str, float]) -> dict[str, fl
     return found
 
 
-def estimates(
+def estimate_all(
     tests: Collection[str], known: Mapping[str, float], patterns: Mapping[str, float]
 ) -> dict[str, float]:
     """Return a time for every test: its own, its first pattern's, or the mean of the known ones."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from compileci.causes import identity, mismatch
-from compileci.causes.cause import Cause, causes_of, every_cause_of, joined
+from compileci.causes.cause import Cause, causes_of, every_cause_of, join_causes
 from compileci.causes.faults import Fault, faults_of
 from compileci.causes.scrub import scrub
 from compileci.protocol import sentences
-from compileci.protocol.differences import Difference, Size
+from compileci.protocol.differences import Difference, MismatchSize
 from compileci.results.outcomes import Result
 
 #: How much larger an error may be and still be no worse: in the very same call, and where it is
@@ -51,7 +51,7 @@ def why_new(result: Result, causes: list[Cause], base: Result) -> str | None:
         if not any(other.key == fault.key for other in theirs):
             if fault.cause.printout and fault.cause in causes_of(base):
                 return "the base fails the same assertion with other values"
-            return f"the base fails with another cause: {joined(causes_of(base))}"
+            return f"the base fails with another cause: {join_causes(causes_of(base))}"
         if why := _why_not_among(fault, theirs):
             return why
         if len(paths := _paths_of(fault, mine)) > len(_paths_of(fault, theirs)):
@@ -114,12 +114,12 @@ def _paths_of(fault: Fault, faults: list[Fault]) -> set[str]:
 
 def _summarize(difference: Difference) -> str:
     if not (size := difference.size):
-        return sentences.of_difference(difference)
+        return sentences.describe_difference(difference)
     text = f"{size.wrong:,} of {size.elements:,} elements off by up to {size.distance:.6g}"
     return f"{text}, at {list(size.index)}" if size.index else text
 
 
-def _is_no_larger(mine: Size, theirs: Size, *, is_exact: bool) -> bool:
+def _is_no_larger(mine: MismatchSize, theirs: MismatchSize, *, is_exact: bool) -> bool:
     """Return whether a difference is no further off, wider or graver, nor somewhere else.
 
     `is_exact` means that both are of the very same call.

@@ -63,7 +63,7 @@ class Baseline:
         """Return a test's calls on the base or in trunk's last run, or None if nobody knows."""
         if held := self._evidence.standing.ledgers.get(test):
             return self._evidence.renamed(
-                {name: SubjectCounts.of(each) for name, each in held.items()}
+                {name: SubjectCounts.from_stored(each) for name, each in held.items()}
             )
         if not self._evidence.last_run and (result := self._evidence.on_base(test)):
             return ledger_of(result)
@@ -91,7 +91,7 @@ class Baseline:
         if self._evidence.standing.known_failures is not None:
             return self._evidence.standing.known_failures
         if self._evidence.last_run:  # an entry may have been waiting for this build
-            is_comparable = self._cell.same_build(self._evidence.last_run)
+            is_comparable = self._cell.has_same_build(self._evidence.last_run)
             return self._evidence.last_run.policy.known_failures if is_comparable else None
         return self._evidence.policy.known_failures if self._evidence.policy else None
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from compileci.causes.cause import Cause, of_graph_break
+from compileci.causes.cause import Cause, cause_of_graph_break
 from compileci.causes.identity import graph_break_key
 from compileci.causes.messages import break_kind
 from compileci.results.outcomes import Break
@@ -105,5 +105,5 @@ def is_among(alike: list[Break], others: Iterable[Break]) -> bool:
 
 def cause_of(alike: list[Break]) -> Cause:
     """Return the cause of a site, in the wording that says the most."""
-    causes = (of_graph_break(found.reason, found.place, found.subject) for found in alike)
+    causes = (cause_of_graph_break(found.reason, found.place, found.subject) for found in alike)
     return max(causes, key=lambda cause: len(cause.text))

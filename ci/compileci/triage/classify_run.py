@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from compileci.causes.known import KnownFailure
 from compileci.common.console import count
-from compileci.common.yamlfile import valid_among
+from compileci.common.yamlfile import keep_valid
 from compileci.matrix.schema import LogRule
 from compileci.results.folding import CellRun, Run
 from compileci.results.header import Policy
@@ -47,7 +47,7 @@ def judge(
         commit=next(iter(commits), plan.commit if plan else None),
         base_commit=_base_commit(head, base, plan),
     )
-    rules = [*log_rules, *valid_among(LogRule, headers[0].policy.log_rules if headers else [])]
+    rules = [*log_rules, *keep_valid(LogRule, headers[0].policy.log_rules if headers else [])]
     judgement.obstacles += [
         obstacles.from_problem(None, problem, rules) for problem in head.problems
     ]
@@ -97,7 +97,7 @@ def _judge_cell(
     cell = evidence.cell
     # A change cannot loosen the rules that judge it: they are the base's, or else the strictest.
     policy = (evidence.policy or Policy()) if has_base else cell.policy
-    cell_judge = CellJudge.of(evidence, policy, has_base=has_base)
+    cell_judge = CellJudge.with_recorded_entries(evidence, policy, has_base=has_base)
     findings = [*earlier, *cell_judge.findings()]
     judgement.findings += findings
     judgement.cells.append(_summarize_cell(evidence, findings))
@@ -181,7 +181,7 @@ def _summarize_cell(evidence: Evidence, findings: list[Finding]) -> CellSummary:
 
 def _is_unused(entry: KnownFailure, cell: CellRun) -> bool:
     """Return whether tests that an entry names ran, and all of them passed."""
-    statuses = {result.status for test, result in cell.results.items() if entry.names(test)}
+    statuses = {result.status for test, result in cell.results.items() if entry.names_test(test)}
     return statuses - {"skipped"} == {"passed"} and not entry.is_about_passing_tests
 
 

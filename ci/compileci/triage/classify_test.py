@@ -13,8 +13,8 @@ from compileci.causes.cause import (
     causes_of,
     every_cause_of,
     is_never_flaky,
-    joined,
-    located,
+    join_causes,
+    locate_cause,
 )
 from compileci.causes.identity import fails_with
 from compileci.causes.known import (
@@ -54,7 +54,9 @@ class CellJudge:
     unanswered: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, evidence: Evidence, policy: Policy, *, has_base: bool) -> CellJudge:
+    def with_recorded_entries(
+        cls, evidence: Evidence, policy: Policy, *, has_base: bool
+    ) -> CellJudge:
         """Return a judge with the known failures that the cell's reports carry."""
         cell = evidence.cell
         torch = cell.build.torch if cell.build else None
@@ -92,8 +94,8 @@ class CellJudge:
         self, test: str, verdict: Verdict, causes: list[Cause], why: str, link: str | None = None
     ) -> Finding:
         cell = self.evidence.cell
-        causes = [located(cause, cell) for cause in causes]
-        cause, excerpt = (joined(causes), causes[0].excerpt) if causes else (None, "")
+        causes = [locate_cause(cause, cell) for cause in causes]
+        cause, excerpt = (join_causes(causes), causes[0].excerpt) if causes else (None, "")
         return Finding(
             cell.name,
             test,
@@ -263,7 +265,7 @@ class CellJudge:
         )
 
     def _entry_remark(self, test: str, causes: list[Cause]) -> str:
-        entries = [entry for entry in self.known if entry.names(test)]
+        entries = [entry for entry in self.known if entry.names_test(test)]
         rename = self.evidence.rename
         if any(entry.fits(test, cause) for entry in entries for cause in causes):
             return "; it is not what its known-failure entry has accepted, or is worse"
@@ -324,7 +326,9 @@ class CellJudge:
             return Verdict.NEW, "the base is still within what was accepted"
         why = "the base fails with the same cause on the same build"
         if not fails_with(base, causes):
-            why = f"the base has the same fault on the same build, as {joined(causes_of(base))}"
+            why = (
+                f"the base has the same fault on the same build, as {join_causes(causes_of(base))}"
+            )
         if (good := on_trunk.last_good_build(evidence, test, causes)) and good.build:
             return Verdict.UPSTREAM, f"{why}, and trunk passed with {good.build}"
         return Verdict.BROKEN_TRUNK, why
@@ -335,7 +339,7 @@ class CellJudge:
         cell = self.evidence.cell
         # Without its calls, only the very same cause shows that a fault is the same.
         if cell.lacks(Measurement.CALLS) and not fails_with(base, causes):
-            return f"the base fails with another cause: {joined(causes_of(base))}"
+            return f"the base fails with another cause: {join_causes(causes_of(base))}"
         return why_new(cell.results[test], causes, base)
 
     def _judge_status_change(self, test: str, result: Result, before: Result) -> Finding | None:

@@ -43,4 +43,4 @@ def _settles(later: CellRun, earlier: CellRun, test: str) -> bool:
     if status != "passed" or earlier.results.get(test, NOT_RUN).status != "failed":
         return status in ("passed", "failed")
     trees = {(header.commit, header.changes) for header in [*later.headers, *earlier.headers]}
-    return len(trees) > 1 and later.same_build(earlier)
+    return len(trees) > 1 and later.has_same_build(earlier)

@@ -11,7 +11,7 @@ from typing import TypeVar
 from compileci.causes.cause import Cause, causes_of
 from compileci.causes.faults import Fault, faults_of
 from compileci.causes.identity import is_same_call_in_another_test
-from compileci.protocol.names import Rename, renamer
+from compileci.protocol.names import Rename, make_renamer
 from compileci.results.folding import CellRun
 from compileci.results.header import Measurement, Policy, Problem, Standing
 from compileci.results.outcomes import Result
@@ -148,7 +148,7 @@ class Evidence:
     @functools.cached_property
     def rename(self) -> Rename:
         """Return a function that puts the subjects' present names into a text."""
-        return renamer(self.all_renames)
+        return make_renamer(self.all_renames)
 
     def renamed(self, value: T) -> T:
         """Return a copy of one of the base's records, with the change's names."""
@@ -161,7 +161,7 @@ class Evidence:
 
     @functools.cached_property
     def base_runs_on_this_build(self) -> list[CellRun]:
-        return [run for run in self.base_runs if self.cell.same_build(run)]
+        return [run for run in self.base_runs if self.cell.has_same_build(run)]
 
     @functools.cached_property
     def _has_complete_base(self) -> bool:

@@ -25,9 +25,9 @@ def find_losses(
     """
     for subject, had in before.items():
         has = now.get(subject, SubjectCounts())
-        if coverage.checked(has) >= coverage.checked(had):
+        if coverage.count_checked(has) >= coverage.count_checked(had):
             continue
-        old, new = coverage.blind_spots(had), coverage.blind_spots(has)
+        old, new = coverage.count_blind_spots(had), coverage.count_blind_spots(has)
         grown = [reason for reason, number in new.items() if number > old.get(reason, 0)]
         if grown and has.compared + has.failed < had.compared + had.failed:
             yield subject, grown[0]

@@ -98,7 +98,7 @@ class GraphChange:
     graphs: tuple[int, int]
     breaks: tuple[int, int]
     same_build: bool
-    #: The recompiles, or the fields of `Work` that have risen much. None means not measured.
+    #: The recompiles, or the fields of `CompileWork` that have risen much. None means not measured.
     counts: Mapping[str, tuple[int | None, int]] = field(default_factory=dict)
 
 

@@ -25,7 +25,7 @@ def describe_flakes(evidence: Evidence, test: str, causes: list[Cause]) -> str |
     passing = [run for run, outcome in runs if outcome.status == "passed"]
     flakes = sum(
         outcome.passed_on_retry
-        or any(other.commit == run.commit and other.same_build(run) for other in passing)
+        or any(other.commit == run.commit and other.has_same_build(run) for other in passing)
         for run, outcome in runs
         if fails_with(outcome, causes)
     )
@@ -37,7 +37,7 @@ def last_good_build(evidence: Evidence, test: str, causes: list[Cause]) -> CellR
     failing = [evidence.cell]
     for run, result in _trunk_results(evidence, test):
         if result.status == "passed" or result.passed_on_retry:
-            return None if any(map(run.same_build, failing)) else run
+            return None if any(map(run.has_same_build, failing)) else run
         if not fails_with(result, causes):
             return None
         failing.append(run)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import starmap
 
-from compileci.causes.cause import Cause, cause_of_more_work, of_graph_break
+from compileci.causes.cause import Cause, cause_of_graph_break, cause_of_more_work
 from compileci.results.header import Policy
 from compileci.results.outcomes import Result
 from compileci.triage.baseline import Baseline
@@ -69,7 +69,9 @@ def new_breaks(result: Result, before: Result | None) -> list[Cause]:
     if not (before and before.graphs and result.graphs) or before.status != "passed":
         return []
     now, then = (
-        Counter(starmap(of_graph_break, {(each.reason, each.place) for each in graphs.breaks}))
+        Counter(
+            starmap(cause_of_graph_break, {(each.reason, each.place) for each in graphs.breaks})
+        )
         for graphs in (result.graphs, before.graphs)
     )
     return [replace(cause, subject=result.graphs.function) for cause in now - then]

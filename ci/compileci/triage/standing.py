@@ -15,13 +15,13 @@ from compileci.triage.model import BLOCKS_TRUNK
 def record(history: History, cell: CellRun, root: Path) -> bool:
     """Add a run to history, with its `Standing`. Return False if it is there already."""
     return history.record(
-        cell, root, standing_after(Evidence(cell, None, None, history.glances, trunk=True))
+        cell, root, standing_after(Evidence(cell, None, None, history.lazy_runs, trunk=True))
     )
 
 
 def standing_after(evidence: Evidence) -> Standing:
     """Keep trunk's earlier state for each subject and test whose loss still blocks."""
-    judge = CellJudge.of(evidence, evidence.cell.policy, has_base=False)
+    judge = CellJudge.with_recorded_entries(evidence, evidence.cell.policy, has_base=False)
     findings, baseline = judge.findings(), judge.baseline
     blocking = [each for each in findings if each.is_of_a_subject and each.verdict in BLOCKS_TRUNK]
     subjects, ledgers = {}, {}

@@ -12,7 +12,7 @@ from compileci.causes.cause import Cause, cause_of_lost_coverage, cause_of_recom
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.groups import group_of
-from compileci.protocol.names import own_name
+from compileci.protocol.names import unqualified_name
 from compileci.results import subjects
 from compileci.results.folding import CellRun
 from compileci.results.header import CompiledSubject
@@ -138,7 +138,7 @@ class SubjectComparison:
         for name, counts in self._lost.items():
             tests = [t for t, result in self.cell.results.items() if name in (result.reach or ())]
             first = next(iter(self._breaks.get(name, ())), Break(name, "", ""))
-            reason = str(coverage.reason_of(counts))
+            reason = str(coverage.why_not_compared(counts))
             cause = cause_of_lost_coverage(name, reason, first.reason, first.place)
             yield Regression(cause, tests, "the base compares it on the same build")
 
@@ -197,7 +197,11 @@ class SubjectComparison:
         """
         if name in self.base or name not in self._reach:
             return self.base.get(name)
-        moved = [each for old, each in self._gone.items() if own_name(old) == own_name(name)]
+        moved = [
+            each
+            for old, each in self._gone.items()
+            if unqualified_name(old) == unqualified_name(name)
+        ]
         if len(moved) == 1:
             return moved[0]
         inherited = [each for old, each in self._gone.items() if self._has_taken_over(name, old)]
@@ -208,8 +212,8 @@ class SubjectComparison:
 
         A signature has the class of `self`, so equal signatures show an inherited method.
         """
-        owner, _, method = own_name(name).partition(".")
-        old_owner, _, old_method = own_name(old).partition(".")
+        owner, _, method = unqualified_name(name).partition(".")
+        old_owner, _, old_method = unqualified_name(old).partition(".")
         if not (owner[:1].isupper() and old_owner[:1].isupper() and method == old_method):
             return False
         calls = {

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from compileci.causes.cause import causes_of, joined
+from compileci.causes.cause import causes_of, join_causes
 from compileci.results.folding import CellRun
-from compileci.results.header import Installed
+from compileci.results.header import InstalledBuild
 from compileci.results.history import sort_by_commit
 from compileci.triage.evidence import TrunkRuns
 
@@ -30,7 +30,7 @@ class Trend:
     """One table: the cells of one torch label, with a column for each build, oldest first."""
 
     label: str
-    builds: list[Installed] = field(default_factory=list)
+    builds: list[InstalledBuild] = field(default_factory=list)
     #: By cell, a count for each build that it ran on.
     rows: dict[str, list[Count | None]] = field(default_factory=dict)
 
@@ -50,7 +50,7 @@ class _Point(NamedTuple):
     commit_order: tuple[int, int] | None
     label: str
     cell: str
-    build: Installed
+    build: InstalledBuild
     failing: Count
 
     @property
@@ -78,7 +78,7 @@ def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
         if (head := run.header) and run.build
     ]
     points.sort(key=lambda point: point.started)
-    columns: dict[str, dict[str, Installed]] = {}
+    columns: dict[str, dict[str, InstalledBuild]] = {}
     for point in points:
         columns.setdefault(point.label, {}).setdefault(point.column, point.build)
     counts: dict[str, dict[str, dict[str, Count]]] = {}
@@ -125,10 +125,10 @@ def overnight(tonight: Iterable[CellRun], trunk_runs: TrunkRuns) -> Overnight:
         last_night = next(
             (run for run in past if run.header and run.header.event == "schedule"), None
         )
-        if last_night is None or cell.same_build(last_night):
+        if last_night is None or cell.has_same_build(last_night):
             continue
         before = next(
-            r for r in past if r.same_build(last_night) and r.has_same_selection(last_night)
+            r for r in past if r.has_same_build(last_night) and r.has_same_selection(last_night)
         )
         for test in sorted(cell.results.keys() & before.results.keys()):
             now, then = cell.results[test], before.results[test]
@@ -139,7 +139,7 @@ def overnight(tonight: Iterable[CellRun], trunk_runs: TrunkRuns) -> Overnight:
             ):
                 continue
             if now.status == "failed" and set(causes_of(now)) != set(causes_of(then)):
-                news.broke.setdefault(joined(causes_of(now)), []).append((cell.name, test))
+                news.broke.setdefault(join_causes(causes_of(now)), []).append((cell.name, test))
             elif (then.status, now.status) == ("failed", "passed"):
-                news.fixed.setdefault(joined(causes_of(then)), []).append((cell.name, test))
+                news.fixed.setdefault(join_causes(causes_of(then)), []).append((cell.name, test))
     return news

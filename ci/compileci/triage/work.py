@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from compileci.protocol.counts import Work
+from compileci.protocol.counts import CompileWork
 from compileci.results.outcomes import Result
 
 #: A count has risen much if it is so many times the base's, and also larger by at least these.
@@ -18,7 +18,7 @@ class Rise(NamedTuple):
 
     subject: str
     test: str
-    #: The fields of `Work` that have risen much, each with its count before and after.
+    #: The fields of `CompileWork` that have risen much, each with its count before and after.
     counts: dict[str, tuple[int, int]]
 
     @property
@@ -53,7 +53,7 @@ def _all_rises(
                 yield Rise(subject, test, counts)
 
 
-def _risen_counts(before: Work, after: Work) -> dict[str, tuple[int, int]]:
+def _risen_counts(before: CompileWork, after: CompileWork) -> dict[str, tuple[int, int]]:
     pairs = {name: (getattr(before, name), getattr(after, name)) for name in _AT_LEAST}
     return {
         name: (old, new)

@@ -116,7 +116,7 @@ def _placed(difference: Difference, path: str) -> Difference:
     if path.startswith(RESULT):
         return dataclasses.replace(difference, path=path.removeprefix(RESULT))
     part = "gradient" if path.startswith(GRADIENT) else "input"
-    return dataclasses.replace(difference.of(part), path=path.removeprefix(GRADIENT))
+    return dataclasses.replace(difference.prefixed(part), path=path.removeprefix(GRADIENT))
 
 
 @dataclass

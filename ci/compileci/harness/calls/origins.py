@@ -38,7 +38,7 @@ def note(error: BaseException, origin: Origin) -> None:
     vars(error)[_KEY] = origin
 
 
-def of(error: BaseException | None) -> Origin:
+def origin_of(error: BaseException | None) -> Origin:
     """Return an error's origin, which is empty if none was noted."""
     found: Origin = vars(error).get(_KEY, {}) if error is not None else {}
     return found
@@ -46,4 +46,4 @@ def of(error: BaseException | None) -> Origin:
 
 def inherit(hidden: BaseException, error: BaseException) -> None:
     """Give an error that lies behind another the same origin, unless it has its own."""
-    note(hidden, of(hidden) or of(error))
+    note(hidden, origin_of(hidden) or origin_of(error))

@@ -18,7 +18,7 @@ from compileci.harness.calls.outcome import Outcome, Part
 from compileci.harness.calls.records import CallLabel
 from compileci.harness.calls.replay import Replay
 from compileci.harness.runners import dynamo_hooks
-from compileci.harness.runners.base import Function, Runner, in_modes_of
+from compileci.harness.runners.base import Function, Runner, with_config_modes
 from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call, Tolerance
 from compileci.harness.values.arrays import Array
@@ -35,7 +35,7 @@ class EagerError(Exception):
     """The function raised without any compiling; its error is this one's cause."""
 
 
-class Run(NamedTuple):
+class CallRun(NamedTuple):
     """One side of a paired call: what it was given, and what came of it."""
 
     inputs: Inputs
@@ -43,7 +43,7 @@ class Run(NamedTuple):
     observation: Observation
     outcome: Outcome
 
-    def differentiate_like(self, eager: Run) -> None:
+    def differentiate_like(self, eager: CallRun) -> None:
         """Add to the outcome the gradients that the eager run has."""
         self.observation.add_gradients(self.outcome, eager.outcome.differentiated)
 
@@ -79,7 +79,7 @@ class PairedCall(Replay):
         actual.differentiate_like(expected)
         return self.compare(actual, expected, parts, layout=layout)
 
-    def eager(self, inputs: Inputs | None = None, *, with_gradients: bool = False) -> Run:
+    def eager(self, inputs: Inputs | None = None, *, with_gradients: bool = False) -> CallRun:
         """Run the call without any compiler. Gradients are left out where eager has none."""
         inputs = inputs or self.copy()
         with self.as_it_was():
@@ -95,22 +95,22 @@ class PairedCall(Replay):
             keys.add_call(run.outcome.summary())
         return run
 
-    def compiled(self) -> Run:
+    def compiled(self) -> CallRun:
         """Run the call under the config. Raises NotCompiled if it ran as plain Python."""
-        function, inputs = self.runner.ready(self.copy), self.copy()
+        function, inputs = self.runner.prepare(self.copy), self.copy()
         with self.runner.assert_compiled(self.copy):
             isolation.seed(self.number)
             return self.run(function, inputs)
 
-    def run(self, function: Function, inputs: Inputs) -> Run:
+    def run(self, function: Function, inputs: Inputs) -> CallRun:
         """Make the call with this function, and observe it."""
         observation = self.observe(inputs)
         observation.begin()
         result = self.runner.comparable(self.use(inputs, self.in_modes(function)))
-        return Run(inputs, result, observation, observation.end(result))
+        return CallRun(inputs, result, observation, observation.end(result))
 
     def compare(
-        self, actual: Run, expected: Run, parts: Collection[Part], *, layout: bool = True
+        self, actual: CallRun, expected: CallRun, parts: Collection[Part], *, layout: bool = True
     ) -> Comparison:
         """Compare two runs. Without `layout`, neither strides nor `requires_grad` count."""
         rules = Rules(
@@ -145,12 +145,12 @@ class PairedCall(Replay):
         if not (freezes and comparison.expected.has_drawn):
             return False
         with self.as_it_was():
-            names = dynamo_hooks.operators(lambda: self.copy().given_to(self.runner.function))
+            names = dynamo_hooks.list_operators(lambda: self.copy().given_to(self.runner.function))
         return any("convolution" in name for name in names)
 
     def in_modes(self, function: Function) -> Function:
         """Return the function with the config's autocast and grad mode around it."""
-        return in_modes_of(self.runner.config, self.device_type, self._repeated(function))
+        return with_config_modes(self.runner.config, self.device_type, self._repeated(function))
 
     def copy(self, change: TensorChange = unchanged) -> Inputs:
         return Inputs(self.call, lambda t: change(t.to(self.device) if self.device else t))
@@ -163,7 +163,7 @@ class PairedCall(Replay):
         config = self.runner.config
         if as_reference:  # without autocast, whose rounding is what the reference measures
             config = dataclasses.replace(config, autocast="")
-        function = in_modes_of(config, self.device_type, self._repeated(self.runner.function))
+        function = with_config_modes(config, self.device_type, self._repeated(self.runner.function))
         return self.runner.comparable(self.use(inputs, function))
 
     @contextmanager
@@ -189,7 +189,7 @@ class PairedCall(Replay):
 
         return call if self.times > 1 else function
 
-    def _forbidden_writes(self, actual: Run) -> dict[str, list[Difference]]:
+    def _forbidden_writes(self, actual: CallRun) -> dict[str, list[Difference]]:
         """Return how the tensors that a run was given differ from what they were before it."""
         before, after = (
             Outcome({path: Array.from_value(tensor) for path, tensor in observation.given.items()})

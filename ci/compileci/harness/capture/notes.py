@@ -143,7 +143,7 @@ class TestNotes:
         return dataclasses.replace(self, counts=defaultdict(Counter, counts))
 
 
-class Order(NamedTuple):
+class RunTestRequest(NamedTuple):
     """A message that asks the eager pass to run one test."""
 
     test: str

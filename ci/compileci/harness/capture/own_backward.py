@@ -98,7 +98,7 @@ def compare_and_hand_over(
     for _, leaf, gradient in unmatched:
         if leaf is not None and gradient is not None and not gradient.any():
             leaf.grad = None  # compiled code gives zeros for "none"
-    return [difference.of("gradient") for difference in found]
+    return [difference.prefixed("gradient") for difference in found]
 
 
 def _largest_gap(got: torch.Tensor, expected: Array, store: Store) -> float:

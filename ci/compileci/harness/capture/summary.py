@@ -34,7 +34,7 @@ class CoverageSummary:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for name, counts in getattr(report, "compileci_calls", {}).items():
-            self._counts[name] = self._counts[name].plus(SubjectCounts.of(counts))
+            self._counts[name] = self._counts[name].plus(SubjectCounts.from_stored(counts))
 
     def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
         """Print the total, and the subjects that were called but not compared."""
@@ -44,7 +44,7 @@ class CoverageSummary:
         terminalreporter.write_line(
             f"compileci: compared {compared} of the {len(self._counts)} subjects that were called"
         )
-        for reason, names in coverage.gaps(dict(sorted(self._counts.items()))).items():
+        for reason, names in coverage.group_uncompared(dict(sorted(self._counts.items()))).items():
             terminalreporter.write_line(f"  {reason}: {', '.join(names)}")
-        if warning := coverage.too_many_lost(self._counts):
+        if warning := coverage.describe_excess_loss(self._counts):
             terminalreporter.write_line(f"  {warning}")

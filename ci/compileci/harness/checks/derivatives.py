@@ -120,7 +120,7 @@ def _derivative_check(name: str, use: Callable[[Inputs, Function], Tensors]) -> 
         with suppress(Exception) if is_zero else nullcontext():
             comparison = pair.compare(pair.compiled(), expected, [Part.RESULT], layout=False)
             if comparison.found or not is_zero:
-                return [difference.of(name) for difference in comparison.differences()]
+                return [difference.prefixed(name) for difference in comparison.differences()]
         raise NotApplicable("eager's derivative is zero, so agreeing with it proves nothing")
 
     is_plain = use is _first_order

@@ -25,7 +25,7 @@ from compileci.harness.spec import Call, Mismatch, Tolerance
 from compileci.harness.values.copying import Inputs
 from compileci.harness.values.walking import tensors_in
 from compileci.protocol.config import CompileConfig
-from compileci.protocol.counts import MOST_REPEATS, GraphBreak, TestCounts, Work
+from compileci.protocol.counts import MOST_REPEATS, CompileWork, GraphBreak, TestCounts
 from compileci.protocol.differences import Difference, MismatchRecord
 from compileci.protocol.keys import FAILED
 
@@ -45,7 +45,7 @@ class CheckExecutor:
     #: Whether every error so far was raised without any compiling.
     fails_eagerly: bool = False
     #: The first request that has failed, for `compileci repro`.
-    failed_job: CheckRequest | None = None
+    failed_request: CheckRequest | None = None
     #: Entered around each request, by the parts of the plugin that need to see it.
     around_request: Callable[[CheckRequest], AbstractContextManager[object]] = nullcontext
     #: Entered around all that a check does, for the plugin to pause the project's own timeout.
@@ -80,8 +80,8 @@ class CheckExecutor:
                 self.bar_carrying()
             errors = list(map(_unwrap_eager_error, found))
             self.other_errors.extend(errors[1:])
-            if self.failed_job is None:
-                self.failed_job = dataclasses.replace(
+            if self.failed_request is None:
+                self.failed_request = dataclasses.replace(
                     request, differences=_differences_in(errors[0]), error=type(errors[0]).__name__
                 )
             raise errors[0]
@@ -103,7 +103,7 @@ class CheckExecutor:
             try:
                 yield
             finally:
-                work = Work(*map(operator.sub, self.activity.work(), before))
+                work = CompileWork(*map(operator.sub, self.activity.work(), before))
                 self.stats["graphs"] += work.graphs
                 self.stats.setdefault("graph_breaks", []).extend(breaks(name))
                 subjects = self.stats.setdefault("subjects", {})
@@ -111,10 +111,10 @@ class CheckExecutor:
                 if work.graphs:
                     self._record_work(name, call, work)
 
-    def _record_work(self, name: str, call: str, work: Work) -> None:
+    def _record_work(self, name: str, call: str, work: CompileWork) -> None:
         """Record what compiling a call has taken. If a test compiles it again, the most counts."""
         calls = self.stats.setdefault("work", {}).setdefault(name, {})
-        calls[call] = Work(*map(max, work, Work(**calls.get(call, {}))))._asdict()
+        calls[call] = CompileWork(*map(max, work, CompileWork(**calls.get(call, {}))))._asdict()
         if files := set(filter(graph_breaks.is_project_file, self.activity.traced)):
             traced = self.stats.setdefault("traced", {})
             traced[name] = sorted(files.union(traced.get(name, ())))

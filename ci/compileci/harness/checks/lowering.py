@@ -39,7 +39,7 @@ def _operators_of(pair: PairedCall, function: Function) -> list[str]:
         return re.findall(r"aten::\w+", re.sub("#.*", "", str(graph)))
     inputs = pair.copy()
     with pair.as_it_was():
-        overloads = dynamo_hooks.operators(lambda: inputs.given_to(function))
+        overloads = dynamo_hooks.list_operators(lambda: inputs.given_to(function))
     return [overload.rpartition(".")[0] for overload in overloads]
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from compileci.harness import stash_keys
-from compileci.harness.options import config_of
+from compileci.harness.options import compile_config
 from compileci.harness.spec import Tolerance
 from compileci.protocol.events import ToleranceSetting
 
@@ -37,10 +37,10 @@ def get_checker(item: pytest.Item) -> Checker:
             )
         ]
         item.stash[stash_keys.CHECKER] = Checker(
-            config_of(item.config),
+            compile_config(item.config),
             option.compileci_device,
             tolerances=rules,
-            activity=activity(item.config),
+            activity=get_activity(item.config),
             keys=_make_key_recorder(item),
         )
     return item.stash[stash_keys.CHECKER]
@@ -63,7 +63,7 @@ def _make_key_recorder(item: pytest.Item) -> KeyRecorder | None:
     return recorder
 
 
-def activity(config: pytest.Config) -> CompilerActivity:
+def get_activity(config: pytest.Config) -> CompilerActivity:
     """Return the process's one count of graphs. It is shared, as a graph may outlive its test."""
     from compileci.harness.runners.dynamo_hooks import CompilerActivity
 

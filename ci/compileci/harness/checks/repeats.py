@@ -65,5 +65,5 @@ def run_series(pairs: Sequence[PairedCall], series: RepeatSeries, *, has_a_self:
             inputs = pair.copy()
             args = (*first, *inputs.args[1:]) if has_a_self else inputs.args
             with runner.activity.watching():
-                pair.in_modes(runner.ready(pair.copy))(*args, **inputs.kwargs)
+                pair.in_modes(runner.prepare(pair.copy))(*args, **inputs.kwargs)
                 series.add(runner.activity)

@@ -21,7 +21,7 @@ def _compare_values(pair: PairedCall) -> list[Difference]:
 def _compare_with_cpu(pair: PairedCall) -> list[Difference]:
     expected = pair.eager(pair.copy(lambda tensor: tensor.cpu()))
     found = pair.compare(pair.compiled(), expected, [Part.RESULT], layout=False).differences()
-    return [difference.of("cpu") for difference in found if difference.check != "device"]
+    return [difference.prefixed("cpu") for difference in found if difference.check != "device"]
 
 
 def _run_compiled(pair: PairedCall) -> list[Difference]:
@@ -44,7 +44,7 @@ def check_raises(pair: PairedCall) -> list[Difference]:
             raise EagerError from AssertionError(message)
         return []
     try:
-        function = pair.in_modes(pair.runner.ready(pair.copy))
+        function = pair.in_modes(pair.runner.prepare(pair.copy))
         isolation.seed(pair.number)
         pair.copy().given_to(function)
     except Exception:

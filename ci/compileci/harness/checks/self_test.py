@@ -32,7 +32,7 @@ class _RecompilingModule(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         return x + 1 if was_first else x + 2
 
 
-def run(
+def run_self_test(
     config: CompileConfig, device: str, activity: CompilerActivity, *, briefly: bool
 ) -> SelfTestFailure | None:
     """Return what is wrong with the checks on this build, or None. `briefly` spares the backend."""

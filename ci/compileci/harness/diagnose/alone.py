@@ -12,7 +12,7 @@ from typing import NamedTuple
 import compileci
 from compileci.harness.runtime import isolation
 from compileci.harness.runtime.processes import ChildProcess
-from compileci.harness.standalone.source import Written
+from compileci.harness.standalone.source import RenderedScript
 from compileci.protocol.requests import ScriptRun
 
 #: Runs the script, and then lists where each package came from.
@@ -36,14 +36,16 @@ class ScriptResult(NamedTuple):
     from_checkout: list[str]
 
 
-def with_the_checkout(script: Written, checkout: Path, seconds: float) -> ScriptResult:
+def run_with_checkout(script: RenderedScript, checkout: Path, seconds: float) -> ScriptResult:
     """Run a script in the environment of the tests, for at most `seconds`."""
     own = [entry for entry in _without_harness(sys.path) if _is_in_checkout(checkout, entry)]
     path = [str(Path.cwd()), *own, *_inherited_path()]
     return _run(script, checkout, sys.executable, path, seconds)
 
 
-def without_it(script: Written, checkout: Path, python: str, seconds: float) -> ScriptResult:
+def run_without_checkout(
+    script: RenderedScript, checkout: Path, python: str, seconds: float
+) -> ScriptResult:
     """Run a script on the build alone, as a reader of the issue would, for at most `seconds`."""
     path = [entry for entry in _inherited_path() if not _is_in_checkout(checkout, entry)]
     return _run(script, checkout, python, path, seconds)
@@ -66,7 +68,7 @@ def _is_in_checkout(checkout: Path, file: str) -> bool:
 
 
 def _run(
-    written: Written, checkout: Path, python: str, path: list[str], seconds: float
+    written: RenderedScript, checkout: Path, python: str, path: list[str], seconds: float
 ) -> ScriptResult:
     with tempfile.TemporaryDirectory() as folder, isolation.fresh_compiler():
         script, listing = Path(folder, "repro.py"), Path(folder, "packages.json")

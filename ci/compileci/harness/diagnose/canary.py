@@ -24,7 +24,7 @@ class CanaryPlugin:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         """Put the trivial function's error into the answer. The controller compares the two."""
         report = yield
-        config = options.config_of(item.config)
+        config = options.compile_config(item.config)
         if report.failed and config.traits.uses_dynamo:
             try:
                 with other_plugins.timeout_paused(item), isolation.quietly():

@@ -30,7 +30,7 @@ class DiagnosisPlugin:
         self._switched = switches.apply(question)  # undone if nothing refers to it
         if question.save_calls:
             config.stash[stash_keys.SAVER] = CallSaver(
-                Path(question.folder), options.config_of(config)
+                Path(question.folder), options.compile_config(config)
             )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -53,9 +53,9 @@ class DiagnosisPlugin:
     ) -> Generator[None, object, object]:
         report = yield
         checker, seconds = per_test.get_checker(item), self._question.reproduce
-        if call.when == "teardown" and seconds is not None and checker.failed_job:
+        if call.when == "teardown" and seconds is not None and checker.failed_request:
             with other_plugins.timeout_paused(item), isolation.quietly():
-                found = reduction.make_reproducer(checker.failed_job, checker, self._question)
+                found = reduction.make_reproducer(checker.failed_request, checker, self._question)
             item.stash[stash_keys.ANSWER].reproducer = found
         if call.when == "teardown" and (saver := item.config.stash.get(stash_keys.SAVER, None)):
             with other_plugins.timeout_paused(item):
@@ -66,5 +66,5 @@ class DiagnosisPlugin:
         if not self._question.graphs:
             return nullcontext()
         return graphs.capturing(
-            per_test.activity(item.config), item.stash[stash_keys.ANSWER].graphs
+            per_test.get_activity(item.config), item.stash[stash_keys.ANSWER].graphs
         )

@@ -21,7 +21,7 @@ from compileci.harness.runners.base import Unwritable
 from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call
 from compileci.harness.standalone.script import ScriptWriter, candidate_scripts
-from compileci.harness.standalone.source import Written
+from compileci.harness.standalone.source import RenderedScript
 from compileci.harness.values.walking import tensors_in
 from compileci.protocol.identity import error_signature
 from compileci.protocol.requests import Question, Reproducer
@@ -39,10 +39,12 @@ def make_reproducer(request: CheckRequest, checker: Checker, question: Question)
         return Reproducer(refused=str(reason))
     limit = question.script_seconds
     for candidate, written in scripts:  # noqa: B007 - one may have failed through an earlier one
-        if (done := alone.with_the_checkout(written, checkout, limit)).run.failed:
+        if (done := alone.run_with_checkout(written, checkout, limit)).run.failed:
             break
     python = question.build_python
-    clean = alone.without_it(written, checkout, python, limit) if done.from_checkout else None
+    clean = (
+        alone.run_without_checkout(written, checkout, python, limit) if done.from_checkout else None
+    )
     path = Path(question.folder, f"{uuid.uuid4().hex}.py")
     written.save(path)
     return Reproducer(
@@ -94,7 +96,7 @@ def _find_failing_script(request: CheckRequest, checker: Checker) -> tuple[Scrip
     raise Unwritable("the failure does not show outside the check")
 
 
-def _run_for_signature(written: Written, request: CheckRequest) -> str | None:
+def _run_for_signature(written: RenderedScript, request: CheckRequest) -> str | None:
     """Run a script in this process, and return its error's signature, or None if it passes."""
     with tempfile.TemporaryDirectory() as folder:
         written.save(path := Path(folder, "repro.py"))

@@ -16,7 +16,7 @@ from compileci.harness.keys import describing, settings
 from compileci.harness.keys.describing import NoKeyError
 from compileci.harness.keys.sketches import sketch
 from compileci.protocol import keys
-from compileci.protocol.keys import Key, Mode, Sketch
+from compileci.protocol.keys import Key, Mode, TensorSketch
 
 Graph = Callable[..., Any]
 
@@ -32,7 +32,7 @@ class KeyRecorder:
         self._settings: set[str] = set()
         self._seen: list[str] = []
         self._barred = ""
-        self._results: list[Sketch] = []
+        self._results: list[TensorSketch] = []
         #: Tensors that a backward may need, each with its version when its graph had run.
         self._versions: list[tuple[torch.Tensor, int]] = []
 

@@ -20,7 +20,7 @@ from compileci.protocol.forking import VARIABLES_OF_TORCH
 from compileci.protocol.processes import Process
 
 
-class Preloaded:
+class ForkedPytest:
     """The plugin of a forked pytest. It forks the workers too, and ends pytest if forking shows.
 
     A project may set a variable before it imports torch. A torch that is imported already would

@@ -29,7 +29,7 @@ def make_runners(
 
 @contextmanager
 def replaced_by(names: Sequence[str]) -> Iterator[None]:
-    """Use these runners, named as in `Kind.runners`, whatever the config."""
+    """Use these runners, named as in `ConfigKind.runners`, whatever the config."""
     _replacements.append(names)
     try:
         yield

@@ -44,7 +44,7 @@ def config_modes(config: CompileConfig, device: str) -> Iterator[None]:
         yield
 
 
-def in_modes_of(config: CompileConfig, device: str, function: Function) -> Function:
+def with_config_modes(config: CompileConfig, device: str, function: Function) -> Function:
     """Return the function with `config_modes` around it."""
     if not config.has_own_modes:
         return function
@@ -81,8 +81,8 @@ class ScriptTarget:
 class Runner:
     """Runs one function under one config. What it has compiled lasts from call to call.
 
-    A new kind of config overrides `ready`, and other methods where their defaults do not fit. This
-    base class runs the function eagerly, which only `compileci blame` asks for.
+    A new kind of config overrides `prepare`, and other methods where their defaults do not fit.
+    This base class runs the function eagerly, which only `compileci blame` asks for.
     """
 
     #: Tells apart the runners of a config that has several.
@@ -98,7 +98,7 @@ class Runner:
         self.config = config
         self.activity = activity
 
-    def ready(self, copy_inputs: CopyInputs) -> Function:
+    def prepare(self, copy_inputs: CopyInputs) -> Function:
         """Compile the function, and return what to call in its place, with the same arguments.
 
         `copy_inputs()` gives a new copy of the coming call's arguments, for use as an example.
@@ -132,7 +132,7 @@ class Runner:
 
     @classmethod
     def script_lines(cls, target: ScriptTarget) -> list[str]:
-        """Return the statements by which a reproducer defines `compiled`, as `ready` does."""
+        """Return the statements by which a reproducer defines `compiled`, as `prepare` does."""
         raise Unwritable(f"no script can be written for {target.config.traits.title}")
 
     @classmethod

@@ -50,7 +50,7 @@ class CompileRunner(Runner):
         ):
             yield
 
-    def ready(self, copy_inputs: CopyInputs) -> Function:
+    def prepare(self, copy_inputs: CopyInputs) -> Function:
         if self._compiled is None:
             function = _with_own_code(self.function)
             self._compiled = torch.compile(function, **compile_arguments(self.config))

@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from compileci.harness.keys.recorder import KeyRecorder
 from compileci.harness.runners import graph_breaks
-from compileci.protocol.counts import Work
+from compileci.protocol.counts import CompileWork
 
 #: `float(x)` and its like run these, and no compiler has anything to do there.
 _ONLY_READING = {"aten._local_scalar_dense.default", "aten.detach.default"}
@@ -60,10 +60,10 @@ class CompilerActivity:
         module = program.graph_module
         self.add_graph(lambda: module.print_readable(print_output=False), _count_nodes(module))
 
-    def work(self) -> Work:
+    def work(self) -> CompileWork:
         """Return the totals so far. Guards are counted only since `watching` began."""
         guards = sum(frame.guard_count or 0 for frame in dynamo_utils.get_compilation_metrics())
-        return Work(self.graphs, self.nodes, guards, inductor_metrics.generated_kernel_count)
+        return CompileWork(self.graphs, self.nodes, guards, inductor_metrics.generated_kernel_count)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -168,7 +168,7 @@ class OperatorRecorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         return func(*args, **(kwargs or {}))
 
 
-def operators(function: Callable[[], object]) -> list[str]:
+def list_operators(function: Callable[[], object]) -> list[str]:
     """Run a function, and return the names of its tensor operators, in order."""
     with torch.no_grad(), OperatorRecorder() as seen:
         function()
@@ -177,4 +177,4 @@ def operators(function: Callable[[], object]) -> list[str]:
 
 def runs_operators(function: Callable[[], object]) -> bool:
     """Run a function, and return whether it has a tensor operator that could be compiled."""
-    return not _ONLY_READING.issuperset(operators(function))
+    return not _ONLY_READING.issuperset(list_operators(function))

@@ -18,7 +18,7 @@ class ExportRunner(GraphRunner):
     #: A script's statements that do what `deploy` does, from `program` to `graph`.
     deploy_lines: tuple[str, ...] = ("graph = program.module()",)
 
-    def ready(self, copy_inputs: CopyInputs) -> Function:
+    def prepare(self, copy_inputs: CopyInputs) -> Function:
         return self._export(example_inputs(self.function, copy_inputs), copy_inputs, dynamic=False)
 
     def _export(self, example: Inputs, copy_inputs: CopyInputs, *, dynamic: bool) -> Function:
@@ -66,9 +66,9 @@ class AotiRunner(ExportRunner):
         "graph = torch._inductor.aoti_load_package(package)",
     )
 
-    def ready(self, copy_inputs: CopyInputs) -> Function:
+    def prepare(self, copy_inputs: CopyInputs) -> Function:
         with torch.no_grad():
-            return super().ready(copy_inputs)
+            return super().prepare(copy_inputs)
 
     def deploy(self, program: torch.export.ExportedProgram) -> Function:
         self.activity.add_program(program)
@@ -87,7 +87,7 @@ class DynamicExportRunner(ExportRunner):
     label = "dynamic shapes"
     _previous: CopyInputs | None = None
 
-    def ready(self, copy_inputs: CopyInputs) -> Function:
+    def prepare(self, copy_inputs: CopyInputs) -> Function:
         previous, self._previous = self._previous, copy_inputs
         if previous and _dtypes_and_ranks(previous()) == _dtypes_and_ranks(copy_inputs()):
             example = example_inputs(self.function, copy_inputs, previous().tensors)

@@ -13,7 +13,7 @@ import torch._inductor.config
 from compileci.protocol.config import CompileConfig
 
 
-def why_not(config: CompileConfig, device: str) -> str:
+def why_unsupported(config: CompileConfig, device: str) -> str:
     """Return a sentence that names the first value which the build lacks, or an empty string."""
     lacking = next(_list_lacks(config, device), None)
     return f"torch {torch.__version__} {lacking}" if lacking else ""

@@ -32,7 +32,7 @@ class TorchScriptRunner(Runner):
         with super().settings(), nullcontext() if self.config.fuser else torch.jit.fuser("none"):
             yield
 
-    def ready(self, copy_inputs: CopyInputs) -> Function:
+    def prepare(self, copy_inputs: CopyInputs) -> Function:
         try:
             function = self.build(copy_inputs)[1]
             for _ in range(WARM_UP_CALLS):

@@ -102,7 +102,7 @@ class ChildProcess:
     def read_output(self, size: int) -> str:
         """Return the last `size` bytes that the process has printed, masked, once it has ended."""
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - size))
-        return masking.masked(self._output.read().decode(errors="replace"))
+        return masking.mask(self._output.read().decode(errors="replace"))
 
     def close(self) -> None:
         """Kill the process, unless it has ended, and discard its output."""

@@ -33,7 +33,7 @@ from compileci.harness.variations import forms, rounds
 from compileci.harness.variations.changes import MisfitError, Variation, given_tensors
 from compileci.harness.worker import entries
 from compileci.protocol.config import CompileConfig
-from compileci.protocol.saved import Candidate, Reduced, Round, RoundResult, Step
+from compileci.protocol.saved import ReducedFailure, Round, RoundFailure, RoundResult, Step
 
 #: A round ends once so many of its variations have needed a new graph.
 _MAX_COMPILES = 4
@@ -90,13 +90,13 @@ class Hunter:
                     compiled += [(form, number)] * (self._activity.graphs > graphs)
                     if failure and failure.key not in found:
                         found.add(failure.key)
-                        result.candidates.append(Candidate(steps, _crash_of(failure)))
+                        result.candidates.append(RoundFailure(steps, _crash_of(failure)))
                     if failure and not failure.differences:
                         result.errors += 1
                         break  # other values would only be compiled again, to the same error
         return result
 
-    def reduce(self, wanted: dict[str, Any], steps: list[Step], script: str) -> Reduced:
+    def reduce(self, wanted: dict[str, Any], steps: list[Step], script: str) -> ReducedFailure:
         """Make a candidate as small as it can be, and write its script and its test."""
         self._load_round(Round(**wanted))
         whole = [self._variations_of(form)[number] for form, number in steps]
@@ -104,21 +104,23 @@ class Hunter:
             if failure := self._last_failure(variations):
                 break
         else:
-            return Reduced(refused="it does not show again")
+            return ReducedFailure(refused="it does not show again")
         for reduction in _reductions(variations[-1]):
             smaller = list(map(reduction, variations))
             if (other := self._last_failure(smaller)) and other.key == failure.key:
                 variations, failure = smaller, other
         return self._write_files(variations, failure, Path(script))
 
-    def write_unseen(self, wanted: dict[str, Any], steps: list[Step], script: str) -> Reduced:
+    def write_unseen(
+        self, wanted: dict[str, Any], steps: list[Step], script: str
+    ) -> ReducedFailure:
         """Write the script and the test of a variation that has ended a process, uncompiled."""
         self._load_round(Round(**wanted))
         variations = [self._variations_of(form)[number] for form, number in steps]
         with self._fresh_runner() as runner, effects.forbidden(), variations[-1].modes.applied():
             trial = VariationTrial(self._make_pair(runner, variations[-1]))
             if not (trial.is_valid() and trial.is_defined()):
-                return Reduced(refused="its result is not defined")
+                return ReducedFailure(refused="its result is not defined")
         needs_gradients = variations[-1].modes.grad and trial.pair.copy().leaves
         failure = TrialFailure(RuntimeError(), Part.GRADIENTS if needs_gradients else Part.RESULT)
         return self._write_files(variations, failure, Path(script))
@@ -190,7 +192,7 @@ class Hunter:
 
     def _write_files(
         self, variations: list[Variation], failure: TrialFailure, path: Path
-    ) -> Reduced:
+    ) -> ReducedFailure:
         """Write a failure's script to `path`, and its test beside that."""
         request = dataclasses.replace(
             self._request,
@@ -214,9 +216,9 @@ class Hunter:
             script.render().save(path)
             kept_test.render(script).save(path.with_stem(f"{path.stem}_kept"))
         except Unwritable as reason:
-            return Reduced(refused=str(reason))
+            return ReducedFailure(refused=str(reason))
         names = dict.fromkeys(variation.name for variation in variations)
-        return Reduced(variation="; then ".join(names), crash=_crash_of(failure))
+        return ReducedFailure(variation="; then ".join(names), crash=_crash_of(failure))
 
 
 def _reductions(last: Variation) -> Iterator[Callable[[Variation], Variation]]:

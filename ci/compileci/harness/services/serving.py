@@ -40,10 +40,10 @@ def main(descriptor: str, service: str, folder: str, device: str, config: str) -
     gc.disable()
     from compileci.harness.standalone import files
 
-    files.import_as_the_tests_did(Path(folder))
+    files.restore_import_path(Path(folder))
 
     def send(key: str, value: object) -> None:
-        replies.write(masking.masked_json(to_json({key: value})) + "\n")
+        replies.write(masking.mask_json(to_json({key: value})) + "\n")
 
     settings = json.loads(config) | {"own_name": ()}
     server = pkgutil.resolve_name(service)(

@@ -14,7 +14,7 @@ import torch
 import torch._inductor.codecache
 
 from compileci.harness.calls.outcome import Part
-from compileci.harness.calls.paired_call import EagerError, PairedCall, Run
+from compileci.harness.calls.paired_call import CallRun, EagerError, PairedCall
 from compileci.harness.runners import make_runners
 from compileci.harness.runners.base import Function, NotApplicable, config_modes
 from compileci.harness.runners.dynamo_hooks import CompilerActivity
@@ -25,7 +25,7 @@ from compileci.harness.standalone import files
 from compileci.harness.values.copying import Inputs
 from compileci.harness.values.walking import tensors_in
 from compileci.protocol.config import CompileConfig
-from compileci.protocol.saved import Lap, Prepared
+from compileci.protocol.saved import Lap, PreparedCall
 
 _WARM_UP_CALLS = 5
 #: Each side of a lap runs for about so long, and at least once.
@@ -50,7 +50,7 @@ class Stopwatch:
         self._laps = 0
         self._has_started = False
 
-    def prepare(self, file: str, subject: str) -> Prepared:
+    def prepare(self, file: str, subject: str) -> PreparedCall:
         """Load a call, compile it with empty caches, check it, and warm both sides up."""
         self._call_context.close()
         request, config = files.load(Path(file), subject, self._config)
@@ -68,11 +68,11 @@ class Stopwatch:
             with effects.forbidden():
                 return self._compile()
         except EagerError as error:
-            return Prepared(problem=f"eager raises {_describe_briefly(error.__cause__)}")
+            return PreparedCall(problem=f"eager raises {_describe_briefly(error.__cause__)}")
         except NotApplicable as reason:
-            return Prepared(problem=str(reason))
+            return PreparedCall(problem=str(reason))
         except Exception as error:
-            return Prepared(problem=f"it does not compile: {_describe_briefly(error)}")
+            return PreparedCall(problem=f"it does not compile: {_describe_briefly(error)}")
 
     def lap(self) -> Lap:
         """Time both sides once. They take turns at going first."""
@@ -92,7 +92,7 @@ class Stopwatch:
         with suppress(Exception), runner.settings(), self._activity.watching():
             pair.compiled()
 
-    def _compile(self) -> Prepared:
+    def _compile(self) -> PreparedCall:
         """Compile the loaded call against the clock, and say if it is unfit for timing."""
         pair, activity = self._pair, self._activity
         expected = pair.eager()
@@ -102,21 +102,23 @@ class Stopwatch:
             observation = pair.observe(inputs)
             observation.begin()
             began = self._now()
-            compiled = pair.runner.ready(pair.copy)
+            compiled = pair.runner.prepare(pair.copy)
             result = pair.runner.comparable(inputs.given_to(pair.in_modes(compiled)))
             seconds = self._now() - began
-            actual = Run(inputs, result, observation, observation.end(result))
+            actual = CallRun(inputs, result, observation, observation.end(result))
             if self._config.traits.uses_dynamo and not activity.ran:
-                return Prepared(problem="no compiled graph runs")
+                return PreparedCall(problem="no compiled graph runs")
         parts = () if expected.outcome.has_drawn else (Part.RESULT, Part.INPUTS)
         if pair.compare(actual, expected, parts, layout=False).found:
-            return Prepared(problem="its compiled result differs from eager's")
+            return PreparedCall(problem="its compiled result differs from eager's")
         self._sides = [(pair.runner.function, pair.copy()), (compiled, actual.inputs)]
         if self._keeps_compiling():
-            return Prepared(problem="it compiles again at each call")
+            return PreparedCall(problem="it compiles again at each call")
         tensors = tensors_in((expected.inputs.tensors, expected.result))
         largest = max((tensor.numel() for tensor in tensors), default=0)
-        return Prepared(compile_seconds=seconds, largest=largest, threads=torch.get_num_threads())
+        return PreparedCall(
+            compile_seconds=seconds, largest=largest, threads=torch.get_num_threads()
+        )
 
     def _keeps_compiling(self) -> bool:
         """Warm both sides up, and return whether the last call still made a graph."""

@@ -11,7 +11,7 @@ import torch
 
 from compileci.harness.calls import nudging
 from compileci.harness.calls.outcome import GRADIENT, Outcome, Part
-from compileci.harness.calls.paired_call import EagerError, PairedCall, Run
+from compileci.harness.calls.paired_call import CallRun, EagerError, PairedCall
 from compileci.harness.calls.replay import Around
 from compileci.harness.calls.undefined import OperatorWatch
 from compileci.harness.runners.base import NotApplicable
@@ -54,8 +54,8 @@ class VariationTrial:
     #: Whether a difference was dropped as rounding, or as undefined.
     has_dropped: bool = False
     is_compared: bool = False
-    _expected: Run = field(init=False)
-    _actual: Run = field(init=False)
+    _expected: CallRun = field(init=False)
+    _actual: CallRun = field(init=False)
 
     def is_valid(self) -> bool:
         """Run the variation eagerly, and return whether eager accepts it."""

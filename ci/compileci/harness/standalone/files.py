@@ -14,14 +14,14 @@ from compileci.harness.runners.base import call_module
 from compileci.harness.runners.compile import backend_expression
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call, Tolerance
-from compileci.harness.standalone.source import SourceBuilder, Written
+from compileci.harness.standalone.source import RenderedScript, SourceBuilder
 from compileci.protocol.config import CompileConfig
 
 #: Every module that has been `__main__`. Without a reference, Python would clear its variables.
 _modules = [sys.modules["__main__"]]
 
 
-def render(request: CheckRequest, config: CompileConfig) -> Written:
+def render(request: CheckRequest, config: CompileConfig) -> RenderedScript:
     """Return the module for a request's calls, or raise Unwritable."""
     source, modes = SourceBuilder(), request.modes
     assert modes
@@ -59,7 +59,7 @@ def load(path: Path, name: str, config: CompileConfig) -> tuple[CheckRequest, Co
     return request, dataclasses.replace(config, backend=module.BACKEND or config.backend)
 
 
-def import_as_the_tests_did(folder: Path) -> None:
+def restore_import_path(folder: Path) -> None:
     """Use the import path of the tests, which pytest and a conftest.py may have added to."""
     for path in sorted(folder.glob("*.path"))[:1]:
         sys.path[:] = json.loads(path.read_bytes())

@@ -7,12 +7,12 @@ import re
 from compileci.harness.calls.outcome import Part
 from compileci.harness.standalone.literals import LiteralWriter
 from compileci.harness.standalone.script import ScriptWriter
-from compileci.harness.standalone.source import SourceBuilder, Written
+from compileci.harness.standalone.source import RenderedScript, SourceBuilder
 
 _METHODS = {Part.GRADIENTS: ".gradients", Part.ALIASING: ".aliasing"}
 
 
-def render(script: ScriptWriter) -> Written:
+def render(script: ScriptWriter) -> RenderedScript:
     """Return the test's source, or raise Unwritable."""
     request, source = script.request, SourceBuilder(is_main=False)
     source.add_import("from compileci.harness import Call")

@@ -115,7 +115,7 @@ class CallSaver:
 
     def _add_to_listing(self, record: CallOnDisk) -> None:
         with (self._folder / f"{os.getpid()}.calls").open("a", encoding="utf-8") as listing:
-            listing.write(masking.masked_json(to_json(record)) + "\n")
+            listing.write(masking.mask_json(to_json(record)) + "\n")
 
 
 def _digest_code_run_by(request: CheckRequest, call: Call) -> str:

@@ -23,7 +23,7 @@ from compileci.harness.runners.base import (
     config_modes,
 )
 from compileci.harness.standalone.literals import LiteralWriter
-from compileci.harness.standalone.source import SourceBuilder, Written
+from compileci.harness.standalone.source import RenderedScript, SourceBuilder
 from compileci.harness.values.copying import Inputs
 from compileci.harness.values.rounding import LIMITS
 from compileci.harness.values.walking import tensors_in
@@ -81,7 +81,7 @@ class ScriptWriter:
     #: How often each call is made on the same objects.
     times: int = 1
 
-    def render(self) -> Written:
+    def render(self) -> RenderedScript:
         """Return the script, which fails with an exception as the check did."""
         with suppress(Unwritable):
             if self._is_simple:
@@ -109,7 +109,7 @@ class ScriptWriter:
         gives_one = isinstance(self.eager.result, torch.Tensor)
         return takes_one and is_usual and gives_one and self.times == 1 and self.part != Part.INPUTS
 
-    def _render_short(self, source: SourceBuilder) -> Written:
+    def _render_short(self, source: SourceBuilder) -> RenderedScript:
         """Return the script in its short form, for a function that `_is_simple`."""
         function, calls = source.expression_for(self.request.function), self.request.calls
         literals = LiteralWriter(source.expression_for, self._device, self.at_random)
@@ -151,7 +151,7 @@ class ScriptWriter:
             ]
         return [*lines, self._assertion()]
 
-    def _render_full(self, source: SourceBuilder) -> Written:
+    def _render_full(self, source: SourceBuilder) -> RenderedScript:
         """Return the script in the form that fits any call."""
         request, modes = self.request, self.request.modes
         function = source.expression_for(request.function)

@@ -35,7 +35,7 @@ _ROOT = Path.cwd()
 
 
 @dataclass(frozen=True)
-class Written:
+class RenderedScript:
     """A script, and what it loads from the `.pt` file of the same name."""
 
     text: str
@@ -105,7 +105,7 @@ class SourceBuilder:
     def add_import(self, line: str) -> None:
         self._imports.add(line)
 
-    def render(self, body: str) -> Written:
+    def render(self, body: str) -> RenderedScript:
         """Return the whole script, or raise Unwritable for a secret or an unpicklable value."""
         data, stored = b"", 0
         while stored < len(self._stored):  # a class that is met on the way may need more
@@ -122,7 +122,7 @@ class SourceBuilder:
         text = "\n\n".join(["\n".join(imports), *filter(None, parts)]) + "\n"
         if masking.holds_a_secret(text.encode() + data):
             raise Unwritable("it would hold a secret of the environment")
-        return Written(text, data)
+        return RenderedScript(text, data)
 
     def _reserve_name(self, value: Any, wanted: str) -> str:
         """Return the wanted name for a value, with a number after it if another value has it."""
@@ -171,7 +171,7 @@ class SourceBuilder:
 
         class Pickler(pickle._Pickler):  # the one in C never asks about a string
             def reducer_override(self, each: Any) -> Any:
-                if type(each) is str and masking.masked(each) != each:
+                if type(each) is str and masking.mask(each) != each:
                     parts = enumerate(masking.split_at_variables(each))
                     return "".join, (
                         [_EnvironmentVariable(p) if index % 2 else p for index, p in parts],

@@ -10,7 +10,7 @@ import torch
 from compileci.harness.spec import Tolerance
 from compileci.harness.values import rounding
 from compileci.harness.values.rounding import LIMITS, PYTHON_FLOAT, Limits, Reference, Rounding
-from compileci.protocol.differences import Difference, Size
+from compileci.protocol.differences import Difference, MismatchSize
 
 EXACT = Tolerance(reason="integers and booleans have no rounding")
 #: An element that is so many times the usual size is no part of its tensor's range.
@@ -127,7 +127,7 @@ def _value_differences(
     exact = abs(int(got[worst]) - int(want[worst])) if integers else gaps[worst]
     gap = _to_six_digits(float(exact))
     places = wrong.flatten().nonzero()
-    size = Size(
+    size = MismatchSize(
         gap=gap if math.isfinite(gap) else None,
         span=255.0 if want.dtype == torch.uint8 else _to_six_digits(float(spans[worst])),
         integers=integers,

@@ -35,7 +35,7 @@ class Channel:
     def send(self, event: Event) -> None:
         """Append an event in a single write, so that those of several workers never mix."""
         if self._getpid() == self._pid:  # a child that a test has forked has no say
-            line = event.line()
+            line = event.to_line()
             if self._write(self._journal, line) < len(line):
                 raise OSError(errno.ENOSPC, "the journal could not be written in full")
 
@@ -45,7 +45,7 @@ class Channel:
             time.sleep(0.01)
         return RunOrder(**json.loads(self.folder.order.read_bytes()))
 
-    def guard(self) -> None:
+    def die_with_controller(self) -> None:
         """Lead a process group that dies with the controller, even in a hang inside C."""
         if os.getpgrp() != os.getpid():
             os.setpgid(0, 0)

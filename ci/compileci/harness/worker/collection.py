@@ -74,8 +74,10 @@ def _run_self_test(
                 return None
             from compileci.harness.checks import self_test
 
-            device, activity = config.option.compileci_device, per_test.activity(config)
-            return self_test.run(options.config_of(config), device, activity, briefly=is_later)
+            device, activity = config.option.compileci_device, per_test.get_activity(config)
+            return self_test.run_self_test(
+                options.compile_config(config), device, activity, briefly=is_later
+            )
     except Exception as error:
         reason = f"the checks cannot be loaded: {type(error).__name__}: {error}"
         return events.SelfTestFailure(reason, entries.clip(traceback.format_exc()))

@@ -50,11 +50,11 @@ def _details_of(error: BaseException | None) -> dict[str, object]:
     A message may be clipped. The record is not, and the cause is made from it.
     """
     if isinstance(error, Mismatch) and error.record:
-        return {"mismatch": error.record.condensed(), **origins.of(error)}
-    return dict(origins.of(error))
+        return {"mismatch": error.record.condensed(), **origins.origin_of(error)}
+    return dict(origins.origin_of(error))
 
 
-def hidden_by(error: BaseException) -> list[BaseException]:
+def errors_behind(error: BaseException) -> list[BaseException]:
     """Return the errors behind a group or a `raise ... from`. torch's wrappers quote theirs."""
     if type(error).__module__.startswith("torch."):
         return []
@@ -68,7 +68,7 @@ def hidden_by(error: BaseException) -> list[BaseException]:
 
 def clip(text: str) -> str:
     """Mask a text, bound its length, and escape lone surrogates, which abort pytest-xdist."""
-    text = masking.masked(text)  # before a secret is cut in two
+    text = masking.mask(text)  # before a secret is cut in two
     if len(text) > MAX_TEXT:
         text = f"{text[: MAX_TEXT // 2]}\n[cut]\n{text[-MAX_TEXT // 2 :]}"
     return text.encode("utf-8", "backslashreplace").decode()

@@ -8,7 +8,7 @@ from collections.abc import Generator
 import pytest
 
 
-class Forks:
+class ForkedChildExit:
     """The plugin that ends a forked child as it returns from a test or a fixture.
 
     Left alone, the child would report the test as passed, and run the next ones too.

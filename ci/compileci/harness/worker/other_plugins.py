@@ -37,7 +37,7 @@ def fit_to_a_shard(options: argparse.Namespace, typed: tuple[str, ...]) -> None:
         options.benchmark_disable = True
 
 
-def tell_xdist_less(config: pytest.Config) -> None:
+def reduce_xdist_messages(config: pytest.Config) -> None:
     """Keep a worker from sending pytest's first process what the journal has anyway.
 
     Each message costs as much as a quick test. The first process still hears of each test's

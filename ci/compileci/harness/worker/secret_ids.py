@@ -11,7 +11,7 @@ import pytest
 from compileci.protocol import masking
 
 
-class SecretIds:
+class IdMasker:
     """The plugin that masks test ids. Both passes have it, since they must agree on every id."""
 
     def __init__(self, shared: Path) -> None:

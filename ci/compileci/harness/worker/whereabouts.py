@@ -20,7 +20,7 @@ def locate_error(error: BaseException, item: pytest.Item) -> origins.Origin:
     """
     found = origins.Origin()
     record = error.record if isinstance(error, Mismatch) else None
-    subject = record.subject if record else origins.of(error).get("subject")
+    subject = record.subject if record else origins.origin_of(error).get("subject")
     # Looking into a broken test's variables must not cost its result.
     with suppress(Exception), isolation.quietly():
         if subject in (None, "<lambda>"):
@@ -42,7 +42,7 @@ def _list_frames(error: BaseException, subject: str | None, item: pytest.Item) -
     The definitions of the subjects of `compile` patterns are in the report's header instead.
     """
     checker = item.stash.get(stash_keys.CHECKER, None)
-    job = checker.failed_job if checker else None
+    job = checker.failed_request if checker else None
     if job and job.name == subject and job.place:
         return [job.place, *frames.list_frames(error, only_in_the_call=True)]
     matches = item.config.stash.get(stash_keys.MATCHES, None)

@@ -116,14 +116,14 @@ class Worker:
         report = yield
         self._errors = entries.StageErrors()
         if call.excinfo and report.failed:
-            others = entries.hidden_by(call.excinfo.value)
+            others = entries.errors_behind(call.excinfo.value)
             for hidden in others:
                 origins.inherit(hidden, call.excinfo.value)
             if checker := item.stash.get(stash_keys.CHECKER, None):
                 others += checker.other_errors[self._reported_errors :]
                 self._reported_errors = len(checker.other_errors)
             for error in (call.excinfo.value, *others):
-                origins.note(error, origins.of(error) | locate_error(error, item))
+                origins.note(error, origins.origin_of(error) | locate_error(error, item))
             shown = call.excinfo.traceback.filter(call.excinfo)
             function = shown[-1].name if shown else None
             self._errors = entries.StageErrors(call.excinfo.value, function, others)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from compileci.causes.cause import GRAPH_BREAK, causes_of, located, of_graph_break
+from compileci.causes.cause import GRAPH_BREAK, cause_of_graph_break, causes_of, locate_cause
 from compileci.render import commands, outline
 from compileci.render.excerpts import excerpt
 from compileci.render.outline import VerdictSection
@@ -77,7 +77,7 @@ def graph_break_entries(judgement: Judgement, run: Run) -> list[PageEntry]:
         cell = run.cells[summary.name]
         for test, result in cell.results.items():
             for each in dict.fromkeys(Break(*each[:3]) for each in breaks_of(result)):
-                text = of_graph_break(each.reason).text.removeprefix(GRAPH_BREAK)
+                text = cause_of_graph_break(each.reason).text.removeprefix(GRAPH_BREAK)
                 found[text].append(_graph_break_member(each, test, summary, cell))
     entries = (PageEntry(text, members) for text, members in found.items())
     return sorted(entries, key=lambda entry: -len(entry.members))
@@ -97,7 +97,7 @@ def _failure_member(
     finding: Finding, summary: CellSummary, cell: CellRun, grid: Grid
 ) -> EntryMember:
     header, result = summary.header_of(finding.nodeid), cell.results.get(finding.nodeid)
-    found = commands.with_captions(header, finding) if result else []
+    found = commands.captioned_reruns(header, finding) if result else []
     if bisect := commands.bisect(header, finding):
         found.append(("Find the build of torch that broke it", bisect))
     places = dict.fromkeys(_where(cause.subject, cause.place) for cause in finding.causes)
@@ -128,7 +128,7 @@ def _find_traceback(finding: Finding, result: Result) -> str:
 def _graph_break_member(
     found: Break, test: str, summary: CellSummary, cell: CellRun
 ) -> EntryMember:
-    cause = located(of_graph_break(found.reason, found.place, found.subject), cell)
+    cause = locate_cause(cause_of_graph_break(found.reason, found.place, found.subject), cell)
     header = summary.header_of(test)
     shows_graphs = []
     if header:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from compileci.causes.cause import Cause, every_cause_of
-from compileci.protocol.coverage import reason_of
+from compileci.protocol.coverage import why_not_compared
 from compileci.results.folding import Run
 from compileci.results.outcomes import Result
 from compileci.results.subjects import breaks_of
@@ -65,7 +65,7 @@ class Grid:
         """Yield each cell with each subject that it has not compared, and the reason."""
         for cell in self._judgement.cells:
             for name, counts in cell.reach.items():
-                if reason := reason_of(counts):
+                if reason := why_not_compared(counts):
                     yield cell.name, name, reason
 
     def rows_of(self, finding: Finding) -> list[str]:

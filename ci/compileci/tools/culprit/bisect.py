@@ -9,13 +9,13 @@ from packaging.version import Version
 
 from compileci.builds import environments
 from compileci.causes import identity
-from compileci.causes.cause import of_error
+from compileci.causes.cause import cause_of_error
 from compileci.common import cache, console, files
 from compileci.common.errors import IndexUnreachableError, SetupError, UsageError
 from compileci.matrix.cells import Cell
 from compileci.pipeline import planning
 from compileci.pipeline.request import Request, ShardSpec
-from compileci.pipeline.single_test import Attempt, attempt
+from compileci.pipeline.single_test import Attempt, run_single_test
 from compileci.protocol.requests import Question
 from compileci.results.header import Problem
 from compileci.results.outcomes import error_of
@@ -70,7 +70,7 @@ def _discount_if_nothing_compiles(outcome: Attempt, version: str) -> Attempt:
     Such a build says nothing about the test's own fault.
     """
     crashes = (answer.canary for answer in outcome.answers.values() if answer.canary)
-    for cause in (of_error(error_of(crash)) for crash in crashes):
+    for cause in (cause_of_error(error_of(crash)) for crash in crashes):
         if any(identity.is_same_error(cause, own) for own in outcome.causes):
             message = f"torch {version} cannot compile at all here: {cause.text}"
             return dataclasses.replace(outcome, causes=(), problem=Problem(message=message))
@@ -156,12 +156,12 @@ class Bisector:
                 raise
             outcome = Attempt(problem=Problem(message=str(error)))
         if is_end:
-            outcome.checked()
+            outcome.raise_for_problem()
         if state.cause is None and outcome.causes:
             state.cause = outcome.causes[0].text
         if outcome.build:
             tried.packages, tried.torch_commit = outcome.build.packages, outcome.build.torch_commit
-        if outcome.shows(state.cause):
+        if outcome.has_cause(state.cause):
             tried.failures += 1
             verdict = f"bad: {state.cause}"
         elif outcome.passed:
@@ -183,16 +183,16 @@ class Bisector:
     def _run_test(self, version: str) -> Attempt:
         """Install a build if need be, and run the test on it once."""
         request = dataclasses.replace(self.request, torch=version, fallback=False, transient=True)
-        spec: ShardSpec = planning.shard_specs(request, [self.cell])[0]
+        spec: ShardSpec = planning.make_shard_specs(request, [self.cell])[0]
         if isinstance(spec.build, IndexUnreachableError):
             raise SetupError(f"{spec.build}; run the same command again to go on", spec.build.log)
         if isinstance(spec.build, Build):
             entry = environments.cache_entry_for(spec.build)
-            if not entry.ready.exists():
+            if not entry.ready_file.exists():
                 self._state.installed[version] = entry.name
                 self._save()
         asking = dataclasses.replace(request, question=Question(canary=True))
-        return _discount_if_nothing_compiles(attempt(asking, spec, self.stop), version)
+        return _discount_if_nothing_compiles(run_single_test(asking, spec, self.stop), version)
 
     def _free_all_but(self, *indexes: int) -> None:
         """Remove the environments that this search has installed, except those at these indexes.
@@ -201,7 +201,7 @@ class Bisector:
         """
         installed = self._state.installed
         for version in installed.keys() - {self.versions[index] for index in indexes}:
-            cache.Entry("environments", installed.pop(version)).remove()
+            cache.CacheEntry("environments", installed.pop(version)).remove()
 
     def _make_result(self) -> Bisection:
         builds, versions = self._builds, self.versions

@@ -13,7 +13,7 @@ from compileci.common import console
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document, Section, VersionRange, in_range
 from compileci.pipeline.request import Request, ShardSpec
-from compileci.pipeline.single_test import Attempt, OnBase, attempt
+from compileci.pipeline.single_test import Attempt, FaultOnBase, run_single_test
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.requests import Question
 from compileci.running.stop import Stop
@@ -52,7 +52,7 @@ class _Switches(Section):
     switches: list[Switch]
 
 
-class Outcome(BaseModel):
+class BlameStep(BaseModel):
     """One run. `result` is PASSES, FAILS with the same cause, or what else happened."""
 
     name: str
@@ -67,16 +67,16 @@ class Blame(SavedResult):
     #: Its line in the user's code, if it has one.
     place: str = ""
     #: With --against.
-    base: OnBase | None = None
+    base: FaultOnBase | None = None
     build: dict[str, str]
     #: A key of what `_steps` gives. None if the failure did not come again.
     layer: str | None
-    layers: list[Outcome]
+    layers: list[BlameStep]
     #: The first part of the layer without which the test passes.
     subsystem: str | None = None
     remark: str = ""
-    switches: list[Outcome] = []
-    workarounds: list[Outcome] = []
+    switches: list[BlameStep] = []
+    workarounds: list[BlameStep] = []
 
 
 def switches() -> list[Switch]:
@@ -127,7 +127,7 @@ class Blamer:
 
     def run(self) -> Blame:
         """The test must fail as it is."""
-        first = attempt(self.request, self.spec, self.stop).checked()
+        first = run_single_test(self.request, self.spec, self.stop).raise_for_problem()
         if first.passed or first.build is None:
             raise UsageError(f"the test passes on {first.build}, so there is nothing to blame")
         self._cause = first.causes[0]
@@ -162,14 +162,14 @@ class Blamer:
         SavedResults(self.request, self.spec.cell).write("blame", blame)
         return blame
 
-    def _layers(self) -> Iterator[Outcome]:
+    def _layers(self) -> Iterator[BlameStep]:
         """From plain eager upwards, until the failure shows."""
         for name, question in _steps(self.spec.cell.config).items():
             yield (outcome := self._outcome(name, "", question, {}))
             if outcome.result == FAILS:
                 return
 
-    def _without_each_setting(self, layer: str) -> Iterator[Outcome]:
+    def _without_each_setting(self, layer: str) -> Iterator[BlameStep]:
         """Of those that the cell's name does not spell out."""
         config = self.spec.cell.config
         options = config.options_of_backend if layer == _own_settings(config) else {}
@@ -211,9 +211,13 @@ class Blamer:
         question: Question | None,
         env: dict[str, str],
         spec: ShardSpec | None = None,
-    ) -> Outcome:
+    ) -> BlameStep:
         request = dataclasses.replace(self.request, against=None)  # the base has been asked
-        found: Attempt = attempt(request, spec or self.spec, self.stop, question=question, env=env)
-        result = FAILS if found.shows(self._cause.text) else PASSES if found.passed else str(found)
+        found: Attempt = run_single_test(
+            request, spec or self.spec, self.stop, question=question, env=env
+        )
+        result = (
+            FAILS if found.has_cause(self._cause.text) else PASSES if found.passed else str(found)
+        )
         console.say(f"{name}: {result}")
-        return Outcome(name=name, how=how, result=result)
+        return BlameStep(name=name, how=how, result=result)

@@ -13,7 +13,7 @@ from compileci.common.errors import IndexUnreachableError, SetupError, UsageErro
 from compileci.matrix.schema import TorchSpec
 
 
-def row(good: TorchSpec, bad: TorchSpec, python: str, variant: str) -> list[str]:
+def list_candidates(good: TorchSpec, bad: TorchSpec, python: str, variant: str) -> list[str]:
     """Return the public versions from the good end to the bad one, which may be the older."""
     ends = [good, bad]
     listed: list[Version] = []

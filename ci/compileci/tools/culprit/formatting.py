@@ -13,7 +13,7 @@ from compileci.tools.culprit.blame import Blame
 from compileci.tools.culprit.repro import FromCheckout, Reproduction
 
 
-def of_bisection(bisection: Bisection) -> Iterator[str]:
+def format_bisection(bisection: Bisection) -> Iterator[str]:
     """Yield the lines of a bisection: the cause first, then the two builds, the older first."""
     good, bad = build_text(bisection.good_build), build_text(bisection.bad_build)
     yield f"cause: {bisection.cause}"
@@ -35,7 +35,7 @@ def of_bisection(bisection: Bisection) -> Iterator[str]:
     yield f"{count(bisection.builds_tried, 'build')} tried"
 
 
-def of_blame(blame: Blame) -> Iterator[str]:
+def format_blame(blame: Blame) -> Iterator[str]:
     """Yield the lines of a blame: whose fault it is, if that was asked, and where it shows."""
     if blame.base:
         yield str(blame.base)
@@ -68,7 +68,7 @@ def _format_layers(blame: Blame) -> Iterator[str]:
         yield f"no help: {', '.join(others)}"
 
 
-def of_origin(repro: Reproduction) -> Iterator[str]:
+def format_origin(repro: Reproduction) -> Iterator[str]:
     """Yield what to know about whose code failed, before filing the fault with PyTorch."""
     if repro.base:
         yield str(repro.base)
@@ -76,7 +76,7 @@ def of_origin(repro: Reproduction) -> Iterator[str]:
         yield _describe_checkout(repro.from_checkout)
 
 
-def issue(repro: Reproduction, config: str, command: str) -> str:
+def draft_issue(repro: Reproduction, config: str, command: str) -> str:
     """Return the draft of an issue for PyTorch's tracker, in Markdown.
 
     `command` runs the test, and is shown if there is no script.
@@ -100,7 +100,11 @@ def issue(repro: Reproduction, config: str, command: str) -> str:
     actual = repro.error if repro.script else excerpt(repro.cause.excerpt) or repro.cause.text
     parts = [
         f"# {span(repro.cause.text, 150)} under {span(config)}",
-        *(["## Whose code", _fence("\n".join(whose))] if (whose := [*of_origin(repro)]) else []),
+        *(
+            ["## Whose code", _fence("\n".join(whose))]
+            if (whose := [*format_origin(repro)])
+            else []
+        ),
         "## To reproduce",
         _fence(repro.script, "python") if repro.script else _fence(command, "sh"),
         *(["It loads `repro.pt` from its own folder. Attach that file."] if repro.data else []),
@@ -109,7 +113,7 @@ def issue(repro: Reproduction, config: str, command: str) -> str:
     ]
     for each in repro.bisections:
         heading = "## When it was fixed" if each.looked_for == "fix" else "## When it broke"
-        parts += [heading, _fence("\n".join(list(of_bisection(each))[1:]))]
+        parts += [heading, _fence("\n".join(list(format_bisection(each))[1:]))]
     if repro.blame:
         parts += ["## Where it lies", _fence("\n".join(_format_layers(repro.blame)))]
     return "\n\n".join([*parts, "## Versions", _fence("\n".join(versions))]) + "\n"

@@ -10,10 +10,10 @@ from compileci.causes import identity, messages
 from compileci.causes.cause import Cause
 from compileci.common.errors import UsageError
 from compileci.pipeline.request import Request, ShardSpec
-from compileci.pipeline.single_test import Attempt, OnBase, attempt
+from compileci.pipeline.single_test import Attempt, FaultOnBase, run_single_test
 from compileci.project.project import Project
 from compileci.protocol.requests import Question, Reproducer
-from compileci.results.header import Installed
+from compileci.results.header import InstalledBuild
 from compileci.results.migrations import migrate_causes
 from compileci.running.stop import Stop
 from compileci.tools.culprit.bisect import Bisection
@@ -41,7 +41,7 @@ class Reproduction:
 
     test: str
     cause: Cause
-    build: Installed
+    build: InstalledBuild
     machine: dict[str, object]
     #: The script, or None if none fails as the test does. `remark` then says why.
     script: str | None
@@ -50,7 +50,7 @@ class Reproduction:
     error: str
     bisections: list[Bisection]
     blame: Blame | None
-    base: OnBase | None = None
+    base: FaultOnBase | None = None
     from_checkout: FromCheckout | None = None
     #: What the script loads from the file beside it.
     data: bytes = b""
@@ -65,8 +65,8 @@ def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> 
     timeout = seconds + 4 * usual
     with tempfile.TemporaryDirectory() as folder:
         question = Question(reproduce=seconds, script_seconds=2 * usual, folder=folder)
-        found: Attempt = attempt(request, spec, stop, question=question, timeout=timeout)
-        if found.checked().passed or found.build is None:
+        found: Attempt = run_single_test(request, spec, stop, question=question, timeout=timeout)
+        if found.raise_for_problem().passed or found.build is None:
             raise UsageError(f"the test passes on {found.build}, so there is nothing to reproduce")
         test, answer = next(
             ((test, each.reproducer) for test, each in found.answers.items() if each.reproducer),
@@ -127,4 +127,4 @@ def _describe_checkout_use(
         without_it = f"ends in another error: {error.partition(chr(10))[0]}"
     commit = project.checkout.commit() if project.checkout else None
     packages = answer.from_checkout if answer else []
-    return FromCheckout(packages, commit, bool(commit and project.changes()), without_it)
+    return FromCheckout(packages, commit, bool(commit and project.digest_changes()), without_it)

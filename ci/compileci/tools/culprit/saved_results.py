@@ -28,7 +28,7 @@ class SavedResults:
 
     def __init__(self, request: Request, cell: Cell) -> None:
         project = request.project
-        code = project.commit(), project.changes()
+        code = project.commit(), project.digest_changes()
         key = files.digest(
             str(project.root), code, request.pytest_args, cell.config.options, cell.device
         )

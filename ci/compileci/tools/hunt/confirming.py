@@ -12,7 +12,7 @@ from compileci.causes.cause import Cause
 from compileci.protocol.launch import LaunchFolder
 from compileci.protocol.saved import CallOnDisk
 from compileci.running.processes import Launch
-from compileci.running.pytest_process import Target
+from compileci.running.pytest_process import PytestTarget
 from compileci.running.stop import Stop
 from compileci.running.workspace import path_without_harness
 
@@ -20,7 +20,7 @@ from compileci.running.workspace import path_without_harness
 TIME_LIMIT = "import faulthandler\n\nfaulthandler.dump_traceback_later({seconds:g}, exit=True)\n\n"
 
 
-def import_path(call: CallOnDisk, target: Target) -> list[Path]:
+def find_import_path(call: CallOnDisk, target: PytestTarget) -> list[Path]:
     """Return the project's folders on the import path of a call's test, except folders of tests."""
     listing = next(Path(call.file).parent.glob("*.path"))
     folders = dict.fromkeys(Path(target.root, entry) for entry in json.loads(listing.read_bytes()))
@@ -35,7 +35,9 @@ def import_path(call: CallOnDisk, target: Target) -> list[Path]:
     ]
 
 
-def shows(script: Path, cause: Cause, target: Target, folders: list[Path], stop: Stop) -> bool:
+def shows(
+    script: Path, cause: Cause, target: PytestTarget, folders: list[Path], stop: Stop
+) -> bool:
     """Whether it fails, and for that cause."""
     status, output = _run(script, target, folders, stop)
     if cause.death:
@@ -47,7 +49,7 @@ def shows(script: Path, cause: Cause, target: Target, folders: list[Path], stop:
     return bool(status) and identity.is_confirmed(cause, error)
 
 
-def _run(script: Path, target: Target, folders: list[Path], stop: Stop) -> tuple[int, str]:
+def _run(script: Path, target: PytestTarget, folders: list[Path], stop: Stop) -> tuple[int, str]:
     """Run a script, and return its exit status and the end of its stderr.
 
     A script that has to be stopped has shown nothing, and gets the status 0.

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from compileci.causes import identity
-from compileci.causes.cause import Cause, of_error
+from compileci.causes.cause import Cause, cause_of_error
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
 from compileci.pipeline.saved_calls import SavedCalls
-from compileci.protocol.saved import CallOnDisk, Reduced, Round, Step
+from compileci.protocol.saved import CallOnDisk, ReducedFailure, Round, Step
 from compileci.render.excerpts import excerpt
 from compileci.results import hunts
-from compileci.results.hunts import Finding, Hunt
+from compileci.results.hunts import Hunt, HuntFinding
 from compileci.results.outcomes import error_of
 from compileci.running.service import Service, ServiceError
 from compileci.running.stop import Stop
@@ -29,9 +29,9 @@ AS_TESTS = "as_tests"
 _TRIES = 2
 
 
-def of_crash(crash: dict[str, Any]) -> Cause:
+def cause_of_crash(crash: dict[str, Any]) -> Cause:
     """Return the cause of a candidate's error, with what is extreme about its inputs."""
-    cause = of_error(error_of(crash))
+    cause = cause_of_error(error_of(crash))
     return replace(cause, text=", ".join(filter(None, [cause.text, crash["circumstance"]])))
 
 
@@ -50,7 +50,7 @@ class Suspect:
 
 
 @dataclass
-class Findings:
+class FindingRecorder:
     """Confirms and records the findings of one cell. Several threads share it."""
 
     saved: SavedCalls
@@ -66,7 +66,7 @@ class Findings:
         for finding in [*self.found.findings, *self.found.known]:  # from earlier cells
             self._tries[finding.function, finding.cause] = _TRIES
 
-    def take_up(self, service: Service, suspect: Suspect) -> None:
+    def confirm_if_new(self, service: Service, suspect: Suspect) -> None:
         """Confirm and record a failure, unless one like it has been settled already."""
         with self._lock:
             alike = (each for each in self._tries if suspect.is_like(*each))
@@ -101,34 +101,34 @@ class Findings:
             if not entry.applies(self.saved.cell.name, self.saved.build.torch):
                 continue
             is_listed = any(suspect.is_like(subject, cause) for cause in entry.cause)
-            if is_listed and entry.names(hunts.pseudo_test_id(subject)):
+            if is_listed and entry.names_test(hunts.pseudo_test_id(subject)):
                 return entry
             if any(entry.fits(test, suspect.cause) for test in tests):
                 return entry
         return None
 
-    def _confirm(self, service: Service, suspect: Suspect) -> Finding | None:
+    def _confirm(self, service: Service, suspect: Suspect) -> HuntFinding | None:
         """Reduce a suspect to a script, and return its finding if the script fails too.
 
         A death is tried alone first, and then after the variations that were compiled before it.
         """
         target, cause, steps = service.target, suspect.cause, suspect.steps
         method = "write_unseen" if cause.death else "reduce"
-        folders = confirming.import_path(suspect.call, target)
+        folders = confirming.find_import_path(suspect.call, target)
         for tried in [steps[-1:], steps][: len(steps)] if cause.death else [steps]:
             script = Path(tempfile.mkdtemp(dir=target.scratch), "script.py")
             try:
                 arguments = {"wanted": suspect.round, "steps": tried, "script": str(script)}
-                reduced = Reduced(**service.ask(method, target.timeout, **arguments))
+                reduced = ReducedFailure(**service.call(method, target.timeout, **arguments))
             except ServiceError:
                 return None
             if reduced.refused:
                 return None
             if not cause.death:
-                cause = of_crash(reduced.crash)
+                cause = cause_of_crash(reduced.crash)
                 if not suspect.is_like(suspect.round.subject, cause.text):
                     # The new cause may be known, or have been found already.
-                    self.take_up(service, replace(suspect, cause=cause))
+                    self.confirm_if_new(service, replace(suspect, cause=cause))
                     return None
             elif cause.text.startswith("timeout"):
                 limit = confirming.TIME_LIMIT.format(seconds=target.timeout)
@@ -157,7 +157,7 @@ class Findings:
                 place.with_suffix(".pt").unlink(missing_ok=True)
         return out / f"{name}.py"
 
-    def _make_finding(self, suspect: Suspect, cause: Cause, **more: object) -> Finding:
+    def _make_finding(self, suspect: Suspect, cause: Cause, **more: object) -> HuntFinding:
         assert self.saved.build
         root, call = self.saved.target_of(suspect.call).root, suspect.call
         fields = {
@@ -170,9 +170,9 @@ class Findings:
             "detail": excerpt(cause.excerpt)[:2000],
             "is_new": not any(suspect.is_like(*each) for each in self.found.before.findings),
         }
-        return Finding.model_validate(fields | more)
+        return HuntFinding.model_validate(fields | more)
 
-    def _record(self, findings: list[Finding], finding: Finding) -> None:
+    def _record(self, findings: list[HuntFinding], finding: HuntFinding) -> None:
         with self._lock:
             findings.append(finding)
             self.found.write(self.out)

@@ -21,11 +21,11 @@ from compileci.pipeline.saved_calls import SavedCalls
 from compileci.protocol import entry_points
 from compileci.protocol.saved import CallOnDisk, Round, RoundResult
 from compileci.results.hunts import Hunt
-from compileci.results.outcomes import Failure, Result
+from compileci.results.outcomes import FailedAttempt, Result
 from compileci.running import machine
 from compileci.running.service import Service, ServiceError
 from compileci.running.stop import Stop
-from compileci.tools.hunt.findings import Findings, Suspect, of_crash
+from compileci.tools.hunt.findings import FindingRecorder, Suspect, cause_of_crash
 from compileci.tools.hunt.turns import Turns
 
 _RESULT = TypeAdapter(RoundResult)
@@ -97,7 +97,9 @@ class _CellHunt:
             self.saved.by_subject, record.before.subjects.get(cell, {}), record.seed
         )
         record.functions[cell] = {name: each.hunted for name, each in self._turns.subjects.items()}
-        self._findings = Findings(self.saved, record, self.known, self.request.out, self.stop)
+        self._findings = FindingRecorder(
+            self.saved, record, self.known, self.request.out, self.stop
+        )
         workers = self.request.workers or machine.worker_count()
         subjects = console.count(len(self.saved.by_subject), "function")
         console.say(f"  hunting in {subjects}; {console.count(workers, 'worker')}")
@@ -114,10 +116,10 @@ class _CellHunt:
             while time.monotonic() < self.deadline and (turn := self._turns.next_round()):
                 wanted, call = turn
                 if (folder := Path(call.file).parent) not in services:
-                    service = self.saved.service(entry_points.HUNTER, call, self.stop)
+                    service = self.saved.make_service(entry_points.HUNTER, call, self.stop)
                     services[folder] = stack.enter_context(service)
                 for suspect in self._run_round(services[folder], wanted, call):
-                    self._findings.take_up(services[folder], suspect)
+                    self._findings.confirm_if_new(services[folder], suspect)
                 self._show_progress()
 
     def _run_round(self, service: Service, wanted: Round, call: CallOnDisk) -> list[Suspect]:
@@ -125,12 +127,12 @@ class _CellHunt:
         began, hunted = time.monotonic(), self._turns.subjects[wanted.subject].hunted
         result = RoundResult()
         try:
-            service.ask("start", max(service.target.timeout, _STARTUP_SECONDS))
+            service.call("start", max(service.target.timeout, _STARTUP_SECONDS))
             began = time.monotonic()
             left = self.deadline - began
-            reply = service.ask("hunt", service.target.timeout, wanted=wanted, seconds=left)
+            reply = service.call("hunt", service.target.timeout, wanted=wanted, seconds=left)
             result = _RESULT.validate_python(reply)
-            causes = [(each.steps, of_crash(each.crash)) for each in result.candidates]
+            causes = [(each.steps, cause_of_crash(each.crash)) for each in result.candidates]
         except ServiceError as error:
             result.errors = 1
             causes = []
@@ -162,4 +164,4 @@ class _CellHunt:
 
 def _cause_of_death(error: ServiceError) -> Cause:
     """Return the cause that a test would get if its process had died in this way."""
-    return causes_of(Result("failed", failures=(Failure((), error.death, error.log),)))[0]
+    return causes_of(Result("failed", failures=(FailedAttempt((), error.death, error.log),)))[0]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from compileci.common import files
 from compileci.protocol.saved import CallOnDisk, Round
-from compileci.results.hunts import Hunted
+from compileci.results.hunts import SubjectEffort
 
 #: A subject is given up when its count of empty or of failed rounds reaches these limits.
 _MAX_EMPTY, _MAX_FAILED = 30, 4
@@ -21,7 +21,7 @@ class _SubjectState:
     """A subject's saved calls, and how its hunt stands."""
 
     calls: list[CallOnDisk]
-    hunted: Hunted
+    hunted: SubjectEffort
     rounds: int = 0
     #: The rounds that have begun and not ended.
     running: int = 0
@@ -52,7 +52,7 @@ class Turns:
 
         names = sorted(random.Random(seed).sample(sorted(calls), len(calls)), key=rank)
         self.subjects = {
-            name: _SubjectState(calls[name], Hunted(code=codes[name])) for name in names
+            name: _SubjectState(calls[name], SubjectEffort(code=codes[name])) for name in names
         }
 
     def next_round(self) -> tuple[Round, CallOnDisk] | None:

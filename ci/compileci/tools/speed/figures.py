@@ -6,7 +6,7 @@ import math
 import statistics
 from dataclasses import dataclass, field
 
-from compileci.protocol.saved import CallOnDisk, Lap, Prepared
+from compileci.protocol.saved import CallOnDisk, Lap, PreparedCall
 
 #: Below either limit, a call's time is mostly Python's and the dispatcher's.
 FEW_ELEMENTS, FEW_SECONDS = 10_000, 50e-6
@@ -22,7 +22,7 @@ class Timing:
     """The laps of one call in one process. There are none if `prepared` has a problem."""
 
     call: CallOnDisk
-    prepared: Prepared
+    prepared: PreparedCall
     laps: list[Lap] = field(default_factory=list)
 
     @property
@@ -56,7 +56,7 @@ class Timing:
         return self.prepared.largest < FEW_ELEMENTS or self.eager < FEW_SECONDS
 
 
-def beyond_noise(head: Timing, base: Timing) -> dict[str, float]:
+def changes_beyond_noise(head: Timing, base: Timing) -> dict[str, float]:
     """Return the change's time over the base's, for each key of `NOISE` that differs beyond noise.
 
     Laps are compared in pairs, since the two sides took turns.
@@ -76,7 +76,7 @@ def beyond_noise(head: Timing, base: Timing) -> dict[str, float]:
     return ratios
 
 
-def confirmed(tries: list[dict[str, float]]) -> dict[str, float]:
+def confirmed_changes(tries: list[dict[str, float]]) -> dict[str, float]:
     """Return the changes that every pair of processes has shown, in the same direction."""
     factors = {key: [each.get(key) for each in tries] for key in tries[0]}
     return {

@@ -16,8 +16,8 @@ from compileci.pipeline import installing, saved_calls
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.saved_calls import SavedCalls
 from compileci.protocol import entry_points, sentences
-from compileci.protocol.saved import CallOnDisk, Lap, Prepared
-from compileci.results.header import Installed
+from compileci.protocol.saved import CallOnDisk, Lap, PreparedCall
+from compileci.results.header import InstalledBuild
 from compileci.running.service import Service, ServiceError
 from compileci.running.stop import Stop
 from compileci.tools.speed import figures
@@ -39,7 +39,7 @@ class Speeds:
     """The timings of one cell's saved calls."""
 
     cell: str
-    build: Installed | None
+    build: InstalledBuild | None
     base: str | None
     #: Each subject's rows, the largest call first.
     rows: dict[str, list[Row]]
@@ -97,15 +97,17 @@ def _confirm_changes(rows: list[Row], sides: list[list[_Side]], stop: Stop) -> N
 
     One pair proves nothing: two processes may differ throughout, as in where their memory lies.
     """
-    tries = {n: [figures.beyond_noise(r.head, r.base)] for n, r in enumerate(rows) if r.base}
+    tries = {
+        n: [figures.changes_beyond_noise(r.head, r.base)] for n, r in enumerate(rows) if r.base
+    }
     for _ in range(_CONFIRMATIONS):
-        if doubtful := [number for number in tries if figures.confirmed(tries[number])]:
+        if doubtful := [number for number in tries if figures.confirmed_changes(tries[number])]:
             console.say(f"timing {console.count(len(doubtful), 'call')} again, in new processes")
             again = _time_all([sides[number] for number in doubtful], stop)
             for number, (head, base) in zip(doubtful, again, strict=True):
-                tries[number].append(figures.beyond_noise(head, base))
+                tries[number].append(figures.changes_beyond_noise(head, base))
     for number, ratios in tries.items():
-        rows[number].changes = figures.confirmed(ratios)
+        rows[number].changes = figures.confirmed_changes(ratios)
 
 
 def _time_all(calls: list[list[_Side]], stop: Stop) -> Iterator[list[Timing]]:
@@ -114,7 +116,7 @@ def _time_all(calls: list[list[_Side]], stop: Stop) -> Iterator[list[Timing]]:
     with ExitStack() as stack:
         for number, sides in enumerate(calls, start=1):
             first = sides[0][1]
-            what = sentences.of_call(first.subject, first.arguments)
+            what = sentences.describe_call(first.subject, first.arguments)
             console.say(f"  [{number}/{len(calls)}] {what}")
             for saved, call in sides:
                 if (folder := Path(call.file).parent) not in services:
@@ -124,7 +126,7 @@ def _time_all(calls: list[list[_Side]], stop: Stop) -> Iterator[list[Timing]]:
 
 def _make_stopwatch(saved: SavedCalls, call: CallOnDisk, stop: Stop) -> Service:
     """Return a stopwatch whose idle threads spin, as they do for users. In tests they sleep."""
-    service = saved.service(entry_points.STOPWATCH, call, stop)
+    service = saved.make_service(entry_points.STOPWATCH, call, stop)
     tuned = {"OMP_WAIT_POLICY", "OPENBLAS_NUM_THREADS"} - os.environ.keys()
     env = {name: value for name, value in service.target.env.items() if name not in tuned}
     service.target = dataclasses.replace(service.target, env=env)
@@ -142,18 +144,23 @@ def _time_sides(sides: list[tuple[Service, CallOnDisk]]) -> list[Timing]:
         running.reverse()
         for service, timing in list(running):
             try:
-                timing.laps.append(Lap(**service.ask("lap", service.target.timeout)))
+                timing.laps.append(Lap(**service.call("lap", service.target.timeout)))
             except ServiceError as error:
-                timing.laps, timing.prepared = [], Prepared(problem=f"a later call failed: {error}")
+                timing.laps, timing.prepared = (
+                    [],
+                    PreparedCall(problem=f"a later call failed: {error}"),
+                )
                 running.remove((service, timing))
     return timings
 
 
-def _prepare(service: Service, call: CallOnDisk) -> Prepared:
+def _prepare(service: Service, call: CallOnDisk) -> PreparedCall:
     """Have a stopwatch load and compile a call. A failure is returned as the problem."""
     try:
-        reply = service.ask("prepare", service.target.timeout, file=call.file, subject=call.subject)
+        reply = service.call(
+            "prepare", service.target.timeout, file=call.file, subject=call.subject
+        )
     except ServiceError as error:
         ending = "its process ended" if error.death else "it cannot be loaded"
-        return Prepared(problem=f"{ending}: {error}")
-    return Prepared(**reply)
+        return PreparedCall(problem=f"{ending}: {error}")
+    return PreparedCall(**reply)

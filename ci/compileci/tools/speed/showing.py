@@ -18,7 +18,7 @@ _TOO_SMALL = (
 )
 
 
-def lines(speeds: Speeds) -> Iterator[str]:
+def format_lines(speeds: Speeds) -> Iterator[str]:
     """Yield the table for a terminal, and a line for each call that could not be timed."""
     rows = [row for own in speeds.rows.values() for row in own]
     timed = [row for row in rows if row.head.laps]
@@ -41,7 +41,7 @@ def lines(speeds: Speeds) -> Iterator[str]:
 
 
 def _format_call(timing: Timing) -> str:
-    return sentences.of_call(timing.call.subject, timing.call.arguments)
+    return sentences.describe_call(timing.call.subject, timing.call.arguments)
 
 
 def _format_cells(timing: Timing) -> list[str]:

@@ -20,8 +20,8 @@ from compileci.harness.calls.records import CallLabel
 from compileci.harness.capture.compiled.compiler import GroupCompiler, function_to_compile
 from compileci.harness.capture.compiled.findings import PendingFindings
 from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.notes import CallBehaviour, CallNote
-from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects.index import Subject
 from compileci.harness.checks import results
 from compileci.harness.checks.repeats import RepeatSeries
@@ -155,7 +155,7 @@ class ChosenCall:
         """Record an error that eager does not raise."""
         origins.note(error, self._label.origin | {"signature": self.signature})
         self.findings.errors.append(
-            (error, sentences.of_call(self.subject.name, self._label.arguments))
+            (error, sentences.describe_call(self.subject.name, self._label.arguments))
         )
         self._note_failure((), type(error).__name__)
 
@@ -175,14 +175,16 @@ class ChosenCall:
         if not self._has_failed:
             checker.tally.count_failure(self._label)
         self._has_failed = True
-        if checker.failed_job:
+        if checker.failed_request:
             return
         if checker.stats:  # a call that raises adds none
             checker.stats["function"] = self.subject.name
         if self.saved and not self.note.outcome.error and self.saved.repeats_its_note:
             alike = (each for each in self.history if each.function is self.function)
             request = self._as_request([each for each in alike if each.repeats_its_note])
-            checker.failed_job = dataclasses.replace(request, differences=differences, error=error)
+            checker.failed_request = dataclasses.replace(
+                request, differences=differences, error=error
+            )
 
     def _as_request(self, calls: list[SavedCall]) -> CheckRequest:
         return CheckRequest(

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from compileci.harness.capture.notes import Order, TestNotes
+from compileci.harness.capture.notes import RunTestRequest, TestNotes
 from compileci.harness.runtime.processes import ChildProcess
 from compileci.harness.values.arrays import Store
 from compileci.harness.worker import other_plugins
@@ -60,7 +60,9 @@ class EagerProcess:
         found: dict[str, TestNotes | EagerPassError] = {}
         for previous, test, following in zip(["", *tests], tests, [*tests[1:], None], strict=False):
             begins_a_group = group_of(previous) != group_of(test)
-            order = Order(test, begins_a_group, following, is_last=are_all and following is None)
+            order = RunTestRequest(
+                test, begins_a_group, following, is_last=are_all and following is None
+            )
             try:
                 found[test] = self._run_test(order, lambda: progress(len(found)))
             except EagerPassError as error:
@@ -77,7 +79,7 @@ class EagerProcess:
         self._end()
         self._notes.close()
 
-    def _run_test(self, order: Order, on_wait: Callable[[], None]) -> TestNotes:
+    def _run_test(self, order: RunTestRequest, on_wait: Callable[[], None]) -> TestNotes:
         """Have the eager pass run one test, after starting it if need be."""
         if self._cannot_start:
             raise self._cannot_start

@@ -76,7 +76,7 @@ class PendingFindings:
 
         if self._fails_for_compiling:
             self.checker.fails_eagerly = False
-        elif self.notes.failure and not (self.notes.compiles_itself or self.checker.failed_job):
+        elif self.notes.failure and not (self.notes.compiles_itself or self.checker.failed_request):
             self.checker.fails_eagerly = True
         self._add_section(report, found)
 
@@ -84,7 +84,7 @@ class PendingFindings:
         """Blame compiling for an error of the test's own, unless the eager pass had it too."""
         is_eager = error_fingerprint(error, item.path) in self.notes.errors
         self._fails_for_compiling |= not is_eager
-        if is_eager and not (self.notes.compiles_itself or origins.of(error)):
+        if is_eager and not (self.notes.compiles_itself or origins.origin_of(error)):
             origins.note(error, {"eager": True})
 
     def _add_section(

@@ -81,7 +81,7 @@ class InPlaceCall:
         recording = checker.recording(name, chosen.digest, chosen.graph_breaks)
         with activity.watching() if raises else recording, compiler.settings(self._runner):
             try:
-                compiled = self._runner.ready(lambda: Inputs(chosen.call))
+                compiled = self._runner.prepare(lambda: Inputs(chosen.call))
                 with dynamo_hooks.collecting_compiler_errors() as self._swallowed:
                     result = compiled(*chosen.call.args, **chosen.call.kwargs)
                 self._graph_ran = activity.graph_runs > runs or type(self._runner) is Runner

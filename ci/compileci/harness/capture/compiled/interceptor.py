@@ -13,8 +13,8 @@ from typing import Any
 from compileci.harness.capture import own_backward
 from compileci.harness.capture.compiled.findings import PendingFindings
 from compileci.harness.capture.compiled.stand_ins import StandIns
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.notes import BackwardNote, CandidateCall
-from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects.index import Subject, is_being_transformed
 from compileci.harness.spec import Call
 from compileci.protocol.differences import DifferingCall

@@ -21,9 +21,9 @@ from compileci.harness.capture.compiled.in_place import InPlaceCall
 from compileci.harness.capture.compiled.interceptor import Interceptor
 from compileci.harness.capture.compiled.saved_calls import SavedCall
 from compileci.harness.capture.compiled.schedule import Schedule, ScheduledGroup
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.notes import CandidateCall
 from compileci.harness.capture.phases import PassPlugin
-from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects.index import Subject
 from compileci.harness.capture.subjects.patterns import PatternMatches
 from compileci.harness.checks import per_test
@@ -65,8 +65,8 @@ class CompiledPass(PassPlugin):
             self._end_group()
             self._group = self._schedule.group_from(item)
             config, activity = (
-                options.config_of(self._pytest_config),
-                per_test.activity(self._pytest_config),
+                options.compile_config(self._pytest_config),
+                per_test.get_activity(self._pytest_config),
             )
             retains = any(notes.reuses_graphs for notes in self._group.notes.values())
             self._compiler = GroupCompiler(config, activity, self._real_builtins, retains=retains)

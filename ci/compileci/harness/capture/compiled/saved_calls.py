@@ -14,8 +14,8 @@ from compileci.harness.calls.comparison import Rules, compare
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import Outcome
 from compileci.harness.calls.replay import Replay
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.notes import CallBehaviour, CallNote
-from compileci.harness.capture.setting import PassContext
 from compileci.harness.runtime import effects, isolation, logs, randomness
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.runtime.module_state import GlobalsSnapshot

@@ -78,7 +78,7 @@ class Schedule:
 
     def _choose(self, group: ScheduledGroup) -> None:
         """Choose a group's calls, and enter all the others in the ledger."""
-        config = options.config_of(self._config)
+        config = options.compile_config(self._config)
         lacks_second_order = config.runs_in_place and "second_order" not in config.abilities
         by_budget: dict[BudgetKey, list[_TestCall]] = defaultdict(list)
         for test, notes in group.notes.items():

@@ -26,6 +26,7 @@ from compileci.harness.calls.outcome import RESULT
 from compileci.harness.calls.signatures import digest
 from compileci.harness.capture import own_backward
 from compileci.harness.capture.choice import CallProfile, RecordingBudget
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager import note_taker
 from compileci.harness.capture.eager.note_taker import BEHAVIOUR_OF_BUILTINS, NoteTaker
 from compileci.harness.capture.eager.repeat_tracker import RepeatTracker
@@ -36,7 +37,6 @@ from compileci.harness.capture.notes import (
     CandidateCall,
     TestNotes,
 )
-from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects import autograd_functions
 from compileci.harness.capture.subjects.index import Subject, call_from_frame, is_being_transformed
 from compileci.harness.runtime.modes import Modes

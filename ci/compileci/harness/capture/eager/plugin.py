@@ -12,10 +12,10 @@ from unittest import mock
 
 import pytest
 
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager.observer import CallObserver
-from compileci.harness.capture.notes import Order, error_fingerprint
+from compileci.harness.capture.notes import RunTestRequest, error_fingerprint
 from compileci.harness.capture.phases import PassPlugin
-from compileci.harness.capture.setting import PassContext
 from compileci.harness.capture.subjects.patterns import PatternMatches
 from compileci.harness.checks import per_test
 from compileci.harness.checks.checker import Checker
@@ -48,7 +48,7 @@ class EagerPass(PassPlugin):
         self._connection.send(None)
         with suppress(EOFError):
             while request := self._connection.recv():
-                assert isinstance(request, Order)
+                assert isinstance(request, RunTestRequest)
                 if request.test not in items:
                     self._connection.send("it has no test with this id; ids must not vary")
                     continue

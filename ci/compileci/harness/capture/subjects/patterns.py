@@ -46,7 +46,7 @@ class _PublicName:
     only: str = "*"
 
 
-def matches(patterns: list[str]) -> PatternMatches:
+def find_subjects(patterns: list[str]) -> PatternMatches:
     """Return the subjects that some pattern matches, and no pattern with `!` in front does."""
     unimportable: dict[str, str] = {}
     by_pattern = {p: list(_find_names(p, unimportable)) for p in patterns if not p.startswith("!")}
