@@ -39,7 +39,7 @@ class Observation:
         *,
         only_tensors: bool = False,
     ) -> None:
-        """With `only_tensors`, it sees writes to the given tensors, but no other change."""
+        """List the arguments. With `only_tensors`, watch only for writes to the given tensors."""
         self._arguments = named_arguments(function, call)
         #: The name of the first argument, if this is a call of a method.
         self.self_name = next(iter(self._arguments)) if is_a_method(function, call) else None

@@ -53,7 +53,7 @@ class _Switches(Section):
 
 
 class BlameStep(BaseModel):
-    """One run. `result` is PASSES, FAILS with the same cause, or what else happened."""
+    """One run of the test. `result` is PASSES, FAILS with the same cause, or what else happened."""
 
     name: str
     how: str = ""
@@ -61,15 +61,15 @@ class BlameStep(BaseModel):
 
 
 class Blame(SavedResult):
-    """The answer."""
+    """The layer that a failure lies in, and the workarounds that were found."""
 
     cause: str
-    #: Its line in the user's code, if it has one.
+    #: The failure's line in the user's code, if it has one.
     place: str = ""
-    #: With --against.
+    #: What the base does, with `--against`.
     base: FaultOnBase | None = None
     build: dict[str, str]
-    #: A key of what `_steps` gives. None if the failure did not come again.
+    #: A key of what `_questions_by_layer` gives. None if the failure did not come again.
     layer: str | None
     layers: list[BlameStep]
     #: The first part of the layer without which the test passes.
@@ -80,13 +80,13 @@ class Blame(SavedResult):
 
 
 def switches() -> list[Switch]:
-    """The entries of switches.yaml."""
+    """Read the entries of switches.yaml."""
     path = Path(__file__).with_name("switches.yaml")
     return Document.parse(path.name, path.read_bytes()).validate(_Switches).switches
 
 
-def _steps(config: CompileConfig) -> dict[str, Question | None]:
-    """Each layer, with the question that ends after it. None asks for the cell as it is."""
+def _questions_by_layer(config: CompileConfig) -> dict[str, Question | None]:
+    """Return each layer with the question that stops after it. None runs the cell as it is."""
     steps: dict[str, Question | None] = {
         name: Question(compile={"backend": backend, "mode": None, "options": None})
         for name, backend in LAYERS.items()
@@ -100,16 +100,17 @@ def _steps(config: CompileConfig) -> dict[str, Question | None]:
         plain = Question(compile={"mode": None, "options": None})
         steps = eager | {"dynamo": steps["dynamo"], f"backend {config.backend}": plain}
     if config.mode or config.backend_options:
-        steps[_own_settings(config)] = None
+        steps[_settings_layer(config)] = None
     return steps
 
 
-def _own_settings(config: CompileConfig) -> str:
+def _settings_layer(config: CompileConfig) -> str:
+    """Return the name of the layer that a config's mode or options add."""
     return f"{config.backend}'s {'mode' if config.mode else 'options'}"
 
 
-def _like(layer: str | None, config: CompileConfig) -> str | None:
-    """The layer of switches.yaml whose switches may help in this one."""
+def _layer_of_switches(layer: str | None, config: CompileConfig) -> str | None:
+    """Return the layer of switches.yaml whose switches may help in this one."""
     if layer is None or layer in LAYERS:
         return layer
     if not config.traits.uses_dynamo:
@@ -119,14 +120,14 @@ def _like(layer: str | None, config: CompileConfig) -> str | None:
 
 @dataclass
 class Blamer:
-    """Every question is one run of the test, in a new process."""
+    """Blames one failure, by running its test again and again, each time in a new process."""
 
     request: Request
     spec: ShardSpec
     stop: Stop
 
     def run(self) -> Blame:
-        """The test must fail as it is."""
+        """Find the layer and the workarounds. Raises UsageError if the test passes."""
         first = run_single_test(self.request, self.spec, self.stop).raise_for_problem()
         if first.passed or first.build is None:
             raise UsageError(f"the test passes on {first.build}, so there is nothing to blame")
@@ -134,7 +135,7 @@ class Blamer:
         if first.base:
             console.say(str(first.base))
         console.say(f"as it is: {self._cause.text}")
-        layers = list(self._layers())
+        layers = list(self._try_layers())
         layer = layers[-1].name if layers[-1].result == FAILS else None
         blame = Blame(
             cause=self._cause.text, build=first.build.packages, layer=layer, layers=layers
@@ -142,57 +143,58 @@ class Blamer:
         blame.base, blame.place = first.base, self._cause.place
         if layer is None:
             blame.remark = "the failure did not come again, so the test may be flaky"
-        elif any(outcome.result != PASSES for outcome in layers[:-1]):
+        elif any(step.result != PASSES for step in layers[:-1]):
             blame.remark = "an earlier layer fails in another way, and may hide this failure"
         else:
-            self._narrow(blame, layer)
-        like = _like(layer, self.spec.cell.config)
+            self._find_subsystem(blame, layer)
+        similar = _layer_of_switches(layer, self.spec.cell.config)
         blame.switches = [
-            self._outcome(
+            self._try(
                 s.name,
                 s.how,
                 Question(compile=s.compile, settings=s.settings, fuser=s.fuser),
                 s.env,
             )
             for s in switches()
-            if like in s.layers and in_range(first.build.torch, s.torch)
+            if similar in s.layers and in_range(first.build.torch, s.torch)
         ]
-        blame.switches += self._without_each_setting(layer) if layer else []
-        blame.workarounds = [outcome for outcome in blame.switches if outcome.result == PASSES]
+        blame.switches += self._try_without_each_setting(layer) if layer else []
+        blame.workarounds = [step for step in blame.switches if step.result == PASSES]
         SavedResults(self.request, self.spec.cell).write("blame", blame)
         return blame
 
-    def _layers(self) -> Iterator[BlameStep]:
-        """From plain eager upwards, until the failure shows."""
-        for name, question in _steps(self.spec.cell.config).items():
-            yield (outcome := self._outcome(name, "", question, {}))
-            if outcome.result == FAILS:
+    def _try_layers(self) -> Iterator[BlameStep]:
+        """Run the test from plain eager upwards, until the failure shows."""
+        for name, question in _questions_by_layer(self.spec.cell.config).items():
+            yield (step := self._try(name, "", question, {}))
+            if step.result == FAILS:
                 return
 
-    def _without_each_setting(self, layer: str) -> Iterator[BlameStep]:
-        """Of those that the cell's name does not spell out."""
+    def _try_without_each_setting(self, layer: str) -> Iterator[BlameStep]:
+        """Run the test without each of the settings that the cell's name does not spell out."""
         config = self.spec.cell.config
-        options = config.options_of_backend if layer == _own_settings(config) else {}
+        options = config.options_of_backend if layer == _settings_layer(config) else {}
         others = {
             f"without {key}": config.with_backend_options(
                 {other: value for other, value in options.items() if other != key}
             )
             for key in options
         }
-        if config.mode and layer == _own_settings(config):
+        if config.mode and layer == _settings_layer(config):
             others[f"without mode {config.mode}"] = dataclasses.replace(config, mode="")
         if config.autocast:
             others["without autocast"] = dataclasses.replace(config, autocast="")
         for name, other in others.items():
             cell = dataclasses.replace(self.spec.cell, config=other)
             spec = dataclasses.replace(self.spec, cell=cell)
-            yield self._outcome(name, "leave it out", None, {}, spec)
+            yield self._try(name, "leave it out", None, {}, spec)
 
-    def _narrow(self, blame: Blame, layer: str) -> None:
+    def _find_subsystem(self, blame: Blame, layer: str) -> None:
+        """Ask torch's compiler bisector for the first part of a layer that the failure needs."""
         if layer not in _SUBSYSTEMS:
             return
         env = {"TORCH_BISECT_BACKEND": str(LAYERS[layer])}
-        if self._outcome("under torch's compiler bisector", "", None, env).result != FAILS:
+        if self._try("under torch's compiler bisector", "", None, env).result != FAILS:
             blame.remark = (
                 "torch's compiler bisector cannot narrow it down: it bypasses the graph caches, "
                 "and the failure goes away under it"
@@ -200,11 +202,11 @@ class Blamer:
             return
         for name in _SUBSYSTEMS[layer]:
             without = env | {"TORCH_BISECT_SUBSYSTEM": name, "TORCH_BISECT_MAX": "-1"}
-            if self._outcome(f"without {name}", "", None, without).result == PASSES:
+            if self._try(f"without {name}", "", None, without).result == PASSES:
                 blame.subsystem = name
                 return
 
-    def _outcome(
+    def _try(
         self,
         name: str,
         how: str,

@@ -35,10 +35,10 @@ def find_import_path(call: CallOnDisk, target: PytestTarget) -> list[Path]:
     ]
 
 
-def shows(
+def fails_with(
     script: Path, cause: Cause, target: PytestTarget, folders: list[Path], stop: Stop
 ) -> bool:
-    """Whether it fails, and for that cause."""
+    """Run a script, and return whether it fails for this cause."""
     status, output = _run(script, target, folders, stop)
     if cause.death:
         return status < 0 or (cause.text.startswith("timeout") and "Timeout (" in output)

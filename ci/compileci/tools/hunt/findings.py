@@ -133,7 +133,7 @@ class FindingRecorder:
             elif cause.text.startswith("timeout"):
                 limit = confirming.TIME_LIMIT.format(seconds=target.timeout)
                 script.write_bytes(limit.encode() + script.read_bytes())
-            if confirming.shows(script, cause, target, folders, self.stop):
+            if confirming.fails_with(script, cause, target, folders, self.stop):
                 return self._make_finding(
                     suspect,
                     cause,
