@@ -10,10 +10,7 @@ import pytest
 from uv import find_uv_bin
 
 import walk_through
-from compileci.builds import environments
-from compileci.builds.resolve import BuildRequest, resolve
-from compileci.matrix.schema import TorchSpec
-from real import ROOT, call
+from real import ROOT, stable_python
 
 PYPROJECT = """
 [build-system]
@@ -46,16 +43,6 @@ def python(tmp_path_factory):
     return installed(next(folder.glob("*.whl")), folder / "env")
 
 
-@pytest.fixture
-def stable(monkeypatch):
-    """The interpreter of the shipped matrix's stable build."""
-    monkeypatch.setenv("COMPILECI_TORCH_INDEX", os.environ.get("COMPILECI_TORCH_INDEX", "off"))
-    companions = (("torchvision", None),)
-    wanted = BuildRequest(TorchSpec(version="2.16.0"), companions, environments.THIS_PYTHON, "cpu")
-    with environments.open_managed(resolve(wanted)) as environment:
-        yield environment.python
-
-
 def small_library(sandbox):
     (sandbox.root / "matrix.yaml").unlink()
     sandbox.write("pyproject.toml", PYPROJECT)
@@ -68,9 +55,10 @@ def small_library(sandbox):
     sandbox.commit()
 
 
+@pytest.mark.torch
 def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbox):
     small_library(sandbox)
-    done = call("-m", "compileci", "init", cwd=sandbox.root, python=python)
+    done = sandbox.call(python, "-m", "compileci", "init")
     assert done.stdout.split() == ["Next:", "nox", "-s", CELL]
     [wheel] = (sandbox.root / ".github/compileci").glob("*.whl")
     assert (
@@ -85,7 +73,7 @@ def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbo
         "import torch\ndef shift(x):\n    return x + 1 + torch.compiler.is_compiling()\n",
     )
     session = ["-m", "nox", "-s", "compile-eager-dynamic", "--", "--against=main", "--workers=1"]
-    assert call(*session, cwd=sandbox.root, python=python).returncode == 1
+    assert sandbox.call(python, *session).returncode == 1
     folded = sandbox.fold()
     assert [(t["verdict"], t["cause"]) for t in folded["tests"]] == [
         ("new", "mismatch in small_lib.shift: values off grossly")
@@ -96,6 +84,8 @@ def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbo
     assert sandbox.git("status", "--short") == "M src/small_lib/__init__.py"
 
 
+@pytest.mark.torch
+@pytest.mark.walk_through
 def test_the_walk_through_prints_what_it_shows(python, sandbox):
     folder = sandbox.folder / "tinyimg"
     folder.mkdir()
@@ -106,13 +96,14 @@ def test_the_walk_through_prints_what_it_shows(python, sandbox):
     assert walk_through.follow(ROOT / "docs/walk-through.md", folder, who | {"PATH": path}) > 8
 
 
-def test_a_one_line_break_in_a_copy_of_torchvision_is_new(python, stable, sandbox):
-    source = next(stable.parents[1].glob("lib/*/site-packages/torchvision"))
+@pytest.mark.torch
+def test_a_one_line_break_in_a_copy_of_torchvision_is_new(python, sandbox):
+    source = next(stable_python().parents[1].glob("lib/*/site-packages/torchvision"))
     shutil.copytree(
         source, sandbox.root / "torchvision", ignore=shutil.ignore_patterns("*.so", "*.pyc")
     )
     (sandbox.root / "matrix.yaml").unlink()
-    call("-m", "compileci", "init", "--suite=torchvision", cwd=sandbox.root, python=python)
+    sandbox.call(python, "-m", "compileci", "init", "--suite=torchvision")
     for name in ("test/kernels/known_failures.yaml", "test/operators/test_operators.py"):
         assert (sandbox.root / name).read_bytes() == (ROOT / name).read_bytes()
     sandbox.commit()
@@ -124,16 +115,14 @@ def test_a_one_line_break_in_a_copy_of_torchvision_is_new(python, stable, sandbo
         )
     )
     test = "test/kernels/test_kernels.py::test_kernel[horizontal_flip_image-uint8]"
-    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--against=main", "--workers=1"]
-    assert call(*run, "--", test, cwd=sandbox.root, python=python).returncode == 1
+    cell = "compile-eager-static-stable"
+    assert sandbox.run("--against=main", "--", test, cell=cell).returncode == 1
     [found] = sandbox.fold()["tests"]
     assert (found["nodeid"], found["verdict"]) == (test, "new")
     assert [place.partition(":")[0] for place in found["places"]] == [
         str(file.relative_to(sandbox.root))
     ]
-    shown = call(
-        "-m", "compileci", "graphs", test, "--cell", run[3], cwd=sandbox.root, python=python
-    )
+    shown = sandbox.cli("graphs", test, "--cell", cell)
     assert "# File: torchvision/transforms/v2/functional/_geometry.py:" in shown.stdout
 
 
@@ -150,22 +139,19 @@ def test_from_a_git_url_the_workflows_get_that_commit_and_nothing_is_overwritten
     own = {"noxfile.py": "import nox\n", ".github/workflows/report.yml": "mine\n"}
     for name, text in own.items():
         sandbox.write(name, text)
-    done = call("-m", "compileci", "init", cwd=sandbox.root, python=python)
+    done = sandbox.call(python, "-m", "compileci", "init")
     assert {name: (sandbox.root / name).read_text() for name in own} == own
     assert done.stdout.split() == ["Next:", "compileci", "run", CELL]
     assert (
         json.dumps(f"compileci @ {url}")
         in (sandbox.root / ".github/workflows/compile.yml").read_text()
     )
-    listed = call(
-        "-m", "nox", "-f", ".github/compileci/noxfile.py", "--list", cwd=sandbox.root, python=python
-    )
+    listed = sandbox.call(python, "-m", "nox", "-f", ".github/compileci/noxfile.py", "--list")
     assert CELL in listed.stdout
 
 
-def test_the_fixture_works_under_plain_pytest_with_the_config_as_an_option(
-    python, stable, sandbox, monkeypatch
-):
+@pytest.mark.torch
+def test_the_fixture_works_under_plain_pytest_with_the_config_as_an_option(python, sandbox):
     sandbox.write(
         "test_it.py",
         """
@@ -175,10 +161,11 @@ def test_the_fixture_works_under_plain_pytest_with_the_config_as_an_option(
             compile_check(lambda x: x + torch.compiler.is_exporting(), [Call(torch.rand(3))])
         """,
     )
-    monkeypatch.setenv("PYTHONPATH", str(next(python.parents[1].glob("lib/*/site-packages"))))
-    plain = ["-m", "pytest", "-p", "no:xdist", "-p", "no:pytest_jsonreport"]
-    codes = [
-        call(*plain, f"--compileci-config={name}", cwd=sandbox.root, python=stable).returncode
-        for name in ("compile-eager-static", "export", "exported")
-    ]
-    assert codes == [0, 1, 4]
+    sandbox.env["PYTHONPATH"] = str(next(python.parents[1].glob("lib/*/site-packages")))
+    program = """if True:
+        import pytest
+        plain = ["-p", "no:xdist", "-p", "no:pytest_jsonreport"]
+        names = ("compile-eager-static", "export", "exported")
+        print([int(pytest.main([*plain, f"--compileci-config={name}"])) for name in names])
+    """
+    assert sandbox.call(stable_python(), "-c", program).stdout.endswith("[0, 1, 4]\n")

@@ -1,19 +1,20 @@
-"""Carrying results over, with inductor. One change has every planted fault."""
+"""Carrying results over. One change has every fault that needs inductor; the rest use aot_eager."""
 
 import gzip
 import json
+from unittest import mock
 
 import pytest
 
 from compileci.common import files
-from real import call, fold
-from sandbox import Sandbox
+from real import RealSandbox
 
-CELL = "compile-inductor-dynamic"
+pytestmark = pytest.mark.torch
+
 MATRIX = """
 torch: {stable: 2.16.0}
 packages: [torchvision]
-configs: {backend: inductor, shapes: dynamic}
+configs: {backend: %s, shapes: dynamic}
 retry: {times: 0}
 suite: {path: test_lib.py, compile: [lib.*, "!lib.checked"]}
 """
@@ -41,6 +42,10 @@ def leaves(x): return x + 3
 @torch.compiler.disable
 def _mend(x): return x.nan_to_num(nan=float("inf"), posinf=float("inf"))
 def mended(x): return _mend(enlarge(x))[0, 0, 1, 1]
+@torch.compiler.disable
+def _hide(x): return x.nan_to_num(nan=float("inf"), posinf=float("inf"))
+def hidden(x): return _hide(enlarge(x))[0, 0, 1, 1]
+def edited(x): return x + 4
 def broken(x): return _mend(x.sin()).cos()
 def reads(x): return x + (1 + len(LEFT) * torch.compiler.is_compiling())
 
@@ -65,6 +70,8 @@ def test_values(): lib.enlarge(image(lib.PIXEL))
 def test_switch(): pass
 def test_switched(): lib.switched(image(float("inf")))
 def test_mended(): lib.mended(image(float("inf")))
+def test_hidden(): lib.hidden(image(float("inf")))
+def test_edited(): lib.edited(torch.rand(3))
 def test_broken(): lib.broken(torch.rand(50))
 def test_super(): lib.Child()(torch.ones(3))
 def test_leaves(): lib.leaves(torch.ones(3))
@@ -82,12 +89,22 @@ FAULTS = [
         "return (torch.compiler.is_compiling() and LEFT.append(1), x + 3)[1]",
     ),
     ("lib.py", "import torch\n", "# Every line moves.\nimport torch\n"),
+    ("lib.py", "return x + 4", "return x + 1"),
 ]
+FEW_TESTS = """
+import pytest, torch, lib
+def test_operator(): lib.operator(torch.ones(2, 3))
+def test_healthy(): lib.healthy(torch.rand(3))
+@pytest.mark.parametrize("power", [1.5, 2.5])
+def test_floats(power): lib.floats(torch.randn(3), power)
+def test_values(): lib.edited(torch.full((3,), lib.PIXEL))
+def test_leaves(): lib.leaves(torch.ones(3))
+"""
 
 
 def run(sandbox, *options, out="reports", **variables):
-    command = ["-m", "compileci", "run", CELL, "--workers=1", f"--out={out}", *options]
-    return call(*command, cwd=sandbox.root, **variables), fold(sandbox.root / out)
+    with mock.patch.dict(sandbox.env, variables):
+        return sandbox.run(f"--out={out}", *options, cell="compile-*"), sandbox.fold(out=out)
 
 
 def edit(sandbox, file, old, new):
@@ -104,18 +121,22 @@ def not_carried(found):
     return {why: {*map(name, each)} for why, each in found["cells"][0]["not_carried"].items()}
 
 
+def record_trunk(sandbox, backend, tests):
+    """Run the library and add that run to the history. Return its output and its verdicts."""
+    sandbox.write("matrix.yaml", MATRIX % backend)
+    sandbox.write("lib.py", LIBRARY)
+    sandbox.write("test_lib.py", tests)
+    sandbox.commit()
+    done, found = run(sandbox)
+    assert done.returncode == 0
+    assert sandbox.cli("record", "reports", "--history=history").returncode == 0
+    return done, found
+
+
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    sandbox = Sandbox(tmp_path_factory.mktemp("carried").resolve())
-    for file, text in {"matrix.yaml": MATRIX, "lib.py": LIBRARY, "test_lib.py": TESTS}.items():
-        sandbox.write(file, text)
-    sandbox.commit()
-    done, sandbox.on_trunk = run(sandbox)
-    assert (done.returncode, "tracing 10 test groups again" in done.stderr) == (
-        0,
-        True,
-    )
-    assert sandbox.cli("record", "reports", "--history=history").returncode == 0
+    sandbox = RealSandbox(tmp_path_factory.mktemp("carried").resolve())
+    record_trunk(sandbox, "aot_eager", FEW_TESTS)
     return sandbox
 
 
@@ -125,49 +146,54 @@ def trunk(recorded):
     recorded.git("checkout", "--quiet", ".")
 
 
-def test_a_change_is_blocked_by_every_fault_and_the_rest_is_carried(trunk, tmp_path):
+def test_a_change_is_blocked_by_every_fault_and_the_rest_is_carried(sandbox, tmp_path):
+    done, on_trunk = record_trunk(sandbox, "inductor", TESTS)
+    assert "tracing 12 test groups again" in done.stderr
     for fault in FAULTS:
-        edit(trunk, *fault)
-    done, found = run(trunk, "--affected", "--history=history", out=tmp_path)
+        edit(sandbox, *fault)
+    done, found = run(sandbox, "--affected", "--history=history", out=tmp_path / "out")
     blocking = {name(test["nodeid"]) for test in found["tests"] if test["blocks"]}
     faulty = {"values", "switched", "mended", "super", "reads"}
     assert (done.returncode, blocking) == (1, {"operator", *faulty})
     assert not_carried(found) == {
         "the project's own operator": {"operator"},
         "a failure when compiled": faulty,
+        "a result at a graph break that is not eager's": {"hidden"},
+        "other graphs": {"edited"},
     }
-    assert (found["carried"], found["cells"][0]["carried_groups"]) == (6, 5)
-    assert set(found["cells"][0]["carried_from"].values()) == {trunk.git("rev-parse", "HEAD")}
+    # Those that trunk's record bars (operator, mended and hidden) have not been traced first.
+    assert "running the backend for 5 test groups" in done.stderr
+    [cell] = found["cells"]
+    assert (found["carried"], cell["carried_groups"]) == (6, 5)
+    assert set(cell["carried_from"].values()) == {sandbox.git("rev-parse", "HEAD")}
+    for function in ("lib.healthy", "lib.floats", "lib.broken", "lib.edited", "lib.hidden"):
+        assert cell["compiled"][function] == on_trunk["cells"][0]["compiled"][function]
+        assert cell["compiled"][function]["kernels"] > 0
     for form in ("markdown", "html"):
-        assert (
-            "5 of 11 test groups" in trunk.cli("report", str(tmp_path), f"--format={form}").stdout
-        )
+        shown = sandbox.cli("report", tmp_path / "out", f"--format={form}").stdout
+        assert "5 of 13 test groups" in shown
 
 
-def test_a_laptop_carries_its_own_runs_over_with_the_counts_of_the_backend(trunk):
+def test_a_laptop_carries_its_own_runs_over(trunk):
+    on_trunk = trunk.fold()
     edit(trunk, "lib.py", "return x + 1", "return x + 5")
-    edit(
-        trunk, "lib.py", "PIXEL, STRIDED, SWITCH, LEFT = 1.0", "PIXEL, STRIDED, SWITCH, LEFT = 2.0"
-    )
+    edit(trunk, "lib.py", "LEFT = 1.0", "LEFT = 2.0")
     edit(trunk, "test_lib.py", "def test_leaves", "def test_renamed")
     done, found = run(trunk, "--affected")
     assert done.returncode == 0
     assert not_carried(found) == {
         "the project's own operator": {"operator"},
-        "a result at a graph break that is not eager's": {"mended"},
         "other graphs": {"healthy"},
         "other inputs": {"values"},
         "no record": {"renamed"},
     }
-    assert found["cells"][0]["compiled"] == trunk.on_trunk["cells"][0]["compiled"]
+    assert found["cells"][0]["compiled"] == on_trunk["cells"][0]["compiled"]
     done, found = run(trunk, "--affected")
-    assert (done.returncode, set().union(*not_carried(found).values())) == (
-        0,
-        {"operator", "mended"},
-    )
+    assert (done.returncode, set().union(*not_carried(found).values())) == (0, {"operator"})
     assert "running the backend" not in done.stderr
     sources = {name(test): source for test, source in found["cells"][0]["carried_from"].items()}
-    assert (sources["healthy"], sources["super"]) == ("local run", trunk.git("rev-parse", "HEAD"))
+    assert sources["healthy"] == "local run"
+    assert sources["floats[1.5]"] == trunk.git("rev-parse", "HEAD")
     refusal = trunk.cli("record", "reports", "--history=history")
     assert (refusal.returncode, "has carried results over" in refusal.stderr) == (3, True)
     assert run(trunk, "--resume")[1]["carried"] == 0
@@ -179,7 +205,7 @@ def test_records_of_another_processor_or_an_earlier_release_carry_nothing(trunk,
     del old["reports"][0]["compileci_backend"]
     other["reports"][0]["compileci"]["machine"]["cpu_features"] = "sve"
     for number, record in enumerate((old, other)):
-        copy = tmp_path / "history" / CELL / f"{number}{path.name[1:]}"
+        copy = tmp_path / "history" / path.parent.name / f"{number}{path.name[1:]}"
         files.replace(copy, gzip.compress(json.dumps(record).encode()))
     options = ["--affected", f"--history={tmp_path / 'history'}", "--", "-k", "healthy"]
     done, found = run(trunk, *options, out=tmp_path / "reports")
@@ -203,7 +229,7 @@ def test_the_schedule_carries_nothing(trunk, tmp_path):
 
 
 def test_a_test_that_cannot_run_twice_is_never_taken_for_a_failure(sandbox):
-    sandbox.write("matrix.yaml", MATRIX.partition("suite")[0] + "suite: test_lib.py")
+    sandbox.write("matrix.yaml", MATRIX.partition("suite")[0] % "aot_eager" + "suite: test_lib.py")
     text = """
         import os, torch
         from compileci.harness import Call

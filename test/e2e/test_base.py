@@ -24,16 +24,25 @@ TESTS = """
 
 @pytest.fixture
 def library(sandbox):
-    """A `src/` layout, installed the way an editable install does it: by a .pth file."""
+    """A `src/` layout whose folder is on the import path."""
     sandbox.configure("retry: {times: 0}")
     sandbox.write("src/mylib/__init__.py", LIBRARY)
     sandbox.tests(TESTS)
-    (sandbox.site / "mylib.pth").write_text(str(sandbox.root / "src"))
-    (sandbox.site / "sitecustomize.py").write_text(
-        f"import site; site.addsitedir('{sandbox.site}')"
-    )
+    sandbox.env["PYTHONPATH"] += f":{sandbox.root / 'src'}"
     sandbox.commit()
     return sandbox
+
+
+def uninstall(library):
+    library.env["PYTHONPATH"] = str(library.site)
+
+
+def install_as_editable(library):
+    uninstall(library)
+    (library.site / "mylib.pth").write_text(str(library.root / "src"))
+    (library.site / "sitecustomize.py").write_text(
+        f"import site; site.addsitedir('{library.site}')"
+    )
 
 
 def regress(library):
@@ -42,6 +51,7 @@ def regress(library):
 
 
 def test_only_the_failures_run_on_the_base_and_the_tree_is_left_alone(library):
+    install_as_editable(library)
     regress(library)
     library.tests(TESTS + "    def test_added(): mylib.old()\n")
     before = (
@@ -82,7 +92,7 @@ def test_a_base_with_the_very_files_of_the_change_excuses_nothing(library):
 
 def test_a_copy_of_the_change_installed_the_ordinary_way_does_not_stand_in_for_the_base(library):
     regress(library)
-    (library.site / "mylib.pth").unlink()
+    uninstall(library)
     shutil.copytree(library.root / "src" / "mylib", library.site / "mylib")
     library.run("--against=main")
     assert library.verdicts()["test_good"] == "new"
@@ -92,7 +102,7 @@ def test_an_installed_copy_of_a_package_in_an_unusual_folder_proves_nothing(libr
     library.git("mv", "src", "python")
     library.commit()
     library.write("unrelated.py", "")
-    (library.site / "mylib.pth").unlink()
+    uninstall(library)
     shutil.copytree(library.root / "python" / "mylib", library.site / "mylib")
     info = library.site / "mylib-1.dist-info"
     info.mkdir()
@@ -104,6 +114,7 @@ def test_an_installed_copy_of_a_package_in_an_unusual_folder_proves_nothing(libr
 
 
 def test_a_base_that_imports_the_changes_code_proves_nothing(library):
+    install_as_editable(library)
     library.write("tests/conftest.py", f"import sys; sys.path.insert(0, '{library.root}/src')")
     library.commit()
     regress(library)

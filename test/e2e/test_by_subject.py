@@ -5,8 +5,9 @@ import shlex
 
 import pytest
 
-from real import call
 from sandbox import short
+
+pytestmark = pytest.mark.torch
 
 CELL = "compile-eager-dynamic"
 MATRIX = """
@@ -49,10 +50,6 @@ def library(sandbox):
     return sandbox
 
 
-def compileci(library, *arguments):
-    return call("-m", "compileci", *arguments, cwd=library.root)
-
-
 def change(library, source):
     (library.root / "tests" / "test_it.py").unlink()
     library.write("tests/test_moved.py", RENAMED)
@@ -70,7 +67,7 @@ def test_three_faults_block_in_two_shards_and_name_their_subjects(library):
         .replace("def shift", "@torch.compiler.disable\ndef shift"),
     )
     for shard in ("1/2", "2/2"):
-        compileci(library, "run", CELL, "--against=HEAD^", "--workers=1", "--shard", shard)
+        library.cli("run", CELL, "--against=HEAD^", "--workers=1", "--shard", shard)
     found = [test for test in library.fold()["tests"] if test["verdict"] != "removed"]
     assert {
         short(test): (test["verdict"], test["functions"], test["places"]) for test in found
@@ -82,7 +79,7 @@ def test_three_faults_block_in_two_shards_and_name_their_subjects(library):
     }
     assert library.causes()["test_the_shift"] == "no longer compared: lib.shift (left to eager)"
 
-    compileci(library, "accept", "--reason=Intended.")
+    library.cli("accept", "--reason=Intended.")
     accepted = (library.root / "tests" / "known_failures.yaml").read_text()
     assert (accepted.count("cause:"), "KeyError" in accepted) == (3, False)
 
@@ -90,14 +87,14 @@ def test_three_faults_block_in_two_shards_and_name_their_subjects(library):
 def test_a_refactoring_is_green_and_trunks_record_spares_a_run_of_the_base(library):
     library.write("matrix.yaml", MATRIX.replace("times: 0", "times: 1"))
     library.commit()
-    first = compileci(library, "run", CELL, "--workers=1")
+    first = library.cli("run", CELL, "--workers=1")
     assert "OK to merge: 2 eager failures, 3 passed, 4 of 4 functions compared" in first.stdout
     assert "retrying" not in first.stderr
-    compileci(library, "record", "reports", "--history=history")
+    library.cli("record", "reports", "--history=history")
 
     helper = "\n\ndef _helper(x): return x + 1 if (x * 2).sum() > 0 else x\n"
     change(library, LIBRARY.replace("x + 1 if (x * 2).sum() > 0 else x", "_helper(x)") + helper)
-    done = compileci(library, "run", CELL, "--against=HEAD^", "--workers=1", "--history=history")
+    done = library.cli("run", CELL, "--against=HEAD^", "--workers=1", "--history=history")
     assert (done.returncode, "running its tests" in done.stderr) == (0, False)
     assert library.fold()["conclusion"] == "success"
 
@@ -182,13 +179,13 @@ def test_beside_old_breaks_only_the_new_ones_block(library):
     first = "def test_first(): lib.first(X)\n"
     library.write("tests/test_it.py", THEIR_TESTS.replace(first, "") + first + WITH_CALLBACKS)
     library.commit()
-    done = compileci(library, "run", CELL, "--against=HEAD^", "--workers=1")
+    done = library.cli("run", CELL, "--against=HEAD^", "--workers=1")
     blocking = {short(test) for test in library.fold()["tests"] if test["blocks"]}
     new = {"longer", "checked[False]", "decode", "looping", "default"}
     assert blocking == {f"test_{name}" for name in new}
 
     [command] = re.findall(r"rerun: compileci (.*test_longer.*)", done.stdout)
-    assert "2 graph breaks" in compileci(library, *shlex.split(command)).stdout
+    assert "2 graph breaks" in library.cli(*shlex.split(command)).stdout
 
 
 def test_calls_that_reach_other_subjects_are_always_chosen(library):
@@ -204,7 +201,7 @@ def test_calls_that_reach_other_subjects_are_always_chosen(library):
         "tests/test_it.py",
         "import torch, lib\ndef test_pick(): [lib.pick(torch.ones(2), n) for n in (1, 2, 3, 4)]",
     )
-    done = compileci(library, "run", CELL, "--workers=1")
+    done = library.cli("run", CELL, "--workers=1")
     assert list(library.causes()) == ["test_pick"]
     assert "(33%)" in done.stdout
 
@@ -215,7 +212,7 @@ def test_a_callback_of_the_test_fails_no_full_graph(library):
     library.write("tests/helpers.py", "def show(x): print(2)")
     library.write("tests/test_it.py", THEIR_TESTS + WITH_CALLBACKS)
     chosen = ["--", "-k", "callback or mock or longer or decode"]
-    compileci(library, "run", f"{CELL}-fullgraph", "--workers=1", *chosen)
+    library.cli("run", f"{CELL}-fullgraph", "--workers=1", *chosen)
     assert list(library.causes()) == ["test_longer"]
     [cell] = library.fold()["cells"]
     assert cell["functions"]["lib.each"]["reason"].startswith("the test's own callback or mock")

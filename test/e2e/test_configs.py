@@ -1,13 +1,12 @@
 """Each config that people ship catches a fault that only it has, on real torch."""
 
 import json
-import os
-import subprocess
 
 import pytest
 
-from real import call, python_of
 from sandbox import short
+
+pytestmark = pytest.mark.torch
 
 MATRIX = """
 torch: {stable: 2.16.0}
@@ -72,7 +71,7 @@ def ask(sandbox):
     sandbox.write("matrix.yaml", MATRIX)
     sandbox.write("lib.py", LIBRARY)
     sandbox.write("tests/test_it.py", TESTS)
-    return lambda *arguments: call("-m", "compileci", *arguments, cwd=sandbox.root)
+    return sandbox.cli
 
 
 def test_autocast_and_freezing_show_their_own_faults_in_existing_tests(ask, sandbox):
@@ -99,8 +98,7 @@ def test_a_projects_own_backend_gets_a_script_for_a_module_with_weights(ask, san
     assert script.with_suffix(".pt").exists()
 
     sandbox.write("lib.py", LIBRARY.replace("= torch.cos", "= torch.sin"))
-    env = os.environ | {"PYTHONPATH": str(sandbox.root)}
-    subprocess.run([python_of("2.16.0"), script], env=env, check=True)  # passes without the fault
+    assert sandbox.run_script(script).returncode == 0  # passes without the fault
 
 
 def test_speed_tells_a_slower_function_from_one_that_is_unchanged(ask, sandbox):
@@ -122,6 +120,8 @@ def test_speed_tells_a_slower_function_from_one_that_is_unchanged(ask, sandbox):
     )
     sandbox.commit()
     sandbox.write("lib.py", library.replace("  # slowed", " @ x" * 40))
+    # As in any run of tests. Spinning threads would take the cores from the tests beside this one.
+    sandbox.env |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"}
     done = ask("speed", "compile-eager-auto", "--against=HEAD", "--json")
     found = json.loads(done.stdout)
     functions = {each["function"]: each for each in found["functions"]}

@@ -1,7 +1,10 @@
 """Recompiles and the work of compiling, on real torch and against a real base."""
 
-from real import call
+import pytest
+
 from sandbox import short
+
+pytestmark = pytest.mark.torch
 
 CELL = "compile-eager-dynamic"
 MATRIX = """
@@ -104,7 +107,7 @@ def test_a_new_counter_blocks_with_its_guard_and_line_and_an_old_one_does_not(sa
     sandbox.write("lib.py", counting.replace("_steps", "_ticks").replace("range(3)", "range(30)"))
     sandbox.write("tests/test_it.py", TESTS + SET_BY_THE_TEST)
     sandbox.commit()
-    done = call("-m", "compileci", "run", CELL, "--against=HEAD^", "--workers=1", cwd=sandbox.root)
+    done = sandbox.cli("run", CELL, "--against=HEAD^", "--workers=1")
 
     judged = sandbox.fold()
     found = {short(test): test for test in judged["tests"]}

@@ -6,7 +6,6 @@ import signal
 import pytest
 
 from nightlies import DAYS, commit, planted, publish
-from real import call
 from sandbox import CELL
 from wheel_index import STUBS
 
@@ -34,11 +33,8 @@ def test_an_interrupted_bisection_goes_on_and_links_the_commits_of_main(sandbox,
         index.files[f"/repos/pytorch/pytorch/commits/{commit(day)}"] = json.dumps(
             {"commit": {"message": message}}
         ).encode()
-    sandbox.env |= {
-        "COMPILECI_TORCH_INDEX": index.url,
-        "GITHUB_API_URL": index.origin,
-        "PYTHONPATH": "",
-    }
+    sandbox.use_index(index)
+    sandbox.env["GITHUB_API_URL"] = index.origin
     sandbox.tests(
         """
         def test_it():
@@ -100,9 +96,10 @@ def ask(sandbox):
             torch.compile(shift, backend="eager")(torch.rand(3), 0.5, loud=True)
         """,
     )
-    return lambda *arguments: call("-m", "compileci", *arguments, cwd=sandbox.root)
+    return sandbox.cli
 
 
+@pytest.mark.torch
 def test_graphs_shows_a_tests_own_graphs_and_the_line_that_breaks_them(ask):
     done = ask("graphs", "tests/test_it.py::test_own")
     assert done.returncode == 0
@@ -111,6 +108,7 @@ def test_graphs_shows_a_tests_own_graphs_and_the_line_that_breaks_them(ask):
     assert ask("graphs", "no_such_test").returncode == 3
 
 
+@pytest.mark.torch
 def test_repro_writes_a_reduced_script_that_fails_by_itself(ask, sandbox):
     faulty = (sandbox.root / "lib.py").read_text()
     sandbox.write("lib.py", faulty.replace("by > 1", "False"))
@@ -129,6 +127,7 @@ def test_repro_writes_a_reduced_script_that_fails_by_itself(ask, sandbox):
     assert ask("repro", "test_check").returncode == 2
 
 
+@pytest.mark.torch
 def test_blame_reaches_a_test_that_calls_torch_compile_itself(ask, sandbox):
     sandbox.write(
         "tests/test_it.py",
@@ -158,7 +157,7 @@ def test_a_build_that_cannot_compile_at_all_is_not_a_bad_one(sandbox, index):
     working = "def compile(f, **_):\n    return lambda x: x"
     for day, code in [(1, working), (2, broken), (3, broken)]:
         index.add_night(day, code=(STUBS / "torch/__init__.py").read_text() + code)
-    sandbox.env |= {"COMPILECI_TORCH_INDEX": index.url, "PYTHONPATH": ""}
+    sandbox.use_index(index)
     sandbox.tests("def test_it():\n    import torch\n    torch.compile(abs)(1)")
     done = sandbox.cli("bisect", "test_it", "--good=2026-12-01", "--bad=2026-12-03")
     assert (done.returncode, "cannot compile at all" in done.stderr) == (3, True)

@@ -1,12 +1,9 @@
 """No false green, leak or loss under the defaults, in real processes."""
 
 import gzip
-import os
-import subprocess
 
 import pytest
 
-from real import call, python_of
 from sandbox import CELL, short
 
 TOKEN = "hf_Zq81kLmXw7Rt5Yp3Vn9Bc2Df4Gh6"
@@ -67,12 +64,13 @@ def everything_in(folder):
     )
 
 
-def test_each_line_and_dtype_is_compiled_and_a_script_reads_a_secret(sandbox, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", TOKEN)
+@pytest.mark.torch
+def test_each_line_and_dtype_is_compiled_and_a_script_reads_a_secret(sandbox):
+    sandbox.env["HF_TOKEN"] = TOKEN
     sandbox.write("matrix.yaml", MATRIX)
     sandbox.write("lib.py", LIBRARY)
     sandbox.write("tests/test_it.py", TESTS)
-    assert call("-m", "compileci", "run", CELL, "--workers=1", cwd=sandbox.root).returncode == 1
+    assert sandbox.cli("run", CELL, "--workers=1").returncode == 1
     found = sandbox.fold()
     assert {short(test) for test in found["tests"]} == {
         *("test_dtype[dtype4]", "test_line", "test_numpy_first", "test_backward", "test_token")
@@ -87,13 +85,10 @@ def test_each_line_and_dtype_is_compiled_and_a_script_reads_a_secret(sandbox, mo
     assert not sandbox.report()["compileci"]["attempts"]  # no retry could excuse a wrong result
 
     test = "tests/test_it.py::test_token"
-    assert call("-m", "compileci", "repro", test, "--reduce=1", cwd=sandbox.root).returncode == 0
+    assert sandbox.cli("repro", test, "--reduce=1").returncode == 0
     for folder in ("reports", "compileci-repro"):
         assert TOKEN[:10].encode() not in everything_in(sandbox.root / folder)
-    script = [python_of("2.16.0"), "compileci-repro/repro.py"]
-    env = os.environ | {"PYTHONPATH": str(sandbox.root)}
-    done = subprocess.run(script, cwd=sandbox.root, env=env, capture_output=True, check=False)
-    assert b"Tensor-likes are not close" in done.stderr
+    assert "Tensor-likes are not close" in sandbox.run_script("compileci-repro/repro.py").stderr
 
 
 def test_no_secret_is_in_a_report_a_log_the_comment_the_page_or_history(sandbox):
@@ -110,7 +105,9 @@ def test_no_secret_is_in_a_report_a_log_the_comment_the_page_or_history(sandbox)
     """)
     sandbox.configure("retry: {times: 0}")
     sandbox.commit()
-    assert sandbox.run("--", "-k", f"not {TOKEN[:-1]}x").returncode == 1
+    # This process would remember a secret that another test has shown it.
+    arguments = sandbox.run_arguments("--", "-k", f"not {TOKEN[:-1]}x")
+    assert sandbox.cli_in_new_process(*arguments).returncode == 1
     assert len(sandbox.causes()) == 5
     assert sandbox.causes()["test_id[<HF_TOKEN>]"] == "AssertionError: assert not token"
     sandbox.cli("record", "reports", "--history=history")
@@ -131,7 +128,7 @@ def test_nor_is_one_that_is_loaded_just_before_an_import_fails(sandbox, file):
     sandbox.tests("def test_it(): pass")
     text = "import os\nos.environ['LATE_SECRET'] = 'L4te' * 3\nraise OSError('L4te' * 3)"
     sandbox.write(f"tests/{file}", text)
-    assert sandbox.run().returncode == 3
+    assert sandbox.cli_in_new_process(*sandbox.run_arguments()).returncode == 3
     published = everything_in(sandbox.root / "reports")
     assert (b"L4teL4te" in published, b"<LATE_SECRET>" in published) == (False, True)
 

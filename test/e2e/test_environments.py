@@ -1,18 +1,20 @@
 """Installing builds from an index on loopback."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 from uv import find_uv_bin
 
+from real import ROOT
 from sandbox import CELL, MATRIX
 from wheel_index import wheel
 
 
 @pytest.fixture
 def project(sandbox, index):
-    sandbox.env |= {"COMPILECI_TORCH_INDEX": index.url, "PYTHONPATH": ""}
+    sandbox.use_index(index)
     sandbox.tests("def test_it():\n    import torchvision")
     return sandbox
 
@@ -23,7 +25,9 @@ def environments(project):
 
 def test_sessions_that_start_at_once_share_one_environment(project, index):
     index.add_night(1)
-    processes = [project.start("run", cell) for cell in (CELL, "compile-eager-dynamic")]
+    processes = [
+        project.start("run", cell, "--workers=1") for cell in (CELL, "compile-eager-dynamic")
+    ]
     errors = "".join(process.communicate()[1] for process in processes)
     assert [process.returncode for process in processes] == [0, 0], errors
     assert errors.count("installing") == len(environments(project)) == 1
@@ -37,15 +41,15 @@ def test_sessions_that_start_at_once_share_one_environment(project, index):
 
 def test_a_half_made_environment_is_made_again_and_old_ones_make_room(project, index):
     index.add_night(1)
-    project.cli("run", CELL)
+    project.cli("run", CELL, "--workers=1")
     [first] = environments(project)
     (first / "ready.json").unlink()
     next(first.glob("lib/*/site-packages/torch/__init__.py")).unlink()
-    assert project.cli("run", CELL).returncode == 0
+    assert project.cli("run", CELL, "--workers=1").returncode == 0
 
     index.add_night(2)
-    project.env["COMPILECI_ENVIRONMENTS_GB"] = "0.001"
-    assert project.cli("run", CELL).returncode == 0
+    project.env["COMPILECI_ENVIRONMENTS_GB"] = "0.000001"
+    assert project.cli("run", CELL, "--workers=1").returncode == 0
     assert [path.name[:25] for path in environments(project)] == ["torch-2.17.0.dev20261202+"]
 
 
@@ -53,7 +57,7 @@ def test_a_build_whose_operators_do_not_run_is_incomplete_and_never_falls_back(p
     index.add("torch", "2.17.0.dev20261201+cpu")
     broken = "raise RuntimeError('operator torchvision::nms does not exist')"
     index.add("torchvision", "0.30.0.dev20261201+cpu", code=broken)
-    done = project.cli("run", CELL)
+    done = project.cli("run", CELL, "--workers=1")
     assert done.returncode == 3
     assert "FALLBACK" not in done.stderr
     assert [problem["rule"] for problem in project.fold()["problems"]] == [
@@ -64,8 +68,9 @@ def test_a_build_whose_operators_do_not_run_is_incomplete_and_never_falls_back(p
 
 def test_another_torch_on_the_path_is_noticed(project, index):
     index.add_night(1)
-    project.env["PYTHONPATH"] = str(project.site)
-    done = project.cli("run", CELL)
+    project.use_torch("2.16.0")
+    project.env["PYTHONPATH"] += f":{project.site}"
+    done = project.cli("run", CELL, "--workers=1")
     assert done.returncode == 3
     assert "the tests loaded torch 2.16.0" in done.stdout
 
@@ -91,11 +96,12 @@ def test_a_wheel_keeps_the_name_of_the_cell(project):
     project.tests("def test_it(): pass")
     path = project.folder / "torch-2.17.0a0+git123-py3-none-any.whl"
     path.write_bytes(wheel("torch", "2.17.0a0+git123"))
-    assert project.cli("run", CELL, "--torch", path).returncode == 0
+    assert project.cli("run", CELL, "--workers=1", "--torch", path).returncode == 0
     assert project.report()["compileci"]["build"]["packages"] == {"torch": "2.17.0a0+git123"}
 
 
 def test_an_existing_environment_gets_the_test_tools_beside_it(sandbox):
+    sandbox.use_torch("2.16.0")
     home = sandbox.folder / "venv"
     subprocess.run([find_uv_bin(), "venv", "--quiet", "--python", sys.executable, home], check=True)
     before = sorted(home.rglob("*"))
@@ -108,10 +114,11 @@ def test_an_existing_environment_gets_the_test_tools_beside_it(sandbox):
     assert (done.returncode, "has no torch installed" in done.stderr) == (2, True)
 
 
-def test_an_environment_has_the_setuptools_that_inductor_imports(project, index):
+def test_an_environment_has_the_test_tools_and_the_setuptools_that_inductor_imports(sandbox, index):
     index.add_night(1)
-    project.tests("def test_it(): import setuptools")
-    assert project.cli("run", CELL).returncode == 0
+    sandbox.env["COMPILECI_TORCH_INDEX"] = index.url
+    sandbox.tests("def test_it(): import setuptools")
+    assert sandbox.cli("run", CELL).returncode == 0
 
 
 def test_under_nox_an_unreachable_index_prints_nothing_of_urllib3(project, index):
@@ -138,6 +145,17 @@ def test_a_package_that_only_the_default_index_has_is_installed_beside_the_night
     index.links["/simple/torch-scatter/"] = index.links["/simple/torch_scatter/"]
     project.env["UV_INDEX"] = index.default_url
     project.write("matrix.yaml", MATRIX.replace("[torchvision]", "[torchvision, torch-scatter]"))
-    done = project.cli("run", CELL)
+    done = project.cli("run", CELL, "--workers=1")
     assert (done.returncode, "FALLBACK" in done.stderr) == (0, False)
     assert project.report()["compileci"]["build"]["packages"]["torch-scatter"] == "1.0"
+
+
+@pytest.mark.parametrize("selection", [[], ["-t", "pull_request"]])
+def test_nox_lists_the_cells_and_runs_none_of_them_unasked(sandbox, selection):
+    command = [sys.executable, "-m", "nox", "-f", ROOT / "noxfile.py", "--list", "--json"]
+    listed = json.loads(sandbox.call(*command, *selection).stdout)
+    cells = ["compile-eager-dynamic-fullgraph", "compile-inductor-dynamic"]
+    assert sorted(found["session"] for found in listed) == (
+        cells if selection else ["lint", "tests"]
+    )
+    assert all(found["description"] for found in listed)

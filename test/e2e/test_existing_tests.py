@@ -1,12 +1,13 @@
 """A library's own tests, unchanged, with its functions compiled by pattern. On real torch."""
 
-from real import call
+import pytest
+
 from sandbox import short
 
+pytestmark = pytest.mark.torch
+
 MATRIX = """
-torch: {oldest: 2.14.1}
-packages: [torchvision]
-configs: [{backend: [aot_eager, inductor], shapes: dynamic}]
+configs: [{backend: aot_eager, shapes: dynamic}]
 retry: {times: 0}
 suite:
   path: tests
@@ -121,7 +122,7 @@ def test_its_own_set_up(request):
 
 
 def library(sandbox, patterns='"mylib.ops.*", "!mylib.ops.debug", "!mylib.ops.off"'):
-    sandbox.write("matrix.yaml", MATRIX % patterns)
+    sandbox.write("matrix.yaml", sandbox.oldest() + MATRIX % patterns)
     sandbox.write("mylib/__init__.py", "")
     sandbox.write("mylib/util.py", "def helper(x): return x")
     sandbox.write("mylib/ops.py", OPS)
@@ -131,7 +132,7 @@ def library(sandbox, patterns='"mylib.ops.*", "!mylib.ops.debug", "!mylib.ops.of
 
 
 def run(sandbox, *arguments, cell="compile-aot_eager-dynamic"):
-    return call("-m", "compileci", "run", cell, "--workers=1", *arguments, cwd=sandbox.root)
+    return sandbox.run(*arguments, cell=cell)
 
 
 def test_every_way_of_calling(sandbox):
@@ -193,27 +194,51 @@ def test_a_cell_that_compares_nothing_is_incomplete(sandbox):
     assert list(sandbox.fold()["cells"][0]["unimportable"]) == ["mylib.extra"]
 
 
-def test_a_fault_that_needs_a_second_call_shows_in_parametrised_cases_and_in_their_retry(sandbox):
-    matrix = MATRIX % "torchvision.transforms.v2.functional.adjust_*"
+#: A backend that keeps the numbers of a graph's first call, as inductor does on torch 2.14.1.
+FORGETFUL = """
+import torch
+
+@torch._dynamo.register_backend(name="forgetful")
+def _backend(graph, _):
+    first = {}
+    def run(*inputs):
+        is_number = lambda x: torch.is_tensor(x) and not x.ndim
+        return graph(*(first.setdefault(i, x) if is_number(x) else x for i, x in enumerate(inputs)))
+    return run
+
+def adjust_saturation_image(image, factor): return image * factor
+"""
+
+
+@pytest.mark.parametrize(
+    ("backend", "module"),
+    [
+        ("forgetful", "lib"),
+        pytest.param("inductor", "torchvision.transforms.v2.functional", marks=pytest.mark.nightly),
+    ],
+)
+def test_a_fault_that_needs_a_second_call_shows_in_parametrised_cases_and_in_their_retry(
+    sandbox, backend, module
+):
     sandbox.write(
         "matrix.yaml",
-        matrix.replace("times: 0", "times: 1").replace(
-            "  args: --where={device}\n  max_compiles: 4\n", ""
-        ),
+        sandbox.oldest() + f"configs: {{backend: {backend}, shapes: dynamic}}\n"
+        f"retry: {{times: 1}}\nsuite: {{path: tests, compile: {module}.adjust_*}}",
     )
+    sandbox.write("lib.py", FORGETFUL)
     base = sandbox.commit()  # without a base, a wrong result is not retried
     sandbox.write(
         "tests/test_it.py",
-        """
+        f"""
         import pytest, torch
-        from torchvision.transforms.v2.functional import adjust_saturation_image
+        from {module} import adjust_saturation_image
 
         @pytest.mark.parametrize("factor", [0.3, 0.7, 1.4])
         def test_saturation(factor):
             assert adjust_saturation_image(torch.rand(3, 17, 11), factor).shape == (3, 17, 11)
         """,
     )
-    cell = "compile-inductor-dynamic"
+    cell = f"compile-{backend}-dynamic"
     done = run(sandbox, "--shard=1/3", "--workers=2", f"--against={base}", cell=cell)
     assert done.returncode == 1
     assert done.stdout.split("rerun: ")[1].partition("\n")[0].endswith("::test_saturation")

@@ -1,10 +1,11 @@
 """A hunt on real torch: from bland tests to scripts, known failures and a kept test."""
 
 import json
-import os
-import subprocess
+import time
 
-from real import call, python_of
+import pytest
+
+pytestmark = pytest.mark.torch
 
 MATRIX = """
 torch: {stable: 2.16.0}
@@ -13,6 +14,8 @@ configs: [{backend: mine, shapes: dynamic}]
 retry: {times: 0}
 suite: {path: tests, compile: lib.*}
 """
+#: Less than the time limit of a round, which the jump of the clock must not reach.
+MINUTES = 3
 LIBRARY = """\
 import os, torch
 
@@ -27,25 +30,33 @@ def _backend(graph, _):
 
 def crashes(x): return x.cos()
 def logs(x):
-    if x.isnan().any(): open(os.environ["LOG"], "w")
+    if x.shape != (4, 5) or (x != 1).any(): open(os.environ["LOG"], "w")
     return x + 1
 """
 TESTS = """\
 import torch, lib
 from compileci.harness import Call
 def test_crashes(): lib.crashes(torch.rand(4, 5))
-def test_logs(): lib.logs(torch.rand(4, 5))
+def test_logs(): lib.logs(torch.ones(4, 5))
 def test_wave(compile_check):
     height = torch.tensor(2.0)
     compile_check(lambda x: x.sin() * height, [Call(torch.rand(4, 5))], name="wave")
 """
 
 
-def test_a_hunt_outlives_a_crash_and_its_findings_can_be_accepted_and_kept(sandbox, monkeypatch):
-    def compileci(*arguments):
-        return call("-m", "compileci", *arguments, cwd=sandbox.root)
+def end_the_time_after_two_findings(sandbox, monkeypatch):
+    """Move the controller's clock on by the hunt's minutes, so that the test need not wait."""
+    clock, state = time.monotonic, sandbox.root / "compileci-hunt" / "hunt.json"
 
-    monkeypatch.setenv("LOG", str(sandbox.root / "log"))
+    def monotonic():
+        findings = json.loads(state.read_bytes()).get("findings", ()) if state.exists() else ()
+        return clock() + MINUTES * 60 * (len(findings) >= 2)
+
+    monkeypatch.setattr(time, "monotonic", monotonic)
+
+
+def test_a_hunt_outlives_a_crash_and_its_findings_can_be_accepted_and_kept(sandbox, monkeypatch):
+    sandbox.env["LOG"] = str(sandbox.root / "log")
     sandbox.write("matrix.yaml", MATRIX)
     sandbox.write("lib.py", LIBRARY)
     sandbox.write("tests/test_it.py", TESTS)
@@ -55,25 +66,26 @@ def test_a_hunt_outlives_a_crash_and_its_findings_can_be_accepted_and_kept(sandb
         "before": {"findings": [["wave", "mismatch in wave: values, with NaN or infinity"]]},
     }
     sandbox.write("compileci-hunt/hunt.json", json.dumps(earlier))
-    done = compileci("hunt", "compile-mine-dynamic", "--minutes=0.6", "--seed=3", "--json")
+    with monkeypatch.context() as patch:
+        end_the_time_after_two_findings(sandbox, patch)
+        options = [f"--minutes={MINUTES}", "--seed=3", "--json"]
+        done = sandbox.cli("hunt", "compile-mine-dynamic", *options)
     found = {each["function"]: each for each in json.loads(done.stdout)["findings"]}
     assert (done.returncode, set(found)) == (1, {"lib.crashes", "wave"})
     assert not (sandbox.root / "log").exists()
+    assert json.loads(done.stdout)["functions"]["compile-mine-dynamic"]["lib.logs"]["refused"]
     assert found["lib.crashes"]["cause"].startswith("crash (SIGABRT)")
     assert (found["lib.crashes"]["is_new"], found["wave"]["is_new"]) == (True, False)
     assert found["wave"]["variation"] == "some NaN"
 
-    script = [python_of("2.16.0"), found["wave"]["script"]]
-    env = os.environ | {"PYTHONPATH": "."}
-    alone = subprocess.run(script, cwd=sandbox.root, env=env, capture_output=True, check=False)
-    assert b"Tensor-likes are not close" in alone.stderr
+    assert "Tensor-likes are not close" in sandbox.run_script(found["wave"]["script"]).stderr
 
-    assert compileci("keep", found["wave"]["script"]).returncode == 0
-    assert compileci("keep", found["wave"]["script"]).returncode == 2
+    assert sandbox.cli("keep", found["wave"]["script"]).returncode == 0
+    assert sandbox.cli("keep", found["wave"]["script"]).returncode == 2
     sandbox.write("matrix.yaml", MATRIX.replace(", compile: lib.*", ""))
     [kept] = (sandbox.root / "tests").glob("test_wave_*.py")
-    compileci("run", "compile-mine-dynamic", "--workers=1", "--", "-k", kept.stem)
+    sandbox.cli("run", "compile-mine-dynamic", "--workers=1", "--", "-k", kept.stem)
     assert sandbox.causes() == {"test_wave": "mismatch in wave: values off grossly"}
 
-    compileci("accept", "compileci-hunt", "--reason=The backend's.")
+    sandbox.cli("accept", "compileci-hunt", "--reason=The backend's.")
     assert "hunt::wave" in (sandbox.root / "tests" / "known_failures.yaml").read_text()

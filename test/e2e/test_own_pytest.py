@@ -2,7 +2,6 @@
 
 import pytest
 
-from real import call
 from sandbox import MATRIX
 
 OUTPUT = """
@@ -103,6 +102,7 @@ def test_plugins_and_options_that_are_meant_for_the_whole_suite(sandbox):
     assert "lib.py" in (sandbox.root / "coverage.xml").read_text()
 
 
+@pytest.mark.torch
 def test_its_timeout_and_its_warnings_are_for_its_own_code_on_real_torch(sandbox):
     sandbox.write(
         "matrix.yaml",
@@ -137,7 +137,7 @@ def test_its_timeout_and_its_warnings_are_for_its_own_code_on_real_torch(sandbox
             time.sleep(20)
         """,
     )
-    call("-m", "compileci", "run", "compile-inductor-dynamic", "--workers=1", cwd=sandbox.root)
+    sandbox.cli("run", "compile-inductor-dynamic", "--workers=1")
     assert {test: cause.split()[:2] for test, cause in sandbox.causes().items()} == {
         "test_wrong": ["mismatch", "in"],
         "test_warns": ["UserWarning:", "its"],

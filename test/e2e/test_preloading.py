@@ -18,6 +18,7 @@ def imports_in(sandbox, *arguments, **options):
 
 
 def with_a_noting_torch(sandbox):
+    sandbox.use_torch("2.16.0")
     torch = sandbox.site / "torch" / "__init__.py"
     torch.write_text(torch.read_text() + NOTING)
 

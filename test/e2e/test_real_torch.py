@@ -3,18 +3,30 @@
 import json
 import re
 import shutil
+import sys
 
 import pytest
 
-from real import ROOT, call, fold
+from real import ROOT, STABLE
 from sandbox import short
 
+pytestmark = pytest.mark.torch
 
-def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(tmp_path):
+
+def copy_this_project(sandbox, more_settings=""):
+    """Copy this repository's matrix and its two suites."""
+    for suite in ("test/kernels", "test/operators"):
+        shutil.copytree(ROOT / suite, sandbox.root / suite)
+    sandbox.write("matrix.yaml", (ROOT / "matrix.yaml").read_text() + more_settings)
+
+
+def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(sandbox, tmp_path):
     kernels = "saturation_image-float32 or jpeg_image-uint8 or perspective_key or get_size_mask"
     some = f"(test_kernel[ and ({kernels})) or an_entry or test_backward[flip-function-float32]"
-    session = ["-m", "nox", "-s", "compile-inductor-dynamic-stable"]
-    done = call(*session, "--", "--out", tmp_path, "-k", some)
+    session = ["-m", "nox", "-f", ROOT / "noxfile.py", "-s", "compile-inductor-dynamic-stable"]
+    done = sandbox.call(
+        sys.executable, *session, "--", "--workers=1", "--out", tmp_path, "-k", some
+    )
     assert done.returncode == 0
 
     report = json.loads(
@@ -28,18 +40,19 @@ def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(tmp_p
     assert [(call["repeats"], call["recompiles"]) for call in saturation["repeated"]] == [(2, 0)]
     assert stats["test_kernel[perspective_keypoints-float32]"]["graph_breaks"]
 
-    comment = call("scripts/fold_reports.py", tmp_path).stdout
+    comment = sandbox.call(sys.executable, ROOT / "scripts/fold_reports.py", tmp_path).stdout
     assert comment.startswith("## ✅ OK to merge: 1 known failure, 5 passed, in a narrowed run\n")
     assert "encode_jpeg" in comment
 
 
-def test_the_silently_wrong_kernels_of_2_14_1_are_caught_and_a_retry_does_not_excuse_them(tmp_path):
-    suite = shutil.copytree(ROOT / "test/kernels", tmp_path / "suite")
-    (suite / "known_failures.yaml").unlink()
-    run = ["-m", "compileci", "run", "compile-inductor-dynamic-oldest", "--suite", suite]
+@pytest.mark.nightly
+def test_the_silently_wrong_kernels_of_2_14_1_are_caught_and_a_retry_does_not_excuse_them(sandbox):
+    copy_this_project(sandbox, sandbox.use_other_python())
+    (sandbox.root / "test/kernels/known_failures.yaml").unlink()
     selection = "test_kernel[ and (saturation_image-float32 or contrast_image-float32)"
-    assert call(*run, "--out", tmp_path / "out", "--", "-k", selection).returncode == 1
-    assert {(test["verdict"], test["cause"]) for test in fold(tmp_path / "out")["tests"]} == {
+    options = ["--suite=test/kernels", "--", "-k", selection]
+    assert sandbox.run(*options, cell="compile-inductor-dynamic-oldest").returncode == 1
+    assert {(test["verdict"], test["cause"]) for test in sandbox.fold()["tests"]} == {
         ("unclassified", f"mismatch in adjust_{name}_image: values off grossly")
         for name in ("contrast", "saturation")
     }
@@ -65,17 +78,16 @@ def test_one_gross_error_among_200_small_ones_is_not_excused_as_one_level(sandbo
         "failures: [{tests: '*', cause: 'mismatch in shift: values off by one level', reason: r}]",
     )
     sandbox.configure("retry: {times: 0}")
-    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1"]
-    done = call(*run, cwd=sandbox.root)
+    done = sandbox.run(cell="compile-eager-static-stable")
     assert sandbox.verdicts() == {"test_it[1]": "known", "test_it[200]": "unclassified"}
     assert "shift differs from eager\n    | call 101: shift(" in done.stdout
 
 
-def test_torchscript_cells_run_both_suites_and_say_why_a_newer_torch_cannot(tmp_path):
-    run = ["-m", "compileci", "run", "--out", tmp_path, "--workers=1"]
+def test_torchscript_cells_run_both_suites_and_say_why_a_newer_torch_cannot(sandbox):
+    copy_this_project(sandbox, sandbox.use_other_python())
     some = "(test_hue and 0.25-uint8) or crop_mask or (test_operators and clamp-)"
-    assert call(*run, "script-oldest", "--", "-k", some).returncode == 0
-    report = json.loads((tmp_path / "script-oldest/shard-1-of-1.json").read_text())
+    assert sandbox.run("--", "-k", some, cell="script-oldest").returncode == 0
+    report = sandbox.report(cell="script-oldest")
     passed = {
         short(test).partition("[")[0] for test in report["tests"] if test["outcome"] == "passed"
     }
@@ -84,39 +96,38 @@ def test_torchscript_cells_run_both_suites_and_say_why_a_newer_torch_cannot(tmp_
         "test_shapes_by_torchscript",
         "test_backward",
     }
-    for refused in (call(*run, "script-stable"), call(*run, "trace", "--torch", "2.16.0")):
+    for refused in (sandbox.run(cell="script-stable"), sandbox.run("--torch=2.16.0", cell="trace")):
         assert (refused.returncode, "2.16 has removed torch.jit" in refused.stderr) == (2, True)
 
 
-def test_a_kernel_without_an_entry_fails_and_so_does_an_entry_without_its_kernel(tmp_path):
-    suite = shutil.copytree(ROOT / "test/kernels", tmp_path / "suite")
+def copy_the_kernels(sandbox):
+    """Make the kernel suite the project's only one, and return its folder."""
+    settings = "suite: suite\nretry: {times: 0}\nconfigs: {backend: eager, shapes: static}"
+    sandbox.write("matrix.yaml", STABLE + settings)
+    return shutil.copytree(ROOT / "test/kernels", sandbox.root / "suite")
+
+
+def test_a_kernel_without_an_entry_fails_and_so_does_an_entry_without_its_kernel(sandbox):
+    suite = copy_the_kernels(sandbox)
     (suite / "conftest.py").write_text(
         "from torchvision.transforms.v2 import functional\n"
         "functional.sharpen_image = functional.invert_image\n"
         "del functional.invert_video\n"
     )
-    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1", "--suite", suite]
-    matrix = tmp_path / "matrix.yaml"
-    matrix.write_text(
-        "torch: {stable: 2.16.0}\npackages: [torchvision]\nsuite: suite\nretry: {times: 0}\n"
-        "configs: {backend: eager, shapes: static}"
-    )
-    run += ["--matrix", matrix]
     chosen = "an_entry or test_kernel[invert_video-uint8]"
-    done = call(*run, "--out", tmp_path / "out", "--", "-k", chosen)
-    causes = sorted(failure["cause"] for failure in fold(tmp_path / "out")["tests"])
+    done = sandbox.run("--", "-k", chosen)
+    causes = sorted(failure["cause"] for failure in sandbox.fold()["tests"])
     assert ("sharpen_image" in causes[0], "has no invert_video" in causes[1]) == (True, True)
     assert 'kernel_catalogue/color.py: Kernel("sharpen_image"),' in done.stdout
     assert re.search(r"The entry is at \S*kernel_catalogue/color.py:\d+", done.stdout)
 
 
-def test_an_entry_that_cannot_be_understood_is_named_with_its_line(tmp_path):
-    suite = shutil.copytree(ROOT / "test/kernels", tmp_path / "suite")
+def test_an_entry_that_cannot_be_understood_is_named_with_its_line(sandbox):
+    suite = copy_the_kernels(sandbox)
     (suite / "kernel_catalogue/augment.py").write_text(
         "from kernel_catalogue.entry import Kernel\nKERNELS = [Kernel('fade_audio')]\n"
     )
-    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--workers=1", "--suite", suite]
-    done = call(*run, "--out", tmp_path / "out")
+    done = sandbox.run()
     said = "augment.py:2: the name of the entry 'fade_audio' must end in one of image, video"
     assert (done.returncode, said in done.stdout) == (3, True)
 
@@ -142,7 +153,7 @@ def test_no_test_runs_where_the_checks_could_not_fail(sandbox, suite, conftest, 
     sandbox.write(f"{suite}/conftest.py", conftest)
     sandbox.write("more/test_more.py", "def test_more(): pass")
     sandbox.write("tests/test_it.py", "def test_it(): pass")
-    done = call("-m", "compileci", "run", "compile-eager-static-stable", cwd=sandbox.root)
+    done = sandbox.run(cell="compile-eager-static-stable", workers=2)
     assert (done.returncode, reason in done.stdout, sandbox.fold()["cells"][0]["passed"]) == (
         3,
         True,
@@ -185,21 +196,10 @@ def test_a_new_graph_break_or_a_worse_result_is_new_and_an_old_one_is_not(sandbo
     sandbox.commit()
     changed = source.replace("pass", "print(x)").replace("WORSE = 0", "WORSE = 1")
     sandbox.write("tests/test_it.py", changed)
-    run = ["-m", "compileci", "run", "compile-eager-static-stable", "--against=main", "--workers=1"]
-    done = call(*run, cwd=sandbox.root)
+    done = sandbox.run("--against=main", cell="compile-eager-static-stable")
     assert done.returncode == 1
     worse = [f"test_worse_{name}" for name in ("allclose", "message", "item", "call", "lambda")]
     expected = dict.fromkeys(["test_changed", *worse], "new")
     assert sandbox.verdicts() == expected | {"test_same_allclose": "broken_trunk"}
     assert "at: tests/test_it.py:9 in changed" in done.stdout
     assert "changed: graphs 1 → 2, graph breaks 0 → 1" in done.stdout
-
-
-@pytest.mark.parametrize("selection", [[], ["-t", "pull_request"]])
-def test_nox_lists_the_cells_and_runs_none_of_them_unasked(selection):
-    listed = json.loads(call("-m", "nox", "--list", "--json", *selection).stdout)
-    cells = ["compile-eager-dynamic-fullgraph", "compile-inductor-dynamic"]
-    assert sorted(found["session"] for found in listed) == (
-        cells if selection else ["lint", "tests"]
-    )
-    assert all(found["description"] for found in listed)

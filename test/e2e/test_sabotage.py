@@ -6,11 +6,13 @@
 import os
 import random
 import shutil
+import sys
 
 import pytest
 
 import sabotage
-from real import call
+
+pytestmark = pytest.mark.torch
 
 MATRIX = """
 torch: {stable: 2.16.0}
@@ -60,11 +62,15 @@ def test_a_planted_fault_is_found_or_the_run_is_incomplete(sandbox, monkeypatch,
     fault = random.Random(-seed).choice(list(FAULTS))
     sandbox.write("lib.py", LIBRARY % FAULTS[fault])
     monkeypatch.setenv("SABOTAGE_SEED", str(seed))
-    monkeypatch.setenv("SANDBOX", str(sandbox.folder))
+    sandbox.env["SABOTAGE_SEED"] = str(seed)
 
     options = ["--workers=1", f"--against={base}"]
-    done = call("sabotage.py", "run", "compile-eager-static", *options, cwd=sandbox.root)
-    plan, has_struck = sabotage.Plan(), (sandbox.folder / "struck").exists()
+    plan, command = sabotage.Plan(), ["run", "compile-eager-static", *options]
+    if plan.place == "controller":
+        done = sandbox.call(sys.executable, "sabotage.py", *command)
+    else:
+        done = sandbox.cli(*command)
+    has_struck = (sandbox.folder / "struck").exists()
     print(f"OUTCOME {plan.kind} | {plan.place} | {fault} | {has_struck} | {done.returncode}")
     assert done.returncode in ((1, 3) if has_struck else (1,))
     assert sandbox.cli("report", "reports").returncode in (1, 3)

@@ -72,7 +72,7 @@ def test_a_plan_pins_the_nightly_and_misses_a_cell_that_uploads_nothing(sandbox,
     sandbox.configure("sharding: {shards: 2}")
     sandbox.tests(TIMED)
     sandbox.commit()
-    sandbox.env |= {"COMPILECI_TORCH_INDEX": index.url, "PYTHONPATH": ""}
+    sandbox.use_index(index)
     index.add_night(1)
     assert sandbox.cli("plan", "--out=plan.json").returncode == 0
     index.add_night(2)
@@ -91,7 +91,7 @@ def test_a_plan_pins_the_nightly_and_misses_a_cell_that_uploads_nothing(sandbox,
 def test_the_commands_that_plan_prints_run_every_test_once_and_give_the_verdict(sandbox, index):
     sandbox.tests(TIMED)
     sandbox.commit()
-    sandbox.env |= {"COMPILECI_TORCH_INDEX": index.url, "PYTHONPATH": ""}
+    sandbox.use_index(index)
     index.add_night(1)
     planned = sandbox.cli("plan", "--on=push", "--shards=2", "--out=my plan.json")
     *runs, report = (shlex.split(line)[1:] for line in planned.stdout.splitlines())
@@ -106,7 +106,7 @@ def test_a_pull_request_runs_on_the_last_nightly_that_trunk_completed(sandbox, i
     sandbox.configure("sharding: {shards: auto, target_minutes: 2.01, workers: 1}")
     sandbox.tests(TIMED)
     sandbox.commit()
-    sandbox.env |= {"COMPILECI_TORCH_INDEX": index.url, "PYTHONPATH": ""}
+    sandbox.use_index(index)
     index.add_night(1)
     sandbox.cli("run", CELL, "--workers=1")
     assert sandbox.cli("record", "reports", "--history=history").returncode == 0

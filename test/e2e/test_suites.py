@@ -81,7 +81,7 @@ def test_a_later_suite_is_retried_asked_of_the_base_and_accepted_into_its_own_fi
 
 def test_the_project_is_built_for_every_run_and_for_the_base_and_torch_stays(sandbox, index):
     index.add_night(1)
-    sandbox.env |= {"COMPILECI_TORCH_INDEX": index.url, "PYTHONPATH": ""}
+    sandbox.env["COMPILECI_TORCH_INDEX"] = index.url
     sandbox.configure("project: {build_isolation: false, requirements: six}\nretry: {times: 0}")
     sandbox.write(
         "pyproject.toml",

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from real import call
+from real import STABLE
 from sandbox import short
+
+pytestmark = pytest.mark.torch
 
 PLANTED = Path(__file__).parents[1] / "support" / "planted"
 MATRIX = """
-torch: {stable: 2.16.0, oldest: 2.14.1}
-packages: [torchvision]
-configs: [{backend: aot_eager, shapes: dynamic, fullgraph: [false, true]}, export, script, trace]
+configs: [{backend: aot_eager, shapes: dynamic, fullgraph: [false, true]}, %s]
 retry: {times: 0}
 suite: {path: tests, compile: %s, requirements: %s, timeout: 100}
 """
@@ -41,7 +41,7 @@ CAUSES = {
 
 
 def run(sandbox, *arguments, cell=CELL):
-    return call("-m", "compileci", "run", cell, *arguments, cwd=sandbox.root)
+    return sandbox.cli("run", cell, *arguments)
 
 
 def reasons(sandbox):
@@ -49,15 +49,16 @@ def reasons(sandbox):
     return {name.rpartition(".")[2]: counts["reason"] for name, counts in cell["functions"].items()}
 
 
-def library(sandbox, source, tests):
-    sandbox.write("matrix.yaml", MATRIX % ("lib.*", []))
+def library(sandbox, source, tests, kind="export"):
+    build = STABLE if kind == "export" else sandbox.oldest()
+    sandbox.write("matrix.yaml", build + MATRIX % (kind, "lib.*", []))
     sandbox.write("lib.py", "import os, torch\n" + source)
     sandbox.write("tests/test_it.py", "import os, pytest, torch, lib\n" + tests)
 
 
 def test_every_planted_fault_is_caught_and_nothing_else(sandbox):
     shutil.copytree(PLANTED, sandbox.root, dirs_exist_ok=True)
-    sandbox.write("matrix.yaml", MATRIX % ("planted.*", ["hypothesis"]))
+    sandbox.write("matrix.yaml", STABLE + MATRIX % ("export", "planted.*", ["hypothesis"]))
     assert run(sandbox, "--workers=2").returncode == 1
 
     causes = sandbox.causes()
@@ -136,7 +137,7 @@ def test_afterwards(): lib.double(torch.ones(3))
     }
 
 
-@pytest.mark.parametrize("cell", ["export", "trace-oldest", "script-oldest"])
+@pytest.mark.parametrize("cell", ["export", "trace", "script"])
 def test_other_configs_are_checked_on_saved_calls(sandbox, cell):
     library(
         sandbox,
@@ -159,6 +160,7 @@ def test_module():
     norm(torch.rand(4, 3))
     assert norm.num_batches_tracked == 1
 """,
+        cell,
     )
     run(sandbox, "--workers=1", cell=cell)
     assert sandbox.causes() == {"test_wrong": "mismatch in lib.wrong: values off grossly"}

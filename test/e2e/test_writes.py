@@ -55,7 +55,7 @@ def test_an_oversized_matrix_is_refused_without_being_read(sandbox):
 
 def test_the_rerun_command_runs_that_failure_alone_in_another_copy(sandbox, index, tmp_path):
     index.add_night(1)
-    sandbox.env |= {"COMPILECI_TORCH_INDEX": index.url, "PYTHONPATH": ""}
+    sandbox.use_index(index)
     sandbox.configure("retry: {times: 0}")
     sandbox.write("more/test_a.py", "def test_a(): raise KeyError\ndef test_b(): pass")
     sandbox.write("more/test_slow.py", "def test_slow(): pass")

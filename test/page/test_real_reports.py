@@ -7,7 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from reading import clipboard, grid
-from real import call
+from real import RealSandbox
+
+pytestmark = pytest.mark.torch
 
 CELL = "compile-eager-static"
 FILES = {
@@ -70,18 +72,17 @@ def test_refused(number):
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("library")
+    sandbox = RealSandbox(tmp_path_factory.mktemp("library").resolve())
     for name, text in FILES.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
-    call("-m", "compileci", "run", CELL, "--workers=1", cwd=folder)
-    made = call("-m", "compileci", "report", "reports", "--format=html", cwd=folder)
-    (folder / "page.html").write_text(made.stdout, "utf-8")
-    return folder
+        sandbox.write(name, text)
+    sandbox.run(cell=CELL)
+    made = sandbox.cli("report", "reports", "--format=html")
+    (sandbox.root / "page.html").write_text(made.stdout, "utf-8")
+    return sandbox
 
 
 def test_each_subject_has_a_row_and_no_test_has_one(library, visit):
-    page = visit(library / "page.html", viewport={"width": 360, "height": 700})
+    page = visit(library.root / "page.html", viewport={"width": 360, "height": 700})
     expect(page.get_by_text("4 of 6 functions compared")).to_be_in_viewport()
     assert [[name.rpartition(".")[2], sign] for name, sign in grid(page)] == [
         ["is_wrong_when_it_has_been_compiled", "✕"],
@@ -98,7 +99,7 @@ def test_each_subject_has_a_row_and_no_test_has_one(library, visit):
 
 
 def test_a_graph_break_has_its_file_its_line_and_its_function(library, visit):
-    page = visit(library / "page.html")
+    page = visit(library.root / "page.html")
     page.locator("#breaks summary").click()
     expect(page.locator("#breaks")).to_contain_text(
         "branches at a_library_with_a_long_name/__init__.py:5 in branches"
@@ -106,13 +107,13 @@ def test_a_graph_break_has_its_file_its_line_and_its_function(library, visit):
     expect(page.locator("#breaks .command")).to_contain_text(
         "compileci graphs tests/test_it.py::test_branches"
     )
-    assert str(library) not in (library / "page.html").read_text("utf-8")
+    assert str(library.root) not in (library.root / "page.html").read_text("utf-8")
 
 
 def test_the_last_of_many_failures_has_its_own_traceback_and_a_command_for_it_alone(
     library, visit, tmp_path
 ):
-    page = visit(library / "page.html")
+    page = visit(library.root / "page.html")
     failure = page.locator("#causes .member").nth(21)
     failure.locator("summary").click()
     test = failure.locator("summary code").inner_text()
@@ -125,20 +126,21 @@ def test_the_last_of_many_failures_has_its_own_traceback_and_a_command_for_it_al
         page.keyboard.press("Shift+Tab")
     page.keyboard.press("Control+C")
     program, command, *arguments = shlex.split(clipboard(page))
-    call("-m", program, command, "--out", tmp_path, *arguments, cwd=library)
+    assert program == "compileci"
+    library.cli(command, "--out", tmp_path, *arguments)
     report = json.loads(next(tmp_path.glob("*/*.json")).read_text())
     assert [(each["nodeid"], each["outcome"]) for each in report["tests"]] == [(test, "failed")]
 
 
 def test_search_finds_the_words_of_one_traceback(library, visit):
-    page = visit(library / "page.html")
+    page = visit(library.root / "page.html")
     page.get_by_label("Search").fill("ValueError 0x7f000000847")
     expect(page.get_by_role("status")).to_have_text("1 of 26 results")
     expect(page.locator("#causes .member > summary")).to_contain_text("test_refused[121]")
 
 
 def test_on_a_phone_no_value_is_covered_errors_wrap_and_close_stays_in_view(library, visit):
-    page = visit(library / "page.html", viewport={"width": 360, "height": 500})
+    page = visit(library.root / "page.html", viewport={"width": 360, "height": 500})
     for table in page.locator(".scroll").all():
         room = (
             table.bounding_box()["width"] - table.locator("tbody th").first.bounding_box()["width"]

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from compileci.cli.main import main
+from real import RealSandbox
 from sandbox import Sandbox
 from wheel_index import WheelIndex
 
@@ -18,8 +19,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def sandbox(tmp_path):
-    return Sandbox(tmp_path.resolve())
+def sandbox(request, tmp_path):
+    """Return a project that runs on real torch if the test is marked `torch`, or else on a stub."""
+    kind = RealSandbox if request.node.get_closest_marker("torch") else Sandbox
+    return kind(tmp_path.resolve())
 
 
 @pytest.fixture
