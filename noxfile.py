@@ -17,6 +17,7 @@
 """A session for every cell of matrix.yaml, and the project's own checks."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nox
@@ -33,7 +34,7 @@ sessions.register(ROOT / "matrix.yaml")
 
 
 def install(session: nox.Session) -> None:
-    """With bytecode: the tests start Python hundreds of times, and would compile it each time."""
+    """Install the project and its tools, with bytecode: the tests start Python very often."""
     session.env["PYTHONDONTWRITEBYTECODE"] = None
     session.install("-r", "requirements.lock", "-e", ".", env={"UV_COMPILE_BYTECODE": "1"})
     session.run("python", "-m", "compileall", "-q", "ci")
@@ -49,18 +50,44 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports")
 
 
+def run_pytest(session: nox.Session, *arguments: str, **variables: str) -> None:
+    """Run pytest on every core."""
+    session.run("pytest", "--numprocesses=auto", "--dist=worksteal", *arguments, env=variables)
+
+
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Test compileci itself. `-- test/unit` leaves out the tests that need torch."""
+    """Test compileci itself. Arguments go to pytest: `-- -m "not torch"` needs no torch."""
     install(session)
-    session.run("pytest", "--numprocesses=auto", "--dist=worksteal", *session.posargs)
-    if not session.posargs:
-        session.notify("harness")
+    if session.posargs:
+        run_pytest(session, *session.posargs)
+        return
+    with ThreadPoolExecutor() as background:
+        # It installs torch if need be, while the tests that need none are running.
+        script = ["python", "scripts/test_harness.py", "--quiet"]
+        harness_output = background.submit(lambda: session.run(*script, silent=True))
+        run_pytest(session, "-m", "not torch")
+        run_pytest(session, "-m", "torch and not walk_through and not nightly", "test/e2e")
+    print(harness_output.result())
+
+
+@nox.session(default=False)
+def walk_through(session: nox.Session) -> None:
+    """Run the commands of docs/walk-through.md, and check what they print."""
+    install(session)
+    session.run("pytest", "-m", "walk_through", "test/e2e", *session.posargs)
+
+
+@nox.session(default=False)
+def nightly(session: nox.Session) -> None:
+    """Run all of test/e2e, each command in a process of its own, and with more sabotage."""
+    install(session)
+    run_pytest(session, "test/e2e", *session.posargs, SHARE_NOTHING="1", SABOTAGE_SEEDS="40")
 
 
 @nox.session(default=False)
 def harness(session: nox.Session) -> None:
-    """Show each check its planted faults, on real torch. `tests` ends with this session."""
+    """Show each check its planted faults, on real torch. `tests` includes this."""
     install(session)
     session.run("python", "scripts/test_harness.py", *session.posargs)
 
@@ -80,4 +107,4 @@ def workflows(session: nox.Session) -> None:
     session.run("python", "scripts/install_github_tools.py", str(tools))
     session.run(str(tools / "bin" / "actionlint"), external=True)
     session.run("zizmor", "--offline", "--quiet", ".github")
-    session.run("pytest", "test/github", "--numprocesses=auto", *session.posargs)
+    run_pytest(session, "test/github", *session.posargs)
