@@ -1,6 +1,8 @@
 """Test processes are forked from one that has imported torch."""
 
-from sandbox import eventually
+import pytest
+
+from sandbox import CELL, SHARES_NOTHING, eventually
 
 NOTING = """
 import os
@@ -51,3 +53,14 @@ def test_a_variable_that_the_project_sets_before_importing_torch_is_seen(sandbox
         def test_it(): pass
     """)
     assert imports_in(sandbox, workers=2) == (0, 3)
+
+
+@pytest.mark.torch
+def test_the_server_that_these_tests_share_has_finished_its_warm_up(sandbox):
+    """An error in test/support/warm_up.py would only make the tests slower."""
+    sandbox.tests(f"""
+        def test_it():
+            is_warm = hasattr(sys.modules.get("sitecustomize"), "start_the_compiler")
+            assert is_warm == {not SHARES_NOTHING}
+    """)
+    assert sandbox.run(cell=f"{CELL}-stable").returncode == 0

@@ -31,7 +31,7 @@ def start_the_compiler():
 
     torch.compile(lambda x: x + 1, backend="aot_eager", dynamic=True)(torch.ones(3))
     torch.compiler.reset()
-    extensions.refuse_any()
+    extensions.refuse_foreign_code()
 
 
 gc.disable()
