@@ -7,7 +7,7 @@ import io
 import torch
 
 from compileci.harness.runners.base import CopyInputs, Function, ScriptTarget
-from compileci.harness.runners.examples import FlatCall, GraphRunner, example_inputs
+from compileci.harness.runners.graph_runner import FlatCall, GraphRunner, example_inputs
 from compileci.harness.values.copying import Inputs
 
 

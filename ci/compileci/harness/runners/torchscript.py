@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from compileci.harness.runners.base import CopyInputs, Function, Runner, ScriptTarget, call_module
-from compileci.harness.runners.examples import FlatCall, GraphRunner, example_inputs
+from compileci.harness.runners.graph_runner import FlatCall, GraphRunner, example_inputs
 from compileci.harness.spec import NotCompiled
 from compileci.harness.values.copying import Inputs
 
