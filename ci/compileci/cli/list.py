@@ -8,7 +8,7 @@ import json
 from compileci.cli import options, output
 from compileci.common.errors import Exit
 from compileci.matrix import load
-from compileci.protocol.config import UNSPELT
+from compileci.protocol.config import SETTINGS_NOT_IN_NAME
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,11 @@ def execute(arguments: argparse.Namespace) -> Exit:
         rows = [
             {
                 "name": cell.name,
-                **{key: value for key, value in cell.axes.items() if value or key not in UNSPELT},
+                **{
+                    key: value
+                    for key, value in cell.axes.items()
+                    if value or key not in SETTINGS_NOT_IN_NAME
+                },
                 "blocking": matrix.blocks(cell),
                 "events": [event for event, picked in events.items() if cell in picked],
             }

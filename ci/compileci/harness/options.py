@@ -8,7 +8,7 @@ import json
 
 import pytest
 
-from compileci.protocol.config import AXES, CompileConfig
+from compileci.protocol.config import AXES, DYNAMO_KINDS, KINDS, CompileConfig
 from compileci.protocol.names import validate_pattern
 
 
@@ -22,7 +22,8 @@ def add_options(parser: pytest.Parser) -> None:
     def add_many(name: str, text: str, metavar: str, **more: object) -> None:
         add(name, f"{text} (may be repeated)", action="append", default=[], metavar=metavar, **more)
 
-    add("config", "such as compile-inductor-dynamic, script, trace, export or aoti", metavar="NAME")
+    others = ", ".join(kind for kind in KINDS if kind not in DYNAMO_KINDS)
+    add("config", f"such as compile-inductor-dynamic, or one of {others}", metavar="NAME")
     for axis in AXES:
         text = axis.doc if axis.needs_a_name else f"without a config, its `{axis.name}`. {axis.doc}"
         given = {"dest": f"compileci_{axis.name}", "default": axis.default, "help": text}

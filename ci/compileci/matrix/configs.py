@@ -11,7 +11,15 @@ from pydantic import Field, model_validator
 
 from compileci.common.yamlfile import Section, VersionRange
 from compileci.matrix.selectors import Name, key_type_for, with_a_key_for_each_axis
-from compileci.protocol.config import AXES, PLAIN_BACKENDS, UNSPELT, Axis, CompileConfig, axes_of
+from compileci.protocol.config import (
+    AXES,
+    DYNAMO_KINDS,
+    PLAIN_BACKENDS,
+    SETTINGS_NOT_IN_NAME,
+    Axis,
+    CompileConfig,
+    axes_of,
+)
 
 #: The file's scalars arrive as text, and become the first of these that fits.
 _Scalar = Annotated[int | float | bool | str | None, Field(union_mode="left_to_right")]
@@ -62,8 +70,9 @@ class Configs(Section):
 
     @model_validator(mode="after")
     def _check_keys_against_kinds(self) -> Configs:
-        if (self.name or self.options) and self.values_for("kind") != ["compile"]:
-            raise ValueError(f"`{'name' if self.name else 'options'}` is only for the kind compile")
+        if (self.name or self.options) and not set(self.values_for("kind")) <= set(DYNAMO_KINDS):
+            key = "name" if self.name else "options"
+            raise ValueError(f"`{key}` is only for the kind {' or '.join(DYNAMO_KINDS)}")
         for axis in AXES:
             applies = not set(axis.kinds).isdisjoint(self.values_for("kind"))
             kinds = " or ".join(axis.kinds)
@@ -90,7 +99,7 @@ class Configs(Section):
     @property
     def _special_keys(self) -> list[str]:
         """Return the block's keys that no cell name spells out, and that so need a `name`."""
-        return [key for key in UNSPELT if getattr(self, key)]
+        return [key for key in SETTINGS_NOT_IN_NAME if getattr(self, key)]
 
     @property
     def _is_special(self) -> bool:

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from compileci.common.errors import suggest_spelling
 from compileci.common.yamlfile import Section, one_or_many
-from compileci.protocol.config import AXES, KINDS, Axis, axes_of
+from compileci.protocol.config import AXES, KINDS, Axis
 
 M = TypeVar("M", bound=Section)
 
@@ -26,7 +26,7 @@ Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], Text]
 
 
 #: Words that no label may be, since in a cell's name they would read as part of the config.
-_RESERVED = {axis.word for axis in axes_of("compile") if axis.is_flag}
+_RESERVED = {axis.word for axis in AXES if axis.is_flag}
 
 
 def _check_name(text: str) -> str:

@@ -52,9 +52,10 @@ class ConfigKind:
     #: The kind that the self-test tries in place of this one, if each call takes seconds to
     #: compile.
     quicker_kind: str = ""
-    #: What `compileci blame` calls the last stage, if not by the title, and the stages before that,
-    #: each with the runners that stop after it.
+    #: `compileci blame` finds the first layer at which a call fails. This names the last layer,
+    #: which is the kind as a whole. By default that is the title.
     last_layer: str = ""
+    #: The layers before it, each with the runners that stop there. A kind may have none.
     earlier_layers: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
 
@@ -106,7 +107,7 @@ KINDS = {
     ),
 }
 _DEFAULT_KIND = "compile"
-_WITH_DYNAMO = tuple(name for name, kind in KINDS.items() if kind.uses_dynamo)
+DYNAMO_KINDS = tuple(name for name, kind in KINDS.items() if kind.uses_dynamo)
 _WITH_A_FUSER = tuple(name for name, kind in KINDS.items() if kind.family == "torchscript")
 *_TITLES, _LAST_TITLE = (kind.title for kind in KINDS.values())
 
@@ -175,7 +176,7 @@ class CompileConfig:
         "inductor",
         doc="Backends of torch.compile: any that torch or the project registers.",
         choices=BACKENDS,
-        kinds=_WITH_DYNAMO,
+        kinds=DYNAMO_KINDS,
         weight=16,
         phrase="{} backend",
         required=True,
@@ -185,14 +186,14 @@ class CompileConfig:
         "auto",
         doc="static, auto and dynamic are torch.compile's dynamic=False, None and True.",
         choices=tuple(SHAPES),
-        kinds=_WITH_DYNAMO,
+        kinds=DYNAMO_KINDS,
         weight=4,
         phrase="{} shapes",
     )
     fullgraph: bool = _axis(
         False,
         doc="Whether a graph break is an error.",
-        kinds=_WITH_DYNAMO,
+        kinds=DYNAMO_KINDS,
         weight=2,
         word="fullgraph",
         phrase="no graph break allowed",
@@ -215,7 +216,7 @@ class CompileConfig:
         "",
         doc="Make each call under torch.autocast with this dtype. Backward runs outside it.",
         choices=("bfloat16", "float16"),
-        kinds=_WITH_DYNAMO,
+        kinds=DYNAMO_KINDS,
         weight=2,
         phrase="autocast to {}",
         needs_a_name=True,
@@ -224,7 +225,7 @@ class CompileConfig:
         "",
         doc="The mode of torch.compile.",
         choices=("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
-        kinds=_WITH_DYNAMO,
+        kinds=DYNAMO_KINDS,
         weight=8,
         phrase="mode {}",
         open_ended=True,
@@ -342,7 +343,7 @@ AXES: tuple[Axis, ...] = tuple(
 )
 
 #: The settings that a config's name does not spell out.
-UNSPELT = (*(axis.name for axis in AXES if axis.needs_a_name), "options")
+SETTINGS_NOT_IN_NAME = (*(axis.name for axis in AXES if axis.needs_a_name), "options")
 
 
 def axes_of(kind: str) -> list[Axis]:

@@ -69,7 +69,7 @@ class PairedCall(Replay):
     #: Makes the call, and returns what stands for its result. A check may return derivatives.
     use: Callable[[Inputs, Function], Any] = Inputs.given_to
 
-    def check(self, parts: Collection[Part], *, layout: bool = True) -> Comparison:
+    def run_and_compare(self, parts: Collection[Part], *, layout: bool = True) -> Comparison:
         """Run both sides, and compare these parts.
 
         Raises EagerError if the eager run fails, and else whatever the compiled run raises.
@@ -82,7 +82,7 @@ class PairedCall(Replay):
     def eager(self, inputs: Inputs | None = None, *, with_gradients: bool = False) -> CallRun:
         """Run the call without any compiler. Gradients are left out where eager has none."""
         inputs = inputs or self.copy()
-        with self.as_it_was():
+        with self.original_state():
             states = _generator_states()
             run = self.run(self.runner.function, inputs)
             run.outcome.has_drawn = _generator_states() != states
@@ -136,15 +136,15 @@ class PairedCall(Replay):
         kind, arguments = records.kind_of(self.call), records.arguments(self.call)
         return CallLabel(self.runner.name, kind, arguments, self.number)
 
-    def draws_otherwise(self, comparison: Comparison) -> bool:
-        """Return whether the compiled run has other random numbers, through no fault.
+    def reorders_random_draws(self, comparison: Comparison) -> bool:
+        """Return whether the config draws eager's random numbers in another order, as it may.
 
         Freezing makes a convolution channels-last, and a mask is then drawn in that order.
         """
         freezes = self.runner.config.options_of_backend.get("freezing")
         if not (freezes and comparison.expected.has_drawn):
             return False
-        with self.as_it_was():
+        with self.original_state():
             names = dynamo_hooks.list_operators(lambda: self.copy().given_to(self.runner.function))
         return any("convolution" in name for name in names)
 
@@ -167,7 +167,7 @@ class PairedCall(Replay):
         return self.runner.comparable(self.use(inputs, function))
 
     @contextmanager
-    def as_it_was(self) -> Iterator[None]:
+    def original_state(self) -> Iterator[None]:
         """Seed an eager run, and mark its error as one that is not the compiler's."""
         isolation.seed(self.number)
         try:

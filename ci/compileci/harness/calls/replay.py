@@ -42,7 +42,7 @@ class Replay:
         """Make the call on this copy, and return its result."""
         raise NotImplementedError
 
-    def as_it_was(self) -> AbstractContextManager[object]:
+    def original_state(self) -> AbstractContextManager[object]:
         """Put in force the seeds and the state that the call began with."""
         raise NotImplementedError
 
@@ -66,7 +66,7 @@ class Replay:
     ) -> Outcome:
         """Make the call on this copy, and take the gradients that its first run has.
 
-        Call it inside `as_it_was`. It raises what the call raises, unless that first run raised.
+        Use it inside `original_state`. It raises the call's error, unless that first run raised.
         """
         observation = self.observe(inputs)
         observation.begin()
@@ -90,7 +90,7 @@ class Replay:
         """
         try:
             with (
-                self.as_it_was(),
+                self.original_state(),
                 _vary_the_unseeded(turn, self.modules) if turn else nullcontext(),
             ):
                 return self.rerun(first, self.copy())
@@ -108,7 +108,7 @@ class Replay:
                 yield
 
         try:
-            with self.as_it_was():
+            with self.original_state():
                 inputs = self.copy(precision.convert)
                 return self.rerun(first, inputs, as_in_the_call, as_reference=True)
         except Exception:
@@ -118,7 +118,7 @@ class Replay:
 def _snapshot_changes(outcome: Outcome) -> None:
     """Clone the tensors that the call has written to.
 
-    One that a class holds is no part of the copy, and is put back as `as_it_was` ends.
+    One that a class holds is no part of the copy, and is put back as `original_state` ends.
     """
     with raw_access():
         for path in outcome.changed & outcome.values.keys():

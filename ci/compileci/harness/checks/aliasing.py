@@ -11,7 +11,7 @@ from compileci.protocol.differences import Difference
 
 
 def _compare_sharing(pair: PairedCall) -> list[Difference]:
-    return pair.check([Part.ALIASING, Part.INPUTS]).differences()
+    return pair.run_and_compare([Part.ALIASING, Part.INPUTS]).differences()
 
 
 def _check_declarations(pair: PairedCall) -> list[Difference]:

@@ -103,7 +103,7 @@ class Checker(CheckExecutor):
         self.add_to_key(budget)
         found = {(each["reason"], each["where"]) for each in self.stats["graph_breaks"][breaks:]}
         if graphs > budget.graphs or len(found) > budget.breaks:
-            self.bar_carrying()
+            self.prevent_carrying_over()
             raise OverBudget(
                 f"{name} made {graphs} graphs and {len(found)} graph breaks; its budget is "
                 f"{budget.graphs} and {budget.breaks}"

@@ -77,7 +77,7 @@ class CheckExecutor:
                 return
             self.fails_eagerly = all(isinstance(error, EagerError) for error in found)
             if not self.fails_eagerly:
-                self.bar_carrying()
+                self.prevent_carrying_over()
             errors = list(map(_unwrap_eager_error, found))
             self.other_errors.extend(errors[1:])
             if self.failed_request is None:
@@ -129,8 +129,8 @@ class CheckExecutor:
         if self.keys:
             self.keys.add_call(*parts)
 
-    def bar_carrying(self) -> None:
-        """Note that a compiled call has failed, even if the test then swallows that."""
+    def prevent_carrying_over(self) -> None:
+        """Keep this test's result out of history: a compiled call has failed in it."""
         if self.keys:
             self.keys.bar(FAILED)
 

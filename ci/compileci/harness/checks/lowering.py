@@ -38,7 +38,7 @@ def _operators_of(pair: PairedCall, function: Function) -> list[str]:
         torch._C._jit_pass_constant_propagation(graph)  # drops the branches that are not taken
         return re.findall(r"aten::\w+", re.sub("#.*", "", str(graph)))
     inputs = pair.copy()
-    with pair.as_it_was():
+    with pair.original_state():
         overloads = dynamo_hooks.list_operators(lambda: inputs.given_to(function))
     return [overload.rpartition(".")[0] for overload in overloads]
 

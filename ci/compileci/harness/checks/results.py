@@ -12,8 +12,8 @@ from compileci.protocol.differences import Difference
 
 
 def _compare_values(pair: PairedCall) -> list[Difference]:
-    comparison = pair.check([Part.RESULT, Part.INPUTS])
-    if comparison.found and pair.draws_otherwise(comparison):
+    comparison = pair.run_and_compare([Part.RESULT, Part.INPUTS])
+    if comparison.found and pair.reorders_random_draws(comparison):
         raise NotApplicable("it draws other random numbers after a frozen convolution")
     return comparison.differences()
 

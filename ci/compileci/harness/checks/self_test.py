@@ -68,18 +68,24 @@ def _test_values(checker: Checker) -> str:
 
     One graph serves two calls, of which the first is right and the second is not.
     """
-    function = runner_types(checker.config)[0].planted_fault
+    runner = runner_types(checker.config)[0]
     x = torch.arange(5.0)
     wrong: set[int] = set()
     try:
-        checker(function, [Call(x, x * 0), Call(x, x * 0 + 1)], name="the self-test")
+        checker(runner.planted_fault, [Call(x, x * 0), Call(x, x * 0 + 1)], name="the self-test")
     except Mismatch as error:
         wrong = {call.number for call in error.record.calls} if error.record else set()
     if checker.other_errors:
         raise checker.other_errors[0]
     if 1 in wrong:
         return "a function that is right was found wrong"
-    return "" if wrong else "a function that is wrong on purpose was not caught"
+    if not wrong:
+        return (
+            f"a function that is wrong on purpose was not caught ({runner.__name__}.planted_fault)"
+        )
+    if not checker.stats["graphs"]:
+        return f"{runner.__name__} has counted no graph (see CompilerActivity.add_graph)"
+    return ""
 
 
 def _test_graph_breaks(checker: Checker) -> str:

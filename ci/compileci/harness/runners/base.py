@@ -102,7 +102,8 @@ class Runner:
         """Compile the function, and return what to call in its place, with the same arguments.
 
         `copy_inputs()` gives a new copy of the coming call's arguments, for use as an example.
-        Raise `NotApplicable` for a call that this kind cannot express.
+        Raise `NotApplicable` for a call that this kind cannot express. Count each graph with
+        `self.activity.add_graph`, unless dynamo makes it.
         """
         return self.function
 

@@ -50,7 +50,7 @@ class CompilerActivity:
     _is_watching: bool = False
 
     def add_graph(self, text: Callable[[], object], nodes: int) -> None:
-        """Count a graph that TorchScript or export has made."""
+        """Count a graph that dynamo has not made. `text` prints it, for `compileci graphs`."""
         self.graphs += 1
         self.nodes += nodes
         self._keep_text(text)

@@ -1,4 +1,4 @@
-"""Turn a call into what tracing and exporting need: a function of tensors, and example inputs."""
+"""Define `GraphRunner`, and what it needs: a call as a function of tensors, and example inputs."""
 
 from __future__ import annotations
 

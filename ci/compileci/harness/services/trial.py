@@ -175,7 +175,7 @@ class VariationTrial:
 
     def _rerun(self, part: Part, inputs: Inputs, around: Around) -> list[torch.Tensor]:
         first = self._expected.outcome if part == Part.GRADIENTS else Outcome()
-        with self.pair.as_it_was():
+        with self.pair.original_state():
             outcome = self.pair.rerun(first, inputs, around)
         return self._numbers_of(outcome, part)
 

@@ -171,7 +171,7 @@ class ChosenCall:
     def _note_failure(self, differences: tuple[Difference, ...], error: str = "") -> None:
         """Count the call as failed, and keep the test's first failure for `compileci repro`."""
         checker = self.findings.checker
-        checker.bar_carrying()
+        checker.prevent_carrying_over()
         if not self._has_failed:
             checker.tally.count_failure(self._label)
         self._has_failed = True

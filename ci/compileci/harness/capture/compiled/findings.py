@@ -57,7 +57,7 @@ class PendingFindings:
         if own_error and not self.notes.uses_the_fixture:
             self._attribute_own_error(own_error, item)
         if self._fails_for_compiling or (call.excinfo and hasattr(report, "wasxfail")):
-            self.checker.bar_carrying()
+            self.checker.prevent_carrying_over()
         self.has_failed |= report.failed or bool(found)
 
         eager_failure = None if self.notes.uses_the_fixture else self.notes.failure

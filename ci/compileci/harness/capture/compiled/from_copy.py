@@ -80,15 +80,15 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall) -> str:
             recording = checker.recording(
                 runner.name, chosen.digest + runner.label, chosen.graph_breaks
             )
-            with recording, compiler.settings(runner), saved.as_it_was():
-                comparison = pair.check(pair.promised_parts)
+            with recording, compiler.settings(runner), saved.original_state():
+                comparison = pair.run_and_compare(pair.promised_parts)
                 noise.drop_unrepeatable(comparison, pair)
-                if comparison.found and pair.draws_otherwise(comparison):
+                if comparison.found and pair.reorders_random_draws(comparison):
                     counts.add("other_draws")
                     continue
             if chosen.series and not compiler.config.runs_in_place:
                 has_a_self = chosen.observation.self_name is not None
-                with compiler.settings(runner), saved.as_it_was():
+                with compiler.settings(runner), saved.original_state():
                     repeats.run_series(
                         [pair] * (1 + chosen.repeats), chosen.series, has_a_self=has_a_self
                     )

@@ -84,7 +84,7 @@ class SavedCall(Replay):
         return self._other_precision
 
     @contextmanager
-    def as_it_was(self) -> Iterator[None]:
+    def original_state(self) -> Iterator[None]:
         """Put the call's state back in force, with every effect blocked and no output.
 
         Raises NotSavedError if anything inside has tried to have an effect.
