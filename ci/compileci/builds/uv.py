@@ -12,14 +12,8 @@ from uv import find_uv_bin
 
 from compileci.common.errors import SetupError
 
-#: The first two would install another torch than the one named; the others redirect an install.
-_IGNORED_VARIABLES = (
-    "UV_TORCH_BACKEND",
-    "UV_OVERRIDE",
-    "UV_SYSTEM_PYTHON",
-    "VIRTUAL_ENV",
-    "UV_PYTHON",
-)
+#: UV_TORCH_BACKEND overrides whichever index is named for torch; the others redirect an install.
+_IGNORED_VARIABLES = ("UV_TORCH_BACKEND", "UV_SYSTEM_PYTHON", "VIRTUAL_ENV", "UV_PYTHON")
 
 
 def run_program(
