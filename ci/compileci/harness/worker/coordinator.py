@@ -11,7 +11,6 @@ import pytest
 from xdist.scheduler import LoadScheduling
 
 from compileci.harness.worker.channel import Channel
-from compileci.harness.worker.entries import clip
 from compileci.protocol import events
 from compileci.protocol.groups import unit_of
 
@@ -20,19 +19,10 @@ _MANY_TESTS, _QUICK_SECONDS, _BATCH_SIZE = 2000, 0.02, 10
 
 
 class Coordinator:
-    """Journals failed or skipped collectors, and how each dead worker ended."""
+    """Keeps the tests of a unit on one worker, and journals how each dead worker ended."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if not report.passed:
-            collector = {"nodeid": report.nodeid, "outcome": report.outcome, "result": []}
-            self._channel.send(
-                events.CollectorEnded(
-                    collector={**collector, "longrepr": clip(str(report.longrepr))}
-                )
-            )
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:

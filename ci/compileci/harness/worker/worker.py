@@ -50,6 +50,13 @@ class Worker:
     def pytest_sessionfinish(self) -> None:
         gc.freeze()  # pytest and Python both end with full collections
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        """Journal a failed or skipped collector here, so that it comes before `Collected`."""
+        if not report.passed:
+            collector = {"nodeid": report.nodeid, "outcome": report.outcome, "result": []}
+            longrepr = entries.clip(str(report.longrepr))
+            self._channel.send(events.CollectorEnded(collector=collector | {"longrepr": longrepr}))
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         everything = [item.nodeid for item in items]
