@@ -14,7 +14,9 @@ URL = "git+https://user:secret@example.invalid/compileci@v1"
 
 
 @pytest.fixture
-def init(tmp_path, cli):
+def init(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(survey, "THIS_PYTHON", "3.11")
+
     def run(files, *arguments):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
