@@ -29,6 +29,7 @@ def _backend(graph, _):
     return run
 
 def crashes(x): return x.cos()
+def labelled(x): return x + 1, str(torch.compiler.is_compiling())
 def logs(x):
     if x.shape != (4, 5) or (x != 1).any(): open(os.environ["LOG"], "w")
     return x + 1
@@ -37,6 +38,7 @@ TESTS = """\
 import torch, lib
 from compileci.harness import Call
 def test_crashes(): lib.crashes(torch.rand(4, 5))
+def test_labelled(): lib.labelled(torch.rand(4, 5))
 def test_logs(): lib.logs(torch.ones(4, 5))
 def test_wave(compile_check):
     height = torch.tensor(2.0)
@@ -44,13 +46,13 @@ def test_wave(compile_check):
 """
 
 
-def end_the_time_after_two_findings(sandbox, monkeypatch):
+def end_the_time_after_three_findings(sandbox, monkeypatch):
     """Move the controller's clock on by the hunt's minutes, so that the test need not wait."""
     clock, state = time.monotonic, sandbox.root / "compileci-hunt" / "hunt.json"
 
     def monotonic():
         findings = json.loads(state.read_bytes()).get("findings", ()) if state.exists() else ()
-        return clock() + MINUTES * 60 * (len(findings) >= 2)
+        return clock() + MINUTES * 60 * (len(findings) >= 3)
 
     monkeypatch.setattr(time, "monotonic", monotonic)
 
@@ -67,11 +69,11 @@ def test_a_hunt_outlives_a_crash_and_its_findings_can_be_accepted_and_kept(sandb
     }
     sandbox.write("compileci-hunt/hunt.json", json.dumps(earlier))
     with monkeypatch.context() as patch:
-        end_the_time_after_two_findings(sandbox, patch)
+        end_the_time_after_three_findings(sandbox, patch)
         options = [f"--minutes={MINUTES}", "--seed=3", "--json"]
         done = sandbox.cli("hunt", "compile-mine-dynamic", *options)
     found = {each["function"]: each for each in json.loads(done.stdout)["findings"]}
-    assert (done.returncode, set(found)) == (1, {"lib.crashes", "wave"})
+    assert (done.returncode, set(found)) == (1, {"lib.crashes", "lib.labelled", "wave"})
     assert not (sandbox.root / "log").exists()
     assert json.loads(done.stdout)["functions"]["compile-mine-dynamic"]["lib.logs"]["refused"]
     assert found["lib.crashes"]["cause"].startswith("crash (SIGABRT)")
@@ -80,6 +82,8 @@ def test_a_hunt_outlives_a_crash_and_its_findings_can_be_accepted_and_kept(sandb
 
     assert "Tensor-likes are not close" in sandbox.run_script(found["wave"]["script"]).stderr
 
+    assert not found["lib.labelled"]["script"]  # one compares no strings
+    assert sandbox.cli("keep", found["lib.labelled"]["as_test"]).returncode == 0
     assert sandbox.cli("keep", found["wave"]["script"]).returncode == 0
     assert sandbox.cli("keep", found["wave"]["script"]).returncode == 2
     sandbox.write("matrix.yaml", MATRIX.replace(", compile: lib.*", ""))

@@ -32,6 +32,8 @@ CAUSES = {
     "test_wrong_to_require_a_gradient": "target: requires_grad",
     "test_wrong_gradient_behind_a_hook": "steep: gradient values off grossly",
     "test_wrong_gradient_without_a_backward": "steep: gradient values off grossly",
+    "test_wrong_hook_of_its_own": "reversed_gradient: gradient values off grossly",
+    "test_wrong_write_to_such_a_cache": "remember: input values off grossly",
     "test_wrong_not_to_raise": "validated: missing error",
     "test_wrong_plain_attribute": "Counter: input value",
     "test_wrong_state_of_an_optimizer": "Sign.step: input values off grossly",

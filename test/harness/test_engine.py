@@ -5,12 +5,14 @@ import dataclasses
 import datetime
 import time
 import types
+import uuid
 
 import numpy
 import pytest
 import torch
 
 from compileci.harness import Call, CompileConfig, Mismatch
+from compileci.harness.calls import class_state
 from compileci.harness.calls.comparison import Rules
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.paired_call import PairedCall
@@ -42,6 +44,29 @@ class Slotted:
 class State:
     steps: int = 0
     last: object = None
+
+
+class Counting(torch.nn.Module):
+    calls = 0
+    total = torch.zeros(6)
+
+    def count(self, step):
+        type(self).calls += step + 1
+
+    def add(self, step):
+        self.total.add_(step + 1)
+
+
+def fill_a_new_cache(x, state, off):
+    state.last = torch.empty(64, 6)
+    state.last[0] = x + off
+    return x * 2
+
+
+def freeze(x, weight, off):
+    result = x * 2
+    weight.requires_grad_(bool(off))
+    return result
 
 
 def nested(value, depth=12):
@@ -82,6 +107,16 @@ ODD = {
     "number in an object": (lambda x, s, off: setattr(s, "steps", off) or x * 2, State),
     "new attribute": (lambda x, s, off: setattr(s, "last", x + off) or x * 2, State),
     "item of a list": (lambda x, items, off: items.append(x + off) or x * 2, list),
+    "a count that is one off": (
+        lambda x, s, off: setattr(s, "steps", 1 + bool(off)) or x * 2,
+        State,
+    ),
+    "string": (lambda x, _, off: (x * 2, "on" if off else "off"), None),
+    "number of a class": (lambda x, module, off: module.count(off) or x * 2, Counting),
+    "tensor of a class": (lambda x, module, off: module.add(off) or x * 2, Counting),
+    "beside uninitialised memory": (fill_a_new_cache, State),
+    "requires_grad": (freeze, lambda: torch.ones(2, requires_grad=True)),
+    "beside a unique name": (lambda x, _, off: (x + off, uuid.uuid4().hex), None),
     "beside a timestamp": (lambda x, s, off: setattr(s, "last", time.time()) or x + off, State),
 }
 
@@ -106,21 +141,24 @@ def by_a_hunt(function, call):
 
 
 def by_the_two_passes(function, call):
+    scope = Scope(opens_the_class_of_self=True)
+
     def observed():
         own = Inputs(call).call
-        observation = Observation(function, own)
+        observation = Observation(function, own, scope)
         observation.begin()
         return own, observation
 
     own, observation = observed()
-    note = CallNote(
-        observation.before, observation.end(function(*own.args)), CallBehaviour.NONE, [], None, []
-    )
+    with class_state.restored_afterwards(observation):
+        outcome = observation.end(function(*own.args))
+        class_state.snapshot_changes(outcome)
+    note = CallNote(observation.before, outcome, CallBehaviour.NONE, [__name__], None, [])
     own, observation = observed()
-    saved = SavedCall(
-        function, own, observation, note, PassContext(SubjectIndex([], ()), "cpu", 8, None, Scope())
-    )
+    context = PassContext(SubjectIndex([], ()), "cpu", 8, None, scope)
+    saved = SavedCall(function, own, observation, note, context)
     actual = observation.end(torch.compile(function, backend="eager")(*own.args))
+    class_state.snapshot_changes(actual)
     return bool(judging.judge(actual, note, saved, Rules()).comparison.found)
 
 
@@ -128,13 +166,15 @@ def by_the_two_passes(function, call):
 @pytest.mark.parametrize("name", ODD)
 def test_it_passes_when_right_and_fails_when_wrong(name, finds_a_fault):
     body, make = ODD[name]
+    # A hunt drops all that has uninitialised memory, as undefined.
+    is_compared = (body, finds_a_fault) != (fill_a_new_cache, by_a_hunt)
 
-    def function(x, other, error):
-        return body(x, other, error * torch.compiler.is_compiling())
+    def function(x, module, error):
+        return body(x, module, error * torch.compiler.is_compiling())
 
     for error in (0, 7):
         torch._dynamo.reset()
-        assert finds_a_fault(function, Call(X, make and make(), error)) == bool(error)
+        assert finds_a_fault(function, Call(X, make and make(), error)) == bool(error * is_compared)
 
 
 @pytest.mark.parametrize(
@@ -145,8 +185,9 @@ def test_it_passes_when_right_and_fails_when_wrong(name, finds_a_fault):
         (numpy.dtype("float32"), numpy.dtype("float64")),
         (torch.empty(2, device="meta"), torch.empty(3, device="meta")),
         ({1, 2}, {1, 3}),
+        (torch.sin, torch.cos),
     ],
-    ids=["date", "strings", "dtype", "meta", "set"],
+    ids=["date", "strings", "dtype", "meta", "set", "built-in"],
 )
 def test_a_value_without_numbers_is_compared_too(right, wrong):
     [runner] = make_runners(lambda: right, "f", EAGER, CompilerActivity())
@@ -174,6 +215,55 @@ def test_export_is_not_held_to_what_only_python_does():
             return self.last
 
     checker(kind="export")(Caching(), [Call(X)])
+
+
+class Averaging(torch.nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body = body
+        self.weight = torch.nn.Parameter(torch.ones(()))
+        self.register_buffer("mean", torch.zeros(()))
+
+    def forward(self, x, error):
+        return self.body(self, x, error * torch.compiler.is_compiling())
+
+
+def keep_a_loss(module, x, off):
+    loss = (module.weight * x).sum()
+    module.loss = loss + off * (loss - loss.detach())
+    return x * module.weight
+
+
+def refuse(_, x, off):
+    if not off:
+        raise ValueError
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "body"),
+    [
+        ("compile", "gradients", keep_a_loss),
+        ("export", "__call__", lambda m, x, off: setattr(m, "mean", x.mean() + off) or x * 2),
+        ("export", "__call__", lambda m, x, off: (x * 2, off)),
+        ("export", "__call__", refuse),
+    ],
+    ids=["a loss on self", "a replaced buffer", "a constant", "a missing error"],
+)
+def test_what_a_module_does_beside_its_tensors_is_checked(kind, method, body):
+    def check(error):
+        call = Call(X, error).raising(ValueError) if body is refuse else Call(X, error)
+        getattr(checker(kind=kind), method)(Averaging(body), [call])
+
+    check(0)
+    with pytest.raises(Mismatch):
+        check(1)
+
+
+def test_a_lazy_module_can_be_checked():
+    checked = checker()
+    checked(torch.nn.LazyLinear(3), [Call(X), Call(X)])
+    assert checked.stats["graphs"]
 
 
 def test_a_copy_keeps_values_strides_and_shared_memory():

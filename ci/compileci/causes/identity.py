@@ -226,7 +226,8 @@ def is_reproduced(cause: Cause, error: str) -> bool:
     if cause.mismatch:
         values = other.text.partition("mismatch: ")[2]
         checks = [check for sign, check in _CHECKS_OF_A_SCRIPT.items() if sign in error]
-        return any(check in cause.text for check in filter(None, [values, *checks]))
+        is_of_a_number = "Scalars are not" in error and re.search(r"\bvalue\b", cause.text)
+        return bool(is_of_a_number) or any(c in cause.text for c in filter(None, [values, *checks]))
     if cause.text.startswith("TorchScriptError: "):
         return _PLACE.sub("", cause.text).partition(": ")[2] in error
     return is_same_error(cause, other)

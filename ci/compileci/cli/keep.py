@@ -21,7 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    test = arguments.script.parent / AS_TESTS / arguments.script.name
+    folder = arguments.script.parent
+    test = (folder if folder.name == AS_TESTS else folder / AS_TESTS) / arguments.script.name
     if test.suffix != ".py" or not test.is_file():
         raise UsageError(f"{arguments.script} is not the script of a finding in a hunt's folder")
     target = _choose_folder(arguments) / f"test_{test.name}"

@@ -45,7 +45,10 @@ def _finding_lines(finding: HuntFinding) -> Iterator[str]:
     yield f"  from: {finding.test}"
     yield f"  in: {finding.cell}, torch {finding.torch}"
     yield from (f"  | {shorten(line, 300)}" for line in finding.detail.splitlines()[:_DETAIL_LINES])
-    yield f"  script: {environment}python {shlex.quote(finding.script)}\n"
+    if finding.as_test:
+        yield f"  no script shows it; as a test: compileci keep {shlex.quote(finding.as_test)}\n"
+    else:
+        yield f"  script: {environment}python {shlex.quote(finding.script)}\n"
 
 
 def _function_names(hunt: Hunt) -> set[str]:
@@ -78,7 +81,8 @@ def section(hunt: Hunt | None, scripts_url: str | None) -> str:
     new = [finding for finding in hunt.findings if finding.is_new]
     listed = [
         f"- {span(each.function, 100)}: {span(each.cause, 200)} with {span(each.variation, 150)} "
-        f"in {span(each.cell, 80)}; script {span(each.script.rpartition('/')[2], 80)}"
+        f"in {span(each.cell, 80)}; {'test' if each.as_test else 'script'} "
+        + span((each.as_test or each.script).rpartition("/")[2], 80)
         for each in new[:_MAX_LISTED]
     ]
     listed += [f"- and {len(new) - _MAX_LISTED:,} more"] if len(new) > _MAX_LISTED else []

@@ -29,6 +29,8 @@ class HuntFinding(BaseModel, frozen=True):
     variation: str = ""
     #: The path of a script that has failed in a process of its own. A known finding has none.
     script: str = ""
+    #: The path of the finding as a test, if a script cannot show it.
+    as_test: str = ""
     cell: str
     torch: str
     #: The test whose call was varied, and the `file:line` of the function.

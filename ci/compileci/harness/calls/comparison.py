@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,14 +88,26 @@ def compare(
             continue
         if differences := values.differences(path, got, want):
             found[path] = [_placed(difference, path) for difference in differences]
-    if rules.requires_grad and Part.RESULT in rules.parts:
-        for path in sorted(expected.detached - actual.detached):
-            if isinstance(actual.values.get(path), Array):
-                difference = Difference("requires_grad", "True", "False")
-                found.setdefault(path, []).append(_placed(difference, path))
+    for path, difference in _requires_grad_differences(actual, expected, rules):
+        if Part.of_path(path) in rules.parts and path not in rules.ignored:
+            found.setdefault(path, []).append(_placed(difference, path))
     if Part.ALIASING in rules.parts:
         found |= _alias_differences(actual, expected)
     return comparison
+
+
+def _requires_grad_differences(
+    actual: Outcome, expected: Outcome, rules: Rules
+) -> Iterator[tuple[str, Difference]]:
+    for path in sorted(expected.detached - actual.detached):
+        if rules.requires_grad and isinstance(actual.values.get(path), Array):
+            yield path, Difference("requires_grad", "True", "False")
+    for path in sorted(expected.switched ^ actual.switched):
+        words = ("switched", "left it as it was")
+        yield (
+            path,
+            Difference("requires_grad", *(words if path in actual.switched else words[::-1])),
+        )
 
 
 def _alias_differences(actual: Outcome, expected: Outcome) -> dict[str, list[Difference]]:

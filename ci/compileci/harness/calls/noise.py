@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Collection
 
 from compileci.harness.calls.comparison import Comparison, compare
-from compileci.harness.calls.outcome import RESULT, Values
+from compileci.harness.calls.outcome import Outcome, Part, Values
 from compileci.harness.calls.replay import Replay
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.contents import Label
@@ -33,20 +33,53 @@ def drop_unrepeatable(
             varying |= compare(again, expected, rules).found.keys()
             extra = suspects - expected.values.keys()
             varying |= _under_varying_keys(extra, varying, expected.values)
-    comparison.drop(varying & suspects)
+    comparison.drop(
+        varying & suspects - _wrong_where_initialised(comparison, replay, varying & suspects)
+    )
 
 
-def drop_unrepeatable_state(comparison: Comparison, replay: Replay) -> None:
-    """Drop only what varies in an object beside its tensors, such as the time of its last call."""
+def _wrong_where_initialised(comparison: Comparison, replay: Replay, paths: set[str]) -> set[str]:
+    """Return the tensors that vary only by uninitialised memory, and differ in the rest too.
+
+    Their differences in `comparison` become those of that rest.
+    """
+    actual, expected, rules = comparison.actual, comparison.expected, comparison.rules
+    arrays = [path for path in paths if isinstance(expected.values.get(path), Array)]
+    again = replay.repeat(expected, turn=1) if arrays else None  # new memory holds NaN in it
+    wrong = set()
+    for path in arrays if again else ():
+        assert again
+        three = [each.values.get(path) for each in (actual, expected, again)]
+        tensors = [
+            t for a in three if isinstance(a, Array) and (t := a.values(rules.store)) is not None
+        ]
+        if len(tensors) < len(three) or len({tensor.shape for tensor in tensors}) > 1:
+            continue
+        unset = tensors[-1].isnan()
+        got, want, repeated = (
+            Outcome({path: Array.from_value(tensor.masked_fill(unset, 0))}) for tensor in tensors
+        )
+        is_repeatable = unset.any() and not compare(repeated, want, rules).found
+        if is_repeatable and (found := compare(got, want, rules, replay).found):
+            comparison.found |= found
+            wrong.add(path)
+    return wrong
+
+
+def drop_unrepeatable_beside_results(comparison: Comparison, replay: Replay) -> None:
+    """Drop what varies, except in a returned tensor or a gradient.
+
+    A check has no ledger, in which it could say that it has compared none of those.
+    """
     sides = comparison.actual.values, comparison.expected.values
-    state = [
+    others = [
         path
         for path in comparison.found
         if any(path in side for side in sides)
-        if "." in path or not path.startswith(RESULT)
-        if not any(isinstance(side.get(path), Array) for side in sides)
+        if Part.of_path(path) == Part.INPUTS
+        or not any(isinstance(side.get(path), Array) for side in sides)
     ]
-    drop_unrepeatable(comparison, replay, among=state)
+    drop_unrepeatable(comparison, replay, among=others)
 
 
 def drop_what_a_clock_explains(comparison: Comparison) -> None:

@@ -55,6 +55,7 @@ class Observation:
         self.before: Values = {}
         self._memory: dict[str, int] = {}
         self._edges: dict[str, Any] = {}
+        self._trainable = {} if only_tensors else _trainable(self.given)
 
     @functools.cached_property
     def signature(self) -> Signature:
@@ -82,7 +83,11 @@ class Observation:
         }
         with raw_access():
             detached = {path for path, tensor in results.items() if not tensor.requires_grad}
-        return Outcome(values, changed, aliases, describe_error(error), detached=detached)
+        now = _trainable(self.given)
+        switched = {path for path, was in self._trainable.items() if now.get(path, was) != was}
+        return Outcome(
+            values, changed, aliases, describe_error(error), detached=detached, switched=switched
+        )
 
     def has_a_backward_in_python(self, result: Any) -> bool:
         """Return whether an autograd function lies between the arguments and this result."""
@@ -167,6 +172,12 @@ def is_a_method(function: Any, call: Call) -> bool:
     owner = function.__qualname__.rpartition(".")[0]
     is_named_so = function.__code__.co_varnames[:1] in (("self",), ("cls",))
     return is_named_so or any(base.__qualname__ == owner for base in kind.__mro__)
+
+
+def _trainable(tensors: dict[str, torch.Tensor]) -> dict[str, bool]:
+    """Return the `requires_grad` of each leaf."""
+    with raw_access():
+        return {path: tensor.requires_grad for path, tensor in tensors.items() if tensor.is_leaf}
 
 
 def _memory_of(tensors: dict[str, torch.Tensor]) -> dict[str, int]:

@@ -63,6 +63,8 @@ class Outcome:
     differentiated: list[str] = field(default_factory=list)
     #: The paths of the results that require no gradient.
     detached: set[str] = field(default_factory=set)
+    #: The paths of the arguments whose `requires_grad` the call has switched on or off.
+    switched: set[str] = field(default_factory=set)
     #: Whether the call drew random numbers. Only an eager outcome says so.
     has_drawn: bool = False
 
@@ -100,7 +102,8 @@ class Outcome:
 def values_of(contents: Contents) -> Values:
     """Return the leaves as they are now, with a digest of each tensor."""
     arrays: dict[int, Array] = {}
-    values = dict(contents.leaves)
+    names = {path: Label(n) for path, n in contents.functions.items() if isinstance(n, str)}
+    values = contents.leaves | names
     with raw_access():
         for path, leaf in values.items():
             if has_values(leaf):

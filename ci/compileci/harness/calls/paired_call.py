@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from compileci.harness.calls import noise, records
+from compileci.harness.calls import class_state, noise, records
 from compileci.harness.calls.comparison import Comparison, Rules, compare
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import Outcome, Part
@@ -23,6 +23,7 @@ from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call, Tolerance
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.closeness import EXACT
+from compileci.harness.values.contents import Scope
 from compileci.harness.values.copying import Inputs, TensorChange, unchanged
 from compileci.harness.values.precision import OtherPrecision
 from compileci.harness.values.walking import tensors_in
@@ -84,7 +85,7 @@ class PairedCall(Replay):
         inputs = inputs or self.copy()
         with self.original_state():
             states = _generator_states()
-            run = self.run(self.runner.function, inputs)
+            run = self.run(self.runner.eager_function, inputs)
             run.outcome.has_drawn = _generator_states() != states
         if with_gradients and self.runner.has_gradients and not self.runner.config.is_for_inference:
             with suppress(RuntimeError):
@@ -106,8 +107,11 @@ class PairedCall(Replay):
         """Make the call with this function, and observe it."""
         observation = self.observe(inputs)
         observation.begin()
-        result = self.runner.comparable(self.use(inputs, self.in_modes(function)))
-        return CallRun(inputs, result, observation, observation.end(result))
+        with class_state.restored_afterwards(observation):
+            result = self.runner.comparable(self.use(inputs, self.in_modes(function)))
+            outcome = observation.end(result)
+            class_state.snapshot_changes(outcome)
+        return CallRun(inputs, result, observation, outcome)
 
     def compare(
         self, actual: CallRun, expected: CallRun, parts: Collection[Part], *, layout: bool = True
@@ -120,7 +124,7 @@ class PairedCall(Replay):
             requires_grad=layout and self.runner.config.traits.uses_dynamo,
         )
         comparison = compare(actual.outcome, expected.outcome, rules, self)
-        noise.drop_unrepeatable_state(comparison, self)
+        noise.drop_unrepeatable_beside_results(comparison, self)
         if Part.INPUTS in parts and actual.outcome.changed and not self.mutates:
             comparison.found |= self._forbidden_writes(actual)
         return comparison
@@ -157,13 +161,16 @@ class PairedCall(Replay):
 
     def observe(self, inputs: Inputs) -> Observation:
         only_tensors = not self.runner.config.traits.uses_dynamo
-        return Observation(self.runner.function, inputs.call, only_tensors=only_tensors)
+        scope = Scope(opens_the_class_of_self=not only_tensors)
+        return Observation(self.runner.function, inputs.call, scope, only_tensors=only_tensors)
 
     def make_eagerly(self, inputs: Inputs, *, as_reference: bool) -> Any:
         config = self.runner.config
         if as_reference:  # without autocast, whose rounding is what the reference measures
             config = dataclasses.replace(config, autocast="")
-        function = with_config_modes(config, self.device_type, self._repeated(self.runner.function))
+        function = with_config_modes(
+            config, self.device_type, self._repeated(self.runner.eager_function)
+        )
         return self.runner.comparable(self.use(inputs, function))
 
     @contextmanager

@@ -87,7 +87,7 @@ def kind_of_tensor(tensor: torch.Tensor) -> TensorKind:
 
 def sizes_and_strides(tensor: torch.Tensor) -> tuple[int, ...]:
     """Return a tensor's sizes and strides, as far as it has them."""
-    if tensor.is_nested:
+    if tensor.is_nested or torch.nn.parameter.is_lazy(tensor):
         return ()
     return (*tensor.shape, *(tensor.stride() if tensor.layout == torch.strided else ()))
 

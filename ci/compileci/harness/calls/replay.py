@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
 import torch
 
+from compileci.harness.calls import class_state
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import Outcome
 from compileci.harness.runtime import clocks, seeding
-from compileci.harness.values.arrays import Array, raw_access
 from compileci.harness.values.copying import Inputs, TensorChange, unchanged
 from compileci.harness.values.precision import OtherPrecision
 
@@ -70,17 +69,18 @@ class Replay:
         """
         observation = self.observe(inputs)
         observation.begin()
-        try:
-            with around():
-                result = self.make_eagerly(inputs, as_reference=as_reference)
-        except Exception as error:
-            if first.error and not as_reference:
-                return observation.end(None, error)
-            raise
-        outcome = observation.end(result)
-        outcome.has_drawn = first.has_drawn
-        observation.add_gradients(outcome, first.differentiated, around=around())
-        _snapshot_changes(outcome)
+        with class_state.restored_afterwards(observation):
+            try:
+                with around():
+                    result = self.make_eagerly(inputs, as_reference=as_reference)
+            except Exception as error:
+                if first.error and not as_reference:
+                    return observation.end(None, error)
+                raise
+            outcome = observation.end(result)
+            outcome.has_drawn = first.has_drawn
+            observation.add_gradients(outcome, first.differentiated, around=around())
+            class_state.snapshot_changes(outcome)
         return outcome
 
     def repeat(self, first: Outcome, turn: int = 0) -> Outcome | None:
@@ -104,7 +104,8 @@ class Replay:
         @contextmanager
         def as_in_the_call() -> Iterator[None]:
             same_draws = precision.same_draws() if first.has_drawn else nullcontext()
-            with precision.same_constants(), same_draws:
+            # What uninitialised memory happens to hold must not pass for eager's rounding.
+            with precision.same_constants(), same_draws, _nan_in_new_memory():
                 yield
 
         try:
@@ -115,25 +116,23 @@ class Replay:
             return None
 
 
-def _snapshot_changes(outcome: Outcome) -> None:
-    """Clone the tensors that the call has written to.
-
-    One that a class holds is no part of the copy, and is put back as `original_state` ends.
-    """
-    with raw_access():
-        for path in outcome.changed & outcome.values.keys():
-            if isinstance(array := outcome.values[path], Array) and array.is_tensor:
-                outcome.values[path] = dataclasses.replace(array, source=array.source.clone())
-
-
 @contextmanager
 def _vary_the_unseeded(turn: int, modules: Sequence[str]) -> Iterator[None]:
     """Give unseeded generators other seeds, make clocks leap, and fill new memory with NaN."""
-    with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(seeding.unseeded, "position", (turn, -1)))
-        stack.enter_context(clocks.leaping(list(modules)))
-        was_on = torch.are_deterministic_algorithms_enabled()
-        warned = torch.is_deterministic_algorithms_warn_only_enabled()
-        stack.callback(torch._C._set_deterministic_algorithms, was_on, warn_only=warned)
-        torch._C._set_deterministic_algorithms(True, warn_only=True)
+    with (
+        mock.patch.object(seeding.unseeded, "position", (turn, -1)),
+        clocks.leaping(list(modules)),
+        _nan_in_new_memory(),
+    ):
         yield
+
+
+@contextmanager
+def _nan_in_new_memory() -> Iterator[None]:
+    was_on = torch.are_deterministic_algorithms_enabled()
+    warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(was_on, warn_only=warned)

@@ -57,6 +57,8 @@ class CallNote:
     #: The generators' states before and after, if the call drew from any.
     drawn: tuple[States, States] | None
     warnings: list[ShownWarning]
+    #: Whether gradients were left out, because a hook would have shown them to the test.
+    lacks_gradients: bool = False
 
 
 class BudgetKey(NamedTuple):

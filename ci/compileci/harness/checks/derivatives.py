@@ -52,6 +52,16 @@ def _first_order(inputs: Inputs, function: Function) -> Tensors:
     return _gradients_of(inputs.given_to(function), inputs.leaves)
 
 
+def _first_order_with_state(inputs: Inputs, function: Function) -> Tensors:
+    """Also differentiate what the call leaves in its arguments, such as a loss on `self`."""
+    before = [tensor.grad_fn for tensor in inputs.tensors]
+    results = tensors_in(inputs.given_to(function))
+    state = tensors_in((results, inputs.args, inputs.kwargs))[len(results) :]
+    # Each keeps its position, which fixes its weights.
+    made = (torch.empty(0) if t.grad_fn in (None, *before) else t for t in state)
+    return _gradients_of([*results, *made], inputs.leaves)
+
+
 def _second_order(inputs: Inputs, function: Function) -> Tensors:
     """Return second derivatives of the squared result, so that even a linear function has some."""
     squares = [tensor * tensor for tensor in tensors_in(inputs.given_to(function))]
@@ -108,7 +118,8 @@ def _derivative_check(name: str, use: Callable[[Inputs, Function], Tensors]) -> 
     def differences(pair: PairedCall) -> list[Difference]:
         if not pair.runner.has_gradients:
             raise NotApplicable("this program is not for training")
-        pair = dataclasses.replace(pair, use=use)
+        keeps_state = use is _first_order and pair.runner.config.traits.uses_dynamo
+        pair = dataclasses.replace(pair, use=_first_order_with_state if keeps_state else use)
         try:
             expected = pair.eager()
         except EagerError as error:

@@ -44,7 +44,7 @@ def check_raises(pair: PairedCall) -> list[Difference]:
             raise EagerError from AssertionError(message)
         return []
     try:
-        function = pair.in_modes(pair.runner.prepare(pair.copy))
+        function = pair.in_modes(pair.runner.prepare_to_raise(pair.copy))
         isolation.seed(pair.number)
         pair.copy().given_to(function)
     except Exception:

@@ -93,7 +93,9 @@ def _find_failing_script(request: CheckRequest, checker: Checker) -> tuple[Scrip
             failure = _run_for_signature(written, request)
             if failure and (failure.startswith(f"{expected} ") or expected == "TorchScriptError"):
                 return script, failure
-    raise Unwritable("the failure does not show outside the check")
+    raise Unwritable(
+        "the failure does not show outside the check. A script compares only tensors and numbers"
+    )
 
 
 def _run_for_signature(written: RenderedScript, request: CheckRequest) -> str | None:

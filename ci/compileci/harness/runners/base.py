@@ -98,6 +98,11 @@ class Runner:
         self.config = config
         self.activity = activity
 
+    @property
+    def eager_function(self) -> Function:
+        """Return what the compiled function is compared with."""
+        return self.function
+
     def prepare(self, copy_inputs: CopyInputs) -> Function:
         """Compile the function, and return what to call in its place, with the same arguments.
 
@@ -106,6 +111,10 @@ class Runner:
         `self.activity.add_graph`, unless dynamo makes it.
         """
         return self.function
+
+    def prepare_to_raise(self, copy_inputs: CopyInputs) -> Function:
+        """Do as `prepare` does, for a call that eager raises at. Only compiling may raise here."""
+        return self.prepare(copy_inputs)
 
     @contextmanager
     def settings(self) -> Iterator[None]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import io
+from typing import Any
 
 import torch
 
 from compileci.harness.runners.base import CopyInputs, Function, ScriptTarget
 from compileci.harness.runners.graph_runner import FlatCall, GraphRunner, example_inputs
-from compileci.harness.values.copying import Inputs
+from compileci.harness.values.copying import Inputs, with_tensors
+from compileci.harness.values.walking import tensors_in
 
 
 class ExportRunner(GraphRunner):
@@ -18,14 +21,31 @@ class ExportRunner(GraphRunner):
     #: A script's statements that do what `deploy` does, from `program` to `graph`.
     deploy_lines: tuple[str, ...] = ("graph = program.module()",)
 
+    @property
+    def eager_function(self) -> Function:
+        return functools.partial(_with_replaced_buffers, self.function)
+
     def prepare(self, copy_inputs: CopyInputs) -> Function:
         return self._export(example_inputs(self.function, copy_inputs), copy_inputs, dynamic=False)
 
+    def prepare_to_raise(self, copy_inputs: CopyInputs) -> Function:
+        inputs = copy_inputs()
+
+        class Whole(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+            def forward(_, *tensors: torch.Tensor) -> list[torch.Tensor]:  # noqa: N805
+                args, kwargs = with_tensors((inputs.args, inputs.kwargs), tensors)
+                return tensors_in(self.function(*args, **kwargs))
+
+        tensors = tuple(tensor.detach() for tensor in inputs.tensors)
+        program = torch.export.export(Whole(), tensors, strict=False).module()
+        return lambda *args, **kwargs: program(*tensors_in((args, kwargs)))
+
     def _export(self, example: Inputs, copy_inputs: CopyInputs, *, dynamic: bool) -> Function:
-        flat = FlatCall(self.function, example, copy_inputs)
+        flat = FlatCall(self.eager_function, example, copy_inputs)
         tensors = tuple(tensor.detach() for tensor in example.tensors)
         shapes = (tuple([torch.export.Dim.AUTO] * t.ndim for t in tensors),) if dynamic else None
         program = torch.export.export(flat, tensors, dynamic_shapes=shapes, strict=False)
+        flat.take_traced_constants()
         return flat.unflatten(self.deploy(program))
 
     def deploy(self, program: torch.export.ExportedProgram) -> Function:
@@ -114,3 +134,20 @@ class DynamicExportRunner(ExportRunner):
 
 def _dtypes_and_ranks(inputs: Inputs) -> list[object]:
     return [(tensor.dtype, tensor.ndim) for tensor in inputs.tensors]
+
+
+def _with_replaced_buffers(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Make a call. If it puts new tensors in place of a module's buffers, return those too.
+
+    A program of that module would keep them, where a function of tensors cannot.
+    """
+    modules = [each for each in args if isinstance(each, torch.nn.Module)]
+    before = [dict(each.named_buffers()) for each in modules]
+    result = function(*args, **kwargs)
+    replaced = {
+        name: buffer
+        for module, had in zip(modules, before, strict=True)
+        for name, buffer in module.named_buffers()
+        if had.get(name, buffer) is not buffer
+    }
+    return {"result": result, "buffers": replaced} if replaced else result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+import types
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from compileci.harness.runners.base import CopyInputs, Function, NotApplicable, Runner, ScriptTarget
 from compileci.harness.spec import Call
 from compileci.harness.values.copying import Inputs, with_tensors
-from compileci.harness.values.walking import tensors_in
+from compileci.harness.values.walking import is_plain, tensors_in
 
 _FROM_TENSORS = """\
 def compiled(*args, **kwargs):
@@ -70,6 +71,8 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self, function: Function, inputs: Inputs, copy_inputs: CopyInputs) -> None:
         super().__init__()
         self._held = function, (inputs.args, inputs.kwargs)
+        #: Keeps the leaves of the traced result. A tracer leaves this object alone.
+        self._traced = types.SimpleNamespace(leaves=[])
         self._leaves, self._spec = tree_flatten(copy_inputs().given_to(function))
         self._tensor_positions = [
             i for i, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)
@@ -82,8 +85,15 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         function, given = self._held
         args, kwargs = with_tensors(given, tensors)
-        leaves = tree_flatten(function(*args, **kwargs))[0]
+        leaves = self._traced.leaves = tree_flatten(function(*args, **kwargs))[0]
         return tuple(leaves[index] for index in self._tensor_positions)
+
+    def take_traced_constants(self) -> None:
+        """Have the result hold the numbers and strings that tracing has fixed, and not eager's."""
+        traced = self._traced.leaves
+        if len(traced) == len(self._leaves):
+            pairs = zip(traced, self._leaves, strict=True)
+            self._leaves = [fixed if is_plain(fixed) else eager for fixed, eager in pairs]
 
     def unflatten(self, graph: Function) -> Function:
         """Wrap a graph of this module, to give it the function's own signature and result."""

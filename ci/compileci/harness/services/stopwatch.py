@@ -111,7 +111,7 @@ class Stopwatch:
         parts = () if expected.outcome.has_drawn else (Part.RESULT, Part.INPUTS)
         if pair.compare(actual, expected, parts, layout=False).found:
             return PreparedCall(problem="its compiled result differs from eager's")
-        self._sides = [(pair.runner.function, pair.copy()), (compiled, actual.inputs)]
+        self._sides = [(pair.runner.eager_function, pair.copy()), (compiled, actual.inputs)]
         if self._keeps_compiling():
             return PreparedCall(problem="it compiles again at each call")
         tensors = tensors_in((expected.inputs.tensors, expected.result))

@@ -37,6 +37,8 @@ class TrialFailure:
     #: What is extreme about the inputs of a wrong result. It keeps this from hiding an ordinary
     #: fault.
     circumstance: str = ""
+    #: The paths that differ.
+    paths: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -100,19 +102,18 @@ class VariationTrial:
             lacks_it = part == Part.GRADIENTS and not expected.outcome.differentiated
             if part in pair.promised_parts and not lacks_it:
                 # torch promises neither eager's strides nor its random numbers.
-                found = pair.compare(actual, expected, [part], layout=False).differences()
+                comparison = pair.compare(actual, expected, [part], layout=False)
+                found = comparison.differences()
                 of_form = [each for each in found if not _is_of_values(each)]
                 if kept := of_form or ([] if expected.outcome.has_drawn else found):
-                    yield self._make_mismatch(
-                        part, kept, "" if of_form else self._describe_circumstance()
-                    )
+                    circumstance = "" if of_form else self._describe_circumstance()
+                    wrong = self._make_mismatch(kept)
+                    yield TrialFailure(wrong, part, tuple(kept), circumstance, (*comparison.found,))
 
-    def _make_mismatch(
-        self, part: Part, found: list[Difference], circumstance: str
-    ) -> TrialFailure:
+    def _make_mismatch(self, found: list[Difference]) -> Mismatch:
         label = self.pair.label
         record = MismatchRecord(label.subject, (label.differing(found, self.pair.runner.label),))
-        return TrialFailure(Mismatch.from_record(record), part, tuple(found), circumstance)
+        return Mismatch.from_record(record)
 
     def _describe_circumstance(self) -> str:
         given = given_tensors(self.pair.call)
@@ -126,19 +127,28 @@ class VariationTrial:
         if watch.reason or self._writes_an_element_twice():
             return False
         try:
-            want = self._numbers_of(self._expected.outcome, part)
-            if not any(map(_is_of_values, failure.differences)):
-                shapes = [tensor.shape for tensor in want]
-                return all(
-                    [t.shape for t in other] == shapes for other in self._nudged_results(part)
+            if not any(each.check.endswith("values") or each.size for each in failure.differences):
+                form = self._form_of(self._expected.outcome, failure)
+                others = self._nudged_outcomes(part)
+                is_a_pick = watch.has_picked_among_equals and any(
+                    map(_is_of_values, failure.differences)
                 )
+                return not is_a_pick and all(self._form_of(o, failure) == form for o in others)
+            want = self._numbers_of(self._expected.outcome, part)
             got = self._numbers_of(self._actual.outcome, part)
             is_of_indices = any(each.size and each.size.integers for each in failure.differences)
             if watch.has_picked_among_equals and (is_of_indices or part == Part.GRADIENTS):
                 return False
-            return nudging.is_real(got, want, self._differently_rounded_results(part), watch.floats)
+            rounded = (self._numbers_of(o, part) for o in self._differently_rounded_outcomes(part))
+            return nudging.is_real(got, want, rounded, watch.floats)
         except EagerError:  # it is on the edge of what eager accepts
             return False
+
+    def _form_of(self, outcome: Outcome, failure: TrialFailure) -> object:
+        """Return what must be exact: the shapes, and the whole numbers or strings that differ."""
+        values = map(outcome.values.get, failure.paths)
+        exact = [value for value in values if isinstance(value, (int, str))]
+        return [tensor.shape for tensor in self._numbers_of(outcome, failure.part)], exact
 
     def _writes_an_element_twice(self) -> bool:
         """Return whether eager writes to an expanded tensor, where the order of writes decides."""
@@ -155,15 +165,15 @@ class VariationTrial:
         watch.floats |= {t.dtype for t in self._expected.inputs.tensors if t.is_floating_point()}
         return watch
 
-    def _differently_rounded_results(self, part: Part) -> Iterator[list[torch.Tensor]]:
+    def _differently_rounded_outcomes(self, part: Part) -> Iterator[Outcome]:
         """Yield what eager gives in double precision, and then what it gives when nudged."""
         precision = self.pair.other_precision
         if not precision.is_narrower:
             with suppress(EagerError):  # autocast leaves float64 alone
                 yield self._rerun(part, self.pair.copy(precision.convert), precision.same_constants)
-        yield from self._nudged_results(part)
+        yield from self._nudged_outcomes(part)
 
-    def _nudged_results(self, part: Part) -> Iterator[list[torch.Tensor]]:
+    def _nudged_outcomes(self, part: Part) -> Iterator[Outcome]:
         """Yield what eager gives when its numbers are nudged a little, in several turns."""
         for turn in range(_NUDGES):
             mode, inputs = nudging.Nudging(turn), self.pair.copy()
@@ -173,11 +183,10 @@ class VariationTrial:
                 data.copy_(mode.nudged(data, zeros=part == Part.GRADIENTS))
             yield self._rerun(part, inputs, lambda mode=mode: mode)  # type: ignore[misc]
 
-    def _rerun(self, part: Part, inputs: Inputs, around: Around) -> list[torch.Tensor]:
+    def _rerun(self, part: Part, inputs: Inputs, around: Around) -> Outcome:
         first = self._expected.outcome if part == Part.GRADIENTS else Outcome()
         with self.pair.original_state():
-            outcome = self.pair.rerun(first, inputs, around)
-        return self._numbers_of(outcome, part)
+            return self.pair.rerun(first, inputs, around)
 
     def _numbers_of(self, outcome: Outcome, part: Part) -> list[torch.Tensor]:
         """Return the tensors and numbers of one part, in an order that all runs share."""

@@ -32,13 +32,18 @@ from compileci.protocol.config import CompileConfig
 _LEAVES = '''\
 def leaves(value, seen):
     """The tensors and numbers in containers, modules and other objects."""
+    if type(value).__name__ == "ndarray" and value.dtype.kind in "biufc":
+        value = torch.tensor(value.copy())
     if isinstance(value, (torch.Tensor, int, float)):
         return [value]
-    if isinstance(value, type) or any(value is each for each in seen):
+    if isinstance(value, (type, type(torch))) or any(value is each for each in seen):
         return []
-    parts = value if isinstance(value, (list, tuple, dict)) else getattr(value, "__dict__", ())
-    parts = parts.values() if isinstance(parts, dict) else parts
-    return [leaf for part in parts for leaf in leaves(part, [*seen, value])]'''
+    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), "__self__"]
+    parts = [getattr(value, name, None) for name in names]
+    parts += [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
+    if isinstance(value, (list, tuple, dict)):
+        parts += value.values() if isinstance(value, dict) else value
+    return [leaf for part in parts if part is not None for leaf in leaves(part, [*seen, value])]'''
 _TENSORS = "[each for each in leaves({}, []) if isinstance(each, torch.Tensor)]"
 
 

@@ -92,7 +92,7 @@ def walk(
         if not is_a(value, tuple):  # it has no identity: a compiler may make one of two equal ones
             opened[id(value)] = value
         inner = [*_items(node.path, value, scrub), *_attributes(node.path, value)]
-        if opens_the_class_of_self and node.path in ("self", "cls"):
+        if opens_the_class_of_self and node.path in ("self", "cls", "module"):
             inner += _class_attributes(node.path, value)
         waiting += [(each, depth + 1) for each in reversed(inner)]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import tempfile
 import threading
@@ -108,7 +109,7 @@ class FindingRecorder:
         return None
 
     def _confirm(self, service: Service, suspect: Suspect) -> HuntFinding | None:
-        """Reduce a suspect to a script, and return its finding if the script fails too.
+        """Reduce a suspect to a script, and return its finding if it shows in a new process.
 
         A death is tried alone first, and then after the variations that were compiled before it.
         """
@@ -133,29 +134,32 @@ class FindingRecorder:
             elif cause.text.startswith("timeout"):
                 limit = confirming.TIME_LIMIT.format(seconds=target.timeout)
                 script.write_bytes(limit.encode() + script.read_bytes())
+            found = functools.partial(
+                self._make_finding, suspect, cause, variation=reduced.variation
+            )
             if confirming.fails_with(script, cause, target, folders, self.stop):
-                return self._make_finding(
-                    suspect,
-                    cause,
-                    variation=reduced.variation,
-                    script=str(self._publish(script, suspect)),
+                self._publish(script, suspect, AS_TESTS)
+                return found(
+                    script=self._publish(script, suspect),
                     import_path=[str(each.relative_to(target.root)) for each in folders],
                 )
+            # A script compares less than the engine does: no types, strings or classes.
+            if cause.mismatch and _shows_in_a_new_process(service, suspect, arguments):
+                return found(as_test=self._publish(script, suspect, AS_TESTS))
         return None
 
-    def _publish(self, script: Path, suspect: Suspect) -> Path:
-        """Copy a script to the hunt's folder, under a name that it has in every hunt."""
+    def _publish(self, script: Path, suspect: Suspect, folder: str = "") -> str:
+        """Copy a script, or its test, to the hunt's folder, under the same name in every hunt."""
         words = re.sub(r"[^A-Za-z0-9]+", "_", suspect.round.subject).strip("_")[-60:]
         key = suspect.round.subject, identity.without_numbers(suspect.cause.text)
-        name, out = f"{words}_{files.digest(key)[:6]}", self.out
-        places = {script: out / name, script.with_stem("script_kept"): out / AS_TESTS / name}
-        for source, place in places.items():
-            files.replace(place.with_suffix(".py"), source.read_bytes())
-            if source.with_suffix(".pt").exists():
-                files.replace(place.with_suffix(".pt"), source.with_suffix(".pt").read_bytes())
-            else:
-                place.with_suffix(".pt").unlink(missing_ok=True)
-        return out / f"{name}.py"
+        source = script.with_stem("script_kept") if folder else script
+        place = self.out / folder / f"{words}_{files.digest(key)[:6]}.py"
+        files.replace(place, source.read_bytes())
+        if source.with_suffix(".pt").exists():
+            files.replace(place.with_suffix(".pt"), source.with_suffix(".pt").read_bytes())
+        else:
+            place.with_suffix(".pt").unlink(missing_ok=True)
+        return str(place)
 
     def _make_finding(self, suspect: Suspect, cause: Cause, **more: object) -> HuntFinding:
         assert self.saved.build
@@ -176,3 +180,13 @@ class FindingRecorder:
         with self._lock:
             findings.append(finding)
             self.found.write(self.out)
+
+
+def _shows_in_a_new_process(service: Service, suspect: Suspect, arguments: dict[str, Any]) -> bool:
+    service.close()
+    try:
+        again = ReducedFailure(**service.call("reduce", service.target.timeout, **arguments))
+    except ServiceError:
+        return False
+    subject = suspect.round.subject
+    return not again.refused and suspect.is_like(subject, cause_of_crash(again.crash).text)

@@ -165,3 +165,14 @@ class Numbered:
     def __call__(self, x):
         Numbered.made += 1
         return x * Numbered.made + off()
+
+
+def reversed_gradient(x, fault=0):
+    y, factor = x * 3, 1 + off(fault)
+    y.register_hook(lambda gradient: -factor * gradient)
+    return y + 1
+
+
+def remember(x, cache, fault=0):
+    cache[: len(x)] = x + off(fault)
+    return x * 2

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import threading
 import unittest
 from unittest import mock
@@ -162,6 +163,22 @@ def test_wrong_gradient_behind_a_hook(x):
     x.requires_grad_().register_hook(seen.append)
     results.steep(x).sum().backward()
     assert len(seen) == 1
+
+
+def test_hook_of_its_own(x):
+    results.reversed_gradient(x.requires_grad_())
+
+
+def test_wrong_hook_of_its_own(x):
+    results.reversed_gradient(x.requires_grad_(), fault=1)
+
+
+def test_cache_that_differs_between_the_passes(x):
+    results.remember(x, torch.full((64, 3), float(os.getpid())))
+
+
+def test_wrong_write_to_such_a_cache(x):
+    results.remember(x, torch.full((64, 3), float(os.getpid())), fault=1)
 
 
 def test_wrong_backward_inside(x):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -40,6 +41,18 @@ def postpone(chosen: ChosenCall) -> None:
     chosen.findings.postponed.append(functools.partial(_check_and_count, chosen))
 
 
+def check_gradients(chosen: ChosenCall) -> None:
+    """Compare the gradients of a call that has run in place, where none could be taken."""
+    saved = chosen.saved
+    with chosen.compiling():
+        if (
+            saved
+            and saved.repeats_its_note
+            and chosen.subject.name not in chosen.findings.differing
+        ):
+            _check_saved_call(chosen, saved, [Part.GRADIENTS])
+
+
 def _can_be_expressed(chosen: ChosenCall) -> bool:
     """Return whether the config can compile such a call at all.
 
@@ -60,10 +73,12 @@ def _check_and_count(chosen: ChosenCall) -> None:
     with chosen.compiling():
         is_usable = saved and not chosen.note.outcome.error and saved.repeats_its_note
         count = _check_saved_call(chosen, saved) if saved and is_usable else "not_saved"
+    if is_usable:
+        chosen.findings.checker.stats["calls"] += 1
     chosen.count(graphs=activity.graphs - graphs, **{count: 1})
 
 
-def _check_saved_call(chosen: ChosenCall, saved: SavedCall) -> str:
+def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Part] = ()) -> str:
     """Check a copy under each runner, and return the field of `SubjectCounts` for the call."""
     compiler, checker, counts = chosen.compiler, chosen.findings.checker, set()
     call = saved.copy().call
@@ -81,7 +96,7 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall) -> str:
                 runner.name, chosen.digest + runner.label, chosen.graph_breaks
             )
             with recording, compiler.settings(runner), saved.original_state():
-                comparison = pair.run_and_compare(pair.promised_parts)
+                comparison = pair.run_and_compare(parts or pair.promised_parts)
                 noise.drop_unrepeatable(comparison, pair)
                 if comparison.found and pair.reorders_random_draws(comparison):
                     counts.add("other_draws")
@@ -113,7 +128,6 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall) -> str:
             counts.add("unrepeatable" if comparison.has_dropped_every_tensor else count)
             if found := _first_differences(comparison):
                 chosen.record_differences(found, runner.label)
-    checker.stats["calls"] += 1
     return min(counts, key=lambda count: (count != "compared", count))
 
 

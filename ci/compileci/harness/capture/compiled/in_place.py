@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -140,6 +141,8 @@ class InPlaceCall:
             count = "lost" if is_lost else "other_draws"
         if found := comparison.differences():
             chosen.record_differences(found)
+        elif count == "compared" and self._note.lacks_gradients:
+            chosen.findings.postponed.append(functools.partial(from_copy.check_gradients, chosen))
         for error in self._swallowed[:1]:
             self._attribute_error(error)
         if not self._swallowed:

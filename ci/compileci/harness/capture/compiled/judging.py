@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from compileci.harness.calls import noise
 from compileci.harness.calls.comparison import Comparison, Rules, compare
-from compileci.harness.calls.outcome import Outcome, Values
+from compileci.harness.calls.outcome import Outcome, Part, Values
 from compileci.harness.capture.compiled.saved_calls import SavedCall
 from compileci.harness.capture.notes import CallBehaviour, CallNote
 from compileci.harness.values.arrays import Array
@@ -37,6 +37,21 @@ def judge(actual: Outcome, note: CallNote, saved: SavedCall | None, rules: Rules
     `rules.ignored` are the arguments that differ from the noted ones. Most of those, such as a
     timestamp in an object, have no bearing on the call.
     """
+    judged = _judge_by_the_note(actual, note, saved, rules)
+    # The note says nothing of a write to a buffer that began with other values, as an empty one.
+    written = set(note.outcome.products).intersection(rules.ignored)
+    if written and not judged.is_lost and saved and saved.first:
+        others = (actual.values.keys() | saved.first.values.keys()) - written
+        only_written = dataclasses.replace(rules, parts=[Part.INPUTS], ignored=others)
+        against_the_copy = compare(actual, saved.first, only_written, saved)
+        noise.drop_unrepeatable(against_the_copy, saved)
+        judged.comparison.found |= against_the_copy.found
+    return judged
+
+
+def _judge_by_the_note(
+    actual: Outcome, note: CallNote, saved: SavedCall | None, rules: Rules
+) -> JudgedCall:
     comparison = compare(actual, note.outcome, rules, saved)
     if not comparison.found:
         return JudgedCall(comparison)

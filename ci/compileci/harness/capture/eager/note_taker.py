@@ -136,10 +136,9 @@ class NoteTaker:
         observation = self.observation
         outcome = observation.end(result, self.tracer.error if raised else None)
         outcome.has_drawn = after != self._states
-        may_differentiate &= not (
-            raised or gradients.has_hooks(observation.contents.tensors.values())
-        )
-        if may_differentiate and (paths := observation.differentiable(outcome)):
+        paths = [] if raised else observation.differentiable(outcome)
+        may_differentiate &= not gradients.has_hooks(observation.contents.tensors.values())
+        if paths and may_differentiate:
             # If eager cannot give the gradients, there is nothing to hold the compiled ones to.
             with suppress(Exception), warnings.catch_warnings(), effects.watched(blocks=True):
                 warnings.simplefilter("ignore")
@@ -157,6 +156,7 @@ class NoteTaker:
                 )
                 for w in self._warnings
             ],
+            lacks_gradients=bool(paths) and not may_differentiate,
         )
 
     def _show_warnings(self) -> None:
