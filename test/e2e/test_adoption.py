@@ -19,7 +19,7 @@ build-backend = "hatchling.build"
 [project]
 name = "small-lib"
 version = "1.0"
-dependencies = ["torch<2", "torchvision"]
+dependencies = ["torch", "torchvision"]
 [project.optional-dependencies]
 test = ["six"]
 """
@@ -58,7 +58,7 @@ def small_library(sandbox):
 @pytest.mark.torch
 def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbox):
     small_library(sandbox)
-    done = sandbox.call(python, "-m", "compileci", "init")
+    done = sandbox.call(python, "-m", "compileci", "init", "--suite=starter")
     assert done.stdout.split() == ["Next:", "nox", "-s", CELL]
     [wheel] = (sandbox.root / ".github/compileci").glob("*.whl")
     assert (
@@ -66,6 +66,7 @@ def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbo
         in (sandbox.root / ".github/workflows/report.yml").read_text()
     )
     sandbox.write("matrix.yaml", (sandbox.root / "matrix.yaml").read_text() + "retry: {times: 0}\n")
+    sandbox.write("pyproject.toml", PYPROJECT.replace('"torch"', '"torch<2"'))  # it is ignored
     sandbox.commit()
 
     sandbox.write(

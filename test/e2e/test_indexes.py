@@ -119,3 +119,11 @@ def test_so_does_one_that_a_local_dependency_has_chosen(sandbox, own):
     package(sandbox, "inner", "inner", BOTH, TIED % own)
     publish(sandbox.folder / "public" / "inner", "inner")  # it would bring neither package
     assert sandbox.run().returncode == 0
+
+
+def test_a_locked_version_is_preferred_to_a_newer_one(sandbox, own):
+    sandbox.write("matrix.yaml", MATRIX.replace("suite: tests", LISTED % "requirements.txt"))
+    sandbox.write("requirements.txt", "-f ../links\nprivate")  # which has version 2
+    sandbox.write("uv.lock", 'package = [{name = "private", version = "1", source.registry = ""}]')
+    sandbox.tests("def test_it(): assert '/public/' in __import__('private').FOLDER")
+    assert sandbox.run().returncode == 0

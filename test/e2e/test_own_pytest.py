@@ -149,11 +149,14 @@ def test_its_timeout_and_its_warnings_are_for_its_own_code_on_real_torch(sandbox
     ("files", "says"),
     [
         (
-            {"tests/test_a.py": "import sklearn", "tests/test_b.py": "import not_here.sub"},
-            "add `requirements: [not_here, scikit-learn]` to `suite` at matrix.yaml:13",
+            {
+                "tests/test_a.py": "import sklearn, torch, cv2",
+                "tests/test_b.py": "import not_here.sub",
+            },
+            "[not_here, opencv-python-headless, scikit-learn]` to `suite` at matrix.yaml:13",
         ),
         (
-            {"tests/conftest.py": "import torchaudio"},
+            {"tests/conftest.py": "import yaml", "tests/test_a.py": "import torchaudio"},
             "add torchaudio to `packages` at matrix.yaml:4",
         ),
         ({"pytest.ini": "[pytest]\naddopts = --cov-report=xml"}, "`requirements: [pytest-cov]`"),

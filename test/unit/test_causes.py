@@ -183,3 +183,24 @@ def test_a_cause_copied_from_a_report_still_matches_after_scrubbing(pieces):
 def test_failures_outside_the_tests(log, rule):
     found = logs.recognise(f"starting\n{log}\nbye")
     assert (found and found[0].name) == rule
+
+
+@pytest.mark.parametrize(
+    ("log", "error"),
+    [
+        (
+            "ImportError while loading conftest\ntests/conftest.py:1: in <module>\n    import lib\n"
+            "lib/env.py:7: in read\n    os.environ['A']\n../lib/python3.11/os.py:679: in get\n"
+            "    raise KeyError(key)\nE   KeyError: 'A'\n=== 1 error in 0.1s ===",
+            "lib/env.py:7: in read\n    os.environ['A']\nE   KeyError: 'A'",
+        ),
+        (
+            'Traceback (most recent call last):\n  File "/p/plug.py", line 2, in f\n    g()\n'
+            '  File "/v/site-packages/x.py", line 3, in g\n    raise Bad\nx.Bad: no\nbye now',
+            'File "/p/plug.py", line 2, in f\n    g()\nx.Bad: no',
+        ),
+        ('Thread 0x1:\n  File "/p/a.py", line 2 in f\n\nExtension modules: numpy', None),
+    ],
+)
+def test_of_a_traceback_only_the_error_and_the_users_own_frame_are_shown(log, error):
+    assert logs.find_last_error(log) == error

@@ -5,9 +5,12 @@ import shutil
 import subprocess
 
 import pytest
+from packaging.requirements import Requirement
 
 import wheel_index
-from compileci.adoption import scaffold, survey
+from compileci.adoption import scaffold, torch_version
+from compileci.builds import default_index
+from compileci.common.errors import SetupError
 from compileci.matrix import load
 
 URL = "git+https://user:secret@example.invalid/compileci@v1"
@@ -15,7 +18,7 @@ URL = "git+https://user:secret@example.invalid/compileci@v1"
 
 @pytest.fixture
 def init(tmp_path, cli, monkeypatch):
-    monkeypatch.setattr(survey, "THIS_PYTHON", "3.11")
+    monkeypatch.setattr(torch_version, "THIS_PYTHON", "3.11")
 
     def run(files, *arguments):
         for name, text in files.items():
@@ -102,7 +105,8 @@ def test_a_shipped_workflow_that_it_cannot_adapt_is_an_error(init, tmp_path_fact
     assert (code, "report.yml lacks 'python-version" in message) == (3, True)
 
 
-LIBRARY = {"lib/__init__.py": "", "tests/test_a.py": ""}
+A_TEST = "def test_a(): pass"
+LIBRARY = {"lib/__init__.py": "", "tests/test_a.py": "import six"}
 POETRY = """
 [build-system]
 requires = ["poetry-core"]
@@ -139,19 +143,42 @@ SETUP_PY = "import torch\nextras = {'tests': read(), 'docs': []}\nsetup(extras_r
             None,
         ),
         (
-            {"requirements/base.txt": "", "requirements/test.txt": "", "requirements-dev.txt": ""},
+            {
+                "requirements/base.txt": "",
+                "requirements/test.txt": "six",
+                "requirements-dev.txt": "",
+            },
             None,
             ["requirements/base.txt", "requirements/test.txt"],
             None,
         ),
         (
-            {"requirements-dev.txt": "pytest==5.4\npytest-cov==2.0\nsix<2"},
+            {"requirements-test.txt": "pytest==5.4\npytest-cov==2.0\nsix<2"},
             None,
             ["pytest", "pytest-cov", "six<2"],
             None,
         ),
         (
             {"pyproject.toml": "[project]\ndependencies = ['six']", "data/a": ""},
+            None,
+            ["six"],
+            None,
+        ),
+        (
+            {"setup.py": "x = {}\nx['test'] = f()\nsetup(extras_require=x)"},
+            {"extras": ["test"]},
+            [],
+            None,
+        ),
+        (
+            {"tox.ini": "[testenv]\ndeps =\n  py39: old\n  -r{toxinidir}/a.txt", "a.txt": "six"},
+            None,
+            ["six"],
+            None,
+        ),
+        ({"pyproject.toml": "[tool.tox.env_run_base]\ndeps = ['six']"}, None, ["six"], None),
+        (
+            {"pyproject.toml": "[tool.hatch.envs.default]\ndependencies = ['six', 'ruff']"},
             None,
             ["six"],
             None,
@@ -166,6 +193,10 @@ SETUP_PY = "import torch\nextras = {'tests': read(), 'docs': []}\nsetup(extras_r
         "files",
         "old pytest",
         "flat",
+        "computed extra",
+        "tox.ini",
+        "tox",
+        "hatch",
     ],
 )
 def test_it_reads_each_kind_of_packaging(init, files, project, requirements, python):
@@ -179,8 +210,9 @@ def test_it_reads_each_kind_of_packaging(init, files, project, requirements, pyt
 @pytest.mark.parametrize(
     ("files", "paths"),
     [
-        ({"src/lib/__init__.py": "", "src/lib/tests/test_a.py": ""}, ["src/lib/tests"]),
-        ({"lib/__init__.py": "", "lib/a/test_a.py": "", "lib/b/b_test.py": ""}, ["lib"]),
+        ({"src/lib/__init__.py": "", "src/lib/tests/test_a.py": A_TEST}, ["src/lib/tests"]),
+        ({"lib/__init__.py": "", "lib/a/test_a.py": A_TEST, "lib/b/b_test.py": A_TEST}, ["lib"]),
+        (LIBRARY | {"lib/data/test_time_flips.py": "class TestTimeFlips: ..."}, ["tests"]),
         ({"lib.py": "", "test_lib.py": "", ".venv/test_x.py": ""}, ["."]),
         (
             LIBRARY
@@ -191,11 +223,103 @@ def test_it_reads_each_kind_of_packaging(init, files, project, requirements, pyt
     ],
 )
 def test_it_finds_the_tests_wherever_they_are(init, files, paths):
-    assert [suite.path for suite in init(files).suites.values()] == [*paths, "compile-tests"]
+    assert [suite.path for suite in init(files).suites.values()] == paths
+
+
+def test_examples_are_written_only_if_asked_for(init, tmp_path):
+    assert list(init(LIBRARY).suites) == ["existing"]
+    assert not (tmp_path / "compile-tests").exists()
+    (tmp_path / "matrix.yaml").unlink()
+    assert init({}, "--suite=starter").suites["written"].path == "compile-tests"
+    assert (tmp_path / "compile-tests/test_starter.py").exists()
+
+
+IMPORTS = {
+    "lib/__init__.py": "",
+    "lib/io.py": "from . import _images\ntry:\n    import h5py\nexcept ImportError: pass",
+    "lib/_images.py": "import PIL.Image",
+    "lib/unused.py": "import jax",
+    "conftest.py": "import yaml",
+    "tests/helpers.py": "import os, torch, scipy",
+    "tests/test_a.py": "import helpers\nfrom lib import io",
+    "tests/test_optional.py": "pytest.importorskip('onnx')\nimport onnx",
+    "requirements-dev.txt": "ruff\nPillow<12\nh5py\njax\nonnx\npyyaml\nscipy\npytest-cov",
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "requirements", "says"),
+    [
+        ({}, ["pytest-cov", "Pillow<12", "pyyaml", "scipy"], ""),
+        ({"requirements-min.txt": "scipy<2"}, ["requirements-min.txt", "Pillow<12", "pyyaml"], ""),
+        (
+            {
+                "tests/requirements.txt": "scipy\npyyaml\nsix",
+                "test-requirements.txt": "scipy\npyyaml",
+            },
+            ["test-requirements.txt", "Pillow<12"],
+            "",
+        ),
+        ({"tests/test_b.py": "import odd"}, ["requirements-dev.txt"], ""),
+        (
+            {"requirements-dev.txt": "", "tox.ini": "[testenv]\ndeps = scipy"},
+            ["scipy"],
+            "import PIL, yaml, which",
+        ),
+        (
+            {"conftest.py": "", "tests/test_a.py": "", "requirements-dev.txt": "ruff"},
+            [],
+            "No requirements were found",
+        ),
+    ],
+)
+def test_it_takes_the_least_that_the_tests_import(init, files, requirements, says):
+    assert init(IMPORTS | files).suites["existing"].requirements == requirements
+    assert says in init.said
+
+
+LOCK = """
+[[package]]
+name = "torch"
+version = "2.2.0"
+source = {registry = "https://a.invalid"}
+resolution-markers = ["python_full_version < '3.11'"]
+[[package]]
+name = "torch"
+version = "2.9.1+cpu"
+source = {registry = "https://a.invalid"}
+resolution-markers = ["python_full_version >= '3.11'"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("files", "torch", "says"),
+    [
+        ({"requirements.txt": "torch>=2"}, {"nightly": None, "stable": "2.16.0"}, ""),
+        ({"requirements.txt": "torch<2.17"}, {"stable": "2.16.0"}, "The nightly is left out"),
+        ({"requirements.txt": "-r a.txt", "a.txt": "torch<2.7"}, {"stable": "2.6.0"}, "torch<2.7"),
+        (
+            {"requirements.txt": "torch<2.7; os_name == 'nt'"},
+            {"nightly": None, "stable": "2.16.0"},
+            "",
+        ),
+        ({"uv.lock": LOCK}, {"nightly": None, "stable": "2.9.1"}, "uv.lock has torch 2.9.1"),
+        ({"requirements.txt": "torch<1"}, {"stable": "2.16.0"}, "which goes beyond that"),
+    ],
+)
+def test_it_keeps_to_the_projects_own_torch(init, monkeypatch, files, torch, says):
+    def newest_release(torch, _python):
+        for version in Requirement(torch).specifier.filter(["2.16.0", "2.9.1", "2.6.0", "2.2.0"]):
+            return version
+        raise SetupError("no build")
+
+    monkeypatch.setattr(default_index, "newest_release", newest_release)
+    assert {label: spec.version for label, spec in init(LIBRARY | files).torch.items()} == torch
+    assert says in init.said
 
 
 def test_it_never_writes_a_python_for_which_torch_has_no_wheel(init, monkeypatch):
-    monkeypatch.setattr(survey, "THIS_PYTHON", "3.10")
+    monkeypatch.setattr(torch_version, "THIS_PYTHON", "3.10")
     pyproject = "[project]\nname = 'lib'\nrequires-python = '%s'"
     code, message = init(LIBRARY | {"pyproject.toml": pyproject % "<3.11"})
     assert (code, "torch has wheels only for 3.11" in message) == (2, True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from compileci.render.outline import title
+from compileci.render.outline import obstacles, title
 from compileci.results.header import BaseAnswers, Policy, Problem
 from compileci.triage.classify_run import judge
 from fakes import CELL, died, failed, ours, passed, plain, run, skipped, trunk, verdicts, wrong
@@ -296,3 +296,16 @@ def test_a_cell_that_only_the_base_has_is_dropped_or_missing():
 )
 def test_a_case_that_passed_and_then_failed_beside_a_retried_sibling(later, revision, expected):
     assert verdicts(judge(run(ours(passed("t"), later("t"), revision=revision)))) == expected
+
+
+def test_files_that_one_error_keeps_from_being_collected_are_one_problem():
+    log = "{}.py:1: in <module>\n    import lib\nE   RuntimeError: {}"
+    problems = [
+        Problem(message=f"{name}.py could not be collected", log=log.format(name, why))
+        for name, why in [("a", "set A"), ("b", "set B"), ("c", "set A")]
+    ]
+    found = obstacles(judge(run(ours(passed(A), problems=problems))))
+    assert [(each.message, each.log) for each, _ in found] == [
+        ("a.py and 1 more file could not be collected", log.format("a", "set A")),
+        ("b.py could not be collected", log.format("b", "set B")),
+    ]

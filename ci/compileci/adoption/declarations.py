@@ -1,32 +1,25 @@
-"""Read what a project declares in pyproject.toml, setup.cfg, setup.py and requirements files."""
+"""Read what a project declares in its packaging files, tox.ini and requirements files."""
 
 from __future__ import annotations
 
 import ast
 import configparser
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from nox.project import load_toml
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from poetry.core.factory import Factory
 
+from compileci.builds.overlay import follow_includes, read_requirement_lines
 from compileci.common.errors import UsageError
 
-#: Where projects keep a file of requirements. `{}` is the name of the set, such as `test`.
-_REQUIREMENTS_FILES = (
-    *("requirements-{}.txt", "requirements_{}.txt", "requirements.{}.txt"),
-    *("{}-requirements.txt", "{}_requirements.txt", "{}/requirements.txt"),
-    *("requirements/{}.txt", "requirements/_{}.txt", "requirements/requirements-{}.txt"),
-)
-#: The names of requirement sets that are meant for the tests.
-TEST_SET_NAMES = ("test", "tests", "testing")
-#: The names of sets that hold the tests' requirements among others.
-DEVELOPMENT_SET_NAMES = ("dev", "develop", "development")
+#: Where projects keep files of requirements.
+_REQUIREMENTS_FILES = ("*requirements*.txt", "requirements/*.txt", "*/requirements.txt")
 
 
 @dataclass(frozen=True)
@@ -69,17 +62,40 @@ def read(root: Path) -> Declarations:
         if (root / name).is_file():
             with reporting_errors_in(root / name):
                 reader(root / name, declared)
-    for name in (*TEST_SET_NAMES, *DEVELOPMENT_SET_NAMES):
-        paths = (pattern.format(name) for pattern in _REQUIREMENTS_FILES)
-        declared.sets += [
-            read_requirements_file(root, p, name) for p in paths if (root / p).is_file()
-        ]
+    if (root / "tox.ini").is_file():
+        with reporting_errors_in(root / "tox.ini"):
+            _add_tox_set(
+                read_ini(root / "tox.ini").get("testenv", "deps", fallback=""), root, declared
+            )
+    paths = (path for pattern in _REQUIREMENTS_FILES for path in sorted(root.glob(pattern)))
+    declared.sets += [_read_requirements_file(root, path) for path in paths if path.is_file()]
     return declared
 
 
-def read_requirements_file(root: Path, path: str, name: str = "") -> RequirementSet:
-    text = (root / path).read_text("utf-8-sig", errors="replace")
-    return RequirementSet(name, "file", _lines_without_comments(text), path)
+def _read_requirements_file(root: Path, path: Path) -> RequirementSet:
+    """Return a file as a set. Its name is what its path has beside the word `requirements`."""
+    relative = path.relative_to(root).as_posix()
+    name = relative.removesuffix(".txt").replace("requirements", "").strip("-_./")
+    lines = _lines_without_comments("\n".join(read_requirement_lines(path)))
+    return RequirementSet(name, "file", lines, relative)
+
+
+def _add_tox_set(deps: str, root: Path, declared: Declarations) -> None:
+    """Add the `deps` of tox's default environment. A line for only some factors does not parse."""
+    lines = follow_includes(deps.replace("{toxinidir}", ".").splitlines(), root)
+    if found := _lines_without_comments("\n".join(lines)):
+        declared.sets.append(RequirementSet("tox", "listed", found))
+
+
+def parse_requirements(lines: Iterable[str]) -> list[Requirement]:
+    """Parse the lines that are requirements, and skip options such as `-r` and all else."""
+    found = []
+    for line in lines:
+        try:
+            found.append(Requirement(line))
+        except InvalidRequirement:
+            continue
+    return found
 
 
 @contextmanager
@@ -134,11 +150,15 @@ def _read_pyproject(path: Path, declared: Declarations) -> None:
     lists = [
         ("dev", lookup(tool, "uv", "dev-dependencies")),
         ("dev", lookup(tool, "rye", "dev-dependencies")),
-        ("test", lookup(tool, "hatch", "envs", "test", "dependencies")),
-        ("test", lookup(tool, "hatch", "envs", "hatch-test", "extra-dependencies")),
+        *(
+            (name, [*lookup(env, "dependencies"), *lookup(env, "extra-dependencies")])
+            for name, env in lookup(tool, "hatch", "envs").items()
+        ),
         *lookup(tool, "pdm", "dev-dependencies").items(),
     ]
     declared.sets += [RequirementSet(name, "listed", lines) for name, lines in lists if lines]
+    deps = lookup(tool, "tox", "env_run_base", "deps")
+    _add_tox_set("\n".join(line for line in deps if isinstance(line, str)), path.parent, declared)
     declared.sources += lookup(tool, "setuptools", "packages", "find", "where")
     declared.sources += filter(None, [lookup(tool, "setuptools", "package-dir", "")])
     _read_poetry(lookup(tool, "poetry"), path.parent, declared)
@@ -267,8 +287,12 @@ def _setup_arguments(tree: ast.Module) -> dict[str, Any]:
 
     arguments: dict[str, Any] = {}
     for node in ast.walk(tree):
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            variables[node.targets[0].id] = value_of(node.value)
+        match node:
+            case ast.Assign(targets=[ast.Name(name)]):
+                variables[name] = value_of(node.value)
+            case ast.Assign(targets=[ast.Subscript(ast.Name(name), ast.Constant(key))]):
+                if isinstance(variables.get(name), dict):
+                    variables[name][key] = value_of(node.value)
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "setup":
             arguments |= {each.arg: value_of(each.value) for each in node.keywords if each.arg}

@@ -21,6 +21,7 @@ STARTER_FOLDER = "compile-tests"
 _NOT_THE_LIBRARY = re.compile(
     r"tests?(_.*)?|.*_test|testing|docs?|examples?|scripts|benchmarks?|setup|noxfile|conftest"
 )
+_A_TEST = re.compile(rb"^\s*(async\s+)?def\s+test|^class .*TestCase\b", re.MULTILINE)
 #: Folders that are not searched for tests. Most are pytest's own `norecursedirs`.
 _IGNORED_FOLDERS = (
     ".*",
@@ -48,6 +49,11 @@ class PytestSettings:
     testpaths: list[str] = field(default_factory=list)
     python_files: list[str] = field(default_factory=list)
     addopts: list[str] = field(default_factory=list)
+
+    @property
+    def patterns(self) -> list[str]:
+        """Return the patterns of the test files' names."""
+        return self.python_files or ["test_*.py", "*_test.py"]
 
 
 def find_package(root: Path, declared: Declarations, given: str | None) -> tuple[str, str]:
@@ -131,8 +137,12 @@ def find_test_paths(root: Path, settings: PytestSettings, package: Path) -> list
     They are those of `testpaths` that have tests. Failing that, the usual places are tried, and
     then the whole repository.
     """
-    patterns = settings.python_files or ["test_*.py", "*_test.py"]
-    files = list(_find_test_files(root, patterns))
+    files = [
+        file
+        for file in _find_files(root, settings.patterns)
+        # A module of the library may have such a name, as for test-time augmentation.
+        if not file.is_relative_to(package) or _A_TEST.search(file.read_bytes())
+    ]
 
     def with_tests(paths: list[Path]) -> list[Path]:
         return [p for p in paths if p.is_file() or any(f.is_relative_to(p) for f in files)]
@@ -156,7 +166,22 @@ def find_test_paths(root: Path, settings: PytestSettings, package: Path) -> list
     return [path.relative_to(root).as_posix() for path in outermost if path.is_relative_to(root)]
 
 
-def _find_test_files(root: Path, patterns: list[str]) -> Iterator[Path]:
+def list_files_of_tests(root: Path, paths: list[str], settings: PytestSettings) -> list[Path]:
+    """Return the test files at these paths, and each conftest that applies to one of them."""
+    files = [
+        file
+        for path in paths
+        for file in (
+            [root / path]
+            if (root / path).is_file()
+            else _find_files(root / path, settings.patterns)
+        )
+    ]
+    folders = {folder for file in files for folder in file.parents if folder.is_relative_to(root)}
+    return [*files, *filter(Path.is_file, (folder / "conftest.py" for folder in folders))]
+
+
+def _find_files(root: Path, patterns: list[str]) -> Iterator[Path]:
     for parent, folders, names in os.walk(root):
         folders[:] = sorted(
             name

@@ -15,7 +15,6 @@ from compileci.adoption.layout import STARTER_FOLDER
 from compileci.adoption.survey import Survey
 from compileci.common.errors import SetupError, UsageError
 from compileci.github.bot import WORKFLOW
-from compileci.matrix import load
 
 _SUITES = ("test/kernels", "test/operators")
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -35,8 +34,8 @@ def _fill_template(name: str, **values: str) -> bytes:
     return Template((_TEMPLATES / f"{name}.txt").read_text("utf-8")).substitute(values).encode()
 
 
-def starter_files(survey: Survey) -> dict[str, bytes]:
-    """Return a matrix that compiles what the library's tests call, and a folder for new tests."""
+def matrix_files(survey: Survey, *, with_starter: bool) -> dict[str, bytes]:
+    """Return a matrix that compiles what the library's tests call, and perhaps example tests."""
     shared: dict[str, Any] = {"requirements": survey.requirements} if survey.requirements else {}
     if survey.project is None and survey.source != ".":
         shared["env"] = {"PYTHONPATH": survey.source}
@@ -45,18 +44,21 @@ def starter_files(survey: Survey) -> dict[str, bytes]:
         name: {"path": path, **compiling, "eager_failures": "report"}
         for name, path in _name_suites(survey.tests).items()
     }
-    if survey.tests == ["."]:
-        suites["existing"]["args"] = f"--ignore={STARTER_FOLDER}"
-    suites["written"] = {"path": STARTER_FOLDER, **(shared if survey.tests else compiling)}
-    setup = {"python": survey.python, "packages": survey.companions, "project": survey.project}
-    stable = load.load(SHIPPED / "matrix.yaml").file.torch["stable"].version
-    starter_test = _fill_template("test_starter.py", package=survey.package)
-    files = {f"{STARTER_FOLDER}/test_starter.py": starter_test}
-    if survey.has_addopts:
-        files[f"{STARTER_FOLDER}/pytest.ini"] = _fill_template("pytest.ini")
+    files = {}
+    if with_starter:
+        if survey.tests == ["."]:
+            suites["existing"]["args"] = f"--ignore={STARTER_FOLDER}"
+        suites["written"] = {"path": STARTER_FOLDER, **(shared if survey.tests else compiling)}
+        starter_test = _fill_template("test_starter.py", package=survey.package)
+        files[f"{STARTER_FOLDER}/test_starter.py"] = starter_test
+        if survey.has_addopts:
+            files[f"{STARTER_FOLDER}/pytest.ini"] = _fill_template("pytest.ini")
+    torch = survey.torch
+    setup = {"python": torch.python, "packages": survey.companions, "project": survey.project}
     files["matrix.yaml"] = _fill_template(
         "matrix.yaml",
-        stable=str(stable),
+        nightly="" if torch.allows_nightly else "# Newer than the project allows:\n  # ",
+        stable=torch.version,
         setup=_dump_yaml({key: value for key, value in setup.items() if value}),
         suites=_dump_yaml({"suites": suites}),
     )

@@ -10,7 +10,8 @@ from compileci.adoption import scaffold
 from compileci.adoption.destinations import Destinations
 from compileci.adoption.install_source import InstallSource, is_intact_wheel
 from compileci.adoption.layout import STARTER_FOLDER
-from compileci.adoption.survey import choose_python, survey_repository
+from compileci.adoption.survey import survey_repository
+from compileci.adoption.torch_version import choose_python
 from compileci.common import console, files
 from compileci.common.errors import UsageError
 from compileci.github.bot import WORKFLOW
@@ -33,23 +34,22 @@ class SetUp:
     remarks: list[str]
 
     @classmethod
-    def prepare(
-        cls, root: Path, source: InstallSource, package: str | None, *, kernels: bool
-    ) -> SetUp:
+    def prepare(cls, root: Path, source: InstallSource, package: str | None, suite: str) -> SetUp:
         """Work out the files for a repository, without writing any.
 
-        With `kernels`, compileci's own suites take the place of the library's tests.
+        `suite` is the value of `--suite`.
         """
         destinations, checkout = Destinations.choose(root), Checkout.discover(root)
         existing = _load_existing_matrix(root)
-        remarks = []
-        if kernels:
+        remarks, wants_starter = [], suite == "starter"
+        if suite == "torchvision":
             contents, python = scaffold.torchvision_files(), choose_python()
-        elif existing and not _has_starter_suite(existing):
+        elif existing and not (wants_starter and _has_starter_suite(existing)):
             contents, python = {}, existing.file.python or choose_python()
         else:
             found = survey_repository(root, package)
-            contents, python, remarks = scaffold.starter_files(found), found.python, found.remarks
+            contents = scaffold.matrix_files(found, with_starter=wants_starter or not found.tests)
+            python, remarks = found.torch.python, found.remarks
             if not found.tests:
                 remarks.append(
                     f"No tests were found. A run is incomplete until a test in {STARTER_FOLDER} "

@@ -7,19 +7,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from compileci.adoption import declarations, layout
-from compileci.adoption.declarations import Declarations, RequirementSet
-from compileci.builds.environments import THIS_PYTHON
+from compileci.adoption import declarations, layout, requirements
+from compileci.adoption.declarations import Declarations, RequirementSet, parse_requirements
+from compileci.adoption.torch_version import TorchChoice, choose_torch
 from compileci.builds.overlay import BOUND_TO_TORCH
-from compileci.common.errors import UsageError
+from compileci.project import imports
 from compileci.protocol import tools
 
-#: The Python versions for which the shipped matrix's `stable` and `previous` have wheels.
-PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.15")
+#: The modules that every environment of compileci has, since torch or pytest brings them.
+_ALWAYS_THERE = {
+    *("torch", "filelock", "fsspec", "jinja2", "networkx", "setuptools", "sympy"),
+    *("typing_extensions", "pytest", "_pytest", "packaging", "compileci"),
+}
 #: A release of each line of pytest that the harness runs on.
 _PYTEST_RELEASES = (
     "7.4.0",
@@ -39,7 +41,7 @@ class Survey:
     #: The value of matrix.yaml's `project`. None if pip could not install it.
     project: dict[str, Any] | None
     tests: list[str]
-    python: str
+    torch: TorchChoice
     #: Whether the project gives pytest options of its own, which may need its conftest.
     has_addopts: bool
     requirements: list[str] = field(default_factory=list)
@@ -59,41 +61,28 @@ def survey_repository(root: Path, package: str | None) -> Survey:
         and layout.has_other_top_level_folders(root, package)
     ):
         declared.is_installable = False  # the tests import it from the checkout instead
+    tests = layout.find_test_paths(root, settings, root / source / package.replace(".", "/"))
+    runtime = _runtime_requirements(declared)
+    lines = [*declared.dependencies, *(line for each in runtime for line in each.lines)]
+    torch = choose_torch(root, parse_requirements(lines), declared.python)
     found = Survey(
         package=package,
         source=source,
         project=_project_section(declared) if declared.is_installable else None,
-        tests=layout.find_test_paths(root, settings, root / source / package.replace(".", "/")),
-        python=choose_python(declared.python),
+        tests=tests,
+        torch=torch,
         has_addopts=bool(settings.addopts),
+        remarks=[torch.remark] if torch.remark else [],
     )
-    sets = [*_runtime_requirements(root, declared), *_test_requirements(declared.sets)]
-    for each in sets:
+    for each in runtime:
         _add_requirements(found, each)
-    lines = [*declared.dependencies, *(line for each in sets for line in each.lines)]
+    files = layout.list_files_of_tests(root, tests, settings)
+    lines += _add_test_requirements(found, root, declared, files, lines)
     if not declared.dependencies and (root / "setup.py").is_file():  # it computes them
         lines += re.findall(r"[\"']([\w-]+)", (root / "setup.py").read_text(errors="replace"))
-    names = {canonicalize_name(wanted.name) for wanted in _parse_requirements(lines)}
+    names = {canonicalize_name(wanted.name) for wanted in parse_requirements(lines)}
     found.companions = [name for name in BOUND_TO_TORCH if name in names]
     return found
-
-
-def choose_python(versions: str = "") -> str:
-    """Return the running Python's version if the project and torch allow it, or else the oldest.
-
-    `versions` is the range that the project supports.
-    """
-    try:
-        allowed = SpecifierSet(versions)
-    except InvalidSpecifier:
-        allowed = SpecifierSet()  # the install will say what is wrong with it
-    for python in sorted(PYTHONS, key=lambda python: python != THIS_PYTHON):
-        if f"{python}.99" in allowed or f"{python}.0" in allowed:
-            return python
-    raise UsageError(
-        f"the project needs Python {versions}, and the stable torch has wheels only for "
-        f"{PYTHONS[0]} to {PYTHONS[-1]}"
-    )
 
 
 def _project_section(declared: Declarations) -> dict[str, Any]:
@@ -108,24 +97,34 @@ def _project_section(declared: Declarations) -> dict[str, Any]:
     return project
 
 
-def _runtime_requirements(root: Path, declared: Declarations) -> list[RequirementSet]:
+def _runtime_requirements(declared: Declarations) -> list[RequirementSet]:
     """Return the library's own requirements, if installing it would not bring them."""
     if declared.dependencies:
         return (
             [] if declared.is_installable else [RequirementSet("", "listed", declared.dependencies)]
         )
     paths = ("requirements.txt", "requirements/base.txt", "requirements/requirements.txt")
-    return [
-        declarations.read_requirements_file(root, path) for path in paths if (root / path).is_file()
-    ][:1]
+    return [each for path in paths for each in declared.sets if each.path == path][:1]
 
 
-def _test_requirements(sets: list[RequirementSet]) -> list[RequirementSet]:
-    """Return the sets that are named after the tests or, without any, those for development."""
-    for names in (declarations.TEST_SET_NAMES, declarations.DEVELOPMENT_SET_NAMES):
-        if found := [each for each in sets if each.name.lower() in names]:
-            return found
-    return []
+def _add_test_requirements(
+    found: Survey, root: Path, declared: Declarations, files: list[Path], has: list[str]
+) -> list[str]:
+    """Add what the test files need beside the requirements in `has`, and return those lines."""
+    imported = imports.find_foreign_imports(files, [root / found.source, root])
+    lacking = requirements.not_provided(imported - _ALWAYS_THERE, has)
+    choice = requirements.choose(declared.sets, lacking - {*BOUND_TO_TORCH})
+    for each in choice.sets:
+        _add_requirements(found, each)
+    lines = [line for each in choice.sets for line in each.lines]
+    if choice.undeclared:
+        found.remarks.append(
+            f"The tests import {', '.join(sorted(choice.undeclared))}, which nothing that the "
+            "project declares is known to bring. If the first run misses them, it says what to add."
+        )
+    elif not (lines or any(each.name for each in choice.sets)):
+        found.remarks.append("No requirements were found for the tests, beside the library's own.")
+    return [*lines, *lacking.intersection(BOUND_TO_TORCH)]
 
 
 def _add_requirements(found: Survey, chosen: RequirementSet) -> None:
@@ -134,7 +133,7 @@ def _add_requirements(found: Survey, chosen: RequirementSet) -> None:
     The set is added by reference where the matrix can refer to it, so that it follows the project's
     changes.
     """
-    parsed = _parse_requirements(chosen.lines)
+    parsed = parse_requirements(chosen.lines)
     if old := next(filter(_is_an_old_pytest, parsed), None):
         found.remarks.append(
             f"The project asks for {old}, and compileci needs {tools.OLDEST['pytest']} or later. "
@@ -149,17 +148,6 @@ def _add_requirements(found: Survey, chosen: RequirementSet) -> None:
     else:
         lines = list(map(str, parsed))
     found.requirements = list(dict.fromkeys([*found.requirements, *lines]))
-
-
-def _parse_requirements(lines: list[str]) -> list[Requirement]:
-    """Parse the lines that are requirements, and skip options such as `-r` and all else."""
-    found = []
-    for line in lines:
-        try:
-            found.append(Requirement(line))
-        except InvalidRequirement:
-            continue
-    return found
 
 
 def _is_an_old_pytest(requirement: Requirement) -> bool:

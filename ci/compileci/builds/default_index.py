@@ -48,9 +48,14 @@ def pick_versions(versions: dict[str, str], names: Iterable[str]) -> dict[str, s
 def has_wheel(torch: str, python: str) -> bool:
     """Return whether the requirement `torch` can be met for a Python on this platform."""
     try:
-        return bool(_resolve([torch], python, "--only-binary=:all:", "--no-deps"))
+        return bool(newest_release(torch, python))
     except SetupError:
         return False
+
+
+def newest_release(torch: str, python: str) -> str:
+    """Return the newest release that meets the requirement `torch`, and has a wheel here."""
+    return Version(_resolve([torch], python, "--only-binary=:all:", "--no-deps")["torch"]).public
 
 
 def releases_between(low: Version, high: Version, python: str) -> Iterator[Version]:

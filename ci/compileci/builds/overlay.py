@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -22,6 +22,7 @@ from packaging.version import Version
 
 from compileci.builds import source_over_wheel
 from compileci.builds.environments import PLUGINS, Environment
+from compileci.builds.lock_file import read_locked_versions
 from compileci.builds.project_indexes import ProjectIndexes, list_poetry_or_pdm_needs, package_names
 from compileci.builds.uv import run_program, uv, uv_with_offline_retry
 from compileci.common import cache, console, files
@@ -54,7 +55,7 @@ class ProjectRequirements:
     def lines(self) -> Iterator[str]:
         """Yield the requirements, with each file replaced by its lines."""
         for line in self.listed:
-            yield from _read_requirements(self.home / line) if line.endswith(".txt") else [line]
+            yield from read_requirement_lines(self.home / line) if line.endswith(".txt") else [line]
 
 
 def make_overlay(environment: Environment, needs: ProjectRequirements, folder: Path) -> Environment:
@@ -78,7 +79,7 @@ def make_overlay(environment: Environment, needs: ProjectRequirements, folder: P
     (site / "zzzz_build.pth").write_text(f"import site; list(map(site.addsitedir, {sites!a}))\n")
     if needs.project or lacking:
         console.say(f"installing {'the project' if needs.project else ', '.join(lacking)}")
-        _install(environment, needs, python)
+        _install(environment, needs, python, _choose_locked(environment, needs, sites))
     # Look again, since installing the project may have built its extensions.
     for source in source_over_wheel.find_unbuilt(needs.home, companions):
         source_over_wheel.borrow_binaries(source, sites, site)
@@ -108,11 +109,33 @@ def _is_met(line: str, environment: Environment) -> bool:
     return plain and version is not None and wanted.specifier.contains(version, prereleases=True)
 
 
-def _install(environment: Environment, needs: ProjectRequirements, python: Path) -> None:
+def _choose_locked(
+    environment: Environment, needs: ProjectRequirements, sites: list[str]
+) -> dict[str, str]:
+    """Return the versions of the project's lock, except those that would break torch or pytest."""
+    folder = needs.home / (needs.project.path if needs.project else ".")
+    locked = read_locked_versions(folder, environment.python_version)
+    build = (metadata.distributions(name=name, path=sites) for name in environment.build.packages)
+    for line in (line for found in build for each in found for line in each.requires or ()):
+        wanted = Requirement(line)
+        if (name := canonicalize_name(wanted.name)) in locked and locked[
+            name
+        ] not in wanted.specifier:
+            del locked[name]
+    return {
+        name: version
+        for name, version in locked.items()
+        if name not in PLUGINS and not tools.why_too_old({name: version})
+    }
+
+
+def _install(
+    environment: Environment, needs: ProjectRequirements, python: Path, locked: dict[str, str]
+) -> None:
     """Install the requirements and the project, working around two known failures of builds."""
     if needs.project is None:
         indexes = ProjectIndexes.discover(needs.home, needs.lines())
-        _Installer(environment, needs, python, None, indexes).run()
+        _Installer(environment, needs, python, None, indexes, locked).run()
         return
     source = (needs.home / needs.project.path).resolve()
     if not any((source / name).is_file() for name in ("pyproject.toml", "setup.py")):
@@ -120,7 +143,7 @@ def _install(environment: Environment, needs: ProjectRequirements, python: Path)
     # A build writes into the checkout, where another shard may be building too.
     with cache.lock(cache.root() / "locks" / files.digest(str(source))):
         indexes = ProjectIndexes.discover(source, needs.lines())
-        installer = _Installer(environment, needs, python, source, indexes)
+        installer = _Installer(environment, needs, python, source, indexes, locked)
         try:
             installer.run()
         except SetupError as error:
@@ -145,11 +168,18 @@ def _link_without_reports(source: Path, view: Path) -> Path:
     return view
 
 
-def _read_requirements(path: Path, depth: int = 10) -> Iterator[str]:
+def read_requirement_lines(path: Path, depth: int = 10) -> Iterator[str]:
     """Yield the lines of a file of requirements, and of those that it includes."""
-    for line in path.read_text("utf-8", "replace").splitlines() if path.is_file() else ():
+    if path.is_file():
+        lines = path.read_text("utf-8-sig", "replace").splitlines()
+        yield from follow_includes(lines, path.parent, depth)
+
+
+def follow_includes(lines: Iterable[str], folder: Path, depth: int = 10) -> Iterator[str]:
+    """Yield requirements, with the lines of a file in place of each `-r FILE`."""
+    for line in lines:
         if depth and (included := _INCLUDE.match(line)):
-            yield from _read_requirements(path.parent / included[1], depth - 1)
+            yield from read_requirement_lines(folder / included[1], depth - 1)
         else:
             yield line
 
@@ -164,6 +194,8 @@ class _Installer:
     #: The project's folder, or None if there are only requirements to install.
     source: Path | None
     indexes: ProjectIndexes
+    #: The versions to prefer to those that the build has, and to the newest.
+    locked: dict[str, str]
     #: Whether to install the project in place, so that tracebacks name the checkout.
     editable: bool = True
 
@@ -187,7 +219,9 @@ class _Installer:
         # A lock has the URL of each package, where a name and a version could be a stranger's.
         # uv prefers the versions that it finds in its output file.
         path = folder / "pylock.toml"
-        preferred = [{"name": name, "version": version} for name, version in versions.items()]
+        preferred = [
+            {"name": name, "version": version} for name, version in (versions | self.locked).items()
+        ]
         lock = {"lock-version": "1.0", "created-by": "compileci", "packages": preferred}
         named: set[str] = set()
         while True:  # a pattern may turn out to tie a package that another one needs

@@ -27,9 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--suite",
-        choices=["starter", "torchvision"],
-        default="starter",
-        help="the library's own tests and two examples (default), or the whole kernel suite",
+        choices=["existing", "starter", "torchvision"],
+        default="existing",
+        help="the library's own tests (default), those and two examples, or the whole kernel suite",
     )
     add("--package", metavar="NAME", help="the library's import name, if it cannot be guessed")
     add(
@@ -44,9 +44,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
     root = arguments.folder.resolve()
     if not root.is_dir():
         raise UsageError(f"{arguments.folder} is not a folder")
-    kernels = arguments.suite == "torchvision"
     source = find_install_source(arguments.source)
-    set_up = SetUp.prepare(root, source, arguments.package, kernels=kernels)
+    set_up = SetUp.prepare(root, source, arguments.package, arguments.suite)
     set_up.write()
     for remark in set_up.remarks:
         console.say(remark)

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 
 from compileci.builds.overlay import BOUND_TO_TORCH
+from compileci.builds.uv import run_program
+from compileci.project import imports, sources
 from compileci.project.project import LocatedSuite, Project
+from compileci.running.pytest_process import PytestTarget
 
-#: Packages that are imported under another name than they are installed by.
-_IMPORTED_AS = {
-    "PIL": "pillow",
-    "attr": "attrs",
-    "bs4": "beautifulsoup4",
-    "cv2": "opencv-python-headless",
-    "dateutil": "python-dateutil",
-    "dotenv": "python-dotenv",
-    "faiss": "faiss-cpu",
-    "git": "gitpython",
-    "hydra": "hydra-core",
-    "pkg_resources": "setuptools<81",
-    "skimage": "scikit-image",
-    "sklearn": "scikit-learn",
-    "tree": "dm-tree",
-    "xdist": "pytest-xdist",
-    "yaml": "pyyaml",
-}
 #: By plugin, the first word of the options, settings, markers and fixtures that it brings.
 _PLUGINS = {
     "pytest-asyncio": ("asyncio", "--asyncio"),
@@ -46,16 +33,24 @@ _UNKNOWN_TO_PYTEST = re.compile(
     r"|'(\w+)' not found in `markers`|Unknown pytest\.mark\.(\w+)"
 )
 _REQUIRED_PLUGINS = re.compile(r"Missing required plugins: (.+)")
+_PRINT_ABSENT = """
+import importlib.util, sys
+print(*(name for name in sys.argv[1:] if not importlib.util.find_spec(name)))
+"""
 
 
-def advise(errors: Iterable[str], project: Project, suite: LocatedSuite) -> list[str]:
+def advise(
+    errors: Iterable[str], project: Project, suite: LocatedSuite, target: PytestTarget
+) -> list[str]:
     """Return a sentence for each place in the matrix that must list more packages."""
     text = "\n".join(errors)
     modules = set(_MISSING_MODULE.findall(text)) - sys.stdlib_module_names
+    if modules:
+        modules |= _find_further_modules(text, suite, target)
     folders = [project.root, project.root / "src"]
     own_modules = {m for m in modules if any((f / m / "__init__.py").is_file() for f in folders)}
     companions = modules.intersection(BOUND_TO_TORCH) - own_modules
-    packages = {_IMPORTED_AS.get(m, m) for m in modules - own_modules - companions}
+    packages = {imports.guess_requirement(m) for m in modules - own_modules - companions}
     packages |= _find_missing_plugins(text)
     file, sentences = project.matrix.file, []
     if own_modules and not file.project:
@@ -71,6 +66,24 @@ def advise(errors: Iterable[str], project: Project, suite: LocatedSuite) -> list
         listed = suite.settings.requirements
         sentences.append(_say_where_to_add(project, where, "requirements", listed, packages))
     return sentences
+
+
+def _find_further_modules(errors: str, suite: LocatedSuite, target: PytestTarget) -> set[str]:
+    """Return the modules that would be missed next. An error shows only a file's first.
+
+    A conftest that fails hides all tests, so then the whole suite is read.
+    """
+    code = [suite.path] if suite.path.is_file() else sources.code_below(suite.path)
+    files = [file for file in code if file.suffix == ".py"]
+    if "while loading conftest" in errors:
+        files += filter(Path.is_file, (folder / "conftest.py" for folder in suite.path.parents))
+    else:
+        files = [file for file in files if os.path.relpath(file, target.root) in errors]
+    wanted = imports.find_foreign_imports(files, [target.root, target.root / "src"])
+    command = [str(target.python), "-c", _PRINT_ABSENT, *sorted(wanted)]
+    return (
+        set(run_program(command, f"{target.python} does not run", env=target.env).split()) & wanted
+    )
 
 
 def _find_missing_plugins(text: str) -> set[str]:

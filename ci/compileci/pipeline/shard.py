@@ -152,7 +152,9 @@ class Shard:
         errors = [each["longrepr"] for each in broken]
         if process.problem:
             errors.append(process.problem.log)
-        for sentence in missing_packages.advise(errors, self._request.project, suite):
+        for sentence in missing_packages.advise(
+            errors, self._request.project, suite, process.target
+        ):
             console.say(f"  {sentence}")
             self._report.note_missing(sentence)
         return collected
@@ -248,7 +250,8 @@ class Shard:
         for suite in self._suites:
             failures = (f for t in targets.in_suite(suite.name, failed) for f in failed[t].failures)
             errors = (error.message for failure in failures for error in failure.errors)
-            for sentence in missing_packages.advise(errors, self._request.project, suite):
+            target = targets.by_suite[suite.name]
+            for sentence in missing_packages.advise(errors, self._request.project, suite, target):
                 console.say(f"  {sentence}")
 
     def _retry_failures(self, targets: Targets, stop: Stop) -> None:

@@ -269,8 +269,6 @@ class _Comment:
                 lines.append(
                     f"  - Recognised as {span(obstacle.rule)}. Remedy: {span(obstacle.remedy)}"
                 )
-            elif obstacle.log:
-                lines.append("  - Not recognised. The log ends:")
             parts.append("\n".join(lines))
             end = obstacle.log.splitlines()[-2 * self.detail.lines :]
             parts += [block("\n".join(end), len(end))] if obstacle.log else []

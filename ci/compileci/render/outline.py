@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from compileci.common.console import count, duration
@@ -13,6 +13,7 @@ from compileci.render.coverage import Coverage
 from compileci.render.groups import FindingGroup, group_findings
 from compileci.render.recompiles import NOT_MEASURED
 from compileci.results.header import Header
+from compileci.results.reading import NOT_COLLECTED
 from compileci.triage.model import (
     CellSummary,
     Finding,
@@ -227,12 +228,25 @@ def narrowed_notice(judgement: Judgement) -> str:
 
 
 def obstacles(judgement: Judgement) -> list[tuple[Obstacle, list[str]]]:
-    """Return each distinct obstacle with its cells, those that block first."""
-    cells: dict[tuple[str, bool], tuple[Obstacle, list[str]]] = {}
-    for obstacle in sorted(judgement.obstacles, key=lambda obstacle: not obstacle.blocks):
-        _, found = cells.setdefault((obstacle.message, obstacle.blocks), (obstacle, []))
-        found += [obstacle.cell] if obstacle.cell else []
-    return list(cells.values())
+    """Return each distinct obstacle with its cells, those that block first.
+
+    Files that one error keeps from being collected are one obstacle.
+    """
+    alike: dict[tuple[str, bool], list[Obstacle]] = defaultdict(list)
+    for each in sorted(judgement.obstacles, key=lambda obstacle: not obstacle.blocks):
+        error = each.log.rpartition("\n")[2] if each.message.endswith(NOT_COLLECTED) else ""
+        alike[error or each.message, each.blocks].append(each)
+    return [
+        (_as_one(same), list(dict.fromkeys(each.cell for each in same if each.cell)))
+        for same in alike.values()
+    ]
+
+
+def _as_one(same: list[Obstacle]) -> Obstacle:
+    first, others = same[0], len({each.message for each in same}) - 1
+    file = first.message.removesuffix(NOT_COLLECTED)
+    message = f"{file} and {count(others, 'more file')}{NOT_COLLECTED}"
+    return replace(first, message=message) if others else first
 
 
 def graph_changes(judgement: Judgement) -> list[tuple[str, str, list[str]]]:

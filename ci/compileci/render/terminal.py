@@ -132,8 +132,6 @@ def _obstacles(judgement: Judgement) -> Iterator[str]:
             yield f"    in: {', '.join(_abridge(cells))}"
         if obstacle.rule:
             yield f"    {obstacle.rule}: {obstacle.remedy}"
-        elif obstacle.log:
-            yield "    not recognised; the log ends:"
         if obstacle.log:
             yield textwrap.indent(obstacle.log, "    | ")
 

@@ -23,6 +23,9 @@ MALFORMED = (KeyError, IndexError, TypeError, AttributeError, ValueError, Arithm
 
 _EXIT_CODES = {2: "was interrupted", 3: "had an internal error", 4: "was called wrongly"}
 
+#: The end of the problem of a file whose tests are unknown.
+NOT_COLLECTED = " could not be collected"
+
 
 @dataclass
 class Report:
@@ -132,9 +135,7 @@ def _read_collector(report: Report, collector: dict[str, Any]) -> None:
     elif collector["outcome"] != "passed":
         report.broken_files.append(where)
         log = str(collector.get("longrepr", ""))[-16_000:]
-        report.problems.append(
-            Problem(message=f"{where or 'the suite'} could not be collected", log=log)
-        )
+        report.problems.append(Problem(message=f"{where or 'the suite'}{NOT_COLLECTED}", log=log))
 
 
 def _check_plain(report: Report, document: dict[str, Any]) -> None:

@@ -61,11 +61,12 @@ def from_problem(
     """Return a problem as an obstacle, with a remedy if a rule recognises its log."""
     if problem.kind == "cancelled":
         return Obstacle(cell, problem.message, blocks, "cancelled")
+    error = logs.find_last_error(problem.log)
     if found := logs.recognise(f"{problem.message}\n{problem.log}", rules):
         rule, line = found
-        log = "" if line == problem.message else line
+        log = error if error and line in error else "" if line == problem.message else line
         return Obstacle(cell, problem.message, blocks, "error", rule.name, rule.remedy, log)
-    return Obstacle(cell, problem.message, blocks, log=_end_of(problem.log))
+    return Obstacle(cell, problem.message, blocks, log=error or _end_of(problem.log))
 
 
 def with_advice(obstacle: Obstacle, cell: CellRun) -> Obstacle:
