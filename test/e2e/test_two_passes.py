@@ -60,7 +60,9 @@ def library(sandbox, source, tests, kind="export"):
 
 def test_every_planted_fault_is_caught_and_nothing_else(sandbox):
     shutil.copytree(PLANTED, sandbox.root, dirs_exist_ok=True)
-    sandbox.write("matrix.yaml", STABLE + MATRIX % ("export", "planted.*", ["hypothesis"]))
+    sandbox.write(
+        "matrix.yaml", STABLE + MATRIX % ("export", "planted.*", ["hypothesis", "parameterized"])
+    )
     assert run(sandbox, "--workers=2").returncode == 1
 
     causes = sandbox.causes()

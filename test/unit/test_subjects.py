@@ -49,6 +49,13 @@ def warming(name, subject, *breaks):
     return entry
 
 
+def saving(name, subject, *breaks):
+    entry = calls(name, subject, *breaks)
+    for found in entry["metadata"]["compileci"]["graph_breaks"]:
+        found["uses_files"] = True
+    return entry
+
+
 def watching(*entries, **header):
     called = {n for entry in entries for n in entry.get("metadata", {}).get("compileci_calls", ())}
     return ours(*entries, **{"watched": sorted(called)} | header)
@@ -75,6 +82,17 @@ CHANGES = {
         [calls("a", F), calls("b", F, NONZERO)],
         [calls("a", F, NONZERO)],
         {},
+    ),
+    "a subject for files": ([saving("a", F, NONZERO)], [saving("a", F, NONZERO, UNIQUE)], {}),
+    "one that only now uses files": (
+        [calls("a", F, NONZERO)],
+        [saving("a", F, NONZERO, UNIQUE)],
+        {"a": f"{BREAK}unique"},
+    ),
+    "one that does so in only some calls": (
+        [saving("a", F, NONZERO), calls("b", F)],
+        [saving("a", F, NONZERO), calls("b", F, UNIQUE)],
+        {"b": f"{BREAK}unique"},
     ),
     "shifted lines": ([calls("a", F, NONZERO)], [calls("b", F, ("nonzero", 50))], {}),
     "one site in other words, and without its place": (

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 if _reason := tools.why_too_old({"pytest": pytest.__version__, "pluggy": pluggy.__version__}):
     raise pytest.UsageError(_reason)
 
+from compileci.harness.capture import grouping
 from compileci.harness.capture.collection import CollectionSeeder
 from compileci.harness.capture.summary import CoverageSummary
 from compileci.harness.preloading.plugin import ForkedPytest
@@ -147,6 +148,7 @@ def pytest_collection_modifyitems(
         config.hook.pytest_deselected(items=list(unfit))
         items[:] = [item for item in items if item not in unfit]
     if config.option.compileci_compile and items:
+        config.stash[stash_keys.GROUPS] = grouping.find_groups(items)
         with isolation.quietly():
             _register_pass(config)
     if items and not config.option.compileci_eager_pass:

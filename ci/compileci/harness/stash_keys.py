@@ -28,6 +28,8 @@ UNWATCHED: pytest.StashKey[bool] = pytest.StashKey()
 ANSWER: pytest.StashKey[Answer] = pytest.StashKey()
 #: On the config: what the `compile` patterns match, if there are any.
 MATCHES: pytest.StashKey[PatternMatches] = pytest.StashKey()
+#: On the config: by test, its group, if its id does not give that.
+GROUPS: pytest.StashKey[dict[str, str]] = pytest.StashKey()
 #: On the config: a callback that is told, again and again, how many tests the eager pass has run.
 EAGER_PROGRESS: pytest.StashKey[Callable[[int], None]] = pytest.StashKey()
 #: On the config: the tests that need something which the cell does not have.

@@ -33,13 +33,14 @@ class ShardPlan:
     #: How many of the estimates are measured times.
     measured: int
     predicted_seconds: float | None
-    #: The remaining fields go into the header; `Header` describes them, `groups` as `families`.
+    #: The remaining fields go into the header, and `Header` describes them.
     deselected: list[str]
     warm: list[str]
     watched: list[str]
     places: dict[str, str]
     unimportable: dict[str, str]
-    groups: list[str]
+    families: list[str]
+    groups: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ class Planner:
             watched=sorted({name for suite in collected for name in suite.watched}),
             places={name: at for suite in collected for name, at in suite.places.items()},
             unimportable={m: why for suite in collected for m, why in suite.unimportable.items()},
-            groups=sorted({unit for test, unit in self.targets.units.items() if unit != test}),
+            groups={t: s.groups[t] for s in collected for t in own_tests if t in s.groups},
+            families=sorted({unit for test, unit in self.targets.units.items() if unit != test}),
         )
 
     def _estimate_seconds(self) -> tuple[dict[str, float], int]:

@@ -91,7 +91,8 @@ class ShardReport:
             watched=plan.watched,
             places=plan.places,
             unimportable=plan.unimportable,
-            families=plan.groups,
+            families=plan.families,
+            groups=plan.groups,
             machine=self._header.machine | {"workers": plan.workers},
         )
         self._write()

@@ -69,8 +69,8 @@ class Targets:
         """
         units: dict[str, str] = {}
         for name, suite in self.collected.items():
-            files, groups = set(suite.whole_files), self.by_suite[name].keeps_groups
-            units |= {test: unit_of(test, files, keeps_groups=groups) for test in suite.tests}
+            files, keeps = set(suite.whole_files), self.by_suite[name].keeps_groups
+            units |= {t: unit_of(t, files, suite.groups, keeps_groups=keeps) for t in suite.tests}
         return units
 
     def with_siblings(self, tests: Iterable[str]) -> list[str]:

@@ -25,6 +25,8 @@ class GraphBreak(TypedDict):
     gives_up: bool
     #: Whether the call has changed a module's variables, as the first to fill a cache does.
     warms_up: bool
+    #: Whether the call reads or writes files, as saving or loading a model does.
+    uses_files: bool
 
 
 class RepeatedCall(TypedDict):

@@ -15,7 +15,16 @@ Entry = dict[str, Any]
 TURNING_OFF = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE", "PYTORCH_JIT")
 #: The keys of events that must arrive unchanged. Test ids are masked as they are collected.
 _IDENTIFIERS = frozenset(
-    {"nodeid", "test", "tests", "deselected", "compileci_after", "origins", "compileci_key"}
+    {
+        "nodeid",
+        "test",
+        "tests",
+        "deselected",
+        "groups",
+        "compileci_after",
+        "origins",
+        "compileci_key",
+    }
 )
 
 
@@ -98,6 +107,8 @@ class Collected(Event):
     deselected: list[str] = field(default_factory=list)
     #: The files in which a test has a marker that makes it rest on others.
     whole_files: list[str] = field(default_factory=list)
+    #: By test, its group, if its id does not give that.
+    groups: dict[str, str] = field(default_factory=dict)
     #: The build as it was loaded. Only one worker gives it, and only if the settings ask for it.
     facts: BuildFacts | None = None
     #: The subjects that the suite's `compile` patterns match, and the `file:line` of each.

@@ -11,7 +11,7 @@ from compileci.protocol.keys import Mode
 #: Raise this when the settings, the order, the events or the fork server change their meaning.
 #: A base commit may bring its own copy of the harness, which must not run under other rules.
 #: A harness of protocol 1 looks for its settings in another file, and ends for lack of it.
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 
 
 class ProtocolMismatchError(Exception):
@@ -56,6 +56,8 @@ class RunOrder:
     tests: list[str]
     #: The files whose tests must share a worker.
     whole_files: list[str]
+    #: See `Collected.groups`.
+    groups: dict[str, str]
     #: The mode of each test that is to have a key.
     modes: dict[str, Mode]
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 
-from compileci.protocol.groups import group_of, unit_of
+from compileci.protocol.groups import group_of, unit_in_a_report
 from compileci.results.header import Header, Rerun
 from compileci.triage.model import Finding
 
@@ -29,7 +30,7 @@ def captioned_reruns(header: Header | None, finding: Finding) -> list[tuple[str,
     unit = _unit_to_run(header, test)
     if header is None or unit == test:
         return [("Run it again", again)]
-    if unit != group_of(test):
+    if unit != group_of(test) and test not in header.groups:
         return [("Run it again with the rest of its file, whose tests have a fixed order", again)]
     return [
         ("Run it again", _run_command(header, finding, _portable_options(header), test)),
@@ -94,9 +95,15 @@ def _rerun_parts(header: Header) -> Rerun:
 
 
 def _unit_to_run(header: Header | None, test: str) -> str:
-    """Return a test's id, or that of the group or file that it cannot run without."""
-    whole = header.families if header else []
-    return unit_of(test, whole, keeps_groups=group_of(test) in whole)
+    """Return a test's id, or that of the group or file that it cannot run without.
+
+    Where pytest has no id for a group, the class or the file around it has to do.
+    """
+    if header is None:
+        return test
+    unit = unit_in_a_report(test, header.families, header.groups)
+    cases = [each.split("::")[:-1] for each, group in header.groups.items() if group == unit]
+    return "::".join(os.path.commonprefix(cases)) if cases else unit  # noqa: RUF071
 
 
 def _test_argument(header: Header | None, test: str) -> str:

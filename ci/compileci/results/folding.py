@@ -121,6 +121,11 @@ class CellRun:
         """Return the header of the shard that a test belongs to."""
         return self._header_by_test.get(test)
 
+    @functools.cached_property
+    def groups(self) -> dict[str, str]:
+        """Return the `groups` of all shards."""
+        return {test: group for each in self.headers for test, group in each.groups.items()}
+
     def outcome_of(self, test: str) -> Result | None:
         """Return a test's `Result.outcome`. In history, this is far faster than `results`."""
         result = self.results.get(test)

@@ -250,6 +250,8 @@ class Header(BaseModel, frozen=True):
     test_files: dict[str, str] = {}
     #: The test groups and files that run as a whole.
     families: list[str] = []
+    #: By each of the shard's tests, its group, if that is not its id without the parameters.
+    groups: dict[str, str] = {}
 
     #: Why no result could be carried over, in a run with `--affected`.
     why_none_carried: str | None = None

@@ -80,6 +80,7 @@ class Break(NamedTuple):
     column: int = 0
     gives_up: bool = False
     warms_up: bool = False
+    uses_files: bool = False
 
 
 class Repeats(NamedTuple):
@@ -205,6 +206,7 @@ def _parse_graphs(stats: TestCounts) -> Graphs:
             int(found.get("column", 0)),
             bool(found.get("gives_up")),
             bool(found.get("warms_up")),
+            bool(found.get("uses_files")),
         )
         for found in stats["graph_breaks"]
     )

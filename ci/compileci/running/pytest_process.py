@@ -113,7 +113,12 @@ class PytestProcess:
         self._modes = {test: modes[test] for test in order if test in modes}
         if not (self.target.keeps_groups or collected.whole_files):
             order = _keep_longest_apart(order, self.target.workers)
-        chosen = RunOrder(tests=order, whole_files=collected.whole_files, modes=self._modes)
+        chosen = RunOrder(
+            tests=order,
+            whole_files=collected.whole_files,
+            groups=collected.groups,
+            modes=self._modes,
+        )
         files.replace(self._launch.folder.order, to_json(chosen).encode())
         self._last_event = time.monotonic()
         self._follow_journal(until=lambda: False)

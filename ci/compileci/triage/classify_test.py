@@ -117,7 +117,7 @@ class CellJudge:
         whole = set(cell.header.families if cell.header else ())
         if not whole:
             return {test: result.seconds for test, result in cell.results.items()}
-        units = {t: unit_in_a_report(t, whole) for t in cell.results}
+        units = {t: unit_in_a_report(t, whole, cell.groups) for t in cell.results}
         totals: dict[str, float] = defaultdict(float)
         for test, unit in units.items():
             totals[unit] += cell.results[test].seconds

@@ -44,6 +44,8 @@ class SubjectComparison:
             before = self.on_base(name)
             if before is None or name in self._lost or self._has_begun_to_compile(name, before):
                 continue
+            if self._is_for_files(name, before):
+                continue
             yield from [*self._more_breaks(name, before)] or self._breaks_in_once_whole_calls(
                 name, before
             )
@@ -84,11 +86,10 @@ class SubjectComparison:
             if result.graphs and not broken.isdisjoint(result.graphs.signatures)
         ]
         # Of the cases that share a compiled function, only the first sees its breaks.
-        groups = {
-            found: set(map(group_of, showing)) for found, showing in self._breaks[name].items()
-        }
+        group = functools.partial(group_of, collected=self.cell.groups)
+        groups = {found: set(map(group, showing)) for found, showing in self._breaks[name].items()}
         for alike in break_sites.group_by_site(groups).values():
-            showing = [t for t in tests if any(group_of(t) in groups[found] for found in alike)]
+            showing = [t for t in tests if any(group(t) in groups[found] for found in alike)]
             if showing:
                 evidence = "the base compiles the same call without a graph break"
                 yield Regression(break_sites.cause_of(alike), showing, evidence)
@@ -222,7 +223,17 @@ class SubjectComparison:
         return not calls.isdisjoint(self._calls)
 
     def _was_compared(self, name: str) -> bool:
-        return bool((before := self.on_base(name)) and before.compared)
+        before = self.on_base(name)
+        return bool(before and before.compared and not self._is_for_files(name, before))
+
+    def _is_for_files(self, name: str, before: CompiledSubject) -> bool:
+        """Return whether a subject reads or writes files on both sides, so that nobody compiles it.
+
+        Opening a file always breaks the graph, so each such call has left a break.
+        """
+        breaks = [*before.breaks, *self._breaks.get(name, ())]
+        has_a_whole_call = any(before.signatures.values())
+        return bool(before.breaks) and all(b.uses_files for b in breaks) and not has_a_whole_call
 
     def _has_begun_to_compile(self, name: str, before: CompiledSubject) -> bool:
         """Return whether a subject is compared now, and the base left it to eager.

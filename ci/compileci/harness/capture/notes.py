@@ -32,6 +32,8 @@ class CallBehaviour(enum.Flag):
     UNSEEDED = enum.auto()
     #: The call added to what a module keeps, as the first one to need a cached value does.
     WARMS_UP = enum.auto()
+    #: The call opened a file that is not code, to read or to write.
+    USES_FILES = enum.auto()
 
 
 class ShownWarning(NamedTuple):

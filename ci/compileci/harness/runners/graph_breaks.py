@@ -65,7 +65,9 @@ def list_traced() -> Iterator[tuple[str, Sequence[FrameSummary]]]:
     yield from _given_up
 
 
-def make_records(subject: str = "", *, warms_up: bool = False) -> list[GraphBreak]:
+def make_records(
+    subject: str = "", *, warms_up: bool = False, uses_files: bool = False
+) -> list[GraphBreak]:
     """Return a record for each place that has broken the graph."""
     found = dict.fromkeys(
         (without_hints(reason), *_place_and_column(stack)) for reason, stack in list_traced()
@@ -84,6 +86,7 @@ def make_records(subject: str = "", *, warms_up: bool = False) -> list[GraphBrea
             subject=subject,
             gives_up=(reason, where, column) in given_up,
             warms_up=warms_up,
+            uses_files=uses_files,
         )
         for reason, where, column in found
     ]

@@ -60,6 +60,7 @@ _EVENTS = frozenset(
     ]
 )
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/share/")
 #: An effect that these modules ask for, also through the libraries below, is the compiler's own.
 _COMPILERS = ("torch._inductor", "torch._dynamo", "torch._functorch", "importlib._bootstrap")
 _THEIR_LIBRARIES = frozenset({"torch", "filelock", "triton", "sympy", "setuptools"})
@@ -83,6 +84,8 @@ class Effects:
     blocks: bool
     #: The names of the audit events.
     events: list[str] = field(default_factory=list)
+    #: Whether a file of data was opened. Only reading one is no effect.
+    has_opened_a_file: bool = False
     #: The threads that ran already, and whose effects do not count.
     bystanders: set[int | None] = field(default_factory=set)
 
@@ -146,11 +149,17 @@ def forbidden() -> Iterator[None]:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _active or not (event in _EVENTS or (event == "open" and _writes(*arguments))):
+    if not _active or not (event in _EVENTS or event == "open"):
         return
     effects = _active[-1]
     if threading.get_ident() in effects.bystanders or _is_the_compilers(sys._getframe(1)):
         return
+    if event == "open":
+        path = str(arguments[0])
+        is_code_or_the_systems = path.endswith(".py") or path.startswith(_SYSTEM_FOLDERS)
+        effects.has_opened_a_file |= not is_code_or_the_systems
+        if not _writes(*arguments):
+            return
     effects.events.append(event)
     if effects.blocks:
         raise BlockedError(f"a saved call may not have an effect, such as {event}")

@@ -40,6 +40,7 @@ def report_collection(
         events.Collected(
             tests=tests,
             whole_files=sorted({i.nodeid.partition("::")[0] for i in items if _is_ordered(i)}),
+            groups=config.stash.get(stash_keys.GROUPS, {}),
             positional=list(config.option.file_or_dir),
             deselected=[test for test in before_deselection if test not in accounted_for],
             facts=build,

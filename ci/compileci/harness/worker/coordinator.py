@@ -52,7 +52,7 @@ class _UnitScheduling(LoadScheduling):  # type: ignore[misc, unused-ignore]
         self, config: pytest.Config, log: Any, channel: Channel, *, keeps_groups: bool
     ) -> None:
         super().__init__(config, log)
-        self._whole_files = functools.cache(lambda: set(channel.wait_for_order().whole_files))
+        self._order = functools.cache(channel.wait_for_order)
         self._keeps_groups = keeps_groups
         self._has_lost_a_worker = False
 
@@ -80,4 +80,5 @@ class _UnitScheduling(LoadScheduling):  # type: ignore[misc, unused-ignore]
 
     def _unit_at(self, place: int) -> str:
         test = (self.collection or [])[self.pending[place]]
-        return unit_of(test, self._whole_files(), keeps_groups=self._keeps_groups)
+        order = self._order()
+        return unit_of(test, order.whole_files, order.groups, keeps_groups=self._keeps_groups)

@@ -65,3 +65,15 @@ class _Missing:
 
 
 optional = _Missing()
+
+
+GAIN = {"now": 1}
+
+
+@torch.compiler.assume_constant_result
+def _first_gain():
+    return GAIN["now"]
+
+
+def amplified(x):
+    return x * _first_gain()

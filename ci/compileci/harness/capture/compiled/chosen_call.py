@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch._dynamo.exc import Unsupported, UserError
 
 from compileci.harness.calls import origins, records
@@ -37,6 +38,7 @@ from compileci.protocol.counts import GraphBreak
 from compileci.protocol.differences import Difference
 
 _TEST_FOLDERS = ("test", "tests")
+_CALLS_OF_A_MODULE = (torch.nn.Module.__call__.__name__, "__call__", "forward")
 _MOCK = re.compile(r"\bunittest[./]mock\b")
 
 
@@ -109,9 +111,11 @@ class ChosenCall:
 
     def graph_breaks(self, name: str) -> list[GraphBreak]:
         """Return the library's graph breaks in the compiling that has just ended."""
-        found = graph_breaks.make_records(
-            name, warms_up=CallBehaviour.WARMS_UP in self.note.behaviour
-        )
+        warms_up = CallBehaviour.WARMS_UP in self.note.behaviour
+        # People do compile a module, and a function that only reads a table at its first call.
+        is_compiled_anyway = warms_up or self.function.__name__ in _CALLS_OF_A_MODULE
+        uses_files = CallBehaviour.USES_FILES in self.note.behaviour and not is_compiled_anyway
+        found = graph_breaks.make_records(name, warms_up=warms_up, uses_files=uses_files)
         return [
             each for each in found if not self._is_break_in_test_code(each["reason"], each["where"])
         ]

@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from compileci.harness import stash_keys
 from compileci.harness.capture.notes import RunTestRequest, TestNotes
 from compileci.harness.runtime.processes import ChildProcess
 from compileci.harness.values.arrays import Store
@@ -59,7 +60,7 @@ class EagerProcess:
         self._truncate(self._notes.fileno(), 0)
         found: dict[str, TestNotes | EagerPassError] = {}
         for previous, test, following in zip(["", *tests], tests, [*tests[1:], None], strict=False):
-            begins_a_group = group_of(previous) != group_of(test)
+            begins_a_group = self.group_of(previous) != self.group_of(test)
             order = RunTestRequest(
                 test, begins_a_group, following, is_last=are_all and following is None
             )
@@ -67,12 +68,15 @@ class EagerProcess:
                 found[test] = self._run_test(order, lambda: progress(len(found)))
             except EagerPassError as error:
                 found[test] = error
-            is_between_groups = following and group_of(following) != group_of(test)
+            is_between_groups = following and self.group_of(following) != self.group_of(test)
             if is_between_groups and self.store.size > _AHEAD_BYTES:
                 return found
         if are_all:
             self._end()
         return found
+
+    def group_of(self, test: str) -> str:
+        return group_of(test, self._config.stash[stash_keys.GROUPS])
 
     def close(self) -> None:
         """End the process after its fixtures' teardown, and discard the notes."""

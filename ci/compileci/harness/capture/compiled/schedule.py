@@ -15,7 +15,6 @@ from compileci.harness.capture.compiled.eager_process import EagerPassError, Eag
 from compileci.harness.capture.notes import BudgetKey, CandidateCall, TestNotes
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import MOST_REPEATS
-from compileci.protocol.groups import group_of
 
 #: The id of a test, and one of its calls.
 _TestCall = tuple[str, CandidateCall]
@@ -51,7 +50,8 @@ class Schedule:
         items = item.session.items
         self._positions = self._positions or {each: place for place, each in enumerate(items)}
         coming = (items[place].nodeid for place in range(self._positions[item], len(items)))
-        tests = list(itertools.takewhile(lambda t: group_of(t) == group_of(item.nodeid), coming))
+        name = self._eager.group_of(item.nodeid)
+        tests = list(itertools.takewhile(lambda test: self._eager.group_of(test) == name, coming))
         workers = getattr(self._config, "workerinput", {}).get("workercount", 1)
         if workers > 1 and not self._config.option.compileci_launch:
             tests = tests[:1]  # plain pytest-xdist may give the next case to another worker

@@ -129,6 +129,8 @@ class NoteTaker:
             self.behaviour |= CallBehaviour.UNSEEDED
         if self._effects.events:
             self.behaviour |= CallBehaviour.EFFECTS
+        if self._effects.has_opened_a_file:
+            self.behaviour |= CallBehaviour.USES_FILES
         if any(
             module_state.count_held_values(name) > had for name, had in self._held_counts.items()
         ):
