@@ -121,6 +121,7 @@ jobs:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }} # zizmor: ignore[unpinned-images] matrix.yaml names it, or none
     timeout-minutes: ${{ matrix.timeout }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -186,6 +187,7 @@ jobs:
     if: needs.plan.outputs.hunt != ''
     continue-on-error: true
     runs-on: ${{ fromJSON(needs.plan.outputs.hunt || '{"runner":"ubuntu-latest"}').runner }}
+    container: ${{ fromJSON(needs.plan.outputs.hunt || '{}').container }} # zizmor: ignore[unpinned-images]
     timeout-minutes: ${{ fromJSON(needs.plan.outputs.hunt || '{"timeout":1}').timeout }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1

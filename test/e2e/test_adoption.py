@@ -24,6 +24,8 @@ dependencies = ["torch", "torchvision"]
 test = ["six"]
 """
 CELL = "compile-inductor-dynamic"
+SHIFTS = "def test_shift(): shift(torch.zeros(2, 5))"
+BRANCHES = "def shift(x):\n    x = x + 1\n    return x if x.sum() else -x\n"
 
 
 def uv(*arguments):
@@ -83,6 +85,22 @@ def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbo
     [cell] = folded["cells"]
     assert (cell["passed"], cell["build"]["packages"]["torch"][:4]) == (2, "2.16")
     assert sandbox.git("status", "--short") == "M src/small_lib/__init__.py"
+
+
+@pytest.mark.torch
+def test_without_a_matrix_a_job_gets_its_summary_and_the_line_of_the_fault(sandbox):
+    small_library(sandbox)
+    sandbox.write("tests/test_shift.py", "from small_lib import *\nimport torch\n" + SHIFTS)
+    sandbox.commit()
+    sandbox.write("src/small_lib/__init__.py", BRANCHES)
+    sandbox.commit()
+    summary = sandbox.folder / "summary.md"
+    sandbox.env["VIRTUAL_ENV"] = str(stable_python().parents[1])
+    sandbox.env["GITHUB_STEP_SUMMARY"] = str(summary)
+    done = sandbox.cli("run", "compile-eager-static", "--workers=1", "--against=HEAD^1", "--github")
+    assert (done.returncode, "Do not merge: 1 new failure" in summary.read_text()) == (1, True)
+    assert "::error file=src/small_lib/__init__.py,line=3,title=NEW FAILURES::" in done.stdout
+    assert sandbox.git("status", "--short", "--ignored") == "!! reports/"
 
 
 @pytest.mark.torch

@@ -14,7 +14,7 @@ MATRIX = load.load(Path(__file__).parents[2] / "matrix.yaml")
 CPU_CELLS = [cell for cell in MATRIX.cells if cell.device == "cpu"]
 
 
-def jobs_of(cells, sizes):
+def jobs_of(cells, sizes, matrix=MATRIX):
     planned = [
         PlannedCell(
             name=cell.name,
@@ -24,7 +24,7 @@ def jobs_of(cells, sizes):
         )
         for cell, (shards, seconds) in zip(cells, sizes, strict=False)
     ]
-    return fit_to_job_limit(Plan(event="schedule", cells=planned), MATRIX)
+    return fit_to_job_limit(Plan(event="schedule", cells=planned), matrix)
 
 
 @given(
@@ -57,6 +57,13 @@ def test_small_cells_of_one_build_share_a_job():
         ("compile-eager-static and 1 more", ["ubuntu-latest"]),
         ("compile-eager-auto-stable", ["ubuntu-latest"]),
     ]
+
+
+def test_cells_of_other_containers_share_no_job():
+    text = "{torch: {a: 2.16.0}, configs: export, suite: t, devices: {cpu: , own: {container: i}}}"
+    matrix = load.parse(Path("matrix.yaml"), text.encode())
+    _, jobs = jobs_of(matrix.cells, [(1, 1), (1, 1)], matrix)
+    assert [job.get("container") for job in jobs] == [None, {"image": "i"}]
 
 
 def test_a_shard_that_is_long_or_unknown_gets_more_than_an_hour():

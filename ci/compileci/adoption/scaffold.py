@@ -15,6 +15,7 @@ from compileci.adoption.layout import STARTER_FOLDER
 from compileci.adoption.survey import Survey
 from compileci.common.errors import SetupError, UsageError
 from compileci.github.bot import WORKFLOW
+from compileci.protocol.config import AXES, KINDS, axes_of
 
 _SUITES = ("test/kernels", "test/operators")
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -36,14 +37,11 @@ def _fill_template(name: str, **values: str) -> bytes:
 
 def matrix_files(survey: Survey, *, with_starter: bool) -> dict[str, bytes]:
     """Return a matrix that compiles what the library's tests call, and perhaps example tests."""
-    shared: dict[str, Any] = {"requirements": survey.requirements} if survey.requirements else {}
-    if survey.project is None and survey.source != ".":
-        shared["env"] = {"PYTHONPATH": survey.source}
-    compiling = {**shared, "compile": [f"{survey.package}.*"]}
-    suites = {
-        name: {"path": path, **compiling, "eager_failures": "report"}
-        for name, path in _name_suites(survey.tests).items()
-    }
+    shared, compiling, suites = (
+        _shared_settings(survey),
+        _compiling(survey),
+        _existing_suites(survey),
+    )
     files = {}
     if with_starter:
         if survey.tests == ["."]:
@@ -54,6 +52,7 @@ def matrix_files(survey: Survey, *, with_starter: bool) -> dict[str, bytes]:
         if survey.has_addopts:
             files[f"{STARTER_FOLDER}/pytest.ini"] = _fill_template("pytest.ini")
     torch = survey.torch
+    assert torch
     setup = {"python": torch.python, "packages": survey.companions, "project": survey.project}
     files["matrix.yaml"] = _fill_template(
         "matrix.yaml",
@@ -63,6 +62,46 @@ def matrix_files(survey: Survey, *, with_starter: bool) -> dict[str, bytes]:
         suites=_dump_yaml({"suites": suites}),
     )
     return files
+
+
+def matrix_for_a_trial(survey: Survey) -> bytes:
+    """Return a matrix that is never written. It has every config that a name alone can give."""
+    axes = {
+        axis.name: [False, True] if axis.is_flag else list(axis.choices)
+        for axis in AXES
+        if not axis.needs_a_name
+    }
+    matrix = {
+        # The options choose the build. Every range of versions that a kind needs holds this one.
+        "torch": {"active": "0"},
+        "packages": survey.companions,
+        "project": survey.project,
+        "configs": [
+            {"kind": kind} | {a.name: axes[a.name] for a in axes_of(kind) if a.name in axes}
+            for kind in KINDS
+        ],
+        "events": {"pull_request": ["compile-inductor-dynamic"]},
+        "suites": _existing_suites(survey),
+    }
+    return _dump_yaml({key: value for key, value in matrix.items() if value}).encode()
+
+
+def _shared_settings(survey: Survey) -> dict[str, Any]:
+    shared: dict[str, Any] = {"requirements": survey.requirements} if survey.requirements else {}
+    if survey.project is None and survey.source != ".":
+        shared["env"] = {"PYTHONPATH": survey.source}
+    return shared
+
+
+def _compiling(survey: Survey) -> dict[str, Any]:
+    return {**_shared_settings(survey), "compile": [f"{survey.package}.*"]}
+
+
+def _existing_suites(survey: Survey) -> dict[str, dict[str, Any]]:
+    return {
+        name: {"path": path, **_compiling(survey), "eager_failures": "report"}
+        for name, path in _name_suites(survey.tests).items()
+    }
 
 
 def _name_suites(paths: list[str]) -> dict[str, str]:

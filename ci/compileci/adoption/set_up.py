@@ -49,6 +49,7 @@ class SetUp:
         else:
             found = survey_repository(root, package)
             contents = scaffold.matrix_files(found, with_starter=wants_starter or not found.tests)
+            assert found.torch
             python, remarks = found.torch.python, found.remarks
             if not found.tests:
                 remarks.append(

@@ -41,7 +41,7 @@ class Survey:
     #: The value of matrix.yaml's `project`. None if pip could not install it.
     project: dict[str, Any] | None
     tests: list[str]
-    torch: TorchChoice
+    torch: TorchChoice | None
     #: Whether the project gives pytest options of its own, which may need its conftest.
     has_addopts: bool
     requirements: list[str] = field(default_factory=list)
@@ -51,8 +51,11 @@ class Survey:
     remarks: list[str] = field(default_factory=list)
 
 
-def survey_repository(root: Path, package: str | None) -> Survey:
-    """Guess a repository's package, tests and requirements, without running any of its code."""
+def survey_repository(root: Path, package: str | None, *, with_torch: bool = True) -> Survey:
+    """Guess a repository's package, tests and requirements, without running any of its code.
+
+    Without `with_torch`, the project's bounds on torch are not looked up.
+    """
     declared, settings = declarations.read(root), layout.read_pytest_settings(root)
     package, source = layout.find_package(root, declared, package)
     if (
@@ -64,7 +67,7 @@ def survey_repository(root: Path, package: str | None) -> Survey:
     tests = layout.find_test_paths(root, settings, root / source / package.replace(".", "/"))
     runtime = _runtime_requirements(declared)
     lines = [*declared.dependencies, *(line for each in runtime for line in each.lines)]
-    torch = choose_torch(root, parse_requirements(lines), declared.python)
+    torch = choose_torch(root, parse_requirements(lines), declared.python) if with_torch else None
     found = Survey(
         package=package,
         source=source,
@@ -72,7 +75,7 @@ def survey_repository(root: Path, package: str | None) -> Survey:
         tests=tests,
         torch=torch,
         has_addopts=bool(settings.addopts),
-        remarks=[torch.remark] if torch.remark else [],
+        remarks=[torch.remark] if torch and torch.remark else [],
     )
     for each in runtime:
         _add_requirements(found, each)

@@ -11,7 +11,7 @@ from pathlib import Path
 from compileci.causes import known
 from compileci.causes.accepting import AgainstBase, FileEdit, accept, accept_findings
 from compileci.causes.cause import Cause
-from compileci.cli import options, output
+from compileci.cli import any_matrix, options, output
 from compileci.common import console, files, yamlfile
 from compileci.common.errors import Exit, UnreadableError
 from compileci.matrix import load
@@ -38,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a run's reports or a hunt's folder; default: reports",
     )
     options.add_matrix(parser)
+    options.add_package(parser)
     options.add_history(parser, "trunk's history; default: the one that HEAD was last used with")
     add("--suite", type=Path, metavar="PATH", help="edit the known failures of this suite instead")
     add(
@@ -50,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    matrix = load.load(arguments.matrix)
+    matrix = any_matrix.load_or_guess(arguments)
     project = Project.from_matrix(matrix, arguments.suite)
     if (arguments.head / hunts.FILE_NAME).is_file():
         _accept_findings(Hunt.read(arguments.head / hunts.FILE_NAME), project, arguments)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compileci.adoption.install_source import find_install_source
 from compileci.adoption.set_up import SetUp
-from compileci.cli import output
+from compileci.cli import options, output
 from compileci.common import console
 from compileci.common.errors import Exit, SetupError, UsageError
 from compileci.matrix import load
@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="existing",
         help="the library's own tests (default), those and two examples, or the whole kernel suite",
     )
-    add("--package", metavar="NAME", help="the library's import name, if it cannot be guessed")
+    options.add_package(parser)
     add(
         "--from",
         dest="source",

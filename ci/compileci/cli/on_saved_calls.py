@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from compileci.cli import options
-from compileci.matrix import load
+from compileci.cli import any_matrix, options
 from compileci.matrix.cells import Cell
 from compileci.pipeline.request import Request
 from compileci.project.project import Project
@@ -17,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Arguments after -- go to pytest, and choose the tests whose calls are used."
     add = parser.add_argument
     options.add_matrix(parser)
+    options.add_package(parser)
     options.add_build(parser)
     options.add_python(parser)
     add("--suite", type=Path, metavar="PATH", help="a pytest folder or file to use instead")
@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def request_for(arguments: argparse.Namespace) -> tuple[Request, list[Cell]]:
     """Return the request that the options describe, and the cells that they name."""
-    matrix = load.load(arguments.matrix)
+    matrix = any_matrix.load_or_guess(arguments)
     cells = matrix.select(arguments.cells)
     project = Project.from_matrix(matrix, arguments.suite)
     base = getattr(arguments, "against", None)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from compileci.cli import options
+from compileci.cli import any_matrix, options
 from compileci.common.errors import UsageError
-from compileci.matrix import load
 from compileci.matrix.cells import Cell
 from compileci.pipeline import planning
 from compileci.pipeline.request import Request, ShardSpec
@@ -20,6 +19,7 @@ def configure(parser: argparse.ArgumentParser, *, on_one_build: bool = True) -> 
     add("test", metavar="TEST", help="a pytest id, or else a name to select with -k")
     add("--cell", metavar="CELL", help="default: the first that pull requests run")
     options.add_matrix(parser)
+    options.add_package(parser)
     add("--suite", type=Path, metavar="PATH", help="the pytest folder or file that has the test")
     add(
         "--timeout",
@@ -43,7 +43,7 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
 
     A test outside the matrix's suites is run as a suite of its own.
     """
-    matrix = load.load(arguments.matrix)
+    matrix = any_matrix.load_or_guess(arguments)
     cells = matrix.select([arguments.cell]) if arguments.cell else [matrix.first_cell]
     if len(cells) > 1:
         raise UsageError(f"--cell: '{arguments.cell}' matches {len(cells)} cells; name one")

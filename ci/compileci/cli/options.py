@@ -22,6 +22,11 @@ def add_matrix(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_package(parser: argparse.ArgumentParser) -> None:
+    text = "the library's import name, if there is no matrix.yaml and it cannot be guessed"
+    parser.add_argument("--package", metavar="NAME", help=text)
+
+
 def add_history(parser: argparse.ArgumentParser, purpose: str, *, required: bool = False) -> None:
     parser.add_argument("--history", type=Path, metavar="DIR", required=required, help=purpose)
 

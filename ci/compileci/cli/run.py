@@ -5,14 +5,16 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from compileci.cli import options, output
+from compileci.cli import any_matrix, options, output
 from compileci.common import console
 from compileci.common.errors import Exit
-from compileci.matrix import load
+from compileci.github import actions
+from compileci.github.client import require_variable
 from compileci.pipeline.request import Request
 from compileci.pipeline.run import run_cells
 from compileci.project.project import Project
 from compileci.render import terminal
+from compileci.render.comment import comment
 from compileci.results.history import History
 from compileci.results.plan import Plan
 
@@ -22,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("cells", nargs="+", metavar="CELL", help="names or globs")
     options.add_matrix(parser)
+    options.add_package(parser)
     options.add_build(parser)
     options.add_python(parser)
     add("--suite", type=Path, metavar="PATH", help="a pytest folder or file to run instead")
@@ -48,11 +51,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     options.add_workers(parser)
     add("--resume", action="store_true", help="keep the results of a run that was cut short")
+    add("--github", action="store_true", help="write the job's summary and annotations")
     add("--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    matrix = load.load(arguments.matrix)
+    if arguments.github:
+        require_variable("GITHUB_STEP_SUMMARY")
+    matrix = any_matrix.load_or_guess(arguments)
     cells = matrix.select(arguments.cells)
     choice = options.build_fields(arguments)
     project = Project.from_matrix(matrix, arguments.suite)
@@ -84,6 +90,9 @@ def execute(arguments: argparse.Namespace) -> Exit:
     )
     judgement = run_cells(request, cells, arguments.invocation.stop)
     output.emit("\n" + terminal.summary(judgement, str(arguments.out)))
+    if arguments.github:
+        actions.add_summary(comment(judgement))
+        output.emit(actions.error_commands(judgement))
     return judgement.exit_code
 
 

@@ -14,10 +14,12 @@ from compileci.common import files
 from compileci.common.console import count, printable
 from compileci.github.client import require_variable
 from compileci.render import outline
+from compileci.render.groups import FindingGroup
 from compileci.triage.model import Judgement
 
 #: GitHub shows at most this many errors for one step.
 _MAX_ANNOTATIONS = 10
+_PLACE = re.compile(r"(?P<file>.+):(?P<line>\d+)(?: in |$)")
 
 
 def event_payload() -> dict[str, Any]:
@@ -61,13 +63,19 @@ def _annotations(judgement: Judgement) -> Iterator[str]:
             place = f" at {group.places[0]}" if group.places else ""
             message = f"{first.cause}{place}\n{where}, such as {first.nodeid}\n{first.evidence}"
             message = f"{message[:1500]}\n{section.advice}"
-            yield _error_command(
-                message, file=first.nodeid.partition("::")[0], title=section.heading
-            )
+            yield _error_command(message, **_line_to_mark(group), title=section.heading)
     for obstacle, cells in outline.obstacles(judgement):
         if obstacle.blocks:
             lines = [obstacle.message, ", ".join(cells), obstacle.remedy]
             yield _error_command("\n".join(filter(None, lines)), title="INCOMPLETE")
+
+
+def _line_to_mark(group: FindingGroup) -> dict[str, str]:
+    """Return a fault's first place in the repository, or else the file of its first test."""
+    for place in filter(None, map(_PLACE.match, group.places)):
+        if not place["file"].startswith(("/", "..")) and os.path.isfile(place["file"]):  # noqa: PTH113
+            return place.groupdict()
+    return {"file": group.first.nodeid.partition("::")[0]}
 
 
 def _error_command(message: str, **properties: str) -> str:

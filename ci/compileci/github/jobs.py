@@ -9,6 +9,7 @@ from typing import Any
 from compileci.common import files
 from compileci.common.errors import UsageError
 from compileci.matrix.load import Matrix
+from compileci.matrix.schema import Container
 from compileci.results.history import TRUNK_EVENTS
 from compileci.results.plan import Plan, PlannedCell
 
@@ -27,6 +28,7 @@ class _MatrixJob:
     """One job of the workflow: a shard of one cell, or several unsharded cells."""
 
     runner: list[str]
+    container: Container | None
     build: str
     shard: str
     cells: list[str] = field(default_factory=list)
@@ -57,7 +59,7 @@ def fit_to_job_limit(plan: Plan, matrix: Matrix) -> tuple[Plan, list[dict[str, A
 def _pack_into_jobs(cells: list[PlannedCell], matrix: Matrix, stretch: int) -> list[_MatrixJob]:
     """Give each shard a job, longest first.
 
-    Unsharded cells share a job if they need the same runner and build, and together take at most
+    Unsharded cells share a job if they need the same machine and build, and together take at most
     `stretch` times the target time.
     """
     by_name = {cell.name: cell for cell in matrix.cells}
@@ -65,9 +67,12 @@ def _pack_into_jobs(cells: list[PlannedCell], matrix: Matrix, stretch: int) -> l
     times = {cell.name: target_seconds if cell.seconds is None else cell.seconds for cell in cells}
     jobs: list[_MatrixJob] = []
     for cell in sorted(cells, key=lambda cell: -times[cell.name]):
-        runner = matrix.file.devices[by_name[cell.name].device].runners
+        device = matrix.file.devices[by_name[cell.name].device]
+        machine = device.runners, device.container
         build = files.digest(cell.build.packages, cell.build.python)
-        compatible = (j for j in jobs if (j.runner, j.build, j.shard) == (runner, build, "1/1"))
+        compatible = (
+            j for j in jobs if (j.runner, j.container, j.build, j.shard) == (*machine, build, "1/1")
+        )
         fitting = (
             j
             for j in compatible
@@ -79,7 +84,7 @@ def _pack_into_jobs(cells: list[PlannedCell], matrix: Matrix, stretch: int) -> l
             job.seconds += seconds
         else:
             jobs += [
-                _MatrixJob(runner, build, f"{index}/{cell.shards}", [cell.name], seconds)
+                _MatrixJob(*machine, build, f"{index}/{cell.shards}", [cell.name], seconds)
                 for index in range(1, cell.shards + 1)
             ]
     return jobs
@@ -96,11 +101,16 @@ def _include_entry(number: int, job: _MatrixJob, cells_to_cache: set[str]) -> di
         "sessions": ",".join(job.cells),
         "shard": job.shard,
         "runner": job.runner,
+        **_container_entry(job.container),
         "build": job.build,
         "deadline": round(minutes * 60),
         "timeout": round(minutes * len(job.cells)) + _SPARE_MINUTES,
         "saves_cache": not cells_to_cache.isdisjoint(job.cells),
     }
+
+
+def _container_entry(container: Container | None) -> dict[str, Any]:
+    return {"container": container.model_dump(exclude_defaults=True)} if container else {}
 
 
 def hunt_job(matrix: Matrix) -> dict[str, Any] | None:
@@ -109,10 +119,13 @@ def hunt_job(matrix: Matrix) -> dict[str, Any] | None:
     Beside the hunt's own minutes, the timeout leaves each cell a shard's shortest deadline to run
     its tests and save their calls.
     """
-    runners = [matrix.file.devices[cell.device].runners for cell in matrix.hunt_cells]
-    if not runners:
+    devices = [matrix.file.devices[cell.device] for cell in matrix.hunt_cells]
+    if not devices:
         return None
-    if not runners[0] or any(runner != runners[0] for runner in runners):
-        raise UsageError("the cells under `hunt` must all have the same runner")
-    minutes = matrix.file.hunt.minutes + _MIN_MINUTES * len(runners)
-    return {"runner": runners[0], "timeout": round(min(minutes, _MAX_MINUTES)) + _SPARE_MINUTES}
+    first = devices[0]
+    machines = [(each.runners, each.container) for each in devices]
+    if not first.runners or any(machine != machines[0] for machine in machines):
+        raise UsageError("the cells under `hunt` must all have the same runner and container")
+    minutes = matrix.file.hunt.minutes + _MIN_MINUTES * len(devices)
+    timeout = round(min(minutes, _MAX_MINUTES)) + _SPARE_MINUTES
+    return {"runner": first.runners, **_container_entry(first.container), "timeout": timeout}

@@ -80,6 +80,15 @@ def expand_torch_shorthand(given: Any) -> Any:
     return {"channel": channel, "version": given}
 
 
+class Container(Section):
+    """The container that a device's shards run in on GitHub."""
+
+    image: str = Field(min_length=1)
+    """It needs Python, git and a C++ compiler."""
+    options: str = ""
+    """For `docker create`, such as --gpus all."""
+
+
 class Device(Section):
     """Where tensors live, and the build of torch for it."""
 
@@ -93,6 +102,8 @@ class Device(Section):
     """Environment variables for the tests."""
     runner: Annotated[list[Annotated[str, Field(min_length=1)]], one_or_many(str)] = []
     """Labels of its GitHub runner. A CPU has ubuntu-latest; a GPU without any is left out."""
+    container: Annotated[Container, short_for("image", Container)] | None = None
+    """The image that its shards run in on that runner."""
 
     @property
     def runners(self) -> list[str]:

@@ -260,6 +260,8 @@ class BaseCommit:
         if not path.is_relative_to(self._checkout.top):
             return self._project.matrix  # the change cannot have touched it
         content = self._checkout.read(self._commit, path)
+        if not (content or path.exists()):
+            return self._project.matrix  # it is a guess, which holds for both
         try:
             return load.parse(path, content) if content else None
         except UsageError:
