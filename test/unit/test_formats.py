@@ -28,7 +28,7 @@ def only_keys_of(old, new):
     if isinstance(old, list):
         return [only_keys_of(*pair) for pair in zip(old, new, strict=True)]
     if isinstance(old, dict):
-        kept = old if old.keys() & {"format", "nodeid", "calls"} else new
+        kept = old if old.keys() & {"format", "nodeid", "calls", "variation"} else new
         return {key: only_keys_of(old.get(key), new[key]) for key in kept}
     return new
 

@@ -43,7 +43,8 @@ def test_every_command_and_option_is_documented(command):
         "--help",
     }
     assert section
-    assert set(re.findall(r"`(--[a-z-]+)", section)) | {"--matrix"} == options | {"--matrix"}
+    shared = {"--matrix", "--package"}
+    assert set(re.findall(r"`(--[a-z-]+)", section)) | shared == options | shared
 
 
 def test_every_key_of_the_matrix_is_documented():

@@ -127,7 +127,7 @@ def title_parts(judgement: Judgement) -> Title:
     """Return the title in its parts, which the page and the issue lay out in their own ways."""
     verdicts = _count_verdicts(judgement)
     obstacle_kinds = Counter(
-        each.kind for each, cells in obstacles(judgement) if each.blocks for _ in cells or [None]
+        each.kind for each, cells in obstacles(judgement) if each.blocks for _ in cells or [""]
     )
     unrelated = sum(verdicts[v] for v in UNRELATED if not judgement.blocks(v))
     numbers = [
