@@ -57,25 +57,23 @@ def run_pytest(session: nox.Session, *arguments: str, **variables: str) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Test compileci itself. Arguments go to pytest: `-- -m "not torch"` needs no torch."""
+    """Test compileci itself, with one end-to-end test for each feature. Arguments go to pytest."""
     install(session)
     if session.posargs:
         run_pytest(session, *session.posargs)
         return
     with ThreadPoolExecutor() as background:
-        # It installs torch if need be, while the tests that need none are running.
         script = ["python", "scripts/test_harness.py", "--quiet"]
         harness_output = background.submit(lambda: session.run(*script, silent=True))
-        run_pytest(session, "-m", "not torch")
-        run_pytest(session, "-m", "torch and not walk_through and not nightly", "test/e2e")
+        run_pytest(session, "-m", "not thorough")
     print(harness_output.result())
 
 
 @nox.session(default=False)
-def walk_through(session: nox.Session) -> None:
-    """Run the commands of docs/walk-through.md, and check what they print."""
+def thorough(session: nox.Session) -> None:
+    """Run the tests that `tests` leaves out, and the commands of docs/walk-through.md."""
     install(session)
-    session.run("pytest", "-m", "walk_through", "test/e2e", *session.posargs)
+    run_pytest(session, "-m", "thorough and not nightly", *session.posargs)
 
 
 @nox.session(default=False)

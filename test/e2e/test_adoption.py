@@ -58,6 +58,7 @@ def small_library(sandbox):
 
 
 @pytest.mark.torch
+@pytest.mark.feature
 def test_a_change_that_breaks_compiling_in_a_small_library_is_new(python, sandbox):
     small_library(sandbox)
     done = sandbox.call(python, "-m", "compileci", "init", "--suite=starter")
@@ -104,7 +105,6 @@ def test_without_a_matrix_a_job_gets_its_summary_and_the_line_of_the_fault(sandb
 
 
 @pytest.mark.torch
-@pytest.mark.walk_through
 def test_the_walk_through_prints_what_it_shows(python, sandbox):
     folder = sandbox.folder / "tinyimg"
     folder.mkdir()

@@ -50,6 +50,7 @@ def regress(library):
     library.write("src/mylib/__init__.py", changed)
 
 
+@pytest.mark.feature
 def test_only_the_failures_run_on_the_base_and_the_tree_is_left_alone(library):
     install_as_editable(library)
     regress(library)
@@ -158,6 +159,7 @@ def test_what_a_change_does_to_its_own_judge_is_counted_and_unstable_does_not_he
     )
 
 
+@pytest.mark.feature
 def test_history_tells_upstream_from_broken_trunk_and_trunk_stays_red(library):
     library.tests("""
         import torch

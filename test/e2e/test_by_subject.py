@@ -159,6 +159,7 @@ def test_callback_that_branches(): lib.each(X, lambda x: bool(x.sum() > 0) and p
 """
 
 
+@pytest.mark.feature
 def test_beside_old_breaks_only_the_new_ones_block(library):
     library.write("lib.py", OLD_BREAKS)
     library.write("tests/helpers.py", "def show(x): print(2)")

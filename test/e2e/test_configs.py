@@ -101,6 +101,7 @@ def test_a_projects_own_backend_gets_a_script_for_a_module_with_weights(ask, san
     assert sandbox.run_script(script).returncode == 0  # passes without the fault
 
 
+@pytest.mark.feature
 def test_speed_tells_a_slower_function_from_one_that_is_unchanged(ask, sandbox):
     library = (
         "def same(x): return x @ x\n"

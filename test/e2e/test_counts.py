@@ -95,6 +95,7 @@ def test_other_settings():
 """
 
 
+@pytest.mark.feature
 def test_a_new_counter_blocks_with_its_guard_and_line_and_an_old_one_does_not(sandbox):
     sandbox.write("matrix.yaml", MATRIX)
     sandbox.write("lib.py", LIBRARY)

@@ -26,6 +26,7 @@ def shift(x, by, loud=False):
 """
 
 
+@pytest.mark.feature
 def test_an_interrupted_bisection_goes_on_and_links_the_commits_of_main(sandbox, index):
     publish(index)
     for day in DAYS:
@@ -100,6 +101,7 @@ def ask(sandbox):
 
 
 @pytest.mark.torch
+@pytest.mark.feature
 def test_graphs_shows_a_tests_own_graphs_and_the_line_that_breaks_them(ask):
     done = ask("graphs", "tests/test_it.py::test_own")
     assert done.returncode == 0
@@ -109,6 +111,7 @@ def test_graphs_shows_a_tests_own_graphs_and_the_line_that_breaks_them(ask):
 
 
 @pytest.mark.torch
+@pytest.mark.feature
 def test_repro_writes_a_reduced_script_that_fails_by_itself(ask, sandbox):
     faulty = (sandbox.root / "lib.py").read_text()
     sandbox.write("lib.py", faulty.replace("by > 1", "False"))
@@ -128,6 +131,7 @@ def test_repro_writes_a_reduced_script_that_fails_by_itself(ask, sandbox):
 
 
 @pytest.mark.torch
+@pytest.mark.feature
 def test_blame_reaches_a_test_that_calls_torch_compile_itself(ask, sandbox):
     sandbox.write(
         "tests/test_it.py",

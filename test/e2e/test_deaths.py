@@ -19,6 +19,7 @@ SLOW_IN_THE_MIDDLE = """
 """
 
 
+@pytest.mark.feature
 def test_each_kind_of_death_fails_alone_with_its_signal_and_stack(sandbox):
     sandbox.configure(NO_RETRY)
     sandbox.tests("""

@@ -91,6 +91,7 @@ def test_each_line_and_dtype_is_compiled_and_a_script_reads_a_secret(sandbox):
     assert "Tensor-likes are not close" in sandbox.run_script("compileci-repro/repro.py").stderr
 
 
+@pytest.mark.feature
 def test_no_secret_is_in_a_report_a_log_the_comment_the_page_or_history(sandbox):
     sandbox.env |= {"HF_TOKEN": TOKEN, "DATABASE_URL": "postgres://me:Tr0ub4dor@db.invalid/x"}
     sandbox.write("tests/conftest.py", "import os; os.environ['LATE_SECRET'] = 'L4te' * 3")

@@ -75,6 +75,7 @@ def test_another_torch_on_the_path_is_noticed(project, index):
     assert "the tests loaded torch 2.16.0" in done.stdout
 
 
+@pytest.mark.feature
 def test_without_the_nightly_index_stable_runs_under_its_own_name_and_says_so(project, index):
     index.add("torch", "2.16.0+cpu", channel="release")
     index.add("torchvision", "0.29.2+cpu", ["torch (>=2.14.0)"], channel="release")

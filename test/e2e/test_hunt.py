@@ -57,6 +57,7 @@ def end_the_time_after_three_findings(sandbox, monkeypatch):
     monkeypatch.setattr(time, "monotonic", monotonic)
 
 
+@pytest.mark.feature
 def test_a_hunt_outlives_a_crash_and_its_findings_can_be_accepted_and_kept(sandbox, monkeypatch):
     sandbox.env["LOG"] = str(sandbox.root / "log")
     sandbox.write("matrix.yaml", MATRIX)

@@ -106,6 +106,7 @@ def test_each_package_comes_from_its_own_index(sandbox, own, matrix, settings, l
     assert sandbox.run().returncode == 0
 
 
+@pytest.mark.feature
 def test_so_does_one_that_fits_a_pattern_and_is_needed_by_another(sandbox, own):
     sandbox.write("matrix.yaml", MATRIX.replace("suite: tests", INSTALLED))
     publish(sandbox.folder / "public" / "common", "common", requires=["private"])

@@ -30,6 +30,7 @@ def test_a_run_without_results(sandbox, tests, arguments, says):
     assert sandbox.fold()["conclusion"] == "incomplete"
 
 
+@pytest.mark.feature
 def test_a_collection_error_is_listed_once_and_the_other_files_run(sandbox):
     sandbox.tests(FINE)
     sandbox.write("tests/test_broken.py", "import not_installed")

@@ -164,6 +164,7 @@ def test_its_timeout_and_its_warnings_are_for_its_own_code_on_real_torch(sandbox
         ({"src/lib/__init__.py": "", "tests/test_a.py": "import lib"}, "add the line `project: .`"),
     ],
 )
+@pytest.mark.feature
 def test_a_run_says_what_is_missing_and_which_line_adds_it(sandbox, files, says):
     sandbox.configure("retry: {times: 0}")
     sandbox.tests("def test_it(): pass")

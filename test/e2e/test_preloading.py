@@ -25,6 +25,7 @@ def with_a_noting_torch(sandbox):
     torch.write_text(torch.read_text() + NOTING)
 
 
+@pytest.mark.feature
 def test_cells_workers_and_retries_share_one_import_and_no_state(sandbox):
     with_a_noting_torch(sandbox)
     sandbox.tests("""

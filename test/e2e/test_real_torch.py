@@ -20,6 +20,7 @@ def copy_this_project(sandbox, more_settings=""):
     sandbox.write("matrix.yaml", (ROOT / "matrix.yaml").read_text() + more_settings)
 
 
+@pytest.mark.feature
 def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(sandbox, tmp_path):
     kernels = "saturation_image-float32 or jpeg_image-uint8 or perspective_key or get_size_mask"
     some = f"(test_kernel[ and ({kernels})) or an_entry or test_backward[flip-function-float32]"

@@ -4,6 +4,8 @@ import json
 import shlex
 import shutil
 
+import pytest
+
 from sandbox import CELL
 
 TIMED = """
@@ -88,6 +90,7 @@ def test_a_plan_pins_the_nightly_and_misses_a_cell_that_uploads_nothing(sandbox,
     assert "1 pending cell" in sandbox.fold("--plan=plan.json", "--pending")["title"]
 
 
+@pytest.mark.feature
 def test_the_commands_that_plan_prints_run_every_test_once_and_give_the_verdict(sandbox, index):
     sandbox.tests(TIMED)
     sandbox.commit()

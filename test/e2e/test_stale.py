@@ -36,6 +36,7 @@ def test_resume_knows_the_code_that_ran(sandbox, tmp_path, file, has_git):
     assert sandbox.run("--resume").returncode == 1
 
 
+@pytest.mark.feature
 def test_cells_of_two_working_trees_are_not_one_run(sandbox):
     sandbox.tests("def test_it(): pass")
     sandbox.commit()

@@ -1,5 +1,7 @@
 """Several suites in one cell, and the project installed over the environment. torch is a stub."""
 
+import pytest
+
 from sandbox import CELL, MATRIX
 
 SUITES = """
@@ -44,6 +46,7 @@ def ran(sandbox, *where):
     return sorted(test["nodeid"] for test in sandbox.report(*where)["tests"])
 
 
+@pytest.mark.feature
 def test_each_suite_has_its_own_settings_and_the_shards_cover_all_of_them(sandbox):
     two_suites(sandbox)
     for shard in ("1/2", "2/2"):

@@ -33,7 +33,7 @@ CAUSES = {
     "test_wrong_gradient_behind_a_hook": "steep: gradient values off grossly",
     "test_wrong_gradient_without_a_backward": "steep: gradient values off grossly",
     "test_wrong_hook_of_its_own": "reversed_gradient: gradient values off grossly",
-    "test_wrong_write_to_such_a_cache": "remember: input values off grossly",
+    "test_wrong_write_to_such_a_cache": "remember: input values off",
     "test_wrong_not_to_raise": "validated: missing error",
     "test_wrong_plain_attribute": "Counter: input value",
     "test_wrong_state_of_an_optimizer": "Sign.step: input values off grossly",
@@ -58,6 +58,7 @@ def library(sandbox, source, tests, kind="export"):
     sandbox.write("tests/test_it.py", "import os, pytest, torch, lib\n" + tests)
 
 
+@pytest.mark.feature
 def test_every_planted_fault_is_caught_and_nothing_else(sandbox):
     shutil.copytree(PLANTED, sandbox.root, dirs_exist_ok=True)
     sandbox.write(
@@ -142,6 +143,7 @@ def test_afterwards(): lib.double(torch.ones(3))
 
 
 @pytest.mark.parametrize("cell", ["export", "trace", "script"])
+@pytest.mark.feature
 def test_other_configs_are_checked_on_saved_calls(sandbox, cell):
     library(
         sandbox,

@@ -53,6 +53,7 @@ def test_an_oversized_matrix_is_refused_without_being_read(sandbox):
     assert (done.returncode, "larger than the limit of 1 MiB" in done.stderr) == (2, True)
 
 
+@pytest.mark.feature
 def test_the_rerun_command_runs_that_failure_alone_in_another_copy(sandbox, index, tmp_path):
     index.add_night(1)
     sandbox.use_index(index)

@@ -86,6 +86,7 @@ def ask(sandbox, index, cli, monkeypatch):
     return bisected
 
 
+@pytest.mark.thorough
 def test_over_sixty_nightlies_a_break_is_found_at_the_ends_at_gaps_and_in_between(ask):
     near_gaps = (gap + step for gap in GAPS for step in (0, 1))
     for night in {*range(1, len(DAYS), 7), *near_gaps, len(DAYS) - 1}:

@@ -129,6 +129,7 @@ def test_every_axis_counts_for_the_similarity_of_cells():
     assert all(axis.weight > 0 for axis in AXES)
 
 
+@pytest.mark.thorough
 def test_a_new_axis_needs_only_its_declaration(sandbox, tmp_path):
     package = shutil.copytree(staging.PACKAGE, tmp_path / "site" / "compileci")
     config = package / "protocol" / "config.py"
