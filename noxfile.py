@@ -78,9 +78,9 @@ def thorough(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def nightly(session: nox.Session) -> None:
-    """Run all of test/e2e, each command in a process of its own, and with more sabotage."""
+    """Run all of test/unit and test/e2e, each command in its own process, with more sabotage."""
     install(session)
-    run_pytest(session, "test/e2e", *session.posargs, SHARE_NOTHING="1", SABOTAGE_SEEDS="40")
+    run_pytest(session, *session.posargs, SHARE_NOTHING="1", SABOTAGE_SEEDS="40")
 
 
 @nox.session(default=False)

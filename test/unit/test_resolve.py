@@ -161,6 +161,7 @@ def test_the_default_index_ignores_the_variant(indexes, capfd, needs, variant, w
     assert ("would run on another device" not in str(found)) == works
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("spec", [TorchSpec(version="2.16.0"), TorchSpec(channel="nightly")])
 def test_a_python_without_a_wheel_is_replaced_unless_the_matrix_names_it(indexes, spec):
     tag = f"cp312-cp312-manylinux_2_17_{platform.machine()}"
