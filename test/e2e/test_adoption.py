@@ -116,6 +116,7 @@ def test_the_walk_through_prints_what_it_shows(python, sandbox):
 
 
 @pytest.mark.torch
+@pytest.mark.nightly
 def test_a_one_line_break_in_a_copy_of_torchvision_is_new(python, sandbox):
     source = next(stable_python().parents[1].glob("lib/*/site-packages/torchvision"))
     shutil.copytree(
@@ -170,6 +171,7 @@ def test_from_a_git_url_the_workflows_get_that_commit_and_nothing_is_overwritten
 
 
 @pytest.mark.torch
+@pytest.mark.nightly
 def test_the_fixture_works_under_plain_pytest_with_the_config_as_an_option(python, sandbox):
     sandbox.write(
         "test_it.py",

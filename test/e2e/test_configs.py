@@ -74,6 +74,7 @@ def ask(sandbox):
     return sandbox.cli
 
 
+@pytest.mark.nightly
 def test_autocast_and_freezing_show_their_own_faults_in_existing_tests(ask, sandbox):
     ask("run", "compile-amp", "compile-frozen", "--workers=1")
     judged = sandbox.fold()
@@ -91,6 +92,7 @@ def test_an_unknown_option_is_refused_by_name_before_any_test(ask, sandbox):
     assert "has no option 'freezin' for inductor. Did you mean 'freezing'?" in done.stderr
 
 
+@pytest.mark.nightly
 def test_a_projects_own_backend_gets_a_script_for_a_module_with_weights(ask, sandbox):
     assert ask("repro", "test_wave", "--cell=compile-own", "--reduce=1").returncode == 0
     script = sandbox.root / "compileci-repro" / "repro.py"

@@ -103,6 +103,7 @@ def test_plugins_and_options_that_are_meant_for_the_whole_suite(sandbox):
 
 
 @pytest.mark.torch
+@pytest.mark.nightly
 def test_its_timeout_and_its_warnings_are_for_its_own_code_on_real_torch(sandbox):
     sandbox.write(
         "matrix.yaml",
@@ -186,6 +187,7 @@ def test_a_file_of_requirements_may_install_the_project_itself(sandbox):
     assert sandbox.run().returncode == 0
 
 
+@pytest.mark.nightly
 def test_a_build_backend_without_editable_installs_gets_the_present_code(sandbox):
     sandbox.configure("project: {extras: test}\nretry: {times: 0}")
     sandbox.write(
@@ -209,6 +211,7 @@ def test_a_build_backend_without_editable_installs_gets_the_present_code(sandbox
     assert sandbox.verdicts() == {"test_it": "new"}
 
 
+@pytest.mark.nightly
 def test_tests_that_are_marked_as_resting_on_others_are_never_parted_from_them(sandbox):
     needing(sandbox, "pytest-dependency", retries=1)
     sandbox.write("tests/test_other.py", "def test_other(): pass")

@@ -84,6 +84,7 @@ def test_one_gross_error_among_200_small_ones_is_not_excused_as_one_level(sandbo
     assert "shift differs from eager\n    | call 101: shift(" in done.stdout
 
 
+@pytest.mark.nightly
 def test_torchscript_cells_run_both_suites_and_say_why_a_newer_torch_cannot(sandbox):
     copy_this_project(sandbox, sandbox.use_other_python())
     some = "(test_hue and 0.25-uint8) or crop_mask or (test_operators and clamp-)"

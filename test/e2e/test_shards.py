@@ -23,6 +23,7 @@ def ran(sandbox):
     return names
 
 
+@pytest.mark.nightly
 def test_three_shards_in_turn_run_every_test_once_and_then_use_what_they_measured(sandbox):
     sandbox.tests(TIMED)
     for shard in (1, 2, 3):

@@ -119,7 +119,7 @@ def test_a_push_then_a_pull_request_that_breaks_things_then_its_fix(actions, git
     assert "Pending" in comment["body"]
 
     assert actions.test(run, merge, PULL_REQUEST)["verdict"] == "failure"
-    assert "::error file=tests/test_kernels.py,title=NEW FAILURES::" in actions.log
+    assert "::error file=tests/test_kernels.py,line=3,title=NEW FAILURES::" in actions.log
     actions.report(run)
     title = "## ❌ Do not merge: 1 new failure, 1 problem, 1 missing result, 1 unrelated failure"
     assert title in comment["body"]

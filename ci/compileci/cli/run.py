@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 from pathlib import Path
 
 from compileci.cli import any_matrix, options, output
@@ -42,6 +43,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="leave out the backend for graphs that earlier runs, also in --history, have passed",
     )
+    add(
+        "--minutes",
+        type=_parse_minutes,
+        metavar="M",
+        help="compile all changed code, and then the most telling calls for about this long",
+    )
     add("--timeout", type=options.positive_number, metavar="SECONDS", help="the limit for one test")
     add(
         "--deadline",
@@ -71,6 +78,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
             f"warning: HEAD lacks commits of {arguments.against}; their merge base is fairer"
         )
     is_a_pull_request = plan and plan.event == "pull_request"
+    planned_minutes = matrix.minutes_for(plan.event, plan.day) if plan else None
     request = Request(
         project=project,
         out=arguments.out,
@@ -79,6 +87,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
         history=History(arguments.history) if arguments.history else None,
         against=against or None,
         timeout=arguments.timeout,
+        minutes=planned_minutes if arguments.minutes is None else arguments.minutes,
         deadline=arguments.deadline,
         workers=arguments.workers,
         resume=arguments.resume,
@@ -94,6 +103,12 @@ def execute(arguments: argparse.Namespace) -> Exit:
         actions.add_summary(comment(judgement))
         output.emit(actions.error_commands(judgement))
     return judgement.exit_code
+
+
+def _parse_minutes(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number from 0 up, not {text}")
+    return float(text)
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

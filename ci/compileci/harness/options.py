@@ -45,6 +45,8 @@ def add_options(parser: pytest.Parser) -> None:
     add("launch", "set by `compileci run`")
     add("timeout", "set by `compileci run`: the seconds for one test", type=float)
     add("eager-pass", "set by the compiled pass, for the process that it starts")
+    add("changes", "set by `compileci run --minutes`: the file that lists the changed code")
+    add("survey", "set by `compileci run --minutes`: run only the eager pass", action="store_true")
     add("probe", "set by `compileci graphs`, `blame` and `repro`")
 
 

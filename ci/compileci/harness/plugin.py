@@ -186,6 +186,7 @@ def _register_pass(config: pytest.Config) -> None:
     """
     from compileci.harness.capture.compiled.plugin import CompiledPass
     from compileci.harness.capture.eager.plugin import EagerPass
+    from compileci.harness.capture.eager.survey import Survey
     from compileci.harness.capture.subjects import patterns
 
     try:
@@ -193,7 +194,8 @@ def _register_pass(config: pytest.Config) -> None:
     except patterns.PatternError as error:
         raise pytest.UsageError(str(error)) from None
     config.stash[stash_keys.MATCHES] = matches
-    plugin_class = EagerPass if config.option.compileci_eager_pass else CompiledPass
+    first_pass = Survey if config.option.compileci_survey else CompiledPass
+    plugin_class = EagerPass if config.option.compileci_eager_pass else first_pass
     config.pluginmanager.register(plugin_class(config, matches))
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from compileci.protocol.events import Event
 from compileci.protocol.keys import Mode
 from compileci.protocol.requests import Answer
 
@@ -32,6 +33,8 @@ MATCHES: pytest.StashKey[PatternMatches] = pytest.StashKey()
 GROUPS: pytest.StashKey[dict[str, str]] = pytest.StashKey()
 #: On the config: a callback that is told, again and again, how many tests the eager pass has run.
 EAGER_PROGRESS: pytest.StashKey[Callable[[int], None]] = pytest.StashKey()
+#: On the config: a callback that journals an event.
+SEND: pytest.StashKey[Callable[[Event], None]] = pytest.StashKey()
 #: On the config: the tests that need something which the cell does not have.
 UNFIT: pytest.StashKey[list[str]] = pytest.StashKey()
 #: On the config: the graphs that this process has made and run.

@@ -58,7 +58,10 @@ class Matrix:
     @property
     def varies_by_day(self) -> bool:
         """Return whether the scheduled run depends on the day of the week."""
-        return any(getattr(self.file.events, day) or day in self.file.event_args for day in DAYS)
+        return any(
+            getattr(self.file.events, day) or day in {*self.file.event_args, *self.file.minutes}
+            for day in DAYS
+        )
 
     @property
     def events(self) -> dict[str, set[Cell]]:
@@ -72,6 +75,11 @@ class Matrix:
         """Return pytest's extra arguments in a planned run. A day's replace those of its event."""
         given: dict[Any, list[str]] = self.file.event_args
         return given.get(day, given.get(event, []))
+
+    def minutes_for(self, event: str, day: str | None) -> float | None:
+        """Return the time limit of a planned run, if any. A day's replaces that of its event."""
+        given: dict[Any, float] = self.file.minutes
+        return given.get(day, given.get(event))
 
     def estimate(self, cell: Cell, event: str, day: str | None) -> float | None:
         """Return the minutes that `sharding.estimates` states for a cell, if it does."""

@@ -254,6 +254,8 @@ class MatrixFile(Section):
     events: Events = Events()
     event_args: dict[Occasion, Arguments] = {}
     """More arguments for pytest in an event's planned runs. A day's replace those of schedule."""
+    minutes: dict[Occasion, Annotated[float, Field(ge=0, le=1e6)]] = {}
+    """The time for compiling, in each shard of an event's planned runs."""
     project: Annotated[Install, short_for("path", Install)] | None = None
     """How to install the project under test. Without this, tests import it from the checkout."""
     suite: AnySuite | None = None

@@ -17,7 +17,7 @@ from compileci.common.errors import SetupError, UsageError
 from compileci.matrix import load
 from compileci.matrix.cells import Cell
 from compileci.matrix.schema import Device
-from compileci.pipeline import neighbours, retry
+from compileci.pipeline import neighbours, retry, survey
 from compileci.pipeline.base_harness import package_for_base
 from compileci.pipeline.base_tests import BaseTestQuery
 from compileci.pipeline.request import Request
@@ -124,6 +124,10 @@ class BaseCommit:
             )
             tests += self._tests_to_compare_work(unknown, answers.policy or Policy())
             question = ask([*tests, *_tests_failing_in(faulty, record.results)])
+        elif header.time_limit:
+            answers = answers.model_copy(update={"subjects": {}})
+            tests += self._tests_to_compare_work(results, answers.policy or Policy())
+            question = ask([*tests, *costly]).under_a_time_limit(results, faulty)
         else:
             # Without a record, ask for as little as can show what the subjects have lost.
             tests += filter(lambda test: _may_be_worse(results[test]), results)
@@ -139,7 +143,7 @@ class BaseCommit:
         # Any file can deselect a test: pytest's settings, a conftest, or a list in the library.
         has_the_same_tests = record and record.results.keys() <= {*chain(*header.planned)}
         wants_its_tests = not has_the_same_tests and (edited or header.shard == 1)
-        has_a_question = question.tests or question.wants_its_share
+        has_a_question = question.tests or question.wants_its_share or question.to_survey
         if stop.reason or not (has_a_question or wants_its_tests):
             return answers
         found = self._ask(question, targets, head.origins, space, stop)
@@ -180,6 +184,7 @@ class BaseCommit:
             if (theirs := run.header) and theirs.build and header.build
             if (theirs.build.key, theirs.selection) == (header.build.key, header.selection)
             if header.has_same_config(theirs) and run.has_subjects and run.has_all_results
+            if not run.has_left_out_calls
             if any(map(header.has_same_processor, run.headers))
         ]
         return min(runs, key=lambda run: len(_tests_on_other_processors(run, header)), default=None)
@@ -297,6 +302,12 @@ class BaseCommit:
                     planned = dict.fromkeys(chosen, 1.0)
                     execution.progress = Progress(planned, fewer.workers, is_guess=True, named=0)
                 problem = execution.finish(process, chosen) or problem
+        if question.results_of_the_change:
+            more = targets.with_siblings(
+                question.follow_up(execution.entries.results(), targets.units)
+            )
+            asked += more
+            problem = problem or self._run_more(more, question.to_survey, targets, execution, stop)
         by_test = {test: attempts[0] for test, attempts in execution.entries.attempts.items()}
         for sequence in question.sequences:
             again = neighbours.replay(sequence, targets, execution, stop)
@@ -321,9 +332,33 @@ class BaseCommit:
                 self._matrix or self._project.matrix
             ).digest_test_files(trees.to_base),
         }
-        if not problem and (question.wants_its_share or question.wants_the_lost):
+        if not problem and (
+            question.wants_its_share or question.wants_the_lost or question.results_of_the_change
+        ):
             found["subjects"] = subjects.compiled_subjects(execution.entries.results())
         return found
+
+    def _run_more(
+        self,
+        to_compile: list[str],
+        to_survey: list[str],
+        targets: Targets,
+        execution: Execution,
+        stop: Stop,
+    ) -> Problem | None:
+        """Under a time limit, compile further tests, and run others with the eager pass alone."""
+        problem, execution.progress = None, None
+        for target, tests in targets.group_by_target(to_compile):
+            problem = problem or execution.run(target, tests, stop)
+        units = targets.units
+        untried = [test for test in execution.entries.without_attempt(to_survey) if test in units]
+        for target, tests in targets.group_by_target(targets.with_siblings(untried)):
+            (no_changes := target.scratch / "no-changes.json").write_text("{}")
+            execution.modes = dict.fromkeys(tests, "survey") if target.keeps_groups else {}
+            surveying = survey.with_changes(target, no_changes, is_a_survey=True)
+            problem = problem or execution.run(surveying, tests, stop)
+            survey.adopt_results(execution, execution.noted, tests)
+        return problem
 
     def _make_targets(
         self, trees: Trees, head: PytestTarget, origins: set[tuple[str, str]], space: Workspace

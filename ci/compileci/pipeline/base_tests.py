@@ -6,10 +6,14 @@ Together the shards must run enough of them for the fold to judge graph breaks a
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
+from compileci.protocol import coverage
 from compileci.protocol.groups import is_under
-from compileci.results.header import Header
+from compileci.results import subjects
+from compileci.results.header import CompiledSubject, Header
+from compileci.results.outcomes import Result
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,50 @@ class BaseTestQuery:
     #: Whether to add the tests that only the base has, since a graph break may have shown in them.
     wants_the_lost: bool = False
 
+    #: Under a time limit: the shard's results, the subjects with a failure that may be old, and
+    #: the tests of which only the ledger is needed.
+    results_of_the_change: dict[str, Result] = field(default_factory=dict)
+    faulty: set[str] = field(default_factory=set)
+    to_survey: list[str] = field(default_factory=list)
+
+    def under_a_time_limit(self, results: dict[str, Result], faulty: set[str]) -> BaseTestQuery:
+        """Add the tests that may have lost calls. One that was not compiled is only surveyed."""
+        uncompared = subjects.uncompared_subjects(results).keys()
+        to_compile, to_survey = list(self.tests), list[str]()
+        for test, result in results.items():
+            if result.graphs and not uncompared.isdisjoint(result.reach or ()):
+                to_compile.append(test)
+            elif result.failures or subjects.has_blind_spots(result):
+                (to_compile if result.graphs else to_survey).append(test)
+        return replace(
+            self,
+            tests=to_compile,
+            results_of_the_change=results,
+            faulty=faulty,
+            to_survey=to_survey,
+        )
+
+    def follow_up(self, answers: dict[str, Result], units: dict[str, str]) -> list[str]:
+        """Return the base's further tests of each subject that looks worse after the first ones.
+
+        So a limit changes no verdict: one of those may show that a graph break or a fault is old.
+        """
+        results = self.results_of_the_change
+        before, now = subjects.compiled_subjects(answers), subjects.compiled_subjects(results)
+        doubtful = self.faulty | {
+            name for name, each in now.items() if _costs(each) - _costs(before.get(name))
+        }
+        if not doubtful:
+            return []
+        planned = set(itertools.chain(*self.header.planned))
+        calling = {
+            test
+            for test, result in results.items()
+            for name, counts in (result.reach or {}).items()
+            if name in doubtful and coverage.count_compilable(counts)
+        }
+        return [t for t in units if t not in answers and (t in calling or t not in planned)]
+
     def select_tests(self, units: dict[str, str]) -> list[str]:
         """Return the tests to run, out of those that the base has collected.
 
@@ -48,6 +96,14 @@ class BaseTestQuery:
         elif self.wants_the_lost:
             chosen += [test for test in units if test not in shard_of]
         return list(dict.fromkeys(chosen))
+
+
+def _costs(subject: CompiledSubject | None) -> Counter[str]:
+    """Count a subject's graph breaks by their reason, and its recompiles by their call."""
+    if subject is None:
+        return Counter()
+    recompiles = {each.call for each in subject.repeated if each.recompiles}
+    return Counter([*(each.reason for each in subject.breaks), *recompiles])
 
 
 def _assign_units(units: dict[str, str], shard_of: dict[str, int], shards: int) -> dict[str, int]:

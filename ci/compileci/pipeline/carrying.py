@@ -124,7 +124,7 @@ class Carrier:
 
     def summary(self) -> Carrying | None:
         """Count the groups that were carried over, and list the others by reason."""
-        if not self._records:
+        if not (self._makes_keys and self._records):
             return None
         not_carried = defaultdict(list)
         for group in self._groups:
@@ -138,6 +138,8 @@ class Carrier:
         """Return why nothing can be carried over, if the run was asked to and has a backend."""
         if not (self.request.affected and self._has_backend):
             return None
+        if self.request.minutes is not None:
+            return "a run with a time limit carries nothing over"
         if self.header.event in TRUNK_EVENTS:
             return "trunk and the schedule carry nothing over"
         return None if self._records else _NO_RECORDS
@@ -264,7 +266,7 @@ class Carrier:
         request = self.request
         are_keys_useful = request.affected or self._is_local_run or self._may_be_trunk
         is_probe = request.is_about_one_test or request.question
-        return self._has_backend and are_keys_useful and not is_probe
+        return self._has_backend and are_keys_useful and not is_probe and request.minutes is None
 
     @property
     def _is_worth_tracing_for_keys(self) -> bool:

@@ -40,6 +40,8 @@ class Request:
     resume: bool = False
     #: Leave out the backend for the test groups whose graphs and inputs it has passed before.
     affected: bool = False
+    #: About how long each shard may compile the calls of existing tests. None is no limit.
+    minutes: float | None = None
     fallback: bool = True
     pytest_args: list[str] = field(default_factory=list)
     #: Whether to install the matrix's `project` and `requirements`.

@@ -24,6 +24,7 @@ from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.shard_plan import Planner, ShardPlan
 from compileci.pipeline.shard_report import ShardReport
 from compileci.pipeline.targets import Targets
+from compileci.pipeline.time_limit import TimeLimiter
 from compileci.project.project import LocatedSuite
 from compileci.protocol.events import Collected
 from compileci.results.header import Policy, Problem
@@ -32,7 +33,7 @@ from compileci.running import machine
 from compileci.running.execute import Execution
 from compileci.running.fork_servers import ForkServers
 from compileci.running.progress import Progress
-from compileci.running.pytest_process import PytestProcess
+from compileci.running.pytest_process import PytestProcess, PytestTarget
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace
 
@@ -55,6 +56,7 @@ class Shard:
         self._servers = servers
         self._suites = request.suites_of(spec.cell)
         self._execution = Execution(report.journal, report.entries)
+        self._limiter: TimeLimiter | None = None
 
     def run(self, stop: Stop) -> None:
         """Run the shard, and leave a report whatever happens.
@@ -90,7 +92,8 @@ class Shard:
         if not self._collect_later_suites(targets, stop):
             return
         # The first suite's workers collect, and then wait for the plan. That saves one start.
-        with self._execution.start(targets.first, stop) as process:
+        self._limiter = self._make_limiter(targets)
+        with self._execution.start(self._for_first_attempts(targets.first), stop) as process:
             collected = self._collect(self._suites[0], process, targets)
             if collected is None:
                 return
@@ -103,6 +106,7 @@ class Shard:
             plan = self._plan(space, targets)
             carrier = self._choose_modes(targets, plan)
             self._run_first_attempts(process, targets, plan, stop)
+        self._compile_in_turn(plan, stop)
         self._carry_over(carrier, stop)
         self._remember_binaries(space)
         self._name_missing_packages(targets)
@@ -210,8 +214,23 @@ class Shard:
     def _choose_modes(self, targets: Targets, plan: ShardPlan) -> Carrier:
         request, header = self._request, self._report.header
         carrier = Carrier(request, self._spec.cell, header, plan, targets, self._execution)
-        self._execution.modes = carrier.first_modes()
+        limiter = self._limiter
+        self._execution.modes = limiter.first_modes(plan) if limiter else carrier.first_modes()
         return carrier
+
+    def _make_limiter(self, targets: Targets) -> TimeLimiter | None:
+        request, cell = self._request, self._spec.cell.name
+        if request.minutes is None:
+            return None
+        return TimeLimiter(request, cell, request.minutes, targets, self._execution)
+
+    def _for_first_attempts(self, target: PytestTarget) -> PytestTarget:
+        return self._limiter.surveying(target) if self._limiter else target
+
+    def _compile_in_turn(self, plan: ShardPlan, stop: Stop) -> None:
+        if self._limiter:
+            self._report.add_problem(self._limiter.compile_in_turn(plan, stop))
+            self._report.note_time_limit(self._limiter.summary())
 
     def _run_first_attempts(
         self, process: PytestProcess, targets: Targets, plan: ShardPlan, stop: Stop
@@ -229,17 +248,21 @@ class Shard:
             [test for test in plan.order if test not in started]
         ):
             if not stop.reason:
-                self._report.add_problem(execution.run(target, tests, stop))
+                self._report.add_problem(
+                    execution.run(self._for_first_attempts(target), tests, stop)
+                )
         execution.progress, execution.modes = None, {}
 
     def _carry_over(self, carrier: Carrier, stop: Stop) -> None:
-        self._report.add_problem(carrier.settle(stop))
+        if not self._limiter:
+            self._report.add_problem(carrier.settle(stop))
         self._report.note_carrying(carrier.summary(), carrier.why_none_carried)
 
     def _remember_binaries(self, space: Workspace) -> None:
         """Note in the compile cache which tests have run, since their next times will be warm."""
         with output_folder.warn_if_unsaved("the list of compiled tests"):
-            space.note_compiled(self._spec.cell, self._report.entries.attempts)
+            results = self._report.entries.results().items()
+            space.note_compiled(self._spec.cell, [t for t, r in results if r.status != "left_out"])
 
     def _name_missing_packages(self, targets: Targets) -> None:
         """Name the missing packages that tests import only as they run.

@@ -11,7 +11,15 @@ from compileci.pipeline.shard_plan import ShardPlan
 from compileci.protocol.events import BuildFacts
 from compileci.results import journal, writing
 from compileci.results.backend_work import KEY, BackendWork
-from compileci.results.header import BaseAnswers, Carrying, Header, InstalledBuild, Problem, Rerun
+from compileci.results.header import (
+    BaseAnswers,
+    Carrying,
+    Header,
+    InstalledBuild,
+    Problem,
+    Rerun,
+    TimeLimit,
+)
 from compileci.results.writing import Entries
 from compileci.running.stop import Stop
 
@@ -100,6 +108,9 @@ class ShardReport:
     def note_carrying(self, carrying: Carrying | None, why_none: str | None) -> None:
         """Note what `--affected` has carried over."""
         self._update(carrying=carrying, why_none_carried=why_none)
+
+    def note_time_limit(self, limit: TimeLimit) -> None:
+        self._update(time_limit=limit)
 
     def note_backend_work(self, work: BackendWork | None) -> None:
         """Keep the records that later runs may carry over."""

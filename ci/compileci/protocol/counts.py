@@ -109,6 +109,7 @@ class SubjectCounts(NamedTuple):
     inside: int = 0
     not_in_this_mode: int = 0
     over_budget: int = 0
+    left_out: int = 0
 
     @classmethod
     def from_stored(cls, stored: dict[str, int]) -> SubjectCounts:
@@ -144,6 +145,8 @@ class Metadata(TypedDict, total=False):
     compileci_key: Key
     #: The backend was left out, so this entry is no result. Only a journal has such entries.
     compileci_mode: Mode
+    #: The test has run only eagerly, and its chosen calls were left out for lack of time.
+    compileci_left_out: bool
     #: The test was traced, and the backend's work is that of this commit, or else of the last run.
     compileci_carried: str
     #: An `Answer`, if a `Question` was asked.

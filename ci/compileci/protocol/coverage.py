@@ -11,6 +11,7 @@ MAX_LOST_SHARE = 0.05
 #: Why a call was not compared, by field of `SubjectCounts`. A subject gets the first reason that
 #: applies to one of its calls.
 REASONS = {
+    "left_out": "left out for lack of time",
     "failed": "failed to compile",
     "not_recorded": "the eager pass could not record the call",
     "lost": "arguments differed between the passes",
@@ -35,7 +36,7 @@ REASONS = {
 #: The reasons of calls that leave nothing to compare by themselves.
 NOT_DUE = ("raised", "inside")
 #: The reasons with which compiled code may be wrong where no other call would show it.
-_BLIND_SPOTS = REASONS.keys() - {*NOT_DUE, "failed", "no_operator", "over_budget"}
+_BLIND_SPOTS = REASONS.keys() - {*NOT_DUE, "failed", "no_operator", "over_budget", "left_out"}
 NEVER_CALLED = "never called"
 #: The reason in a report that has no counts by reason.
 _UNKNOWN = "called, but never compared on its own"
@@ -50,7 +51,12 @@ def count_due(counts: SubjectCounts) -> int:
 
 def count_checked(counts: SubjectCounts) -> int:
     """Count the calls that were compiled, or that a compiled call stands for."""
-    return counts.compared + counts.failed + counts.over_budget
+    return count_compilable(counts) + counts.over_budget
+
+
+def count_compilable(counts: SubjectCounts) -> int:
+    """Count the calls that were compiled, or would have been with more time."""
+    return counts.compared + counts.failed + counts.left_out
 
 
 def count_blind_spots(counts: SubjectCounts) -> dict[str, int]:

@@ -21,6 +21,7 @@ _IDENTIFIERS = frozenset(
         "tests",
         "deselected",
         "groups",
+        "counts",
         "compileci_after",
         "origins",
         "compileci_key",
@@ -162,6 +163,23 @@ class EagerProgress(Event):
     name = "eager"
     #: The number of tests that the eager pass has run so far.
     done: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupNoted(Event):
+    """Under a time limit, an eager pass has seen a whole test group, and has chosen its calls."""
+
+    name = "group"
+    #: By test and subject, the fields of `SubjectCounts` if the group is left out.
+    counts: dict[str, dict[str, dict[str, int]]]
+    #: Hashes of each subject with each line and kind of tensor that its chosen calls have.
+    features: list[int]
+    #: By `file:line` of a changed function, hashes of each subject with each line that it has run
+    #: there. `nearby` has the same for the rest of the function's class or file.
+    changed: dict[str, list[int]]
+    nearby: dict[str, list[int]]
+    #: Whether no limit may leave it out: its test is edited, or has checks of its own.
+    is_required: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Literal, NamedTuple, TypedDict
 
 #: How a test's chosen calls run: through the cell's backend, as the graphs that dynamo has
-#: captured, or not compiled at all. Only the first gives a result by itself.
-Mode = Literal["backend", "traced", "plain"]
+#: captured, or not compiled at all. A survey has only the eager pass. Only the first mode gives a
+#: result by itself.
+Mode = Literal["backend", "traced", "plain", "survey"]
 #: The reasons why a group always needs the backend. Each keeps its wording, as history stores it.
 OWN_OPERATOR = "the project's own operator"
 OWN_BACKEND = "the project's own backend, pass or lowering"

@@ -186,6 +186,8 @@ class _Comment:
         lines = [f"> **Carried:** {words} {spans(others, 8)}".rstrip()] if words else []
         if reasons := outline.why_none_carried(self.judgement):
             lines.append(f"> **Not carried:** {outline.NOT_CARRIED} {spans(reasons, 2)}.")
+        if places := outline.not_reached(self.judgement):
+            lines.append(f"> **Not reached** by any call, though changed: {spans(places, 5)}.")
         return "\n>\n".join(lines)
 
     def _section(self, section: VerdictSection) -> str:

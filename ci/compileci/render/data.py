@@ -24,6 +24,8 @@ def as_json(judgement: Judgement) -> str:
         "base_commit": judgement.base_commit,
         "narrowed_by": outline.selections(judgement),
         "carried": sum(len(cell.carried) for cell in judgement.cells),
+        "left_out": outline.count_left_out(judgement),
+        "not_reached": outline.not_reached(judgement),
         "tests": [
             {
                 "cell": finding.cell,
@@ -64,6 +66,7 @@ def _cell_to_dict(cell: CellSummary) -> dict[str, Any]:
         "costs",
         "carried",
         "renames",
+        "left_out",
         *([] if cell.repeated else ["repeated"]),
     ]
     values = {name: getattr(cell, name) for name in names if name not in left_out}

@@ -151,6 +151,10 @@ def title_parts(judgement: Judgement) -> Title:
         counts.append(f"{count(number, 'result')} carried over")
     if (coverage := Coverage.from_judgement(judgement)).counts:
         counts.append(coverage.summary)
+    if number := count_left_out(judgement):
+        counts.append(f"{count(number, 'call')} left out for lack of time")
+    if places := not_reached(judgement):
+        counts.append(f"{count(len(places), 'changed function')} not reached")
     if fallen := fallbacks(judgement):
         counts.append(f"{count(len(fallen), 'cell')} on a fallback torch")
     if selections(judgement):
@@ -184,6 +188,17 @@ def _plural(kind: str) -> str:
     noun = 1 if words[0] == "known" else 0
     words[noun] += "s"
     return " ".join(words)
+
+
+def count_left_out(judgement: Judgement) -> int:
+    """Count the chosen calls that a time limit has kept from being compiled."""
+    return sum(cell.left_out for cell in judgement.cells)
+
+
+def not_reached(judgement: Judgement) -> list[str]:
+    """Return the changed functions that no chosen call has run, in any shard with a time limit."""
+    limits = [h.time_limit for cell in judgement.cells for h in cell.headers if h.time_limit]
+    return sorted(set.intersection(*(set(each.not_reached) for each in limits))) if limits else []
 
 
 def fallbacks(judgement: Judgement) -> list[tuple[str, str, str]]:

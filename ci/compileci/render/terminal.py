@@ -33,7 +33,7 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
     sections, coverage = outline.sections(judgement), Coverage.from_judgement(judgement)
     is_brief = reports is not None
     steps = [*advice.next_steps(judgement, coverage, reports)] if reports else []
-    repeated = outline.repeated_cells(judgement)
+    repeated, places = outline.repeated_cells(judgement), outline.not_reached(judgement)
     carried, others = outline.carried_summary(judgement)
     parts = [
         *(_section(judgement, s, is_brief=is_brief) for s in sections if not s.urgent),
@@ -47,6 +47,9 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
             f"NARROWED: {outline.narrowed_notice(judgement)}: {words}"
             for words in outline.selections(judgement)
         ],
+        [f"NOT REACHED by any call, though changed: {', '.join(_abridge(places))}"]
+        if places
+        else [],
         [f"SKIPPED: {', '.join(_abridge(repeated))}: {outline.REPEATED}"] if repeated else [],
         [
             *([f"CARRIED: {carried} {', '.join(others)}".rstrip()] if carried else []),

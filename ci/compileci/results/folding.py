@@ -109,6 +109,12 @@ class CellRun:
         return bool(self.headers) and not self.lacks(Measurement.SUBJECTS)
 
     @property
+    def has_left_out_calls(self) -> bool:
+        """Return whether a time limit has kept any chosen call from being compiled."""
+        has_a_limit = any(header.time_limit for header in self.headers)
+        return has_a_limit and any(counts.left_out for counts in self.reach.values())
+
+    @property
     def is_narrowed(self) -> bool:
         """Return whether the run's arguments may have left tests out."""
         return any(header.is_narrowed for header in self.headers)
@@ -269,7 +275,7 @@ def fold(reports: Iterable[Report], plan: Plan | None = None, only_shard: int | 
         else:
             shards = planned.get(name, 0)
             cell.missing_shards = [f"{index}/{shards}" for index in range(1, shards + 1)]
-        executed = any(r.status in ("passed", "failed") for r in cell.results.values())
+        executed = any(r.status not in ("skipped", "not_run") for r in cell.results.values())
         cell.whole = only_shard is None or not any(header.shards > 1 for header in cell.headers)
         cell.has_all_results = cell.whole and cell.complete
         too_little = ledger.why_too_little_compared(cell) if executed else "it executed no test"

@@ -177,6 +177,14 @@ class Carrying(BaseModel, frozen=True):
     not_carried: dict[str, list[str]] = {}
 
 
+class TimeLimit(BaseModel, frozen=True):
+    """The time that a shard had for compiling."""
+
+    minutes: float
+    #: The `file:line` of each changed function that none of the shard's chosen calls has run.
+    not_reached: list[str] = []
+
+
 class Rerun(BaseModel, frozen=True):
     """The parts of a command that runs one test again, on any machine."""
 
@@ -256,6 +264,7 @@ class Header(BaseModel, frozen=True):
     #: Why no result could be carried over, in a run with `--affected`.
     why_none_carried: str | None = None
     carrying: Carrying | None = None
+    time_limit: TimeLimit | None = None
 
     not_run: list[str] = []
     #: Every attempt, as pytest-json-report entries, of the tests that had more than one.

@@ -39,7 +39,7 @@ def why_too_little_compared(cell: CellRun) -> str | None:
     if lost := coverage.describe_excess_loss(dataclasses.replace(cell, results=passing).reach):
         return lost
     reach = list(cell.reach.values())
-    if not reach or any(counts.compared for counts in reach):
+    if not reach or any(counts.compared or counts.left_out for counts in reach):
         return None
     if any(counts.elsewhere for counts in reach):
         why = "saw no tensor on its device; pass {device} to the tests in the suite's args or env"

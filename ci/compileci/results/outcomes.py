@@ -17,7 +17,8 @@ from compileci.protocol.differences import CallKind, MismatchRecord
 from compileci.protocol.events import Entry
 from compileci.results import plain_text
 
-Status = Literal["passed", "failed", "skipped", "not_run"]
+#: A test that is `left_out` has passed eagerly, and so says nothing about compiling.
+Status = Literal["passed", "failed", "skipped", "not_run", "left_out"]
 
 #: The stages of an entry. pytest-xdist reports a dead worker under `???`.
 _STAGES = ("setup", "call", "teardown", "???")
@@ -176,7 +177,8 @@ def is_a_plain_pass(entry: Entry) -> bool:
     for name in _STAGES:
         if (stage := entry.get(name)) is not None and stage["outcome"] != "passed":
             return False
-    return entry["outcome"] == "passed" and bool(entry.get("call"))
+    is_left_out = "compileci_left_out" in entry.get("metadata", ())
+    return entry["outcome"] == "passed" and bool(entry.get("call")) and not is_left_out
 
 
 def _add_metadata(result: Result, metadata: Metadata) -> None:
@@ -315,7 +317,8 @@ def _parse_other_outcome(entry: Entry, outcome: str, seconds: float) -> Result:
         return Result("not_run", attempts=0)  # not the shared one: its metadata is still to come
     if outcome == "rerun":  # pytest-rerunfailures: the earlier failure's text is lost
         return Result("failed", seconds, (FailedAttempt((), file=file),), 2, passed_on_retry=True)
-    return Result("passed", seconds)
+    is_left_out = "compileci_left_out" in entry.get("metadata", ())
+    return Result("left_out" if is_left_out else "passed", seconds)
 
 
 def _parse_failure(stages: dict[str, Entry], file: str) -> FailedAttempt:

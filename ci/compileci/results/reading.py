@@ -114,7 +114,7 @@ def _parse(name: str, document: dict[str, Any]) -> Report:
 
 def worse_result(one: Result, other: Result) -> Result:
     """Return whichever of a test's two results cannot make a run look better than it was."""
-    rank = ["passed", "skipped", "not_run", "failed"]
+    rank = ["passed", "left_out", "skipped", "not_run", "failed"]
     return max(one, other, key=lambda r: (rank.index(r.status), not r.passed_on_retry))
 
 

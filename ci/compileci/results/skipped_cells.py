@@ -20,6 +20,8 @@ def can_stand_for(run: CellRun, commit: str | None, build: Build) -> bool:
     """Return whether a run is of this commit and published build, and has a verdict."""
     if not (run.complete and run.header and run.build and run.header.commit == commit):
         return False
+    if run.has_left_out_calls:  # tonight it is their turn
+        return False
     # A wheel of one's own can be built anew under the same version.
     is_published = run.build.source == build.source and build.source not in ("wheel", "existing")
     return (

@@ -97,7 +97,7 @@ def uncompared_subjects(results: Mapping[str, Result]) -> dict[str, SubjectCount
     """
     called = counts_of(results).items()
     return {
-        name: each for name, each in called if each.calls and not (each.compared or each.failed)
+        name: each for name, each in called if each.calls and not coverage.count_compilable(each)
     }
 
 

@@ -33,6 +33,8 @@ class Execution:
     opened: set[Path] = field(default_factory=set)
     #: By test, the mode of its next attempt. A test without one has the backend, and gets no key.
     modes: Mapping[str, Mode] = field(default_factory=dict)
+    #: Under a time limit, by test, the latest description of its group.
+    noted: dict[str, events.GroupNoted] = field(default_factory=dict)
     #: The display that is told of each result as it arrives.
     progress: Progress | None = None
     _result_count: int = 0
@@ -82,6 +84,8 @@ class Execution:
                 self.progress(event.entry)
         elif isinstance(event, events.EagerProgress) and self.progress:
             self.progress.note_eager_pass(event.pid, event.done)
+        elif isinstance(event, events.GroupNoted):
+            self.noted |= dict.fromkeys(event.counts, event)
         elif isinstance(event, events.Imported):
             self.origins.update(event.origins.items())
         elif isinstance(event, events.Opened):

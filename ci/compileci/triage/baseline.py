@@ -42,9 +42,11 @@ class Baseline:
         """Return the subjects of trunk's last run, the base's answers or its stored run."""
         if (last := self._evidence.last_run) and last.has_subjects and last.build:
             torch = {"torch": last.build.torch}
+            partial = {name for name, counts in last.reach.items() if counts.left_out}
             found = {
                 n: each.model_copy(update=torch)
                 for n, each in compiled_subjects(last.results).items()
+                if n not in partial
             }
             return found | self._evidence.standing.subjects
         answers = [h.base for h in self._cell.headers if h.base and h.base.subjects is not None]
@@ -55,6 +57,7 @@ class Baseline:
             run
             for run in self._evidence.base_runs_on_this_build
             if self._cell.has_same_selection(run) and self._cell.has_same_processor(run)
+            if not run.has_left_out_calls
         )
         record = next((run for run in records if run.has_subjects and run.has_all_results), None)
         return compiled_subjects(record.results) if record else None

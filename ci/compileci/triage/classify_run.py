@@ -164,7 +164,7 @@ def _summarize_cell(evidence: Evidence, findings: list[Finding]) -> CellSummary:
     return CellSummary(
         cell.name,
         sorted(cell.headers, key=lambda header: header.plan is None),
-        counts["passed"],
+        counts["passed"] + counts["left_out"],
         counts["failed"],
         counts["skipped"],
         counts["not_run"],
@@ -176,6 +176,7 @@ def _summarize_cell(evidence: Evidence, findings: list[Finding]) -> CellSummary:
         costs_of(cell.results) if cell.whole else {},
         cell.carried,
         evidence.all_renames,
+        sum(counts.left_out for counts in cell.reach.values()),
     )
 
 

@@ -346,7 +346,7 @@ class CellJudge:
         """Return a finding if a test is newly skipped or has been fixed."""
         if result.status == "skipped" and before.status != "not_run":
             return self._make_finding(test, Verdict.NEWLY_SKIPPED, [], "the base runs it")
-        if before.status != "failed" or before.passed_on_retry:
+        if before.status != "failed" or before.passed_on_retry or result.status == "left_out":
             return None
         same = self.evidence.on_base(test) is not None
         why = "it fails on the base" if same else "it failed on trunk with another build or commit"

@@ -181,7 +181,9 @@ class Evidence:
             return result
         records = [run for run in self.base_runs_on_this_build if test in run.results]
         for run in records:
-            if run.results[test].status != "not_run" and self._is_evidence_for(run, test):
+            if run.results[test].status not in ("not_run", "left_out") and self._is_evidence_for(
+                run, test
+            ):
                 return self.renamed(run.results[test])
         if self.base_tests is not None:
             return None if test in self.base_tests else ABSENT

@@ -29,7 +29,7 @@ def find_losses(
             continue
         old, new = coverage.count_blind_spots(had), coverage.count_blind_spots(has)
         grown = [reason for reason, number in new.items() if number > old.get(reason, 0)]
-        if grown and has.compared + has.failed < had.compared + had.failed:
+        if grown and coverage.count_compilable(has) < coverage.count_compilable(had):
             yield subject, grown[0]
         elif why_it_stopped:
             yield subject, why_it_stopped

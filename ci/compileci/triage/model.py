@@ -131,6 +131,8 @@ class CellSummary:
     carried: dict[str, str] = field(default_factory=dict)
     #: The new name of each subject that has been renamed.
     renames: dict[str, str] = field(default_factory=dict)
+    #: The chosen calls that a time limit has kept from being compiled.
+    left_out: int = 0
 
     @property
     def header(self) -> Header | None:

@@ -131,6 +131,7 @@ class SubjectComparison:
         results = self.cell.results if self.cell.has_all_results and self.cell.has_subjects else {}
         passed = {test: result for test, result in results.items() if result.status == "passed"}
         measured = {call.subject for call in self._repeated}
+        measured |= {name for name, counts in self._reach.items() if counts.left_out}
         unmeasured = (name for name in subjects.costs_of(passed) if name not in measured)
         return [name for name in unmeasured if (self.on_base(name) or CompiledSubject()).repeated]
 

@@ -51,7 +51,7 @@ def _make_key_recorder(item: pytest.Item) -> KeyRecorder | None:
 
     The key begins with the test's own code, which may ask anything of a compiled result.
     """
-    if stash_keys.MODE not in item.stash:
+    if stash_keys.MODE not in item.stash or item.config.option.compileci_changes:
         return None
     from compileci.harness.keys import describing
     from compileci.harness.keys.recorder import KeyRecorder

@@ -20,8 +20,9 @@ from compileci.harness.capture.compiled.findings import PendingFindings
 from compileci.harness.capture.compiled.in_place import InPlaceCall
 from compileci.harness.capture.compiled.interceptor import Interceptor
 from compileci.harness.capture.compiled.saved_calls import SavedCall
-from compileci.harness.capture.compiled.schedule import Schedule, ScheduledGroup
+from compileci.harness.capture.compiled.schedule import Schedule
 from compileci.harness.capture.context import PassContext
+from compileci.harness.capture.noted_group import NotedGroup
 from compileci.harness.capture.notes import CandidateCall
 from compileci.harness.capture.phases import PassPlugin
 from compileci.harness.capture.subjects.index import Subject
@@ -37,7 +38,7 @@ from compileci.harness.worker import other_plugins
 class CompiledPass(PassPlugin):
     """Runs each test with its chosen calls compiled, and keeps the eager pass ahead of that."""
 
-    _group: ScheduledGroup
+    _group: NotedGroup
     _compiler: GroupCompiler
     _findings: PendingFindings
     _interceptor: Interceptor

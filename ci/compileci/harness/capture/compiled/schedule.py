@@ -1,38 +1,16 @@
-"""Decide how far the eager pass runs ahead, and which calls of each test group are chosen."""
+"""Decide how far the eager pass runs ahead of the compiled pass."""
 
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass, field
 
 import pytest
 
-from compileci.harness import options, stash_keys
-from compileci.harness.capture import choice
+from compileci.harness import stash_keys
 from compileci.harness.capture.compiled.eager_process import EagerPassError, EagerProcess
-from compileci.harness.capture.notes import BudgetKey, CandidateCall, TestNotes
-from compileci.protocol.config import CompileConfig
-from compileci.protocol.counts import MOST_REPEATS
-
-#: The id of a test, and one of its calls.
-_TestCall = tuple[str, CandidateCall]
-
-
-@dataclass
-class ScheduledGroup:
-    """The cases of one test function that run in a row, with their notes and chosen calls.
-
-    Each dict but `repeats` is keyed by the id of a test.
-    """
-
-    notes: dict[str, TestNotes] = field(default_factory=dict)
-    chosen: dict[str, list[CandidateCall]] = field(default_factory=lambda: defaultdict(list))
-    #: The chosen calls that measure recompiles, each with the number of repeats in its series.
-    repeats: dict[CandidateCall, int] = field(default_factory=dict)
-    #: The errors of the tests that the eager pass gave no notes of.
-    errors: dict[str, EagerPassError] = field(default_factory=dict)
+from compileci.harness.capture.describing import GroupDescriber
+from compileci.harness.capture.noted_group import NotedGroup, choose_in_group
+from compileci.harness.capture.notes import TestNotes
 
 
 class Schedule:
@@ -44,8 +22,9 @@ class Schedule:
         self._ahead: dict[str, TestNotes | EagerPassError] = {}
         self._positions: dict[pytest.Item, int] = {}
         self._done = 0
+        self._describer = GroupDescriber(config) if config.option.compileci_changes else None
 
-    def group_from(self, item: pytest.Item) -> ScheduledGroup:
+    def group_from(self, item: pytest.Item) -> NotedGroup:
         """Return the group of this test and the cases after it, once they have run eagerly."""
         items = item.session.items
         self._positions = self._positions or {each: place for place, each in enumerate(items)}
@@ -56,81 +35,22 @@ class Schedule:
         if workers > 1 and not self._config.option.compileci_launch:
             tests = tests[:1]  # plain pytest-xdist may give the next case to another worker
         if not self._ahead.keys() >= set(tests):
-            rest = (
-                [each.nodeid for each in items[self._positions[item] :]] if workers == 1 else tests
-            )
-            self._ahead = self._eager.run(
-                rest, are_all=workers == 1, progress=self._report_progress
-            )
+            # Under a time limit, the later groups may never have their turn.
+            are_all = workers == 1 and not self._describer
+            rest = [each.nodeid for each in items[self._positions[item] :]] if are_all else tests
+            self._ahead = self._eager.run(rest, are_all=are_all, progress=self._report_progress)
             self._report_progress(len(self._ahead))
             self._done += len(self._ahead)
-        group = ScheduledGroup()
+        group = NotedGroup()
         for test in tests:
             if isinstance(found := self._ahead.pop(test), EagerPassError):
                 group.errors[test], found = found, TestNotes()
             group.notes[test] = found
-        self._choose(group)
+        choose_in_group(group, self._config)
+        if self._describer:
+            self._describer.send(group, item)
         return group
 
     def _report_progress(self, more: int) -> None:
         if tell := self._config.stash.get(stash_keys.EAGER_PROGRESS, None):
             tell(self._done + more)
-
-    def _choose(self, group: ScheduledGroup) -> None:
-        """Choose a group's calls, and enter all the others in the ledger."""
-        config = options.compile_config(self._config)
-        lacks_second_order = config.runs_in_place and "second_order" not in config.abilities
-        by_budget: dict[BudgetKey, list[_TestCall]] = defaultdict(list)
-        for test, notes in group.notes.items():
-            for call in notes.candidates:
-                if call.requires_grad and notes.second_order and lacks_second_order:
-                    notes.counts[call.subject]["second_order"] += 1
-                else:
-                    by_budget[call.budget_key].append((test, call))
-        compiled: dict[BudgetKey, set[Hashable]] = defaultdict(set)
-        for budget_key, calls in by_budget.items():
-            chosen = self._choose_within_budget(group, calls, config)
-            for test, call in chosen:
-                group.chosen[test].append(call)
-                compiled[budget_key] |= call.profile.features
-            for test, call in set(calls).difference(chosen):
-                group.notes[test].passed_over[budget_key, call.profile.features] += 1
-        for notes in group.notes.values():
-            otherwise = "second_order" if notes.second_order else "not_recorded"
-            for (budget_key, features), number in notes.passed_over.items():
-                is_covered = features <= compiled[budget_key]
-                reason = "over_budget" if is_covered else otherwise
-                counts = notes.counts[budget_key.subject]
-                counts["raised" if budget_key.raised else reason] += number
-
-    def _choose_within_budget(
-        self, group: ScheduledGroup, calls: list[_TestCall], config: CompileConfig
-    ) -> list[_TestCall]:
-        """Return the calls to compile among those that share one budget."""
-        profiled = ((call.profile, (test, call)) for test, call in calls)
-        chosen = choice.choose_calls(profiled, self._config.option.compileci_max_compiles)
-        if config.traits.quicker_kind:  # it compiles anew for a repeat, which takes many seconds
-            return list({call.profile: (test, call) for test, call in chosen[::-1]}.values())
-        if config.traits.uses_dynamo:
-            return self._add_repeats(group, chosen, calls, config)
-        return chosen
-
-    def _add_repeats(
-        self,
-        group: ScheduledGroup,
-        chosen: list[_TestCall],
-        calls: list[_TestCall],
-        config: CompileConfig,
-    ) -> list[_TestCall]:
-        """Add the repeats of the chosen calls. They cost a compile only if they show a fault."""
-        wanted = {call.call for _, call in chosen}
-        runs = defaultdict(list)
-        for test, call in calls:
-            if call.series and call.call in wanted:
-                runs[call.series].append((test, call))
-        by_digest = ((run[0][1].call, run) for run in runs.values())
-        for run in choice.choose_repeats(by_digest, MOST_REPEATS):
-            measured = run if config.runs_in_place else run[:1]  # else its saved copy is repeated
-            group.repeats |= {call: len(run) - 1 for _, call in measured}
-            chosen = [*chosen, *measured]
-        return list(dict.fromkeys(chosen))

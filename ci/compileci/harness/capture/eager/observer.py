@@ -41,7 +41,7 @@ from compileci.harness.capture.subjects import autograd_functions
 from compileci.harness.capture.subjects.index import Subject, call_from_frame, is_being_transformed
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
-from compileci.harness.values.arrays import Array, raw_access
+from compileci.harness.values.arrays import Array, Span, raw_access
 from compileci.harness.values.objects import is_a
 
 #: How many of the test's own backwards are noted after each noted call.
@@ -76,7 +76,11 @@ class CallObserver:
 
     _start: _CallStart
 
-    def __init__(self, context: PassContext) -> None:
+    def __init__(self, context: PassContext, *, keeps_notes: bool = True) -> None:
+        """Without `keeps_notes`, calls are counted and chosen, but could not be compared."""
+        self._keeps_notes = keeps_notes
+        #: Tells apart the calls whose notes have no place in the store.
+        self._unkept = itertools.count()
         self._context = context
         #: What to do when a function is called, by the id of its code.
         self._handlers: dict[int, Callable[[types.FrameType], None]] = {}
@@ -305,10 +309,12 @@ class CallObserver:
         Return the field of the ledger that says why it cannot be one, if there is such a reason.
         """
         subject, store = start.subject, self._context.store
+        has_own_backward = taker.observation.has_a_backward_in_python(result)
+        may_differentiate = (self._keeps_notes or has_own_backward) and not self._has_hooks
         take_note = functools.cache(
-            lambda: taker.make_note(result, raised=raised, may_differentiate=not self._has_hooks)
+            lambda: taker.make_note(result, raised=raised, may_differentiate=may_differentiate)
         )
-        if taker.observation.has_a_backward_in_python(result):
+        if has_own_backward:
             take_note()  # the lines of a backward show only as the gradients are taken
         # A subject that is only called inside others is compiled only if such a call is chosen.
         features = frozenset({start.tensors, *taker.tracer.lines, *self._inner_subjects})
@@ -324,14 +330,19 @@ class CallObserver:
             tensors = taker.observation.contents.tensors.values()
             requires_grad = any(t.grad_fn is not None for t in tensors)
         series = 0 if raised else self._repeat_trackers[subject].add(taker.observation, start.call)
-        span = store.put_record(note_taker.store_note(note, store))
+        span = (
+            store.put_record(note_taker.store_note(note, store))
+            if self._keeps_notes
+            else Span(next(self._unkept), 0)
+        )
         self._budgets[budget_key].add(profile)
         self.notes.candidates.append(
             CandidateCall(
                 budget_key, self._numbers[subject], profile, requires_grad, span, series, start.call
             )
         )
-        self._backwards_due = _MAX_BACKWARDS if requires_grad else self._backwards_due
+        if requires_grad and self._keeps_notes:
+            self._backwards_due = _MAX_BACKWARDS
         return None
 
     def _why_not_comparable(

@@ -26,7 +26,49 @@ from compileci.harness.values.arrays import Store
 from compileci.protocol.requests import Question
 
 
-class EagerPass(PassPlugin):
+class ObservingPlugin(PassPlugin):
+    """Takes the notes of each test that runs, and compiles nothing."""
+
+    def __init__(self, observer: CallObserver) -> None:
+        self._observer = observer
+        effects.scratch_folder()
+
+    def begin_test(self, item: pytest.Item) -> None:
+        if self._observer.notes.candidates:  # the project's own plugin runs the test again
+            self._observer.renew_budgets()
+        self._observer.begin_test()
+        checker = per_test.get_checker(item)
+        checker.around_request = self.around_check
+        checker.substitute = functools.partial(self._run_check_eagerly, checker)
+
+    def watching(self, item: pytest.Item) -> AbstractContextManager[object]:
+        return self._observer.watching()
+
+    @contextmanager
+    def excluding_calls(self, reason: str) -> Iterator[None]:
+        with mock.patch.object(self._observer, "exclusion_reason", reason):
+            yield
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        notes = self._observer.notes
+        if report.failed and call.excinfo:
+            notes.errors.add(error_fingerprint(call.excinfo.value, item.path))
+        if report.failed and not notes.failure:
+            error = call.excinfo.value if call.excinfo else None
+            notes.failure = f"{type(error).__name__}: {error}" if error else report.longreprtext
+        return report
+
+    def _run_check_eagerly(self, checker: Checker, request: CheckRequest) -> None:
+        """Stand in for a check. One eager run shows which subjects it reaches."""
+        self._observer.notes.uses_the_fixture = True
+        checker.run_eagerly(request)
+
+
+class EagerPass(ObservingPlugin):
     """Runs the tests that the compiled pass asks for, and reports to that process alone."""
 
     def __init__(self, config: pytest.Config, matches: PatternMatches) -> None:
@@ -34,11 +76,10 @@ class EagerPass(PassPlugin):
         for descriptor in (pipe, notes):
             os.set_inheritable(descriptor, False)
         self._connection: Connection = Connection(pipe)
-        self._observer = CallObserver(PassContext.from_options(config, matches, Store(notes)))
+        super().__init__(CallObserver(PassContext.from_options(config, matches, Store(notes))))
         if question := config.option.compileci_probe:  # a test may compile for itself
             self._switched = switches.apply(Question(**json.loads(question)))
         self._is_launched = bool(config.option.compileci_launch)
-        effects.scratch_folder()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -83,41 +124,7 @@ class EagerPass(PassPlugin):
             item=item, nextitem=None if is_last else next_test or item.parent
         )
 
-    def begin_test(self, item: pytest.Item) -> None:
-        if self._observer.notes.candidates:  # the project's own plugin runs the test again
-            self._observer.renew_budgets()
-        self._observer.begin_test()
-        checker = per_test.get_checker(item)
-        checker.around_request = self.around_check
-        checker.substitute = functools.partial(self._run_check_eagerly, checker)
-
-    def watching(self, item: pytest.Item) -> AbstractContextManager[object]:
-        return self._observer.watching()
-
-    @contextmanager
-    def excluding_calls(self, reason: str) -> Iterator[None]:
-        with mock.patch.object(self._observer, "exclusion_reason", reason):
-            yield
-
     @pytest.hookimpl(wrapper=True, specname="pytest_runtest_call")
     def pytest_runtest_call_in_isolation(self) -> Generator[None]:
         with isolation.isolated() if self._is_launched else nullcontext():
             return (yield)
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        notes = self._observer.notes
-        if report.failed and call.excinfo:
-            notes.errors.add(error_fingerprint(call.excinfo.value, item.path))
-        if report.failed and not notes.failure:
-            error = call.excinfo.value if call.excinfo else None
-            notes.failure = f"{type(error).__name__}: {error}" if error else report.longreprtext
-        return report
-
-    def _run_check_eagerly(self, checker: Checker, request: CheckRequest) -> None:
-        """Stand in for a check. One eager run shows which subjects it reaches."""
-        self._observer.notes.uses_the_fixture = True
-        checker.run_eagerly(request)

@@ -1,0 +1,31 @@
+"""Run tests with the eager pass alone, and let those runs stand for the tests that are left out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+from compileci.protocol.events import GroupNoted
+from compileci.running.execute import Execution
+from compileci.running.pytest_process import PytestTarget
+
+
+def with_changes(target: PytestTarget, changes: Path, *, is_a_survey: bool) -> PytestTarget:
+    """Return a target whose workers describe each group. `changes` is a file of `Changes`."""
+    options = [f"--compileci-changes={changes}", *["--compileci-survey"] * is_a_survey]
+    return dataclasses.replace(target, arguments=[*options, *target.arguments])
+
+
+def adopt_results(execution: Execution, noted: dict[str, GroupNoted], tests: Iterable[str]) -> None:
+    """Make the survey's run of each test its result, unless it has one or was not described."""
+    for test in tests:
+        if test in execution.entries.attempts or test not in noted:
+            continue
+        ledgers = noted[test].counts
+        for entry in execution.entries.aside.get(test, ()):
+            metadata = entry["metadata"] | {"compileci_calls": ledgers[test]}
+            del metadata["compileci_mode"]
+            if any("left_out" in counts for counts in ledgers[test].values()):
+                metadata["compileci_left_out"] = True
+            execution.add(entry | {"metadata": metadata})

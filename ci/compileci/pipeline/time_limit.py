@@ -1,0 +1,209 @@
+"""Spend a shard's time on the test groups that tell the most. docs/time-limit.md has the rules."""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from compileci.common import console
+from compileci.pipeline import survey
+from compileci.pipeline.request import Request
+from compileci.pipeline.shard_plan import ShardPlan
+from compileci.pipeline.targets import Targets
+from compileci.project import changed_code
+from compileci.protocol.changes import Changes
+from compileci.protocol.encoding import to_json
+from compileci.protocol.events import GroupNoted
+from compileci.protocol.keys import Mode
+from compileci.results.folding import CellRun
+from compileci.results.header import Problem, TimeLimit
+from compileci.results.outcomes import merge_attempts
+from compileci.running.execute import Execution
+from compileci.running.progress import Progress
+from compileci.running.pytest_process import PytestTarget
+from compileci.running.stop import Stop
+from compileci.sharding import priority
+
+#: How many earlier runs say when a group was last compiled.
+_NEWEST_RUNS = 60
+
+
+@dataclass
+class TimeLimiter:
+    """Surveys the suites that have `compile`, and then compiles their groups in turn."""
+
+    request: Request
+    cell: str
+    minutes: float
+    targets: Targets
+    execution: Execution
+    #: By test, the survey's description of its group.
+    _surveyed: dict[str, GroupNoted] = field(default_factory=dict)
+
+    def surveying(self, target: PytestTarget) -> PytestTarget:
+        """Return the target for a suite's first attempts."""
+        if not target.keeps_groups:  # written checks have no eager pass, and always run
+            return target
+        return survey.with_changes(target, self._changes_file, is_a_survey=True)
+
+    def first_modes(self, plan: ShardPlan) -> dict[str, Mode]:
+        by_target = self.targets.group_by_target(plan.order)
+        return {t: "survey" for target, tests in by_target if target.keeps_groups for t in tests}
+
+    def compile_in_turn(self, plan: ShardPlan, stop: Stop) -> Problem | None:
+        """Compile what is required, then more until the time is up, and give the rest a result."""
+        self._surveyed, self.execution.noted = self.execution.noted, {}
+        units, by_unit = self.targets.units, defaultdict(list)
+        for test in self.first_modes(plan):
+            by_unit[units[test]].append(test)
+        order = priority.order_groups(filter(None, map(self._describe_unit, by_unit.items())))
+        console.say(
+            f"  compiling {console.count(len(order.required), 'test group')}, and as many of "
+            f"{len(order.optional):,} more as {self.minutes:g} min allow"
+        )
+        began, required_units = time.monotonic(), set(order.required)
+        required = [test for unit in by_unit if unit in required_units for test in by_unit[unit]]
+        problem = self._compile(required, plan, stop)
+        if (seconds := 60 * self.minutes - (time.monotonic() - began)) > 0 and not problem:
+            optional = [test for unit in order.optional for test in by_unit[unit]]
+            problem = self._compile(optional, plan, stop.within(seconds))
+        misled = [
+            t for tests in by_unit.values() if any(map(self._was_misled, tests)) for t in tests
+        ]
+        problem = problem or self._compile_after_neighbours(misled, plan, stop)
+        if not (problem or stop.reason):
+            others = (t for unit, of in by_unit.items() if unit not in required_units for t in of)
+            survey.adopt_results(self.execution, self._surveyed, others)
+        return problem
+
+    def summary(self) -> TimeLimit:
+        """Return the limit, with the library's changed functions that no chosen call has run."""
+        root, suites = self.request.project.root, self.request.project.suites
+        changed = {
+            f"{file}:{piece.definition}"
+            for file, pieces in self._changes.items()
+            if not any(suite.contains(Path(file)) for suite in suites)
+            for piece in pieces
+            if piece.definition
+        }
+        changed -= {
+            place for each in self._surveyed.values() for place in each.changed | each.nearby
+        }
+        not_reached = sorted(os.path.relpath(place, root) for place in changed)
+        return TimeLimit(minutes=self.minutes, not_reached=not_reached)
+
+    def _describe_unit(self, unit: tuple[str, list[str]]) -> priority.Candidate | None:
+        """Return what compiling a unit would cover, or None if there is nothing to compile."""
+        name, tests = unit
+        groups = list({id(each): each for each in map(self._surveyed.get, tests) if each}.values())
+        # A test that has ended its process is left to the two passes.
+        is_required = any(t not in self._surveyed for t in tests)
+        is_required |= any(group.is_required for group in groups)
+        chosen = [
+            (subject, counts["left_out"])
+            for group in groups
+            for ledger in group.counts.values()
+            for subject, counts in ledger.items()
+            if "left_out" in counts
+        ]
+        if not (chosen or is_required):
+            return None
+        return priority.Candidate(
+            name,
+            cost=sum(number for _, number in chosen),
+            age=self._count_runs_since_compiled(tests),
+            subjects={subject for subject, _ in chosen},
+            features={feature for group in groups for feature in group.features},
+            changed={line for group in groups for line in self._changed_lines(group)},
+            is_near_a_change=any(group.nearby for group in groups),
+            is_required=is_required,
+        )
+
+    def _changed_lines(self, group: GroupNoted) -> set[int]:
+        """Return what a group runs of the changed functions.
+
+        A method that no call runs, such as a constructor, counts for its whole class.
+        """
+        unreached = (p for p in group.nearby if p not in self._reached and not p.endswith(":0"))
+        lines = [*group.changed.values(), *map(group.nearby.__getitem__, unreached)]
+        return {line for each in lines for line in each}
+
+    def _count_runs_since_compiled(self, tests: list[str]) -> int:
+        for age, run in enumerate(self._earlier_runs):
+            outcomes = list(map(run.outcome_of, tests))
+            if all(each and each.status not in ("left_out", "not_run") for each in outcomes):
+                return age
+        return _NEWEST_RUNS
+
+    def _compile(
+        self, tests: list[str], plan: ShardPlan, stop: Stop, modes: dict[str, Mode] | None = None
+    ) -> Problem | None:
+        execution, problem = self.execution, None
+        execution.modes = modes or {}
+        for target, in_suite in self.targets.group_by_target(tests):
+            if not (stop.reason or problem):
+                seconds = {test: plan.seconds[test] for test in in_suite}
+                execution.progress = Progress(seconds, target.workers, is_guess=True)
+                describing = survey.with_changes(target, self._changes_file, is_a_survey=False)
+                problem = execution.run(describing, in_suite, stop)
+        execution.modes, execution.progress = {}, None
+        return problem
+
+    def _was_misled(self, test: str) -> bool:
+        """Return whether a compiled test has done otherwise than among all tests, in the survey."""
+        entries, then = self.execution.entries, self._surveyed.get(test)
+        if not (then and test in entries.attempts and test in entries.aside):
+            return False
+        before, now = merge_attempts(entries.aside[test]), merge_attempts(entries.attempts[test])
+        noted = self.execution.noted.get(test, then)
+        has_stopped = before.status == "passed" and (now.fails_eagerly or now.status == "skipped")
+        return has_stopped or not self._changed_lines(then) <= self._changed_lines(noted)
+
+    def _compile_after_neighbours(
+        self, tests: list[str], plan: ShardPlan, stop: Stop
+    ) -> Problem | None:
+        """Compile tests again, after all that come before them. A fault that has shown stays."""
+        if not tests or stop.reason:
+            return None
+        console.say(f"  {console.count(len(tests), 'test')} must run after those before them")
+        entries, surveyed = self.execution.entries, dict(self.execution.entries.aside)
+        for test in tests:
+            result = merge_attempts(entries.attempts[test]) if test in entries.attempts else None
+            if result and (result.fails_eagerly or not result.failures):
+                del entries.attempts[test]
+        to_run = plan.order[: max(map(plan.order.index, tests)) + 1]
+        to_run = [test for test in to_run if test in self._surveyed or test in tests]
+        entries.aside = {}
+        problem = self._compile(to_run, plan, stop, dict.fromkeys({*to_run} - {*tests}, "plain"))
+        entries.aside = surveyed
+        return problem
+
+    @functools.cached_property
+    def _reached(self) -> set[str]:
+        """Return the `file:line` of each changed function that a chosen call has run."""
+        return {place for group in self._surveyed.values() for place in group.changed}
+
+    @functools.cached_property
+    def _earlier_runs(self) -> list[CellRun]:
+        history = self.request.history or self.request.local_history
+        return list(islice(history.lazy_runs(self.cell), _NEWEST_RUNS))
+
+    @functools.cached_property
+    def _changes(self) -> Changes:
+        """Return the changes since the base or, without one, those that are not committed."""
+        project = self.request.project
+        since = self.request.against or project.commit()
+        return (
+            changed_code.find_changes(project.checkout, since) if project.checkout and since else {}
+        )
+
+    @functools.cached_property
+    def _changes_file(self) -> Path:
+        path = self.targets.first.scratch / "changes.json"
+        path.write_text(to_json(self._changes))
+        return path
