@@ -34,6 +34,9 @@ FACTS = events.BuildFacts(
     packages={"torch": "2"}, torch_commit=None, cpu_capability="", device_present=True, gpu=None
 )
 EVENTS = [
+    events.GroupNoted(
+        counts={"t": {"f": {"calls": 1}}}, features=[1], changed={}, nearby={}, is_required=False
+    ),
     events.WorkerStarted(),
     events.Collected(tests=["a\udcff"], facts=FACTS, watched=["f"], unimportable={"m": "why"}),
     events.CollectionRefused(message="no", log="", mistake=True),
