@@ -9,6 +9,7 @@ from pathlib import Path
 from compileci.cli import one_test, options, output
 from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
+from compileci.pipeline import output_folder
 from compileci.tools.culprit import formatting
 from compileci.tools.culprit.repro import reproduce
 
@@ -51,8 +52,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
     is_earlier_draft = (
         script.is_file() and draft.is_file() and script.read_bytes() in draft.read_bytes()
     )
-    if not arguments.out.exists():  # or the next run would take it for a change to the code
-        files.replace(arguments.out / ".gitignore", b"*\n")
+    output_folder.create(arguments.out)
     files.replace(draft, formatting.draft_issue(found, spec.cell.config.name, command).encode())
     if is_earlier_draft:
         data.unlink(missing_ok=True)
