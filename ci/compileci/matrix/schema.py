@@ -85,7 +85,7 @@ class Container(Section):
 
     image: str = Field(min_length=1)
     """It needs Python, git and a C++ compiler."""
-    options: str = ""
+    options: Annotated[str, AfterValidator(lambda text: " ".join(text.split()))] = ""
     """For `docker create`, such as --gpus all."""
 
 

@@ -88,6 +88,8 @@ class CandidateCall(NamedTuple):
     series: int = 0
     #: A digest of all that the call has in common with its repeats.
     call: bytes = b""
+    #: The fixture of a wider scope whose set-up makes the call. Its calls are numbered apart.
+    fixture: str = ""
 
     @property
     def subject(self) -> str:

@@ -26,6 +26,10 @@ class PassPlugin:
         """
         raise NotImplementedError
 
+    def in_wide_set_up(self, fixturedef: Any) -> AbstractContextManager[object]:
+        """Return the context in which a fixture of a wider scope than the test's is set up."""
+        raise NotImplementedError
+
     def begin_test(self, item: pytest.Item) -> None:
         """Prepare for an attempt at a test."""
         raise NotImplementedError
@@ -56,18 +60,17 @@ class PassPlugin:
         teardown = ExitStack()
         fixturedef.addfinalizer(teardown.close)  # finalizers run last to first
         try:
-            with self._in_wide_fixture(fixturedef.argname):
+            with self.in_wide_set_up(fixturedef), _own_seed(fixturedef.argname):
                 return (yield)
         finally:
             fixturedef.addfinalizer(
-                lambda: teardown.enter_context(self._in_wide_fixture(fixturedef.argname))
+                lambda: teardown.enter_context(self._in_wide_teardown(fixturedef.argname))
             )
 
     @contextmanager
-    def _in_wide_fixture(self, name: str) -> Iterator[None]:
-        """Give a fixture's set-up or teardown its own seed, and exclude its calls."""
-        with self.excluding_calls("wide_fixture"), randomness.preserved():
-            seeding.seed(name)
+    def _in_wide_teardown(self, name: str) -> Iterator[None]:
+        """Exclude the calls of a teardown, which the two passes may run in different tests."""
+        with self.excluding_calls("wide_fixture"), _own_seed(name):
             yield
 
     @contextmanager
@@ -78,3 +81,10 @@ class PassPlugin:
         """
         with self.excluding_calls("checked"), randomness.preserved():
             yield
+
+
+@contextmanager
+def _own_seed(name: str) -> Iterator[None]:
+    with randomness.preserved():
+        seeding.seed(name)
+        yield

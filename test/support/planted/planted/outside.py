@@ -77,3 +77,7 @@ def _first_gain():
 
 def amplified(x):
     return x * _first_gain()
+
+
+def prepared(x, fault=0):
+    return x * 2 + off(fault)

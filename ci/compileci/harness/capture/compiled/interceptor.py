@@ -44,10 +44,12 @@ class Interceptor:
         self._findings = findings
         self._run = run
         self._compiling = compiling
-        #: The chosen calls that have not come yet, by subject and number.
-        self._due = {(each.subject, each.number): each for each in chosen}
-        #: The outermost calls so far of each subject, and under None the test's own backwards.
-        self._numbers: Counter[str | None] = Counter()
+        #: The chosen calls that have not come yet, by subject, fixture and number.
+        self._due = {(each.subject, each.fixture, each.number): each for each in chosen}
+        #: The fixture of a wider scope that is being set up.
+        self.fixture = ""
+        #: The outermost calls so far by subject and fixture, and under None the test's backwards.
+        self._numbers: Counter[tuple[str, str] | None] = Counter()
         self._own_thread = _getpid(), threading.get_ident()
         #: The last subject whose compiled graph the test's own backward can reach.
         self._differentiable: Subject | None = None
@@ -58,7 +60,7 @@ class Interceptor:
     def end(self) -> None:
         """Remove the stand-ins, and count each chosen call that has not come as lost."""
         self.stand_ins.retire()
-        for subject, _ in self._due:
+        for subject, _, _ in self._due:
             self._findings.count(subject, lost=1)
         self._due.clear()
 
@@ -72,16 +74,19 @@ class Interceptor:
         is_own_thread = (_getpid(), threading.get_ident()) == self._own_thread
         if not (is_own_thread and (is_backward or subject)) or is_being_transformed():
             return original(*call.args, **call.kwargs)
-        name = subject.name if subject else None
+        if is_backward and self.fixture:
+            with self.stand_ins.installed(on=False):
+                return function(*call.args, **call.kwargs)
+        name = (subject.name, self.fixture) if subject else None
         self._numbers[name] += 1
         try:
             with self.stand_ins.installed(on=False):
                 if subject is None:
                     return self._run_backward(function, call)
-                candidate = self._due.pop((subject.name, self._numbers[name]), None)
+                candidate = self._due.pop((subject.name, self.fixture, self._numbers[name]), None)
                 if candidate is None:
                     return function(*call.args, **call.kwargs)
-                if candidate.requires_grad:
+                if candidate.requires_grad and not self.fixture:
                     self._differentiable = subject
                 return self._run(candidate, subject, function, call)
         finally:

@@ -21,6 +21,7 @@ from compileci.harness.capture.compiled.in_place import InPlaceCall
 from compileci.harness.capture.compiled.interceptor import Interceptor
 from compileci.harness.capture.compiled.saved_calls import SavedCall
 from compileci.harness.capture.compiled.schedule import Schedule
+from compileci.harness.capture.compiled.shared_findings import SharedFindings
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.noted_group import NotedGroup
 from compileci.harness.capture.notes import CandidateCall
@@ -54,6 +55,7 @@ class CompiledPass(PassPlugin):
         #: The calls whose repeats are being compiled, by their series' number in the eager pass.
         self._series: dict[int, RepeatSeries] = {}
         self._has_a_group = False
+        self._shared = SharedFindings()
         effects.scratch_folder()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -105,6 +107,15 @@ class CompiledPass(PassPlugin):
         with self._interceptor.stand_ins.installed(on=True):
             yield
 
+    @contextmanager
+    def in_wide_set_up(self, fixturedef: Any) -> Iterator[None]:
+        outer, self._interceptor.fixture = self._interceptor.fixture, fixturedef.argname
+        try:
+            with self._shared.collecting(fixturedef, self._findings):
+                yield
+        finally:
+            self._interceptor.fixture = outer
+
     def excluding_calls(self, reason: str) -> AbstractContextManager[object]:
         return self._interceptor.stand_ins.installed(on=False)
 
@@ -128,6 +139,7 @@ class CompiledPass(PassPlugin):
         report = yield
         findings, is_over = self._findings, call.when == "teardown"
         if call.when == "setup" and report.passed:
+            self._shared.pass_on(item, findings)
             return report
         if is_over:
             self._interceptor.end()
@@ -183,6 +195,7 @@ class CompiledPass(PassPlugin):
             chosen.save()
             self._findings.postponed.append(functools.partial(chosen.offer_to, saver))
             return chosen.run_eagerly()
-        if self._compiler.config.runs_in_place:
+        # Later tests use a fixture's values too, with other graphs or none.
+        if self._compiler.config.runs_in_place and not candidate.fixture:
             return InPlaceCall(chosen).run()
         return from_copy.run(chosen)

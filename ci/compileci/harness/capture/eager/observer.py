@@ -97,6 +97,8 @@ class CallObserver:
             autograd_functions.install(function, on=True)
         #: While no call can be chosen, the field of `SubjectCounts` that calls are counted under.
         self.exclusion_reason: str | None = None
+        #: The fixture of a wider scope that is being set up.
+        self.fixture = ""
         #: The subject of each call that another thread has made, until it is counted.
         self._in_other_threads: deque[Subject] = deque()
         self.begin_group()
@@ -121,8 +123,8 @@ class CallObserver:
         self.notes = TestNotes()
         for each in self._repeat_trackers.values():
             each.begin_test()
-        #: The outermost calls so far of each subject, and under None the test's own backwards.
-        self._numbers: Counter[Subject | None] = Counter()
+        #: The outermost calls so far by subject and fixture, and under None the test's backwards.
+        self._numbers: Counter[tuple[Subject, str] | None] = Counter()
         #: The frame of the outermost call or backward that is running.
         self._outermost: types.FrameType | None = None
         #: Takes that frame's result, and whether it has raised.
@@ -205,7 +207,7 @@ class CallObserver:
     def _on_backward(self, frame: types.FrameType) -> None:
         """Number a backward of the test's own, and note it if it follows a noted call closely."""
         self.notes.reuses_graphs = True
-        if self._outermost or self.exclusion_reason or is_being_transformed():
+        if self._outermost or self.exclusion_reason or self.fixture or is_being_transformed():
             return
         self.notes.second_order |= bool(frame.f_locals.get("create_graph"))
         self._outermost = frame
@@ -254,7 +256,7 @@ class CallObserver:
         else:
             self._outermost = frame
             self._inner_subjects.clear()
-            self._numbers[subject] += 1
+            self._numbers[subject, self.fixture] += 1
             self.notes.outermost.add(subject.name)
             try:
                 reason = self._begin_note(subject, function, call, frame)
@@ -329,7 +331,11 @@ class CallObserver:
         with raw_access():
             tensors = taker.observation.contents.tensors.values()
             requires_grad = any(t.grad_fn is not None for t in tensors)
-        series = 0 if raised else self._repeat_trackers[subject].add(taker.observation, start.call)
+        series = (
+            0
+            if raised or self.fixture
+            else self._repeat_trackers[subject].add(taker.observation, start.call)
+        )
         span = (
             store.put_record(note_taker.store_note(note, store))
             if self._keeps_notes
@@ -338,10 +344,17 @@ class CallObserver:
         self._budgets[budget_key].add(profile)
         self.notes.candidates.append(
             CandidateCall(
-                budget_key, self._numbers[subject], profile, requires_grad, span, series, start.call
+                budget_key,
+                self._numbers[subject, self.fixture],
+                profile,
+                requires_grad,
+                span,
+                series,
+                start.call,
+                self.fixture,
             )
         )
-        if requires_grad and self._keeps_notes:
+        if requires_grad and self._keeps_notes and not self.fixture:
             self._backwards_due = _MAX_BACKWARDS
         return None
 

@@ -8,6 +8,7 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection
+from typing import Any
 from unittest import mock
 
 import pytest
@@ -43,6 +44,14 @@ class ObservingPlugin(PassPlugin):
 
     def watching(self, item: pytest.Item) -> AbstractContextManager[object]:
         return self._observer.watching()
+
+    @contextmanager
+    def in_wide_set_up(self, fixturedef: Any) -> Iterator[None]:
+        outer, self._observer.fixture = self._observer.fixture, fixturedef.argname
+        try:
+            yield
+        finally:
+            self._observer.fixture = outer
 
     @contextmanager
     def excluding_calls(self, reason: str) -> Iterator[None]:
