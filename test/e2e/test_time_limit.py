@@ -13,8 +13,8 @@ retry: {times: 0}
 suite: {path: tests, compile: lib.*, eager_failures: report}
 """
 LIBRARY = """
-import torch
-SWITCH, SCALE = [], 1
+import os, time, torch
+SWITCH, GAIN = [], [0]
 def _helper(x, mode):
     if mode == "rare":
         return x + 2
@@ -26,7 +26,9 @@ def _when_compiled(x): return x * 3
 def dispatches(x): return _when_compiled(x) if torch.compiler.is_compiling() else x * 3
 def _after_a_switch(x): return x + 4
 def switched(x): return _after_a_switch(x) if SWITCH else x * 5
-def scaled(x): return x * (SCALE if torch.compiler.is_compiling() else 1)
+def scaled(x): return x + GAIN[0]
+def either(x, flag): return x + 7 if flag else x + 8
+def drawn(x, flag): return x + (os.urandom(1)[0] + time.time() % 1) * flag + 9
 def breaks(x, flag): return x + x.sum().item() if flag else x + 6
 class Net(torch.nn.Module):
     def __init__(self):
@@ -43,9 +45,13 @@ def test_rare(): lib.first(X, "rare")
 def test_second(): lib.second(X)
 def test_unrelated(): lib.unrelated(X)
 def test_dispatches(): lib.dispatches(X)
-def test_switch(): lib.SWITCH.append(1)
+def test_switch(): lib.SWITCH.append(1), lib.GAIN.insert(0, 1)
 def test_switched(): lib.switched(X)
 def test_scaled(): lib.scaled(X)
+def test_either(): lib.either(X, True)
+def test_or(): lib.either(X, False)
+def test_drawn(): lib.drawn(X, 1)
+def test_not_drawn(): lib.drawn(X, 0)
 def test_net(): lib.Net()(X)
 def test_old_break(): lib.breaks(X, True)
 def test_no_break(): lib.breaks(X, False)
@@ -56,7 +62,9 @@ WRONG = " + torch.compiler.is_compiling()"
 FAULTS = [
     ("x + 2", "x + 2" + WRONG),
     ("x + 4", "x + 4" + WRONG),
-    ("[], 1", "[], 2"),
+    ("x + GAIN[0]", "x + GAIN[0] * (1" + WRONG + ")"),
+    ("x + 8", "x + 8" + WRONG),
+    ("flag + 9", "flag + 9" + WRONG),
     ("fault = 0", "fault = 1"),
     ("(x): return x * 3\n", "(x): return x * 4\n"),
     ("return x + 1\n", "return x + 1 if x.any() else x\n"),
@@ -93,15 +101,16 @@ def test_without_any_time_each_changed_line_is_compiled(project):
     found = project.fold()
     assert blocking(found) == {
         **dict.fromkeys(["test_rare", "test_switched", "test_scaled", "test_net"], "mismatch"),
+        **dict.fromkeys(["test_or", "test_not_drawn"], "mismatch"),
         **dict.fromkeys(["test_usual", "test_second"], "graph"),
     }
-    assert compiled(project) == blocking(found).keys()
+    assert compiled(project) == {*blocking(found), "test_either", "test_drawn"}
     assert (found["left_out"], found["not_reached"]) == (7, ["lib.py:11"])
-    assert "7 calls left out for lack of time, 1 changed function not reached" in found["title"]
+    assert "7 calls left out for lack of time, 1 change not reached" in found["title"]
 
 
 def test_a_test_that_now_reaches_an_old_graph_break_does_not_block(project):
-    project.write("tests/test_it.py", TESTS.replace("(X, False)", "(X + 1, True)"))
+    project.write("tests/test_it.py", TESTS.replace("breaks(X, False)", "breaks(X + 1, True)"))
     project.write("lib.py", "# Every line moves.\n" + LIBRARY)
     assert project.run("--against=HEAD", "--minutes=0").returncode == 0
     assert compiled(project) == {"test_no_break"}

@@ -51,14 +51,17 @@ class C:
     [
         ("import a", '"Docs."; import a  # why', set()),
         ("x * SIZE", "SIZE * x", {3}),
-        ("SIZE = 1", "SIZE = 2", {0, 3}),
-        ("import a", "import b as a", {0, 6}),
-        ("SIZE = 1", "", {0}),
-        ("step = 1", "step = 2", {0, 10}),
+        ("import a", "import b as a", {6}),
+        ("import a", "import a, b", set()),
         ("@staticmethod", "@classmethod", {10}),
+        ("SIZE = 1", "SIZE = 2", {0}),
+        ("SIZE = 1", "", {0}),
+        ("class C:", "class C(B):", {0}),
+        ("if a:", "if not a:", {0}),
+        ("def g(x): return a.h(x)", "pass", {0}),
         ("def f", "def f(", {0}),
     ],
 )
-def test_a_function_has_changed_with_its_code_or_with_what_it_names(old, new, definitions):
+def test_a_change_is_pinned_to_a_function_or_else_to_its_whole_file(old, new, definitions):
     found = pieces_that_differ(SOURCE.encode(), SOURCE.replace(old, new).encode())
-    assert {piece.definition for piece in found} == definitions
+    assert {piece.definition for piece in found if piece.is_exact} == definitions

@@ -35,7 +35,12 @@ FACTS = events.BuildFacts(
 )
 EVENTS = [
     events.GroupNoted(
-        counts={"t": {"f": {"calls": 1}}}, features=[1], changed={}, nearby={}, is_required=False
+        counts={"t": {"f": {"calls": 1}}},
+        features=[1],
+        results=2,
+        changed={},
+        nearby={},
+        is_required=False,
     ),
     events.WorkerStarted(),
     events.Collected(tests=["a\udcff"], facts=FACTS, watched=["f"], unimportable={"m": "why"}),

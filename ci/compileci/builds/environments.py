@@ -85,7 +85,9 @@ def open_existing(python: Path, companions: list[str]) -> Iterator[Environment]:
     facts = _describe(python, [], {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"})
     installed = _versions(facts)
     if "torch" not in installed:
-        raise UsageError(f"--python: {python} has no torch installed")
+        raise UsageError(
+            f"{python} has no torch installed; name another with --python, or a build with --torch"
+        )
     names = [name for name in ["torch", *companions] if canonicalize_name(name) in installed]
     packages = {name: installed[canonicalize_name(name)] for name in names}
     build = Build(packages=packages, python=facts.python, source="existing")

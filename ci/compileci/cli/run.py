@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+from contextlib import suppress
 from pathlib import Path
 
 from compileci.cli import any_matrix, options, output
@@ -106,9 +107,10 @@ def execute(arguments: argparse.Namespace) -> Exit:
 
 
 def _parse_minutes(text: str) -> float:
-    if not 0 <= float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"expected a number from 0 up, not {text}")
-    return float(text)
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number from 0 up, not {text}")
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

@@ -251,7 +251,7 @@ class BaseCommit:
         if question.wants_its_share:
             work = "running its tests, to compare failures, graph breaks, recompiles and coverage"
         elif question.tests:
-            work = f"running {console.count(len(question.tests), 'test')}"
+            work = f"running {console.count(len(set(question.tests)), 'test')}"
         console.say(f"on the base {self._commit[:12]}: {work}")
         try:
             return self._run_tests(question, head, origins, space, stop)

@@ -6,6 +6,7 @@ import functools
 import os
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -20,6 +21,7 @@ from compileci.protocol.changes import Changes
 from compileci.protocol.encoding import to_json
 from compileci.protocol.events import GroupNoted
 from compileci.protocol.keys import Mode
+from compileci.results import subjects
 from compileci.results.folding import CellRun
 from compileci.results.header import Problem, TimeLimit
 from compileci.results.outcomes import merge_attempts
@@ -61,41 +63,61 @@ class TimeLimiter:
         units, by_unit = self.targets.units, defaultdict(list)
         for test in self.first_modes(plan):
             by_unit[units[test]].append(test)
-        order = priority.order_groups(filter(None, map(self._describe_unit, by_unit.items())))
+        candidates = [*filter(None, map(self._describe_unit, by_unit.items()))]
+        order = priority.order_groups(candidates)
         console.say(
             f"  compiling {console.count(len(order.required), 'test group')}, and as many of "
             f"{len(order.optional):,} more as {self.minutes:g} min allow"
         )
-        began, required_units = time.monotonic(), set(order.required)
-        required = [test for unit in by_unit if unit in required_units for test in by_unit[unit]]
-        problem = self._compile(required, plan, stop)
+
+        def tests_of(names: Collection[str]) -> list[str]:
+            return [test for unit, tests in by_unit.items() if unit in names for test in tests]
+
+        began, required = time.monotonic(), set(order.required)
+        problem = self._compile(tests_of(required), plan, stop)
+        substitutes = self._find_substitutes(candidates, required, by_unit)
+        problem = problem or self._compile(tests_of(substitutes), plan, stop)
+        required |= substitutes
         if (seconds := 60 * self.minutes - (time.monotonic() - began)) > 0 and not problem:
-            optional = [test for unit in order.optional for test in by_unit[unit]]
+            optional = [t for unit in order.optional if unit not in required for t in by_unit[unit]]
             problem = self._compile(optional, plan, stop.within(seconds))
-        misled = [
-            t for tests in by_unit.values() if any(map(self._was_misled, tests)) for t in tests
-        ]
-        problem = problem or self._compile_after_neighbours(misled, plan, stop)
+        misled = {unit for unit, tests in by_unit.items() if any(map(self._was_misled, tests))}
+        problem = problem or self._compile_after_neighbours(tests_of(misled), plan, stop)
         if not (problem or stop.reason):
-            others = (t for unit, of in by_unit.items() if unit not in required_units for t in of)
-            survey.adopt_results(self.execution, self._surveyed, others)
+            survey.adopt_results(
+                self.execution, self._surveyed, tests_of(by_unit.keys() - required)
+            )
         return problem
 
     def summary(self) -> TimeLimit:
-        """Return the limit, with the library's changed functions that no chosen call has run."""
-        root, suites = self.request.project.root, self.request.project.suites
+        """Return the limit, with the changed functions and files that no chosen call has run."""
+        root = self.request.project.root
+        of_tests = {root / test.partition("::")[0] for test in self.targets.tests}
         changed = {
             f"{file}:{piece.definition}"
             for file, pieces in self._changes.items()
-            if not any(suite.contains(Path(file)) for suite in suites)
+            if Path(file) not in of_tests
             for piece in pieces
-            if piece.definition
+            if piece.is_exact and not piece.name.startswith("test")
         }
-        changed -= {
-            place for each in self._surveyed.values() for place in each.changed | each.nearby
-        }
-        not_reached = sorted(os.path.relpath(place, root) for place in changed)
+        changed -= {p for each in self._surveyed.values() for p in each.changed | each.nearby}
+        not_reached = sorted(os.path.relpath(place, root).removesuffix(":0") for place in changed)
         return TimeLimit(minutes=self.minutes, not_reached=not_reached)
+
+    def _find_substitutes(
+        self, candidates: list[priority.Candidate], done: set[str], by_unit: dict[str, list[str]]
+    ) -> set[str]:
+        """Return the other groups with a changed line that may not have been compared."""
+        results = self.execution.entries.results()
+
+        def has_compared_all(unit: str) -> bool:
+            ledgers = (results[test].reach or {} for test in by_unit[unit] if test in results)
+            counts = [each for ledger in ledgers for each in ledger.values()]
+            return bool(counts) and all(c.compared + c.raised >= c.chosen for c in counts)
+
+        good = (each for each in candidates if each.name in done and has_compared_all(each.name))
+        covered = {line for each in good for line in each.changed}
+        return {each.name for each in candidates if not covered.issuperset(each.changed)} - done
 
     def _describe_unit(self, unit: tuple[str, list[str]]) -> priority.Candidate | None:
         """Return what compiling a unit would cover, or None if there is nothing to compile."""
@@ -162,7 +184,11 @@ class TimeLimiter:
         before, now = merge_attempts(entries.aside[test]), merge_attempts(entries.attempts[test])
         noted = self.execution.noted.get(test, then)
         has_stopped = before.status == "passed" and (now.fails_eagerly or now.status == "skipped")
-        return has_stopped or not self._changed_lines(then) <= self._changed_lines(noted)
+        has_missed_a_line = not self._changed_lines(then) <= self._changed_lines(noted)
+        # A cache that an earlier test would have filled may be what breaks a graph.
+        has_costs = bool(subjects.breaks_of(now)) or subjects.has_recompiled(now)
+        has_other_lines = has_costs and noted.features != then.features
+        return has_stopped or has_missed_a_line or has_other_lines or noted.results != then.results
 
     def _compile_after_neighbours(
         self, tests: list[str], plan: ShardPlan, stop: Stop

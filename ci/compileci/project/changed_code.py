@@ -11,7 +11,10 @@ from compileci.project.git import Checkout
 from compileci.protocol.changes import Changes, Piece
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
-_WHOLE_FILE = Piece(0, sys.maxsize, is_exact=False)
+_Import = ast.Import | ast.ImportFrom
+#: A function or another statement, after the class that it is in.
+_Part = tuple[ast.ClassDef | None, ast.AST]
+_WHOLE_FILE = Piece(0, sys.maxsize)
 
 
 def find_changes(checkout: Checkout, commit: str) -> Changes:
@@ -30,37 +33,44 @@ def find_changes(checkout: Checkout, commit: str) -> Changes:
 def pieces_that_differ(before: bytes, after: bytes) -> list[Piece]:
     """Compare two versions of a file function by function, so that moved lines count for nothing.
 
-    A function also counts as changed if it names something that the rest of the file binds anew.
+    Only two kinds of change are pinned to functions: to their own code, and to an import that they
+    name. Any other may bear on all of the file.
     """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            old, new = ast.parse(before), ast.parse(after)
+            old, new = (_parts_by_text(ast.parse(source)) for source in (before, after))
     except (SyntaxError, ValueError):  # the tests may run on a newer Python
-        return [_WHOLE_FILE._replace(is_exact=True)]
-    old_parts = {(owner.name if owner else "", ast.dump(part)) for owner, part in _parts(old)}
-    new_parts = {
-        (owner.name if owner else "", ast.dump(part)): (owner, part) for owner, part in _parts(new)
-    }
-    changed = {part for key, (_, part) in new_parts.items() if key not in old_parts}
-    around = [part for part in changed if not isinstance(part, _Function)]
-    rebound = {name for part in around for name in _bound_names(part)}
-    has_lost_a_part = any(
-        key not in new_parts and not key[1].startswith(("FunctionDef", "AsyncFunctionDef"))
-        for key in old_parts
-    )
-    pieces = [_WHOLE_FILE] if around or has_lost_a_part else []
-    for owner, part in _parts(new):
-        is_reached = part in changed or not rebound.isdisjoint(_used_names(part))
-        if isinstance(part, _Function) and is_reached:
-            pieces.append(Piece(*_lines_of(part), part.lineno))
-            pieces += [Piece(*_lines_of(owner), part.lineno, is_exact=False)] if owner else []
+        return [_WHOLE_FILE]
+    added = [part for text, (_, part) in new.items() if text not in old]
+    removed = [part for text, (_, part) in old.items() if text not in new]
+    rebound = _imported_names(added) ^ _imported_names(removed)
+    kept_names = {part.name for part in added if isinstance(part, _Function)}
+    pieces = []
+    if any(_reaches_far(part, kept_names) for part in [*added, *removed]):
+        pieces.append(_WHOLE_FILE)
+    elif rebound:
+        pieces.append(_WHOLE_FILE._replace(is_exact=False))
+    names = {name for name, _ in rebound}
+    for owner, part in new.values():
+        if isinstance(part, _Function) and (part in added or names & _used_names(part)):
+            pieces.append(Piece(*_lines_of(part), part.lineno, part.name))
+            pieces += [Piece(*_lines_of(owner), part.lineno, part.name, False)] if owner else []
     return pieces
 
 
-def _parts(
-    node: ast.Module | ast.ClassDef,
-) -> Iterator[tuple[ast.ClassDef | None, ast.AST]]:
+def _reaches_far(part: ast.AST, kept_names: set[str]) -> bool:
+    """Return whether a changed part is no plain import, and no function that is still there."""
+    if isinstance(part, _Function):
+        return part.name not in kept_names and not part.name.startswith("test")
+    return not isinstance(part, _Import) or any(alias.name == "*" for alias in part.names)
+
+
+def _parts_by_text(module: ast.Module) -> dict[tuple[str, str], _Part]:
+    return {(o.name if o else "", ast.dump(part)): (o, part) for o, part in _parts(module)}
+
+
+def _parts(node: ast.Module | ast.ClassDef) -> Iterator[_Part]:
     """Yield each function and each other statement of a module and its classes, with its class."""
     owner = node if isinstance(node, ast.ClassDef) else None
     waiting: list[ast.AST] = list(node.body)
@@ -79,15 +89,15 @@ def _lines_of(node: _Function | ast.ClassDef) -> tuple[int, int]:
     return min(each.lineno for each in [node, *node.decorator_list]), node.end_lineno or 0
 
 
-def _bound_names(statement: ast.AST) -> Iterator[str]:
-    for node in ast.walk(statement):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            yield node.id
-        elif isinstance(node, ast.alias):
-            yield node.asname or node.name.partition(".")[0]
+def _imported_names(parts: list[ast.AST]) -> set[tuple[str, object]]:
+    """Return each name that the imports among these parts bind, with where it comes from."""
+    return {
+        (alias.asname or alias.name.partition(".")[0], (getattr(part, "module", ""), alias.name))
+        for part in parts
+        if isinstance(part, _Import)
+        for alias in part.names
+    }
 
 
-def _used_names(function: ast.AST) -> Iterator[str]:
-    for node in ast.walk(function):
-        if isinstance(node, (ast.Name, ast.Attribute)):
-            yield node.id if isinstance(node, ast.Name) else node.attr
+def _used_names(function: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}

@@ -9,11 +9,12 @@ Changes = dict[str, list["Piece"]]
 
 
 class Piece(NamedTuple):
-    """A function that has changed, with its decorators, or the code around it."""
+    """The lines of a changed function, of the class around one, or of a whole file."""
 
     first: int
     last: int
-    #: The line of the changed function's `def`. 0 stands for imports, constants and the like.
+    #: The line and the name of the changed function. A whole file has neither.
     definition: int = 0
-    #: Whether this is the function itself, and not its class or its whole file.
+    name: str = ""
+    #: Whether these lines count as changed, or only as near a change.
     is_exact: bool = True

@@ -154,7 +154,7 @@ def title_parts(judgement: Judgement) -> Title:
     if number := count_left_out(judgement):
         counts.append(f"{count(number, 'call')} left out for lack of time")
     if places := not_reached(judgement):
-        counts.append(f"{count(len(places), 'changed function')} not reached")
+        counts.append(f"{count(len(places), 'change')} not reached")
     if fallen := fallbacks(judgement):
         counts.append(f"{count(len(fallen), 'cell')} on a fallback torch")
     if selections(judgement):
@@ -196,7 +196,7 @@ def count_left_out(judgement: Judgement) -> int:
 
 
 def not_reached(judgement: Judgement) -> list[str]:
-    """Return the changed functions that no chosen call has run, in any shard with a time limit."""
+    """Return the changed functions and files that no chosen call of any shard has run."""
     limits = [h.time_limit for cell in judgement.cells for h in cell.headers if h.time_limit]
     return sorted(set.intersection(*(set(each.not_reached) for each in limits))) if limits else []
 

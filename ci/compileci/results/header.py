@@ -181,7 +181,7 @@ class TimeLimit(BaseModel, frozen=True):
     """The time that a shard had for compiling."""
 
     minutes: float
-    #: The `file:line` of each changed function that none of the shard's chosen calls has run.
+    #: Each changed function (`file:line`) or file that none of the shard's chosen calls has run.
     not_reached: list[str] = []
 
 

@@ -48,8 +48,10 @@ def order_groups(candidates: Iterable[Candidate]) -> Order:
                 take([each])
 
     take(each for each in waiting if each.is_required)
+    # Age has no say here, or the same change could get another verdict in its next run.
     cover(
-        lambda each: each.changed, sorted(waiting, key=lambda g: -len(g.changed) / max(g.cost, 1))
+        lambda each: each.changed,
+        sorted(waiting, key=lambda g: (-len(g.changed) / max(g.cost, 1), g.name)),
     )
     required = len(taken)
     take(each for each in waiting if each.changed or each.is_near_a_change)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from compileci.harness.capture.changed_lines import ChangedLines
 from compileci.harness.capture.subjects.index import SubjectIndex
 from compileci.harness.capture.subjects.patterns import PatternMatches
 from compileci.harness.values.arrays import Store
@@ -31,6 +32,8 @@ class PassContext:
     store: Store
     #: How far both passes look into a call's objects.
     scope: Scope
+    #: The changed code, in a run with a time limit.
+    changes: ChangedLines | None = None
 
     @classmethod
     def from_options(
@@ -44,4 +47,7 @@ class PassContext:
         temporary = re.compile(rf"{in_a_folder}|\btmp[a-z0-9_]{{8}}\b")
         scope = Scope(temporary, _MAX_LEAVES, opens_the_class_of_self=True)
         index = SubjectIndex(matches.subjects, matches.excluded)
-        return cls(index, option.compileci_device, option.compileci_max_compiles, store, scope)
+        changes = ChangedLines(option.compileci_changes) if option.compileci_changes else None
+        return cls(
+            index, option.compileci_device, option.compileci_max_compiles, store, scope, changes
+        )

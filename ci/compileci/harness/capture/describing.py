@@ -5,71 +5,79 @@ from __future__ import annotations
 import functools
 import hashlib
 import inspect
-import json
-import os
+import sys
 from collections import Counter, defaultdict
-from pathlib import Path
+from collections.abc import Hashable
 
 import pytest
 
 from compileci.harness import stash_keys
+from compileci.harness.capture.changed_lines import ChangedLines
 from compileci.harness.capture.noted_group import NotedGroup
-from compileci.protocol.changes import Changes, Piece
+from compileci.harness.capture.notes import BudgetKey, CandidateCall
+from compileci.harness.values.objects import own_dict
 from compileci.protocol.events import GroupNoted
 
 
 class GroupDescriber:
-    """Journals a `GroupNoted` for each group. Make it before a test can mock the file system."""
+    """Journals a `GroupNoted` for each group."""
 
     def __init__(self, config: pytest.Config) -> None:
-        listed = json.loads(Path(config.option.compileci_changes).read_bytes())
-        self._changes: Changes = {f: [Piece(*each) for each in of] for f, of in listed.items()}
-        self._changed_file = functools.cache(self._find_changed_file)
+        self._changes = ChangedLines(config.option.compileci_changes)
         self._config = config
 
     def send(self, group: NotedGroup, item: pytest.Item) -> None:
         """Describe a group whose calls have been chosen. `item` is one of its tests."""
+        calls = [call for chosen in group.chosen.values() for call in chosen]
         # A line counts apart in a call that raises, as such a call shows no graph breaks.
-        features = {
-            (call.budget_key, feature)
-            for calls in group.chosen.values()
-            for call in calls
-            for feature in call.profile.features
-        }
+        features = {(call.budget_key, each) for call in calls for each in call.profile.features}
+        repeated = {call.budget_key for call in group.repeats}
         changed: dict[str, list[int]] = defaultdict(list)
         nearby: dict[str, list[int]] = defaultdict(list)
-        for key, line in features:
-            if isinstance(line, tuple) and (file := self._changed_file(line[0])):
-                for piece in self._pieces_at(file, line[1] or 0):
-                    found = changed if piece.is_exact else nearby
-                    found[f"{file}:{piece.definition}"].append(_hash((key, line)))
+        for key, line in features | self._definitions_of(calls):
+            for place, piece in self._changes.pieces(*line[:2]) if isinstance(line, tuple) else ():
+                found = (changed if piece.is_exact else nearby)[place]
+                found.append(_hash((key, line)))
+                found += [_hash((key, place, "repeated"))] if key in repeated else []
         has_checks = any(notes.uses_the_fixture for notes in group.notes.values())
         event = GroupNoted(
             counts={test: _counts_if_left_out(group, test) for test in group.notes},
-            features=list(map(_hash, features)),
+            features=sorted(map(_hash, features)),
+            results=_hash(sorted({call.result for call in calls if not call.fixture})),
             changed=changed,
             nearby=nearby,
             is_required=has_checks or self._is_edited(item),
         )
         self._config.stash[stash_keys.SEND](event)
 
+    def _definitions_of(self, calls: list[CandidateCall]) -> set[tuple[BudgetKey, Hashable]]:
+        """Return a stand-in line for each subject whose class or name is in a changed module.
+
+        All the lines that it runs may be elsewhere, as those of a method that it inherits.
+        """
+        found: set[tuple[BudgetKey, Hashable]] = set()
+        for key in {call.budget_key for call in calls}:
+            for name in self._names[key.subject]:
+                parts = name.split(".")
+                modules = (sys.modules.get(".".join(parts[:n])) for n in range(len(parts), 0, -1))
+                file = own_dict(next(filter(None, modules), None)).get("__file__")
+                found |= {(key, (file, 0))} if file else set()
+        return found
+
+    @functools.cached_property
+    def _names(self) -> dict[str, list[str]]:
+        return {each.name: each.names for each in self._config.stash[stash_keys.MATCHES].subjects}
+
     def _is_edited(self, item: pytest.Item) -> bool:
-        """Return whether a test is new or has changed."""
-        function = inspect.unwrap(getattr(item, "function", print))
-        code = getattr(inspect.unwrap(getattr(function, "place_as", function)), "__code__", None)
-        if not (code and (file := self._changed_file(code.co_filename))):
-            return False
-        return any(piece.is_exact for piece in self._pieces_at(file, code.co_firstlineno))
-
-    def _pieces_at(self, file: str, line: int) -> list[Piece]:
-        return [piece for piece in self._changes[file] if piece.first <= line <= piece.last]
-
-    def _find_changed_file(self, name: str) -> str | None:
-        """Return the changed file that some code comes from, also through an installed copy."""
-        _, is_installed, inside = name.rpartition("-packages/")
-        if is_installed:
-            return next((file for file in self._changes if file.endswith(f"/{inside}")), None)
-        return real if (real := os.path.realpath(name)) in self._changes else None
+        """Return whether a test has changed, or more than imports and other tests in its files."""
+        code = getattr(inspect.unwrap(getattr(item, "function", print)), "__code__", None)
+        files = {str(item.path), code.co_filename if code else ""}
+        pieces = (piece for file in files for _, piece in self._changes.pieces(file))
+        return any(
+            item.name.startswith(piece.name) or not piece.name.startswith("test")
+            for piece in pieces
+            if piece.is_exact
+        )
 
 
 def _counts_if_left_out(group: NotedGroup, test: str) -> dict[str, dict[str, int]]:

@@ -90,6 +90,8 @@ class CandidateCall(NamedTuple):
     call: bytes = b""
     #: The fixture of a wider scope whose set-up makes the call. Its calls are numbered apart.
     fixture: str = ""
+    #: A digest of the tensors that eager has made, unless chance or a clock may have had a part.
+    result: bytes = b""
 
     @property
     def subject(self) -> str:

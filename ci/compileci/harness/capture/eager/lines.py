@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from compileci.harness.capture.context import PassContext
+
+compiler_is_on = torch._C._dynamo.eval_frame.get_eval_frame_callback
 NOT_A_LIBRARY = {"torch", "numpy", "compileci", "_pytest", "pluggy", *sys.stdlib_module_names}
 
 
@@ -19,12 +22,14 @@ class LineTracer:
     dynamo would compile that.
     """
 
-    def __init__(self, frame: types.FrameType, packages: Collection[str]) -> None:
-        """Start tracing the lines of `packages`, and of all code that is not installed."""
-        self.lines: set[tuple[str, int | None]] = set()
+    def __init__(self, frame: types.FrameType, context: PassContext) -> None:
+        """Start tracing the lines of the subjects' packages, and of all code that is not installed."""
+        #: Each file and line. Changed code adds its instructions, as a line may branch.
+        self.lines: set[tuple[Any, ...]] = set()
         #: The profile hook is told that a frame has ended, but not with which error.
         self.error: BaseException | None = None
-        self._packages = packages
+        self._packages = context.index.packages
+        self._changes = context.changes
         self._outermost: types.FrameType | None = frame
         self._before = sys.gettrace()
         sys.settrace(self._on_call)
@@ -56,11 +61,17 @@ class LineTracer:
         file = frame.f_code.co_filename
         is_installed = package in NOT_A_LIBRARY or "-packages/" in file
         is_own = package in self._packages or not is_installed
-        return self._in_frame if is_own and not file.startswith("<") else None
+        if not is_own or file.startswith("<"):
+            return None
+        if self._changes and not compiler_is_on():
+            frame.f_trace_opcodes = self._changes.has_changed(frame.f_code)
+        return self._in_frame
 
     def _in_frame(self, frame: types.FrameType, event: str, arg: Any) -> Any:
         if event == "line":
             self.lines.add((frame.f_code.co_filename, frame.f_lineno))
+        elif event == "opcode":
+            self.lines.add((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_lasti))
         elif event == "exception" and frame is self._outermost:
             self.error = arg[1]
         return self._in_frame

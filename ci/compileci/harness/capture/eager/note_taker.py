@@ -7,7 +7,6 @@ import io
 import sys
 import types
 import warnings
-from collections.abc import Collection
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
@@ -15,6 +14,7 @@ import torch
 
 from compileci.harness.calls import gradients
 from compileci.harness.calls.observation import Observation
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager.lines import NOT_A_LIBRARY, LineTracer
 from compileci.harness.capture.notes import CallBehaviour, CallNote, ShownWarning
 from compileci.harness.capture.subjects.index import is_compiled_by_its_library
@@ -75,7 +75,7 @@ class NoteTaker:
         function: types.FunctionType,
         observation: Observation,
         frame: types.FrameType,
-        packages: Collection[str],
+        context: PassContext,
     ) -> None:
         self.observation = observation
         self.behaviour = CallBehaviour.NONE
@@ -92,7 +92,7 @@ class NoteTaker:
         self._warnings = self._stack.enter_context(warnings.catch_warnings(record=True))
         if is_compiled_by_its_library(function):  # it has no eager result but its original's
             self._stack.enter_context(torch.compiler.set_stance("force_eager"))
-        self.tracer = self._stack.enter_context(closing(LineTracer(frame, packages)))
+        self.tracer = self._stack.enter_context(closing(LineTracer(frame, context)))
 
     def enter_module(self, module: Any) -> None:
         """Record a module's state and generators, before the call first runs its code."""

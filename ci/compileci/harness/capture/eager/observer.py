@@ -28,6 +28,7 @@ from compileci.harness.capture import own_backward
 from compileci.harness.capture.choice import CallProfile, RecordingBudget
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager import note_taker
+from compileci.harness.capture.eager.lines import compiler_is_on
 from compileci.harness.capture.eager.note_taker import BEHAVIOUR_OF_BUILTINS, NoteTaker
 from compileci.harness.capture.eager.repeat_tracker import RepeatTracker
 from compileci.harness.capture.notes import (
@@ -46,7 +47,6 @@ from compileci.harness.values.objects import is_a
 
 #: How many of the test's own backwards are noted after each noted call.
 _MAX_BACKWARDS = 2
-_compiler_is_on = torch._C._dynamo.eval_frame.get_eval_frame_callback
 #: After one of these, the test would notice a gradient that it has not asked for.
 _HOOK_REGISTRARS = (torch.Tensor.register_hook, torch.utils.hooks.BackwardHook.__init__)
 _UNSEEDED_DRAWS = (random.SystemRandom.random, random.SystemRandom.getrandbits, torch.seed)
@@ -166,21 +166,21 @@ class CallObserver:
         if event == "call":
             handler = self._handlers.get(id(frame.f_code))
             is_new = taker and frame.f_globals.get("__name__") not in taker.modules
-            if taker and is_new and not _compiler_is_on():
+            if taker and is_new and not compiler_is_on():
                 taker.enter_module(frame.f_globals.get("__name__"))
-            if handler and not _compiler_is_on():
+            if handler and not compiler_is_on():
                 handler(frame)
         elif event == "return":
             if frame is self._outermost:
                 self._on_outermost_return(frame, arg)
         elif taker and event == "c_call":
             is_of_interest = arg.__name__ in BEHAVIOUR_OF_BUILTINS
-            if is_of_interest and not _compiler_is_on():
+            if is_of_interest and not compiler_is_on():
                 taker.record_builtin(arg)
 
     def _profile_other_thread(self, frame: types.FrameType, event: str, _arg: Any) -> None:
         index = self._context.index
-        if event == "call" and id(frame.f_code) in index.functions and not _compiler_is_on():
+        if event == "call" and id(frame.f_code) in index.functions and not compiler_is_on():
             function = index.functions[id(frame.f_code)]
             subject = index.subject_of(function, call_from_frame(function, frame))
             if subject and not _is_its_own_forward(subject, function, frame):
@@ -292,7 +292,7 @@ class CallObserver:
             has_a_tensor=bool(tensors),
             is_a_repeat=self._repeat_trackers[subject].wants(observation, same_call),
         )
-        self._taker = NoteTaker(function, observation, frame, self._context.index.packages)
+        self._taker = NoteTaker(function, observation, frame, self._context)
         self._on_return = functools.partial(self._end_note, self._start, self._taker)
         return None
 
@@ -352,6 +352,7 @@ class CallObserver:
                 series,
                 start.call,
                 self.fixture,
+                _digest_products(note),
             )
         )
         if requires_grad and self._keeps_notes and not self.fixture:
@@ -381,6 +382,12 @@ class CallObserver:
 
 for _hook in (CallObserver._profile, CallObserver._profile_other_thread):
     torch._dynamo.eval_frame.skip_code(_hook.__code__)
+
+
+def _digest_products(note: CallNote) -> bytes:
+    if note.behaviour & (CallBehaviour.UNSEEDED | CallBehaviour.READS_A_CLOCK):
+        return b""
+    return digest([note.outcome.values[path].digest for path in note.outcome.products])
 
 
 def _reason_for_error(error: Exception) -> str:

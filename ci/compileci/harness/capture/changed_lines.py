@@ -1,0 +1,41 @@
+"""Look up, in the process that runs the tests, which code a change has touched."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import types
+from pathlib import Path
+
+from compileci.protocol.changes import Changes, Piece
+
+
+class ChangedLines:
+    """The `Changes` of a run with a time limit. Make it before a test can mock the file system."""
+
+    def __init__(self, listing: str) -> None:
+        listed = json.loads(Path(listing).read_bytes())
+        self._changes: Changes = {f: [Piece(*each) for each in of] for f, of in listed.items()}
+        self._changed_file = functools.cache(self._find_changed_file)
+        self.has_changed = functools.cache(self._has_changed)
+
+    def pieces(self, file: str, line: int | None = None) -> list[tuple[str, Piece]]:
+        """Return the pieces of a file, or those at one line, each after its `file:line`."""
+        changed = self._changed_file(file)
+        return [
+            (f"{changed}:{piece.definition}", piece)
+            for piece in (self._changes[changed] if changed else ())
+            if line is None or piece.first <= line <= piece.last
+        ]
+
+    def _has_changed(self, code: types.CodeType) -> bool:
+        found = self.pieces(code.co_filename, code.co_firstlineno)
+        return any(piece.is_exact and piece.name for _, piece in found)
+
+    def _find_changed_file(self, name: str) -> str | None:
+        """Return the changed file that some code comes from, also through an installed copy."""
+        _, is_installed, inside = name.rpartition("-packages/")
+        if is_installed:
+            return next((file for file in self._changes if file.endswith(f"/{inside}")), None)
+        return real if (real := os.path.realpath(name)) in self._changes else None
