@@ -23,7 +23,7 @@ class LineTracer:
     """
 
     def __init__(self, frame: types.FrameType, context: PassContext) -> None:
-        """Start tracing the lines of the subjects' packages, and of all code that is not installed."""
+        """Start tracing the subjects' packages, and all code that is not installed."""
         #: Each file and line. Changed code adds its instructions, as a line may branch.
         self.lines: set[tuple[Any, ...]] = set()
         #: The profile hook is told that a frame has ended, but not with which error.
