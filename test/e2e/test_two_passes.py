@@ -90,6 +90,7 @@ def test_every_planted_fault_is_caught_and_nothing_else(sandbox):
             "opted_out": "left to eager",
             "of_the_system": "eager does not repeat its result",
             "twice": "draws other random numbers when compiled",
+            "announced": "needs a saved call, and has none that fits",
             "brittle": "failed to compile",
         }.items()
     )

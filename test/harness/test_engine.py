@@ -1,8 +1,11 @@
 """One table of odd values goes through each user of the call engine, and all judge it alike."""
 
+import array
 import collections
 import dataclasses
 import datetime
+import io
+import os
 import time
 import types
 import uuid
@@ -63,6 +66,11 @@ def fill_a_new_cache(x, state, off):
     return x * 2
 
 
+@torch.compiler.disable
+def write_to_an_object(state, off):
+    state.last[1]["y"].add_(off)
+
+
 def freeze(x, weight, off):
     result = x * 2
     weight.requires_grad_(bool(off))
@@ -114,6 +122,17 @@ ODD = {
     "string": (lambda x, _, off: (x * 2, "on" if off else "off"), None),
     "number of a class": (lambda x, module, off: module.count(off) or x * 2, Counting),
     "tensor of a class": (lambda x, module, off: module.add(off) or x * 2, Counting),
+    "array of objects": (lambda x, _, off: numpy.array([None, {"y": x + off}]), None),
+    "written array of objects": (
+        lambda x, s, off: (x * 2, write_to_an_object(s, off))[0],
+        lambda: State(last=numpy.array([None, {"y": X + 0}])),
+    ),
+    "array.array": (lambda x, a, off: a.append(off) or x * 2, lambda: array.array("i")),
+    "stream": (lambda x, log, off: log.write(f"{'.' * 99}{off}") and x * 2, io.StringIO),
+    "generator": (
+        lambda x, rng, off: (rng.rand(1 + off), x * 2)[1],
+        lambda: numpy.random.RandomState(0),
+    ),
     "beside uninitialised memory": (fill_a_new_cache, State),
     "requires_grad": (freeze, lambda: torch.ones(2, requires_grad=True)),
     "beside a unique name": (lambda x, _, off: (x + off, uuid.uuid4().hex), None),
@@ -203,6 +222,14 @@ def test_a_write_that_only_eager_makes_is_caught_without_mutates():
 
     [difference] = record_of(checker(), writes, [Call(X)]).differences
     assert (difference.check, difference.path) == ("input values", "x")
+
+
+def test_a_check_has_no_ledger_and_so_excuses_no_write_that_varies():
+    def writes(x, out):
+        out.copy_(x + int.from_bytes(os.urandom(2), "big"))
+        return x * 2
+
+    assert by_the_fixture(writes, Call(X, X + 0))
 
 
 def test_export_is_not_held_to_what_only_python_does():

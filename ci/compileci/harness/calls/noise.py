@@ -10,6 +10,7 @@ from compileci.harness.calls.outcome import Outcome, Part, Values
 from compileci.harness.calls.replay import Replay
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.contents import Label
+from compileci.protocol.differences import Difference
 
 #: How often eager must repeat a value; and how often where chance could, as with a coin.
 TURNS, TURNS_WITH_CHANCE = 2, 20
@@ -33,53 +34,58 @@ def drop_unrepeatable(
             varying |= compare(again, expected, rules).found.keys()
             extra = suspects - expected.values.keys()
             varying |= _under_varying_keys(extra, varying, expected.values)
-    comparison.drop(
-        varying & suspects - _wrong_where_initialised(comparison, replay, varying & suspects)
-    )
+    for path in varying & suspects:
+        if found := _differences_where_initialised(comparison, replay, path):
+            comparison.found[path] = found
+        else:
+            comparison.drop([path])
 
 
-def _wrong_where_initialised(comparison: Comparison, replay: Replay, paths: set[str]) -> set[str]:
-    """Return the tensors that vary only by uninitialised memory, and differ in the rest too.
+def drop_unrepeatable_beside_tensors(comparison: Comparison, replay: Replay) -> None:
+    """Drop what varies, except tensors. Of a tensor in an argument, drop what is uninitialised.
 
-    Their differences in `comparison` become those of that rest.
+    A check has no ledger, in which it could say that it has not compared a tensor.
     """
-    actual, expected, rules = comparison.actual, comparison.expected, comparison.rules
-    arrays = [path for path in paths if isinstance(expected.values.get(path), Array)]
-    again = replay.repeat(expected, turn=1) if arrays else None  # new memory holds NaN in it
-    wrong = set()
-    for path in arrays if again else ():
-        assert again
-        three = [each.values.get(path) for each in (actual, expected, again)]
-        tensors = [
-            t for a in three if isinstance(a, Array) and (t := a.values(rules.store)) is not None
-        ]
-        if len(tensors) < len(three) or len({tensor.shape for tensor in tensors}) > 1:
-            continue
-        unset = tensors[-1].isnan()
-        got, want, repeated = (
-            Outcome({path: Array.from_value(tensor.masked_fill(unset, 0))}) for tensor in tensors
-        )
-        is_repeatable = unset.any() and not compare(repeated, want, rules).found
-        if is_repeatable and (found := compare(got, want, rules, replay).found):
-            comparison.found |= found
-            wrong.add(path)
-    return wrong
-
-
-def drop_unrepeatable_beside_results(comparison: Comparison, replay: Replay) -> None:
-    """Drop what varies, except in a returned tensor or a gradient.
-
-    A check has no ledger, in which it could say that it has compared none of those.
-    """
-    sides = comparison.actual.values, comparison.expected.values
-    others = [
-        path
-        for path in comparison.found
-        if any(path in side for side in sides)
-        if Part.of_path(path) == Part.INPUTS
-        or not any(isinstance(side.get(path), Array) for side in sides)
-    ]
+    others = []
+    for path in list(comparison.found):
+        sides = comparison.actual.values, comparison.expected.values
+        values = [side[path] for side in sides if path in side]
+        is_an_input, tensors = Part.of_path(path) == Part.INPUTS, [type(v) is Array for v in values]
+        if is_an_input and tensors == [True, True]:
+            found = _differences_where_initialised(comparison, replay, path)
+            if found:
+                comparison.found[path] = found
+            elif found is not None:
+                comparison.drop([path])
+        elif values and (is_an_input or not any(tensors)):
+            others.append(path)
     drop_unrepeatable(comparison, replay, among=others)
+
+
+def _differences_where_initialised(
+    comparison: Comparison, replay: Replay, path: str
+) -> list[Difference] | None:
+    """Compare a tensor without its uninitialised elements.
+
+    Return None unless it has some, and eager repeats all the others.
+    """
+    expected, rules = comparison.expected, comparison.rules
+    if not isinstance(expected.values.get(path), Array):
+        return None
+    again = replay.repeat(expected, turn=1) or Outcome()  # new memory holds NaN in it
+    arrays = (each.values.get(path) for each in (comparison.actual, expected, again))
+    tensors = [
+        t for a in arrays if isinstance(a, Array) if (t := a.values(rules.store)) is not None
+    ]
+    if [tensor.shape for tensor in tensors] != [expected.values[path].shape] * 3:
+        return None
+    unset = tensors[-1].isnan()
+    got, want, repeated = (
+        Outcome({path: Array.from_value(tensor.masked_fill(unset, 0))}) for tensor in tensors
+    )
+    if not unset.any() or compare(repeated, want, rules).found:
+        return None
+    return compare(got, want, rules, replay).found.get(path, [])
 
 
 def drop_what_a_clock_explains(comparison: Comparison) -> None:

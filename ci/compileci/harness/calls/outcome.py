@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
+from compileci.harness.runtime import randomness
 from compileci.harness.values.arrays import Array, Store, raw_access
 from compileci.harness.values.contents import Contents, Label
 from compileci.harness.values.tensors import has_values
@@ -102,13 +104,19 @@ class Outcome:
 def values_of(contents: Contents) -> Values:
     """Return the leaves as they are now, with a digest of each tensor."""
     arrays: dict[int, Array] = {}
-    names = {path: Label(n) for path, n in contents.functions.items() if isinstance(n, str)}
-    values = contents.leaves | names
+    texts = {path: name for path, name in contents.functions.items() if isinstance(name, str)}
+    texts |= {path: _shortened(text) for path, text in contents.buffers.items()}
+    texts |= {path: randomness.describe(each) for path, each in contents.generators.items()}
+    values = contents.leaves | {path: Label(text) for path, text in texts.items()}
     with raw_access():
         for path, leaf in values.items():
             if has_values(leaf):
                 values[path] = arrays[id(leaf)] = arrays.get(id(leaf)) or Array.from_value(leaf)
     return values
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) < 80 else f"{text[:60]}... #{zlib.crc32(ascii(text).encode()):x}"
 
 
 def is_same(one: object, other: object) -> bool:

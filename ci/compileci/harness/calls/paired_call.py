@@ -124,7 +124,7 @@ class PairedCall(Replay):
             requires_grad=layout and self.runner.config.traits.uses_dynamo,
         )
         comparison = compare(actual.outcome, expected.outcome, rules, self)
-        noise.drop_unrepeatable_beside_results(comparison, self)
+        noise.drop_unrepeatable_beside_tensors(comparison, self)
         if Part.INPUTS in parts and actual.outcome.changed and not self.mutates:
             comparison.found |= self._forbidden_writes(actual)
         return comparison

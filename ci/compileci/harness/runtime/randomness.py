@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import sys
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -47,6 +48,11 @@ def states(generators: Mapping[str, Any]) -> States:
     """Return the generators' states, and how many unseeded generators have been made."""
     found = {name: _state(generator) for name, generator in generators.items()}
     return found | {"unseeded": seeding.unseeded.position}
+
+
+def describe(generator: Any) -> str:
+    """Return a generator's type, with a digest of its state."""
+    return f"{type(generator).__name__} in state #{zlib.crc32(repr(_state(generator)).encode()):x}"
 
 
 def restore(generators: Mapping[str, Any], wanted: States) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import collections
+import io
 import math
 import re
 import types
@@ -56,6 +58,8 @@ class Contents:
         self.generators: dict[str, Any] = {}
         #: By path, what tells a function from others with the same label.
         self.functions: dict[str, object] = {}
+        #: By path, what a stream or an `array.array` holds. It is no part of a call's signature.
+        self.buffers: dict[str, str] = {}
         self._scope = scope = scope or Scope()
         nodes = walking.walk(
             self.roots,
@@ -83,6 +87,8 @@ class Contents:
             new = objects.tuple_like(old, items)
             objects.own_dict(new).update(objects.own_dict(old))
             self.replace(node.parent, new)
+        elif walking.is_an_array_of_objects(node.holder):
+            node.holder.flat[node.key] = value
         else:
             base: Any = next(k for k in (dict, list, collections.deque) if is_a(node.holder, k))
             base.__setitem__(node.holder, node.key, value)
@@ -101,6 +107,10 @@ class Contents:
             return
         if walking.is_generator(value):
             self.generators[path] = value
+        elif is_a(value, (io.StringIO, io.BytesIO)) and not value.closed:
+            self.buffers[path] = self._scrub(f"{value.getvalue()!r} at {value.tell()}")
+        elif is_a(value, array.array):
+            self.buffers[path] = array.array.__repr__(value)
         elif is_a(value, types.FunctionType):
             self.functions[path] = value.__code__.co_code, value.__code__.co_names
         elif is_a(value, _NAMED_CALLABLES):
@@ -135,6 +145,8 @@ def _label(value: Any) -> str:
         return f"{kind.__name__} {value.mode} {value.size} #{hash(tuple(value.tobytes()))}"
     if package == "numpy" and hasattr(kind, "tolist") and value.dtype.kind in "SUMm":
         return f"{kind.__name__} of {value.tolist()}"  # strings or times
+    if walking.is_an_array_of_objects(value):
+        return f"{kind.__name__} of objects {list(value.shape)}"
     if package in ("datetime", "uuid") or (package == "numpy" and hasattr(kind, "descr")):
         return repr(value)  # the last is a dtype
     if package == "builtins" and hasattr(kind, "__next__"):

@@ -6,6 +6,7 @@ and copies weights that are only read.
 
 from __future__ import annotations
 
+import array
 import collections
 import copy
 import functools
@@ -35,7 +36,7 @@ _SHARED = (
     *(torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._C.ScriptFunction),
     *(kind for kind in (*walking.NUMBERS, *walking.VALUE_TYPES) if kind is not bytearray),
 )
-_COPIED_BY_PYTHON = (bytearray, io.StringIO, io.BytesIO, itertools.count)
+_COPIED_BY_PYTHON = (array.array, bytearray, io.StringIO, io.BytesIO, itertools.count)
 _COPIED_PACKAGES = ("numpy", "PIL", "datetime", "decimal", "fractions", "uuid")
 _CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
 
@@ -98,6 +99,11 @@ class Copier:
             return self._copy_attributes(value, objects.tuple_like(value, items))
         if is_a(value, weakref.ref):
             return value if value() is None else weakref.ref(self.copy(value()))
+        if walking.is_an_array_of_objects(value):
+            new = self.copies[id(value)] = value.copy(order="C")
+            for index, held in enumerate(value.flat):
+                new.reshape(-1)[index] = self.copy(held)
+            return new
         is_foreign = objects.package_of(kind) in _COPIED_PACKAGES
         if is_foreign or is_a(value, _COPIED_BY_PYTHON) or walking.is_generator(value):
             return copy.deepcopy(value)

@@ -118,6 +118,11 @@ def is_generator(value: object) -> bool:
     return of_numpy or is_seeded or torch.Generator in type(value).__mro__
 
 
+def is_an_array_of_objects(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and is_a(value, numpy.ndarray) and value.dtype.kind == "O"
+
+
 def is_a_containers_method(value: Any) -> bool:
     """Return whether a value is a method such as `results.append`, which changes its container."""
     return is_a(value, types.BuiltinMethodType) and is_a(value.__self__, _MUTABLE)
@@ -182,6 +187,9 @@ def _items(path: str, value: Any, scrub: Callable[[str], str]) -> Iterator[Node]
     elif base := next((kind for kind in _SEQUENCES if is_a(value, kind)), None):
         for index, item in enumerate(list(base.__iter__(value))):
             yield Node(f"{path}[{index}]", item, path, value, index, False)
+    elif is_an_array_of_objects(value):
+        for index, item in enumerate(list(value.flat)):
+            yield Node(f"{path}.flat[{index}]", item, path, value, index, False)
     elif is_a(value, _VIEWS):
         yield from _items(path, list(value), scrub)
 

@@ -176,3 +176,9 @@ def reversed_gradient(x, fault=0):
 def remember(x, cache, fault=0):
     cache[: len(x)] = x + off(fault)
     return x * 2
+
+
+def announced(x, listener):
+    y = x * 2
+    listener()
+    return y

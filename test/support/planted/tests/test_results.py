@@ -165,6 +165,11 @@ def test_wrong_gradient_behind_a_hook(x):
     assert len(seen) == 1
 
 
+def test_gradient_behind_a_hook_without_a_saved_call(x):
+    x.requires_grad_().register_hook(lambda _: None)
+    results.announced(x, mock.Mock())
+
+
 def test_hook_of_its_own(x):
     results.reversed_gradient(x.requires_grad_())
 

@@ -42,15 +42,17 @@ def postpone(chosen: ChosenCall) -> None:
 
 
 def check_gradients(chosen: ChosenCall) -> None:
-    """Compare the gradients of a call that has run in place, where none could be taken."""
-    saved = chosen.saved
-    with chosen.compiling():
-        if (
-            saved
-            and saved.repeats_its_note
-            and chosen.subject.name not in chosen.findings.differing
-        ):
-            _check_saved_call(chosen, saved, [Part.GRADIENTS])
+    """Compare the gradients of a call that has run in place, where none could be taken.
+
+    Only then does the call count as compared.
+    """
+    saved, count = chosen.saved, "compared"
+    if chosen.subject.name not in chosen.findings.differing:
+        with chosen.compiling():
+            is_usable = saved and saved.repeats_its_note
+            parts = [Part.GRADIENTS]
+            count = _check_saved_call(chosen, saved, parts) if saved and is_usable else "not_saved"
+    chosen.count(**{count: 1})
 
 
 def _can_be_expressed(chosen: ChosenCall) -> bool:

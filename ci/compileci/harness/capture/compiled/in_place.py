@@ -141,11 +141,11 @@ class InPlaceCall:
             count = "lost" if is_lost else "other_draws"
         if found := comparison.differences():
             chosen.record_differences(found)
-        elif count == "compared" and self._note.lacks_gradients:
+        if self._swallowed:
+            self._attribute_error(self._swallowed[0])
+        elif count == "compared" and self._note.lacks_gradients and not found:
             chosen.findings.postponed.append(functools.partial(from_copy.check_gradients, chosen))
-        for error in self._swallowed[:1]:
-            self._attribute_error(error)
-        if not self._swallowed:
+        else:
             chosen.count(**{count: 1})
         expected, dropped = comparison.expected, comparison.dropped
         only_values_differ = all(d.size for d in found) and actual.detached == expected.detached
