@@ -105,15 +105,18 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     # These need pytest-json-report and pytest-xdist, which plain pytest may be without.
     from compileci.harness.worker.coordinator import Coordinator
+    from compileci.harness.worker.entry_recorder import EntryRecorder
     from compileci.harness.worker.last_words import LastWords
     from compileci.harness.worker.worker import Worker
 
     channel = config.stash.get(_CHANNEL, None) or Channel(Path(config.option.compileci_launch))
     channel.die_with_controller()
+    config.stash[stash_keys.RECORDER] = EntryRecorder()
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Coordinator(channel))
     if hasattr(config, "workerinput") or not config.option.tx or config.option.collectonly:
         config.pluginmanager.register(Worker(channel, config))
+        config.pluginmanager.register(config.stash[stash_keys.RECORDER])
         other_plugins.reduce_xdist_messages(config)
         config.pluginmanager.register(LastWords(channel.folder.stderr_of(os.getpid())))
         if config.option.compileci_probe:

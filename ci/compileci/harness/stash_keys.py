@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # these import torch
     from compileci.harness.checks.checker import Checker
     from compileci.harness.runners.dynamo_hooks import CompilerActivity
     from compileci.harness.standalone.saving import CallSaver
+    from compileci.harness.worker.entry_recorder import EntryRecorder
 
 #: On a test: its `Checker`, if it has needed one.
 CHECKER: pytest.StashKey[Checker] = pytest.StashKey()
@@ -41,3 +42,5 @@ UNFIT: pytest.StashKey[list[str]] = pytest.StashKey()
 ACTIVITY: pytest.StashKey[CompilerActivity] = pytest.StashKey()
 #: On the config: the saver, if calls are to be written to disk and not compiled.
 SAVER: pytest.StashKey[CallSaver] = pytest.StashKey()
+#: On the config: the maker of entries, in a pytest that the controller has started.
+RECORDER: pytest.StashKey[EntryRecorder] = pytest.StashKey()

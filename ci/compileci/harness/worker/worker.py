@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import copy
 import gc
-import json
 import os
 import time
 import traceback
 import warnings
 from collections.abc import Generator
 from contextlib import nullcontext
-from typing import Any
 
 import pytest
 
 from compileci.harness import stash_keys
-from compileci.harness.calls import origins
 from compileci.harness.runtime import isolation
 from compileci.harness.worker import entries
 from compileci.harness.worker.channel import Channel
 from compileci.harness.worker.collection import report_collection
 from compileci.harness.worker.imports import ImportReporter
-from compileci.harness.worker.whereabouts import locate_error
 from compileci.protocol import events
 
 _PROGRESS_SECONDS = 10
@@ -34,11 +29,8 @@ class Worker:
     def __init__(self, channel: Channel, config: pytest.Config) -> None:
         self._channel = channel
         self._config = config
-        self._entry: events.Entry = {}
-        self._errors = entries.StageErrors()
+        self._recorder = config.stash[stash_keys.RECORDER]
         self._imports = ImportReporter(channel)
-        #: How many of the checker's further errors are in an earlier stage of this test.
-        self._reported_errors = 0
         self._previous_test = ""
         self._eager_done, self._last_progress = 0, time.monotonic()
         config.stash[stash_keys.EAGER_PROGRESS] = self._report_eager_progress
@@ -79,7 +71,7 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._entry, self._reported_errors = entries.new_entry(item), 0
+        self._recorder.begin(item)
         self._channel.send(events.TestStarted(test=item.nodeid))
         try:
             # Where calls are watched, a test group shares a compiler.
@@ -87,19 +79,10 @@ class Worker:
             with nullcontext() if watched else isolation.fresh_compiler():
                 result = yield
         except BaseException as error:  # pytest.exit, say: it ends this test, not the shard
-            entries.add_abort(self._entry, error)
-            self._write_result()
+            self._write_result(self._recorder.end(item, error))
             os._exit(1)
-        if found := entries.gather_metadata(
-            item, failed=self._entry["outcome"] in ("failed", "error")
-        ):
-            self._entry.setdefault("metadata", {}).update(found)
-        if item.user_properties:
-            self._entry["user_properties"] = [
-                {str(k): _to_json_value(v)} for k, v in item.user_properties
-            ]
         self._imports.report_new()
-        self._write_result()
+        self._write_result(self._recorder.end(item))
         if self._channel.settings.one_test_each or isolation.device_error():
             os._exit(0)  # pytest-xdist, or else the controller, starts another process
         return result
@@ -117,46 +100,6 @@ class Worker:
         if error := isolation.device_error():
             raise error  # kernels run asynchronously: the assert may fire after the test's end
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        self._errors = entries.StageErrors()
-        if call.excinfo and report.failed:
-            others = entries.errors_behind(call.excinfo.value)
-            for hidden in others:
-                origins.inherit(hidden, call.excinfo.value)
-            if checker := item.stash.get(stash_keys.CHECKER, None):
-                others += checker.other_errors[self._reported_errors :]
-                self._reported_errors = len(checker.other_errors)
-            for error in (call.excinfo.value, *others):
-                origins.note(error, origins.origin_of(error) | locate_error(error, item))
-            shown = call.excinfo.traceback.filter(call.excinfo)
-            function = shown[-1].name if shown else None
-            self._errors = entries.StageErrors(call.excinfo.value, function, others)
-        return report
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if str(report.outcome) == "rerun":  # pytest-rerunfailures: keep the failed attempt
-            failed = copy.copy(report)
-            failed.outcome = "failed"
-            entries.add_stage(self._entry, failed, self._errors)
-            self._channel.send(events.TestRerun(entry=self._entry))
-            kept = ("nodeid", "lineno", "metadata")
-            self._entry = {key: self._entry[key] for key in kept if key in self._entry}
-            self._entry["outcome"] = "passed"
-        else:
-            entries.add_stage(self._entry, report, self._errors)
-        # The journal has the details. What goes on to pytest-xdist must not be able to abort it.
-        if report.longrepr and not report.skipped:
-            report.longrepr = entries.clip(report.longreprtext)
-        report.sections = [(title, entries.clip(text)) for title, text in report.sections]
-        report.user_properties = [
-            (key, _to_json_value(value)) for key, value in report.user_properties
-        ]
-
     @pytest.hookimpl(tryfirst=True)
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
         # pytest-xdist aborts on a text that it cannot encode, or a class that it cannot import.
@@ -168,15 +111,11 @@ class Worker:
             self._eager_done, self._last_progress = done, time.monotonic()
             self._channel.send(events.EagerProgress(done=done))
 
-    def _write_result(self) -> None:
+    def _write_result(self, attempts: list[events.Entry]) -> None:
+        *earlier, last = attempts
+        for entry in earlier:
+            self._channel.send(events.TestRerun(entry=entry))
         if self._previous_test:
-            self._entry.setdefault("metadata", {})["compileci_after"] = self._previous_test
-        self._previous_test = self._entry["nodeid"]
-        self._channel.send(events.TestEnded(entry=self._entry))
-
-
-def _to_json_value(value: object) -> Any:
-    try:
-        return json.loads(json.dumps(value, default=str))
-    except (TypeError, ValueError):
-        return ascii(value)
+            last.setdefault("metadata", {})["compileci_after"] = self._previous_test
+        self._previous_test = last["nodeid"]
+        self._channel.send(events.TestEnded(entry=last))
