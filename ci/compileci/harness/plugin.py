@@ -97,12 +97,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(
             IdMasker(LaunchFolder(Path(config.option.compileci_launch)).secrets)
         )
-    if config.option.compileci_eager_pass:
-        return
-    if config.option.compileci_launch is None:
-        if config.option.compileci_compile:
-            config.pluginmanager.register(CoverageSummary())
-        return
+        _register_for_the_controller(config)
+    elif config.option.compileci_compile and not config.option.compileci_eager_pass:
+        config.pluginmanager.register(CoverageSummary())
+
+
+def _register_for_the_controller(config: pytest.Config) -> None:
     # These need pytest-json-report and pytest-xdist, which plain pytest may be without.
     from compileci.harness.worker.coordinator import Coordinator
     from compileci.harness.worker.entry_recorder import EntryRecorder
@@ -110,13 +110,18 @@ def pytest_configure(config: pytest.Config) -> None:
     from compileci.harness.worker.worker import Worker
 
     channel = config.stash.get(_CHANNEL, None) or Channel(Path(config.option.compileci_launch))
+    config.stash[stash_keys.SETTINGS] = channel.settings
+    config.stash[stash_keys.SEND] = channel.send
+    recorder = config.stash[stash_keys.RECORDER] = EntryRecorder()
+    if config.option.compileci_eager_pass:
+        config.pluginmanager.register(recorder)
+        return
     channel.die_with_controller()
-    config.stash[stash_keys.RECORDER] = EntryRecorder()
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Coordinator(channel))
     if hasattr(config, "workerinput") or not config.option.tx or config.option.collectonly:
         config.pluginmanager.register(Worker(channel, config))
-        config.pluginmanager.register(config.stash[stash_keys.RECORDER])
+        config.pluginmanager.register(recorder)
         other_plugins.reduce_xdist_messages(config)
         config.pluginmanager.register(LastWords(channel.folder.stderr_of(os.getpid())))
         if config.option.compileci_probe:

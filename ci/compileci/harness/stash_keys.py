@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from compileci.protocol.counts import Metadata
 from compileci.protocol.events import Event
 from compileci.protocol.keys import Mode
+from compileci.protocol.launch import LaunchSettings
 from compileci.protocol.requests import Answer
 
 if TYPE_CHECKING:  # these import torch
@@ -24,8 +26,6 @@ CHECKER: pytest.StashKey[Checker] = pytest.StashKey()
 MODE: pytest.StashKey[Mode] = pytest.StashKey()
 #: On a test: by subject, the counts of its calls.
 CALLS: pytest.StashKey[dict[str, dict[str, int]]] = pytest.StashKey()
-#: On a test: whether those counts may lack some calls.
-UNWATCHED: pytest.StashKey[bool] = pytest.StashKey()
 #: On a test: what a command such as `graphs` or `repro` has asked for.
 ANSWER: pytest.StashKey[Answer] = pytest.StashKey()
 #: On the config: what the `compile` patterns match, if there are any.
@@ -44,3 +44,7 @@ ACTIVITY: pytest.StashKey[CompilerActivity] = pytest.StashKey()
 SAVER: pytest.StashKey[CallSaver] = pytest.StashKey()
 #: On the config: the maker of entries, in a pytest that the controller has started.
 RECORDER: pytest.StashKey[EntryRecorder] = pytest.StashKey()
+#: On the config: the controller's settings, if it has started this pytest.
+SETTINGS: pytest.StashKey[LaunchSettings] = pytest.StashKey()
+#: On a test: what the two passes add to the `metadata` of its entry.
+METADATA: pytest.StashKey[Metadata] = pytest.StashKey()

@@ -220,7 +220,8 @@ class Carrier:
             if not seconds or stop.reason:
                 continue
             last_wanted = next(reversed(seconds))
-            to_run = tests[: tests.index(last_wanted) + 1]
+            earlier = tests[: tests.index(last_wanted) + 1]
+            to_run = [t for t in earlier if t in wanted or t not in execution.with_effects]
             execution.modes = dict.fromkeys(to_run, mode_of_others) | wanted
             quiet = self.request.quiet
             execution.progress = None if quiet else Progress(seconds, target.workers, is_guess=True)

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from compileci.pipeline.targets import Targets
 from compileci.protocol.events import Entry
-from compileci.results.journal import Journal
 from compileci.results.outcomes import Result, ran_before, result_of
 from compileci.running.execute import Execution
 from compileci.running.progress import Progress
@@ -33,8 +32,7 @@ def replay(
     for target, tests in targets.group_by_target(sequence):
         order = list(dict.fromkeys([*tests, *targets.with_siblings(tests[-1:])]))
         with tempfile.NamedTemporaryFile(dir=target.scratch) as file:
-            rerun = Execution(Journal(Path(file.name)), origins=execution.origins)
-            rerun.opened = execution.opened
+            rerun = execution.fork(Path(file.name))
             rerun.progress = Progress(dict.fromkeys(order, 1.0), 1, is_guess=True, named=0)
             rerun.run(dataclasses.replace(target, workers=1), order, stop)
         for previous, test in zip(["", *tests], tests, strict=False):

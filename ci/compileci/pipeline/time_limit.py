@@ -60,6 +60,7 @@ class TimeLimiter:
     def compile_in_turn(self, plan: ShardPlan, stop: Stop) -> Problem | None:
         """Compile what is required, then more until the time is up, and give the rest a result."""
         self._surveyed, self.execution.noted = self.execution.noted, {}
+        surveyed_in_turn = list(self.execution.sequences.values())
         units, by_unit = self.targets.units, defaultdict(list)
         for test in self.first_modes(plan):
             by_unit[units[test]].append(test)
@@ -81,8 +82,8 @@ class TimeLimiter:
         if (seconds := 60 * self.minutes - (time.monotonic() - began)) > 0 and not problem:
             optional = [t for unit in order.optional if unit not in required for t in by_unit[unit]]
             problem = self._compile(optional, plan, stop.within(seconds))
-        misled = {unit for unit, tests in by_unit.items() if any(map(self._was_misled, tests))}
-        problem = problem or self._compile_after_neighbours(tests_of(misled), plan, stop)
+        if not problem:
+            self._compile_after_neighbours(surveyed_in_turn, stop)
         if not (problem or stop.reason):
             survey.adopt_results(
                 self.execution, self._surveyed, tests_of(by_unit.keys() - required)
@@ -162,18 +163,15 @@ class TimeLimiter:
                 return age
         return _NEWEST_RUNS
 
-    def _compile(
-        self, tests: list[str], plan: ShardPlan, stop: Stop, modes: dict[str, Mode] | None = None
-    ) -> Problem | None:
+    def _compile(self, tests: list[str], plan: ShardPlan, stop: Stop) -> Problem | None:
         execution, problem = self.execution, None
-        execution.modes = modes or {}
         for target, in_suite in self.targets.group_by_target(tests):
             if not (stop.reason or problem):
                 seconds = {test: plan.seconds[test] for test in in_suite}
                 execution.progress = Progress(seconds, target.workers, is_guess=True)
                 describing = survey.with_changes(target, self._changes_file, is_a_survey=False)
                 problem = execution.run(describing, in_suite, stop)
-        execution.modes, execution.progress = {}, None
+        execution.progress = None
         return problem
 
     def _was_misled(self, test: str) -> bool:
@@ -182,6 +180,8 @@ class TimeLimiter:
         if not (then and test in entries.attempts and test in entries.aside):
             return False
         before, now = merge_attempts(entries.aside[test]), merge_attempts(entries.attempts[test])
+        if "compileci_reenacted" in entries.attempts[test][0].get("metadata", {}):
+            return False
         noted = self.execution.noted.get(test, then)
         has_stopped = before.status == "passed" and (now.fails_eagerly or now.status == "skipped")
         has_missed_a_line = not self._changed_lines(then) <= self._changed_lines(noted)
@@ -190,24 +190,18 @@ class TimeLimiter:
         has_other_lines = has_costs and noted.features != then.features
         return has_stopped or has_missed_a_line or has_other_lines or noted.results != then.results
 
-    def _compile_after_neighbours(
-        self, tests: list[str], plan: ShardPlan, stop: Stop
-    ) -> Problem | None:
-        """Compile tests again, after all that come before them. A fault that has shown stays."""
-        if not tests or stop.reason:
-            return None
-        console.say(f"  {console.count(len(tests), 'test')} must run after those before them")
-        entries, surveyed = self.execution.entries, dict(self.execution.entries.aside)
-        for test in tests:
-            result = merge_attempts(entries.attempts[test]) if test in entries.attempts else None
-            if result and (result.fails_eagerly or not result.failures):
-                del entries.attempts[test]
-        to_run = plan.order[: max(map(plan.order.index, tests)) + 1]
-        to_run = [test for test in to_run if test in self._surveyed or test in tests]
-        entries.aside = {}
-        problem = self._compile(to_run, plan, stop, dict.fromkeys({*to_run} - {*tests}, "plain"))
-        entries.aside = surveyed
-        return problem
+    def _compile_after_neighbours(self, sequences: list[list[str]], stop: Stop) -> None:
+        """Compile each misled test again, after all before it. A fault that has shown stays."""
+        attempts = self.execution.entries.attempts
+        for target, tests in self.targets.group_by_target(list(filter(self._was_misled, attempts))):
+            misled = {test: attempts[test][0] for test in tests}
+            found = self.execution.rerun_after_neighbours(target, misled, sequences, stop)
+            for test in tests:
+                result = merge_attempts(attempts[test])
+                if result.fails_eagerly or not result.failures:
+                    del attempts[test]
+                if test in found:
+                    self.execution.add(found[test])
 
     @functools.cached_property
     def _reached(self) -> set[str]:

@@ -133,6 +133,13 @@ class Metadata(TypedDict, total=False):
     #: The test's own profiler has displaced the eager pass's, which may have missed calls since.
     compileci_unwatched: bool
     compileci_skips_a_subtest: bool
+    #: The test has had an effect beyond its temporary files, so it is not run again needlessly.
+    compileci_effects: bool
+    #: The test cannot run twice, and the saved calls of its first run were compiled in its place.
+    compileci_reenacted: bool
+    #: The test did otherwise than in the eager pass, perhaps because of what has run before it.
+    #: This entry is no result yet. The value says whether it has shown a fault of a call too.
+    compileci_astray: bool
     #: The test failed before anything was compiled.
     compileci_eager: bool
     #: In a failed test, by subject and a digest of a call, how often that was made and failed.

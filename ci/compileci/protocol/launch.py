@@ -11,7 +11,7 @@ from compileci.protocol.keys import Mode
 #: Raise this when the settings, the order, the events or the fork server change their meaning.
 #: A base commit may bring its own copy of the harness, which must not run under other rules.
 #: A harness of protocol 1 looks for its settings in another file, and ends for lack of it.
-PROTOCOL_VERSION = 3
+PROTOCOL_VERSION = 4
 
 
 class ProtocolMismatchError(Exception):
@@ -35,6 +35,10 @@ class LaunchSettings:
     is_a_later_suite: bool
     #: In a run on the base, the change's tree. The workers report each file opened there.
     tree_of_the_change: str | None
+    #: The folder in which tests with lasting effects leave what a later attempt may need.
+    first_runs: str
+    #: Whether the compiled pass also runs the tests that have no chosen call.
+    runs_all_twice: bool
 
     @classmethod
     def read(cls, path: Path) -> LaunchSettings:

@@ -52,8 +52,10 @@ class Entries:
     def add(self, event: events.Event) -> None:
         """Store the entry in an event of the journal. Adding one twice changes nothing."""
         if isinstance(event, (events.TestEnded, events.TestRerun)):
-            is_aside = "compileci_mode" in event.entry.get("metadata", {})
-            by_test = self.aside if is_aside else self.attempts
+            metadata = event.entry.get("metadata", {})
+            if "compileci_astray" in metadata:
+                return  # whatever stands for it comes as another event
+            by_test = self.aside if "compileci_mode" in metadata else self.attempts
             attempts = by_test.setdefault(event.entry["nodeid"], [])
             if event.entry not in attempts:
                 attempts.append(event.entry)

@@ -54,6 +54,8 @@ class PytestTarget:
     is_a_later_suite: bool = False
     #: In a run on the base, the tree whose files the tests must not use.
     tree_of_the_change: Path | None = None
+    #: Whether the compiled pass also runs the tests that have no chosen call.
+    runs_all_twice: bool = False
     #: The fork servers to start pytest from. Without them, each process imports torch for itself.
     servers: ForkServers | None = None
 
@@ -67,7 +69,9 @@ class PytestProcess:
         journal: Journal,
         observe: Callable[[events.Event], None],
         stop: Stop,
+        first_runs: Path,
     ) -> None:
+        self._first_runs = first_runs
         self.target = target
         self.stop = stop
         self._journal = journal
@@ -131,7 +135,7 @@ class PytestProcess:
     def _start(self) -> None:
         target = self.target
         folder = LaunchFolder(Path(tempfile.mkdtemp(dir=target.scratch)))
-        folder.settings.write_text(to_json(_make_settings(target, self._journal)))
+        folder.settings.write_text(to_json(_make_settings(target, self._journal, self._first_runs)))
         servers = target.servers
         server = servers.get(target.python, target.root, target.env) if servers else None
         self._launch = Launch(
@@ -252,7 +256,7 @@ class PytestProcess:
             self.fail(message, self._workers.read_last_words(pid))
 
 
-def _make_settings(target: PytestTarget, journal: Journal) -> LaunchSettings:
+def _make_settings(target: PytestTarget, journal: Journal, first_runs: Path) -> LaunchSettings:
     return LaunchSettings(
         journal=str(journal.path.absolute()),
         describe=target.describe,
@@ -260,6 +264,8 @@ def _make_settings(target: PytestTarget, journal: Journal) -> LaunchSettings:
         self_test=target.self_test and bool(target.describe),
         is_a_later_suite=target.is_a_later_suite,
         tree_of_the_change=str(tree) if (tree := target.tree_of_the_change) else None,
+        first_runs=str(first_runs),
+        runs_all_twice=target.runs_all_twice,
     )
 
 

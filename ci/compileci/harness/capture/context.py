@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pytest
 
+from compileci.harness import stash_keys
 from compileci.harness.capture.changed_lines import ChangedLines
+from compileci.harness.capture.first_runs import FirstRuns
 from compileci.harness.capture.subjects.index import SubjectIndex
 from compileci.harness.capture.subjects.patterns import PatternMatches
+from compileci.harness.capture.surroundings import Surroundings
 from compileci.harness.values.arrays import Store
 from compileci.harness.values.contents import Scope
 
@@ -34,6 +37,12 @@ class PassContext:
     scope: Scope
     #: The changed code, in a run with a time limit.
     changes: ChangedLines | None = None
+    #: Plain pytest makes no second attempt, and so keeps none.
+    first_runs: FirstRuns | None = None
+    surroundings: Surroundings = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "surroundings", Surroundings(self.device, self.scope.temporary))
 
     @classmethod
     def from_options(
@@ -48,6 +57,7 @@ class PassContext:
         scope = Scope(temporary, _MAX_LEAVES, opens_the_class_of_self=True)
         index = SubjectIndex(matches.subjects, matches.excluded)
         changes = ChangedLines(option.compileci_changes) if option.compileci_changes else None
-        return cls(
-            index, option.compileci_device, option.compileci_max_compiles, store, scope, changes
-        )
+        settings = config.stash.get(stash_keys.SETTINGS, None)
+        first_runs = FirstRuns(settings.first_runs) if settings else None
+        device, max_compiles = option.compileci_device, option.compileci_max_compiles
+        return cls(index, device, max_compiles, store, scope, changes, first_runs)

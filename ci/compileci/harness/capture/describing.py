@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import inspect
 import sys
 from collections import Counter, defaultdict
@@ -12,7 +11,8 @@ from collections.abc import Hashable
 import pytest
 
 from compileci.harness import stash_keys
-from compileci.harness.capture.changed_lines import ChangedLines
+from compileci.harness.calls.signatures import digest
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.noted_group import NotedGroup
 from compileci.harness.capture.notes import BudgetKey, CandidateCall
 from compileci.harness.values.objects import own_dict
@@ -22,8 +22,9 @@ from compileci.protocol.events import GroupNoted
 class GroupDescriber:
     """Journals a `GroupNoted` for each group."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        self._changes = ChangedLines(config.option.compileci_changes)
+    def __init__(self, config: pytest.Config, context: PassContext) -> None:
+        assert context.changes
+        self._changes = context.changes
         self._config = config
 
     def send(self, group: NotedGroup, item: pytest.Item) -> None:
@@ -46,7 +47,7 @@ class GroupDescriber:
             results=_hash(sorted({call.result for call in calls if not call.fixture})),
             changed=changed,
             nearby=nearby,
-            is_required=has_checks or self._is_edited(item),
+            is_required=has_checks or (bool(calls) and self._is_edited(item)),
         )
         self._config.stash[stash_keys.SEND](event)
 
@@ -90,4 +91,4 @@ def _counts_if_left_out(group: NotedGroup, test: str) -> dict[str, dict[str, int
 
 def _hash(feature: object) -> int:
     """Hash a feature alike in every process."""
-    return int.from_bytes(hashlib.sha1(ascii(feature).encode()).digest()[:6], "big")
+    return int.from_bytes(digest(feature)[:6], "big")

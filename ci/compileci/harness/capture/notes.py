@@ -9,12 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from compileci.harness.calls.outcome import Outcome, Values
 from compileci.harness.capture.choice import CallProfile
 from compileci.harness.runtime.randomness import States
 from compileci.harness.values.arrays import Array, Span
+from compileci.protocol.counts import Metadata
+from compileci.protocol.events import Entry
 
 
 class CallBehaviour(enum.Flag):
@@ -61,6 +63,8 @@ class CallNote:
     warnings: list[ShownWarning]
     #: Whether gradients were left out, because a hook would have shown them to the test.
     lacks_gradients: bool = False
+    #: See `Surroundings.of_a_call`.
+    surroundings: dict[str, str] = field(default_factory=dict)
 
 
 class BudgetKey(NamedTuple):
@@ -131,7 +135,7 @@ class TestNotes:
     #: How many calls with these features the budget had no room for.
     passed_over: Counter[tuple[BudgetKey, frozenset[Hashable]]] = field(default_factory=Counter)
     #: The subjects that the test calls from outside any other subject.
-    outermost: set[str] = field(default_factory=set)
+    outermost: Counter[str] = field(default_factory=Counter)
     #: Where the `BackwardNote` of each of the test's backwards is, by its number from 1.
     backwards: dict[int, Span] = field(default_factory=dict)
     #: The number of the last backward that has not raised.
@@ -144,6 +148,25 @@ class TestNotes:
     is_unwatched: bool = False
     compiles_itself: bool = False
     uses_the_fixture: bool = False
+    has_skipped: bool = False
+    #: Whether the test or one of its fixtures has had an effect that a second run may meet.
+    has_lasting_effects: bool = False
+    #: Whether the test cannot run again, so that these are notes of its first run's saved calls.
+    is_reenacted: bool = False
+    #: The test's result, which stands if it has no chosen call. Plain pytest makes no entries.
+    entries: list[Entry] = field(default_factory=list)
+    #: pytest's reports in their serialisable form, if one of the project's plugins wants them.
+    reports: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def metadata(self) -> Metadata:
+        """Return what the test's entry is to say of these notes."""
+        flags = Metadata(
+            compileci_unwatched=self.is_unwatched,
+            compileci_effects=self.has_lasting_effects,
+            compileci_reenacted=self.is_reenacted,
+        )
+        return cast(Metadata, {name: True for name, is_set in flags.items() if is_set})
 
     def with_own_counts(self) -> TestNotes:
         """Return a copy for one attempt at the test, which may add to the counts."""
@@ -160,3 +183,5 @@ class RunTestRequest(NamedTuple):
     next_test: str | None
     #: Whether it is known that no test follows.
     is_last: bool
+    #: Whether the notes are to have `reports`.
+    wants_reports: bool

@@ -59,6 +59,8 @@ _EVENTS = frozenset(
         "webbrowser.open",
     ]
 )
+_WITH_TWO_PATHS = ("os.rename", "shutil.move", "os.link", "os.symlink")
+_MAKING_A_UNIQUE_NAME = ("tempfile.mkstemp", "tempfile.mkdtemp")
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/share/")
 #: An effect that these modules ask for, also through the libraries below, is the compiler's own.
@@ -86,11 +88,15 @@ class Effects:
     events: list[str] = field(default_factory=list)
     #: Whether a file of data was opened. Only reading one is no effect.
     has_opened_a_file: bool = False
+    #: Whether an effect went beyond temporary files, so that a second run may meet what is left.
+    may_last: bool = False
     #: The threads that ran already, and whose effects do not count.
     bystanders: set[int | None] = field(default_factory=set)
 
 
 _active: list[Effects] = []
+#: The files and folders with a name that no other process will use.
+private_paths: set[str] = set()
 
 
 @functools.cache
@@ -149,20 +155,48 @@ def forbidden() -> Iterator[None]:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _MAKING_A_UNIQUE_NAME:
+        private_paths.add(str(arguments[0]))
     if not _active or not (event in _EVENTS or event == "open"):
         return
-    effects = _active[-1]
-    if threading.get_ident() in effects.bystanders or _is_the_compilers(sys._getframe(1)):
+    watchers = [each for each in _active if threading.get_ident() not in each.bystanders]
+    if not watchers or _is_the_compilers(sys._getframe(1)):
         return
     if event == "open":
         path = str(arguments[0])
         is_code_or_the_systems = path.endswith(".py") or path.startswith(_SYSTEM_FOLDERS)
-        effects.has_opened_a_file |= not is_code_or_the_systems
+        watchers[-1].has_opened_a_file |= not is_code_or_the_systems
         if not _writes(*arguments):
             return
-    effects.events.append(event)
-    if effects.blocks:
+    if any(each.blocks for each in watchers):
+        next(each for each in reversed(watchers) if each.blocks).events.append(event)
         raise BlockedError(f"a saved call may not have an effect, such as {event}")
+    for effects in watchers:
+        effects.events.append(event)
+        effects.may_last = effects.may_last or not _is_private(event, arguments)
+
+
+def _is_private(event: str, arguments: tuple[Any, ...]) -> bool:
+    """Return whether an effect touches only private paths, or files that are open already."""
+    if not (event == "open" or event.startswith(("os.", "shutil.", "sqlite3."))):
+        return False
+    if event == "shutil.copyfile" or (
+        event in ("os.remove", "os.rmdir") and arguments[1] not in (None, -1)
+    ):
+        return True  # another event names the copy, or the folder that `shutil.rmtree` empties
+    named = arguments[: 2 if event in _WITH_TWO_PATHS else 1]
+    paths = [each for each in named if not isinstance(each, int)]
+    is_about_files = bool(paths) or event in ("open", "os.truncate")
+    return is_about_files and all(map(_is_private_path, paths))
+
+
+def _is_private_path(path: object) -> bool:
+    text = str(path)
+    if text in (tempfile.tempdir, ":memory:"):  # an unnamed file is opened by its folder
+        return True
+    while text and text not in private_paths:
+        text = text.rpartition("/")[0]
+    return bool(text)
 
 
 def _writes(path: object, _mode: object, flags: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import types
@@ -17,6 +18,8 @@ from compileci.harness.values.tensors import has_values
 from compileci.harness.values.walking import NUMBERS
 
 _CONTAINERS = (dict, list, set, OrderedDict, defaultdict, Counter, deque)
+_PLAIN = (*NUMBERS, str, type(None))
+_NAMED = (types.ModuleType, types.FunctionType)
 _LARGE_BYTES = 1 << 20
 
 
@@ -64,6 +67,26 @@ def settings_of(modules: list[str]) -> list[object]:
             items = value.values() if is_a(value, dict) else value
             held = list(map(_plain, items)) if type(value) in _CONTAINERS else None
             found.append((name, _plain(value), held))
+    return found
+
+
+def plain_settings(modules: list[str]) -> dict[str, str]:
+    """Return the numbers, strings and lengths of lists that these modules hold, by their paths.
+
+    Unlike `settings_of`, they mean the same in another process.
+    """
+    found: dict[str, str] = {}
+    for owner in _owners(modules):
+        kind = owner if is_a(owner, type) else type(owner)
+        prefix = owner.__name__ if is_a(owner, _NAMED) else vars(type)["__name__"].__get__(kind)
+        for name, value in _variables(owner).items():
+            held = [(name, value)]
+            if type(value) is list:
+                held = [(name, len(value)), *((f"{name}[{n}]", v) for n, v in enumerate(value[:8]))]
+            elif type(value) is dict:
+                items = itertools.islice(value.items(), 100)
+                held = [(f"{name}[{key}]", v) for key, v in items if type(key) is str]
+            found |= {f"{prefix}.{path}": repr(v)[:80] for path, v in held if type(v) in _PLAIN}
     return found
 
 

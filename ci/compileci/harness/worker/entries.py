@@ -114,7 +114,7 @@ def add_stage(entry: Entry, report: pytest.TestReport, errors: StageErrors) -> N
 
 def gather_metadata(item: pytest.Item, *, failed: bool) -> Metadata:
     """Return what the other plugins have left on a test, as the `metadata` of its entry."""
-    found = Metadata()
+    found = item.stash.get(stash_keys.METADATA, Metadata()).copy()
     if checker := item.stash.get(stash_keys.CHECKER, None):
         if checker.stats:
             found["compileci"] = checker.stats
@@ -128,8 +128,6 @@ def gather_metadata(item: pytest.Item, *, failed: bool) -> Metadata:
             found["compileci_tally"] = checker.tally.counts
     if calls := item.stash.get(stash_keys.CALLS, None):
         found["compileci_calls"] = calls
-    if item.stash.get(stash_keys.UNWATCHED, False):
-        found["compileci_unwatched"] = True
     if answer := item.stash.get(stash_keys.ANSWER, None):
         found["compileci_answer"] = answer
     return found

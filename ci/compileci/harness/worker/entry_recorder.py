@@ -30,6 +30,13 @@ class EntryRecorder:
     def begin(self, item: pytest.Item) -> None:
         self._entry, self._earlier, self._reported_errors = entries.new_entry(item), [], 0
 
+    def adopt(self, attempts: list[Entry]) -> None:
+        """Take another process's entries for those of this test, which then does not run here."""
+        own = self._entry.get("metadata", {})
+        *self._earlier, self._entry = (
+            each | {"metadata": each.get("metadata", {}) | own} for each in attempts
+        )
+
     def end(self, item: pytest.Item, abort: BaseException | None = None) -> list[Entry]:
         """Return the test's entries, oldest first. `abort` has escaped pytest's reporting."""
         entry = self._entry

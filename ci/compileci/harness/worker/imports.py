@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 
-from compileci.harness.worker.channel import Channel
 from compileci.protocol import events
 
 
 class ImportReporter:
     """Journals the file of each package once, leaving out the standard library."""
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, send: Callable[[events.Event], None]) -> None:
+        self._send = send
         self._seen: set[str] = set()
         #: The number of modules and the newest one's name, which show cheaply that nothing is new.
         self._last_state = 0, ""
@@ -32,7 +32,7 @@ class ImportReporter:
             if path := _file_of(name):
                 origins[name] = os.path.realpath(path)
         if origins:
-            self._channel.send(events.Imported(origins=origins))
+            self._send(events.Imported(origins=origins))
 
 
 def _file_of(module: str) -> str | None:

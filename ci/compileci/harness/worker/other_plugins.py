@@ -37,13 +37,23 @@ def fit_to_a_shard(options: argparse.Namespace, typed: tuple[str, ...]) -> None:
         options.benchmark_disable = True
 
 
+def writes_a_report(config: pytest.Config) -> bool:
+    """Return whether pytest or a plugin is to write a file of every test's stages."""
+    return any(getattr(config.option, name, None) for name in _REPORT_OPTIONS)
+
+
+def measures_coverage(config: pytest.Config) -> bool:
+    """Return whether pytest-cov is on. It sees nothing of the eager pass."""
+    return bool(getattr(config.option, "cov_source", None)) and not config.option.no_cov
+
+
 def reduce_xdist_messages(config: pytest.Config) -> None:
     """Keep a worker from sending pytest's first process what the journal has anyway.
 
     Each message costs as much as a quick test. The first process still hears of each test's
     outcome, and it hears everything if it is to write a report of its own.
     """
-    if any(getattr(config.option, name, None) for name in _REPORT_OPTIONS):
+    if writes_a_report(config):
         return
     for plugin in config.pluginmanager.get_plugins():
         if type(plugin).__name__ == "WorkerInteractor":

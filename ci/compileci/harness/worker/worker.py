@@ -30,11 +30,10 @@ class Worker:
         self._channel = channel
         self._config = config
         self._recorder = config.stash[stash_keys.RECORDER]
-        self._imports = ImportReporter(channel)
+        self._imports = ImportReporter(channel.send)
         self._previous_test = ""
         self._eager_done, self._last_progress = 0, time.monotonic()
         config.stash[stash_keys.EAGER_PROGRESS] = self._report_eager_progress
-        config.stash[stash_keys.SEND] = channel.send
         channel.send(events.WorkerStarted())
         # Importing torch makes millions of objects and no garbage; see `isolation.tune_collector`.
         gc.disable()

@@ -18,12 +18,12 @@ from compileci.harness.calls import origins, records
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import brief
 from compileci.harness.calls.records import CallLabel
-from compileci.harness.capture.compiled.compiler import GroupCompiler, function_to_compile
+from compileci.harness.capture.compiled.compiler import GroupCompiler
 from compileci.harness.capture.compiled.findings import PendingFindings
 from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.notes import CallBehaviour, CallNote
-from compileci.harness.capture.subjects.index import Subject
+from compileci.harness.capture.subjects.index import Subject, function_to_compile
 from compileci.harness.checks import results
 from compileci.harness.checks.repeats import RepeatSeries
 from compileci.harness.checks.request import CheckRequest

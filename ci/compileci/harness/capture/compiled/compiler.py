@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import types
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,10 +10,12 @@ from typing import Any
 import torch
 import torch._functorch.config
 
-from compileci.harness.capture.subjects import autograd_functions
-from compileci.harness.capture.subjects.index import Subject, is_compiled_by_its_library
+from compileci.harness.capture.subjects.index import (
+    Subject,
+    function_to_compile,
+)
 from compileci.harness.runners import make_runners
-from compileci.harness.runners.base import Function, Runner, call_module
+from compileci.harness.runners.base import Function, Runner
 from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
 from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.runtime import isolation
@@ -86,20 +87,6 @@ class GroupCompiler:
                 yield
             finally:
                 self.activity.around_backend = before
-
-
-def function_to_compile(function: types.FunctionType) -> Function:
-    """Return what a user would compile for a subject's function. It takes the same arguments."""
-    if function is torch.nn.Module.__call__:
-        return call_module
-    if autograd_functions.is_added_apply(function):
-        return _apply
-    plain: Function = inspect.unwrap(function, stop=lambda f: not is_compiled_by_its_library(f))
-    return plain
-
-
-def _apply(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return kind.apply(*args, **kwargs)
 
 
 def _wrap_in_frame_with_torch(function: Function) -> Function:

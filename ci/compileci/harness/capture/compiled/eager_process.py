@@ -59,10 +59,15 @@ class EagerProcess:
         """
         self._truncate(self._notes.fileno(), 0)
         found: dict[str, TestNotes | EagerPassError] = {}
+        wants_reports = other_plugins.writes_a_report(self._config)
         for previous, test, following in zip(["", *tests], tests, [*tests[1:], None], strict=False):
             begins_a_group = self.group_of(previous) != self.group_of(test)
             order = RunTestRequest(
-                test, begins_a_group, following, is_last=are_all and following is None
+                test,
+                begins_a_group,
+                following,
+                is_last=are_all and following is None,
+                wants_reports=wants_reports,
             )
             try:
                 found[test] = self._run_test(order, lambda: progress(len(found)))

@@ -41,7 +41,18 @@ class PendingFindings:
     #: Whether the test has so far been handed just what it got in the eager pass.
     is_in_step: bool = True
     has_failed: bool = False
+    has_a_faulty_call: bool = False
+    has_gone_another_way: bool = False
     _fails_for_compiling: bool = False
+
+    @property
+    def is_astray(self) -> bool:
+        """Return whether the test has done otherwise than in the eager pass, whatever the cause."""
+        is_unmatched = any(
+            each["lost"] or each["unrepeatable"] for each in self.notes.counts.values()
+        )
+        is_unexplained = not (self.is_in_step or self.has_a_faulty_call)
+        return self.has_gone_another_way or is_unmatched or is_unexplained
 
     def count(self, subject: str, **counts: int) -> None:
         """Add to fields of `SubjectCounts`."""
@@ -53,7 +64,9 @@ class PendingFindings:
         """Put the findings into the report of one phase, even if the test is expected to fail."""
         own_error = call.excinfo.value if call.excinfo and report.failed else None
         found = self._take_unreported()
+        self.has_a_faulty_call |= bool(found)
         self._fails_for_compiling |= bool(found)
+        self.has_gone_another_way |= report.skipped and not self.notes.has_skipped
         if own_error and not self.notes.uses_the_fixture:
             self._attribute_own_error(own_error, item)
         if self._fails_for_compiling or (call.excinfo and hasattr(report, "wasxfail")):
@@ -84,6 +97,7 @@ class PendingFindings:
         """Blame compiling for an error of the test's own, unless the eager pass had it too."""
         is_eager = error_fingerprint(error, item.path) in self.notes.errors
         self._fails_for_compiling |= not is_eager
+        self.has_gone_another_way |= self.is_in_step and not is_eager
         if is_eager and not (self.notes.compiles_itself or origins.origin_of(error)):
             origins.note(error, {"eager": True})
 

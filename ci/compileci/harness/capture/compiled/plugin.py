@@ -1,4 +1,4 @@
-"""The plugin of the compiled pass: the tests run again, with their chosen calls compiled."""
+"""The plugin of the compiled pass: the tests with chosen calls run again, and compile those."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import functools
 import types
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
+from unittest import mock
 
 import pytest
 
@@ -24,7 +25,7 @@ from compileci.harness.capture.compiled.schedule import Schedule
 from compileci.harness.capture.compiled.shared_findings import SharedFindings
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.noted_group import NotedGroup
-from compileci.harness.capture.notes import CandidateCall
+from compileci.harness.capture.notes import CandidateCall, TestNotes
 from compileci.harness.capture.phases import PassPlugin
 from compileci.harness.capture.subjects.index import Subject
 from compileci.harness.capture.subjects.patterns import PatternMatches
@@ -39,7 +40,6 @@ from compileci.harness.worker import other_plugins
 class CompiledPass(PassPlugin):
     """Runs each test with its chosen calls compiled, and keeps the eager pass ahead of that."""
 
-    _group: NotedGroup
     _compiler: GroupCompiler
     _findings: PendingFindings
     _interceptor: Interceptor
@@ -48,13 +48,15 @@ class CompiledPass(PassPlugin):
         self._pytest_config = config
         self._eager = EagerProcess(config)
         self._context = PassContext.from_options(config, matches, self._eager.store)
-        self._schedule = Schedule(config, self._eager)
+        self._schedule = Schedule(config, self._eager, self._context)
         self._real_builtins = RealBuiltins()
         self._numbers: Counter[Subject] = Counter()
         self._histories: dict[Subject, list[SavedCall]] = defaultdict(list)
         #: The calls whose repeats are being compiled, by their series' number in the eager pass.
         self._series: dict[int, RepeatSeries] = {}
-        self._has_a_group = False
+        self._group = NotedGroup()
+        self._has_a_compiler = False
+        self._has_passed_over_a_test = False
         self._shared = SharedFindings()
         effects.scratch_folder()
 
@@ -64,29 +66,65 @@ class CompiledPass(PassPlugin):
 
         This wraps all other plugins, so that no test's timeout runs during the eager pass.
         """
-        if not (self._has_a_group and item.nodeid in self._group.notes):
+        if item.nodeid not in self._group.notes:
             self._end_group()
             self._group = self._schedule.group_from(item)
-            config, activity = (
-                options.compile_config(self._pytest_config),
-                per_test.get_activity(self._pytest_config),
-            )
-            retains = any(notes.reuses_graphs for notes in self._group.notes.values())
-            self._compiler = GroupCompiler(config, activity, self._real_builtins, retains=retains)
-            self._has_a_group = True
         return (yield)
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_protocol")
+    def pytest_runtest_protocol_if_needed(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool | None:
+        """Let the eager pass's result stand for a test that has nothing to compile."""
+        notes = self._group.notes[item.nodeid]
+        if self._has_to_run(item, notes):
+            first_runs = self._context.first_runs
+            if notes.is_reenacted and first_runs and (first := first_runs.find(item.nodeid)):
+                first.replace_body(item)
+            self._begin_compiler()
+            return None
+        self._has_passed_over_a_test = True
+        config = self._pytest_config
+        for data in notes.reports:
+            report = config.hook.pytest_report_from_serializable(config=config, data=data)
+            item.ihook.pytest_runtest_logreport(report=report)
+        config.stash[stash_keys.RECORDER].adopt(notes.entries)
+        _leave_in_the_entry(item, notes)
+        with suppress(Exception):  # of a wider fixture, whose error the eager pass has reported
+            item.session._setupstate.teardown_exact(nextitem)
+        return True
+
+    def _has_to_run(self, item: pytest.Item, notes: TestNotes) -> bool:
+        config = self._pytest_config
+        if not notes.entries or self._group.chosen[item.nodeid] or notes.uses_the_fixture:
+            return True
+        return bool(
+            config.stash[stash_keys.SETTINGS].runs_all_twice
+            or item.stash.get(stash_keys.MODE, None) == "plain"
+            or config.option.compileci_probe
+            or other_plugins.measures_coverage(config)
+            or self._shared.has_a_fault_for(item)
+        )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         self._end_group()
         self._eager.close()
 
+    def _begin_compiler(self) -> None:
+        if not self._has_a_compiler:
+            config = options.compile_config(self._pytest_config)
+            activity = per_test.get_activity(self._pytest_config)
+            retains = any(notes.reuses_graphs for notes in self._group.notes.values())
+            self._compiler = GroupCompiler(config, activity, self._real_builtins, retains=retains)
+            self._has_a_compiler = True
+
     def _end_group(self) -> None:
-        if self._has_a_group:
+        if self._has_a_compiler:
             self._compiler.close()
             self._numbers.clear()
             self._histories.clear()
-            self._has_a_group = False
+            self._has_a_compiler = False
 
     def begin_test(self, item: pytest.Item) -> None:
         checker, chosen = per_test.get_checker(item), self._group.chosen[item.nodeid]
@@ -109,12 +147,11 @@ class CompiledPass(PassPlugin):
 
     @contextmanager
     def in_wide_set_up(self, fixturedef: Any) -> Iterator[None]:
-        outer, self._interceptor.fixture = self._interceptor.fixture, fixturedef.argname
-        try:
-            with self._shared.collecting(fixturedef, self._findings):
-                yield
-        finally:
-            self._interceptor.fixture = outer
+        with (
+            mock.patch.object(self._interceptor, "fixture", fixturedef.argname),
+            self._shared.collecting(fixturedef, self._findings),
+        ):
+            yield
 
     def excluding_calls(self, reason: str) -> AbstractContextManager[object]:
         return self._interceptor.stand_ins.installed(on=False)
@@ -150,9 +187,10 @@ class CompiledPass(PassPlugin):
         if error and not is_over:
             findings.errors.append((error, "the eager pass"))
         findings.add_to_report(report, item, call)
-        counts = findings.notes.counts
-        item.stash[stash_keys.CALLS] = {name: dict(+each) for name, each in counts.items()}
-        item.stash[stash_keys.UNWATCHED] = findings.notes.is_unwatched
+        _leave_in_the_entry(item, findings.notes)
+        may_meet_other_state = self._has_passed_over_a_test or findings.notes.has_lasting_effects
+        if is_over and may_meet_other_state and findings.is_astray:
+            item.stash[stash_keys.METADATA]["compileci_astray"] = findings.has_a_faulty_call
         return report
 
     def _run_chosen(
@@ -196,6 +234,15 @@ class CompiledPass(PassPlugin):
             self._findings.postponed.append(functools.partial(chosen.offer_to, saver))
             return chosen.run_eagerly()
         # Later tests use a fixture's values too, with other graphs or none.
-        if self._compiler.config.runs_in_place and not candidate.fixture:
-            return InPlaceCall(chosen).run()
-        return from_copy.run(chosen)
+        runs_in_place = self._compiler.config.runs_in_place and not candidate.fixture
+        try:
+            return InPlaceCall(chosen).run() if runs_in_place else from_copy.run(chosen)
+        finally:
+            if self._has_passed_over_a_test:
+                differs = self._context.surroundings.differ_from(note.surroundings, note.modules)
+                self._findings.has_gone_another_way |= differs
+
+
+def _leave_in_the_entry(item: pytest.Item, notes: TestNotes) -> None:
+    item.stash[stash_keys.CALLS] = {name: dict(+each) for name, each in notes.counts.items()}
+    item.stash[stash_keys.METADATA] = notes.metadata

@@ -8,6 +8,7 @@ import pytest
 
 from compileci.harness import stash_keys
 from compileci.harness.capture.compiled.eager_process import EagerPassError, EagerProcess
+from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.describing import GroupDescriber
 from compileci.harness.capture.noted_group import NotedGroup, choose_in_group
 from compileci.harness.capture.notes import TestNotes
@@ -16,13 +17,16 @@ from compileci.harness.capture.notes import TestNotes
 class Schedule:
     """Has the eager pass run just the tests that this process runs, in the same order."""
 
-    def __init__(self, config: pytest.Config, eager: EagerProcess) -> None:
+    def __init__(self, config: pytest.Config, eager: EagerProcess, context: PassContext) -> None:
         self._config = config
         self._eager = eager
         self._ahead: dict[str, TestNotes | EagerPassError] = {}
         self._positions: dict[pytest.Item, int] = {}
         self._done = 0
-        self._describer = GroupDescriber(config) if config.option.compileci_changes else None
+        self._describer = GroupDescriber(config, context) if context.changes else None
+        settings = config.stash.get(stash_keys.SETTINGS, None)
+        # Under a time limit, the later groups may never have their turn.
+        self._runs_ahead = not context.changes or bool(settings and settings.runs_all_twice)
 
     def group_from(self, item: pytest.Item) -> NotedGroup:
         """Return the group of this test and the cases after it, once they have run eagerly."""
@@ -35,8 +39,7 @@ class Schedule:
         if workers > 1 and not self._config.option.compileci_launch:
             tests = tests[:1]  # plain pytest-xdist may give the next case to another worker
         if not self._ahead.keys() >= set(tests):
-            # Under a time limit, the later groups may never have their turn.
-            are_all = workers == 1 and not self._describer
+            are_all = workers == 1 and self._runs_ahead
             rest = [each.nodeid for each in items[self._positions[item] :]] if are_all else tests
             self._ahead = self._eager.run(rest, are_all=are_all, progress=self._report_progress)
             self._report_progress(len(self._ahead))

@@ -44,6 +44,12 @@ class SharedFindings:
                     )
             self._by_fixture[fixturedef] = findings, own
 
+    def has_a_fault_for(self, item: pytest.Item) -> bool:
+        """Return whether a fixture that this test may use has made a faulty call."""
+        names = getattr(item, "fixturenames", ())
+        found = (own for each, (_, own) in self._by_fixture.items() if each.argname in names)
+        return any(own.errors or own.differing for own in found)
+
     def pass_on(self, item: pytest.Item, findings: PendingFindings) -> None:
         """Add the findings of a test's fixtures that an earlier test has set up."""
         fixtures = getattr(getattr(item, "_request", None), "_fixture_defs", {})

@@ -19,6 +19,7 @@ from compileci.harness.capture.eager.lines import NOT_A_LIBRARY, LineTracer
 from compileci.harness.capture.notes import CallBehaviour, CallNote, ShownWarning
 from compileci.harness.capture.subjects.index import is_compiled_by_its_library
 from compileci.harness.runtime import effects, module_state, randomness
+from compileci.harness.spec import Call
 from compileci.harness.values.arrays import Array, Store
 from compileci.harness.values.objects import is_a
 
@@ -73,10 +74,12 @@ class NoteTaker:
     def __init__(
         self,
         function: types.FunctionType,
+        call: Call,
         observation: Observation,
         frame: types.FrameType,
         context: PassContext,
     ) -> None:
+        self.function, self.call = function, call
         self.observation = observation
         self.behaviour = CallBehaviour.NONE
         self.modules: set[object] = set()

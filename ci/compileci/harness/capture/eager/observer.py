@@ -24,7 +24,7 @@ import torch.utils.hooks
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import RESULT
 from compileci.harness.calls.signatures import digest
-from compileci.harness.capture import own_backward
+from compileci.harness.capture import first_runs, own_backward
 from compileci.harness.capture.choice import CallProfile, RecordingBudget
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager import note_taker
@@ -121,6 +121,7 @@ class CallObserver:
     def begin_test(self) -> None:
         """Start empty notes."""
         self.notes = TestNotes()
+        self.copies: first_runs.Copies = {}
         for each in self._repeat_trackers.values():
             each.begin_test()
         #: The outermost calls so far by subject and fixture, and under None the test's backwards.
@@ -257,7 +258,7 @@ class CallObserver:
             self._outermost = frame
             self._inner_subjects.clear()
             self._numbers[subject, self.fixture] += 1
-            self.notes.outermost.add(subject.name)
+            self.notes.outermost[subject.name] += 1
             try:
                 reason = self._begin_note(subject, function, call, frame)
             except Exception as error:  # raising here would fail the test
@@ -292,7 +293,7 @@ class CallObserver:
             has_a_tensor=bool(tensors),
             is_a_repeat=self._repeat_trackers[subject].wants(observation, same_call),
         )
-        self._taker = NoteTaker(function, observation, frame, self._context)
+        self._taker = NoteTaker(function, call, observation, frame, self._context)
         self._on_return = functools.partial(self._end_note, self._start, self._taker)
         return None
 
@@ -336,6 +337,8 @@ class CallObserver:
             if raised or self.fixture
             else self._repeat_trackers[subject].add(taker.observation, start.call)
         )
+        if self._keeps_notes:
+            note.surroundings = self._context.surroundings.of_a_call(note.modules)
         span = (
             store.put_record(note_taker.store_note(note, store))
             if self._keeps_notes
@@ -352,9 +355,15 @@ class CallObserver:
                 series,
                 start.call,
                 self.fixture,
-                _digest_products(note),
+                _digest_products(note) if self._context.changes else b"",
             )
         )
+        if self._context.first_runs and (
+            copy := first_runs.copy_call(
+                taker.function, taker.call, note.behaviour, self._context.device
+            )
+        ):
+            self.copies[self.notes.candidates[-1]] = copy
         if requires_grad and self._keeps_notes and not self.fixture:
             self._backwards_due = _MAX_BACKWARDS
         return None

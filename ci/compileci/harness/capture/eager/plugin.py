@@ -6,16 +6,18 @@ import functools
 import json
 import os
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 from unittest import mock
 
 import pytest
 
+from compileci.harness import stash_keys
+from compileci.harness.calls import origins
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager.observer import CallObserver
-from compileci.harness.capture.notes import RunTestRequest, error_fingerprint
+from compileci.harness.capture.notes import RunTestRequest, TestNotes, error_fingerprint
 from compileci.harness.capture.phases import PassPlugin
 from compileci.harness.capture.subjects.patterns import PatternMatches
 from compileci.harness.checks import per_test
@@ -24,46 +26,89 @@ from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import switches
 from compileci.harness.runtime import effects, isolation
 from compileci.harness.values.arrays import Store
+from compileci.harness.worker.imports import ImportReporter
 from compileci.protocol.requests import Question
 
 
 class ObservingPlugin(PassPlugin):
     """Takes the notes of each test that runs, and compiles nothing."""
 
-    def __init__(self, observer: CallObserver) -> None:
+    def __init__(self, config: pytest.Config, context: PassContext, observer: CallObserver) -> None:
         self._observer = observer
+        self._first_runs = context.first_runs
+        #: The fixtures of a wider scope whose set-up has had lasting effects.
+        self._fixtures_with_effects: set[str] = set()
         effects.scratch_folder()
+        if basetemp := getattr(config.option, "basetemp", None):
+            effects.private_paths.add(os.path.realpath(basetemp))
 
     def begin_test(self, item: pytest.Item) -> None:
-        if self._observer.notes.candidates:  # the project's own plugin runs the test again
+        if self._observer.notes.candidates:  # this is another attempt at the test
             self._observer.renew_budgets()
         self._observer.begin_test()
         checker = per_test.get_checker(item)
         checker.around_request = self.around_check
         checker.substitute = functools.partial(self._run_check_eagerly, checker)
 
-    def watching(self, item: pytest.Item) -> AbstractContextManager[object]:
-        return self._observer.watching()
+    def end_test(self, item: pytest.Item) -> TestNotes:
+        """Return the notes of the test that has run, and keep its calls if it may not run again."""
+        observer, notes = self._observer, self._observer.notes
+        has_passed = not (notes.failure or notes.has_skipped)
+        is_first = self._first_runs and not self._first_runs.find(item.nodeid)
+        if self._first_runs and is_first and has_passed and notes.has_lasting_effects:
+            self._first_runs.keep(item.nodeid, notes, observer.copies)
+        if notes.second_order:  # most backends cannot compile its calls
+            observer.renew_budgets()
+        if notes.compiles_itself:
+            isolation.begin_fresh_compiler()
+        observer.begin_test()
+        return notes
+
+    @contextmanager
+    def watching(self, item: pytest.Item) -> Iterator[None]:
+        with effects.watched() as seen:
+            try:
+                with self._observer.watching():
+                    yield
+            finally:
+                fixtures = self._fixtures_with_effects.intersection(
+                    getattr(item, "fixturenames", ())
+                )
+                self._observer.notes.has_lasting_effects |= seen.may_last or bool(fixtures)
 
     @contextmanager
     def in_wide_set_up(self, fixturedef: Any) -> Iterator[None]:
-        outer, self._observer.fixture = self._observer.fixture, fixturedef.argname
-        try:
+        name = fixturedef.argname
+        with mock.patch.object(self._observer, "fixture", name), effects.watched() as seen:
             yield
-        finally:
-            self._observer.fixture = outer
+        if seen.may_last:
+            self._fixtures_with_effects.add(name)
 
     @contextmanager
     def excluding_calls(self, reason: str) -> Iterator[None]:
         with mock.patch.object(self._observer, "exclusion_reason", reason):
             yield
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Mark an error as one that needs no compiling, before the test's entry is made."""
+        report = yield
+        if report.failed and not self._observer.notes.compiles_itself:
+            per_test.get_checker(item).fails_eagerly = True
+            if call.excinfo:
+                origins.note(call.excinfo.value, {"eager": True})
+        item.stash[stash_keys.METADATA] = self._observer.notes.metadata
+        return report
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_makereport")
+    def pytest_runtest_makereport_into_notes(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         notes = self._observer.notes
+        notes.has_skipped |= report.skipped
         if report.failed and call.excinfo:
             notes.errors.add(error_fingerprint(call.excinfo.value, item.path))
         if report.failed and not notes.failure:
@@ -85,55 +130,73 @@ class EagerPass(ObservingPlugin):
         for descriptor in (pipe, notes):
             os.set_inheritable(descriptor, False)
         self._connection: Connection = Connection(pipe)
-        super().__init__(CallObserver(PassContext.from_options(config, matches, Store(notes))))
+        context = PassContext.from_options(config, matches, Store(notes))
+        super().__init__(config, context, CallObserver(context))
         if question := config.option.compileci_probe:  # a test may compile for itself
             self._switched = switches.apply(Question(**json.loads(question)))
-        self._is_launched = bool(config.option.compileci_launch)
+        self._config = config
+        self._recorder = config.stash.get(stash_keys.RECORDER, None)
+        self._imports = ImportReporter(config.stash.get(stash_keys.SEND, lambda _: None))
+        self._wants_reports = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items = {item.nodeid: item for item in session.items}
-        pid, getpid, end = os.getpid(), os.getpid, os._exit  # the real ones
         isolation.tune_collector()
+        isolation.begin_fresh_compiler()
         self._connection.send(None)
         with suppress(EOFError):
             while request := self._connection.recv():
                 assert isinstance(request, RunTestRequest)
-                if request.test not in items:
+                if not (item := items.get(request.test)):
                     self._connection.send("it has no test with this id; ids must not vary")
                     continue
                 if request.begins_a_group:
                     self._observer.begin_group()
-                    isolation.begin_fresh_compiler()
-                self._run_test(
-                    session,
-                    items[request.test],
-                    items.get(request.next_test or ""),
-                    request.is_last,
-                )
-                if getpid() != pid:  # a child that the test has forked
-                    end(0)
-                self._connection.send(self._observer.notes)
-                if self._observer.notes.second_order:  # most backends cannot compile its calls
-                    self._observer.renew_budgets()
+                self._wants_reports = request.wants_reports
+                # If the next test is not known yet, the wider fixtures stay until it is.
+                following = items.get(request.next_test or "") or item.parent
+                notes = self._run_or_reenact(item, None if request.is_last else following)
+                self._imports.report_new()
+                self._connection.send(notes)
         return True
 
-    def _run_test(
-        self,
-        session: pytest.Session,
-        item: pytest.Item,
-        next_test: pytest.Item | None,
-        is_last: bool,
-    ) -> None:
-        """Run one test. If the next one is not known yet, the wider fixtures stay until it is."""
-        with suppress(Exception):  # the compiled pass has met the same error, and reported it
-            session._setupstate.teardown_exact(item)
-        self._observer.begin_test()
-        item.ihook.pytest_runtest_protocol(
-            item=item, nextitem=None if is_last else next_test or item.parent
-        )
+    def _run_or_reenact(self, item: pytest.Item, following: object) -> TestNotes:
+        """Run a test or, if it cannot do again what it did in its first run, the calls of that."""
+        first = self._first_runs.find(item.nodeid) if self._first_runs else None
+        if not (first and first.is_the_only_one):
+            self._run_test(item, following)
+        if first and (first.is_the_only_one or not first.is_repeated_by(self._observer.notes)):
+            assert self._first_runs
+            first.is_the_only_one = True
+            self._first_runs.write(item.nodeid, first)
+            first.replace_body(item)
+            self._run_test(item, following)
+            notes = self._observer.notes
+            notes.is_reenacted = notes.has_lasting_effects = True
+            for subject, counts in first.counts.items():
+                notes.counts[subject].update(counts)
+        return self.end_test(item)
+
+    def _run_test(self, item: pytest.Item, following: object) -> None:
+        pid, getpid, end = os.getpid(), os.getpid, os._exit  # the real ones
+        with suppress(Exception):  # of a fixture that an earlier test has left
+            item.session._setupstate.teardown_exact(item)
+        if self._recorder:
+            self._recorder.begin(item)
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        if getpid() != pid:  # a child that the test has forked
+            end(0)
+        if self._recorder:
+            self._observer.notes.entries = self._recorder.end(item)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._wants_reports:
+            serialise = self._config.hook.pytest_report_to_serializable
+            self._observer.notes.reports.append(serialise(config=self._config, report=report))
 
     @pytest.hookimpl(wrapper=True, specname="pytest_runtest_call")
     def pytest_runtest_call_in_isolation(self) -> Generator[None]:
-        with isolation.isolated() if self._is_launched else nullcontext():
+        with isolation.isolated() if self._recorder else nullcontext():
             return (yield)

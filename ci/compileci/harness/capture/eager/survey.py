@@ -7,15 +7,12 @@ from collections.abc import Generator
 import pytest
 
 from compileci.harness import stash_keys
-from compileci.harness.calls import origins
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.describing import GroupDescriber
 from compileci.harness.capture.eager.observer import CallObserver
 from compileci.harness.capture.eager.plugin import ObservingPlugin
 from compileci.harness.capture.noted_group import NotedGroup, choose_in_group
 from compileci.harness.capture.subjects.patterns import PatternMatches
-from compileci.harness.checks import per_test
-from compileci.harness.runtime import isolation
 from compileci.harness.values.arrays import Store
 from compileci.protocol.groups import group_of
 
@@ -25,8 +22,8 @@ class Survey(ObservingPlugin):
 
     def __init__(self, config: pytest.Config, matches: PatternMatches) -> None:
         context = PassContext.from_options(config, matches, Store(-1))
-        super().__init__(CallObserver(context, keeps_notes=False))
-        self._describer = GroupDescriber(config)
+        super().__init__(config, context, CallObserver(context, keeps_notes=False))
+        self._describer = GroupDescriber(config, context)
         self._group = NotedGroup()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -35,29 +32,11 @@ class Survey(ObservingPlugin):
     ) -> Generator[None, object, object]:
         if not self._group.notes:
             self._observer.begin_group()
-        self._observer.begin_test()
         result = yield
-        notes = self._group.notes[item.nodeid] = self._observer.notes
-        if notes.second_order:
-            self._observer.renew_budgets()
-        if notes.compiles_itself:
-            isolation.begin_fresh_compiler()
+        self._group.notes[item.nodeid] = self.end_test(item)
         groups = item.config.stash[stash_keys.GROUPS]
         if not nextitem or group_of(nextitem.nodeid, groups) != group_of(item.nodeid, groups):
             choose_in_group(self._group, item.config)
             self._describer.send(self._group, item)
             self._group = NotedGroup()
         return result
-
-    @pytest.hookimpl(wrapper=True, specname="pytest_runtest_makereport")
-    def pytest_runtest_makereport_as_eager(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        notes = self._observer.notes
-        item.stash[stash_keys.UNWATCHED] = notes.is_unwatched
-        if report.failed and not notes.compiles_itself:
-            per_test.get_checker(item).fails_eagerly = True
-            if call.excinfo:
-                origins.note(call.excinfo.value, {"eager": True})
-        return report

@@ -14,6 +14,7 @@ import torch
 from torch.autograd import forward_ad
 
 from compileci.harness.capture.subjects import autograd_functions
+from compileci.harness.runners.base import Function, call_module
 from compileci.harness.spec import Call
 from compileci.harness.values import places
 from compileci.harness.values.objects import is_a
@@ -146,3 +147,17 @@ def is_compiled_by_its_library(function: Any) -> bool:
     """Return whether a function is a wrapper that `torch.compile` has made."""
     marks = vars(function)
     return "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable")
+
+
+def function_to_compile(function: types.FunctionType) -> Function:
+    """Return what a user would compile for a subject's function. It takes the same arguments."""
+    if function is torch.nn.Module.__call__:
+        return call_module
+    if autograd_functions.is_added_apply(function):
+        return _apply
+    plain: Function = inspect.unwrap(function, stop=lambda f: not is_compiled_by_its_library(f))
+    return plain
+
+
+def _apply(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return kind.apply(*args, **kwargs)
