@@ -190,8 +190,8 @@ def test_a_cell_that_compares_nothing_is_incomplete(sandbox):
     )
     done = run(sandbox)
     assert (done.returncode, "saw no tensor on its device" in done.stdout) == (3, True)
-    assert "mylib.extra could not be imported" in done.stdout
-    assert list(sandbox.fold()["cells"][0]["unimportable"]) == ["mylib.extra"]
+    assert "modules that were not imported: mylib.extra" in done.stdout
+    assert sandbox.fold()["cells"][0]["unimported"] == ["mylib.extra"]
 
 
 #: A backend that keeps the numbers of a graph's first call, as inductor does on torch 2.14.1.

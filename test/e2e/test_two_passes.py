@@ -121,7 +121,8 @@ def is_first(name):
 def test_dies_eagerly():
     if is_first("died"): os._exit(7)
 def test_fails_eagerly(): assert lib.double(torch.ones(3)).any() and not is_first("failed")
-def test_fails_compiled(): assert "Mul" in lib.double(torch.ones(3, requires_grad=True)).grad_fn.name()
+def test_fails_compiled():
+    assert "Mul" in lib.double(torch.ones(3, requires_grad=True)).grad_fn.name()
 def test_fails_in_both(): raise KeyError(lib.double(torch.ones(3)))
 def test_break():
     try: lib.branchy(torch.ones(3))

@@ -1,18 +1,17 @@
-"""What `compile` patterns match, and the modules in which they cannot look."""
+"""What `compile` patterns match, in the modules that have been imported."""
 
+import importlib
 import sys
 
 import pytest
 
-from compileci.harness.capture.subjects import patterns
+from compileci.harness.capture.subjects.patterns import PatternError, SubjectSearch
 
 MODULES = {
     "__init__": "",
     "healthy": "def double(x): return x * 2",
-    "optional": "import not_installed",
-    "broken": "def lost(x): return x\nraise RuntimeError('planted')",
-    "script": "raise SystemExit(2)",
-    "skipping": "import pytest; pytest.importorskip('not_installed')",
+    "a": "from somelib.healthy import double",
+    "heavy": "raise SystemExit('nobody may import this')",
 }
 
 
@@ -27,23 +26,40 @@ def library(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
-def test_a_module_that_fails_to_import_is_named_with_its_error():
-    found = patterns.find_subjects(["somelib.*"])
-    assert [subject.name for subject in found.subjects] == ["somelib.healthy.double"]
-    assert found.unimportable.keys() == {
-        f"somelib.{name}" for name in ("optional", "broken", "script", "skipping")
-    }
-    assert found.unimportable["somelib.broken"] == "RuntimeError: planted"
+def names(search):
+    return [subject.name for subject in search.subjects]
 
 
-def test_such_a_module_can_be_excluded():
-    found = patterns.find_subjects(["somelib.*", "!somelib.broken.*"])
-    assert "somelib.broken" not in found.unimportable
+def test_a_module_is_searched_only_once_something_else_has_imported_it():
+    search = SubjectSearch(["somelib.*"])
+    assert (names(search), any(search.modules.values())) == ([], False)
+    importlib.import_module("somelib.healthy")
+    search.update()
+    assert names(search) == ["somelib.healthy.double"]
+    assert search.modules == {"somelib.a": False, "somelib.healthy": True, "somelib.heavy": False}
 
 
-def test_a_pattern_that_matches_nothing_names_the_modules_that_may_be_why():
-    with pytest.raises(patterns.PatternError, match=r"somelib.broken \(RuntimeError: planted\)"):
-        patterns.find_subjects(["somelib.*.lost"])
+def test_a_subject_has_the_same_name_whatever_else_is_imported():
+    importlib.import_module("somelib.a")
+    [subject] = SubjectSearch(["somelib.*"]).subjects
+    assert subject.names == ["somelib.healthy.double", "somelib.a.double"]
+
+
+def test_an_excluded_module_is_not_listed_and_its_subjects_never_come():
+    search = SubjectSearch(["somelib.*", "!somelib.healthy.*"])
+    assert "somelib.healthy" not in search.modules
+    importlib.import_module("somelib.healthy")
+    search.update()
+    assert not names(search)
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [["somelib.healthy.tripl*"], ["somelib.x*"], ["somelib.*", "!somelib.heavi.*"], ["nolib.*"]],
+)
+def test_a_pattern_that_no_import_could_make_match_is_refused(patterns):
+    with pytest.raises(PatternError, match=r"matches no|excludes nothing"):
+        SubjectSearch(patterns)
 
 
 def test_a_pattern_without_a_dot_is_refused_on_the_command_line(capsys):

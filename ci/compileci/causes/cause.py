@@ -133,7 +133,7 @@ def cause_of_more_work(subject: str) -> Cause:
 
 def locate_cause(cause: Cause, cell: CellRun) -> Cause:
     """Return a cause with its innermost line in the user's code, or else its subject's line."""
-    definition = cell.header.places.get(cause.subject, "") if cell.header else ""
+    definition = cell.definitions.get(cause.subject, "")
     place = cell.places.innermost([cause.place]) or cell.places.innermost(
         [definition, *cause.frames]
     )

@@ -19,10 +19,12 @@ from compileci.harness.checks import per_test
 from compileci.harness.spec import NEEDS
 from compileci.protocol import forking, masking, sentences, tools
 from compileci.protocol.config import BACKENDS
+from compileci.protocol.events import SubjectsFound
 from compileci.protocol.launch import LaunchFolder
 from compileci.protocol.requests import Question
 
 if TYPE_CHECKING:
+    from compileci.harness.capture.subjects.index import Subject
     from compileci.harness.checks.checker import Checker
 
 
@@ -195,16 +197,25 @@ def _register_pass(config: pytest.Config) -> None:
     from compileci.harness.capture.compiled.plugin import CompiledPass
     from compileci.harness.capture.eager.plugin import EagerPass
     from compileci.harness.capture.eager.survey import Survey
-    from compileci.harness.capture.subjects import patterns
+    from compileci.harness.capture.subjects import late_imports, patterns
 
     try:
-        matches = patterns.find_subjects(config.option.compileci_compile)
+        search = patterns.SubjectSearch(config.option.compileci_compile)
     except patterns.PatternError as error:
         raise pytest.UsageError(str(error)) from None
-    config.stash[stash_keys.MATCHES] = matches
+    config.stash[stash_keys.SEARCH] = search
+    late_imports.watch(search)
+    if send := config.stash.get(stash_keys.SEND, None):
+
+        def report(subjects: list[Subject]) -> None:
+            places = {subject.name: subject.place for subject in subjects}
+            send(SubjectsFound(places=places, modules=search.modules))
+
+        report(search.subjects)
+        search.listeners.append(report)
     first_pass = Survey if config.option.compileci_survey else CompiledPass
     plugin_class = EagerPass if config.option.compileci_eager_pass else first_pass
-    config.pluginmanager.register(plugin_class(config, matches))
+    config.pluginmanager.register(plugin_class(config, search))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -14,7 +14,7 @@ from compileci.protocol.launch import LaunchSettings
 from compileci.protocol.requests import Answer
 
 if TYPE_CHECKING:  # these import torch
-    from compileci.harness.capture.subjects.patterns import PatternMatches
+    from compileci.harness.capture.subjects.patterns import SubjectSearch
     from compileci.harness.checks.checker import Checker
     from compileci.harness.runners.dynamo_hooks import CompilerActivity
     from compileci.harness.standalone.saving import CallSaver
@@ -29,7 +29,7 @@ CALLS: pytest.StashKey[dict[str, dict[str, int]]] = pytest.StashKey()
 #: On a test: what a command such as `graphs` or `repro` has asked for.
 ANSWER: pytest.StashKey[Answer] = pytest.StashKey()
 #: On the config: what the `compile` patterns match, if there are any.
-MATCHES: pytest.StashKey[PatternMatches] = pytest.StashKey()
+SEARCH: pytest.StashKey[SubjectSearch] = pytest.StashKey()
 #: On the config: by test, its group, if its id does not give that.
 GROUPS: pytest.StashKey[dict[str, str]] = pytest.StashKey()
 #: On the config: a callback that is told, again and again, how many tests the eager pass has run.

@@ -327,7 +327,7 @@ class BaseCommit:
             "tests": entries,
             "error": problem,
             "collected": None if problem else targets.tests,
-            "watched": sorted({n for each in targets.collected.values() for n in each.watched}),
+            "watched": sorted(execution.places),
             "test_files": self._project.with_matrix(
                 self._matrix or self._project.matrix
             ).digest_test_files(trees.to_base),

@@ -103,9 +103,11 @@ class Shard:
             self._report.note_imported(
                 self._request.project.digest_imported(self._execution.origins)
             )
+            self._note_subjects()
             plan = self._plan(space, targets)
             carrier = self._choose_modes(targets, plan)
             self._run_first_attempts(process, targets, plan, stop)
+        self._note_subjects()
         self._compile_in_turn(plan, stop)
         self._carry_over(carrier, stop)
         self._remember_binaries(space)
@@ -179,6 +181,9 @@ class Shard:
     def _note_how_to_rerun(self, space: Workspace, targets: Targets) -> None:
         positional = [word for suite in targets.collected.values() for word in suite.positional]
         self._report.note_rerun(rerun.make_portable(self._request, space.environment, positional))
+
+    def _note_subjects(self) -> None:
+        self._report.note_subjects(self._execution.places, self._execution.modules)
 
     def _plan(self, space: Workspace, targets: Targets) -> ShardPlan:
         """Plan the shard, and delete the other shards' reports if they belong to another plan."""

@@ -36,9 +36,6 @@ class ShardPlan:
     #: The remaining fields go into the header, and `Header` describes them.
     deselected: list[str]
     warm: list[str]
-    watched: list[str]
-    places: dict[str, str]
-    unimportable: dict[str, str]
     families: list[str]
     groups: dict[str, str]
 
@@ -83,9 +80,6 @@ class Planner:
             predicted_seconds=prediction if measured else None,
             deselected=sorted(test for suite in collected for test in suite.deselected),
             warm=sorted(test for test in order if test in compiled_before),
-            watched=sorted({name for suite in collected for name in suite.watched}),
-            places={name: at for suite in collected for name, at in suite.places.items()},
-            unimportable={m: why for suite in collected for m, why in suite.unimportable.items()},
             groups={t: s.groups[t] for s in collected for t in own_tests if t in s.groups},
             families=sorted({unit for test, unit in self.targets.units.items() if unit != test}),
         )

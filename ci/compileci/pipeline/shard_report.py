@@ -78,6 +78,13 @@ class ShardReport:
         """Note the digest of the code that the tests have imported."""
         self._update(imported=digest)
 
+    def note_subjects(self, places: dict[str, str], modules: dict[str, bool]) -> None:
+        """Add the subjects that have been found, and the modules that have been imported."""
+        before = self._header
+        imported = {name: True for name, is_imported in before.modules.items() if is_imported}
+        places = before.places | places
+        self._update(watched=sorted(places), places=places, modules=modules | imported)
+
     def note_plan(self, plan: ShardPlan) -> None:
         """Take over what a resumed attempt got done, and put the plan on disk."""
         if plan.resumes and (earlier := self.earlier):
@@ -85,6 +92,7 @@ class ShardReport:
             done = earlier.entries.attempts
             self.entries.attempts |= {test: done[test] for test in done if test not in to_run}
             self._began -= earlier.seconds
+            self.note_subjects(earlier.header.places, self._header.modules | earlier.header.modules)
             if not earlier.header.not_run:  # nothing runs again, so nothing would mend these
                 for problem in earlier.header.problems:
                     if problem.kind != "cancelled":
@@ -96,9 +104,6 @@ class ShardReport:
             predicted_seconds=plan.predicted_seconds,
             deselected=plan.deselected if is_first_shard and not self._header.pytest_args else [],
             warm=plan.warm,
-            watched=plan.watched,
-            places=plan.places,
-            unimportable=plan.unimportable,
             families=plan.families,
             groups=plan.groups,
             machine=self._header.machine | {"workers": plan.workers},

@@ -112,12 +112,18 @@ class Collected(Event):
     groups: dict[str, str] = field(default_factory=dict)
     #: The build as it was loaded. Only one worker gives it, and only if the settings ask for it.
     facts: BuildFacts | None = None
-    #: The subjects that the suite's `compile` patterns match, and the `file:line` of each.
-    watched: list[str] = field(default_factory=list)
-    places: dict[str, str] = field(default_factory=dict)
-    #: The modules in which the patterns could not look, each with its error.
-    unimportable: dict[str, str] = field(default_factory=dict)
     self_test: SelfTestFailure | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubjectsFound(Event):
+    """A process has searched the modules that it has imported, at first or during a test."""
+
+    name = "subjects"
+    #: The new subjects that the suite's `compile` patterns match, and the `file:line` of each.
+    places: dict[str, str]
+    #: Whether each module that the patterns cover is imported by now.
+    modules: dict[str, bool]
 
 
 @dataclass(frozen=True, kw_only=True)

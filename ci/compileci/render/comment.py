@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from compileci.common.console import count
 from compileci.render import advice, commands, outline
-from compileci.render.coverage import COLUMNS, UNIMPORTABLE_LABEL, Coverage
+from compileci.render.coverage import COLUMNS, UNIMPORTED_LABEL, Coverage
 from compileci.render.excerpts import excerpt
 from compileci.render.groups import FindingGroup
 from compileci.render.markup import block, link, span, spans, table
@@ -304,7 +304,7 @@ class _Comment:
 
     def _coverage(self) -> str:
         coverage, limit = Coverage.from_judgement(self.judgement), self.detail.items
-        line, unimportable = coverage.summary, list(coverage.unimportable.items())
+        line, modules = coverage.summary, coverage.unimported
         rows = [
             (span(name, 100, in_table=True), *rest) for name, *rest in coverage.table_rows[:limit]
         ]
@@ -315,11 +315,9 @@ class _Comment:
                 for gap in coverage.gaps[: max(limit, 20)]
             ),
             _not_shown(len(coverage.gaps) - max(limit, 20)),
-            "\n".join(
-                f"- {span(module)} {UNIMPORTABLE_LABEL}: {span(error)}"
-                for module, error in unimportable[:limit]
-            ),
-            _not_shown(len(unimportable) - limit),
+            f"- {UNIMPORTED_LABEL} ({len(modules):,}): {spans(modules, max(limit, 1))}"
+            if modules
+            else "",
             table(COLUMNS, rows, 1) if rows else "",
             _not_shown(len(coverage.table_rows) - limit),
         ]

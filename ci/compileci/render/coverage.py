@@ -9,10 +9,11 @@ from typing import NamedTuple
 from compileci.common.console import count
 from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.coverage import IN_ORDER, NOT_DUE, REASONS, count_due, why_not_compared
+from compileci.results.header import list_unimported
 from compileci.triage.model import Judgement
 
 COLUMNS = ("function", "calls", "compared", "graphs")
-UNIMPORTABLE_LABEL = "could not be imported, so nothing in it is compared"
+UNIMPORTED_LABEL = "modules that were not imported"
 
 
 class Gap(NamedTuple):
@@ -33,8 +34,8 @@ class Coverage:
     #: The counts of each subject, summed over all cells.
     counts: dict[str, SubjectCounts]
     gaps: list[Gap]
-    #: The modules in which the patterns could not look, each with its error.
-    unimportable: dict[str, str]
+    #: The modules in which the patterns have not looked, as no test has imported them.
+    unimported: list[str]
 
     @classmethod
     def from_judgement(cls, judgement: Judgement) -> Coverage:
@@ -60,11 +61,11 @@ class Coverage:
             is_partial, reason, only_in = key
             text = f"some calls ({reason.removeprefix('only ')})" if is_partial else reason
             in_order.append(Gap(text, only_in, gaps[key], is_partial))
-        headers = (header for cell in judgement.cells for header in cell.headers)
+        headers = [header for cell in judgement.cells for header in cell.headers]
         return cls(
             dict(sorted(counts.items())),
             in_order,
-            dict(sorted(item for header in headers for item in header.unimportable.items())),
+            list_unimported(headers),
         )
 
     @property
@@ -81,12 +82,12 @@ class Coverage:
         calls = sum(counts.compared for counts in self.counts.values())
         due_calls = sum(map(count_due, self.counts.values()))
         notes = (
-            [f"{percent}%"] if percent < 100 or not (calls < due_calls or self.unimportable) else []
+            [f"{percent}%"] if percent < 100 or not (calls < due_calls or self.unimported) else []
         )
         notes += [f"{everywhere:,} in every cell"] if everywhere < compared else []
         notes += [f"{calls:,} of {count(due_calls, 'call')}"] if calls < due_calls else []
-        if self.unimportable:
-            notes.append(f"{count(len(self.unimportable), 'module')} could not be imported")
+        if self.unimported:
+            notes.append(f"{count(len(self.unimported), 'module')} not imported")
         return f"{compared:,} of {count(total, 'function')} compared ({'; '.join(notes)})"
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 
 from compileci.protocol.coverage import why_not_compared
 from compileci.render import outline
+from compileci.results.header import list_unimported
 from compileci.triage.model import CellSummary, GraphChange, Judgement
 
 FORMAT = 1
@@ -90,6 +91,8 @@ def _cell_to_dict(cell: CellSummary) -> dict[str, Any]:
             name: costs.work._asdict() | {"recompiles": costs.recompiles}
             for name, costs in cell.costs.items()
         }
+    if unimported := list_unimported(cell.headers):
+        values["unimported"] = unimported
     if cell.header and cell.header.unimportable:
         values["unimportable"] = cell.header.unimportable
     details = (

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from compileci.common.console import count, inert
 from compileci.render import advice, commands, outline
-from compileci.render.coverage import COLUMNS, UNIMPORTABLE_LABEL, Coverage
+from compileci.render.coverage import COLUMNS, UNIMPORTED_LABEL, Coverage
 from compileci.render.excerpts import excerpt
 from compileci.render.groups import FindingGroup
 from compileci.render.markup import shorten
@@ -147,9 +147,8 @@ def _coverage(coverage: Coverage, limit: int) -> Iterator[str]:
     for gap in coverage.gaps:
         where = f" in {', '.join(_abridge(list(gap.cells)))}" if gap.cells else ""
         yield f"  {gap.reason}{where}: {', '.join(_abridge(gap.subjects, limit))}"
-    modules = coverage.unimportable.items()
-    lines = [f"  {module} {UNIMPORTABLE_LABEL}: {error}" for module, error in modules]
-    yield from _abridge(lines, max(limit, _MAX_FUNCTIONS))
+    if coverage.unimported:
+        yield f"  {UNIMPORTED_LABEL}: {', '.join(_abridge(coverage.unimported, limit))}"
 
 
 def _recompiles(found: Recompiles, *, is_brief: bool) -> Iterator[str]:

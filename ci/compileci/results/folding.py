@@ -20,6 +20,7 @@ from compileci.results.header import (
     Measurement,
     Policy,
     Problem,
+    list_unimported,
 )
 from compileci.results.outcomes import NOT_RUN, Result
 from compileci.results.places import Places
@@ -93,11 +94,22 @@ class CellRun:
     @property
     def reach(self) -> dict[str, SubjectCounts]:
         """Return every watched function, with its calls in all tests together."""
-        found = dict.fromkeys(self.header.watched if self.header else (), SubjectCounts())
-        if not (found and self.header):
+        if not (found := dict.fromkeys(self.definitions, SubjectCounts())):
             return {}
-        crashed = subjects.subjects_in_crashes(self.results, self.header.places)
+        crashed = subjects.subjects_in_crashes(self.results, self.definitions)
         return found | crashed | subjects.counts_of(self.results)
+
+    @functools.cached_property
+    def definitions(self) -> dict[str, str]:
+        """Return the subjects that any shard has found, each with its `file:line` if known."""
+        found = {name: "" for each in self.headers for name in each.watched}
+        found |= {name: at for each in self.headers for name, at in each.places.items()}
+        return dict(sorted(found.items()))
+
+    @property
+    def unimported(self) -> list[str]:
+        """Return the modules that `compile` covers, and that no shard has imported."""
+        return list_unimported(self.headers)
 
     def lacks(self, measurement: Measurement) -> bool:
         """Return whether the header of any report says that this was not measured."""

@@ -247,9 +247,12 @@ class Header(BaseModel, frozen=True):
     predicted_seconds: float | None = Field(default=None, ge=0, lt=1e11)
     #: Tests whose binaries were probably cached already.
     warm: list[str] = []
-    #: The subjects that `compile` matched, the `file:line` of each, and where it could not look.
+    #: The subjects that `compile` matched, and the `file:line` of each.
     watched: list[str] = []
     places: dict[str, str] = {}
+    #: Whether the tests have imported each module that `compile` covers. Only those are searched.
+    modules: dict[str, bool] = {}
+    #: In reports of earlier releases, which imported every module: the errors of that.
     unimportable: dict[str, str] = {}
     #: The top of the checkout, and the folder of each of its packages from pytest's root.
     checkout: str | None = None
@@ -314,3 +317,9 @@ class Header(BaseModel, frozen=True):
     def own_tests(self) -> list[str]:
         """Return the tests that this shard has to run."""
         return self.planned[self.shard - 1] if self.planned else []
+
+
+def list_unimported(headers: list[Header]) -> list[str]:
+    """Return the modules that `compile` covers, and that none of these shards has imported."""
+    modules = [item for header in headers for item in header.modules.items()]
+    return sorted({name for name, _ in modules} - {name for name, is_in in modules if is_in})

@@ -39,6 +39,8 @@ def why_too_little_compared(cell: CellRun) -> str | None:
     if lost := coverage.describe_excess_loss(dataclasses.replace(cell, results=passing).reach):
         return lost
     reach = list(cell.reach.values())
+    if not reach and cell.unimported:
+        return "it compared nothing: no test imports a module in which `compile` matches anything"
     if not reach or any(counts.compared or counts.left_out for counts in reach):
         return None
     if any(counts.elsewhere for counts in reach):

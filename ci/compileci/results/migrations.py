@@ -35,6 +35,7 @@ def migrate_header(stored: dict[str, Any]) -> dict[str, Any]:
         if (base := header.get("base")) and base.get("policy"):
             header["base"] = base | {"policy": migrate_policy(base["policy"])}
         header["unmeasured"] |= {Measurement.LEDGER}
+    header.setdefault("modules", dict.fromkeys(header.get("unimportable", ()), False))
     if not header.get("rerun"):
         header["rerun"] = _guess_rerun(header)
     return header

@@ -43,6 +43,9 @@ class Execution:
     noted: dict[str, events.GroupNoted] = field(default_factory=dict)
     #: The display that is told of each result as it arrives.
     progress: Progress | None = None
+    #: See `Header.places` and `Header.modules`.
+    places: dict[str, str] = field(default_factory=dict)
+    modules: dict[str, bool] = field(default_factory=dict)
     #: The tests that have had an effect beyond their temporary files.
     with_effects: set[str] = field(default_factory=set)
     #: Names the folder of `LaunchSettings.first_runs`.
@@ -165,6 +168,11 @@ class Execution:
                 self._astray[test] = event.entry
             elif self.progress:
                 self.progress(event.entry)
+        elif isinstance(event, events.SubjectsFound):
+            self.places |= event.places
+            self.modules |= {
+                m: is_in or self.modules.get(m, False) for m, is_in in event.modules.items()
+            }
         elif isinstance(event, events.Collected):
             self._groups |= event.groups
         elif isinstance(event, events.EagerProgress) and self.progress:

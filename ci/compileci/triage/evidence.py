@@ -134,9 +134,7 @@ class Evidence:
             name for each in [*asked, *(run.headers if run else ())] for name in each.watched
         }
         base = renames.CommitFacts({**(run.results if run else {}), **self._raw_answers}, watched)
-        head = renames.CommitFacts(
-            self.cell.results, self.cell.header.watched if self.cell.header else ()
-        )
+        head = renames.CommitFacts(self.cell.results, self.cell.definitions)
         return renames.find_renames(base, head)
 
     @property
@@ -197,9 +195,8 @@ class Evidence:
 
     def find_test_with_same_faults(self, test: str, causes: list[Cause]) -> str | None:
         """Return a test of the base that shows these faults, if their subjects have all there."""
-        header = self.cell.header
         own = faults_of(self.cell.results[test], causes)
-        watched = header.places if header and self.cell.has_subjects else ()
+        watched = self.cell.definitions if self.cell.has_subjects else ()
         if not all(fault.cause.subject in watched and not fault.cause.generic for fault in own):
             return None
         tests = [next(self._tests_showing(fault), None) for fault in own]

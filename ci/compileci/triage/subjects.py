@@ -150,8 +150,12 @@ class SubjectComparison:
 
     def no_longer_called(self) -> list[str]:
         """Return the subjects that the base compares, and that now exist uncalled."""
-        reach = self.cell.reach if self.cell.has_all_results else {}
-        return [name for name in reach if not reach[name].calls and self._was_compared(name)]
+        if not self.cell.has_all_results:
+            return []
+        unimported = tuple(f"{module}." for module in self.cell.unimported)
+        names = [name for name, counts in self._reach.items() if not counts.calls]
+        names += [name for name in self._gone if name.startswith(unimported)]
+        return list(filter(self._was_compared, names))
 
     @functools.cached_property
     def _breaks(self) -> dict[str, dict[Break, list[str]]]:

@@ -13,7 +13,7 @@ from compileci.harness import stash_keys
 from compileci.harness.capture.changed_lines import ChangedLines
 from compileci.harness.capture.first_runs import FirstRuns
 from compileci.harness.capture.subjects.index import SubjectIndex
-from compileci.harness.capture.subjects.patterns import PatternMatches
+from compileci.harness.capture.subjects.patterns import SubjectSearch
 from compileci.harness.capture.surroundings import Surroundings
 from compileci.harness.values.arrays import Store
 from compileci.harness.values.contents import Scope
@@ -46,7 +46,7 @@ class PassContext:
 
     @classmethod
     def from_options(
-        cls, config: pytest.Config, matches: PatternMatches, store: Store
+        cls, config: pytest.Config, search: SubjectSearch, store: Store
     ) -> PassContext:
         """Make the context from pytest's options."""
         option = config.option
@@ -55,7 +55,8 @@ class PassContext:
         in_a_folder = rf"(?:{'|'.join(map(re.escape, spellings))})(?=/)(?:/(?!{_FILE}){_NAME})*"
         temporary = re.compile(rf"{in_a_folder}|\btmp[a-z0-9_]{{8}}\b")
         scope = Scope(temporary, _MAX_LEAVES, opens_the_class_of_self=True)
-        index = SubjectIndex(matches.subjects, matches.excluded)
+        index = SubjectIndex(search.subjects, search.excluded)
+        search.listeners.append(index.add)
         changes = ChangedLines(option.compileci_changes) if option.compileci_changes else None
         settings = config.stash.get(stash_keys.SETTINGS, None)
         first_runs = FirstRuns(settings.first_runs) if settings else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import sys
 from collections import Counter, defaultdict
@@ -25,6 +24,7 @@ class GroupDescriber:
     def __init__(self, config: pytest.Config, context: PassContext) -> None:
         assert context.changes
         self._changes = context.changes
+        self._subjects = context.index.by_name
         self._config = config
 
     def send(self, group: NotedGroup, item: pytest.Item) -> None:
@@ -58,16 +58,12 @@ class GroupDescriber:
         """
         found: set[tuple[BudgetKey, Hashable]] = set()
         for key in {call.budget_key for call in calls}:
-            for name in self._names[key.subject]:
+            for name in self._subjects[key.subject][0].names:
                 parts = name.split(".")
                 modules = (sys.modules.get(".".join(parts[:n])) for n in range(len(parts), 0, -1))
                 file = own_dict(next(filter(None, modules), None)).get("__file__")
                 found |= {(key, (file, 0))} if file else set()
         return found
-
-    @functools.cached_property
-    def _names(self) -> dict[str, list[str]]:
-        return {each.name: each.names for each in self._config.stash[stash_keys.MATCHES].subjects}
 
     def _is_edited(self, item: pytest.Item) -> bool:
         """Return whether a test has changed, or more than imports and other tests in its files."""

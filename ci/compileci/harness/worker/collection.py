@@ -32,7 +32,6 @@ def report_collection(
         with isolation.quietly():
             build = facts.describe_build(packages, config.option.compileci_device)
     imports.report_new()
-    matches = config.stash.get(stash_keys.MATCHES, None)
     tests = [item.nodeid for item in items]
     accounted_for = {*tests, *config.stash.get(stash_keys.UNFIT, ())}
     has_device = not build or build.device_present
@@ -44,9 +43,6 @@ def report_collection(
             positional=list(config.option.file_or_dir),
             deselected=[test for test in before_deselection if test not in accounted_for],
             facts=build,
-            watched=[subject.name for subject in matches.subjects] if matches else [],
-            places={each.name: each.place for each in matches.subjects} if matches else {},
-            unimportable=matches.unimportable if matches else {},
             self_test=_run_self_test(config, channel, items) if has_device else None,
         )
     )

@@ -45,6 +45,6 @@ def _list_frames(error: BaseException, subject: str | None, item: pytest.Item) -
     job = checker.failed_request if checker else None
     if job and job.name == subject and job.place:
         return [job.place, *frames.list_frames(error, only_in_the_call=True)]
-    matches = item.config.stash.get(stash_keys.MATCHES, None)
-    is_matched = bool(matches and any(each.name == subject for each in matches.subjects))
+    search = item.config.stash.get(stash_keys.SEARCH, None)
+    is_matched = bool(search and any(each.name == subject for each in search.subjects))
     return frames.list_frames(error, only_in_the_call=is_matched)

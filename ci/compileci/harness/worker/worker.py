@@ -74,7 +74,7 @@ class Worker:
         self._channel.send(events.TestStarted(test=item.nodeid))
         try:
             # Where calls are watched, a test group shares a compiler.
-            watched = stash_keys.MATCHES in self._config.stash
+            watched = stash_keys.SEARCH in self._config.stash
             with nullcontext() if watched else isolation.fresh_compiler():
                 result = yield
         except BaseException as error:  # pytest.exit, say: it ends this test, not the shard
@@ -89,7 +89,7 @@ class Worker:
     @pytest.fixture(autouse=True)
     def _compileci_seed(self) -> None:
         """Seed after the wider fixtures, which only some tests set up, and before the others."""
-        if stash_keys.MATCHES not in self._config.stash:  # the two passes do their own seeding
+        if stash_keys.SEARCH not in self._config.stash:  # the two passes do their own seeding
             isolation.seed(0)
 
     @pytest.hookimpl(wrapper=True)

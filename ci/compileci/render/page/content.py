@@ -8,7 +8,7 @@ from typing import Any
 
 from compileci.common.console import printable
 from compileci.render import advice, outline
-from compileci.render.coverage import UNIMPORTABLE_LABEL, Coverage
+from compileci.render.coverage import UNIMPORTED_LABEL, Coverage
 from compileci.render.outline import VerdictSection
 from compileci.render.page import entries
 from compileci.render.page.grid import OTHER_TESTS, STATES, Grid
@@ -124,8 +124,8 @@ def _notices(judgement: Judgement, coverage: Coverage) -> Iterator[dict[str, obj
         kind = "Incomplete" if obstacle.blocks else "Not blocking"
         notice = _notice(kind, f"{text}. {obstacle.remedy or ''}".strip(), obstacle.log)
         yield notice | {"cells": cells}
-    for module, error in coverage.unimportable.items():
-        yield _notice("Not blocking", f"{module} {UNIMPORTABLE_LABEL}.", error)
+    if modules := coverage.unimported:
+        yield _notice("Not blocking", f"There are {UNIMPORTED_LABEL}.", "\n".join(modules))
     for kind, details in judgement.loosened.items():
         yield from (_notice("Rule changed", f"{kind}: {detail}") for detail in details)
 

@@ -53,9 +53,16 @@ class Interceptor:
         self._own_thread = _getpid(), threading.get_ident()
         #: The last subject whose compiled graph the test's own backward can reach.
         self._differentiable: Subject | None = None
-        subjects = [context.index.by_name[name] for name in findings.notes.outermost]
-        functions = {*own_backward.FUNCTIONS, *(f for each in subjects for f in each.functions)}
-        self.stand_ins = StandIns(functions if chosen else (), self._on_call)
+        self.stand_ins = StandIns(self._on_call)
+        self.stand_ins.add(own_backward.FUNCTIONS if chosen else ())
+        for name in findings.notes.outermost:
+            self.intercept(context.index.by_name[name])
+
+    def intercept(self, subjects: list[Subject]) -> None:
+        """Take over those of these subjects that the test calls, while a chosen call is due."""
+        for subject in subjects if self._due else ():
+            if subject.name in self._findings.notes.outermost:
+                self.stand_ins.add(subject.functions)
 
     def end(self) -> None:
         """Remove the stand-ins, and count each chosen call that has not come as lost."""

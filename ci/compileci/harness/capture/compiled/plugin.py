@@ -28,7 +28,7 @@ from compileci.harness.capture.noted_group import NotedGroup
 from compileci.harness.capture.notes import CandidateCall, TestNotes
 from compileci.harness.capture.phases import PassPlugin
 from compileci.harness.capture.subjects.index import Subject
-from compileci.harness.capture.subjects.patterns import PatternMatches
+from compileci.harness.capture.subjects.patterns import SubjectSearch
 from compileci.harness.checks import per_test
 from compileci.harness.checks.repeats import RepeatSeries
 from compileci.harness.runtime import effects
@@ -44,10 +44,10 @@ class CompiledPass(PassPlugin):
     _findings: PendingFindings
     _interceptor: Interceptor
 
-    def __init__(self, config: pytest.Config, matches: PatternMatches) -> None:
+    def __init__(self, config: pytest.Config, search: SubjectSearch) -> None:
         self._pytest_config = config
         self._eager = EagerProcess(config)
-        self._context = PassContext.from_options(config, matches, self._eager.store)
+        self._context = PassContext.from_options(config, search, self._eager.store)
         self._schedule = Schedule(config, self._eager, self._context)
         self._real_builtins = RealBuiltins()
         self._numbers: Counter[Subject] = Counter()
@@ -59,6 +59,11 @@ class CompiledPass(PassPlugin):
         self._has_passed_over_a_test = False
         self._shared = SharedFindings()
         effects.scratch_folder()
+        search.listeners.append(self._intercept_late_subjects)
+
+    def _intercept_late_subjects(self, subjects: list[Subject]) -> None:
+        if hasattr(self, "_interceptor"):
+            self._interceptor.intercept(subjects)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -27,12 +27,17 @@ Handler = Callable[[types.FunctionType, Call, types.FunctionType], Any]
 class StandIns:
     """The stand-ins of some functions, which are installed only inside `installed(on=True)`."""
 
-    def __init__(self, functions: Iterable[types.FunctionType], handler: Handler) -> None:
-        self._codes = {
-            function: (function.__code__, _make_stand_in(function, handler))
-            for function in functions
-        }
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        #: By function, its real code and that of its stand-in.
+        self._codes: dict[types.FunctionType, tuple[types.CodeType, types.CodeType]] = {}
         self._are_installed = False
+
+    def add(self, functions: Iterable[types.FunctionType]) -> None:
+        for function in set(functions) - self._codes.keys():
+            self._codes[function] = function.__code__, _make_stand_in(function, self._handler)
+        if self._are_installed:
+            self._swap(on=True)
 
     def retire(self) -> None:
         """Put the real code back for good."""

@@ -92,9 +92,6 @@ class CallObserver:
         )
         self._watch([torch._dynamo.convert_frame._compile], self._on_compile)
         self._watch(own_backward.FUNCTIONS, self._on_backward)
-        self._watch(context.index.functions.values(), self._on_subject_call)
-        for function in context.index.functions.values():
-            autograd_functions.install(function, on=True)
         #: While no call can be chosen, the field of `SubjectCounts` that calls are counted under.
         self.exclusion_reason: str | None = None
         #: The fixture of a wider scope that is being set up.
@@ -103,6 +100,12 @@ class CallObserver:
         self._in_other_threads: deque[Subject] = deque()
         self.begin_group()
         self.begin_test()
+
+    def watch_subjects(self, subjects: list[Subject]) -> None:
+        functions = {function for subject in subjects for function in subject.functions}
+        self._watch(functions, self._on_subject_call)
+        for function in functions:
+            autograd_functions.install(function, on=True)
 
     def begin_group(self) -> None:
         """Start new budgets, which all cases of a parametrised test share."""
@@ -125,7 +128,7 @@ class CallObserver:
         for each in self._repeat_trackers.values():
             each.begin_test()
         #: The outermost calls so far by subject and fixture, and under None the test's backwards.
-        self._numbers: Counter[tuple[Subject, str] | None] = Counter()
+        self._numbers: Counter[tuple[str, str] | None] = Counter()
         #: The frame of the outermost call or backward that is running.
         self._outermost: types.FrameType | None = None
         #: Takes that frame's result, and whether it has raised.
@@ -257,7 +260,7 @@ class CallObserver:
         else:
             self._outermost = frame
             self._inner_subjects.clear()
-            self._numbers[subject, self.fixture] += 1
+            self._numbers[subject.name, self.fixture] += 1
             self.notes.outermost[subject.name] += 1
             try:
                 reason = self._begin_note(subject, function, call, frame)
@@ -348,7 +351,7 @@ class CallObserver:
         self.notes.candidates.append(
             CandidateCall(
                 budget_key,
-                self._numbers[subject, self.fixture],
+                self._numbers[subject.name, self.fixture],
                 profile,
                 requires_grad,
                 span,

@@ -19,7 +19,7 @@ from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager.observer import CallObserver
 from compileci.harness.capture.notes import RunTestRequest, TestNotes, error_fingerprint
 from compileci.harness.capture.phases import PassPlugin
-from compileci.harness.capture.subjects.patterns import PatternMatches
+from compileci.harness.capture.subjects.patterns import SubjectSearch
 from compileci.harness.checks import per_test
 from compileci.harness.checks.checker import Checker
 from compileci.harness.checks.request import CheckRequest
@@ -36,6 +36,9 @@ class ObservingPlugin(PassPlugin):
     def __init__(self, config: pytest.Config, context: PassContext, observer: CallObserver) -> None:
         self._observer = observer
         self._first_runs = context.first_runs
+        search = config.stash[stash_keys.SEARCH]
+        search.listeners.append(observer.watch_subjects)
+        observer.watch_subjects(search.subjects)
         #: The fixtures of a wider scope whose set-up has had lasting effects.
         self._fixtures_with_effects: set[str] = set()
         effects.scratch_folder()
@@ -125,12 +128,12 @@ class ObservingPlugin(PassPlugin):
 class EagerPass(ObservingPlugin):
     """Runs the tests that the compiled pass asks for, and reports to that process alone."""
 
-    def __init__(self, config: pytest.Config, matches: PatternMatches) -> None:
+    def __init__(self, config: pytest.Config, search: SubjectSearch) -> None:
         pipe, notes = map(int, config.option.compileci_eager_pass.split(","))
         for descriptor in (pipe, notes):
             os.set_inheritable(descriptor, False)
         self._connection: Connection = Connection(pipe)
-        context = PassContext.from_options(config, matches, Store(notes))
+        context = PassContext.from_options(config, search, Store(notes))
         super().__init__(config, context, CallObserver(context))
         if question := config.option.compileci_probe:  # a test may compile for itself
             self._switched = switches.apply(Question(**json.loads(question)))

@@ -12,7 +12,7 @@ from compileci.harness.capture.describing import GroupDescriber
 from compileci.harness.capture.eager.observer import CallObserver
 from compileci.harness.capture.eager.plugin import ObservingPlugin
 from compileci.harness.capture.noted_group import NotedGroup, choose_in_group
-from compileci.harness.capture.subjects.patterns import PatternMatches
+from compileci.harness.capture.subjects.patterns import SubjectSearch
 from compileci.harness.values.arrays import Store
 from compileci.protocol.groups import group_of
 
@@ -20,8 +20,8 @@ from compileci.protocol.groups import group_of
 class Survey(ObservingPlugin):
     """Chooses each group's calls as the two passes would, but keeps none of their values."""
 
-    def __init__(self, config: pytest.Config, matches: PatternMatches) -> None:
-        context = PassContext.from_options(config, matches, Store(-1))
+    def __init__(self, config: pytest.Config, search: SubjectSearch) -> None:
+        context = PassContext.from_options(config, search, Store(-1))
         super().__init__(config, context, CallObserver(context, keeps_notes=False))
         self._describer = GroupDescriber(config, context)
         self._group = NotedGroup()

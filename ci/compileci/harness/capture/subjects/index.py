@@ -30,7 +30,7 @@ class Subject:
     owner: type | None = None
     #: The partial whose arguments a call must have, where no class tells the subjects apart.
     partial: functools.partial[Any] | None = None
-    #: Every public dotted name of the subject, the shortest first.
+    #: Every public dotted name of the subject, with the one that reports use first.
     names: list[str] = field(default_factory=list)
 
     @property
@@ -51,19 +51,26 @@ class SubjectIndex:
     """Finds the subject of a frame."""
 
     def __init__(self, subjects: list[Subject], excluded: Collection[type]) -> None:
-        self.by_name = {subject.name: subject for subject in subjects}
-        self.packages = {name.partition(".")[0] for name in self.by_name}
+        #: A name has several subjects if the tests import its module anew.
+        self.by_name: dict[str, list[Subject]] = defaultdict(list)
+        self.packages: set[str] = set()
+        #: The subjects' functions, by the id of their code.
+        self.functions: dict[int, types.FunctionType] = {}
         self._excluded = excluded
         self._subjects: dict[types.FunctionType, list[Subject]] = defaultdict(list)
+        self.add(subjects)
+
+    def add(self, subjects: list[Subject]) -> None:
         for subject in subjects:
+            self.by_name[subject.name].append(subject)
+            self.packages.add(subject.name.partition(".")[0])
             for function in subject.functions:
+                if function not in self._subjects:
+                    # A decorator's wrappers share their code, and so do lambdas made in a loop.
+                    if function.__closure__ or "<" in function.__qualname__:
+                        function.__code__ = function.__code__.replace()
+                    self.functions[id(function.__code__)] = function
                 self._subjects[function].append(subject)
-        for function in self._subjects:
-            # A decorator's wrappers share their code, and so do lambdas that are made in a loop.
-            if function.__closure__ or "<" in function.__qualname__:
-                function.__code__ = function.__code__.replace()
-        #: The subjects' functions, by the id of their code.
-        self.functions = {id(function.__code__): function for function in self._subjects}
 
     def subject_of(self, function: types.FunctionType, call: Call) -> Subject | None:
         """Return the subject that a call belongs to, or None.

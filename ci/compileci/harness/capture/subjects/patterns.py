@@ -1,39 +1,32 @@
-"""Resolve patterns such as `mylib.ops.*` to the subjects that they name."""
+"""Resolve patterns such as `mylib.ops.*` to the subjects that they name.
+
+Only the module that a pattern spells out is imported for that. Those below it are searched once
+something else has imported them.
+"""
 
 from __future__ import annotations
 
 import fnmatch
+import functools
 import importlib
 import itertools
 import pkgutil
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
-
-import pytest
 
 from compileci.harness.capture.subjects import members
 from compileci.harness.capture.subjects.index import Subject
 from compileci.harness.values.objects import is_a, own_dict
 
-#: Importing one of these could run tests or a build.
+#: Modules that are no part of a library's interface.
 _NOT_LIBRARY = ("_*", "test", "tests", "test_*", "*_test", "conftest", "setup")
 
 
 class PatternError(Exception):
     """A pattern matches nothing."""
-
-
-@dataclass
-class PatternMatches:
-    """The subjects that a suite's patterns match, and what the search has left out."""
-
-    subjects: list[Subject] = field(default_factory=list)
-    #: The modules that could not be searched, each with the first line of its error.
-    unimportable: dict[str, str] = field(default_factory=dict)
-    #: The classes that a pattern with `!` names. What they inherit is left alone too.
-    excluded: set[type] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -42,137 +35,195 @@ class _PublicName:
 
     path: str
     target: Any
+    #: Whether the name exists whenever its target does, whatever else the tests import.
+    is_certain: bool = True
     #: A pattern for the subjects to take, which may be only some of a class's methods.
     only: str = "*"
 
 
-def find_subjects(patterns: list[str]) -> PatternMatches:
-    """Return the subjects that some pattern matches, and no pattern with `!` in front does."""
-    unimportable: dict[str, str] = {}
-    by_pattern = {p: list(_find_names(p, unimportable)) for p in patterns if not p.startswith("!")}
-    names = list(itertools.chain(*by_pattern.values()))
-    whole = {name.target for name in names if is_a(name.target, type) and name.only == "*"}
-    found: dict[object, Subject] = {}
-    for pattern, matched in by_pattern.items():
-        subjects = [
-            subject
-            for name in matched
-            for subject in members.subjects_of(name.path, name.target, whole)
-            if fnmatch.fnmatchcase(subject.name, name.only)
-        ]
-        if not subjects:
-            raise PatternError(_explain_no_match(pattern, unimportable))
-        for subject in subjects:
-            _add_subject(found, subject)
-    every = PatternMatches(_merge_partials(list(found.values())), unimportable)
-    return _apply_exclusions([p[1:] for p in patterns if p.startswith("!")], every, names)
+class SubjectSearch:
+    """The subjects that some pattern matches so far, and no pattern with `!` in front does."""
 
+    def __init__(self, patterns: list[str]) -> None:
+        """Search what is imported. Raise PatternError for a pattern that can never match."""
+        self._wanted = [pattern for pattern in patterns if not pattern.startswith("!")]
+        self._unwanted = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+        self.packages = {pattern.partition(".")[0] for pattern in self._wanted}
+        self.subjects: list[Subject] = []
+        #: The classes that a pattern with `!` names. What they inherit is left alone too.
+        self.excluded: set[type] = set()
+        #: Each is told of the subjects that a later search adds.
+        self.listeners: list[Callable[[list[Subject]], None]] = []
+        self._modules: dict[str, bool] = {}
+        self._searched: dict[tuple[str, int], object] = {}
+        self._found: dict[object, Subject] = {}
+        self._whole_classes: set[type] = set()
+        self._uncertain: set[str] = set()
+        self._matching: set[str] = set()
+        for pattern in self._wanted:
+            _import_spelt_out_module(pattern)
+        self.update()
+        self._refuse_idle_patterns(patterns)
 
-def _explain_no_match(pattern: str, unimportable: dict[str, str]) -> str:
-    if unimportable:
-        listed = "; ".join(f"{name} ({reason})" for name, reason in unimportable.items())
-        return f"the pattern '{pattern}' matches nothing, and these cannot be imported: {listed}"
-    hint = f"; for all of a module, write '{pattern}.*'" if "*" not in pattern else ""
-    return (
-        f"the pattern '{pattern}' matches no public function, method or nn.Module of that package"
-        + hint
-    )
+    @property
+    def modules(self) -> dict[str, bool]:
+        """Return whether each module is imported. Of a package that is not, no part is listed."""
+        return {
+            name: is_imported
+            for name, is_imported in self._modules.items()
+            if not any(fnmatch.fnmatchcase(f"{name}.*", each) for each in self._unwanted)
+        }
 
+    def update(self) -> None:
+        """Search the modules that have been imported since the last time."""
+        by_pattern = {pattern: list(self._find_names(pattern)) for pattern in self._wanted}
+        names = list(itertools.chain(*by_pattern.values()))
+        self._whole_classes |= {n.target for n in names if is_a(n.target, type) and n.only == "*"}
+        new: dict[object, Subject] = {}
+        for pattern, matched in by_pattern.items():
+            for name in matched:
+                for subject in members.subjects_of(name.path, name.target, self._whole_classes):
+                    if fnmatch.fnmatchcase(subject.name, name.only):
+                        self._matching.add(pattern)
+                        self._uncertain.update(() if name.is_certain else subject.names)
+                        self._add(subject, new)
+        self._found |= new
+        added = self._without_the_unwanted(self._merge_partials(list(new.values())), names)
+        self.subjects += added
+        for tell in self.listeners:
+            tell(added)
 
-def _add_subject(found: dict[object, Subject], subject: Subject) -> None:
-    """Add a subject, or add its names to the same subject found earlier."""
-    names = found.setdefault((subject.functions, subject.owner, subject.partial), subject).names
-    names[:] = sorted({*names, *subject.names}, key=lambda text: (len(text), text))
-
-
-def _merge_partials(subjects: list[Subject]) -> list[Subject]:
-    """Turn each partial of a subject into one more name of it, as their calls look the same."""
-    plain = {s.functions: s for s in subjects if not (s.owner or s.partial)}
-    kept = []
-    for subject in subjects:
-        if subject.partial and subject.functions in plain:
-            plain[subject.functions].names += subject.names
+    def _add(self, subject: Subject, new: dict[object, Subject]) -> None:
+        """Add a subject, or add its names to the same one. An earlier search's keeps its first."""
+        key = subject.functions, subject.owner, subject.partial
+        if known := self._found.get(key):
+            known.names += [name for name in subject.names if name not in known.names]
         else:
-            kept.append(subject)
-    return sorted(kept, key=lambda subject: subject.name)
+            names = new.setdefault(key, subject).names
+            every = {*names, *subject.names}
+            names[:] = sorted(every, key=lambda name: (name in self._uncertain, len(name), name))
+
+    def _merge_partials(self, subjects: list[Subject]) -> list[Subject]:
+        """Turn each partial of a subject into one more name of it, as their calls look the same."""
+        kept = []
+        for subject in subjects:
+            if subject.partial and (plain := self._found.get((subject.functions, None, None))):
+                plain.names += subject.names
+            else:
+                kept.append(subject)
+        return sorted(kept, key=lambda subject: subject.name)
+
+    def _without_the_unwanted(
+        self, subjects: list[Subject], names: list[_PublicName]
+    ) -> list[Subject]:
+        dropped: set[Subject] = set()
+        for pattern in self._unwanted:
+            classes = [
+                name
+                for name in names
+                if is_a(name.target, type) and fnmatch.fnmatchcase(name.path, pattern)
+            ]
+            both = [pattern, *(f"{name.path}.*" for name in classes)]
+            matched = {s for s in subjects if any(fnmatch.filter(s.names, p) for p in both)}
+            self._matching.update([f"!{pattern}"] if matched or classes else [])
+            self.excluded |= {name.target for name in classes}
+            dropped |= matched
+        return [subject for subject in subjects if subject not in dropped]
+
+    def _refuse_idle_patterns(self, patterns: list[str]) -> None:
+        waiting = [name for name, is_imported in self._modules.items() if not is_imported]
+        for pattern in patterns:
+            if pattern in self._matching or any(_may_reach(pattern, name) for name in waiting):
+                continue
+            if pattern.startswith("!"):
+                raise PatternError(
+                    f"the pattern '{pattern}' excludes nothing that the others match"
+                )
+            hint = f"; for all of a module, write '{pattern}.*'" if "*" not in pattern else ""
+            raise PatternError(
+                f"the pattern '{pattern}' matches no public function, method or nn.Module of that "
+                f"package{hint}"
+            )
+        if not self.subjects and all(self.modules.values()):
+            raise PatternError("the patterns with '!' exclude everything")
+
+    def _find_names(self, pattern: str) -> Iterator[_PublicName]:
+        """Yield the public names that may match a pattern, in the modules not searched yet."""
+        package = _spelt_out_part(pattern)
+        top = sys.modules[package] if package in sys.modules else _class_at(package)
+        modules = self._walk(package, top) if "*" in pattern else [(package, top)]
+        for path, module in modules:
+            if (pattern, id(module)) in self._searched:
+                continue
+            self._searched[pattern, id(module)] = module
+            if is_a(module, type):
+                yield _PublicName(package, module, only=pattern)
+            else:
+                yield from _names_in(path, module, pattern)
+
+    def _walk(self, path: str, module: object) -> Iterator[tuple[str, object]]:
+        """Yield a package and its public submodules, as far as they are imported."""
+        yield path, module
+        for child in _list_children(tuple(own_dict(module).get("__path__", ()))):
+            name = f"{path}.{child}"
+            is_imported = is_a(sys.modules.get(name), types.ModuleType)
+            self._modules[name] = self._modules.get(name) or is_imported
+            if is_imported:
+                yield from self._walk(name, sys.modules[name])
 
 
-def _apply_exclusions(
-    patterns: list[str], every: PatternMatches, names: list[_PublicName]
-) -> PatternMatches:
-    """Remove what the patterns with `!` match. They come here without the `!`."""
-    kept, unimportable, excluded = every.subjects, dict(every.unimportable), set()
-    for pattern in patterns:
-        classes = [
-            name
-            for name in names
-            if is_a(name.target, type) and fnmatch.fnmatchcase(name.path, pattern)
-        ]
-        both = [pattern, *(f"{name.path}.*" for name in classes)]
-        dropped = {s for s in every.subjects if any(fnmatch.filter(s.names, p) for p in both)}
-        modules = [name for name in every.unimportable if fnmatch.fnmatchcase(f"{name}.*", pattern)]
-        if not (dropped or modules or classes):
-            raise PatternError(f"the pattern '!{pattern}' excludes nothing that the others match")
-        kept = [subject for subject in kept if subject not in dropped]
-        excluded |= {name.target for name in classes}
-        unimportable = {name: why for name, why in unimportable.items() if name not in modules}
-    if not kept:
-        raise PatternError("the patterns with '!' exclude everything")
-    return PatternMatches(kept, unimportable, excluded)
+@functools.cache
+def _list_children(folders: tuple[str, ...]) -> list[str]:
+    names = (child.name for child in pkgutil.iter_modules(folders))
+    return [n for n in names if not any(fnmatch.fnmatchcase(n, each) for each in _NOT_LIBRARY)]
 
 
-def _find_names(pattern: str, unimportable: dict[str, str]) -> Iterator[_PublicName]:
-    """Import what a pattern covers, and yield each public name that may match it."""
+def _spelt_out_part(pattern: str) -> str:
+    """Return the module or class before a pattern's first `*`, or before its last name."""
     *parents, _ = pattern.split(".")
-    package = ".".join(itertools.takewhile(lambda part: "*" not in part, parents))
+    return ".".join(itertools.takewhile(lambda part: "*" not in part, parents))
+
+
+def _may_reach(pattern: str, module: str) -> bool:
+    """Return whether a pattern could match a name in a module or below it."""
+    start, star, _ = pattern.removeprefix("!").partition("*")
+    return start.startswith(f"{module}.") or bool(star and f"{module}.".startswith(start))
+
+
+def _import_spelt_out_module(pattern: str) -> None:
+    package = _spelt_out_part(pattern)
     try:
-        top = importlib.import_module(package)
+        importlib.import_module(package)
     except ModuleNotFoundError as error:
         if not f"{package}.".startswith(f"{error.name}."):
             raise
-        if is_a(kind := _class_at(package), type):
-            yield _PublicName(package, kind, only=pattern)
-            return
-        raise PatternError(
-            f"the pattern '{pattern}' matches nothing: there is no module '{error.name}'. "
-            "Is `project` set in matrix.yaml?"
-        ) from None
-    modules = _import_modules(package, top, unimportable) if "*" in pattern else [(package, top)]
-    for path, module in modules:
-        held = dict(own_dict(module))
-        for name, target in held.items():
-            exported = "*" not in pattern or name in held.get("__all__", ())
-            home = members.defining_module(target)
-            if name.startswith("_") or not _is_defined_in(package, home or path, exported=exported):
-                continue
-            if fnmatch.fnmatchcase(f"{path}.{name}", pattern):
-                yield _PublicName(f"{path}.{name}", target)
-            elif is_a(target, type):
-                yield _PublicName(f"{path}.{name}", target, only=pattern)
+        if not is_a(_class_at(package), type):
+            raise PatternError(
+                f"the pattern '{pattern}' matches nothing: there is no module '{error.name}'. "
+                "Is `project` set in matrix.yaml?"
+            ) from None
+
+
+def _names_in(path: str, module: object, pattern: str) -> Iterator[_PublicName]:
+    """Yield a module's public names that a pattern matches, and the classes that it may enter."""
+    held, package = dict(own_dict(module)), _spelt_out_part(pattern)
+    is_lazy = hasattr(type(module), "__getattr__")  # it gains each name at its first use
+    for name, target in held.items():
+        exported = "*" not in pattern or name in held.get("__all__", ())
+        home = members.defining_module(target) or path
+        if name.startswith("_") or not _is_defined_in(package, home, exported=exported):
+            continue
+        is_certain = f"{home}.".startswith(f"{path}.") and not is_lazy
+        if fnmatch.fnmatchcase(f"{path}.{name}", pattern):
+            yield _PublicName(f"{path}.{name}", target, is_certain)
+        elif is_a(target, type):
+            yield _PublicName(f"{path}.{name}", target, is_certain, only=pattern)
 
 
 def _class_at(path: str) -> object:
     """Return the object at a dotted path, if its module has been imported already."""
     module, _, name = path.rpartition(".")
     return own_dict(sys.modules.get(module)).get(name)
-
-
-def _import_modules(
-    path: str, module: Any, unimportable: dict[str, str]
-) -> Iterator[tuple[str, Any]]:
-    """Yield a package and its public submodules. Failed imports go into `unimportable`."""
-    yield path, module
-    for child in pkgutil.iter_modules(own_dict(module).get("__path__", ())):
-        name = f"{path}.{child.name}"
-        is_library = not any(fnmatch.fnmatchcase(child.name, pattern) for pattern in _NOT_LIBRARY)
-        if not is_library or name in unimportable:
-            continue
-        try:
-            imported = importlib.import_module(name)
-        except (Exception, SystemExit, pytest.skip.Exception) as error:
-            unimportable[name] = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
-        else:
-            yield from _import_modules(name, imported, unimportable)
 
 
 def _is_defined_in(package: str, home: str, *, exported: bool) -> bool:
