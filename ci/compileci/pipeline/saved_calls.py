@@ -14,7 +14,7 @@ from compileci.common import console
 from compileci.common.errors import SetupError
 from compileci.matrix.cells import Cell
 from compileci.pipeline import installing, verify_build
-from compileci.pipeline.base import BaseCommit
+from compileci.pipeline.base_runner import BaseRunner
 from compileci.pipeline.request import Request
 from compileci.pipeline.targets import Targets
 from compileci.protocol.encoding import to_json
@@ -79,7 +79,7 @@ def collect_from_base(
     """Check out the base, run its own tests on its own code, and return their calls."""
     assert request.against
     console.say(f"on the base {request.against[:12]}: running its tests for their calls")
-    base = BaseCommit(request, request.against, head.cell)
+    base = BaseRunner(request, request.against, head.cell)
     trees, targets = base.check_out(head.targets, head.origins, space)
     saved = SavedCalls(head.cell, head.device, targets)
     _gather_calls(saved, space, stop)

@@ -1,0 +1,217 @@
+"""Check the base commit out, and run tests there with the build of the change."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from compileci.common import console
+from compileci.common.errors import SetupError, UsageError
+from compileci.matrix import load
+from compileci.matrix.cells import Cell
+from compileci.matrix.schema import Device
+from compileci.pipeline import neighbours, survey
+from compileci.pipeline.base_harness import package_for_base
+from compileci.pipeline.base_tests import BaseTestQuery
+from compileci.pipeline.request import Request
+from compileci.pipeline.targets import Targets, harness_options, matrix_variables
+from compileci.project.trees import Trees
+from compileci.results import subjects
+from compileci.results.header import Problem
+from compileci.results.journal import Journal
+from compileci.running.execute import Execution
+from compileci.running.progress import Progress
+from compileci.running.pytest_process import PytestTarget
+from compileci.running.stop import Stop
+from compileci.running.workspace import Workspace
+
+#: The base shows its progress if it runs more tests than this.
+_FEW_TESTS = 20
+
+
+class BaseRunner:
+    """Runs one cell's tests on the base commit, in a checkout of its own."""
+
+    def __init__(self, request: Request, commit: str, cell: Cell) -> None:
+        assert request.project.checkout
+        self._request = request
+        self._project = request.project
+        self._checkout = request.project.checkout
+        self._commit = commit
+        self._cell = cell
+        self.matrix = self._read_matrix()
+
+    def check_out(
+        self, head: Targets, origins: set[tuple[str, str]], space: Workspace
+    ) -> tuple[Trees, Targets]:
+        """Copy and install the base. `origins` are the packages that the change imported."""
+        trees = Trees(self._checkout.top, space.scratch.resolve() / "base")
+        self._checkout.export(self._commit, trees.base)
+        trees.mend_links()
+        return trees, self._make_targets(trees, head.first, origins, space)
+
+    def ask(
+        self,
+        question: BaseTestQuery,
+        head: Targets,
+        origins: set[tuple[str, str]],
+        space: Workspace,
+        stop: Stop,
+    ) -> dict[str, Any]:
+        """Run the base, and return fields of `BaseAnswers`, with an error if it cannot run."""
+        work = "listing its tests"
+        if question.wants_its_share:
+            work = "running its tests, to compare failures, graph breaks, recompiles and coverage"
+        elif question.tests:
+            work = f"running {console.count(len(set(question.tests)), 'test')}"
+        console.say(f"on the base {self._commit[:12]}: {work}")
+        try:
+            return self._run_tests(question, head, origins, space, stop)
+        except (SetupError, UsageError) as error:
+            console.say(f"the base could not be tested: {error}")
+            return {"error": Problem(message=str(error), log=getattr(error, "log", ""))}
+
+    def _read_matrix(self) -> load.Matrix | None:
+        """Return the base's matrix, or None if it has none that can be read."""
+        path = self._project.matrix.path.resolve()
+        if not path.is_relative_to(self._checkout.top):
+            return self._project.matrix  # the change cannot have touched it
+        content = self._checkout.read(self._commit, path)
+        if not (content or path.exists()):
+            return self._project.matrix  # it is a guess, which holds for both
+        try:
+            return load.parse(path, content) if content else None
+        except UsageError:
+            return None
+
+    def _run_tests(
+        self,
+        question: BaseTestQuery,
+        head: Targets,
+        origins: set[tuple[str, str]],
+        space: Workspace,
+        stop: Stop,
+    ) -> dict[str, Any]:
+        """Run the question's tests, prove whose code ran, and return fields of `BaseAnswers`."""
+        trees, targets = self.check_out(head, origins, space)
+        execution = Execution(Journal(space.scratch / "base.journal"))
+        execution.journal.path.touch()
+        problem, asked = None, []
+        for name, target in targets.by_suite.items():
+            if stop.reason:
+                break
+            most = target.workers if question.wants_its_share else max(1, len(question.tests))
+            fewer = dataclasses.replace(target, workers=min(target.workers, most))
+            with execution.start(fewer, stop) as process:
+                if collected := process.collect():
+                    targets.collected[name] = collected
+                units = targets.units
+                own = {test: units[test] for test in targets.in_suite(name, units)}
+                chosen = targets.with_siblings(question.select_tests(own))
+                asked += chosen
+                execution.progress = None
+                if len(chosen) > _FEW_TESTS and not self._request.quiet:
+                    planned = dict.fromkeys(chosen, 1.0)
+                    execution.progress = Progress(planned, fewer.workers, is_guess=True, named=0)
+                problem = execution.finish(process, chosen) or problem
+        if question.results_of_the_change:
+            more = targets.with_siblings(
+                question.follow_up(execution.entries.results(), targets.units)
+            )
+            asked += more
+            problem = problem or self._run_more(more, question.to_survey, targets, execution, stop)
+        by_test = {test: attempts[0] for test, attempts in execution.entries.attempts.items()}
+        for sequence in question.sequences:
+            again = neighbours.replay(sequence, targets, execution, stop)
+            by_test |= {e["nodeid"]: e for e in again if e["nodeid"] in question.by_order}
+        entries = list(by_test.values())
+        trees.check_base_was_imported(execution.origins, entries)
+        trees.check_change_was_not_read(
+            execution.opened, self._checkout.changed_since(self._commit)
+        )
+        if broken := execution.entries.broken_collectors:
+            problem = Problem(message=f"{broken[0]['nodeid']} could not be collected there")
+        elif stop.reason:
+            problem = Problem(message=stop.reason)
+        elif not problem and (lacking := execution.entries.without_attempt(asked)):
+            problem = Problem(message=f"{lacking[0]} has no result there")
+        found: dict[str, Any] = {
+            "tests": entries,
+            "error": problem,
+            "collected": None if problem else targets.tests,
+            "watched": sorted(execution.places),
+            "test_files": self._project.with_matrix(
+                self.matrix or self._project.matrix
+            ).digest_test_files(trees.to_base),
+        }
+        if not problem and (
+            question.wants_its_share or question.wants_the_lost or question.results_of_the_change
+        ):
+            found["subjects"] = subjects.compiled_subjects(execution.entries.results())
+        return found
+
+    def _run_more(
+        self,
+        to_compile: list[str],
+        to_survey: list[str],
+        targets: Targets,
+        execution: Execution,
+        stop: Stop,
+    ) -> Problem | None:
+        """Under a time limit, compile further tests, and run others with the eager pass alone."""
+        problem, execution.progress = None, None
+        for target, tests in targets.group_by_target(to_compile):
+            problem = problem or execution.run(target, tests, stop)
+        units = targets.units
+        untried = [test for test in execution.entries.without_attempt(to_survey) if test in units]
+        for target, tests in targets.group_by_target(targets.with_siblings(untried)):
+            (no_changes := target.scratch / "no-changes.json").write_text("{}")
+            execution.modes = dict.fromkeys(tests, "survey") if target.keeps_groups else {}
+            surveying = survey.with_changes(target, no_changes, is_a_survey=True)
+            problem = problem or execution.run(surveying, tests, stop)
+            survey.adopt_results(execution, execution.noted, tests)
+        return problem
+
+    def _make_targets(
+        self, trees: Trees, head: PytestTarget, origins: set[tuple[str, str]], space: Workspace
+    ) -> Targets:
+        """Set up the base's suites by its own matrix.
+
+        A variable or a pattern in the change's matrix may be what breaks a test.
+        """
+        package = package_for_base(trees)
+        matrix = self.matrix or self._project.matrix
+        request = dataclasses.replace(self._request, project=self._project.with_matrix(matrix))
+        chosen = [
+            (suite, arguments)
+            for suite in request.project.suites_of(self._cell)
+            if trees.to_base(suite.path).exists()
+            and (arguments := request.arguments_for(suite)) is not None
+        ]
+        if chosen and request.install:
+            needs = request.project.requirements_for([suite for suite, _ in chosen])
+            space = space.with_project(dataclasses.replace(needs, home=trees.to_base(needs.home)))
+        device = matrix.file.devices.get(self._cell.device, Device())
+        kind = self._project.matrix.file.devices[self._cell.device].type
+        first = trees.import_roots(origins, head.env)
+        return Targets(
+            {
+                suite.name: dataclasses.replace(
+                    head,
+                    python=space.active_environment.python,
+                    root=trees.to_base(head.root),
+                    env=space.make_env(
+                        matrix_variables(device.env, kind, suite.settings), package, first
+                    ),
+                    arguments=[
+                        *harness_options(self._cell, kind, suite.settings),
+                        *map(trees.argument_to_base, arguments),
+                    ],
+                    timeout=request.timeout or suite.settings.timeout,
+                    describe=[],
+                    tree_of_the_change=trees.head,
+                    keeps_groups=bool(suite.settings.compile),
+                )
+                for suite, arguments in chosen
+            }
+        )
