@@ -78,7 +78,8 @@ class BudgetKey(NamedTuple):
     has_a_tensor: bool
 
 
-class CandidateCall(NamedTuple):
+@dataclass(eq=False)
+class CandidateCall:
     """A call that has been noted, and so can be chosen."""
 
     budget_key: BudgetKey
@@ -86,8 +87,8 @@ class CandidateCall(NamedTuple):
     number: int
     profile: CallProfile
     requires_grad: bool
-    #: Where the call's `CallNote` is in the store.
-    span: Span
+    #: Where the call's `CallNote` is in the store. A survey keeps none.
+    span: Span | None
     #: A number that the call shares with its repeats on the same `self`. 0 if it has raised.
     series: int = 0
     #: A digest of all that the call has in common with its repeats.

@@ -209,6 +209,7 @@ class CompiledPass(PassPlugin):
         """Make a chosen call in the way that the config allows, and return the test's result."""
         __tracebackhide__ = True
         self._numbers[subject] += 1
+        assert candidate.span
         note = self._context.store.record(candidate.span)
         chosen = ChosenCall(
             subject,

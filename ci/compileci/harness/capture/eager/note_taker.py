@@ -83,6 +83,7 @@ class NoteTaker:
         self.observation = observation
         self.behaviour = CallBehaviour.NONE
         self.modules: set[object] = set()
+        self.inner_subjects: set[str] = set()
         #: How many values each module held before the call ran its code.
         self._held_counts: dict[str, int] = {}
         self._generators = randomness.default_generators() | observation.contents.generators

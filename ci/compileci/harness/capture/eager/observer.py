@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import dis
 import functools
-import itertools
 import random
 import sys
 import threading
 import traceback
 import types
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import torch
@@ -21,51 +20,22 @@ import torch._dynamo
 import torch.utils.checkpoint
 import torch.utils.hooks
 
-from compileci.harness.calls.observation import Observation
-from compileci.harness.calls.outcome import RESULT
-from compileci.harness.calls.signatures import digest
-from compileci.harness.capture import first_runs, own_backward
-from compileci.harness.capture.choice import CallProfile, RecordingBudget
+from compileci.harness.capture import own_backward
 from compileci.harness.capture.context import PassContext
-from compileci.harness.capture.eager import note_taker
+from compileci.harness.capture.eager.candidates import CallStart, CandidateRecorder
 from compileci.harness.capture.eager.lines import compiler_is_on
 from compileci.harness.capture.eager.note_taker import BEHAVIOUR_OF_BUILTINS, NoteTaker
-from compileci.harness.capture.eager.repeat_tracker import RepeatTracker
 from compileci.harness.capture.notes import (
-    BudgetKey,
     CallBehaviour,
-    CallNote,
-    CandidateCall,
     TestNotes,
 )
 from compileci.harness.capture.subjects import autograd_functions
 from compileci.harness.capture.subjects.index import Subject, call_from_frame, is_being_transformed
-from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
-from compileci.harness.values.arrays import Array, Span, raw_access
-from compileci.harness.values.objects import is_a
 
-#: How many of the test's own backwards are noted after each noted call.
-_MAX_BACKWARDS = 2
 #: After one of these, the test would notice a gradient that it has not asked for.
 _HOOK_REGISTRARS = (torch.Tensor.register_hook, torch.utils.hooks.BackwardHook.__init__)
 _UNSEEDED_DRAWS = (random.SystemRandom.random, random.SystemRandom.getrandbits, torch.seed)
-
-
-class _CallStart(NamedTuple):
-    """The facts about an outermost call that are known as it begins."""
-
-    subject: Subject
-    #: A digest of what a compiler tells apart in the call's tensors and modes.
-    tensors: bytes
-    #: A digest of that, and of the call's flags and strings.
-    kind: bytes
-    signature: bytes
-    #: See `CandidateCall.call`.
-    call: bytes
-    has_a_tensor: bool
-    #: Whether the call is needed for counting recompiles, whatever the budget.
-    is_a_repeat: bool
 
 
 class CallObserver:
@@ -74,14 +44,11 @@ class CallObserver:
     The counts are the test's ledger: each call goes to one field of `SubjectCounts`.
     """
 
-    _start: _CallStart
+    _start: CallStart
 
     def __init__(self, context: PassContext, *, keeps_notes: bool = True) -> None:
-        """Without `keeps_notes`, calls are counted and chosen, but could not be compared."""
-        self._keeps_notes = keeps_notes
-        #: Tells apart the calls whose notes have no place in the store.
-        self._unkept = itertools.count()
         self._context = context
+        self.recorder = CandidateRecorder(context, keeps_notes=keeps_notes)
         #: What to do when a function is called, by the id of its code.
         self._handlers: dict[int, Callable[[types.FrameType], None]] = {}
         self._watch(_HOOK_REGISTRARS, self._on_hook_registered)
@@ -109,35 +76,20 @@ class CallObserver:
 
     def begin_group(self) -> None:
         """Start new budgets, which all cases of a parametrised test share."""
-        self.renew_budgets()
-        self._repeat_trackers: dict[Subject, RepeatTracker] = defaultdict(
-            lambda: RepeatTracker(2 * self._context.max_compiles)
-        )
+        self.recorder.begin_group()
         self._group_compiles_itself = False
-
-    def renew_budgets(self) -> None:
-        """Forget what has been recorded, because it will not be compiled."""
-        self._budgets: dict[BudgetKey, RecordingBudget] = defaultdict(
-            lambda: RecordingBudget(self._context.max_compiles)
-        )
 
     def begin_test(self) -> None:
         """Start empty notes."""
         self.notes = TestNotes()
-        self.copies: first_runs.Copies = {}
-        for each in self._repeat_trackers.values():
-            each.begin_test()
+        self.recorder.begin_test(self.notes)
         #: The outermost calls so far by subject and fixture, and under None the test's backwards.
         self._numbers: Counter[tuple[str, str] | None] = Counter()
         #: The frame of the outermost call or backward that is running.
         self._outermost: types.FrameType | None = None
         #: Takes that frame's result, and whether it has raised.
         self._on_return: Callable[[Any, bool], None] | None = None
-        #: The subjects that the outermost call has called.
-        self._inner_subjects: set[str] = set()
         self._taker: NoteTaker | None = None
-        self._has_hooks = False
-        self._backwards_due = 0
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -191,7 +143,7 @@ class CallObserver:
                 self._in_other_threads.append(subject)
 
     def _on_hook_registered(self, _frame: types.FrameType) -> None:
-        self._has_hooks = True
+        self.recorder.has_hooks = True
 
     def _on_behaviour(self, behaviour: CallBehaviour, _frame: types.FrameType) -> None:
         if self._taker:
@@ -219,8 +171,8 @@ class CallObserver:
         if self._group_compiles_itself:
             return
         call = given = None
-        if self._backwards_due:
-            self._backwards_due -= 1
+        if self.recorder.backwards_due:
+            self.recorder.backwards_due -= 1
             function = next(f for f in own_backward.FUNCTIONS if f.__code__ is frame.f_code)
             call = call_from_frame(function, frame)
             given = own_backward.digest_arguments(call)
@@ -251,7 +203,8 @@ class CallObserver:
         counts["calls"] += 1
         if self._outermost:  # it is compiled as part of the outer call
             counts["inside"] += 1
-            self._inner_subjects.add(subject.name)
+            if self._taker:
+                self._taker.inner_subjects.add(subject.name)
         elif is_being_transformed():
             counts["own_compiler"] += 1
         elif self.exclusion_reason:
@@ -259,7 +212,6 @@ class CallObserver:
             counts[self.exclusion_reason] += 1
         else:
             self._outermost = frame
-            self._inner_subjects.clear()
             self._numbers[subject.name, self.fixture] += 1
             self.notes.outermost[subject.name] += 1
             try:
@@ -279,127 +231,26 @@ class CallObserver:
             return "own_compiler"
         if _is_under_construction(call, frame):
             return "inside"
-        observation = Observation(function, call, self._context.scope)
-        kind = observation.signature.kind()
-        circumstances = Modes.current(self._context.device), function.__name__
-        tensors = [each for each, _ in itertools.groupby(kind.tensors)]  # of a list of any length
-        same_call = digest((observation.signature.without_state(), *circumstances))
-        with raw_access():
-            given = observation.contents.tensors.values()
-            self.notes.reuses_graphs |= not all(tensor.is_leaf for tensor in given)
-        self._start = _CallStart(
-            subject,
-            tensors=digest((tensors, *circumstances)),
-            kind=digest((kind, *circumstances)),
-            signature=observation.signature.of_details(),
-            call=same_call,
-            has_a_tensor=bool(tensors),
-            is_a_repeat=self._repeat_trackers[subject].wants(observation, same_call),
+        number = self._numbers[subject.name, self.fixture]
+        observation, self._start = self.recorder.begin(
+            subject, function, call, number, self.fixture
         )
         self._taker = NoteTaker(function, call, observation, frame, self._context)
         self._on_return = functools.partial(self._end_note, self._start, self._taker)
         return None
 
-    def _end_note(self, start: _CallStart, taker: NoteTaker, result: Any, raised: bool) -> None:
+    def _end_note(self, start: CallStart, taker: NoteTaker, result: Any, raised: bool) -> None:
         self._taker = None
         taker.close()
         try:
-            reason = self._record(start, taker, result, raised)
+            reason = self.recorder.record(start, taker, result, raised=raised)
         except Exception as error:
             reason = _reason_for_error(error)
         self.notes.counts[start.subject.name].update([reason] if reason else [])
 
-    def _record(self, start: _CallStart, taker: NoteTaker, result: Any, raised: bool) -> str | None:
-        """Make a call that has ended a candidate, if the budget has room for it.
-
-        Return the field of the ledger that says why it cannot be one, if there is such a reason.
-        """
-        subject, store = start.subject, self._context.store
-        has_own_backward = taker.observation.has_a_backward_in_python(result)
-        may_differentiate = (self._keeps_notes or has_own_backward) and not self._has_hooks
-        take_note = functools.cache(
-            lambda: taker.make_note(result, raised=raised, may_differentiate=may_differentiate)
-        )
-        if has_own_backward:
-            take_note()  # the lines of a backward show only as the gradients are taken
-        # A subject that is only called inside others is compiled only if such a call is chosen.
-        features = frozenset({start.tensors, *taker.tracer.lines, *self._inner_subjects})
-        profile = CallProfile(features, (start.kind, features), start.signature)
-        budget_key = BudgetKey(subject.name, raised, start.has_a_tensor)
-        if not (self._budgets[budget_key].admits(profile) or start.is_a_repeat):
-            self.notes.passed_over[budget_key, features] += 1
-            return None
-        note = take_note()
-        if reason := self._why_not_comparable(note, result, taker.tracer.error if raised else None):
-            return reason
-        with raw_access():
-            tensors = taker.observation.contents.tensors.values()
-            requires_grad = any(t.grad_fn is not None for t in tensors)
-        series = (
-            0
-            if raised or self.fixture
-            else self._repeat_trackers[subject].add(taker.observation, start.call)
-        )
-        if self._keeps_notes:
-            note.surroundings = self._context.surroundings.of_a_call(note.modules)
-        span = (
-            store.put_record(note_taker.store_note(note, store))
-            if self._keeps_notes
-            else Span(next(self._unkept), 0)
-        )
-        self._budgets[budget_key].add(profile)
-        self.notes.candidates.append(
-            CandidateCall(
-                budget_key,
-                self._numbers[subject.name, self.fixture],
-                profile,
-                requires_grad,
-                span,
-                series,
-                start.call,
-                self.fixture,
-                _digest_products(note) if self._context.changes else b"",
-            )
-        )
-        if self._context.first_runs and (
-            copy := first_runs.copy_call(
-                taker.function, taker.call, note.behaviour, self._context.device
-            )
-        ):
-            self.copies[self.notes.candidates[-1]] = copy
-        if requires_grad and self._keeps_notes and not self.fixture:
-            self._backwards_due = _MAX_BACKWARDS
-        return None
-
-    def _why_not_comparable(
-        self, note: CallNote, result: Any, error: BaseException | None
-    ) -> str | None:
-        """Return the field of the ledger that says why a call cannot be compared, or None."""
-        values = note.outcome.values
-        tensors = {p: v for p, v in values.items() if isinstance(v, Array) and v.is_tensor}
-        devices = {value.device.partition(":")[0] for value in tensors.values()}
-        if devices and self._context.device not in devices:
-            return "elsewhere"
-        if any(getattr(value, "text", "").endswith(" on meta") for value in values.values()):
-            return "elsewhere"
-        if error:
-            # The test needs eager's own error, for which the call may have to be made again.
-            is_usual = isinstance(error, Exception) and not isinstance(error, Warning)
-            return None if is_usual and CallBehaviour.EFFECTS not in note.behaviour else "raised"
-        takes_a_tensor = any(not path.startswith(RESULT) for path in tensors)
-        if not takes_a_tensor and is_a(result, torch.nn.Module):
-            return "no_operator"  # a factory of models
-        return None if tensors or note.outcome.changed else "no_operator"
-
 
 for _hook in (CallObserver._profile, CallObserver._profile_other_thread):
     torch._dynamo.eval_frame.skip_code(_hook.__code__)
-
-
-def _digest_products(note: CallNote) -> bytes:
-    if note.behaviour & (CallBehaviour.UNSEEDED | CallBehaviour.READS_A_CLOCK):
-        return b""
-    return digest([note.outcome.values[path].digest for path in note.outcome.products])
 
 
 def _reason_for_error(error: Exception) -> str:

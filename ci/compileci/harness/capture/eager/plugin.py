@@ -47,7 +47,7 @@ class ObservingPlugin(PassPlugin):
 
     def begin_test(self, item: pytest.Item) -> None:
         if self._observer.notes.candidates:  # this is another attempt at the test
-            self._observer.renew_budgets()
+            self._observer.recorder.renew_budgets()
         self._observer.begin_test()
         checker = per_test.get_checker(item)
         checker.around_request = self.around_check
@@ -59,9 +59,9 @@ class ObservingPlugin(PassPlugin):
         has_passed = not (notes.failure or notes.has_skipped)
         is_first = self._first_runs and not self._first_runs.find(item.nodeid)
         if self._first_runs and is_first and has_passed and notes.has_lasting_effects:
-            self._first_runs.keep(item.nodeid, notes, observer.copies)
+            self._first_runs.keep(item.nodeid, notes, observer.recorder.copies)
         if notes.second_order:  # most backends cannot compile its calls
-            observer.renew_budgets()
+            observer.recorder.renew_budgets()
         if notes.compiles_itself:
             isolation.begin_fresh_compiler()
         observer.begin_test()
