@@ -96,6 +96,7 @@ def test_without_any_time_each_changed_line_is_compiled(project):
         assert library.count(old) == 1
         library = library.replace(old, new)
     project.write("lib.py", library)
+    project.write("noxfile.py", "def lint(): pass")
     assert project.run("--against=HEAD", "--minutes=0").returncode == 1
 
     found = project.fold()

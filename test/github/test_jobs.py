@@ -71,6 +71,12 @@ def test_a_shard_that_is_long_or_unknown_gets_more_than_an_hour():
     assert [job["deadline"] / 60 for job in jobs] == [200, 60, 60, 340]
 
 
+def test_a_deadline_leaves_room_for_the_time_limit():
+    text = MATRIX.path.read_bytes() + b"\nminutes: {schedule: 120}\n"
+    _, [job] = jobs_of(CPU_CELLS, [(1, 60)], load.parse(MATRIX.path, text))
+    assert job["deadline"] == 180 * 60
+
+
 def test_annotations_are_escaped_and_few():
     tests = [failed(f"a,b:c.py::t{n}\n::warning::x", f"OSError: {n:02} at 100%") for n in range(30)]
     lines = error_commands(judge(run(ours(*tests)))).splitlines()

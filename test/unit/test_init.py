@@ -31,6 +31,13 @@ def init(tmp_path, cli, monkeypatch):
     return run
 
 
+@pytest.mark.parametrize(("tests", "has_a_limit"), [(20, False), (400, True)])
+def test_only_a_large_suite_gets_a_time_limit(init, tests, has_a_limit):
+    source = "".join(f"def test_{number}(): pass\n" for number in range(tests))
+    matrix = init({"lib/__init__.py": "", "tests/test_it.py": source}, "--package=lib")
+    assert ("pull_request" in matrix.minutes, matrix.affected) == (has_a_limit, not has_a_limit)
+
+
 def test_it_reads_the_package_its_tests_and_their_requirements_from_pyproject(init, tmp_path):
     pyproject = """
         [build-system]

@@ -20,6 +20,14 @@ from compileci.protocol.config import AXES, KINDS, axes_of
 _SUITES = ("test/kernels", "test/operators")
 _TEMPLATES = Path(__file__).parent / "templates"
 
+_CARRYING = """\
+# A pull request traces every test, and runs the backend only on graphs that trunk has not passed.
+affected: true"""
+_TIME_LIMIT = """\
+# Every test runs, and changed code is always compiled. Other calls are compiled until a shard has
+# spent these minutes, so that the nights cover all of them in turn.
+minutes: {pull_request: 5, push: 10, schedule: 60}"""
+
 _BIN = "$RUNNER_TEMP/compileci/bin"
 _INSTALL_STEP = """\
       - name: Install compileci
@@ -58,6 +66,7 @@ def matrix_files(survey: Survey, *, with_starter: bool) -> dict[str, bytes]:
         "matrix.yaml",
         nightly="" if torch.allows_nightly else "# Newer than the project allows:\n  # ",
         stable=torch.version,
+        saving_time=_TIME_LIMIT if survey.needs_a_time_limit else _CARRYING,
         setup=_dump_yaml({key: value for key, value in setup.items() if value}),
         suites=_dump_yaml({"suites": suites}),
     )

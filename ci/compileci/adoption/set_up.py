@@ -51,6 +51,11 @@ class SetUp:
             contents = scaffold.matrix_files(found, with_starter=wants_starter or not found.tests)
             assert found.torch
             python, remarks = found.torch.python, found.remarks
+            if found.needs_a_time_limit:
+                remarks.append(
+                    f"There are {found.test_functions:,} test functions, so matrix.yaml limits the "
+                    "`minutes` of compiling. On your own machine, pass --minutes."
+                )
             if not found.tests:
                 remarks.append(
                     f"No tests were found. A run is incomplete until a test in {STARTER_FOLDER} "

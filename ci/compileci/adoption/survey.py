@@ -22,6 +22,9 @@ _ALWAYS_THERE = {
     *("torch", "filelock", "fsspec", "jinja2", "networkx", "setuptools", "sympy"),
     *("typing_extensions", "pytest", "_pytest", "packaging", "compileci"),
 }
+#: Inductor takes two cores about 2.4 s for a test group; see docs/performance.md.
+_MOST_GROUPS_WITHOUT_A_LIMIT = 250
+_TEST_FUNCTION = re.compile(rb"^\s*(?:async )?def test", re.MULTILINE)
 #: A release of each line of pytest that the harness runs on.
 _PYTEST_RELEASES = (
     "7.4.0",
@@ -44,11 +47,18 @@ class Survey:
     torch: TorchChoice | None
     #: Whether the project gives pytest options of its own, which may need its conftest.
     has_addopts: bool
+    #: The number of test functions, of which each is a test group.
+    test_functions: int = 0
     requirements: list[str] = field(default_factory=list)
     #: The packages that are built against torch, such as torchvision.
     companions: list[str] = field(default_factory=list)
     #: What the user should know of the guesses.
     remarks: list[str] = field(default_factory=list)
+
+    @property
+    def needs_a_time_limit(self) -> bool:
+        """Return whether compiling every test would take a runner more than about ten minutes."""
+        return self.test_functions > _MOST_GROUPS_WITHOUT_A_LIMIT
 
 
 def survey_repository(root: Path, package: str | None, *, with_torch: bool = True) -> Survey:
@@ -80,6 +90,7 @@ def survey_repository(root: Path, package: str | None, *, with_torch: bool = Tru
     for each in runtime:
         _add_requirements(found, each)
     files = layout.list_files_of_tests(root, tests, settings)
+    found.test_functions = sum(len(_TEST_FUNCTION.findall(file.read_bytes())) for file in files)
     lines += _add_test_requirements(found, root, declared, files, lines)
     if not declared.dependencies and (root / "setup.py").is_file():  # it computes them
         lines += re.findall(r"[\"']([\w-]+)", (root / "setup.py").read_text(errors="replace"))

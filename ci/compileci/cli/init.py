@@ -51,9 +51,12 @@ def execute(arguments: argparse.Namespace) -> Exit:
         console.say(remark)
     if obstacles := list(set_up.find_obstacles()):
         raise SetupError("the set-up cannot work yet:\n" + "\n".join(f"- {o}" for o in obstacles))
-    cell = load.load(root / "matrix.yaml").first_cell.name
+    matrix = load.load(root / "matrix.yaml")
+    cell = matrix.first_cell.name
     has_sessions = set_up.destinations.noxfile == "noxfile.py"
     command = f"nox -s {cell}" if has_sessions else f"compileci run {cell}"
+    if (minutes := matrix.minutes_for("pull_request", None)) is not None:
+        command = f"compileci run {cell} --minutes {minutes:g}"
     change_folder = "" if root == Path.cwd() else f"cd {shlex.quote(str(arguments.folder))} && "
     console.say(
         "If the first run is red, `compileci accept --reason TEXT` lists its failures as known."

@@ -45,13 +45,15 @@ def fit_to_job_limit(plan: Plan, matrix: Matrix) -> tuple[Plan, list[dict[str, A
     cells_to_cache = {
         cell.name for cell in matrix.cells_for("pull_request") if plan.event in TRUNK_EVENTS
     }
+    limit = matrix.minutes_for(plan.event, plan.day) or 0
     for stretch in range(1, 50):
         cells = [c.model_copy(update={"shards": math.ceil(c.shards / stretch)}) for c in plan.cells]
         smaller = plan.model_copy(update={"cells": cells})
         jobs = _pack_into_jobs(smaller.to_run, matrix, stretch)
         if len(jobs) <= MAX_JOBS:
             return smaller, [
-                _include_entry(number, job, cells_to_cache) for number, job in enumerate(jobs, 1)
+                _include_entry(number, job, cells_to_cache, limit)
+                for number, job in enumerate(jobs, 1)
             ]
     raise UsageError(f"these cells do not fit into GitHub's {MAX_JOBS} jobs; run fewer at once")
 
@@ -90,9 +92,14 @@ def _pack_into_jobs(cells: list[PlannedCell], matrix: Matrix, stretch: int) -> l
     return jobs
 
 
-def _include_entry(number: int, job: _MatrixJob, cells_to_cache: set[str]) -> dict[str, Any]:
-    """Return a job's entry in `matrix.include`. Its deadline is in seconds, for each cell."""
-    wanted = max(_MIN_MINUTES, _DEADLINE_FACTOR * job.seconds / 60)
+def _include_entry(
+    number: int, job: _MatrixJob, cells_to_cache: set[str], limit: float
+) -> dict[str, Any]:
+    """Return a job's entry in `matrix.include`. Its deadline is in seconds, for each cell.
+
+    The minutes of a time limit come on top, since they are spent whatever the expected time is.
+    """
+    wanted = max(_MIN_MINUTES, _DEADLINE_FACTOR * job.seconds / 60) + limit
     minutes = min(wanted, _MAX_MINUTES / len(job.cells))
     more = f" and {len(job.cells) - 1} more" if len(job.cells) > 1 else ""
     return {

@@ -94,13 +94,18 @@ class TimeLimiter:
         """Return the limit, with the changed functions and files that no chosen call has run."""
         root = self.request.project.root
         of_tests = {root / test.partition("::")[0] for test in self.targets.tests}
-        changed = {
-            f"{file}:{piece.definition}"
-            for file, pieces in self._changes.items()
-            if Path(file) not in of_tests
-            for piece in pieces
-            if piece.is_exact and not piece.name.startswith("test")
-        }
+        suites = [suite.path.resolve() for suite in self.request.project.suites]
+        # Other files, such as a noxfile or an example, cannot bear on a call.
+        packages = {name.partition(".")[0] for name, _ in self.execution.origins}
+        changed = set()
+        for file, pieces in self._changes.items():
+            is_in_a_suite = any(map(Path(file).is_relative_to, suites))
+            names = Path(os.path.relpath(file, root)).with_suffix("").parts
+            is_in_use = is_in_a_suite or not packages.isdisjoint(names)
+            for piece in pieces if is_in_use and Path(file) not in of_tests else ():
+                is_a_mixins_test = is_in_a_suite and piece.name.startswith("test")
+                if piece.is_exact and not is_a_mixins_test:
+                    changed.add(f"{file}:{piece.definition}")
         changed -= {p for each in self._surveyed.values() for p in each.changed | each.nearby}
         not_reached = sorted(os.path.relpath(place, root).removesuffix(":0") for place in changed)
         return TimeLimit(minutes=self.minutes, not_reached=not_reached)

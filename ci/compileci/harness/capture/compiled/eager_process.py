@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import multiprocessing
 import os
@@ -60,22 +61,26 @@ class EagerProcess:
         self._truncate(self._notes.fileno(), 0)
         found: dict[str, TestNotes | EagerPassError] = {}
         wants_reports = other_plugins.writes_a_report(self._config)
-        for previous, test, following in zip(["", *tests], tests, [*tests[1:], None], strict=False):
-            begins_a_group = self.group_of(previous) != self.group_of(test)
-            order = RunTestRequest(
-                test,
-                begins_a_group,
-                following,
-                is_last=are_all and following is None,
-                wants_reports=wants_reports,
-            )
-            try:
-                found[test] = self._run_test(order, lambda: progress(len(found)))
-            except EagerPassError as error:
-                found[test] = error
-            is_between_groups = following and self.group_of(following) != self.group_of(test)
-            if is_between_groups and self.store.size > _AHEAD_BYTES:
+        following = dict(itertools.pairwise(tests))
+        for _, cases in itertools.groupby(tests, self.group_of):
+            if found and self.store.size > _AHEAD_BYTES:
                 return found
+            orders = [
+                RunTestRequest(
+                    test,
+                    begins_a_group=not place,
+                    next_test=following.get(test),
+                    is_last=are_all and test not in following,
+                    wants_reports=wants_reports,
+                )
+                for place, test in enumerate(cases)
+            ]
+            for place, order in enumerate(orders):
+                unsent = orders[place:] if not (place and self._running) else []
+                try:
+                    found[order.test] = self._next_notes(unsent, lambda: progress(len(found)))
+                except EagerPassError as error:
+                    found[order.test] = error
         if are_all:
             self._end()
         return found
@@ -88,8 +93,8 @@ class EagerProcess:
         self._end()
         self._notes.close()
 
-    def _run_test(self, order: RunTestRequest, on_wait: Callable[[], None]) -> TestNotes:
-        """Have the eager pass run one test, after starting it if need be."""
+    def _next_notes(self, orders: list[RunTestRequest], on_wait: Callable[[], None]) -> TestNotes:
+        """Send any further orders, after starting the process if need be, and await one answer."""
         if self._cannot_start:
             raise self._cannot_start
         if self._running is None:
@@ -100,7 +105,8 @@ class EagerProcess:
                 self._cannot_start = EagerPassError(f"it could not collect the tests: {error}")
                 raise self._cannot_start from None
         with suppress(OSError):  # it has died, which the answer will show
-            self._running.connection.send(order)
+            if orders:
+                self._running.connection.send(orders)
         answer = self._receive(self._running, self._timeout, on_wait)
         if not isinstance(answer, TestNotes):
             raise EagerPassError(answer)

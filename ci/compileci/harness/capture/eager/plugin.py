@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import os
 from collections.abc import Generator, Iterator
@@ -149,8 +150,8 @@ class EagerPass(ObservingPlugin):
         isolation.begin_fresh_compiler()
         self._connection.send(None)
         with suppress(EOFError):
-            while request := self._connection.recv():
-                assert isinstance(request, RunTestRequest)
+            request: RunTestRequest
+            for request in itertools.chain.from_iterable(iter(self._connection.recv, None)):
                 if not (item := items.get(request.test)):
                     self._connection.send("it has no test with this id; ids must not vary")
                     continue
