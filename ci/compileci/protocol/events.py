@@ -180,7 +180,7 @@ class GroupNoted(Event):
     counts: dict[str, dict[str, dict[str, int]]]
     #: Hashes of each subject with each line and kind of tensor that its chosen calls have.
     features: list[int]
-    #: A hash of the tensors that eager has made in those calls.
+    #: A hash of the tensors that eager has returned in those calls.
     results: int
     #: By `file:line` of a changed function, hashes of each subject with each line that it has run
     #: there. `nearby` has the same for the rest of the function's class or file.

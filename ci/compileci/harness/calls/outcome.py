@@ -8,9 +8,12 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from compileci.harness.runtime import randomness
 from compileci.harness.values.arrays import Array, Store, raw_access
 from compileci.harness.values.contents import Contents, Label
+from compileci.harness.values.objects import is_a
 from compileci.harness.values.tensors import has_values
 from compileci.harness.values.walking import NUMBERS
 from compileci.protocol.differences import Difference
@@ -111,7 +114,11 @@ def values_of(contents: Contents) -> Values:
     with raw_access():
         for path, leaf in values.items():
             if has_values(leaf):
-                values[path] = arrays[id(leaf)] = arrays.get(id(leaf)) or Array.from_value(leaf)
+                is_given = not path.startswith(RESULT) and is_a(leaf, torch.Tensor)
+                if is_given and not contents.scope.digests_given_tensors:
+                    values[path] = Array.without_digest(leaf)
+                else:
+                    values[path] = arrays[id(leaf)] = arrays.get(id(leaf)) or Array.from_value(leaf)
     return values
 
 

@@ -54,7 +54,12 @@ class PassContext:
         spellings = {resolve(f) for f in folders for resolve in (os.path.abspath, os.path.realpath)}
         in_a_folder = rf"(?:{'|'.join(map(re.escape, spellings))})(?=/)(?:/(?!{_FILE}){_NAME})*"
         temporary = re.compile(rf"{in_a_folder}|\btmp[a-z0-9_]{{8}}\b")
-        scope = Scope(temporary, _MAX_LEAVES, opens_the_class_of_self=True)
+        scope = Scope(
+            temporary,
+            _MAX_LEAVES,
+            opens_the_class_of_self=True,
+            digests_given_tensors=not option.compileci_survey,
+        )
         index = SubjectIndex(search.subjects, search.excluded)
         search.listeners.append(index.add)
         changes = ChangedLines(option.compileci_changes) if option.compileci_changes else None

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 
 from compileci.harness.calls.signatures import digest
-from compileci.harness.capture.notes import CallBehaviour, CandidateCall, TestNotes
+from compileci.harness.capture.notes import CallBehaviour, CallNote, CandidateCall, TestNotes
 from compileci.harness.capture.subjects.index import function_to_compile
 from compileci.harness.checks import results
 from compileci.harness.checks.request import CheckRequest
@@ -25,28 +26,46 @@ from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
 from compileci.harness.standalone import files
 from compileci.harness.values.copying import Inputs
-from compileci.harness.values.walking import tensors_in
 from compileci.protocol.config import CompileConfig
 
-#: The tensors that are kept of one test.
-_MAX_BYTES = 256 << 20
+#: The memory of the tensors that one test's copies may hold.
+_MAX_BYTES = 128 << 20
 #: From this size on, a copy shares a tensor's memory with the test.
-_LARGE_BYTES = 1 << 20
-
-#: A copy of each of a test's calls that may be chosen, as far as they can be made again.
-Copies = dict[CandidateCall, CheckRequest]
+_LARGE_BYTES = 1 << 16
 
 
-def copy_call(
-    function: types.FunctionType, call: Call, behaviour: CallBehaviour, device: str
-) -> CheckRequest | None:
-    """Copy a call that has just ended, unless it has effects or cannot be copied."""
-    if not behaviour & (CallBehaviour.EFFECTS | CallBehaviour.CALLS_A_MOCK):
+class CallCopies:
+    """Copies of one test's candidates, as far as they can be made again outside the test."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self.by_candidate: dict[CandidateCall, CheckRequest] = {}
+        self._room = _MAX_BYTES
+        self._shared: set[int] = set()
+
+    def add(
+        self, candidate: CandidateCall, function: types.FunctionType, call: Call, note: CallNote
+    ) -> None:
+        """Copy a call that has just ended, unless it has effects or there is no room."""
+        # A test may assert on how much of a GPU's memory is in use.
+        would_show = self._device != "cpu" and not effects.has_any_lasted()
+        if would_show or note.behaviour & (CallBehaviour.EFFECTS | CallBehaviour.CALLS_A_MOCK):
+            return
         with suppress(Exception):
-            copy = Inputs(call, is_strict=True, may_share=lambda s: s.nbytes() > _LARGE_BYTES)
-            target, modes = function_to_compile(function), Modes.current(device)
-            return CheckRequest(results.VALUES, target, [copy.call], "", modes=modes)
-    return None
+            copy = Inputs(call, is_strict=True, may_share=self._take_room)
+            target, modes = function_to_compile(function), Modes.current(self._device)
+            request = CheckRequest(results.VALUES, target, [copy.call], "", modes=modes)
+            self.by_candidate[candidate] = request
+
+    def _take_room(self, storage: torch.UntypedStorage) -> bool:
+        """Count a storage, and return whether to share it. Raise MemoryError if it does not fit."""
+        if storage._cdata not in self._shared:
+            if storage.nbytes() > self._room:
+                raise MemoryError
+            self._room -= storage.nbytes()
+        if is_large := storage.nbytes() > _LARGE_BYTES:
+            self._shared.add(storage._cdata)
+        return bool(is_large)
 
 
 @dataclass
@@ -98,17 +117,14 @@ class FirstRuns:
         path = self._path_of(test) if self._known else None
         return pickle.loads(path.read_bytes()) if path and path.name in self._known else None
 
-    def keep(self, test: str, notes: TestNotes, copies: Copies) -> None:
+    def keep(self, test: str, notes: TestNotes, copies: CallCopies) -> None:
         """Write a test's first run. A call that cannot be written is counted as not saved."""
         counts = notes.with_own_counts().counts
-        saved, room, lacking = [], _MAX_BYTES, set()
+        saved, lacking = [], set()
         for number, candidate in enumerate(notes.candidates):
             path = self._path_of(test).with_suffix(f".{number}.py")
             try:
-                request = copies[candidate]
-                room -= sum(tensor.nbytes for tensor in tensors_in(vars(request.calls[0])))
-                if room < 0:
-                    raise MemoryError
+                request = copies.by_candidate[candidate]
                 with isolation.quietly():
                     files.render(request, CompileConfig()).save(path)
             except Exception:  # pickling runs the objects' own code

@@ -95,7 +95,7 @@ class CandidateCall:
     call: bytes = b""
     #: The fixture of a wider scope whose set-up makes the call. Its calls are numbered apart.
     fixture: str = ""
-    #: A digest of the tensors that eager has made, unless chance or a clock may have had a part.
+    #: A digest of the tensors that eager has returned, unless chance or a clock may have a part.
     result: bytes = b""
 
     @property

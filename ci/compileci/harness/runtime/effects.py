@@ -131,6 +131,11 @@ def watched(*, blocks: bool = False) -> Iterator[Effects]:
         _active.pop()
 
 
+def has_any_lasted() -> bool:
+    """Return whether whatever is being watched has had an effect that may last."""
+    return any(each.may_last for each in _active)
+
+
 @contextmanager
 def _sandboxed() -> Iterator[Effects]:
     """Run what is inside in an empty folder, with no effect and no output."""

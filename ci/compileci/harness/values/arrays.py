@@ -126,6 +126,12 @@ class Array:
                 value,
             )
 
+    @classmethod
+    def without_digest(cls, tensor: torch.Tensor) -> Array:
+        """Describe a tensor without reading its values, inside `raw_access`."""
+        shape, device = tuple(tensor.shape), str(tensor.device)
+        return cls(type(tensor).__name__, tensor.dtype, device, shape, (), b"", (), tensor)
+
     @property
     def is_tensor(self) -> bool:
         """Return whether it is torch's and not NumPy's. Only the process that has it knows."""

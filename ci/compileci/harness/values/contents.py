@@ -36,6 +36,8 @@ class Scope:
     max_leaves: float = math.inf
     #: Whether it has the tensors and numbers in the class of `self`. Copies of a call share those.
     opens_the_class_of_self: bool = False
+    #: Whether the tensors among the arguments get digests, which show a write to them.
+    digests_given_tensors: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Contents:
         self.functions: dict[str, object] = {}
         #: By path, what a stream or an `array.array` holds. It is no part of a call's signature.
         self.buffers: dict[str, str] = {}
-        self._scope = scope = scope or Scope()
+        self.scope = scope = scope or Scope()
         nodes = walking.walk(
             self.roots,
             opens_tensors=True,
@@ -96,7 +98,7 @@ class Contents:
         self.leaves[path] = value
 
     def _add(self, node: Node) -> None:
-        if len(self.leaves) > self._scope.max_leaves:
+        if len(self.leaves) > self.scope.max_leaves:
             raise TooLargeError
         path, value = node.path, node.value
         self.nodes[path] = node
@@ -126,7 +128,7 @@ class Contents:
         return Label(self._scrub(_label(value)))
 
     def _scrub(self, text: str) -> str:
-        return _ADDRESS.sub("0x", self._scope.temporary.sub("<temporary>", text))
+        return _ADDRESS.sub("0x", self.scope.temporary.sub("<temporary>", text))
 
 
 def _label(value: Any) -> str:

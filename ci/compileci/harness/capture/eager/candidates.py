@@ -79,7 +79,7 @@ class CandidateRecorder:
 
     def begin_test(self, notes: TestNotes) -> None:
         self.notes = notes
-        self.copies: first_runs.Copies = {}
+        self.copies = first_runs.CallCopies(self._context.device)
         #: Whether the test would notice a gradient that it has not asked for.
         self.has_hooks = False
         #: How many more of the test's own backwards are to be noted.
@@ -158,15 +158,11 @@ class CandidateRecorder:
                 series,
                 start.call,
                 start.fixture,
-                _digest_products(note) if self._context.changes else b"",
+                _digest_results(note) if self._context.changes else b"",
             )
         )
-        if self._context.first_runs and (
-            copy := first_runs.copy_call(
-                taker.function, taker.call, note.behaviour, self._context.device
-            )
-        ):
-            self.copies[self.notes.candidates[-1]] = copy
+        if self._context.first_runs:
+            self.copies.add(self.notes.candidates[-1], taker.function, taker.call, note)
         if requires_grad and self._keeps_notes and not start.fixture:
             self.backwards_due = _MAX_BACKWARDS
         return None
@@ -192,7 +188,8 @@ class CandidateRecorder:
         return None if tensors or note.outcome.changed else "no_operator"
 
 
-def _digest_products(note: CallNote) -> bytes:
+def _digest_results(note: CallNote) -> bytes:
     if note.behaviour & (CallBehaviour.UNSEEDED | CallBehaviour.READS_A_CLOCK):
         return b""
-    return digest([note.outcome.values[path].digest for path in note.outcome.products])
+    results = (path for path in note.outcome.products if path.startswith(RESULT))
+    return digest([note.outcome.values[path].digest for path in results])
