@@ -117,6 +117,13 @@ def test_a_test_that_now_reaches_an_old_graph_break_does_not_block(project):
     assert compiled(project) == {"test_no_break"}
 
 
+def test_starting_pytest_uses_none_of_the_minutes(project):
+    project.write("tests/conftest.py", "import time; time.sleep(1.5)")
+    project.commit()
+    project.run("--minutes=0.03")
+    assert compiled(project)
+
+
 def test_with_enough_time_all_is_compiled_and_a_test_that_is_left_out_mends_nothing(project):
     project.write("lib.py", LIBRARY.replace("x - 1", "x - 1" + WRONG))
     project.commit()

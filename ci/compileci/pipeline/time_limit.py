@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import time
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -24,7 +23,7 @@ from compileci.protocol.keys import Mode
 from compileci.results import subjects
 from compileci.results.folding import CellRun
 from compileci.results.header import Problem, TimeLimit
-from compileci.results.outcomes import merge_attempts
+from compileci.results.outcomes import merge_attempts, result_of
 from compileci.running.execute import Execution
 from compileci.running.progress import Progress
 from compileci.running.pytest_process import PytestTarget
@@ -74,14 +73,16 @@ class TimeLimiter:
         def tests_of(names: Collection[str]) -> list[str]:
             return [test for unit, tests in by_unit.items() if unit in names for test in tests]
 
-        began, required = time.monotonic(), set(order.required)
+        required = set(order.required)
         problem = self._compile(tests_of(required), plan, stop)
         substitutes = self._find_substitutes(candidates, required, by_unit)
         problem = problem or self._compile(tests_of(substitutes), plan, stop)
         required |= substitutes
-        if (seconds := 60 * self.minutes - (time.monotonic() - began)) > 0 and not problem:
+        done = (self.execution.entries.attempts.get(test, ()) for test in tests_of(required))
+        spent = sum(result_of(entry).seconds for each in done for entry in each) / plan.workers
+        if (seconds := 60 * self.minutes - spent) > 0 and not problem:
             optional = [t for unit in order.optional if unit not in required for t in by_unit[unit]]
-            problem = self._compile(optional, plan, stop.within(seconds))
+            problem = self._compile(optional, plan, stop.with_allowance(seconds))
         if not problem:
             self._compile_after_neighbours(surveyed_in_turn, stop)
         if not (problem or stop.reason):

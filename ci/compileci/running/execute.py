@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import tempfile
 import uuid
@@ -75,7 +76,8 @@ class Execution:
         problem = self._attempt(process, tests)
         astray, self._astray = self._astray, {}
         workers = [tests for pid, tests in self.sequences.items() if pid not in earlier]
-        found = self.rerun_after_neighbours(process.target, astray, workers, process.stop)
+        stop = process.stop.with_allowance(math.inf)  # or such a test would never get a result
+        found = self.rerun_after_neighbours(process.target, astray, workers, stop)
         for test, entry in astray.items():
             has_a_fault = entry["metadata"].pop("compileci_astray")
             if test in found:
@@ -83,7 +85,7 @@ class Execution:
                 is_gone = has_a_fault and not result_of(found[test]).failures
                 attempts = [entry] * is_gone + [found[test]]
             else:
-                attempts = [entry] if has_a_fault or not process.stop.reason else []
+                attempts = [entry] if has_a_fault or not stop.reason else []
             for each in attempts:
                 self.add(each)
                 if self.progress:

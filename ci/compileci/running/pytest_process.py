@@ -220,6 +220,8 @@ class PytestProcess:
                 case events.NeedsItsOwnImport() if self._server:
                     self._server.is_usable = False
                     self.fail(f"the project has set {event.variable} in only some processes")
+                case events.TestStarted():
+                    self.stop.note_a_test()
                 case events.Collected():
                     self._on_collected(event)
                 case events.CollectionRefused(mistake=True):

@@ -17,13 +17,25 @@ class Stop:
     deadline: float = math.inf
     #: The names of the signals received. Every Stop that is derived from this one shares the list.
     signals: list[str] = field(default_factory=list)
+    #: The seconds that are left for tests, once the first one begins; and when those end.
+    allowance: float = math.inf
+    _end_of_allowance: float = math.inf
 
     @property
     def reason(self) -> str | None:
         """Return why the run has to stop now, or None if it may go on."""
         if self.signals:
             return f"cancelled by {self.signals[0]}"
-        return "stopped at its deadline" if time.monotonic() >= self.deadline else None
+        is_late = time.monotonic() >= min(self.deadline, self._end_of_allowance)
+        return "stopped at its deadline" if is_late else None
+
+    def note_a_test(self) -> None:
+        """Start the allowance, unless an earlier test has. Starting pytest uses none of it."""
+        self._end_of_allowance = min(self._end_of_allowance, time.monotonic() + self.allowance)
+
+    def with_allowance(self, seconds: float) -> Stop:
+        """Return a Stop for the same signals and deadline, with another allowance."""
+        return Stop(self.deadline, self.signals, seconds)
 
     def raise_if_stopped(self) -> None:
         """Raise KeyboardInterrupt if the run has to stop."""

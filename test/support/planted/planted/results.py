@@ -182,3 +182,8 @@ def announced(x, listener):
     y = x * 2
     listener()
     return y
+
+
+def quieting(x):
+    warnings.simplefilter("ignore", BytesWarning)
+    return x + 1

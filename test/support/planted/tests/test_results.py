@@ -2,6 +2,7 @@ import contextlib
 import os
 import threading
 import unittest
+import warnings
 from unittest import mock
 
 import pytest
@@ -168,6 +169,11 @@ def test_wrong_gradient_behind_a_hook(x):
 def test_gradient_behind_a_hook_without_a_saved_call(x):
     x.requires_grad_().register_hook(lambda _: None)
     results.announced(x, mock.Mock())
+
+
+def test_filter_of_warnings(x):
+    results.quieting(x)
+    assert warnings.filters[0][2] is BytesWarning
 
 
 def test_hook_of_its_own(x):

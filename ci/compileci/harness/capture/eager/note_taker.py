@@ -7,7 +7,8 @@ import io
 import sys
 import types
 import warnings
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -93,7 +94,7 @@ class NoteTaker:
         self._stack = ExitStack()
         self._effects = self._stack.enter_context(effects.watched())
         self._stack.callback(self._show_warnings)
-        self._warnings = self._stack.enter_context(warnings.catch_warnings(record=True))
+        self._warnings = self._stack.enter_context(_recording_warnings())
         if is_compiled_by_its_library(function):  # it has no eager result but its original's
             self._stack.enter_context(torch.compiler.set_stance("force_eager"))
         self.tracer = self._stack.enter_context(closing(LineTracer(frame, context)))
@@ -168,6 +169,17 @@ class NoteTaker:
     def _show_warnings(self) -> None:
         for each in self._warnings:
             warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+
+
+@contextmanager
+def _recording_warnings() -> Iterator[list[warnings.WarningMessage]]:
+    """Record warnings in place of showing them, and keep the filters that are set meanwhile."""
+    filters: Any = warnings.filters
+    with warnings.catch_warnings(record=True) as recorded:
+        try:
+            yield recorded
+        finally:
+            filters[:] = warnings.filters
 
 
 def store_note(note: CallNote, store: Store) -> CallNote:
