@@ -52,6 +52,8 @@ def _try_out(packages: list[str]) -> None:
 
 def main(packages: list[str]) -> None:
     """Try out these packages, if any, and print what is installed for the controller to read."""
+    # This comes first, since importing setuptools puts the packages that it vendors on the path.
+    installed = _describe_installed()
     if packages:
         _try_out(packages)
-    sys.stdout.write("\n" + to_json(_describe_installed()))
+    sys.stdout.write("\n" + to_json(installed))

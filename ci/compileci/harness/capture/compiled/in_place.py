@@ -44,6 +44,8 @@ class InPlaceCall:
         self._error: Exception | None = None
         self._swallowed: list[Exception] = []
         self._graph_ran = self._has_breaks = False
+        #: The filters of warnings that the call has set, while the test's own were out of force.
+        self._new_filters: list[Any] = []
 
     def run(self) -> Any:
         """Make the call compiled, record how it differs, and return or raise what eager did."""
@@ -83,8 +85,10 @@ class InPlaceCall:
         with activity.watching() if raises else recording, compiler.settings(self._runner):
             try:
                 compiled = self._runner.prepare(lambda: Inputs(chosen.call))
+                filters = list(warnings.filters)
                 with dynamo_hooks.collecting_compiler_errors() as self._swallowed:
                     result = compiled(*chosen.call.args, **chosen.call.kwargs)
+                self._new_filters = [each for each in warnings.filters if each not in filters]
                 self._graph_ran = activity.graph_runs > runs or type(self._runner) is Runner
                 self._assert_traced()
                 outcome = observation.end(result)
@@ -211,6 +215,8 @@ class InPlaceCall:
         randomness.restore(self._generators, self._states | drawn[1] if drawn else self._states)
         for shown in self._note.warnings:
             _show_warning(shown)
+        kept = (each for each in warnings.filters if each not in self._new_filters)
+        warnings.filters[:] = [*self._new_filters, *kept]  # type: ignore[index]
 
 
 def _show_warning(shown: ShownWarning) -> None:
