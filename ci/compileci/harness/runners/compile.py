@@ -15,7 +15,11 @@ from compileci.harness.runners.base import CopyInputs, Function, Runner, ScriptH
 from compileci.harness.spec import NotCompiled
 from compileci.protocol.config import SHAPES, CompileConfig
 
-NO_RECOMPILE_LIMIT = {"recompile_limit": 10_000, "accumulated_recompile_limit": 10_000}
+if hasattr(torch._dynamo.config, "recompile_limit"):
+    _LIMIT, _FAILS_AT_THE_LIMIT = "recompile_limit", "fail_on_recompile_limit_hit"
+else:  # torch 2.6
+    _LIMIT, _FAILS_AT_THE_LIMIT = "cache_size_limit", "fail_on_cache_limit_hit"
+NO_RECOMPILE_LIMIT = {_LIMIT: 10_000, f"accumulated_{_LIMIT}": 10_000}
 
 
 def compile_arguments(config: CompileConfig) -> dict[str, Any]:
@@ -41,9 +45,11 @@ class CompileRunner(Runner):
         with (
             super().settings(),
             torch._dynamo.config.patch(
-                suppress_errors=False,
-                fail_on_recompile_limit_hit=True,
-                use_numpy_random_stream=True,
+                {
+                    "suppress_errors": False,
+                    _FAILS_AT_THE_LIMIT: True,
+                    "use_numpy_random_stream": True,
+                }
             ),
             torch._inductor.config.patch(fallback_random=True),
             self.activity.keys.in_a_runner() if self.activity.keys else nullcontext(),

@@ -36,7 +36,7 @@ def find_failed_guard(activity: CompilerActivity, served: Collection[str]) -> Fa
     reasons = [str(reason) for each in dynamo_utils.guard_failures.values() for reason in each]
     if not reasons:
         frames = dynamo_utils.get_compilation_metrics()
-        reasons = [frame.recompile_reason for frame in frames if frame.recompile_reason]
+        reasons = [reason for frame in frames if (reason := getattr(frame, "recompile_reason", ""))]
     own = [reason for reason in reasons if reason.partition(": ")[0] in served]
     if not reasons:
         return None

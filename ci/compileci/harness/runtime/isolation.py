@@ -121,7 +121,11 @@ class _Settings:
         assigned = map(ContextVar.get, self._variables)
         if not (self._assigned and all(map(operator.is_, assigned, self._assigned))):
             with quietly():  # reading a deprecated setting warns
-                keys = (key for key, entry in self._module._config.items() if not entry.alias)
+                keys = (
+                    key
+                    for key, entry in self._module._config.items()
+                    if not getattr(entry, "alias", None)
+                )
                 self._values = {key: getattr(self._module, key) for key in keys}
             self._assigned = list(map(ContextVar.get, self._variables))
         return self._values
