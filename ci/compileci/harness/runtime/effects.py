@@ -61,6 +61,7 @@ _EVENTS = frozenset(
 )
 _WITH_TWO_PATHS = ("os.rename", "shutil.move", "os.link", "os.symlink")
 _MAKING_A_UNIQUE_NAME = ("tempfile.mkstemp", "tempfile.mkdtemp")
+_OF_INTEREST = frozenset({*_EVENTS, *_MAKING_A_UNIQUE_NAME, "open"})
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/share/")
 #: An effect that these modules ask for, also through the libraries below, is the compiler's own.
@@ -160,9 +161,10 @@ def forbidden() -> Iterator[None]:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _OF_INTEREST:
+        return
     if event in _MAKING_A_UNIQUE_NAME:
         private_paths.add(str(arguments[0]))
-    if not _active or not (event in _EVENTS or event == "open"):
         return
     watchers = [each for each in _active if threading.get_ident() not in each.bystanders]
     if not watchers or _is_the_compilers(sys._getframe(1)):

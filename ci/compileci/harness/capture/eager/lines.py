@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -18,8 +19,8 @@ NOT_A_LIBRARY = {"torch", "numpy", "compileci", "_pytest", "pluggy", *sys.stdlib
 class LineTracer:
     """Python's trace function, from a call's first instruction to its last.
 
-    While a test's own torch.compile is at work, the two callbacks must call no Python function, or
-    dynamo would compile that.
+    While a test's own torch.compile is at work, the callbacks must call no other Python function,
+    or dynamo would compile that.
     """
 
     def __init__(self, frame: types.FrameType, context: PassContext) -> None:
@@ -33,8 +34,9 @@ class LineTracer:
         self._outermost: types.FrameType | None = frame
         self._before = sys.gettrace()
         sys.settrace(self._on_call)
-        frame.f_trace = self._in_frame
-        frame.f_trace_lines = self._on_call(frame, "call", None) is not None
+        tracer = self._on_call(frame, "call", None)
+        frame.f_trace = tracer or self._tracer_of("")
+        frame.f_trace_lines = tracer is not None
 
     def close(self) -> None:
         """Put the earlier trace function back."""
@@ -58,24 +60,32 @@ class LineTracer:
 
     def _on_call(self, frame: types.FrameType, _event: str, _arg: object) -> Any:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        file = frame.f_code.co_filename
-        is_installed = package in NOT_A_LIBRARY or "-packages/" in file
-        is_own = package in self._packages or not is_installed
+        if package in NOT_A_LIBRARY and package not in self._packages:
+            return None
+        code = frame.f_code
+        file = code.co_filename
+        is_own = package in self._packages or "-packages/" not in file
         if not is_own or file.startswith("<"):
             return None
         if self._changes and not compiler_is_on():
-            frame.f_trace_opcodes = self._changes.has_changed(frame.f_code)
-        return self._in_frame
+            frame.f_trace_opcodes = self._changes.has_changed(code)
+        return self._tracer_of(file)
 
-    def _in_frame(self, frame: types.FrameType, event: str, arg: Any) -> Any:
-        if event == "line":
-            self.lines.add((frame.f_code.co_filename, frame.f_lineno))
-        elif event == "opcode":
-            self.lines.add((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_lasti))
-        elif event == "exception" and frame is self._outermost:
-            self.error = arg[1]
-        return self._in_frame
+    def _tracer_of(self, file: str) -> Any:
+        """Return a frame's trace function. It is told the file, as `f_code` is slow to read."""
+
+        def in_frame(frame: types.FrameType, event: str, arg: Any) -> Any:
+            if event == "line":
+                self.lines.add((file, frame.f_lineno))
+            elif event == "opcode":
+                self.lines.add((file, frame.f_lineno or 0, frame.f_lasti))
+            elif event == "exception" and frame is self._outermost:
+                self.error = arg[1]
+            return frame.f_trace
+
+        return in_frame
 
 
-for _callback in (LineTracer._on_call, LineTracer._in_frame):
-    torch._dynamo.eval_frame.skip_code(_callback.__code__)
+_IN_FRAME = next(filter(inspect.iscode, LineTracer._tracer_of.__code__.co_consts))
+for _code in (LineTracer._on_call.__code__, LineTracer._tracer_of.__code__, _IN_FRAME):
+    torch._dynamo.eval_frame.skip_code(_code)

@@ -51,6 +51,8 @@ class CallObserver:
         self.recorder = CandidateRecorder(context, keeps_notes=keeps_notes)
         #: What to do when a function is called, by the id of its code.
         self._handlers: dict[int, Callable[[types.FrameType], None]] = {}
+        #: The names of those functions' modules.
+        self._modules: set[object] = set()
         self._watch(_HOOK_REGISTRARS, self._on_hook_registered)
         self._watch(_UNSEEDED_DRAWS, functools.partial(self._on_behaviour, CallBehaviour.UNSEEDED))
         self._watch(
@@ -114,16 +116,18 @@ class CallObserver:
     def _watch(self, functions: Any, handler: Callable[[types.FrameType], None]) -> None:
         """Have the profile hook call `handler` with the frame of each call of these functions."""
         self._handlers |= {id(function.__code__): handler for function in functions}
+        self._modules |= {function.__globals__.get("__name__") for function in functions}
 
     def _profile(self, frame: types.FrameType, event: str, arg: Any) -> None:
         # This runs for every call of anything. While a test's own torch.compile is at work, it
-        # must call no Python function, or dynamo would compile that.
+        # must call no Python function, or dynamo would compile that. `id` and `f_code` are slow,
+        # since each runs the audit hooks.
         taker = self._taker
         if event == "call":
-            handler = self._handlers.get(id(frame.f_code))
-            is_new = taker and frame.f_globals.get("__name__") not in taker.modules
-            if taker and is_new and not compiler_is_on():
-                taker.enter_module(frame.f_globals.get("__name__"))
+            module = frame.f_globals.get("__name__")
+            if taker and module not in taker.modules and not compiler_is_on():
+                taker.enter_module(module)
+            handler = module in self._modules and self._handlers.get(id(frame.f_code))
             if handler and not compiler_is_on():
                 handler(frame)
         elif event == "return":
