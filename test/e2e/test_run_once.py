@@ -29,7 +29,9 @@ ONE_TIME = """
 import os, pathlib, unittest, pytest, torch, lib
 from unittest import mock
 X = torch.ones(3)
-def test_sends():
+@pytest.mark.parametrize("sends", [True, False])
+def test_sends(sends):
+    if not sends: return (lib.right(X + 3), None)[1]
     with open("../sent", "a") as file: file.write("sent ")
 def test_makes_a_folder(): os.mkdir("first"), lib.right(X)
 def test_wrong_after_a_folder(): os.mkdir("second"), lib.wrong(X)
@@ -98,7 +100,7 @@ def test_a_test_that_cannot_run_twice_has_its_saved_calls_compiled(sandbox, opti
     assert set(causes.values()) == {"mismatch"}
     [cell] = sandbox.fold()["cells"]
     assert cell["functions"]["lib.calling"]["reason"].startswith("needs a saved call")
-    assert cell["functions"]["lib.right"]["compared"] == 2
+    assert cell["functions"]["lib.right"]["compared"] == 3
 
 
 def test_a_test_that_rests_on_one_with_nothing_to_compile_runs_after_it(sandbox):

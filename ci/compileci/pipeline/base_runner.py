@@ -107,7 +107,9 @@ class BaseRunner:
                     targets.collected[name] = collected
                 units = targets.units
                 own = {test: units[test] for test in targets.in_suite(name, units)}
-                chosen = targets.with_siblings(question.select_tests(own))
+                chosen = question.without_idle_cases(
+                    targets.with_siblings(question.select_tests(own))
+                )
                 asked += chosen
                 execution.progress = None
                 if len(chosen) > _FEW_TESTS and not self._request.quiet:
@@ -164,7 +166,7 @@ class BaseRunner:
             problem = problem or execution.run(target, tests, stop)
         units = targets.units
         untried = [test for test in execution.entries.without_attempt(to_survey) if test in units]
-        for target, tests in targets.group_by_target(targets.with_siblings(untried)):
+        for target, tests in targets.group_by_target(untried):
             (no_changes := target.scratch / "no-changes.json").write_text("{}")
             execution.modes = dict.fromkeys(tests, "survey") if target.keeps_groups else {}
             surveying = survey.with_changes(target, no_changes, is_a_survey=True)

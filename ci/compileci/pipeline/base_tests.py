@@ -58,6 +58,12 @@ class BaseTestQuery:
             to_survey=to_survey,
         )
 
+    def without_idle_cases(self, tests: list[str]) -> list[str]:
+        """Leave out the cases that a time limit has kept out of the change's compiled pass."""
+        idle = {test for test, result in self.results_of_the_change.items() if not result.graphs}
+        idle -= set(self.tests)
+        return [test for test in tests if test not in idle]
+
     def follow_up(self, answers: dict[str, Result], units: dict[str, str]) -> list[str]:
         """Return the base's further tests of each subject that looks worse after the first ones.
 

@@ -71,7 +71,8 @@ class TimeLimiter:
         )
 
         def tests_of(names: Collection[str]) -> list[str]:
-            return [test for unit, tests in by_unit.items() if unit in names for test in tests]
+            units = (tests for unit, tests in by_unit.items() if unit in names)
+            return [test for tests in units for test in tests if self._is_needed(test)]
 
         required = set(order.required)
         problem = self._compile(tests_of(required), plan, stop)
@@ -81,14 +82,19 @@ class TimeLimiter:
         done = (self.execution.entries.attempts.get(test, ()) for test in tests_of(required))
         spent = sum(result_of(entry).seconds for each in done for entry in each) / plan.workers
         if (seconds := 60 * self.minutes - spent) > 0 and not problem:
-            optional = [t for unit in order.optional if unit not in required for t in by_unit[unit]]
+            optional = [
+                t
+                for u in order.optional
+                if u not in required
+                for t in by_unit[u]
+                if self._is_needed(t)
+            ]
             problem = self._compile(optional, plan, stop.with_allowance(seconds))
         if not problem:
             self._compile_after_neighbours(surveyed_in_turn, stop)
         if not (problem or stop.reason):
-            survey.adopt_results(
-                self.execution, self._surveyed, tests_of(by_unit.keys() - required)
-            )
+            others = self._surveyed.keys() - set(tests_of(required))
+            survey.adopt_results(self.execution, self._surveyed, sorted(others))
         return problem
 
     def summary(self) -> TimeLimit:
@@ -110,6 +116,10 @@ class TimeLimiter:
         changed -= {p for each in self._surveyed.values() for p in each.changed | each.nearby}
         not_reached = sorted(os.path.relpath(place, root).removesuffix(":0") for place in changed)
         return TimeLimit(minutes=self.minutes, not_reached=not_reached)
+
+    def _is_needed(self, test: str) -> bool:
+        """Return whether compiling a test's group needs this case of it."""
+        return test not in self._surveyed or test in self._surveyed[test].results
 
     def _find_substitutes(
         self, candidates: list[priority.Candidate], done: set[str], by_unit: dict[str, list[str]]
@@ -194,7 +204,9 @@ class TimeLimiter:
         # A cache that an earlier test would have filled may be what breaks a graph.
         has_costs = bool(subjects.breaks_of(now)) or subjects.has_recompiled(now)
         has_other_lines = has_costs and noted.features != then.features
-        return has_stopped or has_missed_a_line or has_other_lines or noted.results != then.results
+        earlier, later = then.results.get(test, {}), noted.results.get(test, {})
+        has_other_results = any(later.get(call, each) != each for call, each in earlier.items())
+        return has_stopped or has_missed_a_line or has_other_lines or has_other_results
 
     def _compile_after_neighbours(self, sequences: list[list[str]], stop: Stop) -> None:
         """Compile each misled test again, after all before it. A fault that has shown stays."""

@@ -22,6 +22,7 @@ _IDENTIFIERS = frozenset(
         "deselected",
         "groups",
         "counts",
+        "results",
         "compileci_after",
         "origins",
         "compileci_key",
@@ -180,8 +181,8 @@ class GroupNoted(Event):
     counts: dict[str, dict[str, dict[str, int]]]
     #: Hashes of each subject with each line and kind of tensor that its chosen calls have.
     features: list[int]
-    #: A hash of the tensors that eager has returned in those calls.
-    results: int
+    #: By each test that has something to compile, hashes of which call has returned which tensors.
+    results: dict[str, dict[str, int]]
     #: By `file:line` of a changed function, hashes of each subject with each line that it has run
     #: there. `nearby` has the same for the rest of the function's class or file.
     changed: dict[str, list[int]]

@@ -44,7 +44,11 @@ class GroupDescriber:
         event = GroupNoted(
             counts={test: _counts_if_left_out(group, test) for test in group.notes},
             features=sorted(map(_hash, features)),
-            results=_hash(sorted({call.result for call in calls if not call.fixture})),
+            results={
+                test: _hash_results(group.chosen[test])
+                for test, notes in group.notes.items()
+                if group.chosen[test] or notes.uses_the_fixture
+            },
             changed=changed,
             nearby=nearby,
             is_required=has_checks or (bool(calls) and self._is_edited(item)),
@@ -75,6 +79,12 @@ class GroupDescriber:
             for piece in pieces
             if piece.is_exact
         )
+
+
+def _hash_results(calls: list[CandidateCall]) -> dict[str, int]:
+    return {
+        f"{each.subject} {each.number}": _hash(each.result) for each in calls if not each.fixture
+    }
 
 
 def _counts_if_left_out(group: NotedGroup, test: str) -> dict[str, dict[str, int]]:
