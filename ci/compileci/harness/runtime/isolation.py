@@ -58,13 +58,14 @@ def begin_fresh_compiler() -> None:
         config.cache_key_tag = tag  # type: ignore[attr-defined]
 
 
-def tune_collector() -> None:
-    """Make the garbage collector run less often, and skip all that is loaded by now.
+def tune_collector(*, for_tracing: bool = True) -> None:
+    """Make the garbage collector skip all that is loaded by now, and run less often for tracing.
 
-    Tracing allocates heavily, and each full collection would walk all of torch again.
+    Tracing allocates heavily, and each full collection would walk all of torch again. Without it,
+    rare collections would only keep the models of earlier tests in memory.
     """
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(*((50_000, 20, 100) if for_tracing else (700, 10, 10)))
     gc.enable()
 
 

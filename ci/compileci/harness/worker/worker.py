@@ -61,7 +61,7 @@ class Worker:
             self._channel.send(events.CollectionRefused(message=message, log=log, mistake=mistake))
             raise
         report_collection(self._config, self._channel, self._imports, items, everything)
-        isolation.tune_collector()
+        isolation.tune_collector(for_tracing=not self._config.option.compileci_survey)
         by_id = {item.nodeid: item for item in items}
         order = self._channel.wait_for_order()
         items[:] = [by_id[test] for test in order.tests if test in by_id]

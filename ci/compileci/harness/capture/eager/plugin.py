@@ -146,7 +146,7 @@ class EagerPass(ObservingPlugin):
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items = {item.nodeid: item for item in session.items}
-        isolation.tune_collector()
+        isolation.tune_collector(for_tracing=False)
         isolation.begin_fresh_compiler()
         self._connection.send(None)
         with suppress(EOFError):
