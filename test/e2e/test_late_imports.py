@@ -13,7 +13,10 @@ suite: {path: tests, compile: lib.*}
 """
 WRONG = "import torch\ndef wrong(x): return x + torch.compiler.is_compiling()\n"
 MODULES = {
-    "__init__": "",
+    "__init__": "def __getattr__(name):\n    if name != 'wrong': raise AttributeError(name)\n"
+    "    import lib._private\n    return lib._private.wrong",
+    "_private": WRONG,
+    "folder/third": WRONG,
     "first": WRONG + "TABLE = wrong(torch.rand(3))",
     "second": WRONG,
     "inner": "import torch\ndef double(x): return x * 2",
@@ -27,6 +30,10 @@ def test_wrong_first():
     from lib.first import wrong
     wrong(torch.rand(3))
 def test_wrong_second(): importlib.import_module("lib.second").wrong(torch.rand(3))
+def test_wrong_reloaded():
+    importlib.reload(importlib.import_module("lib.second")).wrong(torch.rand(3))
+def test_wrong_served(): importlib.import_module("lib").wrong(torch.rand(3))
+def test_wrong_third(): importlib.import_module("lib.folder.third").wrong(torch.rand(3))
 def test_twice():
     import lib.outer
     lib.outer.twice(torch.rand(3))
@@ -41,18 +48,19 @@ def project(sandbox):
     return sandbox
 
 
-@pytest.mark.feature
-def test_their_calls_are_compared_and_the_other_modules_are_named(project):
+@pytest.mark.parametrize("options", [pytest.param([], marks=pytest.mark.feature), ["--minutes=9"]])
+def test_their_calls_are_compared_and_the_other_modules_are_named(project, options):
     project.write("tests/test_it.py", TESTS)
-    done = project.run()
+    done = project.run(*options)
     assert "again, after the tests" not in done.stderr
+    names = {"first": "first.", "second": "second.", "reloaded": "second."}
     assert project.causes() == {
-        f"test_wrong_{name}": f"mismatch in lib.{name}.wrong: values off grossly"
-        for name in ("first", "second")
+        f"test_wrong_{test}": f"mismatch in lib.{module}wrong: values off grossly"
+        for test, module in (names | {"served": "", "third": "folder.third."}).items()
     }
     found = project.fold()
     assert found["cells"][0]["unimported"] == ["lib.heavy"]
-    assert "3 of 4 functions compared (75%; 1 module not imported)" in found["title"]
+    assert "5 of 6 functions compared (83%; 1 module not imported)" in found["title"]
 
 
 def test_a_suite_that_imports_none_is_incomplete(project):

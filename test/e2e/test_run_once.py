@@ -21,6 +21,7 @@ def wrong_if_scaled(x): return x + (SCALE[0] - 1) * torch.compiler.is_compiling(
 def counted(x):
     COUNT[0] += not torch.compiler.is_compiling()
     return x + 1
+def wrong_once_(x): return x.add_(1 + (x < 2) * torch.compiler.is_compiling())
 def calling(x, listener): return listener() + x
 class Net(torch.nn.BatchNorm1d):
     def forward(self, x): return super().forward(x) + torch.compiler.is_compiling()
@@ -38,10 +39,11 @@ def test_wrong_after_a_folder(): os.mkdir("second"), lib.wrong(X)
 def test_wrong_before_a_file_is_used_up():
     size = int(pathlib.Path("job").read_text())
     class Local(lib.Net): pass
-    Local(size)(torch.rand(4, size, requires_grad=True))
+    Local(size).eval()(torch.rand(4, size, requires_grad=True))
     os.remove("job")
 def test_wrong_unless_it_is_done():
     if not os.path.exists("done"): lib.wrong(X + 1), os.mkdir("done")
+def test_wrong_in_place(): os.mkdir("in place"), lib.wrong_once_(X.clone())
 def test_with_a_mock(): os.mkdir("third"), lib.calling(X, mock.Mock(return_value=1))
 def test_wrong_and_can_run_twice():
     pathlib.Path("output").write_text("")
@@ -110,6 +112,19 @@ def test_a_test_that_rests_on_one_with_nothing_to_compile_runs_after_it(sandbox)
     assert_only_the_wrong_fail(sandbox)
     eager = {short(test) for test in sandbox.fold()["tests"] if test["fails_without_compiling"]}
     assert eager == {"test_wrong_eagerly"}
+
+
+@pytest.mark.parametrize("options", [[], ["--minutes=10"]])
+def test_a_test_that_rests_on_one_that_cannot_run_twice_is_counted(sandbox, options):
+    tests = """
+import os, torch, lib
+def test_sets_up(): os.mkdir("folder"), lib.SCALE.append(2), lib.right(torch.ones(1))
+def test_rests_on_it(): lib.SCALE[1], lib.counted(torch.ones(1))
+"""
+    write(sandbox, tests)
+    assert sandbox.run(*options).returncode == 0
+    [cell] = sandbox.fold()["cells"]
+    assert cell["functions"]["lib.counted"]["reason"].startswith("needs a saved call")
 
 
 def test_the_projects_own_report_has_the_tests_that_ran_once(sandbox):

@@ -13,7 +13,7 @@ retry: {times: 0}
 suite: {path: tests, compile: lib.*, eager_failures: report}
 """
 LIBRARY = """
-import os, time, torch
+import os, time, torch, settings
 SWITCH, GAIN = [], [0]
 def _helper(x, mode):
     if mode == "rare":
@@ -30,6 +30,7 @@ def scaled(x): return x + GAIN[0]
 def either(x, flag): return x + 7 if flag else x + 8
 def drawn(x, flag): return x + (os.urandom(1)[0] + time.time() % 1) * flag + 9
 def breaks(x, flag): return x + x.sum().item() if flag else x + 6
+def shifted(x): return x + settings.SHIFT * torch.compiler.is_compiling()
 class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -52,6 +53,7 @@ def test_either(): lib.either(X, True)
 def test_or(): lib.either(X, False)
 def test_drawn(): lib.drawn(X, 1)
 def test_not_drawn(): lib.drawn(X, 0)
+def test_shifted(): lib.shifted(X)
 def test_net(): lib.Net()(X)
 def test_old_break(): lib.breaks(X, True)
 def test_no_break(): lib.breaks(X, False)
@@ -75,6 +77,7 @@ FAULTS = [
 def project(sandbox):
     sandbox.write("matrix.yaml", STABLE + MATRIX)
     sandbox.write("lib.py", LIBRARY)
+    sandbox.write("settings.py", "SHIFT = 0")
     sandbox.write("tests/test_it.py", TESTS)
     sandbox.commit()
     return sandbox
@@ -96,18 +99,21 @@ def test_without_any_time_each_changed_line_is_compiled(project):
         assert library.count(old) == 1
         library = library.replace(old, new)
     project.write("lib.py", library)
+    project.write("settings.py", "SHIFT = 1")
     project.write("noxfile.py", "def lint(): pass")
     assert project.run("--against=HEAD", "--minutes=0").returncode == 1
 
     found = project.fold()
     assert blocking(found) == {
         **dict.fromkeys(["test_rare", "test_switched", "test_scaled", "test_net"], "mismatch"),
-        **dict.fromkeys(["test_or", "test_not_drawn"], "mismatch"),
+        **dict.fromkeys(
+            ["test_or", "test_not_drawn", "test_dispatches", "test_shifted"], "mismatch"
+        ),
         **dict.fromkeys(["test_usual", "test_second"], "graph"),
     }
     assert compiled(project) == {*blocking(found), "test_either", "test_drawn"}
-    assert (found["left_out"], found["not_reached"]) == (7, ["lib.py:11"])
-    assert "7 calls left out for lack of time, 1 change not reached" in found["title"]
+    assert (found["left_out"], found["not_reached"]) == (6, ["lib.py:11", "settings.py"])
+    assert "6 calls left out for lack of time, 2 changes not reached" in found["title"]
 
 
 def test_a_test_that_now_reaches_an_old_graph_break_does_not_block(project):
@@ -115,6 +121,17 @@ def test_a_test_that_now_reaches_an_old_graph_break_does_not_block(project):
     project.write("lib.py", "# Every line moves.\n" + LIBRARY)
     assert project.run("--against=HEAD", "--minutes=0").returncode == 0
     assert compiled(project) == {"test_no_break"}
+
+
+def test_the_base_runs_a_test_after_those_that_it_needs(project):
+    needy = "def test_needy(): lib.SWITCH[0], lib.second(X)\n"
+    project.write(
+        "tests/test_it.py", TESTS.replace("def test_second(): lib.second(X)\n", "") + needy
+    )
+    project.commit()
+    project.write("lib.py", LIBRARY.replace('"usual") * 2', '"usual") * (2 if x.any() else 3)'))
+    project.run("--against=HEAD", "--minutes=0")
+    assert blocking(project.fold()) == {"test_needy": "graph"}
 
 
 def test_starting_pytest_uses_none_of_the_minutes(project):

@@ -38,6 +38,14 @@ def test_only_a_large_suite_gets_a_time_limit(init, tests, has_a_limit):
     assert ("pull_request" in matrix.minutes, matrix.affected) == (has_a_limit, not has_a_limit)
 
 
+def test_it_adds_the_plugins_of_addopts_and_says_what_it_could_not_read(init):
+    setup = "from setuptools import setup\nsetup(name='lib', install_requires=read())"
+    files = {"setup.py": setup, "lib/__init__.py": "", "tests/test_it.py": "def test_it(): pass"}
+    matrix = init(files | {"pytest.ini": "[pytest]\naddopts = --timeout=30 --doctest-modules"})
+    assert matrix.named_suites["existing"].requirements == ["pytest-timeout"]
+    assert "any bound on torch there was not seen" in init.said
+
+
 def test_it_reads_the_package_its_tests_and_their_requirements_from_pyproject(init, tmp_path):
     pyproject = """
         [build-system]

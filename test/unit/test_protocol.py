@@ -37,7 +37,8 @@ EVENTS = [
     events.GroupNoted(
         counts={"t": {"f": {"calls": 1}}},
         features=[1],
-        results=2,
+        results={"a": {"f 1": 1}},
+        naming={},
         changed={},
         nearby={},
         is_required=False,

@@ -14,6 +14,7 @@ from compileci.adoption import declarations, layout, requirements
 from compileci.adoption.declarations import Declarations, RequirementSet, parse_requirements
 from compileci.adoption.torch_version import TorchChoice, choose_torch
 from compileci.builds.overlay import BOUND_TO_TORCH
+from compileci.pipeline import missing_packages
 from compileci.project import imports
 from compileci.protocol import tools
 
@@ -92,7 +93,14 @@ def survey_repository(root: Path, package: str | None, *, with_torch: bool = Tru
     files = layout.list_files_of_tests(root, tests, settings)
     found.test_functions = sum(len(_TEST_FUNCTION.findall(file.read_bytes())) for file in files)
     lines += _add_test_requirements(found, root, declared, files, lines)
+    options = (w for w in settings.addopts if w.startswith("--") and w != "--doctest-modules")
+    given = {canonicalize_name(wanted.name) for wanted in parse_requirements(lines)}
+    found.requirements += sorted(missing_packages.guess_plugins(options) - given)
     if not declared.dependencies and (root / "setup.py").is_file():  # it computes them
+        if not runtime and "install_requires" in (root / "setup.py").read_text(errors="replace"):
+            found.remarks.append(
+                "setup.py computes its requirements, so any bound on torch there was not seen."
+            )
         lines += re.findall(r"[\"']([\w-]+)", (root / "setup.py").read_text(errors="replace"))
     names = {canonicalize_name(wanted.name) for wanted in parse_requirements(lines)}
     found.companions = [name for name in BOUND_TO_TORCH if name in names]

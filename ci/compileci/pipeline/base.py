@@ -95,15 +95,17 @@ class BaseCommit:
         # If the tests were edited, another test may show a subject's fault on the base.
         faulty &= set(header.watched) if edited else set()
         by_order = [test for test in tests if results[test].is_order_dependent]
+        costly = [test for test, result in results.items() if _has_break_or_recompile(result)]
         ask = functools.partial(
             BaseTestQuery,
             header,
             by_order=by_order,
             sequences=neighbours.worker_sequences(by_order, results),
+            costly=[test for test in costly if not results[test].fails_eagerly],
+            workers=list(head.sequences.values()),
             skipped_files=head.entries.skipped_collectors,
         )
         tests += self._perhaps_newly_skipped(results)
-        costly = [test for test, result in results.items() if _has_break_or_recompile(result)]
         if record := self._find_recorded_run(header):
             # The record answers for all tests but those that it ran on another processor.
             recorded = {"subjects": subjects.compiled_subjects(record.results), "is_recorded": True}

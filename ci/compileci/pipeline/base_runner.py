@@ -19,6 +19,7 @@ from compileci.project.trees import Trees
 from compileci.results import subjects
 from compileci.results.header import Problem
 from compileci.results.journal import Journal
+from compileci.results.outcomes import result_of
 from compileci.running.execute import Execution
 from compileci.running.progress import Progress
 from compileci.running.pytest_process import PytestTarget
@@ -122,6 +123,8 @@ class BaseRunner:
             )
             asked += more
             problem = problem or self._run_more(more, question.to_survey, targets, execution, stop)
+        if not problem:
+            _rerun_stopped_tests(question, targets, execution, stop)
         by_test = {test: attempts[0] for test, attempts in execution.entries.attempts.items()}
         for sequence in question.sequences:
             again = neighbours.replay(sequence, targets, execution, stop)
@@ -217,3 +220,21 @@ class BaseRunner:
                 for suite, arguments in chosen
             }
         )
+
+
+def _rerun_stopped_tests(
+    question: BaseTestQuery, targets: Targets, execution: Execution, stop: Stop
+) -> None:
+    """Run again, after the change's neighbours, the tests that may lack only those.
+
+    A test that fails before its calls shows no graph break, and so would make a new one pass.
+    """
+    attempts = execution.entries.attempts
+    results = {test: result_of(attempts[test][0]) for test in question.costly if test in attempts}
+    stopped = [
+        t for t, result in results.items() if result.fails_eagerly or result.status == "skipped"
+    ]
+    for target, tests in targets.group_by_target(stopped):
+        first = {test: attempts[test][0] for test in tests}
+        found = execution.rerun_after_neighbours(target, first, question.workers, stop)
+        attempts |= {test: [entry] for test, entry in found.items()}

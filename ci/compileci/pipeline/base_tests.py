@@ -28,6 +28,9 @@ class BaseTestQuery:
     by_order: list[str] = field(default_factory=list)
     #: What each worker ran, up to its last test of `by_order`.
     sequences: list[list[str]] = field(default_factory=list)
+    #: The tests with a graph break or a recompile, and what each of the change's workers has run.
+    costly: list[str] = field(default_factory=list)
+    workers: list[list[str]] = field(default_factory=list)
     #: The files and folders that the change skips as a whole. The first shard adds their tests.
     skipped_files: list[str] = field(default_factory=list)
     #: Whether to add the shard's share of all the base's tests.

@@ -89,10 +89,14 @@ def _find_further_modules(errors: str, suite: LocatedSuite, target: PytestTarget
 def _find_missing_plugins(text: str) -> set[str]:
     """Return the pytest plugins that the errors show to be missing."""
     words = [word for match in _UNKNOWN_TO_PYTEST.findall(text) for word in " ".join(match).split()]
-    stems = {re.sub(r"(?<=\w)[-_=].*", "", word) for word in words}
-    guessed = {name for name, prefixes in _PLUGINS.items() if not stems.isdisjoint(prefixes)}
     required = (match.strip().split(", ") for match in _REQUIRED_PLUGINS.findall(text))
-    return guessed.union(*required)
+    return guess_plugins(words).union(*required)
+
+
+def guess_plugins(words: Iterable[str]) -> set[str]:
+    """Return the pytest plugins that bring these options, settings, markers or fixtures."""
+    stems = {re.sub(r"(?<=\w)[-_=].*", "", word) for word in words}
+    return {name for name, prefixes in _PLUGINS.items() if not stems.isdisjoint(prefixes)}
 
 
 def _say_where_to_add(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,15 +18,24 @@ def with_changes(target: PytestTarget, changes: Path, *, is_a_survey: bool) -> P
     return dataclasses.replace(target, arguments=[*options, *target.arguments])
 
 
-def adopt_results(execution: Execution, noted: dict[str, GroupNoted], tests: Iterable[str]) -> None:
-    """Make the survey's run of each test its result, unless it has one or was not described."""
+def adopt_results(
+    execution: Execution, noted: dict[str, GroupNoted], tests: Iterable[str], why: str = "left_out"
+) -> None:
+    """Make the survey's run of each test its result, unless it has one or was not described.
+
+    Its chosen calls are counted under `why`, a field of `SubjectCounts`.
+    """
     for test in tests:
         if test in execution.entries.attempts or test not in noted:
             continue
-        ledgers = noted[test].counts
+        ledger = {subject: Counter(each) for subject, each in noted[test].counts[test].items()}
+        for counts in ledger.values():
+            counts.update({why: counts.pop("left_out", 0)})
         for entry in execution.entries.aside.get(test, ()):
-            metadata = entry["metadata"] | {"compileci_calls": ledgers[test]}
+            metadata = entry["metadata"] | {
+                "compileci_calls": {s: dict(+c) for s, c in ledger.items()}
+            }
             del metadata["compileci_mode"]
-            if any("left_out" in counts for counts in ledgers[test].values()):
+            if any(counts["left_out"] for counts in ledger.values()):
                 metadata["compileci_left_out"] = True
             execution.add(entry | {"metadata": metadata})

@@ -59,7 +59,6 @@ class TimeLimiter:
     def compile_in_turn(self, plan: ShardPlan, stop: Stop) -> Problem | None:
         """Compile what is required, then more until the time is up, and give the rest a result."""
         self._surveyed, self.execution.noted = self.execution.noted, {}
-        surveyed_in_turn = list(self.execution.sequences.values())
         units, by_unit = self.targets.units, defaultdict(list)
         for test in self.first_modes(plan):
             by_unit[units[test]].append(test)
@@ -91,7 +90,7 @@ class TimeLimiter:
             ]
             problem = self._compile(optional, plan, stop.with_allowance(seconds))
         if not problem:
-            self._compile_after_neighbours(surveyed_in_turn, stop)
+            self._compile_after_neighbours(stop)
         if not (problem or stop.reason):
             others = self._surveyed.keys() - set(tests_of(required))
             survey.adopt_results(self.execution, self._surveyed, sorted(others))
@@ -158,8 +157,12 @@ class TimeLimiter:
             age=self._count_runs_since_compiled(tests),
             subjects={subject for subject, _ in chosen},
             features={feature for group in groups for feature in group.features},
-            changed={line for group in groups for line in self._changed_lines(group)},
-            is_near_a_change=any(group.nearby for group in groups),
+            changed={
+                line
+                for group in groups
+                for line in self._changed_lines(group) | self._lines_naming_the_unreached(group)
+            },
+            is_near_a_change=any(group.nearby or group.naming for group in groups),
             is_required=is_required,
         )
 
@@ -171,6 +174,11 @@ class TimeLimiter:
         unreached = (p for p in group.nearby if p not in self._reached and not p.endswith(":0"))
         lines = [*group.changed.values(), *map(group.nearby.__getitem__, unreached)]
         return {line for each in lines for line in each}
+
+    def _lines_naming_the_unreached(self, group: GroupNoted) -> set[int]:
+        """Return what a group runs of the functions that name a change which no call runs."""
+        unreached = (lines for place, lines in group.naming.items() if place not in self._reached)
+        return {line for lines in unreached for line in lines}
 
     def _count_runs_since_compiled(self, tests: list[str]) -> int:
         for age, run in enumerate(self._earlier_runs):
@@ -208,9 +216,9 @@ class TimeLimiter:
         has_other_results = any(later.get(call, each) != each for call, each in earlier.items())
         return has_stopped or has_missed_a_line or has_other_lines or has_other_results
 
-    def _compile_after_neighbours(self, sequences: list[list[str]], stop: Stop) -> None:
+    def _compile_after_neighbours(self, stop: Stop) -> None:
         """Compile each misled test again, after all before it. A fault that has shown stays."""
-        attempts = self.execution.entries.attempts
+        attempts, sequences = self.execution.entries.attempts, [*self.execution.sequences.values()]
         for target, tests in self.targets.group_by_target(list(filter(self._was_misled, attempts))):
             misled = {test: attempts[test][0] for test in tests}
             found = self.execution.rerun_after_neighbours(target, misled, sequences, stop)
@@ -218,7 +226,10 @@ class TimeLimiter:
                 result = merge_attempts(attempts[test])
                 if result.fails_eagerly or not result.failures:
                     del attempts[test]
-                if test in found:
+                has_passed = not merge_attempts(self.execution.entries.aside[test]).failures
+                if test in found and has_passed and result_of(found[test]).fails_eagerly:
+                    survey.adopt_results(self.execution, self._surveyed, [test], "not_saved")
+                elif test in found:
                     self.execution.add(found[test])
 
     @functools.cached_property

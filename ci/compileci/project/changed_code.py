@@ -54,9 +54,25 @@ def pieces_that_differ(before: bytes, after: bytes) -> list[Piece]:
     names = {name for name, _ in rebound}
     for owner, part in new.values():
         if isinstance(part, _Function) and (part in added or names & _used_names(part)):
-            pieces.append(Piece(*_lines_of(part), part.lineno, part.name))
+            pieces.append(Piece(*_lines_of(part), part.lineno, part.name, is_global=not owner))
             pieces += [Piece(*_lines_of(owner), part.lineno, part.name, False)] if owner else []
+    earlier = {name for part in removed for name in _bound_names(part)}
+    moved = {name for name, _ in _imported_names(added) & _imported_names(removed)}
+    for owner, part in new.values():
+        if isinstance(part, ast.stmt) and part in added and not owner:
+            pieces += [
+                Piece(part.lineno, part.lineno, part.lineno, name, is_exact=False, is_global=True)
+                for name in sorted(_bound_names(part) & earlier - moved)
+            ]
     return pieces
+
+
+def _bound_names(part: ast.AST) -> set[str]:
+    """Return the names that an import or an assignment binds."""
+    if isinstance(part, (ast.Assign, ast.AnnAssign, ast.AugAssign)):
+        names = (node for node in ast.walk(part) if isinstance(node, ast.Name))
+        return {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    return {name for name, _ in _imported_names([part])}
 
 
 def _reaches_far(part: ast.AST, kept_names: set[str]) -> bool:

@@ -9,7 +9,7 @@ Changes = dict[str, list["Piece"]]
 
 
 class Piece(NamedTuple):
-    """The lines of a changed function, of the class around one, or of a whole file."""
+    """The lines of a changed function or statement, of the class around one, or of a file."""
 
     first: int
     last: int
@@ -18,3 +18,5 @@ class Piece(NamedTuple):
     name: str = ""
     #: Whether these lines count as changed, or only as near a change.
     is_exact: bool = True
+    #: Whether other code can use it by its name: a module's function, constant or import.
+    is_global: bool = False

@@ -187,6 +187,9 @@ class GroupNoted(Event):
     #: there. `nearby` has the same for the rest of the function's class or file.
     changed: dict[str, list[int]]
     nearby: dict[str, list[int]]
+    #: The same for the functions that name a changed function, constant or import. Only a survey
+    #: knows these.
+    naming: dict[str, list[int]]
     #: Whether no limit may leave it out: its test is edited, or has checks of its own.
     is_required: bool
 

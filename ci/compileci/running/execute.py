@@ -99,9 +99,9 @@ class Execution:
         sequences: list[list[str]],
         stop: Stop,
     ) -> dict[str, events.Entry]:
-        """Return new attempts in place of these, made after the tests before them in `sequences`.
+        """Return new attempts in place of these, made after the tests before them.
 
-        Nothing is recorded.
+        Those are in the first of the `sequences` that has the test. Nothing is recorded.
         """
         if attempts and not stop.reason:
             count = console.count(len(attempts), "test")
@@ -114,7 +114,7 @@ class Execution:
 
         compiled = {*self.entries.attempts, *self.modes}
         rerun = NeighbourRerun(run, attempts, self._groups, self.with_effects, compiled)
-        return {test: entry for each in sequences for test, entry in rerun.of(each).items()}
+        return rerun.in_sequences(sequences)
 
     def fork(self, journal: Path) -> Execution:
         """Return an execution in the same checkout, whose results do not count for this one."""

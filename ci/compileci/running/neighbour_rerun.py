@@ -25,13 +25,19 @@ class NeighbourRerun:
     #: The tests that were compiled beside the doubtful ones.
     compiled: Collection[str]
 
-    def of(self, sequence: list[str]) -> dict[str, Entry]:
-        """Return new attempts at the doubtful ones among the tests that one worker has run."""
-        doubtful = [test for test in sequence if test in self.attempts]
+    def in_sequences(self, sequences: list[list[str]]) -> dict[str, Entry]:
+        """Return new attempts at the doubtful tests. A sequence is what one worker has run."""
+        found: dict[str, Entry] = {}
+        waiting = set(self.attempts)
+        for sequence in sequences:
+            if doubtful := [test for test in sequence if test in waiting]:
+                found |= self._in_sequence(doubtful, sequence)
+                waiting.difference_update(doubtful)
+        return found
+
+    def _in_sequence(self, doubtful: list[str], sequence: list[str]) -> dict[str, Entry]:
         groups = {group_of(test, self.groups) for test in doubtful}
         own = {test for test in sequence if group_of(test, self.groups) in groups}
-        if not own:
-            return {}
         every = sequence[: max(place for place, test in enumerate(sequence) if test in own) + 1]
         harmless = [test for test in every if test in own or test not in self.with_effects]
         others = set(every) - own
@@ -57,8 +63,9 @@ def _in_place_of(old: Entry, new: Entry) -> Entry:
 
 
 def _has_stopped_eagerly(entry: Entry) -> bool:
-    result = result_of(entry)
-    return result.fails_eagerly or result.status == "skipped"
+    result, metadata = result_of(entry), entry["metadata"]
+    lacks_its_calls = "compileci_reenacted" in metadata and "compileci_effects" not in metadata
+    return result.fails_eagerly or result.status == "skipped" or lacks_its_calls
 
 
 def _is_mended(old: Entry, new: Entry) -> bool:

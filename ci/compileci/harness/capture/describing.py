@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections import Counter, defaultdict
-from collections.abc import Hashable
 
 import pytest
 
@@ -13,8 +11,7 @@ from compileci.harness import stash_keys
 from compileci.harness.calls.signatures import digest
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.noted_group import NotedGroup
-from compileci.harness.capture.notes import BudgetKey, CandidateCall
-from compileci.harness.values.objects import own_dict
+from compileci.harness.capture.notes import CandidateCall
 from compileci.protocol.events import GroupNoted
 
 
@@ -24,7 +21,6 @@ class GroupDescriber:
     def __init__(self, config: pytest.Config, context: PassContext) -> None:
         assert context.changes
         self._changes = context.changes
-        self._subjects = context.index.by_name
         self._config = config
 
     def send(self, group: NotedGroup, item: pytest.Item) -> None:
@@ -35,11 +31,18 @@ class GroupDescriber:
         repeated = {call.budget_key for call in group.repeats}
         changed: dict[str, list[int]] = defaultdict(list)
         nearby: dict[str, list[int]] = defaultdict(list)
-        for key, line in features | self._definitions_of(calls):
-            for place, piece in self._changes.pieces(*line[:2]) if isinstance(line, tuple) else ():
-                found = (changed if piece.is_exact else nearby)[place]
-                found.append(_hash((key, line)))
-                found += [_hash((key, place, "repeated"))] if key in repeated else []
+        naming: dict[str, list[int]] = defaultdict(list)
+        for key, line in features:
+            if not isinstance(line, tuple):
+                continue
+            pieces = self._changes.pieces(*line[:2])
+            touched = [(place, changed if piece.is_exact else nearby) for place, piece in pieces]
+            touched += [
+                (at, naming) for at in self._changes.mentioned_at(line[0], line[1], key.subject)
+            ]
+            for place, found in touched:
+                found[place].append(_hash((key, line)))
+                found[place] += [_hash((key, place, "repeated"))] if key in repeated else []
         has_checks = any(notes.uses_the_fixture for notes in group.notes.values())
         event = GroupNoted(
             counts={test: _counts_if_left_out(group, test) for test in group.notes},
@@ -51,23 +54,10 @@ class GroupDescriber:
             },
             changed=changed,
             nearby=nearby,
+            naming=naming,
             is_required=has_checks or (bool(calls) and self._is_edited(item)),
         )
         self._config.stash[stash_keys.SEND](event)
-
-    def _definitions_of(self, calls: list[CandidateCall]) -> set[tuple[BudgetKey, Hashable]]:
-        """Return a stand-in line for each subject whose class or name is in a changed module.
-
-        All the lines that it runs may be elsewhere, as those of a method that it inherits.
-        """
-        found: set[tuple[BudgetKey, Hashable]] = set()
-        for key in {call.budget_key for call in calls}:
-            for name in self._subjects[key.subject][0].names:
-                parts = name.split(".")
-                modules = (sys.modules.get(".".join(parts[:n])) for n in range(len(parts), 0, -1))
-                file = own_dict(next(filter(None, modules), None)).get("__file__")
-                found |= {(key, (file, 0))} if file else set()
-        return found
 
     def _is_edited(self, item: pytest.Item) -> bool:
         """Return whether a test has changed, or more than imports and other tests in its files."""

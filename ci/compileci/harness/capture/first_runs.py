@@ -10,7 +10,7 @@ import sys
 import types
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
@@ -34,6 +34,15 @@ _MAX_BYTES = 128 << 20
 _LARGE_BYTES = 1 << 16
 
 
+@dataclass
+class _Copy:
+    """A copy of a call, with the bytes that it adds and the storages that it shares."""
+
+    call: Call
+    size: int = 0
+    shared: set[int] = field(default_factory=set)
+
+
 class CallCopies:
     """Copies of one test's candidates, as far as they can be made again outside the test."""
 
@@ -42,35 +51,54 @@ class CallCopies:
         self.by_candidate: dict[CandidateCall, CheckRequest] = {}
         self._room = _MAX_BYTES
         self._shared: set[int] = set()
+        self._early: _Copy | None = None
+
+    def before_a_call(self, call: Call, *, has_had_effects: bool) -> None:
+        """Copy a call that is about to run, if its test has had a lasting effect by now.
+
+        For most tests that would be wasted, as few of their calls become candidates.
+        """
+        is_likely_needed = has_had_effects or effects.has_any_lasted()
+        self._early = self._copy(call, shares=False) if is_likely_needed else None
 
     def add(
         self, candidate: CandidateCall, function: types.FunctionType, call: Call, note: CallNote
     ) -> None:
-        """Copy a call that has just ended, unless it has effects or there is no room."""
-        # A test may assert on how much of a GPU's memory is in use.
-        would_show = self._device != "cpu" and not effects.has_any_lasted()
-        if would_show or note.behaviour & (CallBehaviour.EFFECTS | CallBehaviour.CALLS_A_MOCK):
+        """Keep a copy of a call that has just ended, unless it has effects or there is no room."""
+        copy, self._early = self._early, None
+        if note.behaviour & (CallBehaviour.EFFECTS | CallBehaviour.CALLS_A_MOCK):
             return
-        with suppress(Exception):
-            copy = Inputs(call, is_strict=True, may_share=self._take_room)
+        # A test may assert on how much of a GPU's memory is in use.
+        if not copy and not note.outcome.changed and self._device == "cpu":
+            copy = self._copy(call, shares=True)
+        if copy:
+            self._room -= copy.size
+            self._shared |= copy.shared
             target, modes = function_to_compile(function), Modes.current(self._device)
             request = CheckRequest(results.VALUES, target, [copy.call], "", modes=modes)
             self.by_candidate[candidate] = request
 
-    def _take_room(self, storage: torch.UntypedStorage) -> bool:
-        """Count a storage, and return whether to share it. Raise MemoryError if it does not fit."""
-        if storage._cdata not in self._shared:
-            if storage.nbytes() > self._room:
+    def _copy(self, call: Call, *, shares: bool) -> _Copy | None:
+        """Return a copy, if one can be made and fits. With `shares`, large tensors are shared."""
+        copy = _Copy(call)
+
+        def count(storage: torch.UntypedStorage) -> bool:
+            is_shared = shares and storage.nbytes() > _LARGE_BYTES
+            copy.size += 0 if is_shared and storage._cdata in self._shared else storage.nbytes()
+            if copy.size > self._room:
                 raise MemoryError
-            self._room -= storage.nbytes()
-        if is_large := storage.nbytes() > _LARGE_BYTES:
-            self._shared.add(storage._cdata)
-        return bool(is_large)
+            copy.shared.update([storage._cdata] if is_shared else [])
+            return bool(is_shared)
+
+        with suppress(Exception):
+            copy.call = Inputs(call, is_strict=True, may_share=count).call
+            return copy
+        return None
 
 
 @dataclass
 class FirstRun:
-    """What is kept of a test that has passed, and has had lasting effects."""
+    """What is kept of a test that has passed, and that may not do so again."""
 
     #: The number of outermost calls of each subject.
     outermost: Counter[str]
@@ -78,6 +106,8 @@ class FirstRun:
     saved: list[Path]
     #: The ledger of all other calls.
     counts: dict[str, Counter[str]]
+    #: Without effects of its own, a test is kept only once it has gone astray, and with no calls.
+    has_effects: bool
     #: Whether a later run has shown that the test cannot run twice.
     is_the_only_one: bool = False
 
@@ -135,7 +165,17 @@ class FirstRuns:
                 saved.append(path)
         for (key, _), number in notes.passed_over.items():
             counts[key.subject]["not_saved" if key.subject in lacking else "over_budget"] += number
-        self.write(test, FirstRun(notes.outermost, saved, dict(counts)))
+        self.write(test, FirstRun(notes.outermost, saved, dict(counts), notes.has_lasting_effects))
+
+    def keep_without_calls(self, test: str, notes: TestNotes) -> None:
+        """Write the first run of a test whose calls have been chosen, and count none as saved."""
+        counts = {
+            subject: Counter(calls=each["calls"], inside=each["inside"])
+            + Counter(not_saved=each["calls"] - each["inside"])
+            for subject, each in notes.counts.items()
+        }
+        if not self.find(test):
+            self.write(test, FirstRun(notes.outermost, [], counts, has_effects=False))
 
     def write(self, test: str, run: FirstRun) -> None:
         with suppress(OSError):  # a test that then cannot run again fails

@@ -128,9 +128,13 @@ class Array:
 
     @classmethod
     def without_digest(cls, tensor: torch.Tensor) -> Array:
-        """Describe a tensor without reading its values, inside `raw_access`."""
+        """Describe a tensor without reading its values, inside `raw_access`.
+
+        Autograd's count of the writes to it stands for the digest.
+        """
+        writes = b"" if tensor.is_inference() else b"%d" % tensor._version
         shape, device = tuple(tensor.shape), str(tensor.device)
-        return cls(type(tensor).__name__, tensor.dtype, device, shape, (), b"", (), tensor)
+        return cls(type(tensor).__name__, tensor.dtype, device, shape, (), writes, (), tensor)
 
     @property
     def is_tensor(self) -> bool:

@@ -196,7 +196,14 @@ class CompiledPass(PassPlugin):
         may_meet_other_state = self._has_passed_over_a_test or findings.notes.has_lasting_effects
         if is_over and may_meet_other_state and findings.is_astray:
             item.stash[stash_keys.METADATA]["compileci_astray"] = findings.has_a_faulty_call
+            self._keep_the_first_run(item.nodeid)
         return report
+
+    def _keep_the_first_run(self, test: str) -> None:
+        """Keep a test's pass in the eager pass, in case its neighbours cannot run again."""
+        first_runs, notes = self._context.first_runs, self._group.notes[test]
+        if first_runs and not (notes.failure or notes.has_skipped or notes.has_lasting_effects):
+            first_runs.keep_without_calls(test, notes)
 
     def _run_chosen(
         self,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ from compileci.harness.capture.subjects.index import Subject
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
 from compileci.harness.values.arrays import Array, raw_access
-from compileci.harness.values.objects import is_a
+from compileci.harness.values.objects import is_a, own_dict
 
 #: How many of the test's own backwards are noted after each noted call.
 _MAX_BACKWARDS = 2
@@ -91,6 +92,8 @@ class CandidateRecorder:
         self, subject: Subject, function: Any, call: Call, number: int, fixture: str
     ) -> tuple[Observation, CallStart]:
         """Look at a call that is about to run."""
+        if self._context.first_runs:
+            self.copies.before_a_call(call, has_had_effects=self.notes.has_lasting_effects)
         observation = Observation(function, call, self._context.scope)
         kind = observation.signature.kind()
         circumstances = Modes.current(self._context.device), function.__name__
@@ -128,6 +131,7 @@ class CandidateRecorder:
             take_note()  # the lines of a backward show only as the gradients are taken
         # A subject that is only called inside others is compiled only if such a call is chosen.
         features = frozenset({start.tensors, *taker.tracer.lines, *taker.inner_subjects})
+        features |= _list_homes(subject) if self._context.changes else set()
         profile = CallProfile(features, (start.kind, features), start.signature)
         budget_key = BudgetKey(subject.name, raised, start.has_a_tensor)
         if not (self._budgets[budget_key].admits(profile) or start.is_a_repeat):
@@ -186,6 +190,21 @@ class CandidateRecorder:
         if not takes_a_tensor and is_a(result, torch.nn.Module):
             return "no_operator"  # a factory of models
         return None if tensors or note.outcome.changed else "no_operator"
+
+
+@functools.cache
+def _list_homes(subject: Subject) -> frozenset[tuple[str, int]]:
+    """Return line 0 of each module that names a subject, which stands for a change there.
+
+    All the lines that it runs may be elsewhere, as those of a method that it inherits.
+    """
+    found = set()
+    for name in subject.names:
+        parts = name.split(".")
+        modules = (sys.modules.get(".".join(parts[:n])) for n in range(len(parts), 0, -1))
+        if file := own_dict(next(filter(None, modules), None)).get("__file__"):
+            found.add((file, 0))
+    return frozenset(found)
 
 
 def _digest_results(note: CallNote) -> bytes:

@@ -172,12 +172,12 @@ class EagerPass(ObservingPlugin):
             self._run_test(item, following)
         if first and (first.is_the_only_one or not first.is_repeated_by(self._observer.notes)):
             assert self._first_runs
-            first.is_the_only_one = True
+            first.is_the_only_one = first.has_effects
             self._first_runs.write(item.nodeid, first)
             first.replace_body(item)
             self._run_test(item, following)
             notes = self._observer.notes
-            notes.is_reenacted = notes.has_lasting_effects = True
+            notes.is_reenacted, notes.has_lasting_effects = True, first.has_effects
             for subject, counts in first.counts.items():
                 notes.counts[subject].update(counts)
         return self.end_test(item)

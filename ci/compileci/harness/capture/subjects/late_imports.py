@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import importlib.machinery
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -23,30 +24,41 @@ def watch(search: SubjectSearch) -> None:
     The two passes may import a module in different tests. So an import is hidden from them, and
     has random numbers of its own.
     """
-    bootstrap: Any = importlib._bootstrap  # Python has no hook for the end of an import
-    find_and_load, importing = bootstrap._find_and_load, threading.local()
+    importing = threading.local()
 
-    def load(name: str, *more: Any) -> Any:
-        is_new = name.partition(".")[0] in search.packages and name not in sys.modules
-        if not is_new or hasattr(importing, "name"):
-            return find_and_load(name, *more)
-        compiler = _set_compiler(None)
-        try:
-            with _unobserved(), randomness.preserved():
-                importing.name = name
-                seeding.seed(name)
-                try:
-                    return find_and_load(name, *more)
-                finally:
-                    search.update()
-                    del importing.name
-        finally:
-            _set_compiler(compiler)
+    def wrap(owner: Any, function: str, name_of: Callable[..., str | None]) -> None:
+        real = getattr(owner, function)
 
-    # Under this file name, a warning skips the frame as it skips Python's own.
-    load.__code__ = load.__code__.replace(co_filename=find_and_load.__code__.co_filename)
-    torch._dynamo.eval_frame.skip_code(load.__code__)
-    bootstrap._find_and_load = load
+        def load(*arguments: Any) -> Any:
+            name = name_of(*arguments)
+            if not name or name.partition(".")[0] not in search.packages or vars(importing):
+                return real(*arguments)
+            compiler = _set_compiler(None)
+            try:
+                with _unobserved(), randomness.preserved():
+                    importing.name = name
+                    seeding.seed(name)
+                    try:
+                        return real(*arguments)
+                    finally:
+                        search.forget(sys.modules.get(name))
+                        search.update()
+                        del importing.name
+            finally:
+                _set_compiler(compiler)
+
+        # Under this file name, a warning skips the frame as it skips Python's own.
+        load.__code__ = load.__code__.replace(co_filename=real.__code__.co_filename)
+        torch._dynamo.eval_frame.skip_code(load.__code__)
+        setattr(owner, function, load)
+
+    # Python has no hook for the end of an import. A reload or a lazy loader only runs the module.
+    wrap(
+        importlib._bootstrap,
+        "_find_and_load",
+        lambda name, _: None if name in sys.modules else name,
+    )
+    wrap(importlib.machinery.SourceFileLoader, "exec_module", lambda loader, _: loader.name)
 
 
 @contextmanager

@@ -13,12 +13,15 @@ import itertools
 import pkgutil
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from compileci.harness.capture.subjects import members
 from compileci.harness.capture.subjects.index import Subject
+from compileci.harness.runtime import isolation
 from compileci.harness.values.objects import is_a, own_dict
 
 #: Modules that are no part of a library's interface.
@@ -55,6 +58,8 @@ class SubjectSearch:
         #: Each is told of the subjects that a later search adds.
         self.listeners: list[Callable[[list[Subject]], None]] = []
         self._modules: dict[str, bool] = {}
+        #: By package, the last names of its modules that are imported now.
+        self._imported: dict[str, list[str]] = {}
         self._searched: dict[tuple[str, int], object] = {}
         self._found: dict[object, Subject] = {}
         self._whole_classes: set[type] = set()
@@ -74,8 +79,16 @@ class SubjectSearch:
             if not any(fnmatch.fnmatchcase(f"{name}.*", each) for each in self._unwanted)
         }
 
+    def forget(self, module: object) -> None:
+        """Have the next update search a module again, since its code has run again."""
+        self._searched = {key: each for key, each in self._searched.items() if each is not module}
+
     def update(self) -> None:
         """Search the modules that have been imported since the last time."""
+        self._imported = defaultdict(list)
+        for path, module in list(sys.modules.items()):
+            if path.partition(".")[0] in self.packages and is_a(module, types.ModuleType):
+                self._imported[path.rpartition(".")[0]].append(path.rpartition(".")[2])
         by_pattern = {pattern: list(self._find_names(pattern)) for pattern in self._wanted}
         names = list(itertools.chain(*by_pattern.values()))
         self._whole_classes |= {n.target for n in names if is_a(n.target, type) and n.only == "*"}
@@ -158,24 +171,51 @@ class SubjectSearch:
             self._searched[pattern, id(module)] = module
             if is_a(module, type):
                 yield _PublicName(package, module, only=pattern)
+            elif path.rpartition(".")[2].startswith("_") and path != package:
+                home = path.rpartition(".")[0]
+                yield from _names_in(home, _served_from(module, sys.modules[home]), pattern)
             else:
                 yield from _names_in(path, module, pattern)
 
     def _walk(self, path: str, module: object) -> Iterator[tuple[str, object]]:
-        """Yield a package and its public submodules, as far as they are imported."""
+        """Yield a package and its public submodules, as far as they are imported.
+
+        A private one comes too if the package has a `__getattr__`, which may serve its names.
+        """
         yield path, module
-        for child in _list_children(tuple(own_dict(module).get("__path__", ()))):
+        held, imported = own_dict(module), self._imported.get(path, [])
+        for child in sorted({*imported, *_list_children(tuple(held.get("__path__", ())))}):
             name = f"{path}.{child}"
-            is_imported = is_a(sys.modules.get(name), types.ModuleType)
-            self._modules[name] = self._modules.get(name) or is_imported
-            if is_imported:
-                yield from self._walk(name, sys.modules[name])
+            found = sys.modules.get(name) if child in imported else None
+            # A package may enter any other module in `sys.modules`, under a name of its own.
+            if own_dict(found).get("__name__", name) != name:
+                continue
+            if _is_library(child):
+                self._modules[name] = self._modules.get(name) or found is not None
+                yield from self._walk(name, found) if found is not None else ()
+            elif found is not None and child.startswith("_") and "__getattr__" in held:
+                yield name, found
+
+
+def _served_from(private: object, package: object) -> object:
+    """Return a namespace of those names of a private module that its package gives out."""
+    served = {}
+    for name, target in dict(own_dict(private)).items():
+        is_its_own = members.defining_module(target) == own_dict(private)["__name__"]
+        with suppress(Exception), isolation.quietly():
+            if is_its_own and not name.startswith("_") and getattr(package, name) is target:
+                served[name] = target
+    return types.SimpleNamespace(**served)
+
+
+@functools.cache
+def _is_library(module: str) -> bool:
+    return not any(fnmatch.fnmatchcase(module, pattern) for pattern in _NOT_LIBRARY)
 
 
 @functools.cache
 def _list_children(folders: tuple[str, ...]) -> list[str]:
-    names = (child.name for child in pkgutil.iter_modules(folders))
-    return [n for n in names if not any(fnmatch.fnmatchcase(n, each) for each in _NOT_LIBRARY)]
+    return [child.name for child in pkgutil.iter_modules(folders)]
 
 
 def _spelt_out_part(pattern: str) -> str:
