@@ -56,7 +56,8 @@ class CompiledPass(PassPlugin):
         self._series: dict[int, RepeatSeries] = {}
         self._group = NotedGroup()
         self._has_a_compiler = False
-        self._has_passed_over_a_test = False
+        #: Whether an earlier test has not run here, or not as it did in the eager pass.
+        self._may_have_other_state = False
         self._shared = SharedFindings()
         effects.scratch_folder()
         search.listeners.append(self._intercept_late_subjects)
@@ -88,7 +89,7 @@ class CompiledPass(PassPlugin):
                 first.replace_body(item)
             self._begin_compiler()
             return None
-        self._has_passed_over_a_test = True
+        self._may_have_other_state = True
         config = self._pytest_config
         for data in notes.reports:
             report = config.hook.pytest_report_from_serializable(config=config, data=data)
@@ -193,10 +194,11 @@ class CompiledPass(PassPlugin):
             findings.errors.append((error, "the eager pass"))
         findings.add_to_report(report, item, call)
         _leave_in_the_entry(item, findings.notes)
-        may_meet_other_state = self._has_passed_over_a_test or findings.notes.has_lasting_effects
+        may_meet_other_state = self._may_have_other_state or findings.notes.has_lasting_effects
         if is_over and may_meet_other_state and findings.is_astray:
             item.stash[stash_keys.METADATA]["compileci_astray"] = findings.has_a_faulty_call
             self._keep_the_first_run(item.nodeid)
+            self._may_have_other_state = True
         return report
 
     def _keep_the_first_run(self, test: str) -> None:
@@ -251,7 +253,7 @@ class CompiledPass(PassPlugin):
         try:
             return InPlaceCall(chosen).run() if runs_in_place else from_copy.run(chosen)
         finally:
-            if self._has_passed_over_a_test:
+            if self._may_have_other_state:
                 differs = self._context.surroundings.differ_from(note.surroundings, note.modules)
                 self._findings.has_gone_another_way |= differs
 
