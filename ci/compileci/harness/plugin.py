@@ -143,6 +143,13 @@ def _register_diagnosis(config: pytest.Config, question: Question) -> None:
             config.pluginmanager.register(DiagnosisPlugin(config, question))
 
 
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+    settings = config.stash.get(stash_keys.SETTINGS, None)
+    if settings and os.path.relpath(collection_path, config.rootpath) in settings.needless_files:
+        return True
+    return None
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -99,7 +100,7 @@ class TimeLimiter:
     def summary(self) -> TimeLimit:
         """Return the limit, with the changed functions and files that no chosen call has run."""
         root = self.request.project.root
-        of_tests = {root / test.partition("::")[0] for test in self.targets.tests}
+        of_tests = {root / file for file in _files_of(self.targets.tests)}
         suites = [suite.path.resolve() for suite in self.request.project.suites]
         # Other files, such as a noxfile or an example, cannot bear on a call.
         packages = {name.partition(".")[0] for name, _ in self.execution.origins}
@@ -194,7 +195,9 @@ class TimeLimiter:
                 seconds = {test: plan.seconds[test] for test in in_suite}
                 execution.progress = Progress(seconds, target.workers, is_guess=True)
                 describing = survey.with_changes(target, self._changes_file, is_a_survey=False)
-                problem = execution.run(describing, in_suite, stop)
+                needless = sorted(_files_of(self.targets.tests) - _files_of(in_suite))
+                narrowed = dataclasses.replace(describing, needless_files=needless)
+                problem = execution.run(narrowed, in_suite, stop)
         execution.progress = None
         return problem
 
@@ -256,3 +259,7 @@ class TimeLimiter:
         path = self.targets.first.scratch / "changes.json"
         path.write_text(to_json(self._changes))
         return path
+
+
+def _files_of(tests: Iterable[str]) -> set[str]:
+    return {test.partition("::")[0] for test in tests}

@@ -39,6 +39,8 @@ class LaunchSettings:
     first_runs: str
     #: Whether the compiled pass also runs the tests that have no chosen call.
     runs_all_twice: bool
+    #: Files of tests that need not be collected, as paths from pytest's root.
+    needless_files: list[str]
 
     @classmethod
     def read(cls, path: Path) -> LaunchSettings:

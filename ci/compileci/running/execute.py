@@ -106,7 +106,9 @@ class Execution:
         if attempts and not stop.reason:
             count = console.count(len(attempts), "test")
             console.say(f"  running {count} again, after the tests that came before")
-        target = dataclasses.replace(target, workers=1, describe=[], runs_all_twice=True)
+        target = dataclasses.replace(
+            target, workers=1, describe=[], runs_all_twice=True, needless_files=[]
+        )
 
         def run(tests: list[str], plain: Collection[str]) -> dict[str, events.Entry]:
             modes = {**self.modes, **dict.fromkeys(plain, "plain")}

@@ -56,6 +56,8 @@ class PytestTarget:
     tree_of_the_change: Path | None = None
     #: Whether the compiled pass also runs the tests that have no chosen call.
     runs_all_twice: bool = False
+    #: See `LaunchSettings`.
+    needless_files: list[str] = field(default_factory=list)
     #: The fork servers to start pytest from. Without them, each process imports torch for itself.
     servers: ForkServers | None = None
 
@@ -268,6 +270,7 @@ def _make_settings(target: PytestTarget, journal: Journal, first_runs: Path) -> 
         tree_of_the_change=str(tree) if (tree := target.tree_of_the_change) else None,
         first_runs=str(first_runs),
         runs_all_twice=target.runs_all_twice,
+        needless_files=target.needless_files,
     )
 
 

@@ -12,8 +12,20 @@ import torch
 
 from compileci.harness.capture.context import PassContext
 
-compiler_is_on = torch._C._dynamo.eval_frame.get_eval_frame_callback
+_eval_frame = torch._C._dynamo.eval_frame
 NOT_A_LIBRARY = {"torch", "numpy", "compileci", "_pytest", "pluggy", *sys.stdlib_module_names}
+
+
+def _swap_for_the_callback() -> Any:
+    _eval_frame.set_eval_frame(callback := _eval_frame.set_eval_frame(None))
+    return callback
+
+
+torch._dynamo.eval_frame.skip_code(_swap_for_the_callback.__code__)
+# In torch 2.6 each call of the getter drops a reference to its result, until Python aborts.
+compiler_is_on = (
+    _swap_for_the_callback if torch.__version__ < "2.8" else _eval_frame.get_eval_frame_callback
+)
 
 
 class LineTracer:
