@@ -134,11 +134,19 @@ def test_the_base_runs_a_test_after_those_that_it_needs(project):
     assert blocking(project.fold()) == {"test_needy": "graph"}
 
 
-def test_starting_pytest_uses_none_of_the_minutes(project):
-    project.write("tests/conftest.py", "import time; time.sleep(1.5)")
+def test_the_minutes_run_from_the_first_test_and_then_end_the_compiling(project):
+    hangs = """
+def test_z(request):
+    lib.unrelated(X)
+    options = request.config.option
+    time.sleep(0 if options.compileci_survey or options.compileci_eager_pass else 200)
+"""
+    project.write("tests/conftest.py", "import time; time.sleep(3)")
+    project.write("tests/test_it.py", "import time\n" + TESTS + hangs)
     project.commit()
-    project.run("--minutes=0.03")
+    assert project.run("--minutes=0.05").returncode == 0
     assert compiled(project)
+    assert "test_z" not in compiled(project)
 
 
 def test_with_enough_time_all_is_compiled_and_a_test_that_is_left_out_mends_nothing(project):

@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass
@@ -17,21 +17,23 @@ class Stop:
     deadline: float = math.inf
     #: The names of the signals received. Every Stop that is derived from this one shares the list.
     signals: list[str] = field(default_factory=list)
-    #: The seconds that are left for tests, once the first one begins; and when those end.
+    #: The seconds that are left for tests, once the first one begins.
     allowance: float = math.inf
-    _end_of_allowance: float = math.inf
+    #: Has one item from then on. Every Stop from `within` shares the list.
+    _end_of_allowance: list[float] = field(default_factory=list)
 
     @property
     def reason(self) -> str | None:
         """Return why the run has to stop now, or None if it may go on."""
         if self.signals:
             return f"cancelled by {self.signals[0]}"
-        is_late = time.monotonic() >= min(self.deadline, self._end_of_allowance)
+        is_late = time.monotonic() >= min([self.deadline, *self._end_of_allowance])
         return "stopped at its deadline" if is_late else None
 
     def note_a_test(self) -> None:
         """Start the allowance, unless an earlier test has. Starting pytest uses none of it."""
-        self._end_of_allowance = min(self._end_of_allowance, time.monotonic() + self.allowance)
+        if not self._end_of_allowance:
+            self._end_of_allowance.append(time.monotonic() + self.allowance)
 
     def with_allowance(self, seconds: float) -> Stop:
         """Return a Stop for the same signals and deadline, with another allowance."""
@@ -44,7 +46,7 @@ class Stop:
 
     def within(self, seconds: float | None) -> Stop:
         """Return a Stop for the same signals, with a deadline at most this far away."""
-        return Stop(min(self.deadline, time.monotonic() + (seconds or math.inf)), self.signals)
+        return replace(self, deadline=min(self.deadline, time.monotonic() + (seconds or math.inf)))
 
     @contextmanager
     def catching_signals(self, *, at_once: bool = False) -> Iterator[None]:
