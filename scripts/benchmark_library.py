@@ -38,6 +38,7 @@ def main() -> None:
     parser.add_argument("--python", required=True, help="has the project and its tests' needs")
     parser.add_argument("--cell", default="compile-inductor-dynamic")
     parser.add_argument("--shard", default="1/1")
+    parser.add_argument("--workers", default="2")
     parser.add_argument("pytest_args", nargs="*", help="after --, for both sides")
     given = parser.parse_intermixed_args()
     folder, file = given.checkout, given.checkout / given.function.partition(":")[0]
@@ -45,6 +46,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as out:
         run = [sys.executable, "-m", "compileci", "run", given.cell, f"--shard={given.shard}"]
         run += ["--minutes=0", "--against=HEAD", f"--python={given.python}", "--no-install"]
+        run.append(f"--workers={given.workers}")
         edit(folder, given.function)
         try:
             seconds, peak = measure([*run, f"--out={out}", "--", *given.pytest_args], folder)
