@@ -16,11 +16,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from benchmark_affected import compileci, edit
+from benchmark_affected import edit
 
 
-def measure(command: list[str], folder: Path) -> tuple[float, int]:
-    """Return a command's seconds, and the most megabytes that any one of its processes had."""
+def measure(command: list[str], folder: Path) -> tuple[int, float, int]:
+    """Return a command's exit code and seconds, and the most megabytes of one of its processes."""
     began, peak = time.perf_counter(), 0
     with psutil.Popen(command, cwd=folder, stdout=sys.stderr) as process:
         while process.poll() is None:
@@ -28,7 +28,7 @@ def measure(command: list[str], folder: Path) -> tuple[float, int]:
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, *(each.memory_info().rss for each in family))
             time.sleep(0.25)
-    return time.perf_counter() - began, peak >> 20
+    return process.returncode, time.perf_counter() - began, peak >> 20
 
 
 def main() -> None:
@@ -49,10 +49,9 @@ def main() -> None:
         run.append(f"--workers={given.workers}")
         edit(folder, given.function)
         try:
-            seconds, peak = measure([*run, f"--out={out}", "--", *given.pytest_args], folder)
+            code, seconds, peak = measure([*run, f"--out={out}", "--", *given.pytest_args], folder)
         finally:
             file.write_bytes(original)
-        found = json.loads(compileci(folder, "report", out, "--format=json"))
         [report] = Path(out).glob("*/shard-*.json")
         tests = json.loads(report.read_bytes())["tests"]
         # Like a shard, plain pytest collects the whole suite.
@@ -63,12 +62,12 @@ def main() -> None:
         )
         plain = ["env", f"PYTHONPATH={out}", given.python, "-m", "pytest", "-p", "only_these"]
         plain += ["-q", "--tb=no", "--continue-on-collection-errors", *given.pytest_args]
-        plain_seconds, plain_peak = measure(plain, folder)
+        _, plain_seconds, plain_peak = measure(plain, folder)
     ledgers = (test.get("metadata", {}).get("compileci_calls", {}) for test in tests)
     counts = [item for ledger in ledgers for item in ledger.items()]
     compared = {name for name, each in counts if each.get("compared")}
     print(f"{len(tests):,} tests; {len(compared)} of {len(dict(counts))} called subjects compared")
-    print(f"{sum(each['blocks'] for each in found['tests'])} tests block")
+    print("blocked" if code else "green")
     print(f"plain pytest: {plain_seconds:.0f} s, {plain_peak:,} MB")
     print(f"compileci: {seconds:.0f} s ({seconds / plain_seconds:.2f}x), ", end="")
     print(f"{peak:,} MB ({peak / plain_peak:.2f}x)")

@@ -127,6 +127,22 @@ def test_rests_on_it(): lib.SCALE[1], lib.counted(torch.ones(1))
     assert cell["functions"]["lib.counted"]["reason"].startswith("needs a saved call")
 
 
+def test_an_error_in_a_wide_teardown_is_reported_with_several_workers(sandbox):
+    tests = """
+import pytest, torch, lib
+@pytest.fixture(scope="module", autouse=True)
+def broken():
+    yield
+    raise KeyError
+def test_compiles(): lib.right(torch.ones(1))
+def test_last(): pass
+"""
+    write(sandbox, tests)
+    sandbox.write("tests/test_later.py", "def test_a(): pass\ndef test_b(): pass")
+    sandbox.run(workers=2)
+    assert sandbox.causes()["test_last"].startswith("KeyError")
+
+
 def test_the_projects_own_report_has_the_tests_that_ran_once(sandbox):
     write(sandbox, "import torch, lib\ndef test_a(): lib.right(torch.ones(1))\ndef test_b(): 1 / 0")
     sandbox.run("--", "--junitxml=all.xml")

@@ -22,7 +22,7 @@ from compileci.results.journal import Journal
 from compileci.results.outcomes import result_of
 from compileci.running.execute import Execution
 from compileci.running.progress import Progress
-from compileci.running.pytest_process import PytestTarget
+from compileci.running.pytest_process import PytestProcess, PytestTarget
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace
 
@@ -97,32 +97,8 @@ class BaseRunner:
         trees, targets = self.check_out(head, origins, space)
         execution = Execution(Journal(space.scratch / "base.journal"))
         execution.journal.path.touch()
-        problem, asked = None, []
-        for name, target in targets.by_suite.items():
-            if stop.reason:
-                break
-            most = target.workers if question.wants_its_share else max(1, len(question.tests))
-            fewer = dataclasses.replace(target, workers=min(target.workers, most))
-            with execution.start(fewer, stop) as process:
-                if collected := process.collect():
-                    targets.collected[name] = collected
-                units = targets.units
-                own = {test: units[test] for test in targets.in_suite(name, units)}
-                chosen = question.without_idle_cases(
-                    targets.with_siblings(question.select_tests(own))
-                )
-                asked += chosen
-                execution.progress = None
-                if len(chosen) > _FEW_TESTS and not self._request.quiet:
-                    planned = dict.fromkeys(chosen, 1.0)
-                    execution.progress = Progress(planned, fewer.workers, is_guess=True, named=0)
-                problem = execution.finish(process, chosen) or problem
-        if question.results_of_the_change:
-            more = targets.with_siblings(
-                question.follow_up(execution.entries.results(), targets.units)
-            )
-            asked += more
-            problem = problem or self._run_more(more, question.to_survey, targets, execution, stop)
+        run = self._run_under_a_limit if question.results_of_the_change else self._run_chosen
+        asked, problem = run(question, targets, execution, stop)
         if not problem:
             _rerun_stopped_tests(question, targets, execution, stop)
         by_test = {test: attempts[0] for test, attempts in execution.entries.attempts.items()}
@@ -155,27 +131,58 @@ class BaseRunner:
             found["subjects"] = subjects.compiled_subjects(execution.entries.results())
         return found
 
-    def _run_more(
-        self,
-        to_compile: list[str],
-        to_survey: list[str],
-        targets: Targets,
-        execution: Execution,
-        stop: Stop,
-    ) -> Problem | None:
-        """Under a time limit, compile further tests, and run others with the eager pass alone."""
-        problem, execution.progress = None, None
-        for target, tests in targets.group_by_target(to_compile):
-            problem = problem or execution.run(target, tests, stop)
-        units = targets.units
-        untried = [test for test in execution.entries.without_attempt(to_survey) if test in units]
-        for target, tests in targets.group_by_target(untried):
+    def _run_chosen(
+        self, question: BaseTestQuery, targets: Targets, execution: Execution, stop: Stop
+    ) -> tuple[list[str], Problem | None]:
+        """Collect each suite, run the question's tests, and return those with any problem."""
+        problem, asked = None, []
+        for name, target in targets.by_suite.items():
+            if stop.reason:
+                break
+            most = target.workers if question.wants_its_share else max(1, len(question.tests))
+            fewer = dataclasses.replace(target, workers=min(target.workers, most))
+            with execution.start(fewer, stop) as process:
+                chosen = targets.with_siblings(
+                    question.select_tests(_collect(name, process, targets))
+                )
+                asked += chosen
+                self._show_progress(execution, chosen, fewer.workers)
+                problem = execution.finish(process, chosen) or problem
+        return asked, problem
+
+    def _run_under_a_limit(
+        self, question: BaseTestQuery, targets: Targets, execution: Execution, stop: Stop
+    ) -> tuple[list[str], Problem | None]:
+        """Do as `_run_chosen` does, but begin with a survey, and compile only what is in doubt."""
+        problem, asked, to_compile = None, [], []
+        for name, target in targets.by_suite.items():
+            if stop.reason:
+                break
             (no_changes := target.scratch / "no-changes.json").write_text("{}")
-            execution.modes = dict.fromkeys(tests, "survey") if target.keeps_groups else {}
             surveying = survey.with_changes(target, no_changes, is_a_survey=True)
-            problem = problem or execution.run(surveying, tests, stop)
-            survey.adopt_results(execution, execution.noted, tests)
-        return problem
+            with execution.start(surveying if target.keeps_groups else target, stop) as process:
+                units = _collect(name, process, targets)
+                chosen = targets.with_siblings(question.select_tests(units))
+                if target.keeps_groups:
+                    to_compile += question.worth_compiling(chosen)
+                    chosen = question.worth_a_survey(units, to_compile)
+                    execution.modes = dict.fromkeys(chosen, "survey")
+                asked += chosen
+                self._show_progress(execution, chosen, target.workers)
+                problem = execution.finish(process, chosen) or problem
+            execution.modes, execution.progress = {}, None
+        problem = problem or _compile(to_compile, targets, execution, stop)
+        more = question.follow_up(execution.entries.results(), targets.units)
+        more = targets.with_siblings(more)
+        problem = problem or _compile(more, targets, execution, stop)
+        survey.adopt_results(execution, execution.noted, asked)
+        return [*asked, *to_compile, *more], problem
+
+    def _show_progress(self, execution: Execution, tests: list[str], workers: int) -> None:
+        execution.progress = None
+        if len(tests) > _FEW_TESTS and not self._request.quiet:
+            planned = dict.fromkeys(tests, 1.0)
+            execution.progress = Progress(planned, workers, is_guess=True, named=0)
 
     def _make_targets(
         self, trees: Trees, head: PytestTarget, origins: set[tuple[str, str]], space: Workspace
@@ -220,6 +227,23 @@ class BaseRunner:
                 for suite, arguments in chosen
             }
         )
+
+
+def _collect(suite: str, process: PytestProcess, targets: Targets) -> dict[str, str]:
+    """Wait for a suite's collection, and return the unit of each of its tests."""
+    if collected := process.collect():
+        targets.collected[suite] = collected
+    units = targets.units
+    return {test: units[test] for test in targets.in_suite(suite, units)}
+
+
+def _compile(
+    tests: list[str], targets: Targets, execution: Execution, stop: Stop
+) -> Problem | None:
+    problem = None
+    for target, in_suite in targets.group_by_target(tests):
+        problem = problem or execution.run(targets.narrowed(target, in_suite), in_suite, stop)
+    return problem
 
 
 def _rerun_stopped_tests(

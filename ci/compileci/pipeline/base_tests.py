@@ -61,11 +61,20 @@ class BaseTestQuery:
             to_survey=to_survey,
         )
 
-    def without_idle_cases(self, tests: list[str]) -> list[str]:
-        """Leave out the cases that a time limit has kept out of the change's compiled pass."""
-        idle = {test for test, result in self.results_of_the_change.items() if not result.graphs}
-        idle -= set(self.tests)
-        return [test for test in tests if test not in idle]
+    def worth_compiling(self, tests: list[str]) -> list[str]:
+        """Return those of the tests that the change has compiled, or that are in doubt there."""
+        results, asked = self.results_of_the_change, set(self.tests)
+        return [
+            test
+            for test in tests
+            if (result := results.get(test)) and result.status != "skipped"
+            if result.graphs or test in asked
+        ]
+
+    def worth_a_survey(self, units: dict[str, str], to_compile: list[str]) -> list[str]:
+        """Return the base's tests of which the ledger will do, such as those that are skipped."""
+        wanted = {*self.select_tests(units), *self.to_survey}.difference(to_compile)
+        return [test for test in units if test in wanted]
 
     def follow_up(self, answers: dict[str, Result], units: dict[str, str]) -> list[str]:
         """Return the base's further tests of each subject that looks worse after the first ones.

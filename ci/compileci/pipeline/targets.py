@@ -98,6 +98,12 @@ class Targets:
         collected = set(self.collected[name].tests) if name in self.collected else set()
         return [test for test in tests if test in collected]
 
+    def narrowed(self, target: PytestTarget, tests: list[str]) -> PytestTarget:
+        """Return a target that collects only these tests' files, and has no idle worker."""
+        files, needed = ({test.partition("::")[0] for test in each} for each in (self.tests, tests))
+        workers = min(target.workers, len(set(map(self.units.get, tests))))
+        return dataclasses.replace(target, needless_files=sorted(files - needed), workers=workers)
+
     def group_by_target(self, tests: list[str]) -> Iterator[tuple[PytestTarget, list[str]]]:
         """Yield the target of each suite that has some of these tests, with those tests."""
         for name, target in self.by_suite.items():

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -100,7 +99,7 @@ class TimeLimiter:
     def summary(self) -> TimeLimit:
         """Return the limit, with the changed functions and files that no chosen call has run."""
         root = self.request.project.root
-        of_tests = {root / file for file in _files_of(self.targets.tests)}
+        of_tests = {root / test.partition("::")[0] for test in self.targets.tests}
         suites = [suite.path.resolve() for suite in self.request.project.suites]
         # Other files, such as a noxfile or an example, cannot bear on a call.
         packages = {name.partition(".")[0] for name, _ in self.execution.origins}
@@ -195,9 +194,7 @@ class TimeLimiter:
                 seconds = {test: plan.seconds[test] for test in in_suite}
                 execution.progress = Progress(seconds, target.workers, is_guess=True)
                 describing = survey.with_changes(target, self._changes_file, is_a_survey=False)
-                needless = sorted(_files_of(self.targets.tests) - _files_of(in_suite))
-                narrowed = dataclasses.replace(describing, needless_files=needless)
-                problem = execution.run(narrowed, in_suite, stop)
+                problem = execution.run(self.targets.narrowed(describing, in_suite), in_suite, stop)
         execution.progress = None
         return problem
 
@@ -259,7 +256,3 @@ class TimeLimiter:
         path = self.targets.first.scratch / "changes.json"
         path.write_text(to_json(self._changes))
         return path
-
-
-def _files_of(tests: Iterable[str]) -> set[str]:
-    return {test.partition("::")[0] for test in tests}

@@ -82,8 +82,9 @@ class Execution:
             has_a_fault = entry["metadata"].pop("compileci_astray")
             if test in found:
                 # A fault that has shown stays, even if it does not show again.
-                is_gone = has_a_fault and not result_of(found[test]).failures
-                attempts = [entry] * is_gone + [found[test]]
+                again = result_of(found[test])
+                is_gone = has_a_fault and (again.fails_eagerly or not again.failures)
+                attempts = [entry, found[test]] if is_gone else [found[test]]
             else:
                 attempts = [entry] if has_a_fault or not stop.reason else []
             for each in attempts:

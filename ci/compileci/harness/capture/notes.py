@@ -180,9 +180,7 @@ class RunTestRequest(NamedTuple):
 
     test: str
     begins_a_group: bool
-    #: The id of the next test, if that is known.
+    #: The id of the shard's next test, which decides what is torn down. Another worker may run it.
     next_test: str | None
-    #: Whether it is known that no test follows.
-    is_last: bool
     #: Whether the notes are to have `reports`.
     wants_reports: bool

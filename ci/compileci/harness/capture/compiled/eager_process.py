@@ -51,12 +51,12 @@ class EagerProcess:
         self._truncate = os.ftruncate
 
     def run(
-        self, tests: list[str], *, are_all: bool, progress: Callable[[int], None]
+        self, tests: list[str], *, then: str | None, progress: Callable[[int], None]
     ) -> dict[str, TestNotes | EagerPassError]:
         """Run tests eagerly, and return their notes or errors. Earlier notes are gone afterwards.
 
-        If the notes grow too large, only the first groups run. `are_all` says that no test will
-        follow these. `progress` is called again and again with the number of tests that have run.
+        If the notes grow too large, only the first groups run. `then` is the shard's next test
+        after these, if any. `progress` is told again and again how many tests have run.
         """
         self._truncate(self._notes.fileno(), 0)
         found: dict[str, TestNotes | EagerPassError] = {}
@@ -69,8 +69,7 @@ class EagerProcess:
                 RunTestRequest(
                     test,
                     begins_a_group=not place,
-                    next_test=following.get(test),
-                    is_last=are_all and test not in following,
+                    next_test=following.get(test, then),
                     wants_reports=wants_reports,
                 )
                 for place, test in enumerate(cases)
@@ -81,7 +80,7 @@ class EagerProcess:
                     found[order.test] = self._next_notes(unsent, lambda: progress(len(found)))
                 except EagerPassError as error:
                     found[order.test] = error
-        if are_all:
+        if then is None:
             self._end()
         return found
 

@@ -39,9 +39,13 @@ class Schedule:
         if workers > 1 and not self._config.option.compileci_launch:
             tests = tests[:1]  # plain pytest-xdist may give the next case to another worker
         if not self._ahead.keys() >= set(tests):
-            are_all = workers == 1 and self._runs_ahead
-            rest = [each.nodeid for each in items[self._positions[item] :]] if are_all else tests
-            self._ahead = self._eager.run(rest, are_all=are_all, progress=self._report_progress)
+            first = self._positions[item]
+            end = len(items) if workers == 1 and self._runs_ahead else first + len(tests)
+            self._ahead = self._eager.run(
+                [each.nodeid for each in items[first:end]],
+                then=items[end].nodeid if end < len(items) else None,
+                progress=self._report_progress,
+            )
             self._report_progress(len(self._ahead))
             self._done += len(self._ahead)
         group = NotedGroup()

@@ -158,14 +158,12 @@ class EagerPass(ObservingPlugin):
                 if request.begins_a_group:
                     self._observer.begin_group()
                 self._wants_reports = request.wants_reports
-                # If the next test is not known yet, the wider fixtures stay until it is.
-                following = items.get(request.next_test or "") or item.parent
-                notes = self._run_or_reenact(item, None if request.is_last else following)
+                notes = self._run_or_reenact(item, items.get(request.next_test or ""))
                 self._imports.report_new()
                 self._connection.send(notes)
         return True
 
-    def _run_or_reenact(self, item: pytest.Item, following: object) -> TestNotes:
+    def _run_or_reenact(self, item: pytest.Item, following: pytest.Item | None) -> TestNotes:
         """Run a test or, if it cannot do again what it did in its first run, the calls of that."""
         first = self._first_runs.find(item.nodeid) if self._first_runs else None
         if not (first and first.is_the_only_one):
@@ -182,9 +180,9 @@ class EagerPass(ObservingPlugin):
                 notes.counts[subject].update(counts)
         return self.end_test(item)
 
-    def _run_test(self, item: pytest.Item, following: object) -> None:
+    def _run_test(self, item: pytest.Item, following: pytest.Item | None) -> None:
         pid, getpid, end = os.getpid(), os.getpid, os._exit  # the real ones
-        with suppress(Exception):  # of a fixture that an earlier test has left
+        with suppress(Exception):  # the worker that has its last test reports that
             item.session._setupstate.teardown_exact(item)
         if self._recorder:
             self._recorder.begin(item)
