@@ -114,6 +114,7 @@ def test_a_test_that_rests_on_one_with_nothing_to_compile_runs_after_it(sandbox)
     assert eager == {"test_wrong_eagerly"}
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("options", [[], ["--minutes=10"]])
 def test_a_test_that_rests_on_one_that_cannot_run_twice_is_counted(sandbox, options):
     tests = """

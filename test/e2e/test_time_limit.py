@@ -134,6 +134,7 @@ def test_the_base_runs_a_test_after_those_that_it_needs(project):
     assert blocking(project.fold()) == {"test_needy": "graph"}
 
 
+@pytest.mark.nightly
 def test_the_minutes_run_from_the_first_test_and_then_end_the_compiling(project):
     hangs = """
 def test_z(request):
