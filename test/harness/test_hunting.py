@@ -218,3 +218,17 @@ def test_a_failure_of_the_hunter_itself_is_not_taken_for_a_refusal(tmp_path, mon
     wanted = {"subject": "f", "files": [str(path)], "seed": 0, "number": 0}
     result = Hunter(EAGER, "cpu", lambda _: None).hunt(wanted, 60)
     assert "ZeroDivisionError" in result.unjudged
+
+
+def test_a_finding_in_a_large_tensor_is_reduced_to_a_small_one(tmp_path, monkeypatch):
+    def wrong(x):
+        return x + torch.compiler.is_compiling()
+
+    files.render(request_for(wrong, torch.rand(40, 50)), EAGER).save(path := tmp_path / "call.py")
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    monkeypatch.setattr("resource.setrlimit", lambda *_: None)
+    wanted = {"subject": "f", "files": [str(path)], "seed": 0, "number": 0}
+    hunter = Hunter(EAGER, "cpu", lambda _: None)
+    hunter.reduce(wanted, [(0, 0)], str(script := tmp_path / "script.py"))
+    assert fails(script)
+    assert not script.with_suffix(".pt").exists()

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import operator
 import resource
 import time
 from collections.abc import Callable, Iterator
@@ -230,7 +229,8 @@ def _reductions(last: Variation) -> Iterator[Callable[[Variation], Variation]]:
         if change.name:
             yield functools.partial(Variation.without_change, change=change)
     if any(tensor.numel() > _READABLE_ELEMENTS for tensor in given_tensors(last.make_call())):
-        yield operator.methodcaller("plus", forms.make_shrinking(2, 3))
+        shrinking = forms.make_shrinking(2, 3)
+        yield lambda variation: variation.with_changes(shrinking)
 
 
 def _crash_of(failure: TrialFailure) -> dict[str, Any]:

@@ -121,7 +121,10 @@ class FindingRecorder:
             try:
                 arguments = {"wanted": suspect.round, "steps": tried, "script": str(script)}
                 reduced = ReducedFailure(**service.call(method, target.timeout, **arguments))
-            except ServiceError:
+            except ServiceError as error:
+                if not error.death:  # or a fault of ours would pass for one that is gone
+                    why = f"compileci failed to reduce a finding: {error}"
+                    self.found.not_hunted[suspect.round.subject] = why
                 return None
             if reduced.refused:
                 return None
