@@ -27,7 +27,7 @@ from library import double
 def test_double(number):
     assert double(torch.tensor(number)) == 2 * number
 """
-SUITES = {"one pass": "{path: tests}", "two passes": "{path: tests, compile: library.double}"}
+SUITES = {"one pass": "{path: tests}", "with compile": "{path: tests, compile: library.double}"}
 
 
 def timed(command: list[str], folder: Path) -> float:
