@@ -97,11 +97,12 @@ def survey_repository(root: Path, package: str | None, *, with_torch: bool = Tru
     given = {canonicalize_name(wanted.name) for wanted in parse_requirements(lines)}
     found.requirements += sorted(missing_packages.guess_plugins(options) - given)
     if not declared.dependencies and (root / "setup.py").is_file():  # it computes them
-        if not runtime and "install_requires" in (root / "setup.py").read_text(errors="replace"):
+        setup = (root / "setup.py").read_text(errors="replace")
+        if not runtime and "install_requires" in setup:
             found.remarks.append(
                 "setup.py computes its requirements, so any bound on torch there was not seen."
             )
-        lines += re.findall(r"[\"']([\w-]+)", (root / "setup.py").read_text(errors="replace"))
+        lines += re.findall(r"[\"']([\w-]+)", setup)
     names = {canonicalize_name(wanted.name) for wanted in parse_requirements(lines)}
     found.companions = [name for name in BOUND_TO_TORCH if name in names]
     return found

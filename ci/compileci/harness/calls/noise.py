@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Collection
 
 from compileci.harness.calls.comparison import Comparison, compare
 from compileci.harness.calls.outcome import Outcome, Part, Values
@@ -34,8 +35,9 @@ def drop_unrepeatable(
             varying |= compare(again, expected, rules).found.keys()
             extra = suspects - expected.values.keys()
             varying |= _under_varying_keys(extra, varying, expected.values)
+    where_initialised = _comparer_of_the_initialised(comparison, replay)
     for path in varying & suspects:
-        if found := _differences_where_initialised(comparison, replay, path):
+        if found := where_initialised(path):
             comparison.found[path] = found
         else:
             comparison.drop([path])
@@ -46,13 +48,13 @@ def drop_unrepeatable_beside_tensors(comparison: Comparison, replay: Replay) -> 
 
     A check has no ledger, in which it could say that it has not compared a tensor.
     """
-    others = []
+    others, where_initialised = [], _comparer_of_the_initialised(comparison, replay)
     for path in list(comparison.found):
         sides = comparison.actual.values, comparison.expected.values
         values = [side[path] for side in sides if path in side]
         is_an_input, tensors = Part.of_path(path) == Part.INPUTS, [type(v) is Array for v in values]
         if is_an_input and tensors == [True, True]:
-            found = _differences_where_initialised(comparison, replay, path)
+            found = where_initialised(path)
             if found:
                 comparison.found[path] = found
             elif found is not None:
@@ -62,8 +64,17 @@ def drop_unrepeatable_beside_tensors(comparison: Comparison, replay: Replay) -> 
     drop_unrepeatable(comparison, replay, among=others)
 
 
+def _comparer_of_the_initialised(
+    comparison: Comparison, replay: Replay
+) -> Callable[[str], list[Difference] | None]:
+    """Return `_differences_where_initialised` for any path. All share one more eager run."""
+    # New memory holds NaN in that turn.
+    repeat = functools.cache(lambda: replay.repeat(comparison.expected, turn=1) or Outcome())
+    return functools.partial(_differences_where_initialised, comparison, replay, repeat)
+
+
 def _differences_where_initialised(
-    comparison: Comparison, replay: Replay, path: str
+    comparison: Comparison, replay: Replay, repeat: Callable[[], Outcome], path: str
 ) -> list[Difference] | None:
     """Compare a tensor without its uninitialised elements.
 
@@ -72,8 +83,7 @@ def _differences_where_initialised(
     expected, rules = comparison.expected, comparison.rules
     if not isinstance(expected.values.get(path), Array):
         return None
-    again = replay.repeat(expected, turn=1) or Outcome()  # new memory holds NaN in it
-    arrays = (each.values.get(path) for each in (comparison.actual, expected, again))
+    arrays = (each.values.get(path) for each in (comparison.actual, expected, repeat()))
     tensors = [
         t for a in arrays if isinstance(a, Array) if (t := a.values(rules.store)) is not None
     ]

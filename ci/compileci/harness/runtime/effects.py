@@ -175,8 +175,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         watchers[-1].has_opened_a_file |= not is_code_or_the_systems
         if not _writes(*arguments):
             return
-    if any(each.blocks for each in watchers):
-        next(each for each in reversed(watchers) if each.blocks).events.append(event)
+    if blocking := [each for each in watchers if each.blocks]:
+        blocking[-1].events.append(event)
         raise BlockedError(f"a saved call may not have an effect, such as {event}")
     for effects in watchers:
         effects.events.append(event)
