@@ -11,6 +11,8 @@ import pytest
 from compileci.protocol.config import AXES, DYNAMO_KINDS, KINDS, CompileConfig
 from compileci.protocol.names import validate_pattern
 
+_CONFIG: pytest.StashKey[CompileConfig] = pytest.StashKey()
+
 
 def add_options(parser: pytest.Parser) -> None:
     """Add the options. All start with `--compileci-`, so none collides with a project's own."""
@@ -59,7 +61,12 @@ def _parse_pattern(text: str) -> str:
 
 def compile_config(config: pytest.Config) -> CompileConfig:
     """Return the config that the options ask for, or raise pytest's UsageError."""
-    option = config.option
+    if _CONFIG not in config.stash:
+        config.stash[_CONFIG] = _read_config(config.option)
+    return config.stash[_CONFIG]
+
+
+def _read_config(option: argparse.Namespace) -> CompileConfig:
     given = {axis: getattr(option, f"compileci_{axis.name}") for axis in AXES}
     found = CompileConfig(**{axis.name: value for axis, value in given.items()})
     if option.compileci_config:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, NamedTuple, TypedDict
 
 from compileci.protocol.keys import Key, Mode
@@ -114,11 +115,11 @@ class SubjectCounts(NamedTuple):
     @classmethod
     def from_stored(cls, stored: dict[str, int]) -> SubjectCounts:
         """Make the counts from their form in an entry, which leaves out zeros."""
-        return cls(*(int(stored.get(name, 0)) for name in cls._fields))
+        return cls(**{name: int(stored[name]) for name in stored.keys() & cls._field_defaults})
 
     def plus(self, other: SubjectCounts) -> SubjectCounts:
         """Return the sum of both, field by field."""
-        return SubjectCounts(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        return SubjectCounts._make(map(operator.add, self, other))
 
 
 class Metadata(TypedDict, total=False):

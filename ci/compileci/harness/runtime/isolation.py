@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import itertools
 import operator
 import os
 import random
@@ -12,10 +13,11 @@ import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 _CONFIGS = ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.config")
+_get_override = operator.attrgetter("user_override")
 
 
 @contextmanager
@@ -112,15 +114,20 @@ class _Settings:
     def __init__(self, module: Any) -> None:
         self._module = module
         self._values: dict[str, Any] = {}
+        entries = module._config.values()
         #: Newer releases keep what is assigned to each in a context variable.
-        overrides = [entry.user_override for entry in module._config.values()]
-        self._variables = [each for each in overrides if isinstance(each, ContextVar)]
-        self._assigned: list[object] = []
+        self._variables = {e.user_override for e in entries if type(e.user_override) is ContextVar}
+        self._entries = [] if self._variables else list(entries)
+        self._assigned: list[object] | None = None
+
+    def _list_assigned(self) -> list[object]:
+        in_context = (pair for pair in copy_context().items() if pair[0] in self._variables)
+        return [*itertools.chain(*in_context), *map(_get_override, self._entries)]
 
     def values(self) -> dict[str, Any]:
         """Return the values: the same dict as the last time, if nothing was assigned since."""
-        assigned = map(ContextVar.get, self._variables)
-        if not (self._assigned and all(map(operator.is_, assigned, self._assigned))):
+        before, now = self._assigned, self._list_assigned()
+        if before is None or len(before) != len(now) or any(map(operator.is_not, before, now)):
             with quietly():  # reading a deprecated setting warns
                 keys = (
                     key
@@ -128,7 +135,7 @@ class _Settings:
                     if not getattr(entry, "alias", None)
                 )
                 self._values = {key: getattr(self._module, key) for key in keys}
-            self._assigned = list(map(ContextVar.get, self._variables))
+            self._assigned = self._list_assigned()
         return self._values
 
     def restore(self, before: dict[str, Any]) -> None:

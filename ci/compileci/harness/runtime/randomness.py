@@ -89,16 +89,17 @@ def _state(generator: Any) -> Any:
             state = generator.get_state()
             return bytes(bytes_of(state))
     is_legacy = hasattr(generator, "get_state")
-    return _as_lists(generator.get_state(False) if is_legacy else generator.bit_generator.state)
+    return _as_bytes(generator.get_state(False) if is_legacy else generator.bit_generator.state)
 
 
-def _as_lists(state: Any) -> Any:
+def _as_bytes(state: Any) -> Any:
     if isinstance(state, dict):
-        return {key: _as_lists(value) for key, value in state.items()}
-    return (str(state.dtype), state.tolist()) if getattr(state, "ndim", 0) else state
+        return {key: _as_bytes(value) for key, value in state.items()}
+    return (state.dtype.str, state.tobytes()) if getattr(state, "ndim", 0) else state
 
 
 def _as_arrays(state: Any) -> Any:
     if isinstance(state, dict):
         return {key: _as_arrays(value) for key, value in state.items()}
-    return sys.modules["numpy"].array(state[1], state[0]) if isinstance(state, tuple) else state
+    is_an_array = isinstance(state, tuple)
+    return sys.modules["numpy"].frombuffer(state[1], state[0]).copy() if is_an_array else state

@@ -116,7 +116,8 @@ class EagerProcess:
 
         def has_a_message() -> bool:
             on_wait()
-            return eager.connection.poll(0.5)
+            # To wake a process that waits on the pipe costs the sender as much as a quick test.
+            return eager.connection.poll()
 
         is_late = False
         with suppress(EOFError, OSError):

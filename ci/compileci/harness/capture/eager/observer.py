@@ -7,7 +7,6 @@ import functools
 import random
 import sys
 import threading
-import traceback
 import types
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -283,8 +282,10 @@ def _is_checkpointed(frame: types.FrameType) -> bool:
 
     The backward would run such a call again, eagerly, and expect the same saved tensors.
     """
-    callers = (caller for caller, _ in traceback.walk_stack(frame))
-    return any(caller.f_globals is vars(torch.utils.checkpoint) for caller in callers)
+    checkpointing = vars(torch.utils.checkpoint)
+    while frame.f_back and frame.f_globals is not checkpointing:
+        frame = frame.f_back
+    return frame.f_globals is checkpointing
 
 
 def _is_under_construction(call: Call, frame: types.FrameType) -> bool:
