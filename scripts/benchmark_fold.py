@@ -1,22 +1,23 @@
 #!/usr/bin/env python3
-"""Time `compileci report` on large runs against json.load, and with history against without."""
+"""Time `compileci report` on large runs against json.load, with history and with known failures."""
 
 from __future__ import annotations
 
 import argparse
-import gzip
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from compileci.results import writing
 from compileci.results.folding import read_run
-from compileci.results.header import Header, InstalledBuild
+from compileci.results.header import Header, InstalledBuild, Policy
 from compileci.results.history import History
 
 CELLS, SHARDS = 8, 5
@@ -104,32 +105,48 @@ def fold(folder: Path, *options: str) -> tuple[float, float]:
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
-def copy_cell(path: Path, cell: str) -> None:
-    is_packed = path.suffix == ".gz"
-    content = gzip.decompress(path.read_bytes()) if is_packed else path.read_bytes()
-    content = content.replace(b'"cell-0"', f'"{cell}"'.encode())
-    copy = path.parent.with_name(cell) / path.name
-    copy.parent.mkdir(exist_ok=True)
-    copy.write_bytes(gzip.compress(content, compresslevel=6) if is_packed else content)
-
-
 def with_history() -> None:
-    """40 cells of 1,000 tests, and 60 runs of each in history. Every cell has failures."""
-    with tempfile.TemporaryDirectory() as name:
-        history = History(Path(name, "history"))
-        for day, side in enumerate([*map(str, range(60)), "head"]):
-            write_run(folder := Path(name, side), 1000, plain=False, cells=1, shards=1, day=day)
-            if side != "head":
-                history.record(read_run(folder).cells["cell-0"], folder)
-        for number in range(1, 40):  # copying is far quicker than recording
-            for path in [*Path(name, "head").glob("cell-0/*"), *history.folder.glob("cell-0/*")]:
-                copy_cell(path, f"cell-{number}")
-        rounds = [
-            (fold(Path(name))[0], fold(Path(name), f"--history={history.folder}")[0])
-            for _ in range(3)
-        ]
-    without, having = map(min, zip(*rounds, strict=True))
-    print(f"without history {without:.2f} s, with it {having:.2f} s ({having / without:.1f}x)")
+    """One cell of five shards, with 6 and with 60 runs in history. Each has other failures."""
+    for results in (10_000, 100_000):
+        with tempfile.TemporaryDirectory() as name:
+            folder, history = Path(name), History(Path(name, "history"))
+            with ProcessPoolExecutor(1) as pool:  # or its memory would count as the fold's
+                pool.submit(write_run, folder / "head", results, plain=False, cells=1, day=99)
+            seconds, megabytes = min(fold(folder) for _ in range(3))
+            print(f"{results:,} results, without history: {seconds:.2f} s, {megabytes:.0f} MB")
+            for day in range(60):
+                with ProcessPoolExecutor(1) as pool:
+                    pool.submit(record_run, history, folder / str(day), results, day).result()
+                if day + 1 in (6, 60):
+                    took, held = min(fold(folder, f"--history={history.folder}") for _ in range(3))
+                    print(
+                        f"  with {day + 1} runs: {took:.2f} s ({took / seconds:.2f}x), "
+                        f"{held:.0f} MB ({held / megabytes:.2f}x)"
+                    )
+
+
+def record_run(history: History, folder: Path, results: int, day: int) -> None:
+    write_run(folder, results, plain=False, cells=1, day=day)
+    history.record(read_run(folder).cells["cell-0"], folder)
+    shutil.rmtree(folder)
+
+
+def with_known_failures() -> None:
+    """3,000 failures, without entries and with a pattern for each."""
+    tests = [f"t.py::test_{n}" for n in range(3000)]
+    causes = {test: f"ValueError: kind{n}x" for n, test in enumerate(tests)}
+    listed = [{"tests": f"*{t[4:]}", "cause": causes[t], "reason": "Old."} for t in tests[1:]]
+    calls = {t: {"outcome": "failed", "crash": {"message": causes[t]}} for t in tests}
+    entries = {t: [{"nodeid": t, "outcome": "failed", "call": calls[t]}] for t in tests}
+    for known in ([], listed):
+        policy = Policy(known_failures=known)
+        header = Header(
+            cell="c", started=0, state="finished", plan="p", planned=[tests], policy=policy
+        )
+        report = writing.build_report(header, writing.Entries(entries), "/project", 60)
+        with tempfile.TemporaryDirectory() as name:
+            writing.write(writing.report_path(Path(name, "head"), "c", 1, 1), report)
+            print(f"{len(known):,} entries: {min(fold(Path(name)) for _ in range(3))[0]:.2f} s")
 
 
 def sizes() -> None:
@@ -153,8 +170,10 @@ def sizes() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["sizes", "history"], nargs="?", default="sizes")
-    {"sizes": sizes, "history": with_history}[parser.parse_args().what]()
+    parser.add_argument("what", choices=["sizes", "history", "known"], nargs="?", default="sizes")
+    {"sizes": sizes, "history": with_history, "known": with_known_failures}[
+        parser.parse_args().what
+    ]()
 
 
 if __name__ == "__main__":

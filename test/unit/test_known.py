@@ -12,6 +12,8 @@ from test_subjects import asked
 
 from compileci.causes import known
 from compileci.causes.accepting import AgainstBase, accept
+from compileci.common import wildcard
+from compileci.common.errors import UsageError
 from compileci.common.yamlfile import is_within
 from compileci.matrix import load
 from compileci.matrix.settings import flatten_settings
@@ -228,3 +230,73 @@ def test_so_is_an_edit_of_a_known_failure(edit, is_flagged):
 )
 def test_a_range_of_versions_within_another(narrow, wide, expected):
     assert is_within(narrow, wide) == expected
+
+
+def typed_entry(lines):
+    text = f"failures:\n- reason: r\n  {lines}\n"
+    text += "".join(f"  {key}: x\n" for key in ("tests", "cause") if f"{key}:" not in lines)
+    [entry] = known.parse("k", text.encode(), ["compile-eager-static", "export-stable"])
+    return entry
+
+
+@pytest.mark.parametrize(
+    ("written", "versions"),
+    [
+        ("2.16.0+cpu", ["2.16.0+cu130"]),
+        ("2.16", ["2.16.0+cu130", "2.16.1"]),
+        ("==2.16.1+cpu", ["2.16.1"]),
+    ],
+)
+def test_a_version_as_people_type_it(written, versions):
+    entry = typed_entry(f"torch: {written}")
+    tried = ["2.15.0", "2.16.0+cu130", "2.16.1", "2.17.0"]
+    assert [version for version in tried if entry.applies("c", version)] == versions
+
+
+def test_ids_and_cells_without_dashes_are_a_list():
+    entry = typed_entry("tests:\n    t.py::a[x y.py z]\n    u/t.py::b*\n    v.py")
+    assert entry.tests == ["t.py::a[x y.py z]", "u/t.py::b*", "v.py"]
+    assert typed_entry("cells:\n    compile-*\n    export-stable").cells == [
+        "compile-*",
+        "export-stable",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("cells: compile-eagr-static", "k:3: .*Did you mean 'compile-eager-static'"),
+        ("cells: compile_eager_static", "no cell is called"),
+        ("cells: export-stabel*", "no cell is called"),
+        ("cause:\n  - RuntimeError: boom", "YAML reads 'RuntimeError: boom' as a key"),
+    ],
+)
+def test_a_mistake_in_an_entry_is_named(lines, message):
+    with pytest.raises(UsageError, match=message):
+        typed_entry(lines)
+
+
+def test_an_entry_for_a_cell_that_is_gone_still_loads(capsys):
+    typed_entry("cells: [script*, compile-inductor-*]")
+    assert not capsys.readouterr().err
+    typed_entry("cells: compile-eager-static-previous")
+    assert "warning: k:3" in capsys.readouterr().err
+
+
+@given(st.lists(st.text("ab*", max_size=9), max_size=12), st.text("ab*", max_size=12))
+def test_the_index_finds_just_the_patterns_that_match(patterns, text):
+    expected = {pattern for pattern in patterns if wildcard.matches(pattern, text)}
+    assert sorted(wildcard.PatternIndex(patterns).matching(text)) == sorted(expected)
+
+
+def test_a_failure_is_held_only_against_the_entries_that_may_name_it(monkeypatch):
+    tests = [f"t.py::test_{n}_x" for n in range(300)]
+    entries = [
+        {"tests": f"*::{t[6:]}", "cause": "ValueError: boom (in ops.py)", "reason": "r"}
+        for t in tests
+    ]
+    tried, matches = [], wildcard.matches
+    monkeypatch.setattr(wildcard, "matches", lambda *both: tried.append(both) or matches(*both))
+    report = ours(*map(failed, tests), policy={"known_failures": entries})
+    assert set(verdicts(judge(run(report))).values()) == {"known"}
+    assert len(tried) < 40 * len(tests)

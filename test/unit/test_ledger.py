@@ -115,7 +115,7 @@ def night(tmp_path):
         )
         (tmp_path / "run.json").write_text(json.dumps(report))
         head = read_run(tmp_path / "run.json")
-        found = judge(head, trunk_runs=history.lazy_runs)
+        found = judge(head, trunk_runs=history.runs)
         standing.record(history, head.cells[CELL], tmp_path)
         history.prune(keep=1)
         return set(blocking(found).values())

@@ -109,8 +109,18 @@ def test_unquoted_versions_keep_their_zeros():
         (
             "suite: tests",
             "suite:\n  path: t\n  compile:\n  - a.*\n  - ! a.b",
-            ":17: YAML would drop",
+            ":17: YAML takes a !",
         ),
+        ("suite: tests", "suite: {path: t, compile: [a.*, !a.b]}", "Put quotes around it"),
+        ("suite: tests", "suite: {path: t, args: {device}}", "YAML reads '{device}' as a key"),
+        ("suite: tests", "suite:\n  path: t\n  args: {device} -x", "a value with {device}"),
+        ("suite: tests", "suite: t\npython: 3.11.4", "minor version, as in 3.11"),
+        ("suite: tests", "suite: t\nversion: !!int x", "no valid !!int"),
+        ("suite: tests", "suite: t\naffected: !!bool x", "no valid !!bool"),
+        ("suite: tests", "<<<<<<< HEAD\nsuite: a\n=======\nsuite: b\n>>>>>>> x", "merge conflict"),
+        ("suite: tests", "suite: &a [*a]", "aliases repeat more"),
+        ("suite: tests", f"suite: [&a [{'x,' * 400}], &b [{'*a,' * 400}]]", "aliases repeat more"),
+        ("channel: nightly", "version: 2.16.0+cu128", "none has cu128"),
         (
             "suite: tests",
             "suite: t\nunstable: {backend: , device: cpu}",
@@ -187,7 +197,7 @@ def test_the_shipped_schema_is_current_and_tells_right_from_wrong(cli):
         ("suite: {path: t, tolerances: {f: {atol: 1}}}", "reason: this key is required"),
         ("suite: {path: t, requirements: 'six 1'}", "neither a requirement"),
         ("suite: {path: t, skip: {backend: eager}}", "compile-eager-static would run no suite"),
-        ("suite:\n  path: t\n  compile:\n  - !mylib.f", "starts with *, ! or >"),
+        ("suite:\n  path: t\n  compile:\n  - !mylib.f", "Put quotes around it"),
         ("suite: t\nproject: .[test]", "list its extras under `extras`"),
         ("suite: t\nsuites: {a: t}", "not both"),
         ("suites: {a: {path: t, cells: scrip}}", "suites.a.cells[0]: no cell is called"),
@@ -254,3 +264,15 @@ def test_a_named_config_has_the_words_of_only_the_axes_that_vary():
 def test_mistakes_in_a_config_that_people_ship(blocks, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         with_configs(blocks)
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("channel: nightly, date: 20261220", "channel: nightly, date: 2026-12-20"),
+        ("version: 2.16.0+cu130", "version: 2.16.0"),
+    ],
+)
+def test_a_label_as_people_type_it(typed, clean):
+    one, other = (parse(MATRIX.replace("channel: nightly", text)) for text in (typed, clean))
+    assert one.file == other.file != parse(MATRIX).file

@@ -20,10 +20,10 @@ from compileci.common.yamlfile import Document
 from compileci.matrix.load import Matrix, assumed_version
 from compileci.protocol.names import Rename, make_renamer
 from compileci.results import hunts
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun
 from compileci.results.hunts import HuntFinding
 from compileci.results.migrations import migrate_causes
-from compileci.results.outcomes import NOT_RUN
+from compileci.results.outcomes import NOT_RUN, Result
 
 _PLACEHOLDER = "still to be written"
 
@@ -36,6 +36,10 @@ class AgainstBase:
     causes: Mapping[tuple[str, str], Iterable[Cause]] = field(default_factory=dict)
     #: The new name of each subject that has been renamed.
     renames: Mapping[str, str] = field(default_factory=dict)
+
+
+#: Results by cell and test.
+_ByCell = dict[str, dict[str, Result]]
 
 
 @dataclass
@@ -70,8 +74,9 @@ def accept(
     edit = FileEdit(content)
     has_new_reasons = entries != _parse_entries(path, content, "")
     new_causes, rename = {}, make_renamer(against_base.renames)
+    renamed = _find_renamed_causes(entries, runs, rename)
     for index, entry in enumerate(entries):
-        if successors := _find_renamed_causes(entry, entries, runs, rename):
+        if successors := list(renamed[id(entry)]):
             new_causes[index] = _updated_causes(entry, successors, runs)
             entries[index] = entry.model_copy(update={"cause": migrate_causes(new_causes[index])})
             edit.updated += successors
@@ -81,9 +86,9 @@ def accept(
         for cell in matrix.cells
         if cell.name not in retested
     ]
-    obsolete = []
+    obsolete, named = [], _list_named_results(entries, runs)
     for index, entry in enumerate(entries):
-        if not _has_passed_everywhere(entry, runs, path.parent.resolve()):
+        if not _has_passed_everywhere(entry, runs, named[id(entry)], path.parent.resolve()):
             continue
         if force or not any(entry.applies(cell, torch) for cell, torch in others):
             edit.dropped.append(entry)
@@ -129,23 +134,33 @@ def accept_findings(
 
 
 def _find_renamed_causes(
-    entry: KnownFailure,
-    entries: list[KnownFailure],
-    runs: list[CellRun],
-    rename: Rename,
-) -> list[tuple[str, str]]:
-    """Return each of an entry's causes that now names another function, with its new text."""
-    found = []
-    for run in (run for run in runs if entry.applies(run.name, _torch_version(run))):
-        applying = [each for each in entries if each.applies(run.name, _torch_version(run))]
-        for test in filter(entry.names_test, run.results):
-            causes = known.unexpected_causes(applying, run.policy, test, run.results[test])
-            found += [
-                (old, new.text)
-                for new in causes
-                if (old := entry.find_outdated_cause(test, new, rename))
-            ]
-    return list(dict.fromkeys(found))
+    entries: list[KnownFailure], runs: list[CellRun], rename: Rename
+) -> dict[int, dict[tuple[str, str], None]]:
+    """Return, by an entry's `id`, each cause that now names another function, with its new text."""
+    found: dict[int, dict[tuple[str, str], None]] = defaultdict(dict)
+    for run in runs:
+        applying = _applying_to(run, entries)
+        for test, result in run.results.items():
+            for new in known.unexpected_causes(applying, run.policy, test, result):
+                for entry in applying.naming(test):
+                    if old := entry.find_outdated_cause(test, new, rename):
+                        found[id(entry)][old, new.text] = None
+    return found
+
+
+def _list_named_results(entries: list[KnownFailure], runs: list[CellRun]) -> dict[int, _ByCell]:
+    """Return, by an entry's `id`, the results that it is about."""
+    found: dict[int, _ByCell] = defaultdict(lambda: defaultdict(dict))
+    for run in runs:
+        applying = _applying_to(run, entries)
+        for test, result in run.results.items():
+            for entry in applying.naming(test):
+                found[id(entry)][run.name][test] = result
+    return found
+
+
+def _applying_to(run: CellRun, entries: list[KnownFailure]) -> known.KnownIndex:
+    return known.KnownIndex(e for e in entries if e.applies(run.name, _torch_version(run)))
 
 
 def _updated_causes(
@@ -203,16 +218,19 @@ def _is_on_its_own_build(run: CellRun, matrix: Matrix) -> bool:
     return is_newest and version.is_devrelease == (spec.channel == "nightly")
 
 
-def _has_passed_everywhere(entry: KnownFailure, runs: list[CellRun], folder: Path) -> bool:
+def _has_passed_everywhere(
+    entry: KnownFailure, runs: list[CellRun], results: _ByCell, folder: Path
+) -> bool:
     """Return whether every test that an entry names ran and passed, wherever it applies."""
     applying = [run for run in runs if entry.applies(run.name, _torch_version(run))]
     for run in applying:
-        named = {test: result for test, result in run.results.items() if entry.names_test(test)}
+        named = results[run.name]
+        if not (named and all(result.status == "passed" for result in named.values())):
+            return False
         has_patterns = any("*" in test for test in entry.tests)
         has_all = named.keys() >= set(entry.all_tests) and not has_patterns
         has_all = has_all or _ran_every_named_test(entry, run, folder)
-        all_passed = all(result.status == "passed" for result in named.values())
-        if not (named and has_all and all_passed and run.complete):
+        if not (has_all and run.complete):
             return False
     return bool(applying) and not entry.is_about_passing_tests
 
@@ -238,9 +256,9 @@ def _new_entries(
     """Return an entry, as plain data, for each cause that no entry excuses."""
     found: dict[str, list[tuple[str, CellRun, list[Fault]]]] = defaultdict(list)
     for run in runs:
-        applying = [entry for entry in entries if entry.applies(run.name, _torch_version(run))]
-        since_the_run = known.added_entries(
-            applying, known.parse_recorded(run.policy.known_failures)
+        applying, recorded = _applying_to(run, entries), run.policy.known_failures
+        since_the_run = known.KnownIndex(
+            known.added_entries(list(applying), known.parse_recorded(recorded))
         )
         # A test whose whole file is skipped has no result.
         named = {test: NOT_RUN for cell, test in against_base.causes if cell == run.name}

@@ -12,7 +12,7 @@ from compileci.causes.scrub import file_name, normalize, scrub
 from compileci.common.console import count
 from compileci.protocol import sentences
 from compileci.protocol.differences import MismatchRecord
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun
 from compileci.results.migrations import IN_THE_HARNESS, TRACING_THE_HARNESS
 from compileci.results.outcomes import Error, FailedAttempt, Repeats, Result
 
@@ -68,6 +68,10 @@ class Cause:
     printout: str = field(default="", compare=False)
     #: The text before `scrub` has shortened it, if it has a place in the harness.
     unshortened: str = field(default="", compare=False)
+
+    def without_details(self) -> Cause:
+        """Return an equal cause that holds nothing of its failure."""
+        return Cause(self.text, self.generic, self.mismatch, self.death)
 
 
 def causes_of(result: Result) -> tuple[Cause, ...]:

@@ -21,7 +21,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from compileci.causes import messages, mismatch
@@ -108,8 +108,11 @@ def _is_either_a_subsequence(*both: Sequence[object]) -> bool:
 
 
 def fails_with(result: Result | None, causes: Iterable[Cause]) -> bool:
-    """Return whether a result has every one of these causes. A generic cause matches nothing."""
-    theirs = causes_of(result) if result else ()
+    return has_causes(causes_of(result) if result else (), causes)
+
+
+def has_causes(theirs: Collection[Cause], causes: Iterable[Cause]) -> bool:
+    """Return whether a failure has every one of these causes. A generic cause matches nothing."""
     return bool(theirs) and all(not cause.generic and cause in theirs for cause in causes)
 
 

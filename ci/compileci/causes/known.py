@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+import difflib
+import functools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
@@ -17,9 +20,11 @@ from compileci.causes.cause import (
     every_cause_of,
 )
 from compileci.causes.faults import Fault, faults_in
-from compileci.common import wildcard
+from compileci.common import console, wildcard
+from compileci.common.errors import suggest_spelling
 from compileci.common.yamlfile import (
     Document,
+    Location,
     Section,
     VersionRange,
     format_version,
@@ -28,6 +33,7 @@ from compileci.common.yamlfile import (
     keep_valid,
     one_or_many,
 )
+from compileci.protocol.config import AXES, KINDS
 from compileci.protocol.names import Rename
 from compileci.results import migrations
 from compileci.results.header import Policy
@@ -35,6 +41,8 @@ from compileci.results.outcomes import Result
 
 FORMAT = 1
 FILE_NAME = "known_failures.yaml"
+#: Up to this many of an entry's tests are tried in turn.
+_FEW = 16
 
 
 def _require_text(text: str) -> str:
@@ -54,6 +62,26 @@ Texts = Annotated[
     list[Annotated[str, AfterValidator(_require_text)]], Field(min_length=1), one_or_many(str)
 ]
 
+#: Space before a word that names a file of tests, outside the brackets of a test's parameters.
+_BETWEEN_IDS = re.compile(r"\[.{0,500}?\](?=,?\s|$)|(,?\s+)(?=[^\s\[]{1,300}\.py(?:::|\*|,?\s|$))")
+
+
+def _split_ids(texts: list[str]) -> list[str]:
+    """Part the ids that YAML has joined, because they stand on their lines without dashes."""
+    found = []
+    for text in texts:
+        start = 0
+        for gap in _BETWEEN_IDS.finditer(text) if text.count(".py") > 1 else ():
+            if gap[1] and ".py" in text[start : gap.start()]:
+                found.append(text[start : gap.start()])
+                start = gap.end()
+        found.append(text[start:])
+    return found
+
+
+def _split_names(texts: list[str]) -> list[str]:
+    return [name for text in texts for name in re.split(r",?\s+|,", text)]
+
 
 class KnownFailure(Section):
     """Excuses these tests, in these cells, on these versions, for failing with this cause."""
@@ -61,9 +89,9 @@ class KnownFailure(Section):
     may_be_empty = ("tests", "exact_tests", "flaky", "link")
 
     #: Patterns, and ids in which a `*` stands for itself. An entry needs one of the two.
-    tests: Texts = []
-    exact_tests: Texts = []
-    cells: Texts = ["*"]
+    tests: Annotated[Texts, AfterValidator(_split_ids)] = []
+    exact_tests: Annotated[Texts, AfterValidator(_split_ids)] = []
+    cells: Annotated[Texts, AfterValidator(_split_names)] = ["*"]
     torch: Annotated[VersionRange, AfterValidator(_require_text)] = ""
     #: The cause as a report prints it, or several if releases word one fault differently.
     cause: Annotated[Texts, AfterValidator(migrations.migrate_causes)]
@@ -99,7 +127,13 @@ class KnownFailure(Section):
 
     def names_test(self, test: str) -> bool:
         """Return whether the entry is about this test."""
+        if len(self.tests) + len(self.exact_tests) > _FEW:
+            return bool(self._index.naming(test))
         return test in self.exact_tests or _matches_any(self.tests, test)
+
+    @functools.cached_property
+    def _index(self) -> KnownIndex:
+        return KnownIndex([self])
 
     def fits(self, test: str, cause: Cause) -> bool:
         """Return whether the entry is about this failure. A generic cause needs the whole id."""
@@ -160,6 +194,31 @@ class KnownFailure(Section):
         )
 
 
+class KnownIndex:
+    """Some known failures, which can be looked up by test in a time that hardly grows with them."""
+
+    def __init__(self, entries: Iterable[KnownFailure] = ()) -> None:
+        self._entries = list(entries)
+        self._by_pattern: dict[str, list[int]] = defaultdict(list)
+        self._by_id: dict[str, list[int]] = defaultdict(list)
+        for place, entry in enumerate(self._entries):
+            for pattern in entry.tests:
+                self._by_pattern[pattern].append(place)
+            for test in entry.exact_tests:
+                self._by_id[test].append(place)
+        self._patterns = wildcard.PatternIndex(self._by_pattern)
+
+    def __iter__(self) -> Iterator[KnownFailure]:
+        return iter(self._entries)
+
+    def naming(self, test: str) -> list[KnownFailure]:
+        """Return the entries that are about a test, in their order."""
+        places = {
+            place for each in self._patterns.matching(test) for place in self._by_pattern[each]
+        }
+        return [self._entries[place] for place in sorted(places.union(self._by_id.get(test, ())))]
+
+
 class KnownFailures(Section):
     """The content of known_failures.yaml."""
 
@@ -176,9 +235,40 @@ class KnownFailures(Section):
         return given
 
 
-def parse(name: str, content: bytes) -> list[KnownFailure]:
-    """Return the entries in a file's content. `name` is for error messages."""
-    return Document.parse(name, content).validate(KnownFailures).failures
+def parse(name: str, content: bytes, cells: Collection[str] = ()) -> list[KnownFailure]:
+    """Return the entries in a file's content. `name` is for messages.
+
+    With the names of the matrix's `cells`, the entries' cells are checked against those.
+    """
+    document = Document.parse(name, content)
+    entries = document.validate(KnownFailures).failures
+    places = {cell: place for place, entry in enumerate(entries) for cell in entry.cells}
+    for pattern, place in places.items() if cells else ():
+        if not any(wildcard.matches(pattern, cell) for cell in cells):
+            _explain_unmatched(pattern, cells, document, ["failures", place, "cells"])
+    return entries
+
+
+def _explain_unmatched(
+    pattern: str, cells: Collection[str], document: Document, location: Location
+) -> None:
+    """Refuse a misspelt name of a cell, and warn of another that the matrix lacks.
+
+    A pattern of valid words is let be, since a file may serve several matrices.
+    """
+    valid = {word for cell in cells for word in cell.split("-")} | {*KINDS}
+    valid |= {word for axis in AXES for word in [axis.word, *axis.choices] if word}
+    words = filter(None, re.split(r"[-*]", pattern))
+    unknown = [word for word in words if not any(word in each for each in valid)]
+    message = f"no cell is called '{pattern}'. {suggest_spelling(pattern, cells)}"
+    error = document.error_at(location, message)
+    is_joined_otherwise = re.sub(r"[_. ]", "-", pattern.lower()) in cells
+    if is_joined_otherwise or any(
+        difflib.get_close_matches(w.lower(), valid, cutoff=0.75) for w in unknown
+    ):
+        raise error
+    if unknown or "*" not in pattern:
+        console.say(f"warning: {error}")
 
 
 def parse_recorded(stored: list[dict[str, Any]]) -> list[KnownFailure]:
@@ -196,20 +286,22 @@ def added_entries(entries: list[KnownFailure], before: list[KnownFailure]) -> li
     for entry in entries:
         spare[key(entry)] -= 1
         edited += [entry] if spare[key(entry)] < 0 else []
-    replaced = [old for old in before if spare[key(old)] > 0]
-    return [entry for entry in edited if not any(old.covers(entry) for old in replaced)]
+    replaced = KnownIndex(old for old in before if spare[key(old)] > 0)
+    return [
+        entry
+        for entry in edited
+        if not any(old.covers(entry) for old in replaced.naming(entry.all_tests[0]))
+    ]
 
 
-def unexcused_causes(
-    entries: list[KnownFailure], test: str, causes: Iterable[Cause]
-) -> list[Cause]:
+def unexcused_causes(entries: KnownIndex, test: str, causes: Iterable[Cause]) -> list[Cause]:
     """Return the causes that have no entry, or that go beyond what their entries have accepted.
 
     Pass every cause of a test, since two with one text may differ in their calls.
     """
 
     def is_excused(cause: Cause) -> bool:
-        fitting = [entry for entry in entries if entry.fits(test, cause)]
+        fitting = [entry for entry in entries.naming(test) if entry.fits(test, cause)]
         faults = faults_in(cause) if fitting else ()
         return bool(fitting) and all(
             any(e.allows(test, fault) for e in fitting) for fault in faults
@@ -225,7 +317,7 @@ def chargeable_causes(policy: Policy, test: str, result: Result) -> list[Cause]:
 
 
 def unexpected_causes(
-    entries: list[KnownFailure], policy: Policy, test: str, result: Result
+    entries: KnownIndex, policy: Policy, test: str, result: Result
 ) -> list[Cause]:
     """Return a test's causes that neither an entry nor the suite's `eager_failures` covers."""
     return unexcused_causes(entries, test, chargeable_causes(policy, test, result))

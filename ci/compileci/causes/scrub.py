@@ -9,7 +9,7 @@ from compileci.common import console, files
 #: A longer cause ends in a hash of the whole, so that it still differs from every other.
 MAX_LENGTH = 280
 
-_PATH = re.compile(r"(?<![\w.:/)\]])(?:[A-Za-z]:)?(?:[/\\]+[\w.+@=~-]+){2,}")
+_PATH = re.compile(r"(?<![\w.:/)\]])(?:[A-Za-z]:)?(?:[/\\]{1,16}[\w.+@=~-]+){2,}")
 _TEMPORARY = re.compile(r"[/\\](?:te?mp|var[/\\]folders|torchinductor_\w+)[/\\]", re.IGNORECASE)
 _VARYING = [
     (re.compile(pattern), replacement)

@@ -17,7 +17,8 @@ from compileci.common.errors import Exit, UnreadableError
 from compileci.matrix import load
 from compileci.project.project import Project
 from compileci.results import history, hunts
-from compileci.results.folding import CellRun, Run, read_run
+from compileci.results.cell_run import CellRun
+from compileci.results.folding import Run, read_run
 from compileci.results.history import History
 from compileci.results.hunts import Hunt
 from compileci.triage.classify_run import judge
@@ -78,7 +79,7 @@ def _compare_with_base(run: Run, trunk: History | None) -> AgainstBase:
     A run without a base is judged as trunk's, so that trunk's losses can be accepted too.
     """
     is_trunk = bool(trunk) and not any(h.base for cell in run.cells.values() for h in cell.headers)
-    judgement = judge(run, trunk_runs=trunk.lazy_runs if trunk else None, trunk=is_trunk)
+    judgement = judge(run, trunk_runs=trunk.runs if trunk else None, trunk=is_trunk)
     causes: dict[tuple[str, str], list[Cause]] = defaultdict(list)
     for finding in judgement.findings:
         if finding.verdict == Verdict.NEW and (

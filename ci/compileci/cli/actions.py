@@ -128,7 +128,7 @@ def _check_step(arguments: argparse.Namespace) -> Exit:
     artifacts.plan = artifacts.read_plan(arguments.folder / "plan" / "plan.json")
     history = History(arguments.folder / "history")
     run = with_repeats(artifacts.merged_run, artifacts.plan, history)
-    judgement = judge(run, plan=artifacts.plan, trunk_runs=history.lazy_runs)
+    judgement = judge(run, plan=artifacts.plan, trunk_runs=history.runs)
     html = page(judgement, run, history.recent(run.cells))
     files.replace(arguments.folder / "page" / "compileci.html", html.encode())
     actions.add_summary(comment(judgement))

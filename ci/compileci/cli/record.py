@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compileci.cli import options, output
 from compileci.common import console
-from compileci.common.errors import Exit
+from compileci.common.errors import Exit, UnreadableError
 from compileci.results import history
 from compileci.results.folding import read_run
 from compileci.triage import standing
@@ -36,13 +36,17 @@ def execute(arguments: argparse.Namespace) -> Exit:
     for cell in run.cells.values():
         if reason := history.why_not_trunk(cell):
             refusals.append(f"{cell.name}: {reason}")
-        else:
-            root = arguments.head if arguments.head.is_dir() else arguments.head.parent
+            continue
+        root = arguments.head if arguments.head.is_dir() else arguments.head.parent
+        try:
             outcome = "recorded" if standing.record(store, cell, root) else "already recorded"
-            recorded.append(cell.name)
-            if cell.header and cell.is_narrowed:
-                outcome += f", as a run of only some tests: {shlex.join(cell.header.selection)}"
-            output.emit(f"{cell.name}: {outcome}\n")
+        except UnreadableError as error:
+            refusals.append(f"{cell.name}: {error}")
+            continue
+        recorded.append(cell.name)
+        if cell.header and cell.is_narrowed:
+            outcome += f", as a run of only some tests: {shlex.join(cell.header.selection)}"
+        output.emit(f"{cell.name}: {outcome}\n")
     if recorded:
         history.remember(store, arguments.head)
         store.prune(arguments.keep, cells=recorded if refusals else None)

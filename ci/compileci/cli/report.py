@@ -53,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
             head,
             base,
             plan=plan,
-            trunk_runs=history.lazy_runs if history else None,
+            trunk_runs=history.runs if history else None,
             trunk=arguments.trunk,
             pending=arguments.pending,
             log_rules=rules,

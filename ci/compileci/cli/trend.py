@@ -10,7 +10,8 @@ from compileci.cli import options, output
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
 from compileci.render import trend as render
-from compileci.results.folding import CellRun, read_run
+from compileci.results.cell_run import RunFacts
+from compileci.results.folding import read_run
 from compileci.results.history import History
 from compileci.triage.trend import trends
 
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     problems: list[str] = []
 
-    def cell_runs() -> Iterator[CellRun]:
+    def cell_runs() -> Iterator[RunFacts]:
         if arguments.history:
             history = History(arguments.history)
             yield from (run for cell in history.cells() for run in history.runs(cell))

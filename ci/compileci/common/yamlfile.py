@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,7 +25,13 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from compileci.common.errors import UsageError, suggest_spelling
 
 MAX_BYTES = 1 << 20
+#: The most text that a file's aliases may stand for. Each value counts as 16 bytes more.
+_MAX_REPEATED_BYTES = 2 << 20
 ANY_KEY = "*"
+_CONFLICT = re.compile(rb"(?m)^(?:<{7}|={7}|>{7})(?: .*)?\r?$")
+_BANG_HINT = (
+    'YAML takes a ! at the start of a value for a tag. Put quotes around it: "!mylib.debug"'
+)
 
 Location = Sequence[str | int]
 M = TypeVar("M", bound=BaseModel)
@@ -89,9 +96,13 @@ def format_version(newest: int) -> AfterValidator:
 
 
 def _normalize_version_range(text: str) -> str:
-    """Check a range of versions, drop a leading `torch`, and turn `2.16` into `==2.16`."""
-    text = text.strip().removeprefix("torch")
-    text = f"=={text}" if text[:1].isdigit() else text
+    """Check a range of versions, and turn `2.16` into `==2.16.*`.
+
+    A leading `torch` and a variant such as `+cpu` are dropped: a cell has its own variant.
+    """
+    text = re.sub(r"\+[\w.]+", "", text.strip().removeprefix("torch"))
+    if text[:1].isdigit():
+        text = "==" + re.sub(r"^\d+(\.\d+)?$", r"\g<0>.*", text)
     try:
         SpecifierSet(text)
     except InvalidSpecifier:
@@ -146,13 +157,37 @@ class TextLoader(yaml.SafeLoader):
         for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    def __init__(self, content: bytes | str) -> None:
+        super().__init__(content)
+        #: The size of the document so far, with aliases written out, and their part of that.
+        self._size = self._repeated = 0
+        self._size_of_anchor: dict[str, int] = {}
+
     def compose_node(self, parent: Any, index: Any) -> Any:
-        """Refuse a lone `!`, which YAML takes for a tag and drops."""
-        event = self.peek_event()  # type: ignore[no-untyped-call]
-        if getattr(event, "tag", None) == "!":
-            problem = 'YAML would drop this !. Write the value in quotes, as in "!mylib.debug"'
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
-        return super().compose_node(parent, index)
+        """Refuse a value that starts with `!`, and aliases that stand for too much."""
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
+        size_before = self._size
+        if (getattr(event, "tag", None) or "").startswith("!"):
+            raise yaml.MarkedYAMLError(problem=_BANG_HINT, problem_mark=event.start_mark)
+        node = super().compose_node(parent, index)
+        if isinstance(event, yaml.AliasEvent):
+            # An anchor has no size yet inside its own value.
+            size = self._size_of_anchor.get(str(event.anchor), _MAX_REPEATED_BYTES + 1)
+            self._size, self._repeated = self._size + size, self._repeated + size
+            if self._repeated > _MAX_REPEATED_BYTES:
+                problem = f"aliases repeat more than the limit of {_MAX_REPEATED_BYTES >> 20} MiB"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        else:
+            self._size += 16 + len(getattr(event, "value", ""))
+            self._size_of_anchor[event.anchor] = self._size - size_before
+        return node
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError):
+            problem = f"this is no valid !!{node.tag.rpartition(':')[2]}; write it without the tag"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         """Refuse a key that is there twice."""
@@ -179,6 +214,9 @@ class Document:
         """Parse the bytes of the file called `name`."""
         if len(content) > MAX_BYTES:
             raise UsageError(f"{name}: larger than the limit of {MAX_BYTES >> 20} MiB")
+        if marker := _CONFLICT.search(content):
+            line = content.count(b"\n", 0, marker.start()) + 1
+            raise UsageError(f"{name}:{line}: this is the marker of a merge conflict; resolve it")
         try:
             loader = TextLoader(content)
             root = loader.get_single_node()
@@ -228,8 +266,12 @@ def _syntax_hint(problem: str, lines: list[bytes]) -> str:
         return " There is a no-break space here or on the line above; type a plain space."
     if "'\\t'" in problem:
         return " Indent with spaces, not tabs."
-    if any(sign in problem for sign in ("alias", "block scalar", "mapping values", "the tag")):
-        return " Put quotes around a value that starts with *, ! or >, or that holds ': '."
+    if "scanning a tag" in problem:
+        return f" {_BANG_HINT}."
+    if any(b"{device}" in line for line in lines[-1:]):
+        return " Put quotes around a value with {device}."
+    if any(s in problem for s in ("an alias", "undefined alias", "block scalar", "mapping values")):
+        return " Put quotes around a value that starts with * or >, or that holds ': '."
     return ""
 
 
@@ -255,6 +297,10 @@ def _describe_error(error: ErrorDetails) -> tuple[Location, str]:
             return location, "this key is required"
         case "value_error":
             return location, str(context["error"])
+        case "string_type" | "list_type" if isinstance(error["input"], dict) and error["input"]:
+            key, value = next(iter(error["input"].items()))
+            typed = f"{{{key}}}" if value is None else f"{key}: {value}"
+            return location, f"YAML reads '{typed[:200]}' as a key. Put quotes around the value"
         case "model_type" | "dict_type":
             return location, "expected `key: value` pairs"
     shown = f", not '{error['input']}'" if isinstance(error["input"], str) else ""

@@ -93,7 +93,7 @@ class Bot:
         """
         plan, history = artifacts.plan, self.branch.history
         reported = with_repeats(artifacts.merged_run, plan, history)
-        judgement = judge(reported, plan=plan, trunk_runs=history.lazy_runs)
+        judgement = judge(reported, plan=plan, trunk_runs=history.runs)
         listed = self.client.paginate(f"/actions/runs/{run['id']}/jobs", "jobs", filter="latest")
         jobs = [CiJob(job["name"], job["html_url"], job["conclusion"]) for job in listed]
         check_passed = any(job.name == CHECK_JOB and job.conclusion == "success" for job in jobs)

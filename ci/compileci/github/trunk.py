@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 from compileci.common import console
+from compileci.common.errors import UnreadableError
 from compileci.github.artifacts import OUTDATED, Artifacts
 from compileci.github.bot import Bot
 from compileci.github.client import GitHubError
@@ -13,7 +14,7 @@ from compileci.github.posts import Post, RunStamp
 from compileci.render import hunt as hunt_text
 from compileci.render import outline
 from compileci.render.issue import issue
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun
 from compileci.results.history import TRUNK_EVENTS, History, why_not_trunk
 from compileci.results.hunts import Hunt
 from compileci.triage import standing
@@ -58,7 +59,10 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
         if hunt:  # for the next hunt, which begins where this one has been least
             hunt.write(history.folder)
         for cell in cells:
-            standing.record(history, cell, artifacts.reports)
+            try:
+                standing.record(history, cell, artifacts.reports)
+            except UnreadableError as error:
+                console.say(f"not recorded: {cell.name}: {error}")
         if cells:
             history.prune()
 

@@ -142,6 +142,7 @@ def parse(path: Path, content: bytes) -> Matrix:
     if not file.named_suites:
         raise document.error_at(["suite"], "this key is required, or else `suites`")
     _check_names(document, file)
+    _check_variants(document, file)
     cells: list[Cell] = []
     left_out: dict[Cell, str] = {}
     for cell, can_run in _combinations(document, file):
@@ -170,6 +171,19 @@ def parse(path: Path, content: bytes) -> Matrix:
             )
     _check_suites(document, file, cells)
     return Matrix(path.absolute(), file, cells, left_out, document)
+
+
+def _check_variants(document: Document, file: MatrixFile) -> None:
+    """Refuse a label such as `2.16.0+cu130` if no device has that variant, as none would get it."""
+    for label, given in document.data["torch"].items():
+        version = given.get("version") if isinstance(given, dict) else given
+        variant = str(version).partition("+")[2].strip().lower()
+        if variant and variant not in (device.variant for device in file.devices.values()):
+            message = (
+                f"a device chooses the variant, and none has {variant}. Leave out +{variant} here, "
+                f"and write `variant: {variant}` under a device"
+            )
+            raise document.error_at(["torch", label], message)
 
 
 def _matching(cells: list[Cell], selectors: list[Selector]) -> list[Cell]:

@@ -35,6 +35,18 @@ def _public_version(text: str) -> str:
         ) from None
 
 
+def _with_dashes(day: Any) -> Any:
+    """Let a day be written as a nightly's version has it."""
+    return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", day) if isinstance(day, str) else day
+
+
+def _check_python(given: Any) -> Any:
+    if isinstance(given, str) and not re.fullmatch(r"3\.\d+", given):
+        example = re.search(r"3\.\d+", given) or ["3.12"]
+        raise ValueError(f"give only the major and the minor version, as in {example[0]}")
+    return given
+
+
 def _check_shard_count(given: Any) -> Any:
     if given != "auto" and not (str(given).isdecimal() and 1 <= int(given) <= MAX_SHARDS):
         raise ValueError(f"expected 'auto' or a count from 1 to {MAX_SHARDS}, not '{given}'")
@@ -50,7 +62,7 @@ class TorchSpec(Section):
     """PyTorch's index to take it from."""
     version: Annotated[Text, AfterValidator(_public_version)] | None = None
     """An exact version. Without one, the channel's newest."""
-    date: datetime.date | None = None
+    date: Annotated[datetime.date, BeforeValidator(_with_dashes)] | None = None
     """The day of a nightly."""
     fallback: str | None = None
     """The label to run instead when PyTorch's index cannot be reached."""
@@ -234,7 +246,9 @@ class MatrixFile(Section):
     """Labels for torch builds. A cell's name leaves out the first that its config can use."""
     packages: Annotated[list[Word], one_or_many(str)] = []
     """Packages that are built against torch and resolved with it, such as torchvision."""
-    python: Annotated[Text, Field(pattern=r"^3\.\d+$")] | None = None
+    python: Annotated[Text, Field(pattern=r"^3\.\d+$"), BeforeValidator(_check_python)] | None = (
+        None
+    )
     """The Python of the test environments. By default the one that runs compileci."""
     devices: Annotated[
         dict[Name, Device],

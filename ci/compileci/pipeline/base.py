@@ -20,7 +20,7 @@ from compileci.pipeline.request import Request
 from compileci.pipeline.targets import Targets
 from compileci.project.project import make_policy
 from compileci.results import subjects
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun, RunFacts
 from compileci.results.header import BaseAnswers, Header, Policy, Problem
 from compileci.results.history import TRUNK_EVENTS
 from compileci.results.outcomes import Result, result_of
@@ -148,31 +148,33 @@ class BaseCommit:
             found["subjects"] = subjects.compiled_subjects(record.results | here)
         return answers.model_copy(update=found)
 
-    def _trunk_runs(self) -> Iterator[CellRun]:
+    def _trunk_runs(self) -> Iterator[RunFacts]:
         """Yield trunk's recorded runs of the base commit."""
         history = self._request.history
-        runs = history.lazy_runs(self._cell.name) if history else ()
+        runs = history.runs(self._cell.name) if history else ()
         return (run for run in runs if run.header and run.header.commit == self._commit)
 
     def _perhaps_newly_skipped(self, results: dict[str, Result]) -> list[str]:
         """Return the skipped tests that no record of the base shows to be skipped there too."""
-        runs = self._trunk_runs()
-        known = {
-            t for run in runs for t, result in run.results.items() if result.status == "skipped"
-        }
-        return [t for t, result in results.items() if result.status == "skipped" and t not in known]
+        skipped = dict.fromkeys(t for t, result in results.items() if result.status == "skipped")
+        for run in self._trunk_runs():
+            for each in run.outcomes(skipped) if skipped else ():
+                if each.result.status == "skipped":
+                    del skipped[each.test]
+        return list(skipped)
 
     def _find_recorded_run(self, header: Header) -> CellRun | None:
         """Return trunk's run of the same tests at the base, with the most on this processor."""
-        runs = [
-            run
+        alike = (
+            run.load()
             for run in self._trunk_runs()
             if (theirs := run.header) and theirs.build and header.build
             if (theirs.build.key, theirs.selection) == (header.build.key, header.selection)
-            if header.has_same_config(theirs) and run.has_subjects and run.has_all_results
-            if not run.has_left_out_calls
-            if any(map(header.has_same_processor, run.headers))
-        ]
+            if header.has_same_config(theirs) and any(map(header.has_same_processor, run.headers))
+        )
+        runs = (
+            r for r in alike if r.has_subjects and r.has_all_results and not r.has_left_out_calls
+        )
         return min(runs, key=lambda run: len(_tests_on_other_processors(run, header)), default=None)
 
     def _may_have_lost(

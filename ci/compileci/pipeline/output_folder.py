@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ def learn_timings(request: Request, cell: str) -> None:
     paths = sorted((request.out / cell).glob("shard-*.json"))
     run = folding.read_files(request.out, paths).cells.get(cell) if paths else None
     if run and run.complete and run.header:
-        with warn_if_unsaved("the timings"):
+        with warn_if_unsaved("the timings"), suppress(UnreadableError):
             if request.local_history.record(run, request.out):
                 request.local_history.prune(keep=_KEEP_RUNS)
 

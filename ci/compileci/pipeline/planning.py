@@ -125,7 +125,7 @@ def _use_trunks_nightly(request: Request, shard_spec: ShardSpec) -> ShardSpec:
     spec = request.project.matrix.file.torch[shard_spec.cell.torch]
     if spec.channel != "nightly" or spec.version or spec.date or not request.history:
         return shard_spec
-    runs = (run for run in request.history.runs(shard_spec.cell.name) if run.complete)
+    runs = (run for run in request.history.runs(shard_spec.cell.name) if run.totals.complete)
     # What the matrix selects for an event is all that trunk runs then.
     builds = (r.build for r in runs if not r.is_narrowed or (r.header and r.header.run_plan))
     last = next((build for build in builds if build and build.source == "nightly"), None)

@@ -25,10 +25,11 @@ def unexpected_failures(
     results: dict[str, Result], known_failures: list[KnownFailure], policy: Policy
 ) -> dict[str, Result]:
     """Return the failed results that neither a known failure nor the policy excuses."""
+    entries = known.KnownIndex(known_failures)
     return {
         test: result
         for test, result in results.items()
-        if known.unexpected_causes(known_failures, policy, test, result)
+        if known.unexpected_causes(entries, policy, test, result)
     }
 
 

@@ -26,7 +26,7 @@ from compileci.triage.model import Judgement
 def run_cells(request: Request, cells: list[Cell], stop: Stop) -> Judgement:
     """Run the cells in turn, and judge them."""
     head = run_shards(request, planning.make_shard_specs(request, cells), stop)
-    trunk_runs = request.history.lazy_runs if request.history else None
+    trunk_runs = request.history.runs if request.history else None
     return judge(head, plan=request.plan, trunk_runs=trunk_runs)
 
 

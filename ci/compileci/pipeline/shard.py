@@ -6,7 +6,6 @@ import dataclasses
 from contextlib import ExitStack
 
 from compileci.builds.environments import Environment
-from compileci.causes import known
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
 from compileci.common.errors import SetupError, UsageError
@@ -312,11 +311,8 @@ class Shard:
         if not (answers and self._request.retry):
             return
         passed_on_base = (e["nodeid"] for e in answers.tests if result_of(e).status == "passed")
-        doubted = [
-            test
-            for test in passed_on_base
-            if test in results and results[test].failures
-            if not known.unexpected_causes(self._known, Policy(), test, results[test])
-        ]
+        failed = {t: results[t] for t in passed_on_base if t in results and results[t].failures}
+        unexpected = retry.unexpected_failures(failed, self._known, Policy())
+        doubted = [test for test in failed if test not in unexpected]
         budget = self._request.project.matrix.file.retry
         retry.retry_alone(self._execution, targets, doubted, budget, stop)

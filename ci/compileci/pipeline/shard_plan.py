@@ -11,6 +11,7 @@ from compileci.pipeline import retry, workload
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.targets import Targets
 from compileci.results.header import Header
+from compileci.results.record_file import RecordedRun
 from compileci.sharding import split, timings
 from compileci.sharding.groups import split_by_unit
 
@@ -115,9 +116,9 @@ class Planner:
     def _put_failed_first(self, longest_first: list[str]) -> list[str]:
         """Move the tests that failed last time to the front, to answer "did I fix it?" early."""
         request, cell = self.request, self.spec.cell.name
-        last = next(request.local_history.runs(cell), None)
+        last = next(map(RecordedRun.load, request.local_history.runs(cell)), None)
         if last is None and request.history:
-            last = next(request.history.runs(cell), None)
+            last = next(map(RecordedRun.load, request.history.runs(cell)), None)
         failed = retry.unexpected_failures(last.results, self.known, last.policy) if last else {}
         return sorted(longest_first, key=lambda test: test not in failed)
 

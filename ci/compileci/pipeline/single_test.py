@@ -11,13 +11,14 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from compileci.causes.cause import Cause, causes_of, join_causes, locate_cause
+from compileci.causes.known import KnownIndex
 from compileci.common.errors import SetupError
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.run import run_shards
 from compileci.protocol.counts import Metadata
 from compileci.protocol.requests import Answer
 from compileci.results import reading
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun
 from compileci.results.header import InstalledBuild, Policy, Problem
 from compileci.results.places import Places
 from compileci.running.stop import Stop
@@ -112,7 +113,7 @@ def run_single_test(request: Request, spec: ShardSpec, stop: Stop, **overrides: 
 def _judge_against_base(cell: CellRun, commit: str) -> FaultOnBase:
     """Judge a failed test against the base alone, without known failures or the matrix's policy."""
     evidence = Evidence(cell, None, commit, None, trunk=False)
-    judge = CellJudge(evidence, [], Policy(), has_base=True)
+    judge = CellJudge(evidence, KnownIndex(), Policy(), has_base=True)
     failed = (f for f in judge.findings() if f.causes and not f.is_of_a_subject)
     by_verdict = {finding.verdict: finding.evidence for finding in failed}
     for verdict, has_it in [(Verdict.NEW, False), (Verdict.UNCLASSIFIED, None)]:

@@ -21,7 +21,6 @@ from compileci.protocol.encoding import to_json
 from compileci.protocol.events import GroupNoted
 from compileci.protocol.keys import Mode
 from compileci.results import subjects
-from compileci.results.folding import CellRun
 from compileci.results.header import Problem, TimeLimit
 from compileci.results.outcomes import merge_attempts, result_of
 from compileci.running.execute import Execution
@@ -154,7 +153,7 @@ class TimeLimiter:
         return priority.Candidate(
             name,
             cost=sum(number for _, number in chosen),
-            age=self._count_runs_since_compiled(tests),
+            age=self._ages.get(name, _NEWEST_RUNS),
             subjects={subject for subject, _ in chosen},
             features={feature for group in groups for feature in group.features},
             changed={
@@ -179,13 +178,6 @@ class TimeLimiter:
         """Return what a group runs of the functions that name a change which no call runs."""
         unreached = (lines for place, lines in group.naming.items() if place not in self._reached)
         return {line for lines in unreached for line in lines}
-
-    def _count_runs_since_compiled(self, tests: list[str]) -> int:
-        for age, run in enumerate(self._earlier_runs):
-            outcomes = list(map(run.outcome_of, tests))
-            if all(each and each.status not in ("left_out", "not_run") for each in outcomes):
-                return age
-        return _NEWEST_RUNS
 
     def _compile(self, tests: list[str], plan: ShardPlan, stop: Stop) -> Problem | None:
         execution, problem = self.execution, None
@@ -238,9 +230,17 @@ class TimeLimiter:
         return {place for group in self._surveyed.values() for place in group.changed}
 
     @functools.cached_property
-    def _earlier_runs(self) -> list[CellRun]:
-        history = self.request.history or self.request.local_history
-        return list(islice(history.lazy_runs(self.cell), _NEWEST_RUNS))
+    def _ages(self) -> dict[str, int]:
+        """Return, by unit, how many runs ago all its tests were last compiled."""
+        history, units = self.request.history or self.request.local_history, self.targets.units
+        waiting, ages = set(self._surveyed), dict[str, int]()
+        for age, run in enumerate(islice(history.runs(self.cell), _NEWEST_RUNS)):
+            outcomes = run.outcomes(waiting)
+            done = {o.test for o in outcomes if o.result.status not in ("left_out", "not_run")}
+            unfinished = {units[test] for test in waiting - done}
+            ages |= {units[test]: age for test in done if units[test] not in unfinished}
+            waiting = {test for test in waiting if units[test] in unfinished}
+        return ages
 
     @functools.cached_property
     def _changes(self) -> Changes:

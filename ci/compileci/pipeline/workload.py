@@ -11,7 +11,7 @@ from compileci.matrix.cells import Cell
 from compileci.matrix.load import Matrix
 from compileci.matrix.schema import MAX_SHARDS
 from compileci.pipeline.request import Request
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun, RunFacts
 from compileci.results.history import History
 from compileci.sharding import split, timings
 
@@ -63,7 +63,9 @@ def cell_timings(
     recorded = set(history.cells())
     for other in timings.sort_by_likeness(cell, (c for c in matrix.cells if c.name in recorded)):
         runs = list(islice(history.runs(other.name), timings.WINDOW))
-        if measured := timings.median_times(_newest_runs_with(arguments, runs) or runs):
+        if measured := timings.median_times(
+            _newest_runs_with(arguments, runs) or [r.load() for r in runs]
+        ):
             return measured
     return {}
 
@@ -77,7 +79,7 @@ def _own_timings(request: Request, cell: Cell, arguments: list[str]) -> dict[str
     return {}
 
 
-def _newest_runs_with(arguments: list[str] | None, runs: Iterable[CellRun]) -> list[CellRun]:
+def _newest_runs_with(arguments: list[str] | None, runs: Iterable[RunFacts]) -> list[CellRun]:
     """Return the newest runs that had these arguments for pytest. None matches no run."""
     alike = (run for run in runs if arguments is not None and run.ran_with_arguments(arguments))
-    return list(islice(alike, timings.WINDOW))
+    return [run.load() for run in islice(alike, timings.WINDOW)]

@@ -153,7 +153,8 @@ class Project:
         Only a file of the default name may be missing.
         """
         paths = [p for p in self.known_paths if p.name != known.FILE_NAME or p.exists()]
-        return [entry for path in paths for entry in known.parse(str(path), yamlfile.read(path))]
+        cells = [cell.name for cell in [*self.matrix.cells, *self.matrix.left_out]]
+        return [e for path in paths for e in known.parse(str(path), yamlfile.read(path), cells)]
 
     def commit(self) -> str | None:
         """Return the full hash of HEAD, or None outside git or before the first commit."""

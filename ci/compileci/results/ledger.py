@@ -11,7 +11,7 @@ from compileci.protocol import coverage
 from compileci.results.header import Measurement
 
 if TYPE_CHECKING:
-    from compileci.results.folding import CellRun
+    from compileci.results.cell_run import CellRun
 
 
 def find_holes(cell: CellRun) -> Iterator[str]:

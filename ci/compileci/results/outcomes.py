@@ -148,11 +148,6 @@ class Result:
     is_unwatched: bool = False
     skips_a_subtest: bool = False
 
-    @property
-    def outcome(self) -> Result:
-        """Return a copy with only the status, the failures and `passed_on_retry`."""
-        return Result(self.status, failures=self.failures, passed_on_retry=self.passed_on_retry)
-
 
 NOT_RUN = Result("not_run", attempts=0)
 

@@ -18,6 +18,8 @@ from compileci.results.header import FORMAT, Header, Problem
 from compileci.results.outcomes import NOT_RUN, Result, merge_attempts, result_of
 
 MAX_BYTES = 64 << 20
+#: A real report has about 50 bytes for each object or list.
+_MAY_BE_DENSE_BYTES, _BYTES_FOR_EACH_OBJECT = 8 << 20, 12
 #: What malformed data raises on its way through this module.
 MALFORMED = (KeyError, IndexError, TypeError, AttributeError, ValueError, ArithmeticError)
 
@@ -64,7 +66,10 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def decode(content: bytes) -> dict[str, Any]:
-    """Parse a JSON object."""
+    """Parse a JSON object, unless it would take far more memory than a report of its size."""
+    is_large = len(content) > _MAY_BE_DENSE_BYTES
+    if is_large and _BYTES_FOR_EACH_OBJECT * sum(map(content.count, b"{[")) > len(content):
+        raise UnreadableError("it has far more objects and lists than a report of its size")
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from compileci.results.folding import CellRun, Run
+from compileci.results.cell_run import CellRun
+from compileci.results.folding import Run
 from compileci.results.header import Problem, public_versions
 from compileci.results.history import History
 from compileci.results.plan import Build, Plan
@@ -38,8 +38,8 @@ def with_repeats(run: Run, plan: Plan | None, history: History | None) -> Run:
         own = cells[planned.name]
         if planned.repeats is None or own.reports:  # reports of earlier plans are not among these
             continue
-        recorded: Iterator[CellRun] = history.runs(planned.name) if history else iter(())
-        found = next((each for each in recorded if each.started == planned.repeats), None)
+        recorded = history.runs(planned.name) if history else ()
+        found = next((each.load() for each in recorded if each.started == planned.repeats), None)
         if found and plan and can_stand_for(found, plan.commit, planned.build):
             cells[planned.name] = replace(found, is_repeated=True)
         else:

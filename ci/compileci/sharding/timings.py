@@ -11,7 +11,7 @@ from itertools import islice
 from compileci.common import wildcard
 from compileci.matrix.cells import Cell
 from compileci.protocol.config import AXES
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun
 
 #: How many of the newest runs are looked at.
 WINDOW = 10

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from compileci.causes.known import KnownFailure
+from compileci.causes.known import KnownFailure, KnownIndex
 from compileci.common.console import count
 from compileci.common.yamlfile import keep_valid
 from compileci.matrix.schema import LogRule
-from compileci.results.folding import CellRun, Run
+from compileci.results.cell_run import CellRun
+from compileci.results.folding import Run
 from compileci.results.header import Policy
 from compileci.results.history import TRUNK_EVENTS
 from compileci.results.plan import Plan
@@ -106,7 +107,7 @@ def _judge_cell(
         judgement.obstacles.append(obstacles.open_question(evidence, policy, what))
     judgement.graph_changes += graph_changes(evidence, cell_judge.baseline)
     judgement.unused_known += [
-        (cell.name, e.cause[0]) for e in cell_judge.known if _is_unused(e, cell)
+        (cell.name, e.cause[0]) for e in _find_unused(cell_judge.known, cell)
     ]
     judgement.obstacles += [
         obstacles.with_advice(
@@ -180,10 +181,14 @@ def _summarize_cell(evidence: Evidence, findings: list[Finding]) -> CellSummary:
     )
 
 
-def _is_unused(entry: KnownFailure, cell: CellRun) -> bool:
-    """Return whether tests that an entry names ran, and all of them passed."""
-    statuses = {result.status for test, result in cell.results.items() if entry.names_test(test)}
-    return statuses - {"skipped"} == {"passed"} and not entry.is_about_passing_tests
+def _find_unused(entries: KnownIndex, cell: CellRun) -> list[KnownFailure]:
+    """Return the entries whose tests have all passed, as far as they have run."""
+    statuses = defaultdict(set)
+    for test, result in cell.results.items() if any(entries) else ():
+        for entry in entries.naming(test):
+            statuses[id(entry)].add(result.status)
+    passed = (entry for entry in entries if statuses[id(entry)] - {"skipped"} == {"passed"})
+    return [entry for entry in passed if not entry.is_about_passing_tests]
 
 
 def _compare_cells(judgement: Judgement, head: Run, base: Run, plan: Plan | None) -> None:

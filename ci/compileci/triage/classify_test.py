@@ -18,11 +18,12 @@ from compileci.causes.cause import (
 )
 from compileci.causes.identity import fails_with
 from compileci.causes.known import (
-    KnownFailure,
+    KnownIndex,
     added_entries,
     chargeable_causes,
     parse_recorded,
     unexcused_causes,
+    unexpected_causes,
 )
 from compileci.common.console import count
 from compileci.protocol.groups import is_under, unit_in_a_report
@@ -45,7 +46,7 @@ class CellJudge:
     """Applies the table of docs/verdicts.md, where the first row that fits wins."""
 
     evidence: Evidence
-    known: list[KnownFailure]
+    known: KnownIndex
     #: The base's policy, or the run's own if there is no base.
     policy: Policy
     #: Whether a base was named, even one that has given no answer.
@@ -63,11 +64,23 @@ class CellJudge:
         known = [
             e for e in parse_recorded(cell.policy.known_failures) if e.applies(cell.name, torch)
         ]
-        return cls(evidence, known, policy, has_base)
+        return cls(evidence, KnownIndex(known), policy, has_base)
 
     @functools.cached_property
     def baseline(self) -> Baseline:
         return Baseline(self.evidence)
+
+    @functools.cached_property
+    def _track_record(self) -> on_trunk.TrackRecord:
+        """Return the past of the failed tests that no known failure excuses."""
+        results = self.evidence.cell.results.items()
+        failed = [
+            test
+            for test, result in results
+            if result.status == "failed"
+            if unexpected_causes(self._entries, self.policy, test, result)
+        ]
+        return on_trunk.TrackRecord(self.evidence, failed)
 
     def findings(self) -> Iterator[Finding]:
         """Yield a finding for every test that did not simply pass."""
@@ -166,13 +179,16 @@ class CellJudge:
         return self._make_finding(test, verdict, [], "no result arrived")
 
     @functools.cached_property
-    def _entries(self) -> list[KnownFailure]:
+    def _entries(self) -> KnownIndex:
         """Return the known failures, each also for the new name of a renamed subject."""
-        outdated = self.known if self.evidence.all_renames else []
-        return [*self.known, *(entry.with_renames(self.evidence.rename) for entry in outdated)]
+        if not self.evidence.all_renames:
+            return self.known
+        return KnownIndex(
+            [*self.known, *(e.with_renames(self.evidence.rename) for e in self.known)]
+        )
 
     @functools.cached_property
-    def _binding_entries(self) -> list[KnownFailure]:
+    def _binding_entries(self) -> KnownIndex:
         """Return the entries that hold even if the base does better: new and flaky ones."""
         if self.baseline.known_before is None:
             return self._entries
@@ -180,16 +196,17 @@ class CellJudge:
             parse_recorded(self.evidence.cell.policy.known_failures),
             parse_recorded(self.baseline.known_before),
         )
-        return [entry for entry in self.known if entry.flaky or entry in new]
+        added = {entry.model_dump_json() for entry in new}
+        return KnownIndex(e for e in self.known if e.flaky or e.model_dump_json() in added)
 
     def _unstable_finding(self, test: str, causes: list[Cause]) -> Finding:
         why = "the matrix lists the cell as unstable"
         return self._make_finding(test, Verdict.UNSTABLE, list(dict.fromkeys(causes)), why)
 
     def _known_finding(self, test: str, causes: list[Cause]) -> Finding:
-        entry = next(entry for entry in self._entries if entry.fits(test, causes[0]))
+        entry = next(entry for entry in self._entries.naming(test) if entry.fits(test, causes[0]))
         why = entry.reason
-        if entry not in self.known:
+        if not any(entry is own or entry == own for own in self.known.naming(test)):
             why += " Its entry has a function's old name, and `compileci accept` updates it."
         return self._make_finding(test, Verdict.KNOWN, list(dict.fromkeys(causes)), why, entry.link)
 
@@ -244,10 +261,10 @@ class CellJudge:
             why += "; passing on a retry does not excuse it"
         why += self._order_remark(test, result) + self._entry_remark(test, causes)
         finding = self._make_finding(
-            test, verdict, causes, why + on_trunk.describe_sightings(self.evidence, test, causes)
+            test, verdict, causes, why + self._track_record.describe_sightings(test, causes)
         )
         good = (
-            on_trunk.last_good_build(self.evidence, test, causes)
+            self._track_record.last_good_build(test, causes)
             if verdict == Verdict.UPSTREAM
             else None
         )
@@ -265,7 +282,7 @@ class CellJudge:
         )
 
     def _entry_remark(self, test: str, causes: list[Cause]) -> str:
-        entries = [entry for entry in self.known if entry.names_test(test)]
+        entries = self.known.naming(test)
         rename = self.evidence.rename
         if any(entry.fits(test, cause) for entry in entries for cause in causes):
             return "; it is not what its known-failure entry has accepted, or is worse"
@@ -288,9 +305,7 @@ class CellJudge:
             return "it passed at first, with the same code and build"
         if result.passed_on_retry:
             return "it passed on a retry, with the same code and build"
-        return (
-            on_trunk.describe_flakes(self.evidence, test, causes) if result.attempts == 1 else None
-        )
+        return self._track_record.describe_flakes(test, causes) if result.attempts == 1 else None
 
     def _may_be_added(self, test: str) -> bool:
         is_added = self.evidence.is_added(test)
@@ -329,7 +344,7 @@ class CellJudge:
             why = (
                 f"the base has the same fault on the same build, as {join_causes(causes_of(base))}"
             )
-        if (good := on_trunk.last_good_build(evidence, test, causes)) and good.build:
+        if (good := self._track_record.last_good_build(test, causes)) and good.build:
             return Verdict.UPSTREAM, f"{why}, and trunk passed with {good.build}"
         return Verdict.BROKEN_TRUNK, why
 

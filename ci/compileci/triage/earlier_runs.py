@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from compileci.results.folding import CellRun, Run
+from compileci.results.cell_run import CellRun
+from compileci.results.folding import Run
 from compileci.results.outcomes import NOT_RUN
 from compileci.triage.model import Judgement, Verdict
 

@@ -12,7 +12,7 @@ from compileci.causes.cause import Cause, causes_of
 from compileci.causes.faults import Fault, faults_of
 from compileci.causes.identity import is_same_call_in_another_test
 from compileci.protocol.names import Rename, make_renamer
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun, RunFacts, have_same_processor
 from compileci.results.header import Measurement, Policy, Problem, Standing
 from compileci.results.outcomes import Result
 from compileci.triage import renames
@@ -20,8 +20,10 @@ from compileci.triage.against_base import is_no_worse
 
 T = TypeVar("T")
 #: A function from a cell's name to its trunk runs, newest first.
-TrunkRuns = Callable[[str], Iterable[CellRun]]
+TrunkRuns = Callable[[str], Iterable[RunFacts]]
 
+#: The most runs of the base commit that are loaded from history.
+_MOST_BASE_RUNS = 3
 _USE_AGAINST = "run with --against"
 #: The result of a test that the base is known not to have.
 ABSENT = Result("not_run")
@@ -39,15 +41,16 @@ class Evidence:
     trunk: bool
 
     def __post_init__(self) -> None:
+        self._loaded: dict[int, CellRun] = {}
         if self.stored and not self.cell.has_same_config(self.stored):
             self.stored = None
 
     @functools.cached_property
-    def history(self) -> list[CellRun]:
+    def history(self) -> list[RunFacts]:
         """Return trunk's runs, newest first, without the run that is being judged."""
         own = {header.started for header in self.cell.headers}
         recorded = self.trunk_runs(self.cell.name) if self.trunk_runs else ()
-        runs: Iterable[CellRun] = filter(self.cell.has_same_config, recorded)
+        runs: Iterable[RunFacts] = filter(self.cell.has_same_config, recorded)
         if self.cell.is_repeated:  # it keeps its verdict, whatever has been recorded since
             runs = (run for run in runs if (run.started or 0) < max(own))
         return [run for run in runs if own.isdisjoint(header.started for header in run.headers)]
@@ -57,13 +60,30 @@ class Evidence:
         """Return the base commit's runs on any build, those with this run's selection first."""
         if any(header.base and header.base.is_the_change for header in self.cell.headers):
             return []
-        recorded = [r for r in self.history if self.base_commit and r.commit == self.base_commit]
-        runs = (
-            [self.stored, *recorded]
-            if self.stored and not self._has_own_reports_as_base
-            else recorded
-        )
+        runs = [self.stored] if self.stored and not self._has_own_reports_as_base else []
+        runs += self._load_base_runs()
         return sorted(runs, key=lambda run: not self.cell.has_same_selection(run))
+
+    def _load_base_runs(self) -> Iterator[CellRun]:
+        """Yield the base's recorded runs that are most like this one, until one says all."""
+        cell = self.cell
+
+        def likeness(run: RunFacts) -> tuple[bool, ...]:
+            same_processor = have_same_processor(cell.headers, run.headers)
+            return cell.has_same_build(run), cell.has_same_selection(run), same_processor
+
+        recorded = [r for r in self.history if self.base_commit and r.commit == self.base_commit]
+        for facts in sorted(recorded, key=likeness, reverse=True)[:_MOST_BASE_RUNS]:
+            yield (run := self._load(facts))
+            is_whole = run.complete and not run.has_left_out_calls
+            if is_whole and (all(likeness(run)) or not cell.has_same_build(run)):
+                return
+
+    def _load(self, run: RunFacts) -> CellRun:
+        """Return a run with its results. Each is loaded once."""
+        if id(run) not in self._loaded:
+            self._loaded[id(run)] = run.load()
+        return self._loaded[id(run)]
 
     @property
     def _has_own_reports_as_base(self) -> bool:
@@ -74,9 +94,10 @@ class Evidence:
     @functools.cached_property
     def reference(self) -> CellRun | None:
         """Return the run to show differences against, which need not be evidence."""
-        runs = [*self.base_runs_on_this_build, *self.base_runs] or self.history
+        runs: list[RunFacts] = [*self.base_runs_on_this_build, *self.base_runs]
+        runs = runs or self.history
         whole = (run for run in runs if self.cell.has_same_selection(run) or not run.is_narrowed)
-        return next(whole, runs[0]) if runs else None
+        return self._load(next(whole, runs[0])) if runs else None
 
     @property
     def failing_on_base(self) -> int | None:
@@ -119,7 +140,7 @@ class Evidence:
     def last_run(self) -> CellRun | None:
         """Return, on trunk, the newest whole run of the same tests, on any build."""
         alike = filter(self.cell.has_same_selection, self.history if self.trunk else ())
-        return next((run for run in alike if run.has_all_results), None)
+        return next((self._load(run) for run in alike if run.totals.has_all_results), None)
 
     @property
     def standing(self) -> Standing:

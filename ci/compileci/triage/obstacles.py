@@ -8,7 +8,7 @@ from dataclasses import replace
 from compileci.causes import logs
 from compileci.common.console import count
 from compileci.matrix.schema import LogRule
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun
 from compileci.results.header import Policy, Problem
 from compileci.results.subjects import (
     breaks_of,

@@ -32,7 +32,7 @@ def last_verdicts(plan: Plan, history: History) -> Iterator[LastVerdict]:
                 cell,
                 judge(
                     Run({cell.name: replace(run, is_repeated=True)}),
-                    trunk_runs=history.lazy_runs,
+                    trunk_runs=history.runs,
                     trunk=True,
                 ),
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun
 from compileci.results.header import Standing
 from compileci.results.history import History
 from compileci.triage.classify_test import CellJudge
@@ -15,7 +15,7 @@ from compileci.triage.model import BLOCKS_TRUNK
 def record(history: History, cell: CellRun, root: Path) -> bool:
     """Add a run to history, with its `Standing`. Return False if it is there already."""
     return history.record(
-        cell, root, standing_after(Evidence(cell, None, None, history.lazy_runs, trunk=True))
+        cell, root, standing_after(Evidence(cell, None, None, history.runs, trunk=True))
     )
 
 

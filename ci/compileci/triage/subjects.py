@@ -14,7 +14,7 @@ from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.groups import group_of
 from compileci.protocol.names import unqualified_name
 from compileci.results import subjects
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun
 from compileci.results.header import CompiledSubject
 from compileci.results.outcomes import Break, Repeats
 from compileci.triage import break_sites, recompiles

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from compileci.causes.cause import causes_of, join_causes
-from compileci.results.folding import CellRun
+from compileci.results.cell_run import CellRun, RunFacts
 from compileci.results.header import InstalledBuild
 from compileci.results.history import sort_by_commit
 from compileci.triage.evidence import TrunkRuns
@@ -59,7 +59,7 @@ class _Point(NamedTuple):
         return f"{Version(self.build.torch).public} {self.build.torch_commit}"
 
 
-def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
+def trends(runs: Iterable[RunFacts], builds: int) -> list[Trend]:
     """Return a table for each torch label, of its last `builds` builds.
 
     A cell's count on a build is that of its newest run there, and of a narrowed run only if it has
@@ -96,11 +96,11 @@ def trends(runs: Iterable[CellRun], builds: int) -> list[Trend]:
     return tables
 
 
-def _count(run: CellRun) -> Count:
-    failing = sum(result.status == "failed" for result in run.results.values())
-    if run.complete and run.header and run.is_narrowed:
+def _count(run: RunFacts) -> Count:
+    failing, complete, _ = run.totals
+    if complete and run.header and run.is_narrowed:
         return Count(failing, complete=False, narrowed=tuple(run.header.selection))
-    return Count(failing, run.complete)
+    return Count(failing, complete)
 
 
 @dataclass
@@ -129,7 +129,7 @@ def overnight(tonight: Iterable[CellRun], trunk_runs: TrunkRuns) -> Overnight:
             continue
         before = next(
             r for r in past if r.has_same_build(last_night) and r.has_same_selection(last_night)
-        )
+        ).load()
         for test in sorted(cell.results.keys() & before.results.keys()):
             now, then = cell.results[test], before.results[test]
             if (

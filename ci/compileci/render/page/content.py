@@ -14,11 +14,12 @@ from compileci.render.page import entries
 from compileci.render.page.grid import OTHER_TESTS, STATES, Grid
 from compileci.render.page.plots import plots
 from compileci.render.page.texts import Numbering, TextTable
-from compileci.results.folding import CellRun, Run
+from compileci.results.cell_run import RunFacts
+from compileci.results.folding import Run
 from compileci.triage.model import CellSummary, Judgement
 
 
-def page_data(judgement: Judgement, run: Run, earlier: Iterable[CellRun]) -> dict[str, Any]:
+def page_data(judgement: Judgement, run: Run, earlier: Iterable[RunFacts]) -> dict[str, Any]:
     """Return the data that the page's scripts read.
 
     `marks` is a flat list, with four numbers for each mark: its cell, test, row and state.

@@ -12,13 +12,14 @@ from string import Template
 
 from compileci.render import outline
 from compileci.render.page.content import page_data
-from compileci.results.folding import CellRun, Run
+from compileci.results.cell_run import RunFacts
+from compileci.results.folding import Run
 from compileci.triage.model import Judgement
 
 _SCRIPTS = ("data.js", "parts.js", "view.js", "grid.js", "sections.js", "plot.js", "main.js")
 
 
-def page(judgement: Judgement, run: Run, earlier: Iterable[CellRun] = ()) -> str:
+def page(judgement: Judgement, run: Run, earlier: Iterable[RunFacts] = ()) -> str:
     """Render the results page as HTML. `earlier` has the runs to plot beside this one."""
     data = page_data(judgement, run, earlier)
     style, script = (

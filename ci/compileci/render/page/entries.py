@@ -11,7 +11,8 @@ from compileci.render import commands, outline
 from compileci.render.excerpts import excerpt
 from compileci.render.outline import VerdictSection
 from compileci.render.page.grid import Grid
-from compileci.results.folding import CellRun, Run
+from compileci.results.cell_run import CellRun
+from compileci.results.folding import Run
 from compileci.results.outcomes import Break, Result
 from compileci.results.subjects import breaks_of
 from compileci.triage.model import CellSummary, Finding, Judgement, Verdict

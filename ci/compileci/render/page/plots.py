@@ -8,14 +8,15 @@ from typing import Any
 
 from packaging.version import Version
 
-from compileci.results.folding import CellRun, Run
+from compileci.results.cell_run import RunFacts
+from compileci.results.folding import Run
 from compileci.triage.model import Judgement
 from compileci.triage.trend import Count, trends
 
 _MAX_BUILDS = 20
 
 
-def plots(judgement: Judgement, run: Run, earlier: Iterable[CellRun]) -> Iterator[dict[str, Any]]:
+def plots(judgement: Judgement, run: Run, earlier: Iterable[RunFacts]) -> Iterator[dict[str, Any]]:
     """Yield a plot for each cell that has results on more than one build.
 
     Points are in order of version, which is not that of time if an old release was tried later.
