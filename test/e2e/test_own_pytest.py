@@ -1,7 +1,10 @@
 """What passes under a project's plain pytest passes under ours."""
 
+import json
+
 import pytest
 
+from real import STABLE
 from sandbox import MATRIX
 
 OUTPUT = """
@@ -231,3 +234,58 @@ def test_tests_that_are_marked_as_resting_on_others_are_never_parted_from_them(s
     assert " -- tests/test_it.py\n" in done.stdout
     sandbox.run("--shard=1/2")
     assert list(map(len, sandbox.report("shard-1-of-2")["compileci"]["planned"])) == [8, 1]
+
+
+LOCKED = """
+import os, time, pytest, torch, lib
+@pytest.fixture(scope="module")
+def server():
+    os.mkdir(LOCK := os.environ["LOCKS"] + "/server")
+    yield
+    os.rmdir(LOCK)
+@pytest.mark.xdist_group("one")
+@pytest.mark.parametrize("n", range(2))
+def test_locks(server, n):
+    time.sleep(0.2)
+    lib.branching(torch.ones(n + 1))
+def test_free(): lib.slow_to_compile(torch.ones(1))
+"""
+
+
+@pytest.mark.torch
+def test_its_xdist_groups_faulthandler_and_coverage_work_on_real_torch(sandbox):
+    sandbox.env["LOCKS"] = str(sandbox.folder)
+    rest = "configs: {backend: slow, shapes: static}\nretry: {times: 0}\n"
+    suite = "suite: {path: tests, compile: lib.*, requirements: pytest-cov}"
+    sandbox.write("matrix.yaml", STABLE + rest + suite)
+    sandbox.write(
+        "pytest.ini", "[pytest]\nfaulthandler_timeout = 2\nfaulthandler_exit_on_timeout = 1"
+    )
+    sandbox.write(
+        "conftest.py",
+        """
+        import time, torch._dynamo
+        @torch._dynamo.register_backend
+        def slow(graph, examples):
+            time.sleep(2.5 * ("cosh" in graph.code))
+            return graph
+        """,
+    )
+    sandbox.write(
+        "lib.py",
+        """
+        def branching(x):
+            if len(x) > 1:
+                return x * 2
+            return x + 1
+        def slow_to_compile(x):
+            return x.cosh()
+        """,
+    )
+    for name in "abc":
+        sandbox.write(f"tests/test_{name}.py", LOCKED)
+    done = sandbox.run(
+        "--", "--cov=lib", "--cov-report=json", cell="compile-slow-static", workers=2
+    )
+    assert "OK to merge: 9 passed, 2 of 2 functions compared" in done.stdout
+    assert json.loads((sandbox.root / "coverage.json").read_text())["totals"]["missing_lines"] == 0

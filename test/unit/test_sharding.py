@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 import fakes
 from compileci.matrix import load
+from compileci.matrix.schema import Device
 from compileci.protocol.groups import group_of
+from compileci.running import machine
 from compileci.running.machine import worker_count
 from compileci.sharding import timings
 from compileci.sharding.groups import split_by_unit
@@ -138,3 +140,14 @@ def test_the_cases_of_a_watched_test_are_never_parted(times, shards):
     assert sorted(test for part in parts for test in part) == sorted(seconds)
     homes = {(group_of(test), index) for index, part in enumerate(parts) for test in part}
     assert len(homes) == len({name for name, _ in times})
+
+
+@pytest.mark.parametrize(
+    ("free", "workers"), [("40960", 5), ("900000", 16), ("2000", 1), ("N/A", 1)]
+)
+def test_a_gpu_gets_only_the_workers_that_its_memory_holds(tmp_path, monkeypatch, free, workers):
+    monkeypatch.setattr(machine, "worker_count", lambda: 16)
+    (program := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n[ $1 = --id=3 ] && echo {free}\n")
+    program.chmod(0o755)
+    env = {"PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "3,0"}
+    assert machine.worker_count_on(Device(type="cuda", env=env), processes=2) == workers

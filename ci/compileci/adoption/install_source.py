@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import tempfile
 import zipfile
@@ -18,6 +19,7 @@ from compileci.common.errors import UsageError
 
 #: Where a repository keeps a wheel that is on no server.
 VENDORED = ".github/compileci"
+_OF_THE_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
 _PACKAGE = Path(compileci.__file__).parent
 #: Where compileci's own suites, matrix and workflows are: in its wheel, or else in its checkout.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1]
@@ -46,9 +48,30 @@ def find_install_source(given: str | None) -> InstallSource:
         return _source_from_path(SHIPPED)
     if not record:
         raise UsageError("the installer did not record where compileci came from; pass --from")
+    if urlsplit(record["url"]).scheme.endswith("ssh"):  # a job has no key, which even GitHub needs
+        return _pack_installed_copy()
     if vcs := record.get("vcs_info"):
         return _source_from_url(f"{vcs['vcs']}+{record['url']}@{vcs['commit_id']}")
     return _source_from_url(record["url"])
+
+
+def _pack_installed_copy() -> InstallSource:
+    """Return a wheel to commit, made of the files that are installed."""
+    installed, packed = metadata.distribution("compileci"), io.BytesIO()
+    stem = f"compileci-{installed.version}"
+    paths = [
+        path
+        for path in sorted(installed.files or ())
+        if path.parts[0] in ("compileci", f"{stem}.dist-info")
+        if path.suffix != ".pyc" and path.name not in _OF_THE_INSTALLER
+    ]
+    contents = {str(path): path.read_binary() for path in paths}
+    record = f"{stem}.dist-info/RECORD"
+    contents[record] = "".join(f"{name},,\n" for name in [*contents, record]).encode()
+    with zipfile.ZipFile(packed, "w") as wheel:
+        for name, content in contents.items():
+            wheel.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return InstallSource(f"{VENDORED}/{stem}-py3-none-any.whl", packed.getvalue())
 
 
 def is_intact_wheel(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,10 +64,10 @@ class SetUp:
                 )
         if source.wheel and (root / source.requirement).exists():
             remarks += _check_existing_wheel(root / source.requirement, source.wheel)
-        if "+file:" in source.requirement:
+        if found_scheme := re.search(r"\b(file|ssh)://", source.requirement):
             remarks.append(
-                "The workflows install compileci from a file: URL, which a hosted runner cannot "
-                "reach; write them again with --from."
+                f"The workflows install compileci from a {found_scheme[1]}: URL, which a hosted "
+                "runner cannot reach; run init again with --from and a wheel or an https URL."
             )
         if destinations.noxfile != "noxfile.py":
             remarks.append(

@@ -15,15 +15,26 @@ from compileci.common.errors import SetupError
 
 #: Packages that go with torch: each one's name, and its exact version or None for any.
 Companions = Iterable[tuple[str, str | None]]
+#: From this release on, torchaudio declares no torch, though it needs this one or a later one.
+_UNPINNED_TORCHAUDIO = (2, 11)
 _PIP_COMPILE = ("pip", "compile", "-", "--no-header", "--no-annotate")
 
 
-def resolve_with_torch(torch: str, companions: Companions, python: str) -> dict[str, str]:
-    """Resolve the requirement `torch` together with its companions.
+def needs_a_newer_torch(name: str, version: Version, torch: Version) -> bool:
+    """Return whether a companion cannot work with a torch that its metadata allows."""
+    is_torchaudio = canonicalize_name(name) == "torchaudio"
+    return is_torchaudio and torch.release < _UNPINNED_TORCHAUDIO <= version.release
+
+
+def resolve_with_torch(
+    torch: str, companions: Companions, python: str, version: Version | None = None
+) -> dict[str, str]:
+    """Resolve the requirement `torch` together with its companions. A URL needs its `version`.
 
     Return the version of every package, dependencies included, by canonical name.
     """
-    return _resolve([torch, *_as_requirements(companions)], python, "--only-binary=:all:")
+    lines = [torch, *_as_requirements(companions)]
+    return _resolve_fitting(lines, version, python, "--only-binary=:all:")
 
 
 def resolve_companions(torch: Version, companions: Companions, python: str) -> dict[str, str]:
@@ -37,7 +48,7 @@ def resolve_companions(torch: Version, companions: Companions, python: str) -> d
         Path(folder, "pyproject.toml").write_text(project)
         wheels_only = (f"--only-binary={name}" for name, _ in companions)
         lines = [f"torch @ {Path(folder).as_uri()}", *_as_requirements(companions)]
-        return _resolve(lines, python, *wheels_only)
+        return _resolve_fitting(lines, torch, python, *wheels_only)
 
 
 def pick_versions(versions: dict[str, str], names: Iterable[str]) -> dict[str, str]:
@@ -76,6 +87,18 @@ def releases_between(low: Version, high: Version, python: str) -> Iterator[Versi
 
 def _as_requirements(companions: Companions) -> list[str]:
     return [f"{name}=={pin}" if pin else name for name, pin in companions]
+
+
+def _resolve_fitting(
+    lines: list[str], torch: Version | None, python: str, *options: str
+) -> dict[str, str]:
+    """Resolve, and resolve again if that gives a torchaudio which is too new for its torch."""
+    found = _resolve(lines, python, *options)
+    audio = Version(found.get("torchaudio", "0"))
+    if needs_a_newer_torch("torchaudio", audio, torch or Version(found["torch"])):
+        bound = "torchaudio<{}.{}".format(*_UNPINNED_TORCHAUDIO)
+        return _resolve([*lines, bound], python, *options)
+    return found
 
 
 def _resolve(lines: list[str], python: str, *options: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from urllib.parse import unquote, urlsplit
 
 import requests
 from packaging import tags
@@ -44,6 +45,17 @@ class Wheel:
     metadata_url: str | None
 
 
+def _tags_here(python: str) -> set[tags.Tag]:
+    version = tuple(map(int, python.split(".")[:2]))
+    return {*tags.cpython_tags(version), *tags.compatible_tags(version)}
+
+
+def fits_this_machine(url: str, python: str) -> bool:
+    """Return whether the wheel at a URL can be installed here."""
+    name = unquote(urlsplit(url).path).rpartition("/")[2]
+    return not parse_wheel_filename(name)[3].isdisjoint(_tags_here(python))
+
+
 class TorchIndex:
     """One channel and variant of the index, as one Python on this machine sees it."""
 
@@ -53,8 +65,7 @@ class TorchIndex:
             raise IndexUnreachableError("PyTorch's index is turned off (COMPILECI_TORCH_INDEX=off)")
         self.url = f"{root.strip().rstrip('/')}{_CHANNEL_FOLDERS[channel]}/{variant}"
         self._variant = variant
-        version = tuple(map(int, python.split(".")))
-        self._tags = {*tags.cpython_tags(version), *tags.compatible_tags(version)}
+        self._tags = _tags_here(python)
         self._requires: dict[Wheel, list[Requirement]] = {}
         self._session = requests.Session()
         self._session.headers["User-Agent"] = "compileci"  # the CDN refuses Python's default

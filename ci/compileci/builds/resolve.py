@@ -123,7 +123,10 @@ def _resolve_on_torch_index(spec: TorchSpec, wanted: BuildRequest) -> Build:
         chosen = {"torch": torch}
         for name, wheels in listed.items():
             fitting = (
-                w for w in _order_by_preference(wheels, torch) if index.accepts(w, torch.version)
+                wheel
+                for wheel in _order_by_preference(wheels, torch)
+                if not default_index.needs_a_newer_torch(name, wheel.version, torch.version)
+                if index.accepts(wheel, torch.version)
             )
             if partner := next(fitting, None):
                 chosen[name] = partner
@@ -270,7 +273,7 @@ def _resolve_wheel(location: str, wanted: BuildRequest) -> Build:
     if name != "torch":
         raise UsageError(f"--torch: that is a wheel of {name}, not of torch")
     versions = default_index.resolve_with_torch(
-        f"torch @ {location}", wanted.companions, wanted.python
+        f"torch @ {location}", wanted.companions, wanted.python, version
     )
     companions = default_index.pick_versions(versions, (name for name, _ in wanted.companions))
     return Build(

@@ -166,11 +166,11 @@ class TextLoader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Refuse a value that starts with `!`, and aliases that stand for too much."""
         event: Any = self.peek_event()  # type: ignore[no-untyped-call]
-        size_before = self._size
+        size_before, is_an_alias = self._size, isinstance(event, yaml.AliasEvent)
         if (getattr(event, "tag", None) or "").startswith("!"):
             raise yaml.MarkedYAMLError(problem=_BANG_HINT, problem_mark=event.start_mark)
         node = super().compose_node(parent, index)
-        if isinstance(event, yaml.AliasEvent):
+        if is_an_alias:
             # An anchor has no size yet inside its own value.
             size = self._size_of_anchor.get(str(event.anchor), _MAX_REPEATED_BYTES + 1)
             self._size, self._repeated = self._size + size, self._repeated + size

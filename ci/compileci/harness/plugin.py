@@ -160,6 +160,7 @@ def pytest_collection_modifyitems(
     if config.option.compileci_device != "cpu":
         abilities.add("accelerator")
     unfit = {item: None for item in items if not _needs_of(item) <= abilities}
+    isolation.turn_off_tf32(config.option.compileci_device)
     config.stash[stash_keys.UNFIT] = [item.nodeid for item in unfit]
     if unfit:
         config.hook.pytest_deselected(items=list(unfit))

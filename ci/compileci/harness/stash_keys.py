@@ -48,3 +48,5 @@ RECORDER: pytest.StashKey[EntryRecorder] = pytest.StashKey()
 SETTINGS: pytest.StashKey[LaunchSettings] = pytest.StashKey()
 #: On a test: what the two passes add to the `metadata` of its entry.
 METADATA: pytest.StashKey[Metadata] = pytest.StashKey()
+#: On the config: see `Collected.ties`.
+TIES: pytest.StashKey[dict[str, str]] = pytest.StashKey()

@@ -87,12 +87,13 @@ def _make_target(
             python = str(space.environment.python)
             question = dataclasses.replace(question, checkout=str(top), build_python=python)
         arguments.append(f"--compileci-probe={to_json(question)}")
+    passes = 2 if suite.settings.compile else 1
     return PytestTarget(
         python=space.active_environment.python,
         root=project.root,
         env=space.make_env(matrix_variables(device.env, device.type, suite.settings)) | request.env,
         arguments=[*arguments, *(request.arguments_for(suite) or ())],
-        workers=request.workers or machine.worker_count(),
+        workers=request.workers or machine.worker_count_on(device, processes=passes),
         timeout=request.timeout or suite.settings.timeout,
         scratch=space.scratch,
         log=log,

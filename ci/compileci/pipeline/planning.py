@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from compileci.builds import index
 from compileci.builds.environments import THIS_PYTHON
 from compileci.builds.resolve import BuildRequest
 from compileci.common import console
@@ -152,15 +153,31 @@ def _specs_from_plan(request: Request, plan: Plan, cell: Cell) -> Iterator[Shard
             f"the plan gives {planned.name} {shards}, not {asked}. Use the commands that "
             f"`compileci plan` printed, or plan again with --shards {asked}."
         )
+    cell = request.project.matrix.select([planned.name])[0]
+    build = None if request.python else _for_this_machine(request, cell, planned.build)
     for shard in [request.shard[0]] if request.shard else range(1, planned.shards + 1):
         yield ShardSpec(
-            cell=request.project.matrix.select([planned.name])[0],
-            build=None if request.python else planned.build.with_urls(masking.restore_secrets),
+            cell=cell,
+            build=build,
             fallback=planned.fallback,
             shard=shard,
             shards=planned.shards,
             timings=planned.timings,
         )
+
+
+def _for_this_machine(request: Request, cell: Cell, planned: Build) -> Build | SetupError:
+    """Return a plan's build or, if its wheels are for another platform, its versions for this."""
+    build = planned.with_urls(masking.restore_secrets)
+    urls = () if build.source == "wheel" else build.urls.values()
+    if all(index.fits_this_machine(url, build.python) for url in urls):
+        return build
+    pins = public_versions(build.packages)
+    spec = TorchSpec.model_validate({"channel": build.source, "version": pins.pop("torch")})
+    device = request.project.matrix.file.devices[cell.device]
+    return request.resolver.resolve(
+        BuildRequest(spec, tuple(pins.items()), build.python, device.variant, device.type)
+    )
 
 
 def _resolve_spec(request: Request, cell: Cell) -> ShardSpec:

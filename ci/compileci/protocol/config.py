@@ -18,6 +18,7 @@ SHAPES: dict[str, bool | None] = {"static": False, "auto": None, "dynamic": True
 #: The backends of torch that only hand their graphs to eager.
 PLAIN_BACKENDS = ("eager", "aot_eager")
 BACKENDS = (*PLAIN_BACKENDS, "inductor")
+_MODES_WITH_CUDA_GRAPHS = ("reduce-overhead", "max-autotune")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -310,10 +311,16 @@ class CompileConfig:
         """Return whether autocast or another grad mode is put around each call."""
         return bool(self.autocast or self.is_for_inference)
 
-    @property
-    def runs_in_place(self) -> bool:
+    def uses_cuda_graphs(self, device: str) -> bool:
+        """Return whether a compiled call may overwrite the results of the one before."""
+        is_asked_for = self.backend == "cudagraphs" or self.mode in _MODES_WITH_CUDA_GRAPHS
+        return device == "cuda" and bool(
+            is_asked_for or self.options_of_backend.get("triton.cudagraphs")
+        )
+
+    def runs_in_place(self, device: str) -> bool:
         """Return whether an existing test can be handed what its call gives under this config."""
-        return self.traits.uses_dynamo and not self.has_own_modes
+        return self.traits.uses_dynamo and not (self.has_own_modes or self.uses_cuda_graphs(device))
 
     @property
     def builds_binaries(self) -> bool:

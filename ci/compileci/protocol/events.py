@@ -58,6 +58,7 @@ class BuildFacts:
     cpu_capability: str
     device_present: bool
     gpu: str | None
+    tf32: str | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ class Collected(Event):
     deselected: list[str] = field(default_factory=list)
     #: The files in which a test has a marker that makes it rest on others.
     whole_files: list[str] = field(default_factory=list)
+    #: By test, its `xdist_group`. Such tests run one at a time, but may be in different shards.
+    ties: dict[str, str] = field(default_factory=dict)
     #: By test, its group, if its id does not give that.
     groups: dict[str, str] = field(default_factory=dict)
     #: The build as it was loaded. Only one worker gives it, and only if the settings ask for it.

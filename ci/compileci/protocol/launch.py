@@ -62,8 +62,9 @@ class RunOrder:
     tests: list[str]
     #: The files whose tests must share a worker.
     whole_files: list[str]
-    #: See `Collected.groups`.
+    #: See `Collected`.
     groups: dict[str, str]
+    ties: dict[str, str]
     #: The mode of each test that is to have a key.
     modes: dict[str, Mode]
 

@@ -25,7 +25,7 @@ FORMAT = 1
 #: What a reader may count on within the format. Only `migrations` looks at a report's revision.
 REVISION = 6
 #: The keys of a header's `machine` that decide which code torch runs.
-_PROCESSOR = ("cpu_capability", "cpu_features", "gpu")
+_PROCESSOR = ("cpu_capability", "cpu_features", "gpu", "tf32")
 
 
 class Measurement(Enum):
@@ -227,7 +227,7 @@ class Header(BaseModel, frozen=True):
     job: str | None = None
     build: InstalledBuild | None = None
     fallback: Fallback | None = None
-    #: cpu_capability, cpu_features, compiler, gpu, workers.
+    #: cpu_capability, cpu_features, compiler, gpu, tf32, workers.
     machine: dict[str, str | int | None] = {}
     #: The options of `compileci run` and the arguments of pytest, as they were given.
     options: list[str] = []

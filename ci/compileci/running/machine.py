@@ -16,9 +16,12 @@ import psutil
 
 from compileci.builds.uv import run_program
 from compileci.common.errors import SetupError
+from compileci.matrix.schema import Device
 
 #: The memory that a worker needs: torch takes about 0.7 GB, and its C++ compiler as much again.
 BYTES_PER_WORKER = 1.5e9
+#: A process's share of a GPU: its CUDA context, and room for a test's tensors.
+GPU_BYTES_PER_PROCESS = 4 << 30
 _VECTOR_SETS = re.compile(r"avx2|avx512f|avx(?:512)?_(?:vnni|bf16|fp16)|amx_\w+|asimd|sve2?|bf16")
 
 
@@ -35,6 +38,25 @@ def worker_count(
             cores = min(cores, math.ceil(quota[0] / quota[1]))
         memory = min([memory, *_read_limits(group, "memory.max", "memory/memory.limit_in_bytes")])
     return max(1, int(min(cores, memory / BYTES_PER_WORKER)))
+
+
+def worker_count_on(device: Device, *, processes: int = 1) -> int:
+    """Return `worker_count`, or fewer if a GPU has no room for that many `processes` each."""
+    if device.type != "cuda":
+        return worker_count()
+    env = {**os.environ, **device.env}
+    card = env.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    query = [
+        "nvidia-smi",
+        f"--id={card}",
+        "--query-gpu=memory.free",
+        "--format=csv,noheader,nounits",
+    ]
+    try:
+        free = int(run_program(query, "the GPU's memory is unknown", env=env)) << 20
+    except (SetupError, ValueError):
+        return 1
+    return max(1, min(worker_count(), free // (processes * GPU_BYTES_PER_PROCESS)))
 
 
 def _find_control_groups(root: Path, own: Path) -> Iterator[Path]:

@@ -120,7 +120,8 @@ class PytestProcess:
         if not (self.target.keeps_groups or collected.whole_files):
             order = _keep_longest_apart(order, self.target.workers)
         chosen = RunOrder(
-            tests=order,
+            tests=_gather_ties(order, collected.ties),
+            ties=collected.ties,
             whole_files=collected.whole_files,
             groups=collected.groups,
             modes=self._modes,
@@ -288,6 +289,13 @@ def _make_arguments(target: PytestTarget, folder: LaunchFolder) -> list[str]:
         *("--tb=short", "--color=no"),
         *target.arguments,
     ]
+
+
+def _gather_ties(order: list[str], ties: Mapping[str, str]) -> list[str]:
+    """Move the tests of each `xdist_group` up to its first, so that one worker can take them."""
+    first: dict[str, int] = {}
+    places = {test: first.setdefault(ties.get(test, test), n) for n, test in enumerate(order)}
+    return sorted(order, key=places.__getitem__)
 
 
 def _keep_longest_apart(order: list[str], workers: int) -> list[str]:

@@ -36,7 +36,8 @@ class NotedGroup:
 def choose_in_group(group: NotedGroup, pytest_config: pytest.Config) -> None:
     """Choose a group's calls, and enter all the others in the ledger."""
     config = options.compile_config(pytest_config)
-    lacks_second_order = config.runs_in_place and "second_order" not in config.abilities
+    in_place = config.runs_in_place(pytest_config.option.compileci_device)
+    lacks_second_order = in_place and "second_order" not in config.abilities
     by_budget: dict[BudgetKey, list[_TestCall]] = defaultdict(list)
     for test, notes in group.notes.items():
         for call in notes.candidates:
@@ -46,9 +47,9 @@ def choose_in_group(group: NotedGroup, pytest_config: pytest.Config) -> None:
                 by_budget[call.budget_key].append((test, call))
     compiled: dict[BudgetKey, set[Hashable]] = defaultdict(set)
     for budget_key, calls in by_budget.items():
-        chosen = _choose_within_budget(
-            group, calls, config, pytest_config.option.compileci_max_compiles
-        )
+        chosen = _choose_within_budget(calls, config, pytest_config.option.compileci_max_compiles)
+        if config.traits.uses_dynamo:
+            chosen = _add_repeats(group, chosen, calls, in_place=in_place)
         for test, call in chosen:
             group.chosen[test].append(call)
             compiled[budget_key] |= call.profile.features
@@ -64,15 +65,13 @@ def choose_in_group(group: NotedGroup, pytest_config: pytest.Config) -> None:
 
 
 def _choose_within_budget(
-    group: NotedGroup, calls: list[_TestCall], config: CompileConfig, compiles: int
+    calls: list[_TestCall], config: CompileConfig, compiles: int
 ) -> list[_TestCall]:
     """Return the calls to compile among those that share one budget."""
     profiled = ((call.profile, (test, call)) for test, call in calls)
     chosen = choice.choose_calls(profiled, compiles)
     if config.traits.quicker_kind:  # it compiles anew for a repeat, which takes many seconds
         return list({call.profile: (test, call) for test, call in chosen[::-1]}.values())
-    if config.traits.uses_dynamo:
-        return _add_repeats(group, chosen, calls, config)
     return chosen
 
 
@@ -80,7 +79,8 @@ def _add_repeats(
     group: NotedGroup,
     chosen: list[_TestCall],
     calls: list[_TestCall],
-    config: CompileConfig,
+    *,
+    in_place: bool,
 ) -> list[_TestCall]:
     """Add the repeats of the chosen calls. They cost a compile only if they show a fault."""
     wanted = {call.call for _, call in chosen}
@@ -90,7 +90,7 @@ def _add_repeats(
             runs[call.series].append((test, call))
     by_digest = ((run[0][1].call, run) for run in runs.values())
     for run in choice.choose_repeats(by_digest, MOST_REPEATS):
-        measured = run if config.runs_in_place else run[:1]  # else its saved copy is repeated
+        measured = run if in_place else run[:1]  # else its saved copy is repeated
         group.repeats |= {call: len(run) - 1 for _, call in measured}
         chosen = [*chosen, *measured]
     return list(dict.fromkeys(chosen))

@@ -60,6 +60,8 @@ class CompileRunner(Runner):
         if self._compiled is None:
             function = _with_own_code(self.function)
             self._compiled = torch.compile(function, **compile_arguments(self.config))
+        if self.config.uses_cuda_graphs("cuda") and torch.cuda.is_initialized():
+            torch.compiler.cudagraph_mark_step_begin()  # or it would wait for a backward
         return self._compiled
 
     @contextmanager

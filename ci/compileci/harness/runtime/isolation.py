@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import importlib
 import itertools
 import operator
 import os
@@ -17,6 +18,10 @@ from contextvars import ContextVar, copy_context
 from typing import Any
 
 _CONFIGS = ("torch._dynamo.config", "torch._inductor.config", "torch._functorch.config")
+#: NVIDIA's own switch. With 1, torch's defaults stay.
+WANTS_TF32 = "NVIDIA_TF32_OVERRIDE"
+#: The last seed for CUDA, with torch's queue of seeds after it.
+_queued: list[object] = []
 _get_override = operator.attrgetter("user_override")
 
 
@@ -78,8 +83,22 @@ def seed(number: int) -> None:
         numpy_random.seed(number)
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(number)
-        if torch.cuda.is_initialized():
-            torch.cuda.manual_seed_all(number)
+        _seed_cuda(torch.cuda, number)
+
+
+def _seed_cuda(cuda: Any, number: int) -> None:
+    """Seed CUDA, which queues the seed until it starts. That is slow, so it is not queued twice."""
+    list_queued = cuda._lazy_seed_tracker.get_calls
+    if cuda.is_initialized() or _queued != [number, *list_queued()]:
+        cuda.manual_seed_all(number)
+        _queued[:] = [number, *list_queued()]
+
+
+def turn_off_tf32(device: str) -> None:
+    """Keep cuDNN from rounding float32 to TF32, its default, unless that is asked for."""
+    if device == "cuda" and os.environ.get(WANTS_TF32) != "1":
+        with quietly():
+            importlib.import_module("torch").backends.cudnn.allow_tf32 = False
 
 
 @contextmanager

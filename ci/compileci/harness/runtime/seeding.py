@@ -64,6 +64,7 @@ def _loaded(module: types.ModuleType) -> None:
     """Seed torch or NumPy as soon as it is imported."""
     if module.__name__ == "torch":
         module.default_generator.manual_seed(unseeded.position[0])
+        module.cuda.manual_seed_all(unseeded.position[0])
     else:
         module.seed(unseeded.position[0])
         module.bit_generator.randbits = unseeded.next_seed

@@ -20,6 +20,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+from compileci.harness.runtime import isolation
 from compileci.protocol import masking
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.encoding import to_json
@@ -41,6 +42,7 @@ def main(descriptor: str, service: str, folder: str, device: str, config: str) -
     from compileci.harness.standalone import files
 
     files.restore_import_path(Path(folder))
+    isolation.turn_off_tf32(device)
 
     def send(key: str, value: object) -> None:
         replies.write(masking.mask_json(to_json({key: value})) + "\n")

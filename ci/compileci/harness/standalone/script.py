@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import textwrap
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
@@ -22,6 +23,7 @@ from compileci.harness.runners.base import (
     call_module,
     config_modes,
 )
+from compileci.harness.runtime import isolation
 from compileci.harness.standalone.literals import LiteralWriter
 from compileci.harness.standalone.source import RenderedScript, SourceBuilder
 from compileci.harness.values.copying import Inputs
@@ -129,7 +131,7 @@ class ScriptWriter:
             ScriptTarget(self.config, function, source), rest
         )
         lines = [
-            *("torch.manual_seed(0)", *self._random_stream_lines(), *once, "calls = [", *rows, "]"),
+            *("torch.manual_seed(0)", *self._setting_lines(), *once, "calls = [", *rows, "]"),
             "for x, args, kwargs in calls:" if has_more_args else "for x, kwargs in calls:",
             *(f"    {line}" for line in [*each, *self._short_comparison_lines(function, rest)]),
         ]
@@ -165,7 +167,7 @@ class ScriptWriter:
         )
         target = ScriptTarget(self.config, function, source, request.function is call_module)
         run = ["torch.manual_seed(1)", *self._run_body()]
-        settings = self._random_stream_lines()
+        settings = self._setting_lines()
         if modes and modes.default_dtype != torch.float32:
             settings.append(f"torch.set_default_dtype({modes.default_dtype})")
         loop = [
@@ -245,10 +247,13 @@ class ScriptWriter:
             options += ", equal_nan=True"
         return f"torch.testing.assert_close(actual, expected{options})"
 
-    def _random_stream_lines(self) -> list[str]:
-        """Return the statement that makes inductor draw eager's random numbers, if that matters."""
+    def _setting_lines(self) -> list[str]:
+        """Return the statements that put the harness's settings in force, where they matter."""
         draws = self.eager.draws and self.config.builds_binaries
-        return ["torch._inductor.config.fallback_random = True"] if draws else []
+        lines = ["torch._inductor.config.fallback_random = True"] if draws else []
+        if self.device == "cuda" and os.environ.get(isolation.WANTS_TF32) != "1":
+            lines.append("torch.backends.cudnn.allow_tf32 = False")
+        return lines
 
     @property
     def _device(self) -> str | None:

@@ -16,7 +16,7 @@ from compileci.harness.worker import entries, facts
 from compileci.harness.worker.channel import Channel
 from compileci.harness.worker.imports import ImportReporter
 from compileci.protocol import events
-from compileci.protocol.groups import ORDERING_MARKERS
+from compileci.protocol.groups import ORDERING_MARKERS, unit_of
 
 
 def report_collection(
@@ -34,11 +34,14 @@ def report_collection(
     imports.report_new()
     tests = [item.nodeid for item in items]
     accounted_for = {*tests, *config.stash.get(stash_keys.UNFIT, ())}
+    whole_files = {item.nodeid.partition("::")[0] for item in items if _is_ordered(item)}
+    ties = config.stash[stash_keys.TIES] = _find_ties(config, items, whole_files)
     has_device = not build or build.device_present
     channel.send(
         events.Collected(
             tests=tests,
-            whole_files=sorted({i.nodeid.partition("::")[0] for i in items if _is_ordered(i)}),
+            whole_files=sorted(whole_files),
+            ties=ties,
             groups=config.stash.get(stash_keys.GROUPS, {}),
             positional=list(config.option.file_or_dir),
             deselected=[test for test in before_deselection if test not in accounted_for],
@@ -83,3 +86,27 @@ def _run_self_test(
 def _is_ordered(item: pytest.Item) -> bool:
     """Return whether a marker makes a test rest on earlier ones of its file."""
     return any(mark.name in ORDERING_MARKERS for mark in item.iter_markers())
+
+
+def _find_ties(
+    config: pytest.Config, items: list[pytest.Item], whole_files: set[str]
+) -> dict[str, str]:
+    """Return, by test, the `xdist_group` that it must run in.
+
+    That is also so for the rest of a marked test's unit. Groups that share a unit become one.
+    """
+    groups, keeps = config.stash.get(stash_keys.GROUPS, {}), bool(config.option.compileci_compile)
+    units = {i: unit_of(i.nodeid, whole_files, groups, keeps_groups=keeps) for i in items}
+    merged_into: dict[str, str] = {}
+
+    def find(name: str) -> str:
+        while name in merged_into:
+            name = merged_into[name]
+        return name
+
+    for item, unit in units.items():
+        for mark in item.iter_markers("xdist_group"):
+            name = next(iter(mark.args), mark.kwargs.get("name", "default"))
+            if (own := find(unit)) != (group := find(f"@{name}")):
+                merged_into[own] = group
+    return {item.nodeid: find(unit) for item, unit in units.items() if unit in merged_into}

@@ -81,4 +81,5 @@ class _UnitScheduling(LoadScheduling):  # type: ignore[misc, unused-ignore]
     def _unit_at(self, place: int) -> str:
         test = (self.collection or [])[self.pending[place]]
         order = self._order()
-        return unit_of(test, order.whole_files, order.groups, keeps_groups=self._keeps_groups)
+        unit = unit_of(test, order.whole_files, order.groups, keeps_groups=self._keeps_groups)
+        return order.ties.get(test, unit)

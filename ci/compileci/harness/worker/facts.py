@@ -6,6 +6,7 @@ import importlib
 import importlib.metadata
 import platform
 import sys
+from typing import Any
 
 from compileci.protocol.encoding import to_json
 from compileci.protocol.events import BuildFacts, InstalledFacts
@@ -32,7 +33,22 @@ def describe_build(packages: list[str], device: str) -> BuildFacts:
         cpu_capability=torch.backends.cpu.get_cpu_capability(),
         device_present=present,
         gpu=torch.cuda.get_device_name() if present and device == "cuda" else None,
+        tf32=_describe_tf32(torch.backends) if present and device == "cuda" else None,
     )
+
+
+def _describe_tf32(backends: Any) -> str:
+    """Say which operators round float32 to TF32."""
+
+    def is_on(flags: Any, operator: Any) -> bool:
+        try:
+            return bool(flags.allow_tf32)
+        except RuntimeError:  # the project has used the newer way to set it
+            return bool(operator.fp32_precision == "tf32")
+
+    cudnn, matmul = backends.cudnn, backends.cuda.matmul
+    uses = {"conv": is_on(cudnn, getattr(cudnn, "conv", None)), "matmul": is_on(matmul, matmul)}
+    return ", ".join(name for name in uses if uses[name]) or "off"
 
 
 def _try_out(packages: list[str]) -> None:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import faulthandler
 import functools
 import sys
 import time
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pytest
+from _pytest.faulthandler import fault_handler_stderr_fd_key
 
 #: On a test: pytest-timeout's settings, and when its timer began.
 _TIMER: pytest.StashKey[tuple[Any, float]] = pytest.StashKey()
+#: On a test, while the timer of `faulthandler_timeout` is stopped.
+_IS_PAUSED: pytest.StashKey[bool] = pytest.StashKey()
 _YEAR_SECONDS = 3e7
 #: The options with which pytest or a plugin writes a file of every stage.
 _REPORT_OPTIONS = ("xmlpath", "json_report", "htmlpath", "report_log", "allure_report_dir")
@@ -43,7 +47,7 @@ def writes_a_report(config: pytest.Config) -> bool:
 
 
 def measures_coverage(config: pytest.Config) -> bool:
-    """Return whether pytest-cov is on. It sees nothing of the eager pass."""
+    """Return whether pytest-cov is on. It sees neither the eager pass nor compiled code."""
     return bool(getattr(config.option, "cov_source", None)) and not config.option.no_cov
 
 
@@ -126,10 +130,37 @@ class TimeoutWatch:
 
 @contextmanager
 def timeout_paused(item: pytest.Item) -> Iterator[None]:
-    """Pause pytest-timeout's timer during the block.
+    """Pause the project's timers during the block.
 
     A project's timeout is for its own test. Compiling has the suite's `timeout` instead.
     """
+    with _faulthandler_paused(item), _pytest_timeout_paused(item):
+        yield
+
+
+@contextmanager
+def _faulthandler_paused(item: pytest.Item) -> Iterator[None]:
+    """Stop the timer of `faulthandler_timeout`, and start it anew: it cannot be read."""
+    config = item.config
+    stderr = config.stash.get(fault_handler_stderr_fd_key, None)
+    seconds = 0.0 if stderr is None else float(config.getini("faulthandler_timeout") or 0)
+    if stderr is None or seconds <= 0 or _IS_PAUSED in item.stash:
+        yield
+        return
+    exits = False
+    with suppress(ValueError):  # before pytest 9
+        exits = config.getini("faulthandler_exit_on_timeout")
+    item.stash[_IS_PAUSED] = True
+    faulthandler.cancel_dump_traceback_later()
+    try:
+        yield
+    finally:
+        del item.stash[_IS_PAUSED]
+        faulthandler.dump_traceback_later(seconds, file=stderr, exit=exits)
+
+
+@contextmanager
+def _pytest_timeout_paused(item: pytest.Item) -> Iterator[None]:
     if _TIMER not in item.stash:
         yield
         return

@@ -100,7 +100,8 @@ class _CellHunt:
         self._findings = FindingRecorder(
             self.saved, record, self.known, self.request.out, self.stop
         )
-        workers = self.request.workers or machine.worker_count()
+        device = self.request.project.matrix.file.devices[self.saved.cell.device]
+        workers = self.request.workers or machine.worker_count_on(device)
         subjects = console.count(len(self.saved.by_subject), "function")
         console.say(f"  hunting in {subjects}; {console.count(workers, 'worker')}")
         with ThreadPoolExecutor(workers) as pool:

@@ -5,8 +5,13 @@ from types import SimpleNamespace as Namespace
 
 __version__ = metadata.version("torch")
 version = Namespace(git_version=f"commit-of-{__version__}")
-backends = Namespace(cpu=Namespace(get_cpu_capability=lambda: "STUB"))
-cuda = Namespace(is_available=lambda: False, is_initialized=lambda: False)
+backends = Namespace(cpu=Namespace(get_cpu_capability=lambda: "STUB"), cudnn=Namespace())
+cuda = Namespace(
+    is_available=lambda: False,
+    is_initialized=lambda: False,
+    manual_seed_all=lambda seed: None,
+    _lazy_seed_tracker=Namespace(get_calls=list),
+)
 default_generator = Namespace(manual_seed=lambda seed: None)
 
 

@@ -56,7 +56,8 @@ class EagerProcess:
         """Run tests eagerly, and return their notes or errors. Earlier notes are gone afterwards.
 
         If the notes grow too large, only the first groups run. `then` is the shard's next test
-        after these, if any. `progress` is told again and again how many tests have run.
+        after these, if any. With "" all fixtures are torn down, but the process stays. `progress`
+        is told again and again how many tests have run.
         """
         self._truncate(self._notes.fileno(), 0)
         found: dict[str, TestNotes | EagerPassError] = {}

@@ -103,7 +103,7 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Pa
                 if comparison.found and pair.reorders_random_draws(comparison):
                     counts.add("other_draws")
                     continue
-            if chosen.series and not compiler.config.runs_in_place:
+            if chosen.series and not compiler.config.runs_in_place(chosen.context.device):
                 has_a_self = chosen.observation.self_name is not None
                 with compiler.settings(runner), saved.original_state():
                     repeats.run_series(

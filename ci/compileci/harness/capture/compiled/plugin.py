@@ -249,10 +249,14 @@ class CompiledPass(PassPlugin):
             self._findings.postponed.append(functools.partial(chosen.offer_to, saver))
             return chosen.run_eagerly()
         # Later tests use a fixture's values too, with other graphs or none.
-        runs_in_place = self._compiler.config.runs_in_place and not candidate.fixture
+        config, device = self._compiler.config, self._context.device
+        runs_in_place = config.runs_in_place(device) and not candidate.fixture
         try:
             return InPlaceCall(chosen).run() if runs_in_place else from_copy.run(chosen)
         finally:
+            if runs_in_place and other_plugins.measures_coverage(self._pytest_config):
+                with paused():
+                    _ = chosen.saved and chosen.saved.first  # an eager run, whose lines are seen
             if self._may_have_other_state:
                 differs = self._context.surroundings.differ_from(note.surroundings, note.modules)
                 self._findings.has_gone_another_way |= differs

@@ -41,9 +41,14 @@ class Schedule:
         if not self._ahead.keys() >= set(tests):
             first = self._positions[item]
             end = len(items) if workers == 1 and self._runs_ahead else first + len(tests)
+            ties = self._config.stash.get(stash_keys.TIES, {})
+            tie = ties.get(items[end - 1].nodeid)
+            while tie and end < len(items) and ties.get(items[end].nodeid) == tie:
+                end += 1
             self._ahead = self._eager.run(
                 [each.nodeid for each in items[first:end]],
-                then=items[end].nodeid if end < len(items) else None,
+                # What an `xdist_group` shares must be free again before it runs here.
+                then=None if end == len(items) else "" if tie else items[end].nodeid,
                 progress=self._report_progress,
             )
             self._report_progress(len(self._ahead))
