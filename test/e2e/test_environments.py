@@ -160,3 +160,17 @@ def test_nox_lists_the_cells_and_runs_none_of_them_unasked(sandbox, selection):
         cells if selection else ["lint", "tests"]
     )
     assert all(found["description"] for found in listed)
+
+
+def test_a_shard_on_another_platform_takes_its_own_wheels_of_the_plans_versions(index, sandbox):
+    sandbox.use_index(index)
+    index.add_night(1)
+    sandbox.tests("def test_it(): pass")
+    sandbox.commit()
+    assert sandbox.cli("plan", "--on=push", "--out=plan.json").returncode == 0
+    plan = sandbox.root / "plan.json"
+    plan.write_text(plan.read_text().replace("py3-none-any", "py3-none-linux_s390x"))
+    assert "s390x" in plan.read_text()
+    index.add_night(2)
+    assert sandbox.cli("run", CELL, "--plan=plan.json").returncode == 0
+    assert "dev20261201" in sandbox.report()["compileci"]["build"]["packages"]["torch"]

@@ -26,7 +26,8 @@ class Actions:
         """`variables` are for the jobs' environment. Returns each job's conclusion."""
         folder = self.sandbox.folder
         (folder / "event.json").write_text(json.dumps(payload))
-        assert event in self.workflow(workflow)[True], "GitHub would not start it"  # YAML's `on`
+        parsed = self.workflow(workflow)  # YAML reads a bare `on` as true
+        assert event in (parsed.get(True) or parsed["on"]), "GitHub would not start it"
         text = (ROOT / ".github/workflows/compile.yml").read_text()
         pins = set(re.findall(r"uses: actions/([\w-]+)[\w/]*@(\w{40})", text))
         env = self.github.environment() | {
@@ -73,13 +74,15 @@ class Actions:
         """Runs compile.yml, and hands its jobs and artifacts to the stand-in."""
         artifacts = self.artifacts_of(run)
         artifacts.mkdir()
-        jobs = self.act("compile.yml", run["event"], payload, commit, artifacts, *options)
+        caller = "nightly / " if run["event"] == "schedule" else ""
+        workflow = "nightly.yml" if caller else "compile.yml"
+        jobs = self.act(workflow, run["event"], payload, commit, artifacts, *options)
         for artifact in sorted(artifacts.glob("[!.]*")):
             paths = (path for path in artifact.rglob("*") if path.is_file())
             self.github.upload(
                 run, artifact.name, {str(p.relative_to(artifact)): p.read_bytes() for p in paths}
             )
-        self.github.finish(run, jobs)
+        self.github.finish(run, {caller + name: each for name, each in jobs.items()})
         return jobs
 
     def artifacts_of(self, run):
@@ -94,9 +97,11 @@ class Actions:
         """act lacks concurrency groups and `job.workflow_sha`, so variables stand for them."""
         workflow = self.workflow("compile.yml")
         workflow["on"] = workflow.pop(True)
-        workflow["env"]["STAND_IN_GROUP"] = workflow["concurrency"]["group"]
+        workflow["env"] = {"STAND_IN_GROUP": workflow["concurrency"]["group"]}
         workflow["env"]["STAND_IN_JOB"] = json.dumps({"workflow_sha": commit})
-        text = yaml.safe_dump(workflow, width=1000).replace("toJSON(job)", "env.STAND_IN_JOB")
+        text = yaml.safe_dump(json.loads(json.dumps(workflow)), width=1000).replace(
+            "toJSON(job)", "env.STAND_IN_JOB"
+        )
         self.sandbox.write(".github/workflows/compile.yml", text)
 
 

@@ -32,6 +32,8 @@ class GitHub:
         #: (method, status, headers, text, whether the request takes effect): each answers once.
         self.faults = []
         self.has_issues = True
+        #: What the search index has of the runs, if it lags.
+        self.indexed = None
         routes = {
             ("GET", "/pulls"): self._list_pulls,
             ("GET", "/pulls/{pull_number}"): lambda n, **_: _one(self.pulls, "number", n),
@@ -46,6 +48,7 @@ class GitHub:
             ("POST", "/issues"): self.add_issue,
             ("PATCH", "/issues/{issue_number}"): lambda n, **b: _edit(self.issues, "number", n, b),
             ("GET", "/actions/workflows/{workflow_id}/runs"): self._list_runs,
+            ("GET", "/actions/runs/{run_id}"): lambda n, **_: _one(self.runs, "id", n),
             ("GET", "/actions/runs/{run_id}/jobs"): lambda n, **_: ("jobs", self.jobs[int(n)]),
             ("GET", "/actions/runs/{run_id}/artifacts"): lambda n, **_: (
                 "artifacts",
@@ -92,6 +95,7 @@ class GitHub:
             "status": "in_progress",
             "conclusion": None,
             "head_sha": sha,
+            "path": ".github/workflows/compile.yml",
             "head_branch": "main",
             "display_title": f"A change (#{number})",
             "html_url": f"https://github.test/octo/lib/actions/runs/{run_id}",
@@ -143,7 +147,9 @@ class GitHub:
     def _list_runs(self, workflow, head_sha, event, **_):
         assert workflow == "compile.yml"
         return "workflow_runs", [
-            r for r in self.runs if (r["head_sha"], r["event"]) == (head_sha, event)
+            r
+            for r in (self.runs if self.indexed is None else self.indexed)
+            if (r["head_sha"], r["event"]) == (head_sha, event)
         ]
 
     def _storage(self, method, url, headers, body):

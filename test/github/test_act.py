@@ -45,12 +45,13 @@ KILL_THE_JOB = """
 
 
 PULL_REQUEST = {
+    "number": 7,
     "pull_request": {
         "number": 7,
         "title": "A change",
         "head": {"ref": "change"},
         "base": {"ref": "main"},
-    }
+    },
 }
 
 
@@ -103,6 +104,8 @@ def test_a_push_then_a_pull_request_that_breaks_things_then_its_fix(actions, git
     assert "recorded 1 cell" in actions.log
     saved = actions.cache_keys.read_text()
     assert (len(saved.splitlines()), github.comments) == (2, [])
+    assert all(re.search(r"-week-\d{4}-\d\d$", key) for key in saved.splitlines())
+    assert " 90\n" not in (actions.artifacts_of(pushed) / ".days").read_text()
 
     index.add_night(2)  # which trunk has not completed, so the pull request must not take it
     actions.sandbox.write(
@@ -226,7 +229,16 @@ def test_another_repository_calls_a_private_one_twice_at_a_tag(actions, index):
     assert not actions.cache_keys.exists()
 
 
-def test_the_pull_request_that_adopts_compileci_is_sharded_without_history(sandbox, github, index):
+def test_a_long_signed_url_stays_out_of_the_concurrency_group(actions, github, index):
+    actions.make_callable("main")
+    url = f"{index.origin}/torch-2.17.0-py3-none-any.whl?signature={'a' * 400}"
+    actions.test(github.add_run("main", "workflow_dispatch"), "main", {"inputs": {"torch": url}})
+    assert 0 < max(map(len, re.findall(r"concurrency group: (compileci-\S+)", actions.log))) < 400
+
+
+def test_the_pull_request_that_upgrades_compileci_is_sharded_without_history(
+    sandbox, github, index
+):
     sandbox.write("tests/test_kernels.py", "import kernels\ndef test_blur(): assert kernels.blur()")
     sandbox.write("kernels.py", KERNELS)
     (sandbox.root / "matrix.yaml").unlink()
@@ -234,6 +246,7 @@ def test_the_pull_request_that_adopts_compileci_is_sharded_without_history(sandb
     sandbox.git("branch", "change")
     sandbox.git("remote", "add", "origin", "https://github.com/octo/lib")
     sandbox.write("matrix.yaml", MATRIX.replace("shards: 2", "shards: auto, default_shards: 2"))
+    shutil.copytree(ROOT / "test/unit/data/workflows-d4b371a", sandbox.root / ".github/workflows")
     assert sandbox.cli("init", "--from", ROOT).returncode == 0
     for check in (
         [ROOT / ".nox/github/bin/actionlint"],

@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 
-from compileci.github.branch import NAME, HistoryBranch
+from compileci.github.history_ref import REF, RemoteHistory
 from compileci.results.header import BaseAnswers, Policy
 from compileci.results.hunts import Hunt, HuntFinding
 from compileci.results.plan import Build, OtherNight, Plan, PlannedCell
@@ -232,7 +232,7 @@ def test_a_green_night_does_not_hide_another_days_red_cell(github, wake):
 
 
 def in_history(github):
-    command = ["git", "-C", github.remote, "ls-tree", "-r", "--name-only", NAME]
+    command = ["git", "-C", github.remote, "ls-tree", "-r", "--name-only", REF]
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout.split()
 
 
@@ -258,10 +258,10 @@ def test_a_concurrent_push_loses_nothing(github, tmp_path, exists):
         if "theirs" not in in_history(github):
             rival.update(writing("theirs"))
 
-    rival = HistoryBranch.from_environment(tmp_path / "rival")
+    rival = RemoteHistory.from_environment(tmp_path / "rival")
     if exists:
         rival.update(writing("old"))
-    HistoryBranch.from_environment(tmp_path / "mine").update(overtaken)
+    RemoteHistory.from_environment(tmp_path / "mine").update(overtaken)
     assert in_history(github) == ["mine", *["old"] * exists, "theirs"]
 
 
@@ -316,6 +316,32 @@ def test_the_issue_lists_a_hunts_new_findings_and_history_remembers_the_hunt(
     assert "- `lib.fresh`: `mismatch` with `some NaN`" in issue["body"]
     assert "lib.older" not in issue["body"]
 
-    branch = HistoryBranch.from_environment(tmp_path / "fetched")
+    branch = RemoteHistory.from_environment(tmp_path / "fetched")
     branch.fetch()
     assert len(Hunt.next_in_folder(branch.folder, None).before.findings) == 2
+
+
+def test_a_stale_list_of_runs_leaves_no_comment_pending(github, wake):
+    github.add_pull("a")
+    run = finished(github, "a", failed("t"))
+    for github.indexed in ([], [run | {"status": "in_progress", "conclusion": None}]):
+        github.comments.clear()
+        wake(run)
+        assert title(github.comments[0]).startswith("## ❌ Do not merge")
+    wake(finished(github, "a", passed("t"), path=".github/workflows/forged.yml"))
+    assert title(github.comments[0]).startswith("## ❌ Do not merge")
+
+
+def test_history_moves_from_its_branch_to_a_ref_that_a_clone_omits(github, wake, tmp_path):
+    def git(*arguments):
+        return subprocess.check_output(["git", "-C", github.remote, *arguments], text=True)
+
+    wake(finished(github, "a", passed("t"), event="push"), "--trunk")
+    assert not git("branch", "--list")
+    git("update-ref", "refs/heads/compileci-history", REF)
+    git("update-ref", "-d", REF)
+    wake(finished(github, "b", passed("t"), event="push"), "--trunk")
+    git("update-ref", "-d", "refs/heads/compileci-history")
+    remote = RemoteHistory.from_environment(tmp_path / "copy")
+    remote.fetch()
+    assert [run.commit for run in remote.history.runs(CELL)] == ["b", "a"]

@@ -117,7 +117,7 @@ def test_a_shipped_workflow_that_it_cannot_adapt_is_an_error(init, tmp_path_fact
     workflow.write_text(workflow.read_text().replace('"3.11"', '"3.12"'))
     monkeypatch.setattr(scaffold, "SHIPPED", shipped)
     code, message = init({"lib.py": ""})
-    assert (code, "report.yml lacks 'python-version" in message) == (3, True)
+    assert (code, "report.yml lacks '{python-version" in message) == (3, True)
 
 
 A_TEST = "def test_a(): pass"
@@ -351,7 +351,8 @@ def test_files_with_our_names_that_are_not_ours_get_ours_beside_them(init, tmp_p
     init(LIBRARY | own)
     assert {name: (tmp_path / name).read_text() for name in own} == own
     workflows = tmp_path / ".github/workflows"
-    assert ".github/compileci/noxfile.py" in (workflows / "compileci.yml").read_text()
+    assert (tmp_path / ".github/compileci/noxfile.py").exists()
+    assert "workflows/compileci.yml" in (workflows / "nightly.yml").read_text()
     assert "submodules: recursive" in (workflows / "compileci.yml").read_text()
     assert (workflows / "compileci-report.yml").read_text().count("--workflow=compileci.yml") == 2
     init({})
@@ -371,12 +372,14 @@ def wheel(tmp_path_factory):
     return path
 
 
-def test_a_truncated_wheel_is_an_error_in_either_place(init, tmp_path, wheel):
+def test_a_truncated_wheel_is_replaced_and_is_never_taken(init, tmp_path, wheel):
     init(LIBRARY, "--from", wheel)
-    for path in (tmp_path / ".github/compileci" / wheel.name, wheel):
-        os.truncate(path, 100)
-        code, message = init({}, "--from", wheel)
-        assert (code, f"{path} is damaged" in message) == (2, True)
+    os.truncate(copy := tmp_path / ".github/compileci" / wheel.name, 100)
+    init({}, "--from", wheel)
+    assert copy.read_bytes() == wheel.read_bytes()
+    os.truncate(wheel, 100)
+    code, message = init({}, "--from", wheel)
+    assert (code, f"{wheel} is damaged" in message) == (2, True)
 
 
 @pytest.mark.parametrize(("ignored", "works"), [("*.whl", True), ("compileci/", False)])

@@ -180,17 +180,3 @@ def test_torchaudio_fits_its_torch_though_it_no_longer_says_so(indexes, channel,
     indexes.add("torchaudio", "2.11.0", channel=channel, code="pass")
     wanted = BuildRequest(TorchSpec(version=torch), (("torchaudio", None),), THIS_PYTHON, "cpu")
     assert resolve(wanted).packages == {"torch": torch, "torchaudio": audio}
-
-
-def test_a_shard_on_another_platform_takes_its_own_wheels_of_the_plans_versions(index, sandbox):
-    sandbox.use_index(index)
-    index.add_night(1)
-    sandbox.tests("def test_it(): pass")
-    sandbox.commit()
-    assert sandbox.cli("plan", "--on=push", "--out=plan.json").returncode == 0
-    plan = sandbox.root / "plan.json"
-    plan.write_text(plan.read_text().replace("py3-none-any", "py3-none-linux_s390x"))
-    assert "s390x" in plan.read_text()
-    index.add_night(2)
-    assert sandbox.run("--plan=plan.json").returncode == 0
-    assert "dev20261201" in sandbox.report()["compileci"]["build"]["packages"]["torch"]

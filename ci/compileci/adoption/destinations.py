@@ -13,6 +13,7 @@ WORKFLOWS = ".github/workflows"
 #: Text by which a file from an earlier `init` is recognised.
 _OUR_NOXFILE = re.compile(rb"(?ms)^\s*(from|import) compileci\b.*^[^#\n]*\bregister\(")
 _OUR_COMPILE_WORKFLOW = re.compile(rb"(?m)^[^#\n]*compileci\"? actions check\b")
+_OUR_NIGHTLY_WORKFLOW = re.compile(rb"(?m)^name: compileci nightly\s*$")
 _OUR_REPORT_WORKFLOW = re.compile(rb"(?m)^[^#\n]*compileci\"? comment\b")
 
 
@@ -22,13 +23,14 @@ class Destinations:
 
     noxfile: str
     compile_workflow: str
+    nightly_workflow: str
     report_workflow: str
 
     @classmethod
     def choose(cls, root: Path) -> Destinations:
         """Choose the paths that an earlier `init` has taken, or else the first that are free."""
         return cls(
-            _choose_path(root, ["noxfile.py", f"{VENDORED}/noxfile.py"], _OUR_NOXFILE),
+            choose_noxfile(root),
             _choose_path(
                 root,
                 [f"{WORKFLOWS}/compile.yml", f"{WORKFLOWS}/compileci.yml"],
@@ -36,10 +38,20 @@ class Destinations:
             ),
             _choose_path(
                 root,
+                [f"{WORKFLOWS}/nightly.yml", f"{WORKFLOWS}/compileci-nightly.yml"],
+                _OUR_NIGHTLY_WORKFLOW,
+            ),
+            _choose_path(
+                root,
                 [f"{WORKFLOWS}/report.yml", f"{WORKFLOWS}/compileci-report.yml"],
                 _OUR_REPORT_WORKFLOW,
             ),
         )
+
+
+def choose_noxfile(root: Path) -> str:
+    """Return the path of the noxfile with compileci's sessions, or where it is to go."""
+    return _choose_path(root, ["noxfile.py", f"{VENDORED}/noxfile.py"], _OUR_NOXFILE)
 
 
 def _choose_path(root: Path, names: list[str], signature: re.Pattern[bytes]) -> str:

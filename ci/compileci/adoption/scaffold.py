@@ -1,4 +1,4 @@
-"""Generate the content of each file that `init` offers, keyed by its path in the repository."""
+"""Generate the files of `init` that are the user's to edit, keyed by their paths."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ from typing import Any
 
 import yaml
 
-from compileci.adoption.destinations import WORKFLOWS, Destinations
 from compileci.adoption.install_source import SHIPPED, VENDORED, InstallSource
 from compileci.adoption.layout import STARTER_FOLDER
 from compileci.adoption.survey import Survey
-from compileci.common.errors import SetupError, UsageError
-from compileci.github.bot import WORKFLOW
+from compileci.common.errors import SetupError
 from compileci.protocol.config import AXES, KINDS, axes_of
 
 _SUITES = ("test/kernels", "test/operators")
@@ -27,16 +25,6 @@ _TIME_LIMIT = """\
 # Every test runs, and changed code is always compiled. Other calls are compiled until a shard has
 # spent these minutes, so that the nights cover all of them in turn.
 minutes: {pull_request: 5, push: 10, schedule: 60}"""
-
-_BIN = "$RUNNER_TEMP/compileci/bin"
-_INSTALL_STEP = """\
-      - name: Install compileci
-        env:
-          COMPILECI: {requirement}
-        run: |
-          python -m venv "$RUNNER_TEMP/compileci"
-          "$RUNNER_TEMP/compileci/bin/pip" install --quiet --no-compile "$COMPILECI"
-"""
 
 
 def _fill_template(name: str, **values: str) -> bytes:
@@ -135,7 +123,7 @@ def _dump_yaml(data: dict[str, Any]) -> str:
 
 def torchvision_files() -> dict[str, bytes]:
     """Return compileci's own matrix and suites, which test torchvision."""
-    matrix = _adapt_shipped_file(
+    matrix = adapt_shipped_file(
         "matrix.yaml",
         ("# yaml-language-server: $schema=matrix.schema.json\n", ""),
         (" See docs/matrix.md.", ""),
@@ -149,51 +137,14 @@ def torchvision_files() -> dict[str, bytes]:
     }
 
 
-def automation_files(
-    source: InstallSource, destinations: Destinations, branch: str, python: str, *, submodules: bool
-) -> dict[str, bytes]:
-    """Return the noxfile and the two workflows, which install compileci from `source`.
-
-    The workflows are adapted from compileci's own. If `source` is a wheel, it is returned too.
-    """
-    noxfile = destinations.noxfile
-    for text in (source.requirement, branch):
-        if "${{" in text:
-            raise UsageError(f"GitHub would take part of '{text}' for an expression")
+def files_for_running(source: InstallSource, noxfile: str) -> dict[str, bytes]:
+    """Return the noxfile and, if `source` is a wheel, the file that keeps git from ignoring it."""
     home = "parent" if noxfile == "noxfile.py" else f"parents[{noxfile.count('/')}]"
-    files = {noxfile: _fill_template("noxfile.py", home=home)}
-    if source.wheel:
-        files[f"{VENDORED}/.gitignore"] = _fill_template("gitignore")
-        files[source.requirement] = source.wheel
-    install = _INSTALL_STEP.format(requirement=json.dumps(source.requirement))
-    python_step = ('python-version: "3.11"\n', f'python-version: "{python}"\n{install}')
-    commands = [
-        ("run: scripts/compileci", "run: |\n          scripts/compileci"),
-        ("scripts/compileci", f'"{_BIN}/compileci"'),
-    ]
-    compile_edits = [
-        python_step,
-        ('"$GITHUB_WORKSPACE/scripts/nox"', f'"{_BIN}/nox" -f "$GITHUB_WORKSPACE/{noxfile}"'),
-        *commands,
-        (" See docs/github.md.", ""),
-        ("branches: [main]", f"branches: [{json.dumps(branch)}]"),
-    ]
-    if submodules:
-        depth = "fetch-depth: ${{ env.COMPILECI_FETCH_DEPTH }}\n"
-        compile_edits.append((depth, f"{depth}          submodules: recursive\n"))
-    report_edits = [python_step, *commands]
-    if (name := Path(destinations.compile_workflow).name) != WORKFLOW:
-        report_edits.append(('/compileci" comment', f'/compileci" comment --workflow={name}'))
-    files[destinations.compile_workflow] = _adapt_shipped_file(
-        f"{WORKFLOWS}/{WORKFLOW}", *compile_edits
-    )
-    files[destinations.report_workflow] = _adapt_shipped_file(
-        f"{WORKFLOWS}/report.yml", *report_edits
-    )
-    return files
+    ignore = {f"{VENDORED}/.gitignore": _fill_template("gitignore")} if source.wheel else {}
+    return {noxfile: _fill_template("noxfile.py", home=home)} | ignore
 
 
-def _adapt_shipped_file(name: str, *replacements: tuple[str, str]) -> bytes:
+def adapt_shipped_file(name: str, *replacements: tuple[str, str]) -> bytes:
     """Return one of compileci's own files, with the replacements made.
 
     A replacement that finds nothing is an error, since the file would ship broken.

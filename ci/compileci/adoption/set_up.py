@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from compileci.adoption import scaffold
+from compileci.adoption import scaffold, workflows
 from compileci.adoption.destinations import Destinations
-from compileci.adoption.install_source import InstallSource, is_intact_wheel
+from compileci.adoption.install_source import InstallSource
 from compileci.adoption.layout import STARTER_FOLDER
 from compileci.adoption.survey import survey_repository
 from compileci.adoption.torch_version import choose_python
+from compileci.adoption.upgrading import Upgrade
 from compileci.common import console, files
 from compileci.common.errors import UsageError
 from compileci.github.bot import WORKFLOW
@@ -33,6 +34,7 @@ class SetUp:
     contents: dict[str, bytes]
     #: What to tell the user about the guesses and the files that were kept.
     remarks: list[str]
+    upgrade: Upgrade
 
     @classmethod
     def prepare(cls, root: Path, source: InstallSource, package: str | None, suite: str) -> SetUp:
@@ -40,7 +42,7 @@ class SetUp:
 
         `suite` is the value of `--suite`.
         """
-        destinations, checkout = Destinations.choose(root), Checkout.discover(root)
+        destinations = Destinations.choose(root)
         existing = _load_existing_matrix(root)
         remarks, wants_starter = [], suite == "starter"
         if suite == "torchvision":
@@ -62,8 +64,6 @@ class SetUp:
                     f"No tests were found. A run is incomplete until a test in {STARTER_FOLDER} "
                     "calls the library."
                 )
-        if source.wheel and (root / source.requirement).exists():
-            remarks += _check_existing_wheel(root / source.requirement, source.wheel)
         if found_scheme := re.search(r"\b(file|ssh)://", source.requirement):
             remarks.append(
                 f"The workflows install compileci from a {found_scheme[1]}: URL, which a hosted "
@@ -74,22 +74,40 @@ class SetUp:
                 "To have the sessions in your own noxfile.py, "
                 f"copy the lines of {destinations.noxfile}."
             )
-        branch = checkout.default_branch() if checkout else "main"
-        submodules = (root / ".gitmodules").is_file()
-        contents |= scaffold.automation_files(
-            source, destinations, branch, python, submodules=submodules
-        )
-        return cls(root, destinations, contents, remarks)
+        contents |= scaffold.files_for_running(source, destinations.noxfile)
+        wheel = {source.requirement: source.wheel} if source.wheel else {}
+        offered = workflows.make_workflows(root, destinations, source.requirement, python)
+        upgrade = Upgrade.find(root, offered)
+        return cls(root, destinations, contents | wheel | offered, remarks, upgrade)
 
     def write(self) -> None:
-        """Write each file atomically, unless it exists. An existing file is never changed."""
+        """Write the missing files, and replace the wheel and the outdated workflows.
+
+        If one of those workflows has been edited, raise UsageError, and write nothing.
+        """
+        if edited := self.upgrade.edited:
+            console.say("\n".join(edited.values()))
+            raise UsageError(
+                f"nothing was changed, since the upgrade above would overwrite edits in "
+                f"{' and '.join(edited)}. Commit and delete what is edited, run init again, and "
+                "then make your edits anew"
+            )
         for name, content in self.contents.items():
             path = self.root / name
-            if path.exists() or path.is_symlink():
+            is_other_wheel = (
+                path.suffix == ".whl" and path.is_file() and path.read_bytes() != content
+            )
+            if is_other_wheel or name in self.upgrade.outdated:
+                files.replace(path, content)
+                console.say(f"{self.upgrade.outdated.get(name, '')}\nreplaced {name}".lstrip())
+            elif path.exists() or path.is_symlink():
                 console.say(f"kept {name}")
             else:
                 files.replace(path, content)
                 console.say(f"wrote {name}")
+        for path in self.upgrade.unused_wheels:
+            path.unlink()
+            console.say(f"deleted {path.relative_to(self.root)}")
 
     def find_obstacles(self) -> Iterator[str]:
         """Yield what would keep a run or the workflows from working. Call this after `write`."""
@@ -124,12 +142,3 @@ def _load_existing_matrix(root: Path) -> load.Matrix | None:
 
 def _has_starter_suite(matrix: load.Matrix) -> bool:
     return any(suite.path == STARTER_FOLDER for suite in matrix.file.named_suites.values())
-
-
-def _check_existing_wheel(path: Path, offered: bytes) -> list[str]:
-    """Return a remark if the repository's wheel is not the offered one. Refuse a damaged wheel."""
-    if not is_intact_wheel(path):
-        raise UsageError(f"{path} is damaged; delete it, and run init again")
-    if path.read_bytes() == offered:
-        return []
-    return [f"{path.name} is another build of compileci. To upgrade, delete it and run init again."]

@@ -6,20 +6,21 @@ import argparse
 import tempfile
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from compileci.cli import output
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
 from compileci.github import actions, trunk
 from compileci.github.bot import WORKFLOW, Bot
-from compileci.github.branch import HistoryBranch
 from compileci.github.client import Client
+from compileci.github.history_ref import RemoteHistory
 from compileci.github.posts import DEFAULT_AUTHOR
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Without --pr it acts on the workflow_run event that started the job. "
+        "Without --pr it acts on the event that started the job. "
         "It needs GITHUB_TOKEN, GITHUB_REPOSITORY and GITHUB_SERVER_URL."
     )
     add = parser.add_argument
@@ -38,19 +39,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> Exit:
     client = Client.from_environment()
     with tempfile.TemporaryDirectory() as scratch:
-        branch = HistoryBranch.from_environment(Path(scratch, "history"))
+        remote = RemoteHistory.from_environment(Path(scratch, "history"))
         bot = Bot(
             client,
-            branch,
+            remote,
             Path(scratch),
             arguments.author,
             _print_request if arguments.dry_run else None,
             arguments.workflow,
         )
-        if arguments.pr:
-            pulls = [client.get(f"/pulls/{arguments.pr}")]
+        event, run = {} if arguments.pr else actions.event_payload(), None
+        if number := arguments.pr or (event.get("inputs") or {}).get("pull_request"):
+            pulls = [client.get(f"/pulls/{quote(str(number), safe='')}")]
         else:
-            event = actions.event_payload()
             if "workflow_run" not in event:
                 raise UsageError("this job was not started by workflow_run; pass --pr NUMBER")
             run = event["workflow_run"]
@@ -63,7 +64,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
                 return Exit.OK
             pulls = list(bot.pull_requests(run))
         for pull in pulls:
-            outcome = bot.refresh(pull, force=bool(arguments.pr))
+            outcome = bot.refresh(pull, run, force=bool(number))
             remark = " (dry run)" if arguments.dry_run else ""
             console.say(f"pull request {pull['number']}: {outcome}{remark}")
         if not pulls:

@@ -15,7 +15,7 @@ from compileci.matrix import load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "A file that exists is never changed."
+    parser.epilog = "Run again, it upgrades its workflows and wheel, unless you have edited them."
     add = parser.add_argument
     add(
         "folder",

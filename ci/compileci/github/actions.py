@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import secrets
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -39,10 +40,9 @@ def cron_time_of_day() -> int:
 
 
 def set_output(name: str, value: object) -> None:
-    """Set an output of this step. A string must be one line; other values are written as JSON."""
-    _append_to_file_of(
-        "GITHUB_OUTPUT", f"{name}={value if isinstance(value, str) else json.dumps(value)}\n"
-    )
+    """Set an output of this step. What is no string is written as JSON."""
+    text, end = value if isinstance(value, str) else json.dumps(value), secrets.token_hex()
+    _append_to_file_of("GITHUB_OUTPUT", f"{name}<<{end}\n{text}\n{end}\n")
 
 
 def add_summary(markdown: str) -> None:

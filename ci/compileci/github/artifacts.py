@@ -7,6 +7,7 @@ import re
 import shutil
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -25,9 +26,7 @@ MAX_TOTAL_BYTES = 1 << 30
 _WANTED_SUFFIXES = (".json", ".journal", ".log")
 #: The artifacts of one plan share a tag, which follows the first word of their names.
 _TAGGED_NAME = re.compile(r"(?:plan|report)-(?P<tag>compileci-[0-9a-f]+)(?:-.*)?")
-OUTDATED = (
-    "the workflows are too old for this compileci: delete them, and run `compileci init` again"
-)
+OUTDATED = "the workflows are too old for this compileci: run `compileci init` again"
 
 
 def _with_prefix(prefix: str, artifacts: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -69,7 +68,6 @@ class Artifacts:
         artifacts.reports.mkdir(parents=True)
         listed = list(client.paginate(f"/actions/runs/{run}/artifacts", "artifacts"))
         plan = _newest("plan-", listed)
-        # If planning has failed, there is only a report with the log that says why.
         newest = plan or _newest("report-", listed)
         tagged = _TAGGED_NAME.fullmatch(newest["name"]) if newest else None
         if newest and not tagged:
@@ -91,6 +89,8 @@ class Artifacts:
             artifacts._download(client, artifact, artifacts.reports / str(int(artifact["id"])))
         if plan:
             artifacts._download(client, plan, folder / "plan")
+            with suppress(OSError):  # if planning has failed, this has the log that says why
+                (folder / "plan" / "reports").rename(artifacts.reports / "plan")
         artifacts.plan = artifacts.read_plan(folder / "plan" / "plan.json")
         return artifacts
 

@@ -16,8 +16,8 @@ from typing import Any
 from urllib.parse import quote
 
 from compileci.github.artifacts import Artifacts
-from compileci.github.branch import HistoryBranch
 from compileci.github.client import Client
+from compileci.github.history_ref import RemoteHistory
 from compileci.github.posts import Post, RunStamp, awaits_approval
 from compileci.render.comment import CiJob, Links, comment, pending_comment, unapproved_comment
 from compileci.results.skipped_cells import with_repeats
@@ -38,7 +38,7 @@ class Bot:
     """Judges the workflow runs of one repository, and comments on its pull requests."""
 
     client: Client
-    branch: HistoryBranch
+    remote: RemoteHistory
     scratch: Path
     #: The login that the token writes as.
     author: str
@@ -57,18 +57,18 @@ class Bot:
                 if _has_same_head(run, pull):
                     yield pull
 
-    def refresh(self, pull: Json, *, force: bool = False) -> str:
+    def refresh(self, pull: Json, woken_by: Json | None = None, *, force: bool = False) -> str:
         """Bring a pull request's comment up to date, and return a phrase for what was done."""
         if any(label["name"] == SILENT_LABEL for label in pull["labels"]):
             return f"silenced by the label {SILENT_LABEL}"
-        run = self._newest_run(pull)
+        run = self._newest_run(pull, woken_by)
         if run is None:
             return "its head has no run"
         if awaits_approval(run):
             text = unapproved_comment(run["head_sha"], run["html_url"])
         elif run["status"] == "completed":
             artifacts = Artifacts.fetch(self.client, run["id"], self.scratch / str(pull["number"]))
-            self.branch.fetch()
+            self.remote.fetch()
             text = comment(*self.judge_run(run, artifacts))
         else:
             text = pending_comment(run["head_sha"], run["html_url"])
@@ -91,11 +91,14 @@ class Bot:
 
         The judgement is never a success unless the required check has passed.
         """
-        plan, history = artifacts.plan, self.branch.history
+        plan, history = artifacts.plan, self.remote.history
         reported = with_repeats(artifacts.merged_run, plan, history)
         judgement = judge(reported, plan=plan, trunk_runs=history.runs)
         listed = self.client.paginate(f"/actions/runs/{run['id']}/jobs", "jobs", filter="latest")
-        jobs = [CiJob(job["name"], job["html_url"], job["conclusion"]) for job in listed]
+        # The name of a called workflow's job begins with its caller's.
+        jobs = [
+            CiJob(j["name"].rpartition(" / ")[2], j["html_url"], j["conclusion"]) for j in listed
+        ]
         check_passed = any(job.name == CHECK_JOB and job.conclusion == "success" for job in jobs)
         if run["conclusion"] == "cancelled":
             judgement.obstacles.append(
@@ -108,14 +111,28 @@ class Bot:
         # The tested merge has a hash of its own, which the reader would not know.
         return dataclasses.replace(judgement, commit=run["head_sha"]), links
 
-    def _newest_run(self, pull: Json) -> Json | None:
-        """Return the newest run of a pull request's present head, if there is one."""
-        runs = self.client.paginate(
-            f"/actions/workflows/{quote(self.workflow, safe='')}/runs",
-            "workflow_runs",
-            head_sha=pull["head"]["sha"],
-            event="pull_request",
-        )
+    def _newest_run(self, pull: Json, woken_by: Json | None) -> Json | None:
+        """Return the newest run of a pull request's present head, if there is one.
+
+        A filtered list comes from a search index, which may lag by days. So the event's own run
+        counts too, and the chosen one is fetched by its id.
+        """
+        runs = [
+            *self.client.paginate(
+                f"/actions/workflows/{quote(self.workflow, safe='')}/runs",
+                "workflow_runs",
+                head_sha=pull["head"]["sha"],
+                event="pull_request",
+            )
+        ]
+        # A fork may give any workflow of its own the name that wakes the bot.
+        path = str(woken_by and woken_by.get("path")).partition("@")[0]
+        if woken_by and path == f".github/workflows/{self.workflow}":
+            is_current = (woken_by["head_sha"], woken_by["event"]) == (
+                pull["head"]["sha"],
+                "pull_request",
+            )
+            runs += [woken_by] if is_current else []
         # One branch can be the head of several pull requests. The title only chooses among the
         # runs of this very commit and branch, so a fork gains nothing by forging it.
         own = (
@@ -123,7 +140,8 @@ class Bot:
             for r in runs
             if _has_same_head(r, pull) and _pull_number_in_title(r) in (None, pull["number"])
         )
-        return max(own, key=RunStamp.from_run, default=None)
+        newest = max((int(run["id"]) for run in own), default=None)
+        return self.client.get(f"/actions/runs/{newest}") if newest else None
 
 
 def _pull_number_in_title(run: Json) -> int | None:

@@ -13,7 +13,10 @@ from compileci.matrix.schema import Container
 from compileci.results.history import TRUNK_EVENTS
 from compileci.results.plan import Plan, PlannedCell
 
-MAX_JOBS = 256
+#: GitHub allows 256, and one may be the hunt.
+MAX_JOBS = 255
+#: The name of the hunt's job.
+HUNT = "hunt"
 #: GitHub ends a hosted job after 360 minutes, and gives no time to write a report.
 _MAX_MINUTES = 340
 #: A shard's deadline is this many times its expected time, since it may also retry tests and run
@@ -55,7 +58,7 @@ def fit_to_job_limit(plan: Plan, matrix: Matrix) -> tuple[Plan, list[dict[str, A
                 _include_entry(number, job, cells_to_cache, limit)
                 for number, job in enumerate(jobs, 1)
             ]
-    raise UsageError(f"these cells do not fit into GitHub's {MAX_JOBS} jobs; run fewer at once")
+    raise UsageError(f"these cells do not fit into {MAX_JOBS} jobs; run fewer at once")
 
 
 def _pack_into_jobs(cells: list[PlannedCell], matrix: Matrix, stretch: int) -> list[_MatrixJob]:
@@ -121,7 +124,7 @@ def _container_entry(container: Container | None) -> dict[str, Any]:
 
 
 def hunt_job(matrix: Matrix) -> dict[str, Any] | None:
-    """Return the runner and timeout of the nightly hunt's job, or None if there is no hunt.
+    """Return the nightly hunt's entry in `matrix.include`, or None if there is no hunt.
 
     Beside the hunt's own minutes, the timeout leaves each cell a shard's shortest deadline to run
     its tests and save their calls.
@@ -135,4 +138,9 @@ def hunt_job(matrix: Matrix) -> dict[str, Any] | None:
         raise UsageError("the cells under `hunt` must all have the same runner and container")
     minutes = matrix.file.hunt.minutes + _MIN_MINUTES * len(devices)
     timeout = round(min(minutes, _MAX_MINUTES)) + _SPARE_MINUTES
-    return {"runner": first.runners, **_container_entry(first.container), "timeout": timeout}
+    return {
+        "name": HUNT,
+        "runner": first.runners,
+        **_container_entry(first.container),
+        "timeout": timeout,
+    }

@@ -1,4 +1,4 @@
-"""Add a finished run of trunk to the history branch, and keep the nightly's issue current."""
+"""Add a finished run of trunk to the history, and keep the nightly's issue current."""
 
 from __future__ import annotations
 
@@ -67,10 +67,10 @@ def publish(bot: Bot, run: dict[str, Any]) -> None:
             history.prune()
 
     if bot.dry_run_sender:
-        bot.branch.fetch()
-        record(bot.branch.history)
+        bot.remote.fetch()
+        record(bot.remote.history)
     else:
-        bot.branch.update(record)
+        bot.remote.update(record)
         console.say(f"recorded {console.count(len(cells), 'cell')}")
     if run["event"] == "schedule":
         _update_issue(bot, run, artifacts, cells, hunt)
@@ -80,7 +80,7 @@ def _update_issue(
     bot: Bot, run: dict[str, Any], artifacts: Artifacts, ran: list[CellRun], hunt: Hunt | None
 ) -> None:
     """Rewrite the nightly's tracking issue. `ran` has the cells that were recorded tonight."""
-    history = bot.branch.history
+    history = bot.remote.history
     judgement, links = bot.judge_run(run, artifacts)
     names = [cell.name for cell in ran] + outline.repeated_cells(judgement)
     tables = trends((past for name in names for past in history.runs(name)), _TREND_BUILDS)

@@ -127,6 +127,11 @@ class Checkout:
             self.top, "cat-file", "blob", f"{commit}:{path.relative_to(self.top).as_posix()}"
         )
 
+    def attribute_files(self) -> list[Path]:
+        """Return the tracked `.gitattributes` of all folders."""
+        listed = _git(self.top, "ls-files", "-z", "--", "*.gitattributes").split(b"\0")
+        return [self.top / os.fsdecode(name) for name in listed if name]
+
     def export(self, commit: str, folder: Path) -> None:
         """Write a commit's files into a folder, with those of its submodules that are at hand."""
         _export(_git_folder(self.top), commit, folder, self.top)

@@ -4,14 +4,15 @@ inputs:
   name: {description: one artifact}
   pattern: {description: several}
   path: {description: a folder}
+  merge-multiple: {description: whether they share it}
 runs:
   using: composite
   steps:
     - shell: bash
-      env: {WHICH: "${{ inputs.name || inputs.pattern }}", TO: "${{ inputs.path }}"}
+      env: {WHICH: "${{ inputs.name || inputs.pattern }}", TO: "${{ inputs.path }}", MERGES: "${{ inputs.merge-multiple }}"}
       run: |
         shopt -s nullglob
-        found=("$STAND_IN_ARTIFACTS"/$WHICH)
+        eval "found=(\"\$STAND_IN_ARTIFACTS\"/$WHICH)"
         mkdir -p "$TO"
-        if [ ${#found[@]} = 1 ]; then found=("${found[0]}/."); fi
+        if [ ${#found[@]} = 1 ] || [ "$MERGES" = true ]; then found=("${found[@]/%//.}"); fi
         for artifact in "${found[@]}"; do cp -r "$artifact" "$TO"; done

@@ -1,4 +1,4 @@
-"""Store trunk's history in a branch of the repository."""
+"""Store trunk's history under a ref of the repository that is no branch, so that clones omit it."""
 
 from __future__ import annotations
 
@@ -17,18 +17,20 @@ from compileci.common.errors import SetupError, UsageError
 from compileci.github.client import require_variable, token_from_environment
 from compileci.results.history import History
 
-NAME = "compileci-history"
-#: The file that marks a folder as a copy of the branch, which may be thrown away.
+REF = "refs/compileci/history"
+#: Where release d4b371a kept it. It is read until the first push to `REF`.
+_EARLIER_REF = "refs/heads/compileci-history"
+#: The file that marks a folder as a copy of the history, which may be thrown away.
 NOTICE, NOTICE_TEXT = "README.txt", b"Trunk's history, as this run's plan saw it.\n"
 _TRIES = 8
 
 
 @dataclass(frozen=True)
-class HistoryBranch:
-    """A copy of the history branch in a scratch folder.
+class RemoteHistory:
+    """A copy of the repository's history of runs, in a scratch folder.
 
-    The branch is always a single commit, so that pruning really frees space. A push succeeds
-    only if the branch is still as it was fetched.
+    The ref is always a single commit, so that pruning really frees space. A push succeeds
+    only if the ref is still as it was fetched.
     """
 
     url: str
@@ -36,10 +38,10 @@ class HistoryBranch:
     folder: Path
 
     @classmethod
-    def from_environment(cls, folder: Path) -> HistoryBranch:
-        """Return the history branch of the repository whose workflow is running."""
+    def from_environment(cls, folder: Path, repository: str | None = None) -> RemoteHistory:
+        """Return a repository's history. By default it is the one whose workflow is running."""
         server = require_variable("GITHUB_SERVER_URL").rstrip("/")
-        url = f"{server}/{require_variable('GITHUB_REPOSITORY')}"
+        url = f"{server}/{repository or require_variable('GITHUB_REPOSITORY')}"
         return cls(url, token_from_environment(), folder.absolute())
 
     @property
@@ -48,22 +50,23 @@ class HistoryBranch:
         return History(self.folder)
 
     def fetch(self) -> str:
-        """Fetch the branch afresh, and return its commit, or "" if there is no branch yet.
+        """Fetch the history afresh, and return the commit of `REF`, or "" if it has none yet.
 
         A folder that holds other files is refused, since the fetch replaces it.
         """
-        notices = (self.folder / ".git" / NAME, self.folder / NOTICE)
+        notices = (self.folder / ".git" / NOTICE, self.folder / NOTICE)
         is_ours = any(path.is_file() and path.read_bytes() == NOTICE_TEXT for path in notices)
         if any(self.folder.glob("*")) and not is_ours:
             raise UsageError(f"{self.folder} is not compileci's to replace; pass another --folder")
         shutil.rmtree(self.folder, ignore_errors=True)
         files.replace(notices[0], NOTICE_TEXT)
         self._git("init", "--quiet")
-        if not self._git("ls-remote", self.url, f"refs/heads/{NAME}"):
+        listed = self._git("ls-remote", self.url, REF, _EARLIER_REF).split()
+        if not (ref := next((each for each in (REF, _EARLIER_REF) if each in listed), None)):
             return ""
-        self._git("fetch", "--quiet", "--depth=1", self.url, f"refs/heads/{NAME}")
+        self._git("fetch", "--quiet", "--depth=1", self.url, ref)
         self._git("read-tree", "--reset", "-u", "FETCH_HEAD")
-        return self._git("rev-parse", "FETCH_HEAD")
+        return self._git("rev-parse", "FETCH_HEAD") if ref == REF else ""
 
     def update(self, change: Callable[[History], None]) -> None:
         """Apply a change to the newest history, and push it. Start over if another push wins."""
@@ -74,9 +77,9 @@ class HistoryBranch:
             if not self._git("diff", "--cached", "--name-only", *filter(None, [fetched_commit])):
                 return
             commit = self._git("commit-tree", "-m", "Record trunk's runs", self._git("write-tree"))
-            lease = f"--force-with-lease=refs/heads/{NAME}:{fetched_commit}"
+            lease = f"--force-with-lease={REF}:{fetched_commit}"
             try:
-                self._git("push", "--quiet", lease, self.url, f"{commit}:refs/heads/{NAME}")
+                self._git("push", "--quiet", lease, self.url, f"{commit}:{REF}")
             except SetupError:
                 if not tries_left:
                     raise
@@ -96,5 +99,5 @@ class HistoryBranch:
         env = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(settings))}
         for index, (key, value) in enumerate(settings.items()):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-        failure = f"git {arguments[0]} failed for the branch {NAME}"
+        failure = f"git {arguments[0]} failed for {REF}"
         return run_program(["git", "-C", self.folder, *arguments], failure, env=env).strip()
