@@ -36,6 +36,7 @@ class Net(torch.nn.Module):
         super().__init__()
         self.fault = 0
     def forward(self, x): return x + self.fault * torch.compiler.is_compiling()
+    def _uncalled(self): return 11
 """
 TESTS = """
 import torch, lib
@@ -68,6 +69,7 @@ FAULTS = [
     ("x + 8", "x + 8" + WRONG),
     ("flag + 9", "flag + 9" + WRONG),
     ("fault = 0", "fault = 1"),
+    ("return 11", "return 12"),
     ("(x): return x * 3\n", "(x): return x * 4\n"),
     ("return x + 1\n", "return x + 1 if x.any() else x\n"),
 ]
@@ -112,8 +114,8 @@ def test_without_any_time_each_changed_line_is_compiled(project):
         **dict.fromkeys(["test_usual", "test_second"], "graph"),
     }
     assert compiled(project) == {*blocking(found), "test_either", "test_drawn"}
-    assert (found["left_out"], found["not_reached"]) == (6, ["lib.py:11", "settings.py"])
-    assert "6 calls left out for lack of time, 2 changes not reached" in found["title"]
+    assert (found["left_out"], found["not_reached"]) == (6, ["lib.py:11", "lib.py:25", "settings.py"])
+    assert "6 calls left out for lack of time, 3 changes not reached" in found["title"]
 
 
 def test_a_test_that_now_reaches_an_old_graph_break_does_not_block(project):

@@ -319,6 +319,14 @@ resolution-markers = ["python_full_version >= '3.11'"]
             "",
         ),
         ({"uv.lock": LOCK}, {"nightly": None, "stable": "2.9.1"}, "uv.lock has torch 2.9.1"),
+        (
+            {
+                "pyproject.toml": "[project]\nrequires-python = '<3.11'",
+                "requirements.txt": "torch<2.7",
+            },
+            {"stable": "2.6.0"},
+            "no wheel for Python 3.10",
+        ),
         ({"requirements.txt": "torch<1"}, {"stable": "2.16.0"}, "which goes beyond that"),
     ],
 )
@@ -336,8 +344,8 @@ def test_it_keeps_to_the_projects_own_torch(init, monkeypatch, files, torch, say
 def test_it_never_writes_a_python_for_which_torch_has_no_wheel(init, monkeypatch):
     monkeypatch.setattr(torch_version, "THIS_PYTHON", "3.10")
     pyproject = "[project]\nname = 'lib'\nrequires-python = '%s'"
-    code, message = init(LIBRARY | {"pyproject.toml": pyproject % "<3.11"})
-    assert (code, "torch has wheels only for 3.11" in message) == (2, True)
+    code, message = init(LIBRARY | {"pyproject.toml": pyproject % "<3.10"})
+    assert (code, "works only on 3.10" in message) == (2, True)
     assert init({"pyproject.toml": pyproject % ">=3.9"}).python == "3.11"
 
 

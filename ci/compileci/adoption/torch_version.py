@@ -19,6 +19,8 @@ from compileci.matrix import load
 
 #: The Python versions for which the shipped matrix's `stable` and `previous` have wheels.
 PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.15")
+#: Only older releases have wheels for this one.
+_OLDEST_PYTHON = "3.10"
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,9 @@ def choose_torch(root: Path, requirements: list[Requirement], python_range: str)
     else:
         wanted, reason = bounds, f"The project asks for torch{bounds}"
     ceiling = "" if allows_nightly else f" The nightly is left out, as it is not torch{bounds}."
-    if newest in wanted:
+    if pythons == [_OLDEST_PYTHON]:
+        allows_nightly, ceiling = False, f" The nightly has no wheel for Python {_OLDEST_PYTHON}."
+    elif newest in wanted:
         return TorchChoice(newest, pythons[0], allows_nightly, ceiling.strip())
     for python in pythons:
         with suppress(SetupError):
@@ -76,10 +80,12 @@ def _allowed_pythons(python_range: str) -> list[str]:
         allowed = SpecifierSet(python_range)
     except InvalidSpecifier:
         allowed = SpecifierSet()  # the install will say what is wrong with it
-    found = [python for python in PYTHONS if f"{python}.99" in allowed or f"{python}.0" in allowed]
+    tried = (*PYTHONS, _OLDEST_PYTHON)
+    found = [python for python in tried if f"{python}.99" in allowed or f"{python}.0" in allowed]
     if not found:
         raise UsageError(
-            f"the project needs Python {python_range}, and the stable torch has wheels only for "
-            f"{PYTHONS[0]} to {PYTHONS[-1]}"
+            f"the project needs Python {python_range}, and compileci works only on "
+            f"{_OLDEST_PYTHON} to {PYTHONS[-1]}"
         )
+    found = [python for python in found if python in PYTHONS] or found
     return sorted(found, key=lambda python: python != THIS_PYTHON)

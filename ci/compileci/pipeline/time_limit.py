@@ -31,6 +31,7 @@ from compileci.sharding import priority
 
 #: How many earlier runs say when a group was last compiled.
 _NEWEST_RUNS = 60
+_CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 
 
 @dataclass
@@ -102,7 +103,7 @@ class TimeLimiter:
         suites = [suite.path.resolve() for suite in self.request.project.suites]
         # Other files, such as a noxfile or an example, cannot bear on a call.
         packages = {name.partition(".")[0] for name, _ in self.execution.origins}
-        changed = set()
+        changed, shown_by_neighbours = set(), set()
         for file, pieces in self._changes.items():
             is_in_a_suite = any(map(Path(file).is_relative_to, suites))
             names = Path(os.path.relpath(file, root)).with_suffix("").parts
@@ -110,8 +111,11 @@ class TimeLimiter:
             for piece in pieces if is_in_use and Path(file) not in of_tests else ():
                 is_a_mixins_test = is_in_a_suite and piece.name.startswith("test")
                 if piece.is_exact and not is_a_mixins_test:
-                    changed.add(f"{file}:{piece.definition}")
-        changed -= {p for each in self._surveyed.values() for p in each.changed | each.nearby}
+                    changed.add(place := f"{file}:{piece.definition}")
+                    if not piece.definition or piece.name in _CONSTRUCTORS:
+                        shown_by_neighbours.add(place)
+        nearby = {place for group in self._surveyed.values() for place in group.nearby}
+        changed -= self._reached | (nearby & shown_by_neighbours)
         not_reached = sorted(os.path.relpath(place, root).removesuffix(":0") for place in changed)
         return TimeLimit(minutes=self.minutes, not_reached=not_reached)
 
