@@ -35,14 +35,15 @@ jobs:
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           repository: ${{ inputs.repository || github.repository }}
-          ref: ${{ inputs.repository && fromJSON(toJSON(job)).workflow_sha || '' }} # a call's @ref
+          ref: ${{ inputs.repository && fromJSON(toJSON(job)).workflow_sha || '' }} # a call's @ref; actionlint lacks that key
           token: ${{ secrets.compileci_token || github.token }}
-          fetch-depth: ${{ github.event_name == 'merge_group' && 101 || 2 }} # down to the base
+          fetch-depth: ${{ github.event_name == 'merge_group' && 101 || 2 }} # a queue has 100 at most
           persist-credentials: false
       - &python
         uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with: {python-version: "3.11"}
       - id: plan
+        name: Resolve the builds and split the work
         run: scripts/compileci actions plan
         env:
           GITHUB_TOKEN: ${{ secrets.compileci_token || github.token }}
@@ -74,7 +75,8 @@ jobs:
       - id: cache
         uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with: {path: "${{ steps.key.outputs.path }}", key: "${{ steps.key.outputs.key }}", restore-keys: "${{ steps.key.outputs.older }}"}
-      - run: exec scripts/compileci actions shard # with exec, a cancellation reaches it
+      - name: Run the sessions, or the hunt
+        run: exec scripts/compileci actions shard # with exec, a cancellation reaches it
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with: {name: "${{ matrix.artifact }}-${{ github.run_attempt }}", path: "${{ runner.temp }}/run/out", retention-days: 14}
@@ -83,6 +85,7 @@ jobs:
         with: {path: "${{ steps.key.outputs.path }}", key: "${{ steps.key.outputs.key }}"}
 
   verdict:
+    name: ${{ inputs.torch && 'verdict on that torch' || 'verdict' }} # a manual run is no check of a change
     needs: [plan, shard]
     if: always() # a skipped check would count as passed
     runs-on: ubuntu-latest
@@ -93,7 +96,8 @@ jobs:
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with: {pattern: "{plan,history,report}-${{ needs.plan.outputs.tag || 'none' }}*", merge-multiple: true, path: "${{ runner.temp }}/run/in"}
         continue-on-error: true # the next step fails if anything that it needs is missing
-      - run: scripts/compileci actions check
+      - name: Check the reports against the plan
+        run: scripts/compileci actions check
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with: {name: "page-${{ needs.plan.outputs.tag }}-${{ github.run_attempt }}", path: "${{ runner.temp }}/run/out", retention-days: 14}

@@ -1,6 +1,7 @@
 """What passes under a project's plain pytest passes under ours."""
 
 import json
+import re
 
 import pytest
 
@@ -253,7 +254,8 @@ def test_free(): lib.slow_to_compile(torch.ones(1))
 
 
 @pytest.mark.torch
-def test_its_xdist_groups_faulthandler_and_coverage_work_on_real_torch(sandbox):
+@pytest.mark.parametrize("limit", [[], pytest.param(["--minutes=0"], marks=pytest.mark.nightly)])
+def test_its_xdist_groups_faulthandler_and_coverage_work_on_real_torch(sandbox, limit):
     sandbox.env["LOCKS"] = str(sandbox.folder)
     rest = "configs: {backend: slow, shapes: static}\nretry: {times: 0}\n"
     suite = "suite: {path: tests, compile: lib.*, requirements: pytest-cov}"
@@ -278,14 +280,36 @@ def test_its_xdist_groups_faulthandler_and_coverage_work_on_real_torch(sandbox):
             if len(x) > 1:
                 return x * 2
             return x + 1
-        def slow_to_compile(x):
+        def _helper(x):
             return x.cosh()
+        def slow_to_compile(x):
+            return _helper(x)
         """,
     )
     for name in "abc":
         sandbox.write(f"tests/test_{name}.py", LOCKED)
+    sandbox.commit()
+    sandbox.write("lib.py", (sandbox.root / "lib.py").read_text().replace("* 2", "* 3"))
     done = sandbox.run(
-        "--", "--cov=lib", "--cov-report=json", cell="compile-slow-static", workers=2
+        *limit,
+        "--",
+        "--cov=lib",
+        "--cov-branch",
+        "--cov-report=json",
+        cell="compile-slow-static",
+        workers=2,
     )
-    assert "OK to merge: 9 passed, 2 of 2 functions compared" in done.stdout
-    assert json.loads((sandbox.root / "coverage.json").read_text())["totals"]["missing_lines"] == 0
+    assert f"OK to merge: 9 passed, {1 if limit else 2} of 2 functions compared" in done.stdout
+    assert "narrowed" not in done.stdout
+    assert (
+        json.loads((sandbox.root / "coverage.json").read_text())["totals"]["percent_covered"] == 100
+    )
+
+
+def test_a_faulthandler_timeout_is_a_timeout_with_its_stack(sandbox):
+    sandbox.write(
+        "pytest.ini", "[pytest]\nfaulthandler_timeout = 0.3\nfaulthandler_exit_on_timeout = 1"
+    )
+    sandbox.tests("def test_hangs(): time.sleep(20)")
+    sandbox.run()
+    assert re.match(r"timeout.*test_hangs", sandbox.causes()["test_hangs"])

@@ -114,7 +114,10 @@ def test_without_any_time_each_changed_line_is_compiled(project):
         **dict.fromkeys(["test_usual", "test_second"], "graph"),
     }
     assert compiled(project) == {*blocking(found), "test_either", "test_drawn"}
-    assert (found["left_out"], found["not_reached"]) == (6, ["lib.py:11", "lib.py:25", "settings.py"])
+    assert (found["left_out"], found["not_reached"]) == (
+        6,
+        ["lib.py:11", "lib.py:25", "settings.py"],
+    )
     assert "6 calls left out for lack of time, 3 changes not reached" in found["title"]
 
 

@@ -196,7 +196,7 @@ def test_the_same_for_a_list_in_brackets(drops, indent, adds):
 def test_an_edit_that_would_change_an_old_entry_is_refused(accept, monkeypatch):
     real = editing.edit_entries
     monkeypatch.setattr(editing, "edit_entries", lambda *a: real(*a).replace(b"still", b"other"))
-    with pytest.raises(AssertionError, match="is left as it was"):
+    with pytest.raises(AssertionError, match="was not written"):
         accept()
     assert accept.path.read_text() == FILE
 

@@ -1,6 +1,7 @@
 """The workflows that `compileci init` writes, and how it upgrades them."""
 
 import json
+import re
 import subprocess
 import zipfile
 from importlib import metadata
@@ -65,9 +66,7 @@ def test_the_checkout_brings_what_the_project_needs(init, tmp_path, workflows, n
     [
         str,
         lambda text: text.replace("\n", "\r\n"),
-        lambda text: text.replace('"3.11"', '"3.13"').replace(
-            "/noxfile", "/.github/compileci/noxfile"
-        ),
+        lambda text: text.replace("/noxfile", "/.github/compileci/noxfile"),
     ],
 )
 def test_the_released_workflows_are_upgraded_and_the_difference_is_shown(init, workflows, saved):
@@ -93,7 +92,7 @@ def test_an_upgrade_takes_the_wheel_along(init, tmp_path, tmp_path_factory):
 def test_an_edit_is_never_overwritten(init, tmp_path, workflows, is_released):
     write_released(workflows) if is_released else init()
     edited = workflows / "compile.yml"
-    edited.write_text(edited.read_text().replace('["main"]', '["develop"]'))
+    edited.write_text(edited.read_text().replace("minutes: 15", "minutes: 30"))
     before = contents(tmp_path)
     code, _, said = init("https://a.invalid/2.whl")
     assert (code, "edits in .github/workflows/compile.yml" in said) == (2, True)
@@ -111,3 +110,17 @@ def test_a_copy_that_came_over_ssh_is_committed_as_a_wheel(tmp_path, monkeypatch
     assert source.requirement == ".github/compileci/compileci-1-py3-none-any.whl"
     packed.write_bytes(source.wheel)
     assert zipfile.ZipFile(packed).read("compileci/__init__.py") == b"A = 1"
+
+
+@pytest.mark.parametrize("is_released", [True, False])
+def test_an_upgrade_keeps_the_name_the_branch_and_the_python(init, workflows, is_released):
+    write_released(workflows) if is_released else init()
+    text = (workflows / "compile.yml").read_text()
+    (workflows / "compile.yml").unlink()
+    edited = re.sub(r'"3\.\d+"', '"3.14"', text).replace('["main"]', '["develop"]')
+    (workflows / "own.yaml").write_text(edited)
+    assert init()[0] == 0
+    found = {path.name: path.read_text() for path in workflows.iterdir()}
+    assert sorted(found) == ["nightly.yml", "own.yaml", "report.yml"]
+    assert all(word in found["own.yaml"] for word in ('["develop"]', '"3.14"', "actions shard"))
+    assert all("own.yaml" in found[name] for name in ("nightly.yml", "report.yml"))

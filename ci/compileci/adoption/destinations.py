@@ -14,7 +14,7 @@ WORKFLOWS = ".github/workflows"
 _OUR_NOXFILE = re.compile(rb"(?ms)^\s*(from|import) compileci\b.*^[^#\n]*\bregister\(")
 _OUR_COMPILE_WORKFLOW = re.compile(rb"(?m)^[^#\n]*compileci\"? actions check\b")
 _OUR_NIGHTLY_WORKFLOW = re.compile(rb"(?m)^name: compileci nightly\s*$")
-_OUR_REPORT_WORKFLOW = re.compile(rb"(?m)^[^#\n]*compileci\"? comment\b")
+_OUR_REPORT_WORKFLOW = re.compile(rb"(?m)^[^#\n]*compileci\"? comment\b.*--trunk")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ def choose_noxfile(root: Path) -> str:
 
 
 def _choose_path(root: Path, names: list[str], signature: re.Pattern[bytes]) -> str:
-    ours = [n for n in names if (root / n).is_file() and signature.search((root / n).read_bytes())]
+    others = sorted((root / WORKFLOWS).glob("*.y*ml")) if names[0].startswith(WORKFLOWS) else []
+    tried = [*names, *(f"{WORKFLOWS}/{path.name}" for path in others)]  # it may have been renamed
+    ours = [n for n in tried if (root / n).is_file() and signature.search((root / n).read_bytes())]
     free = [n for n in names if not ((root / n).exists() or (root / n).is_symlink())]
     if not (ours or free):
         raise UsageError(f"{' and '.join(names)} are both taken by other files; rename one")

@@ -78,6 +78,14 @@ class SetUp:
         wheel = {source.requirement: source.wheel} if source.wheel else {}
         offered = workflows.make_workflows(root, destinations, source.requirement, python)
         upgrade = Upgrade.find(root, offered)
+        checkout, first_time = (
+            Checkout.discover(root),
+            not (root / destinations.compile_workflow).exists(),
+        )
+        if checkout and first_time and (branch := checkout.default_branch()) != "main":
+            remarks.append(
+                f"{destinations.compile_workflow} takes {branch} for your default branch."
+            )
         return cls(root, destinations, contents | wheel | offered, remarks, upgrade)
 
     def write(self) -> None:

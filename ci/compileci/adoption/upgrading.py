@@ -27,13 +27,13 @@ class Upgrade:
         for name, content in offered.items():
             if not (root / name).is_file():
                 continue
-            old, new = (root / name).read_text("utf-8-sig", "replace"), content.decode()
+            old, new = workflows.read_workflow(root / name), content.decode()
             if workflows.read_stamp(old) == workflows.read_stamp(new):
                 continue
             lines = difflib.unified_diff(
                 old.splitlines(), new.splitlines(), name, name, lineterm=""
             )
-            kind = upgrade.outdated if workflows.is_unedited(old, root) else upgrade.edited
+            kind = upgrade.outdated if workflows.is_unedited(old, new) else upgrade.edited
             kind[name] = "\n".join(lines)
             wheels = (root / VENDORED).glob("compileci-*.whl")
             upgrade.unused_wheels |= {w for w in wheels if w.name in old and w.name not in new}

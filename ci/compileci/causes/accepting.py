@@ -15,6 +15,7 @@ from compileci.causes.cause import Cause, causes_of
 from compileci.causes.faults import Fault, faults_of
 from compileci.causes.known import KnownFailure
 from compileci.causes.scrub import scrub
+from compileci.common import yamlfile
 from compileci.common.errors import UsageError
 from compileci.common.yamlfile import Document
 from compileci.matrix.load import Matrix, assumed_version
@@ -178,11 +179,13 @@ def _updated_causes(
 
 def _check_round_trip(path: Path, content: bytes, expected: list[KnownFailure]) -> None:
     """Raise UsageError unless the new file reads as the entries that stay, then the new ones."""
-    refusal = f"{path} is left as it was, because the edit would not read back as intended"
+    refusal = f"{path} was not written, because the edit would not read back as intended"
     try:
         found = _parse_entries(path, content, "")
     except UsageError as error:
-        raise UsageError(f"{refusal}: {error}") from None
+        is_too_long = len(content) > yamlfile.MAX_BYTES
+        remedy = "; leave subjects out of `compile`, or make the cell `unstable`" * is_too_long
+        raise UsageError(f"{refusal}: {error}{remedy}") from None
     if found != expected:
         raise UsageError(f"{refusal}; give each entry a dash and a `reason` of its own")
 

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from compileci.cli import options, output
+from compileci.common import console
 from compileci.common.errors import Exit
 from compileci.matrix import load
 from compileci.render import comment, data, terminal
@@ -45,6 +46,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
     plan = Plan.read(arguments.plan) if arguments.plan else None
     rules = load.load(arguments.matrix).file.log_rules if arguments.matrix else []
     history = History(arguments.history) if arguments.history else None
+    if history and not history.folder.is_dir():
+        console.say(f"warning: there is no history in {history.folder}")
     gc.disable()  # reports make millions of objects and no cycles
     try:
         head = with_repeats(read_run(arguments.head, plan), plan, history)

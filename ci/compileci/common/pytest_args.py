@@ -14,11 +14,13 @@ _WRITING = ("--basetemp", "--junitxml", "--junit-xml", "--log-file", "--json-rep
 _WITH_A_VALUE = (
     *("-m", "-c", "-p", "-o", "-r", "-n", "-W", "--config-file", "--confcutdir", "--rootdir"),
     *("--override-ini", "--doctest-glob", "--cov", "--cov-config", "--durations-path"),
+    "--cov-report",
 )
 #: Options that change nothing but what pytest prints or how it spreads the tests.
 _HARMLESS = (
     *("-q", "-qq", "-v", "-vv", "-s", "-l", "-r", "-n", "-W", "--tb", "--durations", "--capture"),
     *("--color", "--full-trace", "--no-header", "--quiet", "--showlocals", "--verbose"),
+    *("--cov", "--cov-branch", "--cov-config", "--cov-report"),
 )
 _TAKES_A_VALUE = dict.fromkeys((*_SELECTING, *_WRITING, *_WITH_A_VALUE), True)
 #: Short options without a value, which may stand in front of another, as in `-xk resize`.

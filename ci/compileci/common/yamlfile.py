@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 import yaml
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -29,9 +29,7 @@ MAX_BYTES = 1 << 20
 _MAX_REPEATED_BYTES = 2 << 20
 ANY_KEY = "*"
 _CONFLICT = re.compile(rb"(?m)^(?:<{7}|={7}|>{7})(?: .*)?\r?$")
-_BANG_HINT = (
-    'YAML takes a ! at the start of a value for a tag. Put quotes around it: "!mylib.debug"'
-)
+_BANG_HINT = "YAML takes a ! at the start of a value for a tag. Put quotes around the value"
 
 Location = Sequence[str | int]
 M = TypeVar("M", bound=BaseModel)
@@ -56,12 +54,24 @@ class Section(BaseModel):
             return given
         for key in given:
             if key not in cls.model_fields:
-                context = {"key": str(key), "hint": suggest_spelling(str(key), cls.model_fields)}
+                hint = suggest_spelling(str(key), cls.model_fields)
+                if any(key in each.model_fields for each in _list_inner_sections(cls)):
+                    hint = f"It belongs under another key; check its indent. {hint}"
+                context = {"key": str(key), "hint": hint}
                 raise PydanticCustomError("bad_key", "unknown key. {hint}", context)
             if given[key] is None and not {key, ANY_KEY} & set(cls.may_be_empty):
                 message = "nothing follows this key. Give it a value, or delete its line"
                 raise PydanticCustomError("bad_key", message, {"key": key})
         return {key: value for key, value in given.items() if value is not None}
+
+
+def _list_inner_sections(model: type[Section]) -> Iterator[type[Section]]:
+    """Yield the sections that a section's keys may hold."""
+    waiting: list[Any] = [field.annotation for field in model.model_fields.values()]
+    while waiting:
+        waiting += get_args(each := waiting.pop())
+        if type(each) is type(Section) and issubclass(each, Section):
+            yield each
 
 
 def keep_valid(model: type[M], stored: list[dict[str, Any]]) -> list[M]:
@@ -235,8 +245,19 @@ class Document:
         try:
             return model.model_validate(self.data)
         except ValidationError as error:
-            mistakes = (self.error_at(*_describe_error(details)) for details in error.errors()[:20])
+            mistakes = (self._explain(details) for details in error.errors()[:20])
             raise UsageError("\n".join(map(str, mistakes))) from None
+
+    def _explain(self, error: ErrorDetails) -> UsageError:
+        """Word one of pydantic's errors. Several words in place of a list may lack their dashes."""
+        location, message = _describe_error(error)
+        given = self.data
+        with suppress(LookupError, TypeError):
+            for step in location[:-1]:
+                given = given[step]
+            if location[-1] == 0 and isinstance(given, str) and re.search(r"[,\s]", given):
+                message = f"{message.rstrip('.')}. Several values need a dash each, or [a, b]"
+        return self.error_at(location, message)
 
     def line_of(self, location: Location) -> int:
         """Return the line of a key or, if it is absent, of the nearest key that encloses it."""
@@ -270,8 +291,13 @@ def _syntax_hint(problem: str, lines: list[bytes]) -> str:
         return f" {_BANG_HINT}."
     if any(b"{device}" in line for line in lines[-1:]):
         return " Put quotes around a value with {device}."
-    if any(s in problem for s in ("an alias", "undefined alias", "block scalar", "mapping values")):
-        return " Put quotes around a value that starts with * or >, or that holds ': '."
+    if "mapping values" in problem:
+        return (
+            " Check this line's indent, and that the key above has a space after its colon. "
+            "Put quotes around a value that holds ': '."
+        )
+    if any(sign in problem for sign in ("an alias", "undefined alias", "block scalar", "'>'")):
+        return " Put quotes around a value that starts with * or >."
     return ""
 
 

@@ -77,8 +77,9 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
 
 def _fit_other_plugins(config: pytest.Config, given: argparse.Namespace) -> None:
     """Change other plugins' options, so that they do not disturb a shard or the eager pass."""
-    if getattr(given, "compileci_launch", None):
-        other_plugins.fit_to_a_shard(given, config.invocation_params.args)
+    if launch := getattr(given, "compileci_launch", None):
+        is_first = not LaunchFolder(Path(launch)).follows_another.exists()
+        other_plugins.fit_to_a_shard(given, config.invocation_params.args, is_first=is_first)
     if getattr(given, "compileci_eager_pass", None):
         other_plugins.fit_to_the_eager_pass(given)
 

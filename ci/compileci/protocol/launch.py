@@ -81,6 +81,11 @@ class LaunchFolder:
         return self.path / "settings.json"
 
     @property
+    def follows_another(self) -> Path:
+        """Return the file that is there unless this is its shard's first start of pytest."""
+        return self.path / "follows-another"
+
+    @property
     def order(self) -> Path:
         """Return the file of the `RunOrder`, which appears once the tests are collected."""
         return self.path / "order.json"

@@ -139,6 +139,9 @@ class PytestProcess:
         target = self.target
         folder = LaunchFolder(Path(tempfile.mkdtemp(dir=target.scratch)))
         folder.settings.write_text(to_json(_make_settings(target, self._journal, self._first_runs)))
+        if (started := target.scratch / "started").exists():
+            folder.follows_another.touch()
+        started.touch()
         servers = target.servers
         server = servers.get(target.python, target.root, target.env) if servers else None
         self._launch = Launch(

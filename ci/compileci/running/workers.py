@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from compileci.common import files
 from compileci.protocol import events
 from compileci.running import processes
 from compileci.running.processes import Launch
+
+#: What `faulthandler_timeout` prints before it ends a process.
+_OWN_TIMEOUT = re.compile(r"(?m)^Timeout \(\d+:[\d:.]+\)!$")
 
 
 @dataclass
@@ -62,9 +66,11 @@ class WorkerMonitor:
         running = self.running.pop(pid, None)
         if running is None:
             return None
-        ending = "timeout" if running.timed_out else processes.describe_exit(status)
+        last_words = self.read_last_words(pid)
+        has_timed_out = running.timed_out or (status == 1 and _OWN_TIMEOUT.search(last_words))
+        ending = "timeout" if has_timed_out else processes.describe_exit(status)
         seconds = time.monotonic() - running.since
-        entry = _make_death_entry(running.test, ending, seconds, self.read_last_words(pid))
+        entry = _make_death_entry(running.test, ending, seconds, last_words)
         if pid in self._previous:
             entry["metadata"] = {"compileci_after": self._previous[pid]}
         return entry

@@ -8,6 +8,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from _pytest.faulthandler import fault_handler_stderr_fd_key
 
 _STDERR = 2
 
@@ -27,9 +28,11 @@ class LastWords:
         self._capture_inode = self._fstat(_STDERR).st_ino
 
     @pytest.hookimpl(trylast=True)
-    def pytest_sessionstart(self) -> None:
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
         """Send stacks to the file. This must follow pytest's enabling of its own fault handler."""
         faulthandler.enable(self._file)
+        if (own := session.config.stash.get(fault_handler_stderr_fd_key, None)) is not None:
+            os.dup2(self._file, own, inheritable=False)  # for `faulthandler_timeout`
         # Chained to the default action, which is to die: the signal ends a blocking call early,
         # and a test that had timed out would otherwise go on and pass.
         faulthandler.register(signal.SIGUSR2, self._file, chain=True)

@@ -25,13 +25,15 @@ _REPORT_OPTIONS = ("xmlpath", "json_report", "htmlpath", "report_log", "allure_r
 _REPORTING_SECONDS = 2.0
 
 
-def fit_to_a_shard(options: argparse.Namespace, typed: tuple[str, ...]) -> None:
+def fit_to_a_shard(options: argparse.Namespace, typed: tuple[str, ...], *, is_first: bool) -> None:
     """Turn off the options that are meant for the whole suite in one process.
 
-    `typed` are the arguments of the command line, without `addopts`.
+    `typed` are the arguments of the command line, without `addopts`. A shard starts pytest several
+    times, and `is_first` says that this is the first.
     """
     if hasattr(options, "cov_fail_under"):
         options.cov_fail_under = 0
+        options.cov_append |= not is_first
         # Unless it is asked for here: a part's coverage would replace the project's own files.
         if not any(word.partition("=")[0] == "--cov" for word in typed):
             options.no_cov = True

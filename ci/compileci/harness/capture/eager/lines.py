@@ -45,9 +45,10 @@ class LineTracer:
         self._changes = context.changes
         self._outermost: types.FrameType | None = frame
         self._before = sys.gettrace()
-        sys.settrace(self._on_call)
+        self._hook, theirs = self._on_call, frame.f_trace
+        sys.settrace(self._hook)
         tracer = self._on_call(frame, "call", None)
-        frame.f_trace = tracer or self._tracer_of("")
+        frame.f_trace = tracer or self._tracer_of("", theirs)
         frame.f_trace_lines = tracer is not None
 
     def close(self) -> None:
@@ -62,7 +63,7 @@ class LineTracer:
         """
         hook = sys.getprofile()
         sys.setprofile(None)
-        sys.settrace(self._on_call)
+        sys.settrace(self._hook)
         try:
             with torch.autograd.set_multithreading_enabled(False):  # a GPU has a thread for it
                 sys.call_tracing(backward, ())
@@ -81,12 +82,21 @@ class LineTracer:
             return None
         if self._changes and not compiler_is_on():
             frame.f_trace_opcodes = self._changes.has_changed(code)
-        return self._tracer_of(file)
+        theirs: Any = frame.f_trace
+        if self._before and frame is not self._outermost:
+            theirs = self._before(frame, "call", None)
+            sys.settrace(self._hook)  # coverage.py has just put itself back
+        return self._tracer_of(file, theirs)
 
-    def _tracer_of(self, file: str) -> Any:
-        """Return a frame's trace function. It is told the file, as `f_code` is slow to read."""
+    def _tracer_of(self, file: str, theirs: Any) -> Any:
+        """Return a frame's trace function. It is told the file, as `f_code` is slow to read.
+
+        `theirs` is that of the earlier tracer, such as coverage.py's, which goes on seeing lines.
+        """
 
         def in_frame(frame: types.FrameType, event: str, arg: Any) -> Any:
+            if theirs and event != "opcode":
+                theirs(frame, event, arg)
             if event == "line":
                 self.lines.add((file, frame.f_lineno))
             elif event == "opcode":
