@@ -56,7 +56,8 @@ def edit(folder: Path, function: str) -> None:
     definitions = (n for n in ast.parse("".join(lines)).body if isinstance(n, ast.FunctionDef))
     definition = next(each for each in definitions if each.name == name)
     last, first = definition.body[-1], definition.args.args[0].arg
-    lines.insert(last.lineno - 1, f"{' ' * last.col_offset}{first} = {first}.clone()\n")
+    statement = f"{first} = {first}.clone() if hasattr({first}, 'clone') else {first}"
+    lines.insert(last.lineno - 1, f"{' ' * last.col_offset}{statement}\n")
     (folder / file).write_text("".join(lines))
 
 

@@ -173,10 +173,16 @@ def _list_outcomes(stored_header: Json, entries: Mapping[str, Entry | None]) -> 
         elif is_a_plain_pass(entry) and not retries:
             listed["passed"].append(test)
         elif (status := merge_attempts([entry, *retries]).status) == "failed":
-            listed[status][test] = [entry, *retries]
+            listed[status][test] = list(map(_without_counts, [entry, *retries]))
         else:
             listed[status].append(test)
     return dict(listed)
+
+
+def _without_counts(entry: Entry) -> Entry:
+    """Return an entry without its graphs and calls, which are slow to read."""
+    metadata = entry.get("metadata", {})
+    return entry | {"metadata": {k: v for k, v in metadata.items() if not isinstance(v, dict)}}
 
 
 def _read_overview(file: gzip.GzipFile) -> Json | None:
