@@ -49,14 +49,14 @@ def verdicts(report: dict[str, Any]) -> object:
     return report["conclusion"], tests, [cell["passed"] for cell in report["cells"]]
 
 
-def edit(folder: Path, function: str) -> None:
+def edit(folder: Path, function: str, operator: str = ".clone()") -> None:
     """Add an operator to a function, which changes its graphs and none of its results."""
     file, _, name = function.partition(":")
     lines = (folder / file).read_text().splitlines(keepends=True)
     definitions = (n for n in ast.parse("".join(lines)).body if isinstance(n, ast.FunctionDef))
     definition = next(each for each in definitions if each.name == name)
     last, first = definition.body[-1], definition.args.args[0].arg
-    statement = f"{first} = {first}.clone() if hasattr({first}, 'clone') else {first}"
+    statement = f"{first} = {first}{operator}"
     lines.insert(last.lineno - 1, f"{' ' * last.col_offset}{statement}\n")
     (folder / file).write_text("".join(lines))
 
