@@ -47,7 +47,7 @@ def main() -> None:
         run = [sys.executable, "-m", "compileci", "run", given.cell, f"--shard={given.shard}"]
         run += ["--minutes=0", "--against=HEAD", f"--python={given.python}", "--no-install"]
         run.append(f"--workers={given.workers}")
-        edit(folder, given.function, "[...]")  # which NumPy and TorchScript have too
+        edit(folder, given.function, " * 1")  # which NumPy and TorchScript have too
         try:
             code, seconds, peak = measure([*run, f"--out={out}", "--", *given.pytest_args], folder)
         finally:

@@ -35,6 +35,9 @@ HEADER_KEYS = frozenset(
     | {"commit", "commit_order", "event", "build", "machine", "options", "pytest_args", "run_plan"}
 )
 _BEGINS_OUTCOMES, _BEGINS_REPORTS, _END = b', "outcomes": [\n', b'], "reports": [\n', b"]}\n"
+#: gzip's field for a time. It holds a checksum of the packed bytes, which is far quicker to check
+#: than gzip's own of the unpacked ones.
+_TIME = slice(4, 8)
 
 Json = dict[str, Any]
 
@@ -59,7 +62,17 @@ def encode(cell: CellRun, reports: Iterable[Json]) -> bytes:
             for place, line in enumerate(lines, 1):
                 file.writelines([line, b",\n" if place < len(lines) else b"\n"])
             file.write(ending)
-    return packed.getvalue()
+    content = packed.getvalue()
+    return content[: _TIME.start] + _checksum(content) + content[_TIME.stop :]
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(memoryview(content)[_TIME.stop :]).to_bytes(4, "little")
+
+
+def _is_as_written(path: Path) -> bool:
+    content = path.read_bytes() if path.stat().st_size <= MAX_LINE else b""
+    return content[_TIME] == _checksum(content)
 
 
 class RecordedRun(RunFacts):
@@ -80,7 +93,8 @@ class RecordedRun(RunFacts):
             ]
             if {header.cell for header in self._headers} != {cell}:
                 raise ValueError("it is of another cell")
-            _read_to_the_end(file)
+            if not _is_as_written(path):
+                _read_to_the_end(file)
 
     @property
     def headers(self) -> list[Header]:
