@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import random
 import shutil
@@ -106,7 +107,7 @@ def fold(folder: Path, *options: str) -> tuple[float, float]:
 
 
 def with_history() -> None:
-    """One cell of five shards, with 6 and with 60 runs in history. Each has other failures."""
+    """One cell of five shards, with 6 runs in history, and then with ten copies of each."""
     for results in (10_000, 100_000):
         with tempfile.TemporaryDirectory() as name:
             folder, history = Path(name), History(Path(name, "history"))
@@ -114,15 +115,18 @@ def with_history() -> None:
                 pool.submit(write_run, folder / "head", results, plain=False, cells=1, day=99)
             seconds, megabytes = min(fold(folder) for _ in range(3))
             print(f"{results:,} results, without history: {seconds:.2f} s, {megabytes:.0f} MB")
-            for day in range(60):
+            for day in range(6):
                 with ProcessPoolExecutor(1) as pool:
                     pool.submit(record_run, history, folder / str(day), results, day).result()
-                if day + 1 in (6, 60):
-                    took, held = min(fold(folder, f"--history={history.folder}") for _ in range(3))
-                    print(
-                        f"  with {day + 1} runs: {took:.2f} s ({took / seconds:.2f}x), "
-                        f"{held:.0f} MB ({held / megabytes:.2f}x)"
-                    )
+            records = sorted(history.folder.glob("*/*.json.gz"))
+            for copies in (1, 10):
+                for year, path in itertools.product(range(1970, 1970 + copies)[1:], records):
+                    shutil.copy(path, path.with_name(f"{year}{path.name[4:]}"))
+                took, held = min(fold(folder, f"--history={history.folder}") for _ in range(3))
+                print(
+                    f"  with {6 * copies} runs: {took:.2f} s ({took / seconds:.2f}x), "
+                    f"{held:.0f} MB ({held / megabytes:.2f}x)"
+                )
 
 
 def record_run(history: History, folder: Path, results: int, day: int) -> None:
