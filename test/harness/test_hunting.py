@@ -22,8 +22,8 @@ from compileci.harness.services.hunter import Hunter
 from compileci.harness.services.trial import VariationTrial
 from compileci.harness.standalone import files
 from compileci.harness.standalone.script import ScriptWriter
+from compileci.harness.values.replacing import given_tensors
 from compileci.harness.variations import rounds
-from compileci.harness.variations.changes import given_tensors
 
 X = torch.linspace(0.1, 0.9, 48).reshape(2, 4, 6)
 EAGER = CompileConfig(backend="eager", shapes="static")

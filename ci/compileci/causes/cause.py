@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from compileci.causes import messages, mismatch
+from compileci.causes import messages, mismatch, remedies
 from compileci.causes.scrub import file_name, normalize, scrub
 from compileci.common.console import count
 from compileci.protocol import sentences
+from compileci.protocol.counts import OTHER_SIZES, OWN_COMPILE
 from compileci.protocol.differences import MismatchRecord
 from compileci.results.cell_run import CellRun
 from compileci.results.migrations import IN_THE_HARNESS, TRACING_THE_HARNESS
-from compileci.results.outcomes import Error, FailedAttempt, Repeats, Result
+from compileci.results.outcomes import CallInTest, Error, FailedAttempt, Repeats, Result
 
 GRAPH_BREAK = "graph break: "
 NO_LONGER_COMPARED = "no longer compared: "
@@ -119,12 +120,32 @@ def cause_of_lost_coverage(subject: str, reason: str, excerpt: str, place: str) 
 
 
 def cause_of_recompile(call: Repeats) -> Cause:
-    """Return the cause for a repeated call that compiled again: its guard without numbers."""
+    """Return the cause for a repeated call that compiled again."""
+    if call.way == OTHER_SIZES:
+        what = "was called with two other sizes, and needed another graph for each"
+    else:
+        what = (
+            "was called again with the same arguments, and compiled again in "
+            f"{call.recompiles} of {count(call.repeats, 'repeat')}"
+        )
+    return _cause_of_guard(call, what)
+
+
+def cause_of_growth(call: CallInTest) -> Cause:
+    """Return the cause for a test's call that needs a new graph, and did not on the base."""
+    if call.number == OWN_COMPILE:
+        return _cause_of_guard(
+            call, f"was compiled {call.graphs} times by the test's torch.compile"
+        )
+    return _cause_of_guard(call, "compiled again from one of the test's calls to the next")
+
+
+def _cause_of_guard(call: Repeats | CallInTest, what: str) -> Cause:
+    """Return the cause for a recompile: its guard without numbers."""
     guard = re.sub(r"(?<![\w.[])-?\d[\d.]*(?:e[-+]?\d+)?", "<n>", call.guard)
     excerpt = (
-        f"{call.subject} was called again with the same sizes and scalars, and compiled again in "
-        f"{call.recompiles} of {count(call.repeats, 'repeat')}.\n"
-        f"The guard that failed: {call.guard}"
+        f"{call.subject} {what}.\nThe guard that failed: {call.guard}\n"
+        f"The usual remedy: {remedies.for_guard(call.guard)}"
     )
     place = messages.without_resume(call.place)
     return Cause(scrub(f"{RECOMPILE}{guard}"), excerpt=excerpt, subject=call.subject, place=place)

@@ -189,13 +189,14 @@ class BaseCommit:
         return bool(header.watched) or self._cell.config.traits.uses_dynamo
 
     def _tests_to_compare_work(self, results: dict[str, Result], policy: Policy) -> list[str]:
-        """Return the quickest test of each subject whose traced code has changed.
+        """Return the tests whose calls compile again, and the quickest of each changed subject.
 
         Where more work blocks, return every test that has compiled anything.
         """
         compiled = {test: each.graphs for test, each in results.items() if each.graphs}
+        tests = [test for test, each in results.items() if subjects.recompiling_in_test(each)]
         if policy.compile_work == "block":
-            return [test for test, graphs in compiled.items() if graphs.work]
+            return tests + [test for test, graphs in compiled.items() if graphs.work]
         changed = set(map(str, self._checkout.changed_since(self._commit)))
         slowest_first = sorted(compiled, key=lambda test: -results[test].seconds)
         quickest = {
@@ -204,7 +205,7 @@ class BaseCommit:
             for subject, file in compiled[test].traced
             if file in changed and results[test].status == "passed"
         }
-        return list(dict.fromkeys(quickest.values()))
+        return list(dict.fromkeys([*tests, *quickest.values()]))
 
     def _read_policy(self) -> Policy | None:
         """Return the base's rules and known failures, or None if its matrix cannot be read."""

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypedDict
 
 from compileci.protocol.keys import Key, Mode
 
-#: How often a call is repeated to measure recompiles. The first repeat may compile again for a
-#: cache that has been filled. The second shows a counter.
-MOST_REPEATS = 2
+#: The ways in which a call is made again. In a report without one, its test has repeated it.
+SAME_ARGUMENTS, OTHER_SIZES = "same arguments", "other sizes"
+#: The place of all that a test's own `torch.compile` has compiled of a function.
+OWN_COMPILE = "torch.compile"
 
 
 class GraphBreak(TypedDict):
@@ -31,17 +32,38 @@ class GraphBreak(TypedDict):
 
 
 class RepeatedCall(TypedDict):
-    """A call that was made again on the same `self`, with the same kind, sizes and scalars."""
+    """A call that was made again, to see whether it compiles again."""
 
     subject: str
-    #: A digest of the call's kind and arguments.
+    #: A digest of the call's kind and arguments. For other sizes, of its kind and the changed axes.
     call: str
-    #: The number of repeats, up to `MOST_REPEATS`, and how many of them compiled again.
+    way: str
+    #: The number of repeats, and how many of them compiled again.
     repeats: int
     recompiles: int
     #: The guard that failed in the last recompile, and its `file:line in function`.
     guard: str
     where: str
+
+
+class CompiledCall(TypedDict, total=False):
+    """A call as its test has made it, and whether that needed a new graph."""
+
+    #: A digest that it shares with the calls that could have used the same graphs.
+    series: str
+    #: Digests, of which one must be the base's if it is to be the same call in an edited file.
+    keys: list[str]
+    #: 1 if it needed a new graph. For `OWN_COMPILE`, how often the function was compiled.
+    graphs: int
+    #: The sum of `graphs` over the subject's calls in the series, up to this one.
+    total: int
+    #: The guard that kept an earlier graph from serving it, and its `file:line in function`.
+    guard: str
+    where: str
+
+
+#: By subject, and by the place of the call among those of the subject in its test.
+CompiledCalls = dict[str, dict[str, CompiledCall]]
 
 
 class CompileWork(NamedTuple):
@@ -72,6 +94,7 @@ class TestCounts(TypedDict, total=False):
     signatures: dict[str, dict[str, bool]]
     #: The calls that were repeated. A subject without one has not had its recompiles measured.
     repeated: list[RepeatedCall]
+    compiled_calls: CompiledCalls
     #: By subject and a digest of the arguments, the fields of `CompileWork`.
     work: dict[str, dict[str, dict[str, int]]]
     #: By subject, the files outside torch and Python whose code dynamo has traced.
@@ -131,6 +154,8 @@ class Metadata(TypedDict, total=False):
     #: By subject, digests of its first chosen call, eager's result and its code.
     #: No digest includes the subject's name.
     compileci_first_calls: dict[str, list[str]]
+    #: What the test's own `torch.compile` has compiled in the eager pass.
+    compileci_own_graphs: CompiledCalls
     #: The test's own profiler has displaced the eager pass's, which may have missed calls since.
     compileci_unwatched: bool
     compileci_skips_a_subtest: bool

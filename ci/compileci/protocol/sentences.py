@@ -14,7 +14,10 @@ _DEFAULT_WORDING = "got {got}, eager has {expected}"
 _WORDING_BY_CHECK = {
     "extra alias": "{result} shares memory with input {got}, and eager's does not",
     "lost alias": "{result} is a copy, and eager's shares memory with input {expected}",
+    "extra result alias": "{result} shares memory with result{got}, and eager's does not",
+    "lost result alias": "{result} is a copy, and eager's shares memory with result{expected}",
     "declaration": "{got}",
+    "fake kernel": "{got}",
     "operators": "got {got}, not {expected}",
     "autodiff": "{expected} not in a differentiable graph",
     "predicted shape": "predicted {got}, eager has {expected}",

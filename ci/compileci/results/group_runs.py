@@ -23,7 +23,7 @@ ONLY_ONCE = "a test that cannot run twice"
 TRACES_OTHERWISE = "other calls or graph breaks without the backend"
 WRONG_AT_A_BREAK = "a result at a graph break that is not eager's"
 #: Where a test's metadata has the counts to which a backend may add.
-_COUNTS = ("graphs", "recompiles", "subjects", "work")
+_COUNTS = ("graphs", "recompiles", "subjects", "work", "compiled_calls")
 
 _Path = tuple[str, ...]
 

@@ -19,7 +19,7 @@ from pydantic import (
 
 from compileci.common import pytest_args
 from compileci.protocol import masking
-from compileci.results.outcomes import Break, Repeats
+from compileci.results.outcomes import Break, CallInTest, Repeats
 
 FORMAT = 1
 #: What a reader may count on within the format. Only `migrations` looks at a report's revision.
@@ -141,6 +141,8 @@ class Standing(BaseModel, frozen=True):
     subjects: dict[str, CompiledSubject] = {}
     #: By test and subject, the fields of `SubjectCounts`.
     ledgers: dict[str, dict[str, dict[str, int]]] = {}
+    #: By test, the calls whose graphs the next run's are held against.
+    compiled_calls: dict[str, list[CallInTest]] = {}
     #: The known failures of that time. None if nothing is held.
     known_failures: list[dict[str, Any]] | None = None
     #: The present name of each subject that has been renamed, for the entries that have the old.

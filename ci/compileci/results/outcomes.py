@@ -12,7 +12,14 @@ from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from compileci.protocol.counts import CompileWork, Metadata, RepeatedCall, SubjectCounts, TestCounts
+from compileci.protocol.counts import (
+    CompiledCalls,
+    CompileWork,
+    Metadata,
+    RepeatedCall,
+    SubjectCounts,
+    TestCounts,
+)
 from compileci.protocol.differences import CallKind, MismatchRecord
 from compileci.protocol.events import Entry
 from compileci.results import plain_text
@@ -85,12 +92,28 @@ class Break(NamedTuple):
 
 
 class Repeats(NamedTuple):
-    """A call that one test has repeated. See `protocol.counts.RepeatedCall`."""
+    """A call that was made again. See `protocol.counts.RepeatedCall`."""
 
     subject: str
     call: str
     repeats: int
     recompiles: int
+    guard: str = ""
+    #: `file:line in function`, or nothing.
+    place: str = ""
+    way: str = ""
+
+
+class CallInTest(NamedTuple):
+    """A call as its test has made it. See `protocol.counts.CompiledCall`."""
+
+    subject: str
+    #: Tells the call from the others of its subject in its test.
+    number: str
+    series: str
+    keys: tuple[str, ...]
+    graphs: int
+    total: int
     guard: str = ""
     #: `file:line in function`, or nothing.
     place: str = ""
@@ -147,6 +170,8 @@ class Result:
     #: Whether the test's own profiler displaced the eager pass's, so that `reach` may lack calls.
     is_unwatched: bool = False
     skips_a_subtest: bool = False
+    #: The calls that ran compiled, also through the test's own `torch.compile`.
+    compiled_calls: tuple[CallInTest, ...] = ()
 
 
 NOT_RUN = Result("not_run", attempts=0)
@@ -179,6 +204,8 @@ def is_a_plain_pass(entry: Entry) -> bool:
 def _add_metadata(result: Result, metadata: Metadata) -> None:
     if stats := metadata.get("compileci"):
         result.graphs = _parse_graphs(stats)
+        result.compiled_calls = _parse_calls(stats.get("compiled_calls", {}))
+    result.compiled_calls += _parse_calls(metadata.get("compileci_own_graphs", {}))
     if calls := metadata.get("compileci_calls"):
         result.reach = {name: SubjectCounts.from_stored(counts) for name, counts in calls.items()}
     if tally := metadata.get("compileci_tally"):
@@ -249,6 +276,25 @@ def _parse_repeats(found: RepeatedCall) -> Repeats:
         int(found["recompiles"]),
         str(found["guard"]),
         str(found["where"]),
+        str(found.get("way", "")),
+    )
+
+
+def _parse_calls(found: CompiledCalls) -> tuple[CallInTest, ...]:
+    """Read the calls. In a carried result, one that tracing did not compile has only counts."""
+    return tuple(
+        CallInTest(
+            sys.intern(subject),
+            sys.intern(number),
+            sys.intern(call.get("series", "")),
+            tuple(map(sys.intern, call.get("keys", ()))),
+            int(call.get("graphs", 0)),
+            int(call.get("total", 0)),
+            str(call.get("guard", "")),
+            str(call.get("where", "")),
+        )
+        for subject, calls in found.items()
+        for number, call in calls.items()
     )
 
 
@@ -278,6 +324,7 @@ def merge_attempts(entries: Sequence[Entry]) -> Result:
         first_calls=fullest.first_calls,
         is_unwatched=fullest.is_unwatched,
         skips_a_subtest=fullest.skips_a_subtest,
+        compiled_calls=fullest.compiled_calls,
         passed_first=bool(failures) and first.status == "passed",
         tally=next((attempt.tally for attempt in attempts if attempt.tally), None),
         after=first.after,

@@ -21,20 +21,25 @@ def breaks_of(result: Result) -> tuple[Break, ...]:
 
 
 def repeats_of(result: Result) -> tuple[Repeats, ...]:
-    """Return the calls that a test has repeated."""
+    """Return a test's calls that were made again."""
     return result.graphs.repeated if result.graphs else ()
 
 
 def has_recompiled(result: Result) -> bool:
-    """Return whether a call that the test has repeated has compiled again."""
+    """Return whether a repeat of one of a test's calls has compiled again."""
     return any(each.recompiles for each in repeats_of(result))
+
+
+def recompiling_in_test(result: Result) -> set[str]:
+    """Return the subjects that have compiled again among the test's own calls."""
+    return {call.subject for call in result.compiled_calls if call.guard}
 
 
 class Costs(NamedTuple):
     """The work and the recompiles of one subject, in all tests of a cell."""
 
     work: CompileWork = CompileWork()
-    #: The recompiles of its repeated calls, or None if no test repeats a call.
+    #: The recompiles of its repeated calls, or None if none could be repeated.
     recompiles: int | None = None
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from compileci.protocol.counts import SubjectCounts
 from compileci.results.header import CompiledSubject
-from compileci.results.outcomes import Result
+from compileci.results.outcomes import CallInTest, Result
 from compileci.results.subjects import (
     compiled_subjects,
     ledger_of,
     merge_subject,
 )
-from compileci.triage import work
+from compileci.triage import growth, work
 from compileci.triage.evidence import Evidence
 from compileci.triage.losses import Ledger
 from compileci.triage.subjects import SubjectComparison
@@ -102,6 +102,21 @@ class Baseline:
     def rises(self) -> list[work.Rise]:
         """Return the large rises in compile work, as far as the base's results are known."""
         return work.find_rises(self._cell.results, self._evidence.on_base)
+
+    def calls_before(self, test: str) -> Sequence[CallInTest]:
+        """Return a test's compiled calls on the base or in trunk's last run, as far as known."""
+        evidence = self._evidence
+        calls: Sequence[CallInTest] | None = evidence.standing.compiled_calls.get(test)
+        if calls is None:
+            last = evidence.last_run
+            result = last.results.get(test) if last else evidence.on_base(test)
+            calls = result.compiled_calls if result else ()
+        return [c._replace(subject=evidence.renames.get(c.subject, c.subject)) for c in calls]
+
+    @functools.cached_property
+    def growth(self) -> list[growth.Growth]:
+        """Return where the same calls need more graphs than before."""
+        return list(growth.find_growth(self._cell.results, self.calls_before, self.is_unedited))
 
     def result_for_graph_breaks(self, test: str) -> Result | None:
         """Return the base's result to compare a test's graph breaks with.

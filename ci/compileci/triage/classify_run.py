@@ -132,16 +132,8 @@ def _judge_cell(
             _flag_loosening(judgement, "function no longer checked for recompiles", name)
     elif (has_base or evidence.was_asked_by_subject) and cell.has_all_results:
         judgement.obstacles += obstacles.unanswered_subjects(evidence, policy)
-    if (
-        has_base
-        and policy.compile_work == "block"
-        and (names := obstacles.subjects_with_unanswered_work(evidence))
-    ):
-        judgement.obstacles.append(
-            obstacles.open_question(
-                evidence, policy, f"the compile counts of {obstacles.count_functions(names)}"
-            )
-        )
+    if has_base:
+        judgement.obstacles += obstacles.unanswered_counts(evidence, policy)
     if has_base and (error := evidence.error) and evidence.base_tests is None:
         judgement.obstacles += obstacles.base_not_tested(judgement, cell, error)
 

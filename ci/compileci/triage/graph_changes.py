@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from compileci.protocol.counts import OWN_COMPILE
 from compileci.results.outcomes import Graphs
 from compileci.triage.baseline import Baseline
 from compileci.triage.evidence import Evidence
@@ -23,6 +24,11 @@ def graph_changes(evidence: Evidence, baseline: Baseline) -> Iterator[GraphChang
             reported.add(change.function)
         if change.function in reported or change.function not in explained:
             yield change
+    for grown in baseline.growth:
+        for test, call in grown.calls.items():
+            if call.number == OWN_COMPILE:
+                graphs = grown.before, grown.after
+                yield GraphChange(cell, test, grown.subject, graphs, (0, 0), same_build=True)
     if baseline.subjects:
         for subject, test, breaks in baseline.subjects.subjects_with_more_breaks():
             if subject not in reported:

@@ -12,6 +12,7 @@ from compileci.results.cell_run import CellRun
 from compileci.results.header import Policy, Problem
 from compileci.results.subjects import (
     breaks_of,
+    recompiling_in_test,
     repeats_of,
     uncompared_subjects,
 )
@@ -82,7 +83,21 @@ def _recompiling_subjects(evidence: Evidence) -> set[str]:
     return {call.subject for call in repeated if call.recompiles}
 
 
-def subjects_with_unanswered_work(evidence: Evidence) -> set[str]:
+def unanswered_counts(evidence: Evidence, policy: Policy) -> Iterator[Obstacle]:
+    """Yield an obstacle for the counts that only the base's result of the same test can judge."""
+    growing = {
+        subject
+        for test, result in evidence.cell.results.items()
+        for subject in recompiling_in_test(result)
+        if evidence.on_base(test) is None
+    }
+    if policy.recompiles == "block" and growing:
+        yield open_question(evidence, policy, f"the further graphs of {count_functions(growing)}")
+    if policy.compile_work == "block" and (names := _subjects_with_unanswered_work(evidence)):
+        yield open_question(evidence, policy, f"the compile counts of {count_functions(names)}")
+
+
+def _subjects_with_unanswered_work(evidence: Evidence) -> set[str]:
     """Return the subjects that are compiled in a test of which the base has no result."""
     return {
         subject

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import starmap
 
-from compileci.causes.cause import Cause, cause_of_graph_break, cause_of_more_work
+from compileci.causes.cause import Cause, cause_of_graph_break, cause_of_growth, cause_of_more_work
+from compileci.common.console import count
 from compileci.results.header import Policy
 from compileci.results.outcomes import Result
 from compileci.triage.baseline import Baseline
@@ -28,8 +29,8 @@ class Regressions:
         results, found = self.evidence.cell.results, defaultdict(list)
         changes = [*self.baseline.subjects.losses()] if self.baseline.subjects else []
         changes += self._new_breaks() if self.policy.graph_breaks == "block" else []
-        if self.baseline.subjects and self.policy.recompiles == "block":
-            recompiles = self.baseline.subjects.new_recompiles()
+        if self.policy.recompiles == "block":
+            recompiles = self._new_recompiles()
             changes += (c for c in recompiles if not all(map(self._gets_further, c.tests)))
         if self.policy.compile_work == "block":
             changes += (
@@ -55,6 +56,18 @@ class Regressions:
                 if result.graphs and result.graphs.breaks and result.status == "passed":
                     breaks = new_breaks(result, self.baseline.result_for_graph_breaks(test))
                     yield from (Regression(cause, [test], NOT_ON_THE_BASE) for cause in breaks)
+
+    def _new_recompiles(self) -> Iterator[Regression]:
+        """Yield the new recompiles of repeats, and then the growth that those do not explain."""
+        repeats = list(self.baseline.subjects.new_recompiles()) if self.baseline.subjects else []
+        yield from repeats
+        explained = {(each.cause.subject, test) for each in repeats for test in each.tests}
+        for grown in self.baseline.growth:
+            evidence = f"the same calls needed {count(grown.before, 'graph')} on the base"
+            evidence += f", and now need {grown.after}"
+            for test, call in grown.calls.items():
+                if (grown.subject, test) not in explained:
+                    yield Regression(cause_of_growth(call), [test], evidence)
 
     def _gets_further(self, test: str) -> bool:
         """Return whether the change has mended a test, which may now reach an old break."""

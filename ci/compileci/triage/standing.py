@@ -31,9 +31,22 @@ def standing_after(evidence: Evidence) -> Standing:
                 subjects[name] = before
         ledger = baseline.ledger_before(finding.nodeid) or {}
         ledgers[finding.nodeid] = {name: counts._asdict() for name, counts in ledger.items()}
+    calls = {
+        test: list(baseline.calls_before(test))
+        for test in _tests_in_series_with(evidence.cell, set(ledgers))
+    }
     return Standing(
         subjects=subjects,
+        compiled_calls=calls,
         ledgers=ledgers,
         known_failures=(baseline.known_before or []) if blocking else None,
         renames=evidence.all_renames,
     )
+
+
+def _tests_in_series_with(cell: CellRun, tests: set[str]) -> list[str]:
+    """Return the tests whose calls share graphs with those of these tests that compile again."""
+    results = cell.results
+    calls = (call for test in tests & results.keys() for call in results[test].compiled_calls)
+    series = {call.series for call in calls if call.guard}
+    return [t for t, r in results.items() if any(c.series in series for c in r.compiled_calls)]

@@ -1,4 +1,4 @@
-"""Undo what a run changes in the class of `self`, which all copies of a call share."""
+"""Undo what a run changes in the class of `self` and in torch, which all copies of a call share."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import torch
 
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import Outcome
+from compileci.harness.runtime import torch_settings
 from compileci.harness.values.arrays import Array, raw_access
 from compileci.harness.values.objects import is_a
 from compileci.harness.values.tensors import has_values
@@ -17,15 +18,16 @@ from compileci.harness.values.tensors import has_values
 
 @contextmanager
 def restored_afterwards(observation: Observation) -> Iterator[None]:
-    """Put the class's numbers and tensors back. Call `snapshot_changes` before leaving.
+    """Put back the class's numbers and tensors, and torch's settings.
 
-    Whatever else a run puts there stays, as a cache should.
+    Whatever else a run puts there stays, as a cache should. Call `snapshot_changes` before leaving.
     """
     held = [node for node in observation.contents.nodes.values() if is_a(node.holder, type)]
     with raw_access():
         tensors = [(n.value, n.value.clone()) for n in held if has_values(n.value)]
     try:
-        yield
+        with torch_settings.preserved():
+            yield
     finally:
         for node in held:
             if vars(node.holder).get(node.key) is not node.value:
@@ -41,5 +43,6 @@ def snapshot_changes(outcome: Outcome) -> None:
     """Give an outcome its own clones of the tensors that the run has written to."""
     with raw_access():
         for path in outcome.changed & outcome.values.keys():
-            if isinstance(array := outcome.values[path], Array) and array.is_tensor:
-                outcome.values[path] = dataclasses.replace(array, source=array.source.clone())
+            if isinstance(array := outcome.values[path], Array):
+                own = array.source.clone() if array.is_tensor else array.source.copy()
+                outcome.values[path] = dataclasses.replace(array, source=own)

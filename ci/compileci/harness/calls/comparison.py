@@ -10,7 +10,16 @@ from typing import Any
 
 import torch
 
-from compileci.harness.calls.outcome import ABSENT, GRADIENT, RESULT, Outcome, Part, brief, is_same
+from compileci.harness.calls.outcome import (
+    ABSENT,
+    GLOBAL,
+    GRADIENT,
+    RESULT,
+    Outcome,
+    Part,
+    brief,
+    is_same,
+)
 from compileci.harness.calls.replay import Replay
 from compileci.harness.spec import Tolerance
 from compileci.harness.values import closeness
@@ -80,6 +89,8 @@ def compare(
     if actual.error or expected.error:
         if not (actual.error and expected.error):
             found[_ERROR] = [Difference("missing error", "no error", (expected.error or "")[:200])]
+        elif Part.GLOBALS in rules.parts and actual.raises_like(expected):
+            found |= _setting_differences(actual, expected)
         return comparison
     values = _ValueComparer(expected, rules, replay)
     for path in {**expected.values, **actual.values}:
@@ -93,7 +104,20 @@ def compare(
             found.setdefault(path, []).append(_placed(difference, path))
     if Part.ALIASING in rules.parts:
         found |= _alias_differences(actual, expected)
+    if Part.GLOBALS in rules.parts:
+        found |= _setting_differences(actual, expected)
     return comparison
+
+
+def _setting_differences(actual: Outcome, expected: Outcome) -> dict[str, list[Difference]]:
+    """Compare the settings of torch that either run has changed."""
+    names = sorted(actual.changed_settings | expected.changed_settings)
+    values = ((name, actual.settings.get(name), expected.settings.get(name)) for name in names)
+    return {
+        GLOBAL + name: [Difference("global setting", str(got), str(want), f"torch's {name}")]
+        for name, got, want in values
+        if got != want
+    }
 
 
 def _requires_grad_differences(
@@ -113,11 +137,12 @@ def _requires_grad_differences(
 def _alias_differences(actual: Outcome, expected: Outcome) -> dict[str, list[Difference]]:
     found: dict[str, list[Difference]] = {}
     for result, given in sorted(actual.aliases ^ expected.aliases):
-        where = result.removeprefix(RESULT)
+        where, other = result.removeprefix(RESULT), given.removeprefix(RESULT)
+        check = "result alias" if given.startswith(RESULT) else "alias"
         if (result, given) in actual.aliases:
-            difference = Difference("extra alias", got=given, path=where)
+            difference = Difference(f"extra {check}", got=other, path=where)
         else:
-            difference = Difference("lost alias", expected=given, path=where)
+            difference = Difference(f"lost {check}", expected=other, path=where)
         if result in actual.values and result in expected.values:
             found.setdefault(_ALIAS + result, []).append(difference)
     return found
@@ -127,6 +152,8 @@ def _placed(difference: Difference, path: str) -> Difference:
     """Say in a difference which part it is in, and where."""
     if path.startswith(RESULT):
         return dataclasses.replace(difference, path=path.removeprefix(RESULT))
+    if path.startswith(GLOBAL):
+        return dataclasses.replace(difference.prefixed("global"), path=path.removeprefix(GLOBAL))
     part = "gradient" if path.startswith(GRADIENT) else "input"
     return dataclasses.replace(difference.prefixed(part), path=path.removeprefix(GRADIENT))
 

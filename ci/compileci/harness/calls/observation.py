@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -22,7 +22,9 @@ from compileci.harness.calls.outcome import (
     values_of,
 )
 from compileci.harness.calls.signatures import Signature
+from compileci.harness.runtime import torch_settings
 from compileci.harness.spec import Call
+from compileci.harness.values import overlap
 from compileci.harness.values.arrays import Array, raw_access
 from compileci.harness.values.contents import Contents, Label, Scope
 from compileci.harness.values.objects import is_a
@@ -54,18 +56,20 @@ class Observation:
         #: The values of the arguments, from `begin`.
         self.before: Values = {}
         self._memory: dict[str, int] = {}
+        self._read_settings = dict if only_tensors else torch_settings.read
         self._edges: dict[str, Any] = {}
         self._trainable = {} if only_tensors else _trainable(self.given)
 
     @functools.cached_property
     def signature(self) -> Signature:
         """Return the signature of the present `contents`."""
-        return Signature(self.contents, self.self_name)
+        return Signature(self.contents)
 
     def begin(self) -> None:
         """Take the digests of the arguments."""
         self.before = values_of(self.contents)
-        self._memory = _memory_of(self.given)
+        self._memory = overlap.memory_of(self.given)
+        self._settings: dict[str, Any] = self._read_settings()
         self._edges = gradients.edges_of(self.given)
 
     def end(self, result: Any, error: BaseException | None = None) -> Outcome:
@@ -77,17 +81,26 @@ class Observation:
         results = {p: t for p, t in self.contents.tensors.items() if p.startswith(RESULT)}
         aliases = {
             (result_path, path)
-            for result_path, memory in _memory_of(results).items()
+            for result_path, memory in overlap.memory_of(results).items()
             for path, given in self._memory.items()
             if memory == given
         }
+        views = {result_path for result_path, _ in aliases}
+        aliases |= overlap.overlapping({p: t for p, t in results.items() if p not in views})
         with raw_access():
             detached = {path for path, tensor in results.items() if not tensor.requires_grad}
         now = _trainable(self.given)
         switched = {path for path, was in self._trainable.items() if now.get(path, was) != was}
-        return Outcome(
+        outcome = Outcome(
             values, changed, aliases, describe_error(error), detached=detached, switched=switched
         )
+        self.add_settings(outcome)
+        return outcome
+
+    def add_settings(self, outcome: Outcome) -> None:
+        """Add torch's settings as they are now, and which of them have changed since `begin`."""
+        outcome.settings = self._read_settings()
+        outcome.changed_settings = {n for n, _ in outcome.settings.items() - self._settings.items()}
 
     def has_a_backward_in_python(self, result: Any) -> bool:
         """Return whether an autograd function lies between the arguments and this result."""
@@ -137,6 +150,18 @@ class Observation:
                 outcome.values[GRADIENT + path] = Array.from_value(gradient)
         outcome.differentiated = list(paths)
 
+    def add_possible_gradients(self, outcome: Outcome, paths: Collection[str]) -> None:
+        """Add the gradients of those of these products whose backward does not raise."""
+
+        def has_a_backward(some: Collection[str], into: Outcome) -> bool:
+            with suppress(Exception):
+                self.add_gradients(into, some, retain=True)
+                return True
+            return False
+
+        if not has_a_backward(paths, outcome) and len(paths) > 1:
+            has_a_backward([path for path in paths if has_a_backward([path], Outcome())], outcome)
+
     def arguments(self, call: Call) -> tuple[str, ...]:
         """Show each argument briefly, as it would be written."""
         return tuple(
@@ -178,15 +203,3 @@ def _trainable(tensors: dict[str, torch.Tensor]) -> dict[str, bool]:
     """Return the `requires_grad` of each leaf."""
     with raw_access():
         return {path: tensor.requires_grad for path, tensor in tensors.items() if tensor.is_leaf}
-
-
-def _memory_of(tensors: dict[str, torch.Tensor]) -> dict[str, int]:
-    """Return the address of each dense tensor's memory, and the identity of each sparse one."""
-    with raw_access():
-        return {
-            path: tensor.untyped_storage().data_ptr()
-            if tensor.layout == torch.strided
-            else id(tensor)
-            for path, tensor in tensors.items()
-            if tensor.numel()
-        }

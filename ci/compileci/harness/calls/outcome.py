@@ -19,7 +19,7 @@ from compileci.harness.values.walking import NUMBERS
 from compileci.protocol.differences import Difference
 
 #: A path begins with one of these, or else with the name of an argument.
-RESULT, GRADIENT = "<result>", "<gradient>"
+RESULT, GRADIENT, GLOBAL = "<result>", "<gradient>", "<global>"
 #: Stands for the value at a path that one side does not have.
 ABSENT = Label("nothing")
 #: An argument that the call left alone is stored up to this size. Above it, its digest must do.
@@ -36,20 +36,24 @@ class Part(enum.Enum):
     #: The arguments, as the call has left them.
     INPUTS = enum.auto()
     GRADIENTS = enum.auto()
-    #: Which results share memory with which inputs.
+    #: Which results share memory with which inputs, and with each other.
     ALIASING = enum.auto()
+    #: The settings of torch, and the variables of modules and closures.
+    GLOBALS = enum.auto()
 
     @classmethod
     def of_path(cls, path: str) -> Part:
         if path.startswith(RESULT):
             return cls.RESULT
+        if path.startswith(GLOBAL):
+            return cls.GLOBALS
         return cls.GRADIENTS if path.startswith(GRADIENT) else cls.INPUTS
 
     @classmethod
     def of_difference(cls, difference: Difference) -> Part:
         if difference.check.endswith("alias"):
             return cls.ALIASING
-        by_word = {"input": cls.INPUTS, "gradient": cls.GRADIENTS}
+        by_word = {"input": cls.INPUTS, "gradient": cls.GRADIENTS, "global": cls.GLOBALS}
         return by_word.get(difference.check.partition(" ")[0], cls.RESULT)
 
 
@@ -60,7 +64,7 @@ class Outcome:
     values: Values = field(default_factory=dict)
     #: The paths of the arguments that are new, gone or different.
     changed: set[str] = field(default_factory=set)
-    #: The paths of a result and of an input that share memory.
+    #: The paths of a result, and of an input or an earlier result that shares its memory.
     aliases: set[tuple[str, str]] = field(default_factory=set)
     #: The type and the message of the error, if the call has raised one.
     error: str | None = None
@@ -72,6 +76,9 @@ class Outcome:
     switched: set[str] = field(default_factory=set)
     #: Whether the call drew random numbers. Only an eager outcome says so.
     has_drawn: bool = False
+    #: torch's global settings after the call, and the names of those that it has changed.
+    settings: dict[str, Any] = field(default_factory=dict)
+    changed_settings: set[str] = field(default_factory=set)
 
     @property
     def products(self) -> list[str]:
@@ -81,6 +88,13 @@ class Outcome:
             for path, value in self.values.items()
             if isinstance(value, Array) and (path.startswith(RESULT) or path in self.changed)
         ]
+
+    def raises_like(self, other: Outcome) -> bool:
+        """Return whether both runs return, or raise the same type of error.
+
+        Another type is the compiler's own, which may come before any of the call has run.
+        """
+        return str(self.error).partition(":")[0] == str(other.error).partition(":")[0]
 
     def summary(self) -> object:
         """Describe all that compiled code is held to, for the key of a test."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -88,10 +88,8 @@ class PairedCall(Replay):
             run = self.run(self.runner.eager_function, inputs)
             run.outcome.has_drawn = _generator_states() != states
         if with_gradients and self.runner.has_gradients and not self.runner.config.is_for_inference:
-            with suppress(RuntimeError):
-                run.observation.add_gradients(
-                    run.outcome, run.observation.differentiable(run.outcome)
-                )
+            paths = run.observation.differentiable(run.outcome)
+            run.observation.add_possible_gradients(run.outcome, paths)
         if keys := self.runner.activity.keys:
             keys.add_call(run.outcome.summary())
         return run

@@ -91,7 +91,7 @@ class Replay:
         try:
             with (
                 self.original_state(),
-                _vary_the_unseeded(turn, self.modules) if turn else nullcontext(),
+                vary_the_unseeded(turn, self.modules) if turn else nullcontext(),
             ):
                 return self.rerun(first, self.copy())
         except Exception:
@@ -117,7 +117,7 @@ class Replay:
 
 
 @contextmanager
-def _vary_the_unseeded(turn: int, modules: Sequence[str]) -> Iterator[None]:
+def vary_the_unseeded(turn: int, modules: Sequence[str]) -> Iterator[None]:
     """Give unseeded generators other seeds, make clocks leap, and fill new memory with NaN."""
     with (
         mock.patch.object(seeding.unseeded, "position", (turn, -1)),

@@ -19,9 +19,8 @@ from compileci.protocol.differences import CallKind, TensorKind
 class Signature:
     """Digests of a call's objects, as they were listed at one moment."""
 
-    def __init__(self, contents: Contents, self_name: str | None) -> None:
+    def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        self._self_name = self_name
 
     def kind(self) -> CallKind:
         """Return the kind of call. Of an object's state, only `training` and its tensors count."""
@@ -43,13 +42,6 @@ class Signature:
     def of_details(self) -> bytes:
         """Digest all that a compiler may tell apart beyond the kind: sizes, numbers and types."""
         return digest(self._details)
-
-    def of_state(self) -> tuple[bytes, bytes]:
-        """Digest the details that lie in `self`, and those that lie in other objects."""
-        held = [part for part in self._with_functions() if self._is_state(part[0])]
-        prefix = f"{self._self_name}."
-        own = [part for part in held if part[0].startswith(prefix)]
-        return digest(own), digest([part for part in held if not part[0].startswith(prefix)])
 
     def without_state(self) -> bytes:
         """Digest the kind and the details without the state, which a call may change."""

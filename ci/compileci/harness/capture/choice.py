@@ -82,17 +82,3 @@ def choose_calls(calls: Iterable[tuple[CallProfile, T]], compiles: int) -> list[
 def _interleave(lists: Iterable[list[T]]) -> list[T]:
     """Return the first item of each list, then the second of each, and so on."""
     return [item for row in itertools.zip_longest(*lists) for item in row if item is not None]
-
-
-def choose_repeats(series: Iterable[tuple[Hashable, list[T]]], repeats: int) -> list[list[T]]:
-    """Return the longest run of repeats of each call, cut off after `repeats` of them.
-
-    `series` pairs a call's digest with one run: the call and its repeats in one test. Of equally
-    long runs the first wins, and a call that is never repeated is left out.
-    """
-    longest: dict[Hashable, list[T]] = {}
-    for call, whole_run in series:
-        run = whole_run[: 1 + repeats]
-        if len(run) > len(longest.get(call, run[:1])):
-            longest[call] = run
-    return list(longest.values())

@@ -28,7 +28,9 @@ class GroupDescriber:
         calls = [call for chosen in group.chosen.values() for call in chosen]
         # A line counts apart in a call that raises, as such a call shows no graph breaks.
         features = {(call.budget_key, each) for call in calls for each in call.profile.features}
-        repeated = {call.budget_key for call in group.repeats}
+        # Only where a subject has several calls can it need more graphs than on the base.
+        counts = Counter(call.budget_key for call in calls)
+        repeated = {key for key, count in counts.items() if count > 1}
         changed: dict[str, list[int]] = defaultdict(list)
         nearby: dict[str, list[int]] = defaultdict(list)
         naming: dict[str, list[int]] = defaultdict(list)

@@ -12,7 +12,6 @@ from compileci.harness import options
 from compileci.harness.capture import choice
 from compileci.harness.capture.notes import BudgetKey, CandidateCall, TestNotes
 from compileci.protocol.config import CompileConfig
-from compileci.protocol.counts import MOST_REPEATS
 
 #: The id of a test, and one of its calls.
 _TestCall = tuple[str, CandidateCall]
@@ -22,13 +21,11 @@ _TestCall = tuple[str, CandidateCall]
 class NotedGroup:
     """The cases of one test function that run in a row, with their notes and chosen calls.
 
-    Each dict but `repeats` is keyed by the id of a test.
+    Each dict is keyed by the id of a test.
     """
 
     notes: dict[str, TestNotes] = field(default_factory=dict)
     chosen: dict[str, list[CandidateCall]] = field(default_factory=lambda: defaultdict(list))
-    #: The chosen calls that measure recompiles, each with the number of repeats in its series.
-    repeats: dict[CandidateCall, int] = field(default_factory=dict)
     #: The errors of the tests that the eager pass gave no notes of.
     errors: dict[str, Exception] = field(default_factory=dict)
 
@@ -48,8 +45,6 @@ def choose_in_group(group: NotedGroup, pytest_config: pytest.Config) -> None:
     compiled: dict[BudgetKey, set[Hashable]] = defaultdict(set)
     for budget_key, calls in by_budget.items():
         chosen = _choose_within_budget(calls, config, pytest_config.option.compileci_max_compiles)
-        if config.traits.uses_dynamo:
-            chosen = _add_repeats(group, chosen, calls, in_place=in_place)
         for test, call in chosen:
             group.chosen[test].append(call)
             compiled[budget_key] |= call.profile.features
@@ -73,24 +68,3 @@ def _choose_within_budget(
     if config.traits.quicker_kind:  # it compiles anew for a repeat, which takes many seconds
         return list({call.profile: (test, call) for test, call in chosen[::-1]}.values())
     return chosen
-
-
-def _add_repeats(
-    group: NotedGroup,
-    chosen: list[_TestCall],
-    calls: list[_TestCall],
-    *,
-    in_place: bool,
-) -> list[_TestCall]:
-    """Add the repeats of the chosen calls. They cost a compile only if they show a fault."""
-    wanted = {call.call for _, call in chosen}
-    runs = defaultdict(list)
-    for test, call in calls:
-        if call.series and call.call in wanted:
-            runs[call.series].append((test, call))
-    by_digest = ((run[0][1].call, run) for run in runs.values())
-    for run in choice.choose_repeats(by_digest, MOST_REPEATS):
-        measured = run if in_place else run[:1]  # else its saved copy is repeated
-        group.repeats |= {call: len(run) - 1 for _, call in measured}
-        chosen = [*chosen, *measured]
-    return list(dict.fromkeys(chosen))

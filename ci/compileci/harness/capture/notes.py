@@ -15,7 +15,7 @@ from compileci.harness.calls.outcome import Outcome, Values
 from compileci.harness.capture.choice import CallProfile
 from compileci.harness.runtime.randomness import States
 from compileci.harness.values.arrays import Array, Span
-from compileci.protocol.counts import Metadata
+from compileci.protocol.counts import CompiledCalls, Metadata
 from compileci.protocol.events import Entry
 
 
@@ -89,10 +89,6 @@ class CandidateCall:
     requires_grad: bool
     #: Where the call's `CallNote` is in the store. A survey keeps none.
     span: Span | None
-    #: A number that the call shares with its repeats on the same `self`. 0 if it has raised.
-    series: int = 0
-    #: A digest of all that the call has in common with its repeats.
-    call: bytes = b""
     #: The fixture of a wider scope whose set-up makes the call. Its calls are numbered apart.
     fixture: str = ""
     #: A digest of the tensors that eager has returned, unless chance or a clock may have a part.
@@ -148,6 +144,7 @@ class TestNotes:
     #: Whether the test's own profiler has replaced the hook of the eager pass.
     is_unwatched: bool = False
     compiles_itself: bool = False
+    own_graphs: CompiledCalls = field(default_factory=dict)
     uses_the_fixture: bool = False
     has_skipped: bool = False
     #: Whether the test or one of its fixtures has had an effect that a second run may meet.
@@ -166,8 +163,9 @@ class TestNotes:
             compileci_unwatched=self.is_unwatched,
             compileci_effects=self.has_lasting_effects,
             compileci_reenacted=self.is_reenacted,
+            compileci_own_graphs=self.own_graphs,
         )
-        return cast(Metadata, {name: True for name, is_set in flags.items() if is_set})
+        return cast(Metadata, {name: value for name, value in flags.items() if value})
 
     def with_own_counts(self) -> TestNotes:
         """Return a copy for one attempt at the test, which may add to the counts."""

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 
 import pytest
 
-from compileci.harness.calls import records
+from compileci.harness.calls import records, variables
 from compileci.harness.calls.paired_call import EagerError, PairedCall
-from compileci.harness.checks import repeats, results
+from compileci.harness.calls.repeatable import RepeatableCall
+from compileci.harness.checks import results
 from compileci.harness.checks.call_results import CallResults
+from compileci.harness.checks.graph_counter import GraphCounter
+from compileci.harness.checks.repeats import RepeatMeter
 from compileci.harness.checks.request import CheckRequest, ToleranceRule
 from compileci.harness.checks.tally import CallTally
 from compileci.harness.keys.recorder import KeyRecorder
 from compileci.harness.runners import dynamo_hooks, graph_breaks, make_runners
-from compileci.harness.runners.base import call_module
+from compileci.harness.runners.base import Runner, call_module
 from compileci.harness.runtime import isolation
+from compileci.harness.runtime.snapshot import Snapshot
 from compileci.harness.spec import Call, Mismatch, Tolerance
 from compileci.harness.values.copying import Inputs
-from compileci.harness.values.walking import tensors_in
 from compileci.protocol.config import CompileConfig
-from compileci.protocol.counts import MOST_REPEATS, CompileWork, GraphBreak, TestCounts
+from compileci.protocol.counts import CompileWork, GraphBreak, TestCounts
 from compileci.protocol.differences import Difference, MismatchRecord
 from compileci.protocol.keys import FAILED
 
@@ -60,8 +62,13 @@ class CheckExecutor:
     first_calls: dict[str, list[str]] = field(default_factory=dict)
     #: Makes the test's key, if results may be carried over.
     keys: KeyRecorder | None = None
+    #: The id of the test, and a digest of its code.
+    test: str = ""
+    test_code: str = ""
 
     def __post_init__(self) -> None:
+        self._requests = 0
+        self._meters: dict[Runner, RepeatMeter] = {}
         self.activity.keys = self.keys
 
     def execute(self, request: CheckRequest) -> None:
@@ -173,13 +180,10 @@ class CheckExecutor:
         with isolation.fresh_compiler(), runners[0].settings():
             returning = [pair for pair in pairs if not pair.call.raises]
             with self.recording(request.name, _digest_calls([pair.call for pair in returning])):
-                self._check_calls(request, returning, found)
-            if (
-                self.config.traits.uses_dynamo
-                and request.check.counts_recompiles
-                and not found.errors
-            ):
-                self._measure_repeats(request, returning)
+                compiled = self._check_calls(request, returning, found)
+            if self.config.traits.uses_dynamo and request.check.counts_recompiles:
+                for pair in [] if found.errors else compiled:
+                    self._follow_up(request, pair, found)
             # These come last, and are not counted: on its way to an error a call may break the
             # graph, and dynamo gives up on a frame after one.
             for pair in [pair for pair in pairs if pair.call.raises]:
@@ -198,32 +202,34 @@ class CheckExecutor:
 
     def _check_calls(
         self, request: CheckRequest, pairs: list[PairedCall], found: CallResults
-    ) -> None:
-        """Check calls that should return, and count the recompiles among them."""
-        graphs_at_start = self.activity.graphs
+    ) -> list[PairedCall]:
+        """Check calls that should return, and return those that have needed a new graph."""
+        self._requests += 1
+        counter, compiled = GraphCounter(self.activity, f"{self.test} {self._requests}"), []
         for pair in pairs:
-            graphs_before = self.activity.graphs
-            found.check_call(pair, request.check.differences)
-            if graphs_at_start < graphs_before < self.activity.graphs:
-                self.stats["recompiles"] += 1
+            graphs = self.activity.graphs
+            keys = [records.short_digest((self.test_code, _digest_calls([pair.call])))]
+            place = f"check {self._requests} call {pair.number}"
+            with counter.counting(self.stats, request.name, place, keys):
+                found.check_call(pair, request.check.differences)
+            compiled += [pair] if self.activity.graphs > graphs else []
+        self.stats["recompiles"] += len(compiled[1:])
         self.stats["calls"] += len(request.calls)
         if self.config.traits.uses_dynamo and not (found.errors or found.skipped):
             is_whole = not graph_breaks.make_records()
             self.record_signature(request.name, _digest_calls(request.calls), is_whole=is_whole)
+        return compiled
 
-    def _measure_repeats(self, request: CheckRequest, pairs: list[PairedCall]) -> None:
-        """Make each run of identical calls once more, to see whether a repeat compiles again."""
-        alike = defaultdict(list)
-        for pair in pairs:
-            tensors = tensors_in((pair.call.args, pair.call.kwargs))
-            sizes = list(map(records.sizes_and_strides, tensors))
-            alike[records.short_digest((_digest_calls([pair.call]), sizes))].append(pair)
-        for call, same in alike.items():
-            if len(same) > 1:
-                series = repeats.RepeatSeries(request.name, call, self.stats)
-                repeats.run_series(
-                    same[: 1 + MOST_REPEATS], series, has_a_self=request.function is call_module
-                )
+    def _follow_up(self, request: CheckRequest, pair: PairedCall, found: CallResults) -> None:
+        """Make a call again, to count its recompiles and to compare its module's variables."""
+        snapshot = Snapshot([_module_of(request)], request.function)
+        call = RepeatableCall(pair.runner, pair.copy, snapshot, self.device)
+        meter = self._meters.setdefault(pair.runner, RepeatMeter(request.name))
+        with snapshot.in_force(), call.unreported():
+            if request.check is results.VALUES:
+                found.add_differences(pair, variables.find_differences(call, pair.tolerance))
+            has_a_self = request.function is call_module
+            meter.measure(call, _digest_calls([pair.call]), self.stats, has_a_self=has_a_self)
 
     def tolerance_of(self, request: CheckRequest, call: Call) -> Tolerance | None:
         """Return the request's own tolerance, or else the matrix's for this call."""
@@ -234,11 +240,20 @@ def _digest_calls(calls: list[Call]) -> str:
     return records.short_digest([(records.kind_of(c), records.arguments(c)) for c in calls])
 
 
+def _subject_of(request: CheckRequest) -> object:
+    """Return the function that is checked, or the class of the module."""
+    return type(request.calls[0].args[0]) if request.function is call_module else request.function
+
+
+def _module_of(request: CheckRequest) -> str:
+    """Return the name of the module that defines what is checked, unless that is torch's."""
+    name = str(getattr(_subject_of(request), "__module__", ""))
+    return "" if name.partition(".")[0] == "torch" else name
+
+
 def _subject_names(request: CheckRequest) -> list[str]:
     """Return the names that a tolerance's pattern may match: the short one and the dotted one."""
-    subject = (
-        type(request.calls[0].args[0]) if request.function is call_module else request.function
-    )
+    subject = _subject_of(request)
     return [
         request.name,
         f"{getattr(subject, '__module__', '')}.{getattr(subject, '__name__', '')}",

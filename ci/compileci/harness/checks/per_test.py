@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 def get_checker(item: pytest.Item) -> Checker:
     """Return the test's `Checker`, and make it if this is its first use."""
     from compileci.harness.checks.checker import Checker
+    from compileci.harness.checks.graph_counter import digest_test
     from compileci.harness.checks.request import ToleranceRule
 
     if stash_keys.CHECKER not in item.stash:
@@ -42,6 +43,8 @@ def get_checker(item: pytest.Item) -> Checker:
             tolerances=rules,
             activity=get_activity(item.config),
             keys=_make_key_recorder(item),
+            test=item.nodeid,
+            test_code=digest_test(item),
         )
     return item.stash[stash_keys.CHECKER]
 

@@ -1,69 +1,130 @@
-"""Count the recompiles of a call that is repeated on the same `self`. There should be none."""
+"""Count the recompiles of a call by making it again: as it is, and with other sizes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
+from torch._dynamo.exc import RecompileError
 
-from compileci.harness.calls.paired_call import PairedCall
+from compileci.harness.calls import records
+from compileci.harness.calls.repeatable import RepeatableCall
 from compileci.harness.runners import recompiles
 from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
-from compileci.harness.runners.dynamo_hooks import CompilerActivity
-from compileci.protocol.counts import RepeatedCall, TestCounts
+from compileci.harness.runners.recompiles import FailedGuard
+from compileci.harness.spec import Call
+from compileci.harness.values import resizing
+from compileci.protocol.config import SHAPES
+from compileci.protocol.counts import OTHER_SIZES, SAME_ARGUMENTS, RepeatedCall, TestCounts
 
 
 @dataclass
-class RepeatSeries:
-    """A call and its repeats. Its record enters `stats` once the first repeat has run compiled."""
+class RepeatMeter:
+    """Measures the calls of one subject, for as long as they share their compiled function."""
 
     subject: str
-    #: A digest of the call's kind and arguments.
-    call: str
-    stats: TestCounts
-    _record: RepeatedCall | None = None
-    #: Dynamo's ids of the graphs that ran for the previous call, or None if there was no such call.
-    _served: set[str] | None = None
-    #: Whatever else a guard may read, as the call before has left it.
-    _settings: object = None
+    #: The guards, without their numbers, that were seen to fail at each new size.
+    _constant_sizes: set[tuple[str, str]] = field(default_factory=set)
 
-    def begin_call(self, settings: object) -> None:
-        """Begin a call. If the test has changed a global setting, compiling again is no fault."""
-        if settings != self._settings:
-            self._served = None
+    def measure(
+        self, call: RepeatableCall, digest: str, stats: TestCounts, *, has_a_self: bool
+    ) -> None:
+        """Add a call's repeats to a test's counts. A repeat that raises is no measurement."""
+        with torch._dynamo.config.patch(NO_RECOMPILE_LIMIT):
+            found = [*self._repeat(call, digest)]
+            if SHAPES[call.runner.config.shapes]:
+                found += self._resize(call, has_a_self=has_a_self)
+        for record in found:
+            if record not in stats.setdefault("repeated", []):
+                stats["repeated"].append(record)
 
-    def end_call(self, settings: object) -> None:
-        """Remember the global settings that a call has left."""
-        self._settings = settings
+    def _repeat(self, call: RepeatableCall, digest: str) -> Iterator[RepeatedCall]:
+        """Make the call three times on one copy.
 
-    def add(self, activity: CompilerActivity) -> None:
-        """Count a call that has just run compiled, while `activity` is still watching."""
-        served, self._served = self._served, set(activity.ran)
-        if served is None:
+        The first repeat may compile again for a cache that has been filled. The second shows a
+        counter.
+        """
+        guards = []
+        with suppress(Exception):
+            call.globals.restore()
+            arguments = call.copy().call
+            served = _serve(call, arguments)
+            for may_compile in (True, False) if served else ():
+                guards.append(_find_guard(call, arguments, served, may_compile=may_compile))
+                served = served | call.runner.activity.ran
+        if guards:
+            yield self._record(SAME_ARGUMENTS, digest, guards)
+
+    def _resize(self, call: RepeatableCall, *, has_a_self: bool) -> Iterator[RepeatedCall]:
+        """Change each size of the call in turn, and see whether it has become a constant."""
+        try:
+            call.globals.restore()
+            original = call.copy().call
+            kind, sizes = records.kind_of(original), resizing.list_sizes(original, has_a_self)
+            served = _serve(call, original) if sizes else set()
+        except Exception:
             return
-        if self._record is None:
-            self._record = RepeatedCall(
-                subject=self.subject, call=self.call, repeats=0, recompiles=0, guard="", where=""
-            )
-            self.stats.setdefault("repeated", []).append(self._record)
-        self._record["repeats"] += 1
-        if guard := recompiles.find_failed_guard(activity, served):
-            self._record["recompiles"] += 1
-            self._record["guard"], self._record["where"] = guard
+        for size in sizes if served else ():
+            with suppress(Exception):
+                guard = self._find_constant(call, size, served)
+                digest = records.short_digest((kind, size.axes))
+                yield self._record(OTHER_SIZES, digest, [guard])
+
+    def _find_constant(
+        self, call: RepeatableCall, size: resizing.Size, served: set[str]
+    ) -> FailedGuard | None:
+        """Return the guard that fails at two other sizes in a row. Raises if eager refuses those.
+
+        A single recompile is no fault: the test's own size may be a special case, as where a slice
+        of it has one element.
+        """
+
+        def resized(new: int, *, on_the_cpu: bool = False) -> Call:
+            call.globals.restore()
+            copy = call.copy(torch.Tensor.cpu) if on_the_cpu else call.copy()
+            return size.change(copy.call, new)
+
+        # On a GPU, an index that is out of range would fail all later tests of the process.
+        second, third = size.others
+        call.eager(resized(second, on_the_cpu=True))
+        if not (guard := _find_guard(call, resized(second), served, may_compile=False)):
+            return None
+        key = re.sub(r"\d+", "", guard.text), guard.where
+        if key not in self._constant_sizes:
+            call.eager(resized(third, on_the_cpu=True))
+            served = served | _serve(call, resized(second))
+            if not _find_guard(call, resized(third), served, may_compile=False):
+                return None
+            self._constant_sizes.add(key)
+        return guard
+
+    def _record(self, way: str, digest: str, guards: list[FailedGuard | None]) -> RepeatedCall:
+        failed = list(filter(None, guards))
+        guard = failed[-1] if failed else FailedGuard("", "")
+        return RepeatedCall(
+            subject=self.subject,
+            call=digest,
+            way=way,
+            repeats=len(guards),
+            recompiles=len(failed),
+            guard=guard.text,
+            where=guard.where,
+        )
 
 
-def run_series(pairs: Sequence[PairedCall], series: RepeatSeries, *, has_a_self: bool) -> None:
-    """Make these calls compiled once more. They have had a copy of `self` each, and now share one.
+def _serve(call: RepeatableCall, arguments: Call) -> set[str]:
+    """Make a call compiled, and return dynamo's ids of the graphs that have run."""
+    call.compiled(arguments)
+    return set(call.runner.activity.ran)
 
-    A call that fails here ends the series, since eager has never made it on a used `self`.
-    """
-    runner, first = pairs[0].runner, pairs[0].copy().args[:1]
-    with suppress(Exception), torch._dynamo.config.patch(NO_RECOMPILE_LIMIT):
-        for pair in pairs:
-            inputs = pair.copy()
-            args = (*first, *inputs.args[1:]) if has_a_self else inputs.args
-            with runner.activity.watching():
-                pair.in_modes(runner.prepare(pair.copy))(*args, **inputs.kwargs)
-                series.add(runner.activity)
+
+def _find_guard(
+    call: RepeatableCall, arguments: Call, served: set[str], *, may_compile: bool
+) -> FailedGuard | None:
+    """Make a call compiled, and return the guard that keeps those graphs from serving it."""
+    with suppress(RecompileError), torch._dynamo.config.patch(error_on_recompile=not may_compile):
+        call.compiled(arguments)
+    return recompiles.find_failed_guard(call.runner.activity, served)

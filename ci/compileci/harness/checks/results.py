@@ -12,7 +12,7 @@ from compileci.protocol.differences import Difference
 
 
 def _compare_values(pair: PairedCall) -> list[Difference]:
-    comparison = pair.run_and_compare([Part.RESULT, Part.INPUTS])
+    comparison = pair.run_and_compare([Part.RESULT, Part.INPUTS, Part.GLOBALS])
     if comparison.found and pair.reorders_random_draws(comparison):
         raise NotApplicable("it draws other random numbers after a frozen convolution")
     return comparison.differences()

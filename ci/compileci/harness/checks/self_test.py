@@ -98,6 +98,6 @@ def _test_graph_breaks(checker: Checker) -> str:
 
 
 def _test_recompiles(checker: Checker) -> str:
-    checker(_RecompilingModule(), [Call(torch.arange(5.0))] * 2, name="the self-test")
+    checker(_RecompilingModule(), [Call(torch.arange(5.0))], name="the self-test")
     is_seen = any(call["recompiles"] for call in checker.stats.get("repeated", ()))
     return "" if is_seen else "a recompile that is there on purpose was not seen"

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -27,6 +27,15 @@ _ONLY_READING = {"aten._local_scalar_dense.default", "aten.detach.default"}
 _MAX_FRAMES = 10_000
 
 
+class GraphOrigin(NamedTuple):
+    """What was known of a graph's guards when it was made."""
+
+    #: Dynamo's words for the guards that had failed, each after the id of its graph.
+    failed: list[str]
+    #: By a size such as `L['x'].size()[1]`, dynamo's comment on the line that made it a constant.
+    constants: dict[str, str]
+
+
 @dataclass
 class CompilerActivity:
     """Counts the graphs that are made and run. The counts only grow.
@@ -41,6 +50,12 @@ class CompilerActivity:
     #: Dynamo's ids of the graphs that have run, and the files traced, since `watching` began.
     ran: set[str] = field(default_factory=set)
     traced: set[str] = field(default_factory=set)
+    #: All files that were ever traced. A guard's comment has only the end of its path.
+    files: set[str] = field(default_factory=set)
+    #: By dynamo's id of a graph.
+    origins: dict[str, GraphOrigin] = field(default_factory=dict)
+    #: Whether the harness is making a call again, which its test has not asked for.
+    is_repeating: bool = False
     #: The text of each graph, while `compileci graphs` wants to see those.
     texts: list[str] | None = None
     #: Entered around the backend's work on each graph.
@@ -75,8 +90,7 @@ class CompilerActivity:
         graph_breaks.reset()
         dynamo_utils.clear_compilation_metrics()
         dynamo_utils.set_compilation_metrics_limit(_MAX_FRAMES)
-        dynamo_utils.guard_failures.clear()
-        self.ran.clear()
+        self.forget_guards()
         self.traced.clear()
         with ExitStack() as stack:
             if not self._is_watching:
@@ -86,8 +100,13 @@ class CompilerActivity:
                 stack.enter_context(mock.patch.object(self, "_is_watching", True))
             yield
 
+    def forget_guards(self) -> None:
+        """Forget which graphs have run, and which guards have failed."""
+        dynamo_utils.guard_failures.clear()
+        self.ran.clear()
+
     def _keep_text(self, text: Callable[[], object]) -> None:
-        if self.texts is not None:
+        if self.texts is not None and not self.is_repeating:
             self.texts.append(str(text()))
 
     def _counting(self, compile_graph: Callable[..., Any]) -> Callable[..., Any]:
@@ -99,11 +118,13 @@ class CompilerActivity:
             context = torch._guards.TracingContext.try_get()
             traced = getattr(context, "traced_code", ())  # torch 2.7 has none
             self.traced.update(code.co_filename for code in traced)
+            self.files |= self.traced
             compile_id = str(torch._guards.CompileContext.current_compile_id())
             make = functools.partial(compile_graph, output, module, *args, **kwargs)
             with self.around_backend():
                 graph, name = self.keys.compile(output, module, make) if self.keys else (make(), "")
             self.graphs += 1
+            self.origins[compile_id] = GraphOrigin(list_failed_guards(), _find_constants(output))
             if not any(node.op.startswith("call_") for node in module.graph.nodes):
                 return graph  # torch 2.7 makes an empty graph before a call that it leaves to eager
 
@@ -111,13 +132,29 @@ class CompilerActivity:
             def run(*inputs: Any) -> Any:
                 self.graph_runs += 1
                 self.ran.add(compile_id)
-                return self.keys.run(graph, name, inputs) if self.keys else graph(*inputs)
+                keys = None if self.is_repeating else self.keys
+                return keys.run(graph, name, inputs) if keys else graph(*inputs)
 
             # `wraps` has copied this, by which an older dynamo would look straight through `run`.
             vars(run).pop("_torchdynamo_orig_callable", None)
             return run
 
         return _counted
+
+
+def list_failed_guards() -> list[str]:
+    """Return dynamo's words for each guard that has failed since `watching` began."""
+    return [str(reason) for each in dynamo_utils.guard_failures.values() for reason in each]
+
+
+def _find_constants(output: Any) -> dict[str, str]:
+    """Return the `GraphOrigin.constants` of a graph that the backend has compiled."""
+    shapes = output.shape_env
+    return {
+        str(source.name() if callable(source.name) else source.name): str(place.maybe_user_loc)
+        for symbol, place in shapes.replacements_slocs.items()
+        for source in shapes.var_to_sources.get(symbol, ())
+    }
 
 
 def _count_nodes(module: torch.fx.GraphModule) -> int:

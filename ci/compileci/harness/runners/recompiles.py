@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
+import types
 from collections.abc import Collection
 from traceback import FrameSummary
 from typing import NamedTuple
 
 from torch._dynamo import utils as dynamo_utils
 
-from compileci.harness.runners import graph_breaks
+from compileci.harness.runners import dynamo_hooks, graph_breaks
 from compileci.harness.runners.dynamo_hooks import CompilerActivity
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 #: A place in the comment after a guard. Dynamo cuts off the start of the path.
 _COMMENT = re.compile(r"# (\S+):(\d+) in (\S+)")
 _CHILD = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
+_SIZE_MISMATCH = re.compile(r"(\S+): tensor '(.+)' size mismatch at index (\d+)")
+_LOCAL = re.compile(r"\bL\['(\w+)'\]")
 _GLOBAL = re.compile(r"\bG\['(?:__import_)?(\w+)'\]")
 
 
@@ -28,20 +31,47 @@ class FailedGuard(NamedTuple):
 
 
 def find_failed_guard(activity: CompilerActivity, served: Collection[str]) -> FailedGuard | None:
-    """Return the guard behind a recompile since `watching` began, or None if there was none.
+    """Return the guard that has kept the graphs `served` from serving the last call, or None.
 
-    Each graph of the frame has its own. The one that counts is that of a graph which has `served`
-    the previous call, since the others may be for other sizes.
+    Dynamo has then compiled again, or has found another graph of the same frame, from an earlier
+    call. Each graph has its own guard. The one that counts is that of a graph in `served`, since
+    the others may be for other sizes.
     """
-    reasons = [str(reason) for each in dynamo_utils.guard_failures.values() for reason in each]
-    if not reasons:
-        frames = dynamo_utils.get_compilation_metrics()
-        reasons = [reason for frame in frames if (reason := getattr(frame, "recompile_reason", ""))]
-    own = [reason for reason in reasons if reason.partition(": ")[0] in served]
+    reasons = dynamo_hooks.list_failed_guards()
+    for other in sorted(activity.ran.difference(served)):
+        if alike := sorted(each for each in served if _frame_of(each) == _frame_of(other)):
+            earlier = (each for graph in (other, *alike) for each in activity.origins[graph].failed)
+            reasons += [each for each in earlier if _frame_of(each) == _frame_of(other)]
     if not reasons:
         return None
-    reason = (own or reasons)[0]
-    return FailedGuard(_readable_condition(reason), _place_of_guard(reason, activity.traced))
+    reason = next((each for each in reasons if each.partition(": ")[0] in served), reasons[0])
+    with_its_line = reason + _comment_on_constant(activity, reason)
+    return FailedGuard(_readable_condition(reason), _place_of_guard(with_its_line, activity.files))
+
+
+def find_last_guard(code: types.CodeType) -> FailedGuard | None:
+    """Return the guard behind the last recompile of some code. A reset does not hide it."""
+    for frame in reversed(dynamo_utils.get_compilation_metrics()):
+        is_of_the_code = (frame.co_filename, frame.co_name) == (code.co_filename, code.co_name)
+        if is_of_the_code and (reason := getattr(frame, "recompile_reason", "")):
+            place = _place_of_guard(reason, [code.co_filename])
+            definition = f"{code.co_filename}:{code.co_firstlineno} in {code.co_name}"
+            return FailedGuard(_readable_condition(reason), place or definition)
+    return None
+
+
+def _frame_of(graph: str) -> str:
+    """Return the number of the frame in a graph's id, such as `3/1`."""
+    return graph.partition("/")[0]
+
+
+def _comment_on_constant(activity: CompilerActivity, reason: str) -> str:
+    """Return a comment with the line that has made a size a constant. Its guard has none."""
+    found = _SIZE_MISMATCH.match(reason)
+    if not (found and (origin := activity.origins.get(found[1]))):
+        return ""
+    constants = {_LOCAL.sub(r"\1", size): line for size, line in origin.constants.items()}
+    return f"  # {constants.get(f'{found[2]}.size()[{found[3]}]', '')}"
 
 
 def _readable_condition(reason: str) -> str:

@@ -71,6 +71,15 @@ def restore(generators: Mapping[str, Any], wanted: States) -> None:
             generator.bit_generator.state = _as_arrays(state)
 
 
+def advance(generators: Mapping[str, Any]) -> None:
+    """Draw one number from each generator."""
+    for generator in generators.values():
+        if torch.Generator in type(generator).__mro__:
+            torch.rand((), generator=generator, device=generator.device)
+        else:
+            generator.random()
+
+
 @contextmanager
 def preserved() -> Iterator[None]:
     """Undo whatever is drawn from the default generators inside."""

@@ -28,8 +28,9 @@ from compileci.harness.services.serving import Tell
 from compileci.harness.services.trial import TrialFailure, VariationTrial
 from compileci.harness.standalone import files, kept_test
 from compileci.harness.standalone.script import ScriptWriter
+from compileci.harness.values.replacing import given_tensors
 from compileci.harness.variations import forms, rounds
-from compileci.harness.variations.changes import MisfitError, Variation, given_tensors
+from compileci.harness.variations.changes import MisfitError, Variation
 from compileci.harness.worker import entries
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.saved import ReducedFailure, Round, RoundFailure, RoundResult, Step

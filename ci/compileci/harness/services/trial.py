@@ -18,7 +18,7 @@ from compileci.harness.runners.base import NotApplicable
 from compileci.harness.spec import Mismatch, NotCompiled
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.copying import Inputs
-from compileci.harness.variations.changes import given_tensors
+from compileci.harness.values.replacing import given_tensors
 from compileci.protocol.differences import Difference, MismatchRecord
 from compileci.protocol.identity import error_signature, mismatch_signature
 

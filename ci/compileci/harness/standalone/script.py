@@ -44,7 +44,9 @@ def leaves(value, seen):
     parts = [getattr(value, name, None) for name in names]
     parts += [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
     if isinstance(value, (list, tuple, dict)):
-        parts += value.values() if isinstance(value, dict) else value
+        parts += [*value, *value.values()] if isinstance(value, dict) else value
+    if isinstance(value, (set, frozenset)):
+        parts += sorted(value, key=repr)
     return [leaf for part in parts if part is not None for leaf in leaves(part, [*seen, value])]'''
 _TENSORS = "[each for each in leaves({}, []) if isinstance(each, torch.Tensor)]"
 
@@ -65,6 +67,9 @@ def candidate_scripts(
         raise Unwritable("only checks of values, aliasing and first gradients can be written")
     differing = list(dict.fromkeys(map(Part.of_difference, request.differences)))
     parts = differing or [Part.RESULT, Part.GRADIENTS]  # an error may come from either
+    parts = [part for part in parts if part != Part.GLOBALS]
+    if not parts:
+        raise Unwritable("no script can be written for a difference in global state")
     for runner in runner_types(config):
         for part in parts:
             for at_random in (True, False):
@@ -198,10 +203,10 @@ class ScriptWriter:
         if self.part == Part.ALIASING:
             return [
                 *call,
-                f"inputs = {inputs}",
                 f"results = {results}",
+                f"tensors = results + {inputs}",
                 "memory = lambda tensor: tensor.untyped_storage().data_ptr()",
-                "return [memory(a) == memory(b) for a in results for b in inputs if a.numel()]",
+                "return [memory(a) == memory(b) for a in results for b in tensors if a.numel()]",
             ]
         if self.part == Part.GRADIENTS:
             return [
@@ -215,7 +220,9 @@ class ScriptWriter:
                 "return torch.autograd.grad(results, inputs, weights, materialize_grads=True)",
             ]
         kinds = (torch.Tensor, int, float, type(None))
-        is_plain = all(isinstance(leaf, kinds) for leaf in tree_leaves(self.eager.result))
+        found = tree_leaves(self.eager.result)
+        is_plain = all(isinstance(leaf, kinds) for leaf in found)
+        is_plain &= len(tensors_in(found)) == len(tensors_in(self.eager.result))  # none is a key
         return [*call, "return result" if is_plain else "return leaves(result, [])"]
 
     def context_managers(self) -> list[str]:

@@ -30,7 +30,7 @@ from compileci.harness.values.walking import tensors_in
 
 #: Objects that cannot change, or that stand for something of the whole process.
 _SHARED = (
-    *(type(None), type(...), str, frozenset, type, re.Pattern, logging.Logger, torch.Size),
+    *(type(None), type(...), str, type, re.Pattern, logging.Logger, torch.Size),
     *(types.ModuleType, types.BuiltinFunctionType, types.CodeType, property),
     *(types.MethodDescriptorType, type(threading.Lock()), type(threading.RLock())),
     *(torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._C.ScriptFunction),
@@ -97,6 +97,9 @@ class Copier:
         if is_a(value, tuple):
             items = list(map(self.copy, value))
             return self._copy_attributes(value, objects.tuple_like(value, items))
+        if is_a(value, frozenset):
+            members = frozenset.__new__(kind, map(self.copy, value))
+            return members if tensors_in(value) else value
         if is_a(value, weakref.ref):
             return value if value() is None else weakref.ref(self.copy(value()))
         if walking.is_an_array_of_objects(value):

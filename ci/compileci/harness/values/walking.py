@@ -15,7 +15,7 @@ import random
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -40,6 +40,7 @@ NAMESPACES = (
 )
 _SEQUENCES = (list, tuple, collections.deque)
 _VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()), type({}.keys()))
+_HASHED = (dict, set, frozenset)
 _MUTABLE = (list, dict, set, collections.deque)
 #: A module's parameters, buffers and children read as its attributes.
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
@@ -71,26 +72,36 @@ def walk(
     *,
     opens_tensors: bool = False,
     opens_the_class_of_self: bool = False,
+    opens_keys: bool = True,
+    skips: Callable[[Any], bool] = lambda _: False,
     scrub: Callable[[str], str] = str,
 ) -> Iterator[Node]:
     """Yield the roots and all that they hold, depth first, in an order that a copy shares.
 
-    An object that is met again is yielded again, but not opened. `opens_tensors` adds a tensor's
-    attributes and `grad`, and `scrub` is applied to the keys of dicts in paths.
+    An object that is met again, or that `skips` picks, is yielded but not opened. The tensors in
+    keys and sets come last. `opens_tensors` adds a tensor's attributes and `grad`, and `scrub` is
+    applied to the keys of dicts in paths.
     """
     waiting = [(Node(name, value, "", roots, name, False), 0) for name, value in roots.items()]
     waiting.reverse()
     opened: dict[int, Any] = {}  # it holds each object, so that no id is used twice
-    while waiting:
+    with_keys: collections.deque[tuple[Node, int]] = collections.deque()
+    while waiting or with_keys:
+        if not waiting:
+            node, depth = with_keys.popleft()
+            waiting += [(each, depth + 1) for each in reversed(_tensors_in_keys(node, opened))]
+            continue
         node, depth = waiting.pop()
         yield node
         value = node.value
-        if is_plain(value) or depth > _MAX_DEPTH or id(value) in opened:
+        if is_plain(value) or depth > _MAX_DEPTH or id(value) in opened or skips(value):
             continue
         if is_a(value, torch.Tensor) and not opens_tensors:
             continue
         if not is_a(value, tuple):  # it has no identity: a compiler may make one of two equal ones
             opened[id(value)] = value
+        if opens_keys and is_a(value, _HASHED):
+            with_keys.append((node, depth))
         inner = [*_items(node.path, value, scrub), *_attributes(node.path, value)]
         if opens_the_class_of_self and node.path in ("self", "cls", "module"):
             inner += _class_attributes(node.path, value)
@@ -194,12 +205,39 @@ def _items(path: str, value: Any, scrub: Callable[[str], str]) -> Iterator[Node]
         yield from _items(path, list(value), scrub)
 
 
+def _tensors_in_keys(node: Node, opened: Container[int]) -> list[Node]:
+    """Return the tensors in a dict's keys or a set's members, except in objects already opened."""
+    base: Any = next(kind for kind in _HASHED if is_a(node.value, kind))
+    found = []
+    for key in list(base.__iter__(node.value)):
+        if not is_plain(key) and (is_a(key, torch.Tensor) or id(key) not in opened):
+            inner = walk({"": key}, opens_keys=False)
+            found += [tensors] if (tensors := [n for n in inner if has_values(n.value)]) else []
+    if base is not dict:  # a set is in the order of addresses
+        found.sort(key=lambda tensors: [(n.path, *_rank(n.value)) for n in tensors])
+    name = f"{node.path}.keys()" if base is dict else node.path
+    return [
+        Node(f"{name}[#{index}]{each.path}", each.value, node.path, node.value, index, False)
+        for index, tensors in enumerate(found)
+        for each in tensors
+    ]
+
+
+def _rank(value: Any) -> tuple[tuple[int, ...], float]:
+    """Return a key that sorts tensors in the same way whatever their rounding."""
+    with torch._C.DisableTorchFunction():
+        tensor = torch.as_tensor(value).detach().cpu().to_dense()
+        numbers = (tensor.real if tensor.is_complex() else tensor).double().nan_to_num(0, 1, -1)
+        weights = torch.arange(1, numbers.numel() + 1, dtype=torch.float64, device="cpu").sqrt()
+        return tuple(tensor.shape), float(numbers.flatten() @ weights)
+
+
 def _attributes(path: str, value: Any) -> Iterator[Node]:
     for name, held in held_by(value).items():
         if name in _REGISTRIES and is_a(value, torch.nn.Module) and is_a(held, dict):
             for key, member in held.items():
                 yield Node(f"{path}.{key}", member, path, held, key, False)
-        elif not _is_torchs_bookkeeping(str(name), held):
+        elif not is_torchs_bookkeeping(str(name), held):
             yield Node(f"{path}.{name}", held, path, value, name, True)
 
 
@@ -215,6 +253,7 @@ def _class_attributes(path: str, value: Any) -> Iterator[Node]:
             taken.add(name)
 
 
-def _is_torchs_bookkeeping(name: str, held: Any) -> bool:
+def is_torchs_bookkeeping(name: str, held: Any) -> bool:
+    """Return whether an attribute is one that torch leaves on objects for its own use."""
     has_no_hooks = is_a(held, dict) and not dict.__len__(held) and _HOOKS.search(f".{name}")
     return bool(has_no_hooks or _TORCHS_ATTRIBUTE.fullmatch(name))

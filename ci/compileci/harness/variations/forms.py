@@ -16,18 +16,15 @@ import torch
 from compileci.harness.checks import derivatives
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
-from compileci.harness.values.tensors import is_inexact
-from compileci.harness.values.walking import held_by, tensors_in
-from compileci.harness.variations.changes import (
-    CallChange,
-    Stage,
+from compileci.harness.values.replacing import (
     given_tensors,
     map_tensors,
     replace_tensors,
-    tensor_change,
-    tensor_choices,
     wrap_like,
 )
+from compileci.harness.values.tensors import is_inexact
+from compileci.harness.values.walking import held_by, tensors_in
+from compileci.harness.variations.changes import CallChange, Stage, tensor_change, tensor_choices
 
 Sequences = Iterator[list[CallChange]]
 

@@ -10,13 +10,8 @@ from collections.abc import Callable
 import torch
 
 from compileci.harness.spec import Call
-from compileci.harness.variations.changes import (
-    CallChange,
-    Stage,
-    given_tensors,
-    tensor_change,
-    tensor_choices,
-)
+from compileci.harness.values.replacing import given_tensors
+from compileci.harness.variations.changes import CallChange, Stage, tensor_change, tensor_choices
 
 #: Makes a tensor's new values from it, and from numbers of its shape that are uniform in [0, 1).
 Recipe = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]

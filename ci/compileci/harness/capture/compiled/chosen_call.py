@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import re
 import types
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,7 @@ from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedC
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.notes import CallBehaviour, CallNote
 from compileci.harness.capture.subjects.index import Subject, function_to_compile
-from compileci.harness.checks import results
-from compileci.harness.checks.repeats import RepeatSeries
+from compileci.harness.checks import graph_counter, results
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import graph_breaks
 from compileci.harness.runtime import effects, mocks
@@ -60,9 +59,8 @@ class ChosenCall:
     #: The subject's saved calls in this group, which a reproducer may need.
     history: list[SavedCall] = field(default_factory=list)
     saved: SavedCall | None = None
-    #: The series, if the call measures recompiles, and how many repeats the test has in that.
-    series: RepeatSeries | None = None
-    repeats: int = 0
+    #: The call's number among those of its subject in its test, after the name of any fixture.
+    place: str = ""
 
     def __post_init__(self) -> None:
         self.observation = Observation(self.function, self.call, self.context.scope)
@@ -99,6 +97,25 @@ class ChosenCall:
                 self.function, self.call, self.observation, self.note, self.context
             )
             self.history.append(self.saved)
+
+    def release(self) -> None:
+        """Let go of the test's own objects, which it may expect to be freed."""
+        del self.call, self.observation
+
+    @contextmanager
+    def recording(self, name: str, label: str = "") -> Iterator[None]:
+        """Add the graphs, breaks and work that arise inside to the test's counts."""
+        checker, place = self.findings.checker, self.place
+        if graph_counter.makes_up_its_arguments(self.findings.test):
+            place = f"{place} {self.digest}"
+        keys = [(checker.test_code, self.digest), (self.signature, self.note.surroundings)]
+        with (
+            checker.recording(name, self.digest + label, self.graph_breaks),
+            self.compiler.counter.counting(
+                checker.stats, name, place, list(map(records.short_digest, keys))
+            ),
+        ):
+            yield
 
     def run_eagerly(self) -> Any:
         """Make the call as the test would have made it."""

@@ -14,6 +14,8 @@ from compileci.harness.capture.subjects.index import (
     Subject,
     function_to_compile,
 )
+from compileci.harness.checks.graph_counter import GraphCounter
+from compileci.harness.checks.repeats import RepeatMeter
 from compileci.harness.runners import make_runners
 from compileci.harness.runners.base import Function, Runner
 from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
@@ -34,6 +36,7 @@ class GroupCompiler:
         activity: CompilerActivity,
         real_builtins: RealBuiltins,
         *,
+        group: str,
         retains: bool,
     ) -> None:
         """Reset the compiler. With `retains`, backward can run through a graph more than once."""
@@ -43,6 +46,9 @@ class GroupCompiler:
         self.retains = retains
         #: The runners for which dynamo has looked at a frame.
         self.traced: set[Runner] = set()
+        self.counter = GraphCounter(activity, group)
+        #: The meter of each subject whose recompiles have been measured.
+        self.meters: dict[Subject, RepeatMeter] = {}
         self._runners: dict[object, list[Runner]] = {}
         self._stack = ExitStack()
         isolation.begin_fresh_compiler()
@@ -54,6 +60,9 @@ class GroupCompiler:
     def close(self) -> None:
         """Undo the group's settings."""
         self._stack.close()
+
+    def meter_of(self, subject: Subject) -> RepeatMeter:
+        return self.meters.setdefault(subject, RepeatMeter(subject.name))
 
     def runners(
         self, subject: Subject, function: types.FunctionType, call: Call, *, raises: bool = False

@@ -12,9 +12,9 @@ from compileci.harness.calls import noise
 from compileci.harness.calls.comparison import Comparison
 from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import EagerError, PairedCall
+from compileci.harness.capture.compiled import follow_up
 from compileci.harness.capture.compiled.chosen_call import ChosenCall
 from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
-from compileci.harness.checks import repeats
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.spec import NotCompiled
 from compileci.protocol.differences import Difference
@@ -82,8 +82,8 @@ def _check_and_count(chosen: ChosenCall) -> None:
 
 def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Part] = ()) -> str:
     """Check a copy under each runner, and return the field of `SubjectCounts` for the call."""
-    compiler, checker, counts = chosen.compiler, chosen.findings.checker, set()
-    call = saved.copy().call
+    compiler, counts, call = chosen.compiler, set(), saved.copy().call
+    ran_well, has_compiled = None, False
     for runner in compiler.runners(chosen.subject, chosen.function, call):
         pair = PairedCall(
             runner,
@@ -92,23 +92,15 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Pa
             device_type=chosen.context.device,
             tolerance=chosen.tolerance,
         )
-        runs = compiler.activity.graph_runs
+        graphs, runs = compiler.activity.graphs, compiler.activity.graph_runs
         try:
-            recording = checker.recording(
-                runner.name, chosen.digest + runner.label, chosen.graph_breaks
-            )
+            recording = chosen.recording(runner.name, runner.label)
             with recording, compiler.settings(runner), saved.original_state():
                 comparison = pair.run_and_compare(parts or pair.promised_parts)
                 noise.drop_unrepeatable(comparison, pair)
                 if comparison.found and pair.reorders_random_draws(comparison):
                     counts.add("other_draws")
                     continue
-            if chosen.series and not compiler.config.runs_in_place(chosen.context.device):
-                has_a_self = chosen.observation.self_name is not None
-                with compiler.settings(runner), saved.original_state():
-                    repeats.run_series(
-                        [pair] * (1 + chosen.repeats), chosen.series, has_a_self=has_a_self
-                    )
         except NotSavedError:
             counts.add("not_saved")
         except EagerError:
@@ -130,6 +122,9 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Pa
             counts.add("unrepeatable" if comparison.has_dropped_every_tensor else count)
             if found := _first_differences(comparison):
                 chosen.record_differences(found, runner.label)
+            ran_well, has_compiled = runner, compiler.activity.graphs > graphs
+    if not parts:
+        follow_up.postpone(chosen, ran_well, has_compiled=has_compiled)
     return min(counts, key=lambda count: (count != "compared", count))
 
 
@@ -137,6 +132,6 @@ def _first_differences(comparison: Comparison) -> list[Difference]:
     """Return the first differences: a wrong result makes wrong gradients, which add nothing."""
     return (
         comparison.differences(Part.RESULT, Part.INPUTS)
-        or comparison.differences(Part.ALIASING)
+        or comparison.differences(Part.ALIASING, Part.GLOBALS)
         or comparison.differences(Part.GRADIENTS)
     )

@@ -9,15 +9,15 @@ from typing import Any
 
 from torch._dynamo.exc import Unsupported
 
-from compileci.harness.calls.comparison import Comparison, Rules
+from compileci.harness.calls.comparison import Comparison, Rules, compare
 from compileci.harness.calls.outcome import RESULT, Outcome, describe_error, unequal_paths
 from compileci.harness.capture import handover
-from compileci.harness.capture.compiled import from_copy, judging
+from compileci.harness.capture.compiled import follow_up, from_copy, judging
 from compileci.harness.capture.compiled.chosen_call import ChosenCall
 from compileci.harness.capture.notes import CallBehaviour, ShownWarning
 from compileci.harness.runners import dynamo_hooks, graph_breaks
 from compileci.harness.runners.base import Runner
-from compileci.harness.runtime import module_state, randomness
+from compileci.harness.runtime import randomness, torch_settings
 from compileci.harness.spec import NotCompiled
 from compileci.harness.values.copying import Inputs
 
@@ -55,15 +55,11 @@ class InPlaceCall:
             from_copy.postpone(chosen)
             return chosen.run_eagerly()
         with chosen.compiling():
-            if chosen.series:
-                chosen.series.begin_call(module_state.settings_of(self._note.modules))
             self._run_compiled()
-            if chosen.series:
-                chosen.series.end_call(module_state.settings_of(self._note.modules))
             if self._outcome:
                 self._compare_and_hand_over(self._outcome)
             elif self._note.outcome.error:
-                chosen.count(raised=1)
+                self._compare_errors()
             elif self._error:
                 self._attribute_error(self._error)
         if self._outcome and not self._note.outcome.error:
@@ -81,8 +77,8 @@ class InPlaceCall:
         graphs, runs = activity.graphs, activity.graph_runs
         # On its way to an error a call may break the graph, which no user would mind.
         raises, name = self._note.outcome.error, chosen.subject.name
-        recording = checker.recording(name, chosen.digest, chosen.graph_breaks)
-        with activity.watching() if raises else recording, compiler.settings(self._runner):
+        recording = activity.watching() if raises else chosen.recording(name)
+        with recording, compiler.settings(self._runner):
             try:
                 compiled = self._runner.prepare(lambda: Inputs(chosen.call))
                 filters = list(warnings.filters)
@@ -107,11 +103,27 @@ class InPlaceCall:
             self._has_breaks = bool(graph_breaks.make_records())
             if self._outcome and not raises:
                 self._record_signature(activity.graph_runs - runs)
-                if chosen.series and self._graph_ran:
-                    chosen.series.add(activity)
         if not raises:
             checker.stats["calls"] += 1
         chosen.count(graphs=activity.graphs - graphs)
+        ran_well = self._runner if raises or (self._outcome and not self._swallowed) else None
+        follow_up.postpone(chosen, ran_well, has_compiled=activity.graphs > graphs)
+
+    def _compare_errors(self) -> None:
+        """Count a call that has raised in both passes, and compare torch's settings after it."""
+        chosen = self._chosen
+        chosen.count(raised=1)
+        actual = Outcome(error=describe_error(self._error))
+        chosen.observation.add_settings(actual)
+        if found := compare(actual, self._note.outcome, Rules()).differences():
+            chosen.record_differences(found)
+        self._hand_over_settings(actual)
+
+    def _hand_over_settings(self, actual: Outcome) -> None:
+        """Leave the settings that either run has changed as eager left them."""
+        expected = self._note.outcome
+        names = actual.changed_settings | expected.changed_settings
+        torch_settings.write({name: expected.settings[name] for name in names})
 
     def _record_signature(self, graph_runs: int) -> None:
         """Record whether the call ran as one graph, if this run can tell.
@@ -136,11 +148,13 @@ class InPlaceCall:
 
     def _compare_and_hand_over(self, actual: Outcome) -> None:
         chosen, store = self._chosen, self._chosen.context.store
-        drew_otherwise = self._has_drawn_differently()
+        drawn_otherwise = self._generators_drawn_differently()
         rules = Rules(tolerance=chosen.tolerance, ignored=self._unequal_paths, store=store)
         comparison, is_lost = judging.judge(actual, self._note, chosen.saved, rules)
         count = "lost" if is_lost else self._ledger_field_for(comparison)
-        if drew_otherwise and comparison.found:  # as good as eager's numbers, but not the same
+        # Other numbers are as good as eager's, unless the call has asked for certain ones.
+        is_seeded = chosen.saved.seeds if chosen.saved else lambda _: False
+        if drawn_otherwise and comparison.found and not is_seeded(drawn_otherwise):
             comparison.drop(list(comparison.found))
             count = "lost" if is_lost else "other_draws"
         if found := comparison.differences():
@@ -156,11 +170,19 @@ class InPlaceCall:
         if is_lost or dropped & set(actual.products) or not only_values_differ:
             chosen.findings.is_in_step = False
         handover.hand_over(chosen.observation.contents, actual, expected, store, dropped)
+        self._hand_over_settings(actual)
 
-    def _has_drawn_differently(self) -> bool:
-        """Return whether both passes drew from a generator, but not equally far."""
+    def _generators_drawn_differently(self) -> list[str]:
+        """Return the names of the generators that both passes drew from, but not equally far."""
         if not self._note.drawn:
-            return False
+            return []
+        before, after = self._note.drawn
+        now = randomness.states(self._generators)
+        return [
+            name
+            for name in now.keys() & after.keys()
+            if before.get(name) != after[name] != now[name] != self._states[name]
+        ]
         before, after = self._note.drawn
         now = randomness.states(self._generators)
         for name in now.keys() & after.keys():

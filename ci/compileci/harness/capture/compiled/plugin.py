@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 import types
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
@@ -30,11 +31,13 @@ from compileci.harness.capture.phases import PassPlugin
 from compileci.harness.capture.subjects.index import Subject
 from compileci.harness.capture.subjects.patterns import SubjectSearch
 from compileci.harness.checks import per_test
-from compileci.harness.checks.repeats import RepeatSeries
 from compileci.harness.runtime import effects
 from compileci.harness.runtime.mocks import RealBuiltins
 from compileci.harness.spec import Call
 from compileci.harness.worker import other_plugins
+
+# Bound at import, since a test may replace it.
+_now = functools.partial(time.clock_gettime, time.CLOCK_MONOTONIC)
 
 
 class CompiledPass(PassPlugin):
@@ -52,8 +55,6 @@ class CompiledPass(PassPlugin):
         self._real_builtins = RealBuiltins()
         self._numbers: Counter[Subject] = Counter()
         self._histories: dict[Subject, list[SavedCall]] = defaultdict(list)
-        #: The calls whose repeats are being compiled, by their series' number in the eager pass.
-        self._series: dict[int, RepeatSeries] = {}
         self._group = NotedGroup()
         self._has_a_compiler = False
         #: Whether an earlier test has not run here, or not as it did in the eager pass.
@@ -122,7 +123,10 @@ class CompiledPass(PassPlugin):
             config = options.compile_config(self._pytest_config)
             activity = per_test.get_activity(self._pytest_config)
             retains = any(notes.reuses_graphs for notes in self._group.notes.values())
-            self._compiler = GroupCompiler(config, activity, self._real_builtins, retains=retains)
+            first = next(iter(self._group.notes))
+            self._compiler = GroupCompiler(
+                config, activity, self._real_builtins, group=first, retains=retains
+            )
             self._has_a_compiler = True
 
     def _end_group(self) -> None:
@@ -137,7 +141,6 @@ class CompiledPass(PassPlugin):
         if item.stash.get(stash_keys.MODE, None) == "plain":
             chosen = []
         checker.around_request = self.around_check
-        self._series.clear()
         notes = self._group.notes[item.nodeid].with_own_counts()
         self._findings = PendingFindings(checker, notes, item)
         for candidate in chosen:
@@ -187,8 +190,10 @@ class CompiledPass(PassPlugin):
         if is_over:
             self._interceptor.end()
         with self.excluding_calls(""):
+            start = _now()
             while findings.postponed and (is_over or not self._real_builtins.are_replaced):
                 findings.postponed.pop(0)()
+            report.duration += _now() - start
         error = self._group.errors.get(item.nodeid)
         if error and not is_over:
             findings.errors.append((error, "the eager pass"))
@@ -230,11 +235,8 @@ class CompiledPass(PassPlugin):
             self._compiler,
             self._findings,
             paused,
+            place=f"{candidate.fixture} {candidate.number}".strip(),
         )
-        if repeats := self._group.repeats.get(candidate):
-            new = RepeatSeries(subject.name, chosen.digest, self._findings.checker.stats)
-            chosen.series = self._series.setdefault(candidate.series, new)
-            chosen.repeats = repeats
         is_saving = stash_keys.SAVER in self._pytest_config.stash
         if (
             self._pytest_config.option.compileci_probe and not is_saving
@@ -260,6 +262,7 @@ class CompiledPass(PassPlugin):
             if self._may_have_other_state:
                 differs = self._context.surroundings.differ_from(note.surroundings, note.modules)
                 self._findings.has_gone_another_way |= differs
+            chosen.release()
 
 
 def _leave_in_the_entry(item: pytest.Item, notes: TestNotes) -> None:

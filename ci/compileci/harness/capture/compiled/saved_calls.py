@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -16,9 +16,9 @@ from compileci.harness.calls.outcome import Outcome
 from compileci.harness.calls.replay import Replay
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.notes import CallBehaviour, CallNote
-from compileci.harness.runtime import effects, isolation, logs, randomness
+from compileci.harness.runtime import effects, isolation, logs, randomness, torch_settings
 from compileci.harness.runtime.modes import Modes
-from compileci.harness.runtime.module_state import GlobalsSnapshot
+from compileci.harness.runtime.snapshot import Snapshot
 from compileci.harness.spec import Call
 from compileci.harness.values.arrays import raw_access
 from compileci.harness.values.copying import Inputs, TensorChange, UncopyableError, unchanged
@@ -47,6 +47,7 @@ class SavedCall(Replay):
             raise NotSavedError
         self.function = function
         self.modules = note.modules
+        self.has_a_self = observation.self_name is not None
         self._note = note
         self._context = context
         tensors = observation.contents.tensors
@@ -61,11 +62,8 @@ class SavedCall(Replay):
         except (UncopyableError, RecursionError, RuntimeError, TypeError) as error:
             raise NotSavedError from error
         self.modes = Modes.current(context.device)
-        self._globals = GlobalsSnapshot(note.modules)
-        self._generators = randomness.default_generators() | randomness.generators_in_modules(
-            note.modules
-        )
-        self._states = randomness.states(self._generators)
+        self._settings = torch_settings.read()
+        self.globals = Snapshot(note.modules, function)
 
     def copy(self, change: TensorChange = unchanged) -> Inputs:
         def may_share(storage: torch.UntypedStorage) -> bool:
@@ -90,12 +88,9 @@ class SavedCall(Replay):
         Raises NotSavedError if anything inside has tried to have an effect.
         """
         with ExitStack() as stack:
-            stack.callback(GlobalsSnapshot(self._note.modules).restore)
-            stack.callback(
-                randomness.restore, self._generators, randomness.states(self._generators)
-            )
-            self._globals.restore()
-            randomness.restore(self._generators, self._states)
+            stack.enter_context(self.globals.in_force())
+            stack.enter_context(torch_settings.preserved())
+            torch_settings.write(self._settings)
             stack.enter_context(self.modes.applied())
             stack.enter_context(isolation.quietly())
             stack.enter_context(logs.silenced())
@@ -111,6 +106,17 @@ class SavedCall(Replay):
     def reference(self, first: Outcome) -> Outcome | None:
         """Return the outcome in another precision, if the copy does what `first` has done."""
         return super().reference(first) if first is self.first or self.repeats_its_note else None
+
+    def seeds(self, names: Collection[str]) -> bool:
+        """Return whether the call seeds these generators: they end alike, however they begin."""
+        with suppress(Exception), self.original_state():
+            inputs = self.copy()
+            generators = self.globals.generators | self.observe(inputs).contents.generators
+            randomness.advance(generators)
+            inputs.given_to(self.function)
+            now, drawn = randomness.states(generators), self._note.drawn
+            return drawn is not None and all(now[name] == drawn[1][name] for name in names)
+        return False
 
     @functools.cached_property
     def first(self) -> Outcome | None:

@@ -21,7 +21,6 @@ from compileci.harness.capture.choice import CallProfile, RecordingBudget
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager import note_taker
 from compileci.harness.capture.eager.note_taker import NoteTaker
-from compileci.harness.capture.eager.repeat_tracker import RepeatTracker
 from compileci.harness.capture.notes import (
     BudgetKey,
     CallBehaviour,
@@ -48,11 +47,7 @@ class CallStart(NamedTuple):
     #: A digest of that, and of the call's flags and strings.
     kind: bytes
     signature: bytes
-    #: See `CandidateCall.call`.
-    call: bytes
     has_a_tensor: bool
-    #: Whether the call is needed for counting recompiles, whatever the budget.
-    is_a_repeat: bool
     #: See `CandidateCall`.
     number: int
     fixture: str
@@ -66,14 +61,8 @@ class CandidateRecorder:
         self._context = context
         self._keeps_notes = keeps_notes
 
-    def begin_group(self) -> None:
-        self.renew_budgets()
-        self._repeat_trackers: dict[Subject, RepeatTracker] = defaultdict(
-            lambda: RepeatTracker(2 * self._context.max_compiles)
-        )
-
     def renew_budgets(self) -> None:
-        """Forget what has been recorded, because it will not be compiled."""
+        """Forget what has been recorded: it is of another group, or will not be compiled."""
         self._budgets: dict[BudgetKey, RecordingBudget] = defaultdict(
             lambda: RecordingBudget(self._context.max_compiles)
         )
@@ -85,8 +74,6 @@ class CandidateRecorder:
         self.has_hooks = False
         #: How many more of the test's own backwards are to be noted.
         self.backwards_due = 0
-        for each in self._repeat_trackers.values():
-            each.begin_test()
 
     def begin(
         self, subject: Subject, function: Any, call: Call, number: int, fixture: str
@@ -98,7 +85,6 @@ class CandidateRecorder:
         kind = observation.signature.kind()
         circumstances = Modes.current(self._context.device), function.__name__
         tensors = [each for each, _ in itertools.groupby(kind.tensors)]  # of a list of any length
-        same_call = digest((observation.signature.without_state(), *circumstances))
         with raw_access():
             given = observation.contents.tensors.values()
             self.notes.reuses_graphs |= not all(tensor.is_leaf for tensor in given)
@@ -107,9 +93,7 @@ class CandidateRecorder:
             tensors=digest((tensors, *circumstances)),
             kind=digest((kind, *circumstances)),
             signature=observation.signature.of_details(),
-            call=same_call,
             has_a_tensor=bool(tensors),
-            is_a_repeat=self._repeat_trackers[subject].wants(observation, same_call),
             number=number,
             fixture=fixture,
         )
@@ -134,7 +118,7 @@ class CandidateRecorder:
         features |= _list_homes(subject) if self._context.changes else set()
         profile = CallProfile(features, (start.kind, features), start.signature)
         budget_key = BudgetKey(subject.name, raised, start.has_a_tensor)
-        if not (self._budgets[budget_key].admits(profile) or start.is_a_repeat):
+        if not self._budgets[budget_key].admits(profile):
             self.notes.passed_over[budget_key, features] += 1
             return None
         note = take_note()
@@ -143,11 +127,6 @@ class CandidateRecorder:
         with raw_access():
             tensors = taker.observation.contents.tensors.values()
             requires_grad = any(t.grad_fn is not None for t in tensors)
-        series = (
-            0
-            if raised or start.fixture
-            else self._repeat_trackers[subject].add(taker.observation, start.call)
-        )
         if self._keeps_notes:
             note.surroundings = self._context.surroundings.of_a_call(note.modules)
         span = store.put_record(note_taker.store_note(note, store)) if self._keeps_notes else None
@@ -159,8 +138,6 @@ class CandidateRecorder:
                 profile,
                 requires_grad,
                 span,
-                series,
-                start.call,
                 start.fixture,
                 _digest_results(note) if self._context.changes else b"",
             )

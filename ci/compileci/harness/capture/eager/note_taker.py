@@ -149,7 +149,7 @@ class NoteTaker:
             # If eager cannot give the gradients, there is nothing to hold the compiled ones to.
             with suppress(Exception), warnings.catch_warnings(), effects.watched(blocks=True):
                 warnings.simplefilter("ignore")
-                backward = functools.partial(observation.add_gradients, outcome, paths, retain=True)
+                backward = functools.partial(observation.add_possible_gradients, outcome, paths)
                 self.tracer.trace_backward(backward)
         return CallNote(
             observation.before,

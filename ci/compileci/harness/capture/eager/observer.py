@@ -24,6 +24,7 @@ from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager.candidates import CallStart, CandidateRecorder
 from compileci.harness.capture.eager.lines import compiler_is_on
 from compileci.harness.capture.eager.note_taker import BEHAVIOUR_OF_BUILTINS, NoteTaker
+from compileci.harness.capture.eager.own_graphs import OwnGraphs
 from compileci.harness.capture.notes import (
     CallBehaviour,
     TestNotes,
@@ -77,12 +78,13 @@ class CallObserver:
 
     def begin_group(self) -> None:
         """Start new budgets, which all cases of a parametrised test share."""
-        self.recorder.begin_group()
+        self.recorder.renew_budgets()
         self._group_compiles_itself = False
 
     def begin_test(self) -> None:
         """Start empty notes."""
         self.notes = TestNotes()
+        self.own_graphs = OwnGraphs()
         self.recorder.begin_test(self.notes)
         #: The outermost calls so far by subject and fixture, and under None the test's backwards.
         self._numbers: Counter[tuple[str, str] | None] = Counter()
@@ -152,7 +154,8 @@ class CallObserver:
         if self._taker:
             self._taker.behaviour |= behaviour
 
-    def _on_compile(self, _frame: types.FrameType) -> None:
+    def _on_compile(self, frame: types.FrameType) -> None:
+        self.own_graphs.add(frame)
         self.notes.compiles_itself = True
         self._group_compiles_itself |= self._outermost is None
 

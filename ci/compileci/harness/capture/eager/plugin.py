@@ -103,7 +103,9 @@ class ObservingPlugin(PassPlugin):
             per_test.get_checker(item).fails_eagerly = True
             if call.excinfo:
                 origins.note(call.excinfo.value, {"eager": True})
-        item.stash[stash_keys.METADATA] = self._observer.notes.metadata
+        notes, code = self._observer.notes, per_test.get_checker(item).test_code
+        notes.own_graphs = self._observer.own_graphs.records(item.nodeid, code)
+        item.stash[stash_keys.METADATA] = notes.metadata
         return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_makereport")

@@ -1,0 +1,57 @@
+"""After a test's body has run, look again at its chosen calls, on their saved copies.
+
+That shows what one run cannot: faulty custom operators, writes to global variables, recompiles.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from compileci.harness.calls import variables
+from compileci.harness.calls.repeatable import RepeatableCall
+from compileci.harness.capture.compiled.chosen_call import ChosenCall
+from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
+from compileci.harness.checks.operators import CustomOperators
+from compileci.harness.runners.base import Runner
+
+
+def postpone(chosen: ChosenCall, runner: Runner | None, *, has_compiled: bool) -> None:
+    """Have a call followed up once the test cannot notice.
+
+    `runner` is given if the call ran compiled without an error of the compiler, and `has_compiled`
+    says whether it needed a new graph.
+    """
+    if saved := chosen.saved:
+        follow_up = functools.partial(_follow_up, chosen, saved, runner, has_compiled=has_compiled)
+        chosen.findings.postponed.append(follow_up)
+
+
+def _follow_up(
+    chosen: ChosenCall, saved: SavedCall, runner: Runner | None, *, has_compiled: bool
+) -> None:
+    compiler, returns = chosen.compiler, not chosen.note.outcome.error
+    found = []
+    with chosen.compiling(), suppress(NotSavedError), saved.original_state():
+        if returns:
+            operators = CustomOperators()
+            with suppress(Exception):  # those that ran before it are checked all the same
+                saved.rerun(chosen.note.outcome, saved.copy(), lambda: operators)
+            found += operators.find_faults()
+        if runner and compiler.config.traits.uses_dynamo:
+            with _repeating(chosen, saved, runner) as call:
+                found += variables.find_differences(call, chosen.tolerance)
+                # A call that an old graph serves would show what that graph's first call has.
+                if returns and (has_compiled or chosen.subject not in compiler.meters):
+                    meter, stats = compiler.meter_of(chosen.subject), chosen.findings.checker.stats
+                    meter.measure(call, chosen.digest, stats, has_a_self=saved.has_a_self)
+    if found:
+        chosen.record_differences(found)
+
+
+@contextmanager
+def _repeating(chosen: ChosenCall, saved: SavedCall, runner: Runner) -> Iterator[RepeatableCall]:
+    call = RepeatableCall(runner, saved.copy, saved.globals, chosen.context.device)
+    with chosen.compiler.settings(runner), call.unreported():
+        yield call
