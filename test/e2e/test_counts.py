@@ -56,6 +56,11 @@ class Toggled(Block):
         return x * 2  # toggled
 MODE = {"k": "a"}
 def apply(x, function): return function(x) * len(MODE["k"])
+class Rows(Block):
+    def forward(self, x): return x * torch.arange(len(x))  # rows
+class Picked(Block):
+    def forward(self, x, table): return x + table[0]  # picked
+def turn(x): return x + 1
 def polish(x):
     for _ in range(3): x = x.sin()
     return x
@@ -84,6 +89,13 @@ def test_toggled():
     for _ in range(3): model.train()(X), model.eval()(X)
 def test_apply(): thrice(lambda x: lib.apply(x, torch.sin))
 def test_polish(): lib.polish(X)
+def test_rows(): lib.Rows()(X)
+def test_turn(): lib.turn(lib.turn(torch.ones(2, 3)))
+def test_own():
+    for index in range(4):
+        block = lib.Picked()
+        block.index = index
+        torch.compile(block, backend="eager")(X, [X + n for n in range(4)])
 """
 SET_BY_THE_TEST = """\
 def test_tuned_by_hand():
@@ -105,16 +117,23 @@ def test_a_new_counter_blocks_with_its_guard_and_line_and_an_old_one_does_not(sa
         "        return x * self.calls", "        self.calls += 1\n        return x * self.calls"
     )
     counting = counting.replace("return self.linear", "self.calls += 1; return self.linear")
+    counting = counting.replace("arange(len(x))", "tensor(list(range(len(x))))")
+    counting = counting.replace("table[0]", "table[self.index]")
+    counting = counting.replace("return x + 1", "return (x + 1).T.contiguous().T")
     sandbox.write("lib.py", counting.replace("_steps", "_ticks").replace("range(3)", "range(30)"))
-    sandbox.write("tests/test_it.py", TESTS + SET_BY_THE_TEST)
+    sandbox.write("tests/more/test_more.py", TESTS[: TESTS.index("def thrice")] + SET_BY_THE_TEST)
     sandbox.commit()
     done = sandbox.cli("run", CELL, "--against=HEAD^", "--workers=1")
 
     judged = sandbox.fold()
     found = {short(test): test for test in judged["tests"]}
-    counters = ("block[5]", "trained", "checked", "lazy", "decode", "toggled")
-    assert set(found) == {f"test_{name}" for name in counters}
-    block = found["test_block[5]"]
+    counters = ("block[1_0]", "trained", "checked", "lazy", "once", "decode", "toggled")
+    expected = {f"test_{name}" for name in (*counters, "rows", "turn", "own")}
+    assert set(found) - {"test_block[5]"} == expected
+    assert found["test_rows"]["places"] == ["lib.py:50 in forward"]
+    assert "stride mismatch" in found["test_turn"]["cause"]
+    assert found["test_own"]["cause"] == "recompile: self.index == <n>"
+    block = found["test_block[1_0]"]
     assert (block["verdict"], block["cause"]) == ("new", "recompile: self.calls == <n>")
     assert (block["functions"], block["places"]) == (["lib.Block"], ["lib.py:5 in forward"])
     assert "only one of the repeats" in found["test_lazy"]["evidence"]
@@ -122,8 +141,8 @@ def test_a_new_counter_blocks_with_its_guard_and_line_and_an_old_one_does_not(sa
 
     counts = judged["cells"][0]["compiled"]
     recompiles = [counts[f"lib.{name}"]["recompiles"] for name in ("Old", "Tuned", "Once")]
-    assert recompiles == [2, 0, None]
+    assert recompiles == [2, 0, 2]
     assert counts["lib.polish"]["nodes"] == 30
     assert "lib.polish: nodes 3 → 30" in done.stdout
-    assert "not measured for 2 functions" in done.stdout
+    assert "not measured" not in done.stdout
     assert judged["rule_changes"] == {}

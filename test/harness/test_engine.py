@@ -18,6 +18,7 @@ from compileci.harness import Call, CompileConfig, Mismatch
 from compileci.harness.calls import class_state
 from compileci.harness.calls.comparison import Rules
 from compileci.harness.calls.observation import Observation
+from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.capture.compiled import judging
 from compileci.harness.capture.compiled.saved_calls import SavedCall
@@ -71,6 +72,12 @@ def write_to_an_object(state, off):
     state.last[1]["y"].add_(off)
 
 
+@torch.compiler.disable
+def write_to_each(tensors, off):
+    for tensor in tensors:
+        tensor.add_(off)
+
+
 def freeze(x, weight, off):
     result = x * 2
     weight.requires_grad_(bool(off))
@@ -105,6 +112,12 @@ ODD = {
     "deep inside": (lambda x, _, off: nested(x + off), None),
     "cycle": (lambda x, _, off: cycle(x + off), None),
     "integer key": (lambda x, _, off: collections.OrderedDict({off: x * 2}), None),
+    "tensor as a key": (lambda x, _, off: {(x + off, "a"): 1}, None),
+    "tensors in a set": (lambda x, _, off: {x * n + off * (n == 2) for n in range(6)}, None),
+    "written tensor in a frozenset": (
+        lambda x, s, off: (x * 2, write_to_each(s, off))[0],
+        lambda: frozenset([X + 0, X + 100]),
+    ),
     "array": (lambda x, _, off: (x + off).numpy(), None),
     "returned closure": (lambda x, _, off: closure_of(x + off), None),
     "tensor in a deque": (
@@ -285,6 +298,38 @@ def test_what_a_module_does_beside_its_tensors_is_checked(kind, method, body):
     check(0)
     with pytest.raises(Mismatch):
         check(1)
+
+
+@pytest.mark.parametrize(
+    ("eager", "compiled", "checks"),
+    [
+        (lambda y: (y, y + 0), lambda y: (y, y), ["extra result alias"]),
+        (lambda y: (y, y[2:]), lambda y: (y, y[2:].clone()), ["lost result alias"]),
+        (lambda y: (y[:4], y[3:]), lambda y: (y[:4], y[3:]), []),
+        (lambda y: (y[::2], y[1::2]), lambda y: (y[::2], (y + 0)[1::2]), []),
+    ],
+    ids=["two become one", "a view becomes a copy", "alike", "parts without a common element"],
+)
+def test_results_that_overlap_on_one_side_must_on_the_other(eager, compiled, checks):
+    def function(x):
+        return (compiled if torch.compiler.is_compiling() else eager)(x * 2)
+
+    [runner] = make_runners(function, "f", EAGER, CompilerActivity())
+    torch._dynamo.reset()
+    with runner.activity.watching():
+        comparison = PairedCall(runner, Call(X)).run_and_compare([Part.ALIASING])
+    assert [difference.check for difference in comparison.differences()] == checks
+
+
+def test_a_gradient_is_compared_beside_a_result_whose_backward_raises():
+    def function(x):
+        wrong = x * 3 + (x - x.detach()) * torch.compiler.is_compiling()
+        return wrong, x.sigmoid().mul_(2)
+
+    [runner] = make_runners(function, "f", EAGER, CompilerActivity())
+    with runner.activity.watching():
+        comparison = PairedCall(runner, Call(X.clone().requires_grad_())).run_and_compare(Part)
+    assert [difference.check for difference in comparison.differences()] == ["gradient values"]
 
 
 def test_a_lazy_module_can_be_checked():

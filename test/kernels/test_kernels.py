@@ -70,10 +70,9 @@ def check(kernel, variant, compile_check):
     if kernel.cpu_only and compile_check.device != "cpu":
         pytest.skip(f"{kernel.name} takes only CPU tensors")
 
-    def apply(method, *arguments, most=None, repeats=0, **options):
+    def apply(method, *arguments, most=None, **options):
         torch.default_generator.manual_seed(0)
         calls = list(itertools.islice(kernel.calls(variant), most))
-        calls += calls[-1:] * repeats
         function = getattr(functional, kernel.name)
         getattr(compile_check, method)(function, calls, *arguments, name=kernel.name, **options)
 
@@ -81,10 +80,8 @@ def check(kernel, variant, compile_check):
 
 
 @samples(lambda kernel, variant: True, smoke=True)
-def test_kernel(kernel, variant, check, compile_check):
-    is_compiled = compile_check.config.kind == "compile"
-    repeats = 2 if is_compiled and main_variant(kernel, variant) else 0  # these count recompiles
-    check("__call__", repeats=repeats, tolerance=kernel.tolerance(variant), mutates=kernel.mutates)
+def test_kernel(kernel, variant, check):
+    check("__call__", tolerance=kernel.tolerance(variant), mutates=kernel.mutates)
 
 
 @samples(differentiable, full=secondary)

@@ -53,7 +53,62 @@ def test_not_measured_is_never_zero():
     assert "recompiles not measured → 2" in comment(judged([compiled("t")], [compiled("t", 2)]))
     lost = judged([compiled("t", 0)], [compiled("t")])
     assert lost.loosened == {"function no longer checked for recompiles": [F]}
-    assert f"Not measured, as no test repeats a call: `{F}`" in comment(lost)
+    assert f"Not measured, as no call could be made again: `{F}`" in comment(lost)
+
+
+def test_a_repeat_is_held_only_against_repeats_of_its_own_way():
+    before, after = compiled("t", 0), compiled("t", 1)
+    after["metadata"]["compileci"]["repeated"][0]["way"] = "other sizes"
+    assert judged([before], [after]).conclusion == "success"
+
+
+def in_a_series(test, graphs, *, before=0, key="k", guard="self.beta == 0.9"):
+    """An entry with a call for each digit: 1 needs a new graph, 0 does not, and - is not chosen."""
+    entry, calls, total = compiled(test, 0), {}, before
+    for number, digit in enumerate(graphs, 1):
+        if digit != "-":
+            total += int(digit)
+            call = {"series": "s", "keys": [key], "graphs": int(digit), "total": total}
+            calls[str(number)] = call | ({"guard": guard} if int(digit) and total > 1 else {})
+    entry["metadata"]["compileci"]["compiled_calls"] = {F: calls}
+    return entry
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "new"),
+    [
+        ([in_a_series("t", "1000")], [in_a_series("t", "1111")], ["t"]),
+        ([in_a_series("t", "1100")], [in_a_series("t", "1110")], ["t"]),
+        ([in_a_series("t", "1100")], [in_a_series("t", "1010")], []),
+        ([in_a_series("t", "10--")], [in_a_series("t", "1011")], []),
+        ([in_a_series("t", "110")], [in_a_series("t", "1-1")], []),
+        ([in_a_series("t", "1000")], [in_a_series("t", "1111", key="edited")], []),
+        (
+            [in_a_series("a", "1"), in_a_series("b", "0", before=1)],
+            [in_a_series("a", "1"), in_a_series("b", "1", before=1)],
+            ["b"],
+        ),
+        (
+            [in_a_series("a", "11"), in_a_series("b", "00", before=2)],
+            [in_a_series("b", "11")],
+            [],
+        ),
+    ],
+    ids=["all", "one", "moved", "more calls", "fewer calls", "edited", "next case", "case removed"],
+)
+def test_more_graphs_for_the_same_calls_are_a_new_recompile(before, after, new):
+    found = verdicts(judged(before, after))
+    assert [test for test, verdict in found.items() if verdict == "new"] == new
+
+
+def test_growth_names_its_guard_and_remedy_and_needs_an_answer():
+    runs = [in_a_series("t", "1000")], [in_a_series("t", "1111")]
+    text = comment(judged(*runs))
+    assert "needed 1 graph on the base, and now need 4" in text
+    assert "self.beta == 0.9" in text
+    assert "Keep a float that changes in a tensor" in text
+    assert judged(*runs, base={"policy": {"recompiles": "report"}}).conclusion == "success"
+    assert judged(*runs, base={"torch": "2.15.0"}).conclusion == "incomplete"
 
 
 def test_only_the_bases_matrix_can_let_a_recompile_pass():

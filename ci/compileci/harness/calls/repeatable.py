@@ -42,8 +42,8 @@ class RepeatableCall:
             return function(*call.args, **call.kwargs)
 
     @contextmanager
-    def unreported(self) -> Iterator[None]:
-        """Keep what runs inside out of the test's key, and out of `compileci graphs`."""
+    def repeating(self) -> Iterator[None]:
+        """Keep what runs inside out of the test's key, and mark its graphs as those of repeats."""
         activity = self.runner.activity
         before = activity.is_repeating
         activity.is_repeating = True

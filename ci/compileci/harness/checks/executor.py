@@ -177,13 +177,14 @@ class CheckExecutor:
         self.add_to_key(
             request.name, request.check.name, request.mutates, _digest_calls(request.calls), limits
         )
+        before = Snapshot([_module_of(request)], request.function)
         with isolation.fresh_compiler(), runners[0].settings():
             returning = [pair for pair in pairs if not pair.call.raises]
             with self.recording(request.name, _digest_calls([pair.call for pair in returning])):
                 compiled = self._check_calls(request, returning, found)
             if self.config.traits.uses_dynamo and request.check.counts_recompiles:
                 for pair in [] if found.errors else compiled:
-                    self._follow_up(request, pair, found)
+                    self._follow_up(request, pair, before, found)
             # These come last, and are not counted: on its way to an error a call may break the
             # graph, and dynamo gives up on a frame after one.
             for pair in [pair for pair in pairs if pair.call.raises]:
@@ -220,12 +221,13 @@ class CheckExecutor:
             self.record_signature(request.name, _digest_calls(request.calls), is_whole=is_whole)
         return compiled
 
-    def _follow_up(self, request: CheckRequest, pair: PairedCall, found: CallResults) -> None:
+    def _follow_up(
+        self, request: CheckRequest, pair: PairedCall, snapshot: Snapshot, found: CallResults
+    ) -> None:
         """Make a call again, to count its recompiles and to compare its module's variables."""
-        snapshot = Snapshot([_module_of(request)], request.function)
         call = RepeatableCall(pair.runner, pair.copy, snapshot, self.device)
         meter = self._meters.setdefault(pair.runner, RepeatMeter(request.name))
-        with snapshot.in_force(), call.unreported():
+        with snapshot.in_force(), call.repeating():
             if request.check is results.VALUES:
                 found.add_differences(pair, variables.find_differences(call, pair.tolerance))
             has_a_self = request.function is call_module

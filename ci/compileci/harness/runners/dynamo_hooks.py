@@ -25,6 +25,9 @@ from compileci.protocol.counts import CompileWork
 _ONLY_READING = {"aten._local_scalar_dense.default", "aten.detach.default"}
 #: Dynamo keeps its metrics of only the last 64 by default.
 _MAX_FRAMES = 10_000
+_FOR_A_REPEAT = (
+    "# compileci made a call again, as it was or with other sizes, and it needed this.\n"
+)
 
 
 class GraphOrigin(NamedTuple):
@@ -106,8 +109,8 @@ class CompilerActivity:
         self.ran.clear()
 
     def _keep_text(self, text: Callable[[], object]) -> None:
-        if self.texts is not None and not self.is_repeating:
-            self.texts.append(str(text()))
+        if self.texts is not None:
+            self.texts.append((_FOR_A_REPEAT if self.is_repeating else "") + str(text()))
 
     def _counting(self, compile_graph: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap dynamo's `call_user_compiler`, so that it counts each graph and each run of one."""

@@ -53,5 +53,5 @@ def _follow_up(
 @contextmanager
 def _repeating(chosen: ChosenCall, saved: SavedCall, runner: Runner) -> Iterator[RepeatableCall]:
     call = RepeatableCall(runner, saved.copy, saved.globals, chosen.context.device)
-    with chosen.compiler.settings(runner), call.unreported():
+    with chosen.compiler.settings(runner), call.repeating():
         yield call
