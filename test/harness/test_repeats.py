@@ -35,6 +35,14 @@ def lists_its_rows(x):
     return y * torch.tensor(list(range(x.shape[0])))[:, None]  # here
 
 
+def lists_half_its_rows(x):
+    return x + torch.tensor(list(range(x.shape[0] // 2))).sum()  # here
+
+
+def stacks_its_rows(x):
+    return torch.stack([row * 2 for row in x])  # here
+
+
 def arranges_its_rows(x):
     return x * torch.arange(x.shape[0])[:, None]
 
@@ -63,6 +71,8 @@ def measure(function, *sizes, shapes="dynamic"):
         (Lazy(), SAME_ARGUMENTS, 1, "self.table is None"),
         (Counting(), SAME_ARGUMENTS, 2, "self.calls == 1"),
         (lists_its_rows, OTHER_SIZES, 1, "size mismatch at index 0"),
+        (lists_half_its_rows, OTHER_SIZES, 1, "x.size()[0]"),
+        (stacks_its_rows, OTHER_SIZES, 1, "size mismatch at index 0"),
     ],
 )
 def test_one_call_shows_a_recompile_with_its_guard_and_line(function, way, recompiles, guard):
@@ -87,6 +97,16 @@ def test_a_graph_that_the_test_has_already_made_hides_no_recompile():
     assert any(each["recompiles"] for each in measure(lists_its_rows, 3, 6, 9)[:3])
 
 
+def test_a_size_that_only_the_backend_fixes_is_a_constant_too():
+    def pools(x):
+        return torch.nn.functional.adaptive_avg_pool2d(x, (3, 3))
+
+    for backend, recompiles in [("eager", False), ("inductor", True)]:
+        checked = checker(backend, shapes="dynamic")
+        checked(pools, [Call(torch.ones(2, 7, 7))])
+        assert any(each["recompiles"] for each in checked.stats["repeated"]) == recompiles
+
+
 def test_static_shapes_are_given_no_other_size():
     assert [each["way"] for each in measure(lists_its_rows, shapes="static")] == [SAME_ARGUMENTS]
 
@@ -95,7 +115,7 @@ def test_equal_sizes_change_together_and_keep_their_layout():
     image = torch.rand(1, 3, 4, 4).contiguous(memory_format=torch.channels_last)
     call = Call(image, torch.arange(4), torch.nn.Parameter(torch.ones(4)))
     channels, side = resizing.list_sizes(call, has_a_self=False)
-    image, labels, weight = side.change(call, side.others[0]).args
+    image, labels, weight = side.change(call).args
     assert (channels.value, image.shape, weight.shape) == (3, (1, 3, 8, 8), (4,))
     assert image.is_contiguous(memory_format=torch.channels_last)
     assert labels.tolist() == [0, 1, 2, 3] * 2

@@ -24,6 +24,7 @@ class RepeatableCall:
     globals: Snapshot
     #: The cell's device, which autocast is turned on for.
     device: str
+    has_a_self: bool
 
     def eager(self, call: Call) -> Any:
         """Make the call with these arguments, without any compiler."""

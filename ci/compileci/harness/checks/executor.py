@@ -13,15 +13,14 @@ import pytest
 from compileci.harness.calls import records, variables
 from compileci.harness.calls.paired_call import EagerError, PairedCall
 from compileci.harness.calls.repeatable import RepeatableCall
-from compileci.harness.checks import results
+from compileci.harness.checks import repeats, results
 from compileci.harness.checks.call_results import CallResults
 from compileci.harness.checks.graph_counter import GraphCounter
-from compileci.harness.checks.repeats import RepeatMeter
 from compileci.harness.checks.request import CheckRequest, ToleranceRule
 from compileci.harness.checks.tally import CallTally
 from compileci.harness.keys.recorder import KeyRecorder
 from compileci.harness.runners import dynamo_hooks, graph_breaks, make_runners
-from compileci.harness.runners.base import Runner, call_module
+from compileci.harness.runners.base import call_module
 from compileci.harness.runtime import isolation
 from compileci.harness.runtime.snapshot import Snapshot
 from compileci.harness.spec import Call, Mismatch, Tolerance
@@ -68,7 +67,6 @@ class CheckExecutor:
 
     def __post_init__(self) -> None:
         self._requests = 0
-        self._meters: dict[Runner, RepeatMeter] = {}
         self.activity.keys = self.keys
 
     def execute(self, request: CheckRequest) -> None:
@@ -225,13 +223,12 @@ class CheckExecutor:
         self, request: CheckRequest, pair: PairedCall, snapshot: Snapshot, found: CallResults
     ) -> None:
         """Make a call again, to count its recompiles and to compare its module's variables."""
-        call = RepeatableCall(pair.runner, pair.copy, snapshot, self.device)
-        meter = self._meters.setdefault(pair.runner, RepeatMeter(request.name))
+        has_a_self = request.function is call_module
+        call = RepeatableCall(pair.runner, pair.copy, snapshot, self.device, has_a_self)
         with snapshot.in_force(), call.repeating():
             if request.check is results.VALUES:
                 found.add_differences(pair, variables.find_differences(call, pair.tolerance))
-            has_a_self = request.function is call_module
-            meter.measure(call, _digest_calls([pair.call]), self.stats, has_a_self=has_a_self)
+            repeats.measure(call, request.name, _digest_calls([pair.call]), self.stats)
 
     def tolerance_of(self, request: CheckRequest, call: Call) -> Tolerance | None:
         """Return the request's own tolerance, or else the matrix's for this call."""

@@ -46,7 +46,7 @@ class GraphCounter:
             series=self._series, keys=keys, graphs=int(is_new), total=self._totals[subject]
         )
         if guard:
-            call["guard"], call["where"] = guard
+            call["guard"], call["where"] = guard.text, guard.where
         stats.setdefault("compiled_calls", {}).setdefault(subject, {}).setdefault(place, call)
 
 

@@ -18,16 +18,14 @@ from torch._inductor import metrics as inductor_metrics
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from compileci.harness.keys.recorder import KeyRecorder
-from compileci.harness.runners import graph_breaks
+from compileci.harness.runners import constant_sizes, graph_breaks
 from compileci.protocol.counts import CompileWork
 
 #: `float(x)` and its like run these, and no compiler has anything to do there.
 _ONLY_READING = {"aten._local_scalar_dense.default", "aten.detach.default"}
 #: Dynamo keeps its metrics of only the last 64 by default.
 _MAX_FRAMES = 10_000
-_FOR_A_REPEAT = (
-    "# compileci made a call again, as it was or with other sizes, and it needed this.\n"
-)
+_FOR_A_REPEAT = "# This graph is for a repeat of a call, or for other sizes.\n"
 
 
 class GraphOrigin(NamedTuple):
@@ -35,7 +33,7 @@ class GraphOrigin(NamedTuple):
 
     #: Dynamo's words for the guards that had failed, each after the id of its graph.
     failed: list[str]
-    #: By a size such as `L['x'].size()[1]`, dynamo's comment on the line that made it a constant.
+    #: See `constant_sizes.describe`.
     constants: dict[str, str]
 
 
@@ -100,6 +98,7 @@ class CompilerActivity:
                 hook = self._counting(OutputGraph.call_user_compiler)
                 stack.enter_context(mock.patch.object(OutputGraph, "call_user_compiler", hook))
                 stack.enter_context(graph_breaks.noting_given_up_frames())
+                stack.enter_context(constant_sizes.watching())
                 stack.enter_context(mock.patch.object(self, "_is_watching", True))
             yield
 
@@ -124,10 +123,12 @@ class CompilerActivity:
             self.files |= self.traced
             compile_id = str(torch._guards.CompileContext.current_compile_id())
             make = functools.partial(compile_graph, output, module, *args, **kwargs)
+            fixed = constant_sizes.list_fixed(output.shape_env)
             with self.around_backend():
                 graph, name = self.keys.compile(output, module, make) if self.keys else (make(), "")
             self.graphs += 1
-            self.origins[compile_id] = GraphOrigin(list_failed_guards(), _find_constants(output))
+            constants = constant_sizes.describe(output.shape_env, fixed)
+            self.origins[compile_id] = GraphOrigin(list_failed_guards(), constants)
             if not any(node.op.startswith("call_") for node in module.graph.nodes):
                 return graph  # torch 2.7 makes an empty graph before a call that it leaves to eager
 
@@ -148,16 +149,6 @@ class CompilerActivity:
 def list_failed_guards() -> list[str]:
     """Return dynamo's words for each guard that has failed since `watching` began."""
     return [str(reason) for each in dynamo_utils.guard_failures.values() for reason in each]
-
-
-def _find_constants(output: Any) -> dict[str, str]:
-    """Return the `GraphOrigin.constants` of a graph that the backend has compiled."""
-    shapes = output.shape_env
-    return {
-        str(source.name() if callable(source.name) else source.name): str(place.maybe_user_loc)
-        for symbol, place in shapes.replacements_slocs.items()
-        for source in shapes.var_to_sources.get(symbol, ())
-    }
 
 
 def _count_nodes(module: torch.fx.GraphModule) -> int:

@@ -17,8 +17,7 @@ _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
 #: A place in the comment after a guard. Dynamo cuts off the start of the path.
 _COMMENT = re.compile(r"# (\S+):(\d+) in (\S+)")
 _CHILD = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
-_SIZE_MISMATCH = re.compile(r"(\S+): tensor '(.+)' size mismatch at index (\d+)")
-_LOCAL = re.compile(r"\bL\['(\w+)'\]")
+_SIZE_MISMATCH = re.compile(r"tensor '(.+)' size mismatch at index (\d+)")
 _GLOBAL = re.compile(r"\bG\['(?:__import_)?(\w+)'\]")
 
 
@@ -28,6 +27,8 @@ class FailedGuard(NamedTuple):
     text: str
     #: `file:line in function`, or nothing.
     where: str
+    #: Whether it is on a dynamic size that has become a constant.
+    is_on_a_constant: bool = False
 
 
 def find_failed_guard(activity: CompilerActivity, served: Collection[str]) -> FailedGuard | None:
@@ -45,8 +46,9 @@ def find_failed_guard(activity: CompilerActivity, served: Collection[str]) -> Fa
     if not reasons:
         return None
     reason = next((each for each in reasons if each.partition(": ")[0] in served), reasons[0])
-    with_its_line = reason + _comment_on_constant(activity, reason)
-    return FailedGuard(_readable_condition(reason), _place_of_guard(with_its_line, activity.files))
+    lines = _lines_of_constants(activity, reason)
+    place = _place_of_guard("  # ".join([reason, *lines]), activity.files)
+    return FailedGuard(_readable_condition(reason), place, is_on_a_constant=bool(lines))
 
 
 def find_last_guard(code: types.CodeType) -> FailedGuard | None:
@@ -65,13 +67,16 @@ def _frame_of(graph: str) -> str:
     return graph.partition("/")[0]
 
 
-def _comment_on_constant(activity: CompilerActivity, reason: str) -> str:
-    """Return a comment with the line that has made a size a constant. Its guard has none."""
-    found = _SIZE_MISMATCH.match(reason)
-    if not (found and (origin := activity.origins.get(found[1]))):
-        return ""
-    constants = {_LOCAL.sub(r"\1", size): line for size, line in origin.constants.items()}
-    return f"  # {constants.get(f'{found[2]}.size()[{found[3]}]', '')}"
+def _lines_of_constants(activity: CompilerActivity, reason: str) -> list[str]:
+    """Return dynamo's comment for each size in a failed guard that has become a constant."""
+    graph, _, condition = reason.partition("  # ")[0].partition(": ")
+    condition = _SIZE_MISMATCH.sub(r"\1.size()[\2]", condition)
+    constants = activity.origins[graph].constants if graph in activity.origins else {}
+    return [
+        line
+        for size, line in sorted(constants.items())
+        if re.search(rf"(?<![\w.]){re.escape(size)}", condition)
+    ]
 
 
 def _readable_condition(reason: str) -> str:

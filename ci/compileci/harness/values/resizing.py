@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -15,7 +14,7 @@ from compileci.harness.values.replacing import given_tensors, map_tensors
 _MAX_ELEMENTS = 1 << 22
 #: How many of a call's sizes are changed.
 _MAX_SIZES = 6
-#: A smaller size is doubled and trebled.
+#: A smaller size is doubled.
 _SMALL = 16
 
 
@@ -29,19 +28,18 @@ class Size:
     has_a_self: bool
 
     @property
-    def others(self) -> tuple[int, int]:
-        """Return two larger sizes, which keep as many of this one's divisors as is affordable."""
+    def other(self) -> int:
+        """Return a larger size, which keeps as many of this one's divisors as is affordable."""
         most = self.value if self.value < _SMALL else self.value // 2
-        step = next(step for step in range(most, 0, -1) if not self.value % step)
-        return self.value + step, self.value + 2 * step
+        return self.value + next(step for step in range(most, 0, -1) if not self.value % step)
 
-    def change(self, call: Call, new: int) -> Call:
-        """Return the call with another size in place of this one. The values repeat."""
+    def change(self, call: Call) -> Call:
+        """Return the call with the other size in place of this one. The values repeat."""
         tensors = [each for each in _data_of(call, self.has_a_self) if self.value in each.shape]
-        return map_tensors(call, tensors, functools.partial(self._resized, new))
+        return map_tensors(call, tensors, self._resized)
 
-    def _resized(self, new: int, tensor: torch.Tensor) -> torch.Tensor:
-        values, chosen = tensor, torch.arange(new, device=tensor.device) % self.value
+    def _resized(self, tensor: torch.Tensor) -> torch.Tensor:
+        values, chosen = tensor, torch.arange(self.other, device=tensor.device) % self.value
         for axis, size in enumerate(tensor.shape):
             values = values.index_select(axis, chosen) if size == self.value else values
         if tensor.is_contiguous():
@@ -62,7 +60,7 @@ def list_sizes(call: Call, has_a_self: bool) -> list[Size]:
 
 
 def _fits(size: Size, tensor: torch.Tensor) -> bool:
-    factor = (size.others[-1] / size.value) ** tensor.shape.count(size.value)
+    factor = (size.other / size.value) ** tensor.shape.count(size.value)
     return bool(factor == 1 or tensor.numel() * factor <= _MAX_ELEMENTS)
 
 

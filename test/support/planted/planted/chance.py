@@ -44,3 +44,8 @@ def twice(x):
 
 def blank(n):
     return torch.empty(n)
+
+
+def seeded(x, fault=0.0):
+    torch.manual_seed(7)
+    return x + torch.rand(3 + int(off(fault)))[-3:]

@@ -52,3 +52,11 @@ def test_other_arguments():
 
 def test_wrong_with_other_arguments():
     results.scaled(torch.tensor(list(os.urandom(8))) / 255, 1.0)
+
+
+def test_seeded(x):
+    chance.seeded(x)
+
+
+def test_wrong_though_seeded(x):
+    chance.seeded(x, 1.0)

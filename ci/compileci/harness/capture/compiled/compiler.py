@@ -15,7 +15,6 @@ from compileci.harness.capture.subjects.index import (
     function_to_compile,
 )
 from compileci.harness.checks.graph_counter import GraphCounter
-from compileci.harness.checks.repeats import RepeatMeter
 from compileci.harness.runners import make_runners
 from compileci.harness.runners.base import Function, Runner
 from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
@@ -47,8 +46,8 @@ class GroupCompiler:
         #: The runners for which dynamo has looked at a frame.
         self.traced: set[Runner] = set()
         self.counter = GraphCounter(activity, group)
-        #: The meter of each subject whose recompiles have been measured.
-        self.meters: dict[Subject, RepeatMeter] = {}
+        #: The subjects whose recompiles have been measured.
+        self.measured: set[Subject] = set()
         self._runners: dict[object, list[Runner]] = {}
         self._stack = ExitStack()
         isolation.begin_fresh_compiler()
@@ -60,9 +59,6 @@ class GroupCompiler:
     def close(self) -> None:
         """Undo the group's settings."""
         self._stack.close()
-
-    def meter_of(self, subject: Subject) -> RepeatMeter:
-        return self.meters.setdefault(subject, RepeatMeter(subject.name))
 
     def runners(
         self, subject: Subject, function: types.FunctionType, call: Call, *, raises: bool = False

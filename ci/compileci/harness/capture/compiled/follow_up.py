@@ -13,6 +13,7 @@ from compileci.harness.calls import variables
 from compileci.harness.calls.repeatable import RepeatableCall
 from compileci.harness.capture.compiled.chosen_call import ChosenCall
 from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
+from compileci.harness.checks import repeats
 from compileci.harness.checks.operators import CustomOperators
 from compileci.harness.runners.base import Runner
 
@@ -43,15 +44,17 @@ def _follow_up(
             with _repeating(chosen, saved, runner) as call:
                 found += variables.find_differences(call, chosen.tolerance)
                 # A call that an old graph serves would show what that graph's first call has.
-                if returns and (has_compiled or chosen.subject not in compiler.meters):
-                    meter, stats = compiler.meter_of(chosen.subject), chosen.findings.checker.stats
-                    meter.measure(call, chosen.digest, stats, has_a_self=saved.has_a_self)
+                if returns and (has_compiled or chosen.subject not in compiler.measured):
+                    stats = chosen.findings.checker.stats
+                    if repeats.measure(call, chosen.subject.name, chosen.digest, stats):
+                        compiler.measured.add(chosen.subject)
     if found:
         chosen.record_differences(found)
 
 
 @contextmanager
 def _repeating(chosen: ChosenCall, saved: SavedCall, runner: Runner) -> Iterator[RepeatableCall]:
-    call = RepeatableCall(runner, saved.copy, saved.globals, chosen.context.device)
+    device = chosen.context.device
+    call = RepeatableCall(runner, saved.copy, saved.globals, device, saved.has_a_self)
     with chosen.compiler.settings(runner), call.repeating():
         yield call

@@ -10,7 +10,7 @@ from typing import Any
 from torch._dynamo.exc import Unsupported
 
 from compileci.harness.calls.comparison import Comparison, Rules, compare
-from compileci.harness.calls.outcome import RESULT, Outcome, describe_error, unequal_paths
+from compileci.harness.calls.outcome import GLOBAL, RESULT, Outcome, describe_error, unequal_paths
 from compileci.harness.capture import handover
 from compileci.harness.capture.compiled import follow_up, from_copy, judging
 from compileci.harness.capture.compiled.chosen_call import ChosenCall
@@ -20,6 +20,7 @@ from compileci.harness.runners.base import Runner
 from compileci.harness.runtime import randomness, torch_settings
 from compileci.harness.spec import NotCompiled
 from compileci.harness.values.copying import Inputs
+from compileci.protocol.differences import Difference
 
 
 class InPlaceCall:
@@ -148,15 +149,20 @@ class InPlaceCall:
 
     def _compare_and_hand_over(self, actual: Outcome) -> None:
         chosen, store = self._chosen, self._chosen.context.store
-        drawn_otherwise = self._generators_drawn_differently()
+        astray = self._generators_in_other_states()
         rules = Rules(tolerance=chosen.tolerance, ignored=self._unequal_paths, store=store)
         comparison, is_lost = judging.judge(actual, self._note, chosen.saved, rules)
         count = "lost" if is_lost else self._ledger_field_for(comparison)
         # Other numbers are as good as eager's, unless the call has asked for certain ones.
-        is_seeded = chosen.saved.seeds if chosen.saved else lambda _: False
-        if drawn_otherwise and comparison.found and not is_seeded(drawn_otherwise):
+        seeded = chosen.saved.list_seeded(astray) if astray and chosen.saved else []
+        if comparison.found and any(astray[name] for name in astray.keys() - seeded):
             comparison.drop(list(comparison.found))
             count = "lost" if is_lost else "other_draws"
+        for name in seeded:
+            words = "another state", "the one that the call's seed gives"
+            comparison.found[GLOBAL + name] = [
+                Difference("global setting", *words, f"the generator of {name}")
+            ]
         if found := comparison.differences():
             chosen.record_differences(found)
         if self._swallowed:
@@ -172,17 +178,18 @@ class InPlaceCall:
         handover.hand_over(chosen.observation.contents, actual, expected, store, dropped)
         self._hand_over_settings(actual)
 
-    def _generators_drawn_differently(self) -> list[str]:
-        """Return the names of the generators that both passes drew from, but not equally far."""
-        if not self._note.drawn:
-            return []
-        before, after = self._note.drawn
-        now = randomness.states(self._generators)
-        return [
-            name
+    def _generators_in_other_states(self) -> dict[str, bool]:
+        """Return the generators that eager has drawn from, and that have ended otherwise here.
+
+        Each comes with whether the compiled call has drawn from it too.
+        """
+        before, after = self._note.drawn or ({}, {})
+        now = randomness.states(self._generators) if after else {}
+        return {
+            name: now[name] != self._states[name]
             for name in now.keys() & after.keys()
-            if before.get(name) != after[name] != now[name] != self._states[name]
-        ]
+            if before.get(name) != after[name] != now[name]
+        }
         before, after = self._note.drawn
         now = randomness.states(self._generators)
         for name in now.keys() & after.keys():

@@ -107,16 +107,16 @@ class SavedCall(Replay):
         """Return the outcome in another precision, if the copy does what `first` has done."""
         return super().reference(first) if first is self.first or self.repeats_its_note else None
 
-    def seeds(self, names: Collection[str]) -> bool:
-        """Return whether the call seeds these generators: they end alike, however they begin."""
+    def list_seeded(self, names: Collection[str]) -> list[str]:
+        """Return those generators that the call seeds: they end alike, however they begin."""
         with suppress(Exception), self.original_state():
             inputs = self.copy()
             generators = self.globals.generators | self.observe(inputs).contents.generators
             randomness.advance(generators)
             inputs.given_to(self.function)
             now, drawn = randomness.states(generators), self._note.drawn
-            return drawn is not None and all(now[name] == drawn[1][name] for name in names)
-        return False
+            return [n for n in sorted(generators.keys() & names) if drawn and now[n] == drawn[1][n]]
+        return []
 
     @functools.cached_property
     def first(self) -> Outcome | None:

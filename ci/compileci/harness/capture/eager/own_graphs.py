@@ -35,6 +35,6 @@ class OwnGraphs:
             series = records.short_digest((test, OWN_COMPILE))
             call = CompiledCall(series=series, keys=[key], graphs=graphs, total=graphs)
             if graphs > 1 and (guard := recompiles.find_last_guard(code)):
-                call["guard"], call["where"] = guard
+                call["guard"], call["where"] = guard.text, guard.where
             found[name] = {OWN_COMPILE: call}
         return found
