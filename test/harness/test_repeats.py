@@ -107,6 +107,12 @@ def test_a_size_that_only_the_backend_fixes_is_a_constant_too():
         assert any(each["recompiles"] for each in checked.stats["repeated"]) == recompiles
 
 
+def test_a_call_that_reshapes_its_argument_in_place_is_repeated_on_a_new_one():
+    checked = checker()
+    checked(lambda x: x.unsqueeze_(0) * 2, [Call(torch.ones(3))], mutates=True)
+    assert [each["recompiles"] for each in checked.stats["repeated"]] == [0]
+
+
 def test_static_shapes_are_given_no_other_size():
     assert [each["way"] for each in measure(lists_its_rows, shapes="static")] == [SAME_ARGUMENTS]
 

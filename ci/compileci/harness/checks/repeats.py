@@ -15,7 +15,8 @@ from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
 from compileci.harness.runners.recompiles import FailedGuard
 from compileci.harness.spec import Call
 from compileci.harness.values import resizing
-from compileci.harness.values.copying import TensorChange, unchanged
+from compileci.harness.values.copying import Copier, TensorChange, unchanged
+from compileci.harness.values.objects import is_a
 from compileci.protocol.config import SHAPES
 from compileci.protocol.counts import OTHER_SIZES, SAME_ARGUMENTS, RepeatedCall, TestCounts
 
@@ -46,19 +47,31 @@ def measure(call: RepeatableCall, subject: str, digest: str, stats: TestCounts) 
 
 
 def _repeat(call: RepeatableCall, digest: str) -> Iterator[_Repeats]:
-    """Make the call three times on one copy, for as long as it does not raise.
+    """Make the call three times on one copy of its objects, for as long as it does not raise.
 
     The first repeat may compile again for a cache that has been filled. The second shows a counter.
     """
     guards = []
     with suppress(Exception):
         arguments = _fresh_copy(call)
+        repeats = [(_with_own_tensors(arguments), may_compile) for may_compile in (True, False)]
         served = _serve(call, arguments)
-        for may_compile in (True, False) if served else ():
-            guards.append(_find_guard(call, arguments, served, may_compile=may_compile))
+        for again, may_compile in repeats if served else ():
+            guards.append(_find_guard(call, again, served, may_compile=may_compile))
             served = served | call.runner.activity.ran
     if guards:
         yield SAME_ARGUMENTS, digest, guards
+
+
+def _with_own_tensors(call: Call) -> Call:
+    """Return a call with the same objects and new tensors, as the next batch would bring."""
+    copier = Copier()
+
+    def renewed(value: object) -> object:
+        is_data = is_a(value, torch.Tensor) and not is_a(value, torch.nn.Parameter)
+        return copier.copy(value) if is_data else value
+
+    return Call(*map(renewed, call.args), **{k: renewed(v) for k, v in call.kwargs.items()})
 
 
 def _resize(call: RepeatableCall) -> Iterator[_Repeats]:
