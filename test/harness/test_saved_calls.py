@@ -1,5 +1,6 @@
 """A saved call has no effect, and leaves the test's objects and the library's state alone."""
 
+import inspect
 import os
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import threading
 import types
+import typing
 from contextlib import suppress
 
 import pytest
@@ -92,9 +94,26 @@ def test_one_that_had_an_effect_is_not_saved(save, behaviour):
         save(lambda x: x * 2, torch.ones(3), behaviour=behaviour)
 
 
+@pytest.mark.parametrize("held", [inspect.signature(len), object(), list[int], typing.Any])
+def test_one_that_holds_an_unchanging_object_of_python_is_saved(save, held):
+    assert save(lambda x, _: x * 2, torch.ones(3), held).repeats_its_note
+
+
 def test_one_that_holds_a_file_is_not_saved(save):
     with pytest.raises(NotSavedError):
         save(lambda x, file: x * 2, torch.ones(3), sys.__stdout__)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_the_graph_of_a_view_serves_its_copy(save, requires_grad):
+    def subject(x):
+        return x * 2
+
+    row = torch.rand(4, 3, 2, requires_grad=requires_grad)[1].T
+    compiled = torch.compile(subject, backend="eager", dynamic=True)
+    compiled(row)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        assert torch.equal(save(subject, row).copy().given_to(compiled), row * 2)
 
 
 def test_it_changes_only_its_copy(save):

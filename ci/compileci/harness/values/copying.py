@@ -10,9 +10,11 @@ import array
 import collections
 import copy
 import functools
+import inspect
 import io
 import itertools
 import logging
+import operator
 import re
 import threading
 import types
@@ -33,6 +35,8 @@ _SHARED = (
     *(type(None), type(...), str, type, re.Pattern, logging.Logger, torch.Size),
     *(types.ModuleType, types.BuiltinFunctionType, types.CodeType, property),
     *(types.MethodDescriptorType, type(threading.Lock()), type(threading.RLock())),
+    *(inspect.Signature, inspect.Parameter, types.GenericAlias, types.UnionType),
+    *(operator.itemgetter, operator.attrgetter, type(functools.cache(print))),
     *(torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._C.ScriptFunction),
     *(kind for kind in (*walking.NUMBERS, *walking.VALUE_TYPES) if kind is not bytearray),
 )
@@ -57,6 +61,7 @@ class Copier:
 
     A strict copier runs none of the objects' code, and raises `UncopyableError` where it would
     have to. That is for the calls of a project's own tests, which were not written to be copied.
+    It also keeps a view's base, on which the graph of the original call has guards.
     Otherwise such an object goes to `copy.deepcopy`, and is shared if that cannot copy it either.
     """
 
@@ -81,7 +86,8 @@ class Copier:
     def copy(self, value: Any) -> Any:
         if walking.is_a_containers_method(value):
             return getattr(self.copy(value.__self__), value.__name__)
-        if is_a(value, _SHARED):
+        is_a_marker = type(value) is object or objects.package_of(type(value)) == "typing"
+        if is_a_marker or is_a(value, _SHARED):
             return value
         if id(value) not in self.copies:
             self._originals.append(value)
@@ -181,6 +187,10 @@ class Copier:
             is_readable, is_inference = has_values(tensor), tensor.is_inference()
             if self._is_strict and not is_readable:
                 raise UncopyableError(type(tensor).__name__)
+            if self._is_strict and self._change is unchanged and _is_a_plain_view(tensor):
+                with torch.inference_mode(False), torch.enable_grad():
+                    where = tensor.shape, tensor.stride(), tensor.storage_offset()
+                    return self._copy_attributes(tensor, self.copy(tensor._base).as_strided(*where))
             with torch.inference_mode(is_inference), torch.enable_grad():
                 leaf = self._copy_as_a_leaf(tensor) if is_readable else self._copy_whole(tensor)
                 new = leaf
@@ -215,6 +225,17 @@ class Copier:
         view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
         where = tensor.storage_offset(), tensor.shape, tensor.stride()
         return view.set_(self._storages[storage._cdata], *where)
+
+
+def _is_a_plain_view(tensor: torch.Tensor) -> bool:
+    """Return whether `as_strided` on a copy of a tensor's base gives a copy of the tensor."""
+    base = tensor._base
+    if base is None or {type(tensor), type(base)} != {torch.Tensor} or base.dtype != tensor.dtype:
+        return False
+    is_lazy = any(each.is_conj() or each.is_neg() for each in (tensor, base))
+    is_dense = tensor.layout == base.layout == torch.strided and not base.is_quantized
+    has_its_history = base.is_leaf and base.requires_grad == tensor.requires_grad != tensor.is_leaf
+    return bool(is_dense and has_its_history and not (is_lazy or base.is_nested))
 
 
 def with_tensors(value: Any, replacements: Iterable[Any]) -> Any:
