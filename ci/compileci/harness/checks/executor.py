@@ -228,7 +228,7 @@ class CheckExecutor:
         with snapshot.in_force(), call.repeating():
             if request.check is results.VALUES:
                 found.add_differences(pair, variables.find_differences(call, pair.tolerance))
-            repeats.measure(call, request.name, _digest_calls([pair.call]), self.stats)
+            repeats.measure(call, request.name, _digest_calls([pair.call]), self.stats, {})
 
     def tolerance_of(self, request: CheckRequest, call: Call) -> Tolerance | None:
         """Return the request's own tolerance, or else the matrix's for this call."""

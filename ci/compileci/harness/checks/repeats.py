@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -16,7 +17,7 @@ from compileci.harness.runners.recompiles import FailedGuard
 from compileci.harness.spec import Call
 from compileci.harness.values import resizing
 from compileci.harness.values.copying import Copier, TensorChange, unchanged
-from compileci.harness.values.objects import is_a
+from compileci.harness.values.tensors import has_values
 from compileci.protocol.config import SHAPES
 from compileci.protocol.counts import OTHER_SIZES, SAME_ARGUMENTS, RepeatedCall, TestCounts
 
@@ -24,11 +25,20 @@ from compileci.protocol.counts import OTHER_SIZES, SAME_ARGUMENTS, RepeatedCall,
 _Repeats = tuple[str, str, list[FailedGuard | None]]
 
 
-def measure(call: RepeatableCall, subject: str, digest: str, stats: TestCounts) -> bool:
-    """Add a call's repeats to a test's counts, and return whether any could be made."""
+#: By a guard without its numbers, those that failed in both repeats after it had failed first.
+KnownCounters = dict[tuple[str, str], list[FailedGuard | None]]
+
+
+def measure(
+    call: RepeatableCall, subject: str, digest: str, stats: TestCounts, known: KnownCounters
+) -> None:
+    """Add a call's repeats to a test's counts. `known` is kept for the subject's later calls."""
+    found: list[_Repeats] = []
     with torch._dynamo.config.patch(NO_RECOMPILE_LIMIT):
-        found = [*_resize(call)] if SHAPES[call.runner.config.shapes] else []
-        found[:0] = _repeat(call, digest)
+        if guards := _count_repeats(call, known):
+            found.append((SAME_ARGUMENTS, digest, guards))
+        if SHAPES[call.runner.config.shapes]:
+            found += _resize(call)
     for way, name, guards in found:
         failed = list(filter(None, guards))
         last = failed[-1] if failed else FailedGuard("", "")
@@ -43,32 +53,44 @@ def measure(call: RepeatableCall, subject: str, digest: str, stats: TestCounts) 
         )
         if record not in stats.setdefault("repeated", []):
             stats["repeated"].append(record)
-    return bool(found)
 
 
-def _repeat(call: RepeatableCall, digest: str) -> Iterator[_Repeats]:
-    """Make the call three times on one copy of its objects, for as long as it does not raise.
+def _count_repeats(call: RepeatableCall, known: KnownCounters) -> list[FailedGuard | None]:
+    """Return the guard that fails in each of two repeats, or None where none does.
 
-    The first repeat may compile again for a cache that has been filled. The second shows a counter.
+    The first may compile again for a cache that has been filled, and the second shows a counter.
+    To get to the second, the first must be compiled, unless its guard is a known counter's.
     """
-    guards = []
+    guards = _repeat(call, may_compile=False)
+    if not (guards and (first := guards[0])):
+        return guards
+    key = re.sub(r"\d+", "", first.text), first.where
+    guards = known.get(key) or _repeat(call, may_compile=True)
+    if guards[1:] and all(guards):
+        known[key] = guards
+    return guards
+
+
+def _repeat(call: RepeatableCall, *, may_compile: bool) -> list[FailedGuard | None]:
+    """Make the call three times on one copy of its objects, for as long as it runs to its end."""
+    guards: list[FailedGuard | None] = []
     with suppress(Exception):
         arguments = _fresh_copy(call)
-        repeats = [(_with_own_tensors(arguments), may_compile) for may_compile in (True, False)]
-        served = _serve(call, arguments)
-        for again, may_compile in repeats if served else ():
-            guards.append(_find_guard(call, again, served, may_compile=may_compile))
-            served = served | call.runner.activity.ran
-    if guards:
-        yield SAME_ARGUMENTS, digest, guards
+        second, third = _with_own_tensors(arguments), _with_own_tensors(arguments)
+        if served := _serve(call, arguments):
+            guards.append(_find_guard(call, second, served, may_compile=may_compile))
+            if may_compile or not guards[0]:
+                served |= call.runner.activity.ran
+                guards.append(_find_guard(call, third, served, may_compile=False))
+    return guards
 
 
 def _with_own_tensors(call: Call) -> Call:
     """Return a call with the same objects and new tensors, as the next batch would bring."""
-    copier = Copier()
+    copier = Copier(is_strict=True)
 
     def renewed(value: object) -> object:
-        is_data = is_a(value, torch.Tensor) and not is_a(value, torch.nn.Parameter)
+        is_data = type(value) is torch.Tensor and has_values(value)
         return copier.copy(value) if is_data else value
 
     return Call(*map(renewed, call.args), **{k: renewed(v) for k, v in call.kwargs.items()})

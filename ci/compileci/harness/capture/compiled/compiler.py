@@ -15,6 +15,7 @@ from compileci.harness.capture.subjects.index import (
     function_to_compile,
 )
 from compileci.harness.checks.graph_counter import GraphCounter
+from compileci.harness.checks.repeats import KnownCounters
 from compileci.harness.runners import make_runners
 from compileci.harness.runners.base import Function, Runner
 from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
@@ -46,8 +47,8 @@ class GroupCompiler:
         #: The runners for which dynamo has looked at a frame.
         self.traced: set[Runner] = set()
         self.counter = GraphCounter(activity, group)
-        #: The subjects whose recompiles have been measured.
-        self.measured: set[Subject] = set()
+        #: The subjects whose calls have been repeated, each with what that has shown.
+        self.repeated: dict[Subject, KnownCounters] = {}
         self._runners: dict[object, list[Runner]] = {}
         self._stack = ExitStack()
         isolation.begin_fresh_compiler()

@@ -44,10 +44,10 @@ def _follow_up(
             with _repeating(chosen, saved, runner) as call:
                 found += variables.find_differences(call, chosen.tolerance)
                 # A call that an old graph serves would show what that graph's first call has.
-                if returns and (has_compiled or chosen.subject not in compiler.measured):
+                if returns and (has_compiled or chosen.subject not in compiler.repeated):
+                    known = compiler.repeated.setdefault(chosen.subject, {})
                     stats = chosen.findings.checker.stats
-                    if repeats.measure(call, chosen.subject.name, chosen.digest, stats):
-                        compiler.measured.add(chosen.subject)
+                    repeats.measure(call, chosen.subject.name, chosen.digest, stats, known)
     if found:
         chosen.record_differences(found)
 
