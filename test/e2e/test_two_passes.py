@@ -36,6 +36,8 @@ CAUSES = {
     "test_wrong_write_to_such_a_cache": "remember: input values off",
     "test_wrong_not_to_raise": "validated: missing error",
     "test_wrong_plain_attribute": "Counter: input value",
+    "test_wrong_fake_kernel": "halved: fake kernel",
+    "test_wrong_variable_beside_logging": "deepened: global value",
     "test_wrong_schema": "bumped: declaration",
     "test_wrong_setting_after_an_error": "refusing: global setting",
     "test_wrong_though_seeded": "seeded: global setting, values off grossly",

@@ -113,6 +113,18 @@ def test_a_call_that_reshapes_its_argument_in_place_is_repeated_on_a_new_one():
     assert [each["recompiles"] for each in checked.stats["repeated"]] == [0]
 
 
+def test_a_repeat_that_eager_cannot_make_does_not_count():
+    class Steps(torch.nn.Module):
+        step = 0
+
+        def forward(self, x):
+            self.step += 1
+            return x * (1.0, 2.0)[self.step - 1]
+
+    [found] = measure(Steps(), shapes="static")
+    assert (found["repeats"], found["recompiles"]) == (1, 1)
+
+
 def test_static_shapes_are_given_no_other_size():
     assert [each["way"] for each in measure(lists_its_rows, shapes="static")] == [SAME_ARGUMENTS]
 
@@ -121,8 +133,9 @@ def test_equal_sizes_change_together_and_keep_their_layout():
     image = torch.rand(1, 3, 4, 4).contiguous(memory_format=torch.channels_last)
     call = Call(image, torch.arange(4), torch.nn.Parameter(torch.ones(4)))
     channels, side = resizing.list_sizes(call, has_a_self=False)
-    image, labels, weight = side.change(call).args
+    image, labels, weight = side.change(call, side.others[0]).args
     assert (channels.value, image.shape, weight.shape) == (3, (1, 3, 8, 8), (4,))
     assert image.is_contiguous(memory_format=torch.channels_last)
     assert labels.tolist() == [0, 1, 2, 3] * 2
-    assert not resizing.list_sizes(Call(torch.empty(2048, 2048)), has_a_self=False)
+    [large] = resizing.list_sizes(Call(torch.empty(2048, 2048)), has_a_self=False)
+    assert large.others == (1024,)

@@ -6,6 +6,7 @@ import pytest
 
 from compileci.protocol.saved import CallOnDisk, Lap, PreparedCall
 from compileci.render.comment import comment
+from compileci.render.recompiles import WHY_NOT
 from compileci.tools.speed import figures
 from compileci.triage.classify_run import judge
 from fakes import calling, ours, passed, run, trunk, verdicts
@@ -53,13 +54,43 @@ def test_not_measured_is_never_zero():
     assert "recompiles not measured → 2" in comment(judged([compiled("t")], [compiled("t", 2)]))
     lost = judged([compiled("t", 0)], [compiled("t")])
     assert lost.loosened == {"function no longer checked for recompiles": [F]}
-    assert f"Not measured, as no call could be made again: `{F}`" in comment(lost)
+    assert f"Not measured, as {WHY_NOT}: `{F}`" in comment(lost)
 
 
 def test_a_repeat_is_held_only_against_repeats_of_its_own_way():
     before, after = compiled("t", 0), compiled("t", 1)
     after["metadata"]["compileci"]["repeated"][0]["way"] = "other sizes"
     assert judged([before], [after]).conclusion == "success"
+
+
+def changed(entry, *, code="one", **fields):
+    stats = entry["metadata"]["compileci"]
+    stats["code"] = {F: {"forward": code}}
+    stats["repeated"][0] |= fields
+    return entry
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "blocks"),
+    [
+        ([changed(compiled("t", 0), test="t")], changed(compiled("u", 1), test="u"), False),
+        ([changed(compiled("t", 0), test="t")], changed(compiled("t", 1), test="t"), True),
+        ([changed(compiled("t", 0), test="t")], changed(compiled("u", 1), code="two"), True),
+        (
+            [changed(compiled("t", 0), test="t"), changed(compiled("u", 1), test="u")],
+            changed(compiled("t", 1), test="t"),
+            True,
+        ),
+        (
+            [changed(compiled("t", 0), test="t"), changed(compiled("u", 1), is_global=True)],
+            changed(compiled("t", 1), test="t", is_global=True),
+            False,
+        ),
+    ],
+    ids=["new test", "other constructor", "other code", "other instance", "global cache"],
+)
+def test_a_recompile_is_new_by_its_very_call_or_else_by_changed_code(before, after, blocks):
+    assert ("new" in verdicts(judged(before, [after])).values()) == blocks
 
 
 def in_a_series(test, graphs, *, before=0, key="k", guard="self.beta == 0.9"):

@@ -135,7 +135,7 @@ def cause_of_growth(call: CallInTest) -> Cause:
     """Return the cause for a test's call that needs a new graph, and did not on the base."""
     if call.number == OWN_COMPILE:
         return _cause_of_guard(
-            call, f"was compiled {call.graphs} times by the test's torch.compile"
+            call, f"was compiled {call.graphs} times by a torch.compile of the project"
         )
     return _cause_of_guard(call, "compiled again from one of the test's calls to the next")
 

@@ -40,6 +40,10 @@ _BY_GUARD = (
         "the value up in the caller and pass it in.",
     ),
     (
+        r"== '.*'$",
+        "If the string tells instances apart, as a layer's name does, use it in the caller alone.",
+    ),
+    (
         r"___check_obj_id|__code__|\bid\(",
         "Pass the same object or function in each call, rather than making a new one.",
     ),

@@ -37,6 +37,8 @@ class RepeatedCall(TypedDict):
     subject: str
     #: A digest of the call's kind and arguments. For other sizes, of its kind and the changed axes.
     call: str
+    #: A digest of its test's id and code, and of its place in that test.
+    test: str
     way: str
     #: The number of repeats, and how many of them compiled again.
     repeats: int
@@ -44,6 +46,8 @@ class RepeatedCall(TypedDict):
     #: The guard that failed in the last recompile, and its `file:line in function`.
     guard: str
     where: str
+    #: Whether that guard is on a global variable, which all subjects share.
+    is_global: bool
 
 
 class CompiledCall(TypedDict, total=False):
@@ -99,6 +103,8 @@ class TestCounts(TypedDict, total=False):
     work: dict[str, dict[str, dict[str, int]]]
     #: By subject, the files outside torch and Python whose code dynamo has traced.
     traced: dict[str, list[str]]
+    #: By subject and a digest of the name of a function in those files, a digest of its bytecode.
+    code: dict[str, dict[str, str]]
 
 
 class SubjectCounts(NamedTuple):

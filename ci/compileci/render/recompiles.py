@@ -9,7 +9,7 @@ from compileci.protocol.config import KINDS
 from compileci.triage.model import CellSummary, Judgement
 
 NOT_MEASURED = "not measured"
-WHY_NOT = "no call could be made again"
+WHY_NOT = "no call could be made again, so global variables and custom operators went unchecked too"
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,8 @@ class CompiledSubject(BaseModel, frozen=True):
     signatures: dict[str, bool] = {}
     #: The repeated calls. If there are none, recompiles were not measured.
     repeated: list[Repeats] = []
+    #: The `Graphs.code` that was compiled with it, as a digest of a name and one of bytecode.
+    code: list[tuple[str, str]] = []
     #: The version of torch that compiled it, unless that is the build of the run at hand.
     torch: str = ""
 

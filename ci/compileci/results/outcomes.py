@@ -102,6 +102,8 @@ class Repeats(NamedTuple):
     #: `file:line in function`, or nothing.
     place: str = ""
     way: str = ""
+    test: str = ""
+    is_global: bool = False
 
 
 class CallInTest(NamedTuple):
@@ -134,6 +136,8 @@ class Graphs(NamedTuple):
     work: tuple[tuple[str, str, CompileWork], ...] = ()
     #: A subject, and a file whose code was compiled with it.
     traced: tuple[tuple[str, str], ...] = ()
+    #: A subject, and digests of the name and the bytecode of a function that was compiled with it.
+    code: tuple[tuple[str, str, str], ...] = ()
 
 
 @dataclass(slots=True)
@@ -255,6 +259,11 @@ def _parse_graphs(stats: TestCounts) -> Graphs:
         for name, files in stats.get("traced", {}).items()
         for file in files
     )
+    code = (
+        (str(name), sys.intern(function), sys.intern(digest))
+        for name, functions in stats.get("code", {}).items()
+        for function, digest in functions.items()
+    )
     repeated = map(_parse_repeats, stats.get("repeated", ()))
     return Graphs(
         function,
@@ -265,6 +274,7 @@ def _parse_graphs(stats: TestCounts) -> Graphs:
         tuple(repeated),
         tuple(work),
         tuple(traced),
+        tuple(code),
     )
 
 
@@ -277,6 +287,8 @@ def _parse_repeats(found: RepeatedCall) -> Repeats:
         str(found["guard"]),
         str(found["where"]),
         str(found.get("way", "")),
+        str(found.get("test", "")),
+        bool(found.get("is_global")),
     )
 
 

@@ -113,6 +113,7 @@ def compiled_subjects(results: Mapping[str, Result]) -> dict[str, CompiledSubjec
     breaks: dict[str, set[Break]] = defaultdict(set)
     signatures: dict[str, dict[str, bool]] = defaultdict(dict)
     repeated: dict[str, set[Repeats]] = defaultdict(set)
+    code = code_of(results)
     for result in results.values():
         if not result.graphs:
             continue
@@ -131,21 +132,37 @@ def compiled_subjects(results: Mapping[str, Result]) -> dict[str, CompiledSubjec
             breaks=sorted(breaks[name]),
             signatures=signatures[name],
             repeated=sorted(repeated[name]),
+            code=sorted(code[name]),
         )
         for name in sorted(names)
     }
+
+
+def code_of(results: Mapping[str, Result]) -> dict[str, set[tuple[str, str]]]:
+    """Return the `CompiledSubject.code` of each subject."""
+    found = defaultdict(set)
+    for result in results.values():
+        for name, function, digest in result.graphs.code if result.graphs else ():
+            found[name].add((function, digest))
+    return found
 
 
 def merge_subject(parts: Iterable[CompiledSubject]) -> CompiledSubject:
     """Merge what several shards have seen of one subject."""
     compared, breaks, signatures = False, set(), dict[str, bool]()
     repeated: set[Repeats] = set()
+    code: set[tuple[str, str]] = set()
     for part in parts:
+        code |= set(part.code)
         repeated |= set(part.repeated)
         compared |= part.compared
         breaks |= set(part.breaks)
         for signature, is_whole in part.signatures.items():
             signatures[signature] = signatures.get(signature, True) and is_whole
     return CompiledSubject(
-        compared=compared, breaks=sorted(breaks), signatures=signatures, repeated=sorted(repeated)
+        compared=compared,
+        breaks=sorted(breaks),
+        signatures=signatures,
+        repeated=sorted(repeated),
+        code=sorted(code),
     )

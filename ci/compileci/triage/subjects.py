@@ -105,9 +105,20 @@ class SubjectComparison:
     def new_recompiles(self) -> Iterator[Regression]:
         """Yield the new recompiles of the subjects whose calls the base has repeated too."""
         for call, tests in self._repeated.items():
-            before = self.on_base(call.subject) or CompiledSubject()
-            if call.recompiles and (why := recompiles.why_new(call, before.repeated)):
+            if call.recompiles and (why := self._why_new(call)):
                 yield Regression(cause_of_recompile(call), tests, why)
+
+    def _why_new(self, call: Repeats) -> str | None:
+        everywhere = (repeats for each in self.base.values() for repeats in each.repeated)
+        if recompiles.is_moved_warm_up(call, everywhere):
+            return None
+        before = self.on_base(call.subject) or CompiledSubject()
+        is_same = recompiles.has_the_same_code(self._code[call.subject], before.code)
+        return recompiles.why_new(call, before.repeated, has_the_same_code=is_same)
+
+    @functools.cached_property
+    def _code(self) -> dict[str, set[tuple[str, str]]]:
+        return subjects.code_of(self.cell.results)
 
     def subjects_with_more_recompiles(self) -> Iterator[tuple[str, str, tuple[int | None, int]]]:
         """Yield each such subject with a test, and its counts before and after.
@@ -121,9 +132,7 @@ class SubjectComparison:
             worst = max(calls, key=lambda call: call.recompiles)
             earlier = (self.on_base(name) or CompiledSubject()).repeated
             before = max((call.recompiles for call in earlier), default=None)
-            if worst.recompiles > (before or 0) and (
-                not earlier or recompiles.why_new(worst, earlier)
-            ):
+            if worst.recompiles > (before or 0) and (not earlier or self._why_new(worst)):
                 yield name, self._repeated[worst][0], (before, worst.recompiles)
 
     def no_longer_repeated(self) -> list[str]:

@@ -91,26 +91,31 @@ def _list(snapshot: Snapshot, names: Collection[str]) -> dict[str, Outcome]:
 
 
 def _find_caches(call: RepeatableCall, names: set[str]) -> set[str]:
-    """Return those of the variables that eager fills once, and then passes by on other lines.
+    """Return those of the variables that eager fills at one call, and reads at the next.
 
-    A library may well leave its caches alone while it is being compiled.
+    That shows as the next takes other branches, or keeps a tensor that it could have made anew. A
+    library may well leave such a cache alone while it is being compiled.
     """
     if not names:
         return set()
     call.globals.restore()
-    first = _lines_of(call)
-    filled = call.globals.retake()
-    return names - filled.changed() if _lines_of(call) != first else set()
+    before = _list(call.globals, names)
+    first = _instructions_of(call)
+    filled, after = call.globals.retake(), _list(call.globals, names)
+    is_another_way = _instructions_of(call) != first
+    kept = (names & before.keys() & after.keys()) - filled.changed()
+    return {n for n in kept if is_another_way or len(after[n].products) > len(before[n].products)}
 
 
-def _lines_of(call: RepeatableCall) -> set[tuple[str, int]]:
-    """Make the call eagerly, and return the lines that it runs outside Python and torch."""
-    lines, arguments, before = set(), call.copy().call, sys.gettrace()
+def _instructions_of(call: RepeatableCall) -> set[tuple[types.CodeType, int]]:
+    """Make the call eagerly, and return the instructions that it runs outside Python and torch."""
+    found, arguments, before = set(), call.copy().call, sys.gettrace()
 
     def trace(frame: types.FrameType, _event: str, _arg: object) -> Any:
         if not is_project_file(frame.f_code.co_filename):
             return None
-        lines.add((frame.f_code.co_filename, frame.f_lineno))
+        frame.f_trace_opcodes = True
+        found.add((frame.f_code, frame.f_lasti))
         return trace
 
     sys.settrace(trace)
@@ -119,4 +124,4 @@ def _lines_of(call: RepeatableCall) -> set[tuple[str, int]]:
             call.eager(arguments)
     finally:
         sys.settrace(before)
-    return lines
+    return found

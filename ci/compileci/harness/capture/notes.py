@@ -36,6 +36,8 @@ class CallBehaviour(enum.Flag):
     WARMS_UP = enum.auto()
     #: The call opened a file that is not code, to read or to write.
     USES_FILES = enum.auto()
+    #: The call advanced an iterator, or used a queue.
+    CONSUMES = enum.auto()
 
 
 class ShownWarning(NamedTuple):

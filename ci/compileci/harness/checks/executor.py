@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+import types
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +20,7 @@ from compileci.harness.checks.call_results import CallResults
 from compileci.harness.checks.graph_counter import GraphCounter
 from compileci.harness.checks.request import CheckRequest, ToleranceRule
 from compileci.harness.checks.tally import CallTally
+from compileci.harness.keys.describing import describe_code
 from compileci.harness.keys.recorder import KeyRecorder
 from compileci.harness.runners import dynamo_hooks, graph_breaks, make_runners
 from compileci.harness.runners.base import call_module
@@ -120,9 +123,15 @@ class CheckExecutor:
         """Record what compiling a call has taken. If a test compiles it again, the most counts."""
         calls = self.stats.setdefault("work", {}).setdefault(name, {})
         calls[call] = CompileWork(*map(max, work, CompileWork(**calls.get(call, {}))))._asdict()
-        if files := set(filter(graph_breaks.is_project_file, self.activity.traced)):
+        own = [c for c in self.activity.traced if graph_breaks.is_project_file(c.co_filename)]
+        if own:
             traced = self.stats.setdefault("traced", {})
-            traced[name] = sorted(files.union(traced.get(name, ())))
+            traced[name] = sorted({code.co_filename for code in own}.union(traced.get(name, ())))
+            self.stats.setdefault("code", {}).setdefault(name, {}).update(map(_digest_code, own))
+
+    def digest_place(self, place: str) -> str:
+        """Digest a call's place in the test, with the test's id and code."""
+        return records.short_digest((self.test, self.test_code, place))
 
     def record_signature(self, name: str, signature: str, *, is_whole: bool) -> None:
         """Record whether a call has compiled without a graph break, every time so far."""
@@ -226,13 +235,21 @@ class CheckExecutor:
         has_a_self = request.function is call_module
         call = RepeatableCall(pair.runner, pair.copy, snapshot, self.device, has_a_self)
         with snapshot.in_force(), call.repeating():
-            if request.check is results.VALUES:
+            if request.check is results.VALUES and not found.differing:
                 found.add_differences(pair, variables.find_differences(call, pair.tolerance))
-            repeats.measure(call, request.name, _digest_calls([pair.call]), self.stats, {})
+            place = self.digest_place(f"check {self._requests} call {pair.number}")
+            name = repeats.CallName(request.name, _digest_calls([pair.call]), place)
+            repeats.measure(call, name, self.stats, {})
 
     def tolerance_of(self, request: CheckRequest, call: Call) -> Tolerance | None:
         """Return the request's own tolerance, or else the matrix's for this call."""
         return request.tolerance or self.matrix_tolerance(_subject_names(request), call)
+
+
+def _digest_code(code: types.CodeType) -> tuple[str, str]:
+    """Return a digest of a function's file and name, and one of what it does."""
+    name = Path(code.co_filename).name, getattr(code, "co_qualname", code.co_name)
+    return records.short_digest(name)[:6], records.short_digest(describe_code(code))[:6]
 
 
 def _digest_calls(calls: list[Call]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import torch
 from torch._dynamo.exc import RecompileError
@@ -29,30 +30,37 @@ _Repeats = tuple[str, str, list[FailedGuard | None]]
 KnownCounters = dict[tuple[str, str], list[FailedGuard | None]]
 
 
-def measure(
-    call: RepeatableCall, subject: str, digest: str, stats: TestCounts, known: KnownCounters
-) -> None:
+class CallName(NamedTuple):
+    """The fields of a `RepeatedCall` by which the base's same call is found."""
+
+    subject: str
+    call: str
+    test: str
+
+
+def measure(call: RepeatableCall, name: CallName, stats: TestCounts, known: KnownCounters) -> None:
     """Add a call's repeats to a test's counts. `known` is kept for the subject's later calls."""
     found: list[_Repeats] = []
     with torch._dynamo.config.patch(NO_RECOMPILE_LIMIT):
         if guards := _count_repeats(call, known):
-            found.append((SAME_ARGUMENTS, digest, guards))
+            found.append((SAME_ARGUMENTS, name.call, guards))
         if SHAPES[call.runner.config.shapes]:
             found += _resize(call)
-    for way, name, guards in found:
+    for way, digest, guards in found:
         failed = list(filter(None, guards))
         last = failed[-1] if failed else FailedGuard("", "")
         record = RepeatedCall(
-            subject=subject,
-            call=name,
+            subject=name.subject,
+            call=digest,
+            test=name.test,
             way=way,
             repeats=len(guards),
             recompiles=len(failed),
             guard=last.text,
             where=last.where,
+            is_global=last.is_on_a_global,
         )
-        if record not in stats.setdefault("repeated", []):
-            stats["repeated"].append(record)
+        stats.setdefault("repeated", []).append(record)
 
 
 def _count_repeats(call: RepeatableCall, known: KnownCounters) -> list[FailedGuard | None]:
@@ -62,13 +70,24 @@ def _count_repeats(call: RepeatableCall, known: KnownCounters) -> list[FailedGua
     To get to the second, the first must be compiled, unless its guard is a known counter's.
     """
     guards = _repeat(call, may_compile=False)
-    if not (guards and (first := guards[0])):
-        return guards
-    key = re.sub(r"\d+", "", first.text), first.where
-    guards = known.get(key) or _repeat(call, may_compile=True)
-    if guards[1:] and all(guards):
-        known[key] = guards
-    return guards
+    if guards and (first := guards[0]):
+        key = re.sub(r"\d+", "", first.text), first.where
+        guards = known.get(key) or _repeat(call, may_compile=True)
+        if guards[1:] and all(guards):
+            known[key] = guards
+    # A guard may fail on the way to an error, as when a schedule has no more steps.
+    return guards[: _count_valid_repeats(call)] if any(guards) else guards
+
+
+def _count_valid_repeats(call: RepeatableCall) -> int:
+    """Return how many of the two repeats eager can make."""
+    made = 0
+    with suppress(Exception):
+        arguments = _fresh_copy(call)
+        for each in [_with_own_tensors(arguments) for _ in range(3)]:
+            call.eager(each)
+            made += 1
+    return max(made - 1, 0)
 
 
 def _repeat(call: RepeatableCall, *, may_compile: bool) -> list[FailedGuard | None]:
@@ -105,14 +124,26 @@ def _resize(call: RepeatableCall) -> Iterator[_Repeats]:
     except Exception:
         return
     for size in sizes if served else ():
+        if not (new := next((new for new in size.others if _is_valid(call, size, new)), None)):
+            continue
         try:
-            # On a GPU, an index that is out of range would fail all later tests of the process.
-            call.eager(size.change(_fresh_copy(call, torch.Tensor.cpu)))
-            guard = _find_guard(call, size.change(_fresh_copy(call)), served, may_compile=False)
+            resized = size.change(_fresh_copy(call), new)
+            guard = _find_guard(call, resized, served, may_compile=False)
         except Exception:
             continue
         digest = records.short_digest((kind, size.axes))
         yield OTHER_SIZES, digest, [guard if guard and guard.is_on_a_constant else None]
+
+
+def _is_valid(call: RepeatableCall, size: resizing.Size, new: int) -> bool:
+    """Return whether eager accepts another size.
+
+    It is asked on the CPU: on a GPU, an index that is out of range would fail all later tests.
+    """
+    with suppress(Exception):
+        call.eager(size.change(_fresh_copy(call, torch.Tensor.cpu), new))
+        return True
+    return False
 
 
 def _fresh_copy(call: RepeatableCall, change: TensorChange = unchanged) -> Call:

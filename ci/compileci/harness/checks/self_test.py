@@ -12,7 +12,8 @@ from compileci.harness.checks.checker import Checker
 from compileci.harness.runners import runner_types
 from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.spec import Call, Mismatch
-from compileci.protocol.config import BACKENDS, CompileConfig
+from compileci.protocol.config import BACKENDS, SHAPES, CompileConfig
+from compileci.protocol.counts import OTHER_SIZES, SAME_ARGUMENTS
 from compileci.protocol.events import TURNING_OFF, SelfTestFailure
 
 
@@ -23,13 +24,13 @@ def _with_graph_break(x: torch.Tensor) -> torch.Tensor:
 
 
 class _RecompilingModule(torch.nn.Module):  # type: ignore[misc, unused-ignore]
-    """A module whose first call changes its state, so that the second must compile again."""
+    """A module that must compile again for its second call, and for each size."""
 
     is_first = True
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         was_first, self.is_first = self.is_first, False
-        return x + 1 if was_first else x + 2
+        return x + 1 + len(list(range(len(x)))) if was_first else x + 2
 
 
 def run_self_test(
@@ -99,5 +100,6 @@ def _test_graph_breaks(checker: Checker) -> str:
 
 def _test_recompiles(checker: Checker) -> str:
     checker(_RecompilingModule(), [Call(torch.arange(5.0))], name="the self-test")
-    is_seen = any(call["recompiles"] for call in checker.stats.get("repeated", ()))
+    ways = {call["way"] for call in checker.stats.get("repeated", ()) if call["recompiles"]}
+    is_seen = SAME_ARGUMENTS in ways and (OTHER_SIZES in ways or not SHAPES[checker.config.shapes])
     return "" if is_seen else "a recompile that is there on purpose was not seen"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -48,9 +49,9 @@ class CompilerActivity:
     graph_runs: int = 0
     #: The number of operators and calls in all those graphs.
     nodes: int = 0
-    #: Dynamo's ids of the graphs that have run, and the files traced, since `watching` began.
+    #: Dynamo's ids of the graphs that have run, and the code traced, since `watching` began.
     ran: set[str] = field(default_factory=set)
-    traced: set[str] = field(default_factory=set)
+    traced: set[types.CodeType] = field(default_factory=set)
     #: All files that were ever traced. A guard's comment has only the end of its path.
     files: set[str] = field(default_factory=set)
     #: By dynamo's id of a graph.
@@ -119,8 +120,8 @@ class CompilerActivity:
             self.nodes += _count_nodes(module)  # before the backend changes it
             context = torch._guards.TracingContext.try_get()
             traced = getattr(context, "traced_code", ())  # torch 2.7 has none
-            self.traced.update(code.co_filename for code in traced)
-            self.files |= self.traced
+            self.traced.update(traced)
+            self.files.update(code.co_filename for code in traced)
             compile_id = str(torch._guards.CompileContext.current_compile_id())
             make = functools.partial(compile_graph, output, module, *args, **kwargs)
             fixed = constant_sizes.list_fixed(output.shape_env)
@@ -194,7 +195,7 @@ class OperatorRecorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         super().__init__()
         self.names: list[str] = []
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.names.append(str(func))
         return func(*args, **(kwargs or {}))
 

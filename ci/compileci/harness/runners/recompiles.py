@@ -29,6 +29,7 @@ class FailedGuard(NamedTuple):
     where: str
     #: Whether it is on a dynamic size that has become a constant.
     is_on_a_constant: bool = False
+    is_on_a_global: bool = False
 
 
 def find_failed_guard(activity: CompilerActivity, served: Collection[str]) -> FailedGuard | None:
@@ -48,7 +49,8 @@ def find_failed_guard(activity: CompilerActivity, served: Collection[str]) -> Fa
     reason = next((each for each in reasons if each.partition(": ")[0] in served), reasons[0])
     lines = _lines_of_constants(activity, reason)
     place = _place_of_guard("  # ".join([reason, *lines]), activity.files)
-    return FailedGuard(_readable_condition(reason), place, is_on_a_constant=bool(lines))
+    is_on_a_global = bool(_GLOBAL.search(reason.partition("  # ")[0]))
+    return FailedGuard(_readable_condition(reason), place, bool(lines), is_on_a_global)
 
 
 def find_last_guard(code: types.CodeType) -> FailedGuard | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import queue
 import re
 import sys
 import types
@@ -41,11 +42,14 @@ class Snapshot:
         self._variables = {name: _variables_of(owner) for name, owner in self._owners.items()}
         #: The name of a variable, an object that it holds, and the parts of that.
         self._held: list[tuple[str, Any, Any]] = []
+        #: Whether a variable holds an iterator or a queue, which cannot be put back.
+        self.has_a_stream = False
         seen: set[int] = set()
         with raw_access():
             for name, value in _by_full_name(self._variables).items():
                 nodes = walking.walk({name: value}, skips=_is_no_data)
                 for node in itertools.islice(nodes, _MAX_PARTS):
+                    self.has_a_stream |= _is_a_stream(node.value)
                     # A module's parameters are in a dict that the walk has no node for.
                     for held in (node.holder, node.value) if node.parent else (node.value,):
                         if id(held) not in seen and (parts := _parts_of(held)) is not None:
@@ -163,6 +167,11 @@ def _is_no_data(value: Any) -> bool:
     is_torchs = objects.package_of(type(value)) == "torch"
     is_data = is_a(value, (torch.Tensor, torch.nn.Module, torch.optim.Optimizer))
     return is_a(value, (types.ModuleType, type)) or (is_torchs and not is_data)
+
+
+def _is_a_stream(value: Any) -> bool:
+    is_an_iterator = hasattr(type(value), "__next__") and walking.is_opaque(value)
+    return is_a(value, (queue.Queue, queue.SimpleQueue)) or is_an_iterator
 
 
 def _parts_of(value: Any) -> Any:

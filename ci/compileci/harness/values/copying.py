@@ -37,6 +37,7 @@ _SHARED = (
     *(types.MethodDescriptorType, type(threading.Lock()), type(threading.RLock())),
     *(inspect.Signature, inspect.Parameter, types.GenericAlias, types.UnionType),
     *(operator.itemgetter, operator.attrgetter, type(functools.cache(print))),
+    walking.CUSTOM_OPERATOR,
     *(torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._C.ScriptFunction),
     *(kind for kind in (*walking.NUMBERS, *walking.VALUE_TYPES) if kind is not bytearray),
 )

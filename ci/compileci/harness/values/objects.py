@@ -7,6 +7,7 @@ importing it, or by raising. So everything here goes through the object's type.
 from __future__ import annotations
 
 import sys
+import threading
 import types
 from contextlib import suppress
 from typing import Any
@@ -34,7 +35,8 @@ def is_machinery(kind: type | types.FunctionType) -> bool:
 def own_dict(value: object) -> dict[str, Any]:
     """Return an object's `__dict__`, or an empty dict."""
     try:
-        found = object.__getattribute__(value, "__dict__")
+        base: Any = threading.local if is_a(value, threading.local) else object
+        found = base.__getattribute__(value, "__dict__")
     except AttributeError:
         return {}
     return found if is_a(found, dict) else {}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -25,21 +27,17 @@ class Size:
     value: int
     #: The index of a tensor and of one of its axes, for each place.
     axes: tuple[tuple[int, int], ...]
+    #: The sizes to try in its place, in this order.
+    others: tuple[int, ...]
     has_a_self: bool
 
-    @property
-    def other(self) -> int:
-        """Return a larger size, which keeps as many of this one's divisors as is affordable."""
-        most = self.value if self.value < _SMALL else self.value // 2
-        return self.value + next(step for step in range(most, 0, -1) if not self.value % step)
-
-    def change(self, call: Call) -> Call:
-        """Return the call with the other size in place of this one. The values repeat."""
+    def change(self, call: Call, new: int) -> Call:
+        """Return the call with another size in place of this one. The values repeat."""
         tensors = [each for each in _data_of(call, self.has_a_self) if self.value in each.shape]
-        return map_tensors(call, tensors, self._resized)
+        return map_tensors(call, tensors, functools.partial(self._resized, new))
 
-    def _resized(self, tensor: torch.Tensor) -> torch.Tensor:
-        values, chosen = tensor, torch.arange(self.other, device=tensor.device) % self.value
+    def _resized(self, new: int, tensor: torch.Tensor) -> torch.Tensor:
+        values, chosen = tensor, torch.arange(new, device=tensor.device) % self.value
         for axis, size in enumerate(tensor.shape):
             values = values.index_select(axis, chosen) if size == self.value else values
         if tensor.is_contiguous():
@@ -55,13 +53,21 @@ def list_sizes(call: Call, has_a_self: bool) -> list[Size]:
     for index, tensor in enumerate(tensors):
         for axis, size in enumerate(tensor.shape):
             axes[size].append((index, axis))
-    sizes = (Size(size, tuple(at), has_a_self) for size, at in axes.items() if size > 1)
-    return [size for size in sizes if all(_fits(size, each) for each in tensors)][:_MAX_SIZES]
+    sizes = (
+        Size(size, tuple(at), _list_others(size, tensors), has_a_self)
+        for size, at in axes.items()
+        if size > 1
+    )
+    return list(itertools.islice(sizes, _MAX_SIZES))
 
 
-def _fits(size: Size, tensor: torch.Tensor) -> bool:
-    factor = (size.other / size.value) ** tensor.shape.count(size.value)
-    return bool(factor == 1 or tensor.numel() * factor <= _MAX_ELEMENTS)
+def _list_others(size: int, tensors: list[torch.Tensor]) -> tuple[int, ...]:
+    """Return a larger size and a smaller one, which keep as many of its divisors as they can."""
+    step = next(step for step in range(size // 2, 0, -1) if not size % step)
+    larger = 2 * size if size < _SMALL else size + step
+    grown = (t.numel() * (larger / size) ** t.shape.count(size) for t in tensors if size in t.shape)
+    others = [larger] if max(grown) <= _MAX_ELEMENTS else []
+    return (*others, size - step) if size - step > 1 else tuple(others)
 
 
 def _data_of(call: Call, has_a_self: bool) -> list[torch.Tensor]:

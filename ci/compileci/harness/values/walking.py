@@ -14,6 +14,7 @@ import pathlib
 import random
 import re
 import sys
+import threading
 import types
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -35,9 +36,11 @@ VALUE_TYPES = (
 )
 #: Classes of the standard library whose attributes are the user's data.
 NAMESPACES = (
-    *(types.SimpleNamespace, argparse.Namespace),
+    *(types.SimpleNamespace, argparse.Namespace, threading.local),
     *(collections.UserDict, collections.UserList, collections.ChainMap),
 )
+#: What `torch.library.custom_op` makes of a function.
+CUSTOM_OPERATOR = torch._library.custom_ops.CustomOpDef
 _SEQUENCES = (list, tuple, collections.deque)
 _VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()), type({}.keys()))
 _HASHED = (dict, set, frozenset)
@@ -171,7 +174,7 @@ def held_by(value: Any) -> dict[str, Any]:
         has_grad = has_values(value) and value.is_leaf and value.grad is not None
         parts = {"values": value.unbind()} if value.is_nested and kind is torch.Tensor else {}
         return objects.attributes(value) | parts | ({"grad": value.grad} if has_grad else {})
-    if is_a(value, (type, types.ModuleType)) or objects.package_of(kind) == "PIL":
+    if is_a(value, (type, types.ModuleType, CUSTOM_OPERATOR)) or objects.package_of(kind) == "PIL":
         return {}
     return {} if is_opaque(value) or is_generator(value) else objects.attributes(value)
 

@@ -41,6 +41,24 @@ def test_wrong_schema(x):
     state.bumped(x, 1.0)
 
 
+def test_public_operator(x):
+    state.halved(x, is_wide=False)
+
+
+def test_wrong_fake_kernel(x):
+    state.halved(x, is_wide=True)
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_nothing_else_advances_a_count(x, number):
+    assert state.numbered(x)[1] == number
+    assert state.deepened(x)[1] == (number + 1, number + 1)
+
+
+def test_wrong_variable_beside_logging(x):
+    state.deepened(x, 1.0)
+
+
 def test_a_result_is_freed(x):
     result = weakref.ref(state.logged(x))
     gc.collect()

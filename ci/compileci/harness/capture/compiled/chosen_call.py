@@ -71,7 +71,7 @@ class ChosenCall:
         #: A digest without the state of the call's objects, which a change may alter.
         self.digest = records.short_digest(self.observation.signature.without_state())
         tensors = Call(*self.observation.contents.tensors.values())
-        self._has_failed = False
+        self.has_failed = False
         self.findings.checker.tally.count_call(self._label)
         if self.subject.name not in self.findings.checker.first_calls:
             self.findings.checker.first_calls[self.subject.name] = self._digest_without_names()
@@ -97,6 +97,10 @@ class ChosenCall:
                 self.function, self.call, self.observation, self.note, self.context
             )
             self.history.append(self.saved)
+
+    @property
+    def in_its_test(self) -> str:
+        return self.findings.checker.digest_place(self.place)
 
     def release(self) -> None:
         """Let go of the test's own objects, which it may expect to be freed."""
@@ -193,9 +197,9 @@ class ChosenCall:
         """Count the call as failed, and keep the test's first failure for `compileci repro`."""
         checker = self.findings.checker
         checker.prevent_carrying_over()
-        if not self._has_failed:
+        if not self.has_failed:
             checker.tally.count_failure(self._label)
-        self._has_failed = True
+        self.has_failed = True
         if checker.failed_request:
             return
         if checker.stats:  # a call that raises adds none

@@ -5,6 +5,7 @@ That shows what one run cannot: faulty custom operators, writes to global variab
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from compileci.harness.capture.compiled.chosen_call import ChosenCall
 from compileci.harness.capture.compiled.saved_calls import NotSavedError, SavedCall
 from compileci.harness.checks import repeats
 from compileci.harness.checks.operators import CustomOperators
+from compileci.harness.checks.repeats import CallName
 from compileci.harness.runners.base import Runner
 
 
@@ -26,7 +28,8 @@ def postpone(chosen: ChosenCall, runner: Runner | None, *, has_compiled: bool) -
     """
     if saved := chosen.saved:
         follow_up = functools.partial(_follow_up, chosen, saved, runner, has_compiled=has_compiled)
-        chosen.findings.postponed.append(follow_up)
+        in_its_context = functools.partial(contextvars.copy_context().run, follow_up)
+        chosen.findings.postponed.append(in_its_context)
 
 
 def _follow_up(
@@ -42,12 +45,14 @@ def _follow_up(
             found += operators.find_faults()
         if runner and compiler.config.traits.uses_dynamo:
             with _repeating(chosen, saved, runner) as call:
-                found += variables.find_differences(call, chosen.tolerance)
+                if not chosen.has_failed:  # a wrong value in a variable would only follow from that
+                    found += variables.find_differences(call, chosen.tolerance)
                 # A call that an old graph serves would show what that graph's first call has.
                 if returns and (has_compiled or chosen.subject not in compiler.repeated):
                     known = compiler.repeated.setdefault(chosen.subject, {})
                     stats = chosen.findings.checker.stats
-                    repeats.measure(call, chosen.subject.name, chosen.digest, stats, known)
+                    name = CallName(chosen.subject.name, chosen.digest, chosen.in_its_test)
+                    repeats.measure(call, name, stats, known)
     if found:
         chosen.record_differences(found)
 

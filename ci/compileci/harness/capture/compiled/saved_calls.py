@@ -64,6 +64,8 @@ class SavedCall(Replay):
         self.modes = Modes.current(context.device)
         self._settings = torch_settings.read()
         self.globals = Snapshot(note.modules, function)
+        if self.globals.has_a_stream and CallBehaviour.CONSUMES in note.behaviour:
+            raise NotSavedError
 
     def copy(self, change: TensorChange = unchanged) -> Inputs:
         def may_share(storage: torch.UntypedStorage) -> bool:

@@ -65,6 +65,7 @@ BEHAVIOUR_OF_BUILTINS = {
         ],
         CallBehaviour.EFFECTS,
     ),
+    **dict.fromkeys(("next", "put", "put_nowait", "get_nowait"), CallBehaviour.CONSUMES),
     **dict.fromkeys(("random", "getrandbits"), CallBehaviour.DRAWS | CallBehaviour.READS_A_CLOCK),
 }
 
@@ -102,6 +103,8 @@ class NoteTaker:
     def enter_module(self, module: Any) -> None:
         """Record a module's state and generators, before the call first runs its code."""
         self.modules.add(module)
+        if module == "queue":
+            self.behaviour |= CallBehaviour.CONSUMES
         if _is_library_module(module):
             self._held_counts[module] = module_state.count_held_values(module)
             known = {id(generator) for generator in self._generators.values()}
@@ -113,12 +116,19 @@ class NoteTaker:
             self._generators |= found
             self._states = randomness.states(found) | self._states
 
-    def record_builtin(self, builtin: Any) -> None:
-        """Record a call of one of `BEHAVIOUR_OF_BUILTINS`, unless it is on a harmless object."""
-        owner = builtin.__self__
+    def record_builtin(self, builtin: Any, caller: object) -> None:
+        """Record a call of one of `BEHAVIOUR_OF_BUILTINS` by a module, unless it is harmless.
+
+        Logging is, since it is silenced whenever a call is made again.
+        """
+        owner, behaviour = builtin.__self__, BEHAVIOUR_OF_BUILTINS[builtin.__name__]
         is_harmless = is_a(owner, (io.StringIO, io.BytesIO, types.GeneratorType))
+        if behaviour in (CallBehaviour.EFFECTS | CallBehaviour.CONSUMES):
+            is_harmless |= caller == "logging"
+        if behaviour is CallBehaviour.CONSUMES:  # `contextlib` and torch advance their own
+            is_harmless |= not _is_library_module(caller)
         if not (is_harmless or owner is sys.stdout or owner is sys.stderr):
-            self.behaviour |= BEHAVIOUR_OF_BUILTINS[builtin.__name__]
+            self.behaviour |= behaviour
 
     def close(self) -> None:
         """Stop watching the call, and show the warnings that it has issued."""

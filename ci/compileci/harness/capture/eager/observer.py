@@ -31,6 +31,7 @@ from compileci.harness.capture.notes import (
 )
 from compileci.harness.capture.subjects import autograd_functions
 from compileci.harness.capture.subjects.index import Subject, call_from_frame, is_being_transformed
+from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call
 
 #: After one of these, the test would notice a gradient that it has not asked for.
@@ -67,6 +68,7 @@ class CallObserver:
         self.fixture = ""
         #: The subject of each call that another thread has made, until it is counted.
         self._in_other_threads: deque[Subject] = deque()
+        self.own_graphs = OwnGraphs()
         self.begin_group()
         self.begin_test()
 
@@ -79,12 +81,15 @@ class CallObserver:
     def begin_group(self) -> None:
         """Start new budgets, which all cases of a parametrised test share."""
         self.recorder.renew_budgets()
+        if self.own_graphs.has_compiled:  # the cases of a group share what they compile
+            isolation.begin_fresh_compiler()
+        self.own_graphs = OwnGraphs()
         self._group_compiles_itself = False
 
     def begin_test(self) -> None:
         """Start empty notes."""
         self.notes = TestNotes()
-        self.own_graphs = OwnGraphs()
+        self.own_graphs.begin_test()
         self.recorder.begin_test(self.notes)
         #: The outermost calls so far by subject and fixture, and under None the test's backwards.
         self._numbers: Counter[tuple[str, str] | None] = Counter()
@@ -137,7 +142,7 @@ class CallObserver:
         elif taker and event == "c_call":
             is_of_interest = arg.__name__ in BEHAVIOUR_OF_BUILTINS
             if is_of_interest and not compiler_is_on():
-                taker.record_builtin(arg)
+                taker.record_builtin(arg, frame.f_globals.get("__name__"))
 
     def _profile_other_thread(self, frame: types.FrameType, event: str, _arg: Any) -> None:
         index = self._context.index

@@ -15,11 +15,21 @@ _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.*?)(?:_at_\d+)+$")
 
 
 class OwnGraphs:
-    """Collects the frames that dynamo compiles during one test of the eager pass."""
+    """Collects the frames that dynamo compiles during one test group of the eager pass."""
 
     def __init__(self) -> None:
         #: By the dotted name of a function, how often each part of it was compiled.
         self._compiles: dict[str, Counter[types.CodeType]] = defaultdict(Counter)
+        #: The most compiles of any part, as the running test began.
+        self._before: dict[str, int] = {}
+        self._series = ""
+
+    @property
+    def has_compiled(self) -> bool:
+        return bool(self._compiles)
+
+    def begin_test(self) -> None:
+        self._before = {name: max(parts.values()) for name, parts in self._compiles.items()}
 
     def add(self, frame: types.FrameType) -> None:
         """Count a call of dynamo's `_compile`, whose frame this is."""
@@ -28,13 +38,17 @@ class OwnGraphs:
         self._compiles[f"{module}.{name}"][code] += 1
 
     def records(self, test: str, key: str) -> CompiledCalls:
-        """Return a record for each function. `key` is the digest of the test's code."""
+        """Return the test's record of each function that its group has compiled so far.
+
+        `key` is the digest of the test's code.
+        """
+        self._series = self._series or records.short_digest((test, OWN_COMPILE))
         found: CompiledCalls = {}
         for name, parts in self._compiles.items():
-            [(code, graphs)] = parts.most_common(1)
-            series = records.short_digest((test, OWN_COMPILE))
-            call = CompiledCall(series=series, keys=[key], graphs=graphs, total=graphs)
-            if graphs > 1 and (guard := recompiles.find_last_guard(code)):
+            [(code, total)] = parts.most_common(1)
+            graphs = total - self._before.get(name, 0)
+            call = CompiledCall(series=self._series, keys=[key], graphs=graphs, total=total)
+            if graphs and total > 1 and (guard := recompiles.find_last_guard(code)):
                 call["guard"], call["where"] = guard.text, guard.where
             found[name] = {OWN_COMPILE: call}
         return found

@@ -63,8 +63,6 @@ class ObservingPlugin(PassPlugin):
             self._first_runs.keep(item.nodeid, notes, observer.recorder.copies)
         if notes.second_order:  # most backends cannot compile its calls
             observer.recorder.renew_budgets()
-        if notes.compiles_itself:
-            isolation.begin_fresh_compiler()
         observer.begin_test()
         return notes
 

@@ -18,6 +18,7 @@ from compileci.harness.runners.base import Function, call_module
 from compileci.harness.spec import Call
 from compileci.harness.values import places
 from compileci.harness.values.objects import is_a
+from compileci.harness.values.walking import CUSTOM_OPERATOR
 
 
 @dataclass(eq=False)
@@ -44,6 +45,8 @@ class Subject:
         function: Any = self.functions[-1]
         if autograd_functions.is_added_apply(function):
             function = getattr(self.owner, "forward", function)
+        elif self.partial and function is CUSTOM_OPERATOR.__call__:
+            function = self.partial.args[0]._init_fn
         return places.place_of(function)
 
 
@@ -160,10 +163,16 @@ def function_to_compile(function: types.FunctionType) -> Function:
     """Return what a user would compile for a subject's function. It takes the same arguments."""
     if function is torch.nn.Module.__call__:
         return call_module
+    if function is CUSTOM_OPERATOR.__call__:
+        return _call_operator
     if autograd_functions.is_added_apply(function):
         return _apply
     plain: Function = inspect.unwrap(function, stop=lambda f: not is_compiled_by_its_library(f))
     return plain
+
+
+def _call_operator(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return operator(*args, **kwargs)
 
 
 def _apply(kind: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,6 +13,7 @@ import torch
 from compileci.harness.capture.subjects import autograd_functions
 from compileci.harness.capture.subjects.index import Subject
 from compileci.harness.values.objects import is_a, own_dict, package_of
+from compileci.harness.values.walking import CUSTOM_OPERATOR
 
 _LAZY = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "pow")
@@ -24,6 +25,8 @@ _HOUSEKEEPING = {
 }
 #: How deeply decorators may be nested.
 _MAX_WRAPPERS = 20
+#: It gives the same partial for each name of an operator.
+_bind = functools.cache(functools.partial)
 
 
 def defining_module(target: Any) -> str | None:
@@ -33,6 +36,8 @@ def defining_module(target: Any) -> str | None:
     if is_a(target, types.MethodType):
         owner = target.__self__
         return str((owner if is_a(owner, type) else type(owner)).__module__)
+    if is_a(target, CUSTOM_OPERATOR):
+        return str(target._init_fn.__module__)
     if is_a(target, (type, types.FunctionType)):
         return str(target.__module__)
     return str(own_dict(target).get("__module__") or type(target).__module__)
@@ -45,6 +50,9 @@ def subjects_of(name: str, target: Any, matched: Collection[type]) -> Iterator[S
     elif is_a(target, functools.partial):
         if function := _outermost_function(target.func):
             yield Subject((function,), partial=target, names=[name])
+    elif is_a(target, CUSTOM_OPERATOR):
+        call: Any = type(target).__call__
+        yield Subject((call,), partial=_bind(call, target), names=[name])
     elif is_a(target, types.MethodType) and is_a(target.__self__, type(torch.autograd.Function)):
         yield from _subjects_of_class(name, target.__self__, matched)  # `swish = Swish.apply`
     elif function := _outermost_function(target):
