@@ -38,6 +38,11 @@ def watching() -> Iterator[None]:
         yield
 
 
+def with_plain_names(text: str) -> str:
+    """Return a text with `x` in place of dynamo's `L['x']`."""
+    return _LOCAL.sub(r"\1", text)
+
+
 def list_fixed(shape_env: Any) -> set[Any]:
     """Return the symbols that are known by now to have one value."""
     return {symbol for symbol, value in shape_env.replacements.items() if value.is_number}
@@ -54,5 +59,5 @@ def describe(shape_env: Any, fixed_before_the_backend: Collection[Any]) -> dict[
         place = shape_env.replacements_slocs.get(symbol)
         for source in shape_env.var_to_sources.get(symbol, ()):
             name = source.name() if callable(source.name) else source.name  # a method up to 2.9
-            found[_LOCAL.sub(r"\1", name)] = str(place and place.maybe_user_loc)
+            found[with_plain_names(name)] = str(place and place.maybe_user_loc)
     return found

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torch._dynamo import utils as dynamo_utils
 
-from compileci.harness.runners import dynamo_hooks, graph_breaks
+from compileci.harness.runners import constant_sizes, dynamo_hooks, graph_breaks
 from compileci.harness.runners.dynamo_hooks import CompilerActivity
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)')
@@ -72,7 +72,7 @@ def _frame_of(graph: str) -> str:
 def _lines_of_constants(activity: CompilerActivity, reason: str) -> list[str]:
     """Return dynamo's comment for each size in a failed guard that has become a constant."""
     graph, _, condition = reason.partition("  # ")[0].partition(": ")
-    condition = _SIZE_MISMATCH.sub(r"\1.size()[\2]", condition)
+    condition = _SIZE_MISMATCH.sub(r"\1.size()[\2]", constant_sizes.with_plain_names(condition))
     constants = activity.origins[graph].constants if graph in activity.origins else {}
     return [
         line
@@ -87,7 +87,7 @@ def _readable_condition(reason: str) -> str:
     Under `call_module`, dynamo's text has `module` in place of `self`.
     """
     text = re.sub(r"^[\d/!_]+: ", "", reason.partition("\n")[0])
-    text = re.split(r"\s+# | \(HINT", text)[0]
+    text = constant_sizes.with_plain_names(re.split(r"\s+# | \(HINT", text)[0].rstrip())
     text = re.sub(r"(?<![\w.])module\b", "self", _CHILD.sub(r".\1", text))
     text = re.sub(r"(?<=[A-Za-z_\]])\.(\d+)\b", r"[\1]", text)
     return _GLOBAL.sub(lambda name: name[1].replace("_dot_", "."), text)[:500]
