@@ -154,7 +154,7 @@ def test_a_change_is_blocked_by_every_fault_and_the_rest_is_carried(sandbox, tmp
         edit(sandbox, *fault)
     done, found = run(sandbox, "--affected", "--history=history", out=tmp_path / "out")
     blocking = {name(test["nodeid"]) for test in found["tests"] if test["blocks"]}
-    faulty = {"values", "switched", "mended", "super", "reads"}
+    faulty = {"values", "switched", "mended", "super", "leaves", "reads"}
     assert (done.returncode, blocking) == (1, {"operator", *faulty})
     assert not_carried(found) == {
         "the project's own operator": {"operator"},
@@ -163,16 +163,16 @@ def test_a_change_is_blocked_by_every_fault_and_the_rest_is_carried(sandbox, tmp
         "other graphs": {"edited"},
     }
     # Those that trunk's record bars (operator, mended and hidden) have not been traced first.
-    assert "running the backend for 5 test groups" in done.stderr
+    assert "running the backend for 6 test groups" in done.stderr
     [cell] = found["cells"]
-    assert (found["carried"], cell["carried_groups"]) == (6, 5)
+    assert (found["carried"], cell["carried_groups"]) == (5, 4)
     assert set(cell["carried_from"].values()) == {sandbox.git("rev-parse", "HEAD")}
     for function in ("lib.healthy", "lib.floats", "lib.broken", "lib.edited", "lib.hidden"):
         assert cell["compiled"][function] == on_trunk["cells"][0]["compiled"][function]
         assert cell["compiled"][function]["kernels"] > 0
     for form in ("markdown", "html"):
         shown = sandbox.cli("report", tmp_path / "out", f"--format={form}").stdout
-        assert "5 of 13 test groups" in shown
+        assert "4 of 13 test groups" in shown
 
 
 def test_a_laptop_carries_its_own_runs_over(trunk):

@@ -37,8 +37,9 @@ def test_the_main_session_runs_kernels_and_its_report_folds_into_a_comment(sandb
     assert report["compileci"]["machine"]["cpu_capability"]
     stats = {short(test): test.get("metadata", {}).get("compileci") for test in report["tests"]}
     saturation = stats["test_kernel[adjust_saturation_image-float32]"]
-    assert (saturation["calls"], saturation["graphs"] >= 1) == (6, True)
-    assert [(call["repeats"], call["recompiles"]) for call in saturation["repeated"]] == [(2, 0)]
+    assert (saturation["calls"], saturation["graphs"] >= 1) == (4, True)
+    repeats = {(call["way"], call["recompiles"]) for call in saturation["repeated"]}
+    assert repeats == {("same arguments", 0), ("other sizes", 0)}
     assert stats["test_kernel[perspective_keypoints-float32]"]["graph_breaks"]
 
     comment = sandbox.call(sys.executable, ROOT / "scripts/fold_reports.py", tmp_path).stdout

@@ -111,14 +111,14 @@ def test_without_any_time_each_changed_line_is_compiled(project):
         **dict.fromkeys(
             ["test_or", "test_not_drawn", "test_dispatches", "test_shifted"], "mismatch"
         ),
-        **dict.fromkeys(["test_usual", "test_second"], "graph"),
+        **dict.fromkeys(["test_usual", "test_usual_again", "test_second"], "graph"),
     }
     assert compiled(project) == {*blocking(found), "test_either", "test_drawn"}
     assert (found["left_out"], found["not_reached"]) == (
-        6,
+        4,
         ["lib.py:11", "lib.py:25", "settings.py"],
     )
-    assert "6 calls left out for lack of time, 3 changes not reached" in found["title"]
+    assert "4 calls left out for lack of time, 3 changes not reached" in found["title"]
 
 
 def test_a_test_that_now_reaches_an_old_graph_break_does_not_block(project):

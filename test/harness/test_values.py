@@ -1,9 +1,11 @@
 """The check of values, shown a deliberately wrong kernel or backend."""
 
+import types
 from unittest.mock import ANY
 
 import pytest
 import torch
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from compileci.harness import Call, Mismatch, NotCompiled, Tolerance
 from compileci.harness.runners import dynamo_hooks
@@ -32,7 +34,9 @@ def test_a_right_kernel_passes_and_its_graphs_are_counted():
         "signatures": {"scale": {signature: True}},
         "work": {"scale": {signature: {"graphs": 3, "nodes": 3, "guards": ANY, "kernels": 0}}},
         "traced": {"scale": [__file__]},
+        **dict.fromkeys(["code", "compiled_calls", "repeated"], ANY),
     }
+    assert [call["total"] for call in check.stats["compiled_calls"]["scale"].values()] == [1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -172,7 +176,7 @@ def test_dynamo_cannot_look_through_the_count_of_graph_runs():
     """torch 2.7 unwraps whatever carries this mark, which AOTAutograd's results do."""
     activity = dynamo_hooks.CompilerActivity()
     run = activity._counting(lambda *_: torch.compiler.disable(scale))(
-        None, torch.fx.symbolic_trace(scale)
+        types.SimpleNamespace(shape_env=ShapeEnv()), torch.fx.symbolic_trace(scale)
     )
     assert (run(2, 3), activity.graph_runs) == (6, 1)
     assert not hasattr(run, "_torchdynamo_orig_callable")

@@ -122,7 +122,7 @@ def cause_of_lost_coverage(subject: str, reason: str, excerpt: str, place: str) 
 def cause_of_recompile(call: Repeats) -> Cause:
     """Return the cause for a repeated call that compiled again."""
     if call.way == OTHER_SIZES:
-        what = "makes a constant of a dynamic size, so that each size needs its own graph"
+        what = "makes a constant from a dynamic size, and compiled again for another size"
     else:
         what = (
             "was called again with the same arguments, and compiled again in "

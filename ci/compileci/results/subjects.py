@@ -50,8 +50,9 @@ def costs_of(results: Mapping[str, Result]) -> dict[str, Costs]:
     for result in results.values():
         for name, _, each in result.graphs.work if result.graphs else ():
             work[name] = work[name].plus(each)
-        for repeated in repeats_of(result):
-            recompiles[repeated.subject] += repeated.recompiles
+        most = {(r.subject, r.way, r.call): r.recompiles for r in sorted(repeats_of(result))}
+        for (name, _, _), number in most.items():
+            recompiles[name] += number
     return {name: Costs(work[name], recompiles.get(name)) for name in sorted({*work, *recompiles})}
 
 
