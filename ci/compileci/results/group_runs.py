@@ -115,12 +115,13 @@ class GroupRun:
 
         A carried result takes its graph breaks and recompiles from tracing. Of the graphs, only the
         first is sure to be made before the backend has had a say. A break's reason is left out, as
-        it may hold an address.
+        it may hold an address. Each call that needs a graph is repeated, so only the repeats that
+        compile again are sure to be the same.
         """
         costs = [
             (
                 {each._replace(reason="") for each in subjects.breaks_of(result)},
-                [(each.call, each.recompiles) for each in subjects.repeats_of(result)],
+                {(r.call, r.recompiles) for r in subjects.repeats_of(result) if r.recompiles},
             )
             for result in self._results
         ]
