@@ -66,7 +66,7 @@ def test_needs_the_scale():
     assert lib.SCALE == [2]
     lib.right(X)
 def test_wrong_with_the_scale(): lib.wrong_if_scaled(X)
-def test_counts(): lib.counted(X)
+def test_wrong_count(): lib.counted(X)
 def test_wrong_after_it():
     lib.right(X + 1)
     assert lib.COUNT == [1]
