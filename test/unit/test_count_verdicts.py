@@ -93,6 +93,15 @@ def test_a_recompile_is_new_by_its_very_call_or_else_by_changed_code(before, aft
     assert ("new" in verdicts(judged(before, [after])).values()) == blocks
 
 
+@pytest.mark.parametrize("old_one_stays", [False, True])
+def test_a_global_cache_may_be_renamed_but_a_second_one_is_new(old_one_stays):
+    old = changed(compiled("u", 1), test="u", is_global=True)
+    new = changed(compiled("t", 1), test="t", is_global=True, where="/project/lib.py:9 in other")
+    before = [changed(compiled("t", 0), test="t"), old]
+    after = [new, old if old_one_stays else changed(compiled("u", 0), test="u")]
+    assert ("new" in verdicts(judged(before, after)).values()) == old_one_stays
+
+
 def in_a_series(test, graphs, *, before=0, key="k", guard="self.beta == 0.9"):
     """An entry with a call for each digit: 1 needs a new graph, 0 does not, and - is not chosen."""
     entry, calls, total = compiled(test, 0), {}, before

@@ -41,14 +41,24 @@ def has_the_same_code(now: Iterable[tuple[str, str]], then: Iterable[tuple[str, 
     return bool(on_both) and not any(name in on_both for name, _ in now - then)
 
 
-def is_moved_warm_up(call: Repeats, on_the_base: Iterable[Repeats]) -> bool:
+def is_moved_warm_up(call: Repeats, now: Iterable[Repeats], then: Iterable[Repeats]) -> bool:
     """Return whether a call fills a global cache, as some call of any subject does on the base.
 
-    Such a recompile falls to whichever call comes first in its process.
+    Such a recompile falls to whichever call comes first in its process. The function that fills the
+    cache may have been renamed: then the base has one that the change lacks.
     """
-    theirs = (each for each in on_the_base if each.is_global and each.recompiles)
-    fills_a_cache = call.is_global and call.recompiles == 1 and call.way != OTHER_SIZES
-    return fills_a_cache and _names_in(call) in map(_names_in, theirs)
+    if not _fills_a_global_cache(call):
+        return False
+    present = {_names_in(each) for each in now if _fills_a_global_cache(each)}
+    for old in filter(_fills_a_global_cache, then):
+        is_alike = old.subject == call.subject or recompile_key(old) == recompile_key(call)
+        if _names_in(old) == _names_in(call) or (is_alike and _names_in(old) not in present):
+            return True
+    return False
+
+
+def _fills_a_global_cache(call: Repeats) -> bool:
+    return call.is_global and call.recompiles == 1 and call.way != OTHER_SIZES
 
 
 def _names_in(call: Repeats) -> tuple[str, str]:

@@ -110,7 +110,7 @@ class SubjectComparison:
 
     def _why_new(self, call: Repeats) -> str | None:
         everywhere = (repeats for each in self.base.values() for repeats in each.repeated)
-        if recompiles.is_moved_warm_up(call, everywhere):
+        if recompiles.is_moved_warm_up(call, self._repeated, everywhere):
             return None
         before = self.on_base(call.subject) or CompiledSubject()
         is_same = recompiles.has_the_same_code(self._code[call.subject], before.code)
