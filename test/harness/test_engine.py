@@ -357,3 +357,11 @@ def test_a_librarys_own_function_and_what_cannot_be_copied_are_passed_on(request
 def test_a_generator_is_refused_since_the_first_run_would_use_it_up():
     with pytest.raises(TypeError, match="generator"):
         Inputs(Call(each for each in ()))
+
+
+def test_the_compilers_state_behind_a_compiled_module_is_no_data():
+    module = torch.nn.Linear(6, 1)
+    module.compile(backend="eager")
+    observation = Observation(torch.nn.Module.__call__, Call(module, X))
+    observation.begin()
+    assert not observation.end(module(X)).changed

@@ -176,6 +176,8 @@ def held_by(value: Any) -> dict[str, Any]:
         return objects.attributes(value) | parts | ({"grad": value.grad} if has_grad else {})
     if is_a(value, (type, types.ModuleType, CUSTOM_OPERATOR)) or objects.package_of(kind) == "PIL":
         return {}
+    if str(kind.__module__).startswith("torch._dynamo.") and not is_a(value, torch.nn.Module):
+        return {}  # the compiler's own state, behind what the test has compiled itself
     return {} if is_opaque(value) or is_generator(value) else objects.attributes(value)
 
 
