@@ -36,7 +36,6 @@ def find_growth(
     while the base is granted all its graphs up to those calls.
     """
     all_calls = (call for result in results.values() for call in result.compiled_calls)
-    all_calls = (call for result in results.values() for call in result.compiled_calls)
     in_doubt = {(call.series, call.subject) for call in all_calls if call.guard}
     by_series: dict[tuple[str, str], list[_SameCall]] = defaultdict(list)
     for test, result in results.items():

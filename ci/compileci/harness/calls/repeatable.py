@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 from compileci.harness.runners.base import Function, Runner, with_config_modes
 from compileci.harness.runtime import torch_settings
@@ -42,13 +43,6 @@ class RepeatableCall:
         with torch_settings.preserved():
             return function(*call.args, **call.kwargs)
 
-    @contextmanager
-    def repeating(self) -> Iterator[None]:
+    def repeating(self) -> AbstractContextManager[object]:
         """Keep what runs inside out of the test's key, and mark its graphs as those of repeats."""
-        activity = self.runner.activity
-        before = activity.is_repeating
-        activity.is_repeating = True
-        try:
-            yield
-        finally:
-            activity.is_repeating = before
+        return mock.patch.object(self.runner.activity, "is_repeating", True)

@@ -217,8 +217,7 @@ class CheckExecutor:
         for pair in pairs:
             graphs = self.activity.graphs
             keys = [records.short_digest((self.test_code, _digest_calls([pair.call])))]
-            place = f"check {self._requests} call {pair.number}"
-            with counter.counting(self.stats, request.name, place, keys):
+            with counter.counting(self.stats, request.name, self._place_of(pair), keys):
                 found.check_call(pair, request.check.differences)
             compiled += [pair] if self.activity.graphs > graphs else []
         self.stats["recompiles"] += len(compiled[1:])
@@ -227,6 +226,10 @@ class CheckExecutor:
             is_whole = not graph_breaks.make_records()
             self.record_signature(request.name, _digest_calls(request.calls), is_whole=is_whole)
         return compiled
+
+    def _place_of(self, pair: PairedCall) -> str:
+        """Return what tells a call of the running check from the test's other calls."""
+        return f"check {self._requests} call {pair.number}"
 
     def _follow_up(
         self, request: CheckRequest, pair: PairedCall, snapshot: Snapshot, found: CallResults
@@ -237,7 +240,7 @@ class CheckExecutor:
         with snapshot.in_force(), call.repeating():
             if request.check is results.VALUES and not found.differing:
                 found.add_differences(pair, variables.find_differences(call, pair.tolerance))
-            place = self.digest_place(f"check {self._requests} call {pair.number}")
+            place = self.digest_place(self._place_of(pair))
             name = repeats.CallName(request.name, _digest_calls([pair.call]), place)
             repeats.measure(call, name, self.stats, {})
 

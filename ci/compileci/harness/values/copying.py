@@ -62,8 +62,8 @@ class Copier:
 
     A strict copier runs none of the objects' code, and raises `UncopyableError` where it would
     have to. That is for the calls of a project's own tests, which were not written to be copied.
-    It also keeps a view's base, on which the graph of the original call has guards.
     Otherwise such an object goes to `copy.deepcopy`, and is shared if that cannot copy it either.
+    A strict copier also keeps a view's base, on which the graph of the original call has guards.
     """
 
     def __init__(

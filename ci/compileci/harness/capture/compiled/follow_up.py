@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from compileci.harness.calls import variables
 from compileci.harness.calls.repeatable import RepeatableCall
@@ -44,7 +43,9 @@ def _follow_up(
                 saved.rerun(chosen.note.outcome, saved.copy(), lambda: operators)
             found += operators.find_faults()
         if runner and compiler.config.traits.uses_dynamo:
-            with _repeating(chosen, saved, runner) as call:
+            device = chosen.context.device
+            call = RepeatableCall(runner, saved.copy, saved.globals, device, saved.has_a_self)
+            with compiler.settings(runner), call.repeating():
                 if not chosen.has_failed:  # a wrong value in a variable would only follow from that
                     found += variables.find_differences(call, chosen.tolerance)
                 # A call that an old graph serves would show what that graph's first call has.
@@ -55,11 +56,3 @@ def _follow_up(
                     repeats.measure(call, name, stats, known)
     if found:
         chosen.record_differences(found)
-
-
-@contextmanager
-def _repeating(chosen: ChosenCall, saved: SavedCall, runner: Runner) -> Iterator[RepeatableCall]:
-    device = chosen.context.device
-    call = RepeatableCall(runner, saved.copy, saved.globals, device, saved.has_a_self)
-    with chosen.compiler.settings(runner), call.repeating():
-        yield call

@@ -190,14 +190,6 @@ class InPlaceCall:
             for name in now.keys() & after.keys()
             if before.get(name) != after[name] != now[name]
         }
-        before, after = self._note.drawn
-        now = randomness.states(self._generators)
-        for name in now.keys() & after.keys():
-            eager_drew = before.get(name) != after[name]
-            compiled_drew = self._states[name] != now[name]
-            if eager_drew and compiled_drew and now[name] != after[name]:
-                return True
-        return False
 
     def _ledger_field_for(self, comparison: Comparison) -> str:
         """Return the field of `SubjectCounts` that a call which has returned counts under."""
