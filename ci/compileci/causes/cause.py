@@ -14,8 +14,9 @@ from compileci.protocol import sentences
 from compileci.protocol.counts import OTHER_SIZES, OWN_COMPILE
 from compileci.protocol.differences import MismatchRecord
 from compileci.results.cell_run import CellRun
+from compileci.results.compile_counts import CallInTest, Repeats
 from compileci.results.migrations import IN_THE_HARNESS, TRACING_THE_HARNESS
-from compileci.results.outcomes import CallInTest, Error, FailedAttempt, Repeats, Result
+from compileci.results.outcomes import Error, FailedAttempt, Result
 
 GRAPH_BREAK = "graph break: "
 NO_LONGER_COMPARED = "no longer compared: "

@@ -37,8 +37,9 @@ from compileci.causes.cause import (
 from compileci.causes.scrub import MAX_LENGTH, scrub, shorten
 from compileci.protocol.differences import CallKind
 from compileci.protocol.names import without_private
+from compileci.results.compile_counts import Break, Repeats
 from compileci.results.migrations import old_harness_places
-from compileci.results.outcomes import Break, Error, Repeats, Result
+from compileci.results.outcomes import Error, Result
 
 if TYPE_CHECKING:
     from compileci.causes.faults import Fault

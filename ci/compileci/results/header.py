@@ -19,7 +19,7 @@ from pydantic import (
 
 from compileci.common import pytest_args
 from compileci.protocol import masking
-from compileci.results.outcomes import Break, CallInTest, Repeats
+from compileci.results.compile_counts import Break, CallInTest, Repeats
 
 FORMAT = 1
 #: What a reader may count on within the format. Only `migrations` looks at a report's revision.

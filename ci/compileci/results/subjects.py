@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from compileci.protocol import coverage
 from compileci.protocol.counts import CompileWork, SubjectCounts
+from compileci.results.compile_counts import Break, Repeats
 from compileci.results.header import CompiledSubject
-from compileci.results.outcomes import Break, Repeats, Result
+from compileci.results.outcomes import Result
 
 _FRAME = re.compile(r'File "(.*)", line \d+ in (\w+)')
 

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from compileci.protocol.counts import SubjectCounts
+from compileci.results.compile_counts import CallInTest
 from compileci.results.header import CompiledSubject
-from compileci.results.outcomes import CallInTest, Result
+from compileci.results.outcomes import Result
 from compileci.results.subjects import (
     compiled_subjects,
     ledger_of,

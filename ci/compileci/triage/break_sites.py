@@ -9,7 +9,7 @@ from typing import NamedTuple
 from compileci.causes.cause import Cause, cause_of_graph_break
 from compileci.causes.identity import graph_break_key
 from compileci.causes.messages import break_kind
-from compileci.results.outcomes import Break
+from compileci.results.compile_counts import Break
 
 
 class Site(NamedTuple):

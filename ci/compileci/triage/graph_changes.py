@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from compileci.protocol.counts import OWN_COMPILE
-from compileci.results.outcomes import Graphs
+from compileci.results.compile_counts import Graphs
 from compileci.triage.baseline import Baseline
 from compileci.triage.evidence import Evidence
 from compileci.triage.model import GraphChange

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from compileci.results.outcomes import CallInTest, Result
+from compileci.results.compile_counts import CallInTest
+from compileci.results.outcomes import Result
 
 
 class Growth(NamedTuple):

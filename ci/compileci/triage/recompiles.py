@@ -7,7 +7,7 @@ from pathlib import Path
 
 from compileci.causes.identity import recompile_key
 from compileci.protocol.counts import OTHER_SIZES
-from compileci.results.outcomes import Repeats
+from compileci.results.compile_counts import Repeats
 
 
 def why_new(call: Repeats, earlier: list[Repeats], *, has_the_same_code: bool) -> str | None:

@@ -15,8 +15,8 @@ from compileci.protocol.groups import group_of
 from compileci.protocol.names import unqualified_name
 from compileci.results import subjects
 from compileci.results.cell_run import CellRun
+from compileci.results.compile_counts import Break, Repeats
 from compileci.results.header import CompiledSubject
-from compileci.results.outcomes import Break, Repeats
 from compileci.triage import break_sites, recompiles
 
 NOT_ON_THE_BASE = "the base does not have this graph break on the same build"

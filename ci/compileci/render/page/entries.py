@@ -12,8 +12,9 @@ from compileci.render.excerpts import excerpt
 from compileci.render.outline import VerdictSection
 from compileci.render.page.grid import Grid
 from compileci.results.cell_run import CellRun
+from compileci.results.compile_counts import Break
 from compileci.results.folding import Run
-from compileci.results.outcomes import Break, Result
+from compileci.results.outcomes import Result
 from compileci.results.subjects import breaks_of
 from compileci.triage.model import CellSummary, Finding, Judgement, Verdict
 
