@@ -62,10 +62,13 @@ class Survey:
         return self.test_functions > _MOST_GROUPS_WITHOUT_A_LIMIT
 
 
-def survey_repository(root: Path, package: str | None, *, with_torch: bool = True) -> Survey:
+def survey_repository(
+    root: Path, package: str | None, *, with_torch: bool = True, installs: bool = True
+) -> Survey:
     """Guess a repository's package, tests and requirements, without running any of its code.
 
-    Without `with_torch`, the project's bounds on torch are not looked up.
+    Without `with_torch`, the project's bounds on torch are not looked up. Without `installs`, the
+    tests' imports are not, which takes seconds.
     """
     declared, settings = declarations.read(root), layout.read_pytest_settings(root)
     package, source = layout.find_package(root, declared, package)
@@ -92,7 +95,7 @@ def survey_repository(root: Path, package: str | None, *, with_torch: bool = Tru
         _add_requirements(found, each)
     files = layout.list_files_of_tests(root, tests, settings)
     found.test_functions = sum(len(_TEST_FUNCTION.findall(file.read_bytes())) for file in files)
-    lines += _add_test_requirements(found, root, declared, files, lines)
+    lines += _add_test_requirements(found, root, declared, files, lines) if installs else []
     options = (w for w in settings.addopts if w.startswith("--") and w != "--doctest-modules")
     given = {canonicalize_name(wanted.name) for wanted in parse_requirements(lines)}
     found.requirements += sorted(missing_packages.guess_plugins(options) - given)

@@ -27,14 +27,16 @@ def load_or_guess(arguments: argparse.Namespace) -> load.Matrix:
     root = Path.cwd()
     if arguments.matrix != Path(_NAME) or vars(arguments).get("plan") or _has_adopted(root):
         return load.load(arguments.matrix)
+    is_in_place = "torch" in arguments and not arguments.torch
     try:
-        found = survey_repository(root, arguments.package, with_torch=False)
+        found = survey_repository(
+            root, arguments.package, with_torch=False, installs=not is_in_place
+        )
         if not (found.tests or arguments.suite):
             raise UsageError("no tests were found; pass --suite PATH")
     except UsageError as error:
         raise UsageError(f"there is no {_NAME} here, and {error}") from None
     found.tests = found.tests or [str(arguments.suite)]
-    is_in_place = "torch" in arguments and not arguments.torch
     if is_in_place:
         arguments.python, arguments.no_install = arguments.python or _find_active_python(), True
         found.project = None

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="M",
         help="for all cells; default: 10",
     )
-    add("--seed", type=_parse_seed, metavar="N", help="repeat a hunt; default: a new one")
+    add("--seed", type=options.seed, metavar="N", help="repeat a hunt; default: a new one")
     options.add_workers(parser)
     add(
         "--out",
@@ -53,9 +53,3 @@ def execute(arguments: argparse.Namespace) -> Exit:
     if found.findings:
         return Exit.BLOCKED
     return Exit.INCOMPLETE if found.problems else Exit.OK
-
-
-def _parse_seed(text: str) -> int:
-    if not (text.strip().isdecimal() and int(text) < 2**40):
-        raise argparse.ArgumentTypeError(f"expected a whole number below 2**40, not '{text}'")
-    return int(text)

@@ -18,6 +18,7 @@ COMMANDS = {
     "init": "set up a repository: matrix.yaml, noxfile.py, workflows and a suite",
     "list": "list the cells of the matrix",
     "run": "run cells, write their reports and print the verdicts",
+    "diff": "show what your edits have done to eager results, graph breaks and recompiles",
     "plan": "pin the cells, builds and shards of a run, and print the commands that run them",
     "split": "split tests into shards by their timings",
     "report": "merge the reports of a run, and give each failure a verdict",
@@ -36,7 +37,7 @@ COMMANDS = {
     "clean": "show the caches, and free them",
     "schema": "print the JSON Schema of matrix.yaml",
 }
-_TAKE_PYTEST_ARGS = ("run", "speed", "hunt")
+_TAKE_PYTEST_ARGS = ("run", "diff", "speed", "hunt")
 _WRONG_PATH = (
     FileNotFoundError,
     FileExistsError,

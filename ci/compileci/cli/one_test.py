@@ -44,9 +44,7 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
     A test outside the matrix's suites is run as a suite of its own.
     """
     matrix = any_matrix.load_or_guess(arguments)
-    cells = matrix.select([arguments.cell]) if arguments.cell else [matrix.first_cell]
-    if len(cells) > 1:
-        raise UsageError(f"--cell: '{arguments.cell}' matches {len(cells)} cells; name one")
+    cell = options.one_cell(matrix, arguments.cell)
     project = Project.from_matrix(matrix, arguments.suite)
     name, separator, rest = arguments.test.partition("::")
     folders = [
@@ -72,7 +70,7 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
         else None,
         **(options.build_fields(arguments) if "torch" in arguments else {}),
     )
-    return request, cells[0]
+    return request, cell
 
 
 def request_and_spec_for(arguments: argparse.Namespace) -> tuple[Request, ShardSpec]:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from compileci.common.errors import UsageError
+from compileci.matrix.cells import Cell
+from compileci.matrix.load import Matrix
 from compileci.matrix.schema import MAX_SHARDS
 
 
@@ -80,6 +82,21 @@ def build_fields(arguments: argparse.Namespace) -> dict[str, Any]:
         "python": _find_interpreter(arguments.python) if arguments.python else None,
         "install": not arguments.no_install,
     }
+
+
+def one_cell(matrix: Matrix, name: str | None) -> Cell:
+    """Return the cell that --cell names, or else the first that pull requests run."""
+    cells = matrix.select([name]) if name else [matrix.first_cell]
+    if len(cells) > 1:
+        raise UsageError(f"--cell: '{name}' matches {len(cells)} cells; name one")
+    return cells[0]
+
+
+def seed(text: str) -> int:
+    """Parse a seed, for argparse."""
+    if not (text.strip().isdecimal() and int(text) < 2**40):
+        raise argparse.ArgumentTypeError(f"expected a whole number below 2**40, not '{text}'")
+    return int(text)
 
 
 def positive_number(text: str) -> float:

@@ -205,6 +205,7 @@ def _register_pass(config: pytest.Config) -> None:
     """
     from compileci.harness.capture.compiled.plugin import CompiledPass
     from compileci.harness.capture.eager.plugin import EagerPass
+    from compileci.harness.capture.eager.saving_pass import SavingPass
     from compileci.harness.capture.eager.survey import Survey
     from compileci.harness.capture.subjects import late_imports, patterns
 
@@ -222,7 +223,8 @@ def _register_pass(config: pytest.Config) -> None:
 
         report(search.subjects)
         search.listeners.append(report)
-    first_pass = Survey if config.option.compileci_survey else CompiledPass
+    only_eager = SavingPass if stash_keys.SAVER in config.stash else Survey
+    first_pass = only_eager if config.option.compileci_survey else CompiledPass
     plugin_class = EagerPass if config.option.compileci_eager_pass else first_pass
     config.pluginmanager.register(plugin_class(config, search))
 

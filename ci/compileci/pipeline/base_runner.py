@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from compileci.common import console
@@ -43,12 +45,20 @@ class BaseRunner:
         self.matrix = self._read_matrix()
 
     def check_out(
-        self, head: Targets, origins: set[tuple[str, str]], space: Workspace
+        self,
+        head: Targets,
+        origins: set[tuple[str, str]],
+        space: Workspace,
+        borrowed: Sequence[Path] = (),
     ) -> tuple[Trees, Targets]:
-        """Copy and install the base. `origins` are the packages that the change imported."""
+        """Copy and install the base, with the change's version of the `borrowed` files.
+
+        `origins` are the packages that the change imported.
+        """
         trees = Trees(self._checkout.top, space.scratch.resolve() / "base")
         self._checkout.export(self._commit, trees.base)
         trees.mend_links()
+        trees.copy_to_base(borrowed)
         return trees, self._make_targets(trees, head.first, origins, space)
 
     def ask(

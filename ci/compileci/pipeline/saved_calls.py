@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -93,13 +94,7 @@ def _gather_calls(saved: SavedCalls, space: Workspace, stop: Stop) -> None:
         folder = Path(tempfile.mkdtemp(dir=space.scratch))
         saved.folders[folder] = target
         _run_suite(saved, name, folder, space, stop)
-    lines = (
-        line
-        for folder in saved.folders
-        for listing in folder.glob("*.calls")
-        for line in listing.read_bytes().splitlines()
-    )
-    calls = sorted(map(_CALL.validate_json, lines), key=lambda c: (c.subject, c.test, c.arguments))
+    calls = sorted(read_listings(saved.folders), key=lambda c: (c.subject, c.test, c.arguments))
     by_subject: dict[str, dict[object, CallOnDisk]] = defaultdict(dict)
     for call in filter(lambda call: call.file, calls):
         by_subject[call.subject].setdefault((call.kind, call.arguments, call.size), call)
@@ -107,6 +102,14 @@ def _gather_calls(saved: SavedCalls, space: Workspace, stop: Stop) -> None:
         subject: list(distinct.values()) for subject, distinct in by_subject.items()
     }
     saved.refused = {c.subject: c.refused for c in calls if c.subject not in by_subject}
+
+
+def read_listings(folders: Iterable[Path]) -> list[CallOnDisk]:
+    """Return the calls that test processes have listed in these folders."""
+    listings = (listing for folder in folders for listing in folder.glob("*.calls"))
+    return [
+        _CALL.validate_json(line) for each in listings for line in each.read_bytes().splitlines()
+    ]
 
 
 def _run_suite(saved: SavedCalls, suite: str, folder: Path, space: Workspace, stop: Stop) -> None:

@@ -16,7 +16,7 @@ from compileci.pipeline.request import Request
 from compileci.pipeline.shard_plan import ShardPlan
 from compileci.pipeline.targets import Targets
 from compileci.project import changed_code
-from compileci.protocol.changes import Changes
+from compileci.protocol.changes import CONSTRUCTORS, Changes
 from compileci.protocol.encoding import to_json
 from compileci.protocol.events import GroupNoted
 from compileci.protocol.keys import Mode
@@ -31,7 +31,6 @@ from compileci.sharding import priority
 
 #: How many earlier runs say when a group was last compiled.
 _NEWEST_RUNS = 60
-_CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 
 
 @dataclass
@@ -112,7 +111,7 @@ class TimeLimiter:
                 is_a_mixins_test = is_in_a_suite and piece.name.startswith("test")
                 if piece.is_exact and not is_a_mixins_test:
                     changed.add(place := f"{file}:{piece.definition}")
-                    if not piece.definition or piece.name in _CONSTRUCTORS:
+                    if not piece.definition or piece.name in CONSTRUCTORS:
                         shown_by_neighbours.add(place)
         nearby = {place for group in self._surveyed.values() for place in group.nearby}
         changed -= self._reached | (nearby & shown_by_neighbours)

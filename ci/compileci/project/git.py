@@ -84,6 +84,19 @@ class Checkout:
         current = os.fsdecode(_git(self.top, "branch", "--show-current")).strip()
         return next(usual, current or "main")
 
+    def merge_base(self) -> str | None:
+        """Return the newest commit that HEAD shares with the default branch, here or on a remote.
+
+        On that branch itself it is the last commit that a remote has, or else HEAD.
+        """
+        branch = self.default_branch()
+        is_on_it = os.fsdecode(_git(self.top, "branch", "--show-current")).strip() == branch
+        refs = [f"refs/remotes/{remote}/{branch}" for remote in ("origin", "upstream")]
+        known = [ref for ref in refs if self.commit(ref)]
+        known += [] if is_on_it and known else [*filter(self.commit, [f"refs/heads/{branch}"])]
+        found = _try_git(self.top, "merge-base", "HEAD", *known) if known else None
+        return found.decode().strip() if found else None
+
     def is_ancestor(self, commit: str, later: str = "HEAD") -> bool:
         """Return whether `commit` is `later` or one of its ancestors."""
         return _try_git(self.top, "merge-base", "--is-ancestor", commit, later) is not None

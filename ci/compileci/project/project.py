@@ -142,6 +142,15 @@ class Project:
             return commit
         raise UsageError(f"--against: '{name}' is not a commit here. A shallow clone may lack it.")
 
+    def find_base(self) -> str:
+        """Return the commit at which HEAD has left the default branch, or raise UsageError."""
+        if self.checkout is None or not self.commit():
+            raise UsageError(f"there is no commit to compare with: {self.root} has none in git")
+        if commit := self.checkout.merge_base():
+            return commit
+        branch = self.checkout.default_branch()
+        raise UsageError(f"HEAD shares no commit with {branch} here; pass --against REF")
+
     @property
     def known_paths(self) -> list[Path]:
         """Return each file of known failures once. Two suites may share one."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -65,6 +67,14 @@ class Trees:
                 if self.is_head(target) and os.path.lexists(counterpart := self.to_base(target)):
                     link.unlink()
                     link.symlink_to(counterpart)
+
+    def copy_to_base(self, files: Iterable[Path]) -> None:
+        """Give the base the change's version of those of these files that the change has."""
+        for file in filter(Path.is_file, files):
+            copy = self.base / file.relative_to(self.head)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.unlink(missing_ok=True)  # it may be a link
+            shutil.copyfile(file, copy)
 
     def check_change_was_not_read(self, opened: set[Path], changed: list[Path]) -> None:
         """Raise if the run has opened a file that the change has touched, or its bytecode."""

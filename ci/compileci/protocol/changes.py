@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Collection
 from typing import NamedTuple
 
+#: The functions that make an object, and that so run in no call of a subject.
+CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 #: By a file's real path, the pieces of it that have changed.
 Changes = dict[str, list["Piece"]]
 
@@ -20,3 +24,11 @@ class Piece(NamedTuple):
     is_exact: bool = True
     #: Whether other code can use it by its name: a module's function, constant or import.
     is_global: bool = False
+
+
+def find_changed_file(files: Collection[str], name: str) -> str | None:
+    """Return the one of these files that some code comes from, also through an installed copy."""
+    _, is_installed, inside = name.rpartition("-packages/")
+    if is_installed:
+        return next((file for file in files if file.endswith(f"/{inside}")), None)
+    return real if (real := os.path.realpath(name)) in files else None

@@ -12,6 +12,6 @@ def to_json(value: object) -> str:
 
 
 def _to_json_value(value: object) -> object:
-    if isinstance(value, set):
+    if isinstance(value, (set, frozenset)):
         return sorted(value)
     return vars(value) if dataclasses.is_dataclass(value) else str(value)

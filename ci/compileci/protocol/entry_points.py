@@ -8,5 +8,6 @@ FACTS = "compileci.harness.worker.facts"
 FORK_SERVER = "compileci.harness.preloading.server"
 #: The program of a service's process, and the classes whose methods it can serve.
 SERVING = "compileci.harness.services.serving"
+DIFFER = "compileci.harness.services.differ:Differ"
 HUNTER = "compileci.harness.services.hunter:Hunter"
 STOPWATCH = "compileci.harness.services.stopwatch:Stopwatch"

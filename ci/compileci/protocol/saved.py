@@ -23,6 +23,21 @@ class CallOnDisk:
     #: A digest of the project's code that the call runs, and the `file:line` of its function.
     code: str = ""
     place: str = ""
+    #: The fields below are for `compileci diff`. This is the call's place among those of its
+    #: subject in its test, after the name of any fixture.
+    number: str = ""
+    #: The `file:line` of the changed files' lines that it has run in its test, and of those files'
+    #: functions that the test's constructors have run before it.
+    lines: tuple[str, ...] = ()
+    helpers: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    #: A digest of the states of the random generators, as the call began.
+    generators: str = ""
+
+    @property
+    def key(self) -> str:
+        """Return what the call has in common with the same test's call in another tree."""
+        return f"{self.subject} {self.number} {self.test}"
 
 
 @dataclass(frozen=True, kw_only=True)

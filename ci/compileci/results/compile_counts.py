@@ -5,7 +5,13 @@ from __future__ import annotations
 import sys
 from typing import NamedTuple
 
-from compileci.protocol.counts import CompiledCalls, CompileWork, RepeatedCall, TestCounts
+from compileci.protocol.counts import (
+    CompiledCalls,
+    CompileWork,
+    GraphBreak,
+    RepeatedCall,
+    TestCounts,
+)
 
 
 class Break(NamedTuple):
@@ -72,18 +78,7 @@ class Graphs(NamedTuple):
 
 def parse_graphs(stats: TestCounts) -> Graphs:
     function, graphs = str(stats["function"]), int(stats["graphs"])
-    breaks = (
-        Break(
-            str(found.get("subject", function)),
-            str(found["reason"]),
-            str(found.get("where", "")),
-            int(found.get("column", 0)),
-            bool(found.get("gives_up")),
-            bool(found.get("warms_up")),
-            bool(found.get("uses_files")),
-        )
-        for found in stats["graph_breaks"]
-    )
+    breaks = (parse_break(found, function) for found in stats["graph_breaks"])
     by_subject = stats.get("subjects", {function: graphs})
     subjects = ((str(name), int(number)) for name, number in by_subject.items())
     signatures = (
@@ -121,6 +116,18 @@ def parse_graphs(stats: TestCounts) -> Graphs:
         tuple(work),
         tuple(traced),
         tuple(code),
+    )
+
+
+def parse_break(found: GraphBreak, subject: str = "") -> Break:
+    return Break(
+        str(found.get("subject", subject)),
+        str(found["reason"]),
+        str(found.get("where", "")),
+        int(found.get("column", 0)),
+        bool(found.get("gives_up")),
+        bool(found.get("warms_up")),
+        bool(found.get("uses_files")),
     )
 
 

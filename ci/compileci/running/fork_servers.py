@@ -6,6 +6,7 @@ import shutil
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -66,7 +67,10 @@ class ForkServer:
 class ForkServers:
     """The fork servers of a run. Cells, retries and suites share one if they start Python alike."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, by_python_alone: bool = False) -> None:
+        """With `by_python_alone`, an interpreter has one server for any folder and variables."""
+        self._by_python_alone = by_python_alone
+        self._lock = threading.Lock()
         #: Whether new servers are to import inductor too.
         self.inductor = False
         #: The most recently used comes last.
@@ -78,12 +82,14 @@ class ForkServers:
             return None
         # Each shard has its own copy of the harness, which the server does not use.
         relevant_env = {**env, "PYTHONPATH": path_without_harness(env)}
-        key = files.digest(str(python), str(root), relevant_env, self.inductor)
-        server = self._servers.pop(key, None)
-        while len(self._servers) >= _MAX_SERVERS:
-            self._servers.pop(next(iter(self._servers))).close()
-        server = server or ForkServer(python, root, env, inductor=self.inductor)
-        self._servers[key] = server
+        place = None if self._by_python_alone else (str(root), relevant_env)
+        key = files.digest(str(python), place, self.inductor)
+        with self._lock:
+            server = self._servers.pop(key, None)
+            while len(self._servers) >= _MAX_SERVERS:
+                self._servers.pop(next(iter(self._servers))).close()
+            server = server or ForkServer(python, root, env, inductor=self.inductor)
+            self._servers[key] = server
         return server if server.is_usable else None
 
     def close(self) -> None:

@@ -44,6 +44,8 @@ class Service:
         self._arguments = arguments
         self._stop = stop
         self._process: _ServiceProcess | None = None
+        #: All that the process has said of its progress during the last request.
+        self.told: list[Any] = []
 
     def __enter__(self) -> Service:
         return self
@@ -61,13 +63,14 @@ class Service:
             self._process = _ServiceProcess(self.target, self._arguments, self._stop)
         process, launch = self._process, self._process.launch
         progress, output_start = None, launch.folder.output.stat().st_size
+        self.told = []
         process.send([method, arguments], patience)
         while message := process.receive(patience):
             if "reply" in message:
                 return message["reply"]
             if "error" in message:
                 raise ServiceError("", message["error"], progress)
-            progress = message["progress"]
+            self.told.append(progress := message["progress"])
             self._stop.raise_if_stopped()
         self._stop.raise_if_stopped()
         if (status := launch.poll()) is None:
@@ -90,6 +93,8 @@ class _ServiceProcess:
     def __init__(self, target: PytestTarget, arguments: list[str], stop: Stop) -> None:
         self._socket, theirs = socket.socketpair()
         self._received = b""
+        servers = target.servers
+        server = servers.get(target.python, target.root, target.env) if servers else None
         with theirs:
             self.launch = Launch(
                 target.python,
@@ -99,6 +104,7 @@ class _ServiceProcess:
                 env=target.env,
                 stop=stop,
                 descriptors={theirs.fileno(): theirs.fileno()},
+                fork_server=server.address if server else None,
             )
 
     def send(self, message: object, seconds: float) -> None:

@@ -57,6 +57,12 @@ class Nudging(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
             moved.isfinite() & tensor.isfinite() & ((tensor != 0) | zeros), moved, tensor
         )
 
+    def nudge_in_place(self, tensors: Iterable[torch.Tensor], *, zeros: bool) -> None:
+        """Nudge those of a call's inputs that are floats."""
+        for tensor in filter(is_a_float, tensors):
+            data = tensor.data.as_subclass(torch.Tensor)
+            data.copy_(self.nudged(data, zeros=zeros))
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = name_of(func)
         is_exact = name in _EXACT or func.is_view or torch.Tag.inplace_view in func.tags
@@ -80,7 +86,7 @@ def is_a_float(value: Any) -> bool:
 
 def _are_whole(values: Any) -> bool:
     leaves = (leaf for leaf in tree_leaves(values) if isinstance(leaf, (torch.Tensor, float)))
-    return all(not _wide(torch.as_tensor(leaf)).frac().any() for leaf in leaves)
+    return all(not widened(torch.as_tensor(leaf)).frac().any() for leaf in leaves)
 
 
 def is_real(
@@ -95,14 +101,14 @@ def is_real(
     """
     share = max((_WORTH.get(dtype, 0.1) for dtype in floats), default=0.0)
     allowed = [_allowed(tensor, share) for tensor in want]
-    gaps = [_gap(mine, theirs) for mine, theirs in zip(got, want, strict=True)]
+    gaps = [distance(mine, theirs) for mine, theirs in zip(got, want, strict=True)]
     left = [gap > limit for gap, limit in zip(gaps, allowed, strict=True)]
     wrong = _count(left)
     for other in others if wrong else ():
         if [tensor.shape for tensor in other] != [tensor.shape for tensor in want]:
             return False
         for index, tensor in enumerate(other):
-            moved = _gap(tensor, want[index])
+            moved = distance(tensor, want[index])
             left[index] &= (moved <= allowed[index]) & (gaps[index] > _MARGIN * moved)
         if 2 * _count(left) <= wrong:
             return False
@@ -115,7 +121,7 @@ def _count(masks: list[torch.Tensor]) -> int:
 
 def _allowed(want: torch.Tensor, share: float) -> torch.Tensor:
     """Return for each element the largest gap that is not worth a finding."""
-    wide = _wide(want)
+    wide = widened(want)
     if want.is_floating_point() or want.is_complex():
         sizes = wide.abs().nan_to_num(0.0, 0.0)
         return share * sizes.clamp(min=rounding.usual_size(wide)) + torch.finfo(want.dtype).tiny
@@ -124,16 +130,17 @@ def _allowed(want: torch.Tensor, share: float) -> torch.Tensor:
     return (wide.abs() * share).clamp(min=1 if is_rounded else 0)
 
 
-def _gap(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+def distance(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     """Return the distance of each element, which is infinite where only one is NaN or infinite."""
-    a, b = _wide(one), _wide(other)
+    a, b = widened(one), widened(other)
     if a.shape != b.shape:  # only one is complex
         return torch.full_like(b, math.inf)
     is_equal = (a == b) | (a.isnan() & b.isnan())
     return torch.where(is_equal, 0, (a - b).abs().nan_to_num(math.inf, math.inf))
 
 
-def _wide(tensor: torch.Tensor) -> torch.Tensor:
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """Return any tensor as dense float64 on the CPU, with two numbers for each complex one."""
     plain = tensor.detach().cpu().as_subclass(torch.Tensor).resolve_conj()
     plain = plain if plain.layout == torch.strided else plain.to_dense()
     return (torch.view_as_real(plain) if plain.is_complex() else plain).double()

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import json
-import os
 import types
 from collections import defaultdict
 from pathlib import Path
 
-from compileci.protocol.changes import Changes, Piece
+from compileci.protocol.changes import Changes, Piece, find_changed_file
 
 
 class ChangedLines:
@@ -18,7 +17,7 @@ class ChangedLines:
     def __init__(self, listing: str) -> None:
         listed = json.loads(Path(listing).read_bytes())
         self._changes: Changes = {f: [Piece(*each) for each in of] for f, of in listed.items()}
-        self._changed_file = functools.cache(self._find_changed_file)
+        self._changed_file = functools.cache(functools.partial(find_changed_file, self._changes))
         self.has_changed = functools.cache(self._has_changed)
         self._globals = [
             (f"{file}:{piece.definition}", piece)
@@ -55,10 +54,3 @@ class ChangedLines:
                 self._mentions[code.co_filename, line] |= places
         found = self.pieces(code.co_filename, code.co_firstlineno)
         return any(piece.is_exact and piece.name for _, piece in found)
-
-    def _find_changed_file(self, name: str) -> str | None:
-        """Return the changed file that some code comes from, also through an installed copy."""
-        _, is_installed, inside = name.rpartition("-packages/")
-        if is_installed:
-            return next((file for file in self._changes if file.endswith(f"/{inside}")), None)
-        return real if (real := os.path.realpath(name)) in self._changes else None

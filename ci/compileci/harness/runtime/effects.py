@@ -145,8 +145,12 @@ def _sandboxed() -> Iterator[Effects]:
         _REAL.chdir(scratch_folder().name)
         stack.enter_context(redirect_stdout(io.StringIO()))
         stack.enter_context(redirect_stderr(io.StringIO()))
-        stack.enter_context(mock.patch.object(logging.Logger, "handle"))
+        stack.enter_context(mock.patch.object(logging.Logger, "handle", _drop_record))
         yield stack.enter_context(watched(blocks=True))
+
+
+def _drop_record(_logger: object, _record: object) -> None:
+    pass
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import resource
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,7 +23,7 @@ from compileci.harness.runners.base import Runner, Unwritable
 from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
 from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.runtime import effects, isolation
-from compileci.harness.services.serving import Tell
+from compileci.harness.services.serving import Tell, limit_memory
 from compileci.harness.services.trial import TrialFailure, VariationTrial
 from compileci.harness.standalone import files, kept_test
 from compileci.harness.standalone.script import ScriptWriter
@@ -37,8 +36,6 @@ from compileci.protocol.saved import ReducedFailure, Round, RoundFailure, RoundR
 
 #: A round ends once so many of its variations have needed a new graph.
 _MAX_COMPILES = 4
-#: The limit on memory. A varied scalar may be a size, and must not exhaust the machine.
-_MEMORY_BYTES = 8 << 30
 #: A finding whose tensors have more elements than this is tried with smaller ones.
 _READABLE_ELEMENTS = 24
 
@@ -58,9 +55,7 @@ class Hunter:
     def __init__(self, config: CompileConfig, device: str, tell: Tell) -> None:
         self._cell_config, self._device, self._tell = config, device, tell
         self._activity = CompilerActivity()
-        if device == "cpu":
-            with suppress(ValueError):  # there is a lower limit already
-                resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
+        limit_memory(device)
 
     def start(self) -> None:
         """Do nothing. The controller waits for this, so that no subject pays for the imports."""

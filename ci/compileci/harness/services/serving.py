@@ -13,11 +13,13 @@ import gc
 import json
 import os
 import pkgutil
+import resource
 import signal
 import sys
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from compileci.harness.runtime import isolation
@@ -27,6 +29,14 @@ from compileci.protocol.encoding import to_json
 
 #: Tells the controller how far a request has got, in case the process dies in it.
 Tell = Callable[[object], None]
+_MEMORY_BYTES = 8 << 30
+
+
+def limit_memory(device: str) -> None:
+    """Keep a varied call from exhausting the machine, as a scalar may be a size."""
+    if device == "cpu":
+        with suppress(ValueError):  # there is a lower limit already
+            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
 
 
 def main(descriptor: str, service: str, folder: str, device: str, config: str) -> None:

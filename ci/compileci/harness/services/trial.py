@@ -178,9 +178,7 @@ class VariationTrial:
         for turn in range(_NUDGES):
             mode, inputs = nudging.Nudging(turn), self.pair.copy()
             # At a kink, such as that of `abs` at zero, each side's gradient is as good.
-            for tensor in filter(nudging.is_a_float, inputs.tensors):
-                data = tensor.data.as_subclass(torch.Tensor)
-                data.copy_(mode.nudged(data, zeros=part == Part.GRADIENTS))
+            mode.nudge_in_place(inputs.tensors, zeros=part == Part.GRADIENTS)
             yield self._rerun(part, inputs, lambda mode=mode: mode)  # type: ignore[misc]
 
     def _rerun(self, part: Part, inputs: Inputs, around: Around) -> Outcome:

@@ -1,4 +1,4 @@
-"""Write a suite's saved calls to disk, and compile nothing. `speed` and `hunt` start from them."""
+"""Write a suite's saved calls to disk, for `speed`, `hunt` and `diff` to start from."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ from compileci.protocol.saved import CallOnDisk
 #: How many kinds of call are kept of a subject, and how many calls of each kind, beside larger
 #: ones.
 _MAX_KINDS, _CALLS_PER_KIND = 12, 2
-MAX_BYTES = 256 << 20
+#: The limits on the tensors of one call, and on all that one process writes.
+MAX_BYTES, _MAX_TOTAL_BYTES = 256 << 20, 8 << 30
 CANNOT_BE_SAVED = "it has an effect, calls a mock, or does something else when it is made again"
 
 
@@ -39,7 +40,8 @@ class CallSaver:
     """Takes one process's calls during a test, and writes them once the test's mocks are gone."""
 
     def __init__(self, folder: Path, config: CompileConfig) -> None:
-        self._folder = folder
+        self.folder = folder
+        self._room = _MAX_TOTAL_BYTES
         self._config = config
         self._queue: list[Callable[[str], None]] = []
         #: The size of each kept call, by subject, kind and arguments.
@@ -60,7 +62,16 @@ class CallSaver:
             return
         if len(alike) < _CALLS_PER_KIND or size > max(alike.values()):
             kinds.setdefault(kind, alike)[arguments] = size
-            self._queue.append(lambda test: self._write(request, test, kind, size))
+            record = CallOnDisk(request.name, "", kind, arguments[0], size)
+            self._queue.append(lambda test: self._write_with_code(request, record, test))
+
+    def keep(self, record: CallOnDisk, request: CheckRequest | str) -> None:
+        """Queue a call for writing whatever was kept before it, or else why it cannot be."""
+        if isinstance(request, str):
+            refused = dataclasses.replace(record, refused=request)
+            self._queue.append(lambda _: self._add_to_listing(refused))
+        else:
+            self._queue.append(lambda _: self._write(request, record))
 
     def refuse(self, subject: str, reason: str) -> None:
         """Queue the record of a call that cannot be saved."""
@@ -95,26 +106,34 @@ class CallSaver:
         with isolation.quietly():
             while self._queue:
                 self._queue.pop(0)(test)
-            (self._folder / f"{os.getpid()}.path").write_text(to_json(sys.path))
+            (self.folder / f"{os.getpid()}.path").write_text(to_json(sys.path))
 
-    def _write(self, request: CheckRequest, test: str, kind: str, size: int) -> None:
-        [call] = request.calls
-        record = CallOnDisk(request.name, test, kind, records.arguments(call), size)
+    def _write_with_code(self, request: CheckRequest, record: CallOnDisk, test: str) -> None:
+        record = dataclasses.replace(record, test=test)
         try:
-            if sum(t.numel() * t.element_size() for t in tensors_in(vars(call))) > MAX_BYTES:
+            code = _digest_code_run_by(request, request.calls[0])
+        except Unwritable as reason:
+            self._add_to_listing(dataclasses.replace(record, refused=str(reason)))
+        else:
+            self._write(request, dataclasses.replace(record, code=code, place=request.place))
+
+    def _write(self, request: CheckRequest, record: CallOnDisk) -> None:
+        size = sum(t.numel() * t.element_size() for t in tensors_in(vars(request.calls[0])))
+        try:
+            if size > MAX_BYTES:
                 raise Unwritable(f"its tensors have more than {MAX_BYTES >> 20} MiB")
-            written, code = files.render(request, self._config), _digest_code_run_by(request, call)
+            if size > self._room:
+                raise Unwritable(f"the calls before it have taken {_MAX_TOTAL_BYTES >> 30} GiB")
+            written = files.render(request, self._config)
         except Unwritable as reason:
             self._add_to_listing(dataclasses.replace(record, refused=str(reason)))
             return
-        path = self._folder / f"call_{uuid.uuid4().hex}.py"
-        written.save(path)
-        self._add_to_listing(
-            dataclasses.replace(record, file=str(path), code=code, place=request.place)
-        )
+        self._room -= size
+        written.save(path := self.folder / f"call_{uuid.uuid4().hex}.py")
+        self._add_to_listing(dataclasses.replace(record, file=str(path)))
 
     def _add_to_listing(self, record: CallOnDisk) -> None:
-        with (self._folder / f"{os.getpid()}.calls").open("a", encoding="utf-8") as listing:
+        with (self.folder / f"{os.getpid()}.calls").open("a", encoding="utf-8") as listing:
             listing.write(masking.mask_json(to_json(record)) + "\n")
 
 

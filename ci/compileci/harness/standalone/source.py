@@ -102,6 +102,13 @@ class SourceBuilder:
         self._stored["calls"] = [(call.args, call.kwargs) for call in calls]
         return 'load()["calls"]'
 
+    def value(self, value: Any, key: str) -> str:
+        """Return an expression for a value: a literal, or else its key in the file of data."""
+        with suppress(Unwritable):
+            return LiteralWriter(self.expression_for).spell(value)
+        self._stored[key] = value
+        return key
+
     def add_import(self, line: str) -> None:
         self._imports.add(line)
 

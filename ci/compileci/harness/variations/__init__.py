@@ -1,1 +1,1 @@
-"""Vary a saved call for a hunt: its sizes, dtypes, layouts, scalars, modes and values."""
+"""Vary a saved call for `hunt` and `diff`: sizes, dtypes, layouts, scalars, modes and values."""

@@ -12,6 +12,7 @@ import torch
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call
 from compileci.harness.values.replacing import given_tensors, map_tensors
+from compileci.protocol.diffing import Rank
 
 
 class Stage(enum.IntEnum):
@@ -42,6 +43,7 @@ class CallChange:
     modes: dict[str, Any] = field(default_factory=dict)
     #: How often the call is made on the same objects. The last result counts.
     times: int = 1
+    rank: Rank = Rank.ORDINARY
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,11 @@ class Variation:
 
 
 def tensor_change(
-    name: str, stage: Stage, which: int | None, change: Callable[[torch.Tensor], torch.Tensor]
+    name: str,
+    stage: Stage,
+    which: int | None,
+    change: Callable[[torch.Tensor], torch.Tensor],
+    rank: Rank = Rank.ORDINARY,
 ) -> CallChange:
     """Return a change of the given tensor with the index `which`, or of all if that is None."""
 
@@ -97,7 +103,8 @@ def tensor_change(
         tensors = given_tensors(call)
         return map_tensors(call, tensors if which is None else [tensors[which]], change)
 
-    return CallChange(name if which is None else f"{name} in tensor {which + 1}", stage, apply)
+    name = name if which is None else f"{name} in tensor {which + 1}"
+    return CallChange(name, stage, apply, rank=rank)
 
 
 def tensor_choices(call: Call) -> list[int | None]:

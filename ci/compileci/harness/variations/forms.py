@@ -25,6 +25,7 @@ from compileci.harness.values.replacing import (
 from compileci.harness.values.tensors import is_inexact
 from compileci.harness.values.walking import held_by, tensors_in
 from compileci.harness.variations.changes import CallChange, Stage, tensor_change, tensor_choices
+from compileci.protocol.diffing import Rank
 
 Sequences = Iterator[list[CallChange]]
 
@@ -52,17 +53,18 @@ def vary_sizes(call: Call, rng: random.Random) -> Sequences:
         others = [other for other in dict.fromkeys(largest.shape) if other != size]
         lists = [[0], [1, size], rng.sample(_WIDTHS, 6), [max(large, 2 * size + 1), size]]
         lists += [[rng.choice(others), size]] if others else []
-        found += [[_make_resizing(axis, size, new) for new in each] for each in lists]
-    found.append([tensor_change("a leading axis more", Stage.SIZES, None, lambda x: x[None])])
-    found.append([tensor_change("a leading axis less", Stage.SIZES, None, lambda x: x[0])])
+        found += [[make_resizing(axis, size, new) for new in each] for each in lists]
+    of_rank = functools.partial(tensor_change, stage=Stage.SIZES, rank=Rank.FOREIGN)
+    found.append([of_rank("a leading axis more", which=None, change=lambda x: x[None])])
+    found.append([of_rank("a leading axis less", which=None, change=lambda x: x[0])])
     found += [
-        [tensor_change("a single number", Stage.SIZES, which, lambda x: x.flatten()[0].clone())]
+        [of_rank("a single number", which=which, change=lambda x: x.flatten()[0].clone())]
         for which in tensor_choices(call)
     ]
     yield from rng.sample(found, len(found))
 
 
-def _make_resizing(axis: int, old: int, new: int) -> CallChange:
+def make_resizing(axis: int, old: int, new: int, stage: Stage = Stage.SIZES) -> CallChange:
     """Return a change of one axis from one size to another, which repeats or cuts the values."""
 
     def resized(tensor: torch.Tensor) -> torch.Tensor:
@@ -75,7 +77,17 @@ def _make_resizing(axis: int, old: int, new: int) -> CallChange:
         return tensor.index_select(axis if has_it else elsewhere[0], chosen)
 
     name = f"size {new} in place of {old} on axis {axis}" if new != old else ""
-    return tensor_change(name, Stage.SIZES, None, resized)
+    return tensor_change(name, stage, None, resized, Rank.ORDINARY if new else Rank.EXTREME)
+
+
+def make_larger_batch(call: Call) -> CallChange:
+    """Return a change that triples the first axis of the largest tensor, and of those like it."""
+    samples = max(given_tensors(call), key=torch.Tensor.numel).shape[:1]
+
+    def tripled(tensor: torch.Tensor) -> torch.Tensor:
+        return torch.cat([tensor] * 3) if samples and tensor.shape[:1] == samples else tensor
+
+    return tensor_change("three times the batch", Stage.SIZES, None, tripled)
 
 
 def make_shrinking(rows: int, columns: int) -> CallChange:
@@ -99,13 +111,13 @@ def vary_dtypes(call: Call, rng: random.Random) -> Sequences:
         old, name = tensors[which or 0].dtype, str(dtype).removeprefix("torch.")
         converted = functools.partial(_convert, dtype)
         if dtype != old and which is None:
-            yield [
-                CallChange(
-                    name, Stage.DTYPES, functools.partial(_change_all_of_dtype, old, converted)
-                )
-            ]
+            are_floats = old.is_floating_point and dtype.is_floating_point
+            is_alike = are_floats or {old, dtype} == {torch.int32, torch.int64}
+            change = functools.partial(_change_all_of_dtype, old, converted)
+            rank = Rank.ORDINARY if is_alike else Rank.FOREIGN
+            yield [CallChange(name, Stage.DTYPES, change, rank=rank)]
         elif dtype != old:
-            yield [tensor_change(name, Stage.DTYPES, which, converted)]
+            yield [tensor_change(name, Stage.DTYPES, which, converted, Rank.FOREIGN)]
 
 
 def _change_all_of_dtype(
@@ -171,7 +183,8 @@ def vary_sharing(call: Call, _rng: random.Random) -> Sequences:
             yield [CallChange(f"{names} are the same", Stage.SHARING, same), apart]
         if a.dtype == b.dtype:
             overlapping = functools.partial(_make_overlapping, first, second)
-            yield [apart, CallChange(f"{names} overlap", Stage.SHARING, overlapping)]
+            name = f"{names} overlap"
+            yield [apart, CallChange(name, Stage.SHARING, overlapping, rank=Rank.FOREIGN)]
 
 
 def _make_identical(first: int, second: int, call: Call) -> Call:

@@ -6,7 +6,7 @@ import enum
 import functools
 import inspect
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,13 +15,19 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from compileci.harness.runners.base import Function, call_module
 from compileci.harness.spec import Call
 from compileci.harness.variations.changes import CallChange, Stage
+from compileci.protocol.diffing import Rank
 
 #: How many items of a list of numbers are varied.
 _MAX_ITEMS = 4
 
 
-def list_changes(function: Function, call: Call, rng: random.Random) -> Iterator[list[CallChange]]:
-    """Yield the changes of each scalar. Values that compilers like to fold away come first."""
+def list_changes(
+    function: Function, call: Call, rng: random.Random, numbers: Sequence[float] = ()
+) -> Iterator[list[CallChange]]:
+    """Yield the changes of each scalar. Values that compilers like to fold away come first.
+
+    `numbers` are more values to try, for each scalar of their type.
+    """
     parameters = _parameters_of(function, call)
     names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     given: dict[int | str, Any] = dict([*enumerate(call.args), *call.kwargs.items()])
@@ -34,11 +40,16 @@ def list_changes(function: Function, call: Call, rng: random.Random) -> Iterator
         for index, value in enumerate(leaves[:_MAX_ITEMS]):
             is_whole = value is argument
             label = name if is_whole else f"{name}[{index}]"
-            if others := _other_values(value, defaults.get(name) if is_whole else None, rng):
-                replace = functools.partial(_replace_item, key, argument, index)
+            others = _other_values(value, defaults.get(name) if is_whole else None, rng)
+            others += [n for n in numbers if type(n) is type(value) and n not in (value, *others)]
+            replace = functools.partial(_replace_item, key, argument, index)
+            if others:
                 yield [
                     CallChange(
-                        f"{label}={other!r}", Stage.SCALARS, functools.partial(replace, other)
+                        f"{label}={other!r}",
+                        Stage.SCALARS,
+                        functools.partial(replace, other),
+                        rank=Rank.ORDINARY if type(other) is type(value) else Rank.FOREIGN,
                     )
                     for other in others
                 ]

@@ -12,6 +12,7 @@ import torch
 from compileci.harness.spec import Call
 from compileci.harness.values.replacing import given_tensors
 from compileci.harness.variations.changes import CallChange, Stage, tensor_change, tensor_choices
+from compileci.protocol.diffing import Rank
 
 #: Makes a tensor's new values from it, and from numbers of its shape that are uniform in [0, 1).
 Recipe = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -40,14 +41,43 @@ def _scale(exponent: float) -> Recipe:
     return lambda x, _: x * torch.finfo(x.dtype).max ** exponent
 
 
+def _in_some_samples(recipe: Recipe) -> Recipe:
+    """Return a recipe that changes only every second sample of a batch, from the first on."""
+
+    def mixed(x: torch.Tensor, u: torch.Tensor) -> torch.Tensor:
+        new = torch.atleast_1d(x).clone()
+        new[::2] = torch.atleast_1d(recipe(x, u))[::2]
+        return new.reshape(x.shape)
+
+    return mixed
+
+
+def _mixed_flags(x: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
+    """Give the samples of a batch only ones and only zeros in turn."""
+    return _in_some_samples(_fill_all(lambda _: 1))(torch.zeros_like(x), x)
+
+
+def _levels(_: torch.Tensor, u: torch.Tensor) -> torch.Tensor:
+    return (u * 256).floor()
+
+
 _FOR_ALL: dict[str, Recipe] = {
     "other values": lambda x, u: x.flatten()[u.flatten().argsort()].reshape(x.shape),
     "some zeros": _fill_some(lambda _: 0),
     "only zeros": _fill_all(lambda _: 0),
     "only ones": _fill_all(lambda _: 1),
     "ties": _ties,
+    "a batch of mixed flags": _mixed_flags,
+    "zeros in some samples": _in_some_samples(_fill_all(lambda _: 0)),
+    "ones in some samples": _in_some_samples(_fill_all(lambda _: 1)),
 }
 _FOR_FLOATS: dict[str, Recipe] = {
+    "values from 0 to 255": _levels,
+    "values from 0 to 255 in some samples": _in_some_samples(_levels),
+    "values from 0 to 1": lambda _, u: u,
+    "values from -1 to 1": lambda _, u: 2 * u - 1,
+    "values from 0 to 0.01": lambda _, u: u / 100,
+    "values from -60,000 to 60,000": lambda _, u: (2 * u - 1) * 60_000,
     "mixed signs": lambda x, u: x * _signs(u),
     "negative values": lambda x, _: -x.abs(),
     "wider values": lambda _, u: u * 20 - 10,
@@ -74,6 +104,13 @@ _FOR_INTEGERS: dict[str, Recipe] = {
     "the smallest integer": _fill_some(lambda dtype: torch.iinfo(dtype).min),
     "only the largest integer": _fill_all(lambda dtype: torch.iinfo(dtype).max),
 }
+#: The names of the changes that are made to all of a call's tensors at once.
+NAMES = frozenset({*_FOR_ALL, *_FOR_FLOATS, *_FOR_INTEGERS})
+#: The rank of each recipe that has one of these words in its name. All others are ordinary.
+_RANKS = {
+    **dict.fromkeys(("NaN", "infinities", "huge", "tiny", "negative zeros"), Rank.EXTREME),
+    **dict.fromkeys(("squares", "integer"), Rank.FOREIGN),
+}
 
 
 def _recipes_for(tensor: torch.Tensor) -> dict[str, Recipe]:
@@ -89,12 +126,31 @@ def list_changes(call: Call, seed: int) -> list[CallChange]:
         chosen = tensors if which is None else [tensors[which]]
         for name in dict.fromkeys(name for tensor in chosen for name in _recipes_for(tensor)):
             change = functools.partial(_apply_recipe, name, seed)
-            found.append(tensor_change(name, Stage.VALUES, which, change))
+            rank = next((rank for word, rank in _RANKS.items() if word in name), Rank.ORDINARY)
+            found.append(tensor_change(name, Stage.VALUES, which, change, rank))
     return found
 
 
+def list_changes_to(number: float, call: Call, seed: int) -> list[CallChange]:
+    """Return the changes that put a number into a call's tensors, since `<` may be `<=` there."""
+    recipes = {
+        f"some values equal to {number:g}": _fill_some(lambda _: number),
+        f"no value above {number:g}": lambda x, u: _fill_some(lambda _: number)(x, u).clamp(
+            max=number
+        ),
+    }
+    return [
+        tensor_change(name, Stage.VALUES, which, functools.partial(_apply, recipe, seed))
+        for which in tensor_choices(call)
+        for name, recipe in recipes.items()
+    ]
+
+
 def _apply_recipe(name: str, seed: int, tensor: torch.Tensor) -> torch.Tensor:
-    recipe = _recipes_for(tensor).get(name)
+    return _apply(_recipes_for(tensor).get(name), seed, tensor)
+
+
+def _apply(recipe: Recipe | None, seed: int, tensor: torch.Tensor) -> torch.Tensor:
     if recipe is None or not tensor.numel():
         return tensor
     # With its first element in the seed, two tensors of one shape get their NaN in other places.

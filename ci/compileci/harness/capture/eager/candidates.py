@@ -82,13 +82,18 @@ class CandidateRecorder:
         if self._context.first_runs:
             self.copies.before_a_call(call, has_had_effects=self.notes.has_lasting_effects)
         observation = Observation(function, call, self._context.scope)
+        return observation, self.describe_start(observation, subject, function, number, fixture)
+
+    def describe_start(
+        self, observation: Observation, subject: Subject, function: Any, number: int, fixture: str
+    ) -> CallStart:
         kind = observation.signature.kind()
         circumstances = Modes.current(self._context.device), function.__name__
         tensors = [each for each, _ in itertools.groupby(kind.tensors)]  # of a list of any length
         with raw_access():
             given = observation.contents.tensors.values()
             self.notes.reuses_graphs |= not all(tensor.is_leaf for tensor in given)
-        return observation, CallStart(
+        return CallStart(
             subject,
             tensors=digest((tensors, *circumstances)),
             kind=digest((kind, *circumstances)),
@@ -115,7 +120,7 @@ class CandidateRecorder:
             take_note()  # the lines of a backward show only as the gradients are taken
         # A subject that is only called inside others is compiled only if such a call is chosen.
         features = frozenset({start.tensors, *taker.tracer.lines, *taker.inner_subjects})
-        features |= _list_homes(subject) if self._context.changes else set()
+        features |= list_homes(subject) if self._context.changes else set()
         profile = CallProfile(features, (start.kind, features), start.signature)
         budget_key = BudgetKey(subject.name, raised, start.has_a_tensor)
         if not self._budgets[budget_key].admits(profile):
@@ -170,7 +175,7 @@ class CandidateRecorder:
 
 
 @functools.cache
-def _list_homes(subject: Subject) -> frozenset[tuple[str, int]]:
+def list_homes(subject: Subject) -> frozenset[tuple[str, int]]:
     """Return line 0 of each module that names a subject, which stands for a change there.
 
     All the lines that it runs may be elsewhere, as those of a method that it inherits.

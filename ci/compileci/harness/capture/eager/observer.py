@@ -78,6 +78,18 @@ class CallObserver:
         for function in functions:
             autograd_functions.install(function, on=True)
 
+    def watch_functions(self, functions: Any, handler: Callable[[types.FrameType], None]) -> None:
+        """Have `handler` called at each call of these functions, before whatever is now."""
+
+        def both(earlier: Any, frame: types.FrameType) -> None:
+            handler(frame)
+            if earlier:
+                earlier(frame)
+
+        for function in set(functions):
+            earlier = self._handlers.get(id(function.__code__))
+            self._watch([function], functools.partial(both, earlier))
+
     def begin_group(self) -> None:
         """Start new budgets, which all cases of a parametrised test share."""
         self.recorder.renew_budgets()

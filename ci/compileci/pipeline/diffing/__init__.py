@@ -1,0 +1,1 @@
+"""Hold the calls that run changed code against the base: for `diff`, and for a comment."""

@@ -1,0 +1,1 @@
+"""`compileci diff`: what a change has done to eager results and to compiling."""

@@ -1,0 +1,101 @@
+"""Make the whole of a `Diff`: its subjects, and the changed code that none of them has run."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from compileci.common import console
+from compileci.pipeline import installing, verify_build
+from compileci.pipeline.diffing.differ import Differ
+from compileci.pipeline.diffing.saving import SuiteRun
+from compileci.pipeline.request import Request, ShardSpec
+from compileci.project.changed_functions import ChangedCode, ChangedFunction, find_changed_code
+from compileci.protocol.config import CompileConfig
+from compileci.results.diffs import Diff, SubjectDiff
+from compileci.running.stop import Stop
+
+NOT_REACHED = "no test's call of a subject runs it"
+_GRAVITY = ("same", "not_compared", "differs")
+
+
+def make_diff(
+    request: Request, spec: ShardSpec, config: CompileConfig, seed: int, scripts: Path, stop: Stop
+) -> Diff:
+    """Hold the working tree against `request.against`. Raise SetupError if the tests cannot run."""
+    assert request.against
+    root, cell = request.project.root, spec.cell
+    changed = find_changed_code(request.project, request.against)
+    diff = Diff(base=request.against, cell=cell.name, config=config.description, seed=seed)
+    diff.changed_files = [os.path.relpath(file, root) for file in changed.library_files]
+    if not (changed.files or changed.reaches_far):
+        return diff
+    places: dict[str, str] = {}
+    with stop.catching_signals(at_once=True), ExitStack() as resources:
+        space = installing.install(request, spec, resources)
+        targets = installing.make_targets(request, cell, space, space.scratch / "log")
+        differ = Differ(request, cell, config, space, changed, stop, seed, scripts)
+        tests = 0
+        for name, target in targets.by_suite.items():
+            console.say("on the change: running the tests for their calls")
+            workers = request.workers or (0 if request.pytest_args else target.workers)
+            run = differ.run_suite(name, dataclasses.replace(target, workers=workers), None)
+            if run.collected and (facts := run.collected.facts):
+                build = verify_build.describe_loaded(space.active_environment, facts)
+                verify_build.check(space.active_environment, build, facts)
+                diff.torch = build.torch
+            tests += len(run.list_tests("passed"))
+            places |= run.execution.places
+            diff.problems += _list_problems(run)
+    diff.problems += [] if tests or diff.problems else ["no test has passed"]
+    diff.newly_failing = differ.newly_failing
+    _add_functions(diff, differ, changed, places, root)
+    return diff
+
+
+def _list_problems(run: SuiteRun) -> list[str]:
+    return [
+        f"{each['nodeid']} could not be collected: {each['longrepr'].strip().splitlines()[-1]}"
+        for each in run.execution.entries.broken_collectors
+    ]
+
+
+def _add_functions(
+    diff: Diff, differ: Differ, changed: ChangedCode, places: dict[str, str], root: Path
+) -> None:
+    """List the subjects, the gravest first, and then the changed functions that no call has run."""
+    by_gravity = sorted(differ.subjects, key=lambda s: (_GRAVITY.index(s.eager), bool(s.worse)))
+    functions = {each.function: each for each in by_gravity}  # two suites may call one subject
+    for each in functions.values():
+        each.place = os.path.relpath(places[each.function], root) if each.function in places else ""
+    for function in changed.functions:
+        if function.is_among(differ.reached):
+            diff.lines_not_run += [
+                f"{os.path.relpath(function.file, root)}:{lines.start}"
+                for lines in function.new_statements
+                if not function.is_among(differ.reached, lines)
+            ]
+        elif function.file in changed.library_files and not function.is_among(differ.called):
+            name = _name_of(function, places, root)
+            place = f"{os.path.relpath(function.file, root)}:{function.definition}"
+            unreached = SubjectDiff(function=name, place=place, not_compared={NOT_REACHED: 0})
+            functions.setdefault(name, unreached)
+    diff.functions = sorted(
+        functions.values(),
+        key=lambda f: (f.eager != "differs", not f.worse, f.eager == "same", f.function),
+    )
+
+
+def _name_of(function: ChangedFunction, places: dict[str, str], root: Path) -> str:
+    """Return a function's name as a subject, or else its dotted name in its module."""
+    own = [name for name, place in places.items() if function.is_among([place])]
+    if len(own) == 1:
+        return own[0]
+    module = function.file.with_suffix("")
+    top = next(
+        each for each in module.parents if each == root or not (each / "__init__.py").exists()
+    )
+    parts = [part for part in module.relative_to(top).parts if part != "__init__"]
+    return ".".join(filter(None, [*parts, function.name]))
