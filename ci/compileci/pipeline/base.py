@@ -18,7 +18,9 @@ from compileci.pipeline.base_runner import BaseRunner
 from compileci.pipeline.base_tests import BaseTestQuery
 from compileci.pipeline.request import Request
 from compileci.pipeline.targets import Targets
+from compileci.project.changed_functions import find_changed_code
 from compileci.project.project import make_policy
+from compileci.protocol.changes import digest_function_name
 from compileci.results import subjects
 from compileci.results.cell_run import CellRun, RunFacts
 from compileci.results.header import BaseAnswers, Header, Policy, Problem
@@ -65,6 +67,8 @@ class BaseCommit:
         self._cell = cell
         self._runner = BaseRunner(request, commit, cell)
         self._matrix = self._runner.matrix
+        #: The results in trunk's record of the base, once `ask_about_shard` has found one.
+        self.recorded: dict[str, Result] = {}
 
     def ask_about_shard(
         self,
@@ -107,6 +111,7 @@ class BaseCommit:
         )
         tests += self._perhaps_newly_skipped(results)
         if record := self._find_recorded_run(header):
+            self.recorded = record.results
             # The record answers for all tests but those that it ran on another processor.
             recorded = {"subjects": subjects.compiled_subjects(record.results), "is_recorded": True}
             answers = answers.model_copy(update=recorded)
@@ -191,6 +196,8 @@ class BaseCommit:
     def _tests_to_compare_work(self, results: dict[str, Result], policy: Policy) -> list[str]:
         """Return the tests whose calls compile again, and the quickest of each changed subject.
 
+        A subject that traces a changed function gets one for each size of graph, since any of its
+        paths may have shed a graph break.
         Where more work blocks, return every test that has compiled anything.
         """
         compiled = {test: each.graphs for test, each in results.items() if each.graphs}
@@ -199,12 +206,22 @@ class BaseCommit:
             return tests + [test for test, graphs in compiled.items() if graphs.work]
         changed = set(map(str, self._checkout.changed_since(self._commit)))
         slowest_first = sorted(compiled, key=lambda test: -results[test].seconds)
-        quickest = {
+        passed = [test for test in slowest_first if results[test].status == "passed"]
+        quickest: dict[object, str] = {
             subject: test
-            for test in slowest_first
+            for test in passed
             for subject, file in compiled[test].traced
-            if file in changed and results[test].status == "passed"
+            if file in changed
         }
+        functions = find_changed_code(self._project, self._commit).functions
+        names = {
+            digest_function_name(each.file.name, name)
+            for each in functions
+            for name in (each.name, each.name.rpartition(".")[2])
+        }
+        for test in passed:
+            edited = {subject for subject, name, _ in compiled[test].code if name in names}
+            quickest |= {(s, work.nodes): test for s, _, work in compiled[test].work if s in edited}
         return list(dict.fromkeys([*tests, *quickest.values()]))
 
     def _read_policy(self) -> Policy | None:

@@ -19,15 +19,19 @@ from compileci.pipeline import (
     verify_build,
 )
 from compileci.pipeline.carrying import Carrier
+from compileci.pipeline.diffing import rewrites
+from compileci.pipeline.diffing.differ import Differ
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.shard_plan import Planner, ShardPlan
 from compileci.pipeline.shard_report import ShardReport
 from compileci.pipeline.targets import Targets
 from compileci.pipeline.time_limit import TimeLimiter
+from compileci.project.changed_functions import find_changed_code
 from compileci.project.project import LocatedSuite
 from compileci.protocol.events import Collected
 from compileci.results.header import Policy, Problem
-from compileci.results.outcomes import result_of
+from compileci.results.history import TRUNK_EVENTS
+from compileci.results.outcomes import Result, result_of
 from compileci.running import machine
 from compileci.running.execute import Execution
 from compileci.running.fork_servers import ForkServers
@@ -56,6 +60,8 @@ class Shard:
         self._suites = request.suites_of(spec.cell)
         self._execution = Execution(report.journal, report.entries)
         self._limiter: TimeLimiter | None = None
+        #: The base's results, as far as it was asked or trunk has recorded them.
+        self._on_base: dict[str, Result] = {}
 
     def run(self, stop: Stop) -> None:
         """Run the shard, and leave a report whatever happens.
@@ -115,6 +121,7 @@ class Shard:
         self._ask_base(targets, space, stop)
         self._confirm_known_failures(targets, stop)
         self._report.note_backend_work(carrier.record(stop))
+        self._compare_rewrites(targets, space, stop)
 
     def _install(self, resources: ExitStack) -> Workspace:
         return installing.install(self._request, self._spec, resources, self._note_environment)
@@ -301,6 +308,19 @@ class Shard:
                 self._execution, header, self._known, targets, space, stop
             )
             self._report.note_base(answers)
+            self._on_base = asked.recorded | {e["nodeid"]: result_of(e) for e in answers.tests}
+
+    def _compare_rewrites(self, targets: Targets, space: Workspace, stop: Stop) -> None:
+        """Note the subjects that compile better than on the base, and whether eager has changed."""
+        request, results = self._request, self._report.entries.results()
+        if not request.against or request.is_about_one_test:
+            return
+        found = list(rewrites.find_rewrites(self._on_base, results))
+        if found and self._report.header.event not in TRUNK_EVENTS:
+            self._report.note_rewrites(found)
+            changed = find_changed_code(request.project, request.against)
+            differ = Differ(request, self._spec.cell, None, space, changed, stop)
+            self._report.note_rewrites(rewrites.compare_in_eager(found, differ, targets, results))
 
     def _confirm_known_failures(self, targets: Targets, stop: Stop) -> None:
         """Retry the known failures that the base has passed.

@@ -11,6 +11,7 @@ from compileci.pipeline.shard_plan import ShardPlan
 from compileci.protocol.events import BuildFacts
 from compileci.results import journal, writing
 from compileci.results.backend_work import KEY, BackendWork
+from compileci.results.diffs import Rewrite
 from compileci.results.header import (
     BaseAnswers,
     Carrying,
@@ -125,6 +126,9 @@ class ShardReport:
     def note_base(self, answers: BaseAnswers) -> None:
         """Note what the base did with the same build."""
         self._update(base=answers)
+
+    def note_rewrites(self, rewrites: list[Rewrite]) -> None:
+        self._update(rewrites=rewrites)
 
     def note_missing(self, sentence: str) -> None:
         """Note what the matrix must add so that the tests can be collected."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Collection
 from typing import NamedTuple
@@ -24,6 +25,12 @@ class Piece(NamedTuple):
     is_exact: bool = True
     #: Whether other code can use it by its name: a module's function, constant or import.
     is_global: bool = False
+
+
+def digest_function_name(file_name: str, qualified_name: str) -> str:
+    """Return what a test's counts call a function that has been traced."""
+    text = ascii((file_name, qualified_name))
+    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()[:6]
 
 
 def find_changed_file(files: Collection[str], name: str) -> str | None:

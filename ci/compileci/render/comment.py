@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compileci.common.console import count
-from compileci.render import advice, commands, outline
+from compileci.render import advice, commands, diff, outline, rewrites
 from compileci.render.coverage import COLUMNS, UNIMPORTED_LABEL, Coverage
 from compileci.render.excerpts import excerpt
 from compileci.render.groups import FindingGroup
@@ -132,6 +132,7 @@ class _Comment:
         yield lead
         yield from (self._section(section) for section in sections if section.urgent)
         yield self._obstacles()
+        yield self._rewrites()
         yield from (self._section(section) for section in sections if not section.urgent)
         yield self._rule_changes()
         yield self._table()
@@ -281,6 +282,23 @@ class _Comment:
         return (
             _details("INCOMPLETE", count(len(found), "problem"), parts, is_open=urgent)
             if found
+            else ""
+        )
+
+    def _rewrites(self) -> str:
+        judgement, parts = self.judgement, []
+        for number, each in enumerate(judgement.rewrites[: self.detail.items]):
+            parts.append(f"- {span(each.function)}: {span(rewrites.describe(each))}")
+            drifts = each.differences[:2] if number < self.detail.full else []
+            shown = ("\n".join(diff.describe_drift(each.function, drift)) for drift in drifts)
+            parts += [block(text, 6, 300) for text in shown]
+        parts.append(_not_shown(len(judgement.rewrites) - self.detail.items))
+        if differs := bool(rewrites.count_differing(judgement)):
+            parts += [rewrites.ADVICE, block(rewrites.command(judgement), 1, 1000)]
+        summary = rewrites.summarize(judgement)
+        return (
+            _details(rewrites.HEADING, summary, parts, is_open=differs)
+            if judgement.rewrites
             else ""
         )
 

@@ -45,6 +45,7 @@ def as_json(judgement: Judgement) -> str:
         "problems": list(map(dataclasses.asdict, judgement.obstacles)),
         "cells": list(map(_cell_to_dict, judgement.cells)),
         "graph_changes": list(map(_graph_change_to_dict, judgement.graph_changes)),
+        "rewrites": [each.model_dump(mode="json") for each in judgement.rewrites],
         "rule_changes": judgement.loosened,
         "known_not_seen": [
             {"cell": cell, "cause": cause} for cell, cause in judgement.unused_known

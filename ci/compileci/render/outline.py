@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from compileci.common.console import count, duration
-from compileci.render import advice
+from compileci.render import advice, rewrites
 from compileci.render.coverage import Coverage
 from compileci.render.groups import FindingGroup, group_findings
 from compileci.render.recompiles import NOT_MEASURED
@@ -139,6 +139,7 @@ def title_parts(judgement: Judgement) -> Title:
         (obstacle_kinds["pending"], "pending cell"),
         (obstacle_kinds["cancelled"], "cancelled cell"),
         (verdicts[Verdict.NOT_RUN], "missing result"),
+        (rewrites.count_differing(judgement), "changed eager behaviour"),
         (unrelated, "unrelated failure"),
         (verdicts[Verdict.KNOWN], "known failure"),
         (verdicts[Verdict.EAGER_FAILURE], "eager failure"),

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from compileci.common.console import count, inert
-from compileci.render import advice, commands, outline
+from compileci.render import advice, commands, diff, outline, rewrites
 from compileci.render.coverage import COLUMNS, UNIMPORTED_LABEL, Coverage
 from compileci.render.excerpts import excerpt
 from compileci.render.groups import FindingGroup
@@ -40,6 +40,7 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
         _coverage(coverage, _MAX_FUNCTIONS if is_brief else len(coverage.counts)),
         _recompiles(Recompiles.from_judgement(judgement), is_brief=is_brief),
         _news(judgement, _BRIEF_LINES if is_brief else None),
+        _rewrites(judgement),
         *(_section(judgement, s, is_brief=is_brief) for s in sections if s.urgent),
         _obstacles(judgement),
         _table(judgement),
@@ -159,6 +160,17 @@ def _recompiles(found: Recompiles, *, is_brief: bool) -> Iterator[str]:
         yield f"  compile again: {', '.join(shown)}"
     if found.unmeasured and not is_brief:
         yield f"  {NOT_MEASURED}, as {WHY_NOT}: {', '.join(found.unmeasured)}"
+
+
+def _rewrites(judgement: Judgement) -> Iterator[str]:
+    if judgement.rewrites:
+        yield f"{rewrites.HEADING} - {rewrites.summarize(judgement)}"
+    for each in judgement.rewrites:
+        yield f"  {each.function}: {rewrites.describe(each)}"
+        for drift in each.differences[:1]:
+            yield from (f"    {line}" for line in diff.describe_drift(each.function, drift))
+    if rewrites.count_differing(judgement):
+        yield f"  {rewrites.ADVICE} {rewrites.command(judgement)}"
 
 
 def _news(judgement: Judgement, limit: int | None) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -47,6 +48,25 @@ class EagerDiff(BaseModel):
     differences: list[Drift] = []
     #: The differences that do not count, as the base's code was not written for their inputs.
     remarks: list[Drift] = []
+
+
+class Rewrite(EagerDiff):
+    """A subject of a pull request that has fewer graph breaks or recompiles than on the base."""
+
+    breaks: tuple[int, int]
+    recompiles: tuple[int, int]
+
+
+_Diff = TypeVar("_Diff", bound=EagerDiff)
+
+
+def gravest_by_function(diffs: Iterable[_Diff]) -> dict[str, _Diff]:
+    """Return one diff for each subject, though several suites, shards or cells may have one."""
+
+    def gravity(diff: _Diff) -> tuple[bool, bool, bool]:
+        return diff.eager == "differs", bool(getattr(diff, "worse", ())), diff.eager != "same"
+
+    return {each.function: each for each in sorted(diffs, key=gravity)}
 
 
 class SubjectDiff(EagerDiff):

@@ -20,6 +20,7 @@ from pydantic import (
 from compileci.common import pytest_args
 from compileci.protocol import masking
 from compileci.results.compile_counts import Break, CallInTest, Repeats
+from compileci.results.diffs import Rewrite
 
 FORMAT = 1
 #: What a reader may count on within the format. Only `migrations` looks at a report's revision.
@@ -281,6 +282,8 @@ class Header(BaseModel, frozen=True):
     missing: list[str] = []
     policy: Policy = Policy()
     base: BaseAnswers | None = None
+    #: The subjects that compile better than on the base, with how they compare in eager.
+    rewrites: list[Rewrite] = []
     #: Trunk's earlier state. Only a record in history has one.
     standing: Standing = Standing()
 

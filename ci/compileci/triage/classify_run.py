@@ -11,6 +11,7 @@ from compileci.common.console import count
 from compileci.common.yamlfile import keep_valid
 from compileci.matrix.schema import LogRule
 from compileci.results.cell_run import CellRun
+from compileci.results.diffs import gravest_by_function
 from compileci.results.folding import Run
 from compileci.results.header import Policy
 from compileci.results.history import TRUNK_EVENTS
@@ -48,6 +49,8 @@ def judge(
         commit=next(iter(commits), plan.commit if plan else None),
         base_commit=_base_commit(head, base, plan),
     )
+    rewrites = gravest_by_function(each for header in headers for each in header.rewrites).values()
+    judgement.rewrites = sorted(rewrites, key=lambda each: (each.eager != "differs", each.function))
     rules = [*log_rules, *keep_valid(LogRule, headers[0].policy.log_rules if headers else [])]
     judgement.obstacles += [
         obstacles.from_problem(None, problem, rules) for problem in head.problems

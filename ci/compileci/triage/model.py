@@ -11,6 +11,7 @@ from compileci.causes.cause import Cause
 from compileci.common.errors import Exit
 from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.differences import MismatchRecord
+from compileci.results.diffs import Rewrite
 from compileci.results.header import Header
 from compileci.results.subjects import Costs
 
@@ -161,6 +162,8 @@ class Judgement:
     findings: list[Finding] = field(default_factory=list)
     obstacles: list[Obstacle] = field(default_factory=list)
     graph_changes: list[GraphChange] = field(default_factory=list)
+    #: The subjects that have shed a graph break or a recompile, those that differ in eager first.
+    rewrites: list[Rewrite] = field(default_factory=list)
     #: How the change weakens the checks: details by kind, such as "cell dropped".
     loosened: dict[str, list[str]] = field(default_factory=dict)
     #: Known failures that did not happen: (cell, cause).

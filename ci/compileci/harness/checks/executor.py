@@ -28,6 +28,7 @@ from compileci.harness.runtime import isolation
 from compileci.harness.runtime.snapshot import Snapshot
 from compileci.harness.spec import Call, Mismatch, Tolerance
 from compileci.harness.values.copying import Inputs
+from compileci.protocol.changes import digest_function_name
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import CompileWork, GraphBreak, TestCounts
 from compileci.protocol.differences import Difference, MismatchRecord
@@ -252,7 +253,7 @@ class CheckExecutor:
 def _digest_code(code: types.CodeType) -> tuple[str, str]:
     """Return a digest of a function's file and name, and one of what it does."""
     name = Path(code.co_filename).name, getattr(code, "co_qualname", code.co_name)
-    return records.short_digest(name)[:6], records.short_digest(describe_code(code))[:6]
+    return digest_function_name(*name), records.short_digest(describe_code(code))[:6]
 
 
 def _digest_calls(calls: list[Call]) -> str:

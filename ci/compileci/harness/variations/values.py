@@ -28,7 +28,8 @@ def _fill_all(value: Callable[[torch.dtype], float]) -> Recipe:
 
 
 def _signs(u: torch.Tensor) -> torch.Tensor:
-    return torch.where(u < 0.5, -1, 1)
+    """Return -1 for half of the elements and 1 for the others, so that even two have both."""
+    return torch.where(u <= u.median(), -1, 1)
 
 
 def _ties(x: torch.Tensor, u: torch.Tensor) -> torch.Tensor:
@@ -74,6 +75,7 @@ _FOR_ALL: dict[str, Recipe] = {
 _FOR_FLOATS: dict[str, Recipe] = {
     "values from 0 to 255": _levels,
     "values from 0 to 255 in some samples": _in_some_samples(_levels),
+    "negative values in some samples": _in_some_samples(lambda x, u: -x.abs() - u),
     "values from 0 to 1": lambda _, u: u,
     "values from -1 to 1": lambda _, u: 2 * u - 1,
     "values from 0 to 0.01": lambda _, u: u / 100,

@@ -130,6 +130,8 @@ class EagerComparison:
 
     def _shrink(self, found: _Found) -> _Found:
         """Drop each change of the call that is not needed, and then cut each axis down."""
+        if found.observed.new.death == "timeout":
+            return found
         for name in found.observed.trial.changes:
             others = tuple(each for each in found.observed.trial.changes if each != name)
             found = self._first_alike(found, [{"changes": others}] if others else [])

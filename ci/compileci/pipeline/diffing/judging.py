@@ -54,7 +54,7 @@ def observe(
 
 
 def _change_of_error(trial: Trial, old: TrialRun, new: TrialRun) -> list[ValueChange]:
-    """Return how the error differs. A subclass of the old one is caught as before, so it is none."""
+    """Return how the error differs. A subclass of the old one does not, as it is still caught."""
     if new.death:
         aspect = Aspect.ERROR_TYPE if old.error else Aspect.NOW_RAISES
     elif bool(old.error) != bool(new.error):
@@ -95,7 +95,7 @@ class Judge:
         """Return a trial with only the changes that are no rounding or chance, and any doubt."""
         observed, reason = quick, ""
         has_drawn = quick.old.has_drawn or quick.new.has_drawn
-        if not quick.new.death and (has_drawn or not (quick.old.error or quick.new.error)):
+        if has_drawn or not (quick.old.error or quick.new.error) or quick.new.death:
             [(observed, reason)] = observe(self.sides, self.pair, [quick.trial], Care.WITH_NOISE)
         if reason or not observed.changes:
             return observed._replace(changes=[]), reason

@@ -61,7 +61,8 @@ class SuiteRun:
         tests = [test for test in self.tests if only is None or test in only]
         if len(tests) > FEW_TESTS:
             planned = dict.fromkeys(tests, 1.0)
-            self.execution.progress = Progress(planned, self.target.workers, is_guess=True, named=0)
+            workers = max(self.target.workers, 1)
+            self.execution.progress = Progress(planned, workers, is_guess=True, named=0)
         problem = self.execution.finish(self._process, tests)
         self._process.stop.raise_if_stopped()
         if problem:

@@ -29,8 +29,9 @@ from compileci.running.service import Service, ServiceError
 T = TypeVar("T")
 _FACTS, _RUN, _COMPILED = TypeAdapter(CallFacts), TypeAdapter(TrialRun), TypeAdapter(CompiledCalls)
 _TRIALS, _COMPARISONS = TypeAdapter(list[Trial]), TypeAdapter(list[TrialComparison])
-#: A trial may take this long, and so many times as long as its test's own call.
-_TRIAL_SECONDS, _TIMES_ITS_CALL = 10, 50
+#: A quick trial may take this long, and so many times as long as its test's own call. A careful one
+#: may take ten times as long.
+_TRIAL_SECONDS, _TIMES_ITS_CALL = 2, 50
 OLD, NEW = 0, 1
 
 
@@ -147,6 +148,7 @@ class Sides:
         """Make trials in one tree, and go on in a new process after one that ends its own."""
         service, runs = self._services[side], list[TrialRun]()
         patience = _TRIAL_SECONDS + _TIMES_ITS_CALL * max(each.seconds for each in pair.facts)
+        patience *= 1 if care == Care.QUICK else 10
         while len(runs) < len(trials):
             last = []
             self._ask(side, "load", call=pair.to_load[side])

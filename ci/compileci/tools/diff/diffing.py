@@ -14,11 +14,10 @@ from compileci.pipeline.diffing.saving import SuiteRun
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.project.changed_functions import ChangedCode, ChangedFunction, find_changed_code
 from compileci.protocol.config import CompileConfig
-from compileci.results.diffs import Diff, SubjectDiff
+from compileci.results.diffs import Diff, SubjectDiff, gravest_by_function
 from compileci.running.stop import Stop
 
 NOT_REACHED = "no test's call of a subject runs it"
-_GRAVITY = ("same", "not_compared", "differs")
 
 
 def make_diff(
@@ -66,8 +65,7 @@ def _add_functions(
     diff: Diff, differ: Differ, changed: ChangedCode, places: dict[str, str], root: Path
 ) -> None:
     """List the subjects, the gravest first, and then the changed functions that no call has run."""
-    by_gravity = sorted(differ.subjects, key=lambda s: (_GRAVITY.index(s.eager), bool(s.worse)))
-    functions = {each.function: each for each in by_gravity}  # two suites may call one subject
+    functions = gravest_by_function(differ.subjects)
     for each in functions.values():
         each.place = os.path.relpath(places[each.function], root) if each.function in places else ""
     for function in changed.functions:
