@@ -82,6 +82,11 @@ REFACTORINGS = {
         "from lib._helpers import twice\ndef f(x): return twice(x) + 1\n",
         "f(torch.rand(3))",
     ),
+    "work_moved_to_callee": Rewrite(
+        "def g(x): return x * 2\ndef f(x): return g(x) + 1\n",
+        "def g(x): return x * 2 + 1\ndef f(x): return g(x)\n",
+        "f(torch.rand(3))",
+    ),
     "renamed_parameter": Rewrite(
         "def f(x, k=2.0): return x * k\n",
         "def f(image, factor=2.0): return image * factor\n",
@@ -170,6 +175,11 @@ FAULTS = {
         "return torch.where(x.norm() == 0, 0, x / x.norm())",
         kind="gradient",
     ),
+    "gradient_of_a_constant": function(
+        "if x.norm() == 0: return torch.zeros_like(x)\nreturn x / x.norm()",
+        "return torch.where(x.norm() == 0, 0, x / x.norm())",
+        kind="gradient",
+    ),
     "lost_check": function(CHECK, "return x.sqrt()", kind="now_returns"),
     "other_error": function(
         CHECK, "torch._assert_async(~(x < 0).any())\nreturn x.sqrt()", kind="error_type"
@@ -179,6 +189,12 @@ FAULTS = {
     ),
     "crash": function(
         "return x + 1", "if (x < 0).all(): os.abort()\nreturn x + 1", kind="now_raises"
+    ),
+    "inner_argument": Rewrite(
+        "def g(x, k): return x * k\ndef f(x): return g(x, torch.ones(2, 1))\n",
+        "def g(x, k): return x * k.abs()\ndef f(x): return g(x, torch.ones(2, 1))\n",
+        "f(torch.rand(3))",
+        "result",
     ),
     "constant": Rewrite(
         "from lib._limits import TOP\ndef f(x): return x.clamp(max=TOP)\n",

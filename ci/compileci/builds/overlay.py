@@ -278,7 +278,11 @@ class _Installer:
         return [*map(str, [folder / "wanted.txt", *paths, pyproject]), *groups]
 
     def _uv_pip(self, *arguments: str, failure: str) -> None:
-        project, variables = self.needs.project, {}
+        project, folder = self.needs.project, self.python.parents[1]
+        # setuptools would leave its metadata in the checkout.
+        settings = folder / "setuptools.cfg"
+        settings.write_text(f"[egg_info]\negg_base = {folder}\n".replace("%", "%%"), "utf-8")
+        variables = {"DIST_EXTRA_CONFIG": str(settings)}
         if project and not project.build_isolation:
             arguments += ("--no-build-isolation",)
         if self.source and not any(
@@ -289,7 +293,7 @@ class _Installer:
         uv_with_offline_retry(
             *("pip", *arguments, python),
             failure=failure,
-            project=self.python.parents[1],
+            project=folder,
             variables=variables,
             folder=self.needs.home,  # a file of requirements may say `-e .`
         )

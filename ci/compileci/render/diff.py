@@ -134,12 +134,18 @@ def describe_drift(function: str, drift: Drift) -> list[str]:
     source = f"with {drift.variation}, in a call of" if drift.variation else "in a call of"
     return [
         f"It {_say_what(drift)}, {source} {drift.test}",
-        shorten(f"{function.rpartition('.')[2]}({', '.join(drift.arguments)})", 600),
+        shorten(_show_call(function.rpartition(".")[2], drift.arguments), 600),
         f"before: {drift.before}",
         f"after:  {drift.after}",
         *([drift.worst] if drift.worst else []),
         *([f"script: {drift.script}"] if drift.script else []),
     ]
+
+
+def _show_call(name: str, arguments: list[str]) -> str:
+    if arguments and arguments[0].partition("(")[0] == name:  # a module, which is called itself
+        name, *arguments = arguments
+    return f"{name}({', '.join(arguments)})"
 
 
 def _say_what(drift: Drift) -> str:

@@ -13,11 +13,9 @@ from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners.base import Function
 from compileci.harness.spec import Call
 from compileci.harness.standalone import files
-from compileci.harness.values import objects, walking
+from compileci.harness.values.plain import is_plain_data
 from compileci.protocol.config import BACKENDS, CompileConfig
 from compileci.protocol.diffing import CallToLoad
-
-_PLAIN_PACKAGES = ("builtins", "collections", "numpy", "PIL", "torch")
 
 
 class NotLoadedError(Exception):
@@ -41,15 +39,6 @@ def load(wanted: CallToLoad, config: CompileConfig) -> tuple[CheckRequest, Compi
         request.calls[0] = _with_plain_arguments(call, *torch.load(shared, weights_only=False))
         _check_parameters(request.function, call)
     return request, config if config.backend in BACKENDS else of_the_cell
-
-
-def is_plain_data(value: object) -> bool:
-    """Return whether a value means the same in both trees, as it holds nothing of the project."""
-    return not any(
-        objects.package_of(type(node.value)) not in _PLAIN_PACKAGES
-        or (callable(node.value) and not objects.is_a(node.value, torch.Tensor))
-        for node in walking.walk({"": value})
-    )
 
 
 def _by_key(call: Call) -> dict[Any, Any]:

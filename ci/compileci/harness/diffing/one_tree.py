@@ -28,6 +28,7 @@ from compileci.harness.runtime.snapshot import Snapshot
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.contents import Label, Scope
 from compileci.harness.values.objects import is_a
+from compileci.harness.values.plain import is_plain_data
 from compileci.harness.values.replacing import given_tensors
 from compileci.harness.values.walking import tensors_in
 from compileci.harness.variations.catalogue import Catalogue
@@ -113,7 +114,7 @@ class CallInTree:
             values=_digest_in_no_order(trace.values),
             named=self._places(trace.named),
             objects=_digest_in_no_order(getattr(each, "digest", each) for each in held),
-            has_objects=not loading.is_plain_data((call.call.args, call.call.kwargs)),
+            has_objects=not is_plain_data((call.call.args, call.call.kwargs)),
             weights={path: text for path, t in weights.items() if (text := _sketch_weights(t))},
             constructors=self._places(m.__code__ for m in methods if is_a(m, types.FunctionType)),
             numbers={

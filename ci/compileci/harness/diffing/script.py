@@ -135,7 +135,8 @@ class DiffScript:
         lines = [
             f"results = [{', '.join(map(self._expression, self.results))}]",
             "torch.manual_seed(0)",
-            "loss = sum((y * torch.rand(y.shape).add(0.5).to(y)).sum() for y in results)",
+            "terms = [(y * torch.rand(y.shape).add(0.5).to(y)).sum() for y in results]",
+            "loss = sum(terms, torch.zeros(()))",
         ]
         if path == BACKWARD_ERROR:
             backward = ["loss.real.backward()", 'return "has a backward"']

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,13 +12,13 @@ import torch
 from compileci.harness.calls import nudging
 from compileci.harness.calls.comparison import Rules, compare
 from compileci.harness.calls.outcome import ABSENT, GRADIENT, RESULT, Outcome, Part, brief, is_same
-from compileci.harness.diffing.loading import is_plain_data
 from compileci.harness.diffing.noise import numbers_of
 from compileci.harness.diffing.varied_call import BACKWARD_ERROR, KeptRun, Noise
 from compileci.harness.spec import Call
 from compileci.harness.values import rounding
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.contents import Label
+from compileci.harness.values.plain import is_plain_data
 from compileci.harness.values.tensors import briefly, has_values
 from compileci.protocol.differences import Difference
 from compileci.protocol.diffing import Aspect, TrialComparison, ValueChange
@@ -202,8 +203,12 @@ def show_arguments(call: Call) -> list[str]:
     def shown(value: Any) -> str:
         if has_values(value):
             return show(Array.from_value(value))
+        if type(value) is dict:
+            return f"{{{', '.join(f'{key!r}: {shown(each)}' for key, each in value.items())}}}"
+        if type(value) in (list, tuple) and any(map(has_values, value)):
+            return f"[{', '.join(map(shown, value))}]"
         if isinstance(value, torch.nn.Module) and "\n" not in repr(value):
-            return repr(value)[:200]
+            return textwrap.shorten(repr(value), 200, placeholder=" ...)")
         return briefly(value) if is_plain_data(value) else type(value).__name__
 
     return [*map(shown, call.args), *(f"{key}={shown(each)}" for key, each in call.kwargs.items())]

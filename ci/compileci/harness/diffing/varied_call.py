@@ -15,7 +15,6 @@ from compileci.harness.calls import class_state
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import GRADIENT, RESULT, Outcome, Values
 from compileci.harness.calls.replay import Around
-from compileci.harness.diffing.loading import is_plain_data
 from compileci.harness.runners.base import Function
 from compileci.harness.runtime import effects, isolation, randomness, seeding
 from compileci.harness.runtime.modes import Modes
@@ -24,6 +23,7 @@ from compileci.harness.spec import Call
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.contents import Label, Scope
 from compileci.harness.values.copying import Inputs, TensorChange, unchanged
+from compileci.harness.values.plain import is_plain_data
 
 #: The path of the error of a backward, which stands in place of the gradients.
 BACKWARD_ERROR = GRADIENT + "<error>"

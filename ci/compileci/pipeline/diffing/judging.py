@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from compileci.pipeline.diffing.sides import CallPair, Sides
+from compileci.pipeline.diffing.sides import OLD, CallPair, Sides
 from compileci.protocol.diffing import Aspect, Care, Rank, Trial, TrialRun, ValueChange
 
 OTHER_DRAWS = "it draws other random numbers than before"
@@ -49,7 +50,10 @@ def observe(
         if any(each.aspect == Aspect.RESULT for each in changes):
             changes = [each for each in changes if each.aspect != Aspect.GRADIENT]
         observed = Observed(trial, old, new, changes)
-        found.append((observed, observed.why_not_made or compared.refused))
+        is_larger = math.prod(old.shape) > math.prod(pair.facts[OLD].run.shape)
+        is_slow = new.death == "timeout" and is_larger  # and no sign of an endless loop
+        refusal = "it takes too long" if is_slow else observed.why_not_made or compared.refused
+        found.append((observed, refusal))
     return found
 
 

@@ -22,6 +22,7 @@ from compileci.harness.calls.observation import Observation
 from compileci.harness.capture.choice import CallProfile
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager.candidates import CallStart, CandidateRecorder, list_homes
+from compileci.harness.capture.eager.inner_calls import InnerCalls
 from compileci.harness.capture.eager.note_taker import NoteTaker
 from compileci.harness.capture.eager.observer import CallObserver
 from compileci.harness.capture.eager.plugin import ObservingPlugin
@@ -59,7 +60,7 @@ class SavingPass(ObservingPlugin):
         if not self._group:  # the base's order is written while it collects
             order = SavingOrder(**json.loads((self._saver.folder / "order.json").read_bytes()))
             self._recorder.take_order(order)
-            self._observer.watch_functions(_functions_in(order.files), self._recorder.note_helper)
+            self._observer.watch_functions(_functions_in(order.files), self._recorder.note_call)
         if (group := group_of(item.nodeid, item.config.stash[stash_keys.GROUPS])) != self._group:
             self._observer.begin_group()
         self._group, self._recorder.test = group, item
@@ -76,7 +77,7 @@ class _SavingRecorder(CandidateRecorder):
     test: pytest.Item
     _order: SavingOrder
     #: The copy of the running call or why it has none, and a digest of the generators' states.
-    _copy: Call | str
+    _copy: Call | str = ""
     _generators: str
 
     def __init__(self, context: PassContext, saver: CallSaver) -> None:
@@ -86,13 +87,16 @@ class _SavingRecorder(CandidateRecorder):
         self._helpers: set[str] = set()
         #: The `CallOnDisk.code` of each subject's calls that have been saved.
         self._sampled: set[tuple[str, str]] = set()
+        self._inner_calls = InnerCalls(context, self._place_if_edited)
 
     def take_order(self, order: SavingOrder) -> None:
         self._order, self._keys = order, set(order.keys or ())
         self._changed_file = functools.cache(functools.partial(find_changed_file, order.files))
 
-    def note_helper(self, frame: types.FrameType) -> None:
-        """Note a function that runs on behalf of a constructor, since no saved call runs it."""
+    def note_call(self, frame: types.FrameType) -> None:
+        """Note a changed file's function that runs inside a subject, or for a constructor."""
+        if self._copy:
+            self._inner_calls.note(frame)
         caller: types.FrameType | None = frame
         while caller and caller.f_code.co_name not in CONSTRUCTORS:
             caller = caller.f_back
@@ -101,7 +105,7 @@ class _SavingRecorder(CandidateRecorder):
 
     def begin_test(self, notes: Any) -> None:
         super().begin_test(notes)
-        self._helpers = set()
+        self._helpers, self._copy = set(), ""
 
     def begin(
         self, subject: Subject, function: Any, call: Call, number: int, fixture: str
@@ -116,7 +120,7 @@ class _SavingRecorder(CandidateRecorder):
         return observation, start
 
     def record(self, start: CallStart, taker: NoteTaker, result: Any, *, raised: bool) -> None:
-        copy, self._copy = self._copy, ""
+        copy, self._copy, inner_calls = self._copy, "", self._inner_calls.take()
         if not copy:
             return
         places = ((self._changed_file(line[0]), line[1]) for line in taker.tracer.lines)
@@ -131,7 +135,7 @@ class _SavingRecorder(CandidateRecorder):
         is_wanted = self._order.keys is not None or (
             self._may_be_affected(record, start, taker) and self._has_room(start, taker, raised)
         )
-        if not is_wanted:
+        if not (is_wanted or inner_calls):
             return
         self._sampled.add((record.subject, record.code))
         note = taker.make_note(result, raised=raised, may_differentiate=False)
@@ -143,11 +147,27 @@ class _SavingRecorder(CandidateRecorder):
         if isinstance(copy, str):
             self._saver.keep(record, copy)
             return
-        tolerance = per_test.get_checker(self.test).matrix_tolerance(start.subject.names, copy)
-        function, modes = function_to_compile(taker.function), Modes.current(self._context.device)
+        self._save(record, start.subject, taker.function, copy, Modes.current(self._context.device))
+        for subject, function, call, modes, kind, place in inner_calls:
+            inner = CallOnDisk(
+                subject.name, record.test, kind, code=kind, lines=(place,), modules=record.modules
+            )
+            self._save(inner, subject, function, call, modes)
+
+    def _save(
+        self, record: CallOnDisk, subject: Subject, function: Any, call: Call, modes: Modes
+    ) -> None:
+        tolerance = per_test.get_checker(self.test).matrix_tolerance(subject.names, call)
+        function = function_to_compile(function)
         self._saver.keep(
-            record, CheckRequest(results.VALUES, function, [copy], "", tolerance, modes=modes)
+            record, CheckRequest(results.VALUES, function, [call], "", tolerance, modes=modes)
         )
+
+    def _place_if_edited(self, code: types.CodeType) -> str:
+        """Return the `file:line` of a changed function, or nothing for any other."""
+        file, line = self._changed_file(code.co_filename), code.co_firstlineno
+        ranges = self._order.files[file] if file else ()
+        return f"{file}:{line}" if any(first <= line <= last for first, last in ranges) else ""
 
     def _record_of(self, start: CallStart, **fields: Any) -> CallOnDisk:
         number = f"{start.fixture} {start.number}".strip()
