@@ -82,7 +82,6 @@ def test_no_refactoring_differs_and_every_fault_does(sandbox):
     rewrite_on_a_branch(sandbox, rewrites.ALL)
     sandbox.write("matrix.yaml", MATRIX)
     _, _, found = diff(sandbox)
-    del found["_helpers"]
     assert {name: each["eager"] for name, each in found.items()} == {
         **dict.fromkeys(rewrites.REFACTORINGS, "same"),
         **dict.fromkeys(rewrites.FAULTS, "differs"),
