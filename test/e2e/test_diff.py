@@ -81,7 +81,7 @@ def test_no_refactoring_differs_and_every_fault_does(sandbox):
     sandbox.env["LOG"] = str(sandbox.folder / "log")
     rewrite_on_a_branch(sandbox, rewrites.ALL)
     sandbox.write("matrix.yaml", MATRIX)
-    _, _, found = diff(sandbox)
+    _, whole, found = diff(sandbox)
     assert {name: each["eager"] for name, each in found.items()} == {
         **dict.fromkeys(rewrites.REFACTORINGS, "same"),
         **dict.fromkeys(rewrites.FAULTS, "differs"),
@@ -90,7 +90,23 @@ def test_no_refactoring_differs_and_every_fault_does(sandbox):
     kinds = {name: found[name]["differences"][0]["kind"] for name in rewrites.FAULTS}
     assert kinds == {name: each.kind for name, each in rewrites.FAULTS.items()}
     assert [name for name in rewrites.FAULTS if not found[name]["script"]] == ["crash"]
+    scripts = {name: found[name]["script"] for name in rewrites.FAULTS if name != "crash"}
+    unsure = [name for name, file in scripts.items() if "It passes" not in Path(file).read_text()]
+    assert unsure == ["constructor", "renamed_and_wrong"], "these hold objects of the change"
+    assert not [name for name in rewrites.REFACTORINGS if found[name]["worse"]]
+    assert not [line for line in whole["lines_not_run"] if "path_for_compiling" in line]
     assert (sandbox.folder / "log").read_text() == ".", "only its test may write"
+
+
+def test_a_wrong_path_for_compiling_and_a_deleted_branch_that_no_call_has_run(sandbox):
+    for_compiling = f"if torch.compiler.is_compiling(): return x.clamp(max=1)\n{BRANCH}"
+    rare = "if os.environ.get('UNSET'):\n    return -x\nreturn x + 1"
+    chosen = {"path": function(BRANCH, for_compiling), "gone": function(rare, "return 1 + x")}
+    sandbox.write("matrix.yaml", MATRIX)
+    rewrite_on_a_branch(sandbox, chosen)
+    code, whole, found = diff(sandbox)
+    assert (code, found["path"]["eager"], found["path"]["compiled"]) == (1, "same", "differs")
+    assert whole["lines_not_run"] == ["lib/gone.py:6 of the base, which is gone"]
 
 
 def test_a_test_that_newly_fails_is_red_and_one_that_cannot_be_collected_is_incomplete(sandbox):

@@ -87,6 +87,12 @@ REFACTORINGS = {
         "def g(x): return x * 2 + 1\ndef f(x): return g(x)\n",
         "f(torch.rand(3))",
     ),
+    "order_of_keys": function("return {'a': x + 1, 'b': x * 2}", "return dict(b=x * 2, a=x + 1)"),
+    "path_for_compiling": function(
+        "if not x.any(): return x * 0\nreturn x.relu()",
+        "if torch.compiler.is_compiling():\n    return x.relu()\n"
+        "if not x.any(): return x * 0\nreturn x.relu()",
+    ),
     "renamed_parameter": Rewrite(
         "def f(x, k=2.0): return x * k\n",
         "def f(image, factor=2.0): return image * factor\n",
@@ -124,6 +130,15 @@ REFACTORINGS = {
 }
 
 CHECK = "if (x < 0).any(): raise ValueError('negative')\nreturn x.sqrt()"
+AFFINE = "self.w, self.b = nn.Parameter(torch.ones(4)), nn.Parameter(torch.zeros(4))"
+HEIRS = """\
+class _A(nn.Module):
+    def act(self, x): return x.relu()
+class _B(nn.Module):
+    def act(self, x): return x.abs()
+class M({}):
+    def forward(self, x): return self.act(x)
+"""
 FAULTS = {
     "own_call": function(
         "return x if x.max() < 1 else x / x.max()", "return x / x.max()", kind="result"
@@ -195,6 +210,59 @@ FAULTS = {
         "def g(x, k): return x * k.abs()\ndef f(x): return g(x, torch.ones(2, 1))\n",
         "f(torch.rand(3))",
         "result",
+    ),
+    "lost_option": function(
+        "if mode == 'none': return x + 0\nreturn x.mean()",
+        "return x.mean()",
+        kind="result",
+        parameters="x, mode='mean'",
+    ),
+    "ignored_none": function(
+        "return x.clamp(min=0, max=top)",
+        "return x.clamp(min=0)",
+        kind="result",
+        parameters="x, top=None",
+    ),
+    "times_the_mask": function(
+        "return x[keep].sum()",
+        "return (x * keep).sum()",
+        "f(torch.rand(4), torch.arange(4) > 0)",
+        "result",
+        "x, keep",
+    ),
+    "lost_upcast": function(
+        "return x.float().square().mean().sqrt().to(x.dtype)",
+        "return x.square().mean().sqrt()",
+        "f(torch.rand(3, 4).half())",
+        "result",
+    ),
+    "unused_default": Rewrite(
+        "def f(x, k=2): return x * k\n",
+        "def f(x, k=3): return x * k\n",
+        "f(torch.rand(3), 5)",
+        "result",
+    ),
+    "other_base_class": Rewrite(
+        HEIRS.format("_A"), HEIRS.format("_B"), "M()(torch.rand(3))", "result"
+    ),
+    "behind_ones_and_zeros": module(
+        (AFFINE, "return x * self.w + self.b"),
+        (AFFINE, "return (x + self.b) * self.w"),
+        kind="result",
+    ),
+    "stale_cache": module(
+        ("self.rows = None", "return x + torch.arange(len(x))[:, None]"),
+        (
+            "self.rows = None",
+            "self.rows = self.rows or len(x); return x + torch.arange(self.rows)[:, None]",
+        ),
+        kind="now_raises",
+    ),
+    "private_state": Rewrite(
+        METER.format("_total", "n", "x.sum()"),
+        METER.format("_total", "n", "x.abs().sum()"),
+        METER_TEST,
+        "argument",
     ),
     "constant": Rewrite(
         "from lib._limits import TOP\ndef f(x): return x.clamp(max=TOP)\n",

@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from compileci.matrix.load import load
 from compileci.pipeline.diffing.schedule import order_trials
+from compileci.project.changed_code import compare_parts
 from compileci.project.changed_functions import find_changed_code
+from compileci.project.changed_interface import list_interface_changes
 from compileci.project.project import Project
 from compileci.protocol.diffing import Rank, Trial
 from compileci.render.diff import terminal_lines
@@ -48,9 +50,11 @@ def test_the_base_is_where_the_branch_has_left_the_newest_copy_of_the_default_br
     assert project_of(library).find_base() == fetched
 
 
-def test_a_branch_without_a_shared_commit_is_told_to_name_its_base(library):
-    library.git("checkout", "--quiet", "--orphan", "alone")
-    library.git("commit", "--quiet", "--message=alone")
+@pytest.mark.parametrize(("default", "option"), [("main", "--orphan"), ("develop", "-b")])
+def test_without_a_default_branch_in_its_history_the_base_must_be_named(library, default, option):
+    library.git("branch", "--move", default)
+    library.git("checkout", "--quiet", option, "alone")
+    library.git("commit", "--quiet", "--allow-empty", "--message=alone")
     done = library.cli("diff")
     assert (done.returncode, "pass --against REF" in done.stderr) == (2, True)
 
@@ -67,9 +71,27 @@ def test_the_changed_functions_and_their_new_lines(library, old, new, functions,
     library.write("lib/__init__.py", LIBRARY.replace(old, new))
     library.tests("def test_other(): pass")
     found = find_changed_code(project_of(library), "HEAD")
-    lines = {each.name: [s.start for s in each.new_statements] for each in found.functions}
+    lines = {each.name: [s.start for s in each.own_statements] for each in found.functions}
     assert (lines, found.reaches_far) == (functions, reaches_far)
     assert [file.name for file in found.test_files] == ["test_it.py"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("def f(x, k=1): ...", "def f(x, k=1, more=2): ...", ""),
+        ("def f(x, k=1): ...", "def f(x, k=2): ...", "f has 2 as the default of k, and had 1"),
+        ("def f(x, k=1): ...", "def f(x, n=1): ...", "f has no parameter k"),
+        ("def f(a, b): ...", "def f(b, a): ...", "f takes its parameters in another order"),
+        ("def f(x): ...", "", "f is gone"),
+        ("def f(x): ...", "from elsewhere import f", ""),
+        ("def _f(x): ...", "", ""),
+        ("f = partial(g, 1)", "f = partial(g, 2)", "f is defined otherwise"),
+    ],
+)
+def test_the_changes_to_the_interface(old, new, said):
+    parts = compare_parts(old.encode(), new.encode())
+    assert "".join(list_interface_changes(parts, ())) == said
 
 
 TRIALS = st.builds(
@@ -99,6 +121,7 @@ SAME = SubjectDiff(function="lib.f", eager="same", calls=1)
         ({"functions": []}, "⚠️"),
         ({"functions": [SAME, SubjectDiff(function="lib.g")]}, "⚠️"),
         ({"functions": [SAME], "lines_not_run": ["lib.py:3"]}, "⚠️"),
+        ({"functions": [SAME], "interface": ["lib.py: g is gone"]}, "⚠️"),
         ({"functions": [SAME], "problems": ["no test has passed"]}, "⚠️"),
         ({"functions": [SAME], "newly_failing": ["test_it"]}, "❌"),
         ({"functions": [SAME.model_copy(update={"worse": ["new recompile"]})]}, "❌"),

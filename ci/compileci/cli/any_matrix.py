@@ -35,7 +35,9 @@ def load_or_guess(arguments: argparse.Namespace) -> load.Matrix:
         if not (found.tests or arguments.suite):
             raise UsageError("no tests were found; pass --suite PATH")
     except UsageError as error:
-        raise UsageError(f"there is no {_NAME} here, and {error}") from None
+        is_below = any((each / ".git").exists() for each in root.parents)
+        hint = ". If this is a folder of the project, run this at its top" * is_below
+        raise UsageError(f"there is no {_NAME} here, and {error}{hint}") from None
     found.tests = found.tests or [str(arguments.suite)]
     if is_in_place:
         arguments.python, arguments.no_install = arguments.python or _find_active_python(), True

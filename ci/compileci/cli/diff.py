@@ -36,7 +36,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
     matrix = any_matrix.load_or_guess(arguments)
     cell = options.one_cell(matrix, arguments.cell)
     project = Project.from_matrix(matrix, arguments.suite)
-    base = project.resolve_base(arguments.against) if arguments.against else project.find_base()
+    against = arguments.against
+    base = project.find_base() if against is None else project.resolve_base(against)
     if arguments.out and arguments.out.is_file():
         raise UsageError(f"--out: {arguments.out} is a file, and not a folder")
     request = Request(

@@ -14,7 +14,7 @@ from compileci.protocol.changes import Changes, Piece
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Import = ast.Import | ast.ImportFrom
 #: A function or another statement, after the class that it is in.
-_Part = tuple[ast.ClassDef | None, ast.AST]
+Part = tuple[ast.ClassDef | None, ast.AST]
 _WHOLE_FILE = Piece(0, sys.maxsize)
 
 
@@ -35,7 +35,8 @@ def find_changes(checkout: Checkout, commit: str) -> Changes:
 class ComparedParts:
     """The functions and other statements of a file, and how they differ from its old version's."""
 
-    new: list[_Part]
+    old: list[Part]
+    new: list[Part]
     added: list[ast.AST]
     removed: list[ast.AST]
 
@@ -45,13 +46,16 @@ class ComparedParts:
         return {name for name, _ in _imported_names(self.added) ^ _imported_names(self.removed)}
 
     @property
+    def added_names(self) -> set[str]:
+        """Return the names that the new or edited imports and assignments bind."""
+        return {name for part in self.added for name in _bound_names(part)}
+
+    @property
     def reassigned_names(self) -> set[str]:
         """Return the names that both versions bind outside any function, each in another way."""
-        earlier, later = (
-            {n for p in ps for n in _bound_names(p)} for ps in (self.removed, self.added)
-        )
+        earlier = {name for part in self.removed for name in _bound_names(part)}
         moved = {name for name, _ in _imported_names(self.added) & _imported_names(self.removed)}
-        return earlier & later - moved
+        return earlier & self.added_names - moved
 
     @property
     def has_changed_a_variable(self) -> bool:
@@ -75,7 +79,7 @@ def compare_parts(before: bytes, after: bytes) -> ComparedParts | None:
         return None
     added = [part for text, (_, part) in new.items() if text not in old]
     removed = [part for text, (_, part) in old.items() if text not in new]
-    return ComparedParts(list(new.values()), added, removed)
+    return ComparedParts(list(old.values()), list(new.values()), added, removed)
 
 
 def pieces_that_differ(before: bytes, after: bytes) -> list[Piece]:
@@ -122,7 +126,7 @@ def _reaches_far(part: ast.AST, kept_names: set[str]) -> bool:
     return not isinstance(part, _Import) or any(alias.name == "*" for alias in part.names)
 
 
-def _parts_by_text(module: ast.Module) -> dict[tuple[str, str], _Part]:
+def _parts_by_text(module: ast.Module) -> dict[tuple[str, str], Part]:
     """Return a module's parts by their class and their code, which leaves out docstrings."""
     for node in ast.walk(module):
         if isinstance(node, Function) and ast.get_docstring(node) is not None:
@@ -130,7 +134,7 @@ def _parts_by_text(module: ast.Module) -> dict[tuple[str, str], _Part]:
     return {(o.name if o else "", ast.dump(part)): (o, part) for o, part in _parts(module)}
 
 
-def _parts(node: ast.Module | ast.ClassDef) -> Iterator[_Part]:
+def _parts(node: ast.Module | ast.ClassDef) -> Iterator[Part]:
     """Yield each function and each other statement of a module and its classes, with its class."""
     owner = node if isinstance(node, ast.ClassDef) else None
     waiting: list[ast.AST] = list(node.body)

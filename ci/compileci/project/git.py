@@ -78,19 +78,28 @@ class Checkout:
 
     def default_branch(self) -> str:
         """Return origin's default branch, or else main or master, or else the current branch."""
+        return self._find_default_branch() or self._current_branch() or "main"
+
+    def _find_default_branch(self) -> str | None:
         if remote := _try_git(self.top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
             return os.fsdecode(remote).strip().removeprefix("origin/")
-        usual = (name for name in ("main", "master") if self.commit(f"refs/heads/{name}"))
-        current = os.fsdecode(_git(self.top, "branch", "--show-current")).strip()
-        return next(usual, current or "main")
+        refs = (f"refs/{at}/{n}" for at in ("heads", "remotes/origin") for n in ("main", "master"))
+        return next((ref.rpartition("/")[2] for ref in refs if self.commit(ref)), None)
+
+    def _current_branch(self) -> str:
+        return os.fsdecode(_git(self.top, "branch", "--show-current")).strip()
 
     def merge_base(self) -> str | None:
         """Return the newest commit that HEAD shares with the default branch, here or on a remote.
 
-        On that branch itself it is the last commit that a remote has, or else HEAD.
+        On that branch itself it is the last commit that a remote has, or else HEAD. Return None
+        also if several branches could be the default.
         """
+        branches = _git(self.top, "for-each-ref", "--format=%(refname)", "refs/heads").split()
+        if len(branches) > 1 and not self._find_default_branch():
+            return None
         branch = self.default_branch()
-        is_on_it = os.fsdecode(_git(self.top, "branch", "--show-current")).strip() == branch
+        is_on_it = self._current_branch() == branch
         refs = [f"refs/remotes/{remote}/{branch}" for remote in ("origin", "upstream")]
         known = [ref for ref in refs if self.commit(ref)]
         known += [] if is_on_it and known else [*filter(self.commit, [f"refs/heads/{branch}"])]

@@ -148,8 +148,7 @@ class Project:
             raise UsageError(f"there is no commit to compare with: {self.root} has none in git")
         if commit := self.checkout.merge_base():
             return commit
-        branch = self.checkout.default_branch()
-        raise UsageError(f"HEAD shares no commit with {branch} here; pass --against REF")
+        raise UsageError("HEAD shares no commit with a known default branch; pass --against REF")
 
     @property
     def known_paths(self) -> list[Path]:

@@ -6,6 +6,9 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
+#: A number or a string at which code may do something else.
+Constant = int | float | str
+
 
 class Rank(enum.IntEnum):
     """How likely a library is to meet an input. The likeliest comes first."""
@@ -18,6 +21,8 @@ class Rank(enum.IntEnum):
     EXTREME = 2
     #: Another sort of input than the test's, such as integers for floats, or another rank.
     FOREIGN = 3
+    #: A string from the code, or a value for a parameter that the test leaves at None.
+    GUESSED = 4
 
 
 class Aspect(str, enum.Enum):
@@ -70,8 +75,7 @@ class CallToLoad:
     #: The changed files, in this tree.
     files: tuple[str, ...]
     seed: int
-    #: The numbers at which the code may do something else, for the variations.
-    numbers: tuple[float, ...] = ()
+    constants: tuple[Constant, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,7 @@ class TrialRun:
     #: The tensors that it was given, and the shape of the largest.
     given: str = ""
     shape: tuple[int, ...] = ()
-    #: The names of the functions that it has run, and the `file:line` of those in changed files.
+    #: The code of the functions that it has run, and the `file:line` of those in changed files.
     code: str = ""
     lines: frozenset[str] = frozenset()
     #: Whether a foreign input has made it run a line that the test's own call does not.
@@ -143,8 +147,10 @@ class CallFacts:
     weights: dict[str, str] = field(default_factory=dict)
     #: The `file:line` of each of those classes' constructors.
     constructors: frozenset[str] = frozenset()
-    #: The numbers in its arguments, and those in each function that it runs, by a digest of that.
-    numbers: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    #: The constants in its arguments, and in each function that it runs, by a digest of that.
+    constants: dict[str, tuple[Constant, ...]] = field(default_factory=dict)
+    #: Whether a changed file's function among those has a path of its own for compiling.
+    asks_if_compiling: bool = False
     #: The number of elements in its tensors.
     size: int = 0
 
@@ -188,5 +194,7 @@ class CompiledCalls:
     breaks: list[Any] = field(default_factory=list)
     #: By a name that both trees give a repeat of a call, the guard that has failed in it, if any.
     repeats: dict[str, str] = field(default_factory=dict)
+    #: The `file:line` of the changed files' lines on its own path for compiling.
+    lines: list[str] = field(default_factory=list)
     #: The first error or wrong result, in words.
     failure: str = ""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 
 from compileci.common.console import count
 from compileci.protocol.diffing import Aspect
@@ -11,7 +11,7 @@ from compileci.results.diffs import Counts, Diff, Drift, EagerDiff, SubjectDiff
 
 _WHAT = {
     Aspect.RESULT: "returns something else",
-    Aspect.NOW_RAISES: "raises where it returned",
+    Aspect.NOW_RAISES: "fails where it returned",
     Aspect.ARGUMENT: "leaves an argument otherwise",
     Aspect.GRADIENT: "has another gradient",
     Aspect.NOW_SHARES: "returns an argument's memory where it returned a copy",
@@ -33,10 +33,12 @@ def terminal_lines(diff: Diff) -> Iterator[str]:
         if not (each.calls or each.graphs[1]) or (is_long and is_quiet):
             counts = f"; {_describe_counts(each)}" if each.graphs[1] is not None else ""
             yield f"{each.function}: eager {describe_eager(each)}{counts}"
+            yield from _remark_lines(each, 1)
         else:
             yield from ["", *_subject_lines(each), ""]
     lists = {
         "CHANGED LINES that no compared call has run": diff.lines_not_run,
+        "CHANGED INTERFACE, which other callers may notice": diff.interface,
         "TESTS that fail now, and pass with the base's code": diff.newly_failing,
         "INCOMPLETE": diff.problems,
     }
@@ -60,27 +62,23 @@ def _answer(diff: Diff) -> str:
         ),
     ]
     parts = [f"{count(n, 'function')} {one if n == 1 else many}" for n, one, many in numbers if n]
-    parts += [f"{count(len(diff.newly_failing), 'test')} newly failing"] * bool(diff.newly_failing)
-    parts += [f"{count(len(diff.lines_not_run), 'changed line')} not run"] * bool(
-        diff.lines_not_run
-    )
-    parts += [count(len(diff.problems), "problem")] * bool(diff.problems)
-    if not (diff.changed_files or parts):
+    remarked = [f for f in functions if any(r.kind == Aspect.RESULT for r in f.remarks)]
+    lists: list[tuple[Sized, str, str]] = [
+        (remarked, "other result", " not counted"),
+        (diff.newly_failing, "test", " newly failing"),
+        (diff.lines_not_run, "changed line", " not run"),
+        (diff.interface, "change", " to the interface"),
+        (diff.problems, "problem", ""),
+    ]
+    doubts = [f"{count(len(items), noun)}{rest}" for items, noun, rest in lists if items]
+    if not (diff.changed_files or parts or doubts):
         return "The library's code has not changed"
     if not functions:
-        parts.insert(
-            0,
-            f"nothing was compared, as no call depends on {', '.join(diff.changed_files[:3])}",
-        )
-    is_whole = functions and all(f.eager == "same" for f in functions)
-    sign = (
-        "❌"
-        if diff.has_got_worse
-        else "✅"
-        if is_whole and not (diff.problems or diff.lines_not_run)
-        else "⚠️"
-    )
-    return f"{sign} {', '.join(parts)}"
+        files = ", ".join(diff.changed_files[:3])
+        parts = ["nothing was compared" + f", as no call shows a change in {files}" * (not doubts)]
+    is_whole = functions and not doubts and all(f.eager == "same" for f in functions)
+    sign = "❌" if diff.has_got_worse else "✅" if is_whole else "⚠️"
+    return f"{sign} {', '.join(parts + doubts)}"
 
 
 def _subject_lines(subject: SubjectDiff) -> Iterator[str]:
@@ -94,8 +92,12 @@ def _subject_lines(subject: SubjectDiff) -> Iterator[str]:
     for drift in subject.differences:
         first, *rest = describe_drift(subject.function, drift)
         yield from [f"    {first}", *(f"      {line}" for line in rest)]
-    for drift in subject.remarks[:2]:
-        given = f"with {drift.variation}" if drift.variation else "for some inputs"
+    yield from _remark_lines(subject, 2)
+
+
+def _remark_lines(subject: SubjectDiff, most: int) -> Iterator[str]:
+    for drift in sorted(subject.remarks, key=lambda each: each.kind != Aspect.RESULT)[:most]:
+        given = _say_with(drift) if drift.variation else "for some inputs"
         yield f"    not counted: {given}, it {_say_what(drift)}"
 
 
@@ -131,7 +133,7 @@ def describe_eager(subject: EagerDiff) -> str:
 
 def describe_drift(function: str, drift: Drift) -> list[str]:
     """Say what has changed, for which input, and what each tree gives."""
-    source = f"with {drift.variation}, in a call of" if drift.variation else "in a call of"
+    source = f"{_say_with(drift)}, in a call of" if drift.variation else "in a call of"
     return [
         f"It {_say_what(drift)}, {source} {drift.test}",
         shorten(_show_call(function.rpartition(".")[2], drift.arguments), 600),
@@ -146,6 +148,10 @@ def _show_call(name: str, arguments: list[str]) -> str:
     if arguments and arguments[0].partition("(")[0] == name:  # a module, which is called itself
         name, *arguments = arguments
     return f"{name}({', '.join(arguments)})"
+
+
+def _say_with(drift: Drift) -> str:
+    return drift.variation if drift.variation.startswith("with") else f"with {drift.variation}"
 
 
 def _say_what(drift: Drift) -> str:

@@ -98,6 +98,8 @@ class Diff(BaseModel):
     functions: list[SubjectDiff] = []
     #: The `file:line` of the changed statements that no call has run, in reached functions.
     lines_not_run: list[str] = []
+    #: The changes that callers can notice though no call may show them, as of a default.
+    interface: list[str] = []
     #: The library's files that differ from the base's.
     changed_files: list[str] = []
     #: The tests that fail on the change, and pass with the base's code.

@@ -48,6 +48,23 @@ def compile_calls(calls: Iterable[LoadedCall], device: str) -> CompiledCalls:
     return found
 
 
+def find_failure(calls: Iterable[tuple[str, LoadedCall]], device: str) -> str:
+    """Return the first of these named variations that fails if compiled, in words, or nothing."""
+    found, runner = CompiledCalls(), None
+    with isolation.fresh_compiler(), torch._dynamo.config.patch(NO_RECOMPILE_LIMIT):
+        for name, (request, config, snapshot) in calls:
+            assert request.modes
+            if runner is None or runner.function is not request.function:
+                runner = make_runners(request.function, request.name, config, CompilerActivity())[0]
+            [call] = request.calls
+            pair = PairedCall(runner, call, device_type=device, tolerance=request.tolerance)
+            with runner.settings(), effects.forbidden(), request.modes.applied():
+                _compile_call(pair, snapshot, found)
+            if found.failure:
+                return f"with {name}: {found.failure}"
+    return ""
+
+
 def _compile_call(pair: PairedCall, snapshot: Snapshot, found: CompiledCalls) -> bool:
     """Add a call's graphs, breaks and failure. Return whether it has run."""
     activity, name = pair.runner.activity, pair.runner.name

@@ -33,12 +33,17 @@ def load(wanted: CallToLoad, config: CompileConfig) -> tuple[CheckRequest, Compi
         raise NotLoadedError(f"it cannot be loaded: {type(error).__name__}: {error}") from None
     [call], shared = request.calls, Path(wanted.plain_arguments)
     if wanted.is_of_the_change and not shared.exists():
-        plain = {key: value for key, value in _by_key(call).items() if is_plain_data(value)}
-        torch.save((list(_by_key(call)), plain), shared, pickle_protocol=pickle.HIGHEST_PROTOCOL)
+        content = list(_by_key(call)), plain_arguments(call)
+        torch.save(content, shared, pickle_protocol=pickle.HIGHEST_PROTOCOL)
     if not wanted.is_of_the_change:
         request.calls[0] = _with_plain_arguments(call, *torch.load(shared, weights_only=False))
         _check_parameters(request.function, call)
     return request, config if config.backend in BACKENDS else of_the_cell
+
+
+def plain_arguments(call: Call) -> dict[Any, Any]:
+    """Return, by position or keyword, the arguments that hold nothing of the project."""
+    return {key: value for key, value in _by_key(call).items() if is_plain_data(value)}
 
 
 def _by_key(call: Call) -> dict[Any, Any]:

@@ -9,6 +9,7 @@ import sys
 import time
 import types
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -16,7 +17,12 @@ import torch
 from compileci.harness.calls import records
 from compileci.harness.calls.outcome import RESULT, brief
 from compileci.harness.diffing import loading
-from compileci.harness.diffing.tracing import CodeTrace, is_deliberate
+from compileci.harness.diffing.tracing import (
+    CodeTrace,
+    digest_code,
+    is_deliberate,
+    list_compared_strings,
+)
 from compileci.harness.diffing.varied_call import (
     EagerRun,
     KeptRun,
@@ -31,7 +37,7 @@ from compileci.harness.values.objects import is_a
 from compileci.harness.values.plain import is_plain_data
 from compileci.harness.values.replacing import given_tensors
 from compileci.harness.values.walking import tensors_in
-from compileci.harness.variations.catalogue import Catalogue
+from compileci.harness.variations.catalogue import AFTER_ITS_OWN, Catalogue
 from compileci.harness.variations.changes import Variation
 from compileci.protocol.changes import CONSTRUCTORS, find_changed_file
 from compileci.protocol.config import CompileConfig
@@ -39,6 +45,7 @@ from compileci.protocol.diffing import CallFacts, CallToLoad, Rank, Trial, Trial
 
 #: A constant or a table with more parts is no part of a call's `CallFacts`.
 _MAX_PARTS = 5000
+_IS_COMPILING = ("is_compiling", "is_dynamo_compiling")
 
 
 class CallInTree:
@@ -60,7 +67,7 @@ class CallInTree:
     @functools.cached_property
     def catalogue(self) -> Catalogue:
         request = dataclasses.replace(self.request, calls=[self._shielded])
-        return Catalogue(request, self.wanted.seed, self.wanted.numbers)
+        return Catalogue(request, self.wanted.seed, self.wanted.constants)
 
     def vary(self, trial: Trial) -> tuple[VariedCall, list[torch.Tensor]]:
         """Return a trial's call, and the tensors that it is given outside any object."""
@@ -77,6 +84,9 @@ class CallInTree:
             trial.seed,
             self.globals,
             self._scope,
+            loading.plain_arguments(self.request.calls[0])
+            if AFTER_ITS_OWN.name in trial.changes
+            else None,
         )
         return call, given_tensors(shielded)
 
@@ -108,6 +118,7 @@ class CallInTree:
             vars(base).get(n, "") for c in classes for base in c.__mro__ for n in CONSTRUCTORS
         )
         scalars = [v for p, v in before.items() if p not in contents.state]
+        in_changed_files = [c for c in trace.functions if self._changed_file(c.co_filename)]
         return CallFacts(
             run=self._describe(run, trace, given),
             seconds=time.monotonic() - start,
@@ -117,17 +128,23 @@ class CallInTree:
             has_objects=not is_plain_data((call.call.args, call.call.kwargs)),
             weights={path: text for path, t in weights.items() if (text := _sketch_weights(t))},
             constructors=self._places(m.__code__ for m in methods if is_a(m, types.FunctionType)),
-            numbers={
-                "": _numbers_among(scalars),
-                **{
-                    records.short_digest((code.co_code, numbers)): numbers
-                    for code in trace.functions
-                    if self._changed_file(code.co_filename)
-                    if (numbers := _numbers_among(code.co_consts))
-                },
+            constants={"": _numbers_among(scalars)}
+            | {
+                digest_code(code): (*_numbers_among(code.co_consts), *list_compared_strings(code))
+                for code in in_changed_files
             },
+            asks_if_compiling=any(n in c.co_names for c in in_changed_files for n in _IS_COMPILING),
             size=self._size,
         )
+
+    def list_lines_if_compiling(self, trial: Trial) -> frozenset[str]:
+        """Return the changed files' lines that a trial runs if it is told that it is compiled."""
+        with ExitStack() as restoring:
+            # Swapping the code also reaches a library that has imported the function by name.
+            for function in (getattr(torch.compiler, name) for name in _IS_COMPILING):
+                restoring.callback(setattr, function, "__code__", function.__code__)
+                function.__code__ = (lambda: True).__code__
+            return self.run(trial)[2].lines
 
     @functools.cached_property
     def _own_lines(self) -> set[tuple[str, int]]:

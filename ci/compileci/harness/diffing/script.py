@@ -49,9 +49,9 @@ class DiffScript:
         """Write `observe` alone, run it, and return its value."""
         source = SourceBuilder()
         source.render(f"{self._definitions(source)}\n\nvalue = observe()").save(path)
-        return self._execute(path).value
+        return execute(path, self.call).value
 
-    def write(self, path: Path, before: Any, heading: str) -> bool:
+    def write(self, path: Path, before: Any) -> bool:
         """Write the script, which expects what `observe` has returned on the base.
 
         Return whether it fails, as it should.
@@ -69,26 +69,13 @@ class DiffScript:
             + (check if is_a_number else "assert after == before"),
         ]
         script = source.render("\n\n".join(lines))
-        comment = textwrap.fill(heading, 100, initial_indent="# ", subsequent_indent="# ")
-        top = f"{comment}\nimport sys\n\nsys.path[:0] = {_list_import_roots()!r}\n"
+        top = f"import sys\n\nsys.path[:0] = {_list_import_roots()!r}\n"
         dataclasses.replace(script, text=top + script.text).save(path)
         try:
-            self._execute(path)
+            execute(path, self.call)
         except AssertionError:
             return True
         return False
-
-    def _execute(self, path: Path) -> Any:
-        """Run a script under the guard of saved calls, and return its module."""
-        module = types.ModuleType("__main__")
-        module.__file__ = str(path)
-        with (
-            self.call.original_state(),
-            mock.patch.dict(sys.modules, __main__=module),
-            mock.patch.object(sys, "path", list(sys.path)),
-        ):
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
-        return module
 
     def _definitions(self, source: SourceBuilder) -> str:
         call, modes = self.call, self.call.modes
@@ -96,6 +83,8 @@ class DiffScript:
         lines = [
             f"[(args, kwargs)] = {textwrap.dedent('    ' + source.calls([call.call], literals))}"
         ]
+        if call.earlier is not None:
+            lines.append(f"earlier = {source.value(call.earlier, 'earlier_arguments')}")
         if modes.default_dtype != torch.float32:
             lines.append(f"torch.set_default_dtype({modes.default_dtype})")
         lines.append(f"torch.manual_seed({call.seed})")
@@ -142,15 +131,21 @@ class DiffScript:
             backward = ["loss.real.backward()", 'return "has a backward"']
             return [*made, *lines, *_catching(backward, "Exception", _RAISES)]
         gradient = "torch.autograd.grad(loss.real, given, materialize_grads=True)[0]"
-        returned = f"return {gradient} if loss.requires_grad else torch.zeros_like(given)"
+        is_reached = "loss.requires_grad and given.requires_grad"
+        returned = f"return {gradient} if {is_reached} else torch.zeros_like(given)"
         return [f"given = {value}", *made, *lines, returned]
 
     def _calling(self, source: SourceBuilder) -> list[str]:
         call, modes = self.call, self.call.modes
-        if call.function is call_module:
-            lines = ["result = args[0](*args[1:], **kwargs)"]
-        else:
-            lines = [f"result = {source.expression_for(call.function)}(*args, **kwargs)"]
+        is_a_module = call.function is call_module
+        function = "args[0]" if is_a_module else source.expression_for(call.function)
+        rest = "[1:]" * is_a_module
+        lines = [f"result = {function}(*args{rest}, **kwargs)"]
+        if call.earlier is not None:
+            lines[:0] = [
+                "first = [earlier.get(index, each) for index, each in enumerate(args)]",
+                f"{function}(*first{rest}, **{{k: earlier.get(k, v) for k, v in kwargs.items()}})",
+            ]
         blocks = [f"for _ in range({call.times}):"] * (call.times > 1)
         blocks += [f'with torch.autocast("{modes.device}", {modes.autocast}):'] * bool(
             modes.autocast
@@ -174,6 +169,19 @@ class DiffScript:
 
 
 _RAISES = 'return f"raises {type(error).__name__}"'
+
+
+def execute(path: Path, call: VariedCall) -> Any:
+    """Run a script under the guard and in the state of a call, and return its module."""
+    module = types.ModuleType("__main__")
+    module.__file__ = str(path)
+    with (
+        call.original_state(),
+        mock.patch.dict(sys.modules, __main__=module),
+        mock.patch.object(sys, "path", list(sys.path)),
+    ):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
 
 
 def _catching(lines: list[str], errors: str, handler: str) -> list[str]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dis
+import functools
 import inspect
+import itertools
 import linecache
 import re
 import sys
@@ -12,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from compileci.harness.calls import records
 from compileci.harness.calls.outcome import values_of
 from compileci.harness.capture.eager.lines import NOT_A_LIBRARY
 from compileci.harness.values import walking
@@ -28,7 +31,7 @@ class CodeTrace:
 
     def __init__(self, scope: Scope | None = None) -> None:
         """With a scope, also list what each function reads, as it is first entered."""
-        #: By its code, the dotted name of each function.
+        #: By its code, the dotted name of each function, and a digest of its instructions.
         self.functions: dict[types.CodeType, str] = {}
         self.lines: set[tuple[str, int]] = set()
         #: The constants, tables and defaults that they use.
@@ -51,7 +54,7 @@ class CodeTrace:
         code = frame.f_code
         file = code.co_filename
         if code not in self.functions:
-            self.functions[code] = f"{frame.f_globals['__name__']}.{code.co_name}"
+            self.functions[code] = f"{frame.f_globals['__name__']}.{digest_code(code)}"
             self.lines.add((file, code.co_firstlineno))
             if self._scope:
                 self._list_values(frame, self._scope)
@@ -75,6 +78,25 @@ class CodeTrace:
 
 
 _DESCRIPTORS = (staticmethod, classmethod)
+
+
+@functools.cache
+def digest_code(code: types.CodeType) -> str:
+    """Return a function's name and a digest of its instructions, without lines or docstring."""
+    steps = [
+        (each.opname, sorted(map(repr, value)) if type(value) is frozenset else value)
+        for each in dis.get_instructions(code)
+        if each.opname != "NOP" and not is_a(value := each.argval, types.CodeType)
+    ]
+    return f"{code.co_name} {records.short_digest(steps)}"
+
+
+def list_compared_strings(code: types.CodeType) -> Iterator[str]:
+    """Yield the strings that a function compares something with, as in `mode == "sum"`."""
+    for load, use in itertools.pairwise(dis.get_instructions(code)):
+        if load.opname == "LOAD_CONST" and use.opname in ("COMPARE_OP", "CONTAINS_OP"):
+            values = load.argval if type(load.argval) in (tuple, frozenset) else [load.argval]
+            yield from sorted(each for each in values if type(each) is str)
 
 
 def _is_of_a_library(frame: types.FrameType) -> bool:

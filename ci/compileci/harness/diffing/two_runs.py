@@ -90,7 +90,7 @@ class _TwoRuns:
         """Return whether rounding in either tree, or a pick among equals, explains a change."""
         is_a_gradient = change.aspect == Aspect.GRADIENT
         moved = [old.moved.get(change.paths[0], 0.0)]
-        if _coarsest(new.floats) <= _coarsest(old.floats):  # else the loss of digits is the change
+        if not _has_lost_digits(old.floats, new.floats):  # else that is the change
             moved.append(new.moved.get(change.paths[1], 0.0))
         if any(each is None for each in moved):
             return True
@@ -263,6 +263,12 @@ def _is_a_number(value: Array) -> bool:
 
 def _is_finite(tensor: torch.Tensor) -> torch.Tensor:
     return nudging.widened(tensor).isfinite()
+
+
+def _has_lost_digits(old: set[torch.dtype], new: set[torch.dtype]) -> bool:
+    """Return whether a run computes in a coarser type than before, or no longer leaves half."""
+    wide = {torch.float32, torch.float64}
+    return _coarsest(new) > _coarsest(old) or bool(old & wide and new and not new & wide)
 
 
 def _coarsest(floats: set[torch.dtype]) -> float:

@@ -121,6 +121,8 @@ class VariedCall:
     seed: int
     globals: Snapshot
     scope: Scope
+    #: By position or keyword, other arguments with which the call is made once before.
+    earlier: dict[Any, Any] | None = None
 
     @contextmanager
     def original_state(self) -> Iterator[None]:
@@ -144,6 +146,7 @@ class VariedCall:
             before = states()
             with class_state.restored_afterwards(observation):
                 try:
+                    self._make_earlier_call(inputs.call)
                     with around():
                         results = [inputs.given_to(self.function) for _ in range(self.times)]
                 except Exception as error:
@@ -156,13 +159,19 @@ class VariedCall:
                 _add_gradients(observation, outcome, around())
         return EagerRun(observation, outcome, None)
 
+    def _make_earlier_call(self, call: Call) -> None:
+        if self.earlier is not None:
+            [earlier] = Inputs(Call(self.earlier)).call.args
+            args = [earlier.get(index, each) for index, each in enumerate(call.args)]
+            self.function(*args, **{k: earlier.get(k, each) for k, each in call.kwargs.items()})
+
 
 def _add_gradients(
     observation: Observation, outcome: Outcome, around: AbstractContextManager[object]
 ) -> None:
     """Differentiate all results, so that each has the same weights in both trees."""
     if observation.differentiable(outcome):
-        results = [path for path in outcome.products if path.startswith(RESULT)]
+        results = sorted(path for path in outcome.products if path.startswith(RESULT))
         tensors = [path for path in results if path in observation.contents.tensors]
         try:
             observation.add_gradients(outcome, tensors, around=around)

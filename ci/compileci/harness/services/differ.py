@@ -22,7 +22,7 @@ from compileci.harness.calls.outcome import RESULT
 from compileci.harness.diffing import compiling, noise, two_runs
 from compileci.harness.diffing.loading import NotLoadedError
 from compileci.harness.diffing.one_tree import CallInTree
-from compileci.harness.diffing.script import DiffScript
+from compileci.harness.diffing.script import DiffScript, execute
 from compileci.harness.diffing.varied_call import KeptRun
 from compileci.harness.runners.base import Unwritable
 from compileci.harness.runtime import effects, isolation, seeding
@@ -107,7 +107,7 @@ class Differ:
         Path(file).write_bytes(pickle.dumps(value))
 
     def write_script(
-        self, call: _Fields, trial: _Fields, change: _Fields, file: str, path: str, heading: str
+        self, call: _Fields, trial: _Fields, change: _Fields, file: str, path: str
     ) -> bool:
         """Write a change's script, and return whether that could be done so that it fails."""
         script, before = (
@@ -115,17 +115,38 @@ class Differ:
             pickle.loads(Path(file).read_bytes()),
         )
         try:
-            return script.write(Path(path), before, heading)
+            return script.write(Path(path), before)
         except Unwritable:
             return False
 
-    def compile(self, calls: list[_Fields]) -> CompiledCalls:
+    def run_script(self, call: _Fields, path: str) -> bool:
+        """Return whether a script passes with this tree's code."""
+        with suppress(Exception):
+            return bool(execute(Path(path), self._load(call).vary(Trial())[0]))
+        return False
+
+    def compile(self, calls: list[_Fields], with_ranges: bool) -> CompiledCalls:
+        """Compile calls. Code with a path of its own for that also gets each range of values."""
+
         def load_each() -> Iterator[compiling.LoadedCall]:
             for loaded in map(self._load, calls):
                 self._tell(None)
                 yield loaded.request, loaded.config, loaded.globals
 
-        return compiling.compile_calls(load_each(), self._device)
+        def vary_each() -> Iterator[tuple[str, compiling.LoadedCall]]:
+            for loaded in map(self._load, calls):
+                for trial in filter(lambda t: t.is_a_range, loaded.catalogue.list_trials()):
+                    self._tell(None)
+                    with suppress(MisfitError, effects.BlockedError):
+                        found.lines += loaded.list_lines_if_compiling(trial)
+                        varied = [loaded.vary(trial)[0].call]
+                        request = dataclasses.replace(loaded.request, calls=varied)
+                        yield trial.changes[0], (request, loaded.config, loaded.globals)
+
+        found = compiling.compile_calls(load_each(), self._device)
+        if with_ranges and found.compared and not found.failure:
+            found.failure = compiling.find_failure(vary_each(), self._device)
+        return found
 
     def list_origins(self) -> dict[str, str]:
         """Return the file of each package that has been imported."""
@@ -144,7 +165,11 @@ class Differ:
     def _make_script(self, call: _Fields, trial: _Fields, change: _Fields) -> DiffScript:
         loaded = self._load(call)
         varied, kept, _ = loaded.run(_parse_trial(trial))
-        results = [path for path in kept.outcome.differentiated if path.startswith(RESULT)]
+        results = sorted(
+            path
+            for path, value in kept.outcome.values.items()
+            if path.startswith(RESULT) and getattr(value, "type_name", "ndarray") != "ndarray"
+        )
         parsed = dataclasses.replace(ValueChange(**change), aspect=Aspect(change["aspect"]))
         return DiffScript(varied, parsed, int(loaded.wanted.is_of_the_change), results)
 

@@ -15,20 +15,20 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from compileci.harness.runners.base import Function, call_module
 from compileci.harness.spec import Call
 from compileci.harness.variations.changes import CallChange, Stage
-from compileci.protocol.diffing import Rank
+from compileci.protocol.diffing import Constant, Rank
 
 #: How many items of a list of numbers are varied.
 _MAX_ITEMS = 4
 
 
 def list_changes(
-    function: Function, call: Call, rng: random.Random, numbers: Sequence[float] = ()
+    function: Function, call: Call, rng: random.Random, constants: Sequence[Constant] = ()
 ) -> Iterator[list[CallChange]]:
     """Yield the changes of each scalar. Values that compilers like to fold away come first.
 
-    `numbers` are more values to try, for each scalar of their type.
+    `constants` are more values to try, for each scalar of their type.
     """
-    parameters = _parameters_of(function, call)
+    parameters = parameters_of(function, call)
     names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     given: dict[int | str, Any] = dict([*enumerate(call.args), *call.kwargs.items()])
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
@@ -41,7 +41,7 @@ def list_changes(
             is_whole = value is argument
             label = name if is_whole else f"{name}[{index}]"
             others = _other_values(value, defaults.get(name) if is_whole else None, rng)
-            others += [n for n in numbers if type(n) is type(value) and n not in (value, *others)]
+            others += [c for c in constants if type(c) is type(value) and c not in (value, *others)]
             replace = functools.partial(_replace_item, key, argument, index)
             if others:
                 yield [
@@ -49,10 +49,16 @@ def list_changes(
                         f"{label}={other!r}",
                         Stage.SCALARS,
                         functools.partial(replace, other),
-                        rank=Rank.ORDINARY if type(other) is type(value) else Rank.FOREIGN,
+                        rank=_rank_of(other, value),
                     )
                     for other in others
                 ]
+
+
+def _rank_of(other: Any, value: Any) -> Rank:
+    if type(other) is str:  # it may be meant for another parameter
+        return Rank.GUESSED
+    return Rank.ORDINARY if type(other) is type(value) else Rank.FOREIGN
 
 
 def _argument_name(key: int | str, positional_names: list[str]) -> str:
@@ -61,7 +67,7 @@ def _argument_name(key: int | str, positional_names: list[str]) -> str:
     return positional_names[key] if key < len(positional_names) else f"args[{key}]"
 
 
-def _parameters_of(function: Function, call: Call) -> dict[str, inspect.Parameter]:
+def parameters_of(function: Function, call: Call) -> dict[str, inspect.Parameter]:
     target = type(call.args[0]).forward if function is call_module else function
     with suppress(TypeError, ValueError):
         return dict(inspect.signature(target).parameters)

@@ -10,7 +10,8 @@ from collections.abc import Callable
 import torch
 
 from compileci.harness.spec import Call
-from compileci.harness.values.replacing import given_tensors
+from compileci.harness.values.replacing import given_tensors, map_tensors
+from compileci.harness.values.walking import tensors_in
 from compileci.harness.variations.changes import CallChange, Stage, tensor_change, tensor_choices
 from compileci.protocol.diffing import Rank
 
@@ -146,6 +147,26 @@ def list_changes_to(number: float, call: Call, seed: int) -> list[CallChange]:
         for which in tensor_choices(call)
         for name, recipe in recipes.items()
     ]
+
+
+def list_changes_of_weights(call: Call) -> list[CallChange]:
+    """Return the change of the weights that begin as all ones or zeros, which hide wrong formulas.
+
+    It does not depend on their names or layout. Its name has their number, so that it is no change
+    of a module with more or fewer.
+    """
+
+    def list_constant(call: Call) -> list[torch.Tensor]:
+        weights = (t for t in tensors_in(vars(call)) if type(t) is torch.nn.Parameter)
+        dense = (t for t in weights if t.is_floating_point() and t.layout == torch.strided)
+        return [t for t in dense if t.numel() and not t.is_meta and t.min() == t.max()]
+
+    def raise_them(call: Call) -> Call:
+        return map_tensors(call, list_constant(call), lambda weights: weights + 0.25)
+
+    number = sum(map(torch.Tensor.numel, list_constant(call)))
+    name = f"its {number} constant weights raised by 0.25"
+    return [CallChange(name, Stage.VALUES, raise_them)] if number else []
 
 
 def _apply_recipe(name: str, seed: int, tensor: torch.Tensor) -> torch.Tensor:

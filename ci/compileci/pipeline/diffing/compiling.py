@@ -17,14 +17,18 @@ from compileci.triage import break_sites
 _LEAST_CALLS = 2
 
 
-def add_compiling(diff: SubjectDiff, sides: Sides, pairs: list[CallPair], root: Path) -> None:
-    """Fill in a subject's counts. Only calls that both trees can make count, if any."""
+def add_compiling(diff: SubjectDiff, sides: Sides, pairs: list[CallPair], root: Path) -> set[str]:
+    """Fill in a subject's counts, and return the lines of its own path for compiling, if any.
+
+    Only calls that both trees can make count, if there are such.
+    """
     returning = [pair for pair in pairs if not pair.facts[NEW].run.error]
     shared = [p for p in returning if not (p.facts[OLD].run.error or p.facts[OLD].run.refused)]
     ordered, novel = novel_first(shared or returning, list_lines)
     chosen = ordered[: max(novel, _LEAST_CALLS)]
     calls = [[p.to_load[OLD] for p in chosen if shared], [p.to_load[NEW] for p in chosen]]
-    old, new = sides.compile(calls)
+    has_own_path = any(facts.asks_if_compiling for pair in chosen for facts in pair.facts)
+    old, new = sides.compile(calls, with_ranges=has_own_path)
     diff.breaks, diff.graphs, diff.recompiles = zip(_count(old), _count(new), strict=True)
     diff.compiled = "differs" if new.failure else "same" if new.compared else "not_compared"
     diff.failure = new.failure
@@ -32,6 +36,7 @@ def add_compiling(diff: SubjectDiff, sides: Sides, pairs: list[CallPair], root: 
         diff.worse = [line.replace(f"{root}{os.sep}", "") for line in _list_losses(old, new)]
     elif new.failure:
         diff.worse = [new.failure]
+    return set(new.lines)
 
 
 def _count(found: CompiledCalls) -> tuple[int | None, int | None, int | None]:

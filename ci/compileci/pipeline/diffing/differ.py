@@ -59,6 +59,8 @@ class Differ:
     subjects: list[SubjectDiff] = field(default_factory=list)
     #: The `file:line` of the changed files' lines that compared calls have run.
     reached: set[str] = field(default_factory=set)
+    #: The same with the base's lines, under the names that the files have in the change.
+    reached_on_base: set[str] = field(default_factory=set)
     #: A `file:line` in each function that has built their objects, or that another call has run.
     called: set[str] = field(default_factory=set)
     newly_failing: list[str] = field(default_factory=list)
@@ -116,6 +118,9 @@ class Differ:
                 console.say(f"  [{number}/{len(found)}] {each.name}")
                 self._compare_subject(each, sides, _VARIATIONS // len(found))
             trees.check_base_was_imported(sides.list_origins_on_base(), [])
+        names = {str(trees.to_base(file)): str(file) for file in self.changed.files}
+        places = (place.rpartition(":") for place in self.reached_on_base)
+        self.reached_on_base = {f"{names.get(file, file)}:{line}" for file, _, line in places}
 
     @property
     def _base(self) -> str:
@@ -153,10 +158,11 @@ class Differ:
         diff = SubjectDiff(**dict(eager.result(self.scripts, self._base)))
         diff.script = next((each.script for each in diff.differences if each.script), None)
         if self.config:
-            compiling.add_compiling(
+            self.reached |= compiling.add_compiling(
                 diff, sides, [*calls.pairs, *calls.only_new], self.request.project.root
             )
         self.reached |= eager.lines
+        self.reached_on_base |= eager.lines_on_base
         self.called |= calls.places
         has_other_counts = diff.worse or diff.breaks[0] != diff.breaks[1]
         if not calls.only_names_a_change or has_other_counts or self.changed.is_among(eager.lines):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -22,8 +23,9 @@ _BATCH, _BATCH_ELEMENTS = 200, 10_000_000
 _SECONDS_A_TRIAL = 0.06
 #: A test's call that draws random numbers is made with so many seeds.
 _SEEDS = 6
-#: How many of a subject's calls are varied, and with how many of the numbers in the changed code.
-_VARIED_CALLS, _NUMBERS = 8, 6
+#: How many of a subject's calls are varied, and with how many of the changed code's numbers, and
+#: of its strings.
+_VARIED_CALLS, _CONSTANTS = 8, 6
 _CUT_TO = (1, 2, 3)
 
 
@@ -46,6 +48,9 @@ class EagerComparison:
         self._has_copied_on_base = False
         #: The `file:line` of the changed files' lines that compared trials have run on the change.
         self.lines: set[str] = set()
+        self.lines_on_base: set[str] = set()
+        #: The attributes that a test's own call leaves otherwise, so their meaning has changed.
+        self._redefined: set[str] = set()
 
     def leave_out(self, reason: str, *, is_new: bool = False) -> None:
         """Count a call that cannot be compared. One that the base lacks leaves no doubt."""
@@ -96,12 +101,13 @@ class EagerComparison:
         return diff
 
     def _list_trials(self, pair: CallPair) -> list[Trial]:
-        """Return a call's variations, also with the numbers in its arguments and in edited code."""
-        old, new = (facts.numbers for facts in pair.facts)
-        edited = [
-            numbers for key, numbers in (old | new).items() if key not in old.keys() & new.keys()
-        ]
-        pair.add_numbers(tuple(dict.fromkeys(itertools.chain(*edited, new[""])))[:_NUMBERS])
+        """Return a call's variations, also with the constants of its arguments and edited code."""
+        old, new = (facts.constants for facts in pair.facts)
+        edited = [each for key, each in (old | new).items() if key not in old.keys() & new.keys()]
+        found = dict.fromkeys(itertools.chain(*edited, new[""]))
+        strings = [each for each in found if isinstance(each, str)]
+        numbers = [each for each in found if not isinstance(each, str)]
+        pair.add_constants((*numbers[:_CONSTANTS], *strings[:_CONSTANTS]))
         return self._sides.list_trials(pair)
 
     def _try(self, pair: CallPair, trials: list[Trial]) -> list[str]:
@@ -109,6 +115,8 @@ class EagerComparison:
         reasons = []
         for quick, refusal in judging.observe(self._sides, pair, trials, Care.QUICK):
             reason = refusal
+            if not quick.trial.changes:
+                self._redefined |= {change.paths[OLD] for change in quick.changes}
             if not reason and any(
                 self._kind_of(quick, c) not in self._found for c in quick.changes
             ):
@@ -118,6 +126,7 @@ class EagerComparison:
                     self._found.setdefault(kind, _Found(pair, observed, change))
             if not reason:
                 self.lines |= quick.new.lines
+                self.lines_on_base |= quick.old.lines
                 is_a_copy = not (quick.old.error or quick.old.shares_memory)
                 self._has_copied_on_base |= is_a_copy and quick.trial.rank <= Rank.ORDINARY
             reasons.append(reason)
@@ -125,7 +134,10 @@ class EagerComparison:
         return reasons
 
     def _kind_of(self, observed: Observed, change: ValueChange) -> tuple[Aspect, bool]:
+        old, new = change.paths
+        means_the_same = change.is_of_values and old == new and old not in self._redefined
         counts = judging.was_written_for(observed, change)
+        counts &= means_the_same or not change.is_private
         return change.aspect, counts or (change.aspect, True) in self._found
 
     def _shrink(self, found: _Found) -> _Found:
@@ -151,20 +163,26 @@ class EagerComparison:
                     return _Found(found.pair, observed, change)
         return found
 
+    def _write_script(self, found: _Found, folder: Path, base: str) -> str | None:
+        name, aspect = self._diff.function, found.change.aspect.value
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / f"{''.join(each if each.isalnum() else '_' for each in name)}_{aspect}.py"
+        if not self._sides.write_script(found.pair, found.observed.trial, found.change, path):
+            return None
+        heading = f"{name} does something else than at {base[:12]}. Run this script in the folder "
+        heading += "that pytest runs in. " + (
+            "It passes with that commit's code."
+            if self._sides.passes_on_base(found.pair, path)
+            else "Its objects are stored as your change has built them, so it fails with that "
+            "commit's code too. After mending a constructor, run `diff` again."
+        )
+        comment = textwrap.fill(heading, 100, initial_indent="# ", subsequent_indent="# ")
+        path.write_text(f"{comment}\n{path.read_text('utf-8')}", "utf-8")
+        return str(path)
+
     def _describe(self, found: _Found, scripts: Path | None, base: str) -> Drift:
         pair, trial, change = found.pair, found.observed.trial, found.change
-        name, script = self._diff.function, None
-        if scripts and not found.observed.new.death:
-            scripts.mkdir(parents=True, exist_ok=True)
-            stem = "".join(each if each.isalnum() else "_" for each in name)
-            path = scripts / f"{stem}_{change.aspect.value}.py"
-            heading = (
-                f"{name} does something else than at {base[:12]}. Run this script in the folder "
-                "that pytest runs in. It passes with that commit's code."
-            )
-            script = (
-                str(path) if self._sides.write_script(pair, trial, change, path, heading) else None
-            )
+        can_be_run = not found.observed.new.death
         return Drift(
             kind=change.aspect,
             test=pair.saved.test,
@@ -175,7 +193,7 @@ class EagerComparison:
             before=change.before,
             after=change.after,
             worst=change.worst,
-            script=script,
+            script=self._write_script(found, scripts, base) if scripts and can_be_run else None,
         )
 
 

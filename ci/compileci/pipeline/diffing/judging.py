@@ -77,10 +77,11 @@ def _change_of_error(trial: Trial, old: TrialRun, new: TrialRun) -> list[ValueCh
 def was_written_for(observed: Observed, change: ValueChange) -> bool:
     """Return whether the base's code was meant for a trial's input, so that a change counts."""
     trial, old = observed.trial, observed.old
-    if change.is_private:
-        return False
     if not trial.changes:
         return True
+    if trial.rank == Rank.GUESSED:
+        new = observed.new
+        return not old.error and (new.is_deliberate or not (new.error or new.death))
     if old.error:
         return old.is_deliberate
     if change.aspect == Aspect.NOW_RAISES and trial.rank != Rank.EXTREME and not old.is_finite:

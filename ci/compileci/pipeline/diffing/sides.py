@@ -17,6 +17,7 @@ from compileci.protocol.diffing import (
     CallToLoad,
     Care,
     CompiledCalls,
+    Constant,
     Trial,
     TrialComparison,
     TrialRun,
@@ -45,8 +46,8 @@ class CallPair:
     to_load: tuple[CallToLoad, CallToLoad]
     facts: tuple[CallFacts, CallFacts] = dataclasses.field(init=False)
 
-    def add_numbers(self, numbers: tuple[float, ...]) -> None:
-        old, new = (dataclasses.replace(each, numbers=numbers) for each in self.to_load)
+    def add_constants(self, constants: tuple[Constant, ...]) -> None:
+        old, new = (dataclasses.replace(each, constants=constants) for each in self.to_load)
         self.to_load = old, new
 
 
@@ -110,26 +111,31 @@ class Sides:
     def show_arguments(self, pair: CallPair, trial: Trial) -> list[str]:
         return list(self._ask(NEW, "show_arguments", call=pair.to_load[NEW], trial=trial))
 
-    def write_script(
-        self, pair: CallPair, trial: Trial, change: ValueChange, path: Path, heading: str
-    ) -> bool:
+    def write_script(self, pair: CallPair, trial: Trial, change: ValueChange, path: Path) -> bool:
         """Write the script of a change, and return whether it shows that change."""
         shared = {"trial": trial, "change": change, "file": str(self._new_folder() / "before")}
         try:
             self._ask(OLD, "observe", call=pair.to_load[OLD], **shared)
             call = pair.to_load[NEW]
-            return bool(
-                self._ask(NEW, "write_script", call=call, path=str(path), heading=heading, **shared)
-            )
+            return bool(self._ask(NEW, "write_script", call=call, path=str(path), **shared))
         except ServiceError:
             return False
 
-    def compile(self, calls: Sequence[Sequence[CallToLoad]]) -> tuple[CompiledCalls, CompiledCalls]:
-        """Compile each tree's calls of one subject."""
+    def passes_on_base(self, pair: CallPair, script: Path) -> bool:
+        try:
+            return bool(self._ask(OLD, "run_script", call=pair.to_load[OLD], path=str(script)))
+        except ServiceError:
+            return False
+
+    def compile(
+        self, calls: Sequence[Sequence[CallToLoad]], *, with_ranges: bool
+    ) -> tuple[CompiledCalls, CompiledCalls]:
+        """Compile each tree's calls of one subject, and perhaps their other ranges of values."""
 
         def compile_on(side: int) -> CompiledCalls:
             try:
-                return _COMPILED.validate_python(self._ask(side, "compile", calls=calls[side]))
+                found = self._ask(side, "compile", calls=calls[side], with_ranges=with_ranges)
+                return _COMPILED.validate_python(found)
             except ServiceError as error:
                 return CompiledCalls(failure=f"compiling has stopped: {error}")
 

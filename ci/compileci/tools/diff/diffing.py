@@ -29,6 +29,11 @@ def make_diff(
     changed = find_changed_code(request.project, request.against)
     diff = Diff(base=request.against, cell=cell.name, config=config.description, seed=seed)
     diff.changed_files = [os.path.relpath(file, root) for file in changed.library_files]
+    diff.interface = [
+        f"{os.path.relpath(file, root)}: {each}"
+        for file, changes in changed.interface.items()
+        for each in changes
+    ]
     if not (changed.files or changed.reaches_far):
         return diff
     places: dict[str, str] = {}
@@ -55,8 +60,13 @@ def make_diff(
 
 
 def _list_problems(run: SuiteRun) -> list[str]:
+    def error_in(traceback: str) -> str:
+        lines = traceback.strip().splitlines()
+        marked = [line[1:].strip() for line in lines if line.startswith("E ")] or lines[-1:]
+        return ": ".join([*(line for line in marked if line.startswith("File ")), marked[-1]])
+
     return [
-        f"{each['nodeid']} could not be collected: {each['longrepr'].strip().splitlines()[-1]}"
+        f"{each['nodeid']} could not be collected: {error_in(each['longrepr'])}"
         for each in run.execution.entries.broken_collectors
     ]
 
@@ -68,22 +78,33 @@ def _add_functions(
     functions = gravest_by_function(differ.subjects)
     for each in functions.values():
         each.place = os.path.relpath(places[each.function], root) if each.function in places else ""
+    told = set()
     for function in changed.functions:
         if function.is_among(differ.reached):
-            diff.lines_not_run += [
-                f"{os.path.relpath(function.file, root)}:{lines.start}"
-                for lines in function.new_statements
-                if not function.is_among(differ.reached, lines)
-            ]
+            lines = _list_lines_not_run(function, differ.reached, root)
+            diff.lines_not_run += lines
+            told |= {(function.file, function.name)} if lines else set()
         elif function.file in changed.library_files and not function.is_among(differ.called):
             name = _name_of(function, places, root)
             place = f"{os.path.relpath(function.file, root)}:{function.definition}"
             unreached = SubjectDiff(function=name, place=place, not_compared={NOT_REACHED: 0})
             functions.setdefault(name, unreached)
+    for function in changed.old_functions:
+        if function.is_among(differ.reached_on_base) and (function.file, function.name) not in told:
+            lines = _list_lines_not_run(function, differ.reached_on_base, root)
+            diff.lines_not_run += [f"{line} of the base, which is gone" for line in lines]
     diff.functions = sorted(
         functions.values(),
         key=lambda f: (f.eager != "differs", not f.worse, f.eager == "same", f.function),
     )
+
+
+def _list_lines_not_run(function: ChangedFunction, reached: set[str], root: Path) -> list[str]:
+    return [
+        f"{os.path.relpath(function.file, root)}:{lines.start}"
+        for lines in function.own_statements
+        if not function.is_among(reached, lines)
+    ]
 
 
 def _name_of(function: ChangedFunction, places: dict[str, str], root: Path) -> str:
