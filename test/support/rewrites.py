@@ -211,6 +211,12 @@ FAULTS = {
         "f(torch.rand(3))",
         "result",
     ),
+    "class_method": Rewrite(
+        "class K:\n    @classmethod\n    def make(cls, x): return x + 0\n",
+        "class K:\n    @classmethod\n    def make(cls, x): return x.abs()\n",
+        "K.make(torch.rand(3))",
+        "result",
+    ),
     "lost_option": function(
         "if mode == 'none': return x + 0\nreturn x.mean()",
         "return x.mean()",

@@ -33,6 +33,8 @@ class CallOnDisk:
     modules: tuple[str, ...] = ()
     #: A digest of the states of the random generators, as the call began.
     generators: str = ""
+    #: Whether another subject has made it.
+    is_inner: bool = False
 
     @property
     def key(self) -> str:

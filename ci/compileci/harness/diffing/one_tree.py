@@ -38,13 +38,15 @@ from compileci.harness.values.plain import is_plain_data
 from compileci.harness.values.replacing import given_tensors
 from compileci.harness.values.walking import tensors_in
 from compileci.harness.variations.catalogue import AFTER_ITS_OWN, Catalogue
-from compileci.harness.variations.changes import Variation
+from compileci.harness.variations.changes import MisfitError, Variation
 from compileci.protocol.changes import CONSTRUCTORS, find_changed_file
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.diffing import CallFacts, CallToLoad, Rank, Trial, TrialRun
 
 #: A constant or a table with more parts is no part of a call's `CallFacts`.
 _MAX_PARTS = 5000
+#: A variation may have so many elements, or four times as many as the test's call.
+_MAX_SIZE = 500_000
 _IS_COMPILING = ("is_compiling", "is_dynamo_compiling")
 
 
@@ -76,6 +78,8 @@ class CallInTree:
         if trial.changes or trial.cuts:
             variation = variation.with_changes(*self.catalogue.changes_of(trial))
         shielded = variation.make_call()
+        if sum(map(torch.Tensor.numel, given_tensors(shielded))) > max(4 * self._size, _MAX_SIZE):
+            raise MisfitError("it is too large")
         call = VariedCall(
             self.request.function,
             unshield_objects(shielded),

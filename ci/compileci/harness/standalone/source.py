@@ -222,7 +222,9 @@ def _find_import(target: Any) -> tuple[str, str] | None:
     for module in (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
         if module not in sys.modules or is_test_code(module):
             continue
-        for each in (path, path.rpartition(".")[2]):
+        # A class method's function takes the class as an argument, and the method does not.
+        paths = (path, path.rpartition(".")[2])
+        for each in (*paths, *(f"{other}.__func__" for other in paths)):
             if _resolve(module, each) is target:
                 return module, each
     if home in sys.modules and not is_test_code(home):  # made by a factory, and then given a name
@@ -238,7 +240,7 @@ def _resolve(module: str, path: str) -> Any:
     found = vars(found).get(top)
     for name in rest:
         found = getattr(found, name, None)
-    return getattr(found, "__func__", found)
+    return found
 
 
 def _pickles_by_name(target: Any) -> bool:

@@ -20,9 +20,10 @@ _LEAST_CALLS = 2
 def add_compiling(diff: SubjectDiff, sides: Sides, pairs: list[CallPair], root: Path) -> set[str]:
     """Fill in a subject's counts, and return the lines of its own path for compiling, if any.
 
-    Only calls that both trees can make count, if there are such.
+    Only calls that both trees can make count, if there are such. An inner call is compiled as part
+    of its caller, and not here.
     """
-    returning = [pair for pair in pairs if not pair.facts[NEW].run.error]
+    returning = [p for p in pairs if not (p.facts[NEW].run.error or p.saved.is_inner)]
     shared = [p for p in returning if not (p.facts[OLD].run.error or p.facts[OLD].run.refused)]
     ordered, novel = novel_first(shared or returning, list_lines)
     chosen = ordered[: max(novel, _LEAST_CALLS)]

@@ -53,7 +53,9 @@ class InnerCalls:
         with suppress(Exception):  # raising here would fail the test
             call, modes = call_from_frame(function, frame), Modes.current(self._context.device)
             subject = self._context.index.subject_of(function, call)
-            if subject and len(kinds := self._kinds[subject.name]) < _MAX_KINDS:
+            if not subject or _is_a_private_helper(subject, function):
+                return
+            if len(kinds := self._kinds[subject.name]) < _MAX_KINDS:
                 kind = records.short_digest((records.kind_of(call), modes))
                 if kind not in kinds and is_plain_data((call.args, call.kwargs)):
                     kinds.add(kind)
@@ -70,3 +72,9 @@ class InnerCalls:
         while caller and not self._place_if_edited(caller.f_code):
             caller = caller.f_back
         return caller is not None
+
+
+def _is_a_private_helper(subject: Subject, function: Any) -> bool:
+    """Return whether a function is public only because a module beside its own imports it."""
+    home = subject.name.removesuffix(f".{function.__qualname__}")
+    return not f"{function.__module__}.".startswith(f"{home}.")

@@ -149,9 +149,8 @@ class _SavingRecorder(CandidateRecorder):
             return
         self._save(record, start.subject, taker.function, copy, Modes.current(self._context.device))
         for subject, function, call, modes, kind, place in inner_calls:
-            inner = CallOnDisk(
-                subject.name, record.test, kind, code=kind, lines=(place,), modules=record.modules
-            )
+            inner = CallOnDisk(subject.name, record.test, kind, code=kind, is_inner=True)
+            inner = dataclasses.replace(inner, lines=(place,), modules=record.modules)
             self._save(inner, subject, function, call, modes)
 
     def _save(
