@@ -42,7 +42,19 @@ class Box:
 def f(x): return Box({1})
 """
 
+WITH_OPTIONS = """\
+class M(nn.Module):
+    def __init__(self, k=1.0, scales=True):
+        super().__init__(); self.scales = scales; {}
+    def forward(self, x): return {}
+"""
+
 REFACTORINGS = {
+    "derived_option": Rewrite(
+        WITH_OPTIONS.format("self.k = k", "x * (self.k + 1 if self.scales else 1)"),
+        WITH_OPTIONS.format("self.k = k + 1 if scales else 1", "x * self.k"),
+        "M(2.0)(torch.rand(3))",
+    ),
     "reordered_sum": function("return a + b + c", "return c + (b + a)", THREE, "", "a, b, c"),
     "distributed": function("return a * (b + c)", "return a * b + a * c", THREE, "", "a, b, c"),
     "sum_of_rows": function("return x.sum()", "return x.sum(0).flip(0).sum()"),
@@ -217,6 +229,15 @@ FAULTS = {
         "K.make(torch.rand(3))",
         "result",
     ),
+    "overflow": function(
+        "return x.softmax(-1)", "return x.exp() / x.exp().sum(-1, True)", kind="result"
+    ),
+    "option_of_a_module": Rewrite(
+        WITH_OPTIONS.format("self.k = k", "x * self.k if self.scales else x + 0"),
+        WITH_OPTIONS.format("self.k = k", "x * self.k"),
+        "M(2.0)(torch.rand(3))",
+        "result",
+    ),
     "lost_option": function(
         "if mode == 'none': return x + 0\nreturn x.mean()",
         "return x.mean()",
@@ -257,10 +278,10 @@ FAULTS = {
         kind="result",
     ),
     "stale_cache": module(
-        ("self.rows = None", "return x + torch.arange(len(x))[:, None]"),
+        ("self._rows = None", "return x + torch.arange(len(x))[:, None]"),
         (
-            "self.rows = None",
-            "self.rows = self.rows or len(x); return x + torch.arange(self.rows)[:, None]",
+            "self._rows = None",
+            "self._rows = self._rows or len(x); return x + torch.arange(self._rows)[:, None]",
         ),
         kind="now_raises",
     ),

@@ -21,7 +21,7 @@ class Rank(enum.IntEnum):
     EXTREME = 2
     #: Another sort of input than the test's, such as integers for floats, or another rank.
     FOREIGN = 3
-    #: A string from the code, or a value for a parameter that the test leaves at None.
+    #: A string from the code, a value in place of None, or another option of a module.
     GUESSED = 4
 
 

@@ -32,6 +32,7 @@ def terminal_lines(diff: Diff) -> Iterator[str]:
         is_quiet = each.eager != "differs" and not each.worse
         if not (each.calls or each.graphs[1]) or (is_long and is_quiet):
             counts = f"; {_describe_counts(each)}" if each.graphs[1] is not None else ""
+            counts += "; compiling fails, as on the base" * bool(each.failure)
             yield f"{each.function}: eager {describe_eager(each)}{counts}"
             yield from _remark_lines(each, 1)
         else:
@@ -98,7 +99,8 @@ def _subject_lines(subject: SubjectDiff) -> Iterator[str]:
 def _remark_lines(subject: SubjectDiff, most: int) -> Iterator[str]:
     for drift in sorted(subject.remarks, key=lambda each: each.kind != Aspect.RESULT)[:most]:
         given = _say_with(drift) if drift.variation else "for some inputs"
-        yield f"    not counted: {given}, it {_say_what(drift)}"
+        values = " → ".join(shorten(each, 60) for each in (drift.before, drift.after))
+        yield f"    not counted: {given}, it {_say_what(drift)}: {values}"
 
 
 def _describe_counts(subject: SubjectDiff) -> str:

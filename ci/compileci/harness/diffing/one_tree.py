@@ -103,6 +103,7 @@ class CallInTree:
             given_floats=self._floats,
             is_a_variation=bool(trial.changes or trial.cuts),
             has_finite_inputs=all(tensor.isfinite().all() for tensor in given),
+            is_ordinary=trial.rank <= Rank.ORDINARY,
         )
         has_other_lines = trial.rank == Rank.FOREIGN and not trace.lines <= self._own_lines
         described = self._describe(run, trace, given)

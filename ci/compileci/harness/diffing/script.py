@@ -57,7 +57,11 @@ class DiffScript:
         Return whether it fails, as it should.
         """
         source, options = SourceBuilder(), ""
-        if self.change.gap and self.change.is_of_values and self.change.aspect != Aspect.GRADIENT:
+        if self.change.aspect == Aspect.GRADIENT and isinstance(before, torch.Tensor):
+            # The script weighs the results in its own way, so the gap is not known.
+            sizes = before.abs().nan_to_num(0.0, 0.0).flatten().tolist()
+            options = f", rtol=0, atol={max(sizes, default=0) * 1e-4:.2g}"
+        elif self.change.gap and self.change.is_of_values:
             options = f", rtol=0, atol={self.change.gap / 2:.2g}"
         is_a_number = isinstance(before, (torch.Tensor, float))
         check = f"torch.testing.assert_close(after, before{options}, equal_nan=True)"

@@ -30,6 +30,8 @@ _MARGIN = 8
 #: A tensor is shown with its values up to so many elements.
 _SHOWN_ELEMENTS = 24
 _UNREPEATABLE = "eager does not repeat its result"
+#: The types in which ordinary values do not overflow.
+_WIDE = {torch.float32, torch.float64}
 
 
 def compare_runs(old: KeptRun, new: KeptRun) -> TrialComparison:
@@ -107,7 +109,8 @@ class _TwoRuns:
         has_picked = old.has_picked_among_equals or new.has_picked_among_equals
         is_an_index = want.dtype == torch.int64 and self._old.is_a_variation
         gaps = nudging.distance(got, want)
-        if is_a_gradient and (want.isfinite() & ~got.isfinite()).any():
+        must_stay_finite = is_a_gradient or (self._old.is_ordinary and old.floats <= _WIDE)
+        if must_stay_finite and (want.isfinite() & ~got.isfinite()).any():
             return False
         if has_picked and (is_a_gradient or is_an_index):
             return True
@@ -267,8 +270,7 @@ def _is_finite(tensor: torch.Tensor) -> torch.Tensor:
 
 def _has_lost_digits(old: set[torch.dtype], new: set[torch.dtype]) -> bool:
     """Return whether a run computes in a coarser type than before, or no longer leaves half."""
-    wide = {torch.float32, torch.float64}
-    return _coarsest(new) > _coarsest(old) or bool(old & wide and new and not new & wide)
+    return _coarsest(new) > _coarsest(old) or bool(old & _WIDE and new and not new & _WIDE)
 
 
 def _coarsest(floats: set[torch.dtype]) -> float:

@@ -82,6 +82,7 @@ class KeptRun:
     given_floats: set[torch.dtype] = field(default_factory=set)
     is_a_variation: bool = False
     has_finite_inputs: bool = True
+    is_ordinary: bool = True
     noise: Noise | None = None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.values.replacing import given_tensors
-from compileci.harness.variations import forms, options, scalars, values
+from compileci.harness.variations import forms, options, rebuilding, scalars, values
 from compileci.harness.variations.changes import CallChange, MisfitError, Stage
 from compileci.protocol.diffing import Constant, Rank, Trial
 
@@ -32,6 +32,7 @@ class Catalogue:
             values.list_changes_of_weights(call),
             *scalars.list_changes(request.function, call, random.Random(seed), constants),
             options.list_changes(request.function, call),
+            rebuilding.list_changes(call, seed, constants),
             *forms.vary_modes(call, request.modes),
             *(each for family in families for each in family(call, random.Random(seed))),
         ]

@@ -80,6 +80,7 @@ _FOR_FLOATS: dict[str, Recipe] = {
     "values from 0 to 1": lambda _, u: u,
     "values from -1 to 1": lambda _, u: 2 * u - 1,
     "values from 0 to 0.01": lambda _, u: u / 100,
+    "values from -200 to -100": lambda _, u: -100 - 100 * u,
     "values from -60,000 to 60,000": lambda _, u: (2 * u - 1) * 60_000,
     "mixed signs": lambda x, u: x * _signs(u),
     "negative values": lambda x, _: -x.abs(),

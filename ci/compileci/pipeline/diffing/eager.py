@@ -168,6 +168,8 @@ class EagerComparison:
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"{''.join(each if each.isalnum() else '_' for each in name)}_{aspect}.py"
         if not self._sides.write_script(found.pair, found.observed.trial, found.change, path):
+            for unfit in (path, path.with_suffix(".pt")):
+                unfit.unlink(missing_ok=True)
             return None
         heading = f"{name} does something else than at {base[:12]}. Run this script in the folder "
         heading += "that pytest runs in. " + (

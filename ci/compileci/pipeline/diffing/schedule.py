@@ -27,5 +27,5 @@ def order_trials(by_call: Sequence[Sequence[Trial]]) -> list[tuple[int, Trial]]:
         first = zlib.crc32(name.encode()) % len(alike)
         for turn, (number, trial) in enumerate([*alike[first:], *alike[:first]]):
             turn = -1 if trial.is_a_range else turn  # noqa: PLW2901
-            keyed.append(((turn, trial.rank >= Rank.FOREIGN, trial.is_a_guess), number, trial))
+            keyed.append(((turn, trial.rank == Rank.FOREIGN, trial.is_a_guess), number, trial))
     return [(number, trial) for _, number, trial in sorted(keyed, key=lambda each: each[0])]
