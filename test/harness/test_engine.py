@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from compileci.harness import Call, CompileConfig, Mismatch
-from compileci.harness.calls import class_state
+from compileci.harness.calls import class_state, nudging
 from compileci.harness.calls.comparison import Rules
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import Part
@@ -365,3 +365,13 @@ def test_the_compilers_state_behind_a_compiled_module_is_no_data():
     observation = Observation(torch.nn.Module.__call__, Call(module, X))
     observation.begin()
     assert not observation.end(module(X)).changed
+
+
+def test_a_hunt_drops_uninitialised_memory_whatever_it_holds():
+    """Huge leftovers widen the tolerance beyond any number that new memory is filled with."""
+    want = torch.tensor([1e30] * 4 + [0.0] * 4)
+    others = []
+    for turn in range(8):
+        with nudging.Nudging(turn):
+            others.append([torch.empty(8)])
+    assert not nudging.is_real([want.clamp(min=1e29)], [want], others, {torch.float32})

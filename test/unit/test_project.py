@@ -79,7 +79,8 @@ def test_a_page_says_whom_it_is_for_and_its_links_lead_somewhere(page):
 
     text = page.read_text()
     assert text.splitlines()[2].startswith("For ")
-    for name, anchor in re.findall(r"\]\((?!https?:)([^#)]*)#?([^)]*)\)", text):
+    prose = re.sub(r"(?s)```.*?```", "", text)
+    for name, anchor in re.findall(r"\]\((?!https?:)([^#)]*)#?([^)]*)\)", prose):
         target = page.parent / name if name else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)

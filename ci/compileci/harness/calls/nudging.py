@@ -70,7 +70,8 @@ class Nudging(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         result = func(*args, **(kwargs or {}))
         for tensor in () if is_exact else filter(is_a_float, tree_leaves(result)):
             if "empty" in name:
-                tensor.fill_(1000.0 * (self._turn + 1))
+                # NaN is far from all that memory may hold, and a number is far from NaN.
+                tensor.fill_(math.nan if self._turn == 1 else 1000.0 * (self._turn + 1))
             elif not (name == "to_copy" and tensor.element_size() >= args[0].element_size()):
                 tensor.copy_(self.nudged(tensor))
         return result
