@@ -99,7 +99,8 @@ class Differ:
         A test may not run there, as if it imports a new name. Its calls are then borrowed.
         """
         console.say(f"on the base {self._base[:12]}: running the same tests")
-        wanted, failed = list(filter(self.changed.may_bear_on, calls)), head.list_tests("failed")
+        wanted = [call for call in calls if call.file and self.changed.may_bear_on(call)]
+        failed = head.list_tests("failed")
         try:
             collecting.result()
             order = SavingOrder({}, keys=[call.key for call in wanted])
