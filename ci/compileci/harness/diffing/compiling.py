@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -31,18 +32,11 @@ LoadedCall = tuple[CheckRequest, CompileConfig, Snapshot]
 
 def compile_calls(calls: Iterable[LoadedCall], device: str) -> CompiledCalls:
     """Put the calls through one compiled function, as a test group does."""
-    found, activity = CompiledCalls(), CompilerActivity()
-    runners: dict[object, Runner] = {}
+    found, group = CompiledCalls(), _Group(device)
     known: repeats.KnownCounters = {}
     with isolation.fresh_compiler(), torch._dynamo.config.patch(NO_RECOMPILE_LIMIT):
         for number, (request, config, snapshot) in enumerate(calls):
-            assert request.modes
-            if request.function not in runners:
-                made = make_runners(request.function, request.name, config, activity)
-                runners[request.function] = made[0]
-            runner, [call] = runners[request.function], request.calls
-            pair = PairedCall(runner, call, device_type=device, tolerance=request.tolerance)
-            with runner.settings(), effects.forbidden(), request.modes.applied():
+            with group.pairing(request, config) as pair:
                 if _compile_call(pair, snapshot, found) and config.traits.uses_dynamo:
                     found.repeats |= _repeat_call(pair, snapshot, known, number)
     return found
@@ -50,19 +44,34 @@ def compile_calls(calls: Iterable[LoadedCall], device: str) -> CompiledCalls:
 
 def find_failure(calls: Iterable[tuple[str, LoadedCall]], device: str) -> str:
     """Return the first of these named variations that fails if compiled, in words, or nothing."""
-    found, runner = CompiledCalls(), None
+    found, group = CompiledCalls(), _Group(device)
     with isolation.fresh_compiler(), torch._dynamo.config.patch(NO_RECOMPILE_LIMIT):
         for name, (request, config, snapshot) in calls:
-            assert request.modes
-            if runner is None or runner.function is not request.function:
-                runner = make_runners(request.function, request.name, config, CompilerActivity())[0]
-            [call] = request.calls
-            pair = PairedCall(runner, call, device_type=device, tolerance=request.tolerance)
-            with runner.settings(), effects.forbidden(), request.modes.applied():
+            with group.pairing(request, config) as pair:
                 _compile_call(pair, snapshot, found)
             if found.failure:
                 return f"with {name}: {found.failure}"
     return ""
+
+
+class _Group:
+    """Gives all calls of a function the same compiled function."""
+
+    def __init__(self, device: str) -> None:
+        self._device, self._activity = device, CompilerActivity()
+        self._runners: dict[object, Runner] = {}
+
+    @contextmanager
+    def pairing(self, request: CheckRequest, config: CompileConfig) -> Iterator[PairedCall]:
+        """Pair a call with its runner, under its modes and the guard of saved calls."""
+        assert request.modes
+        if request.function not in self._runners:
+            made = make_runners(request.function, request.name, config, self._activity)
+            self._runners[request.function] = made[0]
+        runner, [call] = self._runners[request.function], request.calls
+        pair = PairedCall(runner, call, device_type=self._device, tolerance=request.tolerance)
+        with runner.settings(), effects.forbidden(), request.modes.applied():
+            yield pair
 
 
 def _compile_call(pair: PairedCall, snapshot: Snapshot, found: CompiledCalls) -> bool:

@@ -165,8 +165,10 @@ class _SavingRecorder(CandidateRecorder):
     def _place_if_edited(self, code: types.CodeType) -> str:
         """Return the `file:line` of a changed function, or nothing for any other."""
         file, line = self._changed_file(code.co_filename), code.co_firstlineno
-        ranges = self._order.files[file] if file else ()
-        return f"{file}:{line}" if any(first <= line <= last for first, last in ranges) else ""
+        return f"{file}:{line}" if file and self._is_edited(file, line) else ""
+
+    def _is_edited(self, file: str, line: int) -> bool:
+        return any(first <= line <= last for first, last in self._order.files[file])
 
     def _record_of(self, start: CallStart, **fields: Any) -> CallOnDisk:
         number = f"{start.fixture} {start.number}".strip()
@@ -175,8 +177,7 @@ class _SavingRecorder(CandidateRecorder):
     def _may_be_affected(self, record: CallOnDisk, start: CallStart, taker: NoteTaker) -> bool:
         """Return whether a call has met a changed function, or is a new sample of its file."""
         places = (place.rpartition(":") for place in (*record.lines, *record.helpers))
-        ranges = ((int(n), each) for file, _, n in places for each in self._order.files[file])
-        if self._order.saves_all or any(first <= line <= last for line, (first, last) in ranges):
+        if self._order.saves_all or any(self._is_edited(file, int(n)) for file, _, n in places):
             return True
         if (record.subject, record.code) in self._sampled:
             return False
