@@ -13,7 +13,7 @@ from compileci.adoption.install_source import SHIPPED, VENDORED, InstallSource
 from compileci.adoption.layout import STARTER_FOLDER
 from compileci.adoption.survey import Survey
 from compileci.common.errors import SetupError
-from compileci.protocol.config import AXES, KINDS, axes_of
+from compileci.protocol.config import KINDS, axes_of
 
 _SUITES = ("test/kernels", "test/operators")
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -63,18 +63,18 @@ def matrix_files(survey: Survey, *, with_starter: bool) -> dict[str, bytes]:
 
 def matrix_for_a_trial(survey: Survey) -> bytes:
     """Return a matrix that is never written. It has every config that a name alone can give."""
-    axes = {
-        axis.name: [False, True] if axis.is_flag else list(axis.choices)
-        for axis in AXES
-        if not axis.needs_a_name
-    }
     matrix = {
         # The options choose the build. Every range of versions that a kind needs holds this one.
         "torch": {"active": "0"},
         "packages": survey.companions,
         "project": survey.project,
         "configs": [
-            {"kind": kind} | {a.name: axes[a.name] for a in axes_of(kind) if a.name in axes}
+            {"kind": kind}
+            | {
+                a.name: list(a.choices or (False, True))
+                for a in axes_of(kind)
+                if not a.needs_a_name
+            }
             for kind in KINDS
         ],
         "events": {"pull_request": ["compile-inductor-dynamic"]},

@@ -11,6 +11,7 @@ from compileci.causes import messages, mismatch, remedies
 from compileci.causes.scrub import file_name, normalize, scrub
 from compileci.common.console import count
 from compileci.protocol import sentences
+from compileci.protocol.config import OWN_ERRORS
 from compileci.protocol.counts import OTHER_SIZES, OWN_COMPILE
 from compileci.protocol.differences import MismatchRecord
 from compileci.results.cell_run import CellRun
@@ -216,7 +217,7 @@ def _word_error(error: Error, test_file: str, failing_line: str) -> Cause:
         return Cause(close, mismatch=True, excerpt=text)
     if fake := messages.fake_tensor_error(whole):
         return Cause(scrub(fake), excerpt=fake, subject=error.subject, signature=error.signature)
-    if kind in ("NotCompiled", "OverBudget", "TorchScriptError"):  # raised by the harness
+    if kind in ("NotCompiled", "OverBudget", *OWN_ERRORS):  # raised by the harness
         where = ""
     elif "Developer debug context:" in text or kind in ("Unsupported", "UserError"):
         # Dynamo raises these from a few helpers of its own; what matters is the code it read.

@@ -35,6 +35,7 @@ from compileci.causes.cause import (
     causes_of,
 )
 from compileci.causes.scrub import MAX_LENGTH, scrub, shorten
+from compileci.protocol.config import OWN_ERRORS
 from compileci.protocol.differences import CallKind
 from compileci.protocol.names import without_private
 from compileci.results.compile_counts import Break, Repeats
@@ -46,6 +47,8 @@ if TYPE_CHECKING:
 
 #: pytest shortens its explanation unless `CI` is set, and `scrub` shortens a cause.
 _SHORTENED = re.compile(r"\.* ?\.\.\.Full output truncated.*|\.\.\. \([0-9a-f]{8}\)$")
+#: A word without digits. A name with one may be made up, and differ in a script.
+_WORD = re.compile(r"\b[A-Za-z]+\b")
 _PLACE = re.compile(r" \((?:in|at|tracing) [^()]*\)$")
 #: What shortening may have left of a place.
 _CUT_PLACE = re.compile(r" \((?:(?:in|at|tracing) [^()]*|\w*)$")
@@ -224,7 +227,8 @@ def is_same_error(cause: Cause, other: Cause) -> bool:
 def is_reproduced(cause: Cause, error: str) -> bool:
     """Return whether a script's last error shows a cause.
 
-    A script words a wrong result as torch.testing does, and has TorchScript's errors in full.
+    A script words a wrong result as torch.testing does, and has in full the errors that a runner
+    only quotes.
     """
     other = cause_of_error(Error(error))
     if cause.mismatch:
@@ -232,8 +236,10 @@ def is_reproduced(cause: Cause, error: str) -> bool:
         checks = [check for sign, check in _CHECKS_OF_A_SCRIPT.items() if sign in error]
         is_of_a_number = "Scalars are not" in error and re.search(r"\bvalue\b", cause.text)
         return bool(is_of_a_number) or any(c in cause.text for c in filter(None, [values, *checks]))
-    if cause.text.startswith("TorchScriptError: "):
-        return _PLACE.sub("", cause.text).partition(": ")[2] in error
+    kind, text = messages.unwrap(cause.error.message if cause.error else cause.text)
+    if kind in OWN_ERRORS:
+        quoted = text.rpartition("\nCaused by: ")[2].partition("\n")[0]
+        return set(_WORD.findall(quoted)) <= set(_WORD.findall(error))
     return is_same_error(cause, other)
 
 

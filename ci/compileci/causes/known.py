@@ -257,7 +257,7 @@ def _explain_unmatched(
     A pattern of valid words is let be, since a file may serve several matrices.
     """
     valid = {word for cell in cells for word in cell.split("-")} | {*KINDS}
-    valid |= {word for axis in AXES for word in [axis.word, *axis.choices] if word}
+    valid |= {word for axis in AXES for word in [axis.word, *map(axis.word.format, axis.choices)]}
     words = filter(None, re.split(r"[-*]", pattern))
     unknown = [word for word in words if not any(word in each for each in valid)]
     message = f"no cell is called '{pattern}'. {suggest_spelling(pattern, cells)}"

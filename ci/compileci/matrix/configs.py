@@ -14,6 +14,7 @@ from compileci.matrix.selectors import Name, key_type_for, with_a_key_for_each_a
 from compileci.protocol.config import (
     AXES,
     DYNAMO_KINDS,
+    KINDS,
     PLAIN_BACKENDS,
     SETTINGS_NOT_IN_NAME,
     Axis,
@@ -81,6 +82,10 @@ class Configs(Section):
                 raise ValueError(f"`{axis.name}` is required, or a `kind` other than {kinds}")
             if not applies and axis.name in self.model_fields_set:
                 raise ValueError(f"`{axis.name}` is only for the kind {kinds}")
+        for kind in self.values_for("kind"):
+            for name, choices in KINDS[kind].choices.items():
+                if name in self.model_fields_set and not set(self.values_for(name)) <= set(choices):
+                    raise ValueError(f"for the kind {kind}, `{name}` is {' or '.join(choices)}")
         return self
 
     @model_validator(mode="after")

@@ -154,6 +154,9 @@ def parse(path: Path, content: bytes) -> Matrix:
             raise document.error_at([], f"more than the limit of {MAX_CELLS} cells")
     _check_selectors(document, file, ["exclude"], file.exclude, cells)
     left_out |= dict.fromkeys(_matching(cells, file.exclude), f"{path.name} excludes it")
+    for cell in cells:
+        if file.devices[cell.device].type != "cpu" and not cell.config.traits.runs_on_a_gpu:
+            left_out[cell] = f"the kind {cell.config.kind} runs only on the CPU"
     cells = [cell for cell in cells if cell not in left_out]
     if not cells:
         raise document.error_at(["exclude"], "no cell is left")

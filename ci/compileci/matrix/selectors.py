@@ -56,9 +56,10 @@ def _check_open_ended_value(axis: Axis, word: str) -> str:
         raise ValueError(f"'{word}' is not valid. {suggest_spelling(word, axis.choices)}")
     if word in KINDS:
         raise ValueError(f"'{word}' is not a {axis.name}. Write `kind: {word}` in its place")
-    if not re.fullmatch(r"[A-Za-z_][\w-]*", word, re.ASCII):
+    if word not in axis.choices and not re.fullmatch(axis.open_ended, word, re.ASCII):
+        what = "number" if axis.choices[-1].isdecimal() else "name"
         raise ValueError(
-            f"'{word}' is not valid. Give the name that torch knows the {axis.name} by"
+            f"'{word}' is not valid. Give the {what} that torch knows the {axis.name} by"
         )
     return word
 
@@ -68,7 +69,8 @@ def key_type_for(axis: Axis, *metadata: Any) -> Any:
     value: Any = bool if axis.is_flag else Literal[axis.choices]
     if axis.open_ended:
         check = AfterValidator(functools.partial(_check_open_ended_value, axis))
-        value = Annotated[str, Field(examples=list(axis.choices)), check]
+        text = Text if axis.choices[-1].isdecimal() else str
+        value = Annotated[text, Field(examples=list(axis.choices)), check]
     return Annotated[(list[value], *metadata, one_or_many(value))]
 
 

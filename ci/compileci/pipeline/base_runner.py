@@ -210,8 +210,7 @@ class BaseRunner:
             if trees.to_base(suite.path).exists()
             and (arguments := request.arguments_for(suite)) is not None
         ]
-        if chosen and request.install:
-            needs = request.project.requirements_for([suite for suite, _ in chosen])
+        if chosen and (needs := request.requirements_for(self._cell, [s for s, _ in chosen])):
             space = space.with_project(dataclasses.replace(needs, home=trees.to_base(needs.home)))
         device = matrix.file.devices.get(self._cell.device, Device())
         kind = self._project.matrix.file.devices[self._cell.device].type

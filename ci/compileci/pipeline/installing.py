@@ -53,9 +53,8 @@ def install(
     planning.check_requirement(spec.cell, environment.build)
     on_environment(environment, compiler)
     space = resources.enter_context(open_workspace(environment, compiler))
-    return (
-        space.with_project(request.project.requirements_for(suites)) if request.install else space
-    )
+    needs = request.requirements_for(spec.cell, suites)
+    return space.with_project(needs) if needs else space
 
 
 def make_targets(

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from compileci.builds.overlay import ProjectRequirements
 from compileci.builds.resolve import Resolver
 from compileci.common import pytest_args
 from compileci.common.errors import SetupError
@@ -98,6 +99,17 @@ class Request:
         if foreign == named:
             return None
         return pytest_args.to_words(each for each in arguments if each not in foreign)
+
+    def requirements_for(
+        self, cell: Cell, suites: list[LocatedSuite]
+    ) -> ProjectRequirements | None:
+        """Return what to install over the build, if anything. A kind's packages always count."""
+        matrix, of_the_kind = self.project.matrix, list(cell.config.traits.packages)
+        home = matrix.path.parent.resolve()
+        if not self.install:
+            return ProjectRequirements(home, None, of_the_kind) if of_the_kind else None
+        listed = [line for suite in suites for line in suite.settings.requirements]
+        return ProjectRequirements(home, matrix.file.project, listed + of_the_kind)
 
     def suites_of(self, cell: Cell) -> list[LocatedSuite]:
         """Return the suites that the cell runs and the selection does not rule out."""

@@ -74,6 +74,7 @@ class ShardReport:
         """Note the build that the tests have loaded, and the hardware that it has found."""
         machine = {"cpu_capability": facts.cpu_capability, "gpu": facts.gpu}
         machine |= {"tf32": facts.tf32} if facts.tf32 else {}
+        machine |= {"runtime": facts.runtime} if facts.runtime else {}
         self._update(build=build, machine=self._header.machine | machine)
 
     def note_imported(self, digest: str) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compileci.builds.overlay import ProjectRequirements
 from compileci.causes import known
 from compileci.causes.known import KnownFailure
 from compileci.common import cache, files, yamlfile
@@ -99,13 +98,6 @@ class Project:
     def suites_of(self, cell: Cell) -> list[LocatedSuite]:
         """Return the suites that a cell runs."""
         return [suite for suite in self.suites if runs_in(suite.settings, cell)]
-
-    def requirements_for(self, suites: list[LocatedSuite]) -> ProjectRequirements:
-        """Return what must be installed for these suites."""
-        requirements = [line for suite in suites for line in suite.settings.requirements]
-        return ProjectRequirements(
-            self.matrix.path.parent.resolve(), self.matrix.file.project, requirements
-        )
 
     def own_packages(self) -> dict[str, str]:
         """Map each package in the usual source folders to its folder, relative to `root`."""

@@ -18,6 +18,7 @@ SHAPES: dict[str, bool | None] = {"static": False, "auto": None, "dynamic": True
 #: The backends of torch that only hand their graphs to eager.
 PLAIN_BACKENDS = ("eager", "aot_eager")
 BACKENDS = (*PLAIN_BACKENDS, "inductor")
+_NAME = r"[A-Za-z_][\w-]*"
 _MODES_WITH_CUDA_GRAPHS = ("reduce-overhead", "max-autotune")
 
 
@@ -48,11 +49,24 @@ class ConfigKind:
     takes_methods: bool = True
     #: Whether calls are made without gradients.
     is_for_inference: bool = False
+    #: Whether `eval()` is called on the modules among a call's arguments, for both sides.
+    uses_eval_mode: bool = False
     #: Whether the kind needs a C++ compiler.
     builds_binaries: bool = False
     #: The kind that the self-test tries in place of this one, if each call takes seconds to
     #: compile.
     quicker_kind: str = ""
+    #: Whether a call that is like an earlier one costs too much to be compiled again.
+    is_slow_for_repeats: bool = False
+    #: What a cell installs for the kind, beside the build.
+    packages: tuple[str, ...] = ()
+    #: Whether the kind has cells on devices other than the CPU.
+    runs_on_a_gpu: bool = True
+    #: By axis, the only values that the kind takes. The first is its default, and is in no name.
+    choices: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    #: The errors by which its runner puts the compiler's into fewer words. Their message quotes the
+    #: original, or has a line `Caused by: ` that does. A stack may follow `from user code:`.
+    own_errors: tuple[str, ...] = ()
     #: `compileci blame` finds the first layer at which a call fails. This names the last layer,
     #: which is the kind as a whole. By default that is the title.
     last_layer: str = ""
@@ -79,6 +93,7 @@ KINDS = {
         why="torch 2.16 has removed torch.jit.script",
         family="torchscript",
         takes_methods=False,
+        own_errors=("TorchScriptError",),
         last_layer="TorchScript",
     ),
     "trace": ConfigKind(
@@ -87,6 +102,7 @@ KINDS = {
         requires="<2.16",
         why="torch 2.16 has removed torch.jit.trace",
         family="torchscript",
+        own_errors=("TorchScriptError",),
         last_layer="TorchScript",
     ),
     "export": ConfigKind(
@@ -104,9 +120,23 @@ KINDS = {
         is_for_inference=True,
         builds_binaries=True,
         quicker_kind="export",
+        is_slow_for_repeats=True,
         earlier_layers={"export": (_EXPORTED,), "run_decompositions": (_DECOMPOSED,)},
     ),
+    "onnx": ConfigKind(
+        title="ONNX",
+        runners=("onnx:OnnxRunner",),
+        is_for_inference=True,
+        uses_eval_mode=True,
+        is_slow_for_repeats=True,
+        packages=("onnxruntime", "onnxscript"),
+        runs_on_a_gpu=False,
+        choices={"shapes": ("static", "dynamic")},
+        own_errors=("DoesNotExport", "NoKernel", "FailsInRuntime"),
+        earlier_layers={"export": (_EXPORTED,)},
+    ),
 }
+OWN_ERRORS = frozenset(name for kind in KINDS.values() for name in kind.own_errors)
 _DEFAULT_KIND = "compile"
 DYNAMO_KINDS = tuple(name for name, kind in KINDS.items() if kind.uses_dynamo)
 _WITH_A_FUSER = tuple(name for name, kind in KINDS.items() if kind.family == "torchscript")
@@ -132,8 +162,11 @@ class Axis:
     phrase: str = ""
     #: Whether a block of matrix.yaml must list the axis.
     required: bool = False
-    #: Whether other words than the choices are allowed. Only the build can tell if they exist.
-    open_ended: bool = False
+    #: A regular expression for the other words than the choices that are allowed, if any are.
+    #: Only the build can tell if they exist.
+    open_ended: str = ""
+    #: Whether names and descriptions leave out the default, as they do for every flag.
+    hides_its_default: bool = False
     #: Whether a config that sets the axis needs a name of its own. Such an axis is unset by
     #: default.
     needs_a_name: bool = False
@@ -148,11 +181,18 @@ class Axis:
         """Return the axis's option of pytest. A flag's option turns it away from its default."""
         return f"--compileci-{self.word if self.is_flag else self.name}"
 
+    def for_kind(self, kind: str) -> Axis:
+        """Return the axis with the choices and the default that it has in one kind."""
+        if own := KINDS[kind].choices.get(self.name):
+            return dataclasses.replace(self, choices=own, default=own[0], hides_its_default=True)
+        return self
+
     def is_shown_for(self, config: CompileConfig) -> bool:
         """Return whether a config's description mentions this axis."""
-        at_default = getattr(config, self.name) == self.default
+        own = self.for_kind(config.kind)
+        is_hidden = own.is_flag or own.needs_a_name or own.hides_its_default
         return config.kind in self.kinds and not (
-            at_default and (self.is_flag or self.needs_a_name)
+            is_hidden and getattr(config, self.name) == own.default
         )
 
     def word_for(self, config: CompileConfig) -> str:
@@ -181,13 +221,14 @@ class CompileConfig:
         weight=16,
         phrase="{} backend",
         required=True,
-        open_ended=True,
+        open_ended=_NAME,
     )
     shapes: str = _axis(
         "auto",
-        doc="static, auto and dynamic are torch.compile's dynamic=False, None and True.",
+        doc="static, auto and dynamic are torch.compile's dynamic=False, None and True. "
+        "For onnx: static, which is its default, or dynamic.",
         choices=tuple(SHAPES),
-        kinds=DYNAMO_KINDS,
+        kinds=(*DYNAMO_KINDS, "onnx"),
         weight=4,
         phrase="{} shapes",
     )
@@ -213,6 +254,17 @@ class CompileConfig:
         word="nofuser",
         phrase="fuser off",
     )
+    opset: str = _axis(
+        "default",
+        doc="For onnx: the version of its operators. The default is that of torch.onnx.export.",
+        choices=("default", *map(str, range(17, 24))),
+        kinds=("onnx",),
+        weight=1,
+        word="opset{}",
+        phrase="opset {}",
+        open_ended=r"[1-9]\d?",
+        hides_its_default=True,
+    )
     autocast: str = _axis(
         "",
         doc="Make each call under torch.autocast with this dtype. Backward runs outside it.",
@@ -229,13 +281,18 @@ class CompileConfig:
         kinds=DYNAMO_KINDS,
         weight=8,
         phrase="mode {}",
-        open_ended=True,
+        open_ended=_NAME,
         needs_a_name=True,
     )
     #: The `options` of torch.compile, as a JSON object with sorted keys.
     backend_options: str = ""
     #: The words that follow `compile` in the config's own name, if it has one.
     own_name: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for axis in AXES:  # a kind may have a default of its own
+            if getattr(self, axis.name) == axis.default:
+                object.__setattr__(self, axis.name, axis.for_kind(self.kind).default)
 
     @classmethod
     def named(cls, name: str) -> CompileConfig:
@@ -278,7 +335,7 @@ class CompileConfig:
     def values(self) -> dict[str, Any]:
         """Return every axis with its value. A choice that does not apply to this kind is empty."""
         return {
-            axis.name: getattr(self, axis.name) if axis.is_flag or axis.is_shown_for(self) else ""
+            axis.name: getattr(self, axis.name) if axis.is_flag or self.kind in axis.kinds else ""
             for axis in AXES
         } | {"options": self.backend_options}
 
@@ -355,7 +412,7 @@ SETTINGS_NOT_IN_NAME = (*(axis.name for axis in AXES if axis.needs_a_name), "opt
 
 def axes_of(kind: str) -> list[Axis]:
     """Return the axes that tell apart the configs of one kind."""
-    return [axis for axis in AXES if axis.name != "kind" and kind in axis.kinds]
+    return [axis.for_kind(kind) for axis in AXES if axis.name != "kind" and kind in axis.kinds]
 
 
 def _axes_in_name(kind: str) -> list[Axis]:
@@ -366,16 +423,19 @@ def _name_pattern(axis: Axis) -> str:
     """Return a regular expression, with one group, for an axis's part of a name."""
     if axis.is_flag:
         return f"(-{axis.word})?"
-    return r"-(\w+)" if axis.open_ended else f"-({'|'.join(axis.choices)})"
+    value = r"(\w+)" if axis.open_ended else f"({'|'.join(axis.choices)})"
+    return f"(?:-{axis.word.format(value)}){'?' * axis.hides_its_default}"
 
 
 def _parse_value(axis: Axis, typed: str | None) -> Any:
     if not axis.is_flag:
-        return typed
+        return typed or axis.default
     return not axis.default if typed else axis.default
 
 
 def _name_usage(axis: Axis) -> str:
     if axis.is_flag:
         return f"[-{axis.word}]"
+    if axis.hides_its_default:
+        return f"[-{axis.word.format('N' if axis.open_ended else '|'.join(axis.choices[1:]))}]"
     return f"-{axis.name.upper()}" if axis.open_ended else f"-{'|'.join(axis.choices)}"

@@ -59,6 +59,8 @@ class BuildFacts:
     device_present: bool
     gpu: str | None
     tf32: str | None = None
+    #: The versions of the packages that the config's kind needs, in words.
+    runtime: str = ""
 
 
 @dataclass(frozen=True)

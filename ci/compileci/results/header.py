@@ -26,7 +26,7 @@ FORMAT = 1
 #: What a reader may count on within the format. Only `migrations` looks at a report's revision.
 REVISION = 6
 #: The keys of a header's `machine` that decide which code torch runs.
-_PROCESSOR = ("cpu_capability", "cpu_features", "gpu", "tf32")
+_PROCESSOR = ("cpu_capability", "cpu_features", "gpu", "tf32", "runtime")
 
 
 class Measurement(Enum):

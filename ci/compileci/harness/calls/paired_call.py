@@ -115,6 +115,8 @@ class PairedCall(Replay):
         self, actual: CallRun, expected: CallRun, parts: Collection[Part], *, layout: bool = True
     ) -> Comparison:
         """Compare two runs. Without `layout`, neither strides nor `requires_grad` count."""
+        if self.runner.only_returns:
+            parts, layout = {Part.RESULT}.intersection(parts), False
         rules = Rules(
             parts=parts,
             tolerance=self.tolerance,
@@ -138,13 +140,16 @@ class PairedCall(Replay):
         kind, arguments = records.kind_of(self.call), records.arguments(self.call)
         return CallLabel(self.runner.name, kind, arguments, self.number)
 
-    def reorders_random_draws(self, comparison: Comparison) -> bool:
-        """Return whether the config draws eager's random numbers in another order, as it may.
+    def draws_other_numbers(self, comparison: Comparison) -> bool:
+        """Return whether the differences come from other random numbers, which the config may draw.
 
         Freezing makes a convolution channels-last, and a mask is then drawn in that order.
         """
-        freezes = self.runner.config.options_of_backend.get("freezing")
-        if not (freezes and comparison.expected.has_drawn):
+        if not (comparison.found and comparison.expected.has_drawn):
+            return False
+        if self.runner.has_own_generator:
+            return all(each.check != "dtype" for each in comparison.differences())
+        if not self.runner.config.options_of_backend.get("freezing"):
             return False
         with self.original_state():
             names = dynamo_hooks.list_operators(lambda: self.copy().given_to(self.runner.function))
@@ -155,7 +160,12 @@ class PairedCall(Replay):
         return with_config_modes(self.runner.config, self.device_type, self._repeated(function))
 
     def copy(self, change: TensorChange = unchanged) -> Inputs:
-        return Inputs(self.call, lambda t: change(t.to(self.device) if self.device else t))
+        inputs = Inputs(self.call, lambda t: change(t.to(self.device) if self.device else t))
+        if self.runner.config.traits.uses_eval_mode:
+            for argument in (*inputs.args, *inputs.kwargs.values()):
+                if isinstance(argument, torch.nn.Module):
+                    argument.eval()
+        return inputs
 
     def observe(self, inputs: Inputs) -> Observation:
         only_tensors = not self.runner.config.traits.uses_dynamo

@@ -65,6 +65,6 @@ def _choose_within_budget(
     """Return the calls to compile among those that share one budget."""
     profiled = ((call.profile, (test, call)) for test, call in calls)
     chosen = choice.choose_calls(profiled, compiles)
-    if config.traits.quicker_kind:  # it compiles anew for a repeat, which takes many seconds
+    if config.traits.is_slow_for_repeats:
         return list({call.profile: (test, call) for test, call in chosen[::-1]}.values())
     return chosen

@@ -7,10 +7,13 @@ from torch._subclasses.schema_check_mode import SchemaCheckMode
 from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.checks.request import Check
+from compileci.harness.runners.base import NotApplicable
 from compileci.protocol.differences import Difference
 
 
 def _compare_sharing(pair: PairedCall) -> list[Difference]:
+    if pair.runner.only_returns:
+        raise NotApplicable("under this config, a result shares no memory and nothing is written")
     return pair.run_and_compare([Part.ALIASING, Part.INPUTS]).differences()
 
 

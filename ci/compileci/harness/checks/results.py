@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from compileci.harness.calls import other_sizes
 from compileci.harness.calls.comparison import Rules, compare
 from compileci.harness.calls.outcome import Outcome, Part, describe_error
 from compileci.harness.calls.paired_call import EagerError, PairedCall
@@ -13,9 +14,9 @@ from compileci.protocol.differences import Difference
 
 def _compare_values(pair: PairedCall) -> list[Difference]:
     comparison = pair.run_and_compare([Part.RESULT, Part.INPUTS, Part.GLOBALS])
-    if comparison.found and pair.reorders_random_draws(comparison):
-        raise NotApplicable("it draws other random numbers after a frozen convolution")
-    return comparison.differences()
+    if pair.draws_other_numbers(comparison):
+        raise NotApplicable("it draws other random numbers under this config")
+    return comparison.differences() or other_sizes.find_differences(pair)
 
 
 def _compare_with_cpu(pair: PairedCall) -> list[Difference]:

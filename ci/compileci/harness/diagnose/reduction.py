@@ -23,6 +23,7 @@ from compileci.harness.spec import Call
 from compileci.harness.standalone.script import ScriptWriter, candidate_scripts
 from compileci.harness.standalone.source import RenderedScript
 from compileci.harness.values.walking import tensors_in
+from compileci.protocol.config import OWN_ERRORS
 from compileci.protocol.identity import error_signature
 from compileci.protocol.requests import Question, Reproducer
 
@@ -81,7 +82,7 @@ def _reduced_and_whole(
 def _find_failing_script(request: CheckRequest, checker: Checker) -> tuple[ScriptWriter, str]:
     """Return the first script that fails with the check's type of error, and its signature.
 
-    Any type will do for TorchScript, whose errors a check wraps in a type of its own.
+    Any type will do for an error that the runner has put into its own words.
     """
     expected = "AssertionError" if request.differences else request.error
     tried = set()
@@ -91,7 +92,7 @@ def _find_failing_script(request: CheckRequest, checker: Checker) -> tuple[Scrip
         if (written := script.render()) not in tried:
             tried.add(written)
             failure = _run_for_signature(written, request)
-            if failure and (failure.startswith(f"{expected} ") or expected == "TorchScriptError"):
+            if failure and (failure.startswith(f"{expected} ") or expected in OWN_ERRORS):
                 return script, failure
     raise Unwritable(
         "the failure does not show outside the check. A script compares only tensors and numbers"
@@ -113,7 +114,10 @@ def _run_for_signature(written: RenderedScript, request: CheckRequest) -> str | 
         except PermissionError:
             raise
         except Exception as error:
-            return error_signature(error)
+            root: BaseException = error
+            while root.__cause__:  # the ONNX exporter's errors all begin alike
+                root = root.__cause__
+            return f"{error_signature(error)} from {error_signature(root)}"
     return None
 
 

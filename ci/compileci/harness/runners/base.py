@@ -89,6 +89,12 @@ class Runner:
     label = ""
     #: Whether backward can run through the runner's results.
     has_gradients = True
+    #: Whether it runs outside torch, and gives back only values: no strides, aliases or writes.
+    only_returns = False
+    #: Whether what `prepare` has last made draws random numbers from a generator of its own.
+    has_own_generator = False
+    #: What `prepare` has last returned, if that must also be right for tensors of other sizes.
+    for_other_sizes: Function | None = None
 
     def __init__(
         self, function: Function, name: str, config: CompileConfig, activity: CompilerActivity

@@ -10,7 +10,7 @@ import torch
 
 from compileci.harness.runners.base import CopyInputs, Function, ScriptTarget
 from compileci.harness.runners.graph_runner import FlatCall, GraphRunner, example_inputs
-from compileci.harness.values.copying import Inputs, with_tensors
+from compileci.harness.values.copying import Inputs
 from compileci.harness.values.walking import tensors_in
 
 
@@ -30,14 +30,9 @@ class ExportRunner(GraphRunner):
 
     def prepare_to_raise(self, copy_inputs: CopyInputs) -> Function:
         inputs = copy_inputs()
-
-        class Whole(torch.nn.Module):  # type: ignore[misc, unused-ignore]
-            def forward(_, *tensors: torch.Tensor) -> list[torch.Tensor]:  # noqa: N805
-                args, kwargs = with_tensors((inputs.args, inputs.kwargs), tensors)
-                return tensors_in(self.function(*args, **kwargs))
-
+        flat = FlatCall(self.function, inputs, None)
         tensors = tuple(tensor.detach() for tensor in inputs.tensors)
-        program = torch.export.export(Whole(), tensors, strict=False).module()
+        program = torch.export.export(flat, tensors, strict=False).module()
         return lambda *args, **kwargs: program(*tensors_in((args, kwargs)))
 
     def _export(self, example: Inputs, copy_inputs: CopyInputs, *, dynamic: bool) -> Function:

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from compileci.harness.runners.base import CopyInputs, Function, NotApplicable, Runner, ScriptTarget
 from compileci.harness.spec import Call
 from compileci.harness.values.copying import Inputs, with_tensors
+from compileci.harness.values.replacing import given_tensors
 from compileci.harness.values.walking import is_plain, tensors_in
 
 _FROM_TENSORS = """\
@@ -68,11 +69,15 @@ class GraphRunner(Runner):
 class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """A call as a function from tensors to tensors, with all else fixed."""
 
-    def __init__(self, function: Function, inputs: Inputs, copy_inputs: CopyInputs) -> None:
+    def __init__(self, function: Function, inputs: Inputs, copy_inputs: CopyInputs | None) -> None:
+        """`copy_inputs` is for an eager run, which shows the result's form. It may be left out."""
         super().__init__()
         self._held = function, (inputs.args, inputs.kwargs)
         #: Keeps the leaves of the traced result. A tracer leaves this object alone.
         self._traced = types.SimpleNamespace(leaves=[])
+        self._tensor_positions: list[int] = []
+        if not copy_inputs:
+            return
         self._leaves, self._spec = tree_flatten(copy_inputs().given_to(function))
         self._tensor_positions = [
             i for i, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)
@@ -83,10 +88,21 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
             raise NotApplicable("only tensors, alone or in containers, can be a graph's result")
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        function, given = self._held
-        args, kwargs = with_tensors(given, tensors)
-        leaves = self._traced.leaves = tree_flatten(function(*args, **kwargs))[0]
+        args, kwargs = self.fill_arguments(tensors)
+        result = self._held[0](*args, **kwargs)
+        if not self._tensor_positions:
+            return tuple(tensors_in(result))
+        leaves = self._traced.leaves = tree_flatten(result)[0]
         return tuple(leaves[index] for index in self._tensor_positions)
+
+    def list_inputs(self, call: Call) -> list[torch.Tensor]:
+        """Return the tensors of a call that the graph takes."""
+        return tensors_in((call.args, call.kwargs))
+
+    def fill_arguments(self, tensors: tuple[torch.Tensor, ...]) -> tuple[Any, Any]:
+        """Return the call's `args` and `kwargs`, with these tensors in place of its inputs."""
+        args, kwargs = with_tensors(self._held[1], tensors)
+        return args, kwargs
 
     def take_traced_constants(self) -> None:
         """Have the result hold the numbers and strings that tracing has fixed, and not eager's."""
@@ -100,34 +116,38 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 
         def call(*args: Any, **kwargs: Any) -> Any:
             leaves = dict(enumerate(self._leaves))
-            leaves.update(
-                zip(self._tensor_positions, graph(*tensors_in((args, kwargs))), strict=True)
-            )
+            results = graph(*self.list_inputs(Call(*args, **kwargs)))
+            leaves.update(zip(self._tensor_positions, results, strict=True))
             return tree_unflatten(list(leaves.values()), self._spec)
 
         return call
 
 
 def example_inputs(
-    function: Function, copy_inputs: CopyInputs, tensors: list[Any] | None = None
+    function: Function,
+    copy_inputs: CopyInputs,
+    tensors: list[Any] | None = None,
+    *,
+    keeps_weights: bool = False,
 ) -> Inputs:
     """Return inputs with other values than the call's, so that a baked-in value shows.
 
     They are the given tensors, or else the call's, rotated. If eager accepts neither, they are the
-    call's own.
+    call's own. With `keeps_weights`, so are the tensors of modules.
     """
     own = copy_inputs()
     others = [] if tensors is None or len(tensors) != len(own.tensors) else [tensors]
-    for replacements in [*others, list(map(_rotate_in_place, own.tensors))]:
+    for tensor in given_tensors(own.call) if keeps_weights else own.tensors:
+        _rotate_in_place(tensor)
+    for replacements in [*others, own.tensors]:
         with suppress(Exception):
             args, kwargs = with_tensors((own.args, own.kwargs), replacements)
             Inputs(Call(*args, **kwargs)).given_to(function)
             return Inputs(Call(*args, **kwargs))
-    return own
+    return copy_inputs()
 
 
-def _rotate_in_place(tensor: torch.Tensor) -> torch.Tensor:
+def _rotate_in_place(tensor: torch.Tensor) -> None:
     axis = next((axis for axis, size in enumerate(tensor.shape) if size > 1), None)
     if axis is not None and 0 not in tensor.stride():
         tensor.data.copy_(tensor.data.roll(1, axis))
-    return tensor

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-import importlib
+import importlib.util
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -24,6 +24,9 @@ def _list_lacks(config: CompileConfig, device: str) -> Iterator[str]:
     module, _, function = config.traits.entry_point.rpartition(".")
     if function and not hasattr(importlib.import_module(module), function):
         yield f"has no {module}.{function}, which the kind {config.kind} needs"
+    for package in config.traits.packages:
+        if not importlib.util.find_spec(package):
+            yield f"has no {package} beside it, which the kind {config.kind} needs"
     if not config.traits.uses_dynamo:
         return
     backends = torch._dynamo.list_backends(exclude_tags=())

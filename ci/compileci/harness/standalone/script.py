@@ -48,6 +48,9 @@ def leaves(value, seen):
     if isinstance(value, (set, frozenset)):
         parts += sorted(value, key=repr)
     return [leaf for part in parts if part is not None for leaf in leaves(part, [*seen, value])]'''
+_EVAL_MODE = (
+    "[each.eval() for each in (*args, *kwargs.values()) if isinstance(each, torch.nn.Module)]"
+)
 _TENSORS = "[each for each in leaves({}, []) if isinstance(each, torch.Tensor)]"
 
 
@@ -197,6 +200,8 @@ class ScriptWriter:
             call = [f"for _ in range({self.times}):", f"    {call[0]}"]
         if modes := self.context_managers():
             call = [f"with {', '.join(modes)}:", *(f"    {line}" for line in call)]
+        if self.config.traits.uses_eval_mode:
+            call.insert(0, _EVAL_MODE)
         inputs, results = _TENSORS.format("(args, kwargs)"), _TENSORS.format("result")
         if self.part == Part.INPUTS:
             return [*call, "return leaves((args, kwargs), [])"]

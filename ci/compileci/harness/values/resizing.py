@@ -31,15 +31,21 @@ class Size:
     others: tuple[int, ...]
     has_a_self: bool
 
-    def change(self, call: Call, new: int) -> Call:
-        """Return the call with another size in place of this one. The values repeat."""
-        tensors = [each for each in _data_of(call, self.has_a_self) if self.value in each.shape]
-        return map_tensors(call, tensors, functools.partial(self._resized, new))
+    def change(self, call: Call, new: int, factor: float = 1) -> Call:
+        """Return the call with another size in place of this one.
 
-    def _resized(self, new: int, tensor: torch.Tensor) -> torch.Tensor:
+        The values repeat, and floats are then multiplied by `factor`.
+        """
+        tensors = [each for each in _data_of(call, self.has_a_self) if self.value in each.shape]
+        return map_tensors(call, tensors, functools.partial(self._resized, new, factor))
+
+    def _resized(self, new: int, factor: float, tensor: torch.Tensor) -> torch.Tensor:
         values, chosen = tensor, torch.arange(new, device=tensor.device) % self.value
         for axis, size in enumerate(tensor.shape):
-            values = values.index_select(axis, chosen) if size == self.value else values
+            if size == self.value:
+                values = values.index_select(axis, chosen)
+                if factor != 1 and new > size and values.is_floating_point():
+                    values.narrow(axis, size, new - size).mul_(factor)
         if tensor.is_contiguous():
             return values.contiguous()
         order = tensor.dim_order()

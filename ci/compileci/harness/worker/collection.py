@@ -30,7 +30,8 @@ def report_collection(
     packages, build = channel.settings.describe, None
     if packages and os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0":
         with isolation.quietly():
-            build = facts.describe_build(packages, config.option.compileci_device)
+            runtime = options.compile_config(config).traits.packages
+            build = facts.describe_build(packages, config.option.compileci_device, runtime)
     imports.report_new()
     tests = [item.nodeid for item in items]
     accounted_for = {*tests, *config.stash.get(stash_keys.UNFIT, ())}

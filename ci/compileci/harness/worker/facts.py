@@ -6,6 +6,7 @@ import importlib
 import importlib.metadata
 import platform
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from compileci.protocol.encoding import to_json
@@ -19,7 +20,7 @@ def _describe_installed() -> InstalledFacts:
     return InstalledFacts(python=platform.python_version(), packages=packages)
 
 
-def describe_build(packages: list[str], device: str) -> BuildFacts:
+def describe_build(packages: list[str], device: str, runtime: Iterable[str]) -> BuildFacts:
     """Return the build and the machine, as the test process sees them."""
     import torch
 
@@ -34,7 +35,14 @@ def describe_build(packages: list[str], device: str) -> BuildFacts:
         device_present=present,
         gpu=torch.cuda.get_device_name() if present and device == "cuda" else None,
         tf32=_describe_tf32(torch.backends) if present and device == "cuda" else None,
+        runtime=", ".join(f"{name} {_version_of(name)}" for name in runtime),
     )
+
+
+def _version_of(module: str) -> str:
+    """Return the version of the distribution that has a module, as onnxruntime-gpu may."""
+    names = importlib.metadata.packages_distributions().get(module)
+    return importlib.metadata.version(names[0] if names else module)
 
 
 def _describe_tf32(backends: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compileci.harness.calls import noise
+from compileci.harness.calls import noise, other_sizes
 from compileci.harness.calls.comparison import Comparison
 from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import EagerError, PairedCall
@@ -98,9 +98,10 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Pa
             with recording, compiler.settings(runner), saved.original_state():
                 comparison = pair.run_and_compare(parts or pair.promised_parts)
                 noise.drop_unrepeatable(comparison, pair)
-                if comparison.found and pair.reorders_random_draws(comparison):
+                if pair.draws_other_numbers(comparison):
                     counts.add("other_draws")
                     continue
+                found = _first_differences(comparison) or other_sizes.find_differences(pair)
         except NotSavedError:
             counts.add("not_saved")
         except EagerError:
@@ -120,7 +121,7 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Pa
             ran = not compiler.config.traits.uses_dynamo or compiler.activity.graph_runs > runs
             count = "compared" if ran and chosen.note.outcome.products else "no_operator"
             counts.add("unrepeatable" if comparison.has_dropped_every_tensor else count)
-            if found := _first_differences(comparison):
+            if found:
                 chosen.record_differences(found, runner.label)
             ran_well, has_compiled = runner, compiler.activity.graphs > graphs
     if not parts:

@@ -1,0 +1,176 @@
+"""The runner of the kind `onnx`: `torch.onnx.export`, and then ONNX Runtime on the CPU."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.onnx._internal.exporter._registration import ONNXRegistry
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+
+from compileci.harness.runners import onnx_errors
+from compileci.harness.runners.base import CopyInputs, Function, ScriptTarget
+from compileci.harness.runners.graph_runner import FlatCall, GraphRunner, example_inputs
+from compileci.harness.runners.onnx_errors import DoesNotExport
+from compileci.harness.spec import Call
+from compileci.harness.values.copying import Inputs
+from compileci.harness.values.replacing import given_tensors, replace_tensors
+from compileci.protocol.config import CompileConfig
+
+# From its import on, ONNX Runtime reports to its makers, and keeps an id in the home folder.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
+#: Building torch's table of translations is two thirds of a small export.
+_cached_registry = functools.cache(ONNXRegistry.from_torchlib)
+_RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_AT_OTHER_SIZES = """\
+for size in sorted({{size for each in example for size in each.shape if size > 1}}):
+    other = list(example)
+    for index, each in enumerate(example):
+        for axis in (axis for axis in range(each.ndim) if each.shape[axis] == size):
+            more = other[index] * 0.75 if each.is_floating_point() else other[index]
+            other[index] = torch.cat([other[index], more], axis)
+    try:
+        wanted = {module}(*(each.clone() for each in other))
+    except Exception:
+        continue
+    torch.testing.assert_close(graph(*other), wanted, rtol=1e-3, atol=1e-3, equal_nan=True)"""
+
+
+class OnnxRunner(GraphRunner):
+    """Exports each call as a model, which holds the weights of the call's modules."""
+
+    has_gradients = False
+    only_returns = True
+
+    def prepare(self, copy_inputs: CopyInputs) -> Function:
+        example = example_inputs(self.function, copy_inputs, keeps_weights=True)
+        model = _Model(self.function, example, copy_inputs)
+        graph = self._export(model, example)
+        model.take_traced_constants()
+        function = model.unflatten(graph)
+        self.for_other_sizes = function if self.config.shapes == "dynamic" else None
+        return function
+
+    def prepare_to_raise(self, copy_inputs: CopyInputs) -> Function:
+        inputs = copy_inputs()
+        graph = self._export(_Model(self.function, inputs, None), inputs)
+        return lambda *args, **kwargs: graph(*given_tensors(Call(*args, **kwargs)))
+
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        cached = staticmethod(_cached_registry)
+        with super().settings(), mock.patch.object(ONNXRegistry, "from_torchlib", cached):
+            yield
+
+    def comparable(self, result: Any) -> Any:
+        return tree_map_only(torch.Tensor, _as_plain_tensor, result)
+
+    def _export(self, model: _Model, example: Inputs) -> Function:
+        """Export a model and load it, and return a function from tensors to tensors."""
+        given = given_tensors(example.call)
+        options: dict[str, Any] = _opset_option(self.config)
+        if self.config.shapes == "dynamic" and given:
+            options["dynamic_shapes"] = (tuple([torch.export.Dim.AUTO] * t.ndim for t in given),)
+        tensors = tuple(_as_plain_tensor(tensor).contiguous() for tensor in given)
+        with onnx_errors.exporting():
+            program = torch.onnx.export(model, tensors, dynamo=True, verbose=False, **options)
+        opset = program.model.opset_imports[""]
+        if opset != options.get("opset_version", opset):  # torch only logs this
+            raise DoesNotExport(f"it cannot be converted to opset {self.config.opset}")
+        nodes = list(program.model.graph.all_nodes())
+        self.activity.add_graph(lambda: program.model, len(nodes))
+        self.has_own_generator = any(node.op_type.startswith(_RANDOM_OPERATORS) for node in nodes)
+        with onnx_errors.running(nodes):
+            program.initialize_inference_session(_start_session)
+        return functools.partial(_run, program, nodes)
+
+    @classmethod
+    def graph_lines(cls, target: ScriptTarget, module: str, *, is_variadic: bool) -> list[str]:
+        for line in ("import os", "from torch.utils._pytree import tree_flatten, tree_unflatten"):
+            target.header.add_import(line)
+        is_dynamic, opset = target.config.shapes == "dynamic", _opset_option(target.config)
+        options = "".join(f", {name}={value}" for name, value in opset.items())
+        lines = ['os.environ["ORT_DISABLE_TELEMETRY"] = "1"']
+        if is_dynamic:
+            lines.append("shapes = tuple([torch.export.Dim.AUTO] * each.ndim for each in example)")
+            options += f", dynamic_shapes={'(shapes,)' if is_variadic else 'shapes'}"
+        lines.append(f"program = torch.onnx.export({module}, example, dynamo=True{options})")
+        if opset:
+            wanted = target.config.opset
+            message = f"it cannot be converted to opset {wanted}"
+            lines.append(f'assert program.model.opset_imports[""] == {wanted}, "{message}"')
+        lines += [
+            f"parts, form = tree_flatten({module}(*(each.clone() for each in example)))",
+            "def graph(*tensors):",
+            "    results = iter(program(*(each.contiguous() for each in tensors)))",
+            "    filled = [next(results) if torch.is_tensor(each) else each for each in parts]",
+            "    return tree_unflatten(filled, form)",
+        ]
+        return lines + _AT_OTHER_SIZES.format(module=module).splitlines() * is_dynamic
+
+
+class _Model(FlatCall):
+    """A call as users would export it. Modules are parts of it, and other tensors its inputs."""
+
+    def __init__(self, function: Function, inputs: Inputs, copy_inputs: CopyInputs | None) -> None:
+        super().__init__(function, inputs, copy_inputs)
+        self.training = False  # only the exporter reads this one, to warn
+        arguments = [*inputs.args, *inputs.kwargs.values()]
+        self.parts = torch.nn.ModuleList(a for a in arguments if isinstance(a, torch.nn.Module))
+        leaves, form = tree_flatten((inputs.args, inputs.kwargs))
+        ids = [id(tensor) for tensor in given_tensors(inputs.call)]
+        places = {at: ids.index(id(leaf)) for at, leaf in enumerate(leaves) if id(leaf) in ids}
+        # As functions, these are hidden from torch.export, which looks for tensors in attributes.
+        self._in_containers: Function = lambda tensors: tree_unflatten(
+            [tensors[places[at]] if at in places else leaf for at, leaf in enumerate(leaves)], form
+        )
+        self._in_objects: Function = lambda tensors: replace_tensors(
+            inputs.call, dict(zip(ids, tensors, strict=True))
+        )
+        self._has_objects = len(set(places.values())) < len(ids)
+
+    def fill_arguments(self, tensors: tuple[torch.Tensor, ...]) -> tuple[Any, Any]:
+        if self._has_objects:
+            call = self._in_objects(tensors)
+            return call.args, call.kwargs
+        # Dynamo can trace this way, and it is the exporter's second attempt.
+        args, kwargs = self._in_containers(tensors)
+        return args, kwargs
+
+    def list_inputs(self, call: Call) -> list[torch.Tensor]:
+        return given_tensors(call)
+
+
+def _opset_option(config: CompileConfig) -> dict[str, int]:
+    return {"opset_version": int(config.opset)} if config.opset.isdecimal() else {}
+
+
+def _as_plain_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().as_subclass(torch.Tensor)
+
+
+def _start_session(model: str | bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # its errors are raised too
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _run(program: Any, nodes: list[Any], *tensors: torch.Tensor) -> list[torch.Tensor]:
+    """Run a loaded model. ONNX has no complex numbers, and returns pairs in their place."""
+    with onnx_errors.running(nodes):
+        results = program(*(_as_plain_tensor(each).resolve_conj().contiguous() for each in tensors))
+    traced = program.exported_program
+    values = {node.name: node.meta.get("val") for node in traced.graph.nodes}
+    wanted: list[Any] = [values.get(name) for name in traced.graph_signature.user_outputs]
+    return [
+        torch.view_as_complex(result) if torch.is_tensor(like) and like.is_complex() else result
+        for result, like in zip(results, wanted, strict=True)
+    ]
