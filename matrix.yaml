@@ -30,7 +30,7 @@ configs:
   # torch 2.16 has removed these two, so their short names mean `previous`.
   - kind: [script, trace]
     fuser: [true, false]
-  - kind: export
+  - kind: [export, onnx]
 
 # aot_eager only tells a fault of AOTAutograd from one of inductor. That is not worth GPU time,
 # and on a nightly it is not worth blocking for.
@@ -40,7 +40,7 @@ exclude:
   - {device: scalar, shapes: [static, auto]}
   - {device: scalar, fullgraph: true}
   - {device: scalar, backend: aot_eager}
-  - {device: scalar, kind: [trace, export]}
+  - {device: scalar, kind: [trace, export, onnx]}
 unstable:
   - {backend: aot_eager, torch: nightly}
 
@@ -69,7 +69,7 @@ events:
     - compile-inductor-auto-fullgraph
     - compile-eager-auto-fullgraph
     - compile-aot_eager-auto-fullgraph
-  friday: [compile-inductor-dynamic-fullgraph, compile-aot_eager-dynamic-fullgraph]
+  friday: [compile-inductor-dynamic-fullgraph, compile-aot_eager-dynamic-fullgraph, onnx]
   saturday: [compile-eager-dynamic, compile-aot_eager-dynamic, compile-inductor-dynamic-stable]
 event_args:
   sunday: -m "full or not full"
@@ -95,7 +95,8 @@ suites:
   operators: &operators
     path: test/operators
     requirements: expecttest
-    skip: {backend: inductor}
+    # ONNX has no counterpart of most of these operators.
+    skip: [{backend: inductor}, {kind: onnx}]
     times: {"*test_shapes_*": 0.1, "*test_declarations*": 0.1, "*": 2}
   # Inductor takes seconds for each variant of an operator, so most wait for the scheduled run.
   operators_briefly:

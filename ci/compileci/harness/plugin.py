@@ -126,7 +126,9 @@ def _register_for_the_controller(config: pytest.Config) -> None:
         config.pluginmanager.register(Worker(channel, config))
         config.pluginmanager.register(recorder)
         other_plugins.reduce_xdist_messages(config)
-        config.pluginmanager.register(LastWords(channel.folder.stderr_of(os.getpid())))
+        last_words = LastWords(channel.folder)
+        config.pluginmanager.register(last_words)
+        config.stash[stash_keys.NOTE_SUBJECT] = last_words.note_subject
         if config.option.compileci_probe:
             _register_diagnosis(config, Question(**json.loads(config.option.compileci_probe)))
 

@@ -83,6 +83,11 @@ class CallKind:
     flags: tuple[str, ...]
     grad_enabled: bool
 
+    @property
+    def dtypes(self) -> str:
+        """Return the distinct dtypes of the tensors in their order, such as `uint8+float32`."""
+        return "+".join(dict.fromkeys(tensor.dtype for tensor in self.tensors))
+
 
 @dataclass(frozen=True, kw_only=True)
 class DifferingCall:

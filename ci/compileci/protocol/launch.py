@@ -108,3 +108,7 @@ class LaunchFolder:
     def stderr_of(self, pid: int) -> Path:
         """Return the file in which a worker leaves its stack when it crashes or is asked for it."""
         return self.path / f"stderr-{pid}"
+
+    def subject_of(self, pid: int) -> Path:
+        """Return the file whose first line is the subject that a worker's test compiled last."""
+        return self.path / f"subject-{pid}"

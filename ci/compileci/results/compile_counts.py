@@ -74,6 +74,10 @@ class Graphs(NamedTuple):
     traced: tuple[tuple[str, str], ...] = ()
     #: A subject, and digests of the name and the bytecode of a function that was compiled with it.
     code: tuple[tuple[str, str, str], ...] = ()
+    #: A subject, and the `CallKind.dtypes` of a call of it that was compared.
+    dtypes: tuple[tuple[str, str], ...] = ()
+    #: A subject of `compile_check`, its public module, and the `file:line` of its definition.
+    homes: tuple[tuple[str, str, str], ...] = ()
 
 
 def parse_graphs(stats: TestCounts) -> Graphs:
@@ -105,6 +109,15 @@ def parse_graphs(stats: TestCounts) -> Graphs:
         for name, functions in stats.get("code", {}).items()
         for function, digest in functions.items()
     )
+    dtypes = (
+        (str(name), sys.intern(each))
+        for name, found in stats.get("dtypes", {}).items()
+        for each in found
+    )
+    homes = (
+        (str(name), sys.intern(module), sys.intern(place))
+        for name, (module, place) in stats.get("homes", {}).items()
+    )
     repeated = map(_parse_repeats, stats.get("repeated", ()))
     return Graphs(
         function,
@@ -116,6 +129,8 @@ def parse_graphs(stats: TestCounts) -> Graphs:
         tuple(work),
         tuple(traced),
         tuple(code),
+        tuple(dtypes),
+        tuple(homes),
     )
 
 

@@ -73,6 +73,8 @@ class FailedAttempt:
     text: str = ""
     #: The test's own file.
     file: str = ""
+    #: The subject that the test had compiled last, if the process ended.
+    last_subject: str = ""
 
 
 @dataclass(slots=True)
@@ -227,12 +229,12 @@ def _parse_other_outcome(entry: Entry, outcome: str, seconds: float) -> Result:
 def _parse_failure(stages: dict[str, Entry], file: str) -> FailedAttempt:
     """Return the errors, or the death, of an attempt's failed stages."""
     errors: list[Error] = []
-    death = text = ""
+    death = text = last_subject = ""
     for name, stage in stages.items():
         longrepr = str(stage.get("longrepr") or "")[-_MAX_TEXT:]
         text = text or longrepr
         if name == "???" or "death" in stage:
-            death = str(stage.get("death", "unknown"))
+            death, last_subject = str(stage.get("death", "unknown")), str(stage.get("subject", ""))
         elif "crash" in stage:
             statement, frames = plain_text.statement_in(longrepr), _plain_frames(stage)
             crash = {"statement": statement, "frames": frames} | stage["crash"]
@@ -241,7 +243,7 @@ def _parse_failure(stages: dict[str, Entry], file: str) -> FailedAttempt:
             errors.append(error_of({"message": _without_source(longrepr)}))
     if len(text) > _TRACEBACK_TAIL and not death:
         text = f"[...]{text[-_TRACEBACK_TAIL:]}"
-    return FailedAttempt(tuple(errors), death, text, file)
+    return FailedAttempt(tuple(errors), death, text, file, last_subject)
 
 
 def _plain_frames(stage: Entry) -> list[str]:

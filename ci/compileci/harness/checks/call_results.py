@@ -23,8 +23,11 @@ class CallResults:
     #: The calls that raised in eager, though they were not expected to.
     raised_in_eager: list[PairedCall] = field(default_factory=list)
 
-    def check_call(self, pair: PairedCall, check: Callable[[PairedCall], list[Difference]]) -> None:
-        """Check one call, and keep its differences, its error or its reason to skip."""
+    def check_call(self, pair: PairedCall, check: Callable[[PairedCall], list[Difference]]) -> bool:
+        """Check one call, and keep its differences, its error or its reason to skip.
+
+        Return whether the check has come to its end.
+        """
         self.tally.count_call(pair.label)
         try:
             self.add_differences(pair, check(pair))
@@ -38,6 +41,9 @@ class CallResults:
             origins.note(error, pair.label.origin)
             self.errors.append(error)
             self.tally.count_failure(pair.label)
+        else:
+            return True
+        return False
 
     def add_differences(self, pair: PairedCall, differences: list[Difference]) -> None:
         if differences:

@@ -68,6 +68,8 @@ class CheckExecutor:
     #: The id of the test, and a digest of its code.
     test: str = ""
     test_code: str = ""
+    #: Is told of each subject before it is compiled, in case the process dies.
+    note_subject: Callable[[str], None] | None = None
 
     def __post_init__(self) -> None:
         self._requests = 0
@@ -103,6 +105,8 @@ class CheckExecutor:
         breaks: Callable[[str], list[GraphBreak]] = graph_breaks.make_records,
     ) -> Iterator[None]:
         """Add the graphs, breaks and work that arise inside to `stats`. `call` is a digest."""
+        if self.note_subject:
+            self.note_subject(name)
         self.stats.setdefault("function", name)
         self.stats.setdefault("calls", 0)
         self.stats.setdefault("graphs", 0)
@@ -138,6 +142,11 @@ class CheckExecutor:
         """Record whether a call has compiled without a graph break, every time so far."""
         known = self.stats.setdefault("signatures", {}).setdefault(name, {})
         known[signature] = known.get(signature, True) and is_whole
+
+    def record_comparison(self, call: records.CallLabel) -> None:
+        """Record the dtypes of a call whose values were compared with eager's."""
+        known = self.stats.setdefault("dtypes", {}).setdefault(call.subject, [])
+        known[:] = sorted({*known, call.kind.dtypes})
 
     def add_to_key(self, *parts: object) -> None:
         """Add what decides whether a call passes to the test's key, if it has one."""
@@ -214,12 +223,16 @@ class CheckExecutor:
     ) -> list[PairedCall]:
         """Check calls that should return, and return those that have needed a new graph."""
         self._requests += 1
+        home = [_public_module_of(request), request.place]
+        self.stats.setdefault("homes", {}).setdefault(request.name, home)
         counter, compiled = GraphCounter(self.activity, f"{self.test} {self._requests}"), []
         for pair in pairs:
             graphs = self.activity.graphs
             keys = [records.short_digest((self.test_code, _digest_calls([pair.call])))]
             with counter.counting(self.stats, request.name, self._place_of(pair), keys):
-                found.check_call(pair, request.check.differences)
+                has_ended = found.check_call(pair, request.check.differences)
+            if has_ended and request.check.compares_values:
+                self.record_comparison(pair.label)
             compiled += [pair] if self.activity.graphs > graphs else []
         self.stats["recompiles"] += len(compiled[1:])
         self.stats["calls"] += len(request.calls)
@@ -269,6 +282,11 @@ def _module_of(request: CheckRequest) -> str:
     """Return the name of the module that defines what is checked, unless that is torch's."""
     name = str(getattr(_subject_of(request), "__module__", ""))
     return "" if name.partition(".")[0] == "torch" else name
+
+
+def _public_module_of(request: CheckRequest) -> str:
+    """Return the module that defines what is checked, or the public package around it."""
+    return str(getattr(_subject_of(request), "__module__", None) or "").partition("._")[0]
 
 
 def _subject_names(request: CheckRequest) -> list[str]:

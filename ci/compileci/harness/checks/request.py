@@ -29,6 +29,8 @@ class Check:
     counts_recompiles: bool = False
     #: Whether a script can do the same check. Only such calls go to `repro`, `speed` and `hunt`.
     can_be_a_script: bool = False
+    #: Whether passing shows that the function gives the right values under the cell's config.
+    compares_values: bool = False
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,10 @@ def check_raises(pair: PairedCall) -> list[Difference]:
 
 
 #: The result and the inputs afterwards are eager's.
-VALUES = Check("values", _compare_values, counts_recompiles=True, can_be_a_script=True)
+VALUES = Check(
+    "values", _compare_values, counts_recompiles=True, can_be_a_script=True, compares_values=True
+)
 #: The result on the cell's device is what eager gives on the CPU.
-VALUES_ON_CPU = Check("values on the CPU", _compare_with_cpu)
+VALUES_ON_CPU = Check("values on the CPU", _compare_with_cpu, compares_values=True)
 #: The call compiles and runs. Nothing is compared.
 ONLY_COMPILED = Check("only compiled", _run_compiled, counts_recompiles=True)

@@ -1,14 +1,15 @@
-"""Keep what a worker prints as it dies, where the controller can read it."""
+"""Keep what a worker prints as it dies, and what it was compiling, for the controller to read."""
 
 from __future__ import annotations
 
 import faulthandler
 import os
 import signal
-from pathlib import Path
 
 import pytest
 from _pytest.faulthandler import fault_handler_stderr_fd_key
+
+from compileci.protocol.launch import LaunchFolder
 
 _STDERR = 2
 
@@ -21,11 +22,17 @@ class LastWords:
     capture.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    def __init__(self, folder: LaunchFolder) -> None:
+        self._file = os.open(folder.stderr_of(os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._subject = os.open(folder.subject_of(os.getpid()), os.O_WRONLY | os.O_CREAT)
         # The real ones: a fixture, such as that of pyfakefs, may replace this module's `os`.
         self._dup2, self._fstat, self._ftruncate = os.dup2, os.fstat, os.ftruncate
+        self._pwrite = os.pwrite
         self._capture_inode = self._fstat(_STDERR).st_ino
+
+    def note_subject(self, name: str) -> None:
+        """Leave the name of the subject that is compiled next. A stack does not always show it."""
+        self._pwrite(self._subject, f"{name}\n".encode(errors="replace"), 0)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -46,6 +53,7 @@ class LastWords:
     def pytest_runtest_setup(self) -> None:
         """Empty the file for a new test, and redirect."""
         self._ftruncate(self._file, 0)
+        self.note_subject("")
         self._capture_inode = self._fstat(_STDERR).st_ino
         self._dup2(self._file, _STDERR)
 

@@ -129,6 +129,8 @@ class ChosenCall:
     def count(self, **counts: int) -> None:
         """Add to fields of the subject's `SubjectCounts`."""
         self.findings.count(self.subject.name, **counts)
+        if counts.get("compared"):
+            self.findings.checker.record_comparison(self._label)
 
     def graph_breaks(self, name: str) -> list[GraphBreak]:
         """Return the library's graph breaks in the compiling that has just ended."""
