@@ -114,5 +114,6 @@ sharding:
     - {event: sunday, minutes: 11}
     - {cells: {backend: inductor}, minutes: 16}
     - {cells: {kind: [script, trace]}, minutes: 2}
+    - {cells: {kind: onnx}, minutes: 3}
     - {cells: {kind: export}, minutes: 9}
     - {minutes: 6}

@@ -252,3 +252,44 @@ failures:
     torch: ">=2.14"
     cause: "RuntimeError: Creating a new Tensor subclass Image but the raw Tensor object is already associated to a python object of type FakeTensor which is not a subclass of the requested type (in _image.py:__new__)"
     reason: A fake tensor cannot be turned into another subclass.
+
+  # ONNX
+
+  - tests: ["*[affine_*]", "*[rotate_*]", "*[elastic_*]"]
+    cells: "onnx*"
+    cause: "FailsInRuntime: Node Op (Unsqueeze) [ShapeInferenceError] Unexpected axis value: 3. Expected range [-2, 2)"
+    reason: The exporter writes an invalid model for `grid[..., 0].copy_(row)`, where the row is broadcast.
+
+  - tests: "*[perspective_*]"
+    cells: "onnx*"
+    cause: "DoesNotExport: DynamicOutputShapeException: aten.linalg_lstsq.default"
+    reason: The least-squares fit of the coefficients has no shape on fake tensors.
+
+  - tests: ["*[jpeg_image-*]", "*[jpeg_video-*]"]
+    cells: "onnx*"
+    cause: "DoesNotExport: RuntimeError: encode_jpeg, encode_jpeg.cpp, Input tensor should be on CPU"
+    reason: torchvision registers no fake implementation of its JPEG encoder.
+
+  - tests: "*[adjust_hue_*]"
+    cells: "onnx*"
+    cause: "NoKernel: ONNX Runtime has no GatherND for int32"
+    reason: The exporter passes int32 indices on to GatherND, which takes only int64.
+
+  - tests: "*[gaussian_noise_*-uint8]"
+    cells: "onnx*"
+    cause: "NoKernel: ONNX Runtime has no Where for this dtype"
+    reason: The noise is added in int16, and ONNX Runtime cannot clamp that dtype.
+
+  - tests: "*[resize_image-bicubic-uint8]"
+    cells: "onnx*"
+    cause: "FailsInRuntime: Non-zero status code returned while running Resize node. Status Message: utils::IsPrimitiveDataType<T>(dtype_) was false. Tensor type mismatch. T !=N11onnxruntime17PrimitiveDataTypeIhEE"
+    reason: ONNX Runtime accepts a cubic Resize of uint8, and then takes the result for float32.
+
+  - tests: ["*[resize_*uint8*]", "*[resized_crop_*uint8*]"]
+    cells: "onnx*"
+    cause:
+      - "mismatch in resize_image: values off by one level"
+      - "mismatch in resize_video: values off by one level"
+      - "mismatch in resized_crop_image: values off by one level"
+      - "mismatch in resized_crop_video: values off by one level"
+    reason: ONNX Runtime and torch each resize uint8 in integer arithmetic of their own, and round differently.

@@ -61,7 +61,7 @@ def test_a_folder_of_the_users_in_the_cache_is_never_freed(entries, cli, tmp_pat
 def test_the_history_branch_never_replaces_a_folder_of_the_users(tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(UsageError, match="not compileci's to replace"):
-        RemoteHistory("unused", "token", tmp_path).fetch()
+        RemoteHistory("unused", "token", tmp_path, "refs/unused").fetch()
     assert (tmp_path / "notes.txt").exists()
 
 

@@ -177,7 +177,7 @@ def join_causes(causes: Iterable[Cause]) -> str:
 
 def _causes_of_failure(failure: FailedAttempt) -> list[Cause]:
     if failure.death:
-        return [_cause_of_death(failure)]
+        return [cause_of_death(failure)]
     if not any(error.message for error in failure.errors):
         return [Cause("failed without a message", generic=True)]
     line = _failing_line(failure.text)
@@ -278,7 +278,7 @@ def _failing_line(longrepr: str) -> str:
     return found
 
 
-def _cause_of_death(failure: FailedAttempt) -> Cause:
+def cause_of_death(failure: FailedAttempt) -> Cause:
     """Return the cause of a crash or timeout: its innermost frame outside the test machinery."""
     kind = "timeout" if failure.death == "timeout" else f"crash ({failure.death})"
     threads = re.split(r"(?m)^(?=(?:Current thread|Thread) 0x)", failure.text)[1:]

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from compileci.cli import output
 from compileci.common import console
 from compileci.common.errors import Exit, UsageError
-from compileci.github import actions, trunk
+from compileci.github import actions, support_branch, trunk
 from compileci.github.bot import WORKFLOW, Bot
 from compileci.github.client import Client
 from compileci.github.history_ref import RemoteHistory
@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--pr", type=int, metavar="NUMBER", help="write this pull request's comment anew")
     add("--trunk", action="store_true", help="record trunk's run, and update the nightly's issue")
+    add("--no-support", action="store_true", help="with --trunk, publish no support table")
     add("--author", default=DEFAULT_AUTHOR, help=f"the token's login; default: {DEFAULT_AUTHOR}")
     add(
         "--workflow",
@@ -61,6 +62,8 @@ def execute(arguments: argparse.Namespace) -> Exit:
                         "only a push or a scheduled run of the default branch is trunk"
                     )
                 trunk.publish(bot, run)
+                if not (arguments.no_support or arguments.dry_run):
+                    support_branch.publish(bot)
                 return Exit.OK
             pulls = list(bot.pull_requests(run))
         for pull in pulls:

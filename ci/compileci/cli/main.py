@@ -26,6 +26,7 @@ COMMANDS = {
     "actions": "run a step of the GitHub workflow",
     "record": "add a run of trunk to the history",
     "trend": "show failing tests build after build",
+    "support": "print a table of the functions that work compiled or exported, or a badge",
     "accept": "turn a run's failures into known-failure entries",
     "graphs": "print a test's captured graphs, and each graph break with its source line",
     "bisect": "find the build of torch that broke a test, or fixed it",

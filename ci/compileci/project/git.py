@@ -19,6 +19,11 @@ from compileci.project import sources
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-renames", "--ignore-submodules=dirty")
 #: The commit and path of a submodule, in the output of `ls-files --stage -z`.
 _SUBMODULE = re.compile(rb"(?:\A|(?<=\0))160000 (\w+) \d\t([^\0]+)")
+#: A remote on a server. The port of SSH is not that of the web pages.
+_REMOTE = re.compile(
+    r"(?:https?://(?:[^/]*@)?(?P<web>[^/@]+)/|(?:ssh://)?[^/@:]+@(?P<ssh>[^/:]+)(?::\d+/|[:/]))"
+    r"(?P<path>[^@]+?)(?:\.git)?/?"
+)
 
 
 def _git(folder: Path, *arguments: str, **env: str) -> bytes:
@@ -63,6 +68,12 @@ class Checkout:
             self.top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
         )
         return output.decode().strip() if output else None
+
+    def web_address(self) -> str | None:
+        """Return the address of the remote `origin` in a browser, without any credentials."""
+        remote = os.fsdecode(_try_git(self.top, "remote", "get-url", "origin") or b"").strip()
+        found = _REMOTE.fullmatch(remote)
+        return found and f"https://{found['web'] or found['ssh']}/{found['path']}"
 
     def commit_order(self) -> tuple[int, int] | None:
         """Return a key that sorts HEAD after its ancestors, or None if there is no commit.

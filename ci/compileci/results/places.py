@@ -35,10 +35,14 @@ class Places:
 
     def innermost(self, frames: Sequence[str]) -> str:
         """Return the last frame in the checkout, or else in another library, or else ""."""
+        return self.locate_innermost(frames)[0]
+
+    def locate_innermost(self, frames: Sequence[str]) -> tuple[str, bool]:
+        """Return the `innermost` frame, and whether it is in the checkout."""
         found = [self._locate(frame) for frame in frames if frame]
-        own = [place for place, is_own in found if is_own]
-        others = [place for place, _ in found if place]
-        return (own or others or [""])[-1]
+        own = [(place, is_own) for place, is_own in found if is_own]
+        others = [(place, is_own) for place, is_own in found if place]
+        return (own or others or [("", False)])[-1]
 
     def in_text(self, text: str) -> str:
         """Shorten every path in a message or a traceback."""

@@ -1,0 +1,300 @@
+"""Work out the support table: what each cell's tests have shown about each public subject.
+
+Verdicts play no part. To a library's user, a known failure is a failure like any other.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from compileci.causes import plain_words
+from compileci.causes.cause import Cause, cause_of_death, compiled_causes_of
+from compileci.protocol import coverage
+from compileci.protocol.counts import SubjectCounts
+from compileci.results import subjects
+from compileci.results.cell_run import CellRun, RunFacts
+from compileci.results.compile_counts import Break
+from compileci.results.header import Header
+from compileci.results.history import History, newest_runs_first
+from compileci.results.outcomes import Result
+from compileci.triage import break_sites
+
+Status = Literal["works", "breaks", "wrong", "fails", "not_compared"]
+
+_INCOMPLETE = "the run is incomplete"
+_NO_VALUES = "no check has compared its values"
+_NOT_IN_THE_RUN = "no test of this cell has it"
+
+
+class Fault(NamedTuple):
+    """One cause of a wrong result, an error or a graph break."""
+
+    status: Status
+    #: The cause in our own words, and what torch or the library has said.
+    cause: str
+    message: str
+    #: `file:line`, or nothing.
+    place: str
+    #: Whether the place is in the repository, and so can be linked.
+    is_own: bool
+    #: The `CallKind.dtypes` of the calls that have shown it. Empty if they are not known.
+    dtypes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Square:
+    """What one cell has shown about one subject."""
+
+    status: Status
+    #: The `CallKind.dtypes` for which every compared call has agreed with eager.
+    dtypes: tuple[str, ...] = ()
+    #: The worst first.
+    faults: tuple[Fault, ...] = ()
+    breaks: int = 0
+    #: Why calls were not compared, apart from those that a compared call stands for.
+    gaps: tuple[str, ...] = ()
+
+    @property
+    def works(self) -> bool:
+        return self.status in ("works", "breaks")
+
+
+class Tally(NamedTuple):
+    """Numbers of subjects. One with graph breaks counts as working."""
+
+    works: int
+    compared: int
+    all: int
+
+
+@dataclass(frozen=True)
+class Column:
+    """One run of one cell."""
+
+    cell: str
+    header: Header
+    #: The day on which the run began, in UTC.
+    date: str
+    is_complete: bool
+    is_narrowed: bool
+    squares: dict[str, Square]
+    #: By subject, its module.
+    modules: dict[str, str]
+    #: The modules that `compile` covers and no test imports. Their subjects are not known.
+    unimported: list[str]
+
+    def square_of(self, subject: str) -> Square:
+        reason = _NOT_IN_THE_RUN if self.is_complete else _INCOMPLETE
+        return self.squares.get(subject) or Square("not_compared", gaps=(reason,))
+
+    def tally(self, names: Iterable[str]) -> Tally:
+        squares = list(map(self.square_of, names))
+        compared = sum(square.status != "not_compared" for square in squares)
+        return Tally(sum(square.works for square in squares), compared, len(squares))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Subjects against cells, both sorted by name."""
+
+    columns: list[Column]
+    #: By module, its subjects.
+    modules: dict[str, list[str]]
+
+    @property
+    def subjects(self) -> list[str]:
+        return [name for names in self.modules.values() for name in names]
+
+
+def runs_in_history(history: History) -> dict[str, Iterable[RunFacts]]:
+    """Return the runs, newest first, of each cell that the matrix of the newest run still has."""
+    newest = newest_runs_first(history.recent(history.cells(), 1))
+    current = newest[0].load().policy.cells if newest else []
+    return {cell: history.runs(cell) for cell in history.cells() if cell in current or not current}
+
+
+def make_table(runs: Mapping[str, Iterable[RunFacts]]) -> tuple[Table, list[str]]:
+    """Return the table of these cells' runs, newest first, and why any cell has no column."""
+    columns, left_out = [], []
+    for cell in sorted(runs):
+        chosen = _choose_run(runs[cell])
+        if chosen and (run := chosen.load()).has_subjects:
+            columns.append(_make_column(run))
+        else:
+            left_out.append(f"{cell} has no report that names the functions of its tests")
+    homes: dict[str, str] = {}
+    for column in columns:
+        homes |= {name: home or homes.get(name, "") for name, home in column.modules.items()}
+    modules = defaultdict(list)
+    for name in sorted(homes, key=lambda name: (homes[name], name.casefold(), name)):
+        modules[homes[name]].append(name)
+    return Table(columns, dict(modules)), left_out
+
+
+def _choose_run(newest_first: Iterable[RunFacts]) -> RunFacts | None:
+    """Return a cell's newest run, but pass over those that ran only some tests and passed them."""
+    newest = None
+    for run in newest_first:
+        if not run.is_narrowed or run.totals.failing:
+            return run
+        newest = newest or run
+    return newest
+
+
+@dataclass
+class _Evidence:
+    """All that a cell's tests have shown about one subject."""
+
+    is_compared: bool = False
+    dtypes: set[str] = field(default_factory=set)
+    failures: list[Cause] = field(default_factory=list)
+    breaks: set[Break] = field(default_factory=set)
+
+
+def _make_column(run: CellRun) -> Column:
+    assert run.header
+    homes = {
+        name: (module, place)
+        for result in run.results.values()
+        for name, module, place in (result.graphs.homes if result.graphs else ())
+    }
+    evidence: dict[str, _Evidence] = defaultdict(_Evidence)
+    for result in run.results.values():
+        _add_comparisons(evidence, result)
+        for cause, names in _blame(result, run):
+            for name in names:
+                evidence[name].failures.append(cause)
+
+    # A function that `compile` matches may also go through `compile_check`, under a shorter name.
+    matched_places = set(run.definitions.values()) - {""}
+    checked = {name: homes.get(name, ("", "")) for name in {*evidence, *homes} - {*run.reach}}
+    modules = {name: _module_of(name, run.header) for name in run.reach} | {
+        name: module
+        for name, (module, place) in checked.items()
+        if place not in matched_places and not name.startswith(("_", "<"))
+    }
+    places = {name: place for name, (_, place) in homes.items()} | run.definitions
+    reach = run.reach
+    return Column(
+        run.name,
+        run.header,
+        time.strftime("%Y-%m-%d", time.gmtime(run.started)),
+        run.has_all_results,
+        run.is_narrowed,
+        {n: _make_square(evidence[n], reach.get(n), places.get(n, ""), run) for n in modules},
+        modules,
+        run.unimported,
+    )
+
+
+def _add_comparisons(evidence: dict[str, _Evidence], result: Result) -> None:
+    """Add a test's compared calls and graph breaks."""
+    dtypes = result.graphs.dtypes if result.graphs else ()
+    checks = {name for name, _, _ in result.graphs.homes} if result.graphs else set()
+    breaks = subjects.breaks_of(result)
+    for name, each in dtypes:
+        evidence[name].is_compared = True
+        evidence[name].dtypes.add(each)
+    for found in breaks:
+        evidence[found.subject].breaks.add(found)
+    for name in _compared_through_others(result):
+        of_checks = {each for check, each in dtypes if check in checks}
+        evidence[name].is_compared |= bool(of_checks) or not checks
+        evidence[name].dtypes |= of_checks
+        evidence[name].breaks |= {found for found in breaks if found.subject in checks}
+
+
+def _compared_through_others(result: Result) -> list[str]:
+    """Return the subjects that count as compared in a test, though no call of their own was.
+
+    They have run inside a `compile_check` or a shared fixture, or the report has no dtypes.
+    """
+    own = {name for name, _ in result.graphs.dtypes} if result.graphs else set()
+    return [
+        name for name, each in (result.reach or {}).items() if each.compared and name not in own
+    ]
+
+
+def _blame(result: Result, run: CellRun) -> Iterator[tuple[Cause, set[str]]]:
+    """Yield each failure that compiling has caused in a test, with the subjects to blame.
+
+    If it names none, all that the test has compiled are blamed, as none is known to work.
+    """
+    if not result.failures:
+        return
+    reach = result.reach or {}
+    compiled = {name for name, _ in result.graphs.subjects} if result.graphs else set()
+    compiled |= {name for name, counts in reach.items() if counts.compared}
+    for failure in result.failures:
+        if failure.death and failure.last_subject:
+            yield cause_of_death(failure), {failure.last_subject}
+        elif failure.death:
+            on_the_stack = subjects.subjects_in_crashes({"": result}, run.definitions)
+            yield cause_of_death(failure), set(on_the_stack)
+    for cause in compiled_causes_of(result):
+        if cause.death or cause.text.startswith("OverBudget"):
+            continue
+        if cause.subject in reach:
+            yield cause, {cause.subject}
+        elif cause.subject:
+            yield cause, {cause.subject, *_compared_through_others(result)}
+        else:
+            yield cause, compiled
+
+
+def _make_square(
+    evidence: _Evidence, counts: SubjectCounts | None, definition: str, run: CellRun
+) -> Square:
+    failures = _merge_alike(_make_fault(cause, definition, run) for cause in evidence.failures)
+    sites = break_sites.group_by_site(evidence.breaks).values()
+    causes = (break_sites.cause_of(sorted(alike)) for alike in sites)
+    breaks = _merge_alike(_make_fault(cause, definition, run, "breaks") for cause in causes)
+    gaps = sorted(coverage.count_blind_spots(counts)) if counts else []
+    gaps += [coverage.REASONS["left_out"]] if counts and counts.left_out else []
+
+    if failures:
+        is_bounded = run.has_all_results and all(fault.dtypes for fault in failures)
+        working = evidence.dtypes.difference(*(fault.dtypes for fault in failures))
+        dtypes = tuple(sorted(working)) if is_bounded else ()
+        return Square(failures[0].status, dtypes, (*failures, *breaks), len(sites), tuple(gaps))
+    if not run.has_all_results:  # a test that is missing may be the one that fails
+        return Square("not_compared", gaps=(_INCOMPLETE,))
+    if not evidence.is_compared:
+        reason = (counts and coverage.why_not_compared(counts)) or _NO_VALUES
+        return Square("not_compared", (), breaks, len(sites), (reason,))
+    status: Status = "breaks" if sites else "works"
+    return Square(status, tuple(sorted(evidence.dtypes)), breaks, len(sites), tuple(gaps))
+
+
+def _make_fault(cause: Cause, definition: str, run: CellRun, status: Status = "fails") -> Fault:
+    error = cause.error
+    calls = error.mismatch.calls if error and error.mismatch else [error] if error else []
+    place, is_own = run.places.locate_innermost([definition, *cause.frames, cause.place])
+    return Fault(
+        "wrong" if cause.mismatch else status,
+        *plain_words.explain(cause),
+        place.partition(" in ")[0],
+        is_own,
+        tuple(call.kind.dtypes for call in calls if call.kind),
+    )
+
+
+def _merge_alike(faults: Iterable[Fault]) -> tuple[Fault, ...]:
+    """Return each fault once with all its dtypes, wrong results first."""
+    dtypes: dict[Fault, set[str]] = defaultdict(set)
+    for fault in faults:
+        dtypes[fault._replace(dtypes=())].update(fault.dtypes)
+    merged = (fault._replace(dtypes=tuple(sorted(each))) for fault, each in dtypes.items())
+    return tuple(sorted(merged, key=lambda fault: (fault.status != "wrong", fault)))
+
+
+def _module_of(subject: str, header: Header) -> str:
+    """Return the module in a subject's dotted name. A method's name has its class too."""
+    home = subject.rpartition(".")[0]
+    while "." in home and home not in header.modules and home.rpartition(".")[2][:1].isupper():
+        home = home.rpartition(".")[0]
+    return home
