@@ -23,7 +23,7 @@ def parse(text):
 def test_names_leave_out_the_default_label_and_device():
     cells = {cell.name: cell for cell in load.load(ROOT / "matrix.yaml").cells}
     kinds = Counter(cell.config.kind for cell in cells.values() if cell.device != "scalar")
-    assert kinds == {"compile": 18 * 4 * 2 - 6 * 4, "script": 8, "trace": 8, "export": 8}
+    assert kinds == {"compile": 18 * 4 * 2 - 6 * 4, "script": 8, "trace": 8, "export": 8, "onnx": 4}
     assert [cells[name].torch for name in ("script", "trace-nofuser", "export")] == [
         "previous",
         "previous",

@@ -8,7 +8,9 @@ import json
 from compileci.cli import options, output
 from compileci.common.errors import Exit
 from compileci.matrix import load
-from compileci.protocol.config import SETTINGS_NOT_IN_NAME
+from compileci.protocol.config import AXES, SETTINGS_NOT_IN_NAME
+
+_ONLY_IF_SET = {*SETTINGS_NOT_IN_NAME, *(axis.name for axis in AXES if axis.hides_its_default)}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +30,7 @@ def execute(arguments: argparse.Namespace) -> Exit:
                 **{
                     key: value
                     for key, value in cell.axes.items()
-                    if value or key not in SETTINGS_NOT_IN_NAME
+                    if value or key not in _ONLY_IF_SET
                 },
                 "blocking": matrix.blocks(cell),
                 "events": [event for event, picked in events.items() if cell in picked],

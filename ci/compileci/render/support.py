@@ -153,7 +153,7 @@ class _Page:
         header = column.header
         build = [str(header.build or "unknown"), str(header.machine.get("runtime") or "")]
         commit = [self._code((header.commit or "")[:12]) or "none"]
-        commit += ["with uncommitted changes"] if header.changes else []
+        commit += ["with uncommitted changes"] if header.commit and header.changes else []
         builds = [self._code(each) for each in build if each]
         return [[self._code(column.cell)], builds, commit, [column.date]]
 
@@ -177,13 +177,17 @@ class _Page:
         """Yield the lines of a square."""
         sign, breaks = _SIGNS[square.status], count(square.breaks, "break")
         works = "works" + (f" with {breaks}" if square.breaks else "")
+        failing = sorted({each for fault in square.faults for each in fault.dtypes})
         if square.status == "not_compared":
             yield f"{sign} not compared: {square.gaps[0].replace('`', '')}"
         elif square.works:
             yield f"{sign} {works}{self._for(square.dtypes)}"
         else:
-            yield f"{sign} **{square.status}**"
-        yield from (self._fault(fault, column) for fault in square.faults[:_SHOWN_FAULTS])
+            worst = {each for f in square.faults if f.status == square.status for each in f.dtypes}
+            yield f"{sign} **{square.status}**{self._for(sorted(worst))}"
+        for fault in square.faults[:_SHOWN_FAULTS]:
+            dtypes = self._for(fault.dtypes) if list(fault.dtypes) != failing else ""
+            yield self._fault(fault, dtypes, column)
         if more := len(square.faults[_SHOWN_FAULTS:]):
             yield f"and {count(more, 'more cause')}"
         if square.dtypes and not square.works:
@@ -195,8 +199,8 @@ class _Page:
         named = [self._code(each) or "calls without a tensor" for each in dtypes]
         return f" for {', '.join(named)}" if named else ""
 
-    def _fault(self, fault: Fault, column: Column) -> str:
-        text = f"{fault.cause}{self._for(fault.dtypes).replace(' for ', ', with ', 1)}"
+    def _fault(self, fault: Fault, dtypes: str, column: Column) -> str:
+        text = fault.cause + (f" ({dtypes.strip()})" if dtypes else "")
         text += f": {self._code(fault.message)}" if fault.message else ""
         return f"{text} at {self._place(fault, column)}" if fault.place else text
 

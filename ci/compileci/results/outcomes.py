@@ -113,6 +113,8 @@ class Result:
     skips_a_subtest: bool = False
     #: The calls that ran compiled, also through the test's own `torch.compile`.
     compiled_calls: tuple[CallInTest, ...] = ()
+    #: The errors of `compile_check` that the test has expected or caught.
+    expected_errors: tuple[Error, ...] = ()
 
 
 NOT_RUN = Result("not_run", attempts=0)
@@ -153,6 +155,7 @@ def _add_metadata(result: Result, metadata: Metadata) -> None:
         result.tally = _TALLY.validate_python(tally)
     if first := metadata.get("compileci_first_calls"):
         result.first_calls = {name: tuple(map(str, each[:3])) for name, each in first.items()}
+    result.expected_errors = tuple(map(error_of, metadata.get("compileci_expected", ())))
     result.is_unwatched = metadata.get("compileci_unwatched") is True
     result.skips_a_subtest = metadata.get("compileci_skips_a_subtest") is True
     result.after = sys.intern(metadata.get("compileci_after", ""))
@@ -188,6 +191,7 @@ def merge_attempts(entries: Sequence[Entry]) -> Result:
         is_unwatched=fullest.is_unwatched,
         skips_a_subtest=fullest.skips_a_subtest,
         compiled_calls=fullest.compiled_calls,
+        expected_errors=fullest.expected_errors,
         passed_first=bool(failures) and first.status == "passed",
         tally=next((attempt.tally for attempt in attempts if attempt.tally), None),
         after=first.after,

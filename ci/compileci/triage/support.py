@@ -5,6 +5,7 @@ Verdicts play no part. To a library's user, a known failure is a failure like an
 
 from __future__ import annotations
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from compileci.causes import plain_words
-from compileci.causes.cause import Cause, cause_of_death, compiled_causes_of
+from compileci.causes.cause import Cause, cause_of_death, cause_of_error, compiled_causes_of
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
 from compileci.results import subjects
@@ -222,9 +223,10 @@ def _compared_through_others(result: Result) -> list[str]:
 def _blame(result: Result, run: CellRun) -> Iterator[tuple[Cause, set[str]]]:
     """Yield each failure that compiling has caused in a test, with the subjects to blame.
 
-    If it names none, all that the test has compiled are blamed, as none is known to work.
+    If it names none, all that the test has compiled are blamed, as none is known to work. A test
+    that has used a compiler of its own may have failed by that, whatever the cell.
     """
-    if not result.failures:
+    if not (result.failures or result.expected_errors):
         return
     reach = result.reach or {}
     compiled = {name for name, _ in result.graphs.subjects} if result.graphs else set()
@@ -235,14 +237,14 @@ def _blame(result: Result, run: CellRun) -> Iterator[tuple[Cause, set[str]]]:
         elif failure.death:
             on_the_stack = subjects.subjects_in_crashes({"": result}, run.definitions)
             yield cause_of_death(failure), set(on_the_stack)
-    for cause in compiled_causes_of(result):
+    for cause in (*compiled_causes_of(result), *map(cause_of_error, result.expected_errors)):
         if cause.death or cause.text.startswith("OverBudget"):
             continue
         if cause.subject in reach:
             yield cause, {cause.subject}
         elif cause.subject:
             yield cause, {cause.subject, *_compared_through_others(result)}
-        else:
+        elif not any(counts.own_compiler for counts in reach.values()):
             yield cause, compiled
 
 
@@ -277,7 +279,7 @@ def _make_fault(cause: Cause, definition: str, run: CellRun, status: Status = "f
     return Fault(
         "wrong" if cause.mismatch else status,
         *plain_words.explain(cause),
-        place.partition(" in ")[0],
+        re.sub(r"(:\d+) in .*", r"\1", place),
         is_own,
         tuple(call.kind.dtypes for call in calls if call.kind),
     )

@@ -45,6 +45,8 @@ class CheckExecutor:
     stats: TestCounts = field(default_factory=TestCounts)
     #: Errors beside the one that was raised. A known fault must not hide them.
     other_errors: list[BaseException] = field(default_factory=list)
+    #: All that compiling has made a check raise. The test may expect or catch it.
+    faults: list[BaseException] = field(default_factory=list)
     #: The rules for calls without a tolerance of their own. The first that fits wins.
     tolerances: list[ToleranceRule] = field(default_factory=list)
     #: Whether every error so far was raised without any compiling.
@@ -89,6 +91,7 @@ class CheckExecutor:
             self.fails_eagerly = all(isinstance(error, EagerError) for error in found)
             if not self.fails_eagerly:
                 self.prevent_carrying_over()
+            self.faults += [error for error in found if not isinstance(error, EagerError)]
             errors = list(map(_unwrap_eager_error, found))
             self.other_errors.extend(errors[1:])
             if self.failed_request is None:

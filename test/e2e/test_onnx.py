@@ -1,0 +1,71 @@
+"""ONNX cells catch planted faults on real torch, and the support table tells them apart."""
+
+import json
+
+import pytest
+
+from sandbox import short
+
+pytestmark = pytest.mark.torch
+
+MATRIX = """
+torch: {stable: 2.16.0}
+packages: [torchvision]
+configs: [{kind: onnx, shapes: dynamic}]
+retry: {times: 0}
+suite: {path: tests, compile: lib.*}
+"""
+LIBRARY = """\
+import os, torch
+
+def good(x): return x.sin() * 2
+def off(x): return x + (0.01 if torch.onnx.is_in_onnx_export() else 0)
+def off_when_resized(x): return x / (4 if torch.onnx.is_in_onnx_export() else x.shape[0])
+def branches(x): return x + 1 if x.sum() > 0 else x - 1
+def blurs(x): return torch.conv1d(x[:, None], x.new_ones(1, 1, 3))
+def crashes(x): return os.abort() if torch.onnx.is_in_onnx_export() else x + 1
+def unused(x): return x + 1
+"""
+TESTS = """\
+import pytest, torch, lib
+from compileci.harness import Call
+X = torch.linspace(-1, 2, 32).reshape(4, 8)
+def test_good(): lib.good(X), lib.good(X.double())
+def test_off(): lib.off(X)
+def test_off_when_resized(): lib.off_when_resized(X)
+def test_branches(): lib.branches(X)
+def test_blurs(): lib.blurs(X), lib.blurs(X.double())
+@pytest.mark.xfail
+def test_expected(compile_check): compile_check(lambda x: lib.off(x), [Call(X)], name="expected")
+def test_crashes(): lib.crashes(X)
+"""
+
+
+@pytest.mark.feature
+def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
+    for name, text in {"matrix.yaml": MATRIX, "lib.py": LIBRARY, "tests/test_it.py": TESTS}.items():
+        sandbox.write(name, text)
+    assert sandbox.cli("run", "onnx-dynamic", "--workers=1", "--out=out").returncode == 1
+    judged = json.loads(sandbox.cli("report", "out", "--format=json").stdout)
+    causes = {short(test): test["cause"] for test in judged["tests"]}
+    assert causes.pop("test_crashes").startswith("crash (SIGABRT)")
+    assert causes.pop("test_branches").startswith("DoesNotExport: ")
+    assert causes == {
+        "test_off": "mismatch in lib.off: values off slightly",
+        "test_off_when_resized": "mismatch in lib.off_when_resized: resized values off grossly",
+        "test_blurs": "NoKernel: ONNX Runtime has no Conv for float64",
+    }
+
+    rows = json.loads(sandbox.cli("support", "out", "--format=json").stdout)["functions"]
+    squares = {row["function"]: row["cells"]["onnx-dynamic"] for row in rows}
+    assert {name: (each["status"], each["dtypes"]) for name, each in squares.items()} == {
+        "lib.good": ("works", ["float32", "float64"]),
+        "lib.off": ("wrong", []),
+        "lib.off_when_resized": ("wrong", []),
+        "lib.branches": ("fails", []),
+        "lib.blurs": ("fails", ["float32"]),
+        "lib.crashes": ("fails", []),
+        "lib.unused": ("not_compared", []),
+        "expected": ("wrong", []),
+    }
+    assert squares["lib.branches"]["faults"][0]["place"] == "lib.py:6"

@@ -1,0 +1,266 @@
+"""The support table: no square claims more than was compared, and its pages build."""
+
+import json
+import random
+import re
+import subprocess
+import sys
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import cmarkgfm
+import pytest
+
+from compileci.project.git import Checkout
+from fakes import CELL, calling, died, differing, failed, noted, ours, passed, wrong
+
+REPOSITORY = "https://example.test/org/lib"
+NAMES = ["good", "broken", "off", "half", "raises", "crashes", "unused", "Layer.forward"]
+HEADER = {
+    "watched": [f"lib.{name}" for name in NAMES],
+    "places": {f"lib.{name}": f"/project/lib/ops.py:{at}" for at, name in enumerate(NAMES, 1)},
+}
+
+
+def compared(entry, subject, *dtypes, breaks=()):
+    stats = calling(entry, subject, *breaks)["metadata"]["compileci"]
+    stats.setdefault("dtypes", {})[subject] = list(dtypes or ["float32"])
+    return entry
+
+
+def raising(test, subject, message, dtype="float64"):
+    entry = noted(failed(test, message), subject=subject, kind=differing(dtype=dtype).kind)
+    return calling(entry, subject, failed=1)
+
+
+def checked(entry, name, *dtypes, place="/project/lib/other.py:3"):
+    """Add a use of `compile_check`."""
+    stats = {"function": name, "graphs": 1, "graph_breaks": [], "homes": {name: ["lib", place]}}
+    metadata = entry.setdefault("metadata", {})
+    metadata["compileci"] = stats | {"dtypes": {name: list(dtypes)}}
+    return entry
+
+
+def entries():
+    crash = died("crash")
+    crash["call"]["subject"] = "lib.crashes"
+    return [
+        compared(passed("good"), "lib.good", "float32", "uint8+float32"),
+        compared(passed("broken"), "lib.broken", breaks=[("aten.nonzero", 7), ("aten.unique", 9)]),
+        compared(passed("again"), "lib.broken", breaks=[("aten.nonzero", 7)]),
+        compared(wrong("off", function="lib.off"), "lib.off", "float32", "uint8"),
+        compared(passed("half"), "lib.half"),
+        raising("half64", "lib.half", "NoKernel: ONNX Runtime has no Conv for float64"),
+        raising("raises", "lib.raises", "ValueError: boom"),
+        compared(passed("lucky"), "lib.crashes"),
+        crash,
+    ]
+
+
+@pytest.fixture
+def support(cli, tmp_path):
+    """Writes reports into a folder of their own, and returns the command's output for that."""
+
+    def call(*reports, form="json", code=0, more=()):
+        folder = tmp_path / f"run{len(list(tmp_path.glob('run*')))}"
+        folder.mkdir()
+        for number, report in enumerate(reports):
+            (folder / f"{number}.json").write_text(json.dumps(report))
+        found, out, err = cli(
+            "support", folder, "--format", form, "--repository", REPOSITORY, *more
+        )
+        assert found == code, err
+        return out or err
+
+    return call
+
+
+def squares(out, cell=CELL):
+    return {row["function"]: row["cells"][cell] for row in json.loads(out)["functions"]}
+
+
+def statuses(out, cell=CELL):
+    return {name.removeprefix("lib."): each["status"] for name, each in squares(out, cell).items()}
+
+
+def test_each_square_has_the_worst_that_any_test_has_shown_though_it_is_a_known_failure(support):
+    known = {"known_failures": [{"tests": "*", "cause": "ValueError: boom", "reason": "later"}]}
+    out = support(ours(*entries(), policy=known, **HEADER))
+    found = {
+        name.removeprefix("lib."): (each["status"], each["dtypes"], each["breaks"])
+        for name, each in squares(out).items()
+    }
+    assert found == {
+        "good": ("works", ["float32", "uint8+float32"], 0),
+        "broken": ("breaks", ["float32"], 2),
+        "off": ("wrong", ["float32"], 0),
+        "half": ("fails", ["float32"], 0),
+        "raises": ("fails", [], 0),
+        "crashes": ("fails", [], 0),  # nothing says which dtype has crashed
+        "unused": ("not_compared", [], 0),
+        "Layer.forward": ("not_compared", [], 0),
+    }
+    assert squares(out)["lib.half"]["faults"] == [
+        {
+            "status": "fails",
+            "cause": "the runtime has no kernel for this dtype",
+            "message": "ONNX Runtime has no Conv for float64",
+            "place": "lib/ops.py:4",
+            "dtypes": ["float64"],
+        }
+    ]
+    tally = {"works": 2, "compared": 6, "all": 8}
+    assert json.loads(out)["modules"] == [{"module": "lib", "cells": {CELL: tally}}]
+
+
+def test_a_failure_that_names_no_subject_counts_against_all_that_its_test_has_compiled(support):
+    own = compared(compared(failed("own", "AssertionError: no"), "lib.good"), "lib.half")
+    eager = compared(failed("eager"), "lib.off")
+    eager["metadata"]["compileci_eager"] = True
+    found = statuses(support(ours(own, eager, **HEADER)))
+    assert (found["good"], found["half"], found["off"]) == ("fails", "fails", "works")
+
+
+def test_a_check_counts_only_if_it_has_compared_values_and_its_failure_counts_everywhere(support):
+    expected = checked(passed("xfail"), "expected", "uint8")
+    expected["metadata"]["compileci_expected"] = [wrong("t", function="expected")["call"]["crash"]]
+    wrapping = checked(wrong("wrap", function="<lambda>"), "<lambda>", "uint8")
+    wrapping["metadata"]["compileci_calls"] = {"lib.off": {"calls": 1, "compared": 1}}
+    direct = checked(passed("direct"), "good", "int8", place=HEADER["places"]["lib.good"])
+    direct["metadata"]["compileci_calls"] = {"lib.good": {"calls": 1, "compared": 1}}
+    out = support(ours(checked(passed("shapes"), "shaped"), expected, wrapping, direct, **HEADER))
+    found = statuses(out)
+    assert (found["shaped"], found["expected"], found["off"]) == ("not_compared", "wrong", "wrong")
+    assert squares(out)["lib.good"]["dtypes"] == ["int8"]
+    assert not {"good", "<lambda>"} & squares(out).keys()
+
+
+def test_whatever_result_is_lost_no_square_gets_better(support):
+    rng = random.Random(0)
+    for _ in range(10):
+        kept = rng.sample(entries(), rng.randrange(1, len(entries())))
+        planned = [[entry["nodeid"] for entry in entries()]]
+        out = support(ours(*kept, planned=planned, **HEADER), code=3)
+        assert not any(each["dtypes"] for each in squares(out).values())
+        assert not {"works", "breaks"} & set(statuses(out).values())
+    assert "incomplete" in support(ours(*kept, planned=planned, **HEADER), form="badge", code=3)
+
+
+def test_history_gives_each_present_cell_its_newest_run_that_hides_nothing(cli, tmp_path):
+    def record(entry, commit, cell=CELL, **header):
+        report = ours(entry, commit=commit, cell=cell, event="push", **HEADER, **header)
+        (tmp_path / "r.json").write_text(json.dumps(report))
+        assert cli("record", tmp_path / "r.json", "--history", tmp_path / "history")[0] == 0
+        table = json.loads(cli("support", tmp_path / "history", "--format", "json")[1])
+        return {name: each["commit"] for name, each in table["cells"].items()}
+
+    good, bad = compared(passed("t"), "lib.good"), raising("t", "lib.good", "OSError: no")
+    assert record(good, "a", cell="export") == {"export": "a"}
+    assert record(good, "b") == {CELL: "b"}
+    assert record(good, "c", pytest_args=["-k", "t"]) == {CELL: "b"}
+    assert record(bad, "d", pytest_args=["-k", "t"]) == {CELL: "d"}
+
+
+def test_the_order_of_tests_changes_nothing_and_a_new_commit_changes_no_row(support):
+    def page(order, commit, form):
+        return support(ours(*order, commit=commit, started=1e9, **HEADER), form=form)
+
+    for form in ("markdown", "rst", "json", "badge"):
+        first = page(entries(), "c0ffee", form)
+        assert page(entries()[::-1], "c0ffee", form) == first
+        changed = set(first.splitlines()) - set(page(entries(), "decade", form).splitlines())
+        assert all("c0ffee" in line and "works" not in line for line in changed)
+    assert f"{REPOSITORY}/blob/c0ffee/lib/ops.py#L7" in page(entries(), "c0ffee", "markdown")
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.text, self.tags, self.links = "", [], set()
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.links |= {value for name, value in attrs if name == "href"}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+AWKWARD = [
+    "a | b \\| c",
+    "`one` ``two`` \\",
+    "<blink>x</blink> &amp; <https://evil.test>",
+    "[x](https://evil.test) *y* __z__ |sub| ref_ [1]_",
+    "{{ 7 * 7 }} {% raw %} {: .cls } :doc:`x` -- 'q'",
+    "宽 ... `t <https://evil.test>`__",
+]
+
+
+def build(folder, tool, text):
+    """Build a site of one page, where every warning is an error, and return that page."""
+    (folder / "docs").mkdir(parents=True)
+    if tool == "github":
+        return cmarkgfm.github_flavored_markdown_to_html(text, cmarkgfm.Options.CMARK_OPT_UNSAFE)
+    (folder / "docs" / f"index.{'md' if tool == 'mkdocs' else 'rst'}").write_text(text, "utf-8")
+    (folder / "mkdocs.yml").write_text("site_name: lib\n")
+    arguments = ["build", "--strict"] if tool == "mkdocs" else ["-CWnq", "docs", "site"]
+    command = [sys.executable, "-m", tool, *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return (folder / "site" / "index.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("tool", ["mkdocs", "sphinx", "github"])
+def test_a_page_builds_without_a_warning_and_shows_users_text_as_text(support, tmp_path, tool):
+    hostile = []
+    for number, text in enumerate(AWKWARD):
+        entry = noted(failed(f"t{number}", f"OSError: {text}"), subject=f"f {text}", frames=[])
+        hostile.append(checked(entry, f"f {text}", text, place=f"/project/{text}.py:1"))
+        hostile[-1]["metadata"]["compileci"]["homes"][f"f {text}"][0] = f"m {text}"
+    report = ours(*entries(), *hostile, **HEADER, pytest_args=["-k", AWKWARD[3]])
+    text = support(report, form="rst" if tool == "sphinx" else "markdown")
+    page = Page(build(tmp_path / "site", tool, text))
+    shown = re.sub(r"\s+", " ", page.text)
+    assert [each for each in AWKWARD if f"f {each}" not in shown or f"m {each}" not in shown] == []
+    assert "blink" not in page.tags
+    assert not any(link.startswith("https://evil") for link in page.links)
+    assert f"{REPOSITORY}/blob/head/lib/ops.py#L7" in page.links
+    assert sum(link.endswith(".py#L1") for link in page.links) == len(AWKWARD)
+
+
+def test_the_badge_is_green_only_if_everything_works_in_every_cell_of_a_kind(support):
+    def badge(*reports):
+        svg = ElementTree.fromstring(support(*reports, form="badge"))
+        return svg[0].text, svg[3].get("fill")
+
+    def cell(name, entry, kind="compile", watched=("lib.good",)):
+        return ours(entry, cell=name, axes={"kind": kind}, watched=list(watched))
+
+    good, bad = compared(passed("t"), "lib.good"), raising("t", "lib.good", "OSError: no")
+    title, green = badge(cell("a", good), cell("b", bad, "onnx"))
+    assert title == "torch.compile: 1/1 work, ONNX: 0/1 work"
+    assert badge(cell("a", good), cell("b", bad))[0] == "torch.compile: 0/1 work"
+    title, colour = badge(cell("a", good, watched=["lib.good", "lib.unused"]))
+    assert (title, colour != green) == ("torch.compile: 1/2 work", True)
+
+
+def test_input_without_a_table_gets_a_message(support):
+    assert "there is no report in" in support(code=2)
+    assert "name no function" in support(ours(passed("t")), code=2)
+    assert f"there are: {CELL}" in support(ours(*entries()), more=["--cell", "onnx*"], code=2)
+
+
+@pytest.mark.parametrize(
+    ("remote", "address"),
+    [
+        ("https://me:secret@example.test/org/lib.git", REPOSITORY),
+        ("git@example.test:org/lib.git", REPOSITORY),
+        ("ssh://git@example.test:2222/org/lib/", REPOSITORY),
+        ("/home/me/lib", None),
+    ],
+)
+def test_links_go_to_the_remote_without_its_credentials(tmp_path, remote, address):
+    for arguments in (["init", "-q"], ["remote", "add", "origin", remote]):
+        subprocess.run(["git", "-C", tmp_path, *arguments], check=True)
+    assert Checkout(tmp_path).web_address() == address
