@@ -70,7 +70,7 @@ class Markdown(Dialect):
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
     def _code(self, line: str) -> str:
-        if not re.search(r"[`|\\{}<]", line):  # site generators fill in templates even in code
+        if not re.search(r"[`|\\{}]", line):  # site generators fill in templates even in code
             return f"`{line}`"
         escaped = re.sub(r"[^\w ,()=]|_", lambda found: f"&#{ord(found[0])};", line)
         return f"<code>{escaped}</code>"

@@ -32,7 +32,7 @@ class ExportRunner(GraphRunner):
         inputs = copy_inputs()
         flat = FlatCall(self.function, inputs, None)
         tensors = tuple(tensor.detach() for tensor in inputs.tensors)
-        program = torch.export.export(flat, tensors, strict=False).module()
+        program = _as_module(torch.export.export(flat, tensors, strict=False))
         return lambda *args, **kwargs: program(*tensors_in((args, kwargs)))
 
     def _export(self, example: Inputs, copy_inputs: CopyInputs, *, dynamic: bool) -> Function:
@@ -49,8 +49,7 @@ class ExportRunner(GraphRunner):
         torch.export.save(program, saved)
         loaded = torch.export.load(io.BytesIO(saved.getvalue()))
         self.activity.add_program(loaded)
-        module: Function = loaded.module()
-        return module
+        return _as_module(loaded)
 
     @classmethod
     def graph_lines(cls, target: ScriptTarget, module: str, *, is_variadic: bool) -> list[str]:
@@ -68,8 +67,7 @@ class DecomposedExportRunner(ExportRunner):
     def deploy(self, program: torch.export.ExportedProgram) -> Function:
         decomposed = program.run_decompositions()
         self.activity.add_program(decomposed)
-        module: Function = decomposed.module()
-        return module
+        return _as_module(decomposed)
 
 
 class AotiRunner(ExportRunner):
@@ -125,6 +123,13 @@ class DynamicExportRunner(ExportRunner):
             f"program = torch.export.export({module}, example, dynamic_shapes={shapes})",
             *cls.deploy_lines,
         ]
+
+
+def _as_module(program: torch.export.ExportedProgram) -> Function:
+    # torch 2.9 writes broken guards for `forward(*tensors)`. Without them it checks only sizes.
+    options = {"check_guards": False} if torch.__version__.startswith("2.9.") else {}
+    module: Function = program.module(**options)
+    return module
 
 
 def _dtypes_and_ranks(inputs: Inputs) -> list[object]:

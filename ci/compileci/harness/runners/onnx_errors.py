@@ -18,7 +18,7 @@ _FRAME = re.compile(r'File "[^"\n]+", line \d+, in \S+')
 _NO_TRANSLATION = re.compile(r"No ONNX function found for <OpOverload\(op='([^']+)', overload='")
 _NODE_NAME = re.compile(r"(?i)(?:node \(|name ?:? ?'|node:? ?)((?:node_|n\d)\w*)")
 _NO_KERNEL = re.compile(
-    r"Could not find an implementation for (?P<lacking>\w+)"
+    r"(?:Could not find an implementation|Failed to find kernel) for (?:\w+\.)*(?P<lacking>\w+)"
     r"|Type Error: Type 'tensor\((?P<dtype>\w+)\)' of input .* of operator \((?P<refusing>\w+)\)"
 )
 _FIXED_SIZE = "Got invalid dimensions for input"
