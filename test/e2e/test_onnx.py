@@ -21,6 +21,10 @@ import os, torch
 def good(x): return x.sin() * 2
 def off(x): return x + (0.01 if torch.onnx.is_in_onnx_export() else 0)
 def off_when_resized(x): return x / (4 if torch.onnx.is_in_onnx_export() else x.shape[0])
+def off_when_odd(x): return x + 1 if x.shape[1] % 2 else x + 2
+def one_more(x): return x + 1, x + 2 if torch.onnx.is_in_onnx_export() else None
+def checked(x, branch): return branches(x) if branch else x + 1
+def beside_a_crash(x): return x + 1
 def branches(x): return x + 1 if x.sum() > 0 else x - 1
 def blurs(x): return torch.conv1d(x[:, None], x.new_ones(1, 1, 3))
 def crashes(x): return os.abort() if torch.onnx.is_in_onnx_export() else x + 1
@@ -33,11 +37,18 @@ X = torch.linspace(-1, 2, 32).reshape(4, 8)
 def test_good(): lib.good(X), lib.good(X.double())
 def test_off(): lib.off(X)
 def test_off_when_resized(): lib.off_when_resized(X)
+def test_off_when_odd(): lib.off_when_odd(X)
+def test_one_more(): lib.one_more(X)
+def test_checked_well(compile_check): compile_check(lib.checked, [Call(X, False)])
+def test_checked(compile_check):
+    compile_check(lib.good, [Call(X)])
+    compile_check(lib.checked, [Call(X, True)])
+def test_beside(): lib.beside_a_crash(X)
 def test_branches(): lib.branches(X)
 def test_blurs(): lib.blurs(X), lib.blurs(X.double())
 @pytest.mark.xfail
 def test_expected(compile_check): compile_check(lambda x: lib.off(x), [Call(X)], name="expected")
-def test_crashes(): lib.crashes(X)
+def test_crashes(): lib.crashes(X), lib.beside_a_crash(X)
 """
 
 
@@ -50,9 +61,12 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
     causes = {short(test): test["cause"] for test in judged["tests"]}
     assert causes.pop("test_crashes").startswith("crash (SIGABRT)")
     assert causes.pop("test_branches").startswith("DoesNotExport: ")
+    assert causes.pop("test_checked").startswith("DoesNotExport: ")
+    assert causes.pop("test_one_more").startswith("mismatch in lib.one_more: ")
     assert causes == {
         "test_off": "mismatch in lib.off: values off slightly",
         "test_off_when_resized": "mismatch in lib.off_when_resized: resized values off grossly",
+        "test_off_when_odd": "mismatch in lib.off_when_odd: resized values off grossly",
         "test_blurs": "NoKernel: ONNX Runtime has no Conv for float64",
     }
 
@@ -62,10 +76,14 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
         "lib.good": ("works", ["float32", "float64"]),
         "lib.off": ("wrong", []),
         "lib.off_when_resized": ("wrong", []),
+        "lib.off_when_odd": ("wrong", []),
+        "lib.one_more": ("wrong", []),
+        "lib.checked": ("fails", []),
+        "lib.beside_a_crash": ("not_compared", []),
         "lib.branches": ("fails", []),
         "lib.blurs": ("fails", ["float32"]),
         "lib.crashes": ("fails", []),
         "lib.unused": ("not_compared", []),
         "expected": ("wrong", []),
     }
-    assert squares["lib.branches"]["faults"][0]["place"] == "lib.py:6"
+    assert squares["lib.branches"]["faults"][0]["place"] == "lib.py:10"

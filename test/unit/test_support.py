@@ -33,17 +33,19 @@ def raising(test, subject, message, dtype="float64"):
     return calling(entry, subject, failed=1)
 
 
-def checked(entry, name, *dtypes, place="/project/lib/other.py:3"):
-    """Add a use of `compile_check`."""
-    stats = {"function": name, "graphs": 1, "graph_breaks": [], "homes": {name: ["lib", place]}}
-    metadata = entry.setdefault("metadata", {})
-    metadata["compileci"] = stats | {"dtypes": {name: list(dtypes)}}
+def checked(entry, name, *dtypes, place="/project/lib/other.py:3", calls=()):
+    """Add a use of `compile_check`, which calls these subjects. It may be of one of them."""
+    empty = {"function": name, "graphs": 1, "graph_breaks": [], "homes": {}, "dtypes": {}}
+    stats = entry.setdefault("metadata", {}).setdefault("compileci", empty | {"in_checks": []})
+    stats["homes"][name] = ["lib", HEADER["places"].get(f"lib.{name}", place)]
+    stats["dtypes"][name] = list(dtypes)
+    stats["in_checks"] += [f"lib.{each}" for each in {name, *calls} if each in NAMES]
     return entry
 
 
 def entries():
     crash = died("crash")
-    crash["call"]["subject"] = "lib.crashes"
+    crash["call"]["subjects"] = [["", ""], ["lib.crashes", ""]]
     return [
         compared(passed("good"), "lib.good", "float32", "uint8+float32"),
         compared(passed("broken"), "lib.broken", breaks=[("aten.nonzero", 7), ("aten.unique", 9)]),
@@ -113,26 +115,51 @@ def test_each_square_has_the_worst_that_any_test_has_shown_though_it_is_a_known_
     assert json.loads(out)["modules"] == [{"module": "lib", "cells": {CELL: tally}}]
 
 
-def test_a_failure_that_names_no_subject_counts_against_all_that_its_test_has_compiled(support):
-    own = compared(compared(failed("own", "AssertionError: no"), "lib.good"), "lib.half")
-    eager = compared(failed("eager"), "lib.off")
+def test_a_failure_that_may_be_of_several_subjects_leaves_none_working_and_accuses_none(support):
+    def table(entry):
+        healthy = [compared(passed(name), f"lib.{name}") for name in ("good", "half")]
+        found = statuses(support(ours(*healthy, entry, **HEADER)))
+        return found["good"], found["half"]
+
+    def wrapping(*calls):
+        return checked(wrong("t", function="<lambda>"), "<lambda>", "uint8", calls=calls)
+
+    def dying(*subjects):
+        return died("t") | {"call": died("t")["call"] | {"subjects": subjects}}
+
+    doubtful = ("not_compared", "not_compared")
+    assert table(compared(failed("t"), "lib.good")) == ("fails", "works")
+    assert table(compared(compared(failed("t"), "lib.good"), "lib.half")) == doubtful
+    assert table(wrapping("good")) == ("wrong", "works")
+    assert table(wrapping("good", "half")) == doubtful
+    assert table(checked(checked(wrong("t", function="good"), "good"), "half")) == (
+        "wrong",
+        "works",
+    )
+    called = [("lib.good", ""), ("lib.half", ""), ("", "")]
+    assert table(dying(*called)) == doubtful
+    assert table(dying(*called, ("good", HEADER["places"]["lib.good"]))) == ("fails", doubtful[0])
+    eager = compared(failed("t"), "lib.good")
     eager["metadata"]["compileci_eager"] = True
-    found = statuses(support(ours(own, eager, **HEADER)))
-    assert (found["good"], found["half"], found["off"]) == ("fails", "fails", "works")
+    assert table(eager) == ("works", "works")
 
 
-def test_a_check_counts_only_if_it_has_compared_values_and_its_failure_counts_everywhere(support):
+def test_a_check_shows_that_a_function_works_only_if_it_has_compared_its_values(support):
     expected = checked(passed("xfail"), "expected", "uint8")
     expected["metadata"]["compileci_expected"] = [wrong("t", function="expected")["call"]["crash"]]
-    wrapping = checked(wrong("wrap", function="<lambda>"), "<lambda>", "uint8")
-    wrapping["metadata"]["compileci_calls"] = {"lib.off": {"calls": 1, "compared": 1}}
-    direct = checked(passed("direct"), "good", "int8", place=HEADER["places"]["lib.good"])
-    direct["metadata"]["compileci_calls"] = {"lib.good": {"calls": 1, "compared": 1}}
-    out = support(ours(checked(passed("shapes"), "shaped"), expected, wrapping, direct, **HEADER))
-    found = statuses(out)
-    assert (found["shaped"], found["expected"], found["off"]) == ("not_compared", "wrong", "wrong")
-    assert squares(out)["lib.good"]["dtypes"] == ["int8"]
-    assert not {"good", "<lambda>"} & squares(out).keys()
+    checks = [
+        checked(passed("shapes"), "shaped"),
+        checked(passed("direct"), "good", "int8"),
+        checked(passed("one"), "<lambda>", "int8", calls=["half"]),
+        checked(passed("two"), "<lambda>", "int8", calls=["off", "raises"]),
+    ]
+    found = statuses(support(ours(*checks, expected, **HEADER)))
+    assert len(found) == len(NAMES) + 2
+    assert {name: each for name, each in found.items() if each != "not_compared"} == {
+        "good": "works",
+        "half": "works",
+        "expected": "wrong",
+    }
 
 
 def test_whatever_result_is_lost_no_square_gets_better(support):

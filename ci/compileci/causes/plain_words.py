@@ -39,13 +39,13 @@ _STEPS = {
     "NoKernel: ": "the runtime has no kernel for this dtype",
     "FailsInRuntime: ": "exports, but does not run",
 }
-#: Where in torch or the harness an error was raised. The table links the library's own line.
-_RAISED_IN = re.compile(r" \((?:in|tracing) [^()]*\)$")
+#: Where an error was raised, or the digest that ends a shortened cause. Neither helps a user.
+_ENDING = re.compile(r" \((?:(?:in|tracing) [^()]*|[0-9a-f]{8})\)$")
 
 
 def explain(cause: Cause) -> tuple[str, str]:
     """Return a cause in our own words, and the part of its text that those leave unsaid."""
-    text = _RAISED_IN.sub("", cause.text)
+    text = _ENDING.sub("", cause.text)
     if text.startswith("mismatch"):
         return "differs from eager", text.rpartition(": ")[2]
     start = next(filter(text.startswith, _STEPS), "")

@@ -128,7 +128,7 @@ def _register_for_the_controller(config: pytest.Config) -> None:
         other_plugins.reduce_xdist_messages(config)
         last_words = LastWords(channel.folder)
         config.pluginmanager.register(last_words)
-        config.stash[stash_keys.NOTE_SUBJECT] = last_words.note_subject
+        config.stash[stash_keys.NOTE_SUBJECTS] = last_words.note_subjects
         if config.option.compileci_probe:
             _register_diagnosis(config, Question(**json.loads(config.option.compileci_probe)))
 

@@ -36,8 +36,8 @@ GROUPS: pytest.StashKey[dict[str, str]] = pytest.StashKey()
 EAGER_PROGRESS: pytest.StashKey[Callable[[int], None]] = pytest.StashKey()
 #: On the config: a callback that journals an event.
 SEND: pytest.StashKey[Callable[[Event], None]] = pytest.StashKey()
-#: On the config: a callback that is told of each subject before it is compiled.
-NOTE_SUBJECT: pytest.StashKey[Callable[[str], None]] = pytest.StashKey()
+#: On the config: `LastWords.note_subjects`.
+NOTE_SUBJECTS: pytest.StashKey[Callable[[list[tuple[str, str]]], None]] = pytest.StashKey()
 #: On the config: the tests that need something which the cell does not have.
 UNFIT: pytest.StashKey[list[str]] = pytest.StashKey()
 #: On the config: the graphs that this process has made and run.

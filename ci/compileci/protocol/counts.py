@@ -109,6 +109,8 @@ class TestCounts(TypedDict, total=False):
     dtypes: dict[str, list[str]]
     #: By subject of `compile_check`, its public module and the `file:line` of its definition.
     homes: dict[str, list[str]]
+    #: The subjects of `compile` patterns that the test's uses of `compile_check` call.
+    in_checks: list[str]
 
 
 class SubjectCounts(NamedTuple):

@@ -109,6 +109,9 @@ class LaunchFolder:
         """Return the file in which a worker leaves its stack when it crashes or is asked for it."""
         return self.path / f"stderr-{pid}"
 
-    def subject_of(self, pid: int) -> Path:
-        """Return the file whose first line is the subject that a worker's test compiled last."""
-        return self.path / f"subject-{pid}"
+    def subjects_of(self, pid: int) -> Path:
+        """Return the file in which a worker lists its test's subjects, in case it dies.
+
+        A line has a name, a tab and perhaps a `file:line`. The last is of the latest compiling.
+        """
+        return self.path / f"subjects-{pid}"

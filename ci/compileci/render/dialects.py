@@ -17,7 +17,7 @@ from compileci.render.markup import shorten
 #: The lines of one cell of a table, which are markup already.
 Lines = Sequence[str]
 
-_MAX_CODE = 200
+_MAX_CODE = 300
 
 
 class Dialect(ABC):

@@ -164,7 +164,7 @@ class _Page:
                 yield f"The run of {cell} is incomplete, so nothing counts as working in it."
             if column.is_narrowed:
                 selection = self._code(" ".join(column.header.selection))
-                yield f"The run of {cell} has only the tests that {selection} selects."
+                yield f"The run of {cell} was made with {selection}, so it may lack some tests."
         if modules := sorted({name for c in self._table.columns for name in c.unimported}):
             listed = ", ".join(map(self._code, modules))
             yield f"No test imports these modules, so their functions may have no row: {listed}."

@@ -78,6 +78,8 @@ class Graphs(NamedTuple):
     dtypes: tuple[tuple[str, str], ...] = ()
     #: A subject of `compile_check`, its public module, and the `file:line` of its definition.
     homes: tuple[tuple[str, str, str], ...] = ()
+    #: The subjects of `compile` patterns that the test's uses of `compile_check` call.
+    in_checks: tuple[str, ...] = ()
 
 
 def parse_graphs(stats: TestCounts) -> Graphs:
@@ -131,6 +133,7 @@ def parse_graphs(stats: TestCounts) -> Graphs:
         tuple(code),
         tuple(dtypes),
         tuple(homes),
+        tuple(map(str, stats.get("in_checks", ()))),
     )
 
 

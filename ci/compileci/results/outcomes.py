@@ -73,8 +73,9 @@ class FailedAttempt:
     text: str = ""
     #: The test's own file.
     file: str = ""
-    #: The subject that the test had compiled last, if the process ended.
-    last_subject: str = ""
+    #: If the process ended: the name and the place of each subject that the test was to call.
+    #: The last is the one that it compiled last. Its name is empty if there is none.
+    subjects: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(slots=True)
@@ -233,12 +234,14 @@ def _parse_other_outcome(entry: Entry, outcome: str, seconds: float) -> Result:
 def _parse_failure(stages: dict[str, Entry], file: str) -> FailedAttempt:
     """Return the errors, or the death, of an attempt's failed stages."""
     errors: list[Error] = []
-    death = text = last_subject = ""
+    death = text = ""
+    subjects: list[tuple[str, str]] = []
     for name, stage in stages.items():
         longrepr = str(stage.get("longrepr") or "")[-_MAX_TEXT:]
         text = text or longrepr
         if name == "???" or "death" in stage:
-            death, last_subject = str(stage.get("death", "unknown")), str(stage.get("subject", ""))
+            death = str(stage.get("death", "unknown"))
+            subjects = [(str(each), str(place)) for each, place in stage.get("subjects", ())]
         elif "crash" in stage:
             statement, frames = plain_text.statement_in(longrepr), _plain_frames(stage)
             crash = {"statement": statement, "frames": frames} | stage["crash"]
@@ -247,7 +250,7 @@ def _parse_failure(stages: dict[str, Entry], file: str) -> FailedAttempt:
             errors.append(error_of({"message": _without_source(longrepr)}))
     if len(text) > _TRACEBACK_TAIL and not death:
         text = f"[...]{text[-_TRACEBACK_TAIL:]}"
-    return FailedAttempt(tuple(errors), death, text, file, last_subject)
+    return FailedAttempt(tuple(errors), death, text, file, tuple(subjects))
 
 
 def _plain_frames(stage: Entry) -> list[str]:

@@ -71,8 +71,10 @@ class WorkerMonitor:
         ending = "timeout" if has_timed_out else processes.describe_exit(status)
         seconds = time.monotonic() - running.since
         entry = _make_death_entry(running.test, ending, seconds, last_words)
-        if (noted := self._launch.folder.subject_of(pid)).exists():
-            entry["call"]["subject"] = noted.read_text("utf-8", "replace").partition("\n")[0]
+        if (noted := self._launch.folder.subjects_of(pid)).exists():
+            lines = noted.read_text("utf-8", "replace").splitlines()
+            distinct = reversed(dict.fromkeys(reversed(lines)))
+            entry["call"]["subjects"] = [line.partition("\t")[::2] for line in distinct]
         if pid in self._previous:
             entry["metadata"] = {"compileci_after": self._previous[pid]}
         return entry

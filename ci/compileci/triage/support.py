@@ -8,26 +8,24 @@ from __future__ import annotations
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from compileci.causes import plain_words
-from compileci.causes.cause import Cause, cause_of_death, cause_of_error, compiled_causes_of
+from compileci.causes.cause import Cause
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
-from compileci.results import subjects
 from compileci.results.cell_run import CellRun, RunFacts
-from compileci.results.compile_counts import Break
 from compileci.results.header import Header
 from compileci.results.history import History, newest_runs_first
-from compileci.results.outcomes import Result
-from compileci.triage import break_sites
+from compileci.triage import break_sites, support_evidence
+from compileci.triage.support_evidence import Evidence
 
 Status = Literal["works", "breaks", "wrong", "fails", "not_compared"]
 
 _INCOMPLETE = "the run is incomplete"
-_NO_VALUES = "no check has compared its values"
+_NO_VALUES = "no check has compared its own values"
 _NOT_IN_THE_RUN = "no test of this cell has it"
 
 
@@ -137,120 +135,43 @@ def make_table(runs: Mapping[str, Iterable[RunFacts]]) -> tuple[Table, list[str]
 
 
 def _choose_run(newest_first: Iterable[RunFacts]) -> RunFacts | None:
-    """Return a cell's newest run, but pass over those that ran only some tests and passed them."""
-    newest = None
+    """Return a cell's newest run of all tests, or a later narrow one in which other code fails."""
+    narrowed: list[RunFacts] = []
     for run in newest_first:
-        if not run.is_narrowed or run.totals.failing:
-            return run
-        newest = newest or run
-    return newest
+        if not run.is_narrowed:
+            newer = (each for each in narrowed if _code_of(each) != _code_of(run))
+            return next((each for each in newer if each.totals.failing), run)
+        narrowed.append(run)
+    return next(iter(narrowed), None)
 
 
-@dataclass
-class _Evidence:
-    """All that a cell's tests have shown about one subject."""
-
-    is_compared: bool = False
-    dtypes: set[str] = field(default_factory=set)
-    failures: list[Cause] = field(default_factory=list)
-    breaks: set[Break] = field(default_factory=set)
+def _code_of(run: RunFacts) -> tuple[object, ...]:
+    return run.commit, run.header and run.header.changes, run.build and run.build.key
 
 
 def _make_column(run: CellRun) -> Column:
     assert run.header
-    homes = {
-        name: (module, place)
-        for result in run.results.values()
-        for name, module, place in (result.graphs.homes if result.graphs else ())
+    evidence, reach = support_evidence.gather(run), run.reach
+    modules = {name: _module_of(name, run.header) for name in reach} | {
+        name: evidence[name].module
+        for name in evidence.keys() - reach.keys()
+        if name and not name.startswith(("_", "<"))
     }
-    evidence: dict[str, _Evidence] = defaultdict(_Evidence)
-    for result in run.results.values():
-        _add_comparisons(evidence, result)
-        for cause, names in _blame(result, run):
-            for name in names:
-                evidence[name].failures.append(cause)
-
-    # A function that `compile` matches may also go through `compile_check`, under a shorter name.
-    matched_places = set(run.definitions.values()) - {""}
-    checked = {name: homes.get(name, ("", "")) for name in {*evidence, *homes} - {*run.reach}}
-    modules = {name: _module_of(name, run.header) for name in run.reach} | {
-        name: module
-        for name, (module, place) in checked.items()
-        if place not in matched_places and not name.startswith(("_", "<"))
+    squares = {
+        name: _make_square(evidence[name], reach.get(name), run.definitions.get(name, ""), run)
+        for name in modules
     }
-    places = {name: place for name, (_, place) in homes.items()} | run.definitions
-    reach = run.reach
+    date = time.strftime("%Y-%m-%d", time.gmtime(run.started))
+    is_complete, is_narrowed = run.has_all_results, run.is_narrowed
     return Column(
-        run.name,
-        run.header,
-        time.strftime("%Y-%m-%d", time.gmtime(run.started)),
-        run.has_all_results,
-        run.is_narrowed,
-        {n: _make_square(evidence[n], reach.get(n), places.get(n, ""), run) for n in modules},
-        modules,
-        run.unimported,
+        run.name, run.header, date, is_complete, is_narrowed, squares, modules, run.unimported
     )
 
 
-def _add_comparisons(evidence: dict[str, _Evidence], result: Result) -> None:
-    """Add a test's compared calls and graph breaks."""
-    dtypes = result.graphs.dtypes if result.graphs else ()
-    checks = {name for name, _, _ in result.graphs.homes} if result.graphs else set()
-    breaks = subjects.breaks_of(result)
-    for name, each in dtypes:
-        evidence[name].is_compared = True
-        evidence[name].dtypes.add(each)
-    for found in breaks:
-        evidence[found.subject].breaks.add(found)
-    for name in _compared_through_others(result):
-        of_checks = {each for check, each in dtypes if check in checks}
-        evidence[name].is_compared |= bool(of_checks) or not checks
-        evidence[name].dtypes |= of_checks
-        evidence[name].breaks |= {found for found in breaks if found.subject in checks}
-
-
-def _compared_through_others(result: Result) -> list[str]:
-    """Return the subjects that count as compared in a test, though no call of their own was.
-
-    They have run inside a `compile_check` or a shared fixture, or the report has no dtypes.
-    """
-    own = {name for name, _ in result.graphs.dtypes} if result.graphs else set()
-    return [
-        name for name, each in (result.reach or {}).items() if each.compared and name not in own
-    ]
-
-
-def _blame(result: Result, run: CellRun) -> Iterator[tuple[Cause, set[str]]]:
-    """Yield each failure that compiling has caused in a test, with the subjects to blame.
-
-    If it names none, all that the test has compiled are blamed, as none is known to work. A test
-    that has used a compiler of its own may have failed by that, whatever the cell.
-    """
-    if not (result.failures or result.expected_errors):
-        return
-    reach = result.reach or {}
-    compiled = {name for name, _ in result.graphs.subjects} if result.graphs else set()
-    compiled |= {name for name, counts in reach.items() if counts.compared}
-    for failure in result.failures:
-        if failure.death and failure.last_subject:
-            yield cause_of_death(failure), {failure.last_subject}
-        elif failure.death:
-            on_the_stack = subjects.subjects_in_crashes({"": result}, run.definitions)
-            yield cause_of_death(failure), set(on_the_stack)
-    for cause in (*compiled_causes_of(result), *map(cause_of_error, result.expected_errors)):
-        if cause.death or cause.text.startswith("OverBudget"):
-            continue
-        if cause.subject in reach:
-            yield cause, {cause.subject}
-        elif cause.subject:
-            yield cause, {cause.subject, *_compared_through_others(result)}
-        elif not any(counts.own_compiler for counts in reach.values()):
-            yield cause, compiled
-
-
 def _make_square(
-    evidence: _Evidence, counts: SubjectCounts | None, definition: str, run: CellRun
+    evidence: Evidence, counts: SubjectCounts | None, definition: str, run: CellRun
 ) -> Square:
+    definition = definition or evidence.place
     failures = _merge_alike(_make_fault(cause, definition, run) for cause in evidence.failures)
     sites = break_sites.group_by_site(evidence.breaks).values()
     causes = (break_sites.cause_of(sorted(alike)) for alike in sites)
@@ -259,14 +180,16 @@ def _make_square(
     gaps += [coverage.REASONS["left_out"]] if counts and counts.left_out else []
 
     if failures:
-        is_bounded = run.has_all_results and all(fault.dtypes for fault in failures)
+        is_known = run.has_all_results and not evidence.doubts
+        is_bounded = is_known and all(fault.dtypes for fault in failures)
         working = evidence.dtypes.difference(*(fault.dtypes for fault in failures))
         dtypes = tuple(sorted(working)) if is_bounded else ()
         return Square(failures[0].status, dtypes, (*failures, *breaks), len(sites), tuple(gaps))
     if not run.has_all_results:  # a test that is missing may be the one that fails
         return Square("not_compared", gaps=(_INCOMPLETE,))
-    if not evidence.is_compared:
-        reason = (counts and coverage.why_not_compared(counts)) or _NO_VALUES
+    if evidence.doubts or not evidence.is_compared:
+        unreached = (counts and coverage.why_not_compared(counts)) or _NO_VALUES
+        reason = min(evidence.doubts, default=unreached)
         return Square("not_compared", (), breaks, len(sites), (reason,))
     status: Status = "breaks" if sites else "works"
     return Square(status, tuple(sorted(evidence.dtypes)), breaks, len(sites), tuple(gaps))

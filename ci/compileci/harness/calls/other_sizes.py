@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import suppress
 
 from compileci.harness.calls import noise
 from compileci.harness.calls.observation import is_a_method
 from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import EagerError, PairedCall
 from compileci.harness.runners.base import Function
+from compileci.harness.spec import Call
 from compileci.harness.values import resizing
 from compileci.harness.values.arrays import Array
 from compileci.protocol.differences import Difference
@@ -18,29 +21,39 @@ _FOR_REPEATS = 0.75
 
 
 def find_differences(pair: PairedCall) -> list[Difference]:
-    """Change each of the call's sizes in turn, and return the first differences.
+    """Compare the call at each of its other sizes that eager accepts, until one differs.
 
     Call this after a compiled run. It does nothing unless the runner has `for_other_sizes`.
     """
     function = pair.runner.for_other_sizes
     if function is None:
         return []
-    has_a_self = is_a_method(pair.runner.function, pair.call)
-    for size in resizing.list_sizes(pair.call, has_a_self):
-        for new in size.others:
-            resized = dataclasses.replace(pair, call=size.change(pair.call, new, _FOR_REPEATS))
-            try:
-                found = _compare_tensors(resized, function)
-            except EagerError:
-                continue
-            if found:
-                change = f"with the size {new} in place of {size.value}"
+    for call, change in _resize(pair.call, is_a_method(pair.runner.function, pair.call)):
+        with suppress(EagerError):
+            if found := _compare_tensors(dataclasses.replace(pair, call=call), function):
                 return [
                     dataclasses.replace(d.prefixed("resized"), expected=f"{d.expected} {change}")
                     for d in found
                 ]
-            break
     return []
+
+
+def _resize(call: Call, has_a_self: bool) -> Iterator[tuple[Call, str]]:
+    """Yield the call with other sizes, each with words for the change.
+
+    The exporter drops a branch on a size without a word. So each size is made larger, smaller, of
+    the other parity and least. Then all grow at once, for sizes that depend on each other.
+    """
+    sizes = resizing.list_sizes(call, has_a_self)
+    for size in sizes:
+        for new in dict.fromkeys([*size.others, size.value + 1, 2]):
+            if new != size.value:
+                words = f"with the size {new} in place of {size.value}"
+                yield size.change(call, new, _FOR_REPEATS), words
+    if len(sizes) > 1:
+        for size in sorted(sizes, key=lambda size: -size.value):
+            call = size.change(call, size.value + 1, _FOR_REPEATS)
+        yield call, "with each size larger by 1"
 
 
 def _compare_tensors(pair: PairedCall, function: Function) -> list[Difference]:

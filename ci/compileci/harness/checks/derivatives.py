@@ -135,13 +135,7 @@ def _derivative_check(name: str, use: Callable[[Inputs, Function], Tensors]) -> 
         raise NotApplicable("eager's derivative is zero, so agreeing with it proves nothing")
 
     is_plain = use is _first_order
-    return Check(
-        name,
-        differences,
-        counts_recompiles=is_plain,
-        can_be_a_script=is_plain,
-        compares_values=True,
-    )
+    return Check(name, differences, counts_recompiles=is_plain, can_be_a_script=is_plain)
 
 
 #: The checks, by the `mode` of `compile_check.gradients`.

@@ -70,11 +70,13 @@ class CheckExecutor:
     #: The id of the test, and a digest of its code.
     test: str = ""
     test_code: str = ""
-    #: Is told of each subject before it is compiled, in case the process dies.
-    note_subject: Callable[[str], None] | None = None
+    #: Is told the name and the place of each subject before it is compiled.
+    note_subjects: Callable[[list[tuple[str, str]]], None] | None = None
 
     def __post_init__(self) -> None:
         self._requests = 0
+        #: By the name of each check's function, its `file:line`.
+        self._places: dict[str, str] = {}
         self.activity.keys = self.keys
 
     def execute(self, request: CheckRequest) -> None:
@@ -108,8 +110,8 @@ class CheckExecutor:
         breaks: Callable[[str], list[GraphBreak]] = graph_breaks.make_records,
     ) -> Iterator[None]:
         """Add the graphs, breaks and work that arise inside to `stats`. `call` is a digest."""
-        if self.note_subject:
-            self.note_subject(name)
+        if self.note_subjects:
+            self.note_subjects([(name, self._places.get(name, ""))])
         self.stats.setdefault("function", name)
         self.stats.setdefault("calls", 0)
         self.stats.setdefault("graphs", 0)
@@ -178,6 +180,7 @@ class CheckExecutor:
         No failure stops the later calls, since they may fail in another way.
         """
         found = CallResults(self.tally)
+        self._places[request.name] = request.place
         self.first_calls.setdefault(request.name, [_digest_calls(request.calls[:1]), ""])
         runners = make_runners(request.function, request.name, self.config, self.activity)
         pairs = [

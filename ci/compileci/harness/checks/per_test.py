@@ -45,7 +45,7 @@ def get_checker(item: pytest.Item) -> Checker:
             keys=_make_key_recorder(item),
             test=item.nodeid,
             test_code=digest_test(item),
-            note_subject=item.config.stash.get(stash_keys.NOTE_SUBJECT, None),
+            note_subjects=item.config.stash.get(stash_keys.NOTE_SUBJECTS, None),
         )
     return item.stash[stash_keys.CHECKER]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-import types
 from contextlib import suppress
 from typing import Any
 
@@ -66,6 +65,13 @@ class GraphRunner(Runner):
         ]
 
 
+class _TracedResult:
+    """The parts of a result while it was traced. A tracer leaves this object alone."""
+
+    leaves: list[Any] | None = None
+    form: Any = None
+
+
 class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """A call as a function from tensors to tensors, with all else fixed."""
 
@@ -73,8 +79,7 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         """`copy_inputs` is for an eager run, which shows the result's form. It may be left out."""
         super().__init__()
         self._held = function, (inputs.args, inputs.kwargs)
-        #: Keeps the leaves of the traced result. A tracer leaves this object alone.
-        self._traced = types.SimpleNamespace(leaves=[])
+        self._traced = _TracedResult()
         self._tensor_positions: list[int] = []
         if not copy_inputs:
             return
@@ -92,8 +97,11 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         result = self._held[0](*args, **kwargs)
         if not self._tensor_positions:
             return tuple(tensors_in(result))
-        leaves = self._traced.leaves = tree_flatten(result)[0]
-        return tuple(leaves[index] for index in self._tensor_positions)
+        leaves, form = tree_flatten(result)
+        if torch.jit.is_tracing():  # there, a size is a tensor too
+            return tuple(leaves[index] for index in self._tensor_positions)
+        self._traced.leaves, self._traced.form = leaves, form
+        return tuple(leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
 
     def list_inputs(self, call: Call) -> list[torch.Tensor]:
         """Return the tensors of a call that the graph takes."""
@@ -105,11 +113,15 @@ class FlatCall(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         return args, kwargs
 
     def take_traced_constants(self) -> None:
-        """Have the result hold the numbers and strings that tracing has fixed, and not eager's."""
-        traced = self._traced.leaves
-        if len(traced) == len(self._leaves):
-            pairs = zip(traced, self._leaves, strict=True)
-            self._leaves = [fixed if is_plain(fixed) else eager for fixed, eager in pairs]
+        """Give the result the form, numbers and strings that tracing has fixed, and not eager's."""
+        if (traced := self._traced.leaves) is None:
+            return
+        eager = self._leaves if len(traced) == len(self._leaves) else [None] * len(traced)
+        self._leaves = [
+            new if is_plain(new) else old for new, old in zip(traced, eager, strict=True)
+        ]
+        self._spec = self._traced.form
+        self._tensor_positions = [i for i, leaf in enumerate(traced) if torch.is_tensor(leaf)]
 
     def unflatten(self, graph: Function) -> Function:
         """Wrap a graph of this module, to give it the function's own signature and result."""

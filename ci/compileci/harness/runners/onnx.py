@@ -30,12 +30,15 @@ import onnxruntime
 _cached_registry = functools.cache(ONNXRegistry.from_torchlib)
 _RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _AT_OTHER_SIZES = """\
-for size in sorted({{size for each in example for size in each.shape if size > 1}}):
+sizes = sorted({{size for each in example for size in each.shape if size > 1}})
+changes = [{{old: new}} for old in sizes for new in (2 * old, old // 2, old + 1, 2) if new > 1]
+for change in [*changes, {{old: old + 1 for old in sizes}}]:
     other = list(example)
     for index, each in enumerate(example):
-        for axis in (axis for axis in range(each.ndim) if each.shape[axis] == size):
+        for axis, size in enumerate(each.shape):
             more = other[index] * 0.75 if each.is_floating_point() else other[index]
-            other[index] = torch.cat([other[index], more], axis)
+            doubled = torch.cat([other[index], more], axis)
+            other[index] = doubled.narrow(axis, 0, change.get(size, size))
     try:
         wanted = {module}(*(each.clone() for each in other))
     except Exception:

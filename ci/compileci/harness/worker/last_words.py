@@ -23,16 +23,22 @@ class LastWords:
     """
 
     def __init__(self, folder: LaunchFolder) -> None:
-        self._file = os.open(folder.stderr_of(os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        self._subject = os.open(folder.subject_of(os.getpid()), os.O_WRONLY | os.O_CREAT)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        self._file = os.open(folder.stderr_of(os.getpid()), flags)
+        self._subjects = os.open(folder.subjects_of(os.getpid()), flags)
         # The real ones: a fixture, such as that of pyfakefs, may replace this module's `os`.
         self._dup2, self._fstat, self._ftruncate = os.dup2, os.fstat, os.ftruncate
-        self._pwrite = os.pwrite
+        self._write = os.write
         self._capture_inode = self._fstat(_STDERR).st_ino
 
-    def note_subject(self, name: str) -> None:
-        """Leave the name of the subject that is compiled next. A stack does not always show it."""
-        self._pwrite(self._subject, f"{name}\n".encode(errors="replace"), 0)
+    def note_subjects(self, subjects: list[tuple[str, str]]) -> None:
+        """Add names and places to `LaunchFolder.subjects_of`. A stack does not always show them."""
+        lines = "".join(f"{name}\t{place}\n" for name, place in subjects)
+        self._write(self._subjects, lines.encode(errors="replace"))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logfinish(self) -> None:
+        self._ftruncate(self._subjects, 0)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -53,7 +59,6 @@ class LastWords:
     def pytest_runtest_setup(self) -> None:
         """Empty the file for a new test, and redirect."""
         self._ftruncate(self._file, 0)
-        self.note_subject("")
         self._capture_inode = self._fstat(_STDERR).st_ino
         self._dup2(self._file, _STDERR)
 

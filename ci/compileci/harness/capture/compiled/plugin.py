@@ -143,6 +143,8 @@ class CompiledPass(PassPlugin):
         checker.around_request = self.around_check
         notes = self._group.notes[item.nodeid].with_own_counts()
         self._findings = PendingFindings(checker, notes, item)
+        if checker.note_subjects:
+            checker.note_subjects([*((name, "") for name in notes.counts), ("", "")])
         for candidate in chosen:
             self._findings.count(candidate.subject, chosen=1)
         paused = functools.partial(other_plugins.timeout_paused, item)
@@ -174,6 +176,9 @@ class CompiledPass(PassPlugin):
             with super().around_check(request):
                 yield
         finally:
+            stats, ledger = self._findings.checker.stats, self._findings.notes.counts
+            if stats and (names := [name for name in ledger if ledger[name]["checked"]]):
+                stats["in_checks"] = sorted({*names, *stats.get("in_checks", ())})
             if activity.graphs > graphs:
                 for counts in self._findings.notes.counts.values():
                     counts["compared"] += counts.pop("checked", 0)
