@@ -52,10 +52,22 @@ def test_crashes(): lib.crashes(X), lib.beside_a_crash(X)
 """
 
 
-@pytest.mark.feature
-def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
+@pytest.fixture(autouse=True)
+def project(sandbox):
     for name, text in {"matrix.yaml": MATRIX, "lib.py": LIBRARY, "tests/test_it.py": TESTS}.items():
         sandbox.write(name, text)
+
+
+@pytest.mark.nightly
+def test_a_fault_at_another_size_gets_a_script_even_if_that_has_a_variable_of_its_name(sandbox):
+    sandbox.write("lib.py", LIBRARY.replace("off_when_odd", "size"))
+    sandbox.write("tests/test_it.py", TESTS.replace("off_when_odd", "size"))
+    assert sandbox.cli("repro", "test_size", "--cell=onnx-dynamic", "--reduce=1").returncode == 0
+    assert "import size as size2" in (sandbox.root / "compileci-repro" / "repro.py").read_text()
+
+
+@pytest.mark.feature
+def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
     assert sandbox.cli("run", "onnx-dynamic", "--workers=1", "--out=out").returncode == 1
     judged = json.loads(sandbox.cli("report", "out", "--format=json").stdout)
     causes = {short(test): test["cause"] for test in judged["tests"]}

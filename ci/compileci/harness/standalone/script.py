@@ -100,8 +100,14 @@ class ScriptWriter:
         """Return the script, which fails with an exception as the check did."""
         with suppress(Unwritable):
             if self._is_simple:
-                return self._render_short(SourceBuilder())
-        return self._render_full(SourceBuilder())
+                return self._render_short(self._new_source())
+        return self._render_full(self._new_source())
+
+    def _new_source(self) -> SourceBuilder:
+        """Return a builder that gives no function the name of one of the runner's variables."""
+        source, stand_in = SourceBuilder(), ScriptTarget(self.config, "function", SourceBuilder())
+        source.reserve_variables("\n".join(self._runner.script_lines(stand_in)))
+        return source
 
     @property
     def _runner(self) -> type[Runner]:

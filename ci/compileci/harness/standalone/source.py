@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import io
 import itertools
 import os
@@ -71,6 +72,12 @@ class SourceBuilder:
     )
     #: What goes into the file: variables of the script by their names, and its calls.
     _stored: dict[str, Any] = field(default_factory=dict)
+
+    def reserve_variables(self, code: str) -> None:
+        """Keep the names that this code assigns to from being given to the project's objects."""
+        for node in ast.walk(ast.parse(code)):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self._names.setdefault(node.id, None)
 
     def expression_for(self, target: Any) -> str:
         """Return an expression for a function or class.
