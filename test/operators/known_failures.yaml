@@ -13,6 +13,12 @@ failures:
     cause: "IndexError: list index out of range (in symbolic_shapes.py:produce_guards_verbose)"
     reason: With dynamic shapes, the guards are made for the input after it has gained a dimension.
 
+  - tests: ["*[squeeze-inplace-*]", "*[squeeze.multiple-inplace-*]", "*[transpose-inplace-*]"]
+    cells: "export*"
+    torch: ">=2.16"
+    cause: "AssertionError: len(mutations) (0) != num_mutated_inp_runtime_indices (1) (in schemas.py:from_tracing_metadata)"
+    reason: run_decompositions() fails for a program that changes only the shape of its input in place.
+
   - tests: "*[linalg.lstsq*]"
     cells: "*-fullgraph*"
     torch: ">=2.14"
