@@ -11,7 +11,7 @@ from compileci.github.history_ref import REF, RemoteHistory
 from compileci.results.header import BaseAnswers, Policy
 from compileci.results.hunts import Hunt, HuntFinding
 from compileci.results.plan import Build, OtherNight, Plan, PlannedCell
-from fakes import CELL, calling, failed, ours, passed
+from fakes import CELL, compared, failed, ours, passed
 from stand_in import FORK, TOKEN
 
 BUILD = Build(packages={"torch": "2.16.0"}, python="3.11", source="default")
@@ -255,17 +255,15 @@ def test_trunk_keeps_the_support_table_and_its_badge_on_a_branch(github, wake):
         command = ["git", "-C", github.remote, "show", f"compileci-support:{name}"]
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
-    working = finished(github, "a", calling(passed("t"), "lib.blend"), event="push")
+    working = finished(github, "a", compared(passed("t"), "lib.blend"), event="push")
     wake(working, "--trunk", "--dry-run")
     wake(working, "--trunk", "--no-support")
     assert published("README.md") == ""
     wake(working, "--trunk")
-    assert ("✅ works" in published("README.md"), "1/1 work" in published("badge.svg")) == (
-        True,
-        True,
-    )
+    assert "✅ works" in published("README.md")
+    assert "1/1 work" in published("badge.svg")
 
-    broken = calling(passed("t"), "lib.blend", ("aten.nonzero", 7))
+    broken = compared(passed("t"), "lib.blend", breaks=[("aten.nonzero", 7)])
     wake(finished(github, "b", broken, event="push"), "--trunk")
     (row,) = json.loads(published("support.json"))["functions"]
     assert row["cells"][CELL]["status"] == "breaks"
@@ -275,7 +273,7 @@ def test_trunk_keeps_the_support_table_and_its_badge_on_a_branch(github, wake):
     hook.write_text('#!/bin/sh\ncase "$1" in refs/heads/*) exit 1;; esac\n')
     hook.chmod(0o755)
     with mock.patch("time.sleep"):
-        wake(finished(github, "c", calling(passed("t"), "lib.blend"), event="push"), "--trunk")
+        wake(finished(github, "c", compared(passed("t"), "lib.blend"), event="push"), "--trunk")
     assert (len(in_history(github)), "1 break" in published("README.md")) == (3, True)
 
 

@@ -34,6 +34,8 @@ def test_a_right_kernel_passes_and_its_graphs_are_counted():
         "signatures": {"scale": {signature: True}},
         "work": {"scale": {signature: {"graphs": 3, "nodes": 3, "guards": ANY, "kernels": 0}}},
         "traced": {"scale": [__file__]},
+        "dtypes": {"scale": ["float32"]},
+        "homes": {"scale": [__name__, f"{__file__}:{scale.__code__.co_firstlineno}"]},
         **dict.fromkeys(["code", "compiled_calls", "repeated"], ANY),
     }
     assert [call["total"] for call in check.stats["compiled_calls"]["scale"].values()] == [1, 2, 3]

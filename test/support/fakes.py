@@ -55,6 +55,13 @@ def calling(entry, subject, *breaks, **counts):
     return entry
 
 
+def compared(entry, subject, *dtypes, breaks=()):
+    """Add a compared call of a subject, with its dtypes."""
+    stats = calling(entry, subject, *breaks)["metadata"]["compileci"]
+    stats.setdefault("dtypes", {})[subject] = list(dtypes or ["float32"])
+    return entry
+
+
 def with_signature(entry, subject, signature):
     """Name the one call that `calling` has added."""
     stats = entry["metadata"]["compileci"]

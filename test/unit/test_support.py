@@ -12,7 +12,7 @@ import cmarkgfm
 import pytest
 
 from compileci.project.git import Checkout
-from fakes import CELL, calling, died, differing, failed, noted, ours, passed, wrong
+from fakes import CELL, calling, compared, died, differing, failed, noted, ours, passed, wrong
 
 REPOSITORY = "https://example.test/org/lib"
 NAMES = ["good", "broken", "off", "half", "raises", "crashes", "unused", "Layer.forward"]
@@ -20,12 +20,6 @@ HEADER = {
     "watched": [f"lib.{name}" for name in NAMES],
     "places": {f"lib.{name}": f"/project/lib/ops.py:{at}" for at, name in enumerate(NAMES, 1)},
 }
-
-
-def compared(entry, subject, *dtypes, breaks=()):
-    stats = calling(entry, subject, *breaks)["metadata"]["compileci"]
-    stats.setdefault("dtypes", {})[subject] = list(dtypes or ["float32"])
-    return entry
 
 
 def raising(test, subject, message, dtype="float64"):
