@@ -29,6 +29,16 @@ def branches(x): return x + 1 if x.sum() > 0 else x - 1
 def blurs(x): return torch.conv1d(x[:, None], x.new_ones(1, 1, 3))
 def crashes(x): return os.abort() if torch.onnx.is_in_onnx_export() else x + 1
 def unused(x): return x + 1
+def off_when_long(x): return x + 1 if x.numel() > 9000 else x + 2
+def off_unless_square(x): return x + 1 if x.shape[0] == x.shape[1] else x + 2
+def off_at_33(x): return x + 1 if x.shape[0] == 33 else x + 2
+def sorts_when_long(x): return x.flatten().topk(3).indices if x.numel() < 999 else sorts(x)
+def sorts(x): return x.flatten().topk(3).indices
+def noisy(x): return x + torch.rand_like(x), (torch.rand(()) < 0.05) * x
+def off_beside_noise(x): return torch.rand_like(x), off(x)
+def short_noise(x): return torch.rand_like(x)[: 2 if torch.onnx.is_in_onnx_export() else 3]
+def only_empty(x): return x + 1
+def caught(x): return off(x)
 """
 TESTS = """\
 import pytest, torch, lib
@@ -38,6 +48,17 @@ def test_good(): lib.good(X), lib.good(X.double())
 def test_off(): lib.off(X)
 def test_off_when_resized(): lib.off_when_resized(X)
 def test_off_when_odd(): lib.off_when_odd(X)
+def test_off_when_long(): lib.off_when_long(X)
+def test_off_unless_square(): lib.off_unless_square(X[:, :4])
+def test_off_at_33(): lib.off_at_33(X)
+def test_sorts_when_long(): lib.sorts_when_long(X)
+def test_noisy(): lib.noisy(X)
+def test_off_beside_noise(): lib.off_beside_noise(X)
+def test_short_noise(): lib.short_noise(X)
+def test_only_empty(compile_check): lib.only_empty(X[:0]), compile_check(lib.unused, [Call(X[:0])])
+def test_caught(compile_check):
+    with pytest.raises(AssertionError): compile_check(lib.caught, [Call(X)])
+    compile_check(lib.good, [Call(None)])
 def test_one_more(): lib.one_more(X)
 def test_checked_well(compile_check): compile_check(lib.checked, [Call(X, False)])
 def test_checked(compile_check):
@@ -75,7 +96,13 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
     assert causes.pop("test_branches").startswith("DoesNotExport: ")
     assert causes.pop("test_checked").startswith("DoesNotExport: ")
     assert causes.pop("test_one_more").startswith("mismatch in lib.one_more: ")
+    assert causes.pop("test_caught").startswith("AttributeError")
     assert causes == {
+        "test_off_when_long": "mismatch in lib.off_when_long: resized values off grossly",
+        "test_off_unless_square": "mismatch in lib.off_unless_square: resized values off grossly",
+        "test_off_at_33": "mismatch in lib.off_at_33: resized values off grossly",
+        "test_off_beside_noise": "mismatch in lib.off_beside_noise: values off slightly",
+        "test_short_noise": "mismatch in lib.short_noise: shape",
         "test_off": "mismatch in lib.off: values off slightly",
         "test_off_when_resized": "mismatch in lib.off_when_resized: resized values off grossly",
         "test_off_when_odd": "mismatch in lib.off_when_odd: resized values off grossly",
@@ -97,5 +124,15 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
         "lib.crashes": ("fails", []),
         "lib.unused": ("not_compared", []),
         "expected": ("wrong", []),
+        "lib.off_when_long": ("wrong", []),
+        "lib.off_unless_square": ("wrong", []),
+        "lib.off_at_33": ("wrong", []),
+        "lib.sorts_when_long": ("works", ["float32"]),
+        "lib.sorts": ("not_compared", []),
+        "lib.noisy": ("not_compared", []),
+        "lib.off_beside_noise": ("wrong", []),
+        "lib.short_noise": ("wrong", []),
+        "lib.only_empty": ("not_compared", []),
+        "lib.caught": ("wrong", []),
     }
     assert squares["lib.branches"]["faults"][0]["place"] == "lib.py:10"

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from compileci.builds import staging
 from compileci.causes.cause import causes_of
 from compileci.protocol import events, sentences
-from compileci.protocol.config import AXES, KINDS, CompileConfig, axes_of
+from compileci.protocol.config import AXES, CompileConfig, axes_of
 from compileci.protocol.differences import (
     CallKind,
     Difference,
@@ -23,6 +23,7 @@ from compileci.protocol.differences import (
     MismatchSize,
 )
 from compileci.protocol.encoding import to_json
+from compileci.protocol.kinds import KINDS
 from compileci.results.journal import Journal
 from compileci.results.outcomes import result_of
 from compileci.running.execute import Execution

@@ -124,7 +124,7 @@ def test_a_failure_that_may_be_of_several_subjects_leaves_none_working_and_accus
     doubtful = ("not_compared", "not_compared")
     assert table(compared(failed("t"), "lib.good")) == ("fails", "works")
     assert table(compared(compared(failed("t"), "lib.good"), "lib.half")) == doubtful
-    assert table(wrapping("good")) == ("wrong", "works")
+    assert table(wrapping("good")) == ("not_compared", "works")
     assert table(wrapping("good", "half")) == doubtful
     assert table(checked(checked(wrong("t", function="good"), "good"), "half")) == (
         "wrong",
@@ -136,6 +136,8 @@ def test_a_failure_that_may_be_of_several_subjects_leaves_none_working_and_accus
     eager = compared(failed("t"), "lib.good")
     eager["metadata"]["compileci_eager"] = True
     assert table(eager) == ("works", "works")
+    own = calling(compared(failed("t"), "lib.good"), "lib.half", own_compiler=1)
+    assert table(own) == doubtful
 
 
 def test_a_check_shows_that_a_function_works_only_if_it_has_compared_its_values(support):
@@ -151,7 +153,6 @@ def test_a_check_shows_that_a_function_works_only_if_it_has_compared_its_values(
     assert len(found) == len(NAMES) + 2
     assert {name: each for name, each in found.items() if each != "not_compared"} == {
         "good": "works",
-        "half": "works",
         "expected": "wrong",
     }
 
@@ -180,6 +181,18 @@ def test_history_gives_each_present_cell_its_newest_run_that_hides_nothing(cli, 
     assert record(good, "b") == {CELL: "b"}
     assert record(good, "c", pytest_args=["-k", "t"]) == {CELL: "b"}
     assert record(bad, "d", pytest_args=["-k", "t"]) == {CELL: "d"}
+
+
+@pytest.mark.parametrize("is_later", [True, False])
+def test_a_failure_in_a_run_with_more_tests_of_the_same_code_is_shown(cli, tmp_path, is_later):
+    whole = [compared(passed("t"), "lib.good"), compared(passed("u"), "lib.half")]
+    runs = [(whole, []), ([raising("slow", "lib.good", "OSError: no")], ["-m", "slow"])]
+    for tests, arguments in runs if is_later else runs[::-1]:
+        report = ours(*tests, event="push", pytest_args=arguments, **HEADER)
+        (tmp_path / "r.json").write_text(json.dumps(report))
+        assert cli("record", tmp_path / "r.json", "--history", tmp_path / "history")[0] == 0
+    found = statuses(cli("support", tmp_path / "history", "--format", "json")[1])
+    assert (found["good"], found["half"]) == ("fails", "works")
 
 
 def test_the_order_of_tests_changes_nothing_and_a_new_commit_changes_no_row(support):

@@ -13,7 +13,8 @@ from compileci.adoption.install_source import SHIPPED, VENDORED, InstallSource
 from compileci.adoption.layout import STARTER_FOLDER
 from compileci.adoption.survey import Survey
 from compileci.common.errors import SetupError
-from compileci.protocol.config import KINDS, axes_of
+from compileci.protocol.config import axes_of
+from compileci.protocol.kinds import KINDS
 
 _SUITES = ("test/kernels", "test/operators")
 _TEMPLATES = Path(__file__).parent / "templates"

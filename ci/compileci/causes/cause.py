@@ -11,9 +11,9 @@ from compileci.causes import messages, mismatch, remedies
 from compileci.causes.scrub import file_name, normalize, scrub
 from compileci.common.console import count
 from compileci.protocol import sentences
-from compileci.protocol.config import OWN_ERRORS
 from compileci.protocol.counts import OTHER_SIZES, OWN_COMPILE
 from compileci.protocol.differences import MismatchRecord
+from compileci.protocol.kinds import OWN_ERRORS
 from compileci.results.cell_run import CellRun
 from compileci.results.compile_counts import CallInTest, Repeats
 from compileci.results.migrations import IN_THE_HARNESS, TRACING_THE_HARNESS

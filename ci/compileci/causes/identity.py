@@ -35,8 +35,8 @@ from compileci.causes.cause import (
     causes_of,
 )
 from compileci.causes.scrub import MAX_LENGTH, scrub, shorten
-from compileci.protocol.config import OWN_ERRORS
 from compileci.protocol.differences import CallKind
+from compileci.protocol.kinds import OWN_ERRORS
 from compileci.protocol.names import without_private
 from compileci.results.compile_counts import Break, Repeats
 from compileci.results.migrations import old_harness_places

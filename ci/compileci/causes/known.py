@@ -33,7 +33,8 @@ from compileci.common.yamlfile import (
     keep_valid,
     one_or_many,
 )
-from compileci.protocol.config import AXES, KINDS
+from compileci.protocol.config import AXES
+from compileci.protocol.kinds import KINDS
 from compileci.protocol.names import Rename
 from compileci.results import migrations
 from compileci.results.header import Policy

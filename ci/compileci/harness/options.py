@@ -8,7 +8,8 @@ import json
 
 import pytest
 
-from compileci.protocol.config import AXES, DYNAMO_KINDS, KINDS, CompileConfig
+from compileci.protocol.config import AXES, CompileConfig
+from compileci.protocol.kinds import DYNAMO_KINDS, KINDS
 from compileci.protocol.names import validate_pattern
 
 _CONFIG: pytest.StashKey[CompileConfig] = pytest.StashKey()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from compileci.protocol import sentences
-from compileci.protocol.config import KINDS
 from compileci.protocol.differences import MismatchRecord
+from compileci.protocol.kinds import KINDS
 
 _FAMILIES = dict.fromkeys(kind.family for kind in KINDS.values() if kind.family)
 #: What a test can ask of its cell with the marker `compileci_needs`.

@@ -13,14 +13,13 @@ from compileci.common.yamlfile import Section, VersionRange
 from compileci.matrix.selectors import Name, key_type_for, with_a_key_for_each_axis
 from compileci.protocol.config import (
     AXES,
-    DYNAMO_KINDS,
-    KINDS,
     PLAIN_BACKENDS,
     SETTINGS_NOT_IN_NAME,
     Axis,
     CompileConfig,
     axes_of,
 )
+from compileci.protocol.kinds import DYNAMO_KINDS, KINDS
 
 #: The file's scalars arrive as text, and become the first of these that fits.
 _Scalar = Annotated[int | float | bool | str | None, Field(union_mode="left_to_right")]

@@ -12,7 +12,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from compileci.common.errors import suggest_spelling
 from compileci.common.yamlfile import Section, one_or_many
-from compileci.protocol.config import AXES, KINDS, Axis
+from compileci.protocol.config import AXES, Axis
+from compileci.protocol.kinds import KINDS
 
 M = TypeVar("M", bound=Section)
 

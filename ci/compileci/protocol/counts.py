@@ -182,7 +182,7 @@ class Metadata(TypedDict, total=False):
     compileci_eager: bool
     #: In a failed test, by subject and a digest of a call, how often that was made and failed.
     compileci_tally: dict[str, dict[str, list[int]]]
-    #: In a test that has not failed, as by `xfail`: what its checks have raised, each as a `crash`.
+    #: What its checks have raised and the test has caught, or expected by `xfail`. Each a `crash`.
     compileci_expected: list[dict[str, Any]]
     #: The id of the test that ran before this one in its process.
     compileci_after: str

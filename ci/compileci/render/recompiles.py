@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from compileci.common.console import count
-from compileci.protocol.config import KINDS
+from compileci.protocol.kinds import KINDS
 from compileci.triage.model import CellSummary, Judgement
 
 NOT_MEASURED = "not measured"

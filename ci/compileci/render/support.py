@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from compileci.common.console import count
-from compileci.protocol.config import KINDS
+from compileci.protocol.kinds import KINDS
 from compileci.render import badge
 from compileci.render.dialects import Dialect, Lines, Markdown, ReStructuredText
 from compileci.triage.support import Column, Fault, Square, Table

@@ -19,6 +19,7 @@ from compileci.protocol.counts import SubjectCounts
 from compileci.results.cell_run import CellRun, RunFacts
 from compileci.results.header import Header
 from compileci.results.history import History, newest_runs_first
+from compileci.results.outcomes import Result
 from compileci.triage import break_sites, support_evidence
 from compileci.triage.support_evidence import Evidence
 
@@ -120,9 +121,10 @@ def make_table(runs: Mapping[str, Iterable[RunFacts]]) -> tuple[Table, list[str]
     """Return the table of these cells' runs, newest first, and why any cell has no column."""
     columns, left_out = [], []
     for cell in sorted(runs):
-        chosen = _choose_run(runs[cell])
+        newest_first = list(runs[cell])
+        chosen = _choose_run(newest_first)
         if chosen and (run := chosen.load()).has_subjects:
-            columns.append(_make_column(run))
+            columns.append(_make_column(run, _list_other_results(chosen, run, newest_first)))
         else:
             left_out.append(f"{cell} has no report that names the functions of its tests")
     homes: dict[str, str] = {}
@@ -145,13 +147,35 @@ def _choose_run(newest_first: Iterable[RunFacts]) -> RunFacts | None:
     return next(iter(narrowed), None)
 
 
+def _list_other_results(
+    chosen: RunFacts, run: CellRun, newest_first: list[RunFacts]
+) -> Iterable[Result]:
+    """Return the newest result of each test that other runs of the same code have.
+
+    A selection may add tests, as `-m slow` does. Of earlier runs, only such tests count.
+    """
+    found: dict[str, Result] = {}
+    place = next(at for at, each in enumerate(newest_first) if each is chosen)
+    for at, other in enumerate(newest_first):
+        is_alike = _code_of(other) == _code_of(run) and other.has_same_config(run)
+        is_of_use = at < place or (run.commit and not other.has_same_selection(run))
+        for test, result in other.load().results.items() if is_alike and is_of_use else ():
+            if _has_run(result) and (at < place or not _has_run(run.results.get(test))):
+                found.setdefault(test, result)
+    return found.values()
+
+
+def _has_run(result: Result | None) -> bool:
+    return bool(result and (result.graphs or result.failures))
+
+
 def _code_of(run: RunFacts) -> tuple[object, ...]:
     return run.commit, run.header and run.header.changes, run.build and run.build.key
 
 
-def _make_column(run: CellRun) -> Column:
+def _make_column(run: CellRun, others: Iterable[Result]) -> Column:
     assert run.header
-    evidence, reach = support_evidence.gather(run), run.reach
+    evidence, reach = support_evidence.gather(run, others), run.reach
     modules = {name: _module_of(name, run.header) for name in reach} | {
         name: evidence[name].module
         for name in evidence.keys() - reach.keys()

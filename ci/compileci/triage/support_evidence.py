@@ -7,7 +7,7 @@ several makes each of them doubtful, so that none is shown as working and none i
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from compileci.causes.cause import Cause, cause_of_death, cause_of_error, compiled_causes_of
@@ -17,7 +17,7 @@ from compileci.results.compile_counts import Break, Graphs
 from compileci.results.header import Measurement
 from compileci.results.outcomes import FailedAttempt, Result
 
-_ONE_OF_SEVERAL = "a test fails that compiles it with other functions"
+_ONE_OF_SEVERAL = "a test fails that compiles it with other code"
 _DEAD_TEST = "a test that calls it has crashed or timed out"
 _NO_GRAPHS = Graphs("", 0, ())
 
@@ -38,11 +38,17 @@ class Evidence:
     place: str = ""
 
 
-def gather(run: CellRun) -> dict[str, Evidence]:
-    """Return the evidence by subject. A checked function that a pattern matches has that name."""
+def gather(run: CellRun, others: Iterable[Result] = ()) -> dict[str, Evidence]:
+    """Return the evidence by subject. A checked function that a pattern matches has that name.
+
+    `others` are results of the same code, from other runs. They count only if they show a fault.
+    """
     gatherer = _Gatherer(run)
     for result in run.results.values():
         gatherer.add(result)
+    for result in others:
+        if result.failures or result.expected_errors or subjects.breaks_of(result):
+            gatherer.add(result)
     return gatherer.found
 
 
@@ -53,6 +59,7 @@ class _Checks:
     #: By the name in a check, the name of its row.
     rows: dict[str, str]
     #: The checked functions that no pattern matches, such as lambdas, and the subjects they call.
+    #: A wrapper may convert arguments or drop a result, so its passing shows nothing of those.
     wrappers: set[str]
     wrapped: set[str]
 
@@ -84,19 +91,11 @@ class _Gatherer:
         self._add_failures(result, checks)
 
     def _add_comparisons(self, graphs: Graphs, checks: _Checks) -> None:
-        have_compared = checks.wrappers <= {name for name, _ in graphs.dtypes}
-        inner = checks.wrapped if have_compared and len(checks.wrapped) == 1 else set()
-
-        def rows_of(name: str) -> set[str]:
-            return {checks.row_of(name), *(inner if name in checks.wrappers else ())}
-
         for name, dtypes in graphs.dtypes:
-            for row in rows_of(name):
-                self.found[row].is_compared = True
-                self.found[row].dtypes.add(dtypes)
+            self.found[checks.row_of(name)].is_compared = True
+            self.found[checks.row_of(name)].dtypes.add(dtypes)
         for each in graphs.breaks:
-            for row in rows_of(each.subject):
-                self.found[row].breaks.add(each)
+            self.found[checks.row_of(each.subject)].breaks.add(each)
 
     def _add_failures(self, result: Result, checks: _Checks) -> None:
         for failure in result.failures:
@@ -107,27 +106,35 @@ class _Gatherer:
                 continue
             if cause.subject:
                 self._blame(cause, [checks.row_of(cause.subject)])
-                self._blame(cause, checks.wrapped if cause.subject in checks.wrappers else ())
+                self._doubt(checks.wrapped if cause.subject in checks.wrappers else ())
+                continue
+            compiled = (name for name, _ in (result.graphs or _NO_GRAPHS).subjects)
+            suspects = {*_compared_in(result), *map(checks.row_of, compiled)}
             # A test with a compiler of its own may fail by that, whatever the cell.
-            elif not any(counts.own_compiler for counts in (result.reach or {}).values()):
-                compiled = (name for name, _ in (result.graphs or _NO_GRAPHS).subjects)
-                self._blame(cause, {*_compared_in(result), *map(checks.row_of, compiled)})
+            if any(counts.own_compiler for counts in (result.reach or {}).values()):
+                self._doubt(suspects)
+            else:
+                self._blame(cause, suspects)
 
     def _resolve(self, name: str, place: str, candidates: Collection[str]) -> str:
         """Return the candidate that is a checked function itself, or else that function's name.
 
         A place alone does not tell, as partials and subclasses share theirs.
         """
-        same = [each for each in self._by_place[place] if each in candidates] if place else []
-        named = [each for each in same if each.rpartition(".")[2] == name]
+        there = self._by_place[place] if place else []
+        same = [each for each in there if each in candidates]
+        named = [each for each in same or there if each.rpartition(".")[2] == name]
         return same[0] if len(same) == 1 else named[0] if len(named) == 1 else name
 
     def _blame(self, cause: Cause, suspects: Collection[str]) -> None:
+        if len(suspects) == 1:
+            self.found[next(iter(suspects))].failures.append(cause)
+        else:
+            self._doubt(suspects)
+
+    def _doubt(self, suspects: Iterable[str]) -> None:
         for name in suspects:
-            if len(suspects) == 1:
-                self.found[name].failures.append(cause)
-            else:
-                self.found[name].doubts.add(_ONE_OF_SEVERAL)
+            self.found[name].doubts.add(_ONE_OF_SEVERAL)
 
     def _add_death(self, failure: FailedAttempt, result: Result) -> None:
         """Blame the subject that was compiled last. What the test had found in others is lost."""

@@ -60,6 +60,8 @@ class Comparison:
     found: dict[str, list[Difference]]
     #: The paths that were not compared, or whose differences are noise.
     dropped: set[str] = field(default_factory=set)
+    #: Whether some were dropped because the config has drawn other random numbers than eager.
+    has_other_draws: bool = False
 
     def differences(self, *parts: Part) -> list[Difference]:
         """Return the differences in these parts, or else in all."""
@@ -69,6 +71,12 @@ class Comparison:
     def drop(self, paths: Iterable[str]) -> None:
         self.dropped.update(paths)
         self.found = {path: each for path, each in self.found.items() if path not in self.dropped}
+
+    @property
+    def has_compared_values(self) -> bool:
+        """Return whether any of the values that the call has made counts."""
+        paths = set(self.expected.made_values) - self.dropped
+        return any(Part.of_path(path) in self.rules.parts for path in paths)
 
     @property
     def has_dropped_every_tensor(self) -> bool:

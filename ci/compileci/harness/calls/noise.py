@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from compileci.harness.calls.comparison import Comparison, compare
 from compileci.harness.calls.outcome import Outcome, Part, Values
 from compileci.harness.calls.replay import Replay
 from compileci.harness.values.arrays import Array
+from compileci.harness.values.closeness import EXACT
 from compileci.harness.values.contents import Label
 from compileci.protocol.differences import Difference
 
@@ -41,6 +42,30 @@ def drop_unrepeatable(
             comparison.found[path] = found
         else:
             comparison.drop([path])
+
+
+def drop_other_draws(
+    comparison: Comparison, redraw: Callable[[int], Iterable[tuple[Outcome, Outcome]]]
+) -> None:
+    """Drop the differences that either side shows against itself, when it draws other numbers.
+
+    So a random tensor must still have eager's dtype, and its shape unless that is random too.
+    """
+    rules = dataclasses.replace(comparison.rules, tolerance=EXACT, ignored=())
+    for turn in range(TURNS_WITH_CHANCE):
+        for again, first in redraw(turn) if comparison.found else ():
+            for path, varying in compare(again, first, rules).found.items():
+                checks = {each.check for each in varying}
+                kept = [
+                    each
+                    for each in comparison.found.get(path, ())
+                    if each.check not in checks and not each.check.endswith("values")
+                ]
+                if kept:
+                    comparison.found[path] = kept
+                elif path in comparison.found:
+                    comparison.drop([path])
+                    comparison.has_other_draws = True
 
 
 def drop_unrepeatable_beside_tensors(comparison: Comparison, replay: Replay) -> None:

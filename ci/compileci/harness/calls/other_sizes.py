@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import suppress
 
 from compileci.harness.calls import noise
 from compileci.harness.calls.observation import is_a_method
@@ -14,46 +13,49 @@ from compileci.harness.runners.base import Function
 from compileci.harness.spec import Call
 from compileci.harness.values import resizing
 from compileci.harness.values.arrays import Array
+from compileci.harness.values.resizing import Shapes
 from compileci.protocol.differences import Difference
-
-#: Scales the floats that fill a larger tensor. Sorting may put equal ones in any order.
-_FOR_REPEATS = 0.75
 
 
 def find_differences(pair: PairedCall) -> list[Difference]:
-    """Compare the call at each of its other sizes that eager accepts, until one differs.
+    """Compare the call at each of its other sizes that eager accepts, until one fails.
 
-    Call this after a compiled run. It does nothing unless the runner has `for_other_sizes`.
+    Call this after a compiled run. It does nothing unless the runner has a `dynamic_graph`.
     """
-    function = pair.runner.for_other_sizes
-    if function is None:
+    graph = pair.runner.dynamic_graph
+    if graph is None:
         return []
-    for call, change in _resize(pair.call, is_a_method(pair.runner.function, pair.call)):
-        with suppress(EagerError):
-            if found := _compare_tensors(dataclasses.replace(pair, call=call), function):
-                return [
-                    dataclasses.replace(d.prefixed("resized"), expected=f"{d.expected} {change}")
-                    for d in found
-                ]
+    has_a_self = is_a_method(pair.runner.function, pair.call)
+    for shapes in dict.fromkeys([*_list_shapes(pair.call, has_a_self), *graph.crossing_shapes()]):
+        call = resizing.with_shapes(pair.call, has_a_self, shapes)
+        pair.record.other_shapes = resizing.shapes_of(call)
+        words = f"for tensors of {' and '.join(str(list(s)) for s in pair.record.other_shapes)}"
+        try:
+            found = _compare_tensors(dataclasses.replace(pair, call=call), graph.function)
+        except EagerError:
+            continue
+        except RuntimeError as error:
+            error.args = (str(error).replace("\n", f"\nIt fails {words}.\n", 1),)
+            raise
+        if found:
+            return [
+                dataclasses.replace(d.prefixed("resized"), expected=f"{d.expected} {words}")
+                for d in found
+            ]
+    pair.record.other_shapes = ()
     return []
 
 
-def _resize(call: Call, has_a_self: bool) -> Iterator[tuple[Call, str]]:
-    """Yield the call with other sizes, each with words for the change.
+def _list_shapes(call: Call, has_a_self: bool) -> Iterator[Shapes]:
+    """Yield other shapes, which show a size that has become a constant of the graph.
 
-    The exporter drops a branch on a size without a word. So each size is made larger, smaller, of
-    the other parity and least. Then all grow at once, for sizes that depend on each other.
+    Each size is made larger and smaller, in all axes that have it. Then all grow at once, for
+    sizes that depend on each other.
     """
-    sizes = resizing.list_sizes(call, has_a_self)
-    for size in sizes:
-        for new in dict.fromkeys([*size.others, size.value + 1, 2]):
-            if new != size.value:
-                words = f"with the size {new} in place of {size.value}"
-                yield size.change(call, new, _FOR_REPEATS), words
-    if len(sizes) > 1:
-        for size in sorted(sizes, key=lambda size: -size.value):
-            call = size.change(call, size.value + 1, _FOR_REPEATS)
-        yield call, "with each size larger by 1"
+    own, sizes = resizing.shapes_of(call), resizing.list_sizes(call, has_a_self)
+    changes = [{size.value: new} for size in sizes for new in (*size.others, size.value + 1)]
+    for change in [*changes, {size.value: size.value + 1 for size in sizes}] if sizes else ():
+        yield tuple(tuple(change.get(size, size) for size in shape) for shape in own)
 
 
 def _compare_tensors(pair: PairedCall, function: Function) -> list[Difference]:
@@ -63,4 +65,4 @@ def _compare_tensors(pair: PairedCall, function: Function) -> list[Difference]:
     values = expected.outcome.values
     comparison.drop([path for path in values if not isinstance(values[path], Array)])
     noise.drop_unrepeatable(comparison, pair)
-    return [] if pair.draws_other_numbers(comparison) else comparison.differences()
+    return comparison.differences()

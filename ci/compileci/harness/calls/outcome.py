@@ -89,6 +89,16 @@ class Outcome:
             if isinstance(value, Array) and (path.startswith(RESULT) or path in self.changed)
         ]
 
+    @property
+    def made_values(self) -> list[str]:
+        """Return the paths of the numbers and non-empty tensors that the call has made."""
+        return [
+            path
+            for path, value in self.values.items()
+            if self._is_new(path)
+            if (all(value.shape) if isinstance(value, Array) else isinstance(value, NUMBERS))
+        ]
+
     def raises_like(self, other: Outcome) -> bool:
         """Return whether both runs return, or raise the same type of error.
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +26,7 @@ from compileci.harness.values.closeness import EXACT
 from compileci.harness.values.contents import Scope
 from compileci.harness.values.copying import Inputs, TensorChange, unchanged
 from compileci.harness.values.precision import OtherPrecision
+from compileci.harness.values.resizing import Shapes
 from compileci.harness.values.walking import tensors_in
 from compileci.protocol.differences import Difference
 
@@ -43,10 +44,22 @@ class CallRun(NamedTuple):
     result: Any
     observation: Observation
     outcome: Outcome
+    #: What was called, if that may be called again.
+    function: Function | None = None
 
     def differentiate_like(self, eager: CallRun) -> None:
         """Add to the outcome the gradients that the eager run has."""
         self.observation.add_gradients(self.outcome, eager.outcome.differentiated)
+
+
+@dataclass
+class CallRecord:
+    """What the comparisons of a call have met, apart from differences."""
+
+    #: Whether a number, or a tensor with elements, was held against eager's.
+    has_compared_values: bool = False
+    #: The shapes at which it has failed, if it is right at its own.
+    other_shapes: Shapes = ()
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,7 @@ class PairedCall(Replay):
     times: int = 1
     #: Makes the call, and returns what stands for its result. A check may return derivatives.
     use: Callable[[Inputs, Function], Any] = Inputs.given_to
+    record: CallRecord = field(default_factory=CallRecord, init=False, compare=False)
 
     def run_and_compare(self, parts: Collection[Part], *, layout: bool = True) -> Comparison:
         """Run both sides, and compare these parts.
@@ -109,7 +123,7 @@ class PairedCall(Replay):
             result = self.runner.comparable(self.use(inputs, self.in_modes(function)))
             outcome = observation.end(result)
             class_state.snapshot_changes(outcome)
-        return CallRun(inputs, result, observation, outcome)
+        return CallRun(inputs, result, observation, outcome, function)
 
     def compare(
         self, actual: CallRun, expected: CallRun, parts: Collection[Part], *, layout: bool = True
@@ -125,6 +139,9 @@ class PairedCall(Replay):
         )
         comparison = compare(actual.outcome, expected.outcome, rules, self)
         noise.drop_unrepeatable_beside_tensors(comparison, self)
+        if comparison.found and expected.outcome.has_drawn and self._may_draw_other_numbers():
+            noise.drop_other_draws(comparison, functools.partial(self._redraw, actual, expected))
+        self.record.has_compared_values |= comparison.has_compared_values
         if Part.INPUTS in parts and actual.outcome.changed and not self.mutates:
             comparison.found |= self._forbidden_writes(actual)
         return comparison
@@ -140,15 +157,23 @@ class PairedCall(Replay):
         kind, arguments = records.kind_of(self.call), records.arguments(self.call)
         return CallLabel(self.runner.name, kind, arguments, self.number)
 
-    def draws_other_numbers(self, comparison: Comparison) -> bool:
-        """Return whether the differences come from other random numbers, which the config may draw.
+    def _redraw(
+        self, actual: CallRun, expected: CallRun, turn: int
+    ) -> Iterator[tuple[Outcome, Outcome]]:
+        """Run each side with another seed, and yield that outcome with the side's first."""
+        for first in (expected, actual):
+            isolation.seed(self.number + 1 + turn)
+            with suppress(Exception):
+                if first.function:
+                    yield self.run(first.function, self.copy()).outcome, first.outcome
+
+    def _may_draw_other_numbers(self) -> bool:
+        """Return whether the config may draw other random numbers than eager, from equal seeds.
 
         Freezing makes a convolution channels-last, and a mask is then drawn in that order.
         """
-        if not (comparison.found and comparison.expected.has_drawn):
-            return False
         if self.runner.has_own_generator:
-            return all(each.check != "dtype" for each in comparison.differences())
+            return True
         if not self.runner.config.options_of_backend.get("freezing"):
             return False
         with self.original_state():

@@ -9,7 +9,9 @@ from compileci.harness.calls import origins
 from compileci.harness.calls.paired_call import EagerError, PairedCall
 from compileci.harness.checks.tally import CallTally
 from compileci.harness.runners.base import NotApplicable
-from compileci.protocol.differences import Difference, DifferingCall
+from compileci.harness.spec import Mismatch
+from compileci.harness.values.resizing import Shapes
+from compileci.protocol.differences import Difference, DifferingCall, MismatchRecord
 
 
 @dataclass
@@ -22,6 +24,13 @@ class CallResults:
     skipped: list[NotApplicable] = field(default_factory=list)
     #: The calls that raised in eager, though they were not expected to.
     raised_in_eager: list[PairedCall] = field(default_factory=list)
+    #: The `CallRecord.other_shapes` of the first call that has any.
+    other_shapes: Shapes = ()
+
+    def list_errors(self, subject: str) -> list[BaseException]:
+        """Return all errors, with one `Mismatch` for the differing calls first."""
+        record = MismatchRecord(subject, tuple(self.differing))
+        return [Mismatch.from_record(record), *self.errors] if self.differing else self.errors
 
     def check_call(self, pair: PairedCall, check: Callable[[PairedCall], list[Difference]]) -> bool:
         """Check one call, and keep its differences, its error or its reason to skip.
@@ -43,6 +52,8 @@ class CallResults:
             self.tally.count_failure(pair.label)
         else:
             return True
+        finally:
+            self.other_shapes = self.other_shapes or pair.record.other_shapes
         return False
 
     def add_differences(self, pair: PairedCall, differences: list[Difference]) -> None:

@@ -31,7 +31,7 @@ from compileci.harness.values.copying import Inputs
 from compileci.protocol.changes import digest_function_name
 from compileci.protocol.config import CompileConfig
 from compileci.protocol.counts import CompileWork, GraphBreak, TestCounts
-from compileci.protocol.differences import Difference, MismatchRecord
+from compileci.protocol.differences import Difference
 from compileci.protocol.keys import FAILED
 
 
@@ -45,7 +45,7 @@ class CheckExecutor:
     stats: TestCounts = field(default_factory=TestCounts)
     #: Errors beside the one that was raised. A known fault must not hide them.
     other_errors: list[BaseException] = field(default_factory=list)
-    #: All that compiling has made a check raise. The test may expect or catch it.
+    #: What compiling has made a check raise, until a stage fails with it. The test may catch it.
     faults: list[BaseException] = field(default_factory=list)
     #: The rules for calls without a tolerance of their own. The first that fits wins.
     tolerances: list[ToleranceRule] = field(default_factory=list)
@@ -75,8 +75,6 @@ class CheckExecutor:
 
     def __post_init__(self) -> None:
         self._requests = 0
-        #: By the name of each check's function, its `file:line`.
-        self._places: dict[str, str] = {}
         self.activity.keys = self.keys
 
     def execute(self, request: CheckRequest) -> None:
@@ -87,8 +85,8 @@ class CheckExecutor:
                 with self.recording(request.name):  # a check of graphs reads the counts
                     substitute(request)
                 return
-            found = self._collect_errors(request)
-            if not found:
+            checked = self._check_request(request)
+            if not (found := checked.list_errors(request.name)):
                 return
             self.fails_eagerly = all(isinstance(error, EagerError) for error in found)
             if not self.fails_eagerly:
@@ -98,7 +96,10 @@ class CheckExecutor:
             self.other_errors.extend(errors[1:])
             if self.failed_request is None:
                 self.failed_request = dataclasses.replace(
-                    request, differences=_differences_in(errors[0]), error=type(errors[0]).__name__
+                    request,
+                    differences=_differences_in(errors[0]),
+                    error=type(errors[0]).__name__,
+                    other_shapes=checked.other_shapes,
                 )
             raise errors[0]
 
@@ -111,7 +112,8 @@ class CheckExecutor:
     ) -> Iterator[None]:
         """Add the graphs, breaks and work that arise inside to `stats`. `call` is a digest."""
         if self.note_subjects:
-            self.note_subjects([(name, self._places.get(name, ""))])
+            _, place = self.stats.get("homes", {}).get(name, ("", ""))
+            self.note_subjects([(name, place)])
         self.stats.setdefault("function", name)
         self.stats.setdefault("calls", 0)
         self.stats.setdefault("graphs", 0)
@@ -174,13 +176,9 @@ class CheckExecutor:
         names = list(names)
         return next((rule.tolerance for rule in self.tolerances if rule.fits(names, call)), None)
 
-    def _collect_errors(self, request: CheckRequest) -> list[BaseException]:
-        """Check all of a request's calls, and return their errors, a `Mismatch` first.
-
-        No failure stops the later calls, since they may fail in another way.
-        """
+    def _check_request(self, request: CheckRequest) -> CallResults:
+        """Check all of a request's calls, and skip the test if the config can express none."""
         found = CallResults(self.tally)
-        self._places[request.name] = request.place
         self.first_calls.setdefault(request.name, [_digest_calls(request.calls[:1]), ""])
         runners = make_runners(request.function, request.name, self.config, self.activity)
         pairs = [
@@ -200,8 +198,12 @@ class CheckExecutor:
         self.add_to_key(
             request.name, request.check.name, request.mutates, _digest_calls(request.calls), limits
         )
-        before = Snapshot([_module_of(request)], request.function)
+        module = _module_of(request)
+        is_torchs = module.partition(".")[0] == "torch"
+        before = Snapshot(["" if is_torchs else module], request.function)
         with isolation.fresh_compiler(), runners[0].settings():
+            home = [module.partition("._")[0], request.place]
+            self.stats.setdefault("homes", {}).setdefault(request.name, home)
             returning = [pair for pair in pairs if not pair.call.raises]
             with self.recording(request.name, _digest_calls([pair.call for pair in returning])):
                 compiled = self._check_calls(request, returning, found)
@@ -217,27 +219,20 @@ class CheckExecutor:
                     found.add_differences(pair, results.check_raises(pair))
         if len(found.skipped) == len(pairs):
             pytest.skip(f"{request.name}: {found.skipped[0]}")
-        if found.differing:
-            return [
-                Mismatch.from_record(MismatchRecord(request.name, tuple(found.differing))),
-                *found.errors,
-            ]
-        return found.errors
+        return found
 
     def _check_calls(
         self, request: CheckRequest, pairs: list[PairedCall], found: CallResults
     ) -> list[PairedCall]:
         """Check calls that should return, and return those that have needed a new graph."""
         self._requests += 1
-        home = [_public_module_of(request), request.place]
-        self.stats.setdefault("homes", {}).setdefault(request.name, home)
         counter, compiled = GraphCounter(self.activity, f"{self.test} {self._requests}"), []
         for pair in pairs:
             graphs = self.activity.graphs
             keys = [records.short_digest((self.test_code, _digest_calls([pair.call])))]
             with counter.counting(self.stats, request.name, self._place_of(pair), keys):
                 has_ended = found.check_call(pair, request.check.differences)
-            if has_ended and request.check.compares_values:
+            if has_ended and request.check.compares_values and pair.record.has_compared_values:
                 self.record_comparison(pair.label)
             compiled += [pair] if self.activity.graphs > graphs else []
         self.stats["recompiles"] += len(compiled[1:])
@@ -285,14 +280,8 @@ def _subject_of(request: CheckRequest) -> object:
 
 
 def _module_of(request: CheckRequest) -> str:
-    """Return the name of the module that defines what is checked, unless that is torch's."""
-    name = str(getattr(_subject_of(request), "__module__", ""))
-    return "" if name.partition(".")[0] == "torch" else name
-
-
-def _public_module_of(request: CheckRequest) -> str:
-    """Return the module that defines what is checked, or the public package around it."""
-    return str(getattr(_subject_of(request), "__module__", None) or "").partition("._")[0]
+    """Return the name of the module that defines what is checked."""
+    return str(getattr(_subject_of(request), "__module__", None) or "")
 
 
 def _subject_names(request: CheckRequest) -> list[str]:

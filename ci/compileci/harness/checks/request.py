@@ -12,6 +12,7 @@ from compileci.harness.runners.base import Function, call_module
 from compileci.harness.runtime.modes import Modes
 from compileci.harness.spec import Call, Tolerance
 from compileci.harness.values import places
+from compileci.harness.values.resizing import Shapes
 from compileci.harness.values.tensors import dtype_name
 from compileci.harness.values.walking import tensors_in
 from compileci.protocol.differences import Difference
@@ -66,6 +67,8 @@ class CheckRequest:
     modes: Modes | None = None
     #: The name of the error's type, once the check has failed with an error.
     error: str = ""
+    #: The `CallRecord.other_shapes` of the call that has failed.
+    other_shapes: Shapes = ()
 
     @property
     def place(self) -> str:

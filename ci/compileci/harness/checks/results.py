@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from compileci.harness.calls import other_sizes
-from compileci.harness.calls.comparison import Rules, compare
+from compileci.harness.calls.comparison import Comparison, Rules, compare
 from compileci.harness.calls.outcome import Outcome, Part, describe_error
 from compileci.harness.calls.paired_call import EagerError, PairedCall
 from compileci.harness.checks.request import Check
@@ -14,15 +14,21 @@ from compileci.protocol.differences import Difference
 
 def _compare_values(pair: PairedCall) -> list[Difference]:
     comparison = pair.run_and_compare([Part.RESULT, Part.INPUTS, Part.GLOBALS])
-    if pair.draws_other_numbers(comparison):
-        raise NotApplicable("it draws other random numbers under this config")
-    return comparison.differences() or other_sizes.find_differences(pair)
+    found = comparison.differences() or other_sizes.find_differences(pair)
+    return _unless_only_drawn(comparison, found)
 
 
 def _compare_with_cpu(pair: PairedCall) -> list[Difference]:
     expected = pair.eager(pair.copy(lambda tensor: tensor.cpu()))
-    found = pair.compare(pair.compiled(), expected, [Part.RESULT], layout=False).differences()
-    return [difference.prefixed("cpu") for difference in found if difference.check != "device"]
+    comparison = pair.compare(pair.compiled(), expected, [Part.RESULT], layout=False)
+    found = [each.prefixed("cpu") for each in comparison.differences() if each.check != "device"]
+    return _unless_only_drawn(comparison, found)
+
+
+def _unless_only_drawn(comparison: Comparison, found: list[Difference]) -> list[Difference]:
+    if comparison.has_other_draws and not found:
+        raise NotApplicable("it draws other random numbers under this config")
+    return found
 
 
 def _run_compiled(pair: PairedCall) -> list[Difference]:

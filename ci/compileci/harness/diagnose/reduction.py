@@ -23,8 +23,8 @@ from compileci.harness.spec import Call
 from compileci.harness.standalone.script import ScriptWriter, candidate_scripts
 from compileci.harness.standalone.source import RenderedScript
 from compileci.harness.values.walking import tensors_in
-from compileci.protocol.config import OWN_ERRORS
 from compileci.protocol.identity import error_signature
+from compileci.protocol.kinds import OWN_ERRORS
 from compileci.protocol.requests import Question, Reproducer
 
 #: The sizes to shrink to. Dynamo specialises on 0 and 1, and gives equal sizes one symbol.

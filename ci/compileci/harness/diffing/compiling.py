@@ -105,7 +105,7 @@ def _compare(pair: PairedCall, snapshot: Snapshot) -> Comparison:
     actual.differentiate_like(expected)
     comparison = pair.compare(actual, expected, pair.promised_parts)
     noise.drop_unrepeatable(comparison, pair)
-    if comparison.has_dropped_every_tensor:
+    if comparison.has_dropped_every_tensor or (comparison.has_other_draws and not comparison.found):
         raise NotApplicable
     return comparison
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -13,6 +13,7 @@ from compileci.harness.runners import logs
 from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.runtime import isolation
 from compileci.harness.values.copying import Inputs
+from compileci.harness.values.resizing import Shapes
 from compileci.protocol.config import CompileConfig
 
 Function = Callable[..., Any]
@@ -76,6 +77,16 @@ class ScriptTarget:
     header: ScriptHeader
     #: Whether the function is `call_module`, so that its first argument is a module.
     is_a_module: bool = False
+    #: See `CallRecord.other_shapes`.
+    other_shapes: Shapes = ()
+
+
+class DynamicGraph(NamedTuple):
+    """A prepared function that must be right at other sizes too, since nothing guards it."""
+
+    function: Function
+    #: Gives the shapes at which its trace may not hold.
+    crossing_shapes: Callable[[], list[Shapes]]
 
 
 class Runner:
@@ -93,8 +104,8 @@ class Runner:
     only_returns = False
     #: Whether what `prepare` has last made draws random numbers from a generator of its own.
     has_own_generator = False
-    #: What `prepare` has last returned, if that must also be right for tensors of other sizes.
-    for_other_sizes: Function | None = None
+    #: What `prepare` has last returned, if it is one.
+    dynamic_graph: DynamicGraph | None = None
 
     def __init__(
         self, function: Function, name: str, config: CompileConfig, activity: CompilerActivity
@@ -144,7 +155,7 @@ class Runner:
         The self-test must catch this before any test runs. Override it for a compiler under which
         `torch.compiler.is_compiling()` is false.
         """
-        return x + error if torch.compiler.is_compiling() else x + 0
+        return x + (error if torch.compiler.is_compiling() else 0 * error)
 
     @classmethod
     def script_lines(cls, target: ScriptTarget) -> list[str]:

@@ -13,13 +13,14 @@ import torch
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from compileci.harness.runners import onnx_errors
-from compileci.harness.runners.base import CopyInputs, Function, ScriptTarget
+from compileci.harness.runners import onnx_errors, size_conditions
+from compileci.harness.runners.base import CopyInputs, DynamicGraph, Function, ScriptTarget
 from compileci.harness.runners.graph_runner import FlatCall, GraphRunner, example_inputs
 from compileci.harness.runners.onnx_errors import DoesNotExport
 from compileci.harness.spec import Call
 from compileci.harness.values.copying import Inputs
 from compileci.harness.values.replacing import given_tensors, replace_tensors
+from compileci.harness.values.resizing import shapes_of
 from compileci.protocol.config import CompileConfig
 
 # From its import on, ONNX Runtime reports to its makers, and keeps an id in the home folder.
@@ -30,19 +31,16 @@ import onnxruntime
 _cached_registry = functools.cache(ONNXRegistry.from_torchlib)
 _RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _AT_OTHER_SIZES = """\
-sizes = sorted({{size for each in example for size in each.shape if size > 1}})
-changes = [{{old: new}} for old in sizes for new in (2 * old, old // 2, old + 1, 2) if new > 1]
-for change in [*changes, {{old: old + 1 for old in sizes}}]:
-    other = list(example)
-    for index, each in enumerate(example):
-        for axis, size in enumerate(each.shape):
-            more = other[index] * 0.75 if each.is_floating_point() else other[index]
-            doubled = torch.cat([other[index], more], axis)
-            other[index] = doubled.narrow(axis, 0, change.get(size, size))
-    try:
-        wanted = {module}(*(each.clone() for each in other))
-    except Exception:
-        continue
+def resized(tensor, shape):
+    for axis, size in enumerate(shape):
+        tensor = tensor.index_select(axis, torch.arange(size) % tensor.shape[axis])
+    return tensor
+try:
+    other = [resized(*each) for each in zip(example, {shapes}, strict=True)]
+    wanted = {module}(*(each.clone() for each in other))
+except Exception:
+    pass  # eager does not take these shapes either
+else:
     torch.testing.assert_close(graph(*other), wanted, rtol=1e-3, atol=1e-3, equal_nan=True)"""
 
 
@@ -55,15 +53,18 @@ class OnnxRunner(GraphRunner):
     def prepare(self, copy_inputs: CopyInputs) -> Function:
         example = example_inputs(self.function, copy_inputs, keeps_weights=True)
         model = _Model(self.function, example, copy_inputs)
-        graph = self._export(model, example)
+        graph, program = self._export(model, example)
         model.take_traced_constants()
         function = model.unflatten(graph)
-        self.for_other_sizes = function if self.config.shapes == "dynamic" else None
+        if self.config.shapes == "dynamic":
+            shapes = shapes_of(example.call)
+            crossing = functools.partial(size_conditions.list_crossing_shapes, program, shapes)
+            self.dynamic_graph = DynamicGraph(function, crossing)
         return function
 
     def prepare_to_raise(self, copy_inputs: CopyInputs) -> Function:
         inputs = copy_inputs()
-        graph = self._export(_Model(self.function, inputs, None), inputs)
+        graph, _ = self._export(_Model(self.function, inputs, None), inputs)
         return lambda *args, **kwargs: graph(*given_tensors(Call(*args, **kwargs)))
 
     @contextmanager
@@ -75,8 +76,8 @@ class OnnxRunner(GraphRunner):
     def comparable(self, result: Any) -> Any:
         return tree_map_only(torch.Tensor, _as_plain_tensor, result)
 
-    def _export(self, model: _Model, example: Inputs) -> Function:
-        """Export a model and load it, and return a function from tensors to tensors."""
+    def _export(self, model: _Model, example: Inputs) -> tuple[Function, Any]:
+        """Export a model and load it. Return a function from tensors to tensors, and the trace."""
         given = given_tensors(example.call)
         options: dict[str, Any] = _opset_option(self.config)
         if self.config.shapes == "dynamic" and given:
@@ -92,7 +93,7 @@ class OnnxRunner(GraphRunner):
         self.has_own_generator = any(node.op_type.startswith(_RANDOM_OPERATORS) for node in nodes)
         with onnx_errors.running(nodes):
             program.initialize_inference_session(_start_session)
-        return functools.partial(_run, program, nodes)
+        return functools.partial(_run, program, nodes), program.exported_program
 
     @classmethod
     def graph_lines(cls, target: ScriptTarget, module: str, *, is_variadic: bool) -> list[str]:
@@ -116,7 +117,9 @@ class OnnxRunner(GraphRunner):
             "    filled = [next(results) if torch.is_tensor(each) else each for each in parts]",
             "    return tree_unflatten(filled, form)",
         ]
-        return lines + _AT_OTHER_SIZES.format(module=module).splitlines() * is_dynamic
+        if shapes := [list(shape) for shape in target.other_shapes]:
+            lines += _AT_OTHER_SIZES.format(module=module, shapes=shapes).splitlines()
+        return lines
 
 
 class _Model(FlatCall):

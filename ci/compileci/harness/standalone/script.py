@@ -105,9 +105,13 @@ class ScriptWriter:
 
     def _new_source(self) -> SourceBuilder:
         """Return a builder that gives no function the name of one of the runner's variables."""
-        source, stand_in = SourceBuilder(), ScriptTarget(self.config, "function", SourceBuilder())
+        source, stand_in = SourceBuilder(), self._target("function", SourceBuilder())
         source.reserve_variables("\n".join(self._runner.script_lines(stand_in)))
         return source
+
+    def _target(self, function: str, source: SourceBuilder) -> ScriptTarget:
+        is_a_module = self.request.function is call_module
+        return ScriptTarget(self.config, function, source, is_a_module, self.request.other_shapes)
 
     @property
     def _runner(self) -> type[Runner]:
@@ -141,9 +145,7 @@ class ScriptWriter:
         )
         rows = [f"    ({', '.join(map(literals.spell, row))})," for row in parts]
         rest = "*args, **kwargs" if has_more_args else "**kwargs"
-        once, each = self._runner.short_script_lines(
-            ScriptTarget(self.config, function, source), rest
-        )
+        once, each = self._runner.short_script_lines(self._target(function, source), rest)
         lines = [
             *("torch.manual_seed(0)", *self._setting_lines(), *once, "calls = [", *rows, "]"),
             "for x, args, kwargs in calls:" if has_more_args else "for x, kwargs in calls:",
@@ -179,7 +181,7 @@ class ScriptWriter:
         calls = source.calls(
             request.calls, LiteralWriter(source.expression_for, self._device, self.at_random)
         )
-        target = ScriptTarget(self.config, function, source, request.function is call_module)
+        target = self._target(function, source)
         run = ["torch.manual_seed(1)", *self._run_body()]
         settings = self._setting_lines()
         if modes and modes.default_dtype != torch.float32:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,10 +9,13 @@ from dataclasses import dataclass
 import torch
 
 from compileci.harness.spec import Call
-from compileci.harness.values.replacing import given_tensors, map_tensors
+from compileci.harness.values.replacing import given_tensors, replace_tensors, wrap_like
+
+#: The shape of each of a call's `given_tensors`.
+Shapes = tuple[tuple[int, ...], ...]
 
 #: No tensor grows beyond this many elements.
-_MAX_ELEMENTS = 1 << 22
+MAX_ELEMENTS = 1 << 22
 #: How many of a call's sizes are changed.
 _MAX_SIZES = 6
 #: A smaller size is doubled.
@@ -31,26 +33,46 @@ class Size:
     others: tuple[int, ...]
     has_a_self: bool
 
-    def change(self, call: Call, new: int, factor: float = 1) -> Call:
-        """Return the call with another size in place of this one.
+    def change(self, call: Call, new: int) -> Call:
+        """Return the call with another size in place of this one. The values repeat."""
+        shapes = tuple(tuple(new if n == self.value else n for n in s) for s in shapes_of(call))
+        return with_shapes(call, self.has_a_self, shapes, may_repeat=True)
 
-        The values repeat, and floats are then multiplied by `factor`.
-        """
-        tensors = [each for each in _data_of(call, self.has_a_self) if self.value in each.shape]
-        return map_tensors(call, tensors, functools.partial(self._resized, new, factor))
 
-    def _resized(self, new: int, factor: float, tensor: torch.Tensor) -> torch.Tensor:
-        values, chosen = tensor, torch.arange(new, device=tensor.device) % self.value
-        for axis, size in enumerate(tensor.shape):
-            if size == self.value:
-                values = values.index_select(axis, chosen)
-                if factor != 1 and new > size and values.is_floating_point():
-                    values.narrow(axis, size, new - size).mul_(factor)
-        if tensor.is_contiguous():
-            return values.contiguous()
-        order = tensor.dim_order()
-        like = torch.empty_permuted(values.shape, order, dtype=tensor.dtype, device=tensor.device)
-        return like.copy_(values)
+def shapes_of(call: Call) -> Shapes:
+    return tuple(tuple(tensor.shape) for tensor in given_tensors(call))
+
+
+def with_shapes(call: Call, has_a_self: bool, shapes: Shapes, *, may_repeat: bool = False) -> Call:
+    """Return the call with its tensors cut or tiled to these shapes. Parameters and state stay.
+
+    Unless they `may_repeat`, each new slice of floats is scaled, as sorting may put equal values
+    in any order.
+    """
+    data, resized = set(map(id, _data_of(call, has_a_self))), {}
+    generator = None if may_repeat else torch.Generator().manual_seed(0)
+    for tensor, shape in zip(given_tensors(call), shapes, strict=True):
+        if id(tensor) in data and tensor.shape != shape:
+            plain = tensor.detach().as_subclass(torch.Tensor)
+            resized[id(tensor)] = wrap_like(tensor, _resize(plain, shape, generator))
+    return replace_tensors(call, resized)
+
+
+def _resize(
+    tensor: torch.Tensor, shape: tuple[int, ...], generator: torch.Generator | None
+) -> torch.Tensor:
+    values = tensor
+    for axis, (old, new) in enumerate(zip(tensor.shape, shape, strict=True)):
+        if old and old != new:
+            values = values.index_select(axis, torch.arange(new, device=tensor.device) % old)
+            if generator and new > old and values.is_floating_point():
+                factors = torch.rand(new - old, generator=generator, device="cpu") / 2 + 0.5
+                values.narrow(axis, old, new - old).movedim(axis, -1).mul_(factors.to(values))
+    if tensor.is_contiguous():
+        return values.contiguous()
+    order = tensor.dim_order()
+    like = torch.empty_permuted(values.shape, order, dtype=tensor.dtype, device=tensor.device)
+    return like.copy_(values)
 
 
 def list_sizes(call: Call, has_a_self: bool) -> list[Size]:
@@ -72,7 +94,7 @@ def _list_others(size: int, tensors: list[torch.Tensor]) -> tuple[int, ...]:
     step = next(step for step in range(size // 2, 0, -1) if not size % step)
     larger = 2 * size if size < _SMALL else size + step
     grown = (t.numel() * (larger / size) ** t.shape.count(size) for t in tensors if size in t.shape)
-    others = [larger] if max(grown) <= _MAX_ELEMENTS else []
+    others = [larger] if max(grown) <= MAX_ELEMENTS else []
     return (*others, size - step) if size - step > 1 else tuple(others)
 
 

@@ -126,7 +126,7 @@ def gather_metadata(item: pytest.Item, *, failed: bool) -> Metadata:
             found["compileci_eager"] = True
         if failed and checker.tally.counts:
             found["compileci_tally"] = checker.tally.counts
-        if checker.faults and not failed:
+        if checker.faults:
             found["compileci_expected"] = list(map(crash_of, checker.faults))
     if calls := item.stash.get(stash_keys.CALLS, None):
         found["compileci_calls"] = calls

@@ -63,6 +63,8 @@ class EntryRecorder:
             if checker := item.stash.get(stash_keys.CHECKER, None):
                 others += checker.other_errors[self._reported_errors :]
                 self._reported_errors = len(checker.other_errors)
+                reported = set(map(id, (call.excinfo.value, *others)))
+                checker.faults = [each for each in checker.faults if id(each) not in reported]
             for error in (call.excinfo.value, *others):
                 origins.note(error, origins.origin_of(error) | locate_error(error, item))
             shown = call.excinfo.traceback.filter(call.excinfo)

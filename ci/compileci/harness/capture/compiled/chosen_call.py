@@ -32,6 +32,7 @@ from compileci.harness.spec import Call
 from compileci.harness.standalone.saving import CANNOT_BE_SAVED, CallSaver
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.contents import Label
+from compileci.harness.values.resizing import Shapes
 from compileci.protocol import sentences
 from compileci.protocol.counts import GraphBreak
 from compileci.protocol.differences import Difference
@@ -129,7 +130,7 @@ class ChosenCall:
     def count(self, **counts: int) -> None:
         """Add to fields of the subject's `SubjectCounts`."""
         self.findings.count(self.subject.name, **counts)
-        if counts.get("compared"):
+        if counts.get("compared") and self.note.outcome.made_values:
             self.findings.checker.record_comparison(self._label)
 
     def graph_breaks(self, name: str) -> list[GraphBreak]:
@@ -172,19 +173,21 @@ class ChosenCall:
         for signature in (self.signature, in_its_test):
             self.findings.checker.record_signature(self.subject.name, signature, is_whole=is_whole)
 
-    def record_differences(self, found: list[Difference], runner: str = "") -> None:
+    def record_differences(
+        self, found: list[Difference], runner: str = "", other_shapes: Shapes = ()
+    ) -> None:
         """Record a wrong result."""
         record = self._label.differing(found, runner)
         self.findings.differing[self.subject.name].append(record)
-        self._note_failure(tuple(found))
+        self._note_failure(tuple(found), "", other_shapes)
 
-    def record_error(self, error: BaseException) -> None:
+    def record_error(self, error: BaseException, other_shapes: Shapes = ()) -> None:
         """Record an error that eager does not raise."""
         origins.note(error, self._label.origin | {"signature": self.signature})
         self.findings.errors.append(
             (error, sentences.describe_call(self.subject.name, self._label.arguments))
         )
-        self._note_failure((), type(error).__name__)
+        self._note_failure((), type(error).__name__, other_shapes)
 
     def offer_to(self, saver: CallSaver) -> None:
         """Offer the saved copy for writing to disk, in place of compiling the call."""
@@ -195,7 +198,9 @@ class ChosenCall:
         else:
             saver.refuse(self.subject.name, CANNOT_BE_SAVED)
 
-    def _note_failure(self, differences: tuple[Difference, ...], error: str = "") -> None:
+    def _note_failure(
+        self, differences: tuple[Difference, ...], error: str, other_shapes: Shapes
+    ) -> None:
         """Count the call as failed, and keep the test's first failure for `compileci repro`."""
         checker = self.findings.checker
         checker.prevent_carrying_over()
@@ -210,7 +215,7 @@ class ChosenCall:
             alike = (each for each in self.history if each.function is self.function)
             request = self._as_request([each for each in alike if each.repeats_its_note])
             checker.failed_request = dataclasses.replace(
-                request, differences=differences, error=error
+                request, differences=differences, error=error, other_shapes=other_shapes
             )
 
     def _as_request(self, calls: list[SavedCall]) -> CheckRequest:

@@ -98,9 +98,6 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Pa
             with recording, compiler.settings(runner), saved.original_state():
                 comparison = pair.run_and_compare(parts or pair.promised_parts)
                 noise.drop_unrepeatable(comparison, pair)
-                if pair.draws_other_numbers(comparison):
-                    counts.add("other_draws")
-                    continue
                 found = _first_differences(comparison) or other_sizes.find_differences(pair)
         except NotSavedError:
             counts.add("not_saved")
@@ -116,13 +113,16 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Pa
                 counts.add("own_break")
             else:
                 counts.add("failed")
-                chosen.record_error(error)
+                chosen.record_error(error, pair.record.other_shapes)
         else:
+            if comparison.has_other_draws and not found:
+                counts.add("other_draws")
+                continue
             ran = not compiler.config.traits.uses_dynamo or compiler.activity.graph_runs > runs
             count = "compared" if ran and chosen.note.outcome.products else "no_operator"
             counts.add("unrepeatable" if comparison.has_dropped_every_tensor else count)
             if found:
-                chosen.record_differences(found, runner.label)
+                chosen.record_differences(found, runner.label, pair.record.other_shapes)
             ran_well, has_compiled = runner, compiler.activity.graphs > graphs
     if not parts:
         follow_up.postpone(chosen, ran_well, has_compiled=has_compiled)
