@@ -31,6 +31,9 @@ def crashes(x): return os.abort() if torch.onnx.is_in_onnx_export() else x + 1
 def unused(x): return x + 1
 def off_when_long(x): return x + 1 if x.numel() > 9000 else x + 2
 def off_unless_square(x): return x + 1 if x.shape[0] == x.shape[1] else x + 2
+def off_when_both_are_long(x): return x + 1 if x.shape[0] > 50 and x.shape[1] > 90 else x + 2
+def attends(x, mask): return torch.nn.functional.scaled_dot_product_attention(x, x, x, mask)
+def flips_at_times(x): return torch.where(torch.rand(()) < 0.001, x.flip(-1), x)
 def off_at_33(x): return x + 1 if x.shape[0] == 33 else x + 2
 def sorts_when_long(x): return x.flatten().topk(3).indices if x.numel() < 999 else sorts(x)
 def sorts(x): return x.flatten().topk(3).indices
@@ -50,6 +53,10 @@ def test_off_when_resized(): lib.off_when_resized(X)
 def test_off_when_odd(): lib.off_when_odd(X)
 def test_off_when_long(): lib.off_when_long(X)
 def test_off_unless_square(): lib.off_unless_square(X[:, :4])
+def test_both(): lib.off_when_both_are_long(X)
+def test_attends(): lib.attends(torch.rand(2, 3, 5, 4), torch.ones(2, 1, 1, 5).bool())
+def test_flips_at_times(): lib.flips_at_times(X)
+def test_sorts(): lib.sorts(torch.arange(40))
 def test_off_at_33(): lib.off_at_33(X)
 def test_sorts_when_long(): lib.sorts_when_long(X)
 def test_noisy(): lib.noisy(X)
@@ -96,6 +103,7 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
     assert causes.pop("test_branches").startswith("DoesNotExport: ")
     assert causes.pop("test_checked").startswith("DoesNotExport: ")
     assert causes.pop("test_one_more").startswith("mismatch in lib.one_more: ")
+    assert causes.pop("test_both").endswith("resized values off grossly")
     assert causes.pop("test_caught").startswith("AttributeError")
     assert causes == {
         "test_off_when_long": "mismatch in lib.off_when_long: resized values off grossly",
@@ -128,7 +136,10 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
         "lib.off_unless_square": ("wrong", []),
         "lib.off_at_33": ("wrong", []),
         "lib.sorts_when_long": ("works", ["float32"]),
-        "lib.sorts": ("not_compared", []),
+        "lib.sorts": ("works", ["int64"]),
+        "lib.off_when_both_are_long": ("wrong", []),
+        "lib.attends": ("works", ["float32+bool"]),
+        "lib.flips_at_times": ("not_compared", []),
         "lib.noisy": ("not_compared", []),
         "lib.off_beside_noise": ("wrong", []),
         "lib.short_noise": ("wrong", []),

@@ -147,6 +147,7 @@ def test_a_check_shows_that_a_function_works_only_if_it_has_compared_its_values(
         checked(passed("shapes"), "shaped"),
         checked(passed("direct"), "good", "int8"),
         checked(passed("one"), "<lambda>", "int8", calls=["half"]),
+        checked(passed("named"), "lib.unused", "int8"),
         checked(passed("two"), "<lambda>", "int8", calls=["off", "raises"]),
     ]
     found = statuses(support(ours(*checks, expected, **HEADER)))

@@ -69,19 +69,20 @@ def matrix_for_a_trial(survey: Survey) -> bytes:
         "torch": {"active": "0"},
         "packages": survey.companions,
         "project": survey.project,
-        "configs": [
-            {"kind": kind}
-            | {
-                a.name: list(a.choices or (False, True))
-                for a in axes_of(kind)
-                if not a.needs_a_name
-            }
-            for kind in KINDS
-        ],
+        "configs": list_named_configs(),
         "events": {"pull_request": ["compile-inductor-dynamic"]},
         "suites": _existing_suites(survey),
     }
     return _dump_yaml({key: value for key, value in matrix.items() if value}).encode()
+
+
+def list_named_configs() -> list[dict[str, Any]]:
+    """Return blocks of a matrix with every config that a name alone can give."""
+    return [
+        {"kind": kind}
+        | {a.name: list(a.choices or (False, True)) for a in axes_of(kind) if not a.needs_a_name}
+        for kind in KINDS
+    ]
 
 
 def _shared_settings(survey: Survey) -> dict[str, Any]:

@@ -224,6 +224,19 @@ def is_same_error(cause: Cause, other: Cause) -> bool:
     return is_alike(_PLACE.sub("", cause.text), _PLACE.sub("", other.text))
 
 
+def error_fingerprint(cause: Cause) -> str:
+    """Return a text that one error shares in all subjects and projects.
+
+    A wrong result has none, and nor has a cause that any fault may lie behind.
+    """
+    is_vague = cause.generic or (cause.error and cause.error.assertion)
+    if cause.mismatch and (lost := cause.text.partition(", where eager raises ")[2]):
+        return lost
+    if cause.mismatch or is_vague:
+        return ""
+    return without_numbers(cause.text if cause.death else _PLACE.sub("", cause.text))
+
+
 def is_reproduced(cause: Cause, error: str) -> bool:
     """Return whether a script's last error shows a cause.
 

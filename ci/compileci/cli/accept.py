@@ -99,7 +99,7 @@ def _parse_reason(text: str) -> str:
 
 def _accept_findings(hunt: Hunt, project: Project, arguments: argparse.Namespace) -> None:
     for path in project.known_paths:
-        own = [each for each in hunt.findings if _known_path_of(each.test, project) == path]
+        own = [f for f in hunt.unmerged_findings if _known_path_of(f.test, project) == path]
         content = _read_if_there(path)
         edit = accept_findings(path, content, own, arguments.reason or "")
         _apply_edit(path, content, edit, arguments)

@@ -52,4 +52,4 @@ def execute(arguments: argparse.Namespace) -> Exit:
         output.emit_lines(hunt_text.terminal_lines(found, str(arguments.out)))
     if found.findings:
         return Exit.BLOCKED
-    return Exit.INCOMPLETE if found.problems else Exit.OK
+    return Exit.INCOMPLETE if found.problems or found.suspects else Exit.OK

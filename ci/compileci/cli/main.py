@@ -35,6 +35,7 @@ COMMANDS = {
     "speed": "time the tests' calls, eager against compiled",
     "hunt": "vary the tests' calls, to find the faults that they do not reach",
     "keep": "turn a hunt's finding into a test",
+    "fleet": "run many libraries' tests on two builds of torch, and list the regressions",
     "clean": "show the caches, and free them",
     "schema": "print the JSON Schema of matrix.yaml",
 }

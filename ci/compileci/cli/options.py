@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -111,6 +112,22 @@ def small_count(text: str) -> int:
     if not (text.strip().isdecimal() and 1 <= int(text) <= MAX_SHARDS):
         raise argparse.ArgumentTypeError(f"expected a count from 1 to {MAX_SHARDS}, not '{text}'")
     return int(text)
+
+
+def minutes(text: str) -> float:
+    """Parse a finite number from 0 up, for argparse."""
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number from 0 up, not {text}")
+
+
+def shard(text: str) -> tuple[int, int]:
+    """Parse `I/N`, for argparse."""
+    index, slash, total = text.partition("/")
+    if not slash or small_count(index) > small_count(total):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, not '{text}'")
+    return int(index), int(total)
 
 
 def _parse_pin(text: str) -> tuple[str, str]:

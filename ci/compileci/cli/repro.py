@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import shlex
+import tempfile
 from pathlib import Path
 
 from compileci.cli import one_test, options, output
@@ -12,6 +13,7 @@ from compileci.common.errors import Exit, UsageError
 from compileci.pipeline import output_folder
 from compileci.tools.culprit import formatting
 from compileci.tools.culprit.repro import reproduce
+from compileci.upstream.bench import SUFFIXES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,36 +39,38 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    script, draft = arguments.out / "repro.py", arguments.out / "issue.md"
-    data = script.with_suffix(".pt")
-    if not arguments.force and (existing := next(filter(Path.exists, [script, draft, data]), None)):
+    script, alone, draft = (arguments.out / n for n in ("repro.py", "torch_alone.py", "issue.md"))
+    ours = [each.with_suffix(suffix) for each in (script, alone) for suffix in SUFFIXES]
+    if not arguments.force and (existing := next(filter(Path.exists, [draft, *ours]), None)):
         raise UsageError(f"{existing} is there already; pass --force, or another --out")
     request, spec = one_test.request_and_spec_for(arguments)
-    found = reproduce(request, spec, arguments.invocation.stop, arguments.reduce)
-    for line in formatting.format_origin(found):
-        console.say(line)
+    with tempfile.TemporaryDirectory() as scratch:
+        found = reproduce(request, spec, arguments.invocation.stop, arguments.reduce, Path(scratch))
+        for line in formatting.format_origin(found):
+            console.say(line)
+        output_folder.create(arguments.out)
+        # A draft quotes its script, which tells an earlier run's files from the user's own.
+        quoted = draft.read_bytes() if draft.is_file() else b""
+        if any(each.is_file() and each.read_bytes() in quoted for each in (script, alone)):
+            for each in ours:
+                each.unlink(missing_ok=True)
+        best = found.script and found.script.copy_to(script)
+        if found.examination and found.examination.torch_alone:
+            best = found.examination.torch_alone.copy_to(alone)
     rerun = ["compileci", "run", spec.cell.name, "--torch", found.build.torch.partition("+")[0]]
     rerun += ["--suite", str(suite)] if (suite := request.project.other_suite) else []
     command = shlex.join([*rerun, "--", found.test])
-    # A draft quotes its script, which tells an earlier run's files from the user's own.
-    is_earlier_draft = (
-        script.is_file() and draft.is_file() and script.read_bytes() in draft.read_bytes()
-    )
-    output_folder.create(arguments.out)
-    files.replace(draft, formatting.draft_issue(found, spec.cell.config.name, command).encode())
-    if is_earlier_draft:
-        data.unlink(missing_ok=True)
-    if found.script is None:
-        if is_earlier_draft:  # the script of an earlier draft, which would pass for this one's
-            script.unlink()
+    text = formatting.draft_issue(found, best, spec.cell.config.name, command)
+    files.replace(draft, text.encode())
+    if best is None:
         console.say(f"no script could be written: {found.remark}. {draft} names the test instead.")
         return Exit.INCOMPLETE
-    files.replace(script, found.script.encode())
-    if found.data:
-        files.replace(data, found.data)
+    if (data := script.with_suffix(".pt")).exists():
         console.say(f"the script loads {data}, which must stay beside it")
-    output.emit(found.script)
+    output.emit(script.read_text("utf-8"))
     console.say(
         f"confirmed: it fails on {found.build} ({found.remark})\nwrote {script} and {draft}"
     )
+    if best.path == alone:
+        console.say(f"{alone} shows the fault with torch alone, and the draft has that")
     return Exit.OK

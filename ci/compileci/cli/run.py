@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
-from contextlib import suppress
 from pathlib import Path
 
 from compileci.cli import any_matrix, options, output
@@ -32,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--suite", type=Path, metavar="PATH", help="a pytest folder or file to run instead")
     add(
         "--shard",
-        type=_parse_shard,
+        type=options.shard,
         metavar="I/N",
         help="run only the I-th of N parts, counted from 1",
     )
@@ -46,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--minutes",
-        type=_parse_minutes,
+        type=options.minutes,
         metavar="M",
         help="compile all changed code, and then the most telling calls for about this long",
     )
@@ -104,17 +102,3 @@ def execute(arguments: argparse.Namespace) -> Exit:
         actions.add_summary(comment(judgement))
         output.emit(actions.error_commands(judgement))
     return judgement.exit_code
-
-
-def _parse_minutes(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"expected a number from 0 up, not {text}")
-
-
-def _parse_shard(text: str) -> tuple[int, int]:
-    index, slash, total = text.partition("/")
-    if not slash or options.small_count(index) > options.small_count(total):
-        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, not '{text}'")
-    return int(index), int(total)

@@ -20,6 +20,7 @@ SIZE_LIMITS = {
     "environments": ("COMPILECI_ENVIRONMENTS_GB", 25.0),
     "compiled": ("COMPILECI_COMPILED_GB", 5.0),
     "tools": ("COMPILECI_TOOLS_GB", 0.5),
+    "checkouts": ("COMPILECI_CHECKOUTS_GB", 5.0),
 }
 #: The names that compileci gives entries. One that CI has restored has no lock file to know it by.
 _OUR_NAME = re.compile(r"torch-.+-[0-9a-f]{8}|[0-9a-f]{12}|[0-9a-f]{16}")

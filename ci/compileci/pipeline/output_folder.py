@@ -81,17 +81,23 @@ def set_reports_aside(folder: Path, header: Header, *, is_narrowed: bool) -> Non
     """Prepare a cell's folder for a run.
 
     A run of only some tests, such as a pasted rerun command, sets the reports of other selections
-    aside. It deletes those that were set aside for its own selection, and a run of all tests
-    deletes them all.
+    aside. A run without a selection keeps only those with a failure in this very code, since a
+    selection such as `-m slow` may have added tests.
     """
-    aside = folder / folding.EARLIER
-    replaced = aside / files.digest(header.selection) if is_narrowed else aside
-    shutil.rmtree(replaced, ignore_errors=True)
-    if not is_narrowed:
-        return
+
+    def is_kept(earlier: EarlierAttempt | None) -> bool:
+        if earlier is None or earlier.header.selection == header.selection:
+            return False
+        has_same_code = (earlier.header.commit, earlier.header.changes) == code
+        has_failed = any(result.failures for result in earlier.entries.results().values())
+        return is_narrowed or (has_same_code and has_failed)
+
+    aside, code = folder / folding.EARLIER, (header.commit, header.changes)
+    for place in list(aside.glob("*")):
+        if not any(is_kept(read_earlier_attempt(path)) for path in place.glob("*.json")):
+            shutil.rmtree(place, ignore_errors=True)
     for path in sorted(folder.glob("shard-*-of-*.json")):
-        earlier = read_earlier_attempt(path)
-        if earlier and earlier.header.selection != header.selection:
+        if (earlier := read_earlier_attempt(path)) and is_kept(earlier):
             place = aside / files.digest(earlier.header.selection)
             place.mkdir(parents=True, exist_ok=True)
             for file in filter(Path.exists, _files_of(path)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from compileci.builds import index
 from compileci.builds.environments import THIS_PYTHON
@@ -207,14 +207,17 @@ def parse_torch_spec(matrix: Matrix, text: str, option: str = "--torch") -> Torc
 
     A wheel's path or URL is returned as it is.
     """
-    if text in matrix.file.torch:
-        return matrix.file.torch[text]
+    return matrix.file.torch.get(text) or parse_build(text, option, matrix.file.torch)
+
+
+def parse_build(text: str, option: str, labels: Iterable[str] = ()) -> TorchSpec | str:
+    """Do as `parse_torch_spec` does, for a text that is none of these labels."""
     if text.partition("#")[0].partition("?")[0].endswith(".whl"):
         return text
     try:
         return TorchSpec.model_validate(expand_torch_shorthand(text))
     except ValueError:
-        hint = suggest_spelling(text, matrix.file.torch)
+        hint = suggest_spelling(text, labels) if labels else ""
         raise UsageError(
             f"{option}: '{text}' is no label, version, date or wheel. {hint}"
         ) from None

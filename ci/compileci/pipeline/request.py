@@ -43,6 +43,8 @@ class Request:
     affected: bool = False
     #: About how long each shard may compile the calls of existing tests. None is no limit.
     minutes: float | None = None
+    #: The tests whose groups no time limit leaves out.
+    required_tests: frozenset[str] = frozenset()
     fallback: bool = True
     pytest_args: list[str] = field(default_factory=list)
     #: Whether to install the matrix's `project` and `requirements`.

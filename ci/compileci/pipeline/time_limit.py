@@ -144,6 +144,7 @@ class TimeLimiter:
         # A test that has ended its process is left to the two passes.
         is_required = any(t not in self._surveyed for t in tests)
         is_required |= any(group.is_required for group in groups)
+        is_required |= not self.request.required_tests.isdisjoint(tests)
         chosen = [
             (subject, counts["left_out"])
             for group in groups

@@ -62,6 +62,39 @@ class Checkout:
         top = _try_git(folder, "rev-parse", "--show-toplevel")
         return cls(Path(os.fsdecode(top.rstrip(b"\n"))).resolve()) if top else None
 
+    @classmethod
+    def fetch(cls, repository: str, ref: str, folder: Path) -> Checkout:
+        """Make `folder`, which must be ours, a clean checkout of a ref of another repository."""
+        quiet = {"GIT_TERMINAL_PROMPT": "0"}
+        folder.mkdir(parents=True, exist_ok=True)
+        _git(folder, "init", "--quiet")
+        checkout = cls(folder.resolve())
+        commit = checkout.commit(ref) if re.fullmatch("[0-9a-f]{40}", ref) else None
+        fetch = ("fetch", "--quiet", "--force", "--no-recurse-submodules")
+        if (
+            not commit
+            and _try_git(folder, *fetch, "--depth=1", "--", repository, ref, **quiet) == b""
+        ):
+            commit = checkout.commit("FETCH_HEAD")
+        if not commit:  # a server gives no commit for the start of its hash
+            whole = ["--unshallow"] if (folder / ".git" / "shallow").exists() else []
+            branches = "+refs/heads/*:refs/remotes/origin/*"
+            _git(folder, *fetch, *whole, "--prune", "--tags", "--", repository, branches, **quiet)
+            commit = checkout.commit(ref) or checkout.commit(f"origin/{ref}")
+        if not commit:
+            raise SetupError(f"'{ref}' is no commit, tag or branch of {repository}")
+        _git(folder, "checkout", "--quiet", "--force", "--detach", commit)
+        checkout.clean()
+        if (folder / ".gitmodules").exists():
+            _git(folder, "config", "remote.origin.url", repository)  # theirs may be relative to it
+            _git(folder, "submodule", "update", "--init", "--recursive", "--force", **quiet)
+        return checkout
+
+    def clean(self, keeping: str = "") -> None:
+        """Undo all changes in a checkout that `fetch` has made, except to one new file."""
+        _git(self.top, "reset", "--quiet", "--hard")
+        _git(self.top, "clean", "-ffdxq", *[f"--exclude=/{keeping}"] * bool(keeping))
+
     def commit(self, name: str = "HEAD") -> str | None:
         """Return the full hash of a commit, or None if there is no such commit."""
         output = _try_git(

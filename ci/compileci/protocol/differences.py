@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 #: How many calls a report keeps whatever their differences, so that a reader sees how it began.
 FIRST_CALLS = 8
+#: The checks that compiled code raises where eager does, and draws anew where eager does.
+MISSING_ERROR, SAME_DRAW = "missing error", "same draw"
 
 
 @dataclass(frozen=True, kw_only=True)

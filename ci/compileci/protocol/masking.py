@@ -103,6 +103,11 @@ def holds_a_secret(content: bytes) -> bool:
     return any(os.fsencode(spelling) in content for spelling in _spellings)
 
 
+def list_secret_variables() -> list[str]:
+    """Return the names of the environment's variables that are secrets as a whole."""
+    return [name for name, value in os.environ.items() if _is_secret(name, value)]
+
+
 def _learn(secrets: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Note secrets by name, and return those that are new."""
     new = {name: value for name, value in secrets if _secrets.get(name) != value}

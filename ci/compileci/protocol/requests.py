@@ -20,6 +20,8 @@ class Question:
     graphs: bool = False
     #: The seconds to spend on making a `Reproducer` small, or None for no script.
     reproduce: float | None = None
+    #: Whether that script is to count the graphs of the test's last subject, though nothing fails.
+    counts_graphs: bool = False
     #: The seconds that each run of that script may take.
     script_seconds: float = 0.0
     #: Whether to try, after a failure, if the build can compile anything.
@@ -76,6 +78,8 @@ class Reproducer:
     elements: tuple[int, int] = (0, 0)
     #: The packages that the script took from the user's checkout.
     from_checkout: list[str] = field(default_factory=list)
+    #: The checkout's folders that it needs on its import path.
+    import_path: list[str] = field(default_factory=list)
     #: The script's run on the build alone, if it took any such packages and can run without them.
     without_checkout: ScriptRun | None = None
 

@@ -99,6 +99,16 @@ class RoundResult:
     candidates: list[RoundFailure] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class ReducedGraph:
+    """What has come of reducing a script to torch alone."""
+
+    #: The operators that are left. Empty if no graph shows the fault by itself.
+    operators: list[str]
+    #: The `file:line` of each operation in the script's graphs.
+    lines: list[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReducedFailure:
     """A candidate whose script has been written, unless `refused` says why not."""

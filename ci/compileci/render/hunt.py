@@ -18,6 +18,9 @@ def terminal_lines(hunt: Hunt, folder: str) -> Iterator[str]:
     """Yield a hunt's summary for a terminal, with the totals last. `folder` has the scripts."""
     for finding in hunt.findings:
         yield from _finding_lines(finding)
+    if hunt.suspects:
+        yield "NOT CONFIRMED, FOR LACK OF TIME"
+    yield from (f"  {each.function}: {each.cause}" for each in hunt.suspects)
     if hunt.known:
         yield "KNOWN"
     yield from (f"  {each.function}: {each.cause} ({each.reason})" for each in hunt.known)
@@ -45,10 +48,14 @@ def _finding_lines(finding: HuntFinding) -> Iterator[str]:
     yield f"  from: {finding.test}"
     yield f"  in: {finding.cell}, torch {finding.torch}"
     yield from (f"  | {shorten(line, 300)}" for line in finding.detail.splitlines()[:_DETAIL_LINES])
+    yield from (f"  the same fault in {each.function}: {each.cause}" for each in finding.also)
+    if finding.draft:
+        yield f"  draft of an issue: {finding.draft}"
     if finding.as_test:
         yield f"  no script shows it; as a test: compileci keep {shlex.quote(finding.as_test)}\n"
     else:
-        yield f"  script: {environment}python {shlex.quote(finding.script)}\n"
+        alone = ", with torch alone" if finding.needs_only_torch else ""
+        yield f"  script{alone}: {environment}python {shlex.quote(finding.script)}\n"
 
 
 def _function_names(hunt: Hunt) -> set[str]:
@@ -88,7 +95,9 @@ def section(hunt: Hunt | None, scripts_url: str | None) -> str:
     listed += [f"- and {len(new) - _MAX_LISTED:,} more"] if len(new) > _MAX_LISTED else []
     others = (
         f"Also seen: {len(hunt.findings) - len(new):,} from earlier hunts, and "
-        f"{len(hunt.known):,} known. A hunt blocks nothing."
+        f"{len(hunt.known):,} known. "
+        + (f"{len(hunt.suspects):,} more had no time to be confirmed. " if hunt.suspects else "")
+        + "A hunt blocks nothing."
     )
     parts = [
         f"### The hunt: {count(len(new), 'new finding')}",

@@ -44,6 +44,15 @@ class HuntFinding(BaseModel, frozen=True):
     reason: str = ""
     #: Whether no remembered hunt has had this finding.
     is_new: bool = True
+    #: The path of a draft for PyTorch's tracker.
+    draft: str = ""
+    #: The first backend under which the script fails.
+    backend: str = ""
+    #: Whether the script does without the library, and then the operators that are left in it.
+    needs_only_torch: bool = False
+    operators: list[str] = []
+    #: The other subjects and causes that are the same fault.
+    also: list[HuntFinding] = []
 
 
 class SubjectEffort(BaseModel):
@@ -83,6 +92,8 @@ class Hunt(BaseModel):
     seed: int
     findings: list[HuntFinding] = []
     known: list[HuntFinding] = []
+    #: The failures for which confirming had no time left.
+    suspects: list[HuntFinding] = []
     #: By cell and subject.
     functions: dict[str, dict[str, SubjectEffort]] = {}
     #: The subjects that have no saved call, each with the reason.
@@ -117,6 +128,11 @@ class Hunt(BaseModel):
         files.replace(folder / FILE_NAME, self.model_dump_json(indent=1).encode())
 
     @property
+    def unmerged_findings(self) -> list[HuntFinding]:
+        """Return a finding for each subject and cause."""
+        return [each for finding in self.findings for each in (finding, *finding.also)]
+
+    @property
     def next_memory(self) -> HuntMemory:
         """Return the memory that the next hunt begins with."""
         subjects = {cell: dict(own) for cell, own in self.before.subjects.items()}
@@ -125,7 +141,7 @@ class Hunt(BaseModel):
                 code, seconds = subjects.setdefault(cell, {}).get(name, ("", 0.0))
                 earlier = seconds if code == hunted.code else 0.0
                 subjects[cell][name] = hunted.code, round(earlier + hunted.seconds, 1)
-        found = {(finding.function, finding.cause) for finding in self.findings}
+        found = {(finding.function, finding.cause) for finding in self.unmerged_findings}
         return HuntMemory(subjects=subjects, findings=sorted(found.union(self.before.findings)))
 
     @property

@@ -18,7 +18,7 @@ def carry_over_unsettled(
 ) -> Judgement:
     """Gather the findings and obstacles that still block. `earlier` has the newest run first."""
     left, later = Judgement(), [cell]
-    for run in (each for each in earlier if each.name == cell.name):
+    for run in (each for each in earlier if each.name == cell.name and cell.is_narrowed):
         found = judge(Run({run.name: run}))
         left.findings += [
             replace(each, evidence=f"{each.evidence}; {_NOTE}")

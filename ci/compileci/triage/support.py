@@ -158,7 +158,7 @@ def _list_other_results(
     place = next(at for at, each in enumerate(newest_first) if each is chosen)
     for at, other in enumerate(newest_first):
         is_alike = _code_of(other) == _code_of(run) and other.has_same_config(run)
-        is_of_use = at < place or (run.commit and not other.has_same_selection(run))
+        is_of_use = at < place or not other.has_same_selection(run)
         for test, result in other.load().results.items() if is_alike and is_of_use else ():
             if _has_run(result) and (at < place or not _has_run(run.results.get(test))):
                 found.setdefault(test, result)

@@ -92,6 +92,8 @@ class _Gatherer:
 
     def _add_comparisons(self, graphs: Graphs, checks: _Checks) -> None:
         for name, dtypes in graphs.dtypes:
+            if name in checks.wrappers and checks.row_of(name) in self._run.definitions:
+                continue  # it only has the name of a function that it has not called
             self.found[checks.row_of(name)].is_compared = True
             self.found[checks.row_of(name)].dtypes.add(dtypes)
         for each in graphs.breaks:

@@ -26,7 +26,7 @@ from compileci.harness.values import closeness
 from compileci.harness.values.arrays import Array, Store
 from compileci.harness.values.contents import Label
 from compileci.harness.values.rounding import Reference
-from compileci.protocol.differences import Difference
+from compileci.protocol.differences import MISSING_ERROR, Difference
 
 #: In `Comparison.found`, the key of a missing error, and the prefix of the keys of aliases.
 _ERROR, _ALIAS = "<error>", "<alias>"
@@ -96,7 +96,7 @@ def compare(
     found = comparison.found
     if actual.error or expected.error:
         if not (actual.error and expected.error):
-            found[_ERROR] = [Difference("missing error", "no error", (expected.error or "")[:200])]
+            found[_ERROR] = [Difference(MISSING_ERROR, "no error", (expected.error or "")[:200])]
         elif Part.GLOBALS in rules.parts and actual.raises_like(expected):
             found |= _setting_differences(actual, expected)
         return comparison

@@ -3,47 +3,85 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 
 from compileci.harness.calls import noise
 from compileci.harness.calls.observation import is_a_method
 from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import EagerError, PairedCall
+from compileci.harness.calls.undefined import OperatorWatch
 from compileci.harness.runners.base import Function
 from compileci.harness.spec import Call
 from compileci.harness.values import resizing
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.resizing import Shapes
-from compileci.protocol.differences import Difference
+from compileci.protocol.differences import Difference, MismatchSize
+
+#: How many shapes are tried to find one that eager accepts, and how many are traced in their turn.
+_MAX_REFUSALS, _MAX_TRACES = 24, 6
+_ROUNDING_SHARE = 1e-4
 
 
 def find_differences(pair: PairedCall) -> list[Difference]:
-    """Compare the call at each of its other sizes that eager accepts, until one fails.
+    """Compare the call at other sizes that eager accepts, until one fails.
 
     Call this after a compiled run. It does nothing unless the runner has a `dynamic_graph`.
+    Beyond one condition there may be another, as in `h > 64 and w > 64`. So a call that has broken
+    a condition is traced too, for more of them.
     """
     graph = pair.runner.dynamic_graph
     if graph is None:
         return []
     has_a_self = is_a_method(pair.runner.function, pair.call)
-    for shapes in dict.fromkeys([*_list_shapes(pair.call, has_a_self), *graph.crossing_shapes()]):
-        call = resizing.with_shapes(pair.call, has_a_self, shapes)
-        pair.record.other_shapes = resizing.shapes_of(call)
-        words = f"for tensors of {' and '.join(str(list(s)) for s in pair.record.other_shapes)}"
-        try:
-            found = _compare_tensors(dataclasses.replace(pair, call=call), graph.function)
-        except EagerError:
-            continue
-        except RuntimeError as error:
-            error.args = (str(error).replace("\n", f"\nIt fails {words}.\n", 1),)
-            raise
-        if found:
-            return [
-                dataclasses.replace(d.prefixed("resized"), expected=f"{d.expected} {words}")
-                for d in found
-            ]
+    waiting = [(False, [shapes]) for shapes in _list_shapes(pair.call, has_a_self)]
+    crossings = dict(graph.list_crossings(None))
+    waiting += [(True, each) for each in crossings.values()]
+    accepted, traces = {resizing.shapes_of(pair.call)}, 0
+    for is_a_crossing, candidates in waiting:
+        for shapes in itertools.takewhile(lambda s: s not in accepted, candidates[:_MAX_REFUSALS]):
+            call = resizing.with_shapes(pair.call, has_a_self, shapes)
+            pair.record.other_shapes = resizing.shapes_of(call)
+            with suppress(EagerError):
+                if found := _compare_resized(dataclasses.replace(pair, call=call), graph.function):
+                    return found
+                accepted.add(shapes)
+                if is_a_crossing and (traces := traces + 1) <= _MAX_TRACES:
+                    new = {k: v for k, v in graph.list_crossings(call) if k not in crossings}
+                    crossings |= new
+                    waiting.extend((True, each) for each in new.values())
+                break
     pair.record.other_shapes = ()
     return []
+
+
+def _compare_resized(pair: PairedCall, function: Function) -> list[Difference]:
+    """Compare a resized call, and say in each difference or error what the shapes are."""
+    words = f"for tensors of {' and '.join(str(list(s)) for s in resizing.shapes_of(pair.call))}"
+    try:
+        found = _compare_tensors(pair, function)
+    except RuntimeError as error:
+        error.args = (str(error).replace("\n", f"\nIt fails {words}.\n", 1),)
+        raise
+    return [
+        dataclasses.replace(each.prefixed("resized"), expected=f"{each.expected} {words}")
+        for each in found
+        if not (each.size and _is_left_open(each.size, pair))
+    ]
+
+
+def _is_left_open(size: MismatchSize, pair: PairedCall) -> bool:
+    """Return whether values differ by a long sum's rounding, or in what torch leaves open.
+
+    Resizing repeats values, and a sort may put equal ones in any order.
+    """
+    watch = OperatorWatch()
+    with watch:
+        pair.eager()
+    if size.integers:
+        return bool(watch.reason or watch.has_picked_among_equals)
+    return bool(watch.reason) or size.distance <= _ROUNDING_SHARE * size.span
 
 
 def _list_shapes(call: Call, has_a_self: bool) -> Iterator[Shapes]:

@@ -82,6 +82,8 @@ class PairedCall(Replay):
     times: int = 1
     #: Makes the call, and returns what stands for its result. A check may return derivatives.
     use: Callable[[Inputs, Function], Any] = Inputs.given_to
+    #: Whether the compiler is left to draw other random numbers than eager, as it is for users.
+    draws_its_own: bool = False
     record: CallRecord = field(default_factory=CallRecord, init=False, compare=False)
 
     def run_and_compare(self, parts: Collection[Part], *, layout: bool = True) -> Comparison:
@@ -141,6 +143,8 @@ class PairedCall(Replay):
         noise.drop_unrepeatable_beside_tensors(comparison, self)
         if comparison.found and expected.outcome.has_drawn and self._may_draw_other_numbers():
             noise.drop_other_draws(comparison, functools.partial(self._redraw, actual, expected))
+        # With a generator of its own, it agrees with eager only by chance.
+        comparison.has_other_draws |= expected.outcome.has_drawn and self.runner.has_own_generator
         self.record.has_compared_values |= comparison.has_compared_values
         if Part.INPUTS in parts and actual.outcome.changed and not self.mutates:
             comparison.found |= self._forbidden_writes(actual)
@@ -172,7 +176,7 @@ class PairedCall(Replay):
 
         Freezing makes a convolution channels-last, and a mask is then drawn in that order.
         """
-        if self.runner.has_own_generator:
+        if self.draws_its_own or self.runner.has_own_generator:
             return True
         if not self.runner.config.options_of_backend.get("freezing"):
             return False

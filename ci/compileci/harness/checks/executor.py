@@ -53,6 +53,8 @@ class CheckExecutor:
     fails_eagerly: bool = False
     #: The first request that has failed, for `compileci repro`.
     failed_request: CheckRequest | None = None
+    #: Is given each request, and a subject's saved calls as one whenever they have grown.
+    note_request: Callable[[CheckRequest], None] | None = None
     #: Entered around each request, by the parts of the plugin that need to see it.
     around_request: Callable[[CheckRequest], AbstractContextManager[object]] = nullcontext
     #: Entered around all that a check does, for the plugin to pause the project's own timeout.
@@ -85,6 +87,8 @@ class CheckExecutor:
                 with self.recording(request.name):  # a check of graphs reads the counts
                     substitute(request)
                 return
+            if self.note_request:
+                self.note_request(request)
             checked = self._check_request(request)
             if not (found := checked.list_errors(request.name)):
                 return

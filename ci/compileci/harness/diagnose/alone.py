@@ -38,9 +38,14 @@ class ScriptResult(NamedTuple):
 
 def run_with_checkout(script: RenderedScript, checkout: Path, seconds: float) -> ScriptResult:
     """Run a script in the environment of the tests, for at most `seconds`."""
-    own = [entry for entry in _without_harness(sys.path) if _is_in_checkout(checkout, entry)]
-    path = [str(Path.cwd()), *own, *_inherited_path()]
+    path = [*list_own_import_path(checkout), *_inherited_path()]
     return _run(script, checkout, sys.executable, path, seconds)
+
+
+def list_own_import_path(checkout: Path) -> list[str]:
+    """Return the checkout's folders from which the tests import."""
+    own = (entry for entry in _without_harness(sys.path) if _is_in_checkout(checkout, entry))
+    return list(dict.fromkeys([str(Path.cwd()), *map(os.path.abspath, own)]))
 
 
 def run_without_checkout(

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import inspect
-import runpy
-import tempfile
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from compileci.harness.calls.observation import is_a_method
 from compileci.harness.checks.checker import Checker
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.diagnose import alone
 from compileci.harness.runners.base import Unwritable
-from compileci.harness.runtime import isolation
 from compileci.harness.spec import Call
+from compileci.harness.standalone import trying
 from compileci.harness.standalone.script import ScriptWriter, candidate_scripts
-from compileci.harness.standalone.source import RenderedScript
+from compileci.harness.values import resizing
+from compileci.harness.values.copying import Inputs
 from compileci.harness.values.walking import tensors_in
-from compileci.protocol.identity import error_signature
 from compileci.protocol.kinds import OWN_ERRORS
 from compileci.protocol.requests import Question, Reproducer
 
@@ -54,9 +54,37 @@ def make_reproducer(request: CheckRequest, checker: Checker, question: Question)
         failed=done.run.failed,
         stderr=done.run.stderr,
         from_checkout=done.from_checkout,
+        import_path=alone.list_own_import_path(checkout),
         without_checkout=clean.run if clean and not clean.from_checkout else None,
         calls=(len(request.calls), len(candidate.request.calls)),
         elements=(_count_elements(request.calls), _count_elements(candidate.request.calls)),
+    )
+
+
+def make_counting_script(request: CheckRequest, checker: Checker, question: Question) -> Reproducer:
+    """Write a script that counts the graphs and graph breaks of a request's calls. It is not run.
+
+    The last call is made at other sizes too, if one graph should serve those.
+    """
+    calls = [call for call in request.calls if not call.raises]
+    has_a_self = bool(calls) and is_a_method(request.function, calls[-1])
+    is_dynamic = calls and checker.config.shapes == "dynamic"
+    for size in resizing.list_sizes(last := calls[-1], has_a_self) if is_dynamic else ():
+        with suppress(Exception), request.guard():  # eager may not take that size
+            Inputs(resized := size.change(last, size.others[0])).given_to(request.function)
+            calls.append(resized)
+    script = ScriptWriter(
+        replace(request, calls=calls), checker.config, checker.device, counts_graphs=True
+    )
+    try:
+        written = script.render()
+    except (Unwritable, PermissionError, IndexError) as reason:
+        return Reproducer(refused=str(reason))
+    written.save(path := Path(question.folder, f"{uuid.uuid4().hex}.py"))
+    return Reproducer(
+        script=written.text,
+        data=str(path.with_suffix(".pt")) if written.data else "",
+        import_path=alone.list_own_import_path(Path(question.checkout)),
     )
 
 
@@ -72,11 +100,11 @@ def _reduced_and_whole(
         tried = 0
         while time.monotonic() < deadline and (untried := list(step(script.request))[tried:]):
             smaller = replace(script, request=replace(script.request, calls=untried[0]))
-            if _run_for_signature(smaller.render(), request) == wanted_failure:
+            if trying.run_for_signature(smaller) == wanted_failure:
                 script = smaller
             else:
                 tried += 1
-    return [script, whole]
+    return [trying.with_a_float64_baseline(script), whole]
 
 
 def _find_failing_script(request: CheckRequest, checker: Checker) -> tuple[ScriptWriter, str]:
@@ -91,34 +119,12 @@ def _find_failing_script(request: CheckRequest, checker: Checker) -> tuple[Scrip
     ):
         if (written := script.render()) not in tried:
             tried.add(written)
-            failure = _run_for_signature(written, request)
+            failure = trying.run_for_signature(script)
             if failure and (failure.startswith(f"{expected} ") or expected in OWN_ERRORS):
                 return script, failure
     raise Unwritable(
         "the failure does not show outside the check. A script compares only tensors and numbers"
     )
-
-
-def _run_for_signature(written: RenderedScript, request: CheckRequest) -> str | None:
-    """Run a script in this process, and return its error's signature, or None if it passes."""
-    with tempfile.TemporaryDirectory() as folder:
-        written.save(path := Path(folder, "repro.py"))
-        try:
-            with (
-                request.guard(),
-                isolation.fresh_compiler(),
-                isolation.isolated(),
-                isolation.quietly(),
-            ):
-                runpy.run_path(str(path), run_name="__main__")
-        except PermissionError:
-            raise
-        except Exception as error:
-            root: BaseException = error
-            while root.__cause__:  # the ONNX exporter's errors all begin alike
-                root = root.__cause__
-            return f"{error_signature(error)} from {error_signature(root)}"
-    return None
 
 
 def _count_elements(calls: list[Call]) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +12,7 @@ import torch
 from compileci.harness.runners import logs
 from compileci.harness.runners.dynamo_hooks import CompilerActivity
 from compileci.harness.runtime import isolation
+from compileci.harness.spec import Call
 from compileci.harness.values.copying import Inputs
 from compileci.harness.values.resizing import Shapes
 from compileci.protocol.config import CompileConfig
@@ -85,8 +86,8 @@ class DynamicGraph(NamedTuple):
     """A prepared function that must be right at other sizes too, since nothing guards it."""
 
     function: Function
-    #: Gives the shapes at which its trace may not hold.
-    crossing_shapes: Callable[[], list[Shapes]]
+    #: Gives each condition of its trace, or of another call's, with shapes that break it.
+    list_crossings: Callable[[Call | None], Iterable[tuple[str, list[Shapes]]]]
 
 
 class Runner:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from unittest import mock
 
@@ -13,14 +13,15 @@ import torch
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from compileci.harness.runners import onnx_errors, size_conditions
+from compileci.harness.runners import onnx_errors
 from compileci.harness.runners.base import CopyInputs, DynamicGraph, Function, ScriptTarget
 from compileci.harness.runners.graph_runner import FlatCall, GraphRunner, example_inputs
 from compileci.harness.runners.onnx_errors import DoesNotExport
+from compileci.harness.runners.size_conditions import SizeConditions
 from compileci.harness.spec import Call
 from compileci.harness.values.copying import Inputs
 from compileci.harness.values.replacing import given_tensors, replace_tensors
-from compileci.harness.values.resizing import shapes_of
+from compileci.harness.values.resizing import Shapes, shapes_of
 from compileci.protocol.config import CompileConfig
 
 # From its import on, ONNX Runtime reports to its makers, and keeps an id in the home folder.
@@ -57,10 +58,20 @@ class OnnxRunner(GraphRunner):
         model.take_traced_constants()
         function = model.unflatten(graph)
         if self.config.shapes == "dynamic":
-            shapes = shapes_of(example.call)
-            crossing = functools.partial(size_conditions.list_crossing_shapes, program, shapes)
-            self.dynamic_graph = DynamicGraph(function, crossing)
+            own = SizeConditions(program, shapes_of(example.call))
+            self.dynamic_graph = DynamicGraph(
+                function, lambda call: self._list_crossings(call) if call else own.list_crossings()
+            )
         return function
+
+    def _list_crossings(self, call: Call) -> Iterator[tuple[str, list[Shapes]]]:
+        """Trace another call, only for its conditions. One that cannot be traced has none."""
+        inputs = Inputs(call)
+        tensors = _plain_inputs(inputs)
+        with suppress(Exception):
+            model, shapes = _Model(self.function, inputs, None), _dynamic_shapes(tensors)
+            program = torch.export.export(model, tensors, dynamic_shapes=shapes, strict=False)
+            yield from SizeConditions(program, shapes_of(call)).list_crossings()
 
     def prepare_to_raise(self, copy_inputs: CopyInputs) -> Function:
         inputs = copy_inputs()
@@ -78,11 +89,10 @@ class OnnxRunner(GraphRunner):
 
     def _export(self, model: _Model, example: Inputs) -> tuple[Function, Any]:
         """Export a model and load it. Return a function from tensors to tensors, and the trace."""
-        given = given_tensors(example.call)
+        tensors = _plain_inputs(example)
         options: dict[str, Any] = _opset_option(self.config)
-        if self.config.shapes == "dynamic" and given:
-            options["dynamic_shapes"] = (tuple([torch.export.Dim.AUTO] * t.ndim for t in given),)
-        tensors = tuple(_as_plain_tensor(tensor).contiguous() for tensor in given)
+        if self.config.shapes == "dynamic" and tensors:
+            options["dynamic_shapes"] = _dynamic_shapes(tensors)
         with onnx_errors.exporting():
             program = torch.onnx.export(model, tensors, dynamo=True, verbose=False, **options)
         opset = program.model.opset_imports[""]
@@ -103,7 +113,8 @@ class OnnxRunner(GraphRunner):
         options = "".join(f", {name}={value}" for name, value in opset.items())
         lines = ['os.environ["ORT_DISABLE_TELEMETRY"] = "1"']
         if is_dynamic:
-            lines.append("shapes = tuple([torch.export.Dim.AUTO] * each.ndim for each in example)")
+            axes = "[torch.export.Dim.AUTO if size > 1 else None for size in each.shape]"
+            lines.append(f"shapes = tuple({axes} for each in example)")
             options += f", dynamic_shapes={'(shapes,)' if is_variadic else 'shapes'}"
         lines.append(f"program = torch.onnx.export({module}, example, dynamo=True{options})")
         if opset:
@@ -156,6 +167,15 @@ class _Model(FlatCall):
 
 def _opset_option(config: CompileConfig) -> dict[str, int]:
     return {"opset_version": int(config.opset)} if config.opset.isdecimal() else {}
+
+
+def _plain_inputs(example: Inputs) -> tuple[torch.Tensor, ...]:
+    return tuple(_as_plain_tensor(tensor).contiguous() for tensor in given_tensors(example.call))
+
+
+def _dynamic_shapes(tensors: tuple[torch.Tensor, ...]) -> Any:
+    """Make each axis dynamic but those of size 1, which may be there to be broadcast."""
+    return (tuple([torch.export.Dim.AUTO if n > 1 else None for n in t.shape] for t in tensors),)
 
 
 def _as_plain_tensor(tensor: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ no such conditions, so it takes the same side at every size, without a word.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,98 +19,93 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from compileci.harness.values.resizing import MAX_ELEMENTS, Shapes
 
-#: The index of an input, and of one of its axes.
-_Axis = tuple[int, int]
+#: By a symbol, or a formula of symbols, its value.
+_Sizes = dict[Any, int]
+_SMALL_SIZES = range(2, 33)
 
 
-def list_crossing_shapes(program: torch.export.ExportedProgram, example: Shapes) -> list[Shapes]:
-    """Return, for each condition and each size in it, shapes that break that condition.
+class SizeConditions:
+    """The conditions that a trace has put on the sizes of its inputs."""
 
-    They break as few others as they can, since eager is likely to need those.
-    """
-    sizes = _find_symbolic_sizes(program)
-    conditions = _list_conditions(program, sizes)
-    chosen: dict[Shapes, None] = {}
-    for axes in _group_axes(sizes):
-        index, axis = axes[0]
-        values = _list_values(example[index][axis], example, conditions)
-        tried = filter(_is_small_enough, (_with_size(example, axes, each) for each in values))
-        broken = {shapes: set(_list_broken(conditions, sizes, shapes)) for shapes in tried}
-        for condition in conditions:
-            if crossing := [shapes for shapes in broken if condition in broken[shapes]]:
-                chosen[min(crossing, key=lambda shapes: len(broken[shapes]))] = None
-    return [*chosen, *_with_unequal_sizes(example, sizes)]
+    def __init__(self, program: torch.export.ExportedProgram, example: Shapes) -> None:
+        self._example = example
+        values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+        inputs = (values.get(name) for name in program.graph_signature.user_inputs)
+        #: By symbol, the index of each input that has it, and of the axis.
+        self._axes: dict[Any, list[tuple[int, int]]] = defaultdict(list)
+        environment = None
+        for index, tensor in enumerate(inputs):
+            for axis, size in enumerate(getattr(tensor, "shape", ())):
+                if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
+                    self._axes[size.node.expr].append((index, axis))
+                    environment = size.node.shape_env
+        self._own = {symbol: example[at][axis] for symbol, [(at, axis), *_] in self._axes.items()}
+        found = dict.fromkeys(_list_conditions(program, environment) if environment else ())
+        self._conditions = [each for each in found if set() < each.free_symbols <= {*self._own}]
+
+    def list_crossings(self) -> Iterator[tuple[str, list[Shapes]]]:
+        """Yield each condition with shapes that break it, once for each way to do so.
+
+        Those that break the fewest other conditions come first, since eager may need those.
+        """
+        for condition in self._conditions:
+            symbols = sorted(condition.free_symbols, key=str)
+            for moved in dict.fromkeys([*((each,) for each in symbols), tuple(symbols)]):
+                tried = (self._own | dict.fromkeys(moved, n) for n in self._list_values(condition))
+                crossing = (self._shrink(s, symbols) for s in tried if not _holds(condition, s))
+                fitting = sorted(filter(self._fits, crossing), key=self._count_broken)
+                yield f"{condition} by {moved}", list(map(self._to_shapes, fitting))
+        for symbol, axes in self._axes.items():
+            # Axes that share a symbol must be equal, and one with a formula must follow it.
+            for index, axis in axes if len(axes) > 1 or not symbol.is_Symbol else ():
+                shapes = [list(shape) for shape in self._example]
+                shapes[index][axis] += 1
+                yield f"{symbol} at {index, axis}", [tuple(map(tuple, shapes))]
+
+    def _list_values(self, condition: Any) -> list[int]:
+        """Return the sizes to try, the least first, and 1 last."""
+        named = {abs(int(number)) for number in condition.atoms(sympy.Integer)}
+        values = {number + step for number in named for step in (-1, 0, 1)}
+        values |= {*_SMALL_SIZES, *self._own.values()}
+        for symbol in condition.free_symbols:
+            values |= {self._own[symbol] << power for power in range(MAX_ELEMENTS.bit_length())}
+        return [*sorted(each for each in values if each > 1), 1]
+
+    def _shrink(self, sizes: _Sizes, kept: list[Any]) -> _Sizes:
+        """Make other sizes as small as their conditions allow, until the tensors fit."""
+        for symbol in [each for each in sizes if each not in kept]:
+            if self._fits(sizes):
+                break
+            smaller = (sizes | {symbol: size} for size in _SMALL_SIZES if size < sizes[symbol])
+            broken = self._count_broken(sizes)
+            sizes = next((each for each in smaller if self._count_broken(each) <= broken), sizes)
+        return sizes
+
+    def _count_broken(self, sizes: _Sizes) -> int:
+        return sum(not _holds(condition, sizes) for condition in self._conditions)
+
+    def _fits(self, sizes: _Sizes) -> bool:
+        return all(math.prod(shape) <= MAX_ELEMENTS for shape in self._to_shapes(sizes))
+
+    def _to_shapes(self, sizes: _Sizes) -> Shapes:
+        shapes = [list(shape) for shape in self._example]
+        for symbol, size in sizes.items():
+            for index, axis in self._axes[symbol]:
+                shapes[index][axis] = size
+        return tuple(map(tuple, shapes))
 
 
-def _find_symbolic_sizes(program: torch.export.ExportedProgram) -> dict[_Axis, Any]:
-    """Return the `SymNode` of each axis that has stayed dynamic."""
-    values = {node.name: node.meta.get("val") for node in program.graph.nodes}
-    inputs = (values.get(name) for name in program.graph_signature.user_inputs)
-    return {
-        (index, axis): size.node
-        for index, tensor in enumerate(inputs)
-        for axis, size in enumerate(getattr(tensor, "shape", ()))
-        if isinstance(size, torch.SymInt) and size.node.expr.free_symbols
-    }
-
-
-def _list_conditions(program: torch.export.ExportedProgram, sizes: dict[_Axis, Any]) -> list[Any]:
-    """Return the program's guards, assertions and bounds that rest on the inputs' sizes alone."""
-    if not sizes:
-        return []
-    environment = next(iter(sizes.values())).shape_env
-    asserted = (each for group in environment.deferred_runtime_asserts.values() for each in group)
-    found = [environment.replace(each.expr) for each in (*environment.guards, *asserted)]
+def _list_conditions(program: torch.export.ExportedProgram, environment: Any) -> Iterator[Any]:
+    """Yield a program's guards, its assertions and the bounds of its sizes."""
+    asserted = itertools.chain(*environment.deferred_runtime_asserts.values())
+    yield from (environment.replace(each.expr) for each in (*environment.guards, *asserted))
     for size, bounds in program.range_constraints.items():
-        found += [size >= bounds.lower] if isinstance(bounds.lower, sympy.Integer) else []
-        found += [size <= bounds.upper] if isinstance(bounds.upper, sympy.Integer) else []
-    known = {node.expr for node in sizes.values()}
-    return [each for each in dict.fromkeys(found) if set() < each.free_symbols <= known]
+        yield from [size >= bounds.lower] if isinstance(bounds.lower, sympy.Integer) else []
+        yield from [size <= bounds.upper] if isinstance(bounds.upper, sympy.Integer) else []
 
 
-def _group_axes(sizes: dict[_Axis, Any]) -> list[list[_Axis]]:
-    """Return the axes that must change together, as they share a symbol."""
-    groups = defaultdict(list)
-    for axis, node in sizes.items():
-        groups[node.expr].append(axis)
-    return list(groups.values())
-
-
-def _list_values(size: int, example: Shapes, conditions: list[Any]) -> list[int]:
-    """Return the values to try in place of a size, the least first, and 1 last."""
-    named = {abs(int(number)) for each in conditions for number in each.atoms(sympy.Integer)}
-    values = {number + step for number in named for step in (-1, 0, 1)}
-    values |= {*range(2, 18), *(each for shape in example for each in shape)}
-    values |= {size << power for power in range(MAX_ELEMENTS.bit_length())}
-    return [*sorted(each for each in values if each > 1), 1]
-
-
-def _with_unequal_sizes(example: Shapes, sizes: dict[_Axis, Any]) -> Iterator[Shapes]:
-    """Yield shapes in which one axis has left the others of its symbol, or its formula."""
-    for axes in _group_axes(sizes):
-        if len(axes) > 1 or not sizes[axes[0]].expr.is_Symbol:
-            for index, axis in axes:
-                if (size := example[index][axis]) > 1:  # beside 1, it would be broadcast
-                    yield _with_size(example, [(index, axis)], size + 1)
-
-
-def _with_size(example: Shapes, axes: list[_Axis], size: int) -> Shapes:
-    return tuple(
-        tuple(size if (index, axis) in axes else old for axis, old in enumerate(shape))
-        for index, shape in enumerate(example)
-    )
-
-
-def _is_small_enough(shapes: Shapes) -> bool:
-    return all(math.prod(shape) <= MAX_ELEMENTS for shape in shapes)
-
-
-def _list_broken(conditions: list[Any], sizes: dict[_Axis, Any], shapes: Shapes) -> Iterator[Any]:
-    values = {node.expr: shapes[index][axis] for (index, axis), node in sizes.items()}
-    for condition in conditions:
-        try:
-            holds = sympy_interp(PythonReferenceAnalysis, values, condition)
-        except (ArithmeticError, ValueError):
-            holds = False
-        if not holds:
-            yield condition
+def _holds(condition: Any, sizes: _Sizes) -> bool:
+    try:
+        return bool(sympy_interp(PythonReferenceAnalysis, sizes, condition))
+    except (ArithmeticError, ValueError):
+        return False

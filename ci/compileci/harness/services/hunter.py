@@ -7,37 +7,42 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import PairedCall
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.runners import make_runners
 from compileci.harness.runners.base import Runner, Unwritable
-from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
 from compileci.harness.runners.dynamo_hooks import CompilerActivity
-from compileci.harness.runtime import effects, isolation
+from compileci.harness.runtime import effects
 from compileci.harness.services.serving import Tell, limit_memory
-from compileci.harness.services.trial import TrialFailure, VariationTrial
+from compileci.harness.services.trial import (
+    TrialFailure,
+    VariationTrial,
+    fresh_compiler,
+    make_script,
+)
 from compileci.harness.standalone import files, kept_test
-from compileci.harness.standalone.script import ScriptWriter
 from compileci.harness.values.replacing import given_tensors
 from compileci.harness.variations import forms, rounds
-from compileci.harness.variations.changes import MisfitError, Variation
+from compileci.harness.variations.changes import MisfitError, Stage, Variation
 from compileci.harness.worker import entries
 from compileci.protocol.config import CompileConfig
+from compileci.protocol.differences import MISSING_ERROR, Difference
 from compileci.protocol.saved import ReducedFailure, Round, RoundFailure, RoundResult, Step
 
 #: A round ends once so many of its variations have needed a new graph.
 _MAX_COMPILES = 4
 #: A finding whose tensors have more elements than this is tried with smaller ones.
 _READABLE_ELEMENTS = 24
+#: How many of eager's refusals a round tries compiled.
+_MAX_REFUSALS = 3
 
 
 class Hunter:
@@ -64,32 +69,48 @@ class Hunter:
         """Run a round, but begin no variation after so many seconds."""
         self._load_round(Round(**wanted))
         result, deadline = RoundResult(), time.monotonic() + seconds
+        with self._fresh_runner() as runner:
+            refused = self._try_valid_variations(runner, result, deadline)
+            # These come last, since dynamo may give up on a function that has raised.
+            for form, number in itertools.islice(refused.values(), _MAX_REFUSALS):
+                if time.monotonic() < deadline and self._config.traits.uses_dynamo:
+                    variation, steps = self._variations_of(form)[number], [(form, number)]
+                    _, failure = self._try_variation(runner, variation, steps, if_refused=True)
+                    result.candidates += (
+                        [RoundFailure(steps, _crash_of(failure))] if failure else []
+                    )
+        return result
+
+    def _try_valid_variations(
+        self, runner: Runner, result: RoundResult, deadline: float
+    ) -> dict[str, Step]:
+        """Add the round's counts and failures to `result`, and return a step for each refusal."""
         found: set[str] = set()
         compiled: list[Step] = []
-        with self._fresh_runner() as runner:
-            for form in range(len(self._forms)):
-                for number, variation in enumerate(self._variations_of(form)):
-                    if len(compiled) >= _MAX_COMPILES and number == 0:
-                        return result
-                    if len(compiled) > _MAX_COMPILES or time.monotonic() > deadline:
-                        return result
-                    graphs, steps = self._activity.graphs, [*compiled, (form, number)]
-                    try:
-                        trial, failure = self._try_variation(runner, variation, steps, found)
-                    except Exception as error:  # one of ours, which must not cost the others
-                        result.unjudged = f"{variation.name}: {type(error).__name__}: {error}"
-                        continue
-                    result.refused += trial is None
-                    result.compared += bool(trial and trial.is_compared)
-                    result.dropped += bool(trial and trial.has_dropped)
-                    compiled += [(form, number)] * (self._activity.graphs > graphs)
-                    if failure and failure.key not in found:
-                        found.add(failure.key)
-                        result.candidates.append(RoundFailure(steps, _crash_of(failure)))
-                    if failure and not failure.differences:
-                        result.errors += 1
-                        break  # other values would only be compiled again, to the same error
-        return result
+        refused: dict[str, Step] = {}
+        for form in range(len(self._forms)):
+            for number, variation in enumerate(self._variations_of(form)):
+                if len(compiled) + (number == 0) > _MAX_COMPILES or time.monotonic() > deadline:
+                    return refused
+                graphs, steps = self._activity.graphs, [*compiled, (form, number)]
+                try:
+                    trial, failure = self._try_variation(runner, variation, steps, found)
+                except Exception as error:  # one of ours, which must not cost the others
+                    result.unjudged = f"{variation.name}: {type(error).__name__}: {error}"
+                    continue
+                if trial and trial.refusal:
+                    refused.setdefault(trial.refusal, (form, number))
+                result.refused += not (trial and trial.is_accepted)
+                result.compared += bool(trial and trial.is_compared)
+                result.dropped += bool(trial and trial.has_dropped)
+                compiled += [(form, number)] * (self._activity.graphs > graphs)
+                if failure and failure.key not in found:
+                    found.add(failure.key)
+                    result.candidates.append(RoundFailure(steps, _crash_of(failure)))
+                if failure and not failure.differences:
+                    result.errors += 1
+                    break  # other values would only be compiled again, to the same error
+        return refused
 
     def reduce(self, wanted: dict[str, Any], steps: list[Step], script: str) -> ReducedFailure:
         """Make a candidate as small as it can be, and write its script and its test."""
@@ -113,11 +134,13 @@ class Hunter:
         self._load_round(Round(**wanted))
         variations = [self._variations_of(form)[number] for form, number in steps]
         with self._fresh_runner() as runner, effects.forbidden(), variations[-1].modes.applied():
-            trial = VariationTrial(self._make_pair(runner, variations[-1]))
-            if not (trial.is_valid() and trial.is_defined()):
+            trial = self._make_trial(runner, variations[-1])
+            if not (trial.is_defined() if trial.is_valid() else trial.refusal):
                 return ReducedFailure(refused="its result is not defined")
         needs_gradients = variations[-1].modes.grad and trial.pair.copy().leaves
         failure = TrialFailure(RuntimeError(), Part.GRADIENTS if needs_gradients else Part.RESULT)
+        if trial.refusal:
+            failure = TrialFailure(RuntimeError(), Part.RESULT, (Difference(MISSING_ERROR),))
         return self._write_files(variations, failure, Path(script))
 
     def _load_round(self, wanted_round: Round) -> None:
@@ -141,29 +164,36 @@ class Hunter:
             self._request.function, self._request.name, self._config, self._activity
         )
         runner = runners[self._round.number % len(runners)]
-        with (
-            isolation.fresh_compiler(),
-            isolation.isolated(),
-            runner.settings(),
-            torch._dynamo.config.patch(NO_RECOMPILE_LIMIT),
-            self._activity.watching(),
-        ):
+        with fresh_compiler(runner):
             yield runner
 
-    def _make_pair(self, runner: Runner, variation: Variation) -> PairedCall:
-        tolerance = self._request.tolerance
-        call = variation.make_call()
-        return PairedCall(
-            runner, call, device_type=self._device, tolerance=tolerance, times=variation.times
+    def _make_trial(self, runner: Runner, variation: Variation) -> VariationTrial:
+        pair = PairedCall(
+            runner,
+            variation.make_call(),
+            device_type=self._device,
+            tolerance=self._request.tolerance,
+            times=variation.times,
+            draws_its_own=True,
         )
+        has_other_values = any(change.stage == Stage.VALUES for change in variation.changes)
+        with_repeats = self._config.traits.uses_dynamo and not has_other_values
+        return VariationTrial(pair, with_repeats=with_repeats)
 
     def _try_variation(
-        self, runner: Runner, variation: Variation, steps: list[Step] | None, found: set[str]
+        self,
+        runner: Runner,
+        variation: Variation,
+        steps: list[Step] | None,
+        found: Collection[str] = (),
+        *,
+        if_refused: bool = False,
     ) -> tuple[VariationTrial | None, TrialFailure | None]:
         """Run a variation, and return its trial and its failure.
 
-        There is no trial if the variation does not fit the call, eager refuses it, or it has an
-        effect. The controller is told the steps while compiled code runs, and None otherwise.
+        One that eager refuses is compiled only `if_refused`. There is no trial if the variation
+        does not fit the call, or has an effect. The controller is told the steps while compiled
+        code runs, and None otherwise.
         """
         self._tell(None)
         with (
@@ -171,19 +201,22 @@ class Hunter:
             effects.forbidden(),
             variation.modes.applied(),
         ):
-            trial = VariationTrial(self._make_pair(runner, variation))
+            trial = self._make_trial(runner, variation)
             if trial.is_valid():
                 self._tell(steps)
                 return trial, trial.find_failure(found)
+            if trial.refusal and if_refused:
+                self._tell(steps)
+                return trial, trial.find_missing_error()
+            return trial, None
         return None, None
 
     def _last_failure(self, variations: list[Variation]) -> TrialFailure | None:
         """Return the last variation's failure, under a compiler that has seen only the others."""
         with self._fresh_runner() as runner:
-            tried = [
-                self._try_variation(runner, variation, None, set()) for variation in variations
-            ]
-        return tried[-1][1] if all(trial for trial, _ in tried) else None
+            earlier = [self._try_variation(runner, each, None)[0] for each in variations[:-1]]
+            _, failure = self._try_variation(runner, variations[-1], None, if_refused=True)
+        return failure if all(trial and trial.is_accepted for trial in earlier) else None
 
     def _write_files(
         self, variations: list[Variation], failure: TrialFailure, path: Path
@@ -193,21 +226,13 @@ class Hunter:
             self._request,
             calls=[variation.make_call() for variation in variations],
             modes=variations[-1].modes,
-            differences=failure.differences,
             guard=effects.forbidden,
         )
         runners = make_runners(request.function, request.name, self._config, self._activity)
         label = runners[self._round.number % len(runners)].label
-        script = ScriptWriter(
-            request,
-            self._config,
-            self._device,
-            failure.part,
-            label,
-            atol=_script_atol(failure),
-            times=variations[-1].times,
-        )
+        times = variations[-1].times
         try:
+            script = make_script(request, self._config, self._device, failure, label, times)
             script.render().save(path)
             kept_test.render(script).save(path.with_stem(f"{path.stem}_kept"))
         except Unwritable as reason:
@@ -231,13 +256,3 @@ def _reductions(last: Variation) -> Iterator[Callable[[Variation], Variation]]:
 
 def _crash_of(failure: TrialFailure) -> dict[str, Any]:
     return entries.crash_of(failure.error) | {"circumstance": failure.circumstance}
-
-
-def _script_atol(failure: TrialFailure) -> float | None:
-    """Return half of the gap, so that the script fails for this fault and not for rounding."""
-    sizes = [difference.size for difference in failure.differences if difference.size]
-    if not sizes:
-        return None
-    worst = max(sizes, key=lambda size: size.severity)
-    atol = worst.span / 10 if worst.gap is None else worst.gap / 2
-    return float(f"{atol:.2g}")

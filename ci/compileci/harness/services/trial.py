@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
+import dataclasses
 import faulthandler
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import torch
 
-from compileci.harness.calls import nudging
+from compileci.harness.calls import draws, nudging
 from compileci.harness.calls.outcome import GRADIENT, Outcome, Part
 from compileci.harness.calls.paired_call import CallRun, EagerError, PairedCall
 from compileci.harness.calls.replay import Around
 from compileci.harness.calls.undefined import OperatorWatch
-from compileci.harness.runners.base import NotApplicable
+from compileci.harness.checks import results
+from compileci.harness.checks.request import CheckRequest
+from compileci.harness.runners.base import NotApplicable, Runner
+from compileci.harness.runners.compile import NO_RECOMPILE_LIMIT
+from compileci.harness.runtime import isolation
 from compileci.harness.spec import Mismatch, NotCompiled
+from compileci.harness.standalone import trying
+from compileci.harness.standalone.script import ScriptWriter
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.copying import Inputs
 from compileci.harness.values.replacing import given_tensors
-from compileci.protocol.differences import Difference, MismatchRecord
+from compileci.protocol.config import CompileConfig
+from compileci.protocol.differences import SAME_DRAW, Difference, MismatchRecord
 from compileci.protocol.identity import error_signature, mismatch_signature
 
 _NUDGES = 8
 #: A variation that eager needs longer for ends the process, and is dropped.
 _EAGER_SECONDS = 30
+#: Eager's errors that say only that it cannot do something, and not that the call is wrong.
+_NO_CHECK = re.compile(
+    r"(?i)NotImplemented|MemoryError|RecursionError|not implemented|not (?:yet )?support"
+    r"|unsupported|allocate memory|view size is not compatible|single memory location"
+)
 
 
 @dataclass(frozen=True)
@@ -41,20 +55,76 @@ class TrialFailure:
     paths: tuple[str, ...] = ()
 
     @property
+    def kind(self) -> str:
+        """Return the checks that have failed, or the error without its numbers."""
+        return mismatch_signature(self.differences) or error_signature(self.error)
+
+    @property
     def key(self) -> str:
         """Return a text that the variations of one fault share. The controller finds the cause."""
-        if self.differences:
-            return f"{mismatch_signature(self.differences)} {self.circumstance}"
-        return error_signature(self.error)
+        return f"{self.kind} {self.circumstance}"
+
+
+@contextmanager
+def fresh_compiler(runner: Runner) -> Iterator[None]:
+    """Let a runner compile from nothing, as often as it needs, with the draws that users get."""
+    with (
+        isolation.fresh_compiler(),
+        isolation.isolated(),
+        runner.settings(),
+        torch._dynamo.config.patch(NO_RECOMPILE_LIMIT),
+        torch._inductor.config.patch(fallback_random=False),
+        runner.activity.watching(),
+    ):
+        yield
+
+
+def make_script(
+    request: CheckRequest,
+    config: CompileConfig,
+    device: str,
+    failure: TrialFailure,
+    runner: str = "",
+    times: int = 1,
+) -> ScriptWriter:
+    """Return the writer of a failure's script.
+
+    Where default tolerances do not show the fault, the script allows half of the gap.
+    """
+    sizes = [difference.size for difference in failure.differences if difference.size]
+    worst = max(sizes, key=lambda size: size.severity, default=None)
+    atol = None
+    if worst:
+        atol = float(f"{worst.span / 10 if worst.gap is None else worst.gap / 2:.2g}")
+    request = dataclasses.replace(request, differences=failure.differences)
+    return trying.with_a_float64_baseline(
+        ScriptWriter(
+            request,
+            config,
+            device,
+            failure.part,
+            runner,
+            atol=atol,
+            times=times,
+            draws_its_own=True,
+        )
+    )
 
 
 @dataclass
 class VariationTrial:
-    """Runs one variation on both sides. Call `is_valid` first, and then `find_failure`."""
+    """Runs one variation on both sides. Call `is_valid`, and then one of the `find_` methods."""
 
     pair: PairedCall
+    #: Whether strides count, which torch does not promise.
+    with_layout: bool = False
+    #: Whether to see if repeated calls draw anew, which takes a few more.
+    with_repeats: bool = False
+    #: The error with which eager has found the variation wrong, without its numbers.
+    refusal: str = ""
     #: Whether a difference was dropped as rounding, or as undefined.
     has_dropped: bool = False
+    is_accepted: bool = False
     is_compared: bool = False
     _expected: CallRun = field(init=False)
     _actual: CallRun = field(init=False)
@@ -64,7 +134,10 @@ class VariationTrial:
         try:
             with _time_limit():
                 self._expected = self.pair.eager(with_gradients=True)
-        except EagerError:
+        except EagerError as error:
+            cause = error.__cause__ or error
+            if not (isinstance(cause, OSError) or _NO_CHECK.search(repr(cause))):
+                self.refusal = " ".join(error_signature(cause).split()[:12])
             return False
         outcome = self._expected.outcome
         # Beside a NaN or an infinity, a gradient depends on how each formula is written.
@@ -72,6 +145,7 @@ class VariationTrial:
             arrays = (each.values() for each in outcome.values.values() if isinstance(each, Array))
             if not all(each is None or each.isfinite().all() for each in arrays):
                 outcome.differentiated = []
+        self.is_accepted = True
         return True
 
     def find_failure(self, found: Collection[str] = ()) -> TrialFailure | None:
@@ -81,6 +155,21 @@ class VariationTrial:
                 return failure
             self.has_dropped = True
         return None
+
+    def find_missing_error(self) -> TrialFailure | None:
+        """Return a failure if compiled code takes a variation for which there is a `refusal`."""
+        with suppress(EagerError):
+            pair = dataclasses.replace(self.pair, call=self.pair.call.raising())
+            # A check of a random number may pass at another draw.
+            if all(self._is_refused(pair.number + turn) for turn in range(1, _NUDGES)) and (
+                found := results.check_raises(pair)
+            ):
+                where = f"where eager raises {self.refusal}"
+                return TrialFailure(self._make_mismatch(found), Part.RESULT, tuple(found), where)
+        return None
+
+    def _is_refused(self, seed: int) -> bool:
+        return not VariationTrial(dataclasses.replace(self.pair, number=seed)).is_valid()
 
     def is_defined(self) -> bool:
         """Return whether PyTorch says what the variation should give."""
@@ -101,14 +190,19 @@ class VariationTrial:
         for part in (Part.RESULT, Part.INPUTS, Part.ALIASING, Part.GRADIENTS):
             lacks_it = part == Part.GRADIENTS and not expected.outcome.differentiated
             if part in pair.promised_parts and not lacks_it:
-                # torch promises neither eager's strides nor its random numbers.
-                comparison = pair.compare(actual, expected, [part], layout=False)
+                comparison = pair.compare(actual, expected, [part], layout=self.with_layout)
                 found = comparison.differences()
                 of_form = [each for each in found if not _is_of_values(each)]
-                if kept := of_form or ([] if expected.outcome.has_drawn else found):
+                if kept := of_form or found:
                     circumstance = "" if of_form else self._describe_circumstance()
                     wrong = self._make_mismatch(kept)
                     yield TrialFailure(wrong, part, tuple(kept), circumstance, (*comparison.found,))
+        if (
+            self.with_repeats
+            and actual.function
+            and (found := draws.find_frozen(pair, actual.function))
+        ):
+            yield TrialFailure(self._make_mismatch(found), Part.RESULT, tuple(found))
 
     def _make_mismatch(self, found: list[Difference]) -> Mismatch:
         label = self.pair.label
@@ -123,6 +217,8 @@ class VariationTrial:
 
     def _is_real(self, failure: TrialFailure) -> bool:
         """Return whether a failure is neither rounding nor something that PyTorch leaves open."""
+        if failure.kind == SAME_DRAW:
+            return True
         part, watch = failure.part, self._watch_operators(failure.part)
         if watch.reason or self._writes_an_element_twice():
             return False

@@ -24,12 +24,14 @@ from compileci.harness.runners.base import (
     config_modes,
 )
 from compileci.harness.runtime import isolation
+from compileci.harness.standalone import endings
 from compileci.harness.standalone.literals import LiteralWriter
 from compileci.harness.standalone.source import RenderedScript, SourceBuilder
 from compileci.harness.values.copying import Inputs
 from compileci.harness.values.rounding import LIMITS
 from compileci.harness.values.walking import tensors_in
 from compileci.protocol.config import CompileConfig
+from compileci.protocol.differences import MISSING_ERROR, SAME_DRAW, Difference
 
 _LEAVES = '''\
 def leaves(value, seen):
@@ -95,11 +97,30 @@ class ScriptWriter:
     atol: float | None = None
     #: How often each call is made on the same objects.
     times: int = 1
+    #: Whether to compare within default tolerances, against eager in float64.
+    has_a_baseline: bool = False
+    #: Whether the failure has shown while the compiler drew its own random numbers.
+    draws_its_own: bool = False
+    #: Whether to count graphs and graph breaks, and compare nothing.
+    counts_graphs: bool = False
+
+    @property
+    def can_have_a_baseline(self) -> bool:
+        """Return whether floats differ, of which eager can make more exact ones."""
+        sizes = [each.size for each in self._differences]
+        is_of_floats = bool(sizes) and all(size and not size.integers for size in sizes)
+        return is_of_floats and not self.eager.draws
+
+    @property
+    def _differences(self) -> list[Difference]:
+        return [each for each in self.request.differences if Part.of_difference(each) == self.part]
 
     def render(self) -> RenderedScript:
         """Return the script, which fails with an exception as the check did."""
         with suppress(Unwritable):
-            if self._is_simple:
+            is_usual = not self._special_ending("", SourceBuilder())
+            is_short = self.has_a_baseline and self.part == Part.RESULT and self._is_finite
+            if self._is_simple and (is_usual or is_short):
                 return self._render_short(self._new_source())
         return self._render_full(self._new_source())
 
@@ -172,7 +193,14 @@ class ScriptWriter:
                 "expected = torch.autograd.grad(expected, x, weights)",
                 "actual = torch.autograd.grad(actual, x, weights)",
             ]
-        return [*lines, self._assertion()]
+        if not self.has_a_baseline:
+            return [*lines, self._assertion()]
+        return [
+            *lines,
+            f"baseline = {function}(x.double(), {rest})",
+            f"if not torch._dynamo.utils.same({endings.SIDES}):",
+            "    torch.testing.assert_close(actual, expected)",
+        ]
 
     def _render_full(self, source: SourceBuilder) -> RenderedScript:
         """Return the script in the form that fits any call."""
@@ -192,14 +220,28 @@ class ScriptWriter:
             "    actual = run(compiled, *same_call)",
             f"    {self._assertion()}",
         ]
+        ending = self._special_ending(function, source) or "\n".join(loop)
         parts = [
-            _LEAVES if any("leaves(" in line for line in run) else "",
+            _LEAVES if any("leaves(" in line for line in [*run, ending]) else "",
             f"def calls():\n    torch.manual_seed(0)\n    return {calls}",
             "def run(function, args, kwargs):\n" + textwrap.indent("\n".join(run), "    "),
             "\n".join([*settings, *self._runner.script_lines(target)]),
-            "\n".join(loop),
+            ending,
         ]
         return source.render("\n\n".join(filter(None, parts)))
+
+    def _special_ending(self, function: str, source: SourceBuilder) -> str:
+        """Return the script's last loop, unless that only compares within a tolerance."""
+        checks = {each.check for each in self._differences}
+        if self.counts_graphs:
+            return endings.COUNTS
+        if self.has_a_baseline:
+            source.add_import("from torch.utils._pytree import tree_map")
+            compared = endings.SIDES if self._is_finite else endings.FINITE_SIDES
+            return endings.AGAINST_FLOAT64.format(function=function, compared=compared)
+        if checks == {MISSING_ERROR}:
+            return endings.MISSING_ERROR.format(function=function)
+        return endings.SAME_DRAW.format(function=function) if checks == {SAME_DRAW} else ""
 
     def _run_body(self) -> list[str]:
         """Return the body of the script's function that makes a call and gives what is compared."""
@@ -254,7 +296,7 @@ class ScriptWriter:
         """Return the statement that compares `actual` with `expected`."""
         if self.part == Part.ALIASING:
             return 'assert actual == expected, "differs in sharing memory"'
-        own = [each for each in self.request.differences if Part.of_difference(each) == self.part]
+        own = self._differences
         checks = {difference.check.rpartition(" ")[2] for difference in own}
         options = ", check_stride=True" if "layout" in checks and "values" not in checks else ""
         first = next(iter(tensors_in((self.eager.result, self.request.calls[0].args))), None)
@@ -263,13 +305,15 @@ class ScriptWriter:
             options += f", atol={atol:g}, rtol={min(size.rtol for size in sizes):g}"
         elif tolerance := self.request.tolerance or LIMITS.get(getattr(first, "dtype", None)):
             options += f", atol={tolerance.atol:g}, rtol={tolerance.rtol:g}"
-        if self._has_nan or self.part != Part.RESULT:
+        if not self._is_finite or self.part != Part.RESULT:
             options += ", equal_nan=True"
         return f"torch.testing.assert_close(actual, expected{options})"
 
     def _setting_lines(self) -> list[str]:
         """Return the statements that put the harness's settings in force, where they matter."""
+        compares = any(each.check != SAME_DRAW for each in self._differences)
         draws = self.eager.draws and self.config.builds_binaries
+        draws &= compares or not self.draws_its_own
         lines = ["torch._inductor.config.fallback_random = True"] if draws else []
         if self.device == "cuda" and os.environ.get(isolation.WANTS_TF32) != "1":
             lines.append("torch.backends.cudnn.allow_tf32 = False")
@@ -281,10 +325,10 @@ class ScriptWriter:
         return None if self.request.modes else self.device
 
     @property
-    def _has_nan(self) -> bool:
+    def _is_finite(self) -> bool:
         results = (self._run_eagerly(number).result for number in range(len(self.request.calls)))
         dense = (t for result in results for t in tensors_in(result) if t.layout == torch.strided)
-        return any(tensor.isnan().any() for tensor in dense)
+        return all(tensor.isfinite().all() for tensor in dense)
 
     @functools.cached_property
     def eager(self) -> EagerResult:

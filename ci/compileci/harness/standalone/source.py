@@ -30,7 +30,10 @@ _LOAD_IN_A_TEST = """def load():
     with mock.patch.dict(sys.modules, __main__=sys.modules[__name__]):
         return torch.load(Path(__file__).with_suffix(".pt"), weights_only=False)"""
 #: The names that a script defines itself.
-_RESERVED_NAMES = ("calls", "compiled", "leaves", "load", "run", "Path")
+_RESERVED_NAMES = (
+    *("calls", "compiled", "leaves", "load", "run", "Path"),
+    *("baseline", "count_draws", "counters", "error_of", "in_float64", "tree_map"),
+)
 #: The project's folder. It is read at import, since a saved call runs in another one.
 _ROOT = Path.cwd()
 

@@ -46,14 +46,18 @@ def shapes_of(call: Call) -> Shapes:
 def with_shapes(call: Call, has_a_self: bool, shapes: Shapes, *, may_repeat: bool = False) -> Call:
     """Return the call with its tensors cut or tiled to these shapes. Parameters and state stay.
 
-    Unless they `may_repeat`, each new slice of floats is scaled, as sorting may put equal values
-    in any order.
+    Unless they `may_repeat`, each new slice of floats is scaled and no longer all zeros, and what
+    may be indices is kept below the sizes that have shrunk.
     """
     data, resized = set(map(id, _data_of(call, has_a_self))), {}
     generator = None if may_repeat else torch.Generator().manual_seed(0)
+    changes = zip(itertools.chain(*shapes_of(call)), itertools.chain(*shapes), strict=True)
+    shrunk = [] if may_repeat else [new for old, new in changes if 0 < new < old]
     for tensor, shape in zip(given_tensors(call), shapes, strict=True):
-        if id(tensor) in data and tensor.shape != shape:
+        are_indices = bool(shrunk) and tensor.dtype == torch.int64
+        if id(tensor) in data and (tensor.shape != shape or are_indices):
             plain = tensor.detach().as_subclass(torch.Tensor)
+            plain = plain.fmod(min(shrunk)) if are_indices else plain
             resized[id(tensor)] = wrap_like(tensor, _resize(plain, shape, generator))
     return replace_tensors(call, resized)
 
@@ -67,7 +71,8 @@ def _resize(
             values = values.index_select(axis, torch.arange(new, device=tensor.device) % old)
             if generator and new > old and values.is_floating_point():
                 factors = torch.rand(new - old, generator=generator, device="cpu") / 2 + 0.5
-                values.narrow(axis, old, new - old).movedim(axis, -1).mul_(factors.to(values))
+                added = values.narrow(axis, old, new - old).movedim(axis, -1)
+                added.add_(not tensor.any()).mul_(factors.to(values))
     if tensor.is_contiguous():
         return values.contiguous()
     order = tensor.dim_order()

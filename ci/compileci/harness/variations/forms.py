@@ -5,11 +5,13 @@ Each `vary_` function yields sequences of changes. A sequence goes through one c
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
 import random
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
@@ -217,6 +219,20 @@ def vary_modes(call: Call, modes: Modes) -> Sequences:
         yield [CallChange("train" if training else "eval", Stage.MODES, switched)]
         evaluating = functools.partial(_set_training, False)
         yield [CallChange("eval without gradients", Stage.MODES, evaluating, off)]
+
+
+def vary_surroundings(modes: Modes) -> Sequences:
+    """Yield other settings of torch around the call."""
+    others: dict[str, dict[str, Any]] = {
+        "under autocast to bfloat16": {"autocast": torch.bfloat16},
+        "with the default dtype float64": {"default_dtype": torch.float64},
+        "under inference mode": {"inference": True, "grad": False},
+        "under autocast to float16": {"autocast": torch.float16},
+        "with the default dtype bfloat16": {"default_dtype": torch.bfloat16},
+    }
+    for name, changed in others.items():
+        if dataclasses.replace(modes, **changed) != modes:
+            yield [CallChange(name, Stage.MODES, modes=changed)]
 
 
 def _set_training(training: bool, call: Call) -> Call:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,19 +10,22 @@ from contextlib import suppress
 from compileci.harness.checks.request import CheckRequest
 from compileci.harness.values.walking import tensors_in
 from compileci.harness.variations import forms, scalars, values
-from compileci.harness.variations.changes import CallChange, Variation
+from compileci.harness.variations.changes import CallChange, Stage, Variation
+from compileci.protocol.diffing import Rank
 
 #: The most elements in all of a form's variations of values, and the fewest such variations.
 _MAX_ELEMENTS, _MIN_VARIATIONS = 20_000_000, 8
 _SCALARS_IN_A_ROW = 3
 _CALLS_IN_A_ROW = 4
+#: The share of a round's forms that get a second change.
+_SHARE_COMBINED = 0.75
 
 
 def make_forms(requests: list[CheckRequest], seed: int, number: int) -> list[Variation]:
     """Return a round's forms: its variations that may each need another graph.
 
     The first request has the saved call to vary. The others may be called after it. The families of
-    changes take turns, and once each has had a few, half of the rounds combine two.
+    changes take turns. Two changes cost no more to compile than one, so most forms have two.
     """
     request, rng = requests[0], random.Random(f"{seed} {requests[0].name} {number}")
     assert request.modes
@@ -40,12 +44,24 @@ def make_forms(requests: list[CheckRequest], seed: int, number: int) -> list[Var
         return [Variation(each.calls[0], request.modes) for each in alike[:_CALLS_IN_A_ROW]]
     is_new = family is families[place] and turn < len(family)
     sequence = family[turn] if is_new else rng.choice(family)
-    others = [each for each in families if each and each is not family]
-    if others and (not is_new or (turn > 4 and rng.random() < 0.5)):
-        other_family = rng.choice(others)
-        other_sequence = rng.choice(other_family)
-        plain = plain.with_changes(rng.choice(other_sequence))
-    return [plain.with_changes(change) for change in sequence]
+    partners = _choose_partners([each for each in families if each and each is not family], rng)
+    if not partners or (is_new and rng.random() > _SHARE_COMBINED):
+        return [plain.with_changes(change) for change in sequence]
+    pairs = itertools.product(sequence, partners if len(sequence) == 1 else partners[:1])
+    return [plain.with_changes(*pair) for pair in pairs]
+
+
+def _choose_partners(
+    families: list[list[list[CallChange]]], rng: random.Random
+) -> list[CallChange]:
+    """Return a sequence of changes to go with another. Eager seldom refuses a size or a layout."""
+    usual = [
+        [each for each in family if all(change.rank == Rank.ORDINARY for change in each)]
+        for family in families
+    ]
+    usual = list(filter(None, usual))
+    weights = [3 if each[0][0].stage in (Stage.SIZES, Stage.LAYOUTS) else 1 for each in usual]
+    return rng.choice(rng.choices(usual, weights)[0]) if usual else []
 
 
 def _make_families(
@@ -65,6 +81,7 @@ def _make_families(
         ),
         list(forms.vary_sharing(call, rng)),
         rng.sample(modes, len(modes)),
+        list(forms.vary_surroundings(request.modes)),
         list(_vary_scalars(request, rng)),
     ]
     families: list[list[list[CallChange]] | None] = [None, *filter(None, found)]

@@ -18,15 +18,10 @@ from compileci.protocol.config import CompileConfig
 from compileci.protocol.requests import Question
 from compileci.running.stop import Stop
 from compileci.tools.culprit.saved_results import SavedResult, SavedResults
+from compileci.upstream import examining
 
 #: Each layer with the backend that ends after it.
-LAYERS = {
-    "eager": None,
-    "dynamo": "eager",
-    "AOTAutograd": "aot_eager",
-    "decompositions": "aot_eager_decomp_partition",
-    "inductor": "inductor",
-}
+LAYERS = {"eager": None, **examining.LAYERS}
 #: The parts of a layer that torch's own compiler bisector can turn off.
 _SUBSYSTEMS = {
     "decompositions": ["decomposition"],

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from compileci.common.console import count
-from compileci.render.excerpts import excerpt
-from compileci.render.markup import block, shorten, span
+from compileci.render.markup import shorten
 from compileci.results.header import build_text
 from compileci.tools.culprit.bisect import Bisection
 from compileci.tools.culprit.blame import Blame
 from compileci.tools.culprit.repro import FromCheckout, Reproduction
+from compileci.upstream.bench import Script
+from compileci.upstream.drafting import Draft
 
 
 def format_bisection(bisection: Bisection) -> Iterator[str]:
@@ -76,49 +77,29 @@ def format_origin(repro: Reproduction) -> Iterator[str]:
         yield _describe_checkout(repro.from_checkout)
 
 
-def draft_issue(repro: Reproduction, config: str, command: str) -> str:
+def draft_issue(repro: Reproduction, script: Script | None, config: str, command: str) -> str:
     """Return the draft of an issue for PyTorch's tracker, in Markdown.
 
     `command` runs the test, and is shown if there is no script.
     """
-    facts = {
-        "Python": repro.build.python,
-        "torch commit": repro.build.torch_commit,
-        **repro.machine,
-    }
     own = repro.from_checkout.packages if repro.from_checkout else []
-    versions = [f"{name}: from the checkout, see above" for name in own]
+    versions = [f"{name}: from the checkout" for name in own]
     versions += [f"{name} {v}" for name, v in repro.build.packages.items() if name not in own]
-    versions += [f"{k.replace('_', ' ')}: {v}" for k, v in facts.items() if v and k != "workers"]
-    expected = (
-        "The same result as in eager mode."
-        if repro.cause.mismatch
-        else "It runs, as it does in eager mode."
-    )
-    if repro.blame and repro.blame.layer == "eager":
-        expected = "The test passes. It fails even with nothing compiled."
-    actual = repro.error if repro.script else excerpt(repro.cause.excerpt) or repro.cause.text
-    parts = [
-        f"# {span(repro.cause.text, 150)} under {span(config)}",
-        *(
-            ["## Whose code", _fence("\n".join(whose))]
-            if (whose := [*format_origin(repro)])
-            else []
-        ),
-        "## To reproduce",
-        _fence(repro.script, "python") if repro.script else _fence(command, "sh"),
-        *(["It loads `repro.pt` from its own folder. Attach that file."] if repro.data else []),
-        *("## Expected", expected),
-        *("## Actual", block(actual, 30)),
-    ]
+    is_alone = script and script.is_of_a_graph
+    sections = {"Whose code": [] if is_alone else list(format_origin(repro))}
     for each in repro.bisections:
-        heading = "## When it was fixed" if each.looked_for == "fix" else "## When it broke"
-        parts += [heading, _fence("\n".join(list(format_bisection(each))[1:]))]
+        heading = "When it was fixed" if each.looked_for == "fix" else "When it broke"
+        sections[heading] = list(format_bisection(each))[1:]
     if repro.blame:
-        parts += ["## Where it lies", _fence("\n".join(_format_layers(repro.blame)))]
-    return "\n\n".join([*parts, "## Versions", _fence("\n".join(versions))]) + "\n"
-
-
-def _fence(text: str, language: str = "text") -> str:
-    """Return a text as a fenced block, without shortening it."""
-    return block(text, len(text), len(text)).replace("text\n", f"{language}\n", 1)
+        sections["Where it lies"] = list(_format_layers(repro.blame))
+    is_eager = repro.blame and repro.blame.layer == "eager"
+    return Draft(
+        cause=repro.cause,
+        config=config,
+        examination=repro.examination,
+        script=script,
+        command=command,
+        expected="The test passes. It fails even with nothing compiled." if is_eager else "",
+        sections={heading: "\n".join(lines) for heading, lines in sections.items() if lines},
+        versions="\n".join(versions),
+    ).write()

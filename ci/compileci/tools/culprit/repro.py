@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,9 @@ from compileci.running.stop import Stop
 from compileci.tools.culprit.bisect import Bisection
 from compileci.tools.culprit.blame import Blame
 from compileci.tools.culprit.saved_results import SavedResults
+from compileci.upstream import examining
+from compileci.upstream.bench import Bench, Script
+from compileci.upstream.examining import Examination
 
 _NO_CHECK = "the test does not fail in `compile_check` or in a call that can be saved"
 
@@ -42,44 +45,46 @@ class Reproduction:
     test: str
     cause: Cause
     build: InstalledBuild
-    machine: dict[str, object]
     #: The script, or None if none fails as the test does. `remark` then says why.
-    script: str | None
+    script: Script | None
     remark: str
-    #: The end of what the script printed.
-    error: str
+    examination: Examination | None
     bisections: list[Bisection]
     blame: Blame | None
     base: FaultOnBase | None = None
     from_checkout: FromCheckout | None = None
-    #: What the script loads from the file beside it.
-    data: bytes = b""
 
 
-def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> Reproduction:
+def reproduce(
+    request: Request, spec: ShardSpec, stop: Stop, seconds: float, folder: Path
+) -> Reproduction:
     """Run a failing test, and return its reproducer with the saved bisections and blame.
 
-    `seconds` bounds the reducing, which compiles once for each step.
+    `seconds` bounds the reducing, which compiles once for each step. The scripts are in `folder`.
     """
     usual = request.timeout or request.project.suites[0].settings.timeout
     timeout = seconds + 4 * usual
-    with tempfile.TemporaryDirectory() as folder:
-        question = Question(reproduce=seconds, script_seconds=2 * usual, folder=folder)
-        found: Attempt = run_single_test(request, spec, stop, question=question, timeout=timeout)
-        if found.raise_for_problem().passed or found.build is None:
-            raise UsageError(f"the test passes on {found.build}, so there is nothing to reproduce")
-        test, answer = next(
-            ((test, each.reproducer) for test, each in found.answers.items() if each.reproducer),
-            (next(iter(found.answers)), Reproducer(refused=_NO_CHECK)),
-        )
-        data = Path(answer.data).read_bytes() if answer.data else b""
-    cause, script, error = found.causes[0], None, messages.last_error(answer.stderr)
+    question = Question(reproduce=seconds, script_seconds=2 * usual, folder=str(folder))
+    found: Attempt = run_single_test(request, spec, stop, question=question, timeout=timeout)
+    if found.raise_for_problem().passed or found.build is None:
+        raise UsageError(f"the test passes on {found.build}, so there is nothing to reproduce")
+    test, answer = next(
+        ((test, each.reproducer) for test, each in found.answers.items() if each.reproducer),
+        (next(iter(found.answers)), Reproducer(refused=_NO_CHECK)),
+    )
+    cause, examination, error = found.causes[0], None, messages.last_error(answer.stderr)
     if answer.refused:
         remark = answer.refused
     elif not answer.failed:
         remark = "the script passes in a process of its own"
     elif same := next((own for own in found.causes if identity.is_reproduced(own, error)), None):
-        cause, script = same, answer.script
+        cause = same
+        with ExitStack() as resources:
+            bench, path = Bench.install(request, spec, resources, stop).take(answer)
+            bench.run_traced(path)
+            seconds = min(seconds, examining.REDUCING_SECONDS)
+            examination = examining.examine(bench, Script(path, error), cause, seconds)
+            examination = examination.copy_to(folder)
         remark = "calls {} → {}, tensor elements {:,} → {:,}".format(
             *answer.calls, *answer.elements
         )
@@ -92,17 +97,15 @@ def reproduce(request: Request, spec: ShardSpec, stop: Stop, seconds: float) -> 
         test,
         cause,
         found.build,
-        found.machine,
-        script,
+        examination.with_library if examination else None,
         remark,
-        error,
+        examination,
         [each for each in bisections if each and _is_about(each, cause)],
         blame
         if blame and _is_about(blame, cause) and blame.build == found.build.packages
         else None,
         found.base,
-        _describe_checkout_use(request.project, answer if script else None, cause),
-        data if script else b"",
+        _describe_checkout_use(request.project, answer if examination else None, cause),
     )
 
 

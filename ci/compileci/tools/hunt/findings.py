@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import functools
+import json
 import re
-import tempfile
 import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from compileci.causes import identity
 from compileci.causes.cause import Cause, cause_of_error
 from compileci.causes.known import KnownFailure
 from compileci.common import console, files
 from compileci.pipeline.saved_calls import SavedCalls
-from compileci.protocol.saved import CallOnDisk, ReducedFailure, Round, Step
+from compileci.protocol.saved import CallOnDisk, ReducedFailure
 from compileci.render.excerpts import excerpt
 from compileci.results import hunts
 from compileci.results.hunts import Hunt, HuntFinding
 from compileci.results.outcomes import error_of
+from compileci.running.pytest_process import PytestTarget
 from compileci.running.service import Service, ServiceError
 from compileci.running.stop import Stop
-from compileci.tools.hunt import confirming
+from compileci.tools.hunt.suspects import Suspect, Suspects
+from compileci.upstream import examining
+from compileci.upstream.bench import Bench, Script
 
 #: The folder, below that of the scripts, which has the same findings as tests.
 AS_TESTS = "as_tests"
-#: How often, in all, a failure is tried if it is not confirmed.
-_TRIES = 2
 
 
 def cause_of_crash(crash: dict[str, Any]) -> Cause:
@@ -36,18 +37,13 @@ def cause_of_crash(crash: dict[str, Any]) -> Cause:
     return replace(cause, text=", ".join(filter(None, [cause.text, crash["circumstance"]])))
 
 
-@dataclass(frozen=True)
-class Suspect:
-    """A failure in a round, before it is confirmed."""
+class Confirmed(NamedTuple):
+    """A finding of this cell, with all that drafting an issue needs."""
 
-    round: Round
-    call: CallOnDisk
-    steps: list[Step]
+    finding: HuntFinding
     cause: Cause
-
-    def is_like(self, subject: str, cause: str) -> bool:
-        """Return whether this suspect and a cause in a subject would be one finding."""
-        return subject == self.round.subject and identity.is_alike(self.cause.text, cause)
+    script: Script | None
+    bench: Bench
 
 
 @dataclass
@@ -59,39 +55,51 @@ class FindingRecorder:
     known: list[KnownFailure]
     out: Path
     stop: Stop
+    suspects: Suspects
+    confirmed: list[Confirmed] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
-    #: By subject and cause, how often a suspect has been tried. `_TRIES` while it is being tried.
-    _tries: dict[tuple[str, str], int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for finding in [*self.found.findings, *self.found.known]:  # from earlier cells
-            self._tries[finding.function, finding.cause] = _TRIES
+        earlier = [*self.found.unmerged_findings, *self.found.known]  # of other cells
+        self.suspects.claimed += [(each.function, each.cause) for each in earlier]
 
-    def confirm_if_new(self, service: Service, suspect: Suspect) -> None:
-        """Confirm and record a failure, unless one like it has been settled already."""
-        with self._lock:
-            alike = (each for each in self._tries if suspect.is_like(*each))
-            key = next(alike, (suspect.round.subject, suspect.cause.text))
-            tries = self._tries.get(key, 0)
-            self._tries[key] = _TRIES
-        if tries >= _TRIES or self._is_found_on_plain_inputs(suspect):
+    def note(self, suspect: Suspect) -> None:
+        """Record a failure as known, or let it wait, unless one like it has come before."""
+        if not self.suspects.claim(suspect):
             return
         if entry := self._find_entry(suspect):
-            self._record(
-                self.found.known, self._make_finding(suspect, suspect.cause, reason=entry.reason)
-            )
-        elif finding := self._confirm(service, suspect):
+            known = self.make_finding(suspect, suspect.cause, reason=entry.reason)
+            self._record(self.found.known, known)
+        else:
+            self.suspects.add(suspect)
+
+    def is_explained(self, suspect: Suspect) -> bool:
+        """Return whether a failure needs no confirming, as a finding has its fault.
+
+        The same error in another subject is then added to that finding.
+        """
+        plain, is_extreme, _ = suspect.cause.text.rpartition(", with ")
+        own = (each for each in self.found.findings if each.function == suspect.round.subject)
+        if is_extreme and any(identity.is_alike(each.cause, plain) for each in own):
+            return True
+        mine = identity.error_fingerprint(suspect.cause)
+        same = (c for c in self.confirmed if mine and identity.error_fingerprint(c.cause) == mine)
+        if first := next(same, None):
+            self._record(first.finding.also, self.make_finding(suspect, suspect.cause))
+        return bool(first)
+
+    def confirm(self, service: Service, suspect: Suspect) -> None:
+        """Record a suspect as a finding, if it shows in a new process."""
+        if self.is_explained(suspect):
+            return
+        if confirmed := self._confirm(service, suspect):
+            finding = confirmed.finding
             console.say(f"  found in {finding.function}: {finding.cause} ({finding.variation})")
+            self.confirmed.append(confirmed)
             self._record(self.found.findings, finding)
         else:
-            self._tries[key] = tries + 1
+            self.suspects.release(suspect)
             self.found.functions[self.saved.cell.name][suspect.round.subject].unconfirmed += 1
-
-    def _is_found_on_plain_inputs(self, suspect: Suspect) -> bool:
-        """Return whether a failure with NaN or an empty tensor has been found without them."""
-        plain, is_extreme, _ = suspect.cause.text.rpartition(", with ")
-        others = (f for f in self.found.findings if f.function == suspect.round.subject)
-        return bool(is_extreme) and any(identity.is_alike(f.cause, plain) for f in others)
 
     def _find_entry(self, suspect: Suspect) -> KnownFailure | None:
         """Return a known failure of the hunt, or of a test that has this very cause here."""
@@ -108,18 +116,19 @@ class FindingRecorder:
                 return entry
         return None
 
-    def _confirm(self, service: Service, suspect: Suspect) -> HuntFinding | None:
+    def _confirm(self, service: Service, suspect: Suspect) -> Confirmed | None:
         """Reduce a suspect to a script, and return its finding if it shows in a new process.
 
         A death is tried alone first, and then after the variations that were compiled before it.
         """
         target, cause, steps = service.target, suspect.cause, suspect.steps
         method = "write_unseen" if cause.death else "reduce"
-        folders = confirming.find_import_path(suspect.call, target)
+        folders = _find_import_path(suspect.call, target)
+        bench = Bench(target, self.saved.cell.config, self.saved.device, self.stop, folders)
         for tried in [steps[-1:], steps][: len(steps)] if cause.death else [steps]:
-            script = Path(tempfile.mkdtemp(dir=target.scratch), "script.py")
+            path = bench.new_path()
             try:
-                arguments = {"wanted": suspect.round, "steps": tried, "script": str(script)}
+                arguments = {"wanted": suspect.round, "steps": tried, "script": str(path)}
                 reduced = ReducedFailure(**service.call(method, target.timeout, **arguments))
             except ServiceError as error:
                 if not error.death:  # or a fault of ours would pass for one that is gone
@@ -132,39 +141,28 @@ class FindingRecorder:
                 cause = cause_of_crash(reduced.crash)
                 if not suspect.is_like(suspect.round.subject, cause.text):
                     # The new cause may be known, or have been found already.
-                    self.confirm_if_new(service, replace(suspect, cause=cause))
+                    self.note(replace(suspect, cause=cause))
                     return None
             elif cause.text.startswith("timeout"):
-                limit = confirming.TIME_LIMIT.format(seconds=target.timeout)
-                script.write_bytes(limit.encode() + script.read_bytes())
+                examining.limit_time(Script(path, ""), bench)
             found = functools.partial(
-                self._make_finding, suspect, cause, variation=reduced.variation
+                self.make_finding, suspect, cause, variation=reduced.variation
             )
-            if confirming.fails_with(script, cause, target, folders, self.stop):
-                self._publish(script, suspect, AS_TESTS)
-                return found(
-                    script=self._publish(script, suspect),
+            name, test = _name_script(suspect), Script(path.with_stem("script_kept"), "")
+            if script := bench.confirm(path, cause):
+                test.copy_to(self.out / AS_TESTS / name)
+                finding = found(
+                    script=str(script.copy_to(self.out / name).path),
                     import_path=[str(each.relative_to(target.root)) for each in folders],
                 )
+                return Confirmed(finding, cause, script, bench)
             # A script compares less than the engine does: no types, strings or classes.
             if cause.mismatch and _shows_in_a_new_process(service, suspect, arguments):
-                return found(as_test=self._publish(script, suspect, AS_TESTS))
+                as_test = test.copy_to(self.out / AS_TESTS / name)
+                return Confirmed(found(as_test=str(as_test.path)), cause, None, bench)
         return None
 
-    def _publish(self, script: Path, suspect: Suspect, folder: str = "") -> str:
-        """Copy a script, or its test, to the hunt's folder, under the same name in every hunt."""
-        words = re.sub(r"[^A-Za-z0-9]+", "_", suspect.round.subject).strip("_")[-60:]
-        key = suspect.round.subject, identity.without_numbers(suspect.cause.text)
-        source = script.with_stem("script_kept") if folder else script
-        place = self.out / folder / f"{words}_{files.digest(key)[:6]}.py"
-        files.replace(place, source.read_bytes())
-        if source.with_suffix(".pt").exists():
-            files.replace(place.with_suffix(".pt"), source.with_suffix(".pt").read_bytes())
-        else:
-            place.with_suffix(".pt").unlink(missing_ok=True)
-        return str(place)
-
-    def _make_finding(self, suspect: Suspect, cause: Cause, **more: object) -> HuntFinding:
+    def make_finding(self, suspect: Suspect, cause: Cause, **more: object) -> HuntFinding:
         assert self.saved.build
         root, call = self.saved.target_of(suspect.call).root, suspect.call
         fields = {
@@ -183,6 +181,28 @@ class FindingRecorder:
         with self._lock:
             findings.append(finding)
             self.found.write(self.out)
+
+
+def _name_script(suspect: Suspect) -> str:
+    """Return a name for a finding's script, which is the same in every hunt."""
+    words = re.sub(r"[^A-Za-z0-9]+", "_", suspect.round.subject).strip("_")[-60:]
+    key = suspect.round.subject, identity.without_numbers(suspect.cause.text)
+    return f"{words}_{files.digest(key)[:6]}.py"
+
+
+def _find_import_path(call: CallOnDisk, target: PytestTarget) -> list[Path]:
+    """Return the project's folders on the import path of a call's test, except folders of tests."""
+    listing = next(Path(call.file).parent.glob("*.path"))
+    folders = dict.fromkeys(Path(target.root, entry) for entry in json.loads(listing.read_bytes()))
+    tests = (target.root / call.test.partition("::")[0]).parent
+    own = (each for each in folders if each.is_relative_to(target.root) and each.is_dir())
+    return [
+        each
+        for each in own
+        if (each == target.root or not (each == tests or any(each.glob("test_*.py"))))
+        and not each.is_relative_to(target.scratch)
+        and "site-packages" not in each.parts
+    ]
 
 
 def _shows_in_a_new_process(service: Service, suspect: Suspect, arguments: dict[str, Any]) -> bool:

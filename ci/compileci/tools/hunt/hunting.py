@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -25,7 +26,9 @@ from compileci.results.outcomes import FailedAttempt, Result
 from compileci.running import machine
 from compileci.running.service import Service, ServiceError
 from compileci.running.stop import Stop
-from compileci.tools.hunt.findings import FindingRecorder, Suspect, cause_of_crash
+from compileci.tools.hunt import reporting
+from compileci.tools.hunt.findings import FindingRecorder, cause_of_crash
+from compileci.tools.hunt.suspects import Suspect, Suspects
 from compileci.tools.hunt.turns import Turns
 
 _RESULT = TypeAdapter(RoundResult)
@@ -33,6 +36,8 @@ _RESULT = TypeAdapter(RoundResult)
 _PROGRESS_SECONDS = 60
 #: The least time that a hunter gets to start, however short the tests' timeout is.
 _STARTUP_SECONDS = 120
+#: The share of a hunt's time that may go into confirming.
+_CONFIRMING_SHARE = 1 / 3
 
 
 def hunt(
@@ -97,31 +102,48 @@ class _CellHunt:
             self.saved.by_subject, record.before.subjects.get(cell, {}), record.seed
         )
         record.functions[cell] = {name: each.hunted for name, each in self._turns.subjects.items()}
-        self._findings = FindingRecorder(
-            self.saved, record, self.known, self.request.out, self.stop
-        )
         device = self.request.project.matrix.file.devices[self.saved.cell.device]
         workers = self.request.workers or machine.worker_count_on(device)
+        seconds = _CONFIRMING_SHARE * (self.deadline - time.monotonic())
+        self._late, self._suspects = self.deadline - seconds, Suspects(workers * seconds)
+        findings = self._findings = FindingRecorder(
+            self.saved, record, self.known, self.request.out, self.stop, self._suspects
+        )
         subjects = console.count(len(self.saved.by_subject), "function")
         console.say(f"  hunting in {subjects}; {console.count(workers, 'worker')}")
         with ThreadPoolExecutor(workers) as pool:
             for work in [pool.submit(self._work) for _ in range(workers)]:
                 work.result()
+        left = (each for each in self._suspects.waiting if not findings.is_explained(each))
+        record.suspects += [findings.make_finding(each, each.cause) for each in left]
+        reporting.draft_and_merge(record, findings.confirmed, self.request.out, workers)
         if not any(each.compared for each in record.functions[cell].values()):
             record.problems.append(f"{cell}: no variation of any call could be compared")
 
     def _work(self) -> None:
-        """Run rounds in this thread until the time is up, with one hunter for each suite."""
+        """Run rounds and confirm their failures in this thread, with one hunter for each suite."""
         services: dict[Path, Service] = {}
         with ExitStack() as stack:
-            while time.monotonic() < self.deadline and (turn := self._turns.next_round()):
-                wanted, call = turn
+
+            def service_for(call: CallOnDisk) -> Service:
                 if (folder := Path(call.file).parent) not in services:
                     service = self.saved.make_service(entry_points.HUNTER, call, self.stop)
                     services[folder] = stack.enter_context(service)
-                for suspect in self._run_round(services[folder], wanted, call):
-                    self._findings.confirm_if_new(services[folder], suspect)
+                return services[folder]
+
+            while time.monotonic() < self.deadline and (turn := self._turns.next_round()):
+                wanted, call = turn
+                for suspect in self._run_round(service_for(call), wanted, call):
+                    self._findings.note(suspect)
+                self._confirm(service_for, is_late=time.monotonic() > self._late)
                 self._show_progress()
+            self._confirm(service_for, is_late=True)
+
+    def _confirm(self, service_for: Callable[[CallOnDisk], Service], *, is_late: bool) -> None:
+        while suspect := self._suspects.take(is_late=is_late):
+            began = time.monotonic()
+            self._findings.confirm(service_for(suspect.call), suspect)
+            self._suspects.spend(time.monotonic() - began)
 
     def _run_round(self, service: Service, wanted: Round, call: CallOnDisk) -> list[Suspect]:
         """Run one round, count its variations, and return its failures for confirming."""

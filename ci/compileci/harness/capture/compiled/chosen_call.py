@@ -98,6 +98,8 @@ class ChosenCall:
                 self.function, self.call, self.observation, self.note, self.context
             )
             self.history.append(self.saved)
+            if (note := self.findings.checker.note_request) and not self.note.outcome.error:
+                note(self._as_request([c for c in self.history if c.function is self.function]))
 
     @property
     def in_its_test(self) -> str:
