@@ -12,7 +12,8 @@ from compileci.protocol.saved import CallOnDisk, Round
 from compileci.render.hunt import section
 from compileci.results.hunts import Hunt, HuntFinding, SubjectEffort
 from compileci.running.stop import Stop
-from compileci.tools.hunt.findings import FindingRecorder, Suspect
+from compileci.tools.hunt.findings import FindingRecorder
+from compileci.tools.hunt.suspects import Suspect, Suspects
 from compileci.tools.hunt.turns import Turns
 
 CALLS = {name: [CallOnDisk(name, "t", file=f"{name}.py", code="c")] for name in "abcd"}
@@ -83,9 +84,26 @@ def test_an_accepted_finding_is_known_whatever_its_numbers(cause, is_known, tmp_
     saved = mock.Mock(by_subject=CALLS, target_of=lambda _: target)
     saved.cell.name, saved.build.torch = "c", "2.16.0"
     hunt = Hunt(seed=1, functions={"c": {"a": SubjectEffort(code="")}})
-    findings = FindingRecorder(saved, hunt, known.parse("", content), tmp_path, Stop())
-    with mock.patch.object(findings, "_confirm", return_value=FINDING):
-        findings.confirm_if_new(
-            None, Suspect(Round("a", [], 1, 0), CALLS["a"][0], [], Cause(cause))
-        )
-    assert (len(hunt.known), len(hunt.findings)) == (is_known, not is_known)
+    suspects = Suspects(60)
+    findings = FindingRecorder(saved, hunt, known.parse("", content), tmp_path, Stop(), suspects)
+    findings.note(suspect_of("a", cause))
+    assert (len(hunt.known), len(suspects.waiting)) == (is_known, not is_known)
+
+
+def suspect_of(subject, cause):
+    return Suspect(Round(subject, [], 1, 0), CALLS[subject][0], [], Cause(cause))
+
+
+def test_confirming_takes_unlike_suspects_first_and_stops_when_its_time_is_spent():
+    suspects = Suspects(60)
+    for subject, check in ["ax", "ay", "bx", "cz"]:
+        suspects.add(suspect_of(subject, f"mismatch in {subject}: {check}"))
+
+    def take(is_late):
+        taken = suspects.take(is_late=is_late)
+        return taken and taken.cause.text[-4:]
+
+    assert [take(is_late=False) for _ in range(3)] == ["a: x", "c: z", None]
+    assert take(is_late=True) == "a: y"
+    suspects.spend(60)
+    assert (take(is_late=True), len(suspects.waiting)) == (None, 1)

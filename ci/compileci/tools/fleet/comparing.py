@@ -158,7 +158,9 @@ def _find_costs(good: CellRun, bad: CellRun) -> Iterator[Loss]:
     compiled = subjects.compiled_subjects(before).items()
     comparison = SubjectComparison(after, {n: c.model_copy(update=torch) for n, c in compiled})
     found: dict[Kind, list[tuple[Cause, list[str]]]] = defaultdict(list)
-    found["break"] += [each[:2] for each in (*comparison.losses(), *comparison.new_breaks())]
+    reach = subjects.counts_of(after.results)
+    given_up = (each for each in comparison.losses() if reach[each.cause.subject].left_to_eager)
+    found["break"] += [each[:2] for each in (*given_up, *comparison.new_breaks())]
     found["recompile"] += [each[:2] for each in comparison.new_recompiles()]
     repeated = {cause.subject for cause, _ in found["recompile"]}
     for grown in growth.find_growth(after.results, lambda t: before[t].compiled_calls, bool):
@@ -166,7 +168,10 @@ def _find_costs(good: CellRun, bad: CellRun) -> Iterator[Loss]:
             found["recompile"] += [(cause_of_growth(c), [t]) for t, c in grown.calls.items()]
     for kind, each in found.items():
         for cause, tests in each:
-            if right := [t for t in tests if not _fails_in(cause.subject, before[t])]:
+            sides = (before, after.results)
+            if right := [
+                t for t in tests if not any(_fails_in(cause.subject, s[t]) for s in sides)
+            ]:
                 yield Loss(kind, cause, right)
 
 

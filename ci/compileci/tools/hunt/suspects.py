@@ -29,7 +29,8 @@ class Suspect:
     @property
     def kind(self) -> str:
         """Return the cause without its subject. Suspects of one kind may well be one fault."""
-        return identity.without_numbers(self.cause.text).replace(self.round.subject, "")
+        text = identity.without_numbers(self.cause.text)
+        return text.removeprefix(f"mismatch in {self.round.subject}")
 
 
 @dataclass
