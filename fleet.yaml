@@ -31,7 +31,12 @@ projects:
   - name: torchmetrics
     repo: https://github.com/Lightning-AI/torchmetrics
     ref: dab033394560ab3ce05e3d14c13f32e4cde6b351
-    suite: {path: tests/unittests/regression/test_mean_error.py, max_compiles: 2, args: -m "not DDP"}
+    project: .
+    suite:
+      path: tests/unittests/regression/test_mean_error.py
+      requirements: [cachier, cloudpickle, permetrics==2.0.0, psutil, pytest-doctestplus, pytest-rerunfailures, pytest-timeout, scikit-learn]
+      max_compiles: 2
+      args: -m "not DDP"
 
   - name: vector-quantize-pytorch
     repo: https://github.com/lucidrains/vector-quantize-pytorch

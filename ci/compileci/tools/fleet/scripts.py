@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from compileci.causes import identity
+from compileci.causes.cause import Cause
 from compileci.common import console, files
 from compileci.common.errors import CompileCIError
 from compileci.pipeline.request import Request
@@ -42,11 +43,25 @@ os.environ.update({variables!r})
 sys.path.insert(0, os.getcwd())
 sys.exit(pytest.main({arguments!r}))
 """
+#: The errors for a name that torch has dropped, each with the line that shows it.
+_OF_A_LOST_NAME = {
+    r"AttributeError: module '(torch(?:\.\w+)*)' has no attribute '(\w+)'": "import {0}\n\n{0}.{1}",
+    r"ImportError: cannot import name '(\w+)' from '(torch(?:\.\w+)*)'": "from {1} import {0}",
+    r"ModuleNotFoundError: No module named '(torch(?:\.\w+)+)'": "import {0}",
+}
 _EXPECTED = {
-    "eager": "The test passes. It is run with plain pytest.",
+    "eager": "It runs, as it does with the earlier build.",
     "break": "No more graph breaks than with the earlier build.",
     "recompile": "No more graphs than with the earlier build.",
 }
+
+
+def _write_lost_name(cause: Cause, bench: Bench) -> Iterator[Script]:
+    """Yield a script with torch alone, if the cause is a name that it no longer has."""
+    for pattern, lines in _OF_A_LOST_NAME.items():
+        if found := re.match(pattern, cause.text):
+            files.replace(path := bench.new_path(), f"{lines.format(*found.groups())}\n".encode())
+            yield from filter(None, [bench.confirm(path, cause)])
 
 
 @dataclass
@@ -150,7 +165,7 @@ class ScriptMaker:
         if case.loss.kind in _EXPECTED:
             ended = bench.run_traced(path)
             error = ended.error if _COUNTED.search(ended.error) else case.sighting.detail
-            scripts = [Script(path, error)] if ended.status else []
+            scripts = [*_write_lost_name(cause, bench), Script(path, error)] if ended.status else []
         elif script := bench.confirm(path, cause):
             found = case.examination = examining.examine(bench, script, cause)
             scripts = [*filter(None, [found.torch_alone, script])]
