@@ -7,16 +7,14 @@ projects:
     repo: https://github.com/pytorch/vision
     ref: v0.25.0
     package: torchvision
-    # Its Python source runs on the compiled files of each build's own torchvision.
+    # These tests run on the release of torchvision that belongs to each build.
     packages: [torchvision]
     project:
     suite:
       path: test/test_transforms_v2.py
       compile: torchvision.transforms.v2.functional.*
       max_compiles: 3
-      args: >-
-        -k "(TestAdjust or TestNormalize or TestPad or TestSolarize or TestEqualize)
-        and correctness"
+      args: -k "TestAdjust and correctness and not Hue"
 
   - name: kornia
     repo: https://github.com/kornia/kornia

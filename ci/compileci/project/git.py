@@ -84,11 +84,17 @@ class Checkout:
         if not commit:
             raise SetupError(f"'{ref}' is no commit, tag or branch of {repository}")
         _git(folder, "checkout", "--quiet", "--force", "--detach", commit)
+        _git(folder, "sparse-checkout", "disable")
         checkout.clean()
         if (folder / ".gitmodules").exists():
             _git(folder, "config", "remote.origin.url", repository)  # theirs may be relative to it
             _git(folder, "submodule", "update", "--init", "--recursive", "--force", **quiet)
         return checkout
+
+    def leave_out(self, folders: list[Path]) -> None:
+        """Take folders out of a checkout that `fetch` has made, without counting as a change."""
+        if patterns := [f"!/{each.relative_to(self.top).as_posix()}/" for each in folders]:
+            _git(self.top, "sparse-checkout", "set", "--no-cone", "/*", *patterns)
 
     def clean(self, keeping: str = "") -> None:
         """Undo all changes in a checkout that `fetch` has made, except to one new file."""

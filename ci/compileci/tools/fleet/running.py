@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compileci.builds import staging
+from compileci.builds import source_over_wheel, staging
 from compileci.builds.resolve import Resolver
 from compileci.causes import identity
 from compileci.common import console, files
@@ -65,6 +65,9 @@ def run_project(member: Member, options: Options) -> ProjectResult:
         with checkouts.open_checkout(member) as checkout:
             result.commit = checkout.commit() or ""
             matrix = member.write_matrix(checkout.top, options.settings.cell)
+            if not matrix.file.project:  # one source cannot load the binaries of two releases
+                unbuilt = source_over_wheel.find_unbuilt(checkout.top, matrix.file.packages)
+                checkout.leave_out(list(unbuilt))
             request = Request(
                 project=Project.from_matrix(matrix),
                 workers=options.workers,
