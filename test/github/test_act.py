@@ -264,3 +264,28 @@ def test_the_pull_request_that_upgrades_compileci_is_sharded_without_history(
     push(actions, "main", {})  # the bot runs from the default branch
     actions.report(run)
     assert "OK to merge: 1 passed" in github.comments[0]["body"]
+
+
+def test_the_fleets_shards_fold_into_one_verdict_without_a_secret(actions, github, index):
+    sandbox = actions.sandbox
+    index.add_night(2)
+    check = "def assert_old(torch):\n    if '1202' in torch.__version__: raise OSError('gone')\n"
+    sandbox.write("tests/test_kernels.py", f"import torch\n{check}def test_it(): assert_old(torch)")
+    library = sandbox.commit()
+    entries = (f"- {{name: {name}, repo: {sandbox.root}, ref: '{library}'}}\n" for name in "ab")
+    commit = push(actions, "main", {"fleet.yaml": "projects:\n" + "".join(entries)})
+    workflow = sandbox.root / ".github/workflows/fleet.yml"
+    text = workflow.read_text()
+    assert ("secrets" in text, "write" in text.partition("name:")[2].replace("overwrite", "")) == (
+        False,
+        False,
+    )
+    workflow.write_text(
+        text.replace("fleet.yaml --old", "fleet.yaml --cell=compile-eager-static --old")
+    )
+    (artifacts := sandbox.folder / "artifacts").mkdir()
+    payload = {"inputs": {"old": "2026-12-01", "new": "2026-12-02"}}
+    jobs = actions.act("fleet.yml", "workflow_dispatch", payload, commit, artifacts)
+    assert jobs["verdict"] == "failure"
+    assert "❌ 1 regression in 2 of 2 projects" in (artifacts / "fleet/summary.md").read_text()
+    assert "fleet-times-" in actions.cache_keys.read_text()

@@ -4,6 +4,7 @@ inputs:
   name: {description: the artifact}
   path: {description: a folder}
   if-no-files-found: {description: ignored; it is always an error}
+  overwrite: {description: ignored}
   retention-days: {description: noted in `.days`, default: "90"}
 runs:
   using: composite

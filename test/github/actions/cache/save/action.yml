@@ -1,5 +1,5 @@
 name: cache/save
-description: Notes the key of a folder that exists.
+description: Notes the key of a path that exists.
 inputs:
   path: {description: a folder}
   key: {description: the key}
@@ -8,4 +8,4 @@ runs:
   steps:
     - shell: bash
       env: {KEY: "${{ inputs.key }}", FOLDER: "${{ inputs.path }}"}
-      run: test -d "$FOLDER" && echo "$KEY" >> "$STAND_IN_CACHE_KEYS"
+      run: test -e "$FOLDER" && echo "$KEY" >> "$STAND_IN_CACHE_KEYS"
