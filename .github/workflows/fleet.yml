@@ -36,7 +36,7 @@ jobs:
         # The job "verdict" judges them. With exec, a cancellation reaches the command.
         continue-on-error: true
         run: exec scripts/compileci fleet fleet.yaml --old="$OLD" --new="$NEW" --minutes="$MINUTES" --shard="$SHARD"
-        env: {SHARD: "${{ matrix.shard }}/${{ strategy.job-total }}"}
+        env: {SHARD: "${{ matrix.shard }}/4"}
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with: {name: "fleet-shard-${{ matrix.shard }}", path: compileci-fleet/projects, overwrite: true, retention-days: 7}

@@ -52,6 +52,7 @@ CHANGES = {
     "wrong where it raised": (raising("OSError: no"), off(), []),
     "a break in other words": (right(("aten.old", 7)), right(("aten.new", 7)), []),
     "a break where it raised": (raising("OSError: no"), right(("aten.nonzero", 7)), []),
+    "a break that mends a result": (off(), right(("aten.nonzero", 7)), []),
     "not compiled before": (LEFT_OUT, off(), []),
     "failed in eager before": (eagerly("OSError: other"), eagerly(), []),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 import traceback
 from collections.abc import Callable
@@ -135,4 +136,9 @@ class Reducer:
             mutates=True,
             modes=graph.modes,
         )
-        trial.make_script(request, self._config, self._device, found.failure).render().save(path)
+        script = trial.make_script(request, self._config, self._device, found.failure)
+        if script.render().data and self._check != "death":  # random values need no file
+            at_random = dataclasses.replace(script, at_random=True)
+            if trying.run_for_signature(at_random) == trying.run_for_signature(script):
+                script = at_random
+        script.render().save(path)

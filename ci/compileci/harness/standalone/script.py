@@ -301,7 +301,9 @@ class ScriptWriter:
         options = ", check_stride=True" if "layout" in checks and "values" not in checks else ""
         first = next(iter(tensors_in((self.eager.result, self.request.calls[0].args))), None)
         if sizes := [each.size for each in own if each.size]:
-            atol = self.atol or min(size.atol for size in sizes)
+            # One level of rounding must not keep the script of a gross fault failing for good.
+            levels = min(size.distance // 10 if size.integers else 0 for size in sizes)
+            atol = self.atol or max(levels, min(size.atol for size in sizes))
             options += f", atol={atol:g}, rtol={min(size.rtol for size in sizes):g}"
         elif tolerance := self.request.tolerance or LIMITS.get(getattr(first, "dtype", None)):
             options += f", atol={tolerance.atol:g}, rtol={tolerance.rtol:g}"

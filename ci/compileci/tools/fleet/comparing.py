@@ -46,6 +46,8 @@ class Loss:
     @property
     def key(self) -> tuple[str, str, str]:
         """Return what the loss has in every run that shows it."""
+        if self.kind == "break" and self.cause.place:  # dynamo may give up twice at one line
+            return self.kind, self.cause.subject, self.cause.place
         is_of_a_test = self.kind == "eager" and not identity.error_fingerprint(self.cause)
         where = self.tests[0].partition("[")[0] if is_of_a_test else self.cause.subject
         return self.kind, where, identity.without_numbers(self.cause.text)
@@ -166,12 +168,11 @@ def _find_costs(good: CellRun, bad: CellRun) -> Iterator[Loss]:
     for grown in growth.find_growth(after.results, lambda t: before[t].compiled_calls, bool):
         if grown.subject not in repeated:
             found["recompile"] += [(cause_of_growth(c), [t]) for t, c in grown.calls.items()]
+    # A new graph may be what has mended a wrong result. A failure is a loss of its own.
+    failing = {t: {*_list_failing(before[t]), *_list_failing(after.results[t])} for t in both}
     for kind, each in found.items():
         for cause, tests in each:
-            sides = (before, after.results)
-            if right := [
-                t for t in tests if not any(_fails_in(cause.subject, s[t]) for s in sides)
-            ]:
+            if right := [test for test in tests if failing[test].isdisjoint(("", cause.subject))]:
                 yield Loss(kind, cause, right)
 
 
@@ -179,7 +180,8 @@ def _is_compiled(run: CellRun, test: str) -> bool:
     return run.results.get(test, NOT_RUN).status in ("passed", "failed")
 
 
-def _fails_in(subject: str, result: Result) -> bool:
-    """Return whether a failure may have kept a test from showing a subject's breaks."""
-    causes = every_cause_of(result)
-    return any(cause.subject in ("", subject) and not cause.mismatch for cause in causes)
+def _list_failing(result: Result) -> Iterator[str]:
+    """Yield the subjects that fail in more than their layout, and "" for the test itself."""
+    for cause in every_cause_of(result):
+        if any(map(_is_worse_than_a_layout, faults_in(cause))):
+            yield cause.subject

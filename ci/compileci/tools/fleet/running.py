@@ -202,9 +202,12 @@ class _Comparison:
                 break
             console.say(f"  running {console.count(len(waiting), 'difference')} again")
             tests = {test for each in waiting for test in each.tests[:_TESTS_RUN_AGAIN]}
-            changes = {"pytest_args": sorted(set(map(select, tests))), "quiet": True}
+            changes: dict[str, object] = {"pytest_args": sorted(set(map(select, tests)))}
+            compiled = [t for each in waiting if each.kind != "eager" for t in each.tests]
+            if self.options.minutes is not None or not compiled:
+                changes |= {"minutes": 0, "required_tests": frozenset(tests.intersection(compiled))}
             before, after = (
-                side.run(scratch / f"{side.name}{number}", **changes)
+                side.run(scratch / f"{side.name}{number}", quiet=True, **changes)
                 for side in (self.old, self.new)
             )
             for losses, good, bad in [(worse, before, after), (better, after, before)]:
