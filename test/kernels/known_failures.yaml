@@ -1,5 +1,5 @@
-# Faults of torch or torchvision, each reproduced without compileci. docs/faults.md has the
-# details, and docs/verdicts.md the format.
+# Faults of torch or torchvision, each reproduced without compileci. docs/faults.md has
+# scripts for some, and docs/verdicts.md the format.
 version: 1
 failures:
   - tests:

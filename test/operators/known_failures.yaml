@@ -1,4 +1,4 @@
-# Faults of torch, each reproduced without compileci. docs/faults.md has the details.
+# Faults of torch, each reproduced without compileci. docs/faults.md has scripts for some.
 version: 1
 failures:
   - tests: "*[linalg.lstsq*]"
