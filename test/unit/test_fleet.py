@@ -11,7 +11,7 @@ from compileci.common.errors import SetupError
 from compileci.project.git import Checkout
 from compileci.results.fleets import ProjectResult, Settings, Sighting
 from compileci.tools.fleet import folding, listing
-from compileci.tools.fleet.comparing import find_losses
+from compileci.tools.fleet.comparing import find_losses, list_uncompared
 from fakes import CELL, calling, compared, died, differing, failed, noted, ours, passed, wrong
 
 BUILDS = ["--old=2.14.1", "--new=2.16.0"]
@@ -46,6 +46,9 @@ CHANGES = {
     "values beside an old layout": (off(check="layout"), off(), ["wrong"]),
     "an error beside an old layout": (off(check="layout"), raising("OSError: no"), ["error"]),
     "another dtype": (off(), off(dtype="float32"), ["wrong"]),
+    "another size": (off(arguments=("uint8[1]",)), off(arguments=("uint8[4]",)), ["wrong"]),
+    "another id": (right() | {"nodeid": "f::t[a]"}, eagerly() | {"nodeid": "f::t[b]"}, ["eager"]),
+    "rounding that has moved": (off(1, arguments=("a",)), off(1, arguments=("b",)), []),
     "rounding that has grown": (off(0.01, dtype="float32"), off(dtype="float32"), ["wrong"]),
     "the same wrong result": (off(100), off(200), []),
     "an error in other words": (raising("OSError: no"), raising("TypeError: nor"), []),
@@ -66,6 +69,21 @@ def test_a_regression_is_only_what_the_old_build_got_right(name):
         for entry, torch in [(old, "2.14.1"), (new, "2.16.0")]
     )
     assert [loss.kind for loss in find_losses(good, bad)] == kinds
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (right(), fakes.skipped("t"), "t is skipped"),
+        (right(), passed("t"), "lib.f is not compared in t"),
+        (raising("OSError: no"), off(), "lib.f raised on the old build, and is wrong on the new"),
+    ],
+)
+def test_what_is_no_regression_and_was_not_found_right_is_named(old, new, words):
+    same = compared(passed("u"), "lib.f")
+    runs = (fakes.run(ours(each, same, watched=["lib.f"])).cells[CELL] for each in (old, new))
+    [said] = list_uncompared(*runs)
+    assert words in said
 
 
 @pytest.fixture

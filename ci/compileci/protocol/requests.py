@@ -20,6 +20,9 @@ class Question:
     graphs: bool = False
     #: The seconds to spend on making a `Reproducer` small, or None for no script.
     reproduce: float | None = None
+    #: The arguments, as a report shows them, of the failing call that it is for. By default the
+    #: first that fails.
+    arguments: list[str] = field(default_factory=list)
     #: Whether that script is to count the graphs of the test's last subject, though nothing fails.
     counts_graphs: bool = False
     #: The seconds that each run of that script may take.

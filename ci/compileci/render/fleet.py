@@ -18,6 +18,7 @@ _KINDS = {
     "break": "graph break",
     "recompile": "recompile",
 }
+_UNCOMPARED = "Not comparable"
 _COLUMNS = ("project", "commit", "result", "tests", "functions", "calls left out", "time")
 #: The summary stays below the megabyte that a job's summary may have. The page has everything.
 _MAX_IN_MARKDOWN, _MAX_SIGHTINGS, _LOG_LINES = 50, 8, 25
@@ -32,6 +33,8 @@ details { border-top: 1px solid #8886; padding: 0.5rem 0 } summary { cursor: poi
 
 def title(fleet: Fleet) -> str:
     """Return the answer in one line, with none of the projects' text."""
+    if not fleet.projects:
+        return f"Shard {fleet.shard} has no project"
     affected = {name for fault in fleet.regressions for name in fault.projects}
     compared = count(len(fleet.projects) - len(fleet.broken), "project")
     if fleet.regressions:
@@ -43,10 +46,11 @@ def title(fleet: Fleet) -> str:
         "fixed": len(fleet.fixed),
         "broken": len(fleet.broken),
         "flaky": sum(len(each.flaky) for each in fleet.projects),
-        "calls left out for lack of time": sum(each.left_out for each in fleet.projects),
-        "tests skipped on only one build": sum(each.skipped_on_one for each in fleet.projects),
+        "not comparable": len(_list_uncompared(fleet)),
     }
     parts += [f"{number:,} {words}" for words, number in numbers.items() if number]
+    if left_out := sum(each.left_out for each in fleet.projects):
+        parts.append(f"{count(left_out, 'call')} left out for lack of time")
     return ", ".join(parts) + (f" (shard {fleet.shard})" if fleet.shard else "")
 
 
@@ -58,6 +62,8 @@ def terminal_lines(fleet: Fleet, folder: str) -> Iterator[str]:
             yield from (f"    {_describe(each)}" for each in fault.sightings[:_MAX_SIGHTINGS])
             yield from (f"    {what}: {path}" for what, path in _list_files(fault))
             yield from [f"    no script: {remark}"] if (remark := _why_no_script(fault)) else []
+    uncompared = _list_uncompared(fleet)
+    yield from [_UNCOMPARED.upper(), *(f"  {each}" for each in uncompared)] if uncompared else []
     yield from ["BROKEN"] if fleet.broken else []
     for project in fleet.projects:
         for problem in project.problems:
@@ -75,6 +81,8 @@ def as_markdown(fleet: Fleet) -> str:
         parts += map(_fault_as_markdown, faults[:_MAX_IN_MARKDOWN])
         more = len(faults[_MAX_IN_MARKDOWN:])
         parts += [f"The page has {more:,} more."] if more else []
+    if uncompared := _list_uncompared(fleet)[:_MAX_IN_MARKDOWN]:
+        parts += [f"### {_UNCOMPARED}", "\n".join(f"- {span(each)}" for each in uncompared)]
     parts += ["### Broken"] if fleet.broken else []
     for project in [each for each in fleet.projects if each.problems][:_MAX_IN_MARKDOWN]:
         problem = project.problems[0]
@@ -105,6 +113,8 @@ def as_page(fleet: Fleet) -> str:
     ]
     for heading, faults in _sections(fleet):
         body += [f"<h2>{heading}</h2>", *map(_fault_as_html, faults)] if faults else []
+    if uncompared := _list_uncompared(fleet):
+        body += [f"<h2>{_UNCOMPARED}</h2><ul>", *(f"<li>{_text(e)}" for e in uncompared), "</ul>"]
     body += ["<h2>Broken</h2>"] if fleet.broken else []
     body += [
         f"<details open><summary>{_code(project.name)}: {_text(problem.message)}</summary>"
@@ -150,6 +160,10 @@ def _sections(fleet: Fleet) -> list[tuple[str, list[FleetFault]]]:
         ("Fixed", fleet.fixed),
         ("Flaky: these did not show again", flaky),
     ]
+
+
+def _list_uncompared(fleet: Fleet) -> list[str]:
+    return [f"{each.name}: {words}" for each in fleet.projects for words in each.uncompared]
 
 
 def _describe(sighting: Sighting) -> str:

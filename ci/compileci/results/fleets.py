@@ -67,9 +67,10 @@ class ProjectResult(BaseModel):
     #: The tests that have run on both builds, and the functions that both have compiled.
     tests: int = 0
     functions: int = 0
-    #: The chosen calls left out for lack of time, and the tests that only one build skips.
+    #: The chosen calls that were left out for lack of time.
     left_out: int = 0
-    skipped_on_one: int = 0
+    #: In words, what only the old build was held to, such as a test that the new one skips.
+    uncompared: list[str] = []
     regressions: list[Sighting] = []
     fixed: list[Sighting] = []
     #: What looked like a regression, and did not when it was run again.

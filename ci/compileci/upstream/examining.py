@@ -65,6 +65,7 @@ class Examination:
         if self.torch_alone:
             return files.digest(sorted(set(self.graph.operators)))
         checks = identity.without_numbers(cause.text).partition(": ")[2].partition(", with ")[0]
+        checks = "values" if checks.endswith("values") else checks  # wrong ones spoil gradients
         return files.digest(checks, self.graph.lines) if self.graph.lines else ""
 
 

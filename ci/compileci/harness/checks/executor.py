@@ -53,6 +53,8 @@ class CheckExecutor:
     fails_eagerly: bool = False
     #: The first request that has failed, for `compileci repro`.
     failed_request: CheckRequest | None = None
+    #: See `Question.arguments`.
+    wanted_arguments: tuple[str, ...] = ()
     #: Is given each request, and a subject's saved calls as one whenever they have grown.
     note_request: Callable[[CheckRequest], None] | None = None
     #: Entered around each request, by the parts of the plugin that need to see it.

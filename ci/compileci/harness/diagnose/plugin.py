@@ -44,6 +44,8 @@ class DiagnosisPlugin:
         if saver := item.config.stash.get(stash_keys.SAVER, None):
             checker = per_test.get_checker(item)
             checker.substitute = functools.partial(saver.offer_calls_of, checker=checker)
+        if self._question.arguments:
+            per_test.get_checker(item).wanted_arguments = tuple(self._question.arguments)
         if self._question.counts_graphs:
             per_test.get_checker(item).note_request = self._requests.append
         with self._capturing_graphs(item):  # a fixture may call a subject

@@ -33,9 +33,9 @@ _SMALL_SIZES = (4, 5)
 
 def make_reproducer(request: CheckRequest, checker: Checker, question: Question) -> Reproducer:
     """Write a failed request's script, and run it in a process of its own, without the harness."""
-    seconds, checkout = question.reproduce or 0.0, Path(question.checkout)
+    checkout = Path(question.checkout)
     try:
-        scripts = [(each, each.render()) for each in _reduced_and_whole(request, checker, seconds)]
+        scripts = [(each, each.render()) for each in _reduced_and_whole(request, checker, question)]
     except (Unwritable, PermissionError) as reason:
         return Reproducer(refused=str(reason))
     limit = question.script_seconds
@@ -89,13 +89,17 @@ def make_counting_script(request: CheckRequest, checker: Checker, question: Ques
 
 
 def _reduced_and_whole(
-    request: CheckRequest, checker: Checker, seconds: float
+    request: CheckRequest, checker: Checker, question: Question
 ) -> list[ScriptWriter]:
-    """Return the smallest script found within `seconds`, and the script with all the calls."""
-    deadline = time.monotonic() + seconds
+    """Return the smallest script found in the question's time, and that with all the calls."""
+    deadline = time.monotonic() + (question.reproduce or 0.0)
     request = replace(request, calls=[call for call in request.calls if not call.raises])
     whole, wanted_failure = _find_failing_script(request, checker)
     script = whole
+    if question.arguments:  # an earlier call may fail too, and is not the one that is meant
+        last = replace(whole, request=replace(request, calls=request.calls[-1:]))
+        if failure := trying.run_for_signature(last):
+            script, wanted_failure = last, failure
     for step in (_fewer_calls, _smaller_inputs, _fewer_arguments):
         tried = 0
         while time.monotonic() < deadline and (untried := list(step(script.request))[tried:]):

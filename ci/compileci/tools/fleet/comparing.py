@@ -6,6 +6,7 @@ Either build may be the older, so the same code finds regressions and fixes.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,13 +22,15 @@ from compileci.causes.cause import (
     locate_cause,
 )
 from compileci.causes.faults import Fault, faults_in
-from compileci.protocol.groups import is_under
+from compileci.protocol.counts import SubjectCounts
+from compileci.protocol.differences import FIRST_CALLS
+from compileci.protocol.groups import group_of, is_under
 from compileci.results import subjects
 from compileci.results.cell_run import CellRun
 from compileci.results.fleets import Kind
 from compileci.results.header import Problem
 from compileci.results.outcomes import NOT_RUN, Error, Result
-from compileci.results.reading import NOT_COLLECTED
+from compileci.results.reading import NOT_COLLECTED, worse_result
 from compileci.triage import growth
 from compileci.triage.subjects import SubjectComparison
 
@@ -69,7 +72,9 @@ def find_losses(good: CellRun, bad: CellRun) -> list[Loss]:
 
 def _find_failures(good: CellRun, bad: CellRun) -> Iterator[Loss]:
     for test, result in bad.results.items():
-        before, compiled = good.results.get(test, NOT_RUN), compiled_causes_of(result)
+        if not result.failures:
+            continue
+        before, compiled = _find_counterpart(test, good), compiled_causes_of(result)
         for cause in every_cause_of(result):
             if cause not in compiled:
                 if _passes_eagerly(before):
@@ -78,6 +83,39 @@ def _find_failures(good: CellRun, bad: CellRun) -> Iterator[Loss]:
                 yield Loss("eager", cause, [test])
             elif new := _keep_what_was_right(cause, before):
                 yield Loss("wrong" if new.mismatch else "error", new, [test])
+
+
+def _find_counterpart(test: str, run: CellRun) -> Result:
+    """Return a test's result in another run. If its id varies with the build, its group's worst."""
+    if test in run.results:
+        return run.results[test]
+    group = [result for other, result in run.results.items() if group_of(other) == group_of(test)]
+    return functools.reduce(worse_result, group) if group else NOT_RUN
+
+
+def list_uncompared(old: CellRun, new: CellRun) -> Iterator[str]:
+    """Say what the old build was held to and the new was not, though it is no regression."""
+    skipped = [path for report in new.reports for path in report.skipped_files]
+    groups = set(map(group_of, new.results))
+    for test, before in old.results.items():
+        after, group = new.results.get(test), group_of(test)
+        if before.status in ("skipped", "not_run"):
+            continue
+        if after is None:
+            if is_under(test, skipped) or (new.complete and group not in groups):
+                yield f"{test.partition('::')[0]} has tests that the new build does not run"
+        elif after.status == "skipped":
+            yield f"{group} is skipped, or expected to fail, on the new build"
+        elif after.status == "passed":
+            now = subjects.ledger_of(after)
+            for name, counts in subjects.ledger_of(before).items():
+                left = now.get(name, SubjectCounts())
+                if counts.compared and not (left.compared or left.left_to_eager):
+                    yield f"{name} is not compared in {group} on the new build"
+        else:
+            raising = {c.subject for c in compiled_causes_of(before) if not c.mismatch}
+            for name in raising & {c.subject for c in compiled_causes_of(after) if c.mismatch}:
+                yield f"{name or group} raised on the old build, and is wrong on the new"
 
 
 def _passes_eagerly(result: Result) -> bool:
@@ -102,9 +140,9 @@ def _keep_what_was_right(cause: Cause, before: Result) -> Cause | None:
     new = [f for f in faults_in(cause) if not any(_was_wrong(f, each) for each in alike)]
     if not (new and cause.error and (record := cause.error.mismatch)):
         return cause if new else None
-    kept = [fault.difference for fault in new]
+    kept = {id(fault.difference) for fault in new}
     calls = (
-        dataclasses.replace(call, differences=tuple(filter(kept.__contains__, call.differences)))
+        dataclasses.replace(call, differences=tuple(d for d in call.differences if id(d) in kept))
         for call in record.calls
     )
     record = dataclasses.replace(record, calls=tuple(call for call in calls if call.differences))
@@ -114,17 +152,23 @@ def _keep_what_was_right(cause: Cause, before: Result) -> Cause | None:
 def _was_wrong(fault: Fault, earlier: Fault) -> bool:
     """Return whether an earlier fault of the subject means that this call was not right either.
 
-    An error is no new one for its wording. Values that were nearly right may become wrong.
+    An error is no new one for its wording. Values that were nearly right may become wrong. Rounding
+    moves from call to call, and a long record leaves calls out, so there the kind of call must do.
     """
-    if fault.kind and earlier.kind and fault.kind != earlier.kind:
-        return False
     mine, theirs = fault.difference, earlier.difference
+    record = earlier.cause.error and earlier.cause.error.mismatch
+    by_kind = _is_rounding(fault) or (record and len(record.calls) >= FIRST_CALLS)
+    is_same_call = fault.kind == earlier.kind and (by_kind or fault.arguments == earlier.arguments)
+    if fault.kind and earlier.kind and not is_same_call:
+        return False
     if not (mine and theirs):
         return _is_worse_than_a_layout(earlier)
-    has_grown = mine.size and theirs.size and mismatches.is_rounding(theirs.size)
-    return mine.check == theirs.check and not (
-        has_grown and mine.size and not mismatches.is_rounding(mine.size)
-    )
+    return mine.check == theirs.check and (_is_rounding(fault) or not _is_rounding(earlier))
+
+
+def _is_rounding(fault: Fault) -> bool:
+    size = fault.difference.size if fault.difference else None
+    return size is not None and mismatches.is_rounding(size)
 
 
 def _is_worse_than_a_layout(fault: Fault) -> bool:

@@ -6,7 +6,6 @@ import shutil
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,13 +13,14 @@ from pathlib import Path
 from compileci.builds import source_over_wheel, staging
 from compileci.builds.resolve import Resolver
 from compileci.causes import identity
+from compileci.causes.cause import compiled_causes_of
 from compileci.common import console, files
 from compileci.common.errors import CompileCIError, UnreadableError
 from compileci.pipeline.request import Request
 from compileci.project import sources
 from compileci.project.project import Project
 from compileci.protocol import coverage, masking
-from compileci.protocol.groups import group_of, is_under
+from compileci.protocol.groups import group_of
 from compileci.render.excerpts import excerpt
 from compileci.results.cell_run import CellRun
 from compileci.results.fleets import KINDS, ProjectResult, Settings, Sighting
@@ -133,7 +133,7 @@ class _Comparison:
         self._count(before, after)
         self._note_problems(before, after, is_explained=bool(worse or better))
         with tempfile.TemporaryDirectory() as scratch:
-            confirmed = self._confirm(worse, better, Path(scratch))
+            confirmed = self._confirm(worse, better, before, Path(scratch))
             regressions = [(each, self._sight(each)) for each in worse if id(each) in confirmed]
             regressions.sort(key=lambda pair: KINDS.index(pair[0].kind))
             result.regressions = [sighting for _, sighting in regressions]
@@ -142,37 +142,27 @@ class _Comparison:
             maker = ScriptMaker(self.old, self.new, after, result, folder, Path(scratch))
             maker.make_all(regressions)
 
-    def _run_both(self, folder: Path) -> tuple[CellRun, CellRun]:
-        """Run all tests on both builds. With a time limit, the new compiles what the old has."""
-        minutes = self.options.minutes
-        before = self._run_side(self.old, folder / "old", minutes=minutes)
-        compiled = {test for test, result in before.results.items() if result.graphs}
-        has_a_choice = minutes is not None and bool(compiled)
-        return before, self._run_side(
-            self.new,
-            folder / "new",
-            minutes=0 if has_a_choice else minutes,
-            required_tests=frozenset(compiled),
-        )
+    def _run_both(self, out: Path, **changes: object) -> tuple[CellRun, CellRun]:
+        """Run the tests on both builds. With a time limit, the new compiles what the old has."""
+        changes = {"minutes": self.options.minutes} | changes
+        before = self._run_side(self.old, out, changes)
+        if changes["minutes"] and (compiled := _list_compiled_tests(before)):
+            changes |= {"minutes": 0, "required_tests": compiled}
+        return before, self._run_side(self.new, out, changes)
 
-    def _run_side(self, side: Side, out: Path, **changes: object) -> CellRun:
+    def _run_side(self, side: Side, out: Path, changes: dict[str, object]) -> CellRun:
         console.say(f"  on {side.build}")
-        shutil.rmtree(out / side.spec.cell.name, ignore_errors=True)
-        return side.run(out, **changes)
+        shutil.rmtree(out / side.name / side.spec.cell.name, ignore_errors=True)
+        return side.run(out / side.name, **changes)
 
     def _count(self, before: CellRun, after: CellRun) -> None:
         result = self.result
-        both = [
-            (r.status, after.results[t].status)
-            for t, r in before.results.items()
-            if t in after.results
-        ]
-        result.tests = sum({"skipped", "not_run"}.isdisjoint(pair) for pair in both)
-        result.skipped_on_one = sum(pair.count("skipped") == 1 for pair in both)
-        skipped_files = [path for report in after.reports for path in report.skipped_files]
-        result.skipped_on_one += sum(is_under(test, skipped_files) for test in before.results)
+        both = before.results.keys() & after.results.keys()
+        statuses = ({before.results[test].status, after.results[test].status} for test in both)
+        result.tests = sum(each.isdisjoint(("skipped", "not_run")) for each in statuses)
         result.functions = len(_list_compiled(before) & _list_compiled(after))
         result.left_out = sum(counts.left_out for counts in after.reach.values())
+        result.uncompared = list(dict.fromkeys(comparing.list_uncompared(before, after)))
 
     def _note_problems(self, before: CellRun, after: CellRun, *, is_explained: bool) -> None:
         """Note what was not compared. Tests that only one build loads are a regression or a fix."""
@@ -189,35 +179,39 @@ class _Comparison:
         if not (self.result.functions or self.result.problems or is_explained):
             self.result.problems.append(Problem(message="no function was compiled on both builds"))
 
-    def _confirm(self, worse: list[Loss], better: list[Loss], scratch: Path) -> set[int]:
+    def _confirm(
+        self, worse: list[Loss], better: list[Loss], first: CellRun, scratch: Path
+    ) -> set[int]:
         """Run the tests of losses again on both builds, and return the ids of those that stay.
 
-        A test may need its neighbours, so one that does not stay is tried with its whole file.
+        A test may need the ones before it. So if a regression does not stay, all runs again.
         """
+        if not (losses := [*worse, *better]):
+            return set()
+        tests = {test for each in losses for test in each.tests[:_TESTS_RUN_AGAIN]}
+        compiled = tests.intersection(
+            t for each in losses if each.kind != "eager" for t in each.tests
+        )
         confirmed: set[int] = set()
-        selections: list[Callable[[str], str]] = [group_of, lambda test: test.partition("::")[0]]
-        for number, select in enumerate(selections):
-            waiting = [each for each in (*worse, *better) if id(each) not in confirmed]
-            if not waiting:
-                break
-            console.say(f"  running {console.count(len(waiting), 'difference')} again")
-            tests = {test for each in waiting for test in each.tests[:_TESTS_RUN_AGAIN]}
-            changes: dict[str, object] = {"pytest_args": sorted(set(map(select, tests)))}
-            compiled = [t for each in waiting if each.kind != "eager" for t in each.tests]
-            if self.options.minutes is not None or not compiled:
-                changes |= {"minutes": 0, "required_tests": frozenset(tests.intersection(compiled))}
-            before, after = (
-                side.run(scratch / f"{side.name}{number}", quiet=True, **changes)
-                for side in (self.old, self.new)
+        for selection, required in [(tests, compiled), (set(), _list_compiled_tests(first))]:
+            console.say(f"  running {'its differences' if selection else 'all of it'} again")
+            before, after = self._run_both(
+                scratch / str(len(selection)),
+                pytest_args=sorted(set(map(group_of, selection))),
+                minutes=None if self.options.minutes is None and required else 0,
+                required_tests=frozenset(required),
+                quiet=True,
             )
-            for losses, good, bad in [(worse, before, after), (better, after, before)]:
+            for found, good, bad in [(worse, before, after), (better, after, before)]:
                 again = {each.key for each in comparing.find_losses(good, bad)}
-                confirmed |= {id(each) for each in losses if each.key in again}
-            if number and not (before.has_all_results and after.has_all_results):
-                message = "some differences could not be run again"
-                log = "\n".join(p.log or p.message for p in (*before.problems, *after.problems))
-                is_open = any(id(each) not in confirmed for each in waiting)
-                self.result.problems += [Problem(message=message, log=log)] * is_open
+                confirmed |= {id(each) for each in found if each.key in again}
+            if confirmed.issuperset(map(id, worse)):
+                return confirmed
+        if not (before.has_all_results and after.has_all_results):
+            log = "\n".join(
+                each.log or each.message for each in (*before.problems, *after.problems)
+            )
+            self.result.problems.append(Problem(message="it could not be run again", log=log))
         return confirmed
 
     def _sight(self, loss: Loss) -> Sighting:
@@ -240,3 +234,9 @@ def _list_compiled(run: CellRun) -> set[str]:
     names = {name for name, counts in run.reach.items() if coverage.count_compilable(counts)}
     checks = (result.graphs.homes for result in run.results.values() if result.graphs)
     return names | {name for homes in checks for name, _, _ in homes}
+
+
+def _list_compiled_tests(run: CellRun) -> frozenset[str]:
+    """Return the tests that no time limit has left out, of those with calls to compile."""
+    results = run.results.items()
+    return frozenset(test for test, each in results if each.graphs or compiled_causes_of(each))

@@ -112,7 +112,10 @@ class ScriptMaker:
         if loss.kind == "eager":
             return Reproducer(script=self._write_plain_pytest(test))
         usual = self._suite_of(test).settings.timeout
+        error = loss.cause.error
+        call = error.mismatch.calls[0] if error and error.mismatch else error
         question = Question(
+            arguments=list(call.arguments) if call else [],
             reproduce=_REDUCING_SECONDS,
             script_seconds=2 * usual,
             counts_graphs=loss.kind in ("break", "recompile"),
@@ -186,7 +189,7 @@ class ScriptMaker:
             elif ended.status == 0:
                 yield script
             else:
-                case.sighting.remark = "its script does no better on the old build"
+                case.sighting.remark = "no script tells the two builds apart"
 
     def _publish(self, case: _Case, script: Script | None, environment: str) -> None:
         sighting, cause, found = case.sighting, case.loss.cause, case.examination
@@ -200,7 +203,9 @@ class ScriptMaker:
             sighting.needs_only_torch = script.needs_only_torch
         if found and not identity.error_fingerprint(cause):
             sighting.fingerprint = found.fingerprint(cause) or sighting.fingerprint
-        rerun = ["compileci", "run", self.new.spec.cell.config.name, "--torch", self._new_version]
+        matrix = str(self.new.request.project.matrix.path)
+        rerun = ["compileci", "run", self.new.spec.cell.name, "--matrix", matrix]
+        rerun += ["--torch", self._new_version]
         origin = f"{self.result.repo} at commit {self.result.commit}, in {case.loss.tests[0]}"
         draft = Draft(
             cause=cause,
@@ -213,7 +218,7 @@ class ScriptMaker:
                 "When it broke": f"right: {self.old.build}\nwrong: {self.new.build}",
                 "Where it was found": origin,
             },
-            versions="" if found else environment,
+            versions=f"{'' if found else environment}\n\n{self.new.build}".strip(),
         )
         files.replace(path.with_suffix(".md"), draft.write().encode())
         sighting.draft = path.with_suffix(".md").name

@@ -209,7 +209,7 @@ class ChosenCall:
         if not self.has_failed:
             checker.tally.count_failure(self._label)
         self.has_failed = True
-        if checker.failed_request:
+        if checker.failed_request or checker.wanted_arguments not in ((), self._label.arguments):
             return
         if checker.stats:  # a call that raises adds none
             checker.stats["function"] = self.subject.name
