@@ -56,6 +56,11 @@ CHANGES = {
     "a break in other words": (right(("aten.old", 7)), right(("aten.new", 7)), []),
     "a break where it raised": (raising("OSError: no"), right(("aten.nonzero", 7)), []),
     "a break that mends a result": (off(), right(("aten.nonzero", 7)), []),
+    "a break in a call that was lost": (
+        calling(passed("t"), "lib.f", compared=1, lost=1),
+        right(("aten.nonzero", 7)),
+        [],
+    ),
     "not compiled before": (LEFT_OUT, off(), []),
     "failed in eager before": (eagerly("OSError: other"), eagerly(), []),
 }

@@ -134,7 +134,7 @@ def _keep_what_was_right(cause: Cause, before: Result) -> Cause | None:
     is_checked = bool(before.graphs and cause.subject in dict(before.graphs.subjects))
     if not cause.subject:  # of the test itself, which a fault of any subject may explain
         return None if any(_is_worse_than_a_layout(each) for each in earlier) else cause
-    if not (is_checked or (counts and counts.compared)):
+    if not (is_checked or (counts and counts.compared)) or (counts and counts.lost):
         return None
     alike = [each for each in earlier if each.cause.subject == cause.subject]
     new = [f for f in faults_in(cause) if not any(_was_wrong(f, each) for each in alike)]
@@ -225,7 +225,11 @@ def _is_compiled(run: CellRun, test: str) -> bool:
 
 
 def _list_failing(result: Result) -> Iterator[str]:
-    """Yield the subjects that fail in more than their layout, and "" for the test itself."""
+    """Yield the subjects that fail in more than their layout, and "" for the test itself.
+
+    Also yield those of which a failure has kept a call from being compiled.
+    """
+    yield from (name for name, counts in (result.reach or {}).items() if counts.lost)
     for cause in every_cause_of(result):
         if any(map(_is_worse_than_a_layout, faults_in(cause))):
             yield cause.subject
