@@ -47,7 +47,8 @@ def make_forms(requests: list[CheckRequest], seed: int, number: int) -> list[Var
     partners = _choose_partners([each for each in families if each and each is not family], rng)
     if not partners or (is_new and rng.random() > _SHARE_COMBINED):
         return [plain.with_changes(change) for change in sequence]
-    pairs = itertools.product(sequence, partners if len(sequence) == 1 else partners[:1])
+    # The first rounds stay short, so that a short hunt comes to every subject.
+    pairs = itertools.product(sequence, partners if len(sequence) == 1 and turn else partners[:1])
     return [plain.with_changes(*pair) for pair in pairs]
 
 
