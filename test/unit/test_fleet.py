@@ -11,6 +11,7 @@ from compileci.common.errors import SetupError
 from compileci.project.git import Checkout
 from compileci.results.fleets import ProjectResult, Settings, Sighting
 from compileci.tools.fleet import folding, listing
+from compileci.tools.fleet.checkouts import Clone
 from compileci.tools.fleet.comparing import find_losses, list_uncompared
 from fakes import CELL, calling, compared, died, differing, failed, noted, ours, passed, wrong
 
@@ -145,12 +146,17 @@ def test_a_ref_is_checked_out_clean_however_it_is_spelt(tmp_path):
     subprocess.run(steps, shell=True, cwd=source, check=True)
     first, copy = Checkout(source).commit("v1"), tmp_path / "copy"
     for ref, text in [("main", "2"), (first[:8], "1"), ("main", "2"), ("v1", "1"), (first, "1")]:
-        Checkout.fetch(str(source), ref, copy)
+        Clone(copy).check_out(str(source), ref)
         assert ((copy / "f").read_text().strip(), (copy / "left").exists()) == (text, False)
         (copy / "left").touch()
         (copy / "f").write_text("edited")
     with pytest.raises(SetupError, match="'v2' is no commit, tag or branch"):
-        Checkout.fetch(str(source), "v2", copy)
+        Clone(copy).check_out(str(source), "v2")
+    (inner := source / "inner").mkdir()
+    (source / "f").write_text("the user's own edit")
+    with pytest.raises(SetupError):
+        Clone(inner).clean()
+    assert (source / "f").read_text() == "the user's own edit"
 
 
 def test_shards_share_out_every_project_once_by_its_measured_time(fleet, tmp_path):

@@ -26,7 +26,7 @@ _REMOTE = re.compile(
 )
 
 
-def _git(folder: Path, *arguments: str, **env: str) -> bytes:
+def run_git(folder: Path, *arguments: str, **env: str) -> bytes:
     """Run git and return its output. A failure raises, so that it never reads as "nothing"."""
     try:
         return subprocess.run(
@@ -45,7 +45,7 @@ def _git(folder: Path, *arguments: str, **env: str) -> bytes:
 def _try_git(folder: Path, *arguments: str, **env: str) -> bytes | None:
     """Run a git command that fails in order to say no, and return None for that answer."""
     try:
-        return _git(folder, *arguments, **env)
+        return run_git(folder, *arguments, **env)
     except SetupError:
         return None
 
@@ -61,45 +61,6 @@ class Checkout:
         """Return the working tree that holds a folder, or None outside git."""
         top = _try_git(folder, "rev-parse", "--show-toplevel")
         return cls(Path(os.fsdecode(top.rstrip(b"\n"))).resolve()) if top else None
-
-    @classmethod
-    def fetch(cls, repository: str, ref: str, folder: Path) -> Checkout:
-        """Make `folder`, which must be ours, a clean checkout of a ref of another repository."""
-        quiet = {"GIT_TERMINAL_PROMPT": "0"}
-        folder.mkdir(parents=True, exist_ok=True)
-        _git(folder, "init", "--quiet")
-        checkout = cls(folder.resolve())
-        commit = checkout.commit(ref) if re.fullmatch("[0-9a-f]{40}", ref) else None
-        fetch = ("fetch", "--quiet", "--force", "--no-recurse-submodules")
-        if (
-            not commit
-            and _try_git(folder, *fetch, "--depth=1", "--", repository, ref, **quiet) == b""
-        ):
-            commit = checkout.commit("FETCH_HEAD")
-        if not commit:  # a server gives no commit for the start of its hash
-            whole = ["--unshallow"] if (folder / ".git" / "shallow").exists() else []
-            branches = "+refs/heads/*:refs/remotes/origin/*"
-            _git(folder, *fetch, *whole, "--prune", "--tags", "--", repository, branches, **quiet)
-            commit = checkout.commit(ref) or checkout.commit(f"origin/{ref}")
-        if not commit:
-            raise SetupError(f"'{ref}' is no commit, tag or branch of {repository}")
-        _git(folder, "checkout", "--quiet", "--force", "--detach", commit)
-        _git(folder, "sparse-checkout", "disable")
-        checkout.clean()
-        if (folder / ".gitmodules").exists():
-            _git(folder, "config", "remote.origin.url", repository)  # theirs may be relative to it
-            _git(folder, "submodule", "update", "--init", "--recursive", "--force", **quiet)
-        return checkout
-
-    def leave_out(self, folders: list[Path]) -> None:
-        """Take folders out of a checkout that `fetch` has made, without counting as a change."""
-        if patterns := [f"!/{each.relative_to(self.top).as_posix()}/" for each in folders]:
-            _git(self.top, "sparse-checkout", "set", "--no-cone", "/*", *patterns)
-
-    def clean(self, keeping: str = "") -> None:
-        """Undo all changes in a checkout that `fetch` has made, except to one new file."""
-        _git(self.top, "reset", "--quiet", "--hard")
-        _git(self.top, "clean", "-ffdxq", *[f"--exclude=/{keeping}"] * bool(keeping))
 
     def commit(self, name: str = "HEAD") -> str | None:
         """Return the full hash of a commit, or None if there is no such commit."""
@@ -137,7 +98,7 @@ class Checkout:
         return next((ref.rpartition("/")[2] for ref in refs if self.commit(ref)), None)
 
     def _current_branch(self) -> str:
-        return os.fsdecode(_git(self.top, "branch", "--show-current")).strip()
+        return os.fsdecode(run_git(self.top, "branch", "--show-current")).strip()
 
     def merge_base(self) -> str | None:
         """Return the newest commit that HEAD shares with the default branch, here or on a remote.
@@ -145,7 +106,7 @@ class Checkout:
         On that branch itself it is the last commit that a remote has, or else HEAD. Return None
         also if several branches could be the default.
         """
-        branches = _git(self.top, "for-each-ref", "--format=%(refname)", "refs/heads").split()
+        branches = run_git(self.top, "for-each-ref", "--format=%(refname)", "refs/heads").split()
         if len(branches) > 1 and not self._find_default_branch():
             return None
         branch = self.default_branch()
@@ -165,7 +126,7 @@ class Checkout:
         paths = self.changed_since("HEAD")
         if not paths:
             return None
-        difference = _git(self.top, *_DIFF, "--binary", "HEAD")
+        difference = run_git(self.top, *_DIFF, "--binary", "HEAD")
         contents = sources.digest(paths, self.top).encode()
         return hashlib.sha256(difference + contents).hexdigest()[:16]
 
@@ -175,10 +136,10 @@ class Checkout:
         Untracked source files count, and so do uncommitted changes in submodules.
         """
         patterns = [f"*{suffix}" for suffix in sources.CODE_SUFFIXES]
-        names = _git(self.top, *_DIFF, "--name-only", "-z", commit)
-        names += _git(self.top, "ls-files", "-zo", "--exclude-standard", "--", *patterns)
+        names = run_git(self.top, *_DIFF, "--name-only", "-z", commit)
+        names += run_git(self.top, "ls-files", "-zo", "--exclude-standard", "--", *patterns)
         paths = [self.top / os.fsdecode(name) for name in names.split(b"\0") if name]
-        for _, name in _SUBMODULE.findall(_git(self.top, "ls-files", "--stage", "-z")):
+        for _, name in _SUBMODULE.findall(run_git(self.top, "ls-files", "--stage", "-z")):
             if ((folder := self.top / os.fsdecode(name)) / ".git").exists():
                 paths += Checkout(folder).changed_since("HEAD")
         return paths
@@ -189,7 +150,7 @@ class Checkout:
 
     def has_changed_since(self, commit: str, path: Path) -> bool:
         """Return whether tracked files under a path differ from those of a commit."""
-        return bool(_git(self.top, *_DIFF, "--name-only", commit, "--", str(path)))
+        return bool(run_git(self.top, *_DIFF, "--name-only", commit, "--", str(path)))
 
     def read(self, commit: str, path: Path) -> bytes | None:
         """Return a file's content at a commit, or None if the commit does not have it."""
@@ -201,7 +162,7 @@ class Checkout:
 
     def attribute_files(self) -> list[Path]:
         """Return the tracked `.gitattributes` of all folders."""
-        listed = _git(self.top, "ls-files", "-z", "--", "*.gitattributes").split(b"\0")
+        listed = run_git(self.top, "ls-files", "-z", "--", "*.gitattributes").split(b"\0")
         return [self.top / os.fsdecode(name) for name in listed if name]
 
     def export(self, commit: str, folder: Path) -> None:
@@ -210,7 +171,7 @@ class Checkout:
 
 
 def _git_folder(tree: Path) -> Path:
-    output = _git(tree, "rev-parse", "--absolute-git-dir")
+    output = run_git(tree, "rev-parse", "--absolute-git-dir")
     return Path(os.fsdecode(output.rstrip(b"\n")))
 
 
@@ -226,9 +187,9 @@ def _export(repository: Path, commit: str, folder: Path, tree: Path) -> None:
             "GIT_WORK_TREE": str(folder),
             "GIT_INDEX_FILE": f"{scratch}/index",
         }
-        _git(folder, "read-tree", "--no-recurse-submodules", commit, **env)
-        _git(folder, "checkout-index", "--all", **env)
-        listing = _git(folder, "ls-files", "--stage", "-z", **env)
+        run_git(folder, "read-tree", "--no-recurse-submodules", commit, **env)
+        run_git(folder, "checkout-index", "--all", **env)
+        listing = run_git(folder, "ls-files", "--stage", "-z", **env)
     for wanted, name in _SUBMODULE.findall(listing):
         path, sha = os.fsdecode(name), wanted.decode()
         places = [repository / "modules" / each for each in _submodule_names(folder, path)]

@@ -90,7 +90,6 @@ class Member:
         matrix |= {k: v for k, v in self.overrides.items() if k not in ("suite", "suites")}
         matrix["suites"] = self._choose_suites(base.get("suites") or {"tests": base["suite"]})
         content = yaml.safe_dump(matrix, sort_keys=False, allow_unicode=True).encode()
-        (root / MATRIX_NAME).unlink(missing_ok=True)  # it may be a link that the project has
         files.replace(root / MATRIX_NAME, content)
         return load.parse(root / MATRIX_NAME, content)
 

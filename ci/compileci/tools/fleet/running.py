@@ -62,8 +62,8 @@ def run_project(member: Member, options: Options) -> ProjectResult:
     )
     began = time.monotonic()
     try:
-        with checkouts.open_checkout(member) as checkout:
-            result.commit = checkout.commit() or ""
+        with checkouts.open_clone(member) as checkout:
+            result.commit = checkout.check_out(member.repo, member.ref)
             matrix = member.write_matrix(checkout.top, options.settings.cell)
             if not matrix.file.project:  # one source cannot load the binaries of two releases
                 unbuilt = source_over_wheel.find_unbuilt(checkout.top, matrix.file.packages)
@@ -131,7 +131,6 @@ class _Comparison:
         before, after = self._run_both(folder)
         worse, better = comparing.find_losses(before, after), comparing.find_losses(after, before)
         self._count(before, after)
-        self._note_problems(before, after, is_explained=bool(worse or better))
         with tempfile.TemporaryDirectory() as scratch:
             confirmed = self._confirm(worse, better, before, Path(scratch))
             regressions = [(each, self._sight(each)) for each in worse if id(each) in confirmed]
@@ -139,6 +138,7 @@ class _Comparison:
             result.regressions = [sighting for _, sighting in regressions]
             result.fixed = [self._sight(each) for each in better if id(each) in confirmed]
             result.flaky = [self._sight(each) for each in worse if id(each) not in confirmed]
+            self._note_problems(before, after)
             maker = ScriptMaker(self.old, self.new, after, result, folder, Path(scratch))
             maker.make_all(regressions)
 
@@ -164,12 +164,12 @@ class _Comparison:
         result.left_out = sum(counts.left_out for counts in after.reach.values())
         result.uncompared = list(dict.fromkeys(comparing.list_uncompared(before, after)))
 
-    def _note_problems(self, before: CellRun, after: CellRun, *, is_explained: bool) -> None:
-        """Note what was not compared. Tests that only one build loads are a regression or a fix."""
-        for side, run, other in [(self.old, before, after), (self.new, after, before)]:
-            is_the_builds = is_explained and other.complete
-            errors = [problem for _, problem in comparing.list_load_errors(run)]
-            problems = [] if is_the_builds and (errors or run.has_all_results) else run.problems
+    def _note_problems(self, before: CellRun, after: CellRun) -> None:
+        """Note what was not compared, unless that is because of a regression."""
+        is_explained = bool(self.result.regressions) and before.complete
+        is_explained &= after.has_all_results or any(comparing.list_load_errors(after))
+        for side, run in [] if is_explained else [(self.old, before), (self.new, after)]:
+            problems = run.problems
             if not (run.complete or run.problems):
                 problems = [Problem(message="some tests have no result")]
             self.result.problems += [

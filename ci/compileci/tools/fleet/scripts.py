@@ -95,7 +95,7 @@ class ScriptMaker:
         if not cases:
             return
         console.say(f"  writing {console.count(len(cases), 'script')}")
-        self.new.clean()
+        self.new.checkout.clean()
         answers = [self._ask_for_script(case) for case in cases]
         with self.new.open_bench() as bench:
             environment = bench.collect_env()

@@ -13,11 +13,10 @@ from compileci.common.errors import SetupError
 from compileci.pipeline import planning
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.run import run_shards
-from compileci.project.git import Checkout
 from compileci.results.cell_run import CellRun
 from compileci.results.plan import Build
 from compileci.running.stop import Stop
-from compileci.tools.fleet.listing import MATRIX_NAME
+from compileci.tools.fleet.checkouts import Clone
 from compileci.upstream.bench import Bench
 
 
@@ -28,13 +27,11 @@ class Side:
     name: str
     request: Request
     spec: ShardSpec
-    checkout: Checkout
+    checkout: Clone
     stop: Stop
 
     @classmethod
-    def resolve(
-        cls, name: str, request: Request, cell: str, checkout: Checkout, stop: Stop
-    ) -> Side:
+    def resolve(cls, name: str, request: Request, cell: str, checkout: Clone, stop: Stop) -> Side:
         """Choose the request's build for this project, or raise SetupError."""
         [spec] = planning.make_shard_specs(request, request.project.matrix.select([cell])[:1])
         if isinstance(spec.build, SetupError):
@@ -46,13 +43,9 @@ class Side:
         assert isinstance(self.spec.build, Build)
         return self.spec.build
 
-    def clean(self) -> None:
-        """Remove what the other build has built or its tests have written."""
-        self.checkout.clean(keeping=MATRIX_NAME)
-
     def run(self, out: Path, **changes: Any) -> CellRun:
         """Run the tests. `changes` replace fields of the request."""
-        self.clean()
+        self.checkout.clean()
         request = dataclasses.replace(self.request, out=out, **changes)
         run = run_shards(request, [self.spec], self.stop)
         self.stop.raise_if_stopped()
@@ -61,6 +54,6 @@ class Side:
     @contextmanager
     def open_bench(self) -> Iterator[Bench]:
         """Install the project, for scripts to run in."""
-        self.clean()
+        self.checkout.clean()
         with ExitStack() as resources:
             yield Bench.install(self.request, self.spec, resources, self.stop)
