@@ -96,6 +96,8 @@ def set_reports_aside(folder: Path, header: Header, *, is_narrowed: bool) -> Non
     for place in list(aside.glob("*")):
         if not any(is_kept(read_earlier_attempt(path)) for path in place.glob("*.json")):
             shutil.rmtree(place, ignore_errors=True)
+    with suppress(OSError):  # some are kept, or there were none
+        aside.rmdir()
     for path in sorted(folder.glob("shard-*-of-*.json")):
         if (earlier := read_earlier_attempt(path)) and is_kept(earlier):
             place = aside / files.digest(earlier.header.selection)

@@ -73,7 +73,8 @@ def _test_values(checker: Checker) -> str:
     x = torch.arange(5.0)
     wrong: set[int] = set()
     try:
-        checker(runner.planted_fault, [Call(x, x * 0), Call(x, x * 0 + 1)], name="the self-test")
+        calls = [Call(x, torch.zeros(1)), Call(x, torch.ones(1))]
+        checker(runner.planted_fault, calls, name="the self-test")
     except Mismatch as error:
         wrong = {call.number for call in error.record.calls} if error.record else set()
     if checker.other_errors:

@@ -156,7 +156,7 @@ class Runner:
         The self-test must catch this before any test runs. Override it for a compiler under which
         `torch.compiler.is_compiling()` is false.
         """
-        return x + (error if torch.compiler.is_compiling() else 0 * error)
+        return x + error if torch.compiler.is_compiling() else x + 0
 
     @classmethod
     def script_lines(cls, target: ScriptTarget) -> list[str]:
