@@ -42,6 +42,10 @@ def off_beside_noise(x): return torch.rand_like(x), off(x)
 def short_noise(x): return torch.rand_like(x)[: 2 if torch.onnx.is_in_onnx_export() else 3]
 def only_empty(x): return x + 1
 def caught(x): return off(x)
+def a_little_off_when_long(x): return x * 1.00005 if x.numel() > 9000 else x * 1
+def sorts_back_when_long(x): return x.flatten().topk(3, largest=bool(x.numel() < 999)).indices
+def sums(x): return (x.abs() if x.numel() < 999999 else x.abs() * 1).flatten().cumsum(0)
+def off_when_huge(x): return x + 1 if x.numel() > 50_000_000 else x + 2
 """
 TESTS = """\
 import pytest, torch, lib
@@ -59,6 +63,10 @@ def test_flips_at_times(): lib.flips_at_times(X)
 def test_sorts(): lib.sorts(torch.arange(40))
 def test_off_at_33(): lib.off_at_33(X)
 def test_sorts_when_long(): lib.sorts_when_long(X)
+def test_a_little(): lib.a_little_off_when_long(X)
+def test_sorts_back(): lib.sorts_back_when_long(torch.arange(40))
+def test_sums(): lib.sums(X)
+def test_off_when_huge(): lib.off_when_huge(X)
 def test_noisy(): lib.noisy(X)
 def test_off_beside_noise(): lib.off_beside_noise(X)
 def test_short_noise(): lib.short_noise(X)
@@ -104,6 +112,8 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
     assert causes.pop("test_checked").startswith("DoesNotExport: ")
     assert causes.pop("test_one_more").startswith("mismatch in lib.one_more: ")
     assert causes.pop("test_both").endswith("resized values off grossly")
+    assert "resized values" in causes.pop("test_a_little")
+    assert "resized values" in causes.pop("test_sorts_back")
     assert causes.pop("test_caught").startswith("AttributeError")
     assert causes == {
         "test_off_when_long": "mismatch in lib.off_when_long: resized values off grossly",
@@ -145,5 +155,9 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
         "lib.short_noise": ("wrong", []),
         "lib.only_empty": ("not_compared", []),
         "lib.caught": ("wrong", []),
+        "lib.a_little_off_when_long": ("wrong", []),
+        "lib.sorts_back_when_long": ("wrong", []),
+        "lib.sums": ("works", ["float32"]),
+        "lib.off_when_huge": ("not_compared", []),
     }
     assert squares["lib.branches"]["faults"][0]["place"] == "lib.py:10"

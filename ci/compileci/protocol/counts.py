@@ -146,6 +146,7 @@ class SubjectCounts(NamedTuple):
     not_in_this_mode: int = 0
     over_budget: int = 0
     left_out: int = 0
+    untried_sizes: int = 0
 
     @classmethod
     def from_stored(cls, stored: dict[str, int]) -> SubjectCounts:

@@ -7,21 +7,26 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
+import torch
+
 from compileci.harness.calls import noise
+from compileci.harness.calls.comparison import Comparison
 from compileci.harness.calls.observation import is_a_method
 from compileci.harness.calls.outcome import Part
-from compileci.harness.calls.paired_call import EagerError, PairedCall
+from compileci.harness.calls.paired_call import CallRun, EagerError, PairedCall
 from compileci.harness.calls.undefined import OperatorWatch
-from compileci.harness.runners.base import Function
+from compileci.harness.runners.base import DynamicGraph, Function
 from compileci.harness.spec import Call
 from compileci.harness.values import resizing
 from compileci.harness.values.arrays import Array
 from compileci.harness.values.resizing import Shapes
+from compileci.harness.values.rounding import LIMITS
 from compileci.protocol.differences import Difference, MismatchSize
 
-#: How many shapes are tried to find one that eager accepts, and how many are traced in their turn.
-_MAX_REFUSALS, _MAX_TRACES = 24, 6
-_ROUNDING_SHARE = 1e-4
+#: How many of the calls that break a condition are traced in their turn.
+_MAX_TRACES = 32
+#: The most that a long sum's rounding may come to, as a share of the result's range.
+_ROUNDING_SHARE = LIMITS[torch.float32].cap
 
 
 def find_differences(pair: PairedCall) -> list[Difference]:
@@ -29,7 +34,7 @@ def find_differences(pair: PairedCall) -> list[Difference]:
 
     Call this after a compiled run. It does nothing unless the runner has a `dynamic_graph`.
     Beyond one condition there may be another, as in `h > 64 and w > 64`. So a call that has broken
-    a condition is traced too, for more of them.
+    a condition is traced too, for more of them. The pair's record notes if a limit has ended that.
     """
     graph = pair.runner.dynamic_graph
     if graph is None:
@@ -40,14 +45,17 @@ def find_differences(pair: PairedCall) -> list[Difference]:
     waiting += [(True, each) for each in crossings.values()]
     accepted, traces = {resizing.shapes_of(pair.call)}, 0
     for is_a_crossing, candidates in waiting:
-        for shapes in itertools.takewhile(lambda s: s not in accepted, candidates[:_MAX_REFUSALS]):
+        pair.record.has_untried_sizes |= not candidates
+        for shapes in itertools.takewhile(lambda s: s not in accepted, candidates):
             call = resizing.with_shapes(pair.call, has_a_self, shapes)
             pair.record.other_shapes = resizing.shapes_of(call)
             with suppress(EagerError):
-                if found := _compare_resized(dataclasses.replace(pair, call=call), graph.function):
+                if found := _compare_resized(dataclasses.replace(pair, call=call), graph):
                     return found
                 accepted.add(shapes)
-                if is_a_crossing and (traces := traces + 1) <= _MAX_TRACES:
+                traces += is_a_crossing
+                pair.record.has_untried_sizes |= traces > _MAX_TRACES
+                if is_a_crossing and traces <= _MAX_TRACES:
                     new = {k: v for k, v in graph.list_crossings(call) if k not in crossings}
                     crossings |= new
                     waiting.extend((True, each) for each in new.values())
@@ -56,32 +64,50 @@ def find_differences(pair: PairedCall) -> list[Difference]:
     return []
 
 
-def _compare_resized(pair: PairedCall, function: Function) -> list[Difference]:
+def _compare_resized(pair: PairedCall, graph: DynamicGraph) -> list[Difference]:
     """Compare a resized call, and say in each difference or error what the shapes are."""
     words = f"for tensors of {' and '.join(str(list(s)) for s in resizing.shapes_of(pair.call))}"
     try:
-        found = _compare_tensors(pair, function)
+        comparison = _compare_tensors(pair, graph.function, pair.eager())
     except RuntimeError as error:
         error.args = (str(error).replace("\n", f"\nIt fails {words}.\n", 1),)
         raise
+    noise.drop_unrepeatable(comparison, pair)
+    found = comparison.differences()
+    if found and _may_be_left_open(found, pair) and _agrees_with_a_new_graph(pair, graph):
+        return []
     return [
         dataclasses.replace(each.prefixed("resized"), expected=f"{each.expected} {words}")
         for each in found
-        if not (each.size and _is_left_open(each.size, pair))
     ]
 
 
-def _is_left_open(size: MismatchSize, pair: PairedCall) -> bool:
-    """Return whether values differ by a long sum's rounding, or in what torch leaves open.
+def _may_be_left_open(found: list[Difference], pair: PairedCall) -> bool:
+    """Return whether a long sum's rounding, or what torch leaves open, could explain all of these.
 
     Resizing repeats values, and a sort may put equal ones in any order.
     """
     watch = OperatorWatch()
     with watch:
         pair.eager()
-    if size.integers:
-        return bool(watch.reason or watch.has_picked_among_equals)
-    return bool(watch.reason) or size.distance <= _ROUNDING_SHARE * size.span
+
+    def is_open(size: MismatchSize) -> bool:
+        is_small = size.distance <= _ROUNDING_SHARE * size.span
+        return bool(watch.reason) or (watch.has_picked_among_equals if size.integers else is_small)
+
+    return all(each.size and is_open(each.size) for each in found)
+
+
+def _agrees_with_a_new_graph(pair: PairedCall, graph: DynamicGraph) -> bool:
+    """Return whether a graph that is made for these very sizes gives the same result.
+
+    That has the same runtime's rounding and order, and takes eager's side of every branch.
+    """
+    try:
+        expected = pair.run(graph.make_another(pair.copy), pair.copy())
+    except Exception:
+        return False
+    return not _compare_tensors(pair, graph.function, expected).found
 
 
 def _list_shapes(call: Call, has_a_self: bool) -> Iterator[Shapes]:
@@ -96,11 +122,9 @@ def _list_shapes(call: Call, has_a_self: bool) -> Iterator[Shapes]:
         yield tuple(tuple(change.get(size, size) for size in shape) for shape in own)
 
 
-def _compare_tensors(pair: PairedCall, function: Function) -> list[Difference]:
+def _compare_tensors(pair: PairedCall, function: Function, expected: CallRun) -> Comparison:
     """Compare the tensors of the result. Its numbers and strings are no part of the graph."""
-    expected = pair.eager()
     comparison = pair.compare(pair.run(function, pair.copy()), expected, [Part.RESULT])
     values = expected.outcome.values
     comparison.drop([path for path in values if not isinstance(values[path], Array)])
-    noise.drop_unrepeatable(comparison, pair)
-    return comparison.differences()
+    return comparison

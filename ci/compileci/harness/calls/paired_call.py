@@ -60,6 +60,8 @@ class CallRecord:
     has_compared_values: bool = False
     #: The shapes at which it has failed, if it is right at its own.
     other_shapes: Shapes = ()
+    #: Whether its graph may be wrong at sizes that could not be tried.
+    has_untried_sizes: bool = False
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,8 @@ class PairedCall(Replay):
             noise.drop_other_draws(comparison, functools.partial(self._redraw, actual, expected))
         # With a generator of its own, it agrees with eager only by chance.
         comparison.has_other_draws |= expected.outcome.has_drawn and self.runner.has_own_generator
-        self.record.has_compared_values |= comparison.has_compared_values
+        if not self.record.has_compared_values:
+            self.record.has_compared_values = comparison.has_compared_values
         if Part.INPUTS in parts and actual.outcome.changed and not self.mutates:
             comparison.found |= self._forbidden_writes(actual)
         return comparison

@@ -9,12 +9,15 @@ from compileci.harness.calls.paired_call import EagerError, PairedCall
 from compileci.harness.checks.request import Check
 from compileci.harness.runners.base import NotApplicable
 from compileci.harness.runtime import isolation
+from compileci.protocol import coverage
 from compileci.protocol.differences import Difference
 
 
 def _compare_values(pair: PairedCall) -> list[Difference]:
     comparison = pair.run_and_compare([Part.RESULT, Part.INPUTS, Part.GLOBALS])
     found = comparison.differences() or other_sizes.find_differences(pair)
+    if pair.record.has_untried_sizes and not found:
+        raise NotApplicable(f"it {coverage.REASONS['untried_sizes']}")
     return _unless_only_drawn(comparison, found)
 
 

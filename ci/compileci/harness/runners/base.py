@@ -86,8 +86,11 @@ class DynamicGraph(NamedTuple):
     """A prepared function that must be right at other sizes too, since nothing guards it."""
 
     function: Function
-    #: Gives each condition of its trace, or of another call's, with shapes that break it.
+    #: Gives each condition of its trace, or of another call's, with shapes that break it. One that
+    #: only too large tensors break has none.
     list_crossings: Callable[[Call | None], Iterable[tuple[str, list[Shapes]]]]
+    #: Prepares the function anew for another call. That counts as no graph of the test's.
+    make_another: Callable[[CopyInputs], Function]
 
 
 class Runner:

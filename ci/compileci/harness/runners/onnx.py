@@ -52,17 +52,25 @@ class OnnxRunner(GraphRunner):
     only_returns = True
 
     def prepare(self, copy_inputs: CopyInputs) -> Function:
-        example = example_inputs(self.function, copy_inputs, keeps_weights=True)
-        model = _Model(self.function, example, copy_inputs)
-        graph, program = self._export(model, example)
-        model.take_traced_constants()
-        function = model.unflatten(graph)
+        function, program = self._make_function(copy_inputs)
         if self.config.shapes == "dynamic":
-            own = SizeConditions(program, shapes_of(example.call))
+            own = SizeConditions(program, shapes_of(copy_inputs().call))
             self.dynamic_graph = DynamicGraph(
-                function, lambda call: self._list_crossings(call) if call else own.list_crossings()
+                function,
+                lambda call: self._list_crossings(call) if call else own.list_crossings(),
+                lambda copy: self._make_function(copy, counts=False)[0],
             )
         return function
+
+    def _make_function(
+        self, copy_inputs: CopyInputs, *, counts: bool = True
+    ) -> tuple[Function, Any]:
+        """Export a call. Return a model with the function's own signature, and the trace."""
+        example = example_inputs(self.function, copy_inputs, keeps_weights=True)
+        model = _Model(self.function, example, copy_inputs)
+        graph, program = self._export(model, example, counts=counts)
+        model.take_traced_constants()
+        return model.unflatten(graph), program
 
     def _list_crossings(self, call: Call) -> Iterator[tuple[str, list[Shapes]]]:
         """Trace another call, only for its conditions. One that cannot be traced has none."""
@@ -87,7 +95,9 @@ class OnnxRunner(GraphRunner):
     def comparable(self, result: Any) -> Any:
         return tree_map_only(torch.Tensor, _as_plain_tensor, result)
 
-    def _export(self, model: _Model, example: Inputs) -> tuple[Function, Any]:
+    def _export(
+        self, model: _Model, example: Inputs, *, counts: bool = True
+    ) -> tuple[Function, Any]:
         """Export a model and load it. Return a function from tensors to tensors, and the trace."""
         tensors = _plain_inputs(example)
         options: dict[str, Any] = _opset_option(self.config)
@@ -99,8 +109,9 @@ class OnnxRunner(GraphRunner):
         if opset != options.get("opset_version", opset):  # torch only logs this
             raise DoesNotExport(f"it cannot be converted to opset {self.config.opset}")
         nodes = list(program.model.graph.all_nodes())
-        self.activity.add_graph(lambda: program.model, len(nodes))
-        self.has_own_generator = any(node.op_type.startswith(_RANDOM_OPERATORS) for node in nodes)
+        if counts:
+            self.activity.add_graph(lambda: program.model, len(nodes))
+            self.has_own_generator = any(n.op_type.startswith(_RANDOM_OPERATORS) for n in nodes)
         with onnx_errors.running(nodes):
             program.initialize_inference_session(_start_session)
         return functools.partial(_run, program, nodes), program.exported_program

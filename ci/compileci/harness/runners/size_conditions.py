@@ -22,6 +22,8 @@ from compileci.harness.values.resizing import MAX_ELEMENTS, Shapes
 #: By a symbol, or a formula of symbols, its value.
 _Sizes = dict[Any, int]
 _SMALL_SIZES = range(2, 33)
+#: From this many elements on, conditions are torch's own, on the width of its indices.
+_INDEX_LIMIT = 2**31 - 1
 
 
 class SizeConditions:
@@ -46,15 +48,19 @@ class SizeConditions:
     def list_crossings(self) -> Iterator[tuple[str, list[Shapes]]]:
         """Yield each condition with shapes that break it, once for each way to do so.
 
-        Those that break the fewest other conditions come first, since eager may need those.
+        Those that break the fewest other conditions come first, since eager may need those. A
+        condition has no shapes if only tensors that are too large to try break it.
         """
         for condition in self._conditions:
             symbols = sorted(condition.free_symbols, key=str)
-            for moved in dict.fromkeys([*((each,) for each in symbols), tuple(symbols)]):
-                tried = (self._own | dict.fromkeys(moved, n) for n in self._list_values(condition))
-                crossing = (self._shrink(s, symbols) for s in tried if not _holds(condition, s))
-                fitting = sorted(filter(self._fits, crossing), key=self._count_broken)
-                yield f"{condition} by {moved}", list(map(self._to_shapes, fitting))
+            ways = dict.fromkeys([*((each,) for each in symbols), tuple(symbols)])
+            crossings = {moved: list(self._cross(condition, moved)) for moved in ways}
+            fewest = min(map(self._count_elements, itertools.chain(*crossings.values())), default=0)
+            if MAX_ELEMENTS < fewest < _INDEX_LIMIT:
+                yield str(condition), []
+            for moved, crossing in crossings.items():
+                if fitting := sorted(filter(self._fits, crossing), key=self._count_broken):
+                    yield f"{condition} by {moved}", list(map(self._to_shapes, fitting))
         for symbol, axes in self._axes.items():
             # Axes that share a symbol must be equal, and one with a formula must follow it.
             for index, axis in axes if len(axes) > 1 or not symbol.is_Symbol else ():
@@ -62,16 +68,22 @@ class SizeConditions:
                 shapes[index][axis] += 1
                 yield f"{symbol} at {index, axis}", [tuple(map(tuple, shapes))]
 
+    def _cross(self, condition: Any, moved: tuple[Any, ...]) -> Iterator[_Sizes]:
+        """Yield the sizes that break a condition by giving these symbols another value."""
+        for value in self._list_values(condition):
+            if not _holds(condition, sizes := self._own | dict.fromkeys(moved, value)):
+                yield self._shrink(sizes, condition.free_symbols)
+
     def _list_values(self, condition: Any) -> list[int]:
         """Return the sizes to try, the least first, and 1 last."""
         named = {abs(int(number)) for number in condition.atoms(sympy.Integer)}
         values = {number + step for number in named for step in (-1, 0, 1)}
         values |= {*_SMALL_SIZES, *self._own.values()}
         for symbol in condition.free_symbols:
-            values |= {self._own[symbol] << power for power in range(MAX_ELEMENTS.bit_length())}
+            values |= {self._own[symbol] << power for power in range(_INDEX_LIMIT.bit_length())}
         return [*sorted(each for each in values if each > 1), 1]
 
-    def _shrink(self, sizes: _Sizes, kept: list[Any]) -> _Sizes:
+    def _shrink(self, sizes: _Sizes, kept: set[Any]) -> _Sizes:
         """Make other sizes as small as their conditions allow, until the tensors fit."""
         for symbol in [each for each in sizes if each not in kept]:
             if self._fits(sizes):
@@ -85,7 +97,11 @@ class SizeConditions:
         return sum(not _holds(condition, sizes) for condition in self._conditions)
 
     def _fits(self, sizes: _Sizes) -> bool:
-        return all(math.prod(shape) <= MAX_ELEMENTS for shape in self._to_shapes(sizes))
+        return self._count_elements(sizes) <= MAX_ELEMENTS
+
+    def _count_elements(self, sizes: _Sizes) -> int:
+        """Count the elements of the largest tensor."""
+        return max(map(math.prod, self._to_shapes(sizes)))
 
     def _to_shapes(self, sizes: _Sizes) -> Shapes:
         shapes = [list(shape) for shape in self._example]

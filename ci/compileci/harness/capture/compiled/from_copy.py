@@ -115,8 +115,8 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Pa
                 counts.add("failed")
                 chosen.record_error(error, pair.record.other_shapes)
         else:
-            if comparison.has_other_draws and not found:
-                counts.add("other_draws")
+            if (comparison.has_other_draws or pair.record.has_untried_sizes) and not found:
+                counts.add("other_draws" if comparison.has_other_draws else "untried_sizes")
                 continue
             ran = not compiler.config.traits.uses_dynamo or compiler.activity.graph_runs > runs
             count = "compared" if ran and chosen.note.outcome.products else "no_operator"
