@@ -1,5 +1,6 @@
 """A fleet without torch: its file, what counts as a regression, its shards and its summary."""
 
+import dataclasses
 import json
 import random
 import subprocess
@@ -27,6 +28,11 @@ def off(gap=200, **call):
     return compared(wrong("t", function="lib.f", calls=[differing(gap, **call)]), "lib.f")
 
 
+def many_off(numbers):
+    calls = [dataclasses.replace(differing(200, arguments=(str(n),)), number=n) for n in numbers]
+    return compared(wrong("t", function="lib.f", calls=calls), "lib.f")
+
+
 def raising(message, dtype="uint8"):
     entry = noted(failed("t", message), subject="lib.f", kind=differing(dtype=dtype).kind)
     return calling(entry, "lib.f", failed=1)
@@ -48,6 +54,12 @@ CHANGES = {
     "an error beside an old layout": (off(check="layout"), raising("OSError: no"), ["error"]),
     "another dtype": (off(), off(dtype="float32"), ["wrong"]),
     "another size": (off(arguments=("uint8[1]",)), off(arguments=("uint8[4]",)), ["wrong"]),
+    "an early call beside a long record": (
+        many_off(range(2, 12)),
+        many_off(range(1, 12)),
+        ["wrong"],
+    ),
+    "a call that a long record may lack": (many_off(range(1, 9)), many_off(range(1, 10)), []),
     "another id": (right() | {"nodeid": "f::t[a]"}, eagerly() | {"nodeid": "f::t[b]"}, ["eager"]),
     "rounding that has moved": (off(1, arguments=("a",)), off(1, arguments=("b",)), []),
     "rounding that has grown": (off(0.01, dtype="float32"), off(dtype="float32"), ["wrong"]),
@@ -82,14 +94,24 @@ def test_a_regression_is_only_what_the_old_build_got_right(name):
     [
         (right(), fakes.skipped("t"), "t is skipped"),
         (right(), passed("t"), "lib.f is not compared in t"),
-        (raising("OSError: no"), off(), "lib.f raised on the old build, and is wrong on the new"),
+        (raising("OSError: no"), off(), "t fails on the new build, and was not checked"),
+        (eagerly(), off(), "lib.f in "),
+        (LEFT_OUT, off(), "lib.f in "),
+        (fakes.skipped("t"), eagerly(), "not checked on the old: AttributeError: gone"),
+        (off(), failed("t", "AssertionError: its own"), "t fails on the new build"),
+        (compared(eagerly(), "lib.f"), eagerly(), "lib.f is not compared in t"),
     ],
 )
 def test_what_is_no_regression_and_was_not_found_right_is_named(old, new, words):
     same = compared(passed("u"), "lib.f")
     runs = (fakes.run(ours(each, same, watched=["lib.f"])).cells[CELL] for each in (old, new))
-    [said] = list_uncompared(*runs)
-    assert words in said
+    assert words in "\n".join(list_uncompared(*runs))
+
+
+@pytest.mark.parametrize("result", [right(), off(), raising("OSError: no"), eagerly(), died("t")])
+def test_what_is_the_same_on_both_builds_is_not_listed(result):
+    run = fakes.run(ours(result, watched=["lib.f"])).cells[CELL]
+    assert (find_losses(run, run), list(list_uncompared(run, run))) == ([], [])
 
 
 @pytest.fixture
@@ -189,6 +211,9 @@ def test_folding_merges_a_cause_and_no_missing_result_passes(cli, fleet, tmp_pat
     assert (fold()[0], fold()[1]["broken"]) == (3, ["c", "d"])
     write(c), write(d)
     assert fold()[0] == 0
+    ProjectResult.read(tmp_path, "c").model_copy(update={"uncompared": ["skipped"]}).write(tmp_path)
+    ProjectResult.set_aside(tmp_path, "d")  # as a run does that is killed before it gets there
+    assert (fold()[0], fold()[1]["broken"]) == (3, ["c", "d"])
     write(a, "alone", hostile), write(b, hostile)
     code, found = fold()
     assert (code, [each["projects"] for each in found["regressions"]]) == (1, [["a", "b"], ["a"]])

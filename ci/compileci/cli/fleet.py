@@ -72,9 +72,9 @@ def _choose(members: list[Member], arguments: argparse.Namespace) -> list[Member
     if unknown := next((name for name in arguments.only or () if name not in names), None):
         hint = suggest_spelling(unknown, names)
         raise UsageError(f"--only: {arguments.file} has no project '{unknown}'. {hint}")
-    members = [each for each in members if each.name in (arguments.only or names)]
-    shard = arguments.shard
-    return folding.choose_shard(members, arguments.out, shard) if shard else members
+    if arguments.shard:
+        members = folding.choose_shard(members, arguments.out, arguments.shard)
+    return [each for each in members if each.name in (arguments.only or names)]
 
 
 def _run_all(
@@ -90,6 +90,8 @@ def _run_all(
         resolver=arguments.invocation.resolver,
         stop=arguments.invocation.stop,
     )
+    for member in members:
+        ProjectResult.set_aside(arguments.out, member.name)
     results = []
     for number, member in enumerate(members, start=1):
         console.say(f"{member.name} ({number} of {len(members)})")

@@ -64,7 +64,7 @@ def terminal_lines(fleet: Fleet, folder: str) -> Iterator[str]:
             yield from [f"    no script: {remark}"] if (remark := _why_no_script(fault)) else []
     uncompared = _list_uncompared(fleet)
     yield from [_UNCOMPARED.upper(), *(f"  {each}" for each in uncompared)] if uncompared else []
-    yield from ["BROKEN"] if fleet.broken else []
+    yield from ["BROKEN"] if _has_problems(fleet) else []
     for project in fleet.projects:
         for problem in project.problems:
             yield f"  {project.name}: {problem.message}"
@@ -83,7 +83,7 @@ def as_markdown(fleet: Fleet) -> str:
         parts += [f"The page has {more:,} more."] if more else []
     if uncompared := _list_uncompared(fleet)[:_MAX_IN_MARKDOWN]:
         parts += [f"### {_UNCOMPARED}", "\n".join(f"- {span(each)}" for each in uncompared)]
-    parts += ["### Broken"] if fleet.broken else []
+    parts += ["### Broken"] if _has_problems(fleet) else []
     for project in [each for each in fleet.projects if each.problems][:_MAX_IN_MARKDOWN]:
         problem = project.problems[0]
         parts.append(f"{span(project.name)}: {spans([p.message for p in project.problems], 3)}")
@@ -115,7 +115,7 @@ def as_page(fleet: Fleet) -> str:
         body += [f"<h2>{heading}</h2>", *map(_fault_as_html, faults)] if faults else []
     if uncompared := _list_uncompared(fleet):
         body += [f"<h2>{_UNCOMPARED}</h2><ul>", *(f"<li>{_text(e)}" for e in uncompared), "</ul>"]
-    body += ["<h2>Broken</h2>"] if fleet.broken else []
+    body += ["<h2>Broken</h2>"] if _has_problems(fleet) else []
     body += [
         f"<details open><summary>{_code(project.name)}: {_text(problem.message)}</summary>"
         f"<pre>{_text(problem.log)}</pre></details>"
@@ -162,6 +162,10 @@ def _sections(fleet: Fleet) -> list[tuple[str, list[FleetFault]]]:
     ]
 
 
+def _has_problems(fleet: Fleet) -> bool:
+    return any(each.problems for each in fleet.projects)
+
+
 def _list_uncompared(fleet: Fleet) -> list[str]:
     return [f"{each.name}: {words}" for each in fleet.projects for words in each.uncompared]
 
@@ -187,7 +191,7 @@ def _relative(fault: FleetFault, path: str) -> str:
 
 
 def _describe_project(project: ProjectResult) -> list[str]:
-    words = ["regressed"] * bool(project.regressions) + ["broken"] * bool(project.problems)
+    words = ["regressed"] * bool(project.regressions) + ["broken"] * project.is_broken
     numbers = (f"{each:,}" for each in (project.tests, project.functions, project.left_out))
     result = ", ".join(words) or "no regression"
     return [project.name, project.commit[:12], result, *numbers, duration(project.seconds)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -16,6 +17,7 @@ FORMAT = 1
 #: What may get worse, the gravest first. `eager` is a test that fails without compiling.
 Kind = Literal["wrong", "error", "eager", "break", "recompile"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+_RESULT, _EARLIER_RESULT = "result.json", "earlier.json"
 
 
 class Sighting(BaseModel):
@@ -69,7 +71,7 @@ class ProjectResult(BaseModel):
     functions: int = 0
     #: The chosen calls that were left out for lack of time.
     left_out: int = 0
-    #: In words, what only the old build was held to, such as a test that the new one skips.
+    #: In words, where the builds cannot be compared, as in a test that only the new one skips.
     uncompared: list[str] = []
     regressions: list[Sighting] = []
     fixed: list[Sighting] = []
@@ -78,14 +80,26 @@ class ProjectResult(BaseModel):
     #: Why it could not be compared, or not all of it.
     problems: list[Problem] = []
 
+    @property
+    def is_broken(self) -> bool:
+        return bool(self.problems or self.uncompared)
+
     @staticmethod
     def folder(out: Path, name: str) -> Path:
         return out / "projects" / name
 
     @classmethod
-    def read(cls, out: Path, name: str) -> ProjectResult:
+    def set_aside(cls, out: Path, name: str) -> None:
+        """Keep an earlier run's result for resuming, where it cannot be folded as this run's."""
+        with suppress(FileNotFoundError):
+            (cls.folder(out, name) / _RESULT).replace(cls.folder(out, name) / _EARLIER_RESULT)
+
+    @classmethod
+    def read(cls, out: Path, name: str, *, is_earlier: bool = False) -> ProjectResult:
         """Read a project's result, or raise UnreadableError."""
-        document = reading.load(cls.folder(out, name) / "result.json")
+        document = reading.load(
+            cls.folder(out, name) / (_EARLIER_RESULT if is_earlier else _RESULT)
+        )
         if document.get("format") != FORMAT:
             raise UnreadableError(f"it does not have format {FORMAT}")
         try:
@@ -95,7 +109,8 @@ class ProjectResult(BaseModel):
 
     def write(self, out: Path) -> None:
         content = self.model_dump_json(indent=1).encode()
-        files.replace(self.folder(out, self.name) / "result.json", content)
+        files.replace(self.folder(out, self.name) / _RESULT, content)
+        (self.folder(out, self.name) / _EARLIER_RESULT).unlink(missing_ok=True)
 
 
 class FleetFault(BaseModel):

@@ -6,7 +6,6 @@ Either build may be the older, so the same code finds regressions and fixes.
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -52,8 +51,13 @@ class Loss:
         if self.kind == "break" and self.cause.place:  # dynamo may give up twice at one line
             return self.kind, self.cause.subject, self.cause.place
         is_of_a_test = self.kind == "eager" and not identity.error_fingerprint(self.cause)
-        where = self.tests[0].partition("[")[0] if is_of_a_test else self.cause.subject
+        where = group_of(self.tests[0]) if is_of_a_test else self.cause.subject
         return self.kind, where, identity.without_numbers(self.cause.text)
+
+    def is_shown_by(self, other: Loss) -> bool:
+        """Return whether a loss of another run confirms this one. Its wording may vary."""
+        is_alike = (self.kind, self.cause.subject) == (other.kind, other.cause.subject)
+        return self.key == other.key or (is_alike and not set(self.tests).isdisjoint(other.tests))
 
 
 def find_losses(good: CellRun, bad: CellRun) -> list[Loss]:
@@ -71,30 +75,45 @@ def find_losses(good: CellRun, bad: CellRun) -> list[Loss]:
 
 
 def _find_failures(good: CellRun, bad: CellRun) -> Iterator[Loss]:
+    for test, cause, before in _list_failures(good, bad):
+        if loss := _make_loss(test, cause, bad.results[test], before):
+            yield loss
+
+
+def _list_failures(good: CellRun, bad: CellRun) -> Iterator[tuple[str, Cause, Result]]:
+    """Yield each test and cause that fail in `bad`, with the test's result in `good`.
+
+    If a test's id varies with the build, the worst result of its group stands for it.
+    """
+    worst: dict[str, Result] = {}
+    for test, result in good.results.items():
+        worst[group_of(test)] = worse_result(worst.get(group_of(test), result), result)
     for test, result in bad.results.items():
-        if not result.failures:
-            continue
-        before, compiled = _find_counterpart(test, good), compiled_causes_of(result)
-        for cause in every_cause_of(result):
-            if cause not in compiled:
-                if _passes_eagerly(before):
-                    yield Loss("eager", cause, [test])
-            elif before.status == "left_out" and cause.death:  # its survey has died
-                yield Loss("eager", cause, [test])
-            elif new := _keep_what_was_right(cause, before):
-                yield Loss("wrong" if new.mismatch else "error", new, [test])
+        before = good.results.get(test) or worst.get(group_of(test), NOT_RUN)
+        for cause in every_cause_of(result) if result.failures else ():
+            yield test, cause, before
 
 
-def _find_counterpart(test: str, run: CellRun) -> Result:
-    """Return a test's result in another run. If its id varies with the build, its group's worst."""
-    if test in run.results:
-        return run.results[test]
-    group = [result for other, result in run.results.items() if group_of(other) == group_of(test)]
-    return functools.reduce(worse_result, group) if group else NOT_RUN
+def _make_loss(test: str, cause: Cause, result: Result, before: Result) -> Loss | None:
+    """Return the part of a test's failure that the other build is known to get right."""
+    if cause not in compiled_causes_of(result):
+        return Loss("eager", cause, [test]) if _passes_eagerly(before) else None
+    if before.status == "left_out" and cause.death:  # its survey has died
+        return Loss("eager", cause, [test])
+    new = _keep_what_was_right(cause, before)
+    return Loss("wrong" if new.mismatch else "error", new, [test]) if new else None
 
 
 def list_uncompared(old: CellRun, new: CellRun) -> Iterator[str]:
-    """Say what the old build was held to and the new was not, though it is no regression."""
+    """Say where the new build is not known to be as good as the old, though no regression shows.
+
+    Every failure of the new build is a regression, or is the old build's too, or is named here.
+    """
+    for test, cause, before in _list_failures(old, new):
+        result = new.results[test]
+        if not (_make_loss(test, cause, result, before) or _fails_alike(cause, result, before)):
+            where = f"{cause.subject} in {group_of(test)}" if cause.subject else group_of(test)
+            yield f"{where} fails on the new build, and was not checked on the old: {cause.text}"
     skipped = [path for report in new.reports for path in report.skipped_files]
     groups = set(map(group_of, new.results))
     for test, before in old.results.items():
@@ -106,16 +125,26 @@ def list_uncompared(old: CellRun, new: CellRun) -> Iterator[str]:
                 yield f"{test.partition('::')[0]} has tests that the new build does not run"
         elif after.status == "skipped":
             yield f"{group} is skipped, or expected to fail, on the new build"
-        elif after.status == "passed":
+        elif after.status == "passed" or _fails_only_as_before(after, before):
             now = subjects.ledger_of(after)
             for name, counts in subjects.ledger_of(before).items():
                 left = now.get(name, SubjectCounts())
-                if counts.compared and not (left.compared or left.left_to_eager):
+                if counts.compared and not (left.compared or left.left_to_eager or left.failed):
                     yield f"{name} is not compared in {group} on the new build"
-        else:
-            raising = {c.subject for c in compiled_causes_of(before) if not c.mismatch}
-            for name in raising & {c.subject for c in compiled_causes_of(after) if c.mismatch}:
-                yield f"{name or group} raised on the old build, and is wrong on the new"
+
+
+def _fails_only_as_before(result: Result, before: Result) -> bool:
+    causes = every_cause_of(result)
+    return result.status == "failed" and all(_fails_alike(c, result, before) for c in causes)
+
+
+def _fails_alike(cause: Cause, result: Result, before: Result) -> bool:
+    """Return whether the other result fails in the same pass and subject, and no more loudly."""
+    compiled = compiled_causes_of(before)
+    if cause not in compiled_causes_of(result):
+        return any(each not in compiled or each.death for each in every_cause_of(before))
+    alike = (each for each in compiled if each.subject == cause.subject)
+    return any(each.mismatch or not cause.mismatch for each in alike)
 
 
 def _passes_eagerly(result: Result) -> bool:
@@ -153,11 +182,13 @@ def _was_wrong(fault: Fault, earlier: Fault) -> bool:
     """Return whether an earlier fault of the subject means that this call was not right either.
 
     An error is no new one for its wording. Values that were nearly right may become wrong. Rounding
-    moves from call to call, and a long record leaves calls out, so there the kind of call must do.
+    moves from call to call, and a long record leaves later calls out, so there the kind of call
+    must do.
     """
     mine, theirs = fault.difference, earlier.difference
     record = earlier.cause.error and earlier.cause.error.mismatch
-    by_kind = _is_rounding(fault) or (record and len(record.calls) >= FIRST_CALLS)
+    kept = record.calls[FIRST_CALLS - 1 : FIRST_CALLS] if record else ()
+    by_kind = _is_rounding(fault) or any(fault.number > last.number for last in kept)
     is_same_call = fault.kind == earlier.kind and (by_kind or fault.arguments == earlier.arguments)
     if fault.kind and earlier.kind and not is_same_call:
         return False

@@ -61,7 +61,7 @@ def fold(results: list[ProjectResult], settings: Settings, out: Path) -> Fleet:
         settings=settings,
         regressions=_merge((s for result in results for s in result.regressions), out),
         fixed=_merge((s for result in results for s in result.fixed), out),
-        broken=[result.name for result in results if result.problems],
+        broken=[result.name for result in results if result.is_broken],
         projects=results,
     )
 

@@ -85,6 +85,7 @@ def run_project(member: Member, options: Options) -> ProjectResult:
             result.key = _make_key(result, old, new)
             if finished := _read_finished(result, options):
                 console.say("  its result is there already")
+                finished.write(options.out)
                 return finished
             _Comparison(result, old, new, options).run()
     except CompileCIError as error:
@@ -109,7 +110,7 @@ def _make_key(result: ProjectResult, old: Side, new: Side) -> str:
 def _read_finished(wanted: ProjectResult, options: Options) -> ProjectResult | None:
     """Return an earlier result of the same comparison, unless it is broken or had less time."""
     with suppress(UnreadableError):
-        earlier = ProjectResult.read(options.out, wanted.name)
+        earlier = ProjectResult.read(options.out, wanted.name, is_earlier=True)
         is_same = (earlier.key, earlier.settings) == (wanted.key, wanted.settings)
         had_time = wanted.minutes is not None and (earlier.minutes or 0) >= wanted.minutes
         if is_same and not earlier.problems and (had_time or not earlier.left_out):
@@ -138,6 +139,12 @@ class _Comparison:
             result.regressions = [sighting for _, sighting in regressions]
             result.fixed = [self._sight(each) for each in better if id(each) in confirmed]
             result.flaky = [self._sight(each) for each in worse if id(each) not in confirmed]
+            # As in any run, no later pass excuses a wrong result.
+            result.uncompared += [
+                f"{each.tests[0]} was wrong on the new build only once: {each.cause}"
+                for each in result.flaky
+                if each.kind == "wrong"
+            ]
             self._note_problems(before, after)
             maker = ScriptMaker(self.old, self.new, after, result, folder, Path(scratch))
             maker.make_all(regressions)
@@ -203,8 +210,8 @@ class _Comparison:
                 quiet=True,
             )
             for found, good, bad in [(worse, before, after), (better, after, before)]:
-                again = {each.key for each in comparing.find_losses(good, bad)}
-                confirmed |= {id(each) for each in found if each.key in again}
+                again = comparing.find_losses(good, bad)
+                confirmed |= {id(each) for each in found if any(map(each.is_shown_by, again))}
             if confirmed.issuperset(map(id, worse)):
                 return confirmed
         if not (before.has_all_results and after.has_all_results):
