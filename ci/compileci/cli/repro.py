@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("compileci-repro"),
         metavar="DIR",
-        help="for repro.py and issue.md; default: compileci-repro",
+        help="for repro.*, torch_alone.* and issue.md; default: compileci-repro",
     )
     add("--force", action="store_true", help="replace those files if they are there")
     add(

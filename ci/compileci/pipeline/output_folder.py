@@ -89,11 +89,13 @@ def set_reports_aside(folder: Path, header: Header, *, is_narrowed: bool) -> Non
         if earlier is None or earlier.header.selection == header.selection:
             return False
         has_same_code = (earlier.header.commit, earlier.header.changes) == code
-        has_failed = any(result.failures for result in earlier.entries.results().values())
-        return is_narrowed or (has_same_code and has_failed)
+        results = earlier.entries.results().values()
+        return is_narrowed or (has_same_code and any(result.failures for result in results))
 
     aside, code = folder / folding.EARLIER, (header.commit, header.changes)
     for place in list(aside.glob("*")):
+        if is_narrowed and place.name != files.digest(header.selection):
+            continue
         if not any(is_kept(read_earlier_attempt(path)) for path in place.glob("*.json")):
             shutil.rmtree(place, ignore_errors=True)
     with suppress(OSError):  # some are kept, or there were none

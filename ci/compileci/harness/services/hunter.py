@@ -75,10 +75,10 @@ class Hunter:
             for form, number in itertools.islice(refused.values(), _MAX_REFUSALS):
                 if time.monotonic() < deadline and self._config.traits.uses_dynamo:
                     variation, steps = self._variations_of(form)[number], [(form, number)]
-                    _, failure = self._try_variation(runner, variation, steps, if_refused=True)
-                    result.candidates += (
-                        [RoundFailure(steps, _crash_of(failure))] if failure else []
-                    )
+                    with _noting_own_errors(variation, result):
+                        _, failure = self._try_variation(runner, variation, steps, if_refused=True)
+                        if failure:
+                            result.candidates.append(RoundFailure(steps, _crash_of(failure)))
         return result
 
     def _try_valid_variations(
@@ -93,11 +93,12 @@ class Hunter:
                 if len(compiled) + (number == 0) > _MAX_COMPILES or time.monotonic() > deadline:
                     return refused
                 graphs, steps = self._activity.graphs, [*compiled, (form, number)]
-                try:
-                    trial, failure = self._try_variation(runner, variation, steps, found)
-                except Exception as error:  # one of ours, which must not cost the others
-                    result.unjudged = f"{variation.name}: {type(error).__name__}: {error}"
+                tried = None
+                with _noting_own_errors(variation, result):
+                    tried = self._try_variation(runner, variation, steps, found)
+                if not tried:
                     continue
+                trial, failure = tried
                 if trial and trial.refusal:
                     refused.setdefault(trial.refusal, (form, number))
                 result.refused += not (trial and trial.is_accepted)
@@ -239,6 +240,15 @@ class Hunter:
             return ReducedFailure(refused=str(reason))
         names = dict.fromkeys(variation.name for variation in variations)
         return ReducedFailure(variation="; then ".join(names), crash=_crash_of(failure))
+
+
+@contextmanager
+def _noting_own_errors(variation: Variation, result: RoundResult) -> Iterator[None]:
+    """Note an error of compileci's in the result, so that it does not cost the other variations."""
+    try:
+        yield
+    except Exception as error:
+        result.unjudged = f"{variation.name}: {type(error).__name__}: {error}"
 
 
 def _reductions(last: Variation) -> Iterator[Callable[[Variation], Variation]]:
