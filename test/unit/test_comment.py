@@ -227,7 +227,7 @@ def test_a_test_that_fails_without_compiling_is_counted_and_listed_once():
     entry = failed("t.py::test_it") | {"metadata": {"compileci_eager": True}}
     text = comment(judge(run(*(ours(entry, cell=cell) for cell in "abc"))))
     assert "Do not merge: 1 unclassified failure," in text
-    assert text.count("fails without compiling too") == 1
+    assert text.count("#### Failing test: it fails without compiling") == 1
 
 
 def test_a_wider_tolerance_and_a_narrower_pattern_are_counted_in_the_title():

@@ -59,7 +59,7 @@ def test_runs_of_a_library_with_compile_patterns_keep_their_verdicts(cli, run):
     options = planned if run == "reports" else []
     _, out, err = cli("report", COMPILE / run, *options, "--format=json")
     found, expected = json.loads(out), json.loads((COMPILE / f"expected/{run}.json").read_text())
-    added = r", \d+ of \d+ functions compared \(.*?\)|, in a narrowed run"
+    added = r", \d+ of \d+ functions compared( \(.*?\))?|, in a narrowed run"
     found["title"] = re.sub(added, "", found["title"])
     for test in expected["tests"]:
         test["evidence"] = test["evidence"].replace("ask one with", "run with")
@@ -92,6 +92,9 @@ def test_a_plan_and_a_run_with_accepted_failures_keep_their_verdicts(cli):
     expected = json.loads((ACCEPTED / "expected.json").read_text())
     assert [each["verdict"] for each in expected["tests"]] == ["known"] * 2
     found = only_keys_of(expected, json.loads(out))
+    expected["title"] = expected["title"].replace(
+        "4 functions compared (75%)", "3 functions compared (1 more never called)"
+    )
     short, long = (each.pop("cause") for each in expected["tests"])
     causes = [each.pop("cause") for each in found["tests"]]
     assert causes[0] == short.replace("tensors.py:given_to", "the harness")

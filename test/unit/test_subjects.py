@@ -214,7 +214,7 @@ def test_a_new_subjects_breaks_and_one_that_is_no_longer_called_are_news():
     judgement = judge(run(head))
     assert [(each.function, each.breaks) for each in judgement.graph_changes] == [(G, (0, 1))]
     assert title(judgement) == (
-        "✅ OK to merge: 1 passed, 1 of 2 functions compared (50%) "
+        "✅ OK to merge: 1 passed, 1 of 1 function compared (1 more never called) "
         "(also: 1 function no longer called)"
     )
 
@@ -426,7 +426,7 @@ def test_a_gap_in_one_cell_is_named_though_another_cell_compares_the_subject():
     two = ours(calls("a", F), calls("b", G, left_to_eager=1), watched=[F, G, "lib.h"], cell="two")
     judgement = judge(run(one, two))
     assert title(judgement).endswith(
-        "2 of 3 functions compared (66%; 1 in every cell; 3 of 4 calls)"
+        "2 of 2 functions compared (1 in every cell; 3 of 4 calls; 1 more never called)"
     )
     assert "never called: lib.h\n  left to eager in two: lib.g" in terminal.summary(judgement)
     assert "left to eager in `two` (1): `lib.g`" in comment(judgement)
@@ -440,11 +440,14 @@ def test_a_first_run_on_a_thousand_subjects_fits_a_screen_and_names_every_gap():
     entries = [calling(wrong(f"t.py::t{n}", function=names[n]), names[n]) for n in range(60)]
     judgement = judge(run(ours(*entries, watched=names)))
     text = comment(judgement)
-    assert all(f"`{name}`" in text for name in names[60:])
+    assert all(f"`{name.rpartition('.')[2]}`" in text for name in names[60:])
+    assert "  - `lib.module_49` (20): `function_980`, " in text
     visible = re.sub(r"(?s)(<details><summary>[^\n]*).*?</details>", r"\1", text)
     assert len(list(filter(None, visible.splitlines()))) <= 16
     brief = terminal.summary(judgement, "reports")
     assert len(brief.splitlines()) <= 80
     assert "compileci accept reports" in brief.partition("NEXT")[2]
     whole = terminal.summary(judgement)
-    assert all(name in whole for name in names)
+    assert "never called (940): 20 in lib.module_10, " in brief
+    assert all(name.rpartition(".")[2] in whole for name in names)
+    assert max(map(len, whole.partition("FUNCTIONS")[2].splitlines())) < 200

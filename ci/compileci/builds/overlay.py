@@ -78,7 +78,7 @@ def make_overlay(environment: Environment, needs: ProjectRequirements, folder: P
     # Python reads these files in order of name. The project's own must come before the build.
     (site / "zzzz_build.pth").write_text(f"import site; list(map(site.addsitedir, {sites!a}))\n")
     if needs.project or lacking:
-        console.say(f"installing {'the project' if needs.project else ', '.join(lacking)}")
+        console.say_once(f"installing {'the project' if needs.project else ', '.join(lacking)}")
         _install(environment, needs, python, _choose_locked(environment, needs, sites))
     # Look again, since installing the project may have built its extensions.
     for source in source_over_wheel.find_unbuilt(needs.home, companions):

@@ -249,7 +249,7 @@ def _resolve_on_default_index(spec: TorchSpec, wanted: BuildRequest) -> Build:
             "would run on another device"
         )
     if has_cuda or is_cuda:
-        console.say(f"taking {offered}, since that index has no {wanted.variant} variant")
+        console.say_once(f"taking {offered}, since that index has no {wanted.variant} variant")
     packages = default_index.pick_versions(
         versions, ["torch", *(name for name, _ in wanted.companions)]
     )

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from compileci.causes import messages, mismatch, remedies
+from compileci.causes import messages, mismatch
 from compileci.causes.scrub import file_name, normalize, scrub
 from compileci.common.console import count
 from compileci.protocol import sentences
@@ -25,6 +25,8 @@ RECOMPILE = "recompile: "
 MORE_WORK = "more work to compile: "
 #: The beginnings of the causes that a passing test can show.
 SUBJECT_PREFIXES = (GRAPH_BREAK, NO_LONGER_COMPARED, RECOMPILE, MORE_WORK)
+#: In the excerpt of a recompile, what comes before the guard.
+FAILED_GUARD = "The guard that failed: "
 
 _FRAME = re.compile(r'^\s+File "([^"\n]+)", line (\S+) in (.+)', re.MULTILINE)
 _TEST_MACHINERY = re.compile(
@@ -145,10 +147,7 @@ def cause_of_growth(call: CallInTest) -> Cause:
 def _cause_of_guard(call: Repeats | CallInTest, what: str) -> Cause:
     """Return the cause for a recompile: its guard without numbers."""
     guard = re.sub(r"(?<![\w.[])-?\d[\d.]*(?:e[-+]?\d+)?", "<n>", call.guard)
-    excerpt = (
-        f"{call.subject} {what}.\nThe guard that failed: {call.guard}\n"
-        f"The usual remedy: {remedies.for_guard(call.guard)}"
-    )
+    excerpt = f"{call.subject} {what}.\n{FAILED_GUARD}{call.guard}"
     place = messages.without_resume(call.place)
     return Cause(scrub(f"{RECOMPILE}{guard}"), excerpt=excerpt, subject=call.subject, place=place)
 
@@ -218,7 +217,7 @@ def _word_error(error: Error, test_file: str, failing_line: str) -> Cause:
     if fake := messages.fake_tensor_error(whole):
         return Cause(scrub(fake), excerpt=fake, subject=error.subject, signature=error.signature)
     if kind in ("NotCompiled", "OverBudget", *OWN_ERRORS):  # raised by the harness
-        where = ""
+        text, where = re.sub(r"\nIt fails for tensors of .*", " at other sizes", text), ""
     elif "Developer debug context:" in text or kind in ("Unsupported", "UserError"):
         # Dynamo raises these from a few helpers of its own; what matters is the code it read.
         text, where = messages.break_reason(text), _place_traced(whole)

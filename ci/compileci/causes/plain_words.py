@@ -4,35 +4,41 @@ from __future__ import annotations
 
 import re
 
-from compileci.causes.cause import GRAPH_BREAK, Cause
+from compileci.causes.cause import GRAPH_BREAK, MORE_WORK, NO_LONGER_COMPARED, RECOMPILE, Cause
 
+#: The kinds of graph break that have a usual rewrite.
+BRANCH = r"Data-dependent (?:branching|assert)|generic_jump"
+NEEDS_A_NUMBER = r"[Cc]ould not (?:guard on data-dependent|extract specialized integer)"
+READS_VALUES = r"Tensor\.(?:item|tolist)\b|_local_scalar_dense|Data dependent operator"
+SIZE_FROM_DATA = r"Dynamic shape operator|DynamicOutputShapeException"
+PRINTS = r"\bprint\b|(?i:logg(?:ing|er))|\bwarn(?:ings)?\b"
+UNTRACEABLE = r"marked as skipped|Failed to trace builtin"
+TURNED_OFF = r"compiler\.disable|graph_break\(\)"
 #: The first pattern that is found in a cause's text decides.
 _MEANINGS = (
-    (
-        r"Data-dependent (?:branching|assert)|generic_jump",
-        "Python branches on a tensor's values",
-    ),
-    (
-        r"(?i)could not guard on data-dependent|could not extract specialized integer",
-        "Python needs a number that depends on a tensor's values",
-    ),
-    (
-        r"Tensor\.(?:item|tolist)\b|_local_scalar_dense|Data dependent operator",
-        "a tensor's values are read into Python",
-    ),
-    (
-        r"Dynamic shape operator|DynamicOutputShapeException",
-        "an operator's result has a size that depends on the data",
-    ),
-    (r"on fake tensors", "an operator cannot be traced without data"),
-    (r"marked as skipped|Failed to trace builtin", "it calls a function that cannot be traced"),
-    (r"compiler\.disable|graph_break\(\)", "the code turns compiling off"),
+    (BRANCH, "Python branches on a tensor's values"),
+    (NEEDS_A_NUMBER, "Python needs a number that depends on a tensor's values"),
+    (READS_VALUES, "a tensor's values are read into Python"),
+    (SIZE_FROM_DATA, "an operator's result has a size that depends on the data"),
+    (r"on fake tensors", "an operator raises while it is traced"),
+    (UNTRACEABLE, "it calls a function that cannot be traced"),
+    (TURNED_OFF, "the code turns compiling off"),
     (r"RecompileLimit", "it compiles again too often"),
     (r"^NotCompiled", "it runs in eager, without a graph"),
     (r"^(?:CppCompileError|CUDACompileError)", "the generated code does not compile"),
     (r"^timeout", "it takes too long"),
     (r"^crash", "it crashes the process"),
 )
+#: By the start of a cause, its kind, and what that means if no pattern says more.
+_KINDS = {
+    GRAPH_BREAK: ("Graph break", "dynamo cannot trace a line, and runs it as plain Python"),
+    RECOMPILE: ("Recompile", "a call is compiled again, though one graph could serve"),
+    NO_LONGER_COMPARED: ("Lost check", "calls that the base compares with eager now go unchecked"),
+    MORE_WORK: ("More work to compile", "its graphs have grown much"),
+    "mismatch in ": ("Wrong result", "the compiled call differs from eager"),
+    "timeout": ("Timeout", "the test has not ended in time"),
+    "crash": ("Crash", "the test's process has died"),
+}
 #: By the start of a cause, the step that has failed.
 _STEPS = {
     "DoesNotExport: ": "does not export",
@@ -49,9 +55,28 @@ def explain(cause: Cause) -> tuple[str, str]:
     if text.startswith("mismatch"):
         return "differs from eager", text.rpartition(": ")[2]
     start = next(filter(text.startswith, _STEPS), "")
-    meaning = next((words for pattern, words in _MEANINGS if re.search(pattern, text)), "")
+    meaning = _find_meaning(text)
     if not (start or meaning):
         meaning = "the graph breaks" if text.startswith(GRAPH_BREAK) else "it raises an error"
         meaning = "its test finds another result" if cause.mismatch else meaning
     words = ", as ".join(filter(None, [_STEPS.get(start), meaning]))
     return words, text.removeprefix(start or GRAPH_BREAK)
+
+
+def name_kind(cause: Cause, *, is_eager: bool) -> tuple[str, str]:
+    """Return a cause's kind, such as `Graph break`, and what it means."""
+    if is_eager or (cause.error and cause.error.eager):
+        return "Failing test", "it fails without compiling"
+    text = cause.text
+    if start := next(filter(text.startswith, _KINDS), ""):
+        kind, meaning = _KINDS[start]
+        return kind, (start == GRAPH_BREAK and _find_meaning(text)) or meaning
+    if cause.mismatch:
+        return "Wrong result", "a comparison of the test's own fails"
+    if text.startswith(tuple(_STEPS)):
+        return "Error", explain(cause)[0]
+    return "Error", _find_meaning(text) or ("it raises when compiled" if cause.subject else "")
+
+
+def _find_meaning(text: str) -> str:
+    return next((words for pattern, words in _MEANINGS if re.search(pattern, text)), "")

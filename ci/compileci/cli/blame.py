@@ -18,7 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    found = Blamer(*one_test.request_and_spec_for(arguments), arguments.invocation.stop).run()
+    stop = arguments.invocation.stop
+    found = one_test.ask(arguments, lambda request, spec: Blamer(request, spec, stop).run())
     if arguments.json:
         output.emit(found.model_dump_json(indent=1) + "\n")
     else:

@@ -8,12 +8,15 @@ import json
 import textwrap
 from collections.abc import Iterator
 
+from compileci.causes.cause import cause_of_graph_break
 from compileci.causes.messages import without_resume
 from compileci.cli import one_test, options, output
 from compileci.common.console import count
 from compileci.common.errors import Exit
-from compileci.pipeline.single_test import run_single_test
+from compileci.pipeline.request import Request, ShardSpec
+from compileci.pipeline.single_test import Attempt, run_single_test
 from compileci.protocol.requests import BreakInSource, CapturedGraphs, Question
+from compileci.render import explanation, terminal
 from compileci.render.excerpts import excerpt
 from compileci.results.places import Places
 
@@ -24,9 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    request, spec = one_test.request_and_spec_for(arguments)
-    stop = arguments.invocation.stop
-    found = run_single_test(request, spec, stop, question=Question(graphs=True)).raise_for_problem()
+    def capture(request: Request, spec: ShardSpec) -> Attempt:
+        stop, question = arguments.invocation.stop, Question(graphs=True)
+        return run_single_test(request, spec, stop, question=question).raise_for_problem()
+
+    found = one_test.ask(arguments, capture)
     captured = {
         test: _with_checkout_paths(each.graphs, found.places)
         for test, each in found.answers.items()
@@ -63,5 +68,7 @@ def _format_graphs(test: str, captured: CapturedGraphs) -> Iterator[str]:
         yield f"GRAPH {number}\n{textwrap.indent(text.rstrip(), '  ')}\n"
     for number, found in enumerate(breaks, start=1):
         yield f"BREAK {number} at {found.where or 'an unknown place'}"
-        yield textwrap.indent(f"> {found.source}\n{excerpt(found.reason)}\n", "  ")
+        told = explanation.explain_cause(cause_of_graph_break(found.reason))
+        lines = [f"> {found.source}", told.headline(), excerpt(found.reason)]
+        yield textwrap.indent("\n".join([*lines, *terminal.describe_advice(told), ""]), "  ")
     yield f"{test}: {count(len(graphs), 'graph')}, {count(len(breaks), 'graph break')}\n"

@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+import compileci
 from compileci.cli.invocation import Invocation
 from compileci.common import console, files
 from compileci.common.errors import CompileCIError, Exit
@@ -56,6 +57,7 @@ def parser_for(chosen: Sequence[str]) -> argparse.ArgumentParser:
         description="Does a PyTorch library work under torch.compile? If not, whose fault is it?",
         epilog="Exit codes: 0 nothing blocks, 1 a failure blocks, 2 wrong usage, 3 incomplete.",
     )
+    parser.add_argument("--version", action="version", version=f"compileci {compileci.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
@@ -69,6 +71,7 @@ def parser_for(chosen: Sequence[str]) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None, invocation: Invocation | None = None) -> int:
     """Run a command and return its exit code."""
     masking.learn_environment()
+    console.already_said.clear()
     words = list(sys.argv[1:] if argv is None else argv)
     separator = words.index("--") if "--" in words and words[0] in _TAKE_PYTEST_ARGS else len(words)
     try:

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from compileci.cli import any_matrix, options
+from compileci.common import console
 from compileci.common.errors import UsageError
 from compileci.matrix.cells import Cell
-from compileci.pipeline import planning
+from compileci.pipeline import callers, planning
 from compileci.pipeline.request import Request, ShardSpec
+from compileci.pipeline.single_test import NoTestError
 from compileci.project.project import Project
+
+_T = TypeVar("_T")
 
 
 def configure(parser: argparse.ArgumentParser, *, on_one_build: bool = True) -> None:
     """Add TEST, and the options that say where and how it runs."""
     add = parser.add_argument
-    add("test", metavar="TEST", help="a pytest id, or else a name to select with -k")
+    functions = ", or else a function's name" if on_one_build else ""
+    add("test", metavar="TEST", help=f"a pytest id, or a name to select with -k{functions}")
     add("--cell", metavar="CELL", help="default: the first that pull requests run")
     options.add_matrix(parser)
     options.add_package(parser)
@@ -73,7 +82,17 @@ def request_for(arguments: argparse.Namespace) -> tuple[Request, Cell]:
     return request, cell
 
 
-def request_and_spec_for(arguments: argparse.Namespace) -> tuple[Request, ShardSpec]:
-    """Return the request that selects TEST, and its cell's shard with the build resolved."""
+def ask(arguments: argparse.Namespace, question: Callable[[Request, ShardSpec], _T]) -> _T:
+    """Put a question to TEST or, if no test has that name, to a test that calls such a function."""
     request, cell = request_for(arguments)
-    return request, planning.make_shard_specs(request, [cell])[0]
+    spec, name = planning.make_shard_specs(request, [cell])[0], arguments.test
+    if request.pytest_args != ["-k", name] or not all(map(str.isidentifier, name.split("."))):
+        return question(request, spec)
+    if "." not in name:
+        with suppress(NoTestError):
+            return question(request, spec)
+    function, test = callers.choose_test(name, request, spec, arguments.invocation.stop)
+    console.say(f"{function} is called by {test}")
+    request = callers.compiling_only(function, request)
+    selection = [str(request.project.root / test)]
+    return question(dataclasses.replace(request, pytest_args=selection), spec)

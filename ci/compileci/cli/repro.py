@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import shlex
 import tempfile
 from pathlib import Path
@@ -11,6 +12,7 @@ from compileci.cli import one_test, options, output
 from compileci.common import console, files
 from compileci.common.errors import Exit, UsageError
 from compileci.pipeline import output_folder
+from compileci.pipeline.request import Request, ShardSpec
 from compileci.tools.culprit import formatting
 from compileci.tools.culprit.repro import reproduce
 from compileci.upstream.bench import SUFFIXES
@@ -39,11 +41,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> Exit:
-    script, alone, draft = (arguments.out / n for n in ("repro.py", "torch_alone.py", "issue.md"))
-    ours = [each.with_suffix(suffix) for each in (script, alone) for suffix in SUFFIXES]
+    _, _, draft, ours = _list_files(arguments.out)
     if not arguments.force and (existing := next(filter(Path.exists, [draft, *ours]), None)):
         raise UsageError(f"{existing} is there already; pass --force, or another --out")
-    request, spec = one_test.request_and_spec_for(arguments)
+    return one_test.ask(arguments, functools.partial(_reproduce, arguments))
+
+
+def _list_files(out: Path) -> tuple[Path, Path, Path, list[Path]]:
+    """Return the script, the one with torch alone, the draft, and all files of both scripts."""
+    script, alone, draft = (out / name for name in ("repro.py", "torch_alone.py", "issue.md"))
+    return script, alone, draft, [each.with_suffix(s) for each in (script, alone) for s in SUFFIXES]
+
+
+def _reproduce(arguments: argparse.Namespace, request: Request, spec: ShardSpec) -> Exit:
+    script, alone, draft, ours = _list_files(arguments.out)
     with tempfile.TemporaryDirectory() as scratch:
         found = reproduce(request, spec, arguments.invocation.stop, arguments.reduce, Path(scratch))
         for line in formatting.format_origin(found):

@@ -12,6 +12,8 @@ from compileci.protocol import masking
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _WORKFLOW_COMMAND = re.compile(r"(?m)^(\s*:)(?=:)|(#)(?=#\[)")
+#: The lines of `say_once`. Each command begins by clearing it.
+already_said: set[str] = set()
 
 
 def printable(text: str) -> str:
@@ -29,6 +31,13 @@ def say(message: str) -> None:
     """Print a line of progress on stderr, with secrets masked."""
     with suppress(OSError):  # nobody is listening, which is no reason to stop the work
         print(inert(masking.mask(message)), file=sys.stderr, flush=True)
+
+
+def say_once(message: str) -> None:
+    """Print a line of progress, unless this command has printed it before."""
+    if message not in already_said:
+        already_said.add(message)
+        say(message)
 
 
 def shout(message: str) -> None:

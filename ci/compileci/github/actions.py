@@ -14,7 +14,7 @@ from typing import Any
 from compileci.common import files
 from compileci.common.console import count, printable
 from compileci.github.client import require_variable
-from compileci.render import outline
+from compileci.render import explanation, outline
 from compileci.render.groups import FindingGroup
 from compileci.triage.model import Judgement
 
@@ -61,8 +61,10 @@ def _annotations(judgement: Judgement) -> Iterator[str]:
             first = group.first
             where = f"{count(len(group.tests), 'test')} in {count(len(group.cells), 'cell')}"
             place = f" at {group.places[0]}" if group.places else ""
+            told = explanation.explain(judgement, group)
             message = f"{first.cause}{place}\n{where}, such as {first.nodeid}\n{first.evidence}"
-            message = f"{message[:1500]}\n{section.advice}"
+            parts = [told.headline(), message[:1200], told.remedy, section.advice]
+            message = "\n".join(filter(None, parts))
             yield _error_command(message, **_line_to_mark(group), title=section.heading)
     for obstacle, cells in outline.obstacles(judgement):
         if obstacle.blocks:

@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import ExitStack, closing
 
+import compileci
 from compileci.causes.known import KnownFailure
 from compileci.common import cache, console, files, pytest_args
 from compileci.common.errors import UsageError
@@ -101,6 +102,7 @@ def _make_headers(
     order = project.checkout.commit_order() if project.checkout else None
     return [
         Header(
+            version=compileci.__version__,
             cell=spec.cell.name,
             axes=spec.cell.axes,
             shard=spec.shard,

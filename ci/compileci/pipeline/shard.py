@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from contextlib import ExitStack
 
 from compileci.builds.environments import Environment
-from compileci.causes.known import KnownFailure
+from compileci.causes.known import KnownFailure, KnownIndex, unexpected_causes
 from compileci.common import console, files
 from compileci.common.errors import SetupError, UsageError
 from compileci.pipeline import (
@@ -14,6 +15,7 @@ from compileci.pipeline import (
     installing,
     missing_packages,
     output_folder,
+    quoting,
     rerun,
     retry,
     verify_build,
@@ -24,11 +26,12 @@ from compileci.pipeline.diffing.differ import Differ
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.shard_plan import Planner, ShardPlan
 from compileci.pipeline.shard_report import ShardReport
+from compileci.pipeline.suspect_lines import SuspectLines
 from compileci.pipeline.targets import Targets
 from compileci.pipeline.time_limit import TimeLimiter
 from compileci.project.changed_functions import find_changed_code
 from compileci.project.project import LocatedSuite
-from compileci.protocol.events import Collected
+from compileci.protocol.events import Collected, Entry
 from compileci.results.header import Policy, Problem
 from compileci.results.history import TRUNK_EVENTS
 from compileci.results.outcomes import Result, result_of
@@ -39,6 +42,8 @@ from compileci.running.progress import Progress
 from compileci.running.pytest_process import PytestProcess, PytestTarget
 from compileci.running.stop import Stop
 from compileci.running.workspace import Workspace
+
+NO_TEST_SELECTED = "no test was selected"
 
 
 class Shard:
@@ -122,6 +127,7 @@ class Shard:
         self._confirm_known_failures(targets, stop)
         self._report.note_backend_work(carrier.record(stop))
         self._compare_rewrites(targets, space, stop)
+        self._note_lines()
 
     def _install(self, resources: ExitStack) -> Workspace:
         return installing.install(self._request, self._spec, resources, self._note_environment)
@@ -205,7 +211,7 @@ class Shard:
             if other.shards != self._spec.shards or other.plan not in (None, plan.hash):
                 output_folder.discard_report(path)
         if not plan.seconds and not report.entries.collectors:
-            report.add_problem(Problem(message="no test was selected"))
+            report.add_problem(Problem(message=NO_TEST_SELECTED))
         report.note_plan(plan)
         self._announce(plan)
         return plan
@@ -233,7 +239,7 @@ class Shard:
         request, cell = self._request, self._spec.cell.name
         if request.minutes is None:
             return None
-        return TimeLimiter(request, cell, request.minutes, targets, self._execution)
+        return TimeLimiter(request, cell, request.minutes, targets, self._execution, self._is_known)
 
     def _for_first_attempts(self, target: PytestTarget) -> PytestTarget:
         return self._limiter.surveying(target) if self._limiter else target
@@ -251,7 +257,9 @@ class Shard:
         if not self._request.quiet:
             planned = {test: plan.seconds[test] for test in plan.order}
             is_guess = not (plan.measured or any(suite.settings.times for suite in self._suites))
-            execution.progress = Progress(planned, plan.workers, is_guess=is_guess)
+            execution.progress = Progress(
+                planned, plan.workers, is_guess=is_guess, is_known=self._is_known
+            )
         first = targets.in_suite(self._suites[0].name, plan.order)
         self._report.add_problem(execution.finish(process, first))
         started = set(first)
@@ -263,6 +271,14 @@ class Shard:
                     execution.run(self._for_first_attempts(target), tests, stop)
                 )
         execution.progress, execution.modes = None, {}
+
+    def _is_known(self, entry: Entry) -> bool:
+        """Return whether known failures excuse all of a failed attempt."""
+        return not unexpected_causes(self._known_index, Policy(), entry["nodeid"], result_of(entry))
+
+    @functools.cached_property
+    def _known_index(self) -> KnownIndex:
+        return KnownIndex(self._known)
 
     def _carry_over(self, carrier: Carrier, stop: Stop) -> None:
         if not self._limiter:
@@ -321,6 +337,14 @@ class Shard:
             changed = find_changed_code(request.project, request.against)
             differ = Differ(request, self._spec.cell, None, space, changed, stop)
             self._report.note_rewrites(rewrites.compare_in_eager(found, differ, targets, results))
+
+    def _note_lines(self) -> None:
+        """Note the lines of the project that messages about the results are to show."""
+        request, report, results = self._request, self._report, self._report.entries.results()
+        if request.against:
+            suspects = SuspectLines(request.project, request.against, report.header)
+            report.note_changes(suspects.list_touched_subjects(), suspects.by_test(results))
+        report.note_source(quoting.quote_lines(results, report.header, request.project.root))
 
     def _confirm_known_failures(self, targets: Targets, stop: Stop) -> None:
         """Retry the known failures that the base has passed.

@@ -131,6 +131,13 @@ class ShardReport:
     def note_rewrites(self, rewrites: list[Rewrite]) -> None:
         self._update(rewrites=rewrites)
 
+    def note_changes(self, touched: list[str], lines: dict[str, dict[str, list[str]]]) -> None:
+        """Note the subjects in changed files, and the changed lines that findings have run."""
+        self._update(touched=touched, changed_lines=lines)
+
+    def note_source(self, source: dict[str, str]) -> None:
+        self._update(source=source)
+
     def note_missing(self, sentence: str) -> None:
         """Note what the matrix must add so that the tests can be collected."""
         self._update(missing=[*self._header.missing, sentence])

@@ -15,6 +15,7 @@ from compileci.causes.known import KnownIndex
 from compileci.common.errors import SetupError
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.run import run_shards
+from compileci.pipeline.shard import NO_TEST_SELECTED
 from compileci.protocol.counts import Metadata
 from compileci.protocol.requests import Answer
 from compileci.results import reading
@@ -27,6 +28,10 @@ from compileci.triage.evidence import Evidence
 from compileci.triage.model import Verdict
 
 
+class NoTestError(SetupError):
+    """The request's arguments select no test."""
+
+
 class FaultOnBase(BaseModel, frozen=True):
     """The answer to whether the base has a test's fault too."""
 
@@ -34,6 +39,8 @@ class FaultOnBase(BaseModel, frozen=True):
     #: Whether the base has the fault, or None if that could not be found out.
     has_it: bool | None
     evidence: str
+    #: The changed lines that the failing calls have run, each with its text.
+    changed_lines: list[str] = []
 
     def __str__(self) -> str:
         base = f"the base {self.commit[:12]}"
@@ -41,7 +48,8 @@ class FaultOnBase(BaseModel, frozen=True):
             return f"it is not known whether {base} has this fault: {self.evidence}"
         if self.has_it:
             return f"{base} has this fault too, so the change did not bring it"
-        return f"{base} does NOT have this fault, so look at the change first: {self.evidence}"
+        first = f"{base} does NOT have this fault, so look at the change first: {self.evidence}"
+        return "\n  changed: ".join([first, *self.changed_lines])
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,8 @@ class Attempt:
 
     def raise_for_problem(self) -> Attempt:
         """Return this attempt, or raise SetupError if the test could not run."""
+        if self.problem and self.problem.message == NO_TEST_SELECTED:
+            raise NoTestError(self.problem.message)
         if self.problem:
             raise SetupError(self.problem.message, self.problem.log)
         return self
@@ -114,11 +124,14 @@ def _judge_against_base(cell: CellRun, commit: str) -> FaultOnBase:
     """Judge a failed test against the base alone, without known failures or the matrix's policy."""
     evidence = Evidence(cell, None, commit, None, trunk=False)
     judge = CellJudge(evidence, KnownIndex(), Policy(), has_base=True)
-    failed = (f for f in judge.findings() if f.causes and not f.is_of_a_subject)
+    failed = [f for f in judge.findings() if f.causes and not f.is_of_a_subject]
     by_verdict = {finding.verdict: finding.evidence for finding in failed}
+    places = dict.fromkeys(p for f in failed for each in f.changed_lines.values() for p in each)
+    source = cell.header.source if cell.header else {}
+    lines = [f"{place}: {source.get(place, '')}" for place in places]
     for verdict, has_it in [(Verdict.NEW, False), (Verdict.UNCLASSIFIED, None)]:
-        if verdict in by_verdict:
-            return FaultOnBase(commit=commit, has_it=has_it, evidence=by_verdict[verdict])
+        if why := by_verdict.get(verdict):
+            return FaultOnBase(commit=commit, has_it=has_it, evidence=why, changed_lines=lines)
     return FaultOnBase(
         commit=commit, has_it=True, evidence=by_verdict.get(Verdict.BROKEN_TRUNK, "")
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -18,7 +18,7 @@ from compileci.pipeline.targets import Targets
 from compileci.project import changed_code
 from compileci.protocol.changes import CONSTRUCTORS, Changes
 from compileci.protocol.encoding import to_json
-from compileci.protocol.events import GroupNoted
+from compileci.protocol.events import Entry, GroupNoted
 from compileci.protocol.keys import Mode
 from compileci.results import subjects
 from compileci.results.header import Problem, TimeLimit
@@ -42,6 +42,8 @@ class TimeLimiter:
     minutes: float
     targets: Targets
     execution: Execution
+    #: Says whether known failures excuse a failed attempt.
+    is_known: Callable[[Entry], bool]
     #: By test, the survey's description of its group.
     _surveyed: dict[str, GroupNoted] = field(default_factory=dict)
 
@@ -63,10 +65,11 @@ class TimeLimiter:
             by_unit[units[test]].append(test)
         candidates = [*filter(None, map(self._describe_unit, by_unit.items()))]
         order = priority.order_groups(candidates)
-        console.say(
-            f"  compiling {console.count(len(order.required), 'test group')}, and as many of "
-            f"{len(order.optional):,} more as {self.minutes:g} min allow"
-        )
+        if not self.request.quiet:
+            console.say(
+                f"  compiling {console.count(len(order.required), 'test group')}, and as many of "
+                f"{len(order.optional):,} more as {self.minutes:g} min allow"
+            )
 
         def tests_of(names: Collection[str]) -> list[str]:
             units = (tests for unit, tests in by_unit.items() if unit in names)
@@ -188,7 +191,10 @@ class TimeLimiter:
         for target, in_suite in self.targets.group_by_target(tests):
             if not (stop.reason or problem):
                 seconds = {test: plan.seconds[test] for test in in_suite}
-                execution.progress = Progress(seconds, target.workers, is_guess=True)
+                if not self.request.quiet:
+                    execution.progress = Progress(
+                        seconds, target.workers, is_guess=True, is_known=self.is_known
+                    )
                 describing = survey.with_changes(target, self._changes_file, is_a_survey=False)
                 problem = execution.run(self.targets.narrowed(describing, in_suite), in_suite, stop)
         execution.progress = None

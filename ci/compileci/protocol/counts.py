@@ -105,6 +105,8 @@ class TestCounts(TypedDict, total=False):
     traced: dict[str, list[str]]
     #: By subject and a digest of the name of a function in those files, a digest of its bytecode.
     code: dict[str, dict[str, str]]
+    #: By subject and file, the lines that its failed calls have run in eager.
+    ran: dict[str, dict[str, list[int]]]
     #: By subject, the `CallKind.dtypes` of the calls whose values were compared with eager's.
     dtypes: dict[str, list[str]]
     #: By subject of `compile_check`, its public module and the `file:line` of its definition.

@@ -31,6 +31,10 @@ class MismatchSize:
     extent: tuple[int, int] | None = None
     #: The largest finite difference, where `gap` is None.
     finite_gap: float = 0.0
+    #: The next worst elements, each with its index, its value and eager's. They are only shown.
+    more: tuple[tuple[tuple[int, ...], str, str], ...] = dataclasses.field(
+        default=(), compare=False
+    )
 
     @property
     def distance(self) -> float:

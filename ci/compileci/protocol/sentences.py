@@ -25,13 +25,19 @@ _WORDING_BY_CHECK = {
 }
 
 
-def describe_mismatch(record: MismatchRecord) -> str:
-    """Describe a mismatch: a heading, then each call with a line for each of its differences."""
+def describe_mismatch(record: MismatchRecord, *, with_elements: bool = False) -> str:
+    """Describe a mismatch: a heading, then each call with a line for each of its differences.
+
+    `with_elements` adds a line for each of the next worst elements.
+    """
     lines = [f"{record.subject} differs from eager"]
     for call in record.calls:
         runner = f", {call.runner}" if call.runner else ""
         lines.append(f"call {call.number}{runner}: {describe_call(record.subject, call.arguments)}")
-        lines += [f"  {describe_difference(difference)}" for difference in call.differences]
+        for difference in call.differences:
+            lines.append(f"  {describe_difference(difference)}")
+            more = difference.size.more if difference.size and with_elements else ()
+            lines += [f"    at {list(at)} got {got}, eager has {want}" for at, got, want in more]
     return "\n".join(lines)
 
 

@@ -26,10 +26,7 @@ MEANINGS = {
 #: In all advice, backticks mark commands: in the comment, the terminal and the page alike.
 _ACCEPT = "list them as known failures with `compileci accept --reason TEXT`"
 _WHAT_TO_DO = {
-    Verdict.NEW: (
-        "Fix them; `compileci blame TEST` narrows a failure down. "
-        f"If they are intended, or are faults of torch, {_ACCEPT}."
-    ),
+    Verdict.NEW: f"Fix them or, if they are intended or are faults of torch, {_ACCEPT}.",
     Verdict.UNCLASSIFIED: (
         "To see if your change caused them, run again with `--against REF`. "
         f"Fix them, or {_ACCEPT}."
@@ -46,6 +43,7 @@ _BASE_HAS_FAILED = (
     f"or fix these failures, or {_ACCEPT}."
 )
 _ON_TRUNK = f"Fix them, or {_ACCEPT}."
+BREAKS = "`compileci graphs FUNCTION` shows a function's graph breaks, and what usually mends each."
 NOT_SEEN = "Their tests pass now. `compileci accept` drops an entry that no cell needs any more."
 INCOMPLETE = "A run with missing results cannot pass. Fix each problem that blocks, and run again."
 
@@ -82,7 +80,7 @@ def next_steps(judgement: Judgement, coverage: Coverage, folder: str) -> Iterato
         yield "Fix the problems under INCOMPLETE, and run again."
     if eager := {finding.nodeid for finding in blocking if finding.eager}:
         yield (
-            f"{count(len(eager), 'test')} would fail without compiling too. If your other CI owns "
+            f"{count(len(eager), 'test')} would fail in plain pytest. If your other CI owns "
             "such failures, give the suite `eager_failures: report`, on the base too."
         )
     is_unclassified = any(finding.verdict == Verdict.UNCLASSIFIED for finding in blocking)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compileci.common.console import count
-from compileci.render import advice, commands, diff, outline, rewrites
-from compileci.render.coverage import COLUMNS, UNIMPORTED_LABEL, Coverage
-from compileci.render.excerpts import excerpt
+from compileci.render import advice, diff, outline, rewrites
+from compileci.render import comment_entries as entries
+from compileci.render.coverage import COLUMNS, MAX_NAMES, UNIMPORTED_LABEL, Coverage, Gap
 from compileci.render.groups import FindingGroup
 from compileci.render.markup import block, link, span, spans, table
 from compileci.render.outline import VerdictSection
@@ -58,8 +58,8 @@ class DetailLevel:
     causes: int = 100_000
     #: How many characters of a cause are shown.
     width: int = 600
-    #: How many functions are listed for each reason why they were not compared. 0 means `items`.
-    gaps: int = 0
+    #: How many of a module's functions are named among those that were not compared.
+    names: int = 1
 
 
 def _detail_levels(causes: int) -> Iterator[DetailLevel]:
@@ -69,9 +69,9 @@ def _detail_levels(causes: int) -> Iterator[DetailLevel]:
     of causes in the largest section.
     """
     yield from (
-        DetailLevel(full=50, full_unrelated=30, items=150, lines=8, gaps=2000),
-        DetailLevel(full=20, full_unrelated=5, items=20, lines=8, gaps=2000),
-        DetailLevel(full=50, full_unrelated=30, items=150, lines=8),
+        DetailLevel(full=50, full_unrelated=30, items=150, lines=10, names=MAX_NAMES),
+        DetailLevel(full=20, full_unrelated=5, items=20, lines=10, names=MAX_NAMES),
+        DetailLevel(full=50, full_unrelated=30, items=150, lines=10),
         DetailLevel(full=30, full_unrelated=5, items=50, lines=6),
         DetailLevel(full=10, full_unrelated=2, items=15, lines=4),
         DetailLevel(full=3, full_unrelated=0, items=5, lines=3),
@@ -136,6 +136,7 @@ class _Comment:
         yield from (self._section(section) for section in sections if not section.urgent)
         yield self._rule_changes()
         yield self._table()
+        yield self._breaks()
         yield self._coverage()
         yield self._recompiles()
         yield self._graph_changes()
@@ -148,11 +149,11 @@ class _Comment:
         builds = {str(c.header.build): None for c in judgement.cells if c.header and c.header.build}
         ran = len(judgement.cells) - len(outline.repeated_cells(judgement))
         words = [f"compileci ran {count(ran, 'cell')}"]
-        for label, commit in [
-            ("at", judgement.commit),
-            ("against the base", judgement.base_commit),
-        ]:
-            words += [f"{label} {span(commit[:12])}"] if commit else []
+        words += [f"at {span(judgement.commit[:12])}"] if judgement.commit else []
+        if judgement.commit and judgement.has_uncommitted_edits:
+            words.append("plus uncommitted edits,")
+        if base := judgement.base_commit:
+            words.append(f"against the base {span(base[:12])}")
         words += [f"with {spans(list(builds), 4)}"] if builds else []
         rerun = f" {link('See or rerun the run', self.links.run)}" if self.links else ""
         page = (
@@ -195,53 +196,40 @@ class _Comment:
         detail = self.detail
         full = detail.full if section.urgent else detail.full_unrelated
         listed = max(full, detail.causes if section.urgent else detail.items)
+        groups = outline.without_the_untouched(self.judgement, section)
         if section.verdict in (Verdict.KNOWN, Verdict.EAGER_FAILURE):
             # Such failures are in every run, so they get a line each.
-            entries = ["\n".join(map(_known_line, section.groups[:full]))]
+            shown = ["\n".join(map(entries.known_line, groups[:full]))]
         else:
-            entries = [self._cause_entry(group) for group in section.groups[:full]]
-        lines = [self._cause_line(group) for group in section.groups[full:listed]]
-        if (rest := len(section.groups) - listed) > 0 and section.groups[0].first.cause:
+            shown = [self._full_entry(group) for group in groups[:full]]
+        lines = [
+            entries.cause_line(group, detail.width, with_place=bool(detail.items))
+            for group in groups[full:listed]
+        ]
+        rest = len(section.groups) - len(groups[:listed])
+        if rest and section.groups[0].first.cause:
             lines.append(f"- and {count(rest, 'more cause')}: see `compileci report`")
-        parts = [*entries, "\n".join(lines)]
-        if section.urgent and len(section.groups) > _OPEN_ENTRIES:
-            first = "\n".join(map(_brief_line, section.groups[:_OPEN_LINES]))
-            every = count(len(section.groups), "cause")
-            parts = [first, _details("DETAILS", f"all {every}", parts)]
+        parts = [*shown, "\n".join(lines)]
+        if section.urgent and len(groups) > _OPEN_ENTRIES:
+            first = "\n".join(map(entries.brief_line, groups[:_OPEN_LINES]))
+            parts = [first, _details("DETAILS", f"all {count(len(groups), 'cause')}", parts)]
         return _details(
             section.heading, section.summary, [section.advice, *parts], is_open=section.urgent
         )
 
-    def _cause_line(self, group: FindingGroup) -> str:
-        cause = span(group.first.cause or "no cause", self.detail.width)
-        has_room = self.detail.items and group.places
-        place = f" at {span(group.places[0], 120)}" if has_room else ""
-        return f"- {cause}{place} ({group.size:,})"
+    def _full_entry(self, group: FindingGroup) -> str:
+        log, detail = self._log_link(outline.header_of(self.judgement, group.first)), self.detail
+        return entries.full_entry(
+            self.judgement, group, log, lines=detail.lines, width=detail.width
+        )
 
-    def _cause_entry(self, group: FindingGroup) -> str:
-        first = group.first
-        header = outline.header_of(self.judgement, first)
-        cheapest = ", the cheapest first" if first.cause and len(group.tests) > 1 else ""
-        facts = [
-            *([f"- {where[0].upper()}{where[1:]}"] if (where := _location(group, 5)) else []),
-            f"- {count(len(group.tests), 'test')}{cheapest}: "
-            + spans(group.tests, 3 if first.cause else 10),
-            f"- {count(len(group.cells), 'cell')}: {spans(group.cells, 8)}",
-            f"- Evidence: {span(first.evidence, 500)} {self._log_link(header)}".rstrip(),
-        ]
-        if others := group.other_causes:
-            facts.append(f"- Other tests show it as {spans(others, 3)}")
-        if first.eager:
-            facts.append(f"- It {outline.EAGER_LABEL}.")
-        if not first.cause:
-            return "\n".join(facts)
-        parts = [f"#### {span(first.cause, self.detail.width)}", "\n".join(facts)]
-        if (shown := excerpt(first.excerpt)) and shown != first.cause:
-            parts.append(block(shown, self.detail.lines, 300))
-        lines = filter(None, [commands.rerun(header, first), commands.bisect(header, first)])
-        # A shortened command would not run.
-        parts += [block(line, 1, 1000) for line in lines if len(line) <= 1000 and "\n" not in line]
-        return "\n\n".join(parts)
+    def _breaks(self) -> str:
+        touched, limit = self.judgement.touched, self.detail.items
+        if not (breaks := outline.standing_breaks(self.judgement, touched)):
+            return ""
+        lines = "\n".join(entries.break_entry(self.judgement, each) for each in breaks[:limit])
+        parts = [advice.BREAKS, lines, _not_shown(len(breaks) - limit)]
+        return _details("GRAPH BREAKS", outline.summarize_breaks(breaks, touched), parts)
 
     def _log_link(self, header: Header | None) -> str:
         """Return a link to the log of a shard's job or, without the API's links, to its run."""
@@ -321,17 +309,14 @@ class _Comment:
         return _details("MATRIX", count(len(cells), "cell"), parts) if cells else ""
 
     def _coverage(self) -> str:
-        coverage, limit = Coverage.from_judgement(self.judgement), self.detail.items
-        line, modules = coverage.summary, coverage.unimported
+        whole, limit = Coverage.from_judgement(self.judgement), self.detail.items
+        coverage = whole.only_of(self.judgement.touched)
+        line, modules = whole.summary, coverage.unimported
         rows = [
             (span(name, 100, in_table=True), *rest) for name, *rest in coverage.table_rows[:limit]
         ]
         parts = [
-            "\n".join(
-                f"- {gap.reason}{f' in {spans(gap.cells, 3)}' if gap.cells else ''} "
-                f"({len(gap.subjects):,}): {spans(gap.subjects, self.detail.gaps or max(limit, 1))}"
-                for gap in coverage.gaps[: max(limit, 20)]
-            ),
+            "\n".join(map(self._gap, coverage.gaps[: max(limit, 20)])),
             _not_shown(len(coverage.gaps) - max(limit, 20)),
             f"- {UNIMPORTED_LABEL} ({len(modules):,}): {spans(modules, max(limit, 1))}"
             if modules
@@ -341,8 +326,21 @@ class _Comment:
         ]
         return _details("FUNCTIONS", line, parts) if coverage.counts else ""
 
+    def _gap(self, gap: Gap) -> str:
+        """Return the subjects with one reason as an item of a list. Many are given by module."""
+        limit, where = max(self.detail.items, 1), f" in {spans(gap.cells, 3)}" * bool(gap.cells)
+        label = f"- {gap.reason}{where} ({len(gap.subjects):,}):"
+        if len(gap.subjects) <= MAX_NAMES:
+            return f"{label} {spans(gap.subjects, limit)}"
+        modules = [
+            f"  - {span(module)} ({len(names):,}): {spans(names, self.detail.names)}"
+            for module, names in gap.by_module().items()
+        ]
+        limit = max(limit, 10 * self.detail.names)
+        return "\n".join([label, *modules[:limit], *["  - …"] * (len(modules) > limit)])
+
     def _recompiles(self) -> str:
-        found = Recompiles.from_judgement(self.judgement)
+        found = Recompiles.from_judgement(self.judgement).only_of(self.judgement.touched)
         lists = {
             "Compile again": found.recompiling,
             f"Not measured, as {WHY_NOT}": found.unmeasured,
@@ -369,27 +367,6 @@ class _Comment:
         limit = self.detail.items
         parts = [lead, "\n".join(lines[:limit]), _not_shown(len(lines) - limit)]
         return _details(heading, count(len(lines), noun), parts) if lines else ""
-
-
-def _location(group: FindingGroup, limit: int) -> str:
-    """Return `in SUBJECTS at PLACES`, as far as they are known, with at most `limit` of each."""
-    parts = [("in", spans(group.subjects, limit)), ("at", spans(group.places, limit))]
-    return " ".join(f"{word} {names}" for word, names in parts if names)
-
-
-def _brief_line(group: FindingGroup) -> str:
-    where = f" {where}" if (where := _location(group, 1)) else ""
-    return f"- {span(group.first.cause or 'no cause', 120)}{where} ({count(group.size, 'test')})"
-
-
-def _known_line(group: FindingGroup) -> str:
-    first = group.first
-    eager = f"It {outline.EAGER_LABEL}. " if first.eager else ""
-    place = f" at {spans(group.places, 1)}" if group.places else ""
-    return (
-        f"- {span(first.cause or '')}{place}: {spans(group.tests, 1)} in {spans(group.cells, 2)}. "
-        f"{eager}{span(first.evidence, 500)} {link('upstream report', first.link)}"
-    ).rstrip()
 
 
 def _not_shown(number: int) -> str:

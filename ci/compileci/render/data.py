@@ -36,6 +36,7 @@ def as_json(judgement: Judgement) -> str:
                 "evidence": finding.evidence,
                 "functions": sorted({cause.subject for cause in finding.causes} - {""}),
                 "places": sorted({cause.place for cause in finding.causes} - {""}),
+                "changed_lines": sorted(set().union(*finding.changed_lines.values())),
                 "fails_without_compiling": finding.eager,
                 "blocks": judgement.blocks(finding.verdict) or finding.verdict.value == "not_run",
             }
@@ -45,6 +46,10 @@ def as_json(judgement: Judgement) -> str:
         "problems": list(map(dataclasses.asdict, judgement.obstacles)),
         "cells": list(map(_cell_to_dict, judgement.cells)),
         "graph_changes": list(map(_graph_change_to_dict, judgement.graph_changes)),
+        "graph_breaks": [
+            {"cause": b.cause.text, "place": b.cause.place, "functions": b.subjects}
+            for b in judgement.graph_breaks
+        ],
         "rewrites": [each.model_dump(mode="json") for each in judgement.rewrites],
         "rule_changes": judgement.loosened,
         "known_not_seen": [
@@ -69,6 +74,7 @@ def _cell_to_dict(cell: CellSummary) -> dict[str, Any]:
         "carried",
         "renames",
         "left_out",
+        "places",
         *([] if cell.repeated else ["repeated"]),
     ]
     values = {name: getattr(cell, name) for name in names if name not in left_out}

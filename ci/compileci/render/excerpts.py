@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import re
+
 from compileci.causes import mismatch
 from compileci.protocol import sentences
 from compileci.protocol.differences import MismatchRecord
+
+#: An explanation gives this link by itself.
+_DYNAMOS_LINK = re.compile(r"\nFor more details[^\n]*\Z")
 
 
 def excerpt(source: str | MismatchRecord) -> str:
@@ -12,9 +17,8 @@ def excerpt(source: str | MismatchRecord) -> str:
 
     A mismatch's worst calls go first, so that they remain if the text is cut.
     """
-    if isinstance(source, str) and source.startswith("generic_jump "):  # it is all that dynamo says
-        return f"{source}\nA condition, as of an `if` or a `while`, depends on a tensor's value."
     if isinstance(source, str):
-        return source
+        return _DYNAMOS_LINK.sub("", source)
     calls = sorted(source.calls, key=mismatch.rank, reverse=True)
-    return sentences.describe_mismatch(MismatchRecord(source.subject, tuple(calls)))
+    record = MismatchRecord(source.subject, tuple(calls))
+    return sentences.describe_mismatch(record, with_elements=True)

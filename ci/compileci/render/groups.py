@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from compileci.causes.cause import join_causes
+from compileci.causes.cause import NO_LONGER_COMPARED, join_causes
 from compileci.causes.identity import listing_key
 from compileci.triage.model import Finding, Verdict
 
@@ -40,16 +40,58 @@ class FindingGroup:
     @property
     def other_causes(self) -> list[str]:
         """Return the other causes with which the same fault shows in other tests."""
-        return sorted({f.cause for f in self.findings if f.cause} - {self.first.cause})
+        shown: dict[str, str] = {}
+        for finding in self.findings:  # one that only names another subject says nothing new
+            text, subject = finding.cause or "", "".join(c.subject for c in finding.causes[:1])
+            shown.setdefault(text.replace(f" in {subject}:", ":"), text)
+        return sorted(filter(None, list(shown.values())[1:]))
+
+    @property
+    def changed_lines(self) -> list[str]:
+        """Return the changed lines that the calls have run, those of the most tests first."""
+        counts = Counter(line for finding in self.findings for line in _changed_lines_of(finding))
+        return [line for line, _ in counts.most_common()]
 
 
 def group_findings(findings: Iterable[Finding]) -> list[FindingGroup]:
     """Group findings of one verdict by their fault, the most widespread first."""
     found: dict[object, list[Finding]] = defaultdict(list)
+    findings = list(findings)
+    failed = {(each.cell, each.nodeid) for each in findings if not each.is_of_a_subject}
     for finding in findings:
         for fault, part in _split_by_fault(finding):
-            found[fault, finding.eager].append(part)
-    return sorted(map(_make_group, found.values()), key=lambda g: (-g.size, g.first.cause or ""))
+            # A test that fails has left calls unmade. That is no second fault.
+            is_a_loss = (part.cause or "").startswith(NO_LONGER_COMPARED)
+            if not (is_a_loss and (part.cell, part.nodeid) in failed):
+                found[fault, finding.eager].append(part)
+    groups = map(_make_group, _merge_by_changed_lines(found.values()))
+    return sorted(groups, key=lambda g: (-g.size, g.first.cause or ""))
+
+
+def _merge_by_changed_lines(faults: Iterable[list[Finding]]) -> Iterator[list[Finding]]:
+    """Merge the failures that the same changed lines explain, however each one shows.
+
+    If some calls fail after running only these lines, they also explain calls that ran more.
+    A graph break or a recompile has a line and a remedy of its own, and so stays apart.
+    """
+    suspected: list[tuple[frozenset[str], list[Finding]]] = []
+    for findings in faults:
+        lines = frozenset(line for each in findings for line in _changed_lines_of(each))
+        if lines and not any(each.is_of_a_subject for each in findings):
+            suspected.append((lines, findings))
+        else:
+            yield findings
+    merged: dict[tuple[frozenset[str], bool], list[Finding]] = defaultdict(list)
+    for lines, findings in sorted(suspected, key=lambda each: len(each[0])):
+        eager = findings[0].eager
+        fewer = (key for key in merged if key[0] <= lines and key[1] == eager)
+        merged[next(fewer, (lines, eager))] += findings
+    yield from merged.values()
+
+
+def _changed_lines_of(finding: Finding) -> Iterator[str]:
+    for subject in dict.fromkeys(cause.subject for cause in finding.causes):
+        yield from finding.changed_lines.get(subject, ())
 
 
 def _split_by_fault(finding: Finding) -> Iterator[tuple[object, Finding]]:

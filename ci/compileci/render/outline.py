@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from compileci.causes.cause import GRAPH_BREAK
 from compileci.common.console import count, duration
 from compileci.render import advice, rewrites
 from compileci.render.coverage import Coverage
@@ -20,6 +22,7 @@ from compileci.triage.model import (
     GraphChange,
     Judgement,
     Obstacle,
+    StandingBreak,
     Verdict,
 )
 
@@ -41,7 +44,7 @@ HEADINGS = {
 #: The verdicts on failures that the change under test has not caused, or that do not count.
 UNRELATED = (Verdict.UPSTREAM, Verdict.BROKEN_TRUNK, Verdict.FLAKY, Verdict.UNSTABLE)
 TABLE_COLUMNS = ("cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time")
-EAGER_LABEL = "fails without compiling too"
+EAGER_LABEL = "fails without compiling"
 REPEATED = "the commit and the build are those of the last run, so its results are repeated"
 NOT_CARRIED = "the backend ran for every test, because"
 _CARRIED = "whose graphs the backend has passed before on the same inputs"
@@ -93,6 +96,32 @@ def sections(judgement: Judgement) -> list[VerdictSection]:
         for verdict in HEADINGS
         if verdict in found
     ]
+
+
+def without_the_untouched(judgement: Judgement, section: VerdictSection) -> list[FindingGroup]:
+    """Return a section's faults, less the known ones in code that the change has left alone."""
+    touched = judgement.touched
+    if touched is None or section.verdict not in (Verdict.KNOWN, Verdict.EAGER_FAILURE):
+        return section.groups
+    return [group for group in section.groups if not touched.isdisjoint(group.subjects)]
+
+
+def standing_breaks(judgement: Judgement, touched: Set[str] | None) -> list[StandingBreak]:
+    """Return the graph breaks that are no finding, in the `touched` subjects or else in all."""
+    found = (cause for f in judgement.findings if f.is_of_a_subject for cause in f.causes)
+    listed = {cause.place for cause in found if cause.text.startswith(GRAPH_BREAK)}
+    return [
+        each
+        for each in judgement.graph_breaks
+        if each.cause.place not in listed
+        if touched is None or not touched.isdisjoint(each.subjects)
+    ]
+
+
+def summarize_breaks(breaks: list[StandingBreak], touched: Set[str] | None) -> str:
+    subjects = count(len({name for each in breaks for name in each.subjects}), "function")
+    where = "" if touched is None else " of the changed files"
+    return f"{count(len(breaks), 'place')} in {subjects}{where}; they do not block"
 
 
 def _count_verdicts(judgement: Judgement) -> Counter[Verdict]:

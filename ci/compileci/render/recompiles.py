@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from compileci.common.console import count
@@ -32,6 +33,13 @@ class Recompiles:
                 if costs.recompiles is not None:
                     measured[name] = max(measured.get(name, 0), costs.recompiles)
         return cls(measured, sorted(names - measured.keys()))
+
+    def only_of(self, subjects: Collection[str] | None) -> Recompiles:
+        """Return the recompiles of only these subjects. None stands for all."""
+        if subjects is None:
+            return self
+        measured = {name: n for name, n in self.measured.items() if name in subjects}
+        return Recompiles(measured, [name for name in self.unmeasured if name in subjects])
 
     @property
     def recompiling(self) -> list[str]:

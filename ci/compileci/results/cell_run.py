@@ -6,7 +6,6 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from compileci.protocol.counts import SubjectCounts
@@ -203,13 +202,8 @@ class CellRun(RunFacts):
     @functools.cached_property
     def places(self) -> Places:
         """Return the `Places` that shorten the paths in this run's reports."""
-        roots = {}
-        for report in self.reports:
-            if report.root:
-                top = report.header and report.header.checkout
-                is_inside = top and Path(report.root).is_relative_to(top)
-                roots[report.root] = top if top and is_inside else report.root
-        return Places(roots, self.header.own_packages if self.header else {})
+        shards = ((r.root, r.header.checkout if r.header else None) for r in self.reports if r.root)
+        return Places.of_shards(shards, self.header.own_packages if self.header else {})
 
     @property
     def totals(self) -> Totals:

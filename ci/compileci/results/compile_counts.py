@@ -80,6 +80,8 @@ class Graphs(NamedTuple):
     homes: tuple[tuple[str, str, str], ...] = ()
     #: The subjects of `compile` patterns that the test's uses of `compile_check` call.
     in_checks: tuple[str, ...] = ()
+    #: A subject, a file, and the lines of it that the subject's failed calls have run.
+    ran: tuple[tuple[str, str, tuple[int, ...]], ...] = ()
 
 
 def parse_graphs(stats: TestCounts) -> Graphs:
@@ -120,6 +122,11 @@ def parse_graphs(stats: TestCounts) -> Graphs:
         (str(name), sys.intern(module), sys.intern(place))
         for name, (module, place) in stats.get("homes", {}).items()
     )
+    ran = (
+        (str(name), sys.intern(file), tuple(map(int, lines)))
+        for name, files in stats.get("ran", {}).items()
+        for file, lines in files.items()
+    )
     repeated = map(_parse_repeats, stats.get("repeated", ()))
     return Graphs(
         function,
@@ -134,6 +141,7 @@ def parse_graphs(stats: TestCounts) -> Graphs:
         tuple(dtypes),
         tuple(homes),
         tuple(map(str, stats.get("in_checks", ()))),
+        tuple(ran),
     )
 
 

@@ -205,6 +205,8 @@ class Header(BaseModel, frozen=True):
 
     format: int = FORMAT
     revision: int = REVISION
+    #: The version of compileci that wrote it. 0.1.0 did not say.
+    version: str | None = None
     #: What the report lacks. This is not stored: `migrations` works it out on reading.
     unmeasured: frozenset[Measurement] = Field(default=frozenset(), exclude=True)
     cell: str
@@ -284,6 +286,12 @@ class Header(BaseModel, frozen=True):
     base: BaseAnswers | None = None
     #: The subjects that compile better than on the base, with how they compare in eager.
     rewrites: list[Rewrite] = []
+    #: By `file:line` from the checkout's top, the text of each line that a finding points to.
+    source: dict[str, str] = {}
+    #: By test and subject, the `file:line` of each changed line that a finding's calls have run.
+    changed_lines: dict[str, dict[str, list[str]]] = {}
+    #: The subjects that a changed file defines. None without a base.
+    touched: list[str] | None = None
     #: Trunk's earlier state. Only a record in history has one.
     standing: Standing = Standing()
 

@@ -61,6 +61,8 @@ class Error(NamedTuple):
     functions: frozenset[str] = frozenset()
     #: The places that it has passed through, the outermost first.
     frames: tuple[str, ...] = ()
+    #: The places in the test and its helpers that have made the subject's call.
+    callers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,6 +283,7 @@ def error_of(crash: Entry) -> Error:
         comparisons=tuple((str(item), str(text)) for item, text in crash.get("comparisons", ())),
         functions=frozenset(map(str, crash.get("functions", ()))),
         frames=tuple(map(str, crash.get("frames", ()))),
+        callers=tuple(map(str, crash.get("callers", ()))),
     )
 
 

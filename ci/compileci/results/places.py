@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 #: `borrowed` is where `builds/source_over_wheel.py` links a checkout's files.
 _PACKAGES = r"/(?:site-packages|dist-packages|python3[\d.]*t?/borrowed)/"
@@ -32,6 +33,16 @@ class Places:
     #: The checkout's packages, with their folders from pytest's. The tests may have run on
     #: an installed copy.
     packages: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_shards(
+        cls, shards: Iterable[tuple[str, str | None]], packages: Mapping[str, str]
+    ) -> Places:
+        """Return the places of shards, given the folder of each one's pytest and its checkout."""
+        return cls(
+            {root: top if top and Path(root).is_relative_to(top) else root for root, top in shards},
+            packages,
+        )
 
     def innermost(self, frames: Sequence[str]) -> str:
         """Return the last frame in the checkout, or else in another library, or else ""."""
@@ -79,3 +90,8 @@ class Places:
             if place.startswith(f"{top}/"):
                 return os.path.relpath(place, top), True
         return place, not place.startswith(("/", "../"))
+
+
+def without_function(place: str) -> str:
+    """Return a place as `file:line`."""
+    return re.sub(r"(?<=\d) in \S+$", "", place)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from compileci.protocol import coverage
 from compileci.protocol.counts import CompileWork, SubjectCounts
-from compileci.results.compile_counts import Break, Repeats
+from compileci.results.compile_counts import Break, CallInTest, Repeats
 from compileci.results.header import CompiledSubject
 from compileci.results.outcomes import Result
 
@@ -24,6 +24,12 @@ def breaks_of(result: Result) -> tuple[Break, ...]:
 def repeats_of(result: Result) -> tuple[Repeats, ...]:
     """Return a test's calls that were made again."""
     return result.graphs.repeated if result.graphs else ()
+
+
+def list_costly_places(result: Result) -> list[tuple[str, str]]:
+    """Return the subject and the place of each graph break and failed guard of a test."""
+    costs: list[Break | Repeats | CallInTest] = [*breaks_of(result), *repeats_of(result)]
+    return [(each.subject, each.place) for each in [*costs, *result.compiled_calls] if each.place]
 
 
 def has_recompiled(result: Result) -> bool:

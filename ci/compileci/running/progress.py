@@ -25,14 +25,16 @@ class Progress:
         *,
         is_guess: bool,
         named: int = 20,
+        is_known: Callable[[Entry], bool] = lambda _: False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """Begin to count, given the `planned` seconds of each test.
 
         With `is_guess`, no time was measured or stated. The first `named` failures are named as
-        they come.
+        they come, except those of which `is_known` says that they are known failures.
         """
-        self._max_named = named
+        self._max_named, self._is_known = named, is_known
+        self._known = 0
         #: By worker, the number of tests that its eager pass has run.
         self._eager_done: dict[int, int] = {}
         self._failed_eagerly = 0
@@ -52,9 +54,13 @@ class Progress:
             return
         self._done_seconds += self._remaining.pop(entry["nodeid"])
         metadata = entry.get("metadata", {})
-        if metadata.get("compileci_eager"):
+        is_eager = metadata.get("compileci_eager")
+        has_failed = entry["outcome"] in ("failed", "error") and "compileci_mode" not in metadata
+        if (is_eager or has_failed) and self._is_known(entry):
+            self._known += 1
+        elif is_eager:
             self._failed_eagerly += 1
-        elif entry["outcome"] in ("failed", "error") and "compileci_mode" not in metadata:
+        elif has_failed:
             self._failed += 1
             if self._failed <= self._max_named:
                 console.say(f"  failed: {entry['nodeid']}")
@@ -77,6 +83,8 @@ class Progress:
             parts[0] = f"eager pass {ahead}/{self._total}, compiled pass {parts[0]}"
         if self._failed_eagerly:
             parts.append(f"{self._failed_eagerly} more without compiling")
+        if self._known:
+            parts.append(console.count(self._known, "known failure"))
         has_a_basis = self._trust_seconds or done >= min(self._total / 10, _ENOUGH_TESTS)
         if self._remaining and has_a_basis:
             parts.append(f"about {console.duration(self.seconds_left())} left")

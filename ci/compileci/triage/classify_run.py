@@ -24,6 +24,7 @@ from compileci.triage.evidence import Evidence, TrunkRuns
 from compileci.triage.graph_changes import graph_changes
 from compileci.triage.model import CellSummary, Finding, Judgement, Obstacle
 from compileci.triage.rule_changes import rule_changes
+from compileci.triage.standing_breaks import list_standing_breaks
 
 
 def judge(
@@ -69,6 +70,7 @@ def judge(
         left = carry_over_unsettled(cell, head.earlier, again)
         judgement.obstacles += left.obstacles
         _judge_cell(judgement, evidence, rules, left.findings, has_base=has_base, pending=pending)
+    judgement.graph_breaks = list_standing_breaks(head.cells.values())
     if base:
         _compare_cells(judgement, head, base, plan)
     if head.problems or not all(cell.complete for cell in head.cells.values()):
@@ -173,6 +175,7 @@ def _summarize_cell(evidence: Evidence, findings: list[Finding]) -> CellSummary:
         cell.carried,
         evidence.all_renames,
         sum(counts.left_out for counts in cell.reach.values()),
+        cell.places,
     )
 
 

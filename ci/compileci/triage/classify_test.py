@@ -109,6 +109,8 @@ class CellJudge:
         cell = self.evidence.cell
         causes = [locate_cause(cause, cell) for cause in causes]
         cause, excerpt = (join_causes(causes), causes[0].excerpt) if causes else (None, "")
+        header = cell.header_of(test) if verdict == Verdict.NEW else None
+        base = self.evidence.on_base(test) if header else None
         return Finding(
             cell.name,
             test,
@@ -121,6 +123,8 @@ class CellJudge:
             causes=tuple(causes),
             seconds=self._seconds.get(test, 0.0),
             carried_from=cell.results[test].carried_from if test in cell.results else "",
+            changed_lines=header.changed_lines.get(test, {}) if header else {},
+            is_run_by_the_base=not (base and (base is ABSENT or base.status == "skipped")),
         )
 
     @functools.cached_property

@@ -13,6 +13,7 @@ from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.differences import MismatchRecord
 from compileci.results.diffs import Rewrite
 from compileci.results.header import Header
+from compileci.results.places import Places
 from compileci.results.subjects import Costs
 
 
@@ -63,6 +64,10 @@ class Finding:
     overrides_an_entry: bool = False
     #: The commit or local run that the backend's work in this test was carried over from.
     carried_from: str = ""
+    #: By subject, the changed lines that its calls have run in this test, if the failure is new.
+    changed_lines: Mapping[str, list[str]] = field(default_factory=dict, compare=False)
+    #: False if the base is known not to run the test.
+    is_run_by_the_base: bool = True
 
     @property
     def is_a_failure(self) -> bool:
@@ -104,6 +109,15 @@ class GraphChange:
 
 
 @dataclass(frozen=True)
+class StandingBreak:
+    """A place that breaks the graph, with the subjects and the tests that come to it."""
+
+    cause: Cause
+    subjects: list[str]
+    tests: list[str]
+
+
+@dataclass(frozen=True)
 class CellSummary:
     """A row of the matrix table.
 
@@ -134,6 +148,7 @@ class CellSummary:
     renames: dict[str, str] = field(default_factory=dict)
     #: The chosen calls that a time limit has kept from being compiled.
     left_out: int = 0
+    places: Places = field(default_factory=Places)
 
     @property
     def header(self) -> Header | None:
@@ -162,12 +177,24 @@ class Judgement:
     findings: list[Finding] = field(default_factory=list)
     obstacles: list[Obstacle] = field(default_factory=list)
     graph_changes: list[GraphChange] = field(default_factory=list)
+    #: Every graph break, the most widespread first.
+    graph_breaks: list[StandingBreak] = field(default_factory=list)
     #: The subjects that have shed a graph break or a recompile, those that differ in eager first.
     rewrites: list[Rewrite] = field(default_factory=list)
     #: How the change weakens the checks: details by kind, such as "cell dropped".
     loosened: dict[str, list[str]] = field(default_factory=dict)
     #: Known failures that did not happen: (cell, cause).
     unused_known: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def has_uncommitted_edits(self) -> bool:
+        return any(header.changes for cell in self.cells for header in cell.headers)
+
+    @functools.cached_property
+    def touched(self) -> frozenset[str] | None:
+        """Return the subjects in the files that a change has edited. None if this is no change."""
+        lists = [h.touched for cell in self.cells for h in cell.headers if h.touched is not None]
+        return frozenset().union(*lists) if lists and not self.trunk else None
 
     def blocks(self, verdict: Verdict) -> bool:
         """Return whether a test with this verdict fails the run."""

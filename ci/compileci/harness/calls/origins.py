@@ -31,6 +31,8 @@ class Origin(TypedDict, total=False):
     functions: list[str]
     #: The lines outside torch and pytest that it has passed through, the outermost first.
     frames: list[str]
+    #: The lines of the test and its helpers that have made the subject's call, in that order too.
+    callers: list[str]
 
 
 def note(error: BaseException, origin: Origin) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from compileci.harness.calls.outcome import Outcome, Values
+from compileci.harness.calls.tracebacks import Line
 from compileci.harness.capture.choice import CallProfile
 from compileci.harness.runtime.randomness import States
 from compileci.harness.values.arrays import Array, Span
@@ -67,6 +68,8 @@ class CallNote:
     lacks_gradients: bool = False
     #: See `Surroundings.of_a_call`.
     surroundings: dict[str, str] = field(default_factory=dict)
+    #: By file, the lines of the project that the call has run.
+    lines: dict[str, list[int]] = field(default_factory=dict)
 
 
 class BudgetKey(NamedTuple):
@@ -126,6 +129,8 @@ class TestNotes:
 
     #: The test's first error as text, if it has failed.
     failure: str | None = None
+    #: The lines that this error has passed through.
+    failure_lines: list[Line] = field(default_factory=list)
     #: The `error_fingerprint` of each of the test's errors.
     errors: set[object] = field(default_factory=set)
     #: The counts of each subject's calls, under the names of `SubjectCounts`' fields.

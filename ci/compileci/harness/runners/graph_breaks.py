@@ -13,7 +13,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch._dynamo import convert_frame
+from torch._dynamo import convert_frame, exc
 from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.exc import Unsupported, UserError
 
@@ -22,6 +22,7 @@ from compileci.protocol.counts import GraphBreak
 #: No user can mend a line in one of these folders.
 _NOT_THE_USERS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<")
 _PYTHON = f"{sysconfig.get_path('stdlib')}/"
+_LINK = "For more details"
 
 #: Each break that made dynamo give up a frame, with the user's stack.
 _given_up: list[tuple[str, Sequence[FrameSummary]]] = []
@@ -119,7 +120,11 @@ def _place_and_column(stack: Sequence[FrameSummary] | None) -> tuple[str, int]:
 
 
 def without_hints(reason: str) -> str:
-    """Return a graph break's reason without dynamo's advice."""
-    lines = (line.strip() for line in reason.splitlines())
-    kept = (line for line in lines if line and not line.startswith(("Hint:", "For more details")))
-    return "\n".join(kept)[:1000]
+    """Return a graph break's reason without dynamo's advice. Its last line is dynamo's link."""
+    lines = [line.strip() for line in reason.splitlines()]
+    kept = (line for line in lines if line and not line.startswith(("Hint:", _LINK)))
+    links = [line for line in lines if line.startswith(_LINK)]
+    find_link = getattr(exc, "get_gbid_documentation_link", None)  # an older torch has none
+    if reason.startswith("generic_jump") and find_link:  # here dynamo gives none by itself
+        links = [f"{_LINK}: {find_link('Data-dependent branching')}"]
+    return "\n".join(["\n".join(kept)[:1000], *links[:1]])

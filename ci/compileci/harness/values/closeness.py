@@ -17,6 +17,8 @@ EXACT = Tolerance(reason="integers and booleans have no rounding")
 _HUGE = 100
 #: Comparing takes many times a tensor's memory, so a larger one is first tried in pieces.
 _PIECE = 1 << 20
+#: How many of the worst elements a message shows.
+_SHOWN_ELEMENTS = 3
 
 #: Gives eager's value in another precision, or None. It is called only for values that may be
 #: wrong, to tell rounding from a fault.
@@ -123,7 +125,9 @@ def _value_differences(
     gaps = (wide_got - wide_want).abs().nan_to_num(math.inf, math.inf)
     spans = _spans(wide_want, usual)
     shares = torch.where(wrong, gaps / spans, -1)
-    worst = tuple(int(i) for i in torch.unravel_index(shares.argmax(), shares.shape))
+    worst = _to_index(shares.argmax(), shares)
+    ranked = shares.flatten().topk(min(_SHOWN_ELEMENTS, int(wrong.sum()))).indices
+    others = [index for each in ranked if (index := _to_index(each, shares)) != worst]
     exact = abs(int(got[worst]) - int(want[worst])) if integers else gaps[worst]
     gap = _to_six_digits(float(exact))
     places = wrong.flatten().nonzero()
@@ -138,8 +142,13 @@ def _value_differences(
         rtol=rtol,
         extent=(int(places[0]), int(places[-1])),
         finite_gap=0.0 if math.isfinite(gap) else float(gaps[wrong].nan_to_num(posinf=0.0).max()),
+        more=tuple((at, _shown(got[at]), _shown(want[at])) for at in others[: _SHOWN_ELEMENTS - 1]),
     )
     yield Difference("values", _shown(got[worst]), _shown(want[worst]), size=size)
+
+
+def _to_index(position: torch.Tensor, tensor: torch.Tensor) -> tuple[int, ...]:
+    return tuple(int(each) for each in torch.unravel_index(position, tensor.shape))
 
 
 def _shown(element: torch.Tensor) -> str:

@@ -33,6 +33,10 @@ def locate_error(error: BaseException, item: pytest.Item) -> origins.Origin:
             found["comparisons"] = [(item, entries.clip(text)) for item, text in compared]
     with suppress(Exception):
         found["frames"] = [entries.clip(frame) for frame in _list_frames(error, subject, item)]
+    if "callers" in origins.origin_of(error):  # those lines are not where it has failed
+        found["statement"] = ""
+        if record:
+            found["frames"] = []
     return found
 
 

@@ -14,6 +14,7 @@ from compileci.causes import identity
 from compileci.causes.cause import Cause
 from compileci.common import console, files
 from compileci.common.errors import CompileCIError
+from compileci.pipeline.callers import compiling_only
 from compileci.pipeline.request import Request
 from compileci.pipeline.single_test import run_single_test
 from compileci.project.project import LocatedSuite
@@ -134,14 +135,14 @@ class ScriptMaker:
 
     def _narrow(self, loss: Loss) -> Request:
         request, suite = self.new.request, self._suite_of(loss.tests[0])
-        if loss.cause.subject in self.run.definitions:
-            settings = suite.settings.model_copy(update={"compile": [loss.cause.subject]})
-            suite = dataclasses.replace(suite, settings=settings)
         project = dataclasses.replace(request.project, suites=[suite])
+        request = dataclasses.replace(request, project=project)
+        if loss.cause.subject in self.run.definitions:
+            request = compiling_only(loss.cause.subject, request)
         group = group_of(loss.tests[0], self.run.groups)
         tests = (t for t in self.run.results if group_of(t, self.run.groups) == group)
         selection = list(dict.fromkeys(map(group_of, tests)))
-        return dataclasses.replace(request, project=project, pytest_args=selection)
+        return dataclasses.replace(request, pytest_args=selection)
 
     def _suite_of(self, test: str) -> LocatedSuite:
         project = self.new.request.project

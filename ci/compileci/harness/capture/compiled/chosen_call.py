@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch._dynamo.exc import Unsupported, UserError
 
-from compileci.harness.calls import origins, records
+from compileci.harness.calls import origins, records, tracebacks
 from compileci.harness.calls.observation import Observation
 from compileci.harness.calls.outcome import brief
 from compileci.harness.calls.records import CallLabel
@@ -73,6 +73,7 @@ class ChosenCall:
         self.digest = records.short_digest(self.observation.signature.without_state())
         tensors = Call(*self.observation.contents.tensors.values())
         self.has_failed = False
+        self._callers = tracebacks.list_callers()
         self.findings.checker.tally.count_call(self._label)
         if self.subject.name not in self.findings.checker.first_calls:
             self.findings.checker.first_calls[self.subject.name] = self._digest_without_names()
@@ -208,6 +209,7 @@ class ChosenCall:
         checker.prevent_carrying_over()
         if not self.has_failed:
             checker.tally.count_failure(self._label)
+            self._note_lines()
         self.has_failed = True
         if checker.failed_request or checker.wanted_arguments not in ((), self._label.arguments):
             return
@@ -219,6 +221,16 @@ class ChosenCall:
             checker.failed_request = dataclasses.replace(
                 request, differences=differences, error=error, other_shapes=other_shapes
             )
+
+    def _note_lines(self) -> None:
+        """Note the lines that have made a failed call, and those that it has run in eager."""
+        name, code, stats = self.subject.name, self.function.__code__, self.findings.checker.stats
+        definition = tracebacks.Line(code.co_filename, code.co_firstlineno, code.co_name)
+        callers = (each for each in self._callers if each != definition)  # as its stand-in is
+        self.findings.lines.setdefault(name, [*callers, definition])
+        for file, lines in self.note.lines.items() if stats else ():
+            ran = stats.setdefault("ran", {}).setdefault(name, {})
+            ran[file] = sorted({*lines, *ran.get(file, ())})
 
     def _as_request(self, calls: list[SavedCall]) -> CheckRequest:
         return CheckRequest(

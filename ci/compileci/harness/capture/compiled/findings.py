@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pytest
 
-from compileci.harness.calls import origins
+from compileci.harness.calls import origins, tracebacks
 from compileci.harness.capture.notes import TestNotes, error_fingerprint
 from compileci.harness.checks.checker import Checker
 from compileci.harness.spec import Mismatch
@@ -36,6 +37,8 @@ class PendingFindings:
     differing: dict[str, list[DifferingCall]] = field(default_factory=lambda: defaultdict(list))
     #: The errors of compiled calls, each with a description of its call.
     errors: list[tuple[BaseException, str]] = field(default_factory=list)
+    #: By subject, the lines that have made its first failed call, and last its definition.
+    lines: dict[str, list[tracebacks.Line]] = field(default_factory=dict)
     #: Checks of saved calls, which wait until the test's mocks are gone.
     postponed: list[Callable[[], None]] = field(default_factory=list)
     #: Whether the test has so far been handed just what it got in the eager pass.
@@ -77,6 +80,8 @@ class PendingFindings:
         if eager_failure and call.when == "teardown" and not self.has_failed:
             self.has_failed = True
             only_eager = FailedEagerlyError(f"in the eager pass only: {eager_failure}")
+            _raise_here(only_eager)
+            tracebacks.prepend(self.notes.failure_lines, only_eager)
             _mark_failed(report, item, call, only_eager)
 
         errors = [error for error, _ in found if error is not own_error]
@@ -126,16 +131,32 @@ class PendingFindings:
         found += self.errors
         self.differing.clear()
         self.errors.clear()
+        for error, _ in found:
+            self._add_lines(error)
         return found
+
+    def _add_lines(self, error: BaseException) -> None:
+        """Begin the traceback of a call's error with the test's line and the subject's."""
+        record = error.record if isinstance(error, Mismatch) else None
+        origin = origins.origin_of(error)
+        lines = self.lines.get(record.subject if record else origin.get("subject", ""))
+        if lines and "callers" not in origin:
+            origins.note(error, origin | {"callers": list(map(str, lines[:-1]))})
+            tracebacks.prepend(lines, error)
 
 
 def _mark_failed(
     report: pytest.TestReport, item: pytest.Item, call: pytest.CallInfo[None], error: BaseException
 ) -> None:
     """Turn a report into a failure with this error."""
-    try:
-        raise error  # pytest reports only an error that has a traceback
-    except BaseException:
-        call.excinfo = pytest.ExceptionInfo.from_current()
+    if error.__traceback__ is None:  # pytest reports only an error that has one
+        _raise_here(error)
+    call.excinfo = pytest.ExceptionInfo.from_exception(error)
     report.outcome, report.longrepr = "failed", item.repr_failure(call.excinfo)
     vars(report).pop("wasxfail", None)
+
+
+def _raise_here(error: BaseException) -> None:
+    """Give an error a traceback that ends in the harness."""
+    with suppress(BaseException):
+        raise error

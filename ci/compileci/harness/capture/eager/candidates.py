@@ -134,6 +134,8 @@ class CandidateRecorder:
             requires_grad = any(t.grad_fn is not None for t in tensors)
         if self._keeps_notes:
             note.surroundings = self._context.surroundings.of_a_call(note.modules)
+            for file, line in sorted({each[:2] for each in taker.tracer.lines if each[1]}):
+                note.lines.setdefault(file, []).append(line)
         span = store.put_record(note_taker.store_note(note, store)) if self._keeps_notes else None
         self._budgets[budget_key].add(profile)
         self.notes.candidates.append(

@@ -6,6 +6,7 @@ import functools
 import itertools
 import json
 import os
+import traceback
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection
@@ -15,7 +16,7 @@ from unittest import mock
 import pytest
 
 from compileci.harness import stash_keys
-from compileci.harness.calls import origins
+from compileci.harness.calls import origins, tracebacks
 from compileci.harness.capture.context import PassContext
 from compileci.harness.capture.eager.observer import CallObserver
 from compileci.harness.capture.notes import RunTestRequest, TestNotes, error_fingerprint
@@ -118,6 +119,8 @@ class ObservingPlugin(PassPlugin):
         if report.failed and not notes.failure:
             error = call.excinfo.value if call.excinfo else None
             notes.failure = f"{type(error).__name__}: {error}" if error else report.longreprtext
+            stack = traceback.walk_tb(error.__traceback__ if error else None)
+            notes.failure_lines = tracebacks.list_own_lines(stack)
         return report
 
     def _run_check_eagerly(self, checker: Checker, request: CheckRequest) -> None:
