@@ -45,6 +45,13 @@ def caught(x): return off(x)
 def a_little_off_when_long(x): return x * 1.00005 if x.numel() > 9000 else x * 1
 def sorts_back_when_long(x): return x.flatten().topk(3, largest=bool(x.numel() < 999)).indices
 def sums(x): return (x.abs() if x.numel() < 999999 else x.abs() * 1).flatten().cumsum(0)
+def off_when_halved(x): return x + 1 if x.shape[1] // 2 == 64 else x + 2
+def off_at_391(x): return x + 1 if x.numel() == 391 else x + 2
+def off_when_read(x): return x + 1 if int(x.shape[1]) > 100 else x + 2
+def off_when_read_at_77(x): return x + 1 if int(x.shape[1]) == 77 else x + 2
+def masks_when_long(x, mask): return x * mask if x.shape[1] > 100 else x * 1
+def off_when_broadcast(x, y): return x * y if x.shape == y.shape else x + y
+def none_when_long(x): return None if x.shape[1] > 100 else x + 1
 def off_when_huge(x): return x + 1 if x.numel() > 50_000_000 else x + 2
 """
 TESTS = """\
@@ -66,6 +73,13 @@ def test_sorts_when_long(): lib.sorts_when_long(X)
 def test_a_little(): lib.a_little_off_when_long(X)
 def test_sorts_back(): lib.sorts_back_when_long(torch.arange(40))
 def test_sums(): lib.sums(X)
+def test_halved(): lib.off_when_halved(X)
+def test_391(): lib.off_at_391(X)
+def test_read(): lib.off_when_read(X)
+def test_read_at_77(): lib.off_when_read_at_77(X)
+def test_masks(): lib.masks_when_long(X, X + 3)
+def test_broadcast(): lib.off_when_broadcast(X, X + 3)
+def test_none(): lib.none_when_long(X)
 def test_off_when_huge(): lib.off_when_huge(X)
 def test_noisy(): lib.noisy(X)
 def test_off_beside_noise(): lib.off_beside_noise(X)
@@ -112,8 +126,8 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
     assert causes.pop("test_checked").startswith("DoesNotExport: ")
     assert causes.pop("test_one_more").startswith("mismatch in lib.one_more: ")
     assert causes.pop("test_both").endswith("resized values off grossly")
-    assert "resized values" in causes.pop("test_a_little")
-    assert "resized values" in causes.pop("test_sorts_back")
+    for name in ("a_little", "sorts_back", "halved", "391", "read", "masks", "broadcast", "none"):
+        assert ": resized " in causes.pop(f"test_{name}")
     assert causes.pop("test_caught").startswith("AttributeError")
     assert causes == {
         "test_off_when_long": "mismatch in lib.off_when_long: resized values off grossly",
@@ -158,6 +172,13 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
         "lib.a_little_off_when_long": ("wrong", []),
         "lib.sorts_back_when_long": ("wrong", []),
         "lib.sums": ("works", ["float32"]),
+        "lib.off_when_halved": ("wrong", []),
+        "lib.off_at_391": ("wrong", []),
+        "lib.off_when_read": ("wrong", []),
+        "lib.off_when_read_at_77": ("not_compared", []),
+        "lib.masks_when_long": ("wrong", []),
+        "lib.off_when_broadcast": ("wrong", []),
+        "lib.none_when_long": ("wrong", []),
         "lib.off_when_huge": ("not_compared", []),
     }
     assert squares["lib.branches"]["faults"][0]["place"] == "lib.py:10"

@@ -18,7 +18,7 @@ REASONS = {
     "left_to_eager": "left to eager",
     "unrepeatable": "eager does not repeat its result",
     "other_draws": "draws other random numbers when compiled",
-    "untried_sizes": "branches on sizes that are too large or too many to try",
+    "untried_sizes": "branches on sizes in a way that cannot all be tried",
     "not_saved": "needs a saved call, and has none that fits",
     "not_in_this_mode": "eager raises under the cell's autocast or without gradients",
     "second_order": "differentiated twice, which this backend cannot",

@@ -16,6 +16,8 @@ from compileci.render.dialects import Dialect, Lines, Markdown, ReStructuredText
 from compileci.triage.support import Column, Fault, Square, Table
 
 FORMAT = 1
+#: The kind and the shapes of a cell that does not make every axis dynamic.
+_SOME_STATIC = ("onnx", "dynamic")
 #: A repository's web address, with nothing in it that needs quoting.
 REPOSITORY = re.compile(r"https?://[\w.-]+(?::\d+)?(?:/[\w.~%+-]+)*", re.ASCII)
 
@@ -162,6 +164,8 @@ class _Page:
             cell = self._code(column.cell)
             if not column.is_complete:
                 yield f"The run of {cell} is incomplete, so nothing counts as working in it."
+            if (column.header.axes.get("kind"), column.header.axes.get("shapes")) == _SOME_STATIC:
+                yield f"In {cell}, an axis stays static if it has the size 1 in the tests."
             if column.is_narrowed:
                 selection = self._code(" ".join(column.header.selection))
                 yield f"The run of {cell} was made with {selection}, so it may lack some tests."

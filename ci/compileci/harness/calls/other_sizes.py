@@ -15,7 +15,7 @@ from compileci.harness.calls.observation import is_a_method
 from compileci.harness.calls.outcome import Part
 from compileci.harness.calls.paired_call import CallRun, EagerError, PairedCall
 from compileci.harness.calls.undefined import OperatorWatch
-from compileci.harness.runners.base import DynamicGraph, Function
+from compileci.harness.runners.base import Crossing, DynamicGraph, Function
 from compileci.harness.spec import Call
 from compileci.harness.values import resizing
 from compileci.harness.values.arrays import Array
@@ -40,25 +40,25 @@ def find_differences(pair: PairedCall) -> list[Difference]:
     if graph is None:
         return []
     has_a_self = is_a_method(pair.runner.function, pair.call)
-    waiting = [(False, [shapes]) for shapes in _list_shapes(pair.call, has_a_self)]
-    crossings = dict(graph.list_crossings(None))
-    waiting += [(True, each) for each in crossings.values()]
-    accepted, traces = {resizing.shapes_of(pair.call)}, 0
-    for is_a_crossing, candidates in waiting:
-        pair.record.has_untried_sizes |= not candidates
+    crossings = {each.name: each for each in graph.list_crossings(None)}
+    waiting = [Crossing("", [shapes]) for shapes in _list_shapes(pair.call, has_a_self)]
+    waiting += crossings.values()
+    accepted, traces, record = {resizing.shapes_of(pair.call)}, 0, pair.record
+    for name, candidates, is_a_sample in waiting:
+        record.has_untried_sizes |= not candidates
         for shapes in itertools.takewhile(lambda s: s not in accepted, candidates):
             call = resizing.with_shapes(pair.call, has_a_self, shapes)
-            pair.record.other_shapes = resizing.shapes_of(call)
+            record.other_shapes = resizing.shapes_of(call)
             with suppress(EagerError):
                 if found := _compare_resized(dataclasses.replace(pair, call=call), graph):
                     return found
                 accepted.add(shapes)
-                traces += is_a_crossing
-                pair.record.has_untried_sizes |= traces > _MAX_TRACES
-                if is_a_crossing and traces <= _MAX_TRACES:
-                    new = {k: v for k, v in graph.list_crossings(call) if k not in crossings}
+                traces += bool(name)
+                record.has_untried_sizes |= is_a_sample or traces > _MAX_TRACES
+                if name and not is_a_sample and traces <= _MAX_TRACES:
+                    new = {c.name: c for c in graph.list_crossings(call) if c.name not in crossings}
                     crossings |= new
-                    waiting.extend((True, each) for each in new.values())
+                    waiting.extend(new.values())
                 break
     pair.record.other_shapes = ()
     return []
@@ -125,6 +125,7 @@ def _list_shapes(call: Call, has_a_self: bool) -> Iterator[Shapes]:
 def _compare_tensors(pair: PairedCall, function: Function, expected: CallRun) -> Comparison:
     """Compare the tensors of the result. Its numbers and strings are no part of the graph."""
     comparison = pair.compare(pair.run(function, pair.copy()), expected, [Part.RESULT])
-    values = expected.outcome.values
-    comparison.drop([path for path in values if not isinstance(values[path], Array)])
+    sides = comparison.actual.values, comparison.expected.values
+    tensors = {path for side in sides for path in side if isinstance(side[path], Array)}
+    comparison.drop(comparison.expected.values.keys() - tensors)
     return comparison

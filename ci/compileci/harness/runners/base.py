@@ -82,13 +82,22 @@ class ScriptTarget:
     other_shapes: Shapes = ()
 
 
+class Crossing(NamedTuple):
+    """One way to break a condition that a trace has put on the sizes of its inputs."""
+
+    name: str
+    #: The shapes to try until eager accepts one. None are known if the condition is out of reach.
+    candidates: list[Shapes]
+    #: Whether other sizes may be wrong though this one is right.
+    is_a_sample: bool = False
+
+
 class DynamicGraph(NamedTuple):
     """A prepared function that must be right at other sizes too, since nothing guards it."""
 
     function: Function
-    #: Gives each condition of its trace, or of another call's, with shapes that break it. One that
-    #: only too large tensors break has none.
-    list_crossings: Callable[[Call | None], Iterable[tuple[str, list[Shapes]]]]
+    #: Gives the crossings of its trace, or of another call's.
+    list_crossings: Callable[[Call | None], Iterable[Crossing]]
     #: Prepares the function anew for another call. That counts as no graph of the test's.
     make_another: Callable[[CopyInputs], Function]
 

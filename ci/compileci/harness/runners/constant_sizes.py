@@ -43,6 +43,11 @@ def with_plain_names(text: str) -> str:
     return _LOCAL.sub(r"\1", text)
 
 
+def list_read(shape_env: Any) -> set[Any]:
+    """Return the symbols that Python has read while `watching`."""
+    return set(vars(shape_env).get(_READ, ()))
+
+
 def list_fixed(shape_env: Any) -> set[Any]:
     """Return the symbols that are known by now to have one value."""
     return {symbol for symbol, value in shape_env.replacements.items() if value.is_number}
@@ -55,7 +60,7 @@ def describe(shape_env: Any, fixed_before_the_backend: Collection[Any]) -> dict[
     """
     symbols = list_fixed(shape_env).difference(fixed_before_the_backend)
     found = {}
-    for symbol in symbols | vars(shape_env).get(_READ, set()):
+    for symbol in symbols | list_read(shape_env):
         place = shape_env.replacements_slocs.get(symbol)
         for source in shape_env.var_to_sources.get(symbol, ()):
             name = source.name() if callable(source.name) else source.name  # a method up to 2.9

@@ -14,14 +14,20 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from compileci.harness.runners import onnx_errors
-from compileci.harness.runners.base import CopyInputs, DynamicGraph, Function, ScriptTarget
+from compileci.harness.runners.base import (
+    CopyInputs,
+    Crossing,
+    DynamicGraph,
+    Function,
+    ScriptTarget,
+)
 from compileci.harness.runners.graph_runner import FlatCall, GraphRunner, example_inputs
 from compileci.harness.runners.onnx_errors import DoesNotExport
 from compileci.harness.runners.size_conditions import SizeConditions
 from compileci.harness.spec import Call
 from compileci.harness.values.copying import Inputs
 from compileci.harness.values.replacing import given_tensors, replace_tensors
-from compileci.harness.values.resizing import Shapes, shapes_of
+from compileci.harness.values.resizing import shapes_of
 from compileci.protocol.config import CompileConfig
 
 # From its import on, ONNX Runtime reports to its makers, and keeps an id in the home folder.
@@ -72,7 +78,7 @@ class OnnxRunner(GraphRunner):
         model.take_traced_constants()
         return model.unflatten(graph), program
 
-    def _list_crossings(self, call: Call) -> Iterator[tuple[str, list[Shapes]]]:
+    def _list_crossings(self, call: Call) -> Iterator[Crossing]:
         """Trace another call, only for its conditions. One that cannot be traced has none."""
         inputs = Inputs(call)
         tensors = _plain_inputs(inputs)
