@@ -60,6 +60,7 @@ CHANGES = {
         ["wrong"],
     ),
     "a call that a long record may lack": (many_off(range(1, 9)), many_off(range(1, 10)), []),
+    "a hundred times worse": (off(2), off(250), ["wrong"]),
     "another id": (right() | {"nodeid": "f::t[a]"}, eagerly() | {"nodeid": "f::t[b]"}, ["eager"]),
     "rounding that has moved": (off(1, arguments=("a",)), off(1, arguments=("b",)), []),
     "rounding that has grown": (off(0.01, dtype="float32"), off(dtype="float32"), ["wrong"]),
@@ -99,6 +100,8 @@ def test_a_regression_is_only_what_the_old_build_got_right(name):
         (LEFT_OUT, off(), "lib.f in "),
         (fakes.skipped("t"), eagerly(), "not checked on the old: AttributeError: gone"),
         (off(), failed("t", "AssertionError: its own"), "t fails on the new build"),
+        (eagerly("AssertionError: no"), eagerly(), "AttributeError: gone"),
+        (compared(passed("t"), "lib.f", "int64", "uint8"), right(), "lib.f for int64 is not"),
         (compared(eagerly(), "lib.f"), eagerly(), "lib.f is not compared in t"),
     ],
 )

@@ -6,6 +6,7 @@ Either build may be the older, so the same code finds regressions and fixes.
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ from compileci.triage.subjects import SubjectComparison
 
 #: What pytest says if a `conftest.py` or a plugin raises.
 _NOT_LOADED = ("while loading conftest", "Error importing plugin")
+#: A result that is off by so many times as much as before has a new fault.
+_FAR_WORSE = 100
 
 
 @dataclass
@@ -126,11 +129,21 @@ def list_uncompared(old: CellRun, new: CellRun) -> Iterator[str]:
         elif after.status == "skipped":
             yield f"{group} is skipped, or expected to fail, on the new build"
         elif after.status == "passed" or _fails_only_as_before(after, before):
-            now = subjects.ledger_of(after)
-            for name, counts in subjects.ledger_of(before).items():
-                left = now.get(name, SubjectCounts())
-                if counts.compared and not (left.compared or left.left_to_eager or left.failed):
-                    yield f"{name} is not compared in {group} on the new build"
+            for words in _list_lost_calls(before, after):
+                yield f"{words} is not compared in {group} on the new build"
+
+
+def _list_lost_calls(before: Result, after: Result) -> Iterator[str]:
+    """Yield each subject, or dtype of one, that only the earlier result of a test compares."""
+    now = subjects.ledger_of(after)
+    dtypes, dtypes_now = (
+        {*each.graphs.dtypes} if each.graphs else set() for each in (before, after)
+    )
+    for name, counts in subjects.ledger_of(before).items():
+        left = now.get(name, SubjectCounts())
+        if counts.compared and not (left.left_to_eager or left.failed):
+            lost = sorted(dtype for subject, dtype in dtypes - dtypes_now if subject == name)
+            yield from [f"{name} for {each}" for each in lost] if left.compared else [name]
 
 
 def _fails_only_as_before(result: Result, before: Result) -> bool:
@@ -142,9 +155,15 @@ def _fails_alike(cause: Cause, result: Result, before: Result) -> bool:
     """Return whether the other result fails in the same pass and subject, and no more loudly."""
     compiled = compiled_causes_of(before)
     if cause not in compiled_causes_of(result):
-        return any(each not in compiled or each.death for each in every_cause_of(before))
+        eager = (each for each in every_cause_of(before) if each not in compiled or each.death)
+        return any(_type_of(each) == _type_of(cause) for each in eager)
     alike = (each for each in compiled if each.subject == cause.subject)
     return any(each.mismatch or not cause.mismatch for each in alike)
+
+
+def _type_of(cause: Cause) -> str:
+    """Return the type of a cause's error, which is all that two builds can be held to."""
+    return re.split(r"\W", cause.text, maxsplit=1)[0]
 
 
 def _passes_eagerly(result: Result) -> bool:
@@ -194,7 +213,11 @@ def _was_wrong(fault: Fault, earlier: Fault) -> bool:
         return False
     if not (mine and theirs):
         return _is_worse_than_a_layout(earlier)
-    return mine.check == theirs.check and (_is_rounding(fault) or not _is_rounding(earlier))
+    if (mine.check, mine.path) != (theirs.check, theirs.path):
+        return False
+    gaps = [each.size.distance for each in (mine, theirs) if each.size]
+    is_far_worse = len(gaps) == 2 and gaps[0] > _FAR_WORSE * gaps[1]
+    return _is_rounding(fault) or not (_is_rounding(earlier) or is_far_worse)
 
 
 def _is_rounding(fault: Fault) -> bool:
