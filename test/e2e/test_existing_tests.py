@@ -155,7 +155,7 @@ def test_every_way_of_calling(sandbox):
     assert [short(t) for t in folded["tests"] if t["fails_without_compiling"]] == [
         "test_fails_anyway"
     ]
-    assert "[fails without compiling too]" in done.stdout
+    assert "Failing test: it fails without compiling" in done.stdout
 
     [cell] = folded["cells"]
     counts = {

@@ -99,4 +99,4 @@ def test_each_finding_has_plain_words_its_lines_and_a_remedy(sandbox):
     assert "test_d: 2 graphs, 1 graph break" in graphs.stdout
     assert "usual remedy: Compute both sides" in graphs.stdout
     missing = sandbox.cli("graphs", "lib.strech")
-    assert (missing.returncode, "Did you mean 'lib.stretch'" in missing.stderr) == (2, True)
+    assert (missing.returncode, "Did you mean 'lib.stretch'" in missing.stderr) == (3, True)

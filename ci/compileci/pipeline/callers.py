@@ -10,7 +10,7 @@ from typing import Any
 
 from compileci.causes.cause import every_cause_of
 from compileci.common import console
-from compileci.common.errors import CompileCIError, UsageError, suggest_spelling
+from compileci.common.errors import CompileCIError, SetupError, UsageError, suggest_spelling
 from compileci.pipeline.request import Request, ShardSpec
 from compileci.pipeline.run import run_shards
 from compileci.protocol.groups import group_of
@@ -21,7 +21,7 @@ from compileci.running.stop import Stop
 
 
 def choose_test(name: str, request: Request, spec: ShardSpec, stop: Stop) -> tuple[str, str]:
-    """Return a function's full name, and a test group that calls it, or raise UsageError.
+    """Return a function's full name, and a test group that calls it.
 
     The last run's reports are asked first. Without them all tests run in eager, and then those
     that call the function run with only that compiled.
@@ -34,8 +34,9 @@ def choose_test(name: str, request: Request, spec: ShardSpec, stop: Stop) -> tup
     if not (function := _find_function(name, survey)):
         called = sorted({each for r in survey.results.values() for each in _list_subjects(r)})
         problem = "".join(f" {each.message}." for each in survey.problems[:1])
-        hint = suggest_spelling(name, [*called, *(each.rpartition(".")[2] for each in called)])
-        raise UsageError(
+        short = (each.rpartition(".")[2] for each in called)
+        hint = suggest_spelling(name, [*dict.fromkeys([*called, *short])])
+        raise SetupError(
             f"no test is named {name}, or calls a function of that name.{problem} {hint}"
         )
     tests = (test for test, each in survey.results.items() if function in _list_subjects(each))
