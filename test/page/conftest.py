@@ -1,9 +1,12 @@
 """Headless Chromium, in which a page may log nothing and fetch nothing."""
 
+import json
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
+
+from compileci.cli.main import main
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +38,26 @@ def visit(browser):
     for context in contexts:
         context.close()
     assert trouble == []
+
+
+@pytest.fixture
+def show(visit, tmp_path, capfd):
+    """Writes reports, makes the page with the command, and opens the page."""
+
+    def write(folder, documents):
+        for cell, document in documents.items():
+            (tmp_path / folder / cell).mkdir(parents=True)
+            (tmp_path / folder / cell / "shard.json").write_text(json.dumps(document))
+        return str(tmp_path / folder)
+
+    def opened(documents, *, earlier=(), fragment="", **context):
+        history = ["--history", str(tmp_path / "history")]
+        for number, past in enumerate(earlier):
+            main(["record", write(f"past{number}", past), *history])
+        capfd.readouterr()
+        main(["report", write("head", documents), "--format=html", *history * bool(earlier)])
+        file = tmp_path / "page.html"
+        file.write_text(capfd.readouterr().out, "utf-8")
+        return visit(file, fragment, **context)
+
+    return opened

@@ -1,65 +1,13 @@
 """The results page in headless Chromium, on made-up reports."""
 
-import json
-
 import pytest
 from playwright.sync_api import expect
 
-from compileci.cli.main import main
-from fakes import calling, died, failed, noted, ours, passed, skipped, wrong
+from fakes import calling, died, failed, noted, ours, passed
+from made_up import EAGER, INDUCTOR, case, checking, reports
 from reading import grid
 
-EAGER, INDUCTOR = "compile-eager-static", "compile-inductor-dynamic"
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><!-- $data"
-KNOWN = {"tests": "*jpeg*", "cause": "ValueError: no encoder (in ops.py)", "reason": "upstream's"}
-
-
-def case(name):
-    return f"test_k.py::test_kernel[{name}]"
-
-
-def checking(function, entry, breaks=()):
-    found = [{"reason": reason, "where": ""} for reason in breaks]
-    stats = {"function": function, "graphs": 1, "graph_breaks": found}
-    return entry | {"metadata": {"compileci": stats}}
-
-
-def reports(torch="2.16.0", *, blur=True, event=None):
-    shared = [
-        checking("jpeg", failed(case("jpeg"), "ValueError: no encoder")),
-        checking("pad", passed(case("pad-uint8")), ["Tensor.item() call"]),
-        checking("crop", passed(case("crop-uint8"))),
-        skipped(case("crop-cuda")),
-    ]
-    blurred = wrong(case("blur"), function="blur") if blur else passed(case("blur"))
-    options = {"torch": torch, "event": event, "policy": {"known_failures": [KNOWN]}}
-    return {
-        EAGER: ours(*shared, checking("blur", passed(case("blur"))), cell=EAGER, **options),
-        INDUCTOR: ours(*shared, checking("blur", blurred), cell=INDUCTOR, **options),
-    }
-
-
-@pytest.fixture
-def show(visit, tmp_path, capfd):
-    """Writes reports, makes the page with the command, and opens the page."""
-
-    def write(folder, documents):
-        for cell, document in documents.items():
-            (tmp_path / folder / cell).mkdir(parents=True)
-            (tmp_path / folder / cell / "shard.json").write_text(json.dumps(document))
-        return str(tmp_path / folder)
-
-    def opened(documents, *, earlier=(), fragment="", **context):
-        history = ["--history", str(tmp_path / "history")]
-        for number, past in enumerate(earlier):
-            main(["record", write(f"past{number}", past), *history])
-        capfd.readouterr()
-        main(["report", write("head", documents), "--format=html", *history * bool(earlier)])
-        file = tmp_path / "page.html"
-        file.write_text(capfd.readouterr().out, "utf-8")
-        return visit(file, fragment, **context)
-
-    return opened
 
 
 def test_the_grid_shows_the_worst_first_and_each_state_has_a_sign(show):

@@ -139,14 +139,8 @@ def test_search_finds_the_words_of_one_traceback(library, visit):
     expect(page.locator("#causes .member > summary")).to_contain_text("test_refused[121]")
 
 
-def test_on_a_phone_no_value_is_covered_errors_wrap_and_close_stays_in_view(library, visit):
+def test_on_a_phone_errors_wrap_and_close_stays_in_view(library, visit):
     page = visit(library.root / "page.html", viewport={"width": 360, "height": 500})
-    for table in page.locator(".scroll").all():
-        room = (
-            table.bounding_box()["width"] - table.locator("tbody th").first.bounding_box()["width"]
-        )
-        widths = [value.bounding_box()["width"] for value in table.locator("tbody td").all()]
-        assert max(widths) <= room
     page.get_by_role("button", name="other tests in").click()
     dialog = page.get_by_role("dialog")
     dialog.get_by_text("Traceback").click()

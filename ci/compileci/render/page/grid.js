@@ -1,6 +1,7 @@
 // Draw the subject × cell grid. A square shows the worst of its tests.
 
 const SQUARES_AT_ONCE = 4000;
+const COLUMNS_ON_A_PHONE = 4;
 const FAILING = ["blocks", "missing", "excused"];
 
 /** Return the rows in view, worst first, each with its squares in view by cell. */
@@ -59,6 +60,16 @@ function neighbour(button, key) {
   return buttons(next).sort((a, b) => distance(a) - distance(b))[0];
 }
 
+/** Scroll a square into view, clear of the headings that stay at the top and at the left. */
+function reveal(button) {
+  const box = button.closest(".scroll");
+  const name = button.closest("tr").firstElementChild;
+  const isBeside = name.getBoundingClientRect().bottom > button.getBoundingClientRect().top + 2;
+  const top = box.querySelector("thead").offsetHeight + (isBeside ? 0 : name.offsetHeight);
+  box.style.scrollPadding = `${top}px 0 0 ${isBeside ? name.offsetWidth : 0}px`;
+  button.parentNode.scrollIntoView({ block: "nearest", inline: "nearest" });
+}
+
 /** Make the grid one stop for Tab, and let the arrow keys move within it. */
 function addKeys(body, more) {
   let stop = filled(body.querySelector("button"), { tabindex: 0 }, []);
@@ -66,12 +77,13 @@ function addKeys(body, more) {
     if (!target.dataset.square) return;
     stop.tabIndex = -1;
     stop = filled(target, { tabindex: 0 }, []);
+    if (target.matches(":focus-visible")) reveal(target); // under a pointer it must stay where it is
   });
   body.onkeydown = (event) => {
     if (!event.key.startsWith("Arrow") || event.altKey || event.metaKey || !event.target.dataset.square) return;
     event.preventDefault();
     if (event.target.closest("tr") === body.lastElementChild && !more.hidden) more.grow();
-    neighbour(event.target, event.key)?.focus();
+    neighbour(event.target, event.key)?.focus({ preventScroll: true, focusVisible: true });
   };
 }
 
@@ -89,10 +101,15 @@ function gridSection(view, open) {
   const corner = count(rows.filter(({ row }) => row !== OTHER_TESTS).length, data.hasSubjects ? "function" : "test");
   const head = el("thead", {}, el("tr", {}, el("th", { scope: "col" }, corner), view.columns.map(columnHeading)));
   const legend = data.states.map((state) => el("li", {}, sign(state), ` ${LOOKS[state].words}`));
+  const matrix = el("table", { class: "matrix" }, head, body);
+  matrix.style.setProperty("--columns", view.columns.length);
+  matrix.style.setProperty("--columns-in-view", Math.min(view.columns.length, COLUMNS_ON_A_PHONE));
+  const sideways = `Scroll sideways for all ${count(view.columns.length, "cell")}.`;
   return [
     el("ul", { class: "legend" }, legend),
     ...nothing("A square counts the tests that fail. A column's heading counts the rows that pass, of those that were tested."),
-    el("div", { class: "scroll" }, el("table", { class: "matrix" }, head, body)),
+    ...(view.columns.length > COLUMNS_ON_A_PHONE ? [el("p", { class: "soft on-a-phone" }, sideways)] : []),
+    el("div", { class: "scroll" }, matrix),
     more,
   ];
 }

@@ -90,6 +90,7 @@ readUrl();
 for (const section of document.querySelectorAll("section:not([hidden])")) {
   const jump = el("button", { type: "button" }, section.dataset.short);
   jump.onclick = () => {
+    history.pushState(null, "", `#${filters()}`); // so that Back returns here
     section.focus({ preventScroll: true });
     section.scrollIntoView();
   };

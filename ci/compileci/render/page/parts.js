@@ -20,8 +20,16 @@ function filled(node, attributes, children) {
   return node;
 }
 
+/** Split a text so that a long name or path wraps between its parts, and not within one. */
+function wrappable(text) {
+  if (!/\S{12}/.test(text)) return text;
+  const parts = text.split(/(?<=[a-z\d][._]+|[/:,=([])(?=[a-z_]\S\S)|(?<=[a-z]{3})(?=[A-Z])|(?<=[a-z\d][._/:])(?=[A-Z])/);
+  return parts.flatMap((part, index) => [index && document.createElement("wbr"), part]);
+}
+
 function el(tag, attributes = {}, ...children) {
-  return filled(document.createElement(tag), attributes, children);
+  const nodes = children.flat().flatMap((child) => (typeof child === "string" ? wrappable(child) : child));
+  return filled(document.createElement(tag), attributes, nodes);
 }
 
 function sign(state) {
@@ -83,19 +91,17 @@ function folded(summary, body, open = false) {
   return node;
 }
 
-/** Make a row's heading, in which a long name wraps after a dot. */
 function rowHeading(name, kind = "name") {
-  const parts = name.split(/(?<=\.)/).flatMap((part, index) => [index && el("wbr"), part]);
-  return el("th", { scope: "row", class: kind }, el("div", {}, parts));
+  return el("th", { scope: "row", class: kind }, el("div", {}, name));
 }
 
+/** Make a table. Each value carries its column's name, which a narrow screen shows beside it. */
 function table(columns, rows, size = 100) {
   const body = el("tbody");
-  const more = inPages(body, rows, size, ([name, ...values]) =>
-    el("tr", {}, rowHeading(name), values.map((v) => el("td", { class: typeof v === "string" && v.length > 24 ? "words" : "" }, String(v)))),
-  );
+  const value = (text, index) => el("td", { class: text.length > 24 ? "words" : "", "data-column": columns[index + 1] }, text);
+  const more = inPages(body, rows, size, ([name, ...values]) => el("tr", {}, rowHeading(name), values.map(String).map(value)));
   const head = el("thead", {}, el("tr", {}, columns.map((name) => el("th", { scope: "col" }, name))));
-  return [el("div", { class: "scroll", tabindex: 0 }, el("table", {}, head, body)), more];
+  return [el("div", { class: "scroll", tabindex: 0 }, el("table", { class: "plain" }, head, body)), more];
 }
 
 function nothing(text) {

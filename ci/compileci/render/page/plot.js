@@ -1,6 +1,8 @@
 // Plot failing tests over builds: a small plot for each cell, all on one scale.
 
 const PLOT = { width: 340, left: 34, top: 24, floor: 92, height: 130 };
+/** The room that one letter of a label takes. Their font has a fixed width. */
+const LETTER = { width: 6.7, height: 13 };
 
 function svg(tag, attributes = {}, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
@@ -11,23 +13,40 @@ function buildLabel(version) {
   return version.replace(/^.*\.dev\d{4}(\d\d)(\d\d)$/, "$1-$2");
 }
 
+/** Draw the labels that do not run into an earlier one, so the most important must come first. */
+function labelsThatFit(labels) {
+  const drawn = [];
+  for (const label of labels) {
+    const reach = ((label.text.length + 1) * LETTER.width) / 2;
+    const x = Math.max(reach, Math.min(PLOT.width - reach, label.x));
+    const collides = (other) => Math.abs(other.x - x) < other.reach + reach && Math.abs(other.y - label.y) < LETTER.height;
+    if (!drawn.some(collides)) drawn.push({ ...label, x, reach });
+  }
+  return drawn.map(({ x, y, text, kind = "" }) => svg("text", { x, y, class: kind }, text));
+}
+
 function plot({ name, points }, most) {
   const step = (PLOT.width - 2 * PLOT.left) / (points.length - 1);
-  const every = Math.ceil(44 / step);
-  const own = points.findIndex(({ isThisRun }) => isThisRun);
   const placed = points.map((point, index) => ({
     ...point,
     x: PLOT.left + index * step,
     y: PLOT.floor - ((PLOT.floor - PLOT.top) * point.failing) / most,
     text: `${point.failing}${point.complete ? "" : "+"}`,
-    named: (own - index) % every === 0,
+    change: Math.abs(point.failing - (points[index - 1] ?? point).failing),
   }));
-  const dots = placed.flatMap(({ x, y, text, build, complete, named, failing, isThisRun }, index) => [
+  const own = placed.filter(({ isThisRun }) => isThisRun);
+  const changed = placed.filter(({ change }) => change).sort((a, b) => b.change - a.change);
+  const byImportance = [...new Set([...own, placed[0], placed.at(-1), ...changed, ...placed])];
+  const labels = labelsThatFit([
+    ...own.map(({ x }) => ({ x, y: PLOT.height - 3, text: "this run", kind: "value" })),
+    ...byImportance.flatMap(({ x, y, text, build }) => [
+      { x, y: y - 11, text, kind: "value" },
+      { x, y: PLOT.floor + 20, text: buildLabel(build) },
+    ]),
+  ]);
+  const dots = placed.flatMap(({ x, y, text, build, complete, isThisRun }) => [
     isThisRun && svg("circle", { cx: x, cy: y, r: 7, class: "this-run" }),
-    isThisRun && svg("text", { x, y: PLOT.height - 3, class: "value" }, "this run"),
     svg("circle", { cx: x, cy: y, r: 3.5, class: complete ? "" : "gaps" }, svg("title", {}, `${build}: ${text}`)),
-    (named || failing !== placed[index - 1]?.failing) && svg("text", { x, y: y - 11, class: "value" }, text),
-    named && svg("text", { x, y: PLOT.floor + 20 }, buildLabel(build)),
   ]);
   const values = placed.map(({ build, text, isThisRun }) => `${build}${isThisRun ? " (this run)" : ""}: ${text}`);
   const picture = svg(
@@ -37,6 +56,7 @@ function plot({ name, points }, most) {
     // The line joins the earlier runs alone, or it would seem to lead from this run to them.
     svg("polyline", { points: placed.filter(({ isThisRun }) => !isThisRun).map(({ x, y }) => `${x},${y}`).join(" ") }),
     dots,
+    labels,
   );
   return el("figure", {}, el("figcaption", {}, el("div", { class: "name" }, name), comparison(placed)), picture);
 }
