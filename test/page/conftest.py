@@ -46,16 +46,17 @@ def show(visit, tmp_path, capfd):
 
     def write(folder, documents):
         for cell, document in documents.items():
-            (tmp_path / folder / cell).mkdir(parents=True)
+            (tmp_path / folder / cell).mkdir(parents=True, exist_ok=True)
             (tmp_path / folder / cell / "shard.json").write_text(json.dumps(document))
         return str(tmp_path / folder)
 
-    def opened(documents, *, earlier=(), fragment="", **context):
+    def opened(documents, *, base=None, earlier=(), fragment="", **context):
         history = ["--history", str(tmp_path / "history")]
         for number, past in enumerate(earlier):
             main(["record", write(f"past{number}", past), *history])
         capfd.readouterr()
-        main(["report", write("head", documents), "--format=html", *history * bool(earlier)])
+        options = [*history * bool(earlier), *(["--base", write("base", base)] if base else [])]
+        main(["report", write("head", documents), "--format=html", *options])
         file = tmp_path / "page.html"
         file.write_text(capfd.readouterr().out, "utf-8")
         return visit(file, fragment, **context)

@@ -2,7 +2,11 @@
 
 
 def grid(page):
-    return page.locator(".matrix tbody tr").evaluate_all(
+    return table(page, "#grid")
+
+
+def table(page, section):
+    return page.locator(f"{section} tbody tr").evaluate_all(
         "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
     )
 

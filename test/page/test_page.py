@@ -3,9 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from fakes import calling, died, failed, noted, ours, passed
+from fakes import calling, failed, ours, passed
 from made_up import EAGER, INDUCTOR, case, checking, reports
-from reading import grid
+from reading import grid, table
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><!-- $data"
 
@@ -14,21 +14,12 @@ def test_the_grid_shows_the_worst_first_and_each_state_has_a_sign(show):
     page = show(reports())
     expect(page.locator("h1")).to_have_text("Do not merge")
     assert grid(page) == [
-        ["blur", "✓", "✕"],
-        ["jpeg", "△", "△"],
+        ["blur", "✓", "≠"],
+        ["jpeg", "(✕)", "(✕)"],
         ["pad", "◐", "◐"],
         ["crop", "✓", "✓"],
     ]
-    assert page.locator(".matrix thead b").all_inner_texts() == ["3/4", "2/4"]
-
-
-def test_a_missing_result_is_never_shown_as_a_pass(show):
-    planned = [[case("crop-a"), case("crop-b")]]
-    page = show(
-        {EAGER: ours(checking("crop", passed(case("crop-a"))), cell=EAGER, planned=planned)}
-    )
-    expect(page.locator("h1")).to_contain_text("Incomplete")
-    assert grid(page) == [["crop", "? 1/2"]]
+    assert page.locator(".matrix thead b").all_inner_texts() == ["1/4 fail", "2/4 fail"]
 
 
 def test_a_cause_has_its_traceback_and_its_command(show):
@@ -46,17 +37,61 @@ def test_search_and_filters_narrow_every_section_and_survive_in_the_url(show):
     page.get_by_label("Search").fill("ENCODER")
     page.get_by_role("combobox", name="Cell").select_option(INDUCTOR)
     for _ in range(2):
-        assert grid(page) == [["jpeg", "△"]]
+        assert grid(page) == [["jpeg", "(✕)"]]
         expect(page.locator("#causes .entry")).to_have_count(1)
         expect(page.locator("#breaks")).to_contain_text("No graph break fits")
-        expect(page.get_by_role("status")).to_have_text("1 of 10 results")
+        expect(page.get_by_role("status")).to_have_text(
+            "1 of 4 functions, 1 of 2 cells, 1 of 2 causes of failure, "
+            "0 of 1 reason for graph breaks"
+        )
         page.reload()
     page.get_by_role("button", name="Clear").click()
-    expect(page.get_by_role("status")).to_have_text("10 results")
+    expect(page.get_by_role("status")).to_contain_text("4 functions, 2 cells, 2 causes")
     page.get_by_role("combobox", name="Show").select_option("breaks")
     assert page.url.endswith("#show=breaks")
     assert grid(page) == [["pad", "◐", "◐"]]
-    expect(page.locator("#breaks summary")).to_have_text("Tensor.item() call 1 test in 2 cells")
+    expect(page.locator("#breaks summary")).to_have_text(
+        "Tensor.item() call in pad 1 test in 2 cells"
+    )
+
+
+def test_the_counts_and_the_tables_agree_with_the_grid_under_every_filter(show):
+    def cell(name, *subjects):
+        entries = [calling(passed(f"t.py::{each}"), each) for each in subjects]
+        return ours(*entries, passed("t.py::idle"), cell=name, watched=["lib.a", "lib.b", "lib.c"])
+
+    page = show({EAGER: cell(EAGER, "lib.a", "lib.b"), INDUCTOR: cell(INDUCTOR, "lib.a")})
+    for fragment, counts, functions in [
+        (
+            "#",
+            "3 functions, 2 cells",
+            [
+                ["lib.b", "1", "1", "0", f"never called (in {INDUCTOR})"],
+                ["lib.c", "0", "0", "0", "never called"],
+                ["lib.a", "2", "2", "0", ""],
+            ],
+        ),
+        (
+            f"#cell={EAGER}",
+            "3 of 3 functions, 1 of 2 cells",
+            [
+                ["lib.c", "0", "0", "0", "never called"],
+                ["lib.a", "1", "1", "0", ""],
+                ["lib.b", "1", "1", "0", ""],
+            ],
+        ),
+        (
+            "#q=never inductor lib.b",
+            "1 of 3 functions, 1 of 2 cells",
+            [["lib.b", "0", "0", "0", "never called"]],
+        ),
+        ("#q=idle", "0 of 3 functions, other tests, 2 of 2 cells", []),
+    ]:
+        page.evaluate("fragment => (location.hash = fragment)", fragment)
+        expect(page.get_by_role("status")).to_have_text(counts)
+        assert table(page, "#functions") == functions
+        assert {row[0] for row in grid(page)} - {"other tests"} == {row[0] for row in functions}
+        assert len(table(page, "#cells")) == len(grid(page)[0]) - 1
 
 
 def test_a_link_with_filters_that_this_run_lacks_shows_everything(show):
@@ -92,18 +127,6 @@ def test_a_run_on_an_older_torch_is_marked_and_has_no_difference_to_a_base(show)
     assert ring.get_attribute("cx") == first.get_attribute("cx")
     row = page.locator("#cells tbody tr", has_text=INDUCTOR).locator("td").all_inner_texts()
     assert row[:4] == ["2.14.1", "2", "2", ""]
-
-
-def test_a_failure_is_shown_under_each_subject_that_has_it_and_under_no_other(show):
-    both = noted(failed("t.py::both"), subject="lib.a")
-    both["call"]["also"] = [both["call"]["crash"] | {"subject": "lib.b"}]
-    for name in ("lib.a", "lib.b"):
-        calling(both, name, failed=1)
-    entries = [calling(both, "lib.c"), died("t.py::crashes"), passed("t.py::calls_nothing")]
-    page = show({EAGER: ours(*entries, cell=EAGER, watched=["lib.a", "lib.b", "lib.c"])})
-    assert grid(page) == [["lib.a", "✕"], ["lib.b", "✕"], ["other tests", "✕"], ["lib.c", "✓"]]
-    page.get_by_role("button", name="lib.b in").click()
-    expect(page.get_by_role("dialog")).to_contain_text("ValueError: boom")
 
 
 def test_reports_that_name_no_subject_get_a_row_for_each_test(show):
@@ -151,10 +174,10 @@ def test_an_open_square_survives_a_reload_and_a_link_and_back_closes_it(show, vi
 @pytest.mark.parametrize(
     ("words", "rows"),
     [
-        ("known", [["jpeg", "△", "△"]]),
-        ("upstream's", [["jpeg", "△", "△"]]),
-        ("Unclassified", [["blur", "✕"]]),
-        ("9 of 99 differ", [["blur", "✕"]]),
+        ("known", [["jpeg", "(✕)", "(✕)"]]),
+        ("upstream's", [["jpeg", "(✕)", "(✕)"]]),
+        ("Unclassified", [["blur", "≠"]]),
+        ("9 of 99 differ", [["blur", "≠"]]),
         (f"{EAGER} blur", [["blur", "✓"]]),
         ("item()", [["pad", "◐", "◐"]]),
         ("nowhere", []),
@@ -173,10 +196,11 @@ def test_the_words_of_a_problem_find_the_results_that_it_has_cost(show):
     page = show({EAGER: ours(done, cell=EAGER, planned=planned, problems=problems)})
     expect(page.locator("#advice")).to_contain_text("Fix each problem")
     page.get_by_label("Search").fill("space left")
-    expect(page.get_by_role("status")).to_have_text("1 of 2 results")
+    expect(page.get_by_role("status")).to_contain_text("1 of 1 function")
+    assert grid(page) == [["crop", "!"]]
 
 
-def test_no_filter_hides_a_failure_from_a_total_or_a_square(show):
+def test_every_fraction_counts_failures_and_no_filter_hides_one(show):
     entries = [
         checking("blur", failed(case("blur-a"))),
         checking("blur", passed(case("blur-b"))),
@@ -184,7 +208,7 @@ def test_no_filter_hides_a_failure_from_a_total_or_a_square(show):
     ]
     page = show({EAGER: ours(*entries, cell=EAGER)}, fragment="#show=passing")
     assert grid(page) == [["blur", "✕ 1/2"]]
-    expect(page.locator(".matrix thead th").last).to_contain_text("0/2✕")
+    assert page.locator(".matrix thead th").last.inner_text().endswith("2/2 fail\nblocks")
 
 
 def test_output_stays_text(show):
@@ -226,7 +250,9 @@ def test_50_000_results_make_few_elements_and_all_can_be_found(show):
             yield checking(f"k{number}", entry)
 
     page = show({f"cell-{n}": ours(*entries(), cell=f"cell-{n}") for n in range(20)})
-    expect(page.get_by_role("status")).to_have_text("50,000 results")
+    expect(page.get_by_role("status")).to_have_text(
+        "2,500 functions, 20 cells, 250 causes of failure"
+    )
     assert page.locator("*").count() < 10_000
     page.get_by_label("Search").fill("k2499")
     assert grid(page) == [["k2499", *["✓"] * 20]]

@@ -1,7 +1,9 @@
 """The results page of a small library with `compile` patterns, run on real torch."""
 
-import json
+import os
 import shlex
+import sys
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -51,10 +53,12 @@ def refuses(x):
 import pytest, torch
 import a_library_with_a_long_name as lib
 
-def test_branches():
-    lib.branches(torch.ones(3))
+@pytest.mark.parametrize("value", [1.0, 2.0])
+def test_branches(value):
+    lib.branches(torch.full((3,), value))
 
-def test_wrong():
+@pytest.mark.parametrize("word", ["it's $HOME; (and `more`)"])
+def test_wrong(word):
     lib.is_wrong_when_it_has_been_compiled(torch.ones(3))
 
 def test_two():
@@ -85,8 +89,8 @@ def test_each_subject_has_a_row_and_no_test_has_one(library, visit):
     page = visit(library.root / "page.html", viewport={"width": 360, "height": 700})
     expect(page.get_by_text("4 of 6 functions compared")).to_be_in_viewport()
     assert [[name.rpartition(".")[2], sign] for name, sign in grid(page)] == [
-        ["is_wrong_when_it_has_been_compiled", "✕"],
-        ["other tests", "✕ 22/22"],
+        ["is_wrong_when_it_has_been_compiled", "≠"],
+        ["other tests", "E 22/22"],
         ["branches", "◐"],
         ["first", "✓"],
         ["second", "✓"],
@@ -98,21 +102,37 @@ def test_each_subject_has_a_row_and_no_test_has_one(library, visit):
     expect(page.get_by_role("dialog")).to_contain_text("Not compared: never called")
 
 
-def test_a_graph_break_has_its_file_its_line_and_its_function(library, visit):
+def test_a_graph_break_has_its_place_and_the_case_that_reuses_its_graph(library, visit):
     page = visit(library.root / "page.html")
     page.locator("#breaks summary").click()
     expect(page.locator("#breaks")).to_contain_text(
         "branches at a_library_with_a_long_name/__init__.py:5 in branches"
     )
-    expect(page.locator("#breaks .command")).to_contain_text(
-        "compileci graphs tests/test_it.py::test_branches"
-    )
+    page.locator("#breaks .member > summary", has_text="test_branches[2.0]").click()
+    expect(page.locator("#breaks")).to_contain_text("it reuses what another case")
     assert str(library.root) not in (library.root / "page.html").read_text("utf-8")
 
 
-def test_the_last_of_many_failures_has_its_own_traceback_and_a_command_for_it_alone(
-    library, visit, tmp_path
-):
+def paste(library, text):
+    """Run a line in a shell in the project's folder, as its reader would."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), library.env["PATH"]])
+    return library.call("sh", "-c", text, PATH=path)
+
+
+def test_a_copied_command_runs_in_a_shell_and_shows_the_same_fault(library, visit):
+    page = visit(library.root / "page.html")
+    page.get_by_role("button", name="has_been_compiled in").click()
+    page.get_by_role("dialog").get_by_role("button", name="Copy").first.click()
+    assert paste(library, clipboard(page)).returncode == 1
+    assert library.outcomes() == {"test_wrong[it's $HOME; (and `more`)]": "failed"}
+
+    page.keyboard.press("Escape")
+    page.locator("#breaks summary").click()
+    page.locator("#breaks").get_by_role("button", name="Copy").click()
+    assert "a_library_with_a_long_name/__init__.py:5" in paste(library, clipboard(page)).stdout
+
+
+def test_the_last_of_many_failures_has_its_own_traceback_and_a_command_for_it_alone(library, visit):
     page = visit(library.root / "page.html")
     failure = page.locator("#causes .member").nth(21)
     failure.locator("summary").click()
@@ -125,17 +145,13 @@ def test_the_last_of_many_failures_has_its_own_traceback_and_a_command_for_it_al
     for _ in range(3):
         page.keyboard.press("Shift+Tab")
     page.keyboard.press("Control+C")
-    program, command, *arguments = shlex.split(clipboard(page))
-    assert program == "compileci"
-    library.cli(command, "--out", tmp_path, *arguments)
-    report = json.loads(next(tmp_path.glob("*/*.json")).read_text())
-    assert [(each["nodeid"], each["outcome"]) for each in report["tests"]] == [(test, "failed")]
+    assert shlex.split(clipboard(page))[-2:] == ["--", test]
 
 
 def test_search_finds_the_words_of_one_traceback(library, visit):
     page = visit(library.root / "page.html")
     page.get_by_label("Search").fill("ValueError 0x7f000000847")
-    expect(page.get_by_role("status")).to_have_text("1 of 26 results")
+    expect(page.get_by_role("status")).to_contain_text("1 of 2 causes of failure")
     expect(page.locator("#causes .member > summary")).to_contain_text("test_refused[121]")
 
 

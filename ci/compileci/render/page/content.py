@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from compileci.common.console import printable
-from compileci.render import advice, outline
+from compileci.common.console import count, printable
+from compileci.render import advice, outline, rewrites
 from compileci.render.coverage import UNIMPORTED_LABEL, Coverage
 from compileci.render.outline import VerdictSection
 from compileci.render.page import entries
-from compileci.render.page.grid import OTHER_TESTS, STATES, Grid
+from compileci.render.page.gaps import gaps_of, why_results_are_missing
+from compileci.render.page.grid import STATES, Grid, Look
 from compileci.render.page.plots import plots
+from compileci.render.page.rows import OTHER_TESTS
 from compileci.render.page.texts import Numbering, TextTable
-from compileci.results.cell_run import RunFacts
+from compileci.results.cell_run import CellRun, RunFacts
 from compileci.results.folding import Run
-from compileci.triage.model import CellSummary, Judgement
+from compileci.triage.model import CellSummary, Judgement, Verdict
 
 
 def page_data(judgement: Judgement, run: Run, earlier: Iterable[RunFacts]) -> dict[str, Any]:
     """Return the data that the page's scripts read.
 
-    `marks` is a flat list, with four numbers for each mark: its cell, test, row and state.
+    `marks` is a flat list, with four numbers for each mark: its cell, test, row and look.
     """
     grid, coverage = Grid(judgement, run), Coverage.from_judgement(judgement)
     sections = outline.sections(judgement)
@@ -35,6 +36,7 @@ def page_data(judgement: Judgement, run: Run, earlier: Iterable[RunFacts]) -> di
             cells[member.cell],
             tests[member.test],
             [rows[row] for row in member.rows],
+            [rows[name] for name in member.subjects],
             *map(texts.add_by_line, details),
             [
                 [texts.add_by_line(caption), texts.add_by_word(line)]
@@ -46,51 +48,59 @@ def page_data(judgement: Judgement, run: Run, earlier: Iterable[RunFacts]) -> di
         members = list(map(encode_member, entry.members))
         return entry._asdict() | {"text": printable(entry.text), "members": members}
 
+    def encode_causes(chosen: Iterable[VerdictSection]) -> list[dict[str, Any]]:
+        return list(map(encode_entry, entries.cause_entries(judgement, list(chosen), run, grid)))
+
     marks: list[int] = []
+    looks = Numbering[Look]()
+    unseen = {cell.name: grid.rows.subjects - cell.reach.keys() for cell in judgement.cells}
     for mark in grid.marks():
-        marks += cells[mark.cell], tests[mark.test], rows[mark.row], STATES.index(mark.state)
-    gaps = [[cells[cell], rows[name], texts.add_by_line(why)] for cell, name, why in grid.gaps()]
-    causes = list(map(encode_entry, entries.cause_entries(judgement, sections, run, grid)))
-    breaks = list(map(encode_entry, entries.graph_break_entries(judgement, run)))
+        marks += cells[mark.cell], tests[mark.test], rows[mark.row], looks[mark.look]
+        unseen[mark.cell].discard(mark.row)
+    gaps = [
+        [cells[cell.name], rows[gap.subject], gap.state, texts.add_by_line(gap.reason)]
+        for cell in judgement.cells
+        for gap in gaps_of(cell, run.cells[cell.name], sorted(unseen[cell.name]))
+    ]
+    counts = [
+        [cells[cell.name], rows[name], each.calls, each.compared, each.graphs]
+        for cell in judgement.cells
+        for name, each in cell.reach.items()
+    ]
+    causes = encode_causes(each for each in sections if each.verdict not in entries.NEWS)
+    news = encode_causes(each for each in sections if each.verdict in entries.NEWS)
+    breaks = list(map(encode_entry, entries.graph_break_entries(judgement, run, grid)))
     return {
         "commit": judgement.commit,
         "base": judgement.base_commit,
         "states": STATES,
-        "cells": list(map(_cell_data, judgement.cells)),
+        "cells": [_cell_data(cell, run.cells[cell.name]) for cell in judgement.cells],
         "tests": list(map(printable, tests)),
         "rows": list(map(printable, rows)),
-        "hasSubjects": grid.has_subjects,
-        "results": sum(len(cell.results) for cell in run.cells.values()),
+        "hasSubjects": bool(grid.rows.subjects),
+        "looks": [look._asdict() for look in looks],
         "marks": marks,
         "gaps": gaps,
+        "counts": counts,
         "causes": causes,
+        "news": news,
         "breaks": breaks,
-        "advice": list(_advice(judgement, sections)),
+        "advice": [*_advice(judgement, sections), *_fixes(judgement)],
         "notices": list(_notices(judgement, coverage)),
-        "functions": _function_rows(coverage),
         "tableNote": outline.table_note(judgement),
         "plots": list(plots(judgement, run, earlier)),
         **texts.to_json(),
     }
 
 
-def _function_rows(coverage: Coverage) -> list[list[str | int]]:
-    """Return a row for each subject: its name, why it was not compared, and its counts."""
-    reasons: dict[str, list[str]] = defaultdict(list)
-    for gap in coverage.gaps:
-        for name in gap.subjects:
-            reasons[name].append(
-                f"{gap.reason} in {', '.join(gap.cells)}" if gap.cells else gap.reason
-            )
-    return [
-        [printable(name), printable("; ".join(reasons[name])), *counts[:3]]
-        for name, counts in coverage.counts.items()
-    ]
-
-
-def _cell_data(cell: CellSummary) -> dict[str, Any]:
+def _cell_data(cell: CellSummary, run: CellRun) -> dict[str, Any]:
     build = cell.header.build if cell.header else None
-    return {"name": cell.name, "build": str(build or ""), "row": outline.table_row(cell)[1:]}
+    return {
+        "name": cell.name,
+        "build": str(build or ""),
+        "row": outline.table_row(cell)[1:],
+        "lacks": why_results_are_missing(run),
+    }
 
 
 def _advice(judgement: Judgement, sections: list[VerdictSection]) -> Iterator[tuple[str, str]]:
@@ -103,6 +113,16 @@ def _advice(judgement: Judgement, sections: list[VerdictSection]) -> Iterator[tu
             yield section.heading.capitalize(), f"{section.summary}. {section.advice}"
     if any(obstacle.blocks for obstacle in judgement.obstacles):
         yield "What to do", advice.INCOMPLETE
+
+
+def _fixes(judgement: Judgement) -> Iterator[tuple[str, str]]:
+    """Yield a heading and a line for what has got better. Neither holds any of the user's text."""
+    if fixed := [each for each in judgement.findings if each.verdict == Verdict.FIXED]:
+        tests = count(len({each.nodeid for each in fixed}), "test passes", "tests pass")
+        cells = count(len({each.cell for each in fixed}), "cell")
+        yield "Fixed", f"{tests} now in {cells}, and failed there before."
+    if judgement.rewrites:
+        yield "Fewer graph breaks or recompiles", f"{rewrites.summarize(judgement)}."
 
 
 def _notices(judgement: Judgement, coverage: Coverage) -> Iterator[dict[str, object]]:

@@ -10,18 +10,19 @@ const rowName = (row) => (row === OTHER_TESTS ? "other tests" : data.rows[row]);
 
 function entryOf(stored) {
   const entry = { ...stored };
-  entry.members = stored.members.map(([cell, test, rows, where, evidence, error, traceback, commands]) => (
-    { entry, cell, test, rows, where, evidence, error, traceback, commands }
+  entry.members = stored.members.map(([cell, test, rows, subjects, where, evidence, error, traceback, commands]) => (
+    { entry, cell, test, rows, subjects, where, evidence, error, traceback, commands }
   ));
   return entry;
 }
 const causes = data.causes.map(entryOf);
+const news = data.news.map(entryOf);
 const graphBreaks = data.breaks.map(entryOf);
 
 /** What each test has shown about each subject. */
 const marks = Array.from({ length: data.marks.length / 4 }, (_, index) => {
-  const [cell, test, row, state] = data.marks.slice(4 * index, 4 * index + 4);
-  return { cell, test, row, state: data.states[state] };
+  const [cell, test, row, look] = data.marks.slice(4 * index, 4 * index + 4);
+  return { cell, test, row, state: data.looks[look].state, kind: data.looks[look].kind };
 });
 
 /** The grid's squares, by row and then cell. No filter changes a square, so none can hide a failure in it. */
@@ -35,9 +36,13 @@ function addToItsSquare(mark) {
   if (rank(mark.state) < rank(square.state)) square.state = mark.state;
 }
 marks.forEach(addToItsSquare);
-for (const [cell, row, reason] of data.gaps) {
+/** By row and then cell, why a subject or some of its calls were not compared. */
+const reasons = data.rows.map(() => []);
+for (const [cell, row, state, reason] of data.gaps) {
+  reasons[row][cell] = reason;
+  if (!state) continue;
   if (!squareAt(row, cell) || squareAt(row, cell).state === "skipped") {
-    marks.push({ cell, test: NO_TEST, row, state: "uncompared" });
+    marks.push({ cell, test: NO_TEST, row, state, kind: "" });
     addToItsSquare(marks.at(-1));
   }
   squareAt(row, cell).gap = reason;

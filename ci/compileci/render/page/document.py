@@ -16,7 +16,7 @@ from compileci.results.cell_run import RunFacts
 from compileci.results.folding import Run
 from compileci.triage.model import Judgement
 
-_SCRIPTS = ("data.js", "parts.js", "view.js", "grid.js", "sections.js", "plot.js", "main.js")
+_SCRIPTS = ("data", "parts", "signs", "view", "grid", "sections", "plot", "main")
 
 
 def page(judgement: Judgement, run: Run, earlier: Iterable[RunFacts] = ()) -> str:
@@ -24,7 +24,7 @@ def page(judgement: Judgement, run: Run, earlier: Iterable[RunFacts] = ()) -> st
     data = page_data(judgement, run, earlier)
     style, script = (
         _read_asset("page.css"),
-        "\n".join(['"use strict";', *map(_read_asset, _SCRIPTS)]),
+        "\n".join(['"use strict";', *(_read_asset(f"{name}.js") for name in _SCRIPTS)]),
     )
     _, answer, counts = outline.title_parts(judgement)  # a reader may have no font for the sign
     style_hash, script_hash = _policy_hash(style), _policy_hash(script)

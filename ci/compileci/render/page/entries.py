@@ -11,6 +11,8 @@ from compileci.render import commands, outline
 from compileci.render.excerpts import excerpt
 from compileci.render.outline import VerdictSection
 from compileci.render.page.grid import Grid
+from compileci.render.page.kinds import kind_of
+from compileci.render.page.rows import OTHER_TESTS
 from compileci.results.cell_run import CellRun
 from compileci.results.compile_counts import Break
 from compileci.results.folding import Run
@@ -19,6 +21,9 @@ from compileci.results.subjects import breaks_of
 from compileci.triage.model import CellSummary, Finding, Judgement, Verdict
 
 _ERROR_LENGTH, _TRACEBACK_LENGTH = 4000, 8000
+_REUSED = "it reuses what another case of its test has compiled, and that has this break"
+#: The verdicts that tell of a change since the base, and of no present fault.
+NEWS = {Verdict.FIXED: "passed", Verdict.REMOVED: "skipped", Verdict.NEWLY_SKIPPED: "skipped"}
 
 
 class EntryMember(NamedTuple):
@@ -28,6 +33,8 @@ class EntryMember(NamedTuple):
     test: str
     #: The rows of the grid under which the test is shown.
     rows: list[str]
+    #: The subjects that the entry's heading names for it.
+    subjects: list[str]
     #: The subjects that failed, and their lines.
     where: str
     evidence: str
@@ -44,6 +51,8 @@ class PageEntry(NamedTuple):
     members: list[EntryMember]
     #: One of `grid.STATES`.
     state: str = "breaks"
+    #: For a failure, also one that is fixed, one of `kinds.KINDS`.
+    kind: str = ""
     #: The verdict, and then any other labels.
     labels: tuple[str, ...] = ()
     link: str | None = None
@@ -66,33 +75,42 @@ def cause_entries(
                     _failure_member(f, cells[f.cell], run.cells[f.cell], grid)
                     for f in group.findings
                 ],
-                _grid_state(section),
-                (verdict, *others, *([outline.EAGER_LABEL] if first.eager else [])),
+                _grid_state(section, first),
+                kind_of(first.causes, fails_eagerly=first.eager),
+                (verdict, *others),
                 first.link,
             )
 
 
-def graph_break_entries(judgement: Judgement, run: Run) -> list[PageEntry]:
+def graph_break_entries(judgement: Judgement, run: Run, grid: Grid) -> list[PageEntry]:
     """Return an entry for each reason for a graph break, the most widespread first."""
     found: dict[str, list[EntryMember]] = defaultdict(list)
     for summary in judgement.cells:
         cell = run.cells[summary.name]
-        for test, result in cell.results.items():
-            for each in dict.fromkeys(Break(*each[:3]) for each in breaks_of(result)):
+        for test, breaks in grid.breaks[cell.name].items():
+            for each in dict.fromkeys(Break(*each[:3]) for each in breaks):
                 text = cause_of_graph_break(each.reason).text.removeprefix(GRAPH_BREAK)
-                found[text].append(_graph_break_member(each, test, summary, cell))
+                found[text].append(_graph_break_member(each, test, summary, cell, grid))
     entries = (PageEntry(text, members) for text, members in found.items())
     return sorted(entries, key=lambda entry: -len(entry.members))
 
 
-def _grid_state(section: VerdictSection) -> str:
-    others = {
-        Verdict.NOT_RUN: "missing",
-        Verdict.FIXED: "passed",
-        Verdict.REMOVED: "skipped",
-        Verdict.NEWLY_SKIPPED: "skipped",
-    }
-    return "blocks" if section.urgent else others.get(section.verdict, "excused")
+def _grid_state(section: VerdictSection, finding: Finding) -> str:
+    if finding.is_a_missing_result:
+        return "missing"
+    return "blocks" if section.urgent else NEWS.get(section.verdict, "excused")
+
+
+def _rows_and_subjects(finding: Finding, grid: Grid) -> tuple[list[str], list[str]]:
+    """Return the rows under which a finding is shown, and the subjects that are at fault."""
+    cell, test = finding.cell, finding.nodeid
+    if not finding.is_a_failure:
+        named = [cause.subject for cause in finding.causes if cause.subject]
+        return list(grid.looks(cell, test)), named if grid.rows.subjects else []
+    blames = [grid.rows.blame(cell, test, cause) for cause in finding.causes]
+    rows = dict.fromkeys(row for each in blames for row in (*each.rows, *each.suspects))
+    blamed = [row for each in blames for row in each.rows if row != OTHER_TESTS]
+    return list(rows), blamed if grid.rows.subjects else []
 
 
 def _failure_member(
@@ -107,7 +125,7 @@ def _failure_member(
     return EntryMember(
         finding.cell,
         finding.nodeid,
-        grid.rows_of(finding),
+        *_rows_and_subjects(finding, grid),
         "; ".join(filter(None, places)),
         finding.evidence,
         "\n\n".join(filter(None, errors)),
@@ -128,19 +146,22 @@ def _find_traceback(finding: Finding, result: Result) -> str:
 
 
 def _graph_break_member(
-    found: Break, test: str, summary: CellSummary, cell: CellRun
+    found: Break, test: str, summary: CellSummary, cell: CellRun, grid: Grid
 ) -> EntryMember:
     cause = locate_cause(cause_of_graph_break(found.reason, found.place, found.subject), cell)
     header = summary.header_of(test)
     shows_graphs = []
     if header:
         shows_graphs.append((commands.SHOWS_GRAPHS, commands.graphs(header, cell.name, test)))
+    rows = grid.rows.named(cell.name, test, found.subject)
+    is_its_own = any(each.subject == found.subject for each in breaks_of(cell.results[test]))
     return EntryMember(
         cell.name,
         test,
-        [found.subject],
+        rows,
+        rows,
         _where(cause.subject, cause.place),
-        evidence="",
+        evidence="" if is_its_own else _REUSED,
         error=excerpt(cause.excerpt)[:_ERROR_LENGTH],
         traceback="",
         commands=shows_graphs,

@@ -2,47 +2,58 @@
 
 const SQUARES_AT_ONCE = 4000;
 const COLUMNS_ON_A_PHONE = 4;
-const FAILING = ["blocks", "missing", "excused"];
-
-/** Return the rows in view, worst first, each with its squares in view by cell. */
-function gridRows(view) {
-  const rows = new Map();
-  for (const { row, cell } of view.marks) {
-    if (!rows.has(row)) rows.set(row, { row, inView: [], worst: data.states.length });
-    const found = rows.get(row);
-    found.inView[cell] = squareAt(row, cell);
-    found.worst = Math.min(found.worst, rank(found.inView[cell].state));
-  }
-  const isWorthARow = ({ row, worst }) => row !== OTHER_TESTS || view.isFiltered || FAILING.includes(data.states[worst]);
-  return [...rows.values()].filter(isWorthARow).sort((a, b) => a.worst - b.worst || (rowName(a.row) < rowName(b.row) ? -1 : 1));
-}
+const ROW_NOUN = data.hasSubjects ? "function" : "test";
 
 const squareName = ({ row, cell }) => `${rowName(row)} in ${data.cells[cell].name}`;
+const countSubjects = (rows) => rows.filter(({ row }) => row !== OTHER_TESTS).length;
+/** Return whether a square passes in a cell that lacks results, one of which may be its failure. */
+const passesSoFar = (square) => isAPass(square) && Boolean(data.cells[square.cell].lacks);
+
+/** Count the marks or squares that fail, and those that fail or pass. Every fraction in the grid is this. */
+function failingShare(items) {
+  const failing = items.filter(isAFailure).length;
+  return [failing, failing + items.filter(isAPass).length];
+}
 
 function squareButton(square) {
-  const number = (state) => square.marks.filter((mark) => mark.state === state).length;
-  const ran = square.marks.length - number("skipped") - number("uncompared");
-  const share = FAILING.includes(square.state) && ran > 1 ? ` ${number(square.state)}/${ran}` : "";
-  const counts = data.states.filter(number).map((state) => `${number(state)} × ${LOOKS[state].words}`);
-  const why = square.state === "uncompared" && square.gap && `not compared: ${textOf(square.gap)}`;
-  const label = `${squareName(square)}: ${why || counts.join("; ")}`;
-  const attributes = { type: "button", class: square.state, tabindex: -1, title: label, "aria-label": label };
-  return el("button", { ...attributes, "data-square": `${square.row},${square.cell}` }, LOOKS[square.state].sign + share);
+  const [failing, tested] = failingShare(square.marks);
+  const share = isAFailure(square) && tested > 1 ? ` ${failing}/${tested}` : "";
+  const counts = [...grouped(square.marks, wordsOf)].map(([words, alike]) => `${alike.length} × ${words}`);
+  const why = ["uncompared", "unknown"].includes(square.state) && square.gap && textOf(square.gap);
+  const doubt = passesSoFar(square) ? `, but ${data.cells[square.cell].lacks}` : "";
+  const label = `${squareName(square)}: ${why || counts.join("; ")}${doubt}`;
+  const attributes = { type: "button", class: doubt ? "unknown" : square.state, tabindex: -1, title: label, "aria-label": label };
+  const text = signOf(...worstKinds(square.marks, square.state)) + (doubt && "?") + share;
+  return el("button", { ...attributes, "data-square": `${square.row},${square.cell}` }, text);
+}
+
+/** Return one mark of each kind, among those that have a state. */
+function worstKinds(marks, state) {
+  return [...new Map(marks.filter((mark) => mark.state === state).map((mark) => [mark.kind, mark])).values()];
 }
 
 /** Make a cell's heading, whose total is that of the whole cell, whatever the filters. */
 function columnHeading(cell) {
-  const { name, build } = data.cells[cell];
-  const states = squares.map((row) => row[cell]?.state);
-  const ofSubjects = states.filter((_, row) => row !== OTHER_TESTS);
-  const passing = ofSubjects.filter((state) => state === "passed" || state === "breaks").length;
-  const tested = passing + ofSubjects.filter((state) => FAILING.includes(state)).length;
+  const { name, build, lacks } = data.cells[cell];
+  const own = squares.map((row) => row[cell]).filter(Boolean);
+  const [failing, tested] = failingShare(own.filter(({ row }) => row !== OTHER_TESTS));
   const hasAProblem = data.notices.some(({ kind, cells }) => kind === "Incomplete" && cells.includes(name));
-  const worst = ["blocks", "missing"].find((state) => states.includes(state)) ?? (hasAProblem && "missing");
-  const label = `${name}, ${build}: ${passing} of ${tested} pass`;
+  const has = (state) => own.some((square) => square.state === state);
+  const warning = has("blocks") ? "blocks" : (has("missing") || hasAProblem || lacks) && "incomplete";
+  const label = `${name}, ${build}: ${failing} of ${count(tested, ROW_NOUN)} fail`;
   const lines = name.replace(/^compile-/, "").replaceAll("-", "\n");
-  return el("th", { scope: "col", title: label }, lines, el("b", {}, `${passing}/${tested}`), worst && sign(worst));
+  const tag = warning && el("span", { class: `tag ${has("blocks") ? "blocks" : "missing"}` }, warning);
+  return el("th", { scope: "col", title: label }, wrappable(lines, 10), el("b", {}, `${failing}/${tested} fail`), tag);
 }
+
+/** Return the state, the sign and the words of each look that this run's grid has. */
+const legendItems = cached(() => {
+  const all = squares.flat();
+  const looks = new Map(all.flatMap((square) => worstKinds(square.marks, square.state)).map((mark) => [wordsOf(mark), mark]));
+  const order = ({ state, kind }) => rank(state) * 100 + Object.keys(KINDS).indexOf(kind);
+  const items = [...looks.values()].sort((a, b) => order(a) - order(b)).map((look) => [look.state, signOf(look), wordsOf(look)]);
+  return all.some(passesSoFar) ? [...items, ["unknown", "✓?", "passes so far, in a cell that lacks results"]] : items;
+});
 
 /**
  * Return the square that an arrow key leads to.
@@ -88,7 +99,7 @@ function addKeys(body, more) {
 }
 
 function gridSection(view, open) {
-  const rows = gridRows(view);
+  const { rows } = view;
   if (!rows.length) return nothing(view.isFiltered ? "No result fits." : "There are no results.");
   const body = el("tbody");
   const size = Math.max(20, Math.floor(SQUARES_AT_ONCE / Math.max(view.columns.length, 10)));
@@ -98,16 +109,16 @@ function gridSection(view, open) {
   });
   addKeys(body, more);
   body.onclick = ({ target }) => target.dataset.square && open(squareAt(...target.dataset.square.split(",")));
-  const corner = count(rows.filter(({ row }) => row !== OTHER_TESTS).length, data.hasSubjects ? "function" : "test");
+  const corner = count(countSubjects(rows), ROW_NOUN);
   const head = el("thead", {}, el("tr", {}, el("th", { scope: "col" }, corner), view.columns.map(columnHeading)));
-  const legend = data.states.map((state) => el("li", {}, sign(state), ` ${LOOKS[state].words}`));
+  const legend = legendItems().map(([state, text, words]) => el("li", {}, el("span", { class: `tag ${state}` }, text), ` ${words}`));
   const matrix = el("table", { class: "matrix" }, head, body);
   matrix.style.setProperty("--columns", view.columns.length);
   matrix.style.setProperty("--columns-in-view", Math.min(view.columns.length, COLUMNS_ON_A_PHONE));
   const sideways = `Scroll sideways for all ${count(view.columns.length, "cell")}.`;
   return [
     el("ul", { class: "legend" }, legend),
-    ...nothing("A square counts the tests that fail. A column's heading counts the rows that pass, of those that were tested."),
+    ...nothing("A fraction counts what fails, of all that was tested: tests in a square, and rows in a heading. Filters do not change it."),
     ...(view.columns.length > COLUMNS_ON_A_PHONE ? [el("p", { class: "soft on-a-phone" }, sideways)] : []),
     el("div", { class: "scroll" }, matrix),
     more,
@@ -116,16 +127,19 @@ function gridSection(view, open) {
 
 /** Make the details of one square: its failures, graph breaks and tests. */
 function squareBody(square) {
-  const view = { has: ({ cell, rows }) => cell === square.cell && rows.includes(square.row) };
-  const [failures, breaks] = [inView(causes, view), inView(graphBreaks, view)];
+  const isHere = ({ cell, rows }) => cell === square.cell && rows.includes(square.row);
+  const [failures, breaks, changes] = [causes, graphBreaks, news].map((entries) => entriesWith(entries, isHere));
   const tests = square.marks.filter(({ test }) => test !== NO_TEST).sort((a, b) => rank(a.state) - rank(b.state));
-  const line = ({ test, state }) => el("li", {}, sign(state), " ", el("code", {}, data.tests[test]));
-  const others = "These tests have compiled no function, or fail without compiling.";
+  const line = (mark) => el("li", {}, sign(mark), " ", el("code", {}, data.tests[mark.test]), el("span", { class: "soft" }, ` ${wordsOf(mark)}`));
+  const others = "These tests have compiled no function, fail without compiling, or fail in one of several functions.";
+  const remark = (heading, text) => el("p", {}, el("strong", {}, `${heading}: `), text);
   return [
-    square.gap && el("p", {}, el("strong", {}, "Not compared: "), textOf(square.gap)),
+    square.gap && remark(square.state === "unknown" ? "Whether a test calls it" : "Not compared", textOf(square.gap)),
+    passesSoFar(square) && remark("Other tests may fail", data.cells[square.cell].lacks),
     square.row === OTHER_TESTS && el("p", {}, others),
     entryList(failures, (_, index) => index === 0),
     breaks.length && [el("h3", {}, "Graph breaks"), ...entryList(breaks, (_, index) => !failures.length && index === 0)],
+    changes.length && [el("h3", {}, "Changes since the base"), ...entryList(changes, () => false)],
     tests.length && [el("h3", {}, "All its tests"), ...list(tests, 50, line, "ul")],
   ];
 }

@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from compileci.causes.cause import Cause, every_cause_of
-from compileci.protocol.coverage import why_not_compared
+from compileci.render.page.kinds import KINDS, kind_of
+from compileci.render.page.rows import OTHER_TESTS, Rows
+from compileci.render.page.shared_breaks import breaks_by_test
 from compileci.results.folding import Run
-from compileci.results.outcomes import Result
-from compileci.results.subjects import breaks_of
+from compileci.results.outcomes import NOT_RUN, Result
+from compileci.results.subjects import ledger_of
 from compileci.triage.model import Finding, Judgement
 
-#: The states of a mark. A square shows the first that a mark has. parts.js has a sign for each.
-STATES = ("blocks", "missing", "excused", "breaks", "passed", "uncompared", "skipped")
-#: The row of the tests that belong to no subject.
-OTHER_TESTS = ""
+#: The states of a mark. A square shows the first that a mark has. signs.js has a sign for each.
+STATES = (
+    "blocks",
+    "missing",
+    "excused",
+    "suspect",
+    "breaks",
+    "passed",
+    "uncompared",
+    "unknown",
+    "skipped",
+)
+
+
+class Look(NamedTuple):
+    """What a mark says."""
+
+    state: str
+    #: For a failure, one of `kinds.KINDS`.
+    kind: str = ""
 
 
 class Mark(NamedTuple):
@@ -26,121 +43,82 @@ class Mark(NamedTuple):
     cell: str
     test: str
     row: str
-    state: str
+    look: Look
 
 
 class Grid:
-    """The grid of subjects against cells.
-
-    Each subject has a row. If the reports name no subject, each test function has one.
-    """
+    """The grid of subjects against cells."""
 
     def __init__(self, judgement: Judgement, run: Run) -> None:
         self._judgement, self._run = judgement, run
-        self._failures: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+        self.rows = Rows(run)
+        #: By cell and test, its graph breaks.
+        self.breaks = {name: breaks_by_test(cell) for name, cell in run.cells.items()}
+        self._findings: dict[str, dict[str, list[Finding]]] = defaultdict(dict)
         for finding in judgement.findings:
-            if finding.is_a_failure:
-                self._failures[finding.cell, finding.nodeid].append(finding)
-        #: The subjects that each test has compiled in any cell, in order.
-        self._compiled: dict[str, dict[str, None]] = defaultdict(dict)
-        for cell in run.cells.values():
-            for test, result in cell.results.items():
-                self._compiled[test].update(dict.fromkeys(_compiled_subjects(result)))
-        self._subjects = {name for names in self._compiled.values() for name in names}
-        self._subjects.update(name for cell in run.cells.values() for name in cell.reach)
-
-    @property
-    def has_subjects(self) -> bool:
-        """Return whether the rows are subjects, and not test functions."""
-        return bool(self._subjects)
+            if finding.is_a_failure or finding.is_a_missing_result:
+                self._findings[finding.cell].setdefault(finding.nodeid, []).append(finding)
 
     def marks(self) -> Iterator[Mark]:
-        """Yield the marks of all results, at least one for each."""
+        """Yield at least one mark for each test that has a result, fails or is missing."""
         for name, cell in self._run.cells.items():
-            for test, result in cell.results.items():
-                for row, state in self._states(name, test, result).items():
-                    yield Mark(name, test, row, state)
+            for test in {**cell.results, **self._findings[name]}:
+                for row, look in self.looks(name, test).items():
+                    yield Mark(name, test, row, look)
 
-    def gaps(self) -> Iterator[tuple[str, str, str]]:
-        """Yield each cell with each subject that it has not compared, and the reason."""
-        for cell in self._judgement.cells:
-            for name, counts in cell.reach.items():
-                if reason := why_not_compared(counts):
-                    yield cell.name, name, reason
-
-    def rows_of(self, finding: Finding) -> list[str]:
-        """Return the rows under which a finding is shown. A test that was removed has none."""
-        result = self._run.cells[finding.cell].results.get(finding.nodeid)
-        if result is None:
-            return []
-        if not finding.is_a_failure:
-            return list(self._states(finding.cell, finding.nodeid, result))
-        # A finding has each cause once, even if several subjects have failed with it.
-        alike = (cause for cause in every_cause_of(result) if cause in finding.causes)
-        return self._blamed_rows(finding.nodeid, result, [*finding.causes, *alike])
-
-    def _states(self, cell: str, test: str, result: Result) -> dict[str, str]:
-        """Return the state that one result gives each row that it concerns."""
-        if result.status in ("not_run", "skipped"):
-            state = "missing" if result.status == "not_run" else "skipped"
-            return dict.fromkeys(self._expected_rows(test), state)
-        states = _reached_states(result)
-        if result.status == "failed":  # also those causes that a known failure has taken
-            states |= dict.fromkeys(
-                self._blamed_rows(test, result, every_cause_of(result)), "excused"
-            )
-        for finding in self._failures.get((cell, test), ()):
+    def looks(self, cell: str, test: str) -> dict[str, Look]:
+        """Return the worst that a test has shown about each row that it concerns."""
+        result = self._run.cells[cell].results.get(test)
+        shown = [*self._looks_of_result(cell, test, result)] if result else []
+        for finding in self._findings[cell].get(test, ()):
+            if finding.is_a_missing_result:
+                shown += self._looks_of_result(cell, test, NOT_RUN)
             state = "blocks" if self._judgement.blocks(finding.verdict) else "excused"
-            states |= {row: state for row in self.rows_of(finding) if states.get(row) != "blocks"}
-        if states:
-            return states
-        return (
-            {OTHER_TESTS: "uncompared"} if self._subjects else {_test_function_name(test): "passed"}
-        )
+            for cause in finding.causes:
+                shown += self._looks_of_cause(cell, test, cause, state, is_eager=finding.eager)
+        if result and not shown:
+            if self.rows.subjects:
+                return {OTHER_TESTS: Look("uncompared")}
+            return dict.fromkeys(self.rows.expected(test), Look("passed"))
+        return dict(sorted(shown, key=lambda pair: _rank(pair[1]), reverse=True))
 
-    def _blamed_rows(self, test: str, result: Result, causes: Iterable[Cause]) -> list[str]:
-        """Return the rows that these causes count against, even if a cause names no subject."""
-        rows: list[str] = []
-        for cause in causes:
-            is_eager = result.fails_eagerly or bool(cause.error and cause.error.eager)
-            if cause.subject in self._subjects:
-                rows.append(cause.subject)
-            elif is_eager and result.reach:
-                rows.append(OTHER_TESTS)
-            else:
-                rows += _compiled_subjects(result) or self._expected_rows(test)
-        return list(dict.fromkeys(rows))
+    def _looks_of_result(self, cell: str, test: str, result: Result) -> Iterator[tuple[str, Look]]:
+        """Yield rows with what a result shows of them, whatever its verdict."""
+        if result.status in ("not_run", "skipped"):
+            look = Look("missing" if result.status == "not_run" else "skipped")
+            yield from ((row, look) for row in self.rows.expected(test))
+        else:
+            yield from self._looks_of_calls(cell, test, result)
+        # A finding lacks the causes that a known failure has taken, and those that a test expects.
+        for cause in every_cause_of(result):
+            yield from self._looks_of_cause(
+                cell, test, cause, "excused", is_eager=result.fails_eagerly
+            )
+        for row, evidence in self.rows.evidence(cell, test).items():
+            if evidence.failures:
+                yield row, Look("excused", kind_of(evidence.failures, fails_eagerly=False))
+            if evidence.doubts:
+                yield row, Look("suspect")
 
-    def _expected_rows(self, test: str) -> list[str]:
-        """Guess the rows of a test that did not get as far as compiling.
+    def _looks_of_calls(self, cell: str, test: str, result: Result) -> Iterator[tuple[str, Look]]:
+        """Yield the row of each subject that a test has called, with its state but for failures."""
+        is_compared = {row: its.is_compared for row, its in self.rows.evidence(cell, test).items()}
+        for name, counts in ledger_of(result).items():
+            is_compared |= dict.fromkeys(self.rows.named(cell, test, name), bool(counts.compared))
+        breaking = {each.subject for each in self.breaks[cell].get(test, ())}
+        broken = {row for name in breaking for row in self.rows.named(cell, test, name)}
+        for row, compared in is_compared.items():
+            state = "breaks" if row in broken else "passed"
+            yield row, Look(state if compared else "uncompared")
 
-        They are the subjects that it has compiled in other cells, or else the one that its
-        parameters begin with.
-        """
-        if not self._subjects:
-            return [_test_function_name(test)]
-        if self._compiled[test]:
-            return list(self._compiled[test])
-        first = re.split(r"[-\]]", test.partition("[")[2])[0]
-        named = [name for name in (first, first.rpartition(".")[0]) if name in self._subjects]
-        return named[:1] or [OTHER_TESTS]
-
-
-def _compiled_subjects(result: Result) -> list[str]:
-    if not result.graphs:
-        return []
-    return list(dict.fromkeys([*dict(result.graphs.subjects), result.graphs.function]))
-
-
-def _reached_states(result: Result) -> dict[str, str]:
-    """Return the state of each subject that a test has called, apart from failures."""
-    is_compared = dict.fromkeys(_compiled_subjects(result), True)
-    is_compared |= {name: bool(counts.compared) for name, counts in (result.reach or {}).items()}
-    states = {name: "passed" if is_compared[name] else "uncompared" for name in is_compared}
-    for found in breaks_of(result):
-        states[found.subject] = "breaks" if is_compared.get(found.subject) else "uncompared"
-    return states
+    def _looks_of_cause(
+        self, cell: str, test: str, cause: Cause, state: str, *, is_eager: bool
+    ) -> Iterator[tuple[str, Look]]:
+        blame = self.rows.blame(cell, test, cause)
+        look = Look(state, kind_of([cause], fails_eagerly=is_eager))
+        yield from ((row, look) for row in blame.rows)
+        yield from ((row, Look("suspect")) for row in blame.suspects)
 
 
-def _test_function_name(test: str) -> str:
-    return (test.partition("::")[2] or test).partition("[")[0]
+def _rank(look: Look) -> tuple[int, int]:
+    return STATES.index(look.state), KINDS.index(look.kind) if look.kind else 0

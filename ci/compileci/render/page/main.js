@@ -3,15 +3,17 @@
 const form = document.getElementById("filters");
 const dialog = document.getElementById("square");
 const filters = () => new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+const unfiltered = viewOf({ q: "" });
 let drawnFor = null;
 
 function draw() {
   if (drawnFor === String(filters())) return; // which keeps the focus, and what was unfolded
   drawnFor = String(filters());
-  const view = viewOf(Object.fromEntries(new FormData(form)));
+  const view = drawnFor ? viewOf(Object.fromEntries(new FormData(form))) : unfiltered;
   const sections = {
     grid: gridSection(view, openSquare),
     causes: causesSection(view),
+    news: newsSection(view),
     trend: trendSection(view),
     breaks: breaksSection(view),
     functions: functionsSection(view),
@@ -22,9 +24,23 @@ function draw() {
     section.hidden = !nodes;
     section.lastElementChild.replaceChildren(...(nodes ?? []));
   }
-  const found = () => new Set(view.marks.filter(({ test }) => test !== NO_TEST).map((mark) => keyOf(mark, 0))).size;
-  const share = view.isFiltered ? `${found().toLocaleString("en")} of ` : "";
-  document.getElementById("count").textContent = share + count(data.results, "result");
+  document.getElementById("count").textContent = describeCounts(view);
+}
+
+/** Count the rows, columns and entries that the page shows. */
+function describeCounts(view) {
+  const part = (size, ...nouns) => {
+    const all = size(unfiltered);
+    return all && (view.isFiltered ? `${size(view).toLocaleString("en")} of ` : "") + count(all, ...nouns);
+  };
+  const parts = [
+    part(({ rows }) => countSubjects(rows), ROW_NOUN),
+    view.rows.some(({ row }) => row === OTHER_TESTS) && rowName(OTHER_TESTS),
+    part(({ columns }) => columns.length, "cell"),
+    part(({ causes }) => causes.length, "cause of failure", "causes of failure"),
+    part(({ breaks }) => breaks.length, "reason for graph breaks", "reasons for graph breaks"),
+  ];
+  return parts.filter(Boolean).join(", ");
 }
 
 /** Open a square, as an entry of its own in the browser's history, so that Back closes it. */

@@ -1,17 +1,18 @@
 // Make the small pieces that every section is built from. Text only ever becomes text nodes.
 
-const LOOKS = {
-  blocks: { sign: "✕", words: "fails, and blocks" },
-  missing: { sign: "?", words: "did not run" },
-  excused: { sign: "△", words: "fails, but is excused" },
-  breaks: { sign: "◐", words: "passes with graph breaks" },
-  passed: { sign: "✓", words: "passes" },
-  uncompared: { sign: "○", words: "not compared" },
-  skipped: { sign: "–", words: "skipped" },
-};
+function count(number, noun, plural = `${noun}s`) {
+  return `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
+}
 
-function count(number, noun) {
-  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+/** Return a map from each key to the items that have it. */
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
 }
 
 function filled(node, attributes, children) {
@@ -20,20 +21,16 @@ function filled(node, attributes, children) {
   return node;
 }
 
-/** Split a text so that a long name or path wraps between its parts, and not within one. */
-function wrappable(text) {
-  if (!/\S{12}/.test(text)) return text;
-  const parts = text.split(/(?<=[a-z\d][._]+|[/:,=([])(?=[a-z_]\S\S)|(?<=[a-z]{3})(?=[A-Z])|(?<=[a-z\d][._/:])(?=[A-Z])/);
-  return parts.flatMap((part, index) => [index && document.createElement("wbr"), part]);
+/** Split a text so that a name or path of more than `longest` letters wraps between its parts, and not within one. */
+function wrappable(text, longest = 24) {
+  const joints = /(?<=[a-z\d][._]+|[/:,=([])(?=[A-Za-z_]\S\S)|(?<=[a-z]{3})(?=[A-Z])/;
+  const withBreaks = (name) => name.split(joints).flatMap((part, index) => [index && document.createElement("wbr"), part]);
+  return text.split(new RegExp(`(\\S{${longest + 1},})`)).flatMap((piece, index) => (index % 2 ? withBreaks(piece) : piece));
 }
 
 function el(tag, attributes = {}, ...children) {
   const nodes = children.flat().flatMap((child) => (typeof child === "string" ? wrappable(child) : child));
   return filled(document.createElement(tag), attributes, nodes);
-}
-
-function sign(state) {
-  return el("span", { class: `tag ${state}`, role: "img", "aria-label": LOOKS[state].words }, LOOKS[state].sign);
 }
 
 function preformatted(text) {

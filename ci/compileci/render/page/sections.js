@@ -1,18 +1,17 @@
 // Draw the failures by cause, graph breaks by reason, and the plain tables.
 
 const PLACES_SHOWN = 10;
-
-/** Return the entries that have a member in view, each with those members. */
-function inView(entries, view) {
-  return entries.map((entry) => ({ entry, members: entry.members.filter(view.has) })).filter(({ members }) => members.length);
-}
+const SUBJECTS_NAMED = 3;
 
 const distinct = (members, key) => [...new Set(members.map((member) => member[key]))];
 
-function memberBody({ where, evidence, error, traceback, commands }) {
+const isFixed = (entry) => entry.state === "passed";
+
+function memberBody({ entry, where, evidence, error, traceback, commands }) {
   return [
-    where && el("p", {}, "In ", el("code", {}, textOf(where))),
+    where && el("p", {}, isFixed(entry) ? "It failed in " : "In ", el("code", {}, textOf(where))),
     evidence && el("p", {}, "Evidence: ", textOf(evidence)),
+    error && isFixed(entry) && el("h3", {}, "The error that is gone"),
     error && preformatted(textOf(error)),
     traceback && folded("Traceback", () => preformatted(textOf(traceback))),
     ...commands.map(([caption, line]) => command(textOf(caption), textOf(line))),
@@ -34,45 +33,78 @@ function entryBody(entry, members) {
   ];
 }
 
+/** Name the subjects of an entry, unless its text has them already. */
+function subjectNames(entry, members) {
+  const names = [...new Set(members.flatMap(({ subjects }) => subjects))].map(rowName);
+  if (names.every((name) => entry.text.split(/[\s:()]+/).includes(name))) return [];
+  const more = names.length > SUBJECTS_NAMED ? ` and ${names.length - SUBJECTS_NAMED} more` : "";
+  return [" in ", el("code", { class: "subjects" }, names.slice(0, SUBJECTS_NAMED).join(", ")), more];
+}
+
+function entryTags(entry) {
+  const tag = (state, text) => [el("span", { class: `tag ${state}` }, text), " "];
+  const [verdict, ...others] = entry.labels;
+  if (!verdict) return [];
+  const kind = isAFailure(entry) && KINDS[entry.kind].words;
+  return [
+    ...tag(entry.state, `${signOf(entry)} ${kind || verdict}`),
+    ...(kind ? [verdict, ...others] : others).flatMap((label) => tag("skipped", label)),
+  ];
+}
+
 function entryList(found, isOpen) {
   return list(found, 20, ({ entry, members }, index) => {
-    const [verdict, ...others] = entry.labels;
     const spread = `${count(distinct(members, "test").length, "test")} in ${count(distinct(members, "cell").length, "cell")}`;
     const summary = [
-      verdict && el("span", { class: `tag ${entry.state}` }, `${LOOKS[entry.state].sign} ${verdict}`),
-      ...others.map((label) => el("span", { class: "tag skipped" }, label)),
-      el("code", {}, entry.text),
-      el("span", { class: "soft" }, ` ${spread}`),
+      ...entryTags(entry),
+      ...(isFixed(entry) ? ["was ", el("s", {}, el("code", {}, entry.text))] : [el("code", {}, entry.text)]),
+      ...subjectNames(entry, members),
+      " ",
+      el("span", { class: "soft" }, spread),
     ];
     return filled(folded(summary, () => entryBody(entry, members), isOpen(entry, index)), { class: "entry" }, []);
   });
 }
 
 function causesSection(view) {
-  const found = inView(causes, view);
-  if (!found.length) return nothing(view.isFiltered ? "No failure fits." : "No test has failed.");
-  return entryList(found, (entry, index) => entry.state === "blocks" && index === 0);
+  if (!view.causes.length) return nothing(view.isFiltered ? "No failure fits." : "No test has failed.");
+  return entryList(view.causes, (entry, index) => entry.state === "blocks" && index === 0);
+}
+
+function newsSection(view) {
+  if (!news.length) return null;
+  return view.news.length ? entryList(view.news, () => false) : nothing("No change fits.");
 }
 
 function breaksSection(view) {
-  const found = inView(graphBreaks, view);
-  if (!found.length) return nothing(view.isFiltered ? "No graph break fits." : "None was recorded.");
-  return entryList(found, () => false);
+  if (!view.breaks.length) return nothing(view.isFiltered ? "No graph break fits." : "None was recorded.");
+  return entryList(view.breaks, () => false);
 }
 
+/** Say why a subject was not compared in these cells. A reason names its cells, unless all have it. */
+function reasonsIn(row, cells) {
+  const byReason = grouped(cells.filter((cell) => reasons[row][cell]), (cell) => reasons[row][cell]);
+  const where = (own) => (own.length < cells.length ? ` (in ${own.map((cell) => data.cells[cell].name).join(", ")})` : "");
+  return [...byReason].map(([reason, own]) => textOf(reason) + where(own)).join("; ");
+}
+
+/** Make the table of functions, whose counts are summed over the squares in view. */
 function functionsSection(view) {
-  if (!data.functions.length) return null;
-  const inGrid = new Set(view.marks.map(({ row }) => data.rows[row]));
-  const rows = data.functions
-    .filter(([name]) => inGrid.has(name))
-    .sort((a, b) => Boolean(b[1]) - Boolean(a[1]))
-    .map(([name, reason, ...counts]) => [name, ...counts, reason]);
+  if (!data.counts.length) return null;
+  const inView = new Map(view.rows.map(({ row, inView }) => [row, inView]));
+  const counts = data.counts.filter(([cell, row]) => inView.get(row)?.[cell]);
+  const rows = [...grouped(counts, ([, row]) => row)].map(([row, own]) => {
+    const sums = [2, 3, 4].map((column) => own.reduce((sum, each) => sum + each[column], 0));
+    return [rowName(row), ...sums, reasonsIn(row, Object.keys(inView.get(row)).map(Number))];
+  });
+  rows.sort((a, b) => Boolean(b.at(-1)) - Boolean(a.at(-1)));
   const columns = ["function", "calls", "compared", "graphs", "why it was not compared"];
   return rows.length ? table(columns, rows) : nothing("No function fits.");
 }
 
 function cellsSection(view) {
+  if (!view.columns.length) return nothing(view.isFiltered ? "No cell fits." : "There are no cells.");
   const columns = ["cell", "torch", "passed", "failed", "vs base", "skipped", "not run", "time"];
-  const rows = view.cells.map((cell) => [data.cells[cell].name, ...data.cells[cell].row]);
+  const rows = view.columns.map((cell) => [data.cells[cell].name, ...data.cells[cell].row]);
   return [...table(columns, rows), ...(data.tableNote ? nothing(data.tableNote) : [])];
 }

@@ -2,9 +2,8 @@
 
 const SHOWN = {
   blocking: ["blocks", "missing"],
-  failing: ["blocks", "missing", "excused"],
+  failing: ["blocks", "missing", "excused", "suspect"],
   passing: ["breaks", "passed"],
-  uncompared: ["uncompared"],
   skipped: ["skipped"],
 };
 
@@ -22,7 +21,7 @@ function membersByKey(entries) {
   }
   return found;
 }
-const failuresAt = membersByKey(causes);
+const findingsAt = membersByKey([...causes, ...news]);
 const breaksAt = membersByKey(graphBreaks);
 
 /** Wrap a function of one key so that it remembers its answers. */
@@ -48,8 +47,8 @@ function search(query) {
   const test = cached((index) => of(data.tests[index] ?? ""));
   const row = cached((index) => of(rowName(index)));
   const cell = cached((index) => of(`${data.cells[index].name} ${data.cells[index].build}`));
-  const state = cached((name) => of(LOOKS[name].words));
-  const entry = cached((each) => of([each.text, ...each.labels, each.labels[0]?.replace(" ", "_")].join(" ")) | state(each.state));
+  const phrase = cached(of);
+  const entry = cached((each) => of([each.text, ...each.labels, each.labels[0]?.replace(" ", "_")].join(" ")) | phrase(wordsOf(each)));
   const problems = cached((index) => {
     const own = data.notices.filter(({ cells }) => cells.includes(data.cells[index].name));
     return together(own, (notice) => of(`${notice.kind} ${notice.text} ${notice.log}`));
@@ -60,9 +59,9 @@ function search(query) {
   const ofMember = (member) => shared(member, member.entry.state) | together(member.rows, row) | details(member);
   const ofMark = (mark) => {
     const key = keyOf(mark, mark.row);
-    const members = together(failuresAt.get(key) ?? [], details) | together(breaksAt.get(key) ?? [], details);
-    const gap = mark.state === "uncompared" && text(squareAt(mark.row, mark.cell).gap);
-    return shared(mark, mark.state) | row(mark.row) | state(mark.state) | members | gap;
+    const members = together(findingsAt.get(key) ?? [], details) | together(breaksAt.get(key) ?? [], details);
+    const gap = ["uncompared", "unknown"].includes(mark.state) && text(squareAt(mark.row, mark.cell).gap);
+    return shared(mark, mark.state) | row(mark.row) | phrase(wordsOf(mark)) | members | gap;
   };
   return {
     isEmpty: !all,
@@ -73,6 +72,28 @@ function search(query) {
 
 const isUncompared = ({ state, gap }) => state === "uncompared" || Boolean(gap);
 
+/** Return the entries that have a member in view, each with those members. */
+function entriesWith(entries, isInView) {
+  return entries.map((entry) => ({ entry, members: entry.members.filter(isInView) })).filter(({ members }) => members.length);
+}
+
+/**
+ * Return the rows that have these marks, worst first, each with its squares in view by cell.
+ * The tests of no subject get a row only if one fails or is missing, or if they were asked for.
+ */
+function rowsOf(found, wereAskedFor) {
+  const rows = new Map();
+  for (const { row, cell } of found) {
+    if (!rows.has(row)) rows.set(row, { row, inView: [], worst: data.states.length });
+    const own = rows.get(row);
+    own.inView[cell] = squareAt(row, cell);
+    own.worst = Math.min(own.worst, rank(own.inView[cell].state));
+  }
+  const isWorthARow = ({ row, worst }) => row !== OTHER_TESTS || wereAskedFor || worst <= rank("excused");
+  return [...rows.values()].filter(isWorthARow).sort((a, b) => a.worst - b.worst || (rowName(a.row) < rowName(b.row) ? -1 : 1));
+}
+
+/** Return all that the filters let through. The sections and their counts are both made from this. */
 function viewOf({ q, show, cell: cellName }) {
   const query = search(q);
   const inCell = (cell) => !cellName || data.cells[cell].name === cellName;
@@ -85,14 +106,18 @@ function viewOf({ q, show, cell: cellName }) {
   const shown = marks.filter((mark) => inCell(mark.cell) && isShown(mark));
   const keys = show && new Set(shown.map((mark) => keyOf(mark, mark.row)));
   const found = shown.filter(query.findsMark);
+  const has = (member) =>
+    inCell(member.cell) && (!keys || member.rows.some((row) => keys.has(keyOf(member, row)))) && query.findsMember(member);
   const withResults = new Set(found.map(({ cell }) => cell));
   const cells = [...data.cells.keys()].filter(inCell);
+  const isFiltered = Boolean(q || show || cellName);
   return {
-    marks: found,
+    isFiltered,
     cells,
     columns: cells.filter((cell) => query.isEmpty || withResults.has(cell)),
-    isFiltered: Boolean(q || show || cellName),
-    has: (member) =>
-      inCell(member.cell) && (!keys || member.rows.some((row) => keys.has(keyOf(member, row)))) && query.findsMember(member),
+    rows: rowsOf(found, !query.isEmpty || Boolean(show)),
+    causes: entriesWith(causes, has),
+    news: entriesWith(news, has),
+    breaks: entriesWith(graphBreaks, has),
   };
 }
