@@ -123,10 +123,10 @@ def test_each_kind_of_failure_has_its_own_sign_and_a_heading_that_names_its_func
     assert sorted(each.removesuffix(" 1 test in 1 cell") for each in headings(page, "#causes")) == [
         "(✕) error broken trunk unrelated OSError: no (in ops.py) in lib.old",
         "E fails without compiling too new KeyError: 1 (in ops.py)",
+        "‖ graph break new graph break: Dynamic shape operator: nonzero in lib.breaks",
         "↯ crash or timeout new crash (SIGSEGV) in lib.crashes",
         "↻ recompile new recompile: self.calls == <n> in lib.recompiles",
         "≠ wrong result new mismatch in lib.differs: values off grossly",
-        "‖ graph break new graph break: Dynamic shape operator: nonzero in lib.breaks",
         "✕ error new ValueError: boom (in ops.py) in lib.raises",
     ]
     assert headings(page, "#breaks") == [

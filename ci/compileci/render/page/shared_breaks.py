@@ -18,8 +18,8 @@ def breaks_by_test(cell: CellRun) -> dict[str, list[Break]]:
     """
     found = {test: [*own] for test, result in cell.results.items() if (own := breaks_of(result))}
     of_groups: dict[str, dict[Break, None]] = defaultdict(dict)
-    for test, own in found.items():
-        lasting = (each for each in own if not each.warms_up)
+    for test, breaks in found.items():
+        lasting = (each for each in breaks if not each.warms_up)
         of_groups[group_of(test, cell.groups)] |= dict.fromkeys(lasting)
     for test, result in cell.results.items():
         if result.graphs and (shared := of_groups.get(group_of(test, cell.groups))):
