@@ -1,6 +1,7 @@
 """Define the keys of matrix.yaml.
 
-The docstrings of the models and of their fields become the descriptions in its JSON Schema.
+The docstrings of the models and of their fields become the descriptions in its JSON Schema, and in
+docs/reference/matrix.md.
 """
 
 from __future__ import annotations
@@ -129,8 +130,11 @@ class Events(Section):
     may_be_empty = ("pull_request", "push")  # planning them is then refused
 
     pull_request: Selectors = []
+    """The cells of a pull request, and of a merge queue."""
     push: Selectors = []
+    """Those of a push to trunk. List the pull request's here too, so that it has a baseline."""
     schedule: Selectors = []
+    """Those of every night."""
     monday: Selectors = []
     tuesday: Selectors = []
     wednesday: Selectors = []
@@ -206,11 +210,13 @@ class LogRule(Section):
     """Recognises a failure outside the tests by its log."""
 
     name: str = Field(min_length=1)
+    """What the report calls the failure."""
     match: Annotated[
         list[Annotated[str, Field(min_length=3)]], Field(min_length=1), one_or_many(str)
     ]
     """Text in a line of the log, in any letter case. * stands for anything."""
     remedy: str = Field(min_length=1)
+    """The advice that the report gives."""
 
 
 def _fill_device_defaults(given: Any) -> Any:
@@ -255,21 +261,23 @@ class MatrixFile(Section):
         Field(min_length=1),
         BeforeValidator(_fill_device_defaults, json_schema_input_type=dict[str, Device | None]),
     ] = {"cpu": Device()}
-    """A cell's name leaves out the device called cpu."""
+    """Devices by name; by default one called cpu, which a cell's name leaves out."""
     configs: Annotated[
         list[Annotated[Configs, short_for("kind", Configs)]],
         Field(min_length=1),
         one_or_many(Configs | str),
     ]
+    """Blocks, in each of which every combination of the listed values is a config."""
     exclude: Selectors = []
     """Cells that do not exist."""
     unstable: Selectors = []
     """Cells that run and are reported, but never block."""
     events: Events = Events()
+    """Which cells a planned run has."""
     event_args: dict[Occasion, Arguments] = {}
-    """More arguments for pytest in an event's planned runs. A day's replace those of schedule."""
+    """By event or day, more arguments for pytest in a planned run. A day's replace schedule's."""
     minutes: dict[Occasion, Annotated[float, Field(ge=0, le=1e6)]] = {}
-    """The time for compiling, in each shard of an event's planned runs."""
+    """By event or day, the time for compiling in each shard of a planned run."""
     project: Annotated[Install, short_for("path", Install)] | None = None
     """How to install the project under test. Without this, tests import it from the checkout."""
     suite: AnySuite | None = None
@@ -279,16 +287,17 @@ class MatrixFile(Section):
     graph_breaks: Literal["block", "report"] = "block"
     """Whether a graph break that the base does not have is a new failure, or only news."""
     recompiles: Literal["block", "report"] = "block"
-    """The same for a recompile."""
+    """Whether a recompile that the base does not have is a new failure."""
     compile_work: Literal["block", "report"] = "report"
-    """The same for a large rise in a call's graph nodes, guards or generated kernels."""
+    """Whether a large rise in a call's graph nodes, guards or kernels is a new failure."""
     affected: bool = False
     """Whether a pull request's planned runs carry over the backend's work on unchanged graphs."""
     hunt: NightlyHunt = NightlyHunt()
+    """The hunt of the scheduled workflow. Its cells must have one runner and container."""
     retry: Retry = Retry()
     sharding: Sharding = Sharding()
     log_rules: list[LogRule] = []
-    """Tried before the built-in rules."""
+    """Rules that recognise a failure outside the tests, tried before the built-in ones."""
 
     @model_validator(mode="after")
     def _check_one_suite_key(self) -> MatrixFile:
