@@ -105,14 +105,17 @@ def test_without_a_matrix_a_job_gets_its_summary_and_the_line_of_the_fault(sandb
 
 
 @pytest.mark.torch
-def test_the_walk_through_prints_what_it_shows(python, sandbox):
+def test_the_guides_print_what_they_show(python, sandbox):
     folder = sandbox.folder / "tinyimg"
     folder.mkdir()
     who = {
         f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")
     }
     path = os.pathsep.join([str(python.parent), os.environ["PATH"]])
-    assert walk_through.follow(ROOT / "docs/walk-through.md", folder, who | {"PATH": path}) > 8
+    activated = {"VIRTUAL_ENV": str(stable_python().parents[1])}
+    for name in ("try-it", "adopt", "red-pull-request", "publish-support"):
+        variables = who | {"PATH": path} | (activated if name == "try-it" else {})
+        assert walk_through.follow(ROOT / f"docs/guides/{name}.md", folder, variables)
 
 
 @pytest.mark.torch

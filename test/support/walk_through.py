@@ -48,5 +48,5 @@ def _run(command, shown, folder, environment):
     printed = iter(VARIES.sub("", done.stdout).splitlines())
     for line in shown.splitlines():
         assert line.strip() == "..." or VARIES.sub("", line) in printed, (command, line)
-    is_red = "❌" in shown or "--format html" in command
+    is_red = any(line.startswith("❌") for line in shown.splitlines())
     assert done.returncode == is_red, command

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import update_reference
 
 from compileci.causes import known
 from compileci.cli.main import COMMANDS, parser_for
@@ -29,29 +30,37 @@ def test_a_session_takes_our_options_among_those_of_pytest():
     )
 
 
+def test_the_generated_reference_is_current():
+    for page, text in update_reference.current_pages().items():
+        assert page.read_text() == text, "run: .nox/tools/bin/python scripts/update_reference.py"
+
+
+def test_a_generated_part_without_a_place_in_its_page_is_refused():
+    with pytest.raises(ValueError, match="<!--generated:new-->"):
+        update_reference.fill("<!--generated:old-->\n<!--end-->", {"old": "", "new": ""})
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_and_option_is_documented(command):
-    section = (
-        (ROOT / "docs/commands.md")
-        .read_text()
-        .partition(f"\n## {command}\n")[2]
-        .partition("\n## ")[0]
-    )
+    text = (ROOT / "docs/reference/commands.md").read_text()
+    section = text.partition(f"\n## {command}\n")[2].partition("<!--end-->")[0]
     parser = parser_for([command])._subparsers._group_actions[0].choices[command]
-    options = {name for action in parser._actions for name in action.option_strings} - {
-        "-h",
-        "--help",
-    }
+    options = {name for action in parser._actions for name in action.option_strings}
     assert section
-    shared = {"--matrix", "--package"}
-    assert set(re.findall(r"`(--[a-z-]+)", section)) | shared == options | shared
+    assert set(re.findall(r"`(--[a-z-]+)", section)) == options - {"-h", "--help"}
 
 
 def test_every_key_of_the_matrix_is_documented():
     schema = MatrixFile.model_json_schema()
     keys = {key for model in [schema, *schema["$defs"].values()] for key in model["properties"]}
-    text = (ROOT / "docs/matrix.md").read_text()
+    text = (ROOT / "docs/reference/matrix.md").read_text()
     assert [key for key in sorted(keys) if not re.search(rf"[`.]{key}[`.]", text)] == []
+
+
+def test_the_readme_shows_the_output_of_the_first_guide():
+    """An end-to-end test runs the guide, and so vouches for both."""
+    [shown] = re.findall(r"(?s)```console\n.*?```", (ROOT / "README.md").read_text())
+    assert shown in (ROOT / "docs/guides/try-it.md").read_text()
 
 
 @pytest.mark.parametrize("suite", ["kernels", "operators"])
@@ -68,7 +77,10 @@ def test_the_shipped_known_failures_are_valid():
     assert known.parse("known", (ROOT / "test/kernels/known_failures.yaml").read_bytes())
 
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    *(ROOT / name for name in ("README.md", "CONTRIBUTING.md", "SECURITY.md")),
+    *sorted((ROOT / "docs").rglob("*.md")),
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
