@@ -1,4 +1,4 @@
-# The libraries that `compileci fleet` runs. See docs/fleet.md.
+# The libraries that `compileci fleet` runs. See docs/guides/test-a-torch.md.
 # Each suite is a part of the library's tests that needs no download and little time.
 version: 1
 

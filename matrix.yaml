@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=matrix.schema.json
-# Every config on every torch label and device is a cell, and a nox session. See docs/matrix.md.
+# Every config on every torch label and device is a cell, and a nox session. See docs/reference/matrix.md.
 version: 1
 
 torch:
@@ -108,7 +108,7 @@ suites:
 sharding:
   shards: auto
   target_minutes: 10
-  # As measured on 2 cores; see docs/performance.md. History's times take their place.
+  # As measured on 2 cores; see docs/reference/measurements.md. History's times take their place.
   estimates:
     - {cells: {backend: inductor}, event: sunday, minutes: 68}
     - {event: sunday, minutes: 11}

@@ -71,7 +71,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def thorough(session: nox.Session) -> None:
-    """Run the tests that `tests` leaves out, and the commands of docs/walk-through.md."""
+    """Run the tests that `tests` leaves out, and the commands of docs/guides."""
     install(session)
     run_pytest(session, "-m", "thorough and not nightly", *session.posargs)
 

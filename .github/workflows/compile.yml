@@ -1,5 +1,5 @@
 # Runs the cells of matrix.yaml. It runs the code of pull requests, so it can write nothing.
-# Make the job "verdict" the required check. See docs/github.md.
+# Make the job "verdict" the required check. See docs/reference/github.md.
 name: compileci
 # By the number at the end, the bot tells apart two pull requests that share a branch.
 run-name: "${{ github.event.number && format('{0} (#{1})', github.event.pull_request.title, github.event.number) || '' }}"

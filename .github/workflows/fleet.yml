@@ -1,5 +1,5 @@
 # Runs the libraries of fleet.yaml on two builds of torch. That is strangers' code, so this
-# workflow has no secret and can write nothing. See docs/fleet.md.
+# workflow has no secret and can write nothing. See docs/guides/test-a-torch.md.
 name: compileci fleet
 on:
   schedule: [cron: "43 18 * * 6"]

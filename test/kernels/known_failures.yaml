@@ -1,5 +1,5 @@
 # Faults of torch or torchvision, each reproduced without compileci. docs/faults.md has
-# scripts for some, and docs/verdicts.md the format.
+# scripts for some, and docs/reference/verdicts.md the format.
 version: 1
 failures:
   - tests:

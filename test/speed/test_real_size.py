@@ -1,4 +1,4 @@
-"""Ten kernels on a frame of 1280 by 720, for the table in docs/performance.md.
+"""Ten kernels on a frame of 1280 by 720, for the figures in docs/reference/measurements.md.
 
 compileci speed compile-inductor-static-stable --suite test/speed
 """

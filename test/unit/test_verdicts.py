@@ -1,4 +1,4 @@
-"""The table of docs/verdicts.md, and the cases where judging by one log line goes wrong."""
+"""The table of docs/reference/verdicts.md, and cases where judging by one log line goes wrong."""
 
 import pytest
 

@@ -128,7 +128,7 @@ def torchvision_files() -> dict[str, bytes]:
     matrix = adapt_shipped_file(
         "matrix.yaml",
         ("# yaml-language-server: $schema=matrix.schema.json\n", ""),
-        (" See docs/matrix.md.", ""),
+        (" See docs/reference/matrix.md.", ""),
         ("\nhunt: ", "\n# It is off until you remove the # below.\n# hunt: "),
     )
     paths = sorted(path for suite in _SUITES for path in (SHIPPED / suite).rglob("*"))

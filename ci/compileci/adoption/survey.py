@@ -23,7 +23,7 @@ _ALWAYS_THERE = {
     *("torch", "filelock", "fsspec", "jinja2", "networkx", "setuptools", "sympy"),
     *("typing_extensions", "pytest", "_pytest", "packaging", "compileci"),
 }
-#: Inductor takes two cores about 2.4 s for a test group; see docs/performance.md.
+#: Inductor takes two cores about 2.4 s for a test group; see docs/reference/measurements.md.
 _MOST_GROUPS_WITHOUT_A_LIMIT = 250
 _TEST_FUNCTION = re.compile(rb"^\s*(?:async )?def test", re.MULTILINE)
 #: A release of each line of pytest that the harness runs on.

@@ -70,7 +70,7 @@ def make_workflows(
     edits = {
         (destinations.compile_workflow, WORKFLOW): [
             *shared(destinations.compile_workflow),
-            (" See docs/github.md.", ""),
+            (" See docs/reference/github.md.", ""),
             ("branches: [main]", f"branches: [{json.dumps(branch)}]"),
             (f"{_DEPTH}\n", _describe_checkout(root)),
         ],

@@ -1,6 +1,6 @@
 """Trace the test groups that have a record, and run the backend only for those that have changed.
 
-docs/affected.md has the rules.
+docs/reference/running.md has the rules.
 """
 
 from __future__ import annotations

@@ -23,7 +23,7 @@ from compileci.running.fork_servers import ForkServers
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The options of a run. docs/commands.md describes them."""
+    """The options of a run. docs/reference/commands.md describes them."""
 
     project: Project
     out: Path = Path("reports")

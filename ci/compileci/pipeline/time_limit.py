@@ -1,4 +1,4 @@
-"""Spend a shard's time on the test groups that tell the most. docs/time-limit.md has the rules."""
+"""Spend a shard's time on the test groups that tell the most. See docs/reference/running.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The records for carrying the backend's work over. docs/affected.md has the rules."""
+"""The records for carrying the backend's work over. docs/reference/running.md has the rules."""
 
 from __future__ import annotations
 

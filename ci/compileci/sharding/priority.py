@@ -33,7 +33,7 @@ class Order:
 
 
 def order_groups(candidates: Iterable[Candidate]) -> Order:
-    """Apply the five steps of docs/time-limit.md."""
+    """Apply the five steps of docs/reference/running.md."""
     waiting = sorted(candidates, key=lambda each: (-each.age, each.cost, each.name))
     taken: dict[str, Candidate] = {}
 

@@ -43,7 +43,7 @@ _OVERRIDDEN = "a known-failure entry that the base has too excuses nothing that 
 
 @dataclass(frozen=True)
 class CellJudge:
-    """Applies the table of docs/verdicts.md, where the first row that fits wins."""
+    """Applies the table of docs/reference/verdicts.md, where the first row that fits wins."""
 
     evidence: Evidence
     known: KnownIndex

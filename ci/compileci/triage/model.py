@@ -18,7 +18,7 @@ from compileci.results.subjects import Costs
 
 
 class Verdict(str, Enum):
-    """The judgement on one test. docs/verdicts.md gives the evidence for each."""
+    """The judgement on one test. docs/reference/verdicts.md gives the evidence for each."""
 
     EAGER_FAILURE = "eager_failure"
     UNSTABLE = "unstable"

@@ -1,4 +1,4 @@
-"""Tell rounding from a fault, element by element. docs/checks.md has the rules in words.
+"""Tell rounding from a fault, element by element. docs/reference/comparison.md has the rules.
 
 All tensors here are in double precision. `dtype` is the type that they were computed in.
 """

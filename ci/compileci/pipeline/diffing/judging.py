@@ -1,4 +1,4 @@
-"""Decide whether a trial does something else on the change. docs/diff.md has the rules in words."""
+"""Decide whether a trial does something else on the change. See docs/reference/comparison.md."""
 
 from __future__ import annotations
 
