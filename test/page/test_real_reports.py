@@ -87,7 +87,7 @@ def library(tmp_path_factory):
 
 def test_each_subject_has_a_row_and_no_test_has_one(library, visit):
     page = visit(library.root / "page.html", viewport={"width": 360, "height": 700})
-    expect(page.get_by_text("4 of 6 functions compared")).to_be_in_viewport()
+    expect(page.get_by_text("4 of 5 functions compared")).to_be_in_viewport()
     assert [[name.rpartition(".")[2], sign] for name, sign in grid(page)] == [
         ["is_wrong_when_it_has_been_compiled", "≠"],
         ["other tests", "E 22/22"],
@@ -108,6 +108,10 @@ def test_a_graph_break_has_its_place_and_the_case_that_reuses_its_graph(library,
     expect(page.locator("#breaks")).to_contain_text(
         "branches at a_library_with_a_long_name/__init__.py:5 in branches"
     )
+    expect(page.locator("#breaks h3").first).to_contain_text("Python branches on a tensor's values")
+    expect(page.locator("#breaks pre").first).to_contain_text("    if ")
+    expect(page.locator("#breaks")).to_contain_text("Usual remedy: Compute both sides")
+    expect(page.get_by_role("link", name="Dynamo's page for gb0170")).to_be_visible()
     page.locator("#breaks .member > summary", has_text="test_branches[2.0]").click()
     expect(page.locator("#breaks")).to_contain_text("it reuses what another case")
     assert str(library.root) not in (library.root / "page.html").read_text("utf-8")

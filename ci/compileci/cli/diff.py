@@ -22,9 +22,15 @@ _QUICK_BACKEND = "eager"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--against", metavar="REF", help="default: where this branch has left the default branch")
     add(
-        "--cell", metavar="CELL", help=f"default: the first of pull requests, with {_QUICK_BACKEND}"
+        "--against",
+        metavar="REF",
+        help="the old code; default: where this branch has left the default branch",
+    )
+    add(
+        "--cell",
+        metavar="CELL",
+        help=f"where to run; default: the first cell of pull requests, with {_QUICK_BACKEND}",
     )
     on_saved_calls.configure(parser)
     add("--seed", type=options.seed, default=0, metavar="N", help="for the variations; default: 0")

@@ -22,8 +22,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("file", type=Path, metavar="FILE", help="the list of projects, such as fleet.yaml")
     builds = "a version, nightly, a nightly's date, or a wheel's path or URL"
     add("--old", required=True, metavar="TORCH", help=builds)
-    add("--new", required=True, metavar="TORCH", help="the same")
-    add("--cell", default="compile-inductor-dynamic", metavar="CELL", help="default: %(default)s")
+    add("--new", required=True, metavar="TORCH", help="the build to judge, given like --old")
+    add(
+        "--cell",
+        default="compile-inductor-dynamic",
+        metavar="CELL",
+        help="how to compile; default: %(default)s",
+    )
     add("--only", action="append", metavar="NAME", help="run only this project; may be repeated")
     add("--shard", type=options.shard, metavar="I/N", help="run only the I-th of N parts")
     text = "compile for about this long in all; every test still runs in eager"
@@ -35,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("compileci-fleet"),
         metavar="DIR",
-        help="default: %(default)s",
+        help="for the results; default: %(default)s",
     )
     options.add_json(parser)
 

@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("compileci-hunt"),
         metavar="DIR",
-        help="default: compileci-hunt",
+        help="for the findings; default: compileci-hunt",
     )
 
 

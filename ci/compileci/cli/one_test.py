@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser, *, on_one_build: bool = True) -> 
     add = parser.add_argument
     functions = ", or else a function's name" if on_one_build else ""
     add("test", metavar="TEST", help=f"a pytest id, or a name to select with -k{functions}")
-    add("--cell", metavar="CELL", help="default: the first that pull requests run")
+    add("--cell", metavar="CELL", help="where to run; default: the first cell of pull requests")
     options.add_matrix(parser)
     options.add_package(parser)
     add("--suite", type=Path, metavar="PATH", help="the pytest folder or file that has the test")

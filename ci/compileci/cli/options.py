@@ -21,7 +21,7 @@ def add_matrix(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("matrix.yaml"),
         metavar="FILE",
-        help="default: matrix.yaml",
+        help="what runs where; default: matrix.yaml",
     )
 
 
@@ -40,7 +40,10 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--workers", type=small_count, metavar="N", help="default: as cores and memory allow"
+        "--workers",
+        type=small_count,
+        metavar="N",
+        help="the processes that run tests; default: as cores and memory allow",
     )
 
 

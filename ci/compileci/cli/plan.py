@@ -21,7 +21,12 @@ from compileci.results.plan import Plan
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("cells", nargs="*", metavar="CELL", help="names or globs, in place of the event's cells")
-    add("--on", choices=load.EVENTS, default="pull_request", help="default: pull_request")
+    add(
+        "--on",
+        choices=load.EVENTS,
+        default="pull_request",
+        help="the event to plan for; default: pull_request",
+    )
     add("--day", choices=load.DAYS, help="with --on schedule; default: today in UTC")
     add("--no-skip", action="store_true", help="run scheduled cells even if nothing has changed")
     options.add_matrix(parser)
@@ -36,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="split each cell into N shards; default: as the matrix says",
     )
-    add("--out", type=Path, metavar="FILE", help="default: stdout")
+    add("--out", type=Path, metavar="FILE", help="for the plan; default: stdout")
 
 
 def execute(arguments: argparse.Namespace) -> Exit:

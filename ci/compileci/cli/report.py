@@ -39,7 +39,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--trunk", action="store_true", help="judge it as trunk, where old failures block too")
     add("--pending", action="store_true", help="show shards without a report as still running")
     add("--matrix", type=Path, metavar="FILE", help="take log_rules from this file as well")
-    add("--format", choices=[*FORMATS, "html"], default="terminal", help="default: terminal")
+    add(
+        "--format",
+        choices=[*FORMATS, "html"],
+        default="terminal",
+        help="the form of the output; default: terminal",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> Exit:

@@ -58,7 +58,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_workers(parser)
     add("--resume", action="store_true", help="keep the results of a run that was cut short")
     add("--github", action="store_true", help="write the job's summary and annotations")
-    add("--out", type=Path, default=Path("reports"), metavar="DIR", help="default: reports")
+    add(
+        "--out",
+        type=Path,
+        default=Path("reports"),
+        metavar="DIR",
+        help="for the reports; default: reports",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> Exit:

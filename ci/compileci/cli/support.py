@@ -20,7 +20,12 @@ from compileci.triage import support
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("head", type=Path, metavar="HEAD", help="the folder of a run's reports, or of a history")
-    add("--format", choices=FORMATS, default="markdown", help="default: markdown")
+    add(
+        "--format",
+        choices=FORMATS,
+        default="markdown",
+        help="the form of the output; default: markdown",
+    )
     add(
         "--cell",
         action="append",

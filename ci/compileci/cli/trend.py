@@ -23,7 +23,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("runs", nargs="*", type=Path, metavar="RUN", help="folders of reports, one for each run")
     options.add_history(parser, "trunk's history")
     add("--builds", type=options.small_count, default=5, metavar="N", help="columns; default: 5")
-    add("--format", choices=FORMATS, default="terminal", help="default: terminal")
+    add(
+        "--format",
+        choices=FORMATS,
+        default="terminal",
+        help="the form of the output; default: terminal",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> Exit:

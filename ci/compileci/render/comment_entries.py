@@ -58,7 +58,7 @@ def _remedy(told: Explanation) -> str:
 
 def break_entry(judgement: Judgement, found: StandingBreak) -> str:
     """Return a graph break that does not block, as an item of a list."""
-    told = explanation.explain_break(judgement, found)
+    told = explanation.explain_break(judgement, found.cause)
     where = f"{span(told.lines[0].place)} {span(told.lines[0].text)}".strip() if told.lines else ""
     reach = f"in {spans(found.subjects, 3)} ({count(len(found.tests), 'test')})"
     return f"- {where} {reach}: {told.meaning}. {link(told.break_id, told.link)}".rstrip()

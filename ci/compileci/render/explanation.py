@@ -10,7 +10,7 @@ from compileci.causes import plain_words, remedies
 from compileci.causes.cause import Cause
 from compileci.render.groups import FindingGroup
 from compileci.results.places import without_function
-from compileci.triage.model import CellSummary, Judgement, StandingBreak, Verdict
+from compileci.triage.model import CellSummary, Judgement, Verdict
 
 #: How many of the changed lines are shown.
 _MAX_CHANGED = 5
@@ -77,10 +77,10 @@ def explain(judgement: Judgement, group: FindingGroup) -> Explanation:
     return replace(explain_cause(cause, is_eager=first.eager), lines=lines, likelier=likelier)
 
 
-def explain_break(judgement: Judgement, found: StandingBreak) -> Explanation:
-    place = found.cause.place
+def explain_break(judgement: Judgement, cause: Cause) -> Explanation:
+    place = cause.place
     lines = [SourceLine("at", place, quote(judgement, place))] if place else []
-    return replace(explain_cause(found.cause), lines=lines)
+    return replace(explain_cause(cause), lines=lines)
 
 
 def explain_cause(cause: Cause, *, is_eager: bool = False) -> Explanation:

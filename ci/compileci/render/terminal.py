@@ -154,7 +154,7 @@ def _breaks(judgement: Judgement, touched: Set[str] | None, limit: int | None) -
     yield f"GRAPH BREAKS - {outline.summarize_breaks(breaks, touched)}"
     yield f"  {advice.BREAKS}"
     for each in breaks[:limit]:
-        told = explanation.explain_break(judgement, each)
+        told = explanation.explain_break(judgement, each.cause)
         yield f"  {each.cause.place or 'at an unknown place'}: {told.meaning}"
         yield from (f"      {line.text}" for line in told.lines if line.text)
         yield f"    in: {', '.join(_abridge(each.subjects, 3))} ({count(len(each.tests), 'test')})"

@@ -164,6 +164,8 @@ class Checker(CheckExecutor):
         calls = list(calls)
         if not calls:
             raise ValueError(f"no calls were given for {name}, so nothing would be checked")
+        if not all(isinstance(call, Call) for call in calls):
+            raise TypeError(f"give the calls of {name} as a list such as [Call(x), Call(y)]")
         mutates = mutates or isinstance(function, torch.nn.Module)  # it may update its buffers
         request = CheckRequest(check, *_as_function(function, calls), name, tolerance, mutates)
         self.execute(request)

@@ -8,6 +8,7 @@ from typing import Any
 from compileci.common.console import count, printable
 from compileci.render import advice, outline, rewrites
 from compileci.render.coverage import UNIMPORTED_LABEL, Coverage
+from compileci.render.explanation import Explanation
 from compileci.render.outline import VerdictSection
 from compileci.render.page import entries
 from compileci.render.page.gaps import gaps_of, why_results_are_missing
@@ -46,7 +47,9 @@ def page_data(judgement: Judgement, run: Run, earlier: Iterable[RunFacts]) -> di
 
     def encode_entry(entry: entries.PageEntry) -> dict[str, Any]:
         members = list(map(encode_member, entry.members))
-        return entry._asdict() | {"text": printable(entry.text), "members": members}
+        told = entry.explanation and _explanation_data(entry.explanation)
+        encoded = {"text": printable(entry.text), "members": members, "explanation": told}
+        return entry._asdict() | encoded
 
     def encode_causes(chosen: Iterable[VerdictSection]) -> list[dict[str, Any]]:
         return list(map(encode_entry, entries.cause_entries(judgement, list(chosen), run, grid)))
@@ -72,6 +75,7 @@ def page_data(judgement: Judgement, run: Run, earlier: Iterable[RunFacts]) -> di
     breaks = list(map(encode_entry, entries.graph_break_entries(judgement, run, grid)))
     return {
         "commit": judgement.commit,
+        "hasUncommittedEdits": judgement.has_uncommitted_edits,
         "base": judgement.base_commit,
         "states": STATES,
         "cells": [_cell_data(cell, run.cells[cell.name]) for cell in judgement.cells],
@@ -90,6 +94,18 @@ def page_data(judgement: Judgement, run: Run, earlier: Iterable[RunFacts]) -> di
         "tableNote": outline.table_note(judgement),
         "plots": list(plots(judgement, run, earlier)),
         **texts.to_json(),
+    }
+
+
+def _explanation_data(told: Explanation) -> dict[str, Any]:
+    """Return an explanation for the page. Only its `lines` hold the user's text."""
+    advice = [("Likelier cause", told.likelier), ("Usual remedy", told.remedy)]
+    return {
+        "headline": told.headline(),
+        "lines": printable("\n".join(each for line in told.lines for each in line.describe())),
+        "advice": [pair for pair in advice if pair[1]],
+        "breakId": told.break_id,
+        "link": told.link,
     }
 
 

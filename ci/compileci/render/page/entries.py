@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from compileci.causes.cause import GRAPH_BREAK, cause_of_graph_break, causes_of, locate_cause
-from compileci.render import commands, outline
+from compileci.render import commands, explanation, outline
 from compileci.render.excerpts import excerpt
+from compileci.render.explanation import Explanation
 from compileci.render.outline import VerdictSection
 from compileci.render.page.grid import Grid
 from compileci.render.page.kinds import kind_of
@@ -56,6 +57,8 @@ class PageEntry(NamedTuple):
     #: The verdict, and then any other labels.
     labels: tuple[str, ...] = ()
     link: str | None = None
+    #: The plain words, lines and remedy of a present fault.
+    explanation: Explanation | None = None
 
 
 def cause_entries(
@@ -79,19 +82,24 @@ def cause_entries(
                 kind_of(first.causes, fails_eagerly=first.eager),
                 (verdict, *others),
                 first.link,
+                explanation.explain(judgement, group) if first.is_a_failure else None,
             )
 
 
 def graph_break_entries(judgement: Judgement, run: Run, grid: Grid) -> list[PageEntry]:
     """Return an entry for each reason for a graph break, the most widespread first."""
     found: dict[str, list[EntryMember]] = defaultdict(list)
+    told: dict[str, Explanation] = {}
     for summary in judgement.cells:
         cell = run.cells[summary.name]
         for test, breaks in grid.breaks[cell.name].items():
             for each in dict.fromkeys(Break(*each[:3]) for each in breaks):
                 text = cause_of_graph_break(each.reason).text.removeprefix(GRAPH_BREAK)
+                if text not in told:
+                    cause = locate_cause(cause_of_graph_break(each.reason, each.place), cell)
+                    told[text] = explanation.explain_break(judgement, cause)
                 found[text].append(_graph_break_member(each, test, summary, cell, grid))
-    entries = (PageEntry(text, members) for text, members in found.items())
+    entries = (PageEntry(text, each, explanation=told[text]) for text, each in found.items())
     return sorted(entries, key=lambda entry: -len(entry.members))
 
 

@@ -86,12 +86,11 @@ function drawHeader() {
   const builds = [...new Set(data.cells.map(({ build }) => build).filter(Boolean))];
   const parts = [
     count(data.cells.length, "cell"),
-    data.commit && `commit ${data.commit.slice(0, 12)}`,
+    data.commit && `commit ${data.commit.slice(0, 12)}${data.hasUncommittedEdits ? " plus uncommitted edits" : ""}`,
     data.base && `base ${data.base.slice(0, 12)}`,
     builds.length > 2 ? count(builds.length, "build") : builds.join("; "),
   ];
   document.getElementById("context").textContent = parts.filter(Boolean).join(" · ");
-  const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part));
   const advice = ([heading, text]) => el("p", {}, el("strong", {}, `${heading}: `), withCode(text));
   const notice = ({ kind, text, log }) =>
     el("div", {}, el("p", {}, el("strong", {}, `${kind}: `), text), log && preformatted(log));

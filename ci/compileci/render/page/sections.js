@@ -18,6 +18,18 @@ function memberBody({ entry, where, evidence, error, traceback, commands }) {
   ];
 }
 
+/** Set the parts of our own text that are between backticks as code. */
+const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part));
+
+function explanationBody({ headline, lines, advice, breakId, link }) {
+  return [
+    el("h3", {}, headline),
+    lines && preformatted(lines),
+    ...advice.map(([label, text]) => el("p", {}, el("b", {}, `${label}: `), ...withCode(text))),
+    link && el("p", {}, el("a", { href: link, rel: "noreferrer" }, `Dynamo's page for ${breakId}`)),
+  ];
+}
+
 function entryBody(entry, members) {
   const places = distinct(members, "where").filter(Boolean);
   const place = (where) => el("li", {}, el("code", {}, textOf(where)));
@@ -27,6 +39,7 @@ function entryBody(entry, members) {
     return filled(folded(title, () => memberBody(each), index === 0), { class: "member" }, []);
   };
   return [
+    ...(entry.explanation ? explanationBody(entry.explanation) : []),
     isALink && el("p", {}, el("a", { href: entry.link, rel: "noreferrer" }, "Upstream report")),
     ...(places.length > 1 ? [el("h3", {}, "Places"), ...list(places, PLACES_SHOWN, place, "ul"), el("h3", {}, "Tests")] : []),
     ...list(members, 25, member),
