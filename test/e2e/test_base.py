@@ -82,6 +82,14 @@ def test_failures_that_the_base_has_too_do_not_block(library):
     assert library.run().returncode == 1
 
 
+def test_the_base_has_the_checkouts_name_which_pytest_may_import_it_by(library):
+    named = f"pathlib.Path(__file__).parents[1].name != {library.root.name!r}"
+    library.tests(f"def test_it(): assert {named}, 'its name'")
+    library.commit()
+    regress(library)
+    assert library.run("--against=HEAD").returncode == 0
+
+
 def test_a_base_with_the_very_files_of_the_change_excuses_nothing(library):
     library.run()
     library.cli("record", "reports", "--history=history")

@@ -81,6 +81,7 @@ def test_each_finding_has_plain_words_its_lines_and_a_remedy(sandbox):
             "compile-graph-break-site/gb/gb0170.html",
         ]
         assert [part for part in parts if part not in text] == []
+        assert "lib.clip" not in text  # its old break is none of this change's business
         assert "x - 2" not in text  # no call has run that line
     assert "plus uncommitted edits" in comment
     assert "#### Graph break in `lib.stretch`: Python branches on a tensor's values" in comment

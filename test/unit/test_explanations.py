@@ -9,7 +9,7 @@ from compileci.render.comment import comment
 from compileci.render.explanation import explain_cause
 from compileci.results.header import BaseAnswers
 from compileci.triage.classify_run import judge
-from fakes import calling, compared, failed, ours, passed, run, wrong
+from fakes import calling, compared, failed, noted, ours, passed, run, wrong
 
 PAGE = "https://meta-pytorch.github.io/compile-graph-break-site/gb/gb0170.html"
 
@@ -53,13 +53,21 @@ def test_failures_that_the_same_changed_lines_explain_are_one_entry():
     assert "changed: l.py:1\n    ``` @team <b>\nchanged: l.py:9\n````\n" in comment(judgement)
 
 
+def test_a_fault_that_the_base_has_too_is_not_listed_with_a_new_one_of_its_test():
+    old = noted(failed("t.py::a", "OSError: old"), subject="lib.old")
+    both = wrong("t.py::a", function="lib.new")
+    both["call"]["also"] = [old["call"]["crash"]]
+    [section] = outline.sections(judge(run(ours(both, base=BaseAnswers(commit="b", tests=[old])))))
+    assert (section.urgent, [group.subjects for group in section.groups]) == (True, [["lib.new"]])
+
+
 def test_a_cause_whose_names_are_gone_is_not_shown():
     judgement = judge(run(ours(failed("t.py::a", "AssertionError: s0*s1"))))
     for text in (comment(judgement), terminal.summary(judgement, "reports")):
         assert ("s0*s1" in text, "<symbol>" in text) == (True, False)
 
 
-def test_a_change_is_shown_only_the_lists_of_the_files_that_it_has_edited():
+def test_a_change_is_shown_only_the_lists_of_the_subjects_that_it_touches():
     entries = [
         compared(passed(f"t.py::{n}"), f"lib.{n}", breaks=[("aten.nonzero", ord(n))]) for n in "fg"
     ]

@@ -24,7 +24,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from compileci.causes import messages, mismatch
+from compileci.causes import messages, mismatch, plain_words
 from compileci.causes.cause import (
     GRAPH_BREAK,
     RECOMPILE,
@@ -279,4 +279,4 @@ def listing_key(cause: Cause) -> object:
         return messages.break_kind(str(cause.excerpt)), cause.place
     if cause.text.startswith(RECOMPILE):
         return cause.text, cause.place
-    return cause.text
+    return plain_words.readable(cause.text)

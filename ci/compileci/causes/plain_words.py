@@ -80,3 +80,8 @@ def name_kind(cause: Cause, *, is_eager: bool) -> tuple[str, str]:
 
 def _find_meaning(text: str) -> str:
     return next((words for pattern, words in _MEANINGS if re.search(pattern, text)), "")
+
+
+def readable(text: str) -> str:
+    """Return a cause as far as it has kept its names, without any `<symbol>*<symbol>`."""
+    return re.sub(r"\S*<symbol>.*", "…", text)

@@ -55,7 +55,9 @@ class BaseRunner:
 
         `origins` are the packages that the change imported.
         """
-        trees = Trees(self._checkout.top, space.scratch.resolve() / "base")
+        # With an `__init__.py` at the top, pytest imports the folder itself, by its name.
+        top = self._checkout.top
+        trees = Trees(top, space.scratch.resolve() / "base" / top.name)
         self._checkout.export(self._commit, trees.base)
         trees.mend_links()
         trees.copy_to_base(borrowed)

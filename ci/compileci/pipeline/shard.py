@@ -343,7 +343,8 @@ class Shard:
         request, report, results = self._request, self._report, self._report.entries.results()
         if request.against:
             suspects = SuspectLines(request.project, request.against, report.header)
-            report.note_changes(suspects.list_touched_subjects(), suspects.by_test(results))
+            lines = suspects.by_test(results)
+            report.note_changes(suspects.list_touched_subjects(lines), lines)
         report.note_source(quoting.quote_lines(results, report.header, request.project.root))
 
     def _confirm_known_failures(self, targets: Targets, stop: Stop) -> None:

@@ -132,7 +132,7 @@ class ShardReport:
         self._update(rewrites=rewrites)
 
     def note_changes(self, touched: list[str], lines: dict[str, dict[str, list[str]]]) -> None:
-        """Note the subjects in changed files, and the changed lines that findings have run."""
+        """Note the touched subjects, and the changed lines that findings have run."""
         self._update(touched=touched, changed_lines=lines)
 
     def note_source(self, source: dict[str, str]) -> None:

@@ -6,7 +6,7 @@ import difflib
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from compileci.causes.cause import every_cause_of
@@ -14,6 +14,7 @@ from compileci.project.changed_functions import ChangedFunction, find_changed_co
 from compileci.project.project import Project
 from compileci.protocol.changes import digest_function_name, find_changed_file
 from compileci.protocol.groups import group_of
+from compileci.protocol.names import unqualified_name
 from compileci.results import subjects
 from compileci.results.header import Header
 from compileci.results.outcomes import Result
@@ -64,10 +65,21 @@ class SuspectLines:
             lambda name: find_changed_file(files, str(self._root / name))
         )
 
-    def list_touched_subjects(self) -> list[str]:
-        """Return the subjects that a changed file defines."""
-        places = self._header.places.items()
-        return [name for name, place in places if self._changed_file(place.rpartition(":")[0])]
+    def list_touched_subjects(self, changed_lines: Mapping[str, Iterable[str]]) -> list[str]:
+        """Return the subjects that are changed, or of which a finding has run a changed line."""
+        touched = {subject for in_a_test in changed_lines.values() for subject in in_a_test}
+        edited = {(str(each.file.resolve()), each.name) for each in self._changed.functions}
+        edited |= {(file, name.partition(".")[0]) for file, name in edited}  # a module's class
+        for subject, place in self._header.places.items():
+            name, _, line = place.rpartition(":")
+            if file := self._changed_file(name):
+                is_inside = any(
+                    str(each.file.resolve()) == file and int(line) in each.lines
+                    for each in self._changed.functions
+                )
+                if is_inside or (file, unqualified_name(subject)) in edited:
+                    touched.add(subject)
+        return sorted(touched - {""})
 
     def by_test(self, results: Mapping[str, Result]) -> dict[str, dict[str, list[str]]]:
         """Return `Header.changed_lines`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from compileci.causes.plain_words import readable
 from compileci.common.console import count
 from compileci.render import commands, explanation, outline
 from compileci.render.excerpts import excerpt
@@ -22,12 +23,12 @@ def full_entry(
         f"- {count(len(group.tests), 'test')}{cheapest}: "
         + spans(group.tests, 3 if first.cause else 10),
         f"- {count(len(group.cells), 'cell')}: {spans(group.cells, 8)}",
-        f"- Evidence: {span(first.evidence, 500)} {log_link}".rstrip(),
+        f"- Evidence: {span(readable(first.evidence), 500)} {log_link}".rstrip(),
     ]
     if not first.cause:
         return "\n".join(facts)
-    facts += [f"- Cause: {span(first.cause, width)}"] * explanation.is_readable(first.cause)
-    if others := [*filter(explanation.is_readable, group.other_causes)]:
+    facts.append(f"- Cause: {span(_name_cause(group), width)}")
+    if others := group.other_causes:
         facts.append(f"- Other tests show it as {spans(others, 3)}")
     told = explanation.explain(judgement, group)
     parts = [f"#### {told.headline(spans(group.subjects, 2))}", _quote(told)]
@@ -66,12 +67,12 @@ def break_entry(judgement: Judgement, found: StandingBreak) -> str:
 
 def cause_line(group: FindingGroup, width: int, *, with_place: bool) -> str:
     place = f" at {span(group.places[0], 120)}" if with_place and group.places else ""
-    return f"- {span(explanation.name_cause(group), width)}{place} ({group.size:,})"
+    return f"- {span(_name_cause(group), width)}{place} ({group.size:,})"
 
 
 def brief_line(group: FindingGroup) -> str:
     where = f" {where}" if (where := _location(group, 1)) else ""
-    return f"- {span(explanation.name_cause(group), 120)}{where} ({count(group.size, 'test')})"
+    return f"- {span(_name_cause(group), 120)}{where} ({count(group.size, 'test')})"
 
 
 def known_line(group: FindingGroup) -> str:
@@ -79,10 +80,14 @@ def known_line(group: FindingGroup) -> str:
     eager = f"It {outline.EAGER_LABEL}. " if first.eager else ""
     place = f" at {spans(group.places, 1)}" if group.places else ""
     return (
-        f"- {span(explanation.name_cause(group))}{place}: "
+        f"- {span(_name_cause(group))}{place}: "
         f"{spans(group.tests, 1)} in {spans(group.cells, 2)}. "
         f"{eager}{span(first.evidence, 500)} {link('upstream report', first.link)}"
     ).rstrip()
+
+
+def _name_cause(group: FindingGroup) -> str:
+    return readable(group.first.cause or "no cause")
 
 
 def _location(group: FindingGroup, limit: int) -> str:

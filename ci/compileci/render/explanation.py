@@ -91,19 +91,6 @@ def explain_cause(cause: Cause, *, is_eager: bool = False) -> Explanation:
     return Explanation(kind, meaning, [], "", remedy, *((page[1], page[0]) if page else ()))
 
 
-def is_readable(cause: str) -> bool:
-    """Return whether a cause has kept its names, and has no `<symbol>*<symbol>` in their place."""
-    return "<symbol>" not in cause
-
-
-def name_cause(group: FindingGroup) -> str:
-    """Return a fault in one line: its cause or, if that cannot be read, what it means."""
-    first = group.first
-    if is_readable(first.cause or "") or not first.causes:
-        return first.cause or "no cause"
-    return explain_cause(first.causes[0], is_eager=first.eager).headline()
-
-
 def _say_whose(group: FindingGroup) -> str:
     """Say whether the change or torch is the likelier cause of a wrong result."""
     verdict = group.first.verdict

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 
 from compileci.causes.cause import NO_LONGER_COMPARED, join_causes
 from compileci.causes.identity import listing_key
+from compileci.causes.plain_words import readable
+from compileci.results.places import without_function
 from compileci.triage.model import Finding, Verdict
 
 
@@ -43,7 +45,7 @@ class FindingGroup:
         shown: dict[str, str] = {}
         for finding in self.findings:  # one that only names another subject says nothing new
             text, subject = finding.cause or "", "".join(c.subject for c in finding.causes[:1])
-            shown.setdefault(text.replace(f" in {subject}:", ":"), text)
+            shown.setdefault(readable(text).replace(f" in {subject}:", ":"), readable(text))
         return sorted(filter(None, list(shown.values())[1:]))
 
     @property
@@ -72,21 +74,30 @@ def _merge_by_changed_lines(faults: Iterable[list[Finding]]) -> Iterator[list[Fi
     """Merge the failures that the same changed lines explain, however each one shows.
 
     If some calls fail after running only these lines, they also explain calls that ran more.
-    A graph break or a recompile has a line and a remedy of its own, and so stays apart.
+    A graph break or a recompile has a remedy of its own, and joins a failure only if it looks like
+    its consequence: in the same test, and on a line that has not changed.
     """
-    suspected: list[tuple[frozenset[str], list[Finding]]] = []
-    for findings in faults:
-        lines = frozenset(line for each in findings for line in _changed_lines_of(each))
-        if lines and not any(each.is_of_a_subject for each in findings):
-            suspected.append((lines, findings))
+    suspected = [
+        (frozenset(line for f in each for line in _changed_lines_of(f)), each) for each in faults
+    ]
+    merged: list[tuple[frozenset[str], list[Finding]]] = []
+    for lines, findings in sorted(suspected, key=lambda e: (e[1][0].is_of_a_subject, len(e[0]))):
+        earlier = (each for fewer, each in merged if fewer <= lines)
+        if into := next((each for each in earlier if _may_follow(findings, each, lines)), None):
+            into += findings
+        elif lines and not findings[0].is_of_a_subject:
+            merged.append((lines, findings))
         else:
             yield findings
-    merged: dict[tuple[frozenset[str], bool], list[Finding]] = defaultdict(list)
-    for lines, findings in sorted(suspected, key=lambda each: len(each[0])):
-        eager = findings[0].eager
-        fewer = (key for key in merged if key[0] <= lines and key[1] == eager)
-        merged[next(fewer, (lines, eager))] += findings
-    yield from merged.values()
+    yield from (findings for _, findings in merged)
+
+
+def _may_follow(findings: list[Finding], failure: list[Finding], changed: frozenset[str]) -> bool:
+    if not findings[0].is_of_a_subject:
+        return findings[0].eager == failure[0].eager
+    places = (without_function(cause.place) for each in findings for cause in each.causes)
+    tests = {each.nodeid for each in failure}
+    return changed.isdisjoint(places) and all(each.nodeid in tests for each in findings)
 
 
 def _changed_lines_of(finding: Finding) -> Iterator[str]:
@@ -96,6 +107,10 @@ def _changed_lines_of(finding: Finding) -> Iterator[str]:
 
 def _split_by_fault(finding: Finding) -> Iterator[tuple[object, Finding]]:
     """Yield a key and a finding for each fault, so that a test is listed under each subject."""
+    if old := finding.old_causes:  # they do not block, and are not the change's to mend
+        new = tuple(cause for cause in finding.causes if cause not in old) or finding.causes
+        evidence = "the base fails this test too, but not in this way"
+        finding = replace(finding, cause=join_causes(new), causes=new, evidence=evidence)
     if finding.verdict == Verdict.KNOWN or not any(cause.subject for cause in finding.causes):
         yield finding.cause, finding  # a known failure's reason belongs to its very cause
         return
@@ -108,7 +123,7 @@ def _split_by_fault(finding: Finding) -> Iterator[tuple[object, Finding]]:
 
 
 def _make_group(findings: list[Finding]) -> FindingGroup:
-    ranked = sorted(findings, key=lambda finding: (finding.seconds, finding.cell, finding.nodeid))
+    ranked = sorted(findings, key=lambda f: (f.is_of_a_subject, f.seconds, f.cell, f.nodeid))
     once: dict[tuple[str, str], Finding] = {}
     for finding in ranked:
         once.setdefault((finding.cell, finding.nodeid), finding)

@@ -120,7 +120,7 @@ def standing_breaks(judgement: Judgement, touched: Set[str] | None) -> list[Stan
 
 def summarize_breaks(breaks: list[StandingBreak], touched: Set[str] | None) -> str:
     subjects = count(len({name for each in breaks for name in each.subjects}), "function")
-    where = "" if touched is None else " of the changed files"
+    where = "" if touched is None else " that the change touches"
     return f"{count(len(breaks), 'place')} in {subjects}{where}; they do not block"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence, Set
 
+from compileci.causes.plain_words import readable
 from compileci.common.console import count, inert
 from compileci.render import advice, commands, diff, explanation, outline, rewrites
 from compileci.render.coverage import COLUMNS, MAX_NAMES, UNIMPORTED_LABEL, Coverage
@@ -31,7 +32,7 @@ def summary(judgement: Judgement, reports: str | None = None) -> str:
     What blocks comes first, and the answer last, where a terminal leaves the reader.
 
     `reports` is the folder that a run has just written. If it is given, the summary is brief, and
-    says what to do next. That of a change then lists only what is in the changed files.
+    says what to do next. That of a change then lists only the subjects that it touches.
     """
     sections, coverage = outline.sections(judgement), Coverage.from_judgement(judgement)
     is_brief = reports is not None
@@ -97,7 +98,7 @@ def _section(judgement: Judgement, section: VerdictSection, *, is_brief: bool) -
     for group in groups[full : full + _BRIEF_LINES]:
         where = f" in {group.subjects[0]}" if group.subjects else ""
         where += f" at {group.places[0]}" if group.places else ""
-        cause = shorten(explanation.name_cause(group), 160)
+        cause = shorten(readable(group.first.cause or ""), 160)
         yield f"  {cause}{where} ({count(group.size, 'test')})"
     if (rest := len(groups) - full - _BRIEF_LINES) > 0:
         yield f"  and {count(rest, 'more cause')}"
@@ -110,15 +111,15 @@ def _entry(judgement: Judgement, group: FindingGroup, *, urgent: bool) -> Iterat
         yield from _explain(judgement, group)
     else:
         label = f" [{outline.EAGER_LABEL}]" if first.eager else ""
-        yield f"  {explanation.name_cause(group) if first.cause else first.evidence}{label}"
+        yield f"  {readable(first.cause or first.evidence)}{label}"
         yield from [f"    function: {', '.join(_abridge(group.subjects))}"] * bool(group.subjects)
         yield from (f"    at: {place}" for place in _abridge(group.places))
     yield from (f"    {test}" for test in _abridge(group.tests))
     yield f"    in: {', '.join(_abridge(group.cells))}"
-    others = [*filter(explanation.is_readable, group.other_causes)]
-    yield from (f"    also as: {cause}" for cause in _abridge(others))
+    yield from (f"    also as: {cause}" for cause in _abridge(group.other_causes))
     if first.cause:
-        yield f"    evidence: {' '.join(filter(None, [*first.evidence.split(), first.link]))}"
+        words = [*readable(first.evidence).split(), first.link]
+        yield f"    evidence: {' '.join(filter(None, words))}"
     if urgent:
         yield f"    rerun: {commands.rerun(header, first)}"
         if here := commands.rerun_here(header, first):
@@ -136,8 +137,7 @@ def _explain(judgement: Judgement, group: FindingGroup) -> Iterator[str]:
     lines = excerpt(first.excerpt).splitlines()[:_EXCERPT_LINES]
     yield from (f"    | {shorten(line, 300)}" for line in lines)
     yield from (f"    {line}" for line in describe_advice(told))
-    if explanation.is_readable(first.cause or ""):
-        yield f"    cause: {first.cause}"
+    yield f"    cause: {readable(first.cause or '')}"
 
 
 def describe_advice(told: Explanation) -> Iterator[str]:

@@ -290,7 +290,8 @@ class Header(BaseModel, frozen=True):
     source: dict[str, str] = {}
     #: By test and subject, the `file:line` of each changed line that a finding's calls have run.
     changed_lines: dict[str, dict[str, list[str]]] = {}
-    #: The subjects that a changed file defines. None without a base.
+    #: The subjects that are changed, or whose findings have run a changed line. None if
+    #: there is no base.
     touched: list[str] | None = None
     #: Trunk's earlier state. Only a record in history has one.
     standing: Standing = Standing()

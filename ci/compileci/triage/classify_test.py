@@ -267,6 +267,10 @@ class CellJudge:
         finding = self._make_finding(
             test, verdict, causes, why + self._track_record.describe_sightings(test, causes)
         )
+        base = self.evidence.on_base(test)
+        if verdict == Verdict.NEW and len(causes) > 1 and base and base.failures:
+            old = [each for each in causes if not self._why_not_on_base(test, [each], base)]
+            finding = replace(finding, old_causes=tuple(old if len(old) < len(causes) else ()))
         good = (
             self._track_record.last_good_build(test, causes)
             if verdict == Verdict.UPSTREAM

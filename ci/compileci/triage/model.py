@@ -66,6 +66,8 @@ class Finding:
     carried_from: str = ""
     #: By subject, the changed lines that its calls have run in this test, if the failure is new.
     changed_lines: Mapping[str, list[str]] = field(default_factory=dict, compare=False)
+    #: Those of the causes of a new failure that the base has too.
+    old_causes: tuple[Cause, ...] = ()
     #: False if the base is known not to run the test.
     is_run_by_the_base: bool = True
 
@@ -192,7 +194,7 @@ class Judgement:
 
     @functools.cached_property
     def touched(self) -> frozenset[str] | None:
-        """Return the subjects in the files that a change has edited. None if this is no change."""
+        """Return the subjects that a change touches, or None if this is no change."""
         lists = [h.touched for cell in self.cells for h in cell.headers if h.touched is not None]
         return frozenset().union(*lists) if lists and not self.trunk else None
 
