@@ -278,5 +278,6 @@ def listing_key(cause: Cause) -> object:
     if cause.text.startswith(GRAPH_BREAK):
         return messages.break_kind(str(cause.excerpt)), cause.place
     if cause.text.startswith(RECOMPILE):
-        return cause.text, cause.place
+        # Each subject that comes to the line has its own name for the tensor.
+        return re.sub(r"tensor '[^']*'", "tensor", cause.text), cause.place
     return plain_words.readable(cause.text)

@@ -29,6 +29,8 @@ _MEANINGS = (
     (r"^timeout", "it takes too long"),
     (r"^crash", "it crashes the process"),
 )
+#: The kinds of which the error's own message says the most.
+ERROR, FAILING_TEST = "Error", "Failing test"
 #: By the start of a cause, its kind, and what that means if no pattern says more.
 _KINDS = {
     GRAPH_BREAK: ("Graph break", "dynamo cannot trace a line, and runs it as plain Python"),
@@ -66,7 +68,7 @@ def explain(cause: Cause) -> tuple[str, str]:
 def name_kind(cause: Cause, *, is_eager: bool) -> tuple[str, str]:
     """Return a cause's kind, such as `Graph break`, and what it means."""
     if is_eager or (cause.error and cause.error.eager):
-        return "Failing test", "it fails without compiling"
+        return FAILING_TEST, "it fails without compiling"
     text = cause.text
     if start := next(filter(text.startswith, _KINDS), ""):
         kind, meaning = _KINDS[start]
@@ -74,8 +76,8 @@ def name_kind(cause: Cause, *, is_eager: bool) -> tuple[str, str]:
     if cause.mismatch:
         return "Wrong result", "a comparison of the test's own fails"
     if text.startswith(tuple(_STEPS)):
-        return "Error", explain(cause)[0]
-    return "Error", _find_meaning(text) or ("it raises when compiled" if cause.subject else "")
+        return ERROR, explain(cause)[0]
+    return ERROR, _find_meaning(text) or ("it raises when compiled" if cause.subject else "")
 
 
 def _find_meaning(text: str) -> str:

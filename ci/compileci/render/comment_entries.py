@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from compileci.causes.plain_words import readable
+from compileci.causes.plain_words import ERROR, FAILING_TEST, readable
 from compileci.common.console import count
 from compileci.render import commands, explanation, outline
 from compileci.render.excerpts import excerpt
@@ -71,8 +71,11 @@ def cause_line(group: FindingGroup, width: int, *, with_place: bool) -> str:
 
 
 def brief_line(group: FindingGroup) -> str:
+    first = group.first
+    told = explanation.explain_cause(first.main_cause, is_eager=first.eager)
+    detail = span(_name_cause(group), 120) if told.kind in (ERROR, FAILING_TEST) else told.meaning
     where = f" {where}" if (where := _location(group, 1)) else ""
-    return f"- {span(_name_cause(group), 120)}{where} ({count(group.size, 'test')})"
+    return f"- **{told.kind}**{where}: {detail} ({count(group.size, 'test')})"
 
 
 def known_line(group: FindingGroup) -> str:

@@ -66,7 +66,7 @@ class Explanation:
 def explain(judgement: Judgement, group: FindingGroup) -> Explanation:
     """Explain the fault of a group of findings, by the one that is quickest to run again."""
     first = group.first
-    cause = first.causes[0] if first.causes else Cause(first.cause or "")
+    cause = first.main_cause
     cell = next(cell for cell in judgement.cells if cell.name == first.cell)
     changed, at = group.changed_lines, [*map(without_function, group.places[:1])]
     roles = [("at (changed)" if at[0] in changed else "at", place) for place in group.places[:1]]

@@ -72,6 +72,11 @@ class Finding:
     is_run_by_the_base: bool = True
 
     @property
+    def main_cause(self) -> Cause:
+        """Return the cause of the first error in the first attempt."""
+        return self.causes[0] if self.causes else Cause(self.cause or "")
+
+    @property
     def is_a_failure(self) -> bool:
         """Return whether this is a failure, as opposed to a missing result or news."""
         return bool(self.cause) and self.verdict != Verdict.FIXED
