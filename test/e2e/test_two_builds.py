@@ -27,6 +27,11 @@ def once(x):
     mark = pathlib.Path(os.environ["MARK"])
     if NEW and not mark.exists() and not mark.touch(): raise OSError("only the first time")
     return x + 1
+class Counts(torch.nn.Module):
+    name = ""
+    def forward(self, x):
+        if NEW: self.name += "a"
+        return x * 2
 def peeks(x): return x + len(os.environ.get("MY_TOKEN", ""))
 """
 
@@ -49,6 +54,7 @@ def test_a_fleet_tells_regressions_from_fixes_flakes_and_broken_projects(sandbox
     sandbox.use_other_python()
     sandbox.env |= {"MARK": str(sandbox.root / "mark"), "MY_TOKEN": "s3cret-s3cret"}
     peeking = "def test_no_token():\n    assert first.peeks(torch.ones(1)) == 1\n"
+    peeking += "def test_counts():\n    first.Counts()(torch.ones(1))\n"
     entries = [
         add_project(sandbox, "first", FIRST + GONE, peeking),
         "- {name: absent, repo: ../absent, ref: v1}\n",
@@ -63,6 +69,7 @@ def test_a_fleet_tells_regressions_from_fixes_flakes_and_broken_projects(sandbox
         ("eager", ["first", "second"]),
         ("wrong", ["first"]),
         ("break", ["first"]),
+        ("recompile", ["first"]),
     ]
     assert [each["cause"] for each in fleet["fixed"]] == [
         "mismatch in first.mended: values off grossly"

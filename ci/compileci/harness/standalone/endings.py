@@ -47,9 +47,8 @@ assert not is_frozen, f"differs from eager: 20 calls give {{actual}} draws, not 
 #: The controller writes the numbers of another build in place of the zeros.
 COUNTS = """\
 MOST_GRAPHS, MOST_BREAKS = 0, 0
-for _ in range(3):
-    for call in calls():
-        run(compiled, *call)
+for call in calls() * 3:  # the same objects, which may keep state
+    run(compiled, *call)
 counters = torch._dynamo.utils.counters
 graphs, breaks = counters["stats"]["unique_graphs"], sum(counters["graph_break"].values())
 print(*counters["graph_break"], sep="\\n")
