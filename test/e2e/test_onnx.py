@@ -53,6 +53,7 @@ def masks_when_long(x, mask): return x * mask if x.shape[1] > 100 else x * 1
 def off_when_broadcast(x, y): return x * y if x.shape == y.shape else x + y
 def none_when_long(x): return None if x.shape[1] > 100 else x + 1
 def off_when_huge(x): return x + 1 if x.numel() > 50_000_000 else x + 2
+def off_when_cast(x): return x[:, : torch.as_tensor(x.shape[1] / 2).long()]
 """
 TESTS = """\
 import pytest, torch, lib
@@ -81,6 +82,7 @@ def test_masks(): lib.masks_when_long(X, X + 3)
 def test_broadcast(): lib.off_when_broadcast(X, X + 3)
 def test_none(): lib.none_when_long(X)
 def test_off_when_huge(): lib.off_when_huge(X)
+def test_cast(): lib.off_when_cast(X)
 def test_noisy(): lib.noisy(X)
 def test_off_beside_noise(): lib.off_beside_noise(X)
 def test_short_noise(): lib.short_noise(X)
@@ -128,6 +130,7 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
     assert causes.pop("test_both").endswith("resized values off grossly")
     for name in ("a_little", "sorts_back", "halved", "391", "read", "masks", "broadcast", "none"):
         assert ": resized " in causes.pop(f"test_{name}")
+    assert causes.pop("test_cast").endswith(": resized shape")
     assert causes.pop("test_caught").startswith("AttributeError")
     assert causes == {
         "test_off_when_long": "mismatch in lib.off_when_long: resized values off grossly",
@@ -179,6 +182,7 @@ def test_an_onnx_cell_tells_its_faults_apart_and_the_table_shows_each(sandbox):
         "lib.masks_when_long": ("wrong", []),
         "lib.off_when_broadcast": ("wrong", []),
         "lib.none_when_long": ("wrong", []),
+        "lib.off_when_cast": ("wrong", []),
         "lib.off_when_huge": ("not_compared", []),
     }
     assert squares["lib.branches"]["faults"][0]["place"] == "lib.py:10"

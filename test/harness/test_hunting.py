@@ -116,6 +116,7 @@ NOT_FAULTS = {
     "tie": (lambda x: x.argmax() * 9, lambda x: (2 - x.flip(0).argmax()) * 9, torch.ones(3)),
     "cancellation": (lambda x: (x + 1e7) - 1e7, lambda x: x + 0, THIRDS),
     "cast of NaN": (lambda x: x.int(), lambda x: x.nan_to_num(7).int(), THIRDS * math.nan),
+    "cast to int64": (lambda x: x.long(), lambda x: x.nan_to_num(7).long(), THIRDS * math.nan),
     "overflow": (lambda x: (x + 1) // 2, lambda x: x // 2 + 1, torch.tensor([2**31 - 1]).int()),
     "float overflow": (lambda x: x * x / x, lambda x: x + 0, THIRDS * 1e30),
     "overflow in an operator": (

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from contextlib import suppress
 
 import torch
 
@@ -48,27 +47,31 @@ def find_differences(pair: PairedCall) -> list[Difference]:
         record.has_untried_sizes |= not candidates
         for shapes in itertools.takewhile(lambda s: s not in accepted, candidates):
             call = resizing.with_shapes(pair.call, has_a_self, shapes)
+            resized = dataclasses.replace(pair, call=call)
+            try:
+                expected = resized.eager()
+            except EagerError:
+                continue
             record.other_shapes = resizing.shapes_of(call)
-            with suppress(EagerError):
-                if found := _compare_resized(dataclasses.replace(pair, call=call), graph):
-                    return found
-                accepted.add(shapes)
-                traces += bool(name)
-                record.has_untried_sizes |= is_a_sample or traces > _MAX_TRACES
-                if name and not is_a_sample and traces <= _MAX_TRACES:
-                    new = {c.name: c for c in graph.list_crossings(call) if c.name not in crossings}
-                    crossings |= new
-                    waiting.extend(new.values())
-                break
+            if found := _compare_resized(resized, graph, expected):
+                return found
+            accepted.add(shapes)
+            traces += bool(name)
+            record.has_untried_sizes |= is_a_sample or traces > _MAX_TRACES
+            if name and not is_a_sample and traces <= _MAX_TRACES:
+                new = {c.name: c for c in graph.list_crossings(call) if c.name not in crossings}
+                crossings |= new
+                waiting.extend(new.values())
+            break
     pair.record.other_shapes = ()
     return []
 
 
-def _compare_resized(pair: PairedCall, graph: DynamicGraph) -> list[Difference]:
+def _compare_resized(pair: PairedCall, graph: DynamicGraph, expected: CallRun) -> list[Difference]:
     """Compare a resized call, and say in each difference or error what the shapes are."""
     words = f"for tensors of {' and '.join(str(list(s)) for s in resizing.shapes_of(pair.call))}"
     try:
-        comparison = _compare_tensors(pair, graph.function, pair.eager())
+        comparison = _compare_tensors(pair, graph.function, expected)
     except RuntimeError as error:
         error.args = (str(error).replace("\n", f"\nIt fails {words}.\n", 1),)
         raise
@@ -88,8 +91,11 @@ def _may_be_left_open(found: list[Difference], pair: PairedCall) -> bool:
     Resizing repeats values, and a sort may put equal ones in any order.
     """
     watch = OperatorWatch()
-    with watch:
-        pair.eager()
+    try:
+        with watch:
+            pair.eager()
+    except EagerError:  # what cannot be watched has no excuse
+        return False
 
     def is_open(size: MismatchSize) -> bool:
         is_small = size.distance <= _ROUNDING_SHARE * size.span

@@ -84,7 +84,7 @@ def _does_not_fit(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
     if not tensor.is_floating_point() or dtype.is_floating_point or dtype == torch.bool:
         return False
     limits, wide = torch.iinfo(dtype), tensor.double()
-    return not ((wide > limits.min - 1) & (wide < limits.max + 1)).all()
+    return not ((wide > limits.min - 1.0) & (wide < limits.max + 1.0)).all()
 
 
 def _overflows(func: Any, args: Any, kwargs: Any, result: torch.Tensor) -> bool:
@@ -92,7 +92,7 @@ def _overflows(func: Any, args: Any, kwargs: Any, result: torch.Tensor) -> bool:
     if result.dtype not in (torch.int32, torch.int64) or "dtype" in kwargs:
         return False
     exact = func(*tree_map_only(torch.Tensor, torch.Tensor.double, args), **kwargs)
-    return bool((exact.abs() >= torch.iinfo(result.dtype).max + 1).any())
+    return bool((exact.abs() >= torch.iinfo(result.dtype).max + 1.0).any())
 
 
 def _shifts_too_far(by: Any, result: torch.Tensor) -> bool:
