@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -103,6 +104,7 @@ def test_each_square_has_the_worst_that_any_test_has_shown_though_it_is_a_known_
             "message": "ONNX Runtime has no Conv for float64",
             "place": "lib/ops.py:4",
             "dtypes": ["float64"],
+            "ways": [],
         }
     ]
     tally = {"works": 2, "compared": 6, "all": 8}
@@ -277,7 +279,40 @@ def test_the_badge_is_green_only_if_everything_works_in_every_cell_of_a_kind(sup
     assert title == "torch.compile: 1/1 work, ONNX: 0/1 work"
     assert badge(cell("a", good), cell("b", bad))[0] == "torch.compile: 0/1 work"
     title, colour = badge(cell("a", good, watched=["lib.good", "lib.unused"]))
-    assert (title, colour != green) == ("torch.compile: 1/2 work", True)
+    assert (title, colour != green) == ("torch.compile: 1/1 work, 1 not compared", True)
+
+
+def test_a_narrowed_run_claims_nothing_of_the_other_tests(support):
+    report = ours(compared(passed("t"), "lib.good"), pytest_args=["-k", "good"], **HEADER)
+    assert squares(support(report))["lib.unused"]["not_compared"] == [
+        "not called by the tests that ran"
+    ]
+    assert "1/1 work in some tests, 7 not compared" in support(report, form="badge")
+
+
+def test_a_square_says_in_plain_words_how_far_its_fault_reaches(support):
+    def unsaved(test, subject, users, way):
+        message = f"SerializeError: Failed serializing node ceil in graph: %ceil [users={users}]"
+        return noted(raising(test, subject, message), runner=way)
+
+    ways = ("static shapes", "dynamic shapes", "after run_decompositions")
+    strides = differing(check="layout")
+    strides = replace(strides, differences=(replace(strides.differences[0], size=None),))
+    tests = [
+        *(unsaved(f"half{n}", "lib.half", n, "dynamic shapes") for n in (1, 2)),
+        *(unsaved(f"all{n}", "lib.raises", 1, way) for n, way in enumerate(ways)),
+        wrong("off", function="lib.off", calls=[strides]),
+        wrong("both", function="lib.broken", calls=[strides, differing()]),
+    ]
+    page = support(ours(*tests, axes={"kind": "export"}, **HEADER), form="markdown")
+    rows = dict(re.findall(r"(?m)^\| `(\w+)` \| (.*) \|$", page))
+    error = "`SerializeError: Failed serializing node ceil` at"
+    assert f"it raises an error (dynamic shapes): {error}" in rows["half"]
+    assert rows["half"].count(error) == 1
+    assert f"it raises an error: {error}" in rows["raises"]
+    assert "differs from eager only in its strides" in rows["off"]
+    assert "strides" not in rows["broken"]
+    assert "may refuse other sizes" in page
 
 
 def test_input_without_a_table_gets_a_message(support):

@@ -189,7 +189,8 @@ def _cause_of_error(error: Error, test_file: str, failing_line: str) -> Cause:
     cause = _word_error(error, test_file, failing_line)
     if error.kind and isinstance(cause.excerpt, str):
         call = sentences.describe_call(error.subject, error.arguments)
-        cause = replace(cause, excerpt=f"in the call {call}:\n{cause.excerpt}")
+        runner = f", {error.runner}" if error.runner else ""
+        cause = replace(cause, excerpt=f"in the call {call}{runner}:\n{cause.excerpt}")
     is_a_mismatch = cause.mismatch or bool(error.comparisons)
     frames = (*map(messages.without_resume, error.frames), *messages.traced_frames(error.message))
     generic = cause.generic or bool(_NOT_CHECKED.search(error.message))

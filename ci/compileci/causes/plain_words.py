@@ -47,15 +47,27 @@ _STEPS = {
     "NoKernel: ": "the runtime has no kernel for this dtype",
     "FailsInRuntime: ": "exports, but does not run",
 }
-#: Where an error was raised, or the digest that ends a shortened cause. Neither helps a user.
-_ENDING = re.compile(r" \((?:(?:in|tracing) [^()]*|[0-9a-f]{8})\)$")
+#: If each failed check of a wrong result matches one of these, where it differs.
+_DIFFERENCES = (
+    (r"(?:\w+ )?layout$", "only in its strides"),
+    (r"resized ", "at other sizes than the test's"),
+    (r"gradient ", "in its gradients"),
+    (r"input ", "in what it leaves in its arguments"),
+    (r"global ", "in what it leaves in global state"),
+    (r"\w+ (?:result )?alias", "in which tensors share memory"),
+)
+#: A quoted graph or traceback, where an error was raised, or the digest of a shortened cause.
+#: None of them helps a user.
+_ENDING = re.compile(
+    r"(?: in graph: %| Traceback \(most recent).*| \((?:(?:in|tracing) [^()]*|[0-9a-f]{8})\)$"
+)
 
 
 def explain(cause: Cause) -> tuple[str, str]:
     """Return a cause in our own words, and the part of its text that those leave unsaid."""
     text = _ENDING.sub("", cause.text)
     if text.startswith("mismatch"):
-        return "differs from eager", text.rpartition(": ")[2]
+        return f"differs from eager{_say_where_it_differs(text)}", text.rpartition(": ")[2]
     start = next(filter(text.startswith, _STEPS), "")
     meaning = _find_meaning(text)
     if not (start or meaning):
@@ -72,12 +84,20 @@ def name_kind(cause: Cause, *, is_eager: bool) -> tuple[str, str]:
     text = cause.text
     if start := next(filter(text.startswith, _KINDS), ""):
         kind, meaning = _KINDS[start]
+        meaning += _say_where_it_differs(text) if cause.mismatch else ""
         return kind, (start == GRAPH_BREAK and _find_meaning(text)) or meaning
     if cause.mismatch:
         return "Wrong result", "a comparison of the test's own fails"
     if text.startswith(tuple(_STEPS)):
         return ERROR, explain(cause)[0]
     return ERROR, _find_meaning(text) or ("it raises when compiled" if cause.subject else "")
+
+
+def _say_where_it_differs(text: str) -> str:
+    """Return words for a wrong result that is not simply one of the returned values."""
+    checks = text.rpartition(": ")[2].split(", ")
+    fitting = (words for form, words in _DIFFERENCES if all(re.match(form, c) for c in checks))
+    return next((f" {words}" for words in fitting), "")
 
 
 def _find_meaning(text: str) -> str:

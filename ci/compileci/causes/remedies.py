@@ -59,8 +59,8 @@ _WRONG = (
     "the step with other operators: `compileci blame FUNCTION` looks for a workaround."
 )
 _ERROR = (
-    "Write that line in another way. `compileci blame FUNCTION` looks for a workaround, and "
-    "`compileci repro FUNCTION` writes a script for PyTorch."
+    "Write the failing step in another way. `compileci blame FUNCTION` looks for a workaround, "
+    "and `compileci repro FUNCTION` writes a script for PyTorch."
 )
 _EAGER = "Run the test with plain pytest, and mend it or the code."
 

@@ -198,8 +198,8 @@ class Carrier:
         ]
         if not untraced:
             return
-        groups = console.count(len(untraced), "test group")
-        console.say(f"  tracing {groups} again, so that later runs can carry them over")
+        groups = console.count(len(untraced), "test function")
+        console.say(f"  tracing {groups} again, so that `affected` can reuse their results")
         self._rerun(untraced, "traced", "plain", stop)  # a problem here costs only records
         for group in untraced:
             trace = self._find_trace(group)

@@ -66,9 +66,10 @@ class TimeLimiter:
         candidates = [*filter(None, map(self._describe_unit, by_unit.items()))]
         order = priority.order_groups(candidates)
         if not self.request.quiet:
+            first = f"{len(order.required):,} in any case, then " * bool(order.required)
             console.say(
-                f"  compiling {console.count(len(order.required), 'test group')}, and as many of "
-                f"{len(order.optional):,} more as {self.minutes:g} min allow"
+                f"  of {console.count(len(candidates), 'test function')}, "
+                f"compiling {first}as many as {self.minutes:g} min allow"
             )
 
         def tests_of(names: Collection[str]) -> list[str]:

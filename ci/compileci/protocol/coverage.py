@@ -39,6 +39,8 @@ NOT_DUE = ("raised", "inside")
 #: The reasons with which compiled code may be wrong where no other call would show it.
 _BLIND_SPOTS = REASONS.keys() - {*NOT_DUE, "failed", "no_operator", "over_budget", "left_out"}
 NEVER_CALLED = "never called"
+#: In place of that, where a test that has not run may call the subject.
+NOT_CALLED_HERE = "not called by the tests that ran"
 #: The reason in a report that has no counts by reason.
 _UNKNOWN = "called, but never compared on its own"
 #: Every reason in words, in the order in which they are shown.

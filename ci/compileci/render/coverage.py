@@ -12,6 +12,7 @@ from compileci.protocol.counts import SubjectCounts
 from compileci.protocol.coverage import (
     IN_ORDER,
     NEVER_CALLED,
+    NOT_CALLED_HERE,
     NOT_DUE,
     REASONS,
     count_due,
@@ -23,8 +24,6 @@ from compileci.triage.model import Judgement
 
 COLUMNS = ("function", "calls", "compared", "graphs")
 UNIMPORTED_LABEL = "modules that were not imported"
-#: In place of `NEVER_CALLED`, where a test that has not run may call the subject.
-NOT_CALLED_HERE = "not called by the tests that ran"
 #: A longer list of subjects is given by module.
 MAX_NAMES = 20
 

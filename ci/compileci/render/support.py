@@ -16,8 +16,11 @@ from compileci.render.dialects import Dialect, Lines, Markdown, ReStructuredText
 from compileci.triage.support import Column, Fault, Square, Table
 
 FORMAT = 1
-#: The kind and the shapes of a cell that does not make every axis dynamic.
-_SOME_STATIC = ("onnx", "dynamic")
+#: By the kind and the shapes of a cell, the sizes for which its squares do not speak.
+_LIMITS_OF_SIZES = {
+    "onnx dynamic": "an axis stays static if it has the size 1 in the tests",
+    "export": "a program that works may refuse other sizes than those in the tests",
+}
 #: A repository's web address, with nothing in it that needs quoting.
 REPOSITORY = re.compile(r"https?://[\w.-]+(?::\d+)?(?:/[\w.~%+-]+)*", re.ASCII)
 
@@ -84,12 +87,15 @@ def _summarise(columns: list[Column], table: Table) -> tuple[str, badge.Colour]:
         return "incomplete", "grey"
     rows = [{column.square_of(name).status for column in columns} for name in table.subjects]
     works = sum(bool(row & {"works", "breaks"}) and not row & {"wrong", "fails"} for row in rows)
-    text, statuses = f"{works}/{len(rows)} work", set().union(*rows)
+    unknown, statuses = rows.count({"not_compared"}), set().union(*rows)
+    is_narrowed = any(column.is_narrowed for column in columns)
+    text = f"{works}/{len(rows) - unknown} work" + (" in some tests" if is_narrowed else "")
+    text += f", {unknown} not compared" if unknown else ""
     if "wrong" in statuses:
         return text, "red"
     if "fails" in statuses:
         return text, "orange"
-    is_all = works == len(rows) and not any(c.is_narrowed or c.unimported for c in columns)
+    is_all = works == len(rows) and not (is_narrowed or any(c.unimported for c in columns))
     return text, "green" if is_all else "blue" if works else "grey"
 
 
@@ -109,7 +115,7 @@ def _column_as_json(column: Column) -> dict[str, Any]:
 
 
 def _square_as_json(square: Square) -> dict[str, Any]:
-    keys = ("status", "cause", "message", "place", "dtypes")
+    keys = ("status", "cause", "message", "place", "dtypes", "ways")
     return {
         "status": square.status,
         "dtypes": square.dtypes,
@@ -164,8 +170,11 @@ class _Page:
             cell = self._code(column.cell)
             if not column.is_complete:
                 yield f"The run of {cell} is incomplete, so nothing counts as working in it."
-            if (column.header.axes.get("kind"), column.header.axes.get("shapes")) == _SOME_STATIC:
-                yield f"In {cell}, an axis stays static if it has the size 1 in the tests."
+            axes = column.header.axes
+            if limit := _LIMITS_OF_SIZES.get(
+                f"{axes.get('kind')} {axes.get('shapes', '')}".strip()
+            ):
+                yield f"In {cell}, {limit}."
             if column.is_narrowed:
                 selection = self._code(" ".join(column.header.selection))
                 yield f"The run of {cell} was made with {selection}, so it may lack some tests."
@@ -204,7 +213,10 @@ class _Page:
         return f" for {', '.join(named)}" if named else ""
 
     def _fault(self, fault: Fault, dtypes: str, column: Column) -> str:
-        text = fault.cause + (f" ({dtypes.strip()})" if dtypes else "")
+        kind = KINDS.get(str(column.header.axes.get("kind")))
+        ways = fault.ways if kind and len(fault.ways) < len(kind.runners) else ()
+        conditions = "; ".join(filter(None, [dtypes.strip(), ", ".join(ways)]))
+        text = fault.cause + (f" ({conditions})" if conditions else "")
         text += f": {self._code(fault.message)}" if fault.message else ""
         return f"{text} at {self._place(fault, column)}" if fault.place else text
 

@@ -63,6 +63,8 @@ class Error(NamedTuple):
     frames: tuple[str, ...] = ()
     #: The places in the test and its helpers that have made the subject's call.
     callers: tuple[str, ...] = ()
+    #: See `DifferingCall.runner`.
+    runner: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -276,6 +278,7 @@ def error_of(crash: Entry) -> Error:
         subject=str(crash.get("subject", "")),
         eager=crash.get("eager") is True,
         signature=str(crash.get("signature", "")),
+        runner=str(crash.get("runner", "")),
         kind=_KIND.validate_python(crash["kind"]) if "kind" in crash else None,
         arguments=tuple(map(str, crash.get("arguments", ()))),
         statement=str(crash.get("statement", "")),

@@ -28,6 +28,8 @@ Status = Literal["works", "breaks", "wrong", "fails", "not_compared"]
 _INCOMPLETE = "the run is incomplete"
 _NO_VALUES = "no check has compared its own values"
 _NOT_IN_THE_RUN = "no test of this cell has it"
+#: The table's readers have not read the manual.
+_FOR_USERS = {coverage.REASONS["inside"]: "called only inside another function"}
 
 
 class Fault(NamedTuple):
@@ -43,6 +45,8 @@ class Fault(NamedTuple):
     is_own: bool
     #: The `CallKind.dtypes` of the calls that have shown it. Empty if they are not known.
     dtypes: tuple[str, ...] = ()
+    #: If the config runs a call in several ways, those that have shown it: `dynamic shapes`.
+    ways: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -213,7 +217,9 @@ def _make_square(
         return Square("not_compared", gaps=(_INCOMPLETE,))
     if evidence.doubts or not evidence.is_compared:
         unreached = (counts and coverage.why_not_compared(counts)) or _NO_VALUES
-        reason = min(evidence.doubts, default=unreached)
+        if unreached == coverage.NEVER_CALLED and run.is_narrowed:
+            unreached = coverage.NOT_CALLED_HERE
+        reason = min(evidence.doubts, default=_FOR_USERS.get(unreached, unreached))
         return Square("not_compared", (), breaks, len(sites), (reason,))
     status: Status = "breaks" if sites else "works"
     return Square(status, tuple(sorted(evidence.dtypes)), breaks, len(sites), tuple(gaps))
@@ -229,15 +235,22 @@ def _make_fault(cause: Cause, definition: str, run: CellRun, status: Status = "f
         re.sub(r"(:\d+) in .*", r"\1", place),
         is_own,
         tuple(call.kind.dtypes for call in calls if call.kind),
+        tuple(call.runner for call in calls if call.runner),
     )
 
 
 def _merge_alike(faults: Iterable[Fault]) -> tuple[Fault, ...]:
-    """Return each fault once with all its dtypes, wrong results first."""
-    dtypes: dict[Fault, set[str]] = defaultdict(set)
+    """Return each fault once with all its dtypes and ways, wrong results first."""
+    alike = defaultdict(list)
     for fault in faults:
-        dtypes[fault._replace(dtypes=())].update(fault.dtypes)
-    merged = (fault._replace(dtypes=tuple(sorted(each))) for fault, each in dtypes.items())
+        alike[fault._replace(dtypes=(), ways=())].append(fault)
+    merged = (
+        fault._replace(
+            dtypes=tuple(sorted({dtype for each in same for dtype in each.dtypes})),
+            ways=tuple(sorted({way for each in same for way in each.ways})),
+        )
+        for fault, same in alike.items()
+    )
     return tuple(sorted(merged, key=lambda fault: (fault.status != "wrong", fault)))
 
 

@@ -17,6 +17,8 @@ class Origin(TypedDict, total=False):
     #: The kind of that call, and its arguments in brief.
     kind: CallKind
     arguments: list[str]
+    #: The label of the runner that made that call, if its config has several.
+    runner: str
     #: A digest of all that a compiler may tell apart in it.
     signature: str
     #: The test fails at the same line, with the same type of error, when nothing is compiled.

@@ -47,7 +47,7 @@ class CallResults:
             if not pair.call.raises:
                 self.raised_in_eager.append(pair)
         except Exception as error:
-            origins.note(error, pair.label.origin)
+            origins.note(error, pair.label.origin | {"runner": pair.runner.label})
             self.errors.append(error)
             self.tally.count_failure(pair.label)
         else:

@@ -184,9 +184,11 @@ class ChosenCall:
         self.findings.differing[self.subject.name].append(record)
         self._note_failure(tuple(found), "", other_shapes)
 
-    def record_error(self, error: BaseException, other_shapes: Shapes = ()) -> None:
+    def record_error(
+        self, error: BaseException, runner: str = "", other_shapes: Shapes = ()
+    ) -> None:
         """Record an error that eager does not raise."""
-        origins.note(error, self._label.origin | {"signature": self.signature})
+        origins.note(error, self._label.origin | {"signature": self.signature, "runner": runner})
         self.findings.errors.append(
             (error, sentences.describe_call(self.subject.name, self._label.arguments))
         )

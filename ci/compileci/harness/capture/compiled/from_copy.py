@@ -113,7 +113,7 @@ def _check_saved_call(chosen: ChosenCall, saved: SavedCall, parts: Collection[Pa
                 counts.add("own_break")
             else:
                 counts.add("failed")
-                chosen.record_error(error, pair.record.other_shapes)
+                chosen.record_error(error, runner.label, pair.record.other_shapes)
         else:
             if (comparison.has_other_draws or pair.record.has_untried_sizes) and not found:
                 counts.add("other_draws" if comparison.has_other_draws else "untried_sizes")
