@@ -78,8 +78,9 @@ def test_one_fault_in_8_cells_and_40_tests_is_one_entry_with_a_command():
         "| +40 |",
     ):
         assert expected in text
-    [command] = [line for line in text.splitlines() if line.startswith("compileci run")]
-    assert shlex.split(command)[2:] == ["c0", "--torch", "2.16.0", "--", "t.py::t[a 0]"]
+    rerun, check = (shlex.split(c)[2:] for c in text.splitlines() if c.startswith("compileci run"))
+    assert rerun == ["c0", "--torch", "2.16.0", "--", "t.py::t[a 0]"]
+    assert check == ["c0", "--torch", "2.16.0", "--against", "head", "--", "t.py"]
 
 
 def test_the_three_formats_say_the_same():

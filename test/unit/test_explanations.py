@@ -53,6 +53,23 @@ def test_failures_that_the_same_changed_lines_explain_are_one_entry():
     assert "changed: l.py:1\n    ``` @team <b>\nchanged: l.py:9\n````\n" in comment(judgement)
 
 
+@pytest.mark.parametrize(
+    ("names", "selection"), [("abc", "t.py::a t.py::b t.py::c"), ("abcd", "t.py")]
+)
+def test_a_red_comment_says_how_to_get_the_tool_and_check_a_fix(names, selection):
+    tests = [f"t.py::{name}" for name in names]
+    head = ours(
+        *(wrong(test, function=test[-1]) for test in tests),
+        base=BaseAnswers(commit="abc123", tests=list(map(passed, tests))),
+        changed_lines={test: {test[-1]: [f"l.py:{n}"]} for n, test in enumerate(tests, 1)},
+    )
+    text = comment(judge(run(head)))
+    assert "`pip install`" in text
+    assert f" --against abc123 -- {selection}\n" in text
+    assert "in `b` at `/lib/ops.py:1`, after the change at `l.py:2`" in text
+    assert "pip install" not in comment(judge(run(ours(*map(passed, tests)))))
+
+
 def test_a_fault_that_the_base_has_too_is_not_listed_with_a_new_one_of_its_test():
     old = noted(failed("t.py::a", "OSError: old"), subject="lib.old")
     both = wrong("t.py::a", function="lib.new")

@@ -96,8 +96,10 @@ _BY_GUARD = (
     ),
     (
         r"== -?\d+$",
-        "Keep a counter in a tensor. If the number tells instances apart, as an index does, look "
-        "the value up in the caller and pass it in.",
+        "Count in the caller. Or keep the counter in a tensor that the constructor makes, and "
+        "raise it with `add_`, though `torch.func.grad` refuses that. To skip it when compiled "
+        "counts as a wrong result, since state is compared too. If the number tells instances "
+        "apart, as an index does, look the value up in the caller and pass it in.",
     ),
     (
         r"== '.*'$",

@@ -17,7 +17,7 @@ MEANINGS = {
     Verdict.BROKEN_TRUNK: "the base fails the same way",
     Verdict.FLAKY: "the same code both fails and passes",
     Verdict.KNOWN: "listed with a reason",
-    Verdict.EAGER_FAILURE: "eager_failures: report leaves them to other CI, new or old",
+    Verdict.EAGER_FAILURE: "new or old, they are left to the CI that runs plain pytest",
     Verdict.UNSTABLE: "in cells that do not block",
     Verdict.FIXED: "they failed before",
     Verdict.REMOVED: "the base has them",
@@ -43,6 +43,10 @@ _BASE_HAS_FAILED = (
     f"or fix these failures, or {_ACCEPT}."
 )
 _ON_TRUNK = f"Fix them, or {_ACCEPT}."
+INSTALL = (
+    "To get the commands, `pip install` what `COMPILECI` is set to in `.github/workflows/`. "
+    "This one checks a fix against the same base:"
+)
 BREAKS = "`compileci graphs FUNCTION` shows a function's graph breaks, and what usually mends each."
 NOT_SEEN = "Their tests pass now. `compileci accept` drops an entry that no cell needs any more."
 INCOMPLETE = "A run with missing results cannot pass. Fix each problem that blocks, and run again."

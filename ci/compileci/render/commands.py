@@ -10,6 +10,7 @@ from compileci.results.header import Header, Rerun
 from compileci.triage.model import Finding
 
 SHOWS_GRAPHS = "Show its graphs and graph breaks"
+_MAX_NAMED = 3
 
 
 def rerun(header: Header | None, finding: Finding) -> str:
@@ -46,6 +47,17 @@ def rerun_here(header: Header | None, finding: Finding) -> str | None:
     if "--python" in build and build[1] != "python":
         return None
     return _rerun_command(header, finding, header.options)
+
+
+def check_a_fix(header: Header, cell: str, tests: list[str], base: str) -> str:
+    """Return the command that judges tests against a base. Many tests are given by their files."""
+    units = list(dict.fromkeys(_test_argument(header, test) for test in tests))
+    if len(units) > _MAX_NAMED:
+        units = list(dict.fromkeys(unit.partition("::")[0] for unit in units))
+    options = [*_portable_options(header), "--against", base]
+    return shlex.join(
+        ["compileci", "run", cell, *options, "--", *_rerun_parts(header).pytest_args, *units]
+    )
 
 
 def graphs(header: Header, cell: str, test: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from compileci.common.console import count
-from compileci.render import advice, diff, outline, rewrites
+from compileci.render import advice, commands, diff, outline, rewrites
 from compileci.render import comment_entries as entries
 from compileci.render.coverage import COLUMNS, MAX_NAMES, UNIMPORTED_LABEL, Coverage, Gap
 from compileci.render.groups import FindingGroup
@@ -208,14 +208,27 @@ class _Comment:
         ]
         rest = len(section.groups) - len(groups[:listed])
         if rest and section.groups[0].first.cause:
-            lines.append(f"- and {count(rest, 'more cause')}: see `compileci report`")
+            more = f"and {count(rest, 'more cause')}" if groups else count(rest, "cause")
+            lines.append(f"- {more}: see `compileci report`")
         parts = [*shown, "\n".join(lines)]
         if section.urgent and len(groups) > _OPEN_ENTRIES:
             first = "\n".join(map(entries.brief_line, groups[:_OPEN_LINES]))
             parts = [first, _details("DETAILS", f"all {count(len(groups), 'cause')}", parts)]
+        if section.verdict == Verdict.NEW and section.urgent and detail.full:
+            parts += self._how_to_check(groups)
         return _details(
             section.heading, section.summary, [section.advice, *parts], is_open=section.urgent
         )
+
+    def _how_to_check(self, groups: list[FindingGroup]) -> list[str]:
+        """Return the command that judges a section's tests again, in the cell of its first."""
+        first, base = groups[0].first, self.judgement.base_commit
+        header = outline.header_of(self.judgement, first)
+        if not (header and base):
+            return []
+        tests = [f.nodeid for group in groups for f in group.findings if f.cell == first.cell]
+        line = commands.check_a_fix(header, first.cell, tests, base[:12])
+        return [advice.INSTALL, shown] if (shown := entries.command_block(line)) else []
 
     def _full_entry(self, group: FindingGroup) -> str:
         log, detail = self._log_link(outline.header_of(self.judgement, group.first)), self.detail

@@ -9,6 +9,7 @@ from compileci.render.excerpts import excerpt
 from compileci.render.explanation import Explanation
 from compileci.render.groups import FindingGroup
 from compileci.render.markup import block, link, span, spans
+from compileci.results.places import without_function
 from compileci.triage.model import Judgement, StandingBreak
 
 
@@ -40,9 +41,12 @@ def full_entry(
     parts.append("\n".join(facts))
     header = outline.header_of(judgement, first)
     reruns = filter(None, [commands.rerun(header, first), commands.bisect(header, first)])
-    # A shortened command would not run.
-    parts += [block(line, 1, 1000) for line in reruns if len(line) <= 1000 and "\n" not in line]
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, [*parts, *map(command_block, reruns)]))
+
+
+def command_block(line: str) -> str:
+    """Return a command as a block, or "" if it is too long. A shortened one would not run."""
+    return block(line, 1, 1000) if len(line) <= 1000 and "\n" not in line else ""
 
 
 def _quote(told: Explanation) -> str:
@@ -75,6 +79,9 @@ def brief_line(group: FindingGroup) -> str:
     told = explanation.explain_cause(first.main_cause, is_eager=first.eager)
     detail = span(_name_cause(group), 120) if told.kind in (ERROR, FAILING_TEST) else told.meaning
     where = f" {where}" if (where := _location(group, 1)) else ""
+    changed = group.changed_lines
+    if changed and set(changed).isdisjoint(map(without_function, group.places[:1])):
+        where += f", after the change at {spans(changed, 1)}"
     return f"- **{told.kind}**{where}: {detail} ({count(group.size, 'test')})"
 
 
