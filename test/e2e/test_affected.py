@@ -149,7 +149,7 @@ def trunk(recorded):
 @pytest.mark.feature
 def test_a_change_is_blocked_by_every_fault_and_the_rest_is_carried(sandbox, tmp_path):
     done, on_trunk = record_trunk(sandbox, "inductor", TESTS)
-    assert "tracing 12 test groups again" in done.stderr
+    assert "tracing 12 test functions again" in done.stderr
     for fault in FAULTS:
         edit(sandbox, *fault)
     done, found = run(sandbox, "--affected", "--history=history", out=tmp_path / "out")

@@ -63,7 +63,8 @@ def _annotations(judgement: Judgement) -> Iterator[str]:
             place = f" at {group.places[0]}" if group.places else ""
             told = explanation.explain(judgement, group)
             message = f"{first.cause}{place}\n{where}, such as {first.nodeid}\n{first.evidence}"
-            parts = [told.headline(), message[:1200], told.remedy, section.advice]
+            headline = told.headline() if told.meaning else ""
+            parts = [headline, message[:1200], told.remedy, section.advice]
             message = "\n".join(filter(None, parts))
             yield _error_command(message, **_line_to_mark(group), title=section.heading)
     for obstacle, cells in outline.obstacles(judgement):

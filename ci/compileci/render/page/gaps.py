@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from compileci.protocol.coverage import NEVER_CALLED
+from compileci.protocol.coverage import NEVER_CALLED, NOT_CALLED_HERE
 from compileci.render.coverage import Coverage
 from compileci.results.cell_run import CellRun
 from compileci.triage.model import CellSummary, Judgement
@@ -31,7 +31,7 @@ def gaps_of(summary: CellSummary, cell: CellRun, unseen: Iterable[str]) -> Itera
             reasons[name].append(gap.reason)
     reasons |= {name: [NEVER_CALLED] for name in unseen if unknown}
     for name, own in reasons.items():
-        if unknown and own == [NEVER_CALLED]:
+        if unknown and own in ([NEVER_CALLED], [NOT_CALLED_HERE]):
             yield Gap(name, "unknown", f"unknown, because {unknown}")
         else:
             yield Gap(name, "" if summary.reach[name].compared else "uncompared", "; ".join(own))
