@@ -48,6 +48,8 @@ class ConfigKind:
     runs_on_a_gpu: bool = True
     #: By axis, the only values that the kind takes. The first is its default, and is in no name.
     choices: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    #: By a cell's `shapes`, what the support table says of the sizes that it does not speak for.
+    size_limits: dict[str, str] = dataclasses.field(default_factory=dict)
     #: The errors by which its runner puts the compiler's into fewer words. Their message quotes the
     #: original, or has a line `Caused by: ` that does. A stack may follow `from user code:`.
     own_errors: tuple[str, ...] = ()
@@ -93,6 +95,7 @@ KINDS = {
         title="torch.export",
         detail="static and dynamic shapes",
         runners=(_EXPORTED, _DYNAMIC, _DECOMPOSED),
+        size_limits={"": "a program that works may refuse other sizes than those in the tests"},
         earlier_layers={"export": (_EXPORTED, _DYNAMIC)},
         last_layer="run_decompositions",
     ),
@@ -110,6 +113,7 @@ KINDS = {
     "onnx": ConfigKind(
         title="ONNX",
         runners=("onnx:OnnxRunner",),
+        size_limits={"dynamic": "an axis stays static if it has the size 1 in the tests"},
         is_for_inference=True,
         uses_eval_mode=True,
         is_slow_for_repeats=True,

@@ -34,7 +34,7 @@ def captioned_reruns(header: Header | None, finding: Finding) -> list[tuple[str,
     if unit != group_of(test) and test not in header.groups:
         return [("Run it again with the rest of its file, whose tests have a fixed order", again)]
     return [
-        ("Run it again", _run_command(header, finding, _portable_options(header), test)),
+        ("Run it again", _run_command(header, finding.cell, _portable_options(header), test)),
         ("If it passes alone, run all cases of its test: they share what was compiled", again),
     ]
 
@@ -51,13 +51,10 @@ def rerun_here(header: Header | None, finding: Finding) -> str | None:
 
 def check_a_fix(header: Header, cell: str, tests: list[str], base: str) -> str:
     """Return the command that judges tests against a base. Many tests are given by their files."""
-    units = list(dict.fromkeys(_test_argument(header, test) for test in tests))
+    units = list(dict.fromkeys(_unit_to_run(header, test) for test in tests))
     if len(units) > _MAX_NAMED:
         units = list(dict.fromkeys(unit.partition("::")[0] for unit in units))
-    options = [*_portable_options(header), "--against", base]
-    return shlex.join(
-        ["compileci", "run", cell, *options, "--", *_rerun_parts(header).pytest_args, *units]
-    )
+    return _run_command(header, cell, [*_portable_options(header), "--against", base], *units)
 
 
 def graphs(header: Header, cell: str, test: str) -> str:
@@ -83,12 +80,12 @@ def _rerun_command(header: Header, finding: Finding, options: list[str]) -> str:
     test = finding.nodeid
     if finding.is_of_a_subject:  # its test passes, and only shows the graph breaks
         return _graphs_command(header, finding.cell, test, options)
-    return _run_command(header, finding, options, _unit_to_run(header, test))
+    return _run_command(header, finding.cell, options, _unit_to_run(header, test))
 
 
-def _run_command(header: Header, finding: Finding, options: list[str], tests: str) -> str:
-    for_pytest = [*_rerun_parts(header).pytest_args, _escape_leading_dash(tests)]
-    return shlex.join(["compileci", "run", finding.cell, *options, "--", *for_pytest])
+def _run_command(header: Header, cell: str, options: list[str], *tests: str) -> str:
+    for_pytest = [*_rerun_parts(header).pytest_args, *map(_escape_leading_dash, tests)]
+    return shlex.join(["compileci", "run", cell, *options, "--", *for_pytest])
 
 
 def _graphs_command(header: Header, cell: str, test: str, options: list[str]) -> str:

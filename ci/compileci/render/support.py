@@ -10,17 +10,11 @@ from typing import Any
 from urllib.parse import quote
 
 from compileci.common.console import count
-from compileci.protocol.kinds import KINDS
 from compileci.render import badge
 from compileci.render.dialects import Dialect, Lines, Markdown, ReStructuredText
 from compileci.triage.support import Column, Fault, Square, Table
 
 FORMAT = 1
-#: By the kind and the shapes of a cell, the sizes for which its squares do not speak.
-_LIMITS_OF_SIZES = {
-    "onnx dynamic": "an axis stays static if it has the size 1 in the tests",
-    "export": "a program that works may refuse other sizes than those in the tests",
-}
 #: A repository's web address, with nothing in it that needs quoting.
 REPOSITORY = re.compile(r"https?://[\w.-]+(?::\d+)?(?:/[\w.~%+-]+)*", re.ASCII)
 
@@ -68,8 +62,7 @@ def as_badge(table: Table, _repository: str | None) -> str:
     """Return a badge with a part for each kind of config."""
     by_kind = defaultdict(list)
     for column in table.columns:
-        kind = KINDS.get(str(column.header.axes.get("kind")))
-        by_kind[kind.title if kind else column.cell].append(column)
+        by_kind[column.kind.title if column.kind else column.cell].append(column)
     return badge.draw([(title, *_summarise(each, table)) for title, each in by_kind.items()])
 
 
@@ -170,10 +163,8 @@ class _Page:
             cell = self._code(column.cell)
             if not column.is_complete:
                 yield f"The run of {cell} is incomplete, so nothing counts as working in it."
-            axes = column.header.axes
-            if limit := _LIMITS_OF_SIZES.get(
-                f"{axes.get('kind')} {axes.get('shapes', '')}".strip()
-            ):
+            shapes = str(column.header.axes.get("shapes", ""))
+            if column.kind and (limit := column.kind.size_limits.get(shapes)):
                 yield f"In {cell}, {limit}."
             if column.is_narrowed:
                 selection = self._code(" ".join(column.header.selection))
@@ -213,8 +204,7 @@ class _Page:
         return f" for {', '.join(named)}" if named else ""
 
     def _fault(self, fault: Fault, dtypes: str, column: Column) -> str:
-        kind = KINDS.get(str(column.header.axes.get("kind")))
-        ways = fault.ways if kind and len(fault.ways) < len(kind.runners) else ()
+        ways = fault.ways if column.kind and len(fault.ways) < len(column.kind.runners) else ()
         conditions = "; ".join(filter(None, [dtypes.strip(), ", ".join(ways)]))
         text = fault.cause + (f" ({conditions})" if conditions else "")
         text += f": {self._code(fault.message)}" if fault.message else ""

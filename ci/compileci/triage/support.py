@@ -16,6 +16,7 @@ from compileci.causes import plain_words
 from compileci.causes.cause import Cause
 from compileci.protocol import coverage
 from compileci.protocol.counts import SubjectCounts
+from compileci.protocol.kinds import KINDS, ConfigKind
 from compileci.results.cell_run import CellRun, RunFacts
 from compileci.results.header import Header
 from compileci.results.history import History, newest_runs_first
@@ -90,6 +91,11 @@ class Column:
     modules: dict[str, str]
     #: The modules that `compile` covers and no test imports. Their subjects are not known.
     unimported: list[str]
+
+    @property
+    def kind(self) -> ConfigKind | None:
+        """Return the kind of the cell's config, or None if this release does not know it."""
+        return KINDS.get(str(self.header.axes.get("kind")))
 
     def square_of(self, subject: str) -> Square:
         reason = _NOT_IN_THE_RUN if self.is_complete else _INCOMPLETE
