@@ -280,6 +280,8 @@ def test_the_badge_is_green_only_if_everything_works_in_every_cell_of_a_kind(sup
     assert badge(cell("a", good), cell("b", bad))[0] == "torch.compile: 0/1 work"
     title, colour = badge(cell("a", good, watched=["lib.good", "lib.unused"]))
     assert (title, colour != green) == ("torch.compile: 1/1 work, 1 not compared", True)
+    title, colour = badge(cell("a", good), cell("b", passed("t")))
+    assert (title, colour != green) == ("torch.compile: 0/0 work, 1 not compared", True)
 
 
 def test_a_narrowed_run_claims_nothing_of_the_other_tests(support):

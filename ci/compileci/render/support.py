@@ -75,14 +75,15 @@ FORMATS: dict[str, Callable[[Table, str | None], str]] = {
 
 
 def _summarise(columns: list[Column], table: Table) -> tuple[str, badge.Colour]:
-    """Count the subjects that work in one of these cells and fail in none, and choose a colour."""
+    """Count the subjects that work in all of these cells, and choose a colour."""
     if not all(column.is_complete for column in columns):
         return "incomplete", "grey"
     rows = [{column.square_of(name).status for column in columns} for name in table.subjects]
-    works = sum(bool(row & {"works", "breaks"}) and not row & {"wrong", "fails"} for row in rows)
-    unknown, statuses = rows.count({"not_compared"}), set().union(*rows)
+    works = sum(row <= {"works", "breaks"} for row in rows)
+    failing = sum(bool(row & {"wrong", "fails"}) for row in rows)
+    unknown, statuses = len(rows) - works - failing, set().union(*rows)
     is_narrowed = any(column.is_narrowed for column in columns)
-    text = f"{works}/{len(rows) - unknown} work" + (" in some tests" if is_narrowed else "")
+    text = f"{works}/{works + failing} work" + (" in some tests" if is_narrowed else "")
     text += f", {unknown} not compared" if unknown else ""
     if "wrong" in statuses:
         return text, "red"
